@@ -1,1 +1,18 @@
+//! Types and stubs generated from `proto/`.
 
+#![allow(clippy::large_enum_variant, reason = "prost chooses the layout")]
+
+/// Every proto with its comments and imports, encoded as a `FileDescriptorSet`.
+pub const FILE_DESCRIPTOR_SET: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
+
+/// The orchestrator's API.
+pub mod v1 {
+    tonic::include_proto!("berth.v1");
+}
+
+/// The sandbox service's API.
+pub mod sandbox {
+    pub mod v1 {
+        tonic::include_proto!("berth.sandbox.v1");
+    }
+}
