@@ -1,0 +1,93 @@
+//! What the service and the guest say to each other about the file tree.
+
+use prost::bytes::Bytes;
+use prost::{Enumeration, Message, Oneof};
+
+#[derive(Clone, PartialEq, Message)]
+pub struct RequestFrame {
+    #[prost(oneof = "Request", tags = "1, 2, 3, 4, 5, 6, 7")]
+    pub request: Option<Request>,
+}
+
+#[derive(Clone, PartialEq, Oneof)]
+pub enum Request {
+    /// Answered by an `Entry` for everything in the roots, in any order, and then `End`.
+    #[prost(message, tag = "1")]
+    Scan(()),
+    /// Answered by the file's `Entry`, its `Data` and `End`; by `End` alone if it has gone.
+    #[prost(bytes, tag = "2")]
+    Read(Vec<u8>),
+    /// Removes a file, a link or a directory. Not answered.
+    #[prost(bytes, tag = "3")]
+    Remove(Vec<u8>),
+    /// Creates the entry, or gives a directory that exists its mode and time. A file's content
+    /// follows as `Data`. Not answered.
+    #[prost(message, tag = "4")]
+    Put(Entry),
+    #[prost(bytes = "bytes", tag = "5")]
+    Data(Bytes),
+    /// Answered by `Space`.
+    #[prost(message, tag = "6")]
+    Space(()),
+    /// Answered by `Usage`.
+    #[prost(message, tag = "7")]
+    Usage(()),
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct ReplyFrame {
+    #[prost(oneof = "Reply", tags = "1, 2, 3, 4, 5, 6")]
+    pub reply: Option<Reply>,
+}
+
+#[derive(Clone, PartialEq, Oneof)]
+pub enum Reply {
+    #[prost(message, tag = "1")]
+    Entry(Entry),
+    #[prost(bytes = "bytes", tag = "2")]
+    Data(Bytes),
+    #[prost(message, tag = "3")]
+    End(()),
+    /// The bytes free on the file system that holds the workspace.
+    #[prost(uint64, tag = "4")]
+    Space(u64),
+    /// The bytes of disk that the user's files take up.
+    #[prost(uint64, tag = "5")]
+    Usage(u64),
+    /// Why a request failed. Nothing follows.
+    #[prost(string, tag = "6")]
+    Failed(String),
+}
+
+/// A file, directory or symbolic link. Snapshots store this message, so its tags are permanent.
+#[derive(Clone, PartialEq, Message)]
+pub struct Entry {
+    /// Absolute, and not necessarily UTF-8.
+    #[prost(bytes, tag = "1")]
+    pub path: Vec<u8>,
+    #[prost(enumeration = "Kind", tag = "2")]
+    pub kind: i32,
+    /// The permission bits.
+    #[prost(uint32, tag = "3")]
+    pub mode: u32,
+    /// A file's length.
+    #[prost(uint64, tag = "4")]
+    pub size: u64,
+    /// Nanoseconds since 1970.
+    #[prost(int64, tag = "5")]
+    pub modified: i64,
+    /// Where a link points.
+    #[prost(bytes, tag = "6")]
+    pub target: Vec<u8>,
+    /// A number that differs once a file has been written or replaced, even if its size and
+    /// modification time were put back. Zero if the file changed too recently to promise that.
+    #[prost(fixed64, tag = "7")]
+    pub version: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Enumeration)]
+pub enum Kind {
+    File = 0,
+    Directory = 1,
+    Link = 2,
+}

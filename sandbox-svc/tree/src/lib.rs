@@ -1,0 +1,97 @@
+//! Reads and writes a sandbox's whole file tree, for snapshots and the disk watch.
+//!
+//! [`serve`] runs in the guest and answers the [`Request`]s of the service, which shares no path
+//! with the container. It runs as root, so that a file of mode 000 is saved like any other, and
+//! for that reason never follows a link that the user could have made.
+
+mod frames;
+mod open;
+mod read;
+mod usage;
+mod walk;
+mod write;
+
+use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
+
+use prost::Message;
+
+pub use frames::{Entry, Kind, Reply, ReplyFrame, Request, RequestFrame};
+
+/// The directories that outlive a container, and that a snapshot holds.
+pub const ROOTS: [&str; 2] = ["/workspace", "/home/user"];
+
+/// The most file content that one frame carries.
+pub const MAX_DATA_BYTES: usize = 128 * 1024;
+
+/// The largest frame. Each is preceded by its length, as four bytes in network order.
+pub const MAX_FRAME_BYTES: usize = MAX_DATA_BYTES + 1024;
+
+/// The longest path, which is also the longest that the kernel accepts in one call.
+pub const MAX_PATH_BYTES: usize = 4096;
+
+/// The user and group that own a sandbox's files.
+const OWNER: u32 = 1000;
+
+/// Answers requests in order until the input ends.
+///
+/// After a request fails, the rest are read and dropped, so that a service that is still writing
+/// gets as far as reading the reason.
+pub fn serve(input: impl Read, output: impl Write) -> io::Result<()> {
+    let mut input = BufReader::with_capacity(MAX_DATA_BYTES, input);
+    let mut replies = Replies(BufWriter::with_capacity(MAX_DATA_BYTES / 2, output));
+    if let Err(error) = answer_all(&mut input, &mut replies) {
+        replies.send(Reply::Failed(error.to_string()))?;
+        replies.0.flush()?;
+        io::copy(&mut input, &mut io::sink())?;
+    }
+    Ok(())
+}
+
+fn answer_all(input: &mut BufReader<impl Read>, out: &mut Replies<impl Write>) -> io::Result<()> {
+    let mut parents = open::Parents::default();
+    let mut writer = write::Writer::default();
+    while let Some(request) = receive(input)? {
+        match request {
+            Request::Scan(()) => read::scan(out)?,
+            Request::Read(path) => read::file(&mut parents, &path, out).map_err(at(&path))?,
+            Request::Remove(path) => write::remove(&mut parents, &path).map_err(at(&path))?,
+            Request::Put(entry) => writer.put(&mut parents, &entry).map_err(at(&entry.path))?,
+            Request::Data(data) => writer.append(&data)?,
+            Request::Space(()) => out.send(Reply::Space(usage::bytes_free()?))?,
+            Request::Usage(()) => out.send(Reply::Usage(usage::bytes_used()?))?,
+        }
+        if input.buffer().is_empty() {
+            out.0.flush()?;
+        }
+    }
+    out.0.flush()
+}
+
+fn receive(input: &mut impl BufRead) -> io::Result<Option<Request>> {
+    if input.fill_buf()?.is_empty() {
+        return Ok(None);
+    }
+    let mut length = [0; 4];
+    input.read_exact(&mut length)?;
+    let mut frame = vec![0; u32::from_be_bytes(length) as usize];
+    input.read_exact(&mut frame)?;
+    Ok(RequestFrame::decode(prost::bytes::Bytes::from(frame))?.request)
+}
+
+struct Replies<W: Write>(BufWriter<W>);
+
+impl<W: Write> Replies<W> {
+    fn send(&mut self, reply: Reply) -> io::Result<()> {
+        let frame = ReplyFrame { reply: Some(reply) }.encode_to_vec();
+        self.0.write_all(&(frame.len() as u32).to_be_bytes())?;
+        self.0.write_all(&frame)
+    }
+}
+
+/// Adds the path to an error's message.
+fn at(path: &[u8]) -> impl Fn(io::Error) -> io::Error {
+    move |error| {
+        let path = String::from_utf8_lossy(&path[..path.len().min(200)]);
+        io::Error::new(error.kind(), format!("{path}: {error}"))
+    }
+}

@@ -1,0 +1,70 @@
+//! Opens paths one name at a time, so that no symbolic link is followed on the way.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+
+use rustix::fs::{Mode, OFlags, open, openat};
+use rustix::io::Errno;
+
+const DIRECTORY: OFlags = OFlags::DIRECTORY.union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
+
+pub fn directory(path: &[u8]) -> Result<OwnedFd, Errno> {
+    // The roots are mount points, which the user cannot replace; the image may link to them.
+    let root = crate::ROOTS.into_iter().find(|root| path.starts_with(root.as_bytes()));
+    let root = root.unwrap_or("/");
+    let start = open(root, DIRECTORY.difference(OFlags::NOFOLLOW), Mode::empty())?;
+    let mut names = path[root.len()..].split(|&byte| byte == b'/').filter(|name| !name.is_empty());
+    names.try_fold(start, |parent, name| openat(parent, name, DIRECTORY, Mode::empty()))
+}
+
+/// Whether the error means that the path was removed or replaced while we were looking at it.
+pub fn has_gone(error: Errno) -> bool {
+    [Errno::NOENT, Errno::NOTDIR, Errno::LOOP, Errno::NXIO].contains(&error)
+}
+
+/// Keeps the last directory open, since requests come sorted by path.
+#[derive(Default)]
+pub struct Parents(Option<(Vec<u8>, OwnedFd)>);
+
+impl Parents {
+    /// The directory that holds `path`, and the name within it. A root is `.` within itself.
+    pub fn of<'a>(&mut self, path: &'a [u8]) -> Result<(BorrowedFd<'_>, &'a [u8]), Errno> {
+        let (parent, name) = split(path).ok_or(Errno::INVAL)?;
+        let open = match self.0.take() {
+            Some(last) if last.0 == parent => last,
+            _ => (parent.to_vec(), directory(parent)?),
+        };
+        Ok((self.0.insert(open).1.as_fd(), name))
+    }
+}
+
+fn split(path: &[u8]) -> Option<(&[u8], &[u8])> {
+    let rest = crate::ROOTS.iter().find_map(|root| path.strip_prefix(root.as_bytes()))?;
+    if rest.is_empty() {
+        return Some((path, b"."));
+    }
+    let mut names = rest.strip_prefix(b"/")?.split(|&byte| byte == b'/');
+    if names.any(|name| matches!(name, b"" | b"." | b"..")) {
+        return None;
+    }
+    let slash = path.iter().rposition(|&byte| byte == b'/')?;
+    Some((&path[..slash], &path[slash + 1..]))
+}
+
+pub fn too_long() -> io::Error {
+    io::Error::other(format!("the path is longer than {} bytes", crate::MAX_PATH_BYTES))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::split;
+
+    #[test]
+    fn only_paths_inside_the_roots_are_opened() {
+        assert_eq!(split(b"/workspace/a/b"), Some((&b"/workspace/a"[..], &b"b"[..])));
+        assert_eq!(split(b"/home/user"), Some((&b"/home/user"[..], &b"."[..])));
+        for outside in ["/etc/passwd", "/workspace2/a", "/workspace/../etc", "/workspace/", "a"] {
+            assert_eq!(split(outside.as_bytes()), None, "{outside}");
+        }
+    }
+}
