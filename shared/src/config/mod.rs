@@ -1,0 +1,106 @@
+//! Settings. One rule holds for all: a flag, else its `BERTH_*` variable, else its key in the
+//! `--config` file, else the default. Variables and keys are derived from the clap definition.
+
+mod file;
+#[cfg(test)]
+mod tests;
+
+use std::{ffi::OsString, path::PathBuf};
+
+use clap::{Arg, ArgAction, Command, Parser, builder::BoolishValueParser};
+pub use clap_complete::Shell;
+
+pub use self::file::{ConfigError, ConfigFile};
+
+const CONFIG: &str = "config";
+
+/// Reads the process's settings, or says what is wrong with them and exits with status 2.
+/// `tables` names the file's tables, which the binary reads with [`ConfigFile::table`].
+pub fn parse<T: Parser>(tables: &[&str]) -> (T, ConfigFile) {
+    parse_from(std::env::args_os().collect(), tables).unwrap_or_else(|error| error.exit())
+}
+
+pub fn print_completions<T: Parser>(shell: Shell) {
+    let mut command = command::<T>();
+    let (name, mut script) = (command.get_name().to_owned(), Vec::new());
+    clap_complete::generate(shell, &mut command, name, &mut script);
+    // A closed pipe, as with `| head`, is no error.
+    let _ = std::io::Write::write_all(&mut std::io::stdout(), &script);
+}
+
+fn parse_from<T: Parser>(
+    arguments: Vec<OsString>,
+    tables: &[&str],
+) -> Result<(T, ConfigFile), clap::Error> {
+    let mut command = command::<T>();
+    let mut file = ConfigFile::default();
+    // A first, lenient pass finds the file and the subcommand that it applies to.
+    if let Ok(matches) = command.clone().ignore_errors(true).try_get_matches_from(&arguments)
+        && let Ok(Some(path)) = matches.try_get_one::<PathBuf>(CONFIG)
+    {
+        file = ConfigFile::read(path)?;
+        file.check_keys(&flag_names(&command), tables)?;
+        command = with_defaults_from(&file, command, &matches)?;
+    }
+    let matches = command.try_get_matches_from_mut(arguments)?;
+    Ok((T::from_arg_matches(&matches).map_err(|error| error.format(&mut command))?, file))
+}
+
+fn command<T: Parser>() -> Command {
+    let config = Arg::new(CONFIG)
+        .long(CONFIG)
+        .global(true)
+        .value_name("FILE")
+        .value_parser(clap::value_parser!(PathBuf))
+        .help("A TOML file of settings, whose keys are the flags' names");
+    with_variables(T::command().arg(config))
+}
+
+fn with_variables(command: Command) -> Command {
+    command.mut_args(with_variable).mut_subcommands(with_variables)
+}
+
+fn with_variable(arg: Arg) -> Arg {
+    let variable = match (arg.get_env(), arg.get_long()) {
+        (Some(own), _) => own.to_owned(),
+        (None, Some(flag)) => format!("BERTH_{}", flag.to_uppercase().replace('-', "_")).into(),
+        (None, None) => return arg,
+    };
+    let arg = match arg.get_action() {
+        ArgAction::SetTrue => arg.value_parser(BoolishValueParser::new()),
+        _ => arg,
+    };
+    // Compose and CI systems pass a variable that nobody set as an empty one.
+    if std::env::var_os(&variable).is_some_and(|value| value.is_empty()) {
+        return arg.env(None);
+    }
+    arg.env(variable).hide_env_values(true)
+}
+
+/// The flags of every subcommand, so that one file can serve them all.
+fn flag_names(command: &Command) -> Vec<&str> {
+    let own = command.get_arguments().filter_map(Arg::get_long).filter(|name| *name != CONFIG);
+    own.chain(command.get_subcommands().flat_map(flag_names)).collect()
+}
+
+/// Makes the file's values the defaults of the subcommand being run, which is their precedence.
+fn with_defaults_from(
+    file: &ConfigFile,
+    mut command: Command,
+    matches: &clap::ArgMatches,
+) -> Result<Command, ConfigError> {
+    for arg in command.get_arguments().cloned().collect::<Vec<_>>() {
+        if let Some(values) = file.values_for(&arg)? {
+            // Hidden, since `--help` would otherwise print a secret.
+            command = command.mut_arg(arg.get_id(), |arg| {
+                arg.default_values(values).hide_default_value(true).required(false)
+            });
+        }
+    }
+    if let Some((name, matches)) = matches.subcommand()
+        && let Some(subcommand) = command.find_subcommand_mut(name)
+    {
+        *subcommand = with_defaults_from(file, std::mem::take(subcommand), matches)?;
+    }
+    Ok(command)
+}

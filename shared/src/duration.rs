@@ -1,0 +1,51 @@
+//! `google.protobuf.Duration` at the edge of the API.
+
+use std::time::Duration;
+
+use tonic::Status;
+
+use crate::status;
+
+/// Checks a duration that a client sent. Unset and zero both mean "use the default".
+pub fn positive(
+    field: &str,
+    value: Option<prost_types::Duration>,
+    max: Duration,
+) -> Result<Option<Duration>, Status> {
+    let refuse = |fault: &str| {
+        let max = humantime::format_duration(max);
+        status::invalid(field, format!("{fault}; use up to {max}, or leave it unset"))
+    };
+    match value.map(Duration::try_from) {
+        None | Some(Ok(Duration::ZERO)) => Ok(None),
+        Some(Ok(duration)) if duration <= max => Ok(Some(duration)),
+        Some(Ok(_)) => Err(refuse("is too long")),
+        Some(Err(_)) => Err(refuse("is negative")),
+    }
+}
+
+pub fn to_proto(duration: Duration) -> prost_types::Duration {
+    duration.try_into().unwrap_or(prost_types::Duration { seconds: i64::MAX, nanos: 0 })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn check(seconds: i64, nanos: i32) -> Result<Option<Duration>, String> {
+        positive("timeout", Some(prost_types::Duration { seconds, nanos }), Duration::from_secs(60))
+            .map_err(|status| status.message().to_owned())
+    }
+
+    #[test]
+    fn a_duration_is_absent_within_bounds_or_refused() {
+        assert_eq!(check(0, 0), Ok(None));
+        assert_eq!(check(60, 0), Ok(Some(Duration::from_secs(60))));
+        for (seconds, nanos) in [(60, 1), (i64::MAX, i32::MAX)] {
+            assert!(check(seconds, nanos).unwrap_err().starts_with("timeout: is too long"));
+        }
+        for (seconds, nanos) in [(0, -1), (i64::MIN, i32::MIN)] {
+            assert!(check(seconds, nanos).unwrap_err().starts_with("timeout: is negative"));
+        }
+    }
+}

@@ -1,0 +1,94 @@
+//! Ids that a client may choose.
+
+use std::{fmt, ops::Deref};
+
+use tonic::Status;
+
+use crate::status;
+
+pub const MAX_LENGTH: usize = 64;
+
+/// One to 64 ASCII letters, digits, `-` and `_`: safe in a path, a label or a log line.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct ClientId(String);
+
+impl ClientId {
+    /// Checks the value of a required field, which a refusal names.
+    pub fn parse(field: &str, value: &str) -> Result<Self, Status> {
+        let allowed = |c: char| c.is_ascii_alphanumeric() || c == '-' || c == '_';
+        let fault = if value.is_empty() {
+            "is empty".to_owned()
+        } else if let Some(c) = value.chars().find(|c| !allowed(*c)) {
+            format!("contains {c:?}")
+        } else if value.len() > MAX_LENGTH {
+            format!("is {} characters long", value.len())
+        } else {
+            return Ok(Self(value.to_owned()));
+        };
+        let rule = format!("use 1 to {MAX_LENGTH} letters, digits, '-' and '_'");
+        Err(status::invalid(field, format!("{fault}; {rule}")))
+    }
+
+    /// Checks the value of a field that may be left empty.
+    pub fn optional(field: &str, value: &str) -> Result<Option<Self>, Status> {
+        (!value.is_empty()).then(|| Self::parse(field, value)).transpose()
+    }
+
+    /// A new id, never given before. Ids sort by the time they were minted.
+    pub fn mint() -> Self {
+        Self(uuid::Uuid::now_v7().simple().to_string())
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl Deref for ClientId {
+    type Target = str;
+
+    fn deref(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Display for ClientId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl From<ClientId> for String {
+    fn from(id: ClientId) -> Self {
+        id.0
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn chosen_and_minted_ids_pass() {
+        for id in ["a", "Run-7_b", &"x".repeat(64), &ClientId::mint()] {
+            assert_eq!(ClientId::parse("id", id).unwrap().as_str(), id);
+        }
+        assert_eq!(ClientId::optional("id", "").unwrap(), None);
+    }
+
+    #[test]
+    fn a_refusal_names_the_field_and_the_fault() {
+        let long = "x".repeat(65);
+        for (id, fault) in [
+            ("", "is empty"),
+            ("../etc", "contains '.'"),
+            ("a\n", "contains '\\n'"),
+            ("é", "contains 'é'"),
+            (&long, "is 65 characters long"),
+        ] {
+            let refusal = ClientId::parse("session_id", id).unwrap_err();
+            assert!(refusal.message().starts_with(&format!("session_id: {fault};")), "{refusal}");
+            assert_eq!(status::field(&refusal).as_deref(), Some("session_id"));
+        }
+    }
+}

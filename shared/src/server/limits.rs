@@ -1,0 +1,58 @@
+//! Refuses, at once and in plain words, a call too many or a message too large.
+
+use std::{num::NonZeroU32, sync::Arc};
+
+use axum::{
+    body::Body,
+    extract::{Request, State},
+    middleware::Next,
+    response::Response,
+};
+use http_body_util::BodyExt;
+use tokio::sync::Semaphore;
+use tonic::{Code, Status};
+
+use crate::{MAX_MESSAGE_BYTES, status};
+
+#[derive(Clone)]
+pub struct CallLimit {
+    max: NonZeroU32,
+    free: Arc<Semaphore>,
+}
+
+impl CallLimit {
+    pub fn new(max: NonZeroU32) -> Self {
+        Self { max, free: Arc::new(Semaphore::new(max.get() as usize)) }
+    }
+}
+
+pub async fn enforce(State(limit): State<CallLimit>, request: Request, next: Next) -> Response {
+    let Ok(permit) = limit.free.try_acquire_owned() else {
+        let message = format!(
+            "the server has its limit of {} calls in flight; try again, or raise --max-calls",
+            limit.max
+        );
+        return status::with_reason(Code::ResourceExhausted, "TOO_MANY_CALLS", message).into_http();
+    };
+    let response = next.run(request).await;
+    if Status::from_header_map(response.headers()).is_some_and(|status| is_too_large(&status)) {
+        let message = format!(
+            "the request is larger than {} MiB; send large content as a file",
+            MAX_MESSAGE_BYTES >> 20
+        );
+        return status::with_reason(Code::ResourceExhausted, "REQUEST_TOO_LARGE", message)
+            .into_http();
+    }
+    // A stream counts for as long as its body lives.
+    response.map(|body| {
+        Body::new(body.map_err(move |error| {
+            let _held = &permit;
+            error
+        }))
+    })
+}
+
+/// tonic says `OUT_OF_RANGE` here, where gRPC's list of codes says `RESOURCE_EXHAUSTED`.
+fn is_too_large(status: &Status) -> bool {
+    status.code() == Code::OutOfRange && status.message().contains("message length too large")
+}

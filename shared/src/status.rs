@@ -1,0 +1,70 @@
+//! Statuses whose details a program can act on (AIP-193), so that nobody parses a message.
+
+use std::{collections::HashMap, fmt::Display};
+
+use tonic::{Code, Status};
+use tonic_types::{ErrorDetails, StatusExt};
+
+const DOMAIN: &str = "berth";
+
+/// A status travels in headers, of which common clients accept 8 KiB. The message is there
+/// three times at most, once percent-encoded, so a longer one could turn into a transport error.
+const MAX_MESSAGE_BYTES: usize = 1200;
+
+/// `INVALID_ARGUMENT`, with the field named in the message and in a `BadRequest` detail.
+pub fn invalid(field: impl Display, description: impl Display) -> Status {
+    let (field, description) = (shorten(field, 200), shorten(description, MAX_MESSAGE_BYTES - 200));
+    let message = format!("{field}: {description}");
+    let details = ErrorDetails::with_bad_request_violation(field, description);
+    Status::with_error_details(Code::InvalidArgument, message, details)
+}
+
+/// A status with an `ErrorInfo` detail. `reason` is a stable name such as `SANDBOX_FULL`.
+pub fn with_reason(code: Code, reason: &str, message: impl Display) -> Status {
+    let details = ErrorDetails::with_error_info(reason, DOMAIN, HashMap::new());
+    Status::with_error_details(code, shorten(message, MAX_MESSAGE_BYTES), details)
+}
+
+/// The reason that [`with_reason`] gave.
+pub fn reason(status: &Status) -> Option<String> {
+    status.get_details_error_info().filter(|info| info.domain == DOMAIN).map(|info| info.reason)
+}
+
+/// The field that [`invalid`] named.
+pub fn field(status: &Status) -> Option<String> {
+    let violation = status.get_details_bad_request()?.field_violations.into_iter().next()?;
+    Some(violation.field)
+}
+
+/// Drops the middle, since a message starts with what went wrong and ends with what to do.
+fn shorten(text: impl Display, max_bytes: usize) -> String {
+    let mut text = text.to_string();
+    if text.len() > max_bytes {
+        let head = text.floor_char_boundary(max_bytes / 2);
+        let tail = text.ceil_char_boundary(text.len() - max_bytes / 2);
+        text.replace_range(head..tail, " [...] ");
+    }
+    text
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_reason_is_read_back() {
+        let full = with_reason(Code::ResourceExhausted, "FULL", "no room");
+        assert_eq!((reason(&full).as_deref(), full.message()), (Some("FULL"), "no room"));
+        assert_eq!(reason(&Status::internal("FULL")), None);
+    }
+
+    #[test]
+    fn a_huge_value_in_a_message_still_fits_in_headers() {
+        let huge = "語".repeat(100_000);
+        let refusal = invalid(&huge, format!("{huge} is unknown; list them"));
+        assert!(refusal.message().ends_with("is unknown; list them"));
+        let mut headers = http::HeaderMap::new();
+        refusal.add_header(&mut headers).unwrap();
+        assert!(headers.values().map(|value| value.len()).sum::<usize>() < 7500);
+    }
+}
