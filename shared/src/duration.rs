@@ -16,11 +16,15 @@ pub fn positive(
         let max = humantime::format_duration(max);
         status::invalid(field, format!("{fault}; use up to {max}, or leave it unset"))
     };
-    match value.map(Duration::try_from) {
-        None | Some(Ok(Duration::ZERO)) => Ok(None),
-        Some(Ok(duration)) if duration <= max => Ok(Some(duration)),
-        Some(Ok(_)) => Err(refuse("is too long")),
-        Some(Err(_)) => Err(refuse("is negative")),
+    // Not prost's conversion, which overflows on the most negative value.
+    let prost_types::Duration { seconds, nanos } = value.unwrap_or_default();
+    let (Ok(seconds), Ok(nanos)) = (u64::try_from(seconds), u32::try_from(nanos)) else {
+        return Err(refuse("is negative"));
+    };
+    match Duration::new(seconds, nanos) {
+        Duration::ZERO => Ok(None),
+        duration if duration <= max => Ok(Some(duration)),
+        _ => Err(refuse("is too long")),
     }
 }
 

@@ -92,8 +92,9 @@ fn with_defaults_from(
     for arg in command.get_arguments().cloned().collect::<Vec<_>>() {
         if let Some(values) = file.values_for(&arg)? {
             // Hidden, since `--help` would otherwise print a secret.
+            let hidden = arg.get_action().takes_values();
             command = command.mut_arg(arg.get_id(), |arg| {
-                arg.default_values(values).hide_default_value(true).required(false)
+                arg.default_values(values).hide_default_value(hidden).required(false)
             });
         }
     }
