@@ -1,1 +1,5 @@
+//! What the black-box tests in `tests/blackbox` are written with.
 
+mod harness;
+
+pub use harness::*;

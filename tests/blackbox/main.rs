@@ -1,0 +1,5 @@
+//! Tests of the built binaries, from outside. One module a topic, linked as one program.
+
+#![allow(clippy::unwrap_used, reason = "the tests' helpers may fail as the tests do")]
+
+mod serving;

@@ -1,0 +1,25 @@
+//! Runs the built binaries, and what they depend on, as a user would.
+
+mod certificates;
+mod docker;
+mod launch;
+mod port;
+mod postgres;
+mod process;
+mod programs;
+mod service;
+mod wait;
+
+pub use nix::sys::signal::Signal;
+
+pub use self::{
+    certificates::Certificates,
+    docker::{docker, remove_instance, unique_name},
+    launch::Launch,
+    port::Port,
+    postgres::Postgres,
+    process::Process,
+    programs::{binary, command, repository, run, tool},
+    service::{Service, health},
+    wait::{PATIENCE, eventually},
+};
