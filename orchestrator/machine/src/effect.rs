@@ -1,0 +1,72 @@
+//! Work that a session has started in the world, and how it can end.
+
+use std::time::Duration;
+
+use berth_api::v1::{ModelCallFailed, ModelCallFinished, SandboxPlaced};
+
+use crate::tools::Invocation;
+use crate::{CallEnd, Location, SandboxFault};
+
+/// The sequence of the event that started the effect.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct EffectId(pub i64);
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Effect {
+    pub work: Work,
+    /// Wind the work up now. It still ends with an outcome.
+    pub cancelled: bool,
+}
+
+/// Each kind says how it recovers when a new driver finds it pending.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Work {
+    /// Send [`crate::State::prompt`]. Logged as abandoned and tried again.
+    CallModel,
+    /// Re-attaches by `call_id`. No boot but `boot_id` may run it.
+    RunTool {
+        call_id: String,
+        invocation: Invocation,
+        sandbox: Location,
+        boot_id: String,
+        timeout: Duration,
+    },
+    /// Choose a node that can read the checkpoint, if there is one. Retried.
+    PlaceSandbox { checkpoint: Option<Checkpoint> },
+    /// Retried: creating a sandbox twice gives the same one.
+    CreateSandbox(SandboxPlaced),
+    /// Retried.
+    WakeSandbox(Location),
+    /// Retried.
+    ParkSandbox(Location),
+    /// Retried: a snapshot's id names one snapshot.
+    Checkpoint { sandbox: Location, snapshot_id: String },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Checkpoint {
+    pub snapshot_id: String,
+    pub store_id: String,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Outcome {
+    Replied(ModelCallFinished),
+    ModelFailed(ModelCallFailed),
+    ToolEnded {
+        end: CallEnd,
+        fault: Option<SandboxFault>,
+    },
+    Placed(SandboxPlaced),
+    Started {
+        boot_id: String,
+    },
+    /// The sandbox could not be placed or started.
+    NotStarted(SandboxFault),
+    Parked {
+        confirmed: bool,
+    },
+    Checkpointed {
+        error: Option<String>,
+    },
+}

@@ -1,0 +1,93 @@
+//! Clients' messages: each starts a turn, steers one, or is dropped with a reason.
+
+use berth_api::v1::event::Kind;
+use berth_api::v1::{
+    Delivery, DropReason, MessageDropped, MessageReceived, MessageSteered, ModelSettings,
+    NoticeAdded, TurnStarted,
+};
+
+use crate::seams::Ruling;
+use crate::turn::Turn;
+use crate::{Events, Rejection, SendMessage, State, limits};
+
+pub fn receive(state: &State, send: SendMessage) -> Events {
+    let mut message = *send.message;
+    let agent = state.agent.model.clone().unwrap_or_default();
+    let server = ModelSettings {
+        name: send.default_model,
+        context_window: send.default_context_window,
+        ..Default::default()
+    };
+    message.model = Some(overlay(overlay(message.model.unwrap_or_default(), agent), server));
+
+    let steerable = |turn: &Turn| turn.stopping.is_none() && [0, turn.number].contains(&send.turn);
+    let missed = is_steer(&message) && !state.turn.as_ref().is_some_and(steerable);
+    let dropped = missed.then(|| dropped(&message, DropReason::MissedTurn));
+    [Kind::MessageReceived(message)].into_iter().chain(dropped).collect()
+}
+
+pub fn withdraw(state: &State, request_id: &str) -> Result<Events, Rejection> {
+    let message = state.conversation.queued(request_id).ok_or(Rejection::NoSuchPendingMessage)?;
+    Ok(vec![dropped(message, DropReason::Withdrawn)])
+}
+
+pub fn start_turn(state: &State) -> Option<Events> {
+    let request_id = state.conversation.queue().next()?.request_id.clone();
+    // The notice goes first, so that the user has the last word.
+    let notice =
+        state.sandbox.loss_notice(None).map(|text| Kind::NoticeAdded(NoticeAdded { text }));
+    let started = Kind::TurnStarted(TurnStarted { turn: state.turns + 1, request_id });
+    Some(notice.into_iter().chain([started]).collect())
+}
+
+/// Delivers steering messages, if the model will be called again to read them.
+pub fn steer(state: &State, turn: &Turn) -> Ruling {
+    let steered = |message: &MessageReceived| {
+        Kind::MessageSteered(MessageSteered {
+            request_id: message.request_id.clone(),
+            turn: turn.number,
+        })
+    };
+    let events: Events = steers(state).map(steered).collect();
+    if events.is_empty() || !limits::has_steps_left(state, turn) {
+        Ruling::Pass
+    } else {
+        Ruling::Emit(events)
+    }
+}
+
+/// Reports the steering messages that an ending turn never saw.
+pub fn miss_steers(state: &State) -> impl Iterator<Item = Kind> {
+    steers(state).map(|message| dropped(message, DropReason::MissedTurn))
+}
+
+fn steers(state: &State) -> impl Iterator<Item = &MessageReceived> {
+    state.conversation.queue().filter(|message| is_steer(message))
+}
+
+fn is_steer(message: &MessageReceived) -> bool {
+    message.delivery() == Delivery::Steer
+}
+
+fn dropped(message: &MessageReceived, reason: DropReason) -> Kind {
+    Kind::MessageDropped(MessageDropped {
+        request_id: message.request_id.clone(),
+        reason: reason.into(),
+    })
+}
+
+/// Fills in what `top` leaves unset. What describes one model is not carried over to another.
+fn overlay(top: ModelSettings, base: ModelSettings) -> ModelSettings {
+    let or = |top: String, base: String| if top.is_empty() { base } else { top };
+    let same_model = top.name.is_empty() || base.name.is_empty() || top.name == base.name;
+    ModelSettings {
+        name: or(top.name, base.name),
+        max_output_tokens: top.max_output_tokens.or(base.max_output_tokens),
+        reasoning_effort: or(top.reasoning_effort, base.reasoning_effort),
+        temperature: top.temperature.or(base.temperature),
+        top_p: top.top_p.or(base.top_p),
+        context_window: top.context_window.or(base.context_window.filter(|_| same_model)),
+        accepts_images: top.accepts_images.or(base.accepts_images.filter(|_| same_model)),
+        extra_json: or(top.extra_json, base.extra_json),
+    }
+}

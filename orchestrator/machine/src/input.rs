@@ -1,0 +1,120 @@
+//! What a session can be told, and why it may refuse.
+
+use berth_api::v1::MessageReceived;
+
+use crate::{EffectId, Outcome};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Input {
+    /// From the session's inbox.
+    Command(Command),
+    /// An effect has ended.
+    Outcome(EffectId, Outcome),
+    /// A driver has taken the session, and whatever ran for its predecessor is gone.
+    Resumed,
+    /// The driver, or one of its tasks, panicked.
+    Panicked,
+}
+
+/// Inboxes store these as protobuf, so a tag is never changed or reused.
+#[derive(Clone, PartialEq, prost::Oneof)]
+pub enum Command {
+    #[prost(message, tag = "1")]
+    Send(SendMessage),
+    #[prost(message, tag = "2")]
+    Withdraw(Withdraw),
+    #[prost(message, tag = "3")]
+    Interrupt(Interrupt),
+    #[prost(message, tag = "4")]
+    CancelCall(CancelCall),
+    #[prost(message, tag = "5")]
+    Archive(Archive),
+    #[prost(message, tag = "6")]
+    Expire(IdleSince),
+    #[prost(message, tag = "7")]
+    Park(IdleSince),
+    #[prost(message, tag = "8")]
+    Move(Move),
+    #[prost(message, tag = "9")]
+    OpenWorkspace(OpenWorkspace),
+    #[prost(message, tag = "10")]
+    ChangeWorkspace(ChangeWorkspace),
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct SendMessage {
+    /// Its `model` holds only the turn's overrides.
+    #[prost(message, required, boxed, tag = "1")]
+    pub message: Box<MessageReceived>,
+    /// The turn that a steer is meant for, or 0 for whichever is running.
+    #[prost(int32, tag = "2")]
+    pub turn: i32,
+    /// The server's `--model`, for an agent that names none.
+    #[prost(string, tag = "3")]
+    pub default_model: String,
+    /// The server's `--context-window`, which describes that model alone.
+    #[prost(int32, optional, tag = "4")]
+    pub default_context_window: Option<i32>,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Withdraw {
+    #[prost(string, tag = "1")]
+    pub request_id: String,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Interrupt {
+    /// 0 for whichever is running.
+    #[prost(int32, tag = "1")]
+    pub turn: i32,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct CancelCall {
+    #[prost(string, tag = "1")]
+    pub call_id: String,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Archive {}
+
+/// Holds only if the session has not been used since.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct IdleSince {
+    #[prost(int64, tag = "1")]
+    pub micros: i64,
+}
+
+/// Leave a node that is draining.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Move {
+    #[prost(string, tag = "1")]
+    pub node: String,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct OpenWorkspace {}
+
+/// A client has written to this sandbox.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct ChangeWorkspace {
+    #[prost(string, tag = "1")]
+    pub sandbox_id: String,
+}
+
+/// Inboxes store these by number.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, prost::Enumeration)]
+#[repr(i32)]
+pub enum Rejection {
+    /// Handling the command made the driver panic.
+    Internal = 1,
+    Closed = 2,
+    Busy = 3,
+    NoSuchPendingMessage = 4,
+    NoSuchOpenCall = 5,
+    /// The session has left the sandbox that the command names.
+    SandboxReplaced = 6,
+    /// The outcome's effect is already settled.
+    Late = 7,
+}

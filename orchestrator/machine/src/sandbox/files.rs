@@ -1,0 +1,86 @@
+//! Checkpoints: whether the sandbox's files are saved, and where.
+
+use berth_api::v1::event::Kind;
+use berth_api::v1::{CheckpointFinished, CheckpointStarted, SandboxPlaced};
+
+use crate::tools::Builtin;
+use crate::{Checkpoint, EffectId, Events, State};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Files {
+    /// A checkpoint is to be started.
+    due: bool,
+    /// The last try failed. It is not repeated until something else happens.
+    failed: bool,
+    in_flight: Option<(EffectId, String)>,
+    /// With the turn that it was taken in or after.
+    last: Option<(Checkpoint, i32)>,
+}
+
+impl Files {
+    pub fn apply(
+        &mut self,
+        kind: &Kind,
+        id: EffectId,
+        turn: i32,
+        placement: Option<&SandboxPlaced>,
+    ) {
+        match kind {
+            Kind::ToolCallStarted(started) => {
+                self.due |= !Builtin::named(&started.name).is_some_and(Builtin::is_read_only)
+            }
+            // Before a move, even with no call since: a background process may have written.
+            Kind::WorkspaceChanged(_) | Kind::SandboxMoving(_) => self.due = true,
+            Kind::SessionClosed(_) => self.due |= self.failed,
+            Kind::CheckpointStarted(started) => {
+                (self.due, self.in_flight) = (false, Some((id, started.snapshot_id.clone())));
+            }
+            Kind::CheckpointFinished(finished) => {
+                (self.in_flight, self.failed) = (None, !finished.error.is_empty());
+                if let Some(placed) = placement.filter(|_| !self.failed) {
+                    let (snapshot_id, store_id) =
+                        (finished.snapshot_id.clone(), placed.snapshot_store_id.clone());
+                    self.last = Some((Checkpoint { snapshot_id, store_id }, turn));
+                }
+            }
+            Kind::SandboxReleased(_) => *self = Self { last: self.last.take(), ..Self::default() },
+            _ => {}
+        }
+    }
+
+    /// Whether a checkpoint is due or in flight.
+    pub fn is_saving(&self) -> bool {
+        self.due || self.in_flight.is_some()
+    }
+
+    pub fn are_saved(&self) -> bool {
+        !self.is_saving() && !self.failed
+    }
+
+    pub fn in_flight(&self) -> Option<(EffectId, &str)> {
+        self.in_flight.as_ref().map(|(id, snapshot_id)| (*id, snapshot_id.as_str()))
+    }
+
+    pub fn last_checkpoint(&self) -> Option<Checkpoint> {
+        self.last.as_ref().map(|(checkpoint, _)| checkpoint.clone())
+    }
+
+    pub fn last_saved_turn(&self) -> Option<i32> {
+        self.last.as_ref().map(|(_, turn)| *turn)
+    }
+
+    pub fn start_checkpoint(&self, state: &State) -> Events {
+        let snapshot_id = format!("{}-{}", state.id, state.head + 1);
+        vec![Kind::CheckpointStarted(CheckpointStarted { snapshot_id })]
+    }
+
+    pub fn finish_checkpoint(&self, error: Option<String>) -> Events {
+        let finished = |(_, snapshot_id): (EffectId, &str)| {
+            Kind::CheckpointFinished(CheckpointFinished {
+                snapshot_id: snapshot_id.into(),
+                error: error.unwrap_or_default(),
+            })
+        };
+        self.in_flight().map(finished).into_iter().collect()
+    }
+}

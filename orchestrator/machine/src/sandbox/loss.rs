@@ -1,0 +1,60 @@
+//! Tells the model, once, what its sandbox has lost: with the next tool result, or before the next
+//! user message.
+
+use berth_api::v1::ReleaseReason;
+use berth_api::v1::event::Kind;
+
+use super::SandboxFault;
+use super::files::Files;
+
+const RESET: &str = "Your sandbox was reset: the shell and Python interpreter are new, so the working directory, \
+    variables and background processes are gone.";
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Loss {
+    /// Whether the model has used the sandbox, and so has anything there to lose.
+    used: bool,
+    untold: Option<Lost>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Lost {
+    Processes,
+    UnsavedFiles,
+}
+
+impl Loss {
+    pub fn apply(&mut self, kind: &Kind, files: &Files) {
+        let lost = match kind {
+            Kind::SandboxReleased(released) if released.reason() == ReleaseReason::Abandoned => {
+                (self.used || !files.are_saved()).then_some(Lost::UnsavedFiles)
+            }
+            Kind::SandboxReleased(_) | Kind::SandboxStopped(_) => {
+                self.used.then_some(Lost::Processes)
+            }
+            Kind::ToolCallStarted(_) => return self.used = true,
+            Kind::ToolCallFinished(_) | Kind::TurnStarted(_) => return self.untold = None,
+            _ => return,
+        };
+        self.untold = self.untold.max(lost);
+        self.used &= !matches!(kind, Kind::SandboxReleased(_));
+    }
+
+    pub fn notice(&self, fault: Option<&SandboxFault>, files: &Files) -> Option<String> {
+        let found = match fault {
+            Some(SandboxFault::Reset) => Some(Lost::Processes),
+            Some(SandboxFault::Gone(_)) => Some(Lost::UnsavedFiles),
+            Some(SandboxFault::Broken(_)) | None => None,
+        };
+        let files = match (self.untold.max(found)?, files.last_saved_turn()) {
+            (Lost::Processes, _) => "Your files are still there.".into(),
+            (Lost::UnsavedFiles, None) => {
+                "Its machine was lost before any checkpoint, so its files are gone too.".into()
+            }
+            (Lost::UnsavedFiles, Some(turn)) => format!(
+                "Its machine was lost, so its files were restored from the checkpoint of turn {turn}; later changes are gone."
+            ),
+        };
+        Some(format!("[{RESET} {files}]"))
+    }
+}

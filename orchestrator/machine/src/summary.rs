@@ -1,0 +1,51 @@
+//! What the store and the API keep of a session beside its log.
+
+use berth_api::v1::{CloseReason, Session, SessionState};
+
+use crate::State;
+
+impl State {
+    pub fn summary(&self) -> Session {
+        let state = match self.closed {
+            Some(CloseReason::IdleTtl) => SessionState::Expired,
+            Some(CloseReason::Archived | CloseReason::Unspecified) => SessionState::Archived,
+            None if self.has_turns_to_run() => SessionState::Running,
+            None => SessionState::Idle,
+        };
+        Session {
+            session_id: self.created.session_id.clone(),
+            title: self.created.title.clone(),
+            labels: self.created.labels.clone(),
+            state: state.into(),
+            agent_id: self.agent.agent_id.clone(),
+            agent_version: self.agent.version,
+            environment_id: self.environment.environment_id.clone(),
+            turns: self.turns,
+            usage: Some(self.usage),
+            last_stop_reason: self.last_stop_reason.into(),
+            last_sequence: self.head,
+            sandbox: self.sandbox.summary(),
+            create_time: Some(self.create_time.into()),
+            active_time: Some(self.active_time.into()),
+        }
+    }
+
+    /// Whether the session needs a driver even with an empty inbox.
+    pub fn is_busy(&self) -> bool {
+        self.has_turns_to_run() || self.sandbox.is_busy()
+    }
+
+    /// The number of the turn in flight.
+    pub fn running_turn(&self) -> Option<i32> {
+        self.turn.as_ref().map(|turn| turn.number)
+    }
+
+    /// The trace context of the message that began the turn in flight.
+    pub fn traceparent(&self) -> Option<&str> {
+        self.turn.as_ref().map(|turn| turn.traceparent.as_str())
+    }
+
+    pub(crate) fn has_turns_to_run(&self) -> bool {
+        self.turn.is_some() || self.conversation.queue().next().is_some()
+    }
+}

@@ -1,0 +1,91 @@
+//! The built-in tools: which an agent has, and what the model is told of them.
+
+mod invocation;
+
+use std::sync::LazyLock;
+
+use berth_api::v1::{Agent, ToolDefinition};
+use serde_json::Value;
+
+pub use self::invocation::{BadArguments, Invocation};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Builtin {
+    Bash,
+    Python,
+    Read,
+    Write,
+    Edit,
+    Glob,
+    Grep,
+}
+
+static DEFINITIONS: LazyLock<Value> = LazyLock::new(|| {
+    serde_json::from_str(include_str!("definitions.json")).expect("definitions.json is JSON")
+});
+
+impl Builtin {
+    pub const ALL: [Self; 7] =
+        [Self::Bash, Self::Python, Self::Read, Self::Write, Self::Edit, Self::Glob, Self::Grep];
+
+    pub fn named(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|tool| tool.name() == name)
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Bash => "bash",
+            Self::Python => "python",
+            Self::Read => "read",
+            Self::Write => "write",
+            Self::Edit => "edit",
+            Self::Glob => "glob",
+            Self::Grep => "grep",
+        }
+    }
+
+    /// A read-only call changes no file, and is simply repeated after a crash.
+    pub fn is_read_only(self) -> bool {
+        matches!(self, Self::Read | Self::Glob | Self::Grep)
+    }
+
+    pub fn definition(self) -> ToolDefinition {
+        let definition = &DEFINITIONS[self.name()];
+        ToolDefinition {
+            name: self.name().into(),
+            description: definition["description"].as_str().unwrap_or_default().into(),
+            input_schema_json: definition["schema"].to_string(),
+        }
+    }
+}
+
+pub(crate) fn enabled(agent: &Agent) -> impl Iterator<Item = Builtin> {
+    Builtin::ALL.into_iter().filter(|tool| {
+        agent.toolset.as_ref().is_some_and(|toolset| {
+            let chosen = toolset.overrides.iter().find(|chosen| chosen.name == tool.name());
+            chosen.map_or(toolset.default_enabled.unwrap_or(true), |chosen| chosen.enabled)
+        })
+    })
+}
+
+/// Keeps the head and tail of a long result, since errors and totals tend to come last.
+pub(crate) fn clip(text: String, max_characters: usize) -> String {
+    let characters = text.chars().count();
+    if characters <= max_characters {
+        return text;
+    }
+    let head: String = text.chars().take(max_characters / 2).collect();
+    let tail: String = text.chars().skip(characters - max_characters.div_ceil(2)).collect();
+    format!("{head}\n[... {} characters left out ...]\n{tail}", characters - max_characters)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_result_keeps_whole_characters_from_both_ends() {
+        assert_eq!(clip("αβγδε".into(), 5), "αβγδε");
+        assert_eq!(clip("αβγδεζ".into(), 5), "αβ\n[... 1 characters left out ...]\nδεζ");
+    }
+}
