@@ -1,1 +1,82 @@
+//! Streaming adapters for Anthropic Messages, OpenAI Responses and Chat Completions.
+//!
+//! Each protocol is a pure encoder and a pure decoder. A call goes through
+//! `conversation` (repairs that every protocol needs), `PROTOCOL/encode`, HTTP in `providers`,
+//! `sse`, `PROTOCOL/decode`, and `draft` (the reply so far). `fault` explains what went wrong.
+//!
+//! Encoding is deterministic and never looks ahead, so within a context each request starts with
+//! the whole of the one before. Prompt caches and signed reasoning depend on that.
 
+mod anthropic;
+mod chat;
+mod config;
+mod conversation;
+mod draft;
+mod endpoint;
+mod fault;
+mod picture;
+mod protocol;
+mod providers;
+mod responses;
+mod settings;
+mod sse;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use berth_api::v1::{
+    ContentBlock, ContextOpened, Message, ModelFailure, ModelSettings, ModelStop, Usage,
+};
+use bytes::Bytes;
+
+pub use config::ProviderConfig;
+pub use endpoint::ConfigError;
+pub use providers::Providers;
+pub use settings::InvalidSetting;
+
+/// Everything that one model call is made from.
+#[derive(Clone, Debug)]
+pub struct Request {
+    /// The model and how to call it.
+    pub settings: ModelSettings,
+    /// The system prompt and tools.
+    pub context: Arc<ContextOpened>,
+    /// The event that opened `context`. Reasoning in earlier messages is not sent.
+    pub context_sequence: i64,
+    /// The conversation, in which every tool call has its result.
+    pub messages: Vec<Arc<Message>>,
+    /// The pictures that `messages` refer to, by blob id.
+    pub images: HashMap<String, Bytes>,
+    /// The same for requests that share a prefix, so that they reach the same prompt cache.
+    pub cache_key: String,
+}
+
+/// A piece of a reply, as it arrives.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Delta<'a> {
+    Text(&'a str),
+    Reasoning(&'a str),
+}
+
+/// A whole reply.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Reply {
+    /// Its tool calls have no `call_id` yet.
+    pub content: Vec<ContentBlock>,
+    pub stop: ModelStop,
+    pub usage: Usage,
+}
+
+/// A call that gave no reply. Its deltas are void.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[error("{message}")]
+pub struct Failure {
+    pub kind: ModelFailure,
+    /// What went wrong and what to do. It never holds a key.
+    pub message: String,
+    /// How long the provider asked to be left alone.
+    pub retry_after: Option<Duration>,
+    /// The tokens that the call is known to have used.
+    pub usage: Usage,
+}

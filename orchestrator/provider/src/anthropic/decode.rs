@@ -1,0 +1,108 @@
+use berth_api::v1::ModelStop;
+use serde_json::Value;
+
+use crate::draft::{Draft, Kind, tokens};
+use crate::fault::Fault;
+use crate::protocol::text;
+
+pub(crate) fn decode(event: &Value, draft: &mut Draft) -> Result<(), Fault> {
+    let index = event["index"].as_u64();
+    match (text(&event["type"]), draft.find(index)) {
+        ("message_start", _) => update_usage(&event["message"]["usage"], draft),
+        ("content_block_start", _) => begin(index, &event["content_block"], draft)?,
+        ("content_block_delta", Some(place)) => extend(place, &event["delta"], draft)?,
+        ("content_block_delta", None) => {
+            return Err(Fault::Malformed("a delta came before its block".to_owned()));
+        }
+        ("content_block_stop", Some(place)) => close(place, draft),
+        ("message_delta", _) => {
+            update_usage(&event["usage"], draft);
+            if let Some(reason) = event["delta"]["stop_reason"].as_str() {
+                draft.stop = Some(stop(reason)?);
+            }
+        }
+        ("message_stop", _) => {
+            draft.stop.get_or_insert(ModelStop::Finished);
+            draft.ended = true;
+        }
+        _ => {}
+    }
+    Ok(())
+}
+
+fn begin(index: Option<u64>, block: &Value, draft: &mut Draft) -> Result<(), Fault> {
+    let kind = match text(&block["type"]) {
+        "text" => Kind::Text,
+        "thinking" | "redacted_thinking" => Kind::Reasoning,
+        "tool_use" => Kind::Call,
+        _ => Kind::Opaque,
+    };
+    let place = draft.begin(index, kind)?;
+    match text(&block["type"]) {
+        "text" => draft.append(place, text(&block["text"])),
+        "thinking" => {
+            draft.keep(place, "signature", &text(&block["signature"]).into())?;
+            draft.append(place, text(&block["thinking"]))
+        }
+        "tool_use" => {
+            // Some compatible servers put the whole input here, and send no deltas.
+            if block["input"].as_object().is_some_and(|input| !input.is_empty()) {
+                draft.keep(place, "input", &block["input"])?;
+            }
+            draft.identify(place, text(&block["id"]), text(&block["name"]))
+        }
+        _ => draft.keep(place, "block", block),
+    }
+}
+
+fn extend(place: usize, delta: &Value, draft: &mut Draft) -> Result<(), Fault> {
+    match text(&delta["type"]) {
+        "text_delta" => draft.append(place, text(&delta["text"])),
+        "thinking_delta" => draft.append(place, text(&delta["thinking"])),
+        "input_json_delta" => draft.append(place, text(&delta["partial_json"])),
+        "signature_delta" => draft.keep(place, "signature", &delta["signature"]),
+        "citations_delta" => draft.keep_one_more(place, "citations", &delta["citation"]),
+        _ => Ok(()),
+    }
+}
+
+fn close(place: usize, draft: &mut Draft) {
+    let part = &mut draft.parts[place];
+    if let Some(input) = part.kept.remove("input")
+        && part.text.is_empty()
+    {
+        part.text = input.to_string();
+    }
+    // A tool that the provider runs itself streams its input as ours do.
+    if let Some(Value::Object(block)) = part.kept.get_mut("block")
+        && let Ok(input) = serde_json::from_str(&part.text)
+    {
+        block.insert("input".to_owned(), input);
+    }
+}
+
+fn stop(reason: &str) -> Result<ModelStop, Fault> {
+    Ok(match reason {
+        "max_tokens" => ModelStop::MaxOutputTokens,
+        "model_context_window_exceeded" => ModelStop::ContextFull,
+        "refusal" => ModelStop::Refusal,
+        "pause_turn" => ModelStop::Paused,
+        "schema_enforcement_failed" => {
+            return Err(Fault::Malformed("it does not match its schema".to_owned()));
+        }
+        _ => ModelStop::Finished,
+    })
+}
+
+/// Each report gives running totals, of only some of the figures.
+fn update_usage(report: &Value, draft: &mut Draft) {
+    let usage = &mut draft.usage;
+    for (total, name) in [
+        (&mut usage.input_tokens, "input_tokens"),
+        (&mut usage.output_tokens, "output_tokens"),
+        (&mut usage.cache_read_tokens, "cache_read_input_tokens"),
+        (&mut usage.cache_write_tokens, "cache_creation_input_tokens"),
+    ] {
+        *total = tokens(&report[name]).unwrap_or(*total);
+    }
+}

@@ -1,0 +1,162 @@
+use serde::Serialize;
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+
+use crate::Request;
+use crate::config::Quirk;
+use crate::conversation::{Conversation, Input, Kept, Output, Side};
+use crate::picture::Picture;
+use crate::protocol::options;
+
+/// The protocol demands a limit, and every current model allows this one.
+const DEFAULT_MAX_TOKENS: i32 = 32_000;
+
+#[derive(Serialize)]
+struct Body<'a> {
+    #[serde(flatten)]
+    options: Value,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    tools: Vec<Tool<'a>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    system: Vec<Block<'a>>,
+    messages: Vec<Message<'a>>,
+}
+
+#[derive(Serialize)]
+struct Tool<'a> {
+    name: &'a str,
+    description: &'a str,
+    input_schema: &'a RawValue,
+}
+
+#[derive(Serialize)]
+struct Message<'a> {
+    role: &'static str,
+    content: Vec<Block<'a>>,
+}
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+enum Block<'a> {
+    Text {
+        text: &'a str,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        citations: Option<&'a RawValue>,
+    },
+    Image {
+        source: Source<'a>,
+    },
+    Thinking {
+        thinking: &'a str,
+        signature: &'a RawValue,
+    },
+    ToolUse {
+        id: &'a str,
+        name: &'a str,
+        input: &'a RawValue,
+    },
+    ToolResult {
+        tool_use_id: &'a str,
+        content: Vec<Block<'a>>,
+        #[serde(skip_serializing_if = "std::ops::Not::not")]
+        is_error: bool,
+    },
+    #[serde(untagged)]
+    Verbatim(&'a RawValue),
+    #[serde(untagged)]
+    Cached {
+        #[serde(flatten)]
+        block: Box<Block<'a>>,
+        cache_control: Value,
+    },
+}
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename = "base64")]
+struct Source<'a> {
+    media_type: &'a str,
+    #[serde(serialize_with = "Picture::as_base64")]
+    data: Picture<'a>,
+}
+
+pub(crate) fn encode(
+    request: &Request,
+    conversation: &Conversation,
+    quirks: &[Quirk],
+) -> serde_json::Result<Vec<u8>> {
+    let mut system = Vec::from_iter(conversation.system.map(|text| input(&Input::Text(text))));
+    let mut messages: Vec<_> = conversation.sides.iter().map(message).collect();
+    if !quirks.contains(&Quirk::NoPromptCaching) {
+        // The first mark is shared by an agent's sessions, and the last is for the next step. The
+        // one before it is where the last step wrote: the cache looks back only 20 blocks.
+        mark_for_caching(&mut system);
+        for message in messages.iter_mut().rev().filter(|message| message.role == "user").take(2) {
+            mark_for_caching(&mut message.content);
+        }
+    }
+    let tools = conversation.tools.iter().map(|tool| Tool {
+        name: tool.name,
+        description: tool.description,
+        input_schema: tool.schema,
+    });
+
+    let settings = &request.settings;
+    let room = settings.context_window.map_or(i32::MAX, |window| (window / 4).max(1));
+    let max_tokens = settings.max_output_tokens.unwrap_or(DEFAULT_MAX_TOKENS.min(room));
+    let mut own = json!({ "max_tokens": max_tokens });
+    match settings.reasoning_effort.as_str() {
+        "" => {}
+        "none" => own["thinking"] = json!({ "type": "disabled" }),
+        effort => {
+            own["thinking"] = json!({ "type": "adaptive" });
+            own["output_config"] = json!({ "effort": effort });
+        }
+    }
+    let options = options(request, own);
+    serde_json::to_vec(&Body { options, tools: tools.collect(), system, messages })
+}
+
+fn message<'a>(side: &'a Side) -> Message<'a> {
+    match side {
+        Side::User { results, messages } => {
+            let results = results.iter().map(|result| Block::ToolResult {
+                tool_use_id: &result.id,
+                content: result.content.iter().map(input).collect(),
+                is_error: result.is_error,
+            });
+            let content = results.chain(messages.iter().flatten().map(input)).collect();
+            Message { role: "user", content }
+        }
+        Side::Assistant(outputs) => {
+            Message { role: "assistant", content: outputs.iter().filter_map(output).collect() }
+        }
+    }
+}
+
+fn input<'a>(input: &Input<'a>) -> Block<'a> {
+    match *input {
+        Input::Text(text) => Block::Text { text, citations: None },
+        Input::Picture(data) => {
+            Block::Image { source: Source { media_type: data.media_type, data } }
+        }
+    }
+}
+
+fn output<'a>((output, kept): &'a (Output, Kept)) -> Option<Block<'a>> {
+    Some(match (output, kept.block) {
+        (_, Some(block)) => Block::Verbatim(block),
+        (Output::Text(text), _) => Block::Text { text, citations: kept.citations },
+        (Output::Reasoning(thinking), _) => {
+            Block::Thinking { thinking, signature: kept.signature? }
+        }
+        (Output::Call { id, name, arguments }, _) => Block::ToolUse { id, name, input: arguments },
+        (Output::Opaque, None) => return None,
+    })
+}
+
+fn mark_for_caching(blocks: &mut Vec<Block>) {
+    if let Some(block) = blocks.pop() {
+        let cache_control = json!({ "type": "ephemeral" });
+        blocks.push(Block::Cached { block: Box::new(block), cache_control });
+    }
+}

@@ -1,0 +1,125 @@
+use berth_api::v1::ModelStop;
+use serde::de::IgnoredAny;
+use serde_json::Value;
+
+use crate::draft::{Draft, Kind, Part};
+use crate::fault::{ApiError, Fault};
+use crate::protocol::text;
+
+pub(crate) fn decode(chunk: &Value, draft: &mut Draft) -> Result<(), Fault> {
+    let usage = &chunk["usage"];
+    if usage.is_object() {
+        let details = &usage["prompt_tokens_details"];
+        draft.set_inclusive_usage(&usage["prompt_tokens"], details, &usage["completion_tokens"]);
+    }
+    let choice = &chunk["choices"][0];
+    let delta = &choice["delta"];
+    add_reasoning(delta, draft)?;
+    add(Kind::Text, text(&delta["content"]), draft)?;
+    // Mistral's reasoning models send parts in place of text.
+    for part in items(&delta["content"]) {
+        add(Kind::Text, text(&part["text"]), draft)?;
+        for thought in items(&part["thinking"]) {
+            add(Kind::Reasoning, text(&thought["text"]), draft)?;
+        }
+    }
+    if !text(&delta["refusal"]).is_empty() {
+        draft.stop = Some(ModelStop::Refusal);
+        add(Kind::Text, text(&delta["refusal"]), draft)?;
+    }
+    for call in items(&delta["tool_calls"]) {
+        add_to_call(call, draft)?;
+    }
+
+    let stop = match text(&choice["finish_reason"]) {
+        "" => return Ok(()),
+        "error" | "insufficient_system_resource" => return Err(ApiError::from_json(choice).into()),
+        "length" => ModelStop::MaxOutputTokens,
+        "model_length" => ModelStop::ContextFull,
+        "content_filter" => ModelStop::Refusal,
+        _ => ModelStop::Finished,
+    };
+    draft.stop.get_or_insert(stop);
+    Ok(())
+}
+
+fn items(list: &Value) -> &[Value] {
+    list.as_array().map_or(&[], Vec::as_slice)
+}
+
+fn add(kind: Kind, text: &str, draft: &mut Draft) -> Result<(), Fault> {
+    if text.is_empty() {
+        return Ok(());
+    }
+    let place = draft.find_or_begin(None, kind)?;
+    draft.append(place, text)
+}
+
+fn add_reasoning(delta: &Value, draft: &mut Draft) -> Result<(), Fault> {
+    // A server that fills both fields puts the same text in them.
+    let mut fields = ["reasoning_content", "reasoning"].into_iter();
+    if let Some(field) = fields.find(|field| !text(&delta[field]).is_empty()) {
+        let place = draft.find_or_begin(None, Kind::Reasoning)?;
+        draft.keep(place, "reasoning_field", &field.into())?;
+        draft.append(place, text(&delta[field]))?;
+    }
+    for detail in items(&delta["reasoning_details"]) {
+        let place = draft.find_or_begin(None, Kind::Reasoning)?;
+        add_detail(place, detail, draft)?;
+    }
+    Ok(())
+}
+
+/// OpenRouter streams each entry of `reasoning_details` in pieces, and wants it back whole.
+fn add_detail(place: usize, piece: &Value, draft: &mut Draft) -> Result<(), Fault> {
+    let details = draft.parts[place].kept.get_mut("reasoning_details");
+    let entry = details.and_then(|details| details.as_array_mut()?.last_mut()).filter(|entry| {
+        let is_same = entry["type"] == piece["type"] && entry["index"] == piece["index"];
+        is_same && piece["type"] != "reasoning.encrypted"
+    });
+    let (Some(Value::Object(entry)), Value::Object(fields)) = (entry, piece) else {
+        return draft.keep_one_more(place, "reasoning_details", piece);
+    };
+    let mut bytes = 0;
+    for (name, value) in fields {
+        match (name.as_str(), entry.get_mut(name)) {
+            ("text" | "summary", Some(Value::String(so_far))) => {
+                so_far.push_str(text(value));
+                bytes += text(value).len();
+            }
+            (_, Some(known)) if known == value || value.is_null() || value == "" => {}
+            _ => {
+                bytes += name.len() + value.to_string().len();
+                entry.insert(name.clone(), value.clone());
+            }
+        }
+    }
+    draft.charge(bytes)
+}
+
+fn add_to_call(delta: &Value, draft: &mut Draft) -> Result<(), Fault> {
+    let (index, id) = (delta["index"].as_u64(), text(&delta["id"]));
+    let name = text(&delta["function"]["name"]);
+    let arguments = match &delta["function"]["arguments"] {
+        object @ Value::Object(_) => object.to_string(),
+        other => text(other).to_owned(),
+    };
+    let is_candidate = |part: &Part| {
+        let other_index = index.is_some() && part.index != index;
+        let other_id = !id.is_empty() && !part.call_id.is_empty() && part.call_id != id;
+        part.kind == Kind::Call && !other_index && !other_id
+    };
+    // Where neither index nor id tells calls apart, a name after whole arguments does.
+    let is_over = |part: &Part| {
+        let renamed = !part.name.is_empty() && part.name != name;
+        let is_whole = || serde_json::from_str::<IgnoredAny>(&part.text).is_ok();
+        !name.is_empty() && (renamed || (arguments.starts_with('{') && is_whole()))
+    };
+    let place = match draft.parts.iter().rposition(is_candidate) {
+        Some(place) if !is_over(&draft.parts[place]) => place,
+        _ => draft.begin(index, Kind::Call)?,
+    };
+    draft.identify(place, id, name)?;
+    draft.keep(place, "extra_content", &delta["extra_content"])?;
+    draft.append(place, &arguments)
+}

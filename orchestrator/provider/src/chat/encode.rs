@@ -1,0 +1,191 @@
+use std::borrow::Cow;
+
+use serde::Serialize;
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+
+use crate::Request;
+use crate::config::Quirk;
+use crate::conversation::{
+    CallResult, Conversation, Input, Kept, Output, Side, has_picture, joined,
+};
+use crate::picture::Picture;
+use crate::protocol::options;
+
+#[derive(Serialize)]
+struct Body<'a> {
+    #[serde(flatten)]
+    options: Value,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    tools: Vec<Tool<'a>>,
+    messages: Vec<Message<'a>>,
+}
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename = "function")]
+struct Tool<'a> {
+    function: Definition<'a>,
+}
+
+#[derive(Serialize)]
+struct Definition<'a> {
+    name: &'a str,
+    description: &'a str,
+    parameters: &'a RawValue,
+}
+
+#[derive(Serialize)]
+#[serde(tag = "role", rename_all = "snake_case")]
+enum Message<'a> {
+    System { content: &'a str },
+    User { content: Content<'a> },
+    Assistant(Assistant<'a>),
+    Tool { tool_call_id: &'a str, content: Cow<'a, str> },
+}
+
+/// Plain text where possible, since not every server takes parts.
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Content<'a> {
+    Text(Cow<'a, str>),
+    Parts(Vec<Part<'a>>),
+}
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+enum Part<'a> {
+    Text { text: &'a str },
+    ImageUrl { image_url: Url<'a> },
+}
+
+#[derive(Serialize)]
+struct Url<'a> {
+    url: Picture<'a>,
+}
+
+#[derive(Default, Serialize)]
+struct Assistant<'a> {
+    content: Option<Cow<'a, str>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reasoning: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reasoning_content: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reasoning_details: Option<&'a RawValue>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    tool_calls: Vec<Call<'a>>,
+}
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename = "function")]
+struct Call<'a> {
+    id: &'a str,
+    function: Function<'a>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    extra_content: Option<&'a RawValue>,
+}
+
+#[derive(Serialize)]
+struct Function<'a> {
+    name: &'a str,
+    arguments: &'a str,
+}
+
+pub(crate) fn encode(
+    request: &Request,
+    conversation: &Conversation,
+    quirks: &[Quirk],
+) -> serde_json::Result<Vec<u8>> {
+    let mut all = Vec::from_iter(conversation.system.map(|content| Message::System { content }));
+    for side in &conversation.sides {
+        match side {
+            Side::User { results, messages } => {
+                add_inputs(&mut all, results, messages, quirks.contains(&Quirk::AlternateRoles));
+            }
+            Side::Assistant(outputs) => all.push(Message::Assistant(assistant(outputs))),
+        }
+    }
+    let tools = conversation.tools.iter().map(|tool| Tool {
+        function: Definition {
+            name: tool.name,
+            description: tool.description,
+            parameters: tool.schema,
+        },
+    });
+
+    let settings = &request.settings;
+    let is_renamed = quirks.contains(&Quirk::MaxCompletionTokens);
+    let limit = if is_renamed { "max_completion_tokens" } else { "max_tokens" };
+    let mut own = json!({ limit: settings.max_output_tokens });
+    if !settings.reasoning_effort.is_empty() {
+        own["reasoning_effort"] = json!(settings.reasoning_effort);
+    }
+    if !quirks.contains(&Quirk::NoStreamOptions) {
+        own["stream_options"] = json!({ "include_usage": true });
+    }
+    let options = options(request, own);
+    serde_json::to_vec(&Body { options, tools: tools.collect(), messages: all })
+}
+
+fn add_inputs<'a>(
+    all: &mut Vec<Message<'a>>,
+    results: &'a [CallResult],
+    messages: &'a [Vec<Input>],
+    must_alternate: bool,
+) {
+    all.extend(results.iter().map(|result| Message::Tool {
+        tool_call_id: &result.id,
+        content: joined(&result.content),
+    }));
+    // A tool message holds only text, so its pictures follow as the user's.
+    let inputs = results.iter().flat_map(|result| &result.content).copied();
+    let mut pictures: Vec<_> = inputs.filter(|input| matches!(input, Input::Picture(_))).collect();
+    if !pictures.is_empty() {
+        pictures.insert(0, Input::Text("The tool results above came with these images."));
+    }
+    for inputs in [&pictures].into_iter().chain(messages).filter(|inputs| !inputs.is_empty()) {
+        if must_alternate && matches!(all.last(), Some(Message::User { .. } | Message::Tool { .. }))
+        {
+            // Merging the two would change a message that was already sent.
+            let content = Some(Cow::Borrowed("(no reply)"));
+            all.push(Message::Assistant(Assistant { content, ..Assistant::default() }));
+        }
+        all.push(Message::User { content: content(inputs) });
+    }
+}
+
+fn content<'a>(inputs: &[Input<'a>]) -> Content<'a> {
+    if !has_picture(inputs) {
+        return Content::Text(joined(inputs));
+    }
+    let parts = inputs.iter().map(|input| match *input {
+        Input::Text(text) => Part::Text { text },
+        Input::Picture(url) => Part::ImageUrl { image_url: Url { url } },
+    });
+    Content::Parts(parts.collect())
+}
+
+fn assistant<'a>(outputs: &'a [(Output, Kept)]) -> Assistant<'a> {
+    let mut message = Assistant::default();
+    for (output, kept) in outputs {
+        match output {
+            Output::Text(text) => match &mut message.content {
+                Some(content) => content.to_mut().push_str(text),
+                None => message.content = Some(Cow::Borrowed(text)),
+            },
+            // Reasoning goes back in the field that it came in.
+            Output::Reasoning(text) => match (kept.reasoning_details, kept.reasoning_field) {
+                (Some(details), _) => message.reasoning_details = Some(details),
+                (None, Some("reasoning")) => message.reasoning = Some(text),
+                (None, _) => message.reasoning_content = Some(text),
+            },
+            Output::Call { id, name, arguments } => message.tool_calls.push(Call {
+                id,
+                function: Function { name, arguments: arguments.get() },
+                extra_content: kept.extra_content,
+            }),
+            Output::Opaque => {}
+        }
+    }
+    message
+}

@@ -1,0 +1,278 @@
+//! Turns logged messages into a conversation that a provider will accept.
+//!
+//! The log holds whatever happened: interrupted replies, broken arguments, another provider's ids.
+//! A provider that refuses one such message would refuse every later request of the session, so
+//! they are all repaired here, once for the three protocols.
+
+use std::borrow::Cow;
+use std::collections::{HashMap, HashSet};
+
+use berth_api::v1::content_block::Block;
+use berth_api::v1::{ContentBlock, Image, Message, Role, ToolCall};
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use serde_json::{Map, Value};
+
+use crate::Request;
+use crate::config::Quirk;
+use crate::picture::{Album, Picture};
+use crate::protocol::Protocol;
+
+const MAX_TOOL_NAME_BYTES: usize = 64;
+
+pub(crate) struct Conversation<'a> {
+    pub system: Option<&'a str>,
+    pub tools: Vec<Tool<'a>>,
+    /// The sides alternate.
+    pub sides: Vec<Side<'a>>,
+}
+
+pub(crate) struct Tool<'a> {
+    pub name: &'a str,
+    pub description: &'a str,
+    pub schema: &'a RawValue,
+}
+
+pub(crate) enum Side<'a> {
+    /// Every protocol wants results before anything else that follows their calls.
+    User {
+        results: Vec<CallResult<'a>>,
+        messages: Vec<Vec<Input<'a>>>,
+    },
+    Assistant(Vec<(Output<'a>, Kept<'a>)>),
+}
+
+pub(crate) struct CallResult<'a> {
+    pub id: Cow<'a, str>,
+    pub content: Vec<Input<'a>>,
+    pub is_error: bool,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Input<'a> {
+    Text(&'a str),
+    Picture(Picture<'a>),
+}
+
+pub(crate) enum Output<'a> {
+    Text(&'a str),
+    Reasoning(&'a str),
+    Call {
+        id: Cow<'a, str>,
+        name: Cow<'a, str>,
+        arguments: &'a RawValue,
+    },
+    /// Only the provider understands it. It is in `Kept::block`.
+    Opaque,
+}
+
+/// A block's `provider_json`: what its decoder kept for the encoder.
+#[derive(Default, Deserialize)]
+#[serde(bound(deserialize = "'de: 'a"))]
+pub(crate) struct Kept<'a> {
+    protocol: &'a str,
+    /// The whole block, to be sent back as it came.
+    pub block: Option<&'a RawValue>,
+    pub signature: Option<&'a RawValue>,
+    pub citations: Option<&'a RawValue>,
+    pub id: Option<&'a RawValue>,
+    pub phase: Option<&'a RawValue>,
+    pub extra_content: Option<&'a RawValue>,
+    pub reasoning_details: Option<&'a RawValue>,
+    pub reasoning_field: Option<&'a str>,
+}
+
+impl<'a> Conversation<'a> {
+    pub fn new(request: &'a Request, protocol: Protocol, quirks: &[Quirk]) -> Self {
+        let accepts_images = request.settings.accepts_images.unwrap_or(protocol != Protocol::Chat);
+        let mut builder = Builder {
+            protocol,
+            context_sequence: request.context_sequence,
+            album: Album::new(&request.images, accepts_images),
+            ids: WireIds { short: quirks.contains(&Quirk::ShortCallIds), ..WireIds::default() },
+            sides: Vec::new(),
+        };
+        for message in &request.messages {
+            match message.role() {
+                Role::Assistant => builder.add_reply(message),
+                Role::User | Role::Tool | Role::Unspecified => builder.add_input(message),
+            }
+        }
+        let tools = request.context.tools.iter().map(|tool| Tool {
+            name: &tool.name,
+            description: &tool.description,
+            schema: raw(&tool.input_schema_json).unwrap_or_else(|| literal(r#"{"type":"object"}"#)),
+        });
+        Self {
+            system: unless_blank(&request.context.system_prompt),
+            tools: tools.collect(),
+            sides: builder.sides,
+        }
+    }
+}
+
+struct Builder<'a> {
+    protocol: Protocol,
+    context_sequence: i64,
+    album: Album<'a>,
+    ids: WireIds<'a>,
+    sides: Vec<Side<'a>>,
+}
+
+impl<'a> Builder<'a> {
+    fn add_reply(&mut self, message: &'a Message) {
+        let is_current = message.sequence >= self.context_sequence;
+        let mut outputs: Vec<_> =
+            message.content.iter().filter_map(|block| self.output(block, is_current)).collect();
+        // A reply that was cut off may end in reasoning, which must lead to something.
+        while let Some((Output::Reasoning(_), _)) = outputs.last() {
+            outputs.pop();
+        }
+        match self.sides.last_mut() {
+            _ if outputs.is_empty() => {}
+            Some(Side::Assistant(earlier)) => earlier.append(&mut outputs),
+            _ => self.sides.push(Side::Assistant(outputs)),
+        }
+    }
+
+    fn output(
+        &mut self,
+        block: &'a ContentBlock,
+        is_current: bool,
+    ) -> Option<(Output<'a>, Kept<'a>)> {
+        let kept = (is_current && !block.provider_json.is_empty())
+            .then(|| serde_json::from_str::<Kept>(&block.provider_json).ok())
+            .flatten()
+            .filter(|kept| kept.protocol == self.protocol.name());
+        let output = match &block.block {
+            Some(Block::Text(text)) => Output::Text(unless_blank(text)?),
+            Some(Block::Reasoning(reasoning)) if kept.is_some() => {
+                Output::Reasoning(&reasoning.text)
+            }
+            Some(Block::ToolCall(call)) => Output::Call {
+                id: self.ids.assign(call),
+                name: tool_name(&call.name),
+                arguments: arguments(call),
+            },
+            None if kept.is_some() => Output::Opaque,
+            _ => return None,
+        };
+        Some((output, kept.unwrap_or_default()))
+    }
+
+    fn add_input(&mut self, message: &'a Message) {
+        let (mut new_results, mut inputs) = (Vec::new(), Vec::new());
+        for block in message.content.iter().filter_map(|block| block.block.as_ref()) {
+            match block {
+                Block::Text(text) => inputs.extend(unless_blank(text).map(Input::Text)),
+                Block::Image(image) => inputs.push(self.picture(image)),
+                Block::ToolResult(result) => {
+                    let Some(id) = self.ids.unanswered.remove(result.call_id.as_str()) else {
+                        continue;
+                    };
+                    let text = unless_blank(&result.text).unwrap_or("(no output)");
+                    let mut content = vec![Input::Text(text)];
+                    content.extend(result.images.iter().map(|image| self.picture(image)));
+                    new_results.push(CallResult { id, content, is_error: result.is_error });
+                }
+                Block::Reasoning(_) | Block::ToolCall(_) => {}
+            }
+        }
+        if inputs.is_empty() && new_results.is_empty() {
+            inputs.push(Input::Text("(empty message)"));
+        }
+        let inputs = (!inputs.is_empty()).then_some(inputs);
+        if let Some(Side::User { results, messages }) = self.sides.last_mut() {
+            results.append(&mut new_results);
+            messages.extend(inputs);
+        } else {
+            self.sides.push(Side::User { results: new_results, messages: Vec::from_iter(inputs) });
+        }
+    }
+
+    fn picture(&mut self, image: &'a Image) -> Input<'a> {
+        self.album.take(image).map_or_else(Input::Text, Input::Picture)
+    }
+}
+
+/// Gives each call an id that is valid and unique, judging only by the calls before it.
+#[derive(Default)]
+struct WireIds<'a> {
+    short: bool,
+    used: HashSet<Cow<'a, str>>,
+    minted: usize,
+    /// By Berth's id for the call.
+    unanswered: HashMap<&'a str, Cow<'a, str>>,
+}
+
+impl<'a> WireIds<'a> {
+    fn assign(&mut self, call: &'a ToolCall) -> Cow<'a, str> {
+        let mut id = Cow::Borrowed(call.provider_call_id.as_str());
+        while !(self.is_valid(&id) && self.used.insert(id.clone())) {
+            self.minted += 1;
+            id = Cow::Owned(format!("b{:08x}", self.minted));
+        }
+        self.unanswered.insert(&call.call_id, id.clone());
+        id
+    }
+
+    /// Messages limits the characters, and Chat Completions the length.
+    fn is_valid(&self, id: &str) -> bool {
+        if self.short {
+            id.len() == 9 && id.chars().all(|c| c.is_ascii_alphanumeric())
+        } else {
+            (1..=40).contains(&id.len()) && id.chars().all(is_name_character)
+        }
+    }
+}
+
+fn is_name_character(c: char) -> bool {
+    c.is_ascii_alphanumeric() || c == '_' || c == '-'
+}
+
+/// A model can make up a name that its own provider refuses to take back.
+fn tool_name(name: &str) -> Cow<'_, str> {
+    if name.is_empty() {
+        return Cow::Borrowed("unnamed");
+    }
+    if name.len() <= MAX_TOOL_NAME_BYTES && name.chars().all(is_name_character) {
+        return Cow::Borrowed(name);
+    }
+    let characters = name.chars().take(MAX_TOOL_NAME_BYTES);
+    Cow::Owned(characters.map(|c| if is_name_character(c) { c } else { '_' }).collect())
+}
+
+/// The arguments as the model wrote them if they are an object, since servers parse them again.
+fn arguments(call: &ToolCall) -> &RawValue {
+    // A raw value alone would let through lone surrogates and any depth.
+    let is_object = serde_json::from_str::<Map<String, Value>>(&call.arguments_json).is_ok();
+    is_object.then(|| raw(&call.arguments_json)).flatten().unwrap_or_else(|| literal("{}"))
+}
+
+fn raw(json: &str) -> Option<&RawValue> {
+    serde_json::from_str(json).ok()
+}
+
+fn literal(json: &'static str) -> &'static RawValue {
+    raw(json).unwrap_or(RawValue::NULL)
+}
+
+fn unless_blank(text: &str) -> Option<&str> {
+    (!text.trim().is_empty()).then_some(text)
+}
+
+/// The texts among `inputs`, as one.
+pub(crate) fn joined<'a>(inputs: &[Input<'a>]) -> Cow<'a, str> {
+    if let [Input::Text(text)] = inputs {
+        return Cow::Borrowed(text);
+    }
+    let texts = inputs.iter().filter_map(|input| match input {
+        Input::Text(text) => Some(*text),
+        Input::Picture(_) => None,
+    });
+    Cow::Owned(texts.collect::<Vec<_>>().join("\n\n"))
+}
+
+pub(crate) fn has_picture(inputs: &[Input]) -> bool {
+    inputs.iter().any(|input| matches!(input, Input::Picture(_)))
+}

@@ -1,0 +1,193 @@
+//! A reply while it arrives. Decoders write to it, and it bounds what they write.
+
+use berth_api::v1::content_block::Block;
+use berth_api::v1::{ContentBlock, ModelStop, Reasoning, ToolCall, Usage};
+use serde::de::IgnoredAny;
+use serde_json::{Map, Value};
+
+use crate::fault::Fault;
+use crate::protocol::Protocol;
+use crate::{Delta, Reply};
+
+pub(crate) const MAX_REPLY_BYTES: usize = 2 << 20;
+pub(crate) const MAX_PARTS: usize = 4096;
+
+pub(crate) struct Draft<'a> {
+    /// In the order in which they began.
+    pub parts: Vec<Part>,
+    pub usage: Usage,
+    /// Set once the server has said why the reply ends.
+    pub stop: Option<ModelStop>,
+    /// Whether the stream's last event has come.
+    pub ended: bool,
+    bytes: usize,
+    on_delta: &'a mut (dyn FnMut(Delta<'_>) + Send),
+}
+
+pub(crate) struct Part {
+    /// The server's number for it.
+    pub index: Option<u64>,
+    pub kind: Kind,
+    /// Text, reasoning or arguments.
+    pub text: String,
+    pub call_id: String,
+    pub name: String,
+    /// Whether the server said that the call is unfinished.
+    pub cut: bool,
+    /// Becomes `provider_json`, and comes back as `conversation::Kept`.
+    pub kept: Map<String, Value>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Kind {
+    Text,
+    Reasoning,
+    Call,
+    Opaque,
+}
+
+impl<'a> Draft<'a> {
+    pub fn new(on_delta: &'a mut (dyn FnMut(Delta<'_>) + Send)) -> Self {
+        let usage = Usage::default();
+        Self { parts: Vec::new(), usage, stop: None, ended: false, bytes: 0, on_delta }
+    }
+
+    /// Starts a part and returns its place.
+    pub fn begin(&mut self, index: Option<u64>, kind: Kind) -> Result<usize, Fault> {
+        if self.parts.len() == MAX_PARTS {
+            return Err(Fault::TooLarge);
+        }
+        let (text, call_id, name, kept) = Default::default();
+        self.parts.push(Part { index, kind, text, call_id, name, cut: false, kept });
+        Ok(self.parts.len() - 1)
+    }
+
+    /// The place of the latest part with this index.
+    pub fn find(&self, index: Option<u64>) -> Option<usize> {
+        self.parts.iter().rposition(|part| part.index == index)
+    }
+
+    pub fn find_or_begin(&mut self, index: Option<u64>, kind: Kind) -> Result<usize, Fault> {
+        let found = self.parts.iter().rposition(|part| part.index == index && part.kind == kind);
+        found.map_or_else(|| self.begin(index, kind), Ok)
+    }
+
+    pub fn append(&mut self, place: usize, text: &str) -> Result<(), Fault> {
+        self.charge(text.len())?;
+        let part = &mut self.parts[place];
+        part.text.push_str(text);
+        match part.kind {
+            Kind::Text if !text.is_empty() => (self.on_delta)(Delta::Text(text)),
+            Kind::Reasoning if !text.is_empty() => (self.on_delta)(Delta::Reasoning(text)),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// Fills in a call's id and name, where they are given.
+    pub fn identify(&mut self, place: usize, call_id: &str, name: &str) -> Result<(), Fault> {
+        for given in [call_id, name] {
+            let part = &self.parts[place];
+            if given != part.call_id && given != part.name {
+                self.charge(given.len())?;
+            }
+        }
+        let part = &mut self.parts[place];
+        for (field, given) in [(&mut part.call_id, call_id), (&mut part.name, name)] {
+            if !given.is_empty() {
+                given.clone_into(field);
+            }
+        }
+        Ok(())
+    }
+
+    /// Keeps a value that must go back with the part, unless it is null.
+    pub fn keep(&mut self, place: usize, field: &str, value: &Value) -> Result<(), Fault> {
+        if !value.is_null() && self.parts[place].kept.get(field) != Some(value) {
+            self.charge(value.to_string().len())?;
+            self.parts[place].kept.insert(field.to_owned(), value.clone());
+        }
+        Ok(())
+    }
+
+    /// Adds to a list that must go back with the part.
+    pub fn keep_one_more(&mut self, place: usize, field: &str, item: &Value) -> Result<(), Fault> {
+        self.charge(item.to_string().len())?;
+        let list = self.parts[place].kept.entry(field).or_insert(Value::Array(Vec::new()));
+        if let Value::Array(items) = list {
+            items.push(item.clone());
+        }
+        Ok(())
+    }
+
+    /// Counts bytes toward the reply's limit.
+    pub fn charge(&mut self, bytes: usize) -> Result<(), Fault> {
+        self.bytes += bytes;
+        if self.bytes > MAX_REPLY_BYTES { Err(Fault::TooLarge) } else { Ok(()) }
+    }
+
+    /// Sets the usage from OpenAI's figures, whose input includes cached tokens.
+    pub fn set_inclusive_usage(&mut self, input: &Value, details: &Value, output: &Value) {
+        let count = |value| tokens(value).unwrap_or_default();
+        let (read, written) = (&details["cached_tokens"], &details["cache_write_tokens"]);
+        self.usage = Usage {
+            input_tokens: (count(input) - count(read) - count(written)).max(0),
+            output_tokens: count(output),
+            cache_read_tokens: count(read),
+            cache_write_tokens: count(written),
+        };
+    }
+
+    /// The reply, once the stream is over.
+    pub fn finish(&mut self, protocol: Protocol) -> Result<Reply, Fault> {
+        // Not every Chat Completions server sends `[DONE]`.
+        let is_whole = self.ended || protocol == Protocol::Chat;
+        let stop = self.stop.filter(|_| is_whole).ok_or(Fault::Unfinished)?;
+        let last_call = self.parts.iter().rposition(|part| part.kind == Kind::Call);
+        let content = self.parts.drain(..).enumerate().filter_map(|(place, mut part)| {
+            let stopped_here = stop != ModelStop::Finished && Some(place) == last_call;
+            part.cut |= stop == ModelStop::Refusal || (stopped_here && part.text.trim().is_empty());
+            part.into_block(protocol)
+        });
+        Ok(Reply { content: content.collect(), stop, usage: self.usage })
+    }
+}
+
+impl Part {
+    fn into_block(mut self, protocol: Protocol) -> Option<ContentBlock> {
+        let block = match self.kind {
+            Kind::Text if self.text.is_empty() => return None,
+            _ if self.kind != Kind::Call && self.text.is_empty() && self.kept.is_empty() => {
+                return None;
+            }
+            Kind::Text => Some(Block::Text(self.text)),
+            Kind::Reasoning => Some(Block::Reasoning(Reasoning { text: self.text })),
+            Kind::Opaque => None,
+            Kind::Call => {
+                if !self.cut && matches!(self.text.trim(), "" | "null") {
+                    self.text = "{}".to_owned();
+                }
+                // The arguments decide, since servers misreport why they stopped.
+                let parsed = serde_json::from_str::<IgnoredAny>(&self.text);
+                Some(Block::ToolCall(ToolCall {
+                    call_id: String::new(),
+                    name: self.name,
+                    incomplete: self.cut || parsed.is_err_and(|error| error.is_eof()),
+                    arguments_json: self.text,
+                    provider_call_id: self.call_id,
+                }))
+            }
+        };
+        let mut provider_json = String::new();
+        if !self.kept.is_empty() {
+            self.kept.insert("protocol".to_owned(), protocol.name().into());
+            provider_json = Value::Object(self.kept).to_string();
+        }
+        Some(ContentBlock { block, provider_json })
+    }
+}
+
+/// A count of tokens, small enough that sums of them cannot overflow.
+pub(crate) fn tokens(value: &Value) -> Option<i64> {
+    value.as_i64().map(|count| count.clamp(0, i32::MAX.into()))
+}

@@ -1,0 +1,72 @@
+//! Decides which pictures a request carries.
+
+use std::collections::HashMap;
+use std::fmt;
+
+use base64::display::Base64Display;
+use base64::prelude::BASE64_STANDARD;
+use berth_api::v1::Image;
+use bytes::Bytes;
+use serde::{Serialize, Serializer};
+
+// The strictest provider takes 100 pictures, of 5 MiB each in base64, in a request of 32 MB.
+const MAX_PICTURES: usize = 100;
+const MAX_PICTURE_BYTES: usize = (5 << 20) / 4 * 3;
+const MAX_TOTAL_BYTES: usize = 18 << 20;
+const MEDIA_TYPES: [&str; 4] = ["image/png", "image/jpeg", "image/gif", "image/webp"];
+
+#[derive(Clone, Copy)]
+pub(crate) struct Picture<'a> {
+    pub media_type: &'a str,
+    pub data: &'a [u8],
+}
+
+/// Hands out pictures in the conversation's order. Once the limits are reached it is the later ones
+/// that are left out, since dropping an earlier one would change the prefix.
+pub(crate) struct Album<'a> {
+    blobs: Option<&'a HashMap<String, Bytes>>,
+    count: usize,
+    bytes: usize,
+}
+
+impl<'a> Album<'a> {
+    pub fn new(blobs: &'a HashMap<String, Bytes>, accepted: bool) -> Self {
+        Self { blobs: accepted.then_some(blobs), count: 0, bytes: 0 }
+    }
+
+    /// The picture, or the text that stands in for it.
+    pub fn take(&mut self, image: &'a Image) -> Result<Picture<'a>, &'static str> {
+        let blobs = self.blobs.ok_or("[image not shown: this model does not take images]")?;
+        let data = blobs.get(&image.blob_id).filter(|data| !data.is_empty());
+        let data = data.ok_or("[image not shown: its data is missing]")?;
+        if !MEDIA_TYPES.contains(&image.media_type.as_str()) {
+            return Err("[image not shown: it is not PNG, JPEG, GIF or WebP]");
+        }
+        if data.len() > MAX_PICTURE_BYTES {
+            return Err("[image not shown: it is larger than 3.75 MiB]");
+        }
+        if self.count == MAX_PICTURES || self.bytes + data.len() > MAX_TOTAL_BYTES {
+            return Err("[image not shown: the conversation has no room for more images]");
+        }
+        self.count += 1;
+        self.bytes += data.len();
+        Ok(Picture { media_type: &image.media_type, data })
+    }
+}
+
+impl Picture<'_> {
+    fn base64(&self) -> impl fmt::Display {
+        Base64Display::new(self.data, &BASE64_STANDARD)
+    }
+
+    pub fn as_base64<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(&self.base64())
+    }
+}
+
+/// As a `data:` URL.
+impl Serialize for Picture<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(&format_args!("data:{};base64,{}", self.media_type, self.base64()))
+    }
+}

@@ -1,0 +1,133 @@
+//! Makes the HTTP call. Nothing else in the crate does I/O.
+
+use std::collections::BTreeMap;
+use std::env;
+use std::time::{Duration, SystemTime};
+
+use berth_api::v1::{ModelFailure, ModelSettings, Usage};
+use reqwest::header::CONTENT_TYPE;
+use reqwest::{Client, Response, redirect};
+
+use crate::draft::Draft;
+use crate::endpoint::{self, ConfigError, Endpoint, Key};
+use crate::fault::{ApiError, Fault};
+use crate::sse::Events;
+use crate::{Delta, Failure, InvalidSetting, ProviderConfig, Reply, Request, settings};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_ERROR_BYTES: usize = 64 << 10;
+/// How long a connection gets to finish its body after the last event, so that it can be reused.
+const LINGER: Duration = Duration::from_secs(1);
+
+/// The providers that a server can call.
+pub struct Providers {
+    client: Client,
+    endpoints: BTreeMap<String, Endpoint>,
+    idle_timeout: Duration,
+}
+
+impl Providers {
+    /// Adds `anthropic`, `openai` and `openai-chat` to `named`, and reads the keys from the
+    /// environment. A call fails when its server sends nothing for `idle_timeout`.
+    pub fn new(
+        named: BTreeMap<String, ProviderConfig>,
+        idle_timeout: Duration,
+    ) -> Result<Self, ConfigError> {
+        let variables = |name: &str| {
+            Some(env::var(name).ok()?.trim().to_owned()).filter(|value| !value.is_empty())
+        };
+        let endpoints = endpoint::all(named, &variables)?;
+        berth_shared::install_crypto_provider();
+        let client = Client::builder()
+            .user_agent(concat!("berth/", env!("CARGO_PKG_VERSION")))
+            // A redirect would carry the key to an address that the operator did not choose.
+            .redirect(redirect::Policy::none())
+            .connect_timeout(CONNECT_TIMEOUT)
+            .read_timeout(idle_timeout)
+            .build()
+            .map_err(|error| ConfigError {
+                setting: "providers".to_owned(),
+                problem: format!("cannot set up HTTPS; install ca-certificates: {error:?}"),
+            })?;
+        Ok(Self { client, endpoints, idle_timeout })
+    }
+
+    /// Checks the fields that are set.
+    pub fn check(&self, settings: &ModelSettings) -> Result<(), InvalidSetting> {
+        settings::check(settings, &self.endpoints.keys().map(String::as_str).collect::<Vec<_>>())
+    }
+
+    /// Makes one attempt. Dropping the future closes the stream.
+    pub async fn call(
+        &self,
+        request: &Request,
+        mut on_delta: impl FnMut(Delta<'_>) + Send,
+    ) -> Result<Reply, Failure> {
+        let refusal = |message| Failure {
+            kind: ModelFailure::Permanent,
+            message,
+            retry_after: None,
+            usage: Usage::default(),
+        };
+        // The settings were checked when they came in, but perhaps under another config file.
+        self.check(&request.settings).map_err(|error| refusal(format!("model.{error}")))?;
+        let name = &request.settings.name;
+        let endpoint = self.endpoints.get(settings::split_name(name).0).ok_or_else(|| {
+            refusal("no model is set. Give --model to the server, or a model to the agent.".into())
+        })?;
+        let body = endpoint.protocol.encode(request, &endpoint.quirks);
+        let body = body.map_err(|error| refusal(format!("cannot encode the request: {error}")))?;
+
+        let mut draft = Draft::new(&mut on_delta);
+        let reply = self.stream(endpoint, body, &mut draft).await;
+        reply.map_err(|fault| fault.explain(name, endpoint, draft.usage))
+    }
+
+    async fn stream(
+        &self,
+        endpoint: &Endpoint,
+        body: Vec<u8>,
+        draft: &mut Draft<'_>,
+    ) -> Result<Reply, Fault> {
+        if let Key::Missing(variable) = &endpoint.key {
+            return Err(Fault::MissingKey(variable.clone()));
+        }
+        let transport = |error| Fault::from_transport(error, self.idle_timeout);
+        let post = self.client.post(endpoint.url.clone()).headers(endpoint.headers.clone());
+        let mut response = post.body(body).send().await.map_err(transport)?;
+        if !is_stream(&response) {
+            return Err(read_error(response).await.into());
+        }
+
+        let mut events = Events::new();
+        while let Some(chunk) = response.chunk().await.map_err(transport)? {
+            events.push(&chunk);
+            while let Some(data) = events.next()? {
+                endpoint.protocol.decode(&data, draft)?;
+                if draft.ended {
+                    let drain = async move { while let Ok(Some(_)) = response.chunk().await {} };
+                    tokio::spawn(tokio::time::timeout(LINGER, drain));
+                    return draft.finish(endpoint.protocol);
+                }
+            }
+        }
+        draft.finish(endpoint.protocol)
+    }
+}
+
+fn is_stream(response: &Response) -> bool {
+    let media_type = response.headers().get(CONTENT_TYPE).and_then(|value| value.to_str().ok());
+    let is_document = |name: &str| name.contains("application/json") || name.contains("text/html");
+    response.status().is_success() && !media_type.is_some_and(is_document)
+}
+
+async fn read_error(mut response: Response) -> ApiError {
+    let mut body = Vec::new();
+    while body.len() < MAX_ERROR_BYTES
+        && let Ok(Some(chunk)) = response.chunk().await
+    {
+        body.extend_from_slice(&chunk);
+    }
+    let (status, body) = (response.status().as_u16(), String::from_utf8_lossy(&body));
+    ApiError::from_response(status, response.headers(), &body, SystemTime::now())
+}

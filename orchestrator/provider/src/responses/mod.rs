@@ -1,0 +1,7 @@
+//! OpenAI Responses.
+
+mod decode;
+mod encode;
+
+pub(crate) use decode::decode;
+pub(crate) use encode::encode;

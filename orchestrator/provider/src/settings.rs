@@ -1,0 +1,98 @@
+//! Checks a client's model settings.
+
+use berth_api::v1::ModelSettings;
+use serde_json::{Map, Value};
+
+const MAX_NAME_BYTES: usize = 512;
+const MAX_EFFORT_BYTES: usize = 32;
+const MAX_EXTRA_BYTES: usize = 64 << 10;
+
+/// Fields that carry the conversation, or change the shape of the reply.
+const RESERVED_FIELDS: [&str; 11] = [
+    "background",
+    "conversation",
+    "input",
+    "instructions",
+    "messages",
+    "model",
+    "n",
+    "previous_response_id",
+    "stream",
+    "system",
+    "tools",
+];
+
+/// A field of `ModelSettings` that cannot be used.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{field}: {problem}")]
+pub struct InvalidSetting {
+    pub field: &'static str,
+    pub problem: String,
+}
+
+/// The provider and the model. The model's own name may have slashes.
+pub(crate) fn split_name(name: &str) -> (&str, &str) {
+    name.split_once('/').unwrap_or_default()
+}
+
+pub(crate) fn check(settings: &ModelSettings, providers: &[&str]) -> Result<(), InvalidSetting> {
+    let field = |field, result: Result<(), String>| {
+        result.map_err(|problem| InvalidSetting { field, problem })
+    };
+    field("name", check_name(&settings.name, providers))?;
+    field("max_output_tokens", positive(settings.max_output_tokens))?;
+    field("context_window", positive(settings.context_window))?;
+    field("temperature", up_to(2.0, settings.temperature))?;
+    field("top_p", up_to(1.0, settings.top_p))?;
+    field("reasoning_effort", no_longer_than(MAX_EFFORT_BYTES, &settings.reasoning_effort))?;
+    field("extra_json", extra_fields(settings).map(drop))
+}
+
+pub(crate) fn extra_fields(settings: &ModelSettings) -> Result<Map<String, Value>, String> {
+    if settings.extra_json.trim().is_empty() {
+        return Ok(Map::new());
+    }
+    no_longer_than(MAX_EXTRA_BYTES, &settings.extra_json)?;
+    let fields: Map<String, Value> = serde_json::from_str(&settings.extra_json)
+        .map_err(|error| format!("must be a JSON object: {error}"))?;
+    match RESERVED_FIELDS.iter().find(|name| fields.contains_key(**name)) {
+        Some(name) => Err(format!("must not set `{name}`, which Berth controls; remove it")),
+        None => Ok(fields),
+    }
+}
+
+fn check_name(name: &str, providers: &[&str]) -> Result<(), String> {
+    no_longer_than(MAX_NAME_BYTES, name)?;
+    let (provider, model) = split_name(name);
+    if name.is_empty() || (providers.contains(&provider) && !model.trim().is_empty()) {
+        return Ok(());
+    }
+    Err(format!(
+        "{name:?} must be PROVIDER/MODEL, where PROVIDER is one of {}; the server's config file \
+         can name more",
+        providers.join(", ")
+    ))
+}
+
+fn no_longer_than(limit: usize, text: &str) -> Result<(), String> {
+    if text.len() > limit {
+        return Err(format!("has {} bytes, and the limit is {limit}", text.len()));
+    }
+    Ok(())
+}
+
+fn positive(value: Option<i32>) -> Result<(), String> {
+    match value {
+        Some(value) if value < 1 => Err(format!("must be at least 1, not {value}")),
+        _ => Ok(()),
+    }
+}
+
+fn up_to(limit: f64, value: Option<f64>) -> Result<(), String> {
+    match value {
+        Some(value) if !(0.0..=limit).contains(&value) => {
+            Err(format!("must be from 0 to {limit}, not {value}"))
+        }
+        _ => Ok(()),
+    }
+}
