@@ -9,6 +9,12 @@ pub fn docker(arguments: &[&str]) -> String {
     run(Command::new("docker").args(arguments))
 }
 
+/// The path of the engine's socket.
+pub fn docker_socket() -> String {
+    let host = docker(&["context", "inspect", "--format={{.Endpoints.docker.Host}}"]);
+    host.strip_prefix("unix://").expect("the tests need a Docker engine on this machine").to_owned()
+}
+
 /// A name for an instance or a container. It starts with the name of this run of `tests/run`,
 /// which removes what an interrupted test left.
 pub fn unique_name() -> String {

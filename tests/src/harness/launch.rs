@@ -29,7 +29,11 @@ impl Launch {
     pub fn sandbox() -> Self {
         let launch = Self::new("berth-sandbox");
         let data = launch.directory.path().display().to_string();
-        launch.flag("data-dir", data).flag("instance", unique_name()).flag("warm", 0)
+        launch
+            .flag("data-dir", data)
+            .flag("instance", unique_name())
+            .flag("warm", 0)
+            .env("BERTH_PULL", "never")
     }
 
     /// `berth serve` on SQLite, using `sandbox`.
@@ -117,8 +121,14 @@ impl Launch {
             Some(value) => format!("--{name}={value}"),
             None => format!("--{name}"),
         });
+        let mut command = self.without_arguments();
+        command.arg("serve").args(flags);
+        command
+    }
+
+    pub(super) fn without_arguments(&self) -> Command {
         let mut command = isolated(&self.program);
-        command.arg("serve").args(flags).envs(&self.variables).current_dir(&self.directory);
+        command.envs(&self.variables).current_dir(&self.directory);
         command
     }
 }

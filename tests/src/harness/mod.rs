@@ -14,12 +14,12 @@ pub use nix::sys::signal::Signal;
 
 pub use self::{
     certificates::Certificates,
-    docker::{docker, remove_instance, unique_name},
+    docker::{docker, docker_socket, remove_instance, unique_name},
     launch::Launch,
     port::Port,
     postgres::Postgres,
     process::Process,
-    programs::{binary, command, repository, run, tool},
+    programs::{binary, command, isolated, repository, run, tool},
     service::{Service, health},
     wait::{PATIENCE, eventually},
 };

@@ -19,7 +19,7 @@ pub fn binary(name: &str) -> PathBuf {
     found.unwrap_or_else(|| panic!("{name} is not built: run `cargo build` first, or tests/run"))
 }
 
-/// A program that `tests/tools` installs, or else one on the `PATH`.
+/// A program that `tests/tools/install` installs, or else one on the `PATH`.
 pub fn tool(name: &str) -> PathBuf {
     let tools = env::var_os("BERTH_TOOLS").map_or(repository().join("target/tools"), Into::into);
     let own = ["venv/bin", "conda/bin"].map(|dir| tools.join(dir));
@@ -36,6 +36,7 @@ pub fn command(name: &str) -> tokio::process::Command {
     command
 }
 
+/// Any program, likewise.
 pub fn isolated(program: impl AsRef<OsStr>) -> Command {
     let inherited = env::vars().filter(|(name, _)| {
         ["PATH", "HOME", "TMPDIR"].contains(&name.as_str()) || name.starts_with("DOCKER_")

@@ -54,6 +54,11 @@ impl Service {
         self.launch.flags.get(name)?.as_deref()
     }
 
+    /// The service's program with its variables, as `docker exec` or `kubectl exec` would run it.
+    pub fn sibling(&self) -> std::process::Command {
+        self.launch.without_arguments()
+    }
+
     pub fn address(&self) -> SocketAddr {
         self.launch.port.address()
     }
