@@ -1,0 +1,71 @@
+//! `berth cp`, which places things as `cp -r` does. Both directions stream a tar archive.
+
+mod download;
+mod unpack;
+mod upload;
+
+use std::{
+    ffi::OsStr,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Result, bail, ensure};
+
+pub use self::upload::Source;
+use crate::client::Connection;
+
+#[derive(clap::Args)]
+pub struct Cp {
+    /// A local path, or SESSION:PATH. Ending in /. means a folder's contents
+    source: PathBuf,
+    /// A local path, or SESSION:PATH. A relative PATH starts at /workspace
+    destination: PathBuf,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+impl Cp {
+    pub async fn run(self) -> Result<()> {
+        let client = self.connection.open()?;
+        match (remote(&self.source), remote(&self.destination)) {
+            (None, Some((session_id, path))) => {
+                let source = Source::new(&self.source)?;
+                let is_folder = path.ends_with('/')
+                    || names_contents(Path::new(path))
+                    || download::is_folder(&client, session_id, path).await?;
+                if is_folder {
+                    return source.upload(&client, session_id, path, source.name()).await;
+                }
+                let (folder, name) = path.split_at(path.rfind('/').map_or(0, |at| at + 1));
+                let folder = if folder.is_empty() { "." } else { folder };
+                source.upload(&client, session_id, folder, OsStr::new(name)).await
+            }
+            (Some((session_id, path)), None) => {
+                let mut target = self.destination;
+                ensure!(!target.as_os_str().is_empty(), "the destination is empty; . means here");
+                if (target.is_dir() || target.to_string_lossy().ends_with('/'))
+                    && !names_contents(Path::new(path))
+                {
+                    target.extend(Path::new(path).file_name());
+                }
+                download::download(&client, session_id, path, target).await
+            }
+            _ => bail!(
+                "write exactly one of the two paths as SESSION:PATH; \
+                 begin a local name that has a colon with ./"
+            ),
+        }
+    }
+}
+
+/// The session and path of `SESSION:PATH`.
+fn remote(argument: &Path) -> Option<(&str, &str)> {
+    let (session_id, path) = argument.to_str()?.split_once(':')?;
+    (!session_id.contains(['/', '.']))
+        .then_some((session_id, if path.is_empty() { "." } else { path }))
+}
+
+/// Whether a path stands for what is in a folder, as `.` and `data/.` do.
+fn names_contents(path: &Path) -> bool {
+    path.file_name().is_none() || path.to_string_lossy().trim_end_matches('/').ends_with("/.")
+}

@@ -1,0 +1,102 @@
+//! Unpacks an archive that a sandbox made, and so cannot be trusted.
+//!
+//! It goes into a fresh folder first, and moves into place only when whole. So a broken download
+//! replaces nothing, nothing is written through a link, and no link leads out of the copy.
+
+use std::{
+    fs::{self, Permissions},
+    io::{self, Read},
+    os::unix::fs::PermissionsExt,
+    path::{Component, Path, PathBuf},
+};
+
+use anyhow::{Context, Result, bail, ensure};
+
+/// Makes the archive's top entry `target`, merging folders. Returns the links that it left out.
+pub fn unpack(archive: impl Read, target: &Path) -> Result<Vec<PathBuf>> {
+    let mut target = std::path::absolute(target)?.components().collect::<PathBuf>();
+    let beside = if target.is_dir() {
+        target = target.canonicalize()?;
+        &target
+    } else {
+        target.parent().unwrap_or(&target)
+    };
+    fs::create_dir_all(beside)?;
+    let staging = tempfile::Builder::new().prefix(".berth-").rand_bytes(16).tempdir_in(beside)?;
+    let staging_path = staging.path().canonicalize()?;
+    let unpacked = staging_path.join("unpacked");
+    fs::create_dir(&unpacked)?;
+    let top = extract(archive, &unpacked)?;
+
+    // Under a name that nobody can guess, a link cannot step out of the copy and back in.
+    let copy = staging_path.join(staging_path.file_name().unwrap_or_default());
+    fs::rename(top, &copy)?;
+    ensure!(!copy.is_symlink(), "the source is a link; copy what it points to");
+    let mut skipped = Vec::new();
+    remove_stray_links(&copy, &copy, &mut skipped)?;
+    merge(&copy, &target)?;
+    Ok(skipped)
+}
+
+/// Returns where the top entry is.
+fn extract(archive: impl Read, folder: &Path) -> Result<PathBuf> {
+    let mut archive = tar::Archive::new(archive);
+    let mut top = None;
+    for entry in archive.entries()? {
+        let mut entry = entry?;
+        let name = entry.path()?.into_owned();
+        let plain = |part| matches!(part, Component::Normal(_) | Component::CurDir);
+        let path = folder.join(&name).components().collect::<PathBuf>();
+        ensure!(
+            name.components().all(plain) && path.starts_with(top.get_or_insert(path.clone())),
+            "the archive has an entry outside its folder: {}",
+            name.display()
+        );
+        entry.set_mask(0o022);
+        entry.unpack_in(folder)?;
+        // A read-only folder could be neither filled nor moved.
+        let metadata = path.symlink_metadata()?;
+        if metadata.is_dir() {
+            fs::set_permissions(
+                path,
+                Permissions::from_mode(metadata.permissions().mode() | 0o700),
+            )?;
+        }
+    }
+    // The server may still report a failure after the last entry.
+    io::copy(&mut archive.into_inner(), &mut io::sink())?;
+    top.context("the archive is empty")
+}
+
+fn remove_stray_links(copy: &Path, path: &Path, removed: &mut Vec<PathBuf>) -> Result<()> {
+    if path.is_symlink() {
+        if !path.canonicalize().is_ok_and(|end| end.starts_with(copy)) {
+            fs::remove_file(path)?;
+            removed.push(path.strip_prefix(copy)?.into());
+        }
+    } else if path.is_dir() {
+        for child in fs::read_dir(path)? {
+            remove_stray_links(copy, &child?.path(), removed)?;
+        }
+    }
+    Ok(())
+}
+
+fn merge(from: &Path, to: &Path) -> Result<()> {
+    let is_folder = |path: &Path| path.symlink_metadata().map(|metadata| metadata.is_dir());
+    match (is_folder(from)?, is_folder(to)) {
+        (true, Ok(true)) => {
+            for child in fs::read_dir(from)? {
+                let child = child?;
+                merge(&child.path(), &to.join(child.file_name()))?;
+            }
+            Ok(())
+        }
+        (true, Ok(false)) => bail!("{} is in the way of a folder; move it", to.display()),
+        (false, Ok(true)) => bail!("the folder {} is in the way of a file; move it", to.display()),
+        _ => fs::rename(from, to).with_context(|| format!("cannot write {}", to.display())),
+    }
+}
+
+#[cfg(test)]
+mod tests;

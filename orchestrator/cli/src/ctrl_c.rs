@@ -1,0 +1,50 @@
+//! Ctrl-C asks for an orderly stop. Pressed again before that is done, it ends the program.
+
+use std::{
+    io,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+};
+
+use tokio::{
+    signal::unix::{SignalKind, signal},
+    sync::Notify,
+};
+
+use crate::{exit, view};
+
+#[derive(Default)]
+pub struct CtrlC {
+    stopping: AtomicBool,
+    pressed: Notify,
+}
+
+impl CtrlC {
+    pub fn catch(session_id: &str) -> io::Result<Arc<Self>> {
+        let mut signals = signal(SignalKind::interrupt())?;
+        let farewell = format!("\n[leaving; session {session_id} may still be at work]");
+        let ctrl_c = Arc::new(Self::default());
+        let shared = ctrl_c.clone();
+        tokio::spawn(async move {
+            while signals.recv().await.is_some() {
+                if shared.stopping.swap(true, Ordering::Relaxed) {
+                    view::note(&farewell);
+                    std::process::exit(exit::INTERRUPTED.into());
+                }
+                shared.pressed.notify_one();
+            }
+        });
+        Ok(ctrl_c)
+    }
+
+    pub async fn pressed(&self) {
+        self.pressed.notified().await;
+    }
+
+    /// The stop is done, so the next press is a first one again.
+    pub fn rearm(&self) {
+        self.stopping.store(false, Ordering::Relaxed);
+    }
+}

@@ -1,0 +1,99 @@
+//! `berth exec`: a person's command in a session's sandbox.
+
+use std::io::{self, IsTerminal, Write};
+
+use anyhow::{Context, Result, bail};
+use berth_api::{
+    sandbox::v1::{ExecResponse, Limit},
+    v1::{ExecRequest, exec_response::Update},
+};
+use berth_shared::duration;
+
+use crate::{
+    client::Connection,
+    exit, input, schema,
+    view::{self, Decoder},
+};
+
+const MAX_STDIN_MIB: u64 = 3;
+
+#[derive(clap::Args)]
+pub struct Exec {
+    /// When to kill the command
+    #[arg(long, value_name = "TIME", default_value = "1h")]
+    timeout: humantime::Duration,
+    /// Read standard input to its end and give it to the command
+    #[arg(long, short = 'i')]
+    stdin: bool,
+    /// The session
+    session: String,
+    /// One argument of shell text, or a program and its arguments
+    #[arg(required = true, trailing_var_arg = true)]
+    command: Vec<String>,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+impl Exec {
+    pub async fn run(self) -> Result<u8> {
+        let command = match &self.command[..] {
+            [text] => text.clone(),
+            words => shlex::try_join(words.iter().map(String::as_str))?,
+        };
+        let stdin = self.stdin.then(|| input::bytes(io::stdin(), MAX_STDIN_MIB)).transpose();
+        let stdin = stdin.context("cannot send standard input (`berth cp` takes any size)")?;
+        let request = ExecRequest {
+            session_id: self.session,
+            command,
+            timeout: Some(duration::to_proto(*self.timeout)),
+            stdin: stdin.unwrap_or_default().into(),
+        };
+        let client = self.connection.open()?;
+        // Never repeated, since the command may have run.
+        let response = client.workspace().exec(request).await;
+        let mut responses = response.map_err(|status| client.explain(status))?.into_inner();
+        let (mut stdout, mut stderr) = (Relay::to(io::stdout()), Relay::to(io::stderr()));
+        while let Some(next) = responses.message().await.map_err(|status| client.explain(status))? {
+            match next.update {
+                Some(Update::Stdout(bytes)) => stdout.write(&bytes)?,
+                Some(Update::Stderr(bytes)) => stderr.write(&bytes)?,
+                Some(Update::Result(result)) => return Ok(conclude(&result, self.timeout)),
+                None => {}
+            }
+        }
+        bail!("the server did not say how the command ended")
+    }
+}
+
+fn conclude(result: &ExecResponse, timeout: humantime::Duration) -> u8 {
+    if result.exceeded() != Limit::Unspecified {
+        let limit = schema::short_name("Limit", result.exceeded().as_str_name());
+        view::note(format!("[the command ran into the sandbox's limit on {limit}]"));
+    }
+    if result.timed_out {
+        view::note(format!("[killed after {timeout}; --timeout allows longer]"));
+        return exit::EXEC_TIMED_OUT;
+    }
+    u8::try_from(result.exit_code).unwrap_or(exit::EXEC_FAILED)
+}
+
+/// Passes on exact bytes, except to a terminal.
+struct Relay<W> {
+    to: W,
+    for_terminal: Option<Decoder>,
+}
+
+impl<W: Write + IsTerminal> Relay<W> {
+    fn to(to: W) -> Self {
+        Self { for_terminal: to.is_terminal().then(Decoder::default), to }
+    }
+
+    fn write(&mut self, bytes: &[u8]) -> Result<()> {
+        match &mut self.for_terminal {
+            Some(decoder) => {
+                view::write(&mut self.to, view::inert(&decoder.text(bytes)).as_bytes())
+            }
+            None => view::write(&mut self.to, bytes),
+        }
+    }
+}

@@ -1,0 +1,24 @@
+//! Exit codes. clap gives 2 for a mistake in the arguments.
+
+use berth_api::v1::{StopReason, TurnResult};
+
+pub const SUCCESS: u8 = 0;
+/// The request was refused, or the server could not be reached.
+pub const FAILED: u8 = 1;
+/// The turn ended without an answer.
+pub const NO_ANSWER: u8 = 3;
+/// `exec` leaves the low codes to its command, and uses these two as timeout(1) does.
+pub const EXEC_TIMED_OUT: u8 = 124;
+pub const EXEC_FAILED: u8 = 125;
+/// What a shell reports for SIGINT.
+pub const INTERRUPTED: u8 = 130;
+/// What a shell reports for SIGPIPE.
+pub const OUTPUT_CLOSED: u8 = 141;
+
+pub fn of_turn(result: &TurnResult) -> u8 {
+    match result.stop_reason() {
+        _ if result.success => SUCCESS,
+        StopReason::Interrupted => INTERRUPTED,
+        _ => NO_ANSWER,
+    }
+}

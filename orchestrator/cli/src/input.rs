@@ -1,0 +1,19 @@
+//! Bounded reads of files and standard input.
+
+use std::io::Read;
+
+use anyhow::{Context, Result, ensure};
+
+pub fn bytes(source: impl Read, limit_mib: u64) -> Result<Vec<u8>> {
+    let (mut bytes, limit) = (Vec::new(), limit_mib << 20);
+    source.take(limit + 1).read_to_end(&mut bytes)?;
+    ensure!(bytes.len() as u64 <= limit, "it is over the limit of {limit_mib} MiB");
+    Ok(bytes)
+}
+
+pub fn text(source: impl Read, limit_mib: u64) -> Result<String> {
+    let text = String::from_utf8(bytes(source, limit_mib)?).ok();
+    let text = text.filter(|text| !text.contains('\0'));
+    let text = text.context("it is not UTF-8 text; save it as UTF-8")?;
+    Ok(text.trim_start_matches('\u{feff}').to_owned())
+}

@@ -1,0 +1,61 @@
+//! The client commands of the `berth` binary. They use the public API and nothing else.
+
+mod apply;
+mod catalog;
+mod chat;
+mod client;
+mod copy;
+mod ctrl_c;
+mod exec;
+mod exit;
+mod input;
+mod run;
+mod schema;
+mod sessions;
+mod start;
+mod view;
+
+use std::process::ExitCode;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Give an agent a task and watch it work
+    Run(run::Run),
+    /// Talk to an agent, and steer it while it works
+    Chat(chat::Chat),
+    /// List, show, archive or delete sessions
+    Sessions(sessions::Sessions),
+    /// Copy a file or folder into or out of a session's sandbox
+    Cp(copy::Cp),
+    /// Run a command in a session's sandbox
+    Exec(exec::Exec),
+    /// Create or update agents and environments from YAML files
+    Apply(apply::Apply),
+    /// List, show or delete agents
+    Agents(catalog::Catalog),
+    /// List, show or delete environments
+    Environments(catalog::Catalog),
+}
+
+pub async fn run(command: Command) -> ExitCode {
+    let failure =
+        if matches!(command, Command::Exec(_)) { exit::EXEC_FAILED } else { exit::FAILED };
+    let outcome = match command {
+        Command::Run(command) => command.run().await,
+        Command::Chat(command) => command.run().await,
+        Command::Sessions(command) => command.run().await.map(|()| exit::SUCCESS),
+        Command::Cp(command) => command.run().await.map(|()| exit::SUCCESS),
+        Command::Exec(command) => command.run().await,
+        Command::Apply(command) => command.run().await.map(|()| exit::SUCCESS),
+        Command::Agents(command) => command.agents().await.map(|()| exit::SUCCESS),
+        Command::Environments(command) => command.environments().await.map(|()| exit::SUCCESS),
+    };
+    ExitCode::from(match outcome {
+        Ok(code) => code,
+        Err(error) if error.is::<view::OutputClosed>() => exit::OUTPUT_CLOSED,
+        Err(error) => {
+            view::note(format!("error: {error:#}"));
+            failure
+        }
+    })
+}

@@ -1,0 +1,159 @@
+//! Writing to the two output streams.
+
+use std::{
+    fmt::Display,
+    fs::File,
+    io::{self, Write},
+    os::{
+        fd::{AsFd, BorrowedFd},
+        unix::fs::MetadataExt,
+    },
+};
+
+use anyhow::{Context, Result};
+use serde_json::Value;
+
+use super::gist;
+use crate::schema::{self, Unset};
+
+const CELL_CHARACTERS: usize = 100;
+
+/// The reader left, as with `| head`. That needs no message.
+#[derive(Debug, thiserror::Error)]
+#[error("the output was closed")]
+pub struct OutputClosed;
+
+/// Makes control characters visible instead of effective. Each is handled alone, so a sequence
+/// that is split between two pieces of a stream is as harmless as a whole one.
+pub fn inert(text: &str) -> String {
+    let visible = |character| match character {
+        '\n' | '\t' => Some(character),
+        '\r' => None,
+        '\0'..='\x1f' => char::from_u32('␀' as u32 + character as u32),
+        _ if is_other_control(character) => Some(char::REPLACEMENT_CHARACTER),
+        _ => Some(character),
+    };
+    text.chars().filter_map(visible).collect()
+}
+
+/// Delete, the 8-bit controls, and the overrides that make text read in another order.
+fn is_other_control(character: char) -> bool {
+    matches!(character, '\x7f'..='\u{9f}' | '\u{202d}' | '\u{202e}')
+}
+
+/// Turns a stream's bytes into text, keeping a character that is split between pieces whole.
+#[derive(Default)]
+pub struct Decoder {
+    unfinished: Vec<u8>,
+}
+
+impl Decoder {
+    pub fn text(&mut self, piece: &[u8]) -> String {
+        let mut bytes = std::mem::take(&mut self.unfinished);
+        bytes.extend(piece);
+        let tail = bytes.utf8_chunks().last().map_or(0, |chunk| chunk.invalid().len());
+        self.unfinished = bytes.split_off(bytes.len() - tail);
+        String::from_utf8_lossy(&bytes).into_owned()
+    }
+}
+
+pub fn write(to: &mut impl Write, bytes: &[u8]) -> Result<()> {
+    match to.write_all(bytes).and_then(|()| to.flush()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Err(OutputClosed.into()),
+        written => written.context("cannot write the output"),
+    }
+}
+
+/// Prints whole lines of a result.
+pub fn print(text: &str) -> Result<()> {
+    let ending = if text.is_empty() || text.ends_with('\n') { "" } else { "\n" };
+    write(&mut io::stdout(), (inert(text) + ending).as_bytes())
+}
+
+pub fn print_json(value: &Value) -> Result<()> {
+    print(&escape_controls(&format!("{value:#}")))
+}
+
+/// JSON may hold these bare, but then printing it would have to change its strings.
+fn escape_controls(json: &str) -> String {
+    let mut escaped = String::with_capacity(json.len());
+    for character in json.chars() {
+        match is_other_control(character) {
+            true => escaped += &format!("\\u{:04x}", character as u32),
+            false => escaped.push(character),
+        }
+    }
+    escaped
+}
+
+pub fn print_list<M: prost::Message, const N: usize>(
+    items: &[M],
+    json: bool,
+    header: [&str; N],
+    row: impl Fn(&M) -> [String; N],
+) -> Result<()> {
+    if json {
+        let items = items.iter().map(|item| schema::json(item, Unset::Shown));
+        return print_json(&items.collect::<Result<_>>()?);
+    }
+    let rows = items.iter().map(|item| row(item).map(|cell| gist(&cell, CELL_CHARACTERS)));
+    print_table(std::iter::once(header.map(String::from)).chain(rows).collect())
+}
+
+pub fn print_table<const N: usize>(rows: Vec<[String; N]>) -> Result<()> {
+    let widths: [usize; N] = std::array::from_fn(|column| {
+        rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0)
+    });
+    rows.iter().try_for_each(|row| {
+        let cells = row
+            .iter()
+            .zip(widths)
+            .map(|(cell, width)| format!("{cell}{}", " ".repeat(width + 2 - cell.chars().count())));
+        print(cells.collect::<String>().trim_end())
+    })
+}
+
+/// Progress is not worth failing for, so errors are dropped.
+pub fn write_stderr(text: &str) {
+    let _ = io::stderr().write_all(inert(text).as_bytes());
+}
+
+pub fn note(text: impl Display) {
+    write_stderr(&format!("{text}\n"));
+}
+
+/// Whether both streams go to one terminal, file or pipe, where an answer must not appear twice.
+pub fn stdout_is_stderr() -> bool {
+    let identity = |descriptor: BorrowedFd| {
+        let metadata = File::from(descriptor.try_clone_to_owned().ok()?).metadata().ok()?;
+        Some((metadata.dev(), metadata.ino()))
+    };
+    identity(io::stdout().as_fd()).is_some_and(|it| Some(it) == identity(io::stderr().as_fd()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_control_character_but_newline_and_tab_gets_through() {
+        let everything: String = (char::MIN..=char::MAX).collect();
+        let controls: String = inert(&everything).matches(char::is_control).collect();
+        assert_eq!(controls, "\t\n");
+        assert_eq!(inert("\x1b]0;x\x07é\r\n"), "␛]0;x␇é\n");
+    }
+
+    #[test]
+    fn json_is_printed_without_changing_its_strings() {
+        let value = Value::from("\x1b\r\x7f\u{9b}\u{202e}é");
+        let printed = inert(&escape_controls(&value.to_string()));
+        assert_eq!(serde_json::from_str::<Value>(&printed).unwrap(), value);
+    }
+
+    #[test]
+    fn a_character_split_between_pieces_stays_whole() {
+        let mut decoder = Decoder::default();
+        let text: String = b"a\xe8\xaa\x9e\xffb".chunks(1).map(|it| decoder.text(it)).collect();
+        assert_eq!(text, "a語\u{fffd}b");
+    }
+}

@@ -1,0 +1,220 @@
+//! A turn as it happens. Live output may have gaps, so the event that ends each call fills in
+//! what was not shown.
+
+use std::collections::HashMap;
+
+use berth_api::v1::{
+    Delta, ModelCallFinished, ToolCall, ToolCallFinished, content_block::Block, delta::Content,
+    event::Kind, stream_events_response::Update,
+};
+
+use super::{
+    Decoder, OUTPUT_MARGIN, image, tool_call,
+    wording::{LINE_CHARACTERS, clip, turn_result},
+    write_stderr,
+};
+
+/// How many lines of a tool's output are shown as they come, and how many more at its end.
+const LIVE_LINES: usize = 40;
+const FINAL_LINES: usize = 20;
+
+#[derive(Default)]
+pub struct Transcript {
+    visible: bool,
+    unwritten: String,
+    mid_line: bool,
+    reply: Reply,
+    /// The calls that the model asked for and that have not been shown, by id.
+    requested: HashMap<String, ToolCall>,
+    /// The running calls, by the event that started each.
+    running: HashMap<i64, ToolOutput>,
+}
+
+/// The model call in flight.
+#[derive(Default)]
+struct Reply {
+    start_sequence: i64,
+    shown: String,
+    thinking: bool,
+}
+
+#[derive(Default)]
+struct ToolOutput {
+    stdout: Lines,
+    stderr: Lines,
+    shown: Vec<String>,
+}
+
+/// Splits one stream into lines, and falls silent at its first gap.
+#[derive(Default)]
+struct Lines {
+    offset: i64,
+    decoder: Decoder,
+    unfinished: String,
+}
+
+impl Lines {
+    fn complete(&mut self, offset: i64, bytes: &[u8]) -> String {
+        if offset != self.offset {
+            return String::new();
+        }
+        self.offset += bytes.len() as i64;
+        self.unfinished += &self.decoder.text(bytes);
+        let lines = self.unfinished.drain(..self.unfinished.rfind('\n').map_or(0, |at| at + 1));
+        let lines = lines.collect();
+        self.unfinished = clip(&self.unfinished, LINE_CHARACTERS + 1);
+        lines
+    }
+}
+
+impl Transcript {
+    pub fn new(visible: bool) -> Self {
+        Self { visible, ..Self::default() }
+    }
+
+    pub fn show(&mut self, update: &Update) {
+        self.render(update);
+        self.flush();
+    }
+
+    /// A word from Berth rather than from the agent.
+    pub fn remark(&mut self, text: &str) {
+        self.line(&format!("[{text}]"));
+        self.flush();
+    }
+
+    fn flush(&mut self) {
+        if self.visible {
+            write_stderr(&self.unwritten);
+        }
+        self.unwritten.clear();
+    }
+
+    fn render(&mut self, update: &Update) {
+        let event = match update {
+            Update::Delta(delta) => return self.delta(delta),
+            Update::Event(event) => event,
+        };
+        match &event.kind {
+            Some(Kind::ModelCallStarted(_)) => {
+                self.reply = Reply { start_sequence: event.sequence, ..Reply::default() };
+            }
+            Some(Kind::ModelCallFinished(finished)) => self.finish_reply(finished),
+            Some(Kind::ModelCallFailed(failed)) => {
+                let shown = std::mem::take(&mut self.reply).shown;
+                let void = if shown.is_empty() { "" } else { ", so the text above is void" };
+                self.line(&format!("[the model call failed{void}: {}]", failed.error));
+            }
+            Some(Kind::ToolCallStarted(started)) => {
+                self.announce(&started.call_id);
+                self.running.insert(event.sequence, ToolOutput::default());
+            }
+            Some(Kind::ToolCallFinished(finished)) => self.finish_tool_call(finished),
+            Some(Kind::NoticeAdded(notice)) => self.line(&format!("[{}]", notice.text.trim())),
+            Some(Kind::TurnEnded(result)) => {
+                self.running.clear();
+                self.line(&turn_result(result));
+            }
+            _ => {}
+        }
+    }
+
+    fn delta(&mut self, Delta { start_sequence, offset, content }: &Delta) {
+        let in_reply = *start_sequence == self.reply.start_sequence;
+        let output = self.running.get_mut(start_sequence).filter(|it| it.shown.len() < LIVE_LINES);
+        let (lines, shown) = match (content, output) {
+            (Some(Content::Text(text)), _) if in_reply => {
+                if *offset == self.reply.shown.len() as i64 {
+                    self.reply.shown += text;
+                    self.text(text);
+                }
+                return;
+            }
+            (Some(Content::Reasoning(_)), _) if in_reply && !self.reply.thinking => {
+                self.reply.thinking = true;
+                return self.line("[thinking]");
+            }
+            (Some(Content::Stdout(bytes)), Some(output)) => {
+                (output.stdout.complete(*offset, bytes), &mut output.shown)
+            }
+            (Some(Content::Stderr(bytes)), Some(output)) => {
+                (output.stderr.complete(*offset, bytes), &mut output.shown)
+            }
+            _ => return,
+        };
+        let lines: Vec<_> = lines.lines().take(LIVE_LINES - shown.len()).map(output_line).collect();
+        shown.extend(lines.clone());
+        lines.iter().for_each(|line| self.line(line));
+    }
+
+    fn finish_reply(&mut self, finished: &ModelCallFinished) {
+        let mut whole = String::new();
+        for content in &finished.content {
+            match &content.block {
+                Some(Block::Text(text)) => whole += text,
+                Some(Block::ToolCall(call)) => {
+                    self.requested.insert(call.call_id.clone(), call.clone());
+                }
+                _ => {}
+            }
+        }
+        let shown = std::mem::take(&mut self.reply).shown;
+        match whole.strip_prefix(&shown) {
+            Some(rest) => self.text(rest),
+            None if shown.trim() == whole.trim() => {}
+            None => {
+                self.line("[the text above is void]");
+                self.text(&whole);
+            }
+        }
+        self.end_line();
+    }
+
+    fn announce(&mut self, call_id: &str) {
+        if let Some(call) = self.requested.remove(call_id) {
+            self.line(&tool_call(&call));
+        }
+    }
+
+    fn finish_tool_call(&mut self, finished: &ToolCallFinished) {
+        let Some(result) = &finished.result else { return };
+        self.announce(&result.call_id);
+        let mut shown = self.running.remove(&finished.start_sequence).unwrap_or_default().shown;
+        let mut rest: Vec<_> = result.text.lines().map(output_line).collect();
+        rest.retain(|line| {
+            shown.iter().position(|it| it == line).map(|at| shown.swap_remove(at)).is_none()
+        });
+        let skipped = rest.len().saturating_sub(FINAL_LINES);
+        if skipped > 0 {
+            self.line(&format!("{OUTPUT_MARGIN}… {skipped} more lines"));
+        }
+        rest[skipped..].iter().for_each(|line| self.line(line));
+        result.images.iter().for_each(|it| self.line(&image(it)));
+    }
+
+    fn text(&mut self, text: &str) {
+        self.unwritten += text;
+        self.mid_line = text.chars().last().map_or(self.mid_line, |last| last != '\n');
+    }
+
+    fn end_line(&mut self) {
+        if self.mid_line {
+            self.text("\n");
+        }
+    }
+
+    fn line(&mut self, line: &str) {
+        self.end_line();
+        self.text(line);
+        self.text("\n");
+    }
+}
+
+fn output_line(line: &str) -> String {
+    // Of a progress bar, only its last state.
+    let line = line.trim_end_matches('\r').rsplit('\r').next().unwrap_or_default();
+    format!("{OUTPUT_MARGIN}{}", clip(line, LINE_CHARACTERS))
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,92 @@
+//! How the API's values read to a person.
+
+use std::time::{Duration, SystemTime};
+
+use berth_api::v1::{Image, StopReason, ToolCall, TurnResult, Usage};
+use serde_json::{Map, Value};
+
+use crate::schema;
+
+/// Sets a tool's output apart from its call and from the model's text.
+pub const OUTPUT_MARGIN: &str = "  │ ";
+const ARGUMENT_LINES: usize = 40;
+pub(super) const LINE_CHARACTERS: usize = 400;
+
+/// One line of at most `limit` characters.
+pub fn gist(text: &str, limit: usize) -> String {
+    let words = text.split(|it: char| it.is_whitespace() || it.is_control());
+    clip(&words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" "), limit)
+}
+
+pub(super) fn clip(line: &str, limit: usize) -> String {
+    match line.chars().nth(limit) {
+        Some(_) => line.chars().take(limit - 1).chain(['…']).collect(),
+        None => line.to_owned(),
+    }
+}
+
+pub fn indent(margin: &str, text: &str) -> String {
+    text.lines().map(|line| format!("{margin}{line}")).collect::<Vec<_>>().join("\n")
+}
+
+/// The tool's name with its short arguments, and below it those that have several lines.
+pub fn tool_call(call: &ToolCall) -> String {
+    let Ok(arguments) = serde_json::from_str::<Map<String, Value>>(&call.arguments_json) else {
+        return format!("→ {} {}", call.name, gist(&call.arguments_json, LINE_CHARACTERS));
+    };
+    let (mut head, mut body) = (format!("→ {}", call.name), String::new());
+    for (name, value) in &arguments {
+        let text = value.as_str().map_or_else(|| value.to_string(), String::from);
+        let lines = text.lines().count();
+        if lines <= 1 {
+            let label = if arguments.len() > 1 { format!("{name}=") } else { String::new() };
+            head += &format!(" {label}{}", clip(text.trim_end(), LINE_CHARACTERS));
+            continue;
+        }
+        if arguments.len() > 1 {
+            body += &format!("\n  {name}:");
+        }
+        for line in text.lines().take(ARGUMENT_LINES) {
+            body += &format!("\n    {}", clip(line, LINE_CHARACTERS));
+        }
+        if lines > ARGUMENT_LINES {
+            body += &format!("\n    … {} more lines", lines - ARGUMENT_LINES);
+        }
+    }
+    head + &body
+}
+
+pub fn image(image: &Image) -> String {
+    format!("{OUTPUT_MARGIN}[{}]", image.media_type)
+}
+
+pub fn stop_reason(reason: StopReason) -> String {
+    schema::short_name("StopReason", reason.as_str_name()).replace('_', " ")
+}
+
+pub fn tokens(usage: Option<Usage>) -> String {
+    let usage = usage.unwrap_or_default();
+    let input = [usage.input_tokens, usage.cache_read_tokens, usage.cache_write_tokens];
+    format!("{} in, {} out", input.into_iter().fold(0, i64::saturating_add), usage.output_tokens)
+}
+
+pub fn time(timestamp: Option<prost_types::Timestamp>) -> String {
+    let time = timestamp.and_then(|timestamp| SystemTime::try_from(timestamp).ok());
+    time.map(|time| humantime::format_rfc3339_seconds(time).to_string()).unwrap_or_default()
+}
+
+pub(super) fn turn_result(result: &TurnResult) -> String {
+    let time = result.execution_time.and_then(|time| Duration::try_from(time).ok());
+    let summary = format!(
+        "{} after {:.1} s; steps: {}; tool calls: {}; tokens: {}",
+        stop_reason(result.stop_reason()),
+        time.unwrap_or_default().as_secs_f64(),
+        result.steps,
+        result.tool_calls,
+        tokens(result.usage),
+    );
+    match result.error.as_str() {
+        "" => format!("[{summary}]"),
+        error => format!("[{summary}]\n{error}"),
+    }
+}
