@@ -65,8 +65,8 @@ impl ConfigFile {
         })
     }
 
-    pub(super) fn check_keys(&self, flags: &[&str], tables: &[&str]) -> Result<(), ConfigError> {
-        let known = || flags.iter().chain(tables).copied();
+    pub(super) fn check_keys(&self, keys: &[String], tables: &[&str]) -> Result<(), ConfigError> {
+        let known = || keys.iter().map(String::as_str).chain(tables.iter().copied());
         let mut seen = Vec::new();
         for (key, value) in self.entries()? {
             let name = flag_name(key.get_ref());
@@ -87,8 +87,8 @@ impl ConfigFile {
 
     /// What the file gives for a flag, as it would be typed, checked by the flag's own parser.
     pub(super) fn values_for(&self, arg: &Arg) -> Result<Option<Vec<String>>, ConfigError> {
-        let Some(name) = arg.get_long() else { return Ok(None) };
-        let Some(value) = self.value(name)? else { return Ok(None) };
+        let Some(name) = super::key(arg) else { return Ok(None) };
+        let Some(value) = self.value(&name)? else { return Ok(None) };
         let items = match value.get_ref() {
             DeValue::Array(items) if matches!(arg.get_action(), ArgAction::Append) => &items[..],
             _ => std::slice::from_ref(&value),

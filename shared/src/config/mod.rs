@@ -13,6 +13,7 @@ pub use clap_complete::Shell;
 pub use self::file::{ConfigError, ConfigFile};
 
 const CONFIG: &str = "config";
+const PREFIX: &str = "BERTH_";
 
 /// Reads the process's settings, or says what is wrong with them and exits with status 2.
 /// `tables` names the file's tables, which the binary reads with [`ConfigFile::table`].
@@ -35,13 +36,15 @@ fn parse_from<T: Parser>(
     let mut command = command::<T>();
     let mut file = ConfigFile::default();
     // A first, lenient pass finds the file and the subcommand that it applies to.
-    if let Ok(matches) = command.clone().ignore_errors(true).try_get_matches_from(&arguments)
+    let lenient = map_args(command.clone(), without_empty_variable).ignore_errors(true);
+    if let Ok(matches) = lenient.try_get_matches_from(&arguments)
         && let Ok(Some(path)) = matches.try_get_one::<PathBuf>(CONFIG)
     {
         file = ConfigFile::read(path)?;
-        file.check_keys(&flag_names(&command), tables)?;
+        file.check_keys(&keys(&command), tables)?;
         command = with_defaults_from(&file, command, &matches)?;
     }
+    let mut command = map_args(command, without_empty_variable);
     let matches = command.try_get_matches_from_mut(arguments)?;
     Ok((T::from_arg_matches(&matches).map_err(|error| error.format(&mut command))?, file))
 }
@@ -53,34 +56,43 @@ fn command<T: Parser>() -> Command {
         .value_name("FILE")
         .value_parser(clap::value_parser!(PathBuf))
         .help("A TOML file of settings, whose keys are the flags' names");
-    with_variables(T::command().arg(config))
+    map_args(T::command().arg(config), with_variable)
 }
 
-fn with_variables(command: Command) -> Command {
-    command.mut_args(with_variable).mut_subcommands(with_variables)
+fn map_args(command: Command, change: fn(Arg) -> Arg) -> Command {
+    command.mut_args(change).mut_subcommands(|subcommand| map_args(subcommand, change))
 }
 
 fn with_variable(arg: Arg) -> Arg {
     let variable = match (arg.get_env(), arg.get_long()) {
         (Some(own), _) => own.to_owned(),
-        (None, Some(flag)) => format!("BERTH_{}", flag.to_uppercase().replace('-', "_")).into(),
+        (None, Some(flag)) => format!("{PREFIX}{}", flag.to_uppercase().replace('-', "_")).into(),
         (None, None) => return arg,
     };
     let arg = match arg.get_action() {
         ArgAction::SetTrue => arg.value_parser(BoolishValueParser::new()),
         _ => arg,
     };
-    // Compose and CI systems pass a variable that nobody set as an empty one.
-    if std::env::var_os(&variable).is_some_and(|value| value.is_empty()) {
-        return arg.env(None);
-    }
     arg.env(variable).hide_env_values(true)
 }
 
-/// The flags of every subcommand, so that one file can serve them all.
-fn flag_names(command: &Command) -> Vec<&str> {
-    let own = command.get_arguments().filter_map(Arg::get_long).filter(|name| *name != CONFIG);
-    own.chain(command.get_subcommands().flat_map(flag_names)).collect()
+/// Compose and CI systems pass a variable that nobody set as an empty one.
+fn without_empty_variable(arg: Arg) -> Arg {
+    let value = arg.get_env().and_then(std::env::var_os);
+    if value.is_some_and(|value| value.is_empty()) { arg.env(None) } else { arg }
+}
+
+/// A flag's key follows its variable, so a flag that means something else in one subcommand
+/// stays apart in both by naming a variable of its own.
+fn key(arg: &Arg) -> Option<String> {
+    let name = arg.get_env()?.to_str()?.strip_prefix(PREFIX)?;
+    Some(name.to_lowercase().replace('_', "-")).filter(|key| key != CONFIG)
+}
+
+/// The keys of every subcommand, so that one file can serve them all.
+fn keys(command: &Command) -> Vec<String> {
+    let own = command.get_arguments().filter_map(key);
+    own.chain(command.get_subcommands().flat_map(keys)).collect()
 }
 
 /// Makes the file's values the defaults of the subcommand being run, which is their precedence.

@@ -20,6 +20,8 @@ struct Serve {
     telemetry: TelemetryArgs,
     #[arg(long, value_delimiter = ',')]
     peer: Vec<u8>,
+    #[arg(long, env = "BERTH_SERVE_QUICK")]
+    quick: bool,
 }
 
 #[derive(Debug, PartialEq, serde::Deserialize)]
@@ -53,6 +55,12 @@ fn a_flag_beats_the_file_which_beats_the_default() {
     assert!(args.server.insecure);
     assert_eq!(args.peer, [1, 2]);
     assert_eq!(serve(file, "--peer 9").unwrap().0.peer, [9]);
+}
+
+#[test]
+fn a_flag_with_a_variable_of_its_own_has_a_key_of_its_own() {
+    assert!(!serve("quick = true", "").unwrap().0.quick);
+    assert!(serve("serve-quick = true", "").unwrap().0.quick);
 }
 
 #[test]
