@@ -1,1 +1,107 @@
-fn main() {}
+//! PID 1 of every sandbox. It runs the user's commands, cells and file operations on behalf of the
+//! sandbox service, which it talks to over stdin and stdout.
+//!
+//! One thread does everything but file work, so state lives in `RefCell`s. The guest is root and the
+//! user is not, so nothing that the user runs can reach the connection or kill the guest.
+
+mod account;
+mod blocking;
+mod calls;
+mod environment;
+mod execution;
+mod files;
+mod interpreter;
+mod limits;
+mod process;
+mod proxy;
+mod scratch;
+
+use std::os::fd::AsFd;
+use std::process::ExitCode;
+use std::time::Duration;
+use std::{fs, io};
+
+use berth_wire::{Connection, greeting};
+use tokio::io::BufReader;
+use tokio::net::unix::pipe;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::task::{LocalSet, spawn_local};
+
+/// File operations that run at once. More wait their turn.
+const FILE_THREADS: usize = 32;
+
+/// Everything that outlives a connection.
+pub struct Guest {
+    boot_id: String,
+    environment: environment::Environment,
+    children: process::Children,
+    executions: execution::Executions,
+    interpreters: interpreter::Interpreters,
+    limits: limits::Limits,
+    proxy: proxy::Proxy,
+}
+
+fn main() -> ExitCode {
+    if std::process::id() != 1 {
+        eprintln!("berth-guest runs only as PID 1 of a container, started by berth-sandbox");
+        return ExitCode::FAILURE;
+    }
+    let Err(error) = run();
+    eprintln!("berth-guest: {error}");
+    ExitCode::FAILURE
+}
+
+fn run() -> io::Result<std::convert::Infallible> {
+    account::prepare()?;
+    scratch::prepare()?;
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .max_blocking_threads(FILE_THREADS)
+        .on_thread_start(account::become_user_on_this_thread)
+        .thread_keep_alive(Duration::MAX)
+        .build()?;
+    // With one thread in hand, file operations still run when the user has taken every process slot.
+    runtime.spawn_blocking(|| ());
+
+    let guest: &Guest = Box::leak(Box::new(Guest {
+        boot_id: new_boot_id()?,
+        environment: Default::default(),
+        children: Default::default(),
+        executions: Default::default(),
+        interpreters: Default::default(),
+        limits: limits::Limits::open(),
+        proxy: Default::default(),
+    }));
+    let ended = LocalSet::new().block_on(&runtime, async {
+        spawn_local(guest.children.reap(signal(SignalKind::child())?));
+        spawn_local(limits::watch(guest));
+        let mut terminate = signal(SignalKind::terminate())?;
+        spawn_local(async move {
+            terminate.recv().await;
+            std::process::exit(0)
+        });
+        spawn_local(serve(guest)).await?
+    });
+    runtime.shutdown_background();
+    ended
+}
+
+/// Serves one connection after another.
+async fn serve(guest: &'static Guest) -> io::Result<std::convert::Infallible> {
+    let input = pipe::Receiver::from_owned_fd(io::stdin().as_fd().try_clone_to_owned()?)?;
+    let mut output = pipe::Sender::from_owned_fd(io::stdout().as_fd().try_clone_to_owned()?)?;
+    let mut input = BufReader::new(input);
+    loop {
+        greeting::answer(&mut input, &mut output, greeting::VERSION).await?;
+        let connection = Connection::new();
+        let accept = |stream| drop(spawn_local(calls::answer(guest, stream)));
+        connection.run(&mut input, &mut output, Some(accept)).await;
+        connection.close();
+    }
+}
+
+fn new_boot_id() -> io::Result<String> {
+    let mut random = [0; 16];
+    io::Read::read_exact(&mut fs::File::open("/dev/urandom")?, &mut random)?;
+    Ok(format!("{:032x}", u128::from_le_bytes(random)))
+}

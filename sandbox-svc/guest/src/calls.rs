@@ -1,0 +1,133 @@
+//! Routes each of the service's calls to the module that does the work.
+
+use berth_wire::message::{Call, Cause, Execute, Fault, Health, Job, Request, Settings};
+use berth_wire::{Sender, Stream};
+use prost::Message;
+
+use crate::blocking::{Reader, Writer, as_user};
+use crate::execution::{Execution, Kind};
+use crate::process::background;
+use crate::{Guest, files, interpreter, limits};
+
+pub async fn answer(guest: &'static Guest, stream: Stream) {
+    let sender = stream.sender.clone();
+    if let Err(fault) = route(guest, stream).await {
+        sender.fail(&fault);
+    }
+}
+
+async fn route(guest: &'static Guest, mut stream: Stream) -> Result<(), Fault> {
+    let Request { call } = stream.receiver.receive().await?;
+    let old = "this sandbox was started by an older Berth; park it, and repeat the call";
+    let to = &stream.sender.clone();
+    let executions = &guest.executions;
+    match call.ok_or_else(|| Fault::new(Cause::Unsupported, old))? {
+        Call::Configure(settings) => one(to, configure(guest, settings).await?).await,
+        Call::Ping(()) => one(to, health(guest)).await,
+        Call::OpenTree(()) => open_tree(stream),
+        Call::AcceptProxyConnection(()) => guest.proxy.tunnel_next_connection(stream).await,
+        Call::KillAll(()) => one(to, limits::kill_all(guest).await?).await,
+        Call::StopWriters(()) => one(to, limits::stop_writers(guest).await?).await,
+
+        Call::Execute(request) => execute(guest, request, to).await,
+        Call::Cancel(id) => one(to, executions.cancel(&id).await?).await,
+        Call::ListProcesses(page) => list(to, executions.processes(&page)).await,
+        Call::Signal(signal) => one(to, background::signal(guest, &signal)?).await,
+        Call::WriteInput(input) => tokio::select! {
+            written = background::write_input(guest, input) => one(to, written?).await,
+            () = to.abandoned() => Ok(()),
+        },
+
+        Call::Read(request) => one(to, as_user(move || files::read(&request)).await?).await,
+        Call::Stat(path) => one(to, as_user(move || files::stat(path.as_ref())).await?).await,
+        Call::List(request) => list(to, as_user(move || files::list(&request)).await?).await,
+        Call::Move(request) => one(to, as_user(move || files::rename(&request)).await?).await,
+        Call::Remove(request) => one(to, as_user(move || files::remove(&request)).await?).await,
+        Call::Glob(search) => {
+            list(to, as_user(move || files::glob(&search, &stream.sender)).await?).await
+        }
+        Call::Grep(search) => {
+            list(to, as_user(move || files::grep(&search, &stream.sender)).await?).await
+        }
+        Call::Upload(transfer) => {
+            let content = Reader::new(stream.receiver);
+            one(to, as_user(move || files::upload(&transfer, content)).await?).await
+        }
+        Call::Download(transfer) => {
+            let content = Writer::new(stream.sender);
+            as_user(move || files::download(&transfer, content)).await?;
+            Ok(to.finish().await?)
+        }
+    }
+}
+
+async fn one(to: &Sender, reply: impl Message) -> Result<(), Fault> {
+    Ok(to.send(&reply).await?)
+}
+
+async fn list(to: &Sender, items: Vec<impl Message>) -> Result<(), Fault> {
+    for item in items {
+        to.send(&item).await?;
+    }
+    Ok(to.finish().await?)
+}
+
+async fn configure(guest: &'static Guest, settings: Settings) -> Result<Health, Fault> {
+    if settings.proxy {
+        guest.proxy.listen().await?;
+    }
+    guest.interpreters.follow_earlier_boot.set(settings.restarted);
+    if guest.environment.configure(settings) {
+        interpreter::prepare_default_shell(guest);
+    }
+    Ok(health(guest))
+}
+
+fn health(guest: &Guest) -> Health {
+    let running = guest.executions.running();
+    let count = running.iter().filter(|execution| execution.kind != Kind::Process).count();
+    Health { boot_id: guest.boot_id.clone(), running_executions: count as u32 }
+}
+
+async fn execute(guest: &'static Guest, request: Execute, to: &Sender) -> Result<(), Fault> {
+    let Execute { id, job, timeout_ms, follow } = request;
+    let starts_process = matches!(job, Some(Job::Process(_)));
+    let execution = match job {
+        None => guest.executions.find(&id)?,
+        Some(job) => {
+            guest.executions.start(&id, Kind::of(&job), timeout_ms, |execution| async move {
+                execution.settle(run(guest, &execution, job).await);
+            })?
+        }
+    };
+    tokio::select! {
+        biased;
+        sent = async {
+            match starts_process {
+                true => one(to, execution.started_process().await?).await,
+                false => execution.report(follow, to).await,
+            }
+        } => sent,
+        () = to.abandoned() => Ok(()),
+    }
+}
+
+async fn run(guest: &Guest, execution: &Execution, job: Job) -> crate::execution::Ending {
+    match job {
+        Job::Command(program) | Job::Cell(program) => {
+            interpreter::run(guest, execution, program).await
+        }
+        Job::Process(program) => background::run(guest, execution, program).await,
+        Job::Write(request) => as_user(move || files::write(&request)).await,
+        Job::Edit(request) => as_user(move || files::edit(&request)).await,
+    }
+}
+
+/// Snapshots need root, so this takes a thread of its own and not one of the user's.
+fn open_tree(stream: Stream) -> Result<(), Fault> {
+    let (input, mut output) = (Reader::new(stream.receiver), Writer::new(stream.sender));
+    // It fails only when the service has gone, and then there is nobody to tell.
+    let serve = move || berth_tree::serve(input, &mut output).and_then(|()| output.finish());
+    let thread = std::thread::Builder::new().spawn(serve);
+    thread.map(drop).map_err(|error| Fault::io("cannot start a thread", &error))
+}

@@ -1,0 +1,63 @@
+//! The variables that the user's programs start with.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::os::unix::fs::PermissionsExt;
+use std::path::PathBuf;
+
+use berth_wire::HOME;
+use berth_wire::message::Settings;
+
+use crate::{account, proxy};
+
+const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
+type Variables = BTreeMap<OsString, OsString>;
+
+#[derive(Default)]
+pub struct Environment(RefCell<Variables>);
+
+impl Environment {
+    /// Returns whether anything changed.
+    pub fn configure(&self, settings: Settings) -> bool {
+        let mut variables = Variables::new();
+        variables.insert("LANG".into(), "C.UTF-8".into());
+        variables.extend(std::env::vars_os());
+        let mut set = |name: &str, value: &str| variables.insert(name.into(), value.into());
+        let name = account::name();
+        set("HOME", HOME);
+        set("USER", &name);
+        set("LOGNAME", &name);
+        // Where `pip install --user` puts programs.
+        let path = std::env::var("PATH").unwrap_or_else(|_| DEFAULT_PATH.to_owned());
+        set("PATH", &format!("{HOME}/.local/bin:{path}"));
+        if settings.proxy {
+            for name in ["HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"] {
+                set(name, &format!("http://{}", proxy::ADDRESS));
+            }
+            for name in ["NO_PROXY", "no_proxy"] {
+                set(name, "localhost,127.0.0.1,::1");
+            }
+        }
+        for (name, value) in &settings.env {
+            set(name, value);
+        }
+        self.0.replace(variables.clone()) != variables
+    }
+
+    pub fn variables(&self) -> Variables {
+        self.0.borrow().clone()
+    }
+
+    /// Looks on the configured `PATH`, and then in the usual places.
+    pub fn find_program(&self, name: &str) -> Option<PathBuf> {
+        let path = self.0.borrow().get(&OsString::from("PATH")).cloned().unwrap_or_default();
+        let directories = std::env::split_paths(&path).chain(std::env::split_paths(DEFAULT_PATH));
+        directories.map(|directory| directory.join(name)).find(|program| {
+            program
+                .metadata()
+                .is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
+        })
+    }
+}

@@ -1,0 +1,106 @@
+//! Collects what a program writes while an execution lasts.
+//!
+//! Each execution has pipes of its own, so a job that it leaves running cannot write into the next
+//! one's result. Such a job's later output is read and dropped, so that it neither blocks nor dies.
+
+use std::cell::RefCell;
+use std::fs::File;
+use std::io;
+use std::time::Duration;
+
+use nix::errno::Errno;
+use tokio::io::Interest;
+use tokio::net::unix::pipe::Receiver;
+
+use super::Execution;
+use crate::scratch::Scratch;
+
+/// The most that a pipe can be made to hold.
+const PIPE_CAPACITY: usize = 1 << 20;
+/// How long to wait for a writer that outlives the command, such as `tee` in `exec > >(tee log)`.
+const LINGER: Duration = Duration::from_millis(25);
+
+thread_local! {
+    static BUFFER: RefCell<Vec<u8>> = RefCell::new(vec![0; 64 << 10]);
+}
+
+/// The named pipes `stdout` and `stderr` of a scratch directory.
+pub struct Capture {
+    pipes: [Receiver; 2],
+    keep_open: [File; 2],
+}
+
+impl Capture {
+    pub fn new(scratch: &Scratch) -> io::Result<Self> {
+        let (stdout, stderr) = (scratch.output("stdout")?, scratch.output("stderr")?);
+        Ok(Self { pipes: [stdout.0, stderr.0], keep_open: [stdout.1, stderr.1] })
+    }
+
+    /// Captures until `work` ends, including all that was written by then.
+    pub async fn during<T>(self, execution: &Execution, work: impl Future<Output = T>) -> T {
+        let Self { pipes, keep_open } = self;
+        let keep = |index: usize, bytes: &[u8]| {
+            execution.update(|state| state.outputs[index].append(bytes));
+        };
+        let pump = async |index: usize| {
+            loop {
+                execution.room_for_output(index).await;
+                if !read_when_ready(&pipes[index], |bytes| keep(index, bytes)).await {
+                    break;
+                }
+            }
+        };
+        let pump_both = async || tokio::join!(pump(0), pump(1));
+        let result = tokio::select! {
+            biased;
+            result = work => result,
+            never = async { pump_both().await; std::future::pending().await } => never,
+        };
+        drop(keep_open);
+
+        let ended = [0, 1].map(|index| drain(&pipes[index], |bytes| keep(index, bytes)));
+        if ended != [true, true] && tokio::time::timeout(LINGER, pump_both()).await.is_err() {
+            for pipe in pipes {
+                tokio::task::spawn_local(
+                    async move { while read_when_ready(&pipe, |_| ()).await {} },
+                );
+            }
+        }
+        result
+    }
+}
+
+/// Reads what is in the pipe now, and returns whether every writer has closed it.
+fn drain(pipe: &Receiver, keep: impl Fn(&[u8])) -> bool {
+    let mut drained = 0;
+    while drained <= PIPE_CAPACITY {
+        match read(pipe, &keep) {
+            Ok(0) => return true,
+            Ok(count) => drained += count,
+            Err(_) => break,
+        }
+    }
+    false
+}
+
+/// Returns whether there may be more.
+async fn read_when_ready(pipe: &Receiver, keep: impl Fn(&[u8])) -> bool {
+    if pipe.ready(Interest::READABLE).await.is_err() {
+        return false;
+    }
+    let more = match pipe.try_io(|| Ok(read(pipe, keep)?)) {
+        Ok(count) => count > 0,
+        Err(error) => error.kind() == io::ErrorKind::WouldBlock,
+    };
+    // A program that never stops writing must not keep the guest from its other work.
+    tokio::task::yield_now().await;
+    more
+}
+
+fn read(pipe: &Receiver, keep: impl Fn(&[u8])) -> Result<usize, Errno> {
+    BUFFER.with_borrow_mut(|buffer| {
+        let count = nix::unistd::read(pipe, buffer)?;
+        keep(&buffer[..count]);
+        Ok(count)
+    })
+}

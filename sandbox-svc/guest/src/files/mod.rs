@@ -1,0 +1,27 @@
+//! File operations. They run on threads that have the rights of the sandbox's user, so the kernel
+//! decides what each may touch, and what they create is the user's.
+
+mod content;
+mod entries;
+mod search;
+mod transfer;
+
+use std::io;
+use std::path::Path;
+
+use berth_wire::message::Fault;
+pub use content::{edit, read, write};
+pub use entries::{list, remove, rename, stat};
+pub use search::{glob, grep};
+pub use transfer::{download, upload};
+
+/// Names the path in an error.
+trait At<T> {
+    fn at(self, path: impl AsRef<Path>) -> Result<T, Fault>;
+}
+
+impl<T> At<T> for io::Result<T> {
+    fn at(self, path: impl AsRef<Path>) -> Result<T, Fault> {
+        self.map_err(|error| Fault::io(path.as_ref().display(), &error))
+    }
+}

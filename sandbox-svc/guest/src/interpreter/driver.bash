@@ -1,0 +1,88 @@
+# Runs the guest's commands in one lasting bash. session.rs describes the exchange.
+#
+# Commands share this shell, so nothing here may depend on their options, functions or aliases. It
+# keeps no descriptor open, and what it needs is opened by path each time.
+# shellcheck shell=bash disable=SC2016,SC2034,SC2064,SC2154
+
+export -n __berth_scratch
+__berth_number=0 __berth_status=0 __berth_phase='' __berth_errexit=''
+
+if [[ -s $__berth_scratch/state ]]; then
+    # shellcheck disable=SC2046
+    unset $(compgen -e)
+    # shellcheck source=/dev/null
+    . "$__berth_scratch/state"
+    __berth_previous=${OLDPWD-}
+    cd -- "$PWD" || PWD=$(pwd -P)
+    OLDPWD=$__berth_previous
+fi
+
+__berth_save() {
+    builtin export -p >|"$__berth_scratch/state" || builtin :
+}
+
+# Reports on the last command and waits for the next.
+__berth_next() {
+    __berth_status=$?
+    builtin local IFS=' ' TMOUT=0 interrupted=''
+    if [[ $__berth_phase == unwinding ]]; then
+        interrupted=1
+        builtin trap - DEBUG
+        builtin shopt -u extdebug
+        [[ $__berth_errexit ]] && builtin set -e
+    fi
+    __berth_phase=''
+    if ((__berth_number)); then
+        __berth_save
+        builtin printf '%s exit %s\n' "$__berth_number" "$__berth_status" \
+            >|"$__berth_scratch/reports" || builtin exit
+    fi
+    builtin read -r __berth_number __berth_stdin <"$__berth_scratch/go" || builtin exit
+    IFS='' builtin read -r -d '' __berth_source <"$__berth_scratch/source" || builtin :
+    builtin export -n __berth_source
+    # Or the next command's errors would tell of the jobs that were killed.
+    [[ $interrupted ]] && builtin jobs
+    __berth_phase=running
+}
+
+# Leaves the last command's status in $?, for the next to see.
+__berth_begin() {
+    [[ $__berth_stdin == /dev/null ]] ||
+        builtin printf '%s stdin 0\n' "$__berth_number" >|"$__berth_scratch/reports"
+    builtin return "$__berth_status"
+}
+
+# Abandons the command but keeps the shell. With extdebug, a DEBUG trap that gives 2 returns from the
+# current function or sourced file, and one that gives 1 skips the command that was about to run.
+__berth_interrupt='{
+if [[ $__berth_phase == running ]]; then
+    __berth_phase=unwinding __berth_errexit=${-//[!e]/}
+    \builtin set +e
+    \builtin shopt -s extdebug
+    \builtin trap -- "$__berth_unwind" DEBUG
+fi; } 2>/dev/null'
+__berth_unwind='
+if [[ ${FUNCNAME-} == __berth_next ]]; then
+    \builtin :
+elif [[ ${FUNCNAME-}${BASH_SOURCE-} ]]; then
+    __berth_give 2
+else
+    \builtin trap - DEBUG
+    ! \builtin continue 9999
+fi'
+__berth_give() { builtin return "$1"; }
+trap -- "$__berth_interrupt" URG
+trap __berth_save EXIT
+
+# Under `set -e`, a command that ends in a failed `a && b` does not end a person's shell. Where bash
+# lets `builtin eval` be tested without switching -e off inside it, the same holds here.
+__berth_tested=''
+set -e
+builtin eval '[[ $- == *e* ]]' && __berth_tested='&& ((1))'
+set +e
+
+# The outer loop catches a stray `break`.
+__berth_loop='while ((1)); do while __berth_next; do { __berth_begin && ((1)); '
+__berth_loop+='builtin eval -- "$__berth_source" >|"$__berth_scratch/stdout" 2>|"$__berth_scratch/stderr" '
+__berth_loop+="$__berth_tested"'; } <"$__berth_stdin"; done; done'
+shopt -s expand_aliases

@@ -1,0 +1,312 @@
+"""Runs the guest's cells in one lasting interpreter, as a notebook would.
+
+session.rs describes the exchange. This needs only the standard library of Python 3.8 or later.
+"""
+
+from __future__ import annotations
+
+import __future__
+
+import ast
+import builtins
+import importlib.machinery
+import io
+import linecache
+import os
+import re
+import signal
+import sys
+import traceback
+import types
+
+TYPE_CHECKING = False  # Importing `typing` would slow every start.
+if TYPE_CHECKING:
+    import asyncio
+    from collections.abc import Coroutine, Sequence
+    from typing import Any
+
+MAX_TEXT = 64_000
+MAX_DISPLAYS = 64
+MAX_DISPLAY_BYTES = 3 << 20
+CO_COROUTINE = 0x80
+FUTURE_FLAGS = __future__.annotations.compiler_flag
+REPRESENTATIONS = {
+    "image/png": "_repr_png_",
+    "image/jpeg": "_repr_jpeg_",
+    "image/svg+xml": "_repr_svg_",
+    "text/html": "_repr_html_",
+    "text/markdown": "_repr_markdown_",
+    "text/latex": "_repr_latex_",
+}
+MAGIC = re.compile(r"^([ \t]*)(!|%(?=(?:pip|cd|matplotlib)\b))(.*)$", re.MULTILINE)
+
+
+class Notebook:
+    """The state that cells share."""
+
+    def __init__(self) -> None:
+        # A real module, so that pickle and multiprocessing find what cells define.
+        self.module = types.ModuleType("__main__")
+        self.module.__dict__["__builtins__"] = builtins
+        self.flags: int = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+        self.loop: asyncio.AbstractEventLoop | None = None
+        self.displays: list[tuple[str, bytes]] = []
+        self.interruptible = False
+
+    def run(self, source: str, name: str) -> list[tuple[str, bytes]]:
+        """Runs a cell, and returns the parts of its report."""
+        self.displays = []
+        texts = {}
+        try:
+            try:
+                self.interruptible = True
+                value = self.evaluate(source, name)
+                if value is not None:
+                    self.module.__dict__["_"] = value
+                    texts["value"] = repr(value)
+                    self.add_representations(value)
+            finally:
+                self.show_figures()
+                self.interruptible = False
+        except BaseException as error:
+            self.interruptible = False
+            texts = describe(error)
+        return [(kind, shortened(text)) for kind, text in texts.items()] + self.displays
+
+    def evaluate(self, source: str, name: str) -> object:
+        linecache.cache[name] = (len(source), None, source.splitlines(keepends=True), name)
+        try:
+            tree = self.parse(source, name)
+        except SyntaxError:
+            if not MAGIC.search(source):
+                raise
+            tree = self.parse(MAGIC.sub(translate_magic, source), name)
+        last = tree.body[-1] if tree.body else None
+        if not isinstance(last, ast.Expr) or source.rstrip().endswith(";"):
+            return self.execute(self.compile(tree, name, "exec"))
+        tree.body.pop()
+        statements = self.compile(tree, name, "exec")
+        expression = self.compile(ast.Expression(last.value), name, "eval")
+        self.execute(statements)
+        return self.execute(expression)
+
+    def parse(self, source: str, name: str) -> ast.Module:
+        tree = compile(source, name, "exec", self.flags | ast.PyCF_ONLY_AST, dont_inherit=True)
+        assert isinstance(tree, ast.Module)
+        return tree
+
+    def compile(self, tree: ast.Module | ast.Expression, name: str, mode: str) -> types.CodeType:
+        code: types.CodeType = compile(tree, name, mode, self.flags, dont_inherit=True)
+        self.flags |= code.co_flags & FUTURE_FLAGS
+        return code
+
+    def execute(self, code: types.CodeType) -> object:
+        result = eval(code, self.module.__dict__)
+        return self.wait_for(result) if code.co_flags & CO_COROUTINE else result
+
+    def wait_for(self, coroutine: Coroutine[Any, Any, object]) -> object:
+        import asyncio
+
+        if self.loop is None or self.loop.is_closed():
+            self.loop = asyncio.new_event_loop()
+        asyncio.set_event_loop(self.loop)
+        task = self.loop.create_task(coroutine)
+        try:
+            return self.loop.run_until_complete(task)
+        finally:
+            # An interrupted cell must not go on when the loop next runs.
+            task.cancel()
+
+    def interrupt(self, _signal: int, _frame: types.FrameType | None) -> None:
+        if self.interruptible:
+            raise KeyboardInterrupt
+
+    def display(self, *values: object) -> None:
+        """Shows each value as a rich result if it has one, and as text if not."""
+        for value in values:
+            if not self.add_representations(value):
+                print(repr(value))
+
+    def add_representations(self, value: object) -> bool:
+        figure = sys.modules.get("matplotlib.figure")
+        if figure and isinstance(value, figure.Figure):
+            self.add_figure(value)
+            return True
+        found = False
+        for media_type, method in REPRESENTATIONS.items():
+            # Asking the type passes over classes, and objects that claim every attribute.
+            if not hasattr(type(value), method):
+                continue
+            try:
+                data = getattr(value, method)()
+            except Exception as error:
+                print(f"{method} failed: {error!r}", file=sys.stderr)
+                continue
+            data = data[0] if isinstance(data, tuple) else data
+            if isinstance(data, (str, bytes)):
+                self.add(media_type, encoded(data) if isinstance(data, str) else data)
+                found = True
+        return found
+
+    def add_figure(self, figure: Any) -> None:
+        pyplot = sys.modules.get("matplotlib.pyplot")
+        image = io.BytesIO()
+        try:
+            figure.savefig(image, format="png", bbox_inches="tight")
+        finally:
+            if pyplot:
+                pyplot.close(figure)
+        self.add("image/png", image.getvalue())
+
+    def show_figures(self, *_arguments: object, **_options: object) -> None:
+        """Shows and closes every open figure."""
+        pyplot = sys.modules.get("matplotlib.pyplot")
+        for number in pyplot.get_fignums() if pyplot else ():
+            self.add_figure(sys.modules["matplotlib.pyplot"].figure(number))
+
+    def add(self, media_type: str, data: bytes) -> None:
+        size = len(data) + sum(len(earlier) for _, earlier in self.displays)
+        if size <= MAX_DISPLAY_BYTES and len(self.displays) < MAX_DISPLAYS:
+            self.displays.append((media_type, data))
+            return
+        print(
+            f"A result ({media_type}, {len(data)} bytes) was left out: a cell can show "
+            f"{MAX_DISPLAYS}, of {MAX_DISPLAY_BYTES} bytes in all. Save it to a file instead.",
+            file=sys.stderr,
+        )
+
+
+class PyplotHook:
+    """Makes `pyplot.show` produce results, without importing matplotlib until a cell does."""
+
+    def __init__(self, notebook: Notebook) -> None:
+        self.notebook = notebook
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, _target: types.ModuleType | None = None, /
+    ) -> importlib.machinery.ModuleSpec | None:
+        if name != "matplotlib.pyplot":
+            return None
+        spec = importlib.machinery.PathFinder.find_spec(name, path)
+        if spec is None or spec.loader is None:
+            return None
+        load = spec.loader.exec_module
+
+        def load_and_patch(module: types.ModuleType) -> None:
+            load(module)
+            # pyplot sets attributes on `show`, which a bound method does not allow.
+            vars(module)["show"] = lambda *_, **__: self.notebook.show_figures()
+
+        vars(spec.loader)["exec_module"] = load_and_patch
+        return spec
+
+
+def translate_magic(match: re.Match[str]) -> str:
+    """Turns `!command`, `%pip`, `%cd` and `%matplotlib` into one line of Python."""
+    indent, sign, line = match.groups()
+    word, _, rest = line.partition(" ")
+    if sign == "%" and word == "matplotlib":
+        return f"{indent}pass"
+    if sign == "%" and word == "cd":
+        return f"{indent}__import__('os').chdir({os.path.expanduser(rest.strip() or '~')!r})"
+    command = f"{sys.executable} -m {line}" if sign == "%" else line
+    return f"{indent}__import__('builtins').__berth_shell__({command!r})"
+
+
+def shell(command: str) -> None:
+    os.system(command)
+    find_new_packages()
+
+
+def find_new_packages() -> None:
+    """Python adds the user's package directory to its path only if that exists at the start."""
+    site = sys.modules.get("site")
+    directory = site.USER_SITE if site and site.ENABLE_USER_SITE else None
+    if site and directory and directory not in sys.path and os.path.isdir(directory):
+        system = [entry for entry in sys.path if entry.endswith("-packages")]
+        sys.path.insert(sys.path.index(system[0]) if system else len(sys.path), directory)
+        site.addsitedir(directory)
+
+
+def describe(error: BaseException) -> dict[str, str]:
+    report = traceback.TracebackException.from_exception(error)
+    cells = [i for i, frame in enumerate(report.stack) if frame.filename.startswith("<cell ")]
+    frames = report.stack[cells[0] :] if cells else []
+    report.stack[:] = [frame for frame in frames if frame.filename != __file__]
+    return {"name": type(error).__name__, "message": str(report), "traceback": "".join(report.format())}
+
+
+def encoded(text: str) -> bytes:
+    return text.encode("utf-8", "backslashreplace")
+
+
+def shortened(text: str) -> bytes:
+    data = encoded(text)
+    if len(data) <= MAX_TEXT:
+        return data
+    half = MAX_TEXT // 2
+    return b"%b\n[%d bytes left out]\n%b" % (data[:half], len(data) - MAX_TEXT, data[-half:])
+
+
+def redirect(stdout: str, stderr: str) -> None:
+    """Moves the descriptors themselves, so that C code and child processes follow."""
+    for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
+        try:
+            if stream:
+                stream.flush()
+        except Exception:
+            pass  # A cell may have closed it, or put anything in its place.
+    for target, path in ((1, stdout), (2, stderr)):
+        opened = os.open(path, os.O_WRONLY)
+        if opened != target:
+            os.dup2(opened, target)
+            os.close(opened)
+    for target, name in ((1, "stdout"), (2, "stderr")):
+        os.set_inheritable(target, True)
+        if getattr(getattr(sys, name), "closed", False):
+            setattr(sys, name, text_stream(target))
+
+
+def text_stream(descriptor: int) -> io.TextIOWrapper:
+    return open(descriptor, "w", 1, "utf-8", "backslashreplace", closefd=False)
+
+
+def main() -> None:
+    scratch = os.environ.pop("__berth_scratch")
+    notebook = Notebook()
+    vars(builtins).update(
+        display=notebook.display,
+        __berth_shell__=shell,
+        # Site's versions would close standard input on the way out.
+        exit=sys.exit,
+        quit=sys.exit,
+    )
+    sys.modules["__berth_driver__"] = sys.modules["__main__"]
+    sys.modules["__main__"] = notebook.module
+    sys.meta_path.insert(0, PyplotHook(notebook))
+    sys.path[0] = ""
+    sys.argv = [""]
+    sys.stdout, sys.stderr = text_stream(1), text_stream(2)
+    signal.signal(signal.SIGINT, notebook.interrupt)
+    pid = os.getpid()
+
+    with open(f"{scratch}/go", "rb") as go, open(f"{scratch}/reports", "wb") as reports:
+        for line in go:
+            number = line.split()[0].decode()
+            with io.FileIO(f"{scratch}/source") as file:
+                source = file.readall().decode("utf-8").lstrip("\ufeff")
+            signal.signal(signal.SIGURG, notebook.interrupt)
+            redirect(f"{scratch}/stdout", f"{scratch}/stderr")
+            find_new_packages()
+            parts = notebook.run(source, f"<cell {number}>")
+            redirect(os.devnull, os.devnull)
+            if os.getpid() != pid:
+                os._exit(0)  # The child of a cell's `os.fork()` must not answer too.
+            for kind, data in parts:
+                reports.write(f"{number} {kind} {len(data)}\n".encode() + data)
+            reports.write(f"{number} exit 0\n".encode())
+            reports.flush()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,188 @@
+//! Lasting shells and Python interpreters, by name. Each runs one program at a time, in order.
+
+mod reports;
+mod session;
+
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
+use std::io::Read;
+use std::path::PathBuf;
+use std::rc::Rc;
+
+use berth_wire::message::{Cause, Fault, Program};
+use nix::sys::signal::Signal;
+use session::Session;
+use tokio::sync::Mutex;
+
+use crate::execution::{Done, Ending, Execution, Kind};
+use crate::scratch::Scratch;
+use crate::{Guest, limits};
+
+/// Makes a driver abandon its program. Unlike SIGINT, programs rarely trap or ignore it, and it
+/// does nothing to a process that has no handler.
+pub const INTERRUPT: Signal = Signal::SIGURG;
+const MAX_INTERPRETERS: usize = 64;
+const MAX_STATE_BYTES: u64 = 4 << 20;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Language {
+    Bash,
+    Sh,
+    Python,
+}
+
+#[derive(Default)]
+pub struct Interpreters {
+    by_name: RefCell<HashMap<Key, Rc<Interpreter>>>,
+    /// Whether an earlier boot had interpreters that callers may still be counting on.
+    pub follow_earlier_boot: Cell<bool>,
+}
+
+#[derive(PartialEq, Eq, Hash)]
+struct Key {
+    python: bool,
+    name: String,
+}
+
+struct Interpreter {
+    /// Outlives each process, and with it a shell's saved state.
+    scratch: Scratch,
+    session: Mutex<Option<Session>>,
+    used: Cell<bool>,
+}
+
+impl Language {
+    pub fn shell(guest: &Guest) -> Result<(Self, PathBuf), Fault> {
+        let missing = "the image has neither bash nor sh, so it cannot run commands";
+        Self::first_of(guest, &[Self::Bash, Self::Sh], missing)
+    }
+
+    fn python(guest: &Guest) -> Result<(Self, PathBuf), Fault> {
+        let missing = "the image has no python3 on its PATH; use an image that has, or add it \
+                       to the sandbox's apt packages";
+        Self::first_of(guest, &[Self::Python], missing)
+    }
+
+    fn first_of(guest: &Guest, wanted: &[Self], missing: &str) -> Result<(Self, PathBuf), Fault> {
+        let find = |&language: &Self| {
+            Some((language, guest.environment.find_program(language.program())?))
+        };
+        wanted.iter().find_map(find).ok_or_else(|| Fault::new(Cause::Unready, missing))
+    }
+
+    pub fn program(self) -> &'static str {
+        match self {
+            Self::Bash => "bash",
+            Self::Sh => "sh",
+            Self::Python => "python3",
+        }
+    }
+}
+
+impl Interpreters {
+    /// A script that restores the named shell's directory and exported variables.
+    pub fn saved_state(&self, name: &str) -> Vec<u8> {
+        let mut state = Vec::new();
+        if let Some(shell) =
+            self.by_name.borrow().get(&Key { python: false, name: name.to_owned() })
+            && let Ok(file) = std::fs::File::open(shell.scratch.path().join("state"))
+        {
+            let _ = file.take(MAX_STATE_BYTES).read_to_end(&mut state);
+        }
+        state
+    }
+
+    fn get(&self, key: Key) -> Result<Rc<Interpreter>, Fault> {
+        let mut interpreters = self.by_name.borrow_mut();
+        if let Some(interpreter) = interpreters.get(&key) {
+            return Ok(interpreter.clone());
+        }
+        if interpreters.len() >= MAX_INTERPRETERS {
+            interpreters.retain(|_, each| Rc::strong_count(each) > 1 || each.is_alive());
+        }
+        if interpreters.len() >= MAX_INTERPRETERS {
+            let problem = format!(
+                "{MAX_INTERPRETERS} shells and Python interpreters are open; run `exit` in one"
+            );
+            return Err(Fault::new(Cause::Exhausted, problem));
+        }
+        let scratch = Scratch::new().map_err(cannot_start)?;
+        scratch.file("state").map_err(cannot_start)?;
+        let interpreter =
+            Rc::new(Interpreter { scratch, session: Mutex::default(), used: Cell::new(false) });
+        interpreters.insert(key, interpreter.clone());
+        Ok(interpreter)
+    }
+}
+
+impl Interpreter {
+    fn is_alive(&self) -> bool {
+        self.session.try_lock().is_ok_and(|session| session.as_ref().is_some_and(Session::is_alive))
+    }
+}
+
+/// Starts the default shell ahead of its first command. If that fails, so will the command.
+pub fn prepare_default_shell(guest: &Guest) {
+    if let Ok(shell) = guest.interpreters.get(Key { python: false, name: String::new() })
+        && let Ok(mut session) = shell.session.try_lock()
+        && !shell.used.get()
+        && let Ok((language, program)) = Language::shell(guest)
+    {
+        *session = None;
+        *session = Session::start(guest, &shell.scratch, language, &program).ok();
+    }
+}
+
+pub async fn run(guest: &Guest, execution: &Execution, mut program: Program) -> Ending {
+    let python = execution.kind == Kind::Cell;
+    let name = std::mem::take(&mut program.interpreter);
+    let interpreter = guest.interpreters.get(Key { python, name })?;
+    let mut slot = tokio::select! {
+        biased;
+        () = execution.stopped() => return Ok(Done::default()),
+        slot = interpreter.session.lock() => slot,
+    };
+    if program.restart {
+        if let Some(old) = slot.take() {
+            old.end_with_its_jobs().await;
+        }
+        interpreter.scratch.file("state").map_err(cannot_start)?;
+    }
+
+    guest.children.reap_now();
+    let died_since_last = match interpreter.used.replace(true) {
+        true => slot.as_ref().is_some_and(|last| !last.is_alive()),
+        false => guest.interpreters.follow_earlier_boot.get() && !program.restart,
+    };
+    let session = match &mut *slot {
+        Some(session) if session.is_alive() => session,
+        slot => slot.insert(start(guest, &interpreter.scratch, python).await?),
+    };
+    let before = guest.limits.counts();
+    let ran = session.run(&interpreter.scratch, execution, &program).await;
+    let mut done = ran.map_err(|error| Fault::io("cannot pass the code on", &error))?;
+    done.outcome.set_exceeded(guest.limits.exceeded_since(before));
+    done.outcome.restarted = died_since_last || !session.is_alive();
+    if !session.is_alive() {
+        *slot = None;
+    }
+    Ok(done)
+}
+
+async fn start(guest: &Guest, scratch: &Scratch, python: bool) -> Result<Session, Fault> {
+    let (language, program) =
+        if python { Language::python(guest) } else { Language::shell(guest) }?;
+    match Session::start(guest, scratch, language, &program) {
+        Err(error) if error.kind() == std::io::ErrorKind::WouldBlock => {
+            limits::free_process_slots(guest);
+            tokio::time::sleep(std::time::Duration::from_millis(250)).await;
+            Session::start(guest, scratch, language, &program)
+        }
+        started => started,
+    }
+    .map_err(cannot_start)
+}
+
+fn cannot_start(error: std::io::Error) -> Fault {
+    Fault::io("cannot start the interpreter", &error)
+}

@@ -1,0 +1,151 @@
+//! One interpreter process, running one of the `driver` scripts.
+//!
+//! For each program the guest fills the file `source`, makes new pipes `stdout` and `stderr`, and
+//! writes `NUMBER STDIN_PATH` to the pipe `go`. The driver answers on the pipe `reports`.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::unix::fs::FileExt;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::time::Duration;
+
+use berth_wire::message::Program;
+use nix::sys::signal::{Signal, killpg};
+use tokio::io::AsyncWriteExt;
+use tokio::net::unix::pipe;
+use tokio::sync::Notify;
+use tokio::time::{Instant, sleep};
+
+use super::reports::Reports;
+use super::{INTERRUPT, Language};
+use crate::Guest;
+use crate::execution::{Capture, Done, Execution};
+use crate::process::family::Family;
+use crate::process::{Child, user_command};
+use crate::scratch::{BASH_DRIVER, PYTHON_DRIVER, SH_DRIVER, Scratch};
+
+/// How long an interpreter has to abandon a program before it is killed and its variables are lost.
+const GRACE: Duration = Duration::from_secs(3);
+const INTERRUPT_INTERVAL: Duration = Duration::from_millis(250);
+
+pub struct Session {
+    language: Language,
+    child: Child,
+    source: File,
+    go: File,
+    reports: Reports,
+    programs_run: u64,
+}
+
+impl Session {
+    pub fn start(
+        guest: &Guest,
+        scratch: &Scratch,
+        language: Language,
+        program: &Path,
+    ) -> io::Result<Self> {
+        let (source, go) = (scratch.file("source")?, scratch.fifo("go")?);
+        let reports = Reports::new(scratch.fifo("reports")?)?;
+        let mut command = user_command(guest, program);
+        match language {
+            // On one line, so that errors give the line numbers that `bash -c` would.
+            Language::Bash => command
+                .arg0("bash")
+                .args(["-c", &format!(". {BASH_DRIVER}; eval \"$__berth_loop\"")]),
+            Language::Sh => command.arg0("sh").args(["-c", &format!(". {SH_DRIVER}")]),
+            Language::Python => command.arg(PYTHON_DRIVER),
+        };
+        command.env("__berth_scratch", scratch.path());
+        let child = guest.children.spawn(command)?;
+        Ok(Self { language, child, source, go, reports, programs_run: 0 })
+    }
+
+    pub fn is_alive(&self) -> bool {
+        self.child.is_alive()
+    }
+
+    pub async fn end_with_its_jobs(self) {
+        if self.is_alive() {
+            let _ = killpg(self.child.pid, Signal::SIGKILL);
+            self.child.exited().await;
+        }
+    }
+
+    pub async fn run(
+        &mut self,
+        scratch: &Scratch,
+        execution: &Execution,
+        program: &Program,
+    ) -> io::Result<Done> {
+        self.programs_run += 1;
+        self.source.write_all_at(program.source.as_bytes(), 0)?;
+        self.source.set_len(program.source.len() as u64)?;
+        let capture = Capture::new(scratch)?;
+        let (stdin, stdin_path) = match program.stdin.is_empty() {
+            true => (None, "/dev/null".into()),
+            false => {
+                let pipe = pipe::Sender::from_file_unchecked(scratch.fifo("stdin")?)?;
+                (Some(pipe), scratch.path().join("stdin"))
+            }
+        };
+        let family = Family::found(self.child.pid, execution.tag);
+        self.go
+            .write_all(format!("{} {}\n", self.programs_run, stdin_path.display()).as_bytes())?;
+
+        let stdin_opened = Notify::new();
+        let feed = async {
+            if let Some(mut pipe) = stdin {
+                let _ = pipe.write_all(&program.stdin).await;
+                // Closed any sooner, the pipe would lose what is in it.
+                stdin_opened.notified().await;
+            }
+            std::future::pending().await
+        };
+        let supervise = async {
+            let mut done = Done::default();
+            let reported = tokio::select! {
+                biased;
+                read = self.reports.read(self.programs_run, &mut done, &stdin_opened) => read.is_ok(),
+                _ = self.child.exited() => false,
+                () = enforce(self.language, &self.child, execution, &family) => false,
+                never = feed => never,
+            };
+            if !reported {
+                self.child.signal(Signal::SIGKILL);
+                done.outcome.exit_code = self.child.exited().await;
+                if self.language == Language::Python && !execution.is_stopped() {
+                    super::reports::blame_interpreter(&mut done);
+                }
+            }
+            if execution.is_stopped() {
+                family.end().await;
+            }
+            done
+        };
+        Ok(capture.during(execution, supervise).await)
+    }
+}
+
+/// Once the execution is to stop, interrupts it. Returns when the interpreter itself must go.
+async fn enforce(language: Language, interpreter: &Child, execution: &Execution, family: &Family) {
+    execution.stopped_or_timed_out().await;
+    // A POSIX shell has no way to abandon a command.
+    let deadline = Instant::now() + if language == Language::Sh { Duration::ZERO } else { GRACE };
+    while Instant::now() < deadline {
+        // Held still, it cannot start the next step between the signal and the kills.
+        interpreter.signal(Signal::SIGSTOP);
+        interpreter.signal(INTERRUPT);
+        family.kill();
+        interpreter.signal(Signal::SIGCONT);
+        sleep(INTERRUPT_INTERVAL).await;
+    }
+    interpreter.signal(Signal::SIGSTOP);
+    family.kill();
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        self.child.signal(Signal::SIGKILL);
+    }
+}

@@ -1,0 +1,177 @@
+//! Notices when the sandbox runs into a limit, and ends the offender.
+//!
+//! The kernel ends a process that takes too much memory, but only refuses forks past the limit on
+//! processes, which would leave the sandbox full for good. Disk is watched by the service.
+
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
+use std::fs::{self, File};
+use std::os::unix::fs::FileExt;
+use std::time::Duration;
+
+use berth_wire::message::{Cause, Fault, Limit};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+
+use crate::Guest;
+use crate::blocking::as_user;
+use crate::execution::Stop;
+use crate::process::family::{Process, Tag, user_processes};
+
+const WATCH_INTERVAL: Duration = Duration::from_millis(500);
+/// An interpreter with more threads than this is the offender itself, and is not spared.
+const MAX_SPARED_THREADS: u64 = 32;
+/// Less than this is a log or a lock file, and not what filled the disk.
+const NOTABLE_WRITES: u64 = 1 << 20;
+const EVERYONE: Pid = Pid::from_raw(-1);
+
+/// The container's own cgroup files, of version 2 or 1. Some runtimes show neither.
+pub struct Limits {
+    memory_events: Option<File>,
+    process_events: Option<File>,
+    processes: Option<File>,
+    max_processes: Option<File>,
+    refusals_handled: Cell<u64>,
+    written_before: RefCell<HashMap<Pid, u64>>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Counts {
+    memory_kills: u64,
+    refused_forks: u64,
+}
+
+impl Limits {
+    pub fn open() -> Self {
+        let open = |names: [&str; 2]| {
+            names.iter().find_map(|name| File::open(format!("/sys/fs/cgroup/{name}")).ok())
+        };
+        Self {
+            memory_events: open(["memory.events", "memory/memory.oom_control"]),
+            process_events: open(["pids.events", "pids/pids.events"]),
+            processes: open(["pids.current", "pids/pids.current"]),
+            max_processes: open(["pids.max", "pids/pids.max"]),
+            refusals_handled: Cell::new(0),
+            written_before: RefCell::default(),
+        }
+    }
+
+    pub fn counts(&self) -> Counts {
+        Counts {
+            memory_kills: counter(&self.memory_events, "oom_kill ").unwrap_or(0),
+            refused_forks: counter(&self.process_events, "max ").unwrap_or(0),
+        }
+    }
+
+    pub fn exceeded_since(&self, before: Counts) -> Limit {
+        let now = self.counts();
+        if now.memory_kills > before.memory_kills {
+            Limit::Memory
+        } else if now.refused_forks > before.refused_forks {
+            Limit::Processes
+        } else {
+            Limit::None
+        }
+    }
+}
+
+fn counter(file: &Option<File>, key: &str) -> Option<u64> {
+    let mut text = [0; 256];
+    let length = file.as_ref()?.read_at(&mut text, 0).ok()?;
+    number_after(key, str::from_utf8(&text[..length]).ok()?)
+}
+
+fn number_after(key: &str, text: &str) -> Option<u64> {
+    text.lines().find_map(|line| line.strip_prefix(key))?.parse().ok()
+}
+
+pub async fn watch(guest: &Guest) {
+    loop {
+        tokio::time::sleep(WATCH_INTERVAL).await;
+        free_process_slots(guest);
+    }
+}
+
+/// If a fork was refused and the sandbox is still nearly full, ends the largest family in it.
+pub fn free_process_slots(guest: &Guest) {
+    let limits = &guest.limits;
+    let refusals = counter(&limits.process_events, "max ").unwrap_or(0);
+    if limits.refusals_handled.replace(refusals) == refusals {
+        return;
+    }
+    let (used, most) = (counter(&limits.processes, ""), counter(&limits.max_processes, ""));
+    if used.zip(most).is_none_or(|(used, most)| used < most * 3 / 4) {
+        return;
+    }
+    // A fork bomb refills each slot that a kill frees, and starves the guest, unless all hold still.
+    let _ = kill(EVERYONE, Signal::SIGSTOP);
+    let processes = user_processes();
+    let sizes = sum_by_family(&processes, |process| process.threads);
+    if let Some((&tag, _)) = sizes.iter().max_by_key(|&(_, size)| size) {
+        end_family(guest, &processes, tag, Limit::Processes);
+    }
+    let _ = kill(EVERYONE, Signal::SIGCONT);
+}
+
+/// Ends the families that have written most since the last call, or all if none stands out.
+pub async fn stop_writers(guest: &Guest) -> Result<(), Fault> {
+    let pids: Vec<_> = user_processes().iter().map(|process| process.pid).collect();
+    let written = |pid| {
+        let accounts = fs::read_to_string(format!("/proc/{pid}/io")).ok()?;
+        Some((pid, number_after("write_bytes: ", &accounts)?))
+    };
+    let now: HashMap<_, _> =
+        as_user(move || Ok(pids.into_iter().filter_map(written).collect())).await?;
+    let before = guest.limits.written_before.replace(now.clone());
+    let processes = user_processes();
+    let growth = sum_by_family(&processes, |Process { pid, .. }| {
+        now.get(pid).unwrap_or(&0).saturating_sub(*before.get(pid).unwrap_or(&0))
+    });
+    let most = growth.values().copied().max().unwrap_or(0);
+    for (tag, bytes) in growth {
+        if most < NOTABLE_WRITES || bytes >= most / 2 {
+            end_family(guest, &processes, tag, Limit::Disk);
+        }
+    }
+    Ok(())
+}
+
+/// Ends every execution and process, interpreters too, and returns when they are gone.
+pub async fn kill_all(guest: &Guest) -> Result<(), Fault> {
+    for execution in guest.executions.running() {
+        execution.stop(Stop::Cancelled);
+    }
+    for _ in 0..2000 {
+        let _ = kill(EVERYONE, Signal::SIGKILL);
+        if user_processes().is_empty() {
+            return Ok(());
+        }
+        tokio::time::sleep(Duration::from_millis(4)).await;
+    }
+    Err(Fault::new(Cause::Unready, "a process will not die; park the sandbox to be rid of it"))
+}
+
+fn sum_by_family(
+    processes: &[Process],
+    size: impl Fn(&Process) -> u64,
+) -> HashMap<Option<Tag>, u64> {
+    let mut sums = HashMap::new();
+    for process in processes {
+        *sums.entry(process.tag).or_default() += size(process);
+    }
+    sums
+}
+
+fn end_family(guest: &Guest, processes: &[Process], tag: Option<Tag>, limit: Limit) {
+    let running = guest.executions.running();
+    let execution = running.iter().find(|execution| Some(execution.tag) == tag);
+    execution.inspect(|execution| execution.stop(Stop::Exceeded(limit)));
+    for process in processes.iter().filter(|process| process.tag == tag) {
+        if !guest.children.contains(process.pid) || process.threads > MAX_SPARED_THREADS {
+            let _ = kill(process.pid, Signal::SIGKILL);
+        } else if execution.is_some() {
+            // Its interpreter must hear of the stop before it sees its children die and goes on.
+            let _ = kill(process.pid, crate::interpreter::INTERRUPT);
+        }
+    }
+}

@@ -1,0 +1,123 @@
+//! Background processes: commands that run beside the shell that they take their directory and
+//! variables from, with output that can be followed for as long as they live.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::unix::fs::fchown;
+use std::rc::Rc;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use berth_wire::message::{Cause, Fault, Input, Outcome, Process, Program, Signal};
+use nix::sys::signal;
+use nix::unistd::Pid;
+use tokio::io::AsyncWriteExt;
+use tokio::net::unix::pipe;
+
+use super::family::Family;
+use super::user_command;
+use crate::execution::{Capture, Ending, Execution, Kind};
+use crate::interpreter::Language;
+use crate::scratch::Scratch;
+use crate::{Guest, account};
+
+const MAX_LISTED_COMMAND: usize = 1024;
+
+/// Waits for a line, by which time it has its tag. Then it becomes the command's own shell, so that
+/// signals reach the command and not a wrapper.
+const LAUNCH: &str =
+    r#"read -r _ <"$1/go"; . "$1/state" 2>/dev/null; cd -- "$PWD" 2>/dev/null; exec "$0" -c "$2""#;
+
+pub async fn run(guest: &Guest, execution: &Execution, program: Program) -> Ending {
+    let (language, shell) = Language::shell(guest)?;
+    let state = guest.interpreters.saved_state(&program.interpreter);
+    let failed = |error| Fault::io("cannot start the process", &error);
+    let scratch = Scratch::new().map_err(failed)?;
+    scratch.file("state").and_then(|mut file| file.write_all(&state)).map_err(failed)?;
+    let mut go = scratch.fifo("go").map_err(failed)?;
+    let capture = Capture::new(&scratch).map_err(failed)?;
+
+    let mut command = user_command(guest, &shell);
+    command.args(["-c", LAUNCH, language.program()]).arg(scratch.path()).arg(&program.source);
+    let open = |name| File::options().write(true).open(scratch.path().join(name)).map_err(failed);
+    command.stdout(open("stdout")?).stderr(open("stderr")?);
+    if program.open_stdin {
+        let (reader, writer) = io::pipe().map_err(failed)?;
+        fchown(&reader, Some(account::ID), Some(account::ID)).map_err(failed)?;
+        let writer = pipe::Sender::from_owned_fd(writer.into()).map_err(failed)?;
+        *execution.input.lock().await = Some(writer);
+        command.stdin(reader);
+    }
+    let before = guest.limits.counts();
+    let child = guest.children.spawn(command).map_err(failed)?;
+    let family = Family::found(child.pid, execution.tag);
+    go.write_all(b"\n").map_err(failed)?;
+
+    let mut command = program.source;
+    command.truncate(command.floor_char_boundary(MAX_LISTED_COMMAND));
+    let started = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+    execution.announce(Process {
+        id: execution.id.clone(),
+        command,
+        pid: child.pid.as_raw(),
+        started_ms: started.as_millis() as u64,
+        exit_code: None,
+    });
+
+    let supervise = async {
+        tokio::select! {
+            _ = child.exited() => {}
+            () = execution.stopped_or_timed_out() => {
+                child.signal(signal::SIGSTOP);
+                family.kill();
+                child.signal(signal::SIGKILL);
+            }
+        }
+        let exit_code = child.exited().await;
+        if execution.is_stopped() {
+            family.end().await;
+        }
+        exit_code
+    };
+    let exit_code = capture.during(execution, supervise).await;
+    let mut outcome = Outcome { exit_code, ..Outcome::default() };
+    // It may have run for days, while other commands ran into limits.
+    if exit_code != 0 {
+        outcome.set_exceeded(guest.limits.exceeded_since(before));
+    }
+    Ok(outcome.into())
+}
+
+/// Signals the process's group, as a terminal would.
+pub fn signal(guest: &Guest, request: &Signal) -> Result<(), Fault> {
+    let name = request.name.to_ascii_uppercase();
+    let name = format!("SIG{}", name.strip_prefix("SIG").unwrap_or(&name));
+    let signal: signal::Signal = name.parse().map_err(|_| {
+        Fault::invalid("signal", format!("{:?} is not a signal's name, such as TERM", request.name))
+    })?;
+    let (_, process) = running(guest, &request.id)?;
+    signal::killpg(Pid::from_raw(process.pid), signal)
+        .map_err(|error| Fault::io("cannot signal the process", &error.into()))
+}
+
+pub async fn write_input(guest: &Guest, request: Input) -> Result<(), Fault> {
+    let (execution, _) = running(guest, &request.id)?;
+    let mut input = execution.input.lock().await;
+    let closed = "the process's input is closed; start it with open_stdin to write to it";
+    let pipe = input.as_mut().ok_or_else(|| Fault::new(Cause::Unready, closed))?;
+    let written = pipe.write_all(&request.data).await;
+    if request.close {
+        *input = None;
+    }
+    written.map_err(|error| Fault::io("the process no longer reads its input", &error))
+}
+
+fn running(guest: &Guest, id: &str) -> Result<(Rc<Execution>, Process), Fault> {
+    let execution = guest.executions.find(id)?;
+    if execution.kind != Kind::Process {
+        return Err(Fault::invalid("execution_id", format!("{id} is not a background process")));
+    }
+    match execution.process() {
+        Some(process) if process.exit_code.is_none() => Ok((execution, process)),
+        _ => Err(Fault::new(Cause::Unready, format!("the process {id} is not running"))),
+    }
+}

@@ -1,0 +1,7 @@
+//! Starting, reaping, finding and killing the user's processes.
+
+pub mod background;
+mod children;
+pub mod family;
+
+pub use children::{Child, Children, user_command};

@@ -1,0 +1,35 @@
+//! The guest's half of the limited network: a port on loopback whose connections go to the service.
+
+use std::cell::OnceCell;
+
+use berth_wire::Stream;
+use berth_wire::message::{Cause, Fault};
+use tokio::net::TcpListener;
+
+pub const ADDRESS: &str = "127.0.0.1:3128";
+
+#[derive(Default)]
+pub struct Proxy(OnceCell<TcpListener>);
+
+impl Proxy {
+    pub async fn listen(&self) -> Result<(), Fault> {
+        if self.0.get().is_none() {
+            let listener = TcpListener::bind(ADDRESS).await;
+            let _ = self.0.set(listener.map_err(|error| Fault::io(ADDRESS, &error))?);
+        }
+        Ok(())
+    }
+
+    /// While no service is asking, connections wait in the listener's backlog.
+    pub async fn tunnel_next_connection(&self, stream: Stream) -> Result<(), Fault> {
+        let listener = self.0.get().ok_or(Fault::new(Cause::Unready, "the proxy is off"))?;
+        let (socket, _) = tokio::select! {
+            accepted = listener.accept() => accepted.map_err(|error| Fault::io(ADDRESS, &error))?,
+            () = stream.sender.abandoned() => return Ok(()),
+        };
+        let _ = socket.set_nodelay(true);
+        stream.sender.send(&()).await?;
+        stream.splice(socket).await;
+        Ok(())
+    }
+}

@@ -1,0 +1,239 @@
+//! Many streams over one byte pipe.
+//!
+//! The reader never waits for a consumer: each stream's peer may send only as much as it has credit
+//! for, and credit returns as messages are consumed. So a stalled upload cannot delay a cancel, and
+//! a connection holds at most `WINDOW` bytes for each stream.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::{fmt, io, mem};
+
+use tokio::io::{AsyncBufRead, AsyncWrite, AsyncWriteExt};
+use tokio::sync::{Notify, Semaphore, mpsc};
+
+use crate::frame::{self, Frame, Kind};
+use crate::stream::Stream;
+
+/// How much a stream's sender may have unconsumed.
+pub const WINDOW: usize = 1 << 20;
+/// What a frame costs beyond its payload, so that empty ones are bounded too.
+pub const FRAME_COST: usize = 128;
+/// How much may wait to be written, over all streams. This is the most that a new call queues behind.
+const OUTBOX: usize = 1 << 20;
+const MAX_FAULT: usize = 16 << 10;
+/// Frames for a stream that we have left may still be on their way, but not without end.
+const MAX_STRAY: usize = 256 * WINDOW;
+
+/// Why a connection ended.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Broken {
+    /// The pipe closed or failed.
+    Ended,
+    /// The peer sent this, against the rules.
+    Violation(&'static str),
+}
+
+impl From<io::Error> for Broken {
+    fn from(_: io::Error) -> Self {
+        Self::Ended
+    }
+}
+
+impl fmt::Display for Broken {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Ended => f.write_str("the connection ended"),
+            Self::Violation(what) => write!(f, "the peer sent {what}"),
+        }
+    }
+}
+
+/// One end of a connection. It moves no bytes until [`Connection::run`] is polled.
+pub struct Connection {
+    state: Mutex<State>,
+    written: Notify,
+    pub(crate) outbox_room: Semaphore,
+}
+
+#[derive(Default)]
+struct State {
+    streams: HashMap<u64, Slot>,
+    last_opened: u64,
+    outbox: Vec<u8>,
+    /// How much of `outbox_room` the outbox holds.
+    outbox_cost: usize,
+    stray_allowance: usize,
+    closed: bool,
+}
+
+struct Slot {
+    inbox: mpsc::UnboundedSender<Frame>,
+    signals: Arc<Signals>,
+    /// How much the peer may still send.
+    receivable: usize,
+    /// How much we have sent that the peer has not credited.
+    in_flight: usize,
+}
+
+pub struct Signals {
+    pub credit: Semaphore,
+    /// Never has a permit, and is closed when the peer is gone.
+    pub present: Semaphore,
+}
+
+impl Drop for Slot {
+    fn drop(&mut self) {
+        self.signals.credit.close();
+        self.signals.present.close();
+    }
+}
+
+impl Connection {
+    pub fn new() -> Arc<Self> {
+        let outbox_room = Semaphore::new(OUTBOX);
+        Arc::new(Self { state: Mutex::default(), written: Notify::new(), outbox_room })
+    }
+
+    /// Starts a stream, unless the connection has ended.
+    pub fn open(self: &Arc<Self>) -> Option<Stream> {
+        let mut state = self.state();
+        if state.closed {
+            return None;
+        }
+        state.last_opened += 1;
+        let id = state.last_opened;
+        // The stream's first message wakes the writer, so that both leave in one write.
+        frame::write(&mut state.outbox, Kind::Open, id, &[]);
+        Some(self.add(&mut state, id))
+    }
+
+    /// Moves frames until the connection ends. Streams that the peer opens go to `accept`; without
+    /// it, opening one is a violation. Call [`Connection::close`] afterwards.
+    pub async fn run(
+        self: &Arc<Self>,
+        input: &mut (impl AsyncBufRead + Unpin),
+        output: &mut (impl AsyncWrite + Unpin),
+        accept: Option<impl Fn(Stream)>,
+    ) -> Broken {
+        let read = async {
+            loop {
+                let frame = frame::read(input).await?;
+                match (frame.kind, &accept) {
+                    (Kind::Open, Some(accept)) => accept(self.add(&mut self.state(), frame.stream)),
+                    _ => self.deliver(frame)?,
+                }
+                tokio::task::coop::consume_budget().await;
+            }
+        };
+        let write = async {
+            loop {
+                self.written.notified().await;
+                let (batch, cost) = {
+                    let mut state = self.state();
+                    (mem::take(&mut state.outbox), mem::take(&mut state.outbox_cost))
+                };
+                output.write_all(&batch).await?;
+                output.flush().await?;
+                self.outbox_room.add_permits(cost);
+            }
+        };
+        let Err(broken): Result<std::convert::Infallible, Broken> = tokio::select! {
+            biased;
+            ended = write => ended,
+            ended = read => ended,
+        };
+        broken
+    }
+
+    /// Fails every stream.
+    pub fn close(&self) {
+        *self.state() = State { closed: true, ..State::default() };
+        self.outbox_room.close();
+    }
+
+    fn add(self: &Arc<Self>, state: &mut State, id: u64) -> Stream {
+        let (inbox, frames) = mpsc::unbounded_channel();
+        let signals =
+            Arc::new(Signals { credit: Semaphore::new(WINDOW), present: Semaphore::new(0) });
+        let slot = Slot { inbox, signals: signals.clone(), receivable: WINDOW, in_flight: 0 };
+        state.streams.insert(id, slot);
+        Stream::new(self.clone(), id, signals, frames)
+    }
+
+    fn deliver(&self, frame: Frame) -> Result<(), Broken> {
+        let mut state = self.state();
+        let (id, cost) = (frame.stream, frame.payload.len() + FRAME_COST);
+        let Some(slot) = state.streams.get_mut(&id) else {
+            let left = state.stray_allowance.checked_sub(cost);
+            state.stray_allowance = left.ok_or(Broken::Violation("frames for no stream"))?;
+            return Ok(());
+        };
+        match frame.kind {
+            Kind::Open => return Err(Broken::Violation("a stream of its own")),
+            Kind::Credit => {
+                let amount = frame.payload[..].try_into().map_or(0, u32::from_le_bytes) as usize;
+                if amount == 0 || amount > slot.in_flight {
+                    return Err(Broken::Violation("credit for bytes that it was never sent"));
+                }
+                slot.in_flight -= amount;
+                slot.signals.credit.add_permits(amount);
+            }
+            Kind::Close if frame.payload.len() > MAX_FAULT => {
+                return Err(Broken::Violation("an oversized error"));
+            }
+            Kind::Close => {
+                let _ = slot.inbox.send(frame);
+                state.forget(id);
+            }
+            Kind::Part | Kind::Message | Kind::Finish => {
+                let left = slot.receivable.checked_sub(cost);
+                slot.receivable = left.ok_or(Broken::Violation("more than it had credit for"))?;
+                let _ = slot.inbox.send(frame);
+            }
+        }
+        Ok(())
+    }
+
+    /// Queues a frame whose cost the caller has taken from the stream's credit and `outbox_room`.
+    pub(crate) fn send(&self, id: u64, kind: Kind, payload: &[u8]) {
+        let cost = payload.len() + FRAME_COST;
+        let mut state = self.state();
+        state.outbox_cost += cost;
+        if let Some(slot) = state.streams.get_mut(&id) {
+            slot.in_flight += cost;
+            frame::write(&mut state.outbox, kind, id, payload);
+        }
+        self.written.notify_one();
+    }
+
+    pub(crate) fn grant(&self, id: u64, amount: usize) {
+        let mut state = self.state();
+        if let Some(slot) = state.streams.get_mut(&id) {
+            slot.receivable += amount;
+            frame::write(&mut state.outbox, Kind::Credit, id, &(amount as u32).to_le_bytes());
+            self.written.notify_one();
+        }
+    }
+
+    pub(crate) fn leave(&self, id: u64, fault: &[u8]) {
+        let mut state = self.state();
+        if state.forget(id) {
+            frame::write(&mut state.outbox, Kind::Close, id, fault);
+            self.written.notify_one();
+        }
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl State {
+    fn forget(&mut self, id: u64) -> bool {
+        let known = self.streams.remove(&id).is_some();
+        if known {
+            self.stray_allowance = MAX_STRAY.min(self.stray_allowance + WINDOW + 2 * MAX_FAULT);
+        }
+        known
+    }
+}

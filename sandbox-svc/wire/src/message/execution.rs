@@ -1,0 +1,198 @@
+//! Work that is kept by id, so that asking twice does it once.
+
+use bytes::Bytes;
+use prost::{Enumeration, Message, Oneof};
+
+use super::{Edit, Write};
+
+/// How much of each end of a stream an [`Excerpt`] holds.
+pub const EXCERPT_END: usize = 512 << 10;
+/// The most rich results that one cell has, and their total size.
+pub const MAX_DISPLAYS: usize = 64;
+pub const MAX_DISPLAY_BYTES: usize = 3 << 20;
+
+/// Starts `job` unless `id` is known, and then reports on the execution with that id.
+#[derive(Clone, PartialEq, Message)]
+pub struct Execute {
+    #[prost(string, tag = "1")]
+    pub id: String,
+    /// Without one, the execution must exist.
+    #[prost(oneof = "Job", tags = "2, 3, 4, 5, 6")]
+    pub job: Option<Job>,
+    /// Zero means no limit.
+    #[prost(uint64, tag = "7")]
+    pub timeout_ms: u64,
+    /// Send output from here on, ahead of the outcome.
+    #[prost(message, optional, tag = "8")]
+    pub follow: Option<Offsets>,
+}
+
+#[derive(Clone, PartialEq, Oneof)]
+pub enum Job {
+    #[prost(message, tag = "2")]
+    Command(Program),
+    #[prost(message, tag = "3")]
+    Cell(Program),
+    /// Answered with one [`Process`] as soon as it has started.
+    #[prost(message, tag = "4")]
+    Process(Program),
+    #[prost(message, tag = "5")]
+    Write(Write),
+    #[prost(message, tag = "6")]
+    Edit(Edit),
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Program {
+    #[prost(string, tag = "1")]
+    pub source: String,
+    /// The name of the shell or Python interpreter.
+    #[prost(string, tag = "2")]
+    pub interpreter: String,
+    /// Replace the interpreter with a fresh one first.
+    #[prost(bool, tag = "3")]
+    pub restart: bool,
+    /// A command's input.
+    #[prost(bytes = "bytes", tag = "4")]
+    pub stdin: Bytes,
+    /// Give a background process a pipe for input.
+    #[prost(bool, tag = "5")]
+    pub open_stdin: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Message)]
+pub struct Offsets {
+    #[prost(uint64, tag = "1")]
+    pub stdout: u64,
+    #[prost(uint64, tag = "2")]
+    pub stderr: u64,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Update {
+    #[prost(oneof = "Event", tags = "1, 2, 3, 4")]
+    pub event: Option<Event>,
+}
+
+#[derive(Clone, PartialEq, Oneof)]
+pub enum Event {
+    #[prost(message, tag = "1")]
+    Stdout(Chunk),
+    #[prost(message, tag = "2")]
+    Stderr(Chunk),
+    /// These come just before the outcome.
+    #[prost(message, tag = "3")]
+    Display(Display),
+    /// Always the last.
+    #[prost(message, tag = "4")]
+    Ended(Box<Outcome>),
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Chunk {
+    #[prost(uint64, tag = "1")]
+    pub offset: u64,
+    #[prost(bytes = "bytes", tag = "2")]
+    pub data: Bytes,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Outcome {
+    #[prost(int32, tag = "1")]
+    pub exit_code: i32,
+    #[prost(message, required, tag = "2")]
+    pub stdout: Excerpt,
+    #[prost(message, required, tag = "3")]
+    pub stderr: Excerpt,
+    #[prost(bool, tag = "4")]
+    pub timed_out: bool,
+    #[prost(bool, tag = "5")]
+    pub cancelled: bool,
+    /// The interpreter died, during this execution or since the last.
+    #[prost(bool, tag = "6")]
+    pub restarted: bool,
+    #[prost(enumeration = "Limit", tag = "7")]
+    pub exceeded: i32,
+    /// Set for a cell, and only then.
+    #[prost(message, optional, tag = "8")]
+    pub cell: Option<CellResult>,
+    /// How many occurrences an edit replaced.
+    #[prost(uint32, tag = "9")]
+    pub replacements: u32,
+}
+
+/// A whole stream in `head`, or its two ends.
+#[derive(Clone, PartialEq, Message)]
+pub struct Excerpt {
+    #[prost(bytes = "vec", tag = "1")]
+    pub head: Vec<u8>,
+    #[prost(uint64, tag = "2")]
+    pub omitted: u64,
+    #[prost(bytes = "vec", tag = "3")]
+    pub tail: Vec<u8>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Enumeration)]
+pub enum Limit {
+    None = 0,
+    Memory = 1,
+    Processes = 2,
+    Disk = 3,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct CellResult {
+    #[prost(string, tag = "1")]
+    pub value: String,
+    /// Empty unless the cell raised.
+    #[prost(string, tag = "2")]
+    pub error_name: String,
+    #[prost(string, tag = "3")]
+    pub error_message: String,
+    #[prost(string, tag = "4")]
+    pub traceback: String,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Display {
+    #[prost(string, tag = "1")]
+    pub media_type: String,
+    #[prost(bytes = "bytes", tag = "2")]
+    pub data: Bytes,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Process {
+    #[prost(string, tag = "1")]
+    pub id: String,
+    /// Its beginning, if it is long.
+    #[prost(string, tag = "2")]
+    pub command: String,
+    #[prost(int32, tag = "3")]
+    pub pid: i32,
+    /// Since the Unix epoch.
+    #[prost(uint64, tag = "4")]
+    pub started_ms: u64,
+    /// Unset while it runs.
+    #[prost(int32, optional, tag = "5")]
+    pub exit_code: Option<i32>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Signal {
+    #[prost(string, tag = "1")]
+    pub id: String,
+    /// Such as `TERM` or `SIGTERM`.
+    #[prost(string, tag = "2")]
+    pub name: String,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Input {
+    #[prost(string, tag = "1")]
+    pub id: String,
+    #[prost(bytes = "bytes", tag = "2")]
+    pub data: Bytes,
+    #[prost(bool, tag = "3")]
+    pub close: bool,
+}

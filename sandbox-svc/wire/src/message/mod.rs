@@ -1,0 +1,124 @@
+//! What the service asks of a guest, and the answers.
+//!
+//! These are protobuf messages, so that a newer service can adopt an older guest: never reuse a tag.
+//! A call that fails closes its stream with a [`Fault`].
+//!
+//! No answer has a repeated field, which could decode to many times its size. A list is one message
+//! for each item, and then the stream finishes.
+
+mod execution;
+mod fault;
+mod files;
+
+use std::collections::BTreeMap;
+
+pub use execution::*;
+pub use fault::*;
+pub use files::*;
+use prost::{Message, Oneof};
+
+/// The largest message in either direction: the largest gRPC request, and room to wrap it.
+pub const MAX_MESSAGE: usize = 17 << 20;
+
+/// The first message of every stream.
+#[derive(Clone, PartialEq, Message)]
+pub struct Request {
+    #[prost(
+        oneof = "Call",
+        tags = "1, 2, 3, 4, 5, 6, 10, 11, 12, 13, 14, 20, 21, 22, 23, 24, 25, 26, 27, 28"
+    )]
+    pub call: Option<Call>,
+}
+
+/// Each is answered with one `()`, unless it says otherwise.
+#[derive(Clone, PartialEq, Oneof)]
+pub enum Call {
+    /// Answered with [`Health`].
+    #[prost(message, tag = "1")]
+    Configure(Settings),
+    /// Answered with [`Health`].
+    #[prost(message, tag = "2")]
+    Ping(()),
+    /// Becomes a byte pipe to `berth_tree::serve`.
+    #[prost(message, tag = "3")]
+    OpenTree(()),
+    /// Answered when a program connects to the proxy, and then becomes a byte pipe to it.
+    #[prost(message, tag = "4")]
+    AcceptProxyConnection(()),
+    #[prost(message, tag = "5")]
+    KillAll(()),
+    #[prost(message, tag = "6")]
+    StopWriters(()),
+
+    /// Answered with [`Update`]s.
+    #[prost(message, tag = "10")]
+    Execute(Execute),
+    /// Names an execution.
+    #[prost(string, tag = "11")]
+    Cancel(String),
+    /// Answered with a list of [`Process`].
+    #[prost(message, tag = "12")]
+    ListProcesses(Page),
+    #[prost(message, tag = "13")]
+    Signal(Signal),
+    #[prost(message, tag = "14")]
+    WriteInput(Input),
+
+    /// Answered with [`Content`].
+    #[prost(message, tag = "20")]
+    Read(Read),
+    /// Names a path. Answered with [`FileInfo`].
+    #[prost(string, tag = "21")]
+    Stat(String),
+    /// Answered with a list of [`FileInfo`].
+    #[prost(message, tag = "22")]
+    List(List),
+    #[prost(message, tag = "23")]
+    Move(Move),
+    #[prost(message, tag = "24")]
+    Remove(Remove),
+    /// Answered with a list of [`Hit`].
+    #[prost(message, tag = "25")]
+    Glob(Search),
+    /// Answered with a list of [`Hit`].
+    #[prost(message, tag = "26")]
+    Grep(Search),
+    /// Followed by raw messages, and answered once they are finished and stored.
+    #[prost(message, tag = "27")]
+    Upload(Transfer),
+    /// Answered with raw messages.
+    #[prost(message, tag = "28")]
+    Download(Transfer),
+}
+
+/// How a guest starts the user's programs.
+#[derive(Clone, PartialEq, Message)]
+pub struct Settings {
+    /// Added to the container's own variables.
+    #[prost(btree_map = "string, string", tag = "1")]
+    pub env: BTreeMap<String, String>,
+    /// Offer an HTTP proxy on the container's loopback, and name it in the usual variables.
+    #[prost(bool, tag = "2")]
+    pub proxy: bool,
+    /// The sandbox had an earlier boot, so the first result of each interpreter says that it restarted.
+    #[prost(bool, tag = "3")]
+    pub restarted: bool,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Health {
+    #[prost(string, tag = "1")]
+    pub boot_id: String,
+    /// Not counting background processes, which may never end.
+    #[prost(uint32, tag = "2")]
+    pub running_executions: u32,
+}
+
+/// Selects up to `size` items whose names sort after `after`.
+#[derive(Clone, PartialEq, Message)]
+pub struct Page {
+    #[prost(string, tag = "1")]
+    pub after: String,
+    #[prost(uint32, tag = "2")]
+    pub size: u32,
+}

@@ -1,0 +1,200 @@
+//! One call's messages, in both directions.
+
+use std::sync::Arc;
+use std::{fmt, io};
+
+use bytes::Bytes;
+use prost::Message;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::sync::mpsc;
+
+use crate::connection::{Connection, FRAME_COST, Signals, WINDOW};
+use crate::frame::{Frame, Kind, MAX_PAYLOAD};
+use crate::message::{Fault, MAX_MESSAGE};
+
+/// Dropping both halves tells the peer that we have left.
+pub struct Stream {
+    pub sender: Sender,
+    pub receiver: Receiver,
+}
+
+#[derive(Clone)]
+pub struct Sender(Arc<Membership>);
+
+pub struct Receiver {
+    membership: Arc<Membership>,
+    frames: mpsc::UnboundedReceiver<Frame>,
+    /// The message so far. It is kept here so that a cancelled `receive` loses nothing.
+    partial: Vec<u8>,
+    consumed: usize,
+    finished: bool,
+}
+
+struct Membership {
+    connection: Arc<Connection>,
+    id: u64,
+    signals: Arc<Signals>,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum StreamError {
+    /// The peer left the stream, or the connection ended.
+    Gone,
+    /// The peer left the stream because of this.
+    Fault(Fault),
+    /// The peer sent this, which makes no sense.
+    Malformed(&'static str),
+}
+
+impl Stream {
+    pub(crate) fn new(
+        connection: Arc<Connection>,
+        id: u64,
+        signals: Arc<Signals>,
+        frames: mpsc::UnboundedReceiver<Frame>,
+    ) -> Self {
+        let membership = Arc::new(Membership { connection, id, signals });
+        let sender = Sender(membership.clone());
+        let receiver =
+            Receiver { membership, frames, partial: Vec::new(), consumed: 0, finished: false };
+        Self { sender, receiver }
+    }
+
+    /// Copies bytes both ways between this stream and `socket`, until both directions have ended.
+    pub async fn splice(self, socket: impl AsyncRead + AsyncWrite) {
+        let Self { sender, mut receiver } = self;
+        let (mut from_socket, mut to_socket) = tokio::io::split(socket);
+        let outward = async {
+            let mut buffer = Vec::with_capacity(64 << 10);
+            while from_socket.read_buf(&mut buffer).await.is_ok_and(|count| count > 0) {
+                sender.send_bytes(&buffer).await?;
+                buffer.clear();
+            }
+            sender.finish().await
+        };
+        // A peer that has left may still have bytes in our inbox, so only `inward` ends it early.
+        let outward = async {
+            tokio::select! { _ = outward => {}, () = sender.abandoned() => {} }
+            io::Result::Ok(())
+        };
+        let inward = async {
+            while let Some(bytes) = receiver.receive_bytes().await? {
+                to_socket.write_all(&bytes).await?;
+            }
+            to_socket.shutdown().await
+        };
+        let _ = tokio::try_join!(outward, inward);
+    }
+}
+
+impl Sender {
+    pub async fn send(&self, message: &impl Message) -> Result<(), StreamError> {
+        self.send_bytes(&message.encode_to_vec()).await
+    }
+
+    /// Sends one message, waiting while the peer is behind. If this is cancelled, drop the stream.
+    pub async fn send_bytes(&self, mut message: &[u8]) -> Result<(), StreamError> {
+        while message.len() > MAX_PAYLOAD {
+            let (part, rest) = message.split_at(MAX_PAYLOAD);
+            self.send_frame(Kind::Part, part).await?;
+            message = rest;
+        }
+        self.send_frame(Kind::Message, message).await
+    }
+
+    /// Says that there are no more messages.
+    pub async fn finish(&self) -> Result<(), StreamError> {
+        self.send_frame(Kind::Finish, &[]).await
+    }
+
+    /// Leaves the stream, saying why.
+    pub fn fail(&self, fault: &Fault) {
+        self.0.connection.leave(self.0.id, &fault.encode_to_vec());
+    }
+
+    /// Resolves when the peer has left the stream or the connection has ended.
+    pub async fn abandoned(&self) {
+        let _closed = self.0.signals.present.acquire().await;
+    }
+
+    pub fn is_abandoned(&self) -> bool {
+        self.0.signals.present.is_closed()
+    }
+
+    async fn send_frame(&self, kind: Kind, payload: &[u8]) -> Result<(), StreamError> {
+        let Membership { connection, id, signals } = &*self.0;
+        let cost = (payload.len() + FRAME_COST) as u32;
+        let credit = signals.credit.acquire_many(cost).await.map_err(|_| StreamError::Gone)?;
+        let room = connection.outbox_room.acquire_many(cost).await;
+        room.map_err(|_| StreamError::Gone)?.forget();
+        credit.forget();
+        connection.send(*id, kind, payload);
+        Ok(())
+    }
+}
+
+impl Receiver {
+    /// The next message, which must come.
+    pub async fn receive<M: Message + Default>(&mut self) -> Result<M, StreamError> {
+        let bytes = self.receive_bytes().await?.ok_or(StreamError::Malformed("no message"))?;
+        M::decode(bytes).map_err(|_| StreamError::Malformed("a message that does not decode"))
+    }
+
+    /// The next message, or `None` once the peer has finished.
+    pub async fn receive_bytes(&mut self) -> Result<Option<Bytes>, StreamError> {
+        while !self.finished {
+            let Frame { kind, payload, .. } = self.frames.recv().await.ok_or(StreamError::Gone)?;
+            self.consumed += payload.len() + FRAME_COST;
+            if self.consumed >= WINDOW / 4 {
+                self.membership.connection.grant(self.membership.id, self.consumed);
+                self.consumed = 0;
+            }
+            match kind {
+                Kind::Message if self.partial.is_empty() => return Ok(Some(payload)),
+                Kind::Part if payload.len() < MAX_PAYLOAD => {
+                    return Err(StreamError::Malformed("a message in crumbs"));
+                }
+                Kind::Part | Kind::Message => {
+                    if self.partial.len() + payload.len() > MAX_MESSAGE {
+                        return Err(StreamError::Malformed("an oversized message"));
+                    }
+                    self.partial.extend_from_slice(&payload);
+                    if kind == Kind::Message {
+                        return Ok(Some(std::mem::take(&mut self.partial).into()));
+                    }
+                }
+                Kind::Finish => self.finished = true,
+                Kind::Close if !payload.is_empty() => {
+                    let malformed = StreamError::Malformed("an error that does not decode");
+                    return Err(Fault::decode(payload).map_or(malformed, StreamError::Fault));
+                }
+                Kind::Close | Kind::Open | Kind::Credit => return Err(StreamError::Gone),
+            }
+        }
+        Ok(None)
+    }
+}
+
+impl Drop for Membership {
+    fn drop(&mut self) {
+        self.connection.leave(self.id, &[]);
+    }
+}
+
+impl fmt::Display for StreamError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Gone => f.write_str("the other end has gone"),
+            Self::Fault(fault) => f.write_str(&fault.message),
+            Self::Malformed(what) => write!(f, "the other end sent {what}"),
+        }
+    }
+}
+
+impl std::error::Error for StreamError {}
+
+impl From<StreamError> for io::Error {
+    fn from(error: StreamError) -> Self {
+        io::Error::other(error)
+    }
+}
