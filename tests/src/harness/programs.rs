@@ -42,7 +42,12 @@ pub fn isolated(program: impl AsRef<OsStr>) -> Command {
         ["PATH", "HOME", "TMPDIR"].contains(&name.as_str()) || name.starts_with("DOCKER_")
     });
     let mut command = Command::new(program);
-    command.env_clear().envs(inherited).env("BERTH_NO_REGISTRY", "1").stdin(Stdio::null());
+    command
+        .env_clear()
+        .envs(inherited)
+        .env("BERTH_NO_REGISTRY", "1")
+        .env("BERTH_PULL", "never")
+        .stdin(Stdio::null());
     command
 }
 

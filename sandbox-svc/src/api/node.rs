@@ -1,0 +1,36 @@
+//! The calls about the service as a whole. They are the operator's, and no tenant's.
+
+use std::time::Duration;
+
+use berth_api::sandbox::v1 as pb;
+use tokio::time::timeout;
+
+use super::target::Tenant;
+use super::{Answer, Api};
+
+/// An engine or a store that hangs must not make the service look dead.
+const PROBE_TIMEOUT: Duration = Duration::from_secs(1);
+
+pub async fn get_node(api: &Api, _: Tenant, _: pb::GetNodeRequest) -> Answer<pb::GetNodeResponse> {
+    Ok(pb::GetNodeResponse { node: Some(describe(api).await) })
+}
+
+pub async fn drain_node(
+    api: &Api,
+    _: Tenant,
+    request: pb::DrainNodeRequest,
+) -> Answer<pb::DrainNodeResponse> {
+    api.sandboxes.set_draining(!request.cancel).await?;
+    Ok(pb::DrainNodeResponse { node: Some(describe(api).await) })
+}
+
+async fn describe(api: &Api) -> pb::Node {
+    let parts = &api.sandboxes.parts;
+    let (ping, _) = tokio::join!(
+        timeout(PROBE_TIMEOUT, parts.launcher.engine.ping()),
+        timeout(PROBE_TIMEOUT, parts.store.id()),
+    );
+    // An engine that is merely slow is not reported.
+    let engine_error = ping.ok().and_then(Result::err).map(|error| error.to_string());
+    pb::Node { engine_error: engine_error.unwrap_or_default(), ..api.sandboxes.node() }
+}

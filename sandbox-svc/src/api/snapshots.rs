@@ -1,0 +1,69 @@
+//! The calls that take, restore, fork, list and delete snapshots.
+
+use berth_api::sandbox::v1 as pb;
+use berth_shared::id::ClientId;
+use berth_shared::{duration, page};
+
+use super::target::{Tenant, chosen_or_minted, lease};
+use super::{Answer, Api, MAX_LIFETIME};
+use crate::error::Error;
+
+pub async fn snapshot_sandbox(
+    api: &Api,
+    tenant: Tenant,
+    request: pb::SnapshotSandboxRequest,
+) -> Answer<pb::SnapshotSandboxResponse> {
+    let key = tenant.sandbox(&request.sandbox_id)?;
+    let id = chosen_or_minted("snapshot_id", &request.snapshot_id)?;
+    let lifetime = duration::positive("lifetime", request.lifetime, MAX_LIFETIME)?;
+    let root = api.sandboxes.snapshot(&key, id.into(), lifetime).await?;
+    Ok(pb::SnapshotSandboxResponse { snapshot: Some(root.snapshot) })
+}
+
+pub async fn restore_sandbox(
+    api: &Api,
+    tenant: Tenant,
+    request: pb::RestoreSandboxRequest,
+) -> Answer<pb::RestoreSandboxResponse> {
+    let (key, lease) = (tenant.sandbox(&request.sandbox_id)?, lease(request.lease.as_ref())?);
+    let id = ClientId::parse("snapshot_id", &request.snapshot_id)?;
+    let record = api.sandboxes.restore(&key, id.into(), lease.cloned()).await?;
+    Ok(pb::RestoreSandboxResponse { sandbox: Some(record.describe()) })
+}
+
+pub async fn fork_sandbox(
+    api: &Api,
+    tenant: Tenant,
+    request: pb::ForkSandboxRequest,
+) -> Answer<pb::ForkSandboxResponse> {
+    let source = tenant.sandbox(&request.sandbox_id)?;
+    let copy = tenant.key(chosen_or_minted("new_sandbox_id", &request.new_sandbox_id)?);
+    let record = api.sandboxes.fork(&source, &copy).await?;
+    Ok(pb::ForkSandboxResponse { sandbox: Some(record.describe()) })
+}
+
+pub async fn list_snapshots(
+    api: &Api,
+    tenant: Tenant,
+    request: pb::ListSnapshotsRequest,
+) -> Answer<pb::ListSnapshotsResponse> {
+    let size = page::size(request.page_size)?;
+    let after = tenant.key(page::cursor::<String>(&request.page_token)?.unwrap_or_default());
+    let (roots, last) = api.sandboxes.parts.store.list(&after, size).await.map_err(Error::from)?;
+    Ok(pb::ListSnapshotsResponse {
+        snapshots: roots.into_iter().map(|root| root.snapshot).collect(),
+        next_page_token: last.map(page::token).unwrap_or_default(),
+    })
+}
+
+pub async fn delete_snapshot(
+    api: &Api,
+    tenant: Tenant,
+    request: pb::DeleteSnapshotRequest,
+) -> Answer<pb::DeleteSnapshotResponse> {
+    let key = tenant.key(ClientId::parse("snapshot_id", &request.snapshot_id)?);
+    let store = &api.sandboxes.parts.store;
+    let root = store.get(&key).await.map_err(Error::from)?;
+    store.delete(&key.tenant, &root).await.map_err(Error::from)?;
+    Ok(pb::DeleteSnapshotResponse {})
+}

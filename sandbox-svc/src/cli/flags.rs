@@ -1,0 +1,138 @@
+//! The settings of `berth-sandbox serve`.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use berth_shared::server::ServerArgs;
+use berth_shared::telemetry::TelemetryArgs;
+use bytesize::ByteSize;
+use clap::{Args, ValueEnum, value_parser};
+use ipnet::IpNet;
+
+use crate::snapshots::Location;
+
+#[derive(Args)]
+pub struct Flags {
+    /// Where records are kept [default: $XDG_DATA_HOME/berth/sandbox, or ~/.local/share/berth/sandbox]
+    #[arg(long, value_name = "DIR")]
+    pub data_dir: Option<PathBuf>,
+
+    /// Labels what this service owns; no other on the engine may use it [default: made once and kept]
+    #[arg(long, value_name = "NAME", value_parser = instance)]
+    pub instance: Option<String>,
+
+    /// Bearer tokens that callers must present, any one of them
+    #[arg(long, value_delimiter = ',', hide_env_values = true)]
+    pub token: Vec<String>,
+
+    /// The image of a sandbox that names none
+    #[arg(long, default_value = "berth-base", help_heading = "Images")]
+    pub image: String,
+
+    /// Whether to pull an image that the engine lacks
+    #[arg(long, value_enum, default_value = "missing", help_heading = "Images")]
+    pub pull: Pull,
+
+    /// Credentials for registries, in the format of Docker's config.json
+    #[arg(long, value_name = "FILE", help_heading = "Images")]
+    pub registry_auth_file: Option<PathBuf>,
+
+    /// The Docker network that an environment's set-up runs on, or `none`
+    #[arg(long, value_name = "NAME", default_value = "bridge", help_heading = "Images")]
+    pub build_network: String,
+
+    /// Variables for set-up steps, such as a proxy or a package index; not kept in the image
+    #[arg(long, value_name = "NAME=VALUE", value_parser = variable, hide_env_values = true, help_heading = "Images")]
+    pub build_env: Vec<String>,
+
+    /// The longest that an environment's set-up may take
+    #[arg(long, value_name = "TIME", default_value = "30m", value_parser = period, help_heading = "Images")]
+    pub build_timeout: Duration,
+
+    /// Containers kept ready for each environment in use
+    #[arg(long, value_name = "COUNT", default_value_t = 2, help_heading = "Capacity")]
+    pub warm: u16,
+
+    /// How many environments have containers kept ready; the one unused longest gives way
+    #[arg(long, value_name = "COUNT", default_value_t = 16, value_parser = value_parser!(u16).range(1..), help_heading = "Capacity")]
+    pub warm_pools: u16,
+
+    /// How long an unused environment keeps its ready containers
+    #[arg(long, value_name = "TIME", default_value = "30m", value_parser = period, help_heading = "Capacity")]
+    pub warm_timeout: Duration,
+
+    /// How many sandboxes may run at once
+    #[arg(long, value_name = "COUNT", default_value_t = 256, value_parser = value_parser!(u32).range(1..1_000_000), help_heading = "Capacity")]
+    pub max_sandboxes: u32,
+
+    /// The most that the memory limits of running sandboxes may add up to
+    #[arg(long, value_name = "SIZE", default_value = "256GiB", help_heading = "Capacity")]
+    pub max_memory: ByteSize,
+
+    /// With less free on the engine's disk, creates are refused and growing sandboxes are stopped
+    #[arg(long, value_name = "SIZE", default_value = "1GiB", help_heading = "Capacity")]
+    pub min_free_space: ByteSize,
+
+    /// The OCI runtime, by its name in the engine, such as runsc [default: the engine's own]
+    #[arg(long, value_name = "NAME", help_heading = "Isolation")]
+    pub runtime: Option<String>,
+
+    /// The Docker network of sandboxes in the open mode, or `none` to refuse that mode
+    #[arg(long, value_name = "NAME", default_value = "bridge", help_heading = "Isolation")]
+    pub open_network: String,
+
+    /// Private addresses that allowed hosts may resolve to in the limited mode
+    #[arg(long, value_name = "CIDR", value_delimiter = ',', help_heading = "Isolation")]
+    pub allow_private_range: Vec<IpNet>,
+
+    /// A directory, or s3://BUCKET/PREFIX with the AWS_* variables [default: DATA_DIR/snapshots]
+    #[arg(long, value_name = "PLACE", help_heading = "Snapshots and clean-up")]
+    pub snapshot_store: Option<Location>,
+
+    /// How long a deleted snapshot's data is kept, and how often the store is collected
+    #[arg(long, value_name = "TIME", default_value = "1h", value_parser = period, help_heading = "Snapshots and clean-up")]
+    pub snapshot_grace: Duration,
+
+    /// How often records and the engine are compared
+    #[arg(long, value_name = "TIME", default_value = "60s", value_parser = period, help_heading = "Snapshots and clean-up")]
+    pub sweep_interval: Duration,
+
+    /// How old a container that nothing claims must be before it is removed
+    #[arg(long, value_name = "TIME", default_value = "60s", value_parser = time, help_heading = "Snapshots and clean-up")]
+    pub orphan_grace: Duration,
+
+    /// How long files that nothing claims, and built images that nothing uses, are kept
+    #[arg(long, value_name = "TIME", default_value = "7d", value_parser = time, help_heading = "Snapshots and clean-up")]
+    pub quarantine: Duration,
+
+    #[command(flatten)]
+    pub server: ServerArgs<7421>,
+
+    #[command(flatten)]
+    pub telemetry: TelemetryArgs,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Pull {
+    Missing,
+    Never,
+}
+
+fn instance(name: &str) -> Result<String, &'static str> {
+    let allowed = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
+    let valid = (1..=253).contains(&name.len()) && name.chars().all(allowed);
+    valid.then(|| name.into()).ok_or("use letters, digits, '-', '_' and '.'")
+}
+
+fn variable(text: &str) -> Result<String, &'static str> {
+    text.find('=').filter(|at| *at > 0).map(|_| text.into()).ok_or("expected NAME=VALUE")
+}
+
+pub fn time(text: &str) -> Result<Duration, String> {
+    let time = humantime::parse_duration(text).map_err(|error| error.to_string())?;
+    (time <= crate::api::MAX_LIFETIME).then_some(time).ok_or("use at most 3650d".into())
+}
+
+fn period(text: &str) -> Result<Duration, String> {
+    Some(time(text)?).filter(|time| !time.is_zero()).ok_or("use more than zero".into())
+}

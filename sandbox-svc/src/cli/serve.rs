@@ -1,0 +1,103 @@
+//! Puts the service together from its settings, and runs it until it is told to stop.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Context, anyhow};
+use berth_api::sandbox::v1::CreateSandboxRequest;
+use berth_api::sandbox::v1::sandbox_service_server::SandboxServiceServer;
+use berth_shared::MAX_MESSAGE_BYTES;
+use berth_shared::auth::SharedToken;
+use berth_shared::server::Server;
+use berth_shared::shutdown::Shutdown;
+use berth_shared::telemetry::Telemetry;
+
+use super::flags::{Flags, Pull};
+use crate::api::{Api, DEFAULT_TENANT, Policy};
+use crate::disk::FreeSpace;
+use crate::engine::Engine;
+use crate::holds::Holds;
+use crate::images::{ImageSettings, Images};
+use crate::launcher::Launcher;
+use crate::network::AddressGuard;
+use crate::pool::{Pool, PoolSettings};
+use crate::reconcile::Patience;
+use crate::registry::Registry;
+use crate::sandboxes::{Capacity, Load, Parts, Sandboxes};
+use crate::snapshots::{Location, Store};
+use crate::upkeep::{self, Schedule};
+
+pub async fn run(flags: Flags) -> anyhow::Result<()> {
+    let _telemetry = Telemetry::start("berth-sandbox", &flags.telemetry)?;
+    let shutdown = Shutdown::on_signals(flags.server.shutdown_timeout)?;
+    let policy = Policy {
+        default_image: flags.image.clone(),
+        allows_open_network: flags.open_network != "none",
+    };
+    let default = policy.new_sandbox(CreateSandboxRequest::default());
+    let default = default.map_err(|refusal| anyhow!("--{}", refusal.message()))?;
+
+    let sandboxes = Sandboxes::load(parts(&flags)?)?;
+    let server = Server::bind(&flags.server, Arc::new(SharedToken::new(flags.token))).await?;
+    tracing::info!(instance = sandboxes.parts.launcher.engine.instance(), "starting");
+    sandboxes.parts.pool.keep(DEFAULT_TENANT, &default.spec);
+
+    let schedule = Schedule {
+        sweep_interval: flags.sweep_interval,
+        patience: Patience { orphan_grace: flags.orphan_grace, quarantine: flags.quarantine },
+        snapshot_grace: flags.snapshot_grace,
+    };
+    let upkeep = tokio::spawn(upkeep::run(sandboxes.clone(), schedule, shutdown.token()));
+    let api = Api { sandboxes: sandboxes.clone(), policy, shutdown: shutdown.token() };
+    let service = SandboxServiceServer::new(api).max_decoding_message_size(MAX_MESSAGE_BYTES);
+    server.add(service).serve(&shutdown).await?;
+
+    // Sandboxes stay running, for the next start to adopt.
+    shutdown.within_deadline(futures::future::join(upkeep, sandboxes.settle())).await;
+    Ok(())
+}
+
+fn parts(flags: &Flags) -> anyhow::Result<Parts> {
+    let data_dir = flags.data_dir.clone().or_else(default_data_dir);
+    let data_dir =
+        data_dir.context("there is no home directory; name a directory with --data-dir")?;
+    let registry = Registry::open(&data_dir)?;
+    let engine = Arc::new(Engine::new(registry.instance(flags.instance.as_deref())?));
+    let holds = Holds::default();
+
+    let image_settings = ImageSettings {
+        may_pull: flags.pull == Pull::Missing,
+        registry_auth_file: flags.registry_auth_file.clone(),
+        build_network: flags.build_network.clone(),
+        build_variables: flags.build_env.clone(),
+        build_timeout: flags.build_timeout,
+        runtime: flags.runtime.clone(),
+    };
+    let images = Images::new(engine.clone(), holds.clone(), image_settings);
+    let (runtime, open_network) = (flags.runtime.clone(), flags.open_network.clone());
+    let launcher = Arc::new(Launcher { engine, registry, holds, runtime, open_network });
+    let pool_settings = PoolSettings {
+        size: flags.warm.into(),
+        max_shelves: flags.warm_pools.into(),
+        idle_timeout: flags.warm_timeout,
+        check_interval: flags.sweep_interval,
+    };
+    let own_store = Location::Directory(data_dir.join("snapshots"));
+    let limit = Load { sandboxes: flags.max_sandboxes, memory_bytes: flags.max_memory.as_u64() };
+    Ok(Parts {
+        pool: Pool::new(launcher.clone(), images.clone(), pool_settings),
+        launcher,
+        images,
+        store: Store::open(flags.snapshot_store.as_ref().unwrap_or(&own_store))?,
+        capacity: Capacity::new(limit),
+        free_space: FreeSpace::new(flags.min_free_space.as_u64()),
+        address_guard: AddressGuard::allowing(flags.allow_private_range.clone()),
+        quarantine: flags.quarantine,
+    })
+}
+
+fn default_data_dir() -> Option<PathBuf> {
+    let data =
+        std::env::var_os("XDG_DATA_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
+    Some(data.or_else(|| Some(std::env::home_dir()?.join(".local/share")))?.join("berth/sandbox"))
+}

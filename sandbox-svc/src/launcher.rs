@@ -1,0 +1,113 @@
+//! Gets a guest running in a container, and removes containers and files for good.
+
+use std::sync::Arc;
+
+use berth_api::sandbox::v1::NetworkMode;
+
+use crate::engine::{Blueprint, Engine, Role};
+use crate::error::{Error, Result};
+use crate::holds::{Hold, Holds};
+use crate::ids::FilesId;
+use crate::link::{Link, Settings};
+use crate::registry::{Registry, Spec};
+
+pub struct Launcher {
+    pub engine: Arc<Engine>,
+    pub registry: Arc<Registry>,
+    pub holds: Holds,
+    pub runtime: Option<String>,
+    pub open_network: String,
+}
+
+/// A running container and the connection to it.
+pub struct Guest {
+    pub container: String,
+    pub link: Link,
+}
+
+/// A guest with new, empty volumes, which no user has had.
+pub struct Spare {
+    pub hold: Hold,
+    pub image_id: String,
+    pub guest: Guest,
+}
+
+impl Launcher {
+    /// Leaves nothing behind if it fails. It must not be dropped halfway.
+    pub async fn spare(&self, spec: &Spec, image_id: String) -> Result<Spare> {
+        let hold = self.holds.mint();
+        match self.boot(Role::Spare, hold.files, spec, &image_id).await {
+            Ok(guest) => Ok(Spare { hold, image_id, guest }),
+            Err(error) => {
+                self.purge_or_leave_to_sweep(hold.files).await;
+                Err(error)
+            }
+        }
+    }
+
+    pub async fn discard(&self, spare: Spare) {
+        self.purge_or_leave_to_sweep(spare.hold.files).await;
+    }
+
+    /// Starts a new container on files that exist, in place of any that has them now.
+    pub async fn replace(&self, files: FilesId, spec: &Spec, image_id: &str) -> Result<Guest> {
+        let mut attempts = 1..5;
+        loop {
+            self.engine.remove_containers_of(files).await?;
+            match self.boot(Role::Sandbox, files, spec, image_id).await {
+                Ok(guest) => return Ok(guest),
+                // The engine is still creating the container that a killed run asked for.
+                Err(Error::Engine(error)) if error.is_conflict() && attempts.next().is_some() => {
+                    tokio::time::sleep(std::time::Duration::from_millis(500)).await;
+                }
+                Err(error) => {
+                    let _ = self.engine.remove_containers_of(files).await;
+                    return Err(error);
+                }
+            }
+        }
+    }
+
+    async fn boot(&self, role: Role, files: FilesId, spec: &Spec, image_id: &str) -> Result<Guest> {
+        let blueprint = Blueprint {
+            role,
+            files,
+            image_id,
+            resources: spec.resources,
+            network: (spec.network.mode() == NetworkMode::Open).then_some(&self.open_network),
+            runtime: self.runtime.as_deref(),
+        };
+        let container = self.engine.start(&blueprint).await?;
+        self.connect(container, spec, role != Role::Spare).await.map_err(|error| match error {
+            Error::Link(cause) => Error::GuestDidNotStart { image: spec.image.clone(), cause },
+            error => error,
+        })
+    }
+
+    /// `restarted` tells a guest that is new that its sandbox has had another before it.
+    #[tracing::instrument(name = "connect to guest", skip_all)]
+    pub async fn connect(&self, container: String, spec: &Spec, restarted: bool) -> Result<Guest> {
+        let attachment = self.engine.attach(&container).await?;
+        let settings =
+            Settings { env: spec.variables.clone(), proxy: spec.uses_proxy(), restarted };
+        let link = Link::connect(attachment.output, attachment.input, settings).await?;
+        Ok(Guest { container, link })
+    }
+
+    /// Removes files and their container. Once this has begun, a sweep will finish it.
+    pub async fn purge(&self, files: FilesId) -> Result<()> {
+        // On a full disk the note may not fit, and that is when removing matters most.
+        if let Err(error) = self.registry.with(move |registry| registry.doom(files)).await {
+            tracing::warn!(%files, %error, "cannot note a removal in the data directory");
+        }
+        self.engine.remove_containers_of(files).await?;
+        self.engine.remove_volumes(files).await?;
+        Ok(self.registry.with(move |registry| registry.forget(files)).await?)
+    }
+
+    pub async fn purge_or_leave_to_sweep(&self, files: FilesId) {
+        if let Err(error) = self.purge(files).await {
+            tracing::warn!(%files, %error, "a removal is left to the next sweep");
+        }
+    }
+}

@@ -1,0 +1,102 @@
+//! What is remembered of a sandbox. These messages are stored, so their tags are permanent.
+
+use std::collections::BTreeMap;
+use std::time::SystemTime;
+
+use berth_api::sandbox::v1::{self as pb, BootCause, NetworkMode, SandboxState};
+use prost::Message;
+use prost_types::Timestamp;
+
+/// What a sandbox is made of, checked and with its defaults filled in. Sandboxes of one tenant
+/// with equal specs share a warm pool.
+#[derive(Clone, PartialEq, Message)]
+pub struct Spec {
+    #[prost(string, tag = "1")]
+    pub image: String,
+    #[prost(message, required, tag = "2")]
+    pub setup: pb::Setup,
+    #[prost(message, required, tag = "3")]
+    pub resources: pb::Resources,
+    #[prost(message, required, tag = "4")]
+    pub network: pb::Network,
+    #[prost(btree_map = "string, string", tag = "5")]
+    pub variables: BTreeMap<String, String>,
+}
+
+impl Spec {
+    pub fn memory(&self) -> u64 {
+        self.resources.memory_bytes.unsigned_abs()
+    }
+
+    pub fn uses_proxy(&self) -> bool {
+        self.network.mode() == NetworkMode::Limited
+    }
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Record {
+    #[prost(string, tag = "1")]
+    pub tenant: String,
+    #[prost(string, tag = "2")]
+    pub sandbox_id: String,
+    #[prost(message, required, tag = "3")]
+    pub spec: Spec,
+    /// What the spec's image was when the sandbox was created, so that a moved tag changes nothing.
+    #[prost(string, tag = "4")]
+    pub image_id: String,
+    #[prost(btree_map = "string, string", tag = "5")]
+    pub labels: BTreeMap<String, String>,
+    #[prost(message, required, tag = "6")]
+    pub create_time: Timestamp,
+    #[prost(message, optional, tag = "7")]
+    pub lifetime_end: Option<Timestamp>,
+    /// Empty while the sandbox is parked.
+    #[prost(string, tag = "8")]
+    pub boot_id: String,
+    #[prost(enumeration = "BootCause", tag = "9")]
+    pub boot_cause: i32,
+    #[prost(message, optional, tag = "10")]
+    pub quarantine_end: Option<Timestamp>,
+    /// Each holder's highest epoch, the one raised longest ago first.
+    #[prost(message, repeated, tag = "11")]
+    pub leases: Vec<pb::Lease>,
+    /// A snapshot whose files are not all in place yet. No call gets through until they are.
+    #[prost(string, optional, tag = "12")]
+    pub restoring: Option<String>,
+    /// The sandbox that this one is a fork of.
+    #[prost(string, optional, tag = "13")]
+    pub forked_from: Option<String>,
+}
+
+impl Record {
+    pub fn is_parked(&self) -> bool {
+        self.boot_id.is_empty()
+    }
+
+    pub fn state(&self) -> SandboxState {
+        match (self.is_parked(), self.quarantine_end) {
+            (false, _) => SandboxState::Running,
+            (true, None) => SandboxState::Parked,
+            (true, Some(_)) => SandboxState::Quarantined,
+        }
+    }
+
+    pub fn expiry(&self) -> Option<SystemTime> {
+        let ends = [self.lifetime_end, self.quarantine_end].into_iter().flatten();
+        ends.filter_map(|end| end.try_into().ok()).min()
+    }
+
+    pub fn describe(&self) -> pb::Sandbox {
+        pb::Sandbox {
+            sandbox_id: self.sandbox_id.clone(),
+            state: self.state().into(),
+            image: self.spec.image.clone(),
+            boot_id: self.boot_id.clone(),
+            resources: Some(self.spec.resources),
+            labels: self.labels.clone(),
+            create_time: Some(self.create_time),
+            boot_cause: self.boot_cause,
+            expire_time: self.expiry().map(Timestamp::from),
+        }
+    }
+}

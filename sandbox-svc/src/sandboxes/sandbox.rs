@@ -1,0 +1,131 @@
+//! One sandbox: its record, and its guest while it has one.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio_util::sync::DropGuard;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::capacity::Reservation;
+use crate::error::{Error, Result};
+use crate::ids::{FilesId, Key};
+use crate::launcher::Guest;
+use crate::link::Link;
+use crate::network::{AddressGuard, Proxy};
+use crate::registry::{Record, Registry};
+
+pub struct Sandbox {
+    pub key: Key,
+    pub files: FilesId,
+    registry: Arc<Registry>,
+    /// Never held across I/O, so a call to a live sandbox does not wait for it.
+    state: Mutex<State>,
+    /// Whether the record has been dropped. Held while the record is written.
+    deleted: Mutex<bool>,
+}
+
+struct State {
+    record: Arc<Record>,
+    connection: Option<Connection>,
+    reservation: Option<Reservation>,
+}
+
+struct Connection {
+    guest: Guest,
+    _proxy: Option<DropGuard>,
+    _watch: AbortOnDropHandle<()>,
+}
+
+impl Sandbox {
+    pub fn new(
+        registry: Arc<Registry>,
+        files: FilesId,
+        record: Record,
+        reservation: Option<Reservation>,
+    ) -> Arc<Self> {
+        let key = Key { tenant: record.tenant.clone(), id: record.sandbox_id.clone() };
+        let state = Mutex::new(State { record: Arc::new(record), connection: None, reservation });
+        Arc::new(Self { key, files, registry, state, deleted: Mutex::new(false) })
+    }
+
+    pub fn record(&self) -> Arc<Record> {
+        self.state.lock().record.clone()
+    }
+
+    /// The connection to the guest, if it is up.
+    pub fn link(&self) -> Option<Link> {
+        let state = self.state.lock();
+        let link = &state.connection.as_ref()?.guest.link;
+        (!link.is_closed()).then(|| link.clone())
+    }
+
+    /// The connection, if calls may use it as it is.
+    pub fn ready_link(&self) -> Option<Link> {
+        self.link().filter(|_| self.record().restoring.is_none())
+    }
+
+    pub fn connect(&self, guest: Guest, guard: &AddressGuard) {
+        let spec = &self.record().spec;
+        let (key, hosts) = (self.key.clone(), &spec.network.allowed_hosts);
+        let proxy = || Proxy::start(key, hosts, guard.clone(), guest.link.clone());
+        let _proxy = spec.uses_proxy().then(proxy);
+        let _watch =
+            AbortOnDropHandle::new(tokio::spawn(report_loss(self.key.clone(), guest.link.clone())));
+        self.state.lock().connection = Some(Connection { guest, _proxy, _watch });
+    }
+
+    /// Ends the connection, and with it every call that is using it.
+    pub fn disconnect(&self) {
+        if let Some(Connection { guest, _watch: watch, .. }) = self.state.lock().connection.take() {
+            drop(watch);
+            guest.link.close();
+        }
+    }
+
+    pub fn set_reservation(&self, reservation: Option<Reservation>) {
+        self.state.lock().reservation = reservation;
+    }
+
+    /// Changes the record: on disk first, then in memory. It finishes even if it is dropped.
+    pub async fn update(
+        self: &Arc<Self>,
+        change: impl FnOnce(&mut Record) -> Result<()> + Send + 'static,
+    ) -> Result<()> {
+        let sandbox = self.clone();
+        let write = move || {
+            let deleted = sandbox.deleted.lock();
+            if *deleted {
+                return Err(Error::NoSandbox(sandbox.key.id.clone()));
+            }
+            let before = sandbox.record();
+            let mut record = Record::clone(&before);
+            change(&mut record)?;
+            if record != *before {
+                sandbox.registry.save(sandbox.files, &record)?;
+                sandbox.state.lock().record = Arc::new(record);
+            }
+            Ok(())
+        };
+        tokio::task::spawn_blocking(write).await?
+    }
+
+    /// Drops the record, and leaves a note in its place that the files are to be removed.
+    pub async fn doom(self: &Arc<Self>) -> Result<()> {
+        let sandbox = self.clone();
+        let write = move || {
+            let mut deleted = sandbox.deleted.lock();
+            sandbox.registry.doom(sandbox.files)?;
+            *deleted = true;
+            sandbox.set_reservation(None);
+            Ok(())
+        };
+        tokio::task::spawn_blocking(write).await?
+    }
+}
+
+/// The next call or sweep reconnects.
+async fn report_loss(Key { tenant, id: sandbox_id }: Key, link: Link) {
+    let cause = link.closed().await;
+    tracing::warn!(tenant, sandbox_id, %cause, "lost a sandbox's guest");
+    metrics::counter!("berth_sandbox_guests_lost_total").increment(1);
+}

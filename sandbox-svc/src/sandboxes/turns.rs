@@ -1,0 +1,61 @@
+//! Lets one change at a time happen to each sandbox, including one that does not exist yet.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+use tokio::sync::OwnedMutexGuard;
+
+use crate::ids::Key;
+
+#[derive(Clone, Default)]
+pub struct Turns(Arc<Mutex<HashMap<Key, Weak<Queue>>>>);
+
+/// Exists while anybody has the turn or waits for it.
+struct Queue {
+    key: Key,
+    turns: Turns,
+    lock: Arc<tokio::sync::Mutex<()>>,
+}
+
+pub struct Turn {
+    _guard: OwnedMutexGuard<()>,
+    queue: Arc<Queue>,
+}
+
+impl Turns {
+    pub async fn wait(&self, key: &Key) -> Turn {
+        let queue = self.queue(key);
+        Turn { _guard: queue.lock.clone().lock_owned().await, queue }
+    }
+
+    pub fn if_free(&self, key: &Key) -> Option<Turn> {
+        let queue = self.queue(key);
+        Some(Turn { _guard: queue.lock.clone().try_lock_owned().ok()?, queue })
+    }
+
+    fn queue(&self, key: &Key) -> Arc<Queue> {
+        let mut queues = self.0.lock();
+        queues.get(key).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let queue =
+                Arc::new(Queue { key: key.clone(), turns: self.clone(), lock: Arc::default() });
+            queues.insert(key.clone(), Arc::downgrade(&queue));
+            queue
+        })
+    }
+}
+
+impl Turn {
+    pub fn key(&self) -> &Key {
+        &self.queue.key
+    }
+}
+
+impl Drop for Queue {
+    fn drop(&mut self) {
+        let mut queues = self.turns.0.lock();
+        if queues.get(&self.key).is_some_and(|queue| queue.strong_count() == 0) {
+            queues.remove(&self.key);
+        }
+    }
+}

@@ -1,0 +1,133 @@
+//! Gets a sandbox's guest: the one that is connected, the one that is running, or a new one.
+
+use std::sync::Arc;
+
+use berth_api::sandbox::v1::{BootCause, Lease};
+
+use super::{Sandbox, Sandboxes, Turn};
+use crate::error::{Error, Result};
+use crate::ids::Key;
+use crate::launcher::Guest;
+use crate::link::Link;
+use crate::registry::Record;
+
+impl Sandboxes {
+    /// The connection for a call. If the call names a boot, a parked sandbox is left parked.
+    pub async fn link(
+        self: &Arc<Self>,
+        key: &Key,
+        lease: Option<&Lease>,
+        boot_id: &str,
+    ) -> Result<Link> {
+        if let Ok(sandbox) = self.get(key) {
+            sandbox.admit(lease).await?;
+            if let Some(link) = sandbox.ready_link() {
+                return Ok(link);
+            }
+        }
+        let (lease, boot_id) = (lease.cloned(), boot_id.to_owned());
+        self.in_turn(key, async move |this, turn| {
+            let sandbox = this.get(turn.key())?;
+            sandbox.admit(lease.as_ref()).await?;
+            if !boot_id.is_empty() && sandbox.record().is_parked() {
+                return Err(Error::BootEnded(boot_id));
+            }
+            let link = this.make_ready(&turn).await?;
+            // The caller may have been replaced in the time that waking took.
+            sandbox.admit(lease.as_ref()).await?;
+            Ok(link)
+        })
+        .await
+    }
+
+    pub async fn wake(self: &Arc<Self>, key: &Key) -> Result<Arc<Record>> {
+        self.link(key, None, "").await?;
+        Ok(self.get(key)?.record())
+    }
+
+    /// Connects, and finishes a restore that was cut short.
+    pub async fn make_ready(&self, turn: &Turn) -> Result<Link> {
+        let sandbox = self.get(turn.key())?;
+        let link = self.connected(&sandbox).await?;
+        self.finish_restoring(&sandbox, &link).await?;
+        Ok(link)
+    }
+
+    pub(super) async fn connected(&self, sandbox: &Arc<Sandbox>) -> Result<Link> {
+        if let Some(link) = sandbox.link() {
+            return Ok(link);
+        }
+        sandbox.disconnect();
+        let record = sandbox.record();
+        if record.is_parked() {
+            let reservation = self.parts.capacity.reserve(record.spec.memory())?;
+            let link = self.reboot(sandbox, BootCause::Woken).await?;
+            sandbox.set_reservation(Some(reservation));
+            return Ok(link);
+        }
+        match self.reattach(sandbox).await? {
+            Some(guest) if guest.link.boot_id() == record.boot_id => {
+                tracing::info!(sandbox_id = sandbox.key.id, "adopted a running sandbox");
+                Ok(self.install(sandbox, guest))
+            }
+            Some(guest) => self.begin_boot(sandbox, guest, BootCause::Reset).await,
+            None => self.reboot(sandbox, BootCause::Reset).await,
+        }
+    }
+
+    /// `None` if there is no guest worth keeping. An engine that fails proves nothing of the kind.
+    async fn reattach(&self, sandbox: &Sandbox) -> Result<Option<Guest>> {
+        let (launcher, record) = (&self.parts.launcher, sandbox.record());
+        let containers = launcher.engine.containers(Some(sandbox.files)).await?;
+        let Some(container) = containers.into_iter().find(|container| container.running) else {
+            return Ok(None);
+        };
+        let restarted = record.boot_cause() != BootCause::Created;
+        match launcher.connect(container.id, &record.spec, restarted).await {
+            Ok(guest) => Ok(Some(guest)),
+            Err(Error::Engine(error)) if error.is_not_found() => Ok(None),
+            Err(Error::Link(error)) => {
+                tracing::warn!(sandbox_id = sandbox.key.id, %error, "replacing a guest");
+                Ok(None)
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    async fn reboot(&self, sandbox: &Arc<Sandbox>, cause: BootCause) -> Result<Link> {
+        let has_files = self.parts.launcher.engine.has_volumes(sandbox.files).await?;
+        let guest = self.new_guest(sandbox).await?;
+        self.begin_boot(sandbox, guest, if has_files { cause } else { BootCause::FilesLost }).await
+    }
+
+    pub(super) async fn new_guest(&self, sandbox: &Sandbox) -> Result<Guest> {
+        let record = sandbox.record();
+        let image_id = self.image_for(&record.tenant, &record.spec, Some(&record.image_id)).await?;
+        self.parts.launcher.replace(sandbox.files, &record.spec, &image_id).await
+    }
+
+    async fn begin_boot(
+        &self,
+        sandbox: &Arc<Sandbox>,
+        guest: Guest,
+        cause: BootCause,
+    ) -> Result<Link> {
+        let boot_id = guest.link.boot_id().to_owned();
+        let note = move |record: &mut Record| {
+            (record.boot_id, record.boot_cause) = (boot_id, cause.into());
+            record.quarantine_end = None;
+            Ok(())
+        };
+        sandbox.update(note).await?;
+        let cause = cause.as_str_name().trim_start_matches("BOOT_CAUSE_").to_lowercase();
+        tracing::info!(sandbox_id = sandbox.key.id, cause, "a sandbox has a new boot");
+        metrics::counter!("berth_sandbox_reboots_total", "cause" => cause).increment(1);
+        Ok(self.install(sandbox, guest))
+    }
+
+    fn install(&self, sandbox: &Sandbox, guest: Guest) -> Link {
+        let link = guest.link.clone();
+        sandbox.connect(guest, &self.parts.address_guard);
+        link
+    }
+}

@@ -1,0 +1,194 @@
+//! Where snapshots are kept. Any number of services may share a store.
+//!
+//! ```text
+//! id                              names the store
+//! tenants/TENANT/snapshots/ID     a snapshot's root
+//! tenants/TENANT/trash/NONCE      the root of a deleted one, until it is collected
+//! tenants/TENANT/packs/PACK       chunks, end to end; never changed
+//! ```
+
+use std::fs::DirBuilder;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::PathBuf;
+use std::str::FromStr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use bytes::Bytes;
+use futures::{StreamExt, TryStreamExt, stream};
+use object_store::aws::AmazonS3Builder;
+use object_store::local::LocalFileSystem;
+use object_store::path::Path;
+use object_store::prefix::PrefixStore;
+use object_store::{Error, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, RetryConfig};
+use prost::Message;
+use tokio::sync::{OnceCell, Semaphore};
+
+use super::{Result, Root, SnapshotError};
+use crate::ids::Key;
+
+pub(super) const SNAPSHOTS: &str = "snapshots";
+pub(super) const TRASH: &str = "trash";
+pub(super) const PACKS: &str = "packs";
+pub(super) const CONCURRENT_READS: usize = 8;
+
+/// Each holds a listing and a few packs in memory.
+const CONCURRENT_COPIES: usize = 8;
+
+/// The longest that saving or restoring may take.
+pub(super) const MAX_COPY_TIME: Duration = Duration::from_secs(3600);
+
+#[derive(Clone, Debug)]
+pub enum Location {
+    Directory(PathBuf),
+    S3 { bucket: String, prefix: String },
+}
+
+impl FromStr for Location {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> std::result::Result<Self, Self::Err> {
+        match text.split_once("://") {
+            None if !text.is_empty() => Ok(Self::Directory(text.into())),
+            Some(("s3", rest)) if !rest.is_empty() && !rest.starts_with('/') => {
+                let (bucket, prefix) = rest.split_once('/').unwrap_or((rest, ""));
+                Ok(Self::S3 { bucket: bucket.into(), prefix: prefix.into() })
+            }
+            _ => Err("expected a directory or s3://BUCKET/PREFIX"),
+        }
+    }
+}
+
+pub struct Store {
+    pub(super) objects: Arc<dyn ObjectStore>,
+    id: OnceCell<String>,
+    copies: Semaphore,
+}
+
+impl Store {
+    pub fn open(location: &Location) -> anyhow::Result<Self> {
+        Ok(Self::new(match location {
+            Location::Directory(path) => {
+                let unusable = || format!("cannot keep snapshots in {}", path.display());
+                DirBuilder::new()
+                    .recursive(true)
+                    .mode(0o700)
+                    .create(path)
+                    .with_context(unusable)?;
+                Arc::new(LocalFileSystem::new_with_prefix(path)?.with_fsync(true))
+            }
+            Location::S3 { bucket, prefix } => {
+                let retry_timeout = Duration::from_secs(20);
+                let s3 = AmazonS3Builder::from_env()
+                    .with_bucket_name(bucket)
+                    .with_retry(RetryConfig { max_retries: 4, retry_timeout, ..Default::default() })
+                    .build()
+                    .context("cannot use S3 for snapshots; check the AWS_* variables")?;
+                Arc::new(PrefixStore::new(s3, prefix.as_str()))
+            }
+        }))
+    }
+
+    pub(super) fn new(objects: Arc<dyn ObjectStore>) -> Self {
+        Self { objects, id: OnceCell::new(), copies: Semaphore::new(CONCURRENT_COPIES) }
+    }
+
+    /// The same for every service that shares the store. The first to ask makes it up.
+    pub async fn id(&self) -> Result<&str> {
+        let id = self.id.get_or_try_init(async || {
+            let path = Path::from("id");
+            if self.read(&path).await?.is_none() {
+                self.create(&path, uuid::Uuid::new_v4().to_string().into()).await?;
+            }
+            let id = self.objects.get(&path).await?.bytes().await?;
+            Result::Ok(String::from_utf8_lossy(&id).into_owned())
+        });
+        Ok(id.await?)
+    }
+
+    /// The id, if the store has answered before.
+    pub fn known_id(&self) -> Option<&str> {
+        self.id.get().map(String::as_str)
+    }
+
+    pub async fn find(&self, key: &Key) -> Result<Option<Root>> {
+        self.read_root(&path(&key.tenant, SNAPSHOTS, &key.id)).await
+    }
+
+    pub async fn get(&self, key: &Key) -> Result<Root> {
+        self.find(key).await?.ok_or_else(|| SnapshotError::NotFound(key.id.clone()))
+    }
+
+    /// Up to `limit` snapshots whose ids follow `after`, and the last id if more follow that.
+    pub async fn list(&self, after: &Key, limit: usize) -> Result<(Vec<Root>, Option<String>)> {
+        let listed = self.list_objects(&after.tenant, SNAPSHOTS).await?;
+        let ids = listed.iter().filter_map(|object| object.location.filename());
+        let mut ids: Vec<_> = ids.filter(|id| **id > *after.id).map(String::from).collect();
+        ids.sort_unstable();
+        let more = (ids.len() > limit).then(|| ids[limit - 1].clone());
+        let roots =
+            stream::iter(ids).take(limit).map(async |id| self.find(&after.sibling(id)).await);
+        let roots: Vec<_> = roots.buffered(CONCURRENT_READS).try_collect().await?;
+        Ok((roots.into_iter().flatten().collect(), more))
+    }
+
+    /// Moves a root to the trash, from where it still protects its packs for a while.
+    pub async fn delete(&self, tenant: &str, root: &Root) -> Result<()> {
+        self.trash(tenant, root).await?;
+        self.remove(&path(tenant, SNAPSHOTS, &root.snapshot.snapshot_id)).await
+    }
+
+    pub(super) async fn trash(&self, tenant: &str, root: &Root) -> Result<()> {
+        self.objects.put(&path(tenant, TRASH, &root.nonce), root.encode_to_vec().into()).await?;
+        Ok(())
+    }
+
+    /// Runs a save or a restore, a bounded number at once and for a bounded time.
+    pub(super) async fn copying<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        let _slot = self.copies.acquire().await;
+        let late = |_| SnapshotError::Interrupted("it took more than an hour".into());
+        tokio::time::timeout(MAX_COPY_TIME, work).await.map_err(late)?
+    }
+
+    pub(super) async fn list_objects(&self, tenant: &str, kind: &str) -> Result<Vec<ObjectMeta>> {
+        let prefix = Path::from_iter(["tenants", tenant, kind]);
+        Ok(self.objects.list(Some(&prefix)).try_collect().await?)
+    }
+
+    pub(super) async fn read_root(&self, path: &Path) -> Result<Option<Root>> {
+        let Some(bytes) = self.read(path).await? else { return Ok(None) };
+        let root = Root::decode(bytes).ok().filter(|root| !root.packs.is_empty());
+        root.map(Some).ok_or_else(|| SnapshotError::Damaged(format!("{path} cannot be read")))
+    }
+
+    async fn read(&self, path: &Path) -> Result<Option<Bytes>> {
+        match self.objects.get(path).await {
+            Err(Error::NotFound { .. }) => Ok(None),
+            found => Ok(Some(found?.bytes().await?)),
+        }
+    }
+
+    /// Writes an object unless there is one, and says whether it did.
+    pub(super) async fn create(&self, path: &Path, content: Bytes) -> Result<bool> {
+        match self.objects.put_opts(path, content.into(), PutMode::Create.into()).await {
+            Err(Error::AlreadyExists { .. }) => Ok(false),
+            written => Ok(written.map(|_| true)?),
+        }
+    }
+
+    pub(super) async fn remove(&self, path: &Path) -> Result<()> {
+        match self.objects.delete(path).await {
+            Err(Error::NotFound { .. }) => Ok(()),
+            removed => Ok(removed?),
+        }
+    }
+}
+
+pub(super) fn path(tenant: &str, kind: &str, name: &str) -> Path {
+    Path::from_iter(["tenants", tenant, kind, name])
+}
+
+pub(super) fn pack_path(tenant: &str, pack: u64) -> Path {
+    path(tenant, PACKS, &format!("{pack:016x}"))
+}
