@@ -7,6 +7,7 @@ mod port;
 mod postgres;
 mod process;
 mod programs;
+mod s3;
 mod service;
 mod wait;
 
@@ -20,6 +21,7 @@ pub use self::{
     postgres::Postgres,
     process::Process,
     programs::{binary, command, isolated, repository, run, tool},
+    s3::S3,
     service::{Service, health},
     wait::{PATIENCE, eventually},
 };
