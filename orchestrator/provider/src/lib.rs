@@ -20,6 +20,8 @@ mod providers;
 mod responses;
 mod settings;
 mod sse;
+#[cfg(test)]
+mod tests;
 
 use std::collections::HashMap;
 use std::sync::Arc;

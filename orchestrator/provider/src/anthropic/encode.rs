@@ -18,7 +18,7 @@ struct Body<'a> {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     tools: Vec<Tool<'a>>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    system: Vec<Block<'a>>,
+    system: Vec<Entry<'a>>,
     messages: Vec<Message<'a>>,
 }
 
@@ -32,7 +32,18 @@ struct Tool<'a> {
 #[derive(Serialize)]
 struct Message<'a> {
     role: &'static str,
-    content: Vec<Block<'a>>,
+    content: Vec<Entry<'a>>,
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Entry<'a> {
+    Plain(Block<'a>),
+    Cached {
+        #[serde(flatten)]
+        block: Block<'a>,
+        cache_control: Value,
+    },
 }
 
 #[derive(Serialize)]
@@ -63,12 +74,6 @@ enum Block<'a> {
     },
     #[serde(untagged)]
     Verbatim(&'a RawValue),
-    #[serde(untagged)]
-    Cached {
-        #[serde(flatten)]
-        block: Box<Block<'a>>,
-        cache_control: Value,
-    },
 }
 
 #[derive(Serialize)]
@@ -84,7 +89,8 @@ pub(crate) fn encode(
     conversation: &Conversation,
     quirks: &[Quirk],
 ) -> serde_json::Result<Vec<u8>> {
-    let mut system = Vec::from_iter(conversation.system.map(|text| input(&Input::Text(text))));
+    let system = conversation.system.map(|text| input(&Input::Text(text)));
+    let mut system = Vec::from_iter(system.map(Entry::Plain));
     let mut messages: Vec<_> = conversation.sides.iter().map(message).collect();
     if !quirks.contains(&Quirk::NoPromptCaching) {
         // The first mark is shared by an agent's sessions, and the last is for the next step. The
@@ -124,11 +130,12 @@ fn message<'a>(side: &'a Side) -> Message<'a> {
                 content: result.content.iter().map(input).collect(),
                 is_error: result.is_error,
             });
-            let content = results.chain(messages.iter().flatten().map(input)).collect();
-            Message { role: "user", content }
+            let content = results.chain(messages.iter().flatten().map(input));
+            Message { role: "user", content: content.map(Entry::Plain).collect() }
         }
         Side::Assistant(outputs) => {
-            Message { role: "assistant", content: outputs.iter().filter_map(output).collect() }
+            let content = outputs.iter().filter_map(output);
+            Message { role: "assistant", content: content.map(Entry::Plain).collect() }
         }
     }
 }
@@ -154,9 +161,9 @@ fn output<'a>((output, kept): &'a (Output, Kept)) -> Option<Block<'a>> {
     })
 }
 
-fn mark_for_caching(blocks: &mut Vec<Block>) {
-    if let Some(block) = blocks.pop() {
+fn mark_for_caching(entries: &mut Vec<Entry>) {
+    if let Some(Entry::Plain(block) | Entry::Cached { block, .. }) = entries.pop() {
         let cache_control = json!({ "type": "ephemeral" });
-        blocks.push(Block::Cached { block: Box::new(block), cache_control });
+        entries.push(Entry::Cached { block, cache_control });
     }
 }
