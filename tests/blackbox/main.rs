@@ -2,4 +2,6 @@
 
 #![allow(clippy::unwrap_used, reason = "the tests' helpers may fail as the tests do")]
 
+mod models;
+mod quickstart;
 mod serving;

@@ -15,6 +15,7 @@
 mod anthropic;
 mod barrier;
 mod chat;
+mod local;
 mod reply;
 mod request;
 mod responses;
@@ -23,6 +24,7 @@ mod server;
 mod stream;
 
 pub use barrier::Barrier;
+pub use local::local_model;
 pub use reply::{Reply, Stop};
 pub use request::{Call, Message, Protocol, Request, ToolResult};
 pub use server::Model;
