@@ -1,1 +1,56 @@
-fn main() {}
+//! `berth`: the orchestrator, its operator's commands, and the command-line client.
+
+mod access;
+mod api;
+mod clock;
+mod commands;
+mod fleet;
+mod ids;
+mod runtime;
+mod store;
+mod tools;
+
+use std::process::ExitCode;
+
+use berth_shared::config;
+
+use crate::commands::{doctor, keys, serve, tenants};
+
+/// A self-hosted runtime for AI agents
+#[derive(clap::Parser)]
+#[command(name = "berth", version)]
+enum Command {
+    #[command(flatten)]
+    Client(berth_cli::Command),
+    /// Run the orchestrator
+    Serve(Box<serve::Args>),
+    /// Check the database, sandbox services, image and model
+    Doctor(serve::Needs),
+    /// Create, list and revoke API keys
+    #[command(subcommand)]
+    Keys(keys::Command),
+    /// Set quotas and rate limits
+    #[command(subcommand)]
+    Tenants(tenants::Command),
+    /// Print a completion script for a shell
+    Completions { shell: config::Shell },
+}
+
+#[tokio::main]
+async fn main() -> ExitCode {
+    let (command, file) = config::parse::<Command>(&["providers"]);
+    let result = match command {
+        Command::Client(command) => return berth_cli::run(command).await,
+        Command::Serve(args) => serve::run(*args, &file).await,
+        Command::Doctor(needs) => doctor::run(needs, &file).await,
+        Command::Keys(command) => keys::run(command).await,
+        Command::Tenants(command) => tenants::run(command).await,
+        Command::Completions { shell } => {
+            config::print_completions::<Command>(shell);
+            Ok(())
+        }
+    };
+    result
+        .inspect_err(|error| eprintln!("error: {error:#}"))
+        .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+}

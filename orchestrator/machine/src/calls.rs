@@ -10,7 +10,9 @@ use berth_api::v1::{
 use crate::seams::{self, Verdict};
 use crate::tools::{self, Invocation};
 use crate::turn::{Turn, stop_running};
-use crate::{Effect, EffectId, Events, Rejection, SandboxFault, State, Work, limits, sandbox};
+use crate::{
+    Effect, EffectId, Events, Rejection, SandboxFault, State, Time, ToolRun, Work, limits, sandbox,
+};
 
 /// How often a call may find its sandbox gone before the turn gives up.
 const MAX_REQUEUES: u32 = 3;
@@ -34,6 +36,7 @@ struct OpenCall {
 struct Run {
     id: EffectId,
     boot_id: String,
+    execution_id: String,
     cancelled: bool,
 }
 
@@ -76,7 +79,12 @@ impl Calls {
                 }));
             }
             Kind::ToolCallStarted(started) => self.change(&started.call_id, |open| {
-                open.run = Some(Run { id, boot_id: started.boot_id.clone(), cancelled: false });
+                open.run = Some(Run {
+                    id,
+                    boot_id: started.boot_id.clone(),
+                    execution_id: started.execution_id.clone(),
+                    cancelled: false,
+                });
             }),
             Kind::ToolCallCancelling(cancelling) => self.change(&cancelling.call_id, |open| {
                 open.run.iter_mut().for_each(|run| run.cancelled = true);
@@ -125,7 +133,7 @@ pub fn of(reply: &ModelCallFinished) -> impl Iterator<Item = &ToolCall> {
     })
 }
 
-pub fn advance(state: &State, turn: &Turn) -> Option<Events> {
+pub fn advance(state: &State, turn: &Turn, now: Time) -> Option<Events> {
     let open = turn.calls.next()?;
     let refuse = |reason: String| {
         Some(vec![finish(state, open, ToolOutcome::NotRun, ToolOutput::error(reason), None)])
@@ -141,7 +149,12 @@ pub fn advance(state: &State, turn: &Turn) -> Option<Events> {
     }
     let Some(boot_id) = state.sandbox.usable_boot() else { return state.sandbox.request() };
     let (call_id, name) = (open.call.call_id.clone(), open.call.name.clone());
-    Some(vec![Kind::ToolCallStarted(ToolCallStarted { call_id, name, boot_id: boot_id.into() })])
+    Some(vec![Kind::ToolCallStarted(ToolCallStarted {
+        call_id,
+        name,
+        boot_id: boot_id.into(),
+        execution_id: state.mint(now),
+    })])
 }
 
 /// Gives the next call its result without running it, because the turn is stopping.
@@ -164,13 +177,14 @@ pub fn pending(state: &State) -> impl Iterator<Item = (EffectId, Effect)> {
     state.turn.iter().flat_map(move |turn| {
         turn.calls.running().filter_map(move |(open, run)| {
             let invocation = Invocation::parse(&open.call).ok()?;
-            let work = Work::RunTool {
+            let work = Work::RunTool(ToolRun {
                 call_id: open.call.call_id.clone(),
                 timeout: invocation.timeout().unwrap_or(limits::command_timeout(state)),
                 invocation,
                 sandbox: state.sandbox.location()?,
                 boot_id: run.boot_id.clone(),
-            };
+                execution_id: run.execution_id.clone(),
+            });
             Some((run.id, Effect { work, cancelled: run.cancelled || turn.stopping.is_some() }))
         })
     })
@@ -181,6 +195,7 @@ pub fn ended(state: &State, id: EffectId, end: CallEnd, fault: Option<SandboxFau
     let Some((open, run)) = running.find(|(_, run)| run.id == id) else { return Vec::new() };
     let mut events = fault.as_ref().map(|fault| sandbox::faulted(state, fault)).unwrap_or_default();
     let result = |outcome, output| finish(state, open, outcome, output, fault.as_ref());
+    let is_requeued = end == CallEnd::Undelivered;
     events.push(match end {
         CallEnd::Ran(output) => result(ToolOutcome::Ran, output),
         CallEnd::Cancelled(output) => result(ToolOutcome::Cancelled, output),
@@ -194,7 +209,8 @@ pub fn ended(state: &State, id: EffectId, end: CallEnd, fault: Option<SandboxFau
         }
     });
     if open.requeues >= MAX_REQUEUES
-        && matches!(fault, Some(SandboxFault::Reset | SandboxFault::Gone(_)))
+        && is_requeued
+        && !matches!(fault, Some(SandboxFault::Broken(_)))
     {
         let error = "the sandbox keeps stopping; see the sandbox service's log";
         events.extend(stop_running(state, StopReason::SandboxError, error));

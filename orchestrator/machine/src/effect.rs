@@ -23,14 +23,8 @@ pub struct Effect {
 pub enum Work {
     /// Send [`crate::State::prompt`]. Logged as abandoned and tried again.
     CallModel,
-    /// Re-attaches by `call_id`. No boot but `boot_id` may run it.
-    RunTool {
-        call_id: String,
-        invocation: Invocation,
-        sandbox: Location,
-        boot_id: String,
-        timeout: Duration,
-    },
+    /// Re-attaches by `execution_id`. No boot but `boot_id` may run it.
+    RunTool(ToolRun),
     /// Choose a node that can read the checkpoint, if there is one. Retried.
     PlaceSandbox { checkpoint: Option<Checkpoint> },
     /// Retried: creating a sandbox twice gives the same one.
@@ -41,6 +35,16 @@ pub enum Work {
     ParkSandbox(Location),
     /// Retried: a snapshot's id names one snapshot.
     Checkpoint { sandbox: Location, snapshot_id: String },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ToolRun {
+    pub call_id: String,
+    pub invocation: Invocation,
+    pub timeout: Duration,
+    pub sandbox: Location,
+    pub boot_id: String,
+    pub execution_id: String,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -41,6 +41,13 @@ pub enum Command {
     ChangeWorkspace(ChangeWorkspace),
 }
 
+/// Decodes a [`Command`].
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct StoredCommand {
+    #[prost(oneof = "Command", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10")]
+    pub command: Option<Command>,
+}
+
 #[derive(Clone, PartialEq, prost::Message)]
 pub struct SendMessage {
     /// Its `model` holds only the turn's overrides.

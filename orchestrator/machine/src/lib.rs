@@ -25,10 +25,10 @@ mod turn;
 
 pub use calls::{CallEnd, ToolOutput};
 pub use conversation::{Conversation, block, text_of};
-pub use effect::{Checkpoint, Effect, EffectId, Outcome, Work};
+pub use effect::{Checkpoint, Effect, EffectId, Outcome, ToolRun, Work};
 pub use input::{
     Archive, CancelCall, ChangeWorkspace, Command, IdleSince, Input, Interrupt, Move,
-    OpenWorkspace, Rejection, SendMessage, Withdraw,
+    OpenWorkspace, Rejection, SendMessage, StoredCommand, Withdraw,
 };
 pub use model::Prompt;
 pub use sandbox::{Location, SandboxFault};

@@ -96,7 +96,7 @@ impl State {
             Some(turn) => turn::advance(self, turn, now),
             None => inbox::start_turn(self),
         };
-        next.or_else(|| sandbox::tend(self)).unwrap_or_default()
+        next.or_else(|| sandbox::tend(self, now)).unwrap_or_default()
     }
 
     /// The effects that are started and not settled.
@@ -140,6 +140,12 @@ impl State {
 
     pub fn environment(&self) -> &Environment {
         &self.environment
+    }
+
+    /// A name for something that the next event starts in a sandbox. The time keeps it unique even
+    /// when a database restored from a backup uses a sequence again.
+    pub(crate) fn mint(&self, now: Time) -> String {
+        format!("{}-{}-{:x}", self.id, self.head + 1, now.0)
     }
 
     fn obey(&self, command: Command) -> Result<Events, Rejection> {

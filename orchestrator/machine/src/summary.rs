@@ -40,9 +40,13 @@ impl State {
         self.turn.as_ref().map(|turn| turn.number)
     }
 
-    /// The trace context of the message that began the turn in flight.
-    pub fn traceparent(&self) -> Option<&str> {
-        self.turn.as_ref().map(|turn| turn.traceparent.as_str())
+    /// The request id and trace context of the message that began the turn in flight.
+    pub fn origin(&self) -> Option<(&str, &str)> {
+        self.turn.as_ref().map(|turn| (turn.request_id.as_str(), turn.traceparent.as_str()))
+    }
+
+    pub fn agent_id(&self) -> &str {
+        &self.agent.agent_id
     }
 
     pub(crate) fn has_turns_to_run(&self) -> bool {

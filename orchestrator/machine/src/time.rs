@@ -49,5 +49,6 @@ fn micros(span: Duration) -> i64 {
 
 /// A span that is set and positive.
 pub(crate) fn span(duration: Option<prost_types::Duration>) -> Option<Duration> {
-    Duration::try_from(duration?).ok().filter(|span| !span.is_zero())
+    let positive = duration.filter(|span| span.seconds >= 0 && span.nanos >= 0)?;
+    Duration::try_from(positive).ok().filter(|span| !span.is_zero())
 }

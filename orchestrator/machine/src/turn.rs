@@ -103,7 +103,7 @@ pub fn advance(state: &State, turn: &Turn, now: Time) -> Option<Events> {
         return Some(timeout);
     }
     if !turn.calls.is_empty() {
-        return calls::advance(state, turn);
+        return calls::advance(state, turn, now);
     }
     match turn.step {
         Step::InFlight { .. } => None,

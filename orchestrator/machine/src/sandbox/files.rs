@@ -1,10 +1,10 @@
 //! Checkpoints: whether the sandbox's files are saved, and where.
 
 use berth_api::v1::event::Kind;
-use berth_api::v1::{CheckpointFinished, CheckpointStarted, SandboxPlaced};
+use berth_api::v1::{CheckpointFinished, SandboxPlaced};
 
 use crate::tools::Builtin;
-use crate::{Checkpoint, EffectId, Events, State};
+use crate::{Checkpoint, EffectId, Events};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Files {
@@ -67,11 +67,6 @@ impl Files {
 
     pub fn last_saved_turn(&self) -> Option<i32> {
         self.last.as_ref().map(|(_, turn)| *turn)
-    }
-
-    pub fn start_checkpoint(&self, state: &State) -> Events {
-        let snapshot_id = format!("{}-{}", state.id, state.head + 1);
-        vec![Kind::CheckpointStarted(CheckpointStarted { snapshot_id })]
     }
 
     pub fn finish_checkpoint(&self, error: Option<String>) -> Events {

@@ -9,15 +9,15 @@ mod loss;
 
 use berth_api::v1::event::Kind;
 use berth_api::v1::{
-    ReleaseReason, SandboxFailed, SandboxMoving, SandboxParking, SandboxPlaced, SandboxReady,
-    SandboxReleased, SandboxRequested, SandboxStopReason, SandboxStopped, SessionSandbox,
-    StopReason, WorkspaceChanged,
+    CheckpointStarted, ReleaseReason, SandboxFailed, SandboxMoving, SandboxParking, SandboxPlaced,
+    SandboxReady, SandboxReleased, SandboxRequested, SandboxStopReason, SandboxStopped,
+    SessionSandbox, StopReason, WorkspaceChanged,
 };
 
 use self::files::Files;
 use self::loss::Loss;
 use crate::turn::stop_running;
-use crate::{Effect, EffectId, Events, Rejection, State, Work};
+use crate::{Effect, EffectId, Events, Rejection, State, Time, Work};
 
 /// How many nodes in a row may turn a new sandbox away.
 const MAX_PLACEMENTS: u32 = 5;
@@ -193,14 +193,19 @@ impl Sandbox {
         events
     }
 
+    fn released(&self, reason: ReleaseReason) -> Kind {
+        let SandboxPlaced { node, sandbox_id, .. } = self.placement.clone().unwrap_or_default();
+        Kind::SandboxReleased(SandboxReleased { reason: reason.into(), node, sandbox_id })
+    }
+
     fn is_changing(&self) -> bool {
         matches!(self.phase, Phase::Starting(_) | Phase::Parking { .. })
     }
 
     /// A placement that never worked is dropped, so that the next try chooses afresh.
     fn fail(&self, error: &str) -> Events {
-        let unused =
-            (self.placement.is_some() && !self.exists).then(|| released(ReleaseReason::Abandoned));
+        let unused = (self.placement.is_some() && !self.exists)
+            .then(|| self.released(ReleaseReason::Abandoned));
         unused
             .into_iter()
             .chain([Kind::SandboxFailed(SandboxFailed { error: error.into() })])
@@ -216,7 +221,7 @@ impl From<&SandboxPlaced> for Location {
 }
 
 /// Saves the files and gives the sandbox up, whenever no command is in the way.
-pub fn tend(state: &State) -> Option<Events> {
+pub fn tend(state: &State, now: Time) -> Option<Events> {
     let sandbox = &state.sandbox;
     let turn = state.turn.as_ref();
     let in_use = turn.is_some_and(|turn| {
@@ -226,11 +231,15 @@ pub fn tend(state: &State) -> Option<Events> {
         return None;
     }
     if sandbox.files.is_saving() {
-        return Some(sandbox.files.start_checkpoint(state));
+        let snapshot_store_id = sandbox.location()?.snapshot_store_id;
+        return Some(vec![Kind::CheckpointStarted(CheckpointStarted {
+            snapshot_id: state.mint(now),
+            snapshot_store_id,
+        })]);
     }
     let reason =
         if sandbox.files.are_saved() { ReleaseReason::Saved } else { ReleaseReason::Abandoned };
-    (sandbox.leaving.is_some() && !sandbox.is_changing()).then(|| vec![released(reason)])
+    (sandbox.leaving.is_some() && !sandbox.is_changing()).then(|| vec![sandbox.released(reason)])
 }
 
 pub fn pending(state: &State) -> impl Iterator<Item = (EffectId, Effect)> {
@@ -270,10 +279,10 @@ pub fn started(boot_id: String) -> Events {
 pub fn not_started(state: &State, fault: SandboxFault) -> Events {
     let error = match fault {
         SandboxFault::Gone(_) if state.closed.is_some() => {
-            return vec![released(ReleaseReason::Abandoned)];
+            return vec![state.sandbox.released(ReleaseReason::Abandoned)];
         }
         SandboxFault::Gone(_) if state.sandbox.placements < MAX_PLACEMENTS => {
-            return vec![released(ReleaseReason::Abandoned), requested()];
+            return vec![state.sandbox.released(ReleaseReason::Abandoned), requested()];
         }
         SandboxFault::Gone(error) | SandboxFault::Broken(error) => error,
         SandboxFault::Reset => {
@@ -291,7 +300,7 @@ pub fn not_started(state: &State, fault: SandboxFault) -> Events {
 pub fn faulted(state: &State, fault: &SandboxFault) -> Events {
     match fault {
         SandboxFault::Reset => stopped(SandboxStopReason::Reset),
-        SandboxFault::Gone(_) => vec![released(ReleaseReason::Abandoned)],
+        SandboxFault::Gone(_) => vec![state.sandbox.released(ReleaseReason::Abandoned)],
         SandboxFault::Broken(error) => {
             stop_running(state, StopReason::SandboxError, error).into_iter().collect()
         }
@@ -308,8 +317,4 @@ fn requested() -> Kind {
 
 fn stopped(reason: SandboxStopReason) -> Events {
     vec![Kind::SandboxStopped(SandboxStopped { reason: reason.into() })]
-}
-
-fn released(reason: ReleaseReason) -> Kind {
-    Kind::SandboxReleased(SandboxReleased { reason: reason.into() })
 }

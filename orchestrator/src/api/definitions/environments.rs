@@ -1,0 +1,75 @@
+//! Environments.
+
+use berth_api::v1::*;
+
+use super::Resource;
+use crate::access::Caller;
+use crate::api::{Api, Result};
+use crate::ids;
+
+impl Resource for Environment {
+    fn built_in() -> Self {
+        Self {
+            environment_id: ids::DEFAULT.into(),
+            description: "The sandbox service's image and limits, with no network.".into(),
+            ..Self::default()
+        }
+    }
+
+    fn check(&self, _: &Api) -> Result<()> {
+        Ok(())
+    }
+}
+
+pub async fn create(
+    api: &Api,
+    caller: Caller,
+    request: CreateEnvironmentRequest,
+) -> Result<CreateEnvironmentResponse> {
+    Ok(CreateEnvironmentResponse {
+        environment: super::create(api, &caller.tenant, request.environment).await?,
+    })
+}
+
+pub async fn get(
+    api: &Api,
+    caller: Caller,
+    request: GetEnvironmentRequest,
+) -> Result<GetEnvironmentResponse> {
+    Ok(GetEnvironmentResponse {
+        environment: Some(
+            super::find(api, &caller.tenant, &request.environment_id, request.version).await?,
+        ),
+    })
+}
+
+pub async fn list(
+    api: &Api,
+    caller: Caller,
+    request: ListEnvironmentsRequest,
+) -> Result<ListEnvironmentsResponse> {
+    let (environments, next_page_token) =
+        super::list(api, &caller.tenant, request.page_size, &request.page_token).await?;
+    Ok(ListEnvironmentsResponse { environments, next_page_token })
+}
+
+pub async fn update(
+    api: &Api,
+    caller: Caller,
+    request: UpdateEnvironmentRequest,
+) -> Result<UpdateEnvironmentResponse> {
+    Ok(UpdateEnvironmentResponse {
+        environment: super::update(api, &caller.tenant, request.environment, request.allow_missing)
+            .await?,
+    })
+}
+
+pub async fn delete(
+    api: &Api,
+    caller: Caller,
+    request: DeleteEnvironmentRequest,
+) -> Result<DeleteEnvironmentResponse> {
+    super::delete::<Environment>(api, &caller.tenant, &request.environment_id)
+        .await
+        .map(|()| DeleteEnvironmentResponse {})
+}

@@ -1,0 +1,69 @@
+//! Which function answers each RPC.
+
+use berth_api::v1::agent_service_server::AgentService;
+use berth_api::v1::environment_service_server::EnvironmentService;
+use berth_api::v1::session_service_server::SessionService;
+use berth_api::v1::workspace_service_server::WorkspaceService;
+use berth_api::v1::*;
+use tonic::{Request, Response, Streaming};
+
+use super::{Api, Result, Updates, definitions, history, messages, sessions, streams, workspace};
+use crate::access::Caller;
+
+/// Each handler is `async fn(&Api, Caller, Request) -> Result<Response>`.
+macro_rules! service {
+    ($service:ident { $(type $stream:ident = $item:ty;)* $(fn $rpc:ident($request:ty) -> $response:ty = $handler:path;)* }) => {
+        #[tonic::async_trait]
+        impl $service for Api {
+            $(type $stream = Updates<$item>;)*
+            $(async fn $rpc(&self, request: Request<$request>) -> Result<Response<$response>> {
+                $handler(self, Caller::of(&request)?, request.into_inner()).await.map(Response::new)
+            })*
+        }
+    };
+}
+
+service!(SessionService {
+    type StreamEventsStream = StreamEventsResponse;
+    type StreamTurnsStream = StreamTurnsResponse;
+    fn run_task(RunTaskRequest) -> RunTaskResponse = messages::run_task;
+    fn send_message(SendMessageRequest) -> SendMessageResponse = messages::send;
+    fn list_pending_messages(ListPendingMessagesRequest) -> ListPendingMessagesResponse = messages::list_pending;
+    fn withdraw_message(WithdrawMessageRequest) -> WithdrawMessageResponse = messages::withdraw;
+    fn interrupt(InterruptRequest) -> InterruptResponse = messages::interrupt;
+    fn cancel_tool_call(CancelToolCallRequest) -> CancelToolCallResponse = messages::cancel_tool_call;
+    fn create_session(CreateSessionRequest) -> CreateSessionResponse = sessions::create;
+    fn get_session(GetSessionRequest) -> GetSessionResponse = sessions::get;
+    fn list_sessions(ListSessionsRequest) -> ListSessionsResponse = sessions::list;
+    fn archive_session(ArchiveSessionRequest) -> ArchiveSessionResponse = sessions::archive;
+    fn delete_session(DeleteSessionRequest) -> DeleteSessionResponse = sessions::delete;
+    fn list_events(ListEventsRequest) -> ListEventsResponse = history::events;
+    fn list_messages(ListMessagesRequest) -> ListMessagesResponse = history::messages;
+    fn get_blob(GetBlobRequest) -> GetBlobResponse = history::blob;
+    fn stream_events(StreamEventsRequest) -> Self::StreamEventsStream = streams::events;
+    fn stream_turns(StreamTurnsRequest) -> Self::StreamTurnsStream = streams::turns;
+});
+
+service!(WorkspaceService {
+    type DownloadStream = DownloadResponse;
+    type ExecStream = ExecResponse;
+    fn upload(Streaming<UploadRequest>) -> UploadResponse = workspace::upload;
+    fn download(DownloadRequest) -> Self::DownloadStream = workspace::download;
+    fn exec(ExecRequest) -> Self::ExecStream = workspace::exec;
+});
+
+service!(AgentService {
+    fn create_agent(CreateAgentRequest) -> CreateAgentResponse = definitions::agents::create;
+    fn get_agent(GetAgentRequest) -> GetAgentResponse = definitions::agents::get;
+    fn list_agents(ListAgentsRequest) -> ListAgentsResponse = definitions::agents::list;
+    fn update_agent(UpdateAgentRequest) -> UpdateAgentResponse = definitions::agents::update;
+    fn delete_agent(DeleteAgentRequest) -> DeleteAgentResponse = definitions::agents::delete;
+});
+
+service!(EnvironmentService {
+    fn create_environment(CreateEnvironmentRequest) -> CreateEnvironmentResponse = definitions::environments::create;
+    fn get_environment(GetEnvironmentRequest) -> GetEnvironmentResponse = definitions::environments::get;
+    fn list_environments(ListEnvironmentsRequest) -> ListEnvironmentsResponse = definitions::environments::list;
+    fn update_environment(UpdateEnvironmentRequest) -> UpdateEnvironmentResponse = definitions::environments::update;
+    fn delete_environment(DeleteEnvironmentRequest) -> DeleteEnvironmentResponse = definitions::environments::delete;
+});

@@ -1,0 +1,180 @@
+//! Sessions as resources: create, get, list, archive and delete.
+
+use berth_api::v1::*;
+use berth_machine::{Archive, Command};
+use berth_shared::id::ClientId;
+use berth_shared::status::with_reason;
+use berth_shared::{page, telemetry};
+use tonic::Code;
+
+use super::{Api, Result, checks, definitions, errors, paginate};
+use crate::access::Caller;
+use crate::clock;
+use crate::ids::{self, SessionId, Tenant};
+use crate::store::{SessionFilter, StoredSession};
+
+const MAX_TITLE_BYTES: usize = 1_024;
+
+/// A checked request for a session that may not exist yet.
+pub struct Blueprint {
+    pub name: String,
+    pub request_id: Option<ClientId>,
+    request: CreateSessionRequest,
+}
+
+impl Blueprint {
+    pub fn check(tenant: &Tenant, request: CreateSessionRequest) -> Result<Self> {
+        let request_id = ClientId::optional("request_id", &request.request_id)?;
+        let name = match (ClientId::optional("session_id", &request.session_id)?, &request_id) {
+            (Some(name), _) => name.into(),
+            // Derived, so that repeating the request finds the same session.
+            (None, Some(request_id)) => {
+                blake3::hash(format!("{tenant}/{request_id}").as_bytes()).to_hex()[..32].into()
+            }
+            (None, None) => ids::mint(),
+        };
+        ClientId::optional("agent_id", &request.agent_id)?;
+        ClientId::optional("environment_id", &request.environment_id)?;
+        checks::within("agent_version", Some(request.agent_version), 0..=i32::MAX)?;
+        checks::line("title", &request.title, MAX_TITLE_BYTES)?;
+        checks::labels(&request.labels)?;
+        telemetry::record("session_id", &name);
+        Ok(Self { name, request_id, request })
+    }
+
+    pub async fn agent(&self, api: &Api, tenant: &Tenant) -> Result<Agent> {
+        definitions::find(
+            api,
+            tenant,
+            or_default(&self.request.agent_id),
+            self.request.agent_version,
+        )
+        .await
+    }
+
+    /// Creates the session, or returns the one that has taken its name meanwhile.
+    pub async fn build(
+        &self,
+        api: &Api,
+        tenant: &Tenant,
+        agent: Agent,
+    ) -> Result<(StoredSession, bool)> {
+        let created = SessionCreated {
+            session_id: self.name.clone(),
+            title: self.request.title.clone(),
+            labels: self.request.labels.clone(),
+            agent: Some(agent),
+            environment: Some(
+                definitions::find(api, tenant, or_default(&self.request.environment_id), 0).await?,
+            ),
+        };
+        match api
+            .store()
+            .create_session(tenant, created, self.request.request_id.clone(), clock::now())
+            .await?
+        {
+            Some(session) => Ok((session, true)),
+            None => Ok((find(api, tenant, &self.name).await?, false)),
+        }
+    }
+
+    /// A session keeps its agent and environment, so naming others is a mistake.
+    pub fn check_against(&self, session: &Session) -> Result<()> {
+        let version = |version: i32| if version == 0 { String::new() } else { version.to_string() };
+        for (field, asked, pinned) in [
+            ("agent_id", &self.request.agent_id, &session.agent_id),
+            (
+                "agent_version",
+                &version(self.request.agent_version),
+                &session.agent_version.to_string(),
+            ),
+            ("environment_id", &self.request.environment_id, &session.environment_id),
+        ] {
+            if !asked.is_empty() && asked != pinned {
+                let message = format!(
+                    "{field}: the session is pinned to {pinned:?}, not {asked:?}; start a new session"
+                );
+                return Err(with_reason(Code::FailedPrecondition, "SESSION_PINNED", message));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn or_default(name: &str) -> &str {
+    if name.is_empty() { ids::DEFAULT } else { name }
+}
+
+pub async fn find(api: &Api, tenant: &Tenant, session_id: &str) -> Result<StoredSession> {
+    let name = ClientId::parse("session_id", session_id)?;
+    telemetry::record("session_id", &name);
+    api.store()
+        .find_session(tenant, &name)
+        .await?
+        .ok_or_else(|| errors::not_found("session", "session_id", &name))
+}
+
+pub async fn create(
+    api: &Api,
+    Caller { tenant, .. }: Caller,
+    request: CreateSessionRequest,
+) -> Result<CreateSessionResponse> {
+    let blueprint = Blueprint::check(&tenant, request)?;
+    let (session, is_new) =
+        blueprint.build(api, &tenant, blueprint.agent(api, &tenant).await?).await?;
+    if !is_new && blueprint.request_id.as_deref() != Some(&session.create_request_id) {
+        let message = format!("session_id: there is already a session {:?}", blueprint.name);
+        return Err(with_reason(Code::AlreadyExists, "SESSION_EXISTS", message));
+    }
+    Ok(CreateSessionResponse { session: Some(session.summary) })
+}
+
+pub async fn get(
+    api: &Api,
+    caller: Caller,
+    request: GetSessionRequest,
+) -> Result<GetSessionResponse> {
+    Ok(GetSessionResponse {
+        session: Some(find(api, &caller.tenant, &request.session_id).await?.summary),
+    })
+}
+
+pub async fn list(
+    api: &Api,
+    caller: Caller,
+    request: ListSessionsRequest,
+) -> Result<ListSessionsResponse> {
+    let size = page::size(request.page_size)?;
+    checks::labels(&request.labels)?;
+    let filter = SessionFilter {
+        before: page::cursor::<uuid::Uuid>(&request.page_token)?
+            .map(|id| SessionId::from(id.simple().to_string())),
+        state: Some(checks::known("state", request.state)?)
+            .filter(|state| *state != SessionState::Unspecified),
+        labels: request.labels,
+    };
+    let (sessions, next_page_token) =
+        paginate(api.store().list_sessions(&caller.tenant, &filter, size + 1).await?, size);
+    Ok(ListSessionsResponse { sessions, next_page_token })
+}
+
+pub async fn archive(
+    api: &Api,
+    caller: Caller,
+    request: ArchiveSessionRequest,
+) -> Result<ArchiveSessionResponse> {
+    let session = find(api, &caller.tenant, &request.session_id).await?.key;
+    api.command(&session, Command::Archive(Archive {})).await?;
+    Ok(ArchiveSessionResponse { session: Some(api.store().summary(&session.id).await?) })
+}
+
+pub async fn delete(
+    api: &Api,
+    caller: Caller,
+    request: DeleteSessionRequest,
+) -> Result<DeleteSessionResponse> {
+    let session = find(api, &caller.tenant, &request.session_id).await?.key;
+    let removals = api.store().delete_session(&session).await?;
+    api.runtime.remove(removals).await;
+    Ok(DeleteSessionResponse {})
+}

@@ -1,0 +1,142 @@
+//! `berth doctor`: tries everything that `berth serve` depends on, and says how to mend it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow, bail, ensure};
+use berth_api::sandbox::v1::{
+    CreateSandboxRequest, DeleteSandboxRequest, ExecRequest, RunPythonRequest,
+};
+use berth_api::v1::content_block::Block;
+use berth_api::v1::{Message, ModelSettings, Role};
+use berth_machine::block;
+use berth_provider::Request;
+use berth_shared::config::ConfigFile;
+use berth_shared::duration;
+use tonic::Status;
+
+use super::serve::Needs;
+use crate::fleet::{Client, Fleet};
+
+const TIME_LIMIT: Duration = Duration::from_secs(120);
+
+pub async fn run(needs: Needs, file: &ConfigFile) -> Result<()> {
+    let mut healthy = check("database", database(&needs)).await;
+    let fleet = Fleet::new(TIME_LIMIT);
+    healthy &= check("sandbox services", sandbox_services(&needs, &fleet)).await;
+    for node in fleet
+        .up()
+        .into_iter()
+        .filter(|node| node.status.engine_error.is_empty() && !node.status.draining)
+    {
+        healthy &= check(&format!("image on {}", node.status.instance), image(node.client)).await;
+    }
+    healthy &= check("model", model(&needs, file)).await;
+    ensure!(healthy, "some checks failed");
+    Ok(())
+}
+
+async fn check(name: &str, check: impl Future<Output = Result<String>>) -> bool {
+    let result = tokio::time::timeout(TIME_LIMIT, check)
+        .await
+        .unwrap_or_else(|_| Err(anyhow!("no answer in {TIME_LIMIT:?}")));
+    match &result {
+        Ok(found) => println!("ok    {name}: {found}"),
+        Err(error) => println!("FAIL  {name}: {error:#}"),
+    }
+    result.is_ok()
+}
+
+async fn database(needs: &Needs) -> Result<String> {
+    let database = needs.database.open().await?;
+    crate::store::Store::new(database.clone()).deployment_id().await?;
+    Ok(format!("{} can be read and written", database.describe()))
+}
+
+async fn sandbox_services(needs: &Needs, fleet: &Fleet) -> Result<String> {
+    let problems = needs.discovery()?.look(fleet).await;
+    ensure!(
+        problems.is_empty(),
+        "{}; start `berth-sandbox serve`, or check --sandbox and --sandbox-token",
+        problems.join("; ")
+    );
+    let nodes: Vec<_> = fleet.up().into_iter().map(|node| node.status).collect();
+    if let Some(node) = nodes.iter().find(|node| !node.engine_error.is_empty()) {
+        bail!("{}: {}", node.instance, node.engine_error);
+    }
+    ensure!(
+        nodes.iter().any(|node| !node.draining),
+        "all are draining; run `berth-sandbox drain --undo`"
+    );
+    let shared =
+        nodes.windows(2).all(|pair| pair[0].snapshot_store_id == pair[1].snapshot_store_id);
+    ensure!(
+        shared,
+        "they have different snapshot stores, so sessions cannot move between them; give all the same --snapshot-store"
+    );
+    let described = nodes.iter().map(|node| {
+        format!("{} ({} of {} running)", node.instance, node.running_sandboxes, node.max_sandboxes)
+    });
+    Ok(described.collect::<Vec<_>>().join(", "))
+}
+
+async fn image(mut client: Client) -> Result<String> {
+    let explain = |status: Status| anyhow!("{}", status.message());
+    let create = CreateSandboxRequest {
+        lifetime: Some(duration::to_proto(TIME_LIMIT)),
+        ..Default::default()
+    };
+    let sandbox = client
+        .create_sandbox(create)
+        .await
+        .map_err(explain)?
+        .into_inner()
+        .sandbox
+        .unwrap_or_default();
+    let sandbox_id = sandbox.sandbox_id;
+    let shell = client
+        .exec(ExecRequest {
+            sandbox_id: sandbox_id.clone(),
+            command: "true".into(),
+            ..Default::default()
+        })
+        .await;
+    let python = client
+        .run_python(RunPythonRequest {
+            sandbox_id: sandbox_id.clone(),
+            code: "0".into(),
+            ..Default::default()
+        })
+        .await;
+    client.delete_sandbox(DeleteSandboxRequest { sandbox_id }).await.map_err(explain)?;
+    shell.map_err(explain)?;
+    let has_python = python.is_ok_and(|cell| cell.into_inner().error.is_none());
+    Ok(format!(
+        "{} runs commands{}",
+        sandbox.image,
+        if has_python { " and Python" } else { ", but has no working python3" }
+    ))
+}
+
+async fn model(needs: &Needs, file: &ConfigFile) -> Result<String> {
+    let (providers, settings) = (needs.providers(file)?, needs.model());
+    ensure!(
+        !settings.name.is_empty(),
+        "none is chosen; pass --model PROVIDER/MODEL, or set BERTH_MODEL"
+    );
+    let greeting = Message {
+        role: Role::User.into(),
+        content: vec![block(Block::Text("Say OK.".into()))],
+        ..Default::default()
+    };
+    let request = Request {
+        settings: ModelSettings { max_output_tokens: Some(16), ..settings },
+        context: Arc::default(),
+        context_sequence: 0,
+        messages: vec![Arc::new(greeting)],
+        images: Default::default(),
+        cache_key: String::new(),
+    };
+    providers.call(&request, |_| {}).await.map_err(|failure| anyhow!(failure.message))?;
+    Ok(format!("{} answers", request.settings.name))
+}

@@ -1,0 +1,232 @@
+//! The sandbox services that this orchestrator uses: which are up, and calls that ride out a
+//! restart of one. A node is known by its instance name, so its address may change.
+
+mod discovery;
+mod placement;
+
+use std::collections::BTreeMap;
+use std::error::Error as _;
+use std::time::Duration;
+
+use berth_api::sandbox::v1::Node as NodeStatus;
+use berth_api::sandbox::v1::sandbox_service_client::SandboxServiceClient;
+use berth_shared::client::Channel;
+use berth_shared::status;
+use tokio::sync::{Notify, watch};
+use tokio::time::{Instant, sleep, sleep_until};
+use tonic::{Code, Request, Status};
+
+pub use self::discovery::Discovery;
+use crate::ids::Tenant;
+
+pub type Client = SandboxServiceClient<Channel>;
+
+/// The label that marks a sandbox as this deployment's.
+pub const DEPLOYMENT_LABEL: &str = "berth-deployment";
+
+const RETRY_PAUSE: Duration = Duration::from_millis(100);
+/// An attempt that lasted this long was working, so its failure starts a new count.
+const HEALTHY_ATTEMPT: Duration = Duration::from_secs(30);
+
+pub struct Fleet {
+    view: watch::Sender<View>,
+    /// Asks discovery to look again soon.
+    impatient: Notify,
+    start: Instant,
+    /// How long a node may be away before its sessions give it up.
+    deadline: Duration,
+}
+
+#[derive(Default)]
+struct View {
+    nodes: BTreeMap<String, Node>,
+    /// Why each address that does not answer does not.
+    problems: Vec<String>,
+}
+
+#[derive(Clone)]
+pub struct Node {
+    pub client: Client,
+    pub status: NodeStatus,
+    down_since: Option<Instant>,
+}
+
+#[derive(Debug)]
+pub enum CallError {
+    Refused(Status),
+    /// The node stayed away past the deadline.
+    Away(String),
+}
+
+/// The reasons in the sandbox service's refusals that change what is done next.
+pub mod reason {
+    pub const BOOT_MISMATCH: &str = "BOOT_MISMATCH";
+    pub const DRAINING: &str = "DRAINING";
+    pub const ENGINE_UNAVAILABLE: &str = "ENGINE_UNAVAILABLE";
+
+    pub const OUTCOME_UNKNOWN: &str = "OUTCOME_UNKNOWN";
+    pub const SANDBOX_NOT_FOUND: &str = "SANDBOX_NOT_FOUND";
+    pub const SNAPSHOT_STORE_UNAVAILABLE: &str = "SNAPSHOT_STORE_UNAVAILABLE";
+    pub const STALE_LEASE: &str = "STALE_LEASE";
+}
+
+impl Fleet {
+    pub fn new(deadline: Duration) -> Self {
+        Self {
+            view: watch::Sender::default(),
+            impatient: Notify::new(),
+            start: Instant::now(),
+            deadline,
+        }
+    }
+
+    /// The nodes that answered when last asked.
+    pub fn up(&self) -> Vec<Node> {
+        self.view.borrow().up().cloned().collect()
+    }
+
+    /// Whether a session on `node` has somewhere else to go with its checkpoints.
+    pub fn has_refuge(&self, node: &str, snapshot_store_id: &str) -> bool {
+        let view = self.view.borrow();
+        view.up().any(|other| {
+            other.status.instance != node
+                && other.is_open()
+                && other.status.snapshot_store_id == snapshot_store_id
+        })
+    }
+
+    /// Makes a call that is safe to repeat, and repeats it until the node answers or is lost.
+    pub async fn call<T, F>(
+        &self,
+        node: &str,
+        mut attempt: impl FnMut(Client) -> F,
+    ) -> Result<T, CallError>
+    where
+        F: Future<Output = Result<T, Status>>,
+    {
+        let mut failing_since = None;
+        loop {
+            let mut began = Instant::now();
+            let reached = async {
+                let client = self.reach(node).await;
+                began = Instant::now();
+                attempt(client).await
+            };
+            let result = tokio::select! {
+                biased;
+                result = reached => result,
+                () = self.lose(node) => return Err(self.away(node, None)),
+            };
+            match result {
+                Err(status) if is_transient(&status) => {
+                    let since = failing_since
+                        .filter(|_| began.elapsed() < HEALTHY_ATTEMPT)
+                        .unwrap_or_else(Instant::now);
+                    if since.elapsed() > self.deadline {
+                        return Err(self.away(node, Some(&status)));
+                    }
+                    failing_since = Some(since);
+                    self.impatient.notify_one();
+                    sleep(RETRY_PAUSE).await;
+                }
+                result => return result.map_err(CallError::Refused),
+            }
+        }
+    }
+
+    /// Waits until the node is up.
+    pub async fn reach(&self, node: &str) -> Client {
+        let mut view = self.view.subscribe();
+        loop {
+            if let Some(node) =
+                view.borrow_and_update().nodes.get(node).filter(|node| node.down_since.is_none())
+            {
+                return node.client.clone();
+            }
+            self.impatient.notify_one();
+            drop(view.changed().await);
+        }
+    }
+
+    /// Waits until the node has been away for the whole deadline.
+    async fn lose(&self, node: &str) {
+        let mut view = self.view.subscribe();
+        loop {
+            let down_since = view
+                .borrow_and_update()
+                .nodes
+                .get(node)
+                .map_or(Some(self.start), |node| node.down_since);
+            tokio::select! {
+                () = sleep_until(down_since.unwrap_or(self.start) + self.deadline), if down_since.is_some() => return,
+                _ = view.changed() => {}
+            }
+        }
+    }
+
+    fn away(&self, node: &str, last: Option<&Status>) -> CallError {
+        let cause = last.map_or_else(
+            || self.view.borrow().problems.join("; "),
+            |status| status.message().into(),
+        );
+        let deadline = humantime::format_duration(self.deadline);
+        CallError::Away(format!(
+            "the sandbox service {node:?} has been away for over {deadline}; start it and try again ({cause})"
+        ))
+    }
+}
+
+impl View {
+    fn up(&self) -> impl Iterator<Item = &Node> {
+        self.nodes.values().filter(|node| node.down_since.is_none())
+    }
+}
+
+impl Node {
+    /// Whether it takes new sandboxes, room allowing.
+    fn is_open(&self) -> bool {
+        !self.status.draining && self.status.engine_error.is_empty()
+    }
+}
+
+impl CallError {
+    pub fn reason(&self) -> Option<String> {
+        match self {
+            Self::Refused(status) => status::reason(status),
+            Self::Away(_) => None,
+        }
+    }
+
+    pub fn message(&self) -> String {
+        match self {
+            Self::Refused(status) => status.message().into(),
+            Self::Away(message) => message.clone(),
+        }
+    }
+}
+
+/// Whether the service did not answer, as opposed to answering no.
+fn is_transient(status: &Status) -> bool {
+    let is_answer = |reason: String| {
+        [
+            reason::DRAINING,
+            reason::ENGINE_UNAVAILABLE,
+            reason::OUTCOME_UNKNOWN,
+            reason::SNAPSHOT_STORE_UNAVAILABLE,
+        ]
+        .contains(&reason.as_str())
+    };
+    status.source().is_some()
+        || (matches!(status.code(), Code::Unavailable | Code::Cancelled)
+            && !status::reason(status).is_some_and(is_answer))
+}
+
+/// A request in the tenant's name.
+pub fn request<T>(tenant: &Tenant, message: T) -> Request<T> {
+    let mut request = Request::new(message);
+    request.metadata_mut().insert(
+        "berth-tenant",
+        tenant.parse().expect("tenants' names are ids, which fit in a header"),
+    );
+    request
+}

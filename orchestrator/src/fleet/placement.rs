@@ -1,0 +1,76 @@
+//! Chooses the node for a new sandbox.
+
+use std::time::Duration;
+
+use berth_api::sandbox::v1::Node as NodeStatus;
+use tokio::time::timeout;
+
+use super::{Fleet, View};
+
+/// How long to wait when no service has ever answered, which is more often a mistake than a restart.
+const FIRST_CONTACT: Duration = Duration::from_secs(15);
+
+impl Fleet {
+    /// The open node with the most room, among those that can read `store_id` if one is given.
+    pub async fn place(&self, store_id: Option<&str>) -> Result<NodeStatus, String> {
+        let patience = if self.view.borrow().nodes.is_empty() {
+            FIRST_CONTACT.min(self.deadline)
+        } else {
+            self.deadline
+        };
+        let chosen = timeout(patience, async {
+            let mut changes = self.view.subscribe();
+            loop {
+                let mut choice = None;
+                self.view.send_if_modified(|view| {
+                    choice = view.choose(store_id);
+                    false
+                });
+                match choice {
+                    Some(choice) => return choice,
+                    None => self.impatient.notify_one(),
+                }
+                drop(changes.changed().await);
+            }
+        });
+        chosen.await.unwrap_or_else(|_| {
+            let problems = self.view.borrow().problems.join("; ");
+            let which = if store_id.is_some() { " that holds the session's checkpoint" } else { "" };
+            Err(format!("no sandbox service{which} can be used; start `berth-sandbox serve`, or check --sandbox ({problems})"))
+        })
+    }
+}
+
+impl View {
+    /// `None` if waiting may help.
+    fn choose(&mut self, store_id: Option<&str>) -> Option<Result<NodeStatus, String>> {
+        let mut nodes: Vec<_> = self.nodes.values_mut().collect();
+        nodes.retain(|node| store_id.is_none_or(|id| node.status.snapshot_store_id == id));
+        if nodes.iter().all(|node| node.down_since.is_none() && !node.is_open()) {
+            let NodeStatus { instance, engine_error, .. } = &nodes.first()?.status;
+            let why = if engine_error.is_empty() {
+                "it is draining; run `berth-sandbox drain --undo`"
+            } else {
+                engine_error
+            };
+            return Some(Err(format!(
+                "the sandbox service {instance:?} takes no new sandboxes: {why}"
+            )));
+        }
+        let open = nodes.into_iter().filter(|node| node.down_since.is_none() && node.is_open());
+        let best = &mut open.max_by(|a, b| room(&a.status).total_cmp(&room(&b.status)))?.status;
+        // Counted now, so that a burst spreads out before the node reports again.
+        best.reserved_memory_bytes +=
+            best.reserved_memory_bytes / i64::from(best.running_sandboxes.max(1));
+        best.running_sandboxes += 1;
+        Some(Ok(best.clone()))
+    }
+}
+
+/// The share that is free of whichever limit is nearest.
+fn room(node: &NodeStatus) -> f64 {
+    let free = |used: f64, max: f64| if max > 0.0 { 1.0 - used / max } else { 1.0 };
+    let slots = free(node.running_sandboxes.into(), node.max_sandboxes.into());
+    let memory = free(node.reserved_memory_bytes as f64, node.max_memory_bytes as f64);
+    if node.disk_low { f64::MIN } else { slots.min(memory) }
+}

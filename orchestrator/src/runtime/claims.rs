@@ -1,0 +1,52 @@
+//! Keeps this replica's leases, and picks up sessions that have work and no live holder.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
+
+use super::Runtime;
+
+const CLAIM_INTERVAL: Duration = Duration::from_millis(250);
+const CLAIM_BATCH: usize = 200;
+
+pub async fn heartbeat(runtime: &Runtime) {
+    let lease = runtime.settings.lease;
+    loop {
+        let renewed = timeout(lease, runtime.store.heartbeat(&runtime.replica, lease)).await;
+        if matches!(renewed, Ok(Ok(()))) {
+            sleep(lease / 3).await;
+        } else {
+            metrics::counter!("berth_lease_renewal_failures_total").increment(1);
+            tracing::warn!(error = ?renewed, "could not renew the leases");
+            sleep((lease / 10).max(CLAIM_INTERVAL)).await;
+        }
+    }
+}
+
+pub async fn run(runtime: &Arc<Runtime>) {
+    let hints = async {
+        let mut hints = runtime.store.bus.watch_work();
+        loop {
+            // Hints that were skipped are made up for by the poll.
+            if let Ok(id) = hints.recv().await {
+                runtime.pool.ring(&id);
+            }
+        }
+    };
+    let poll = async {
+        let mut ticks = interval(CLAIM_INTERVAL);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        loop {
+            ticks.tick().await;
+            match runtime.store.sessions_with_work(&runtime.replica, CLAIM_BATCH).await {
+                Ok(ids) => ids.iter().for_each(|id| runtime.wake(id, None)),
+                Err(error) => tracing::debug!(%error, "could not look for work"),
+            }
+        }
+    };
+    tokio::select! {
+        () = hints => {}
+        () = poll => {}
+    }
+}

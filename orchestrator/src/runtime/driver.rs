@@ -1,0 +1,170 @@
+//! One session's driver: admit, decide, commit, then make the running tasks match `pending()`.
+//!
+//! Nothing is dispatched before its event is committed. After any failure the driver drops its
+//! state and starts again from the log, as a successor would.
+
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::time::Duration;
+
+use berth_api::v1::Event;
+use berth_api::v1::event::Kind;
+use berth_machine::{Input, Rejection, State, Work};
+use futures::FutureExt;
+use tokio::time::sleep;
+
+use super::Runtime;
+use super::observe::Observer;
+use super::pool::Seat;
+use super::tasks::Tasks;
+use crate::clock;
+use crate::ids::SessionId;
+use crate::store::{self, Commit, Lease, Taken};
+
+const FIRST_BACKOFF: Duration = Duration::from_millis(100);
+const MAX_BACKOFF: Duration = Duration::from_secs(2);
+
+pub async fn run(runtime: Arc<Runtime>, id: SessionId, mut seat: Seat) {
+    let mut backoff = FIRST_BACKOFF;
+    let mut recovery = Recovery::default();
+    loop {
+        seat.doorbell.mark_unchanged();
+        match AssertUnwindSafe(drive(&runtime, &id, &mut seat, &mut recovery)).catch_unwind().await
+        {
+            Ok(Ok(()))
+                if runtime.pool.retire(&id, &mut seat) || runtime.stopping.is_cancelled() =>
+            {
+                return;
+            }
+            Ok(Ok(())) => continue,
+            Ok(Err(store::Error::Fenced)) => {
+                metrics::counter!("berth_leases_lost_total").increment(1)
+            }
+            Ok(Err(error)) => tracing::warn!(session = %id, %error, "reloading the session"),
+            Err(_panic) => recovery.panicked = true,
+        }
+        sleep(backoff).await;
+        backoff = MAX_BACKOFF.min(backoff * 2);
+    }
+}
+
+/// What outlives a panic, so that its cause is not tried again.
+#[derive(Default)]
+struct Recovery {
+    panicked: bool,
+    /// The inbox position that was being admitted.
+    command: Option<i64>,
+}
+
+struct Driver<'a> {
+    runtime: &'a Arc<Runtime>,
+    lease: Lease,
+    state: Box<State>,
+    events: Vec<Event>,
+    taken: Vec<Taken>,
+}
+
+/// Holds the session's lease until it has no more work, or the replica stops.
+async fn drive(
+    runtime: &Arc<Runtime>,
+    id: &SessionId,
+    seat: &mut Seat,
+    recovery: &mut Recovery,
+) -> store::Result<()> {
+    if runtime.stopping.is_cancelled() {
+        return Ok(());
+    }
+    let Some(lease) = runtime.store.claim(id, &runtime.replica).await? else { return Ok(()) };
+    let mut state = seat.state.take().unwrap_or_else(|| Box::new(State::new(&**id)));
+    runtime.store.replay(id, state.head(), |event| state.apply(event)).await?;
+
+    let mut observer = Observer::new(&lease.session, &state);
+    let mut tasks = Tasks::new(state.head());
+    let mut driver = Driver { runtime, lease, state, events: Vec::new(), taken: Vec::new() };
+    driver.admit(if recovery.panicked { Input::Panicked } else { Input::Resumed });
+    let mut has_commands = true;
+    loop {
+        if has_commands && !runtime.stopping.is_cancelled() {
+            seat.doorbell.mark_unchanged();
+            driver.take_commands(recovery).await?;
+        }
+        driver.decide();
+        let (events, committed) = driver.commit().await?;
+        *recovery = Recovery::default();
+        observer.committed(&driver.state, &events);
+        if committed.released {
+            seat.state = Some(driver.state);
+            return Ok(());
+        }
+        let stopping = runtime.stopping.is_cancelled();
+        tasks.sync(driver.state.pending(), |job| {
+            runtime.perform(&driver.lease, &driver.state, job, observer.span())
+        });
+
+        let alarm = driver.state.wake_at().map(|time| time.since(clock::now()));
+        has_commands = committed.has_commands && !stopping;
+        tokio::select! {
+            biased;
+            input = tasks.next() => drop(driver.admit(input)),
+            () = async {}, if has_commands => {}
+            _ = seat.doorbell.changed() => has_commands = true,
+            () = runtime.stopping.cancelled(), if !stopping => {}
+            () = sleep(alarm.unwrap_or_default()), if alarm.is_some() && !stopping => {}
+        }
+    }
+}
+
+impl Driver<'_> {
+    fn admit(&mut self, input: Input) -> Option<Rejection> {
+        let events = self.state.admit(input);
+        events.map(|events| self.state.record(events, clock::now(), &mut self.events)).err()
+    }
+
+    /// A replica that is stopping still ends a turn, but starts no new step.
+    fn decide(&mut self) {
+        let stopping = self.runtime.stopping.is_cancelled();
+        let starts_step = |kind: &Kind| {
+            matches!(
+                kind,
+                Kind::TurnStarted(_) | Kind::ModelCallStarted(_) | Kind::ToolCallStarted(_)
+            )
+        };
+        self.state.run(clock::now(), &mut self.events, |kind| !(stopping && starts_step(kind)));
+    }
+
+    async fn take_commands(&mut self, recovery: &mut Recovery) -> store::Result<()> {
+        let culprit = recovery.command.filter(|_| recovery.panicked);
+        for (position, command) in self.runtime.store.unread(&self.lease).await? {
+            // Deciding in between lets an interrupt find the turn of the message before it.
+            self.decide();
+            let (head, turn) = (self.state.head(), self.state.running_turn().unwrap_or(0));
+            recovery.command = Some(position);
+            let rejection = if culprit == Some(position) {
+                Some(Rejection::Internal)
+            } else {
+                self.admit(Input::Command(command))
+            };
+            recovery.command = culprit;
+            self.taken.push(Taken { position, head, turn, rejection });
+        }
+        Ok(())
+    }
+
+    async fn commit(&mut self) -> store::Result<(Arc<[Event]>, store::Committed)> {
+        // A successor re-attaches to a command at no cost, but would pay for a model call again.
+        let is_worth_waiting =
+            |work: &Work| matches!(work, Work::CallModel | Work::Checkpoint { .. });
+        let hand_over = self.runtime.stopping.is_cancelled()
+            && !self.state.pending().values().any(|effect| is_worth_waiting(&effect.work));
+        let events: Arc<[Event]> = std::mem::take(&mut self.events).into();
+        let commit = Commit {
+            events: events.clone(),
+            taken: std::mem::take(&mut self.taken),
+            summary: self.state.summary(),
+            busy: self.state.is_busy(),
+            hand_over,
+            checkpoints_kept: self.runtime.settings.checkpoints_kept,
+        };
+        Ok((events, self.runtime.store.commit(&mut self.lease, commit).await?))
+    }
+}

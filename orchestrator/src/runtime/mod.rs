@@ -1,0 +1,153 @@
+//! Runs sessions: one driver for each session with work, and the loops that find that work.
+
+mod claims;
+mod driver;
+mod effects;
+mod live;
+mod model_call;
+mod observe;
+mod pool;
+mod sandboxes;
+mod sweeper;
+mod tasks;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use berth_machine::Command;
+use berth_provider::Providers;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+pub use self::effects::Job;
+pub use self::live::{Live, Stream};
+use self::pool::{Pool, Slot};
+use crate::fleet::Fleet;
+use crate::ids::{ReplicaId, SessionId};
+use crate::store::{self, Store, Ticket};
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub lease: Duration,
+    pub sweep_interval: Duration,
+    pub sweep_batch: usize,
+    pub idle_timeout: Duration,
+    pub idle_ttl: Duration,
+    pub max_live_sessions: usize,
+    pub checkpoints_kept: u32,
+    pub shutdown_timeout: Duration,
+}
+
+pub struct Runtime {
+    pub store: Store,
+    pub fleet: Fleet,
+    pub providers: Providers,
+    /// Cancelled when this replica has handed its sessions over, after which nothing happens here.
+    pub stopped: CancellationToken,
+    stopping: CancellationToken,
+    settings: Settings,
+    deployment: String,
+    replica: ReplicaId,
+    pool: Pool,
+    drivers: TaskTracker,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum SubmitError {
+    #[error("this orchestrator is shutting down")]
+    Stopping,
+    #[error("this orchestrator is running its limit of {0} sessions; try again shortly")]
+    Full(usize),
+    #[error(transparent)]
+    Store(#[from] store::Error),
+}
+
+impl Runtime {
+    pub async fn new(
+        store: Store,
+        fleet: Fleet,
+        providers: Providers,
+        settings: Settings,
+        stopping: CancellationToken,
+    ) -> store::Result<Arc<Self>> {
+        let replica = ReplicaId::from(crate::ids::mint());
+        store.heartbeat(&replica, settings.lease).await?;
+        Ok(Arc::new(Self {
+            deployment: store.deployment_id().await?,
+            pool: Pool::new(settings.max_live_sessions),
+            stopped: CancellationToken::new(),
+            drivers: TaskTracker::new(),
+            store,
+            fleet,
+            providers,
+            stopping,
+            settings,
+            replica,
+        }))
+    }
+
+    /// Drives sessions until a shutdown, then hands them over.
+    pub async fn run(self: &Arc<Self>) {
+        let work = async {
+            self.stopping
+                .run_until_cancelled(async { tokio::join!(claims::run(self), sweeper::run(self)) })
+                .await;
+            self.drivers.close();
+            // Whatever has not reached a boundary by now is left mid-step.
+            drop(
+                tokio::time::timeout(self.settings.shutdown_timeout * 3 / 4, self.drivers.wait())
+                    .await,
+            );
+        };
+        tokio::select! {
+            () = work => {}
+            () = claims::heartbeat(self) => {}
+        }
+        self.stopped.cancel();
+        if let Err(error) = self.store.resign(&self.replica).await {
+            tracing::warn!(%error, "could not give up the leases; they will run out instead");
+        }
+    }
+
+    /// Stores a command and sees that the session's holder, here or elsewhere, gets to it.
+    pub async fn submit(
+        self: &Arc<Self>,
+        ticket: Ticket,
+        command: Command,
+    ) -> Result<(), SubmitError> {
+        if self.stopping.is_cancelled() {
+            return Err(SubmitError::Stopping);
+        }
+        let slot = self.pool.reserve(&ticket.session.id);
+        // Only new work is refused: a full replica must still be able to interrupt.
+        if slot.is_none()
+            && matches!(command, Command::Send(_) | Command::OpenWorkspace(_))
+            && self.store.receipt(&ticket).await?.is_none()
+        {
+            return Err(self.full());
+        }
+        self.store.enqueue(&ticket, &command).await?;
+        self.wake(&ticket.session.id, slot);
+        Ok(())
+    }
+
+    /// Lets a caller refuse work before it creates a session for it.
+    pub fn check_room(&self) -> Result<(), SubmitError> {
+        if self.pool.has_room() { Ok(()) } else { Err(self.full()) }
+    }
+
+    fn full(&self) -> SubmitError {
+        metrics::counter!("berth_pool_refusals_total").increment(1);
+        SubmitError::Full(self.settings.max_live_sessions)
+    }
+
+    fn wake(self: &Arc<Self>, id: &SessionId, slot: Option<Slot>) {
+        if let Some(seat) = self.pool.wake(id, slot) {
+            self.drivers.spawn(self.stopped.clone().run_until_cancelled_owned(driver::run(
+                self.clone(),
+                id.clone(),
+                seat,
+            )));
+        }
+    }
+}

@@ -1,0 +1,157 @@
+//! The effects that place, start, park and checkpoint a session's sandbox.
+
+use std::time::Duration;
+
+use berth_api::sandbox::v1::{
+    CreateSandboxRequest, ParkSandboxRequest, Sandbox, SnapshotSandboxRequest, WakeSandboxRequest,
+};
+use berth_api::v1::{Environment, SandboxPlaced};
+use berth_machine::{Checkpoint, Location, Outcome, SandboxFault};
+use tokio::time::{sleep, timeout};
+use tonic::Code;
+
+use super::Job;
+use crate::fleet::{CallError, DEPLOYMENT_LABEL, reason};
+use crate::ids;
+
+/// How long work that nobody should be kept waiting for may wait for a node.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+pub async fn place(job: Job, checkpoint: Option<Checkpoint>) -> Outcome {
+    match job
+        .runtime
+        .fleet
+        .place(checkpoint.as_ref().map(|checkpoint| checkpoint.store_id.as_str()))
+        .await
+    {
+        Ok(node) => Outcome::Placed(SandboxPlaced {
+            node: node.instance,
+            sandbox_id: ids::mint(),
+            snapshot_store_id: node.snapshot_store_id,
+            snapshot_id: checkpoint.map(|checkpoint| checkpoint.snapshot_id).unwrap_or_default(),
+        }),
+        Err(error) => Outcome::NotStarted(SandboxFault::Broken(error)),
+    }
+}
+
+pub async fn create(job: Job, placed: SandboxPlaced, environment: Environment) -> Outcome {
+    let Environment { image, resources, variables, network, setup, .. } = environment;
+    let labels = [(DEPLOYMENT_LABEL.into(), job.runtime.deployment.clone())].into();
+    let (sandbox_id, snapshot_id) = (placed.sandbox_id.clone(), placed.snapshot_id.clone());
+    let request = CreateSandboxRequest {
+        sandbox_id,
+        image,
+        resources,
+        variables,
+        network,
+        setup,
+        labels,
+        snapshot_id,
+        ..Default::default()
+    };
+    let fleet = &job.runtime.fleet;
+    let created = fleet.call(&placed.node, |mut client| {
+        let request = job.request(request.clone());
+        async move { client.create_sandbox(request).await }
+    });
+    // Nothing is on this node yet, so there is no reason to wait long for it if another will do.
+    let deserted = async {
+        while timeout(PATIENCE, fleet.reach(&placed.node)).await.is_ok()
+            || !fleet.has_refuge(&placed.node, &placed.snapshot_store_id)
+        {
+            sleep(Duration::from_secs(1)).await;
+        }
+    };
+    let error = tokio::select! {
+        created = created => match created {
+            Ok(response) => return started(response.into_inner().sandbox),
+            Err(error) => error,
+        },
+        () = deserted => CallError::Away(format!("the sandbox service {:?} is not answering", placed.node)),
+    };
+    let is_full =
+        matches!(&error, CallError::Refused(status) if status.code() == Code::ResourceExhausted);
+    let is_closed =
+        matches!(error.reason().as_deref(), Some(reason::DRAINING | reason::ENGINE_UNAVAILABLE));
+    Outcome::NotStarted(if is_full || is_closed {
+        SandboxFault::Gone(error.message())
+    } else {
+        job.fault(&(&placed).into(), &error)
+    })
+}
+
+pub async fn wake(job: Job, sandbox: Location) -> Outcome {
+    let woken = job.runtime.fleet.call(&sandbox.node, |mut client| {
+        let request = job.request(WakeSandboxRequest { sandbox_id: sandbox.sandbox_id.clone() });
+        async move { client.wake_sandbox(request).await }
+    });
+    match woken.await {
+        Ok(response) => started(response.into_inner().sandbox),
+        Err(error) => Outcome::NotStarted(job.fault(&sandbox, &error)),
+    }
+}
+
+pub async fn park(job: Job, sandbox: Location) -> Outcome {
+    let parked = job.runtime.fleet.call(&sandbox.node, |mut client| {
+        let request = job.request(ParkSandboxRequest {
+            sandbox_id: sandbox.sandbox_id.clone(),
+            lease: job.lease(),
+            quarantine: false,
+        });
+        async move { client.park_sandbox(request).await }
+    });
+    let error = parked
+        .await
+        .err()
+        .filter(|error| error.reason().as_deref() != Some(reason::SANDBOX_NOT_FOUND));
+    Outcome::Parked {
+        confirmed: error
+            .inspect(|error| tracing::warn!(error = error.message(), "could not park"))
+            .is_none(),
+    }
+}
+
+pub async fn checkpoint(job: Job, sandbox: Location, snapshot_id: String) -> Outcome {
+    let request = SnapshotSandboxRequest {
+        sandbox_id: sandbox.sandbox_id.clone(),
+        snapshot_id,
+        ..Default::default()
+    };
+    let saved = job.runtime.fleet.call(&sandbox.node, |mut client| {
+        let request = job.request(request.clone());
+        async move { client.snapshot_sandbox(request).await }
+    });
+    let error = tokio::select! {
+        saved = saved => saved.err().map(|error| error.message()),
+        () = job.cancelled_for(PATIENCE) => Some("the sandbox service did not answer in time".into()),
+    };
+    Outcome::Checkpointed {
+        error: error.inspect(|error| tracing::warn!(error, "could not checkpoint")),
+    }
+}
+
+fn started(sandbox: Option<Sandbox>) -> Outcome {
+    Outcome::Started { boot_id: sandbox.unwrap_or_default().boot_id }
+}
+
+impl Job {
+    /// What a failed call says about the sandbox. A node is given up only if there is another.
+    pub fn fault(&self, sandbox: &Location, error: &CallError) -> SandboxFault {
+        let is_gone = match error {
+            CallError::Away(_) => {
+                self.runtime.fleet.has_refuge(&sandbox.node, &sandbox.snapshot_store_id)
+            }
+            CallError::Refused(_) => error.reason().as_deref() == Some(reason::SANDBOX_NOT_FOUND),
+        };
+        if is_gone {
+            SandboxFault::Gone(error.message())
+        } else {
+            SandboxFault::Broken(error.message())
+        }
+    }
+
+    pub async fn cancelled_for(&self, grace: Duration) {
+        self.cancel.cancelled().await;
+        sleep(grace).await;
+    }
+}

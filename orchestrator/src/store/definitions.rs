@@ -1,0 +1,158 @@
+//! Agents and environments: named, versioned, and never changed in place.
+
+use berth_api::v1::{Agent, Environment};
+use berth_machine::Time;
+use prost_types::Timestamp;
+use sqlx::{Any, Executor};
+
+use super::{Error, Result, Store, decode, tenants};
+use crate::ids::Tenant;
+
+pub trait Definition: prost::Message + Clone + Default + PartialEq + 'static {
+    const KIND: &str;
+    fn name(&self) -> &str;
+    fn version(&self) -> i32;
+    /// The same content with other output-only fields.
+    fn stamped(self, version: i32, update_time: Option<Timestamp>) -> Self;
+}
+
+impl Definition for Agent {
+    const KIND: &str = "agent";
+
+    fn name(&self) -> &str {
+        &self.agent_id
+    }
+
+    fn version(&self) -> i32 {
+        self.version
+    }
+
+    fn stamped(self, version: i32, update_time: Option<Timestamp>) -> Self {
+        Self { version, update_time, ..self }
+    }
+}
+
+impl Definition for Environment {
+    const KIND: &str = "environment";
+
+    fn name(&self) -> &str {
+        &self.environment_id
+    }
+
+    fn version(&self) -> i32 {
+        self.version
+    }
+
+    fn stamped(self, version: i32, update_time: Option<Timestamp>) -> Self {
+        Self { version, update_time, ..self }
+    }
+}
+
+/// What a save expects to find.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Save {
+    OverAnything,
+    /// 0 for no version at all.
+    OverVersion(i32),
+}
+
+impl Store {
+    /// Saves a new version, unless the latest has the same content, which is then returned.
+    pub async fn save_definition<D: Definition>(
+        &self,
+        tenant: &Tenant,
+        definition: D,
+        save: Save,
+        now: Time,
+    ) -> Result<D> {
+        let tenant = tenant.clone();
+        self.db.write(move |tx| Box::pin(async move {
+            tenants::lock(tx, &tenant).await?;
+            let latest: Option<D> = find(&mut *tx, &tenant, definition.name(), 0).await?;
+            let version = latest.as_ref().map_or(0, D::version);
+            let content = definition.stamped(0, None);
+            if let Some(latest) = latest.filter(|latest| latest.clone().stamped(0, None) == content) {
+                return Ok(latest);
+            }
+            if ![Save::OverAnything, Save::OverVersion(version)].contains(&save) {
+                return Err(Error::VersionConflict(version));
+            }
+            let saved = content.stamped(version + 1, Some(now.into()));
+            sqlx::query("INSERT INTO definitions (tenant, kind, name, version, body) VALUES ($1, $2, $3, $4, $5)")
+                .bind(&*tenant).bind(D::KIND).bind(saved.name()).bind(i64::from(saved.version())).bind(saved.encode_to_vec())
+                .execute(tx).await?;
+            Ok(saved)
+        })).await
+    }
+
+    /// Version 0 means the latest.
+    pub async fn definition<D: Definition>(
+        &self,
+        tenant: &Tenant,
+        name: &str,
+        version: i32,
+    ) -> Result<Option<D>> {
+        find(&self.db.pool, tenant, name, version).await
+    }
+
+    /// The latest version of each, by name.
+    pub async fn list_definitions<D: Definition>(
+        &self,
+        tenant: &Tenant,
+        after: &str,
+        limit: usize,
+    ) -> Result<Vec<D>> {
+        let bodies: Vec<Vec<u8>> = sqlx::query_scalar(
+            "SELECT body FROM definitions AS listed WHERE tenant = $1 AND kind = $2 AND name > $3 AND version = (
+                 SELECT MAX(version) FROM definitions WHERE tenant = $1 AND kind = $2 AND name = listed.name
+             ) ORDER BY name LIMIT $4",
+        )
+        .bind(&**tenant).bind(D::KIND).bind(after).bind(limit as i64).fetch_all(&self.db.pool).await?;
+        bodies.into_iter().map(decode).collect()
+    }
+
+    /// Whether there was anything to delete.
+    pub async fn delete_definition<D: Definition>(
+        &self,
+        tenant: &Tenant,
+        name: &str,
+    ) -> Result<bool> {
+        let (tenant, name) = (tenant.clone(), name.to_owned());
+        self.db
+            .write(move |tx| {
+                Box::pin(async move {
+                    let delete = sqlx::query(
+                        "DELETE FROM definitions WHERE tenant = $1 AND kind = $2 AND name = $3",
+                    );
+                    Ok(delete
+                        .bind(&*tenant)
+                        .bind(D::KIND)
+                        .bind(name)
+                        .execute(tx)
+                        .await?
+                        .rows_affected()
+                        > 0)
+                })
+            })
+            .await
+    }
+}
+
+async fn find<D: Definition>(
+    db: impl Executor<'_, Database = Any>,
+    tenant: &Tenant,
+    name: &str,
+    version: i32,
+) -> Result<Option<D>> {
+    let body = sqlx::query_scalar(
+        "SELECT body FROM definitions WHERE tenant = $1 AND kind = $2 AND name = $3 AND $4 IN (0, version) ORDER BY version DESC LIMIT 1",
+    );
+    body.bind(&**tenant)
+        .bind(D::KIND)
+        .bind(name)
+        .bind(i64::from(version))
+        .fetch_optional(db)
+        .await?
+        .map(decode)
+        .transpose()
+}

@@ -1,0 +1,203 @@
+//! A session's inbox: commands on their way to its lease holder, and what became of each.
+
+use berth_api::v1::event::Kind;
+use berth_api::v1::{DropReason, MessageReceived, MessageState, SessionState};
+use berth_machine::{Command, Rejection};
+use sqlx::AnyConnection;
+
+use super::{Error, Lease, READER, Result, Store, Taken, tenants};
+use crate::ids::{SessionId, SessionKey};
+
+const MAX_PENDING_MESSAGES: i64 = 100;
+const MAX_UNREAD_COMMANDS: i64 = 1_000;
+const READ_BATCH: i64 = 32;
+
+const MESSAGE: &str = "message";
+const CLOSE: &str = "close";
+
+/// Names one command in one inbox.
+#[derive(Clone, Debug)]
+pub struct Ticket {
+    pub session: SessionKey,
+    kind: &'static str,
+    pub request_id: String,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Receipt {
+    /// The head of the log when the holder took the command, if it has.
+    pub taken_at: Option<i64>,
+    pub rejection: Option<Rejection>,
+    pub message_state: MessageState,
+    /// The turn that a message was delivered in, or that was running for any other command.
+    pub turn: i32,
+}
+
+impl Ticket {
+    /// Each kind of command has its own request ids.
+    pub fn new(session: &SessionKey, request_id: String, command: &Command) -> Self {
+        let kind = match command {
+            Command::Send(_) => MESSAGE,
+            Command::Archive(_) | Command::Expire(_) => CLOSE,
+            Command::Interrupt(_) => "interrupt",
+            _ => "other",
+        };
+        Self { session: session.clone(), kind, request_id }
+    }
+
+    pub fn of_message(session: &SessionKey, request_id: String) -> Self {
+        Self { session: session.clone(), kind: MESSAGE, request_id }
+    }
+}
+
+impl Store {
+    /// Stores a command, unless its ticket is there already.
+    pub async fn enqueue(&self, ticket: &Ticket, command: &Command) -> Result<()> {
+        let mut bytes = Vec::new();
+        command.encode(&mut bytes);
+        let Ticket { session, kind, request_id } = ticket.clone();
+        let is_held = self.db.write(move |tx| Box::pin(async move {
+            // Writing the session's row locks it, which orders this with its holder's commits.
+            let row = sqlx::query_as("UPDATE sessions SET inbox_head = inbox_head WHERE id = $1 RETURNING inbox_head, inbox_done, busy, state, owner, min_reader");
+            let (head, done, busy, session_state, owner, min_reader): (i64, i64, i64, i64, String, i64) =
+                row.bind(&*session.id).fetch_optional(&mut *tx).await?.ok_or(Error::NoSession)?;
+            if min_reader > READER {
+                return Err(Error::TooNew);
+            }
+            let state = if kind == MESSAGE { MessageState::Pending } else { MessageState::Unspecified };
+            let inserted = sqlx::query(
+                "INSERT INTO inbox (session_id, kind, request_id, position, command, message_state)
+                 VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT DO NOTHING",
+            )
+            .bind(&*session.id).bind(kind).bind(request_id).bind(head + 1).bind(bytes).bind(state as i64)
+            .execute(&mut *tx).await?;
+            if inserted.rows_affected() == 0 {
+                return Ok(false);
+            }
+            if head - done >= MAX_UNREAD_COMMANDS {
+                return Err(Error::InboxFull(MAX_UNREAD_COMMANDS));
+            }
+            sqlx::query("UPDATE sessions SET inbox_head = inbox_head + 1 WHERE id = $1").bind(&*session.id).execute(&mut *tx).await?;
+            match kind {
+                MESSAGE if [SessionState::Archived as i64, SessionState::Expired as i64].contains(&session_state) => return Err(Error::Closed),
+                MESSAGE if busy == 0 && head == done => tenants::check_running(tx, &session.tenant).await?,
+                MESSAGE => check_backlog(tx, &session.id, done).await?,
+                _ => {}
+            }
+            Ok(!owner.is_empty())
+        })).await?;
+        if is_held {
+            self.bus.enqueued(&ticket.session.id);
+        }
+        Ok(())
+    }
+
+    /// The next few commands that the holder has not taken, with their positions.
+    pub async fn unread(&self, lease: &Lease) -> Result<Vec<(i64, Command)>> {
+        let rows: Vec<(i64, Vec<u8>)> =
+            sqlx::query_as("SELECT position, command FROM inbox WHERE session_id = $1 AND position > $2 ORDER BY position LIMIT $3")
+                .bind(&*lease.session.id).bind(lease.inbox_done).bind(READ_BATCH).fetch_all(&self.db.pool).await?;
+        if rows.is_empty() {
+            let held = sqlx::query("SELECT 1 FROM sessions WHERE id = $1 AND epoch = $2")
+                .bind(&*lease.session.id)
+                .bind(lease.epoch);
+            held.fetch_optional(&self.db.pool).await?.ok_or(Error::Fenced)?;
+        }
+        rows.into_iter().map(|(position, bytes)| Ok((position, decode(bytes)?))).collect()
+    }
+
+    /// `None` if there is no such command, or no such session any more.
+    pub async fn receipt(&self, ticket: &Ticket) -> Result<Option<Receipt>> {
+        let row: Option<(i64, i64, i64, i64)> = sqlx::query_as(
+            "SELECT taken_at, rejection, message_state, turn FROM inbox WHERE session_id = $1 AND kind = $2 AND request_id = $3",
+        )
+        .bind(&*ticket.session.id).bind(ticket.kind).bind(&ticket.request_id).fetch_optional(&self.db.pool).await?;
+        Ok(row.map(|(taken_at, rejection, state, turn)| Receipt {
+            taken_at: Some(taken_at).filter(|head| *head > 0),
+            rejection: Rejection::try_from(rejection as i32).ok(),
+            message_state: MessageState::try_from(state as i32).unwrap_or_default(),
+            turn: turn as i32,
+        }))
+    }
+
+    /// The messages that the model has not seen, with their positions.
+    pub async fn pending_messages(
+        &self,
+        id: &SessionId,
+        after: i64,
+        limit: usize,
+    ) -> Result<Vec<(i64, MessageReceived)>> {
+        let rows: Vec<(i64, Vec<u8>)> = sqlx::query_as(
+            "SELECT position, command FROM inbox WHERE session_id = $1 AND message_state = 1 AND position > $2 ORDER BY position LIMIT $3",
+        )
+        .bind(&**id).bind(after).bind(limit as i64).fetch_all(&self.db.pool).await?;
+        let mut messages = Vec::new();
+        for (position, bytes) in rows {
+            if let Command::Send(send) = decode(bytes)? {
+                messages.push((position, *send.message));
+            }
+        }
+        Ok(messages)
+    }
+}
+
+/// A message that is acknowledged must not be refused later, so it is refused here if it would be.
+async fn check_backlog(tx: &mut AnyConnection, id: &SessionId, done: i64) -> Result<()> {
+    let (pending, closing): (i64, i64) = sqlx::query_as(
+        "SELECT (SELECT COUNT(*) FROM inbox WHERE session_id = $1 AND message_state = 1),
+                (SELECT COUNT(*) FROM inbox WHERE session_id = $1 AND position > $2 AND kind = $3)",
+    )
+    .bind(&**id)
+    .bind(done)
+    .bind(CLOSE)
+    .fetch_one(tx)
+    .await?;
+    if closing > 0 {
+        return Err(Error::Closing);
+    }
+    if pending > MAX_PENDING_MESSAGES {
+        Err(Error::InboxFull(MAX_PENDING_MESSAGES))
+    } else {
+        Ok(())
+    }
+}
+
+pub(super) async fn mark_taken(
+    tx: &mut AnyConnection,
+    id: &SessionId,
+    taken: &Taken,
+) -> Result<()> {
+    sqlx::query(
+        "UPDATE inbox SET taken_at = $3, rejection = $4, turn = CASE WHEN message_state = 0 THEN $5 ELSE 0 END,
+             message_state = CASE WHEN $4 = 0 THEN message_state ELSE 0 END
+         WHERE session_id = $1 AND position = $2",
+    )
+    .bind(&**id).bind(taken.position).bind(taken.head).bind(taken.rejection.map_or(0, |rejection| rejection as i64)).bind(i64::from(taken.turn))
+    .execute(tx).await?;
+    Ok(())
+}
+
+/// Records a message's fate. Its text is in the log by then, so this copy goes.
+pub(super) async fn project(tx: &mut AnyConnection, id: &SessionId, kind: &Kind) -> Result<()> {
+    let (request_id, state, turn) = match kind {
+        Kind::TurnStarted(started) => (&started.request_id, MessageState::Delivered, started.turn),
+        Kind::MessageSteered(steered) => {
+            (&steered.request_id, MessageState::Delivered, steered.turn)
+        }
+        Kind::MessageDropped(dropped) => match dropped.reason() {
+            DropReason::MissedTurn => (&dropped.request_id, MessageState::MissedTurn, 0),
+            DropReason::Withdrawn | DropReason::Unspecified => {
+                (&dropped.request_id, MessageState::Withdrawn, 0)
+            }
+        },
+        _ => return Ok(()),
+    };
+    sqlx::query("UPDATE inbox SET message_state = $4, turn = $5, command = $6 WHERE session_id = $1 AND kind = $2 AND request_id = $3")
+        .bind(&**id).bind(MESSAGE).bind(request_id).bind(state as i64).bind(i64::from(turn)).bind(Vec::<u8>::new())
+        .execute(tx).await?;
+    Ok(())
+}
+
+fn decode(bytes: Vec<u8>) -> Result<Command> {
+    super::decode::<berth_machine::StoredCommand>(bytes)?.command.ok_or(Error::TooNew)
+}

@@ -1,0 +1,107 @@
+//! Who drives a session. A lease lasts as long as its replica's heartbeat, and its epoch fences
+//! every earlier holder.
+
+use std::time::Duration;
+
+use super::{READER, Result, Store};
+use crate::ids::{ReplicaId, SessionId, SessionKey};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Lease {
+    pub session: SessionKey,
+    pub epoch: i64,
+    /// The last command taken from the inbox.
+    pub inbox_done: i64,
+}
+
+impl Store {
+    /// Renews all of the replica's leases.
+    pub async fn heartbeat(&self, replica: &ReplicaId, lease: Duration) -> Result<()> {
+        let replica = replica.clone();
+        let renew = self.db.sql(
+            "INSERT INTO replicas (id, expires_at) VALUES ($1, {now} + $2)
+             ON CONFLICT (id) DO UPDATE SET expires_at = excluded.expires_at",
+        );
+        let forget = self.db.sql("DELETE FROM replicas WHERE id IN (SELECT id FROM replicas WHERE expires_at < {now} {skip_locked})");
+        self.db
+            .write(move |tx| {
+                Box::pin(async move {
+                    sqlx::query(renew)
+                        .bind(&*replica)
+                        .bind(lease.as_micros() as i64)
+                        .execute(&mut *tx)
+                        .await?;
+                    sqlx::query(forget).execute(tx).await?;
+                    Ok(())
+                })
+            })
+            .await
+    }
+
+    /// Gives up all of the replica's leases.
+    pub async fn resign(&self, replica: &ReplicaId) -> Result<()> {
+        let replica = replica.clone();
+        self.db
+            .write(move |tx| {
+                Box::pin(async move {
+                    sqlx::query("DELETE FROM replicas WHERE id = $1")
+                        .bind(&*replica)
+                        .execute(tx)
+                        .await?;
+                    Ok(())
+                })
+            })
+            .await
+    }
+
+    /// Sessions with work and no live holder, and the replica's own that have unread commands.
+    pub async fn sessions_with_work(
+        &self,
+        replica: &ReplicaId,
+        limit: usize,
+    ) -> Result<Vec<SessionId>> {
+        let sql = self.db.sql(
+            "SELECT id FROM sessions WHERE (busy = 1 OR inbox_head > inbox_done) AND min_reader <= $2
+             AND ((owner = $1 AND inbox_head > inbox_done) OR owner NOT IN (SELECT id FROM replicas WHERE expires_at > {now}))
+             LIMIT $3",
+        );
+        let ids: Vec<String> = sqlx::query_scalar(sql)
+            .bind(&**replica)
+            .bind(READER)
+            .bind(limit as i64)
+            .fetch_all(&self.db.pool)
+            .await?;
+        Ok(ids.into_iter().map(SessionId::from).collect())
+    }
+
+    /// `None` if the session has no work, or another live replica holds it.
+    pub async fn claim(&self, id: &SessionId, replica: &ReplicaId) -> Result<Option<Lease>> {
+        let (id, replica) = (id.clone(), replica.clone());
+        // Epochs follow the clock, so that a database restored from a backup still outranks the
+        // epochs that sandboxes remember.
+        let sql = self.db.sql(
+            "UPDATE sessions SET owner = $2, epoch = CASE WHEN epoch < {now} THEN {now} ELSE epoch + 1 END
+             WHERE id IN (
+                 SELECT id FROM sessions WHERE id = $1 AND (busy = 1 OR inbox_head > inbox_done) AND min_reader <= $3
+                 AND (owner = $2 OR owner NOT IN (SELECT id FROM replicas WHERE expires_at > {now})) {skip_locked}
+             ) RETURNING tenant, name, epoch, inbox_done",
+        );
+        self.db
+            .write(move |tx| {
+                Box::pin(async move {
+                    let row: Option<(String, String, i64, i64)> = sqlx::query_as(sql)
+                        .bind(&*id)
+                        .bind(&*replica)
+                        .bind(READER)
+                        .fetch_optional(tx)
+                        .await?;
+                    Ok(row.map(|(tenant, name, epoch, inbox_done)| Lease {
+                        session: SessionKey { id, tenant: tenant.into(), name: name.into() },
+                        epoch,
+                        inbox_done,
+                    }))
+                })
+            })
+            .await
+    }
+}

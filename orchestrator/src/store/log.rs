@@ -1,0 +1,161 @@
+//! The event log: appended to by the lease holder, read by anyone, never rewritten.
+
+use std::sync::Arc;
+
+use berth_api::v1::event::Kind;
+use berth_api::v1::{Event, Session};
+use berth_machine::{Rejection, Time};
+use prost::Message;
+use sqlx::AnyConnection;
+
+use super::{Error, Lease, Result, Store, decode, inbox, removals, turns};
+use crate::ids::{SessionId, SessionKey};
+
+/// A page stops after this many bytes, to stay under the 4 MiB that gRPC clients accept.
+const PAGE_BYTES: i64 = 3 << 20;
+
+pub struct Commit {
+    pub events: Arc<[Event]>,
+    pub taken: Vec<Taken>,
+    /// The session after `events`.
+    pub summary: Session,
+    pub busy: bool,
+    /// Give the lease up even though the session has work.
+    pub hand_over: bool,
+    pub checkpoints_kept: u32,
+}
+
+/// A command that was read from the inbox.
+pub struct Taken {
+    pub position: i64,
+    /// The head of the log and the running turn when it was read.
+    pub head: i64,
+    pub turn: i32,
+    pub rejection: Option<Rejection>,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Committed {
+    /// Whether the lease was given up: an idle session with an empty inbox holds none.
+    pub released: bool,
+    pub has_commands: bool,
+}
+
+impl Store {
+    /// Appends events and marks commands as taken, all or nothing, if the lease is still good.
+    pub async fn commit(&self, lease: &mut Lease, commit: Commit) -> Result<Committed> {
+        lease.inbox_done = commit.taken.last().map_or(lease.inbox_done, |taken| taken.position);
+        let head = commit.summary.last_sequence;
+        let ends_turn =
+            commit.events.iter().any(|event| matches!(event.kind, Some(Kind::TurnEnded(_))));
+        let settled = ends_turn || !commit.taken.is_empty();
+        let held = lease.clone();
+        let committed = self
+            .db
+            .write(move |tx| {
+                Box::pin(async move {
+                    let committed = fence(tx, &held, &commit).await?;
+                    insert(tx, &held.session, &commit.events).await?;
+                    for taken in &commit.taken {
+                        inbox::mark_taken(tx, &held.session.id, taken).await?;
+                    }
+                    for (sequence, kind) in commit
+                        .events
+                        .iter()
+                        .filter_map(|event| Some((event.sequence, event.kind.as_ref()?)))
+                    {
+                        inbox::project(tx, &held.session.id, kind).await?;
+                        removals::project(
+                            tx,
+                            &held.session,
+                            sequence,
+                            kind,
+                            commit.checkpoints_kept,
+                        )
+                        .await?;
+                        turns::project(tx, &held.session, sequence, kind).await?;
+                    }
+                    Ok(committed)
+                })
+            })
+            .await?;
+        self.bus.committed(&lease.session.id, head, settled);
+        if ends_turn {
+            self.bus.turn_ended(&lease.session.tenant);
+        }
+        Ok(committed)
+    }
+
+    /// The events after a sequence: at most `limit`, and fewer if they are large.
+    pub async fn events(&self, id: &SessionId, after: i64, limit: usize) -> Result<Vec<Event>> {
+        let bodies: Vec<Vec<u8>> = sqlx::query_scalar(
+            "SELECT body FROM events WHERE session_id = $1 AND sequence > $2 AND sequence <= (
+                 SELECT MAX(sequence) FROM (
+                     SELECT sequence, SUM(size) OVER (ORDER BY sequence) AS total
+                     FROM events WHERE session_id = $1 AND sequence > $2 AND sequence <= $3
+                 ) AS page WHERE total <= $4 OR sequence - 1 = $2
+             ) ORDER BY sequence",
+        )
+        .bind(&**id)
+        .bind(after)
+        .bind(after.saturating_add(limit as i64))
+        .bind(PAGE_BYTES)
+        .fetch_all(&self.db.pool)
+        .await?;
+        bodies.into_iter().map(decode).collect()
+    }
+
+    /// Passes every event after a sequence to `apply`.
+    pub async fn replay(
+        &self,
+        id: &SessionId,
+        mut after: i64,
+        mut apply: impl FnMut(&Event) + Send,
+    ) -> Result<()> {
+        loop {
+            let events = self.events(id, after, 4_096).await?;
+            let Some(last) = events.last() else { return Ok(()) };
+            after = last.sequence;
+            events.iter().for_each(&mut apply);
+        }
+    }
+}
+
+async fn fence(tx: &mut AnyConnection, lease: &Lease, commit: &Commit) -> Result<Committed> {
+    let Commit { events, summary, busy, hand_over, .. } = commit;
+    let sandbox = summary.sandbox.clone().unwrap_or_default();
+    let row = sqlx::query_as(
+        "UPDATE sessions SET head = $4, summary = $5, state = $6, busy = $7, node = $8, sandbox_id = $9,
+             sandbox_running = $10, active_at = $11, inbox_done = $12,
+             owner = CASE WHEN $13 = 1 OR ($7 = 0 AND inbox_head = $12) THEN '' ELSE owner END
+         WHERE id = $1 AND epoch = $2 AND head = $3 AND owner <> '' RETURNING owner, inbox_head",
+    )
+    .bind(&*lease.session.id).bind(lease.epoch).bind(summary.last_sequence - events.len() as i64)
+    .bind(summary.last_sequence).bind(summary.encode_to_vec()).bind(i64::from(summary.state)).bind(i64::from(*busy))
+    .bind(sandbox.node).bind(sandbox.sandbox_id).bind(i64::from(sandbox.running))
+    .bind(Time::from(summary.active_time.unwrap_or_default()).0).bind(lease.inbox_done).bind(i64::from(*hand_over));
+    let (owner, inbox_head): (String, i64) = row.fetch_optional(tx).await?.ok_or(Error::Fenced)?;
+    Ok(Committed { released: owner.is_empty(), has_commands: inbox_head > lease.inbox_done })
+}
+
+pub(super) async fn insert(
+    tx: &mut AnyConnection,
+    session: &SessionKey,
+    events: &[Event],
+) -> Result<()> {
+    for event in events {
+        let body = event.encode_to_vec();
+        sqlx::query("INSERT INTO events (session_id, sequence, tenant, kind, time, size, body) VALUES ($1, $2, $3, $4, $5, $6, $7)")
+            .bind(&*session.id).bind(event.sequence).bind(&*session.tenant).bind(kind_number(event, &body))
+            .bind(Time::from(event.time.unwrap_or_default()).0).bind(body.len() as i64).bind(body)
+            .execute(&mut *tx).await?;
+    }
+    Ok(())
+}
+
+/// The field number of the event's case in the proto, for people who query the table.
+fn kind_number(event: &Event, body: &[u8]) -> i64 {
+    let header = Event { kind: None, ..*event }.encoded_len();
+    let key = prost::encoding::decode_key(&mut &body[header..]);
+    key.map_or(0, |(number, _)| number.into())
+}

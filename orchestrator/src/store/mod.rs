@@ -1,0 +1,103 @@
+//! Everything that must survive a crash, in SQLite or PostgreSQL, through one set of SQL.
+//!
+//! Any replica may add to a session's inbox. Only its lease holder appends to its log, fenced by
+//! epoch and head. All other rows about a session are derived from its events in the same
+//! transaction.
+
+mod blobs;
+mod bus;
+mod database;
+mod definitions;
+mod inbox;
+mod keys;
+mod leases;
+mod log;
+mod relay;
+mod removals;
+mod sessions;
+mod sweeps;
+mod tenants;
+mod turns;
+mod writer;
+
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+
+pub use self::bus::{Bus, Subscription, Update};
+pub use self::database::Database;
+pub use self::definitions::{Definition, Save};
+pub use self::inbox::{Receipt, Ticket};
+pub use self::keys::{ApiKey, Role};
+pub use self::leases::Lease;
+pub use self::log::{Commit, Committed, Taken};
+pub use self::removals::{Remnant, Removal};
+pub use self::sessions::{SessionFilter, StoredSession};
+pub use self::sweeps::Sweep;
+pub use self::tenants::Quota;
+
+/// The newest format of events and commands that this build understands. Raise it, and a session's
+/// `min_reader` with it, when an older replica would misread what this one writes.
+const READER: i64 = 1;
+
+#[derive(Clone)]
+pub struct Store {
+    db: Database,
+    pub bus: Arc<Bus>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The write may or may not have happened. Trying again is safe.
+    #[error("the database failed: {0}")]
+    Database(#[from] Arc<sqlx::Error>),
+    #[error("the database holds a record that cannot be read: {0}")]
+    Corrupt(#[from] prost::DecodeError),
+    #[error("another replica has taken the session, or it was deleted")]
+    Fenced,
+    #[error("the session does not exist")]
+    NoSession,
+    #[error("a newer version of Berth wrote this session")]
+    TooNew,
+    #[error("the session is closed")]
+    Closed,
+    #[error("the session is being closed")]
+    Closing,
+    #[error("the session already has {0} requests pending; wait for them or withdraw some")]
+    InboxFull(i64),
+    #[error("the tenant has reached its quota of {limit} {what}")]
+    Quota { limit: i64, what: &'static str },
+    #[error("the latest version is {0}")]
+    VersionConflict(i32),
+}
+
+impl From<sqlx::Error> for Error {
+    fn from(error: sqlx::Error) -> Self {
+        Self::Database(Arc::new(error))
+    }
+}
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+impl Store {
+    pub fn new(db: Database) -> Self {
+        let bus = relay::connect(&db);
+        Self { db, bus }
+    }
+
+    /// The same for every replica on this database, and for no other database.
+    pub async fn deployment_id(&self) -> Result<String> {
+        self.db.write(|tx| Box::pin(async move {
+            sqlx::query("INSERT INTO deployment (singleton, id) VALUES (1, $1) ON CONFLICT DO NOTHING")
+                .bind(crate::ids::mint())
+                .execute(&mut *tx)
+                .await?;
+            Ok(sqlx::query_scalar("SELECT id FROM deployment").fetch_one(tx).await?)
+        })).await
+    }
+}
+
+fn decode<M: prost::Message + Default>(bytes: Vec<u8>) -> Result<M> {
+    Ok(M::decode(bytes::Bytes::from(bytes))?)
+}

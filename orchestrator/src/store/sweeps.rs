@@ -1,0 +1,68 @@
+//! What the sweeper looks for. Each query walks an index of the sessions that match, so a sweep
+//! costs nothing for those that are merely stored.
+
+use berth_machine::Time;
+
+use super::{READER, Result, Store};
+use crate::ids::SessionKey;
+
+#[derive(Clone, Debug)]
+pub enum Sweep {
+    Park { idle_since: Time },
+    Expire { idle_since: Time },
+    Move { node: String },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Candidate {
+    pub session: SessionKey,
+    pub node: String,
+    active_at: i64,
+}
+
+impl Store {
+    /// The next batch, longest idle first. It is only a guess: each session decides for itself.
+    pub async fn candidates(
+        &self,
+        sweep: &Sweep,
+        after: Option<&Candidate>,
+        limit: usize,
+    ) -> Result<Vec<Candidate>> {
+        let (condition, node, idle_since) = match sweep {
+            Sweep::Park { idle_since } => {
+                ("sandbox_running = 1 AND busy = 0 AND $1 = ''", "", *idle_since)
+            }
+            Sweep::Expire { idle_since } => ("state = 1 AND busy = 0 AND $1 = ''", "", *idle_since),
+            Sweep::Move { node } => ("node = $1", node.as_str(), Time(i64::MAX)),
+        };
+        let sql = format!(
+            "SELECT id, tenant, name, node, active_at FROM sessions
+             WHERE {condition} AND active_at <= $2 AND (active_at, id) > ($3, $4) AND inbox_head = inbox_done AND min_reader <= $5
+             ORDER BY active_at, id LIMIT $6"
+        );
+        let (after_time, after_id) =
+            after.map_or((i64::MIN, ""), |last| (last.active_at, &last.session.id));
+        let rows: Vec<(String, String, String, String, i64)> =
+            sqlx::query_as(sqlx::AssertSqlSafe(sql))
+                .bind(node)
+                .bind(idle_since.0)
+                .bind(after_time)
+                .bind(after_id)
+                .bind(READER)
+                .bind(limit as i64)
+                .fetch_all(&self.db.pool)
+                .await?;
+        let candidate =
+            |(id, tenant, name, node, active_at): (String, String, String, _, _)| Candidate {
+                session: SessionKey { id: id.into(), tenant: tenant.into(), name: name.into() },
+                node,
+                active_at,
+            };
+        Ok(rows.into_iter().map(candidate).collect())
+    }
+
+    pub async fn is_sandbox_claimed(&self, sandbox_id: &str) -> Result<bool> {
+        let claim = sqlx::query("SELECT 1 FROM sessions WHERE sandbox_id = $1").bind(sandbox_id);
+        Ok(claim.fetch_optional(&self.db.pool).await?.is_some())
+    }
+}

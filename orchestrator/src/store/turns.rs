@@ -1,0 +1,83 @@
+//! Finished turns, by session and in one order for each tenant.
+
+use berth_api::v1::event::Kind;
+use berth_api::v1::{Event, TurnResult};
+use sqlx::AnyConnection;
+
+use super::{Result, Store, decode};
+use crate::ids::{SessionId, SessionKey, Tenant};
+
+const PAGE: i64 = 32;
+
+#[derive(Debug, PartialEq)]
+pub struct EndedTurn {
+    pub position: i64,
+    pub session_name: String,
+    pub result: TurnResult,
+}
+
+impl Store {
+    /// `None` until the turn has ended.
+    pub async fn turn_result(&self, id: &SessionId, turn: i32) -> Result<Option<TurnResult>> {
+        let body = sqlx::query_scalar(
+            "SELECT body FROM turns JOIN events ON events.session_id = turns.session_id AND sequence = end_sequence
+             WHERE turns.session_id = $1 AND turn = $2",
+        );
+        body.bind(&**id)
+            .bind(i64::from(turn))
+            .fetch_optional(&self.db.pool)
+            .await?
+            .map(result_of)
+            .transpose()
+    }
+
+    /// The next few turns after a position. No turn ever appears behind one already seen.
+    pub async fn ended_turns(&self, tenant: &Tenant, after: i64) -> Result<Vec<EndedTurn>> {
+        let rows: Vec<(i64, String, Vec<u8>)> = sqlx::query_as(
+            "SELECT position, name, body FROM turns JOIN sessions ON sessions.id = turns.session_id
+             JOIN events ON events.session_id = turns.session_id AND sequence = end_sequence
+             WHERE turns.tenant = $1 AND position > $2 ORDER BY position LIMIT $3",
+        )
+        .bind(&**tenant)
+        .bind(after)
+        .bind(PAGE)
+        .fetch_all(&self.db.pool)
+        .await?;
+        rows.into_iter()
+            .map(|(position, session_name, body)| {
+                Ok(EndedTurn { position, session_name, result: result_of(body)? })
+            })
+            .collect()
+    }
+
+    pub async fn last_turn_position(&self, tenant: &Tenant) -> Result<i64> {
+        let position = sqlx::query_scalar("SELECT last_turn_position FROM tenants WHERE name = $1")
+            .bind(&**tenant);
+        Ok(position.fetch_optional(&self.db.pool).await?.unwrap_or(0))
+    }
+}
+
+pub(super) async fn project(
+    tx: &mut AnyConnection,
+    session: &SessionKey,
+    sequence: i64,
+    kind: &Kind,
+) -> Result<()> {
+    let Kind::TurnEnded(result) = kind else { return Ok(()) };
+    let position: i64 = sqlx::query_scalar(
+        "INSERT INTO tenants (name, last_turn_position) VALUES ($1, 1)
+         ON CONFLICT (name) DO UPDATE SET last_turn_position = tenants.last_turn_position + 1 RETURNING last_turn_position",
+    )
+    .bind(&*session.tenant).fetch_one(&mut *tx).await?;
+    sqlx::query("INSERT INTO turns (session_id, turn, tenant, position, end_sequence) VALUES ($1, $2, $3, $4, $5)")
+        .bind(&*session.id).bind(i64::from(result.turn)).bind(&*session.tenant).bind(position).bind(sequence)
+        .execute(tx).await?;
+    Ok(())
+}
+
+fn result_of(body: Vec<u8>) -> Result<TurnResult> {
+    match decode::<Event>(body)?.kind {
+        Some(Kind::TurnEnded(result)) => Ok(result),
+        _ => Err(super::Error::TooNew),
+    }
+}

@@ -1,0 +1,116 @@
+//! Transactions. PostgreSQL runs them side by side. SQLite has one writer, which commits whatever
+//! is queued as a group, so that many sessions share one sync to disk.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::BoxFuture;
+use sqlx::{AnyConnection, AnyPool, Connection, Executor};
+use tokio::sync::{mpsc, oneshot};
+
+use super::{Error, Result};
+
+const MAX_GROUP: usize = 256;
+const MAX_QUEUED: usize = 4_096;
+/// Ends a transaction whose connection has gone silent.
+const POSTGRES_TIMEOUT: Duration = Duration::from_secs(35);
+
+/// Hands a job's value to its caller, once it is committed.
+type Answer = Box<dyn FnOnce() + Send>;
+type Job = Box<
+    dyn for<'c> FnOnce(&'c mut AnyConnection) -> BoxFuture<'c, std::result::Result<Answer, Undo>>
+        + Send,
+>;
+
+/// A job failed, and has told its caller.
+pub struct Undo;
+
+#[derive(Clone)]
+pub enum Writer {
+    Concurrent(AnyPool),
+    Grouped(mpsc::Sender<(Job, oneshot::Sender<Arc<sqlx::Error>>)>),
+}
+
+impl Writer {
+    pub fn grouped(pool: AnyPool) -> Self {
+        let (queue, mut queued) = mpsc::channel(MAX_QUEUED);
+        tokio::spawn(async move {
+            let mut group = Vec::new();
+            while queued.recv_many(&mut group, MAX_GROUP).await > 0 {
+                let (jobs, failures): (_, Vec<oneshot::Sender<_>>) = group.drain(..).unzip();
+                if let Err(error) = commit(&pool, "BEGIN IMMEDIATE", jobs).await.map_err(Arc::new) {
+                    failures.into_iter().for_each(|failure| drop(failure.send(error.clone())));
+                }
+            }
+        });
+        Self::Grouped(queue)
+    }
+
+    pub async fn write<T, F>(&self, job: F) -> Result<T>
+    where
+        T: Send + 'static,
+        F: for<'c> FnOnce(&'c mut AnyConnection) -> BoxFuture<'c, Result<T>> + Send + 'static,
+    {
+        let (reply, replied) = oneshot::channel();
+        let (failure, failed) = oneshot::channel();
+        let job: Job = Box::new(|connection| {
+            Box::pin(async move {
+                match job(connection).await {
+                    Ok(value) => Ok(Box::new(move || drop(reply.send(Ok(value)))) as Answer),
+                    Err(error) => {
+                        drop(reply.send(Err(error)));
+                        Err(Undo)
+                    }
+                }
+            })
+        });
+        match self.clone() {
+            Self::Grouped(queue) => drop(queue.send((job, failure)).await),
+            Self::Concurrent(pool) => drop(tokio::spawn(async move {
+                let result =
+                    tokio::time::timeout(POSTGRES_TIMEOUT, commit(&pool, "BEGIN", vec![job])).await;
+                if let Err(error) = result.unwrap_or(Err(sqlx::Error::PoolTimedOut)) {
+                    drop(failure.send(Arc::new(error)));
+                }
+            })),
+        }
+        match replied.await {
+            Ok(result) => result,
+            Err(_) => Err(failed.await.map_or(sqlx::Error::WorkerCrashed.into(), Error::Database)),
+        }
+    }
+}
+
+/// Commits the jobs that succeed. One that fails is undone alone.
+async fn commit(pool: &AnyPool, begin: &'static str, jobs: Vec<Job>) -> sqlx::Result<()> {
+    let mut connection = pool.acquire().await?;
+    let result = run(&mut connection, begin, jobs).await;
+    if result.is_err() {
+        // On a full disk SQLite ends the transaction behind the driver's back.
+        connection.close_on_drop();
+    }
+    result
+}
+
+async fn run(
+    connection: &mut AnyConnection,
+    begin: &'static str,
+    jobs: Vec<Job>,
+) -> sqlx::Result<()> {
+    let alone = jobs.len() == 1;
+    let mut transaction = connection.begin_with(begin).await?;
+    let mut answers = Vec::with_capacity(jobs.len());
+    for job in jobs {
+        if !alone {
+            transaction.execute("SAVEPOINT job").await?;
+        }
+        match job(&mut transaction).await {
+            Ok(answer) => answers.push(answer),
+            Err(Undo) if alone => return transaction.rollback().await,
+            Err(Undo) => _ = transaction.execute("ROLLBACK TO job").await?,
+        }
+    }
+    transaction.commit().await?;
+    answers.into_iter().for_each(|answer| answer());
+    Ok(())
+}

@@ -1,0 +1,145 @@
+//! Runs the built-in tools in a session's sandbox, at most once each.
+//!
+//! A call with effects names its execution and the boot that it is meant for. Sending it again
+//! re-attaches; on any other boot it starts nothing. That refusal proves that the call never ran
+//! only if this is the first time that anyone has sent it.
+
+mod execute;
+mod files;
+mod images;
+mod read;
+
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::{Duration, Instant};
+
+use berth_machine::tools::Invocation;
+use berth_machine::{CallEnd, Outcome, SandboxFault, ToolOutput, ToolRun};
+use tonic::{Code, Status};
+use tracing::{Span, field};
+
+use crate::fleet::{CallError, Client, reason};
+use crate::runtime::Job;
+
+/// How long a cancelled call may take to confirm that it has stopped.
+const CANCEL_GRACE: Duration = Duration::from_secs(10);
+
+struct Call {
+    job: Job,
+    run: ToolRun,
+    /// How often this task has sent the call.
+    sent: AtomicU32,
+}
+
+#[tracing::instrument(name = "execute_tool", skip_all, fields(
+    otel.name = format!("execute_tool {}", run.invocation.tool().name()), otel.status_code = field::Empty,
+    gen_ai.operation.name = "execute_tool", gen_ai.tool.name = run.invocation.tool().name(), gen_ai.tool.call.id = run.call_id,
+))]
+pub async fn run(job: Job, run: ToolRun) -> Outcome {
+    let (start, tool) = (Instant::now(), run.invocation.tool());
+    let call = Call { job, run, sent: AtomicU32::new(0) };
+    let grace = if tool.is_read_only() { Duration::ZERO } else { CANCEL_GRACE };
+    let (end, fault) = tokio::select! {
+        ended = call.invoke() => ended.map_or_else(|error| call.failed(&error), |end| (end, None)),
+        () = call.job.cancelled_for(grace) => (if call.is_harmless(0) { CallEnd::Undelivered } else { CallEnd::CancelUnconfirmed }, None),
+    };
+    let result = match &end {
+        CallEnd::Ran(output) if !output.is_error => "ok",
+        CallEnd::Ran(_) => "error",
+        CallEnd::Cancelled(_) | CallEnd::CancelUnconfirmed => "cancelled",
+        CallEnd::Undelivered => "undelivered",
+        CallEnd::Unknown => "unknown",
+    };
+    if result != "ok" {
+        Span::current().record("otel.status_code", "error");
+    }
+    metrics::histogram!("berth_tool_call_seconds", "tool" => tool.name(), "result" => result)
+        .record(start.elapsed());
+    Outcome::ToolEnded { end, fault }
+}
+
+impl Call {
+    async fn invoke(&self) -> Result<CallEnd, CallError> {
+        let output = match &self.run.invocation {
+            Invocation::Bash { command, restart, .. } => {
+                return execute::bash(
+                    self,
+                    command.as_deref().unwrap_or_default(),
+                    restart.unwrap_or(false),
+                )
+                .await;
+            }
+            Invocation::Python { code, .. } => return execute::python(self, code).await,
+            Invocation::Read { file_path, view_range } => {
+                read::file(self, file_path, *view_range).await
+            }
+            Invocation::Write { file_path, content } => {
+                files::write(self, file_path, content).await
+            }
+            Invocation::Edit { file_path, old_string, new_string, replace_all } => {
+                files::edit(self, file_path, old_string, new_string, replace_all.unwrap_or(false))
+                    .await
+            }
+            Invocation::Glob { pattern, path } => {
+                files::glob(self, pattern, path.clone().unwrap_or_default()).await
+            }
+            Invocation::Grep { pattern, path } => {
+                files::grep(self, pattern, path.clone().unwrap_or_default()).await
+            }
+        };
+        output.map(CallEnd::Ran)
+    }
+
+    /// Sends a request that names the execution or changes nothing, until it has an answer.
+    async fn send<M: Clone, T, F>(
+        &self,
+        message: M,
+        rpc: impl Fn(Client, tonic::Request<M>) -> F,
+    ) -> Result<T, CallError>
+    where
+        F: Future<Output = Result<T, Status>>,
+    {
+        let attempt = |client| {
+            self.sent.fetch_add(1, Ordering::Relaxed);
+            rpc(client, self.job.request(message.clone()))
+        };
+        let (fleet, node) = (&self.job.runtime.fleet, &self.run.sandbox.node);
+        match fleet.call(node, attempt).await {
+            // Only the connection to the guest may have been lost, and then the execution is still there.
+            Err(error) if error.reason().as_deref() == Some(reason::OUTCOME_UNKNOWN) => {
+                fleet.call(node, attempt).await
+            }
+            result => result,
+        }
+    }
+
+    /// Whether the call can have had no effect, given that `refused` of its sendings started nothing.
+    fn is_harmless(&self, refused: u32) -> bool {
+        self.run.invocation.tool().is_read_only()
+            || (self.job.is_first && self.sent.load(Ordering::Relaxed) <= refused)
+    }
+
+    fn failed(&self, error: &CallError) -> (CallEnd, Option<SandboxFault>) {
+        let unsettled = |refused| {
+            if self.is_harmless(refused) { CallEnd::Undelivered } else { CallEnd::Unknown }
+        };
+        let fault = || Some(self.job.fault(&self.run.sandbox, error));
+        let CallError::Refused(status) = error else { return (unsettled(0), fault()) };
+        match (error.reason().as_deref(), status.code()) {
+            (Some(reason::BOOT_MISMATCH), _) => (unsettled(1), Some(SandboxFault::Reset)),
+
+            (Some(reason::OUTCOME_UNKNOWN | reason::STALE_LEASE), _) => (unsettled(0), None),
+            (Some(reason::SANDBOX_NOT_FOUND | reason::ENGINE_UNAVAILABLE), _)
+            | (_, Code::Unauthenticated) => (unsettled(1), fault()),
+            (
+                _,
+                Code::Internal
+                | Code::Unknown
+                | Code::DataLoss
+                | Code::Unavailable
+                | Code::DeadlineExceeded,
+            ) => (unsettled(0), fault()),
+            // The model's own mistake, such as a path that does not exist.
+            _ => (CallEnd::Ran(ToolOutput::error(status.message())), None),
+        }
+    }
+}
