@@ -5,3 +5,4 @@
 mod models;
 mod quickstart;
 mod serving;
+mod sessions;
