@@ -8,6 +8,7 @@ mod postgres;
 mod process;
 mod programs;
 mod s3;
+mod sandbox;
 mod service;
 mod wait;
 
@@ -22,6 +23,7 @@ pub use self::{
     process::Process,
     programs::{binary, command, isolated, repository, run, tool},
     s3::S3,
+    sandbox::{Sandbox, reason},
     service::{Service, health},
     wait::{PATIENCE, eventually},
 };
