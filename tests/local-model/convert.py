@@ -74,7 +74,7 @@ def add_tensors(writer: gguf.GGUFWriter, source: Path, config: dict[str, Any]) -
             if heads := rotated.get(name.split(".")[-2]):
                 data = interleave(data, heads)
             kind = gguf.GGMLQuantizationType["Q8_0" if data.ndim == 2 else "F32"]
-            new_name = names.get_name(name, try_suffixes=[".weight"])
+            new_name = names[name.removesuffix(".weight")] + ".weight"
             writer.add_tensor(new_name, gguf.quantize(data, kind), raw_dtype=kind)
 
 
