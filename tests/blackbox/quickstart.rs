@@ -144,5 +144,5 @@ async fn local_serves_a_real_model_with_llama_cpp() {
         command.arg("--local").arg(local_model()).arg("Use the python tool to compute 1234*5678")
     });
     let (code, output) = run.finish().await;
-    assert!(code == Some(0) && output.contains("The result is 7006652"), "{output}");
+    assert!(code == Some(0) && output.contains("The tool printed 7006652"), "{output}");
 }

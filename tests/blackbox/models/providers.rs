@@ -2,7 +2,6 @@
 
 use std::fs;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use berth_api::v1::{ModelSettings, RunTaskResponse, StopReason};
 use berth_tests::model::{Message, Model, Protocol, Reply};
 use berth_tests::{Launch, Port, Service, docker};
@@ -135,9 +134,10 @@ async fn requests_are_marked_for_the_prompt_cache() {
 
 #[tokio::test]
 async fn an_image_from_python_reaches_the_models_that_accept_it() {
-    const PNG: &[u8] = b"\x89PNG\r\n\x1a\nplot";
-    let code =
-        format!("class Plot:\n    def _repr_png_(self): return b'{}'\nPlot()", PNG.escape_ascii());
+    const PIXEL: &str = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGNgAAAAAgABSK+kcQAAAABJRU5ErkJggg==";
+    let code = format!(
+        "import base64\nclass Plot:\n    def _repr_png_(self): return base64.b64decode('{PIXEL}')\nPlot()"
+    );
     let model = Model::start(move |request| match (request.news().last(), request.last_result()) {
         (Some(Message::Image(base64)), _) => Reply::text(base64),
         (_, Some(result)) => Reply::text(result),
@@ -151,6 +151,6 @@ async fn an_image_from_python_reaches_the_models_that_accept_it() {
 
     let vision = ModelSettings { accepts_images: Some(true), ..named(Protocol::Chat.model()) };
     for response in [anthropic, responses, run(&berth, "vision", vision, "Go").await] {
-        assert_eq!(output(&response), BASE64_STANDARD.encode(PNG));
+        assert_eq!(output(&response), PIXEL);
     }
 }
