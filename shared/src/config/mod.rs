@@ -24,9 +24,13 @@ pub fn parse<T: Parser>(tables: &[&str]) -> (T, ConfigFile) {
 pub fn print_completions<T: Parser>(shell: Shell) {
     let mut command = command::<T>();
     let (name, mut script) = (command.get_name().to_owned(), Vec::new());
-    clap_complete::generate(shell, &mut command, name, &mut script);
+    clap_complete::generate(shell, &mut command, &name, &mut script);
+    // For bash, clap_complete 4.6 spells a hyphen in the program's name in two ways, and the
+    // script then matches no subcommand.
+    let spelt = |hyphen| name.replace('-', hyphen);
+    let script = String::from_utf8_lossy(&script).replace(&spelt("__subcmd__"), &spelt("__"));
     // A closed pipe, as with `| head`, is no error.
-    let _ = std::io::Write::write_all(&mut std::io::stdout(), &script);
+    let _ = std::io::Write::write_all(&mut std::io::stdout(), script.as_bytes());
 }
 
 fn parse_from<T: Parser>(

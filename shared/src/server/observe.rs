@@ -177,3 +177,51 @@ fn code_name(code: Code) -> &'static str {
         Code::Unauthenticated => "UNAUTHENTICATED",
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use axum::{Router, middleware::from_fn_with_state, routing::get};
+    use http_body_util::BodyExt;
+    use tower::ServiceExt;
+
+    use super::*;
+
+    async fn observed(handler: fn() -> Body, request_id: &str) -> Response {
+        let router = Router::new()
+            .route("/", get(async move || handler()))
+            .layer(from_fn_with_state(Methods::of_api().unwrap(), call));
+        let request = Request::builder().header(REQUEST_ID_HEADER, request_id);
+        router.oneshot(request.body(Body::empty()).unwrap()).await.unwrap()
+    }
+
+    #[tokio::test]
+    async fn a_panic_in_a_handler_or_a_stream_is_an_internal_error() {
+        let response = observed(|| panic!("a bug"), "mine").await;
+        assert_eq!(Status::from_header_map(response.headers()).unwrap().code(), Code::Internal);
+        assert_eq!(response.headers()[REQUEST_ID_HEADER], "mine");
+
+        let stream = || {
+            let bug = |_: &mut Context| -> Poll<Option<Result<Bytes, Status>>> { panic!("a bug") };
+            Body::from_stream(futures::stream::poll_fn(bug))
+        };
+        let body = observed(stream, "mine").await.into_body().collect().await.unwrap();
+        assert_eq!(
+            Status::from_header_map(body.trailers().unwrap()).unwrap().code(),
+            Code::Internal
+        );
+    }
+
+    #[tokio::test]
+    async fn a_request_id_unfit_for_a_log_is_replaced() {
+        let response = observed(Body::empty, "x level=ERROR").await;
+        assert_eq!(response.headers()[REQUEST_ID_HEADER].len(), 32);
+    }
+
+    #[test]
+    fn only_the_apis_methods_become_labels() {
+        let methods = Methods::of_api().unwrap();
+        let run_task = "berth.v1.SessionService/RunTask";
+        assert_eq!(&*methods.name(&format!("/{run_task}")), run_task);
+        assert_eq!(&*methods.name("/berth.v1.SessionService/Invented"), "unknown");
+    }
+}

@@ -27,9 +27,9 @@ pub fn request_id() -> Option<String> {
     })?
 }
 
-/// Such fields steer the trace exporter, and would be noise in a log.
+/// Such fields are there for the trace, and would be noise on every line of a log.
 pub fn is_for_exporter(field: &str) -> bool {
-    field.starts_with("otel.")
+    field.starts_with("otel.") || field.starts_with("gen_ai.")
 }
 
 #[derive(Default)]

@@ -76,6 +76,7 @@ impl Telemetry {
             tracing_opentelemetry::layer()
                 .with_tracer(traces.tracer(service))
                 .with_location(false)
+                .with_target(false)
                 .with_threads(false)
                 .with_tracked_inactivity(false)
                 .with_filter(our_spans.clone())
