@@ -2,7 +2,9 @@
 
 #![allow(clippy::unwrap_used, reason = "the tests' helpers may fail as the tests do")]
 
+mod deployment;
 mod models;
+mod one_task;
+mod operating;
 mod quickstart;
-mod serving;
 mod sessions;

@@ -1,0 +1,35 @@
+# Berth on PostgreSQL and S3, which you provide. docs/kubernetes.md lists the secrets it refers to.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+
+resources:
+  - namespaces.yaml
+  - orchestrator.yaml
+  - sandbox.yaml
+  - engine.yaml
+  - network-policies.yaml
+
+labels:
+  - pairs:
+      app.kubernetes.io/part-of: berth
+    includeTemplates: true
+
+# Each engine serves the sandbox service of the same index, so the two counts must be equal.
+replicas:
+  - { name: berth-sandbox, count: 2 }
+  - { name: berth-engine, count: 2 }
+
+# Any BERTH_* variable can go here. A change rolls the pods that read it.
+configMapGenerator:
+  - name: berth
+    namespace: berth
+    literals:
+      - BERTH_LOG_FORMAT=json
+  - name: berth-sandbox
+    namespace: berth
+    literals:
+      - BERTH_LOG_FORMAT=json
+      - BERTH_IMAGE=python:3.13-slim
+      - BERTH_SNAPSHOT_STORE=s3://berth/snapshots
+      # The engine sees its node's memory, not its own limit. Keep this 2 GiB below that limit.
+      - BERTH_MAX_MEMORY=14GiB
