@@ -31,6 +31,7 @@ const SANDBOXES: &str = "sandboxes";
 const DOOMED: &str = "doomed";
 const UNCLAIMED: &str = "unclaimed";
 const BASELINES: &str = "baselines";
+const DRAFT: &str = "draft";
 
 /// Its methods block; [`Registry::with`] calls them from a task.
 pub struct Registry {
@@ -53,7 +54,10 @@ impl Registry {
         }
         let lock = File::create(root.join("lock")).with_context(unusable)?;
         match lock.try_lock() {
-            Ok(()) => Ok(Arc::new(Self { root: root.into(), _lock: lock })),
+            Ok(()) => {
+                remove_drafts(&root.join(SANDBOXES)).with_context(unusable)?;
+                Ok(Arc::new(Self { root: root.into(), _lock: lock }))
+            }
             Err(TryLockError::Error(error)) => Err(error).with_context(unusable),
             Err(TryLockError::WouldBlock) => bail!(
                 "another berth-sandbox is using the data directory {}; \
@@ -172,7 +176,7 @@ impl Registry {
 }
 
 fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
-    let draft = path.with_extension("draft");
+    let draft = path.with_extension(DRAFT);
     let mut file = File::create(&draft)?;
     let written = file.write_all(content).and_then(|()| file.sync_data());
     if let Err(error) = written.and_then(|()| fs::rename(&draft, path)) {
@@ -180,6 +184,17 @@ fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
         return Err(error);
     }
     sync_parent(path)
+}
+
+/// Clears away the writes that a crash cut short.
+fn remove_drafts(directory: &Path) -> io::Result<()> {
+    for entry in fs::read_dir(directory)? {
+        let path = entry?.path();
+        if path.extension().is_some_and(|extension| extension == DRAFT) {
+            fs::remove_file(path)?;
+        }
+    }
+    Ok(())
 }
 
 fn set_marker(path: &Path, present: bool) -> io::Result<()> {

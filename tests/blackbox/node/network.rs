@@ -1,0 +1,102 @@
+//! Every server here is the test's own. The address guard is tested as a pure function, beside it.
+
+use std::process::Command;
+
+use berth_api::sandbox::v1::{self as pb, NetworkMode};
+use berth_tests::{Launch, Port, Process, docker, eventually, run, unique_name};
+
+use super::MAKE_WHEEL;
+
+fn with_network(mode: NetworkMode, hosts: &[String]) -> pb::CreateSandboxRequest {
+    let network = Some(pb::Network { mode: mode.into(), allowed_hosts: hosts.into() });
+    pb::CreateSandboxRequest { network, ..Default::default() }
+}
+
+#[tokio::test]
+async fn under_limited_curl_and_pip_reach_the_listed_hosts_and_no_others() {
+    let (site, port) = (tempfile::tempdir().unwrap(), Port::reserve());
+    run(Command::new("sh").args(["-ec", MAKE_WHEEL]).current_dir(&site));
+    let mut serve = Command::new("python3");
+    serve.args(["-m", "http.server", "--bind", "127.0.0.1", &port.number().to_string()]);
+    let mut server = Process::spawn(serve.current_dir(&site));
+    server.wait_until(async || std::net::TcpStream::connect(port.address()).is_ok()).await;
+
+    let launch = Launch::sandbox().flag("allow-private-range", "127.0.0.1/32");
+    let mut service = launch.flag("log-format", "json").start().await;
+    let (listed, unlisted) = (format!("localhost:{}", port.number()), port.address());
+    let limited = with_network(NetworkMode::Limited, std::slice::from_ref(&listed));
+    let sandbox = service.sandbox("a").create_with(limited).await;
+    assert_eq!(sandbox.sh("ls /sys/class/net").await, "lo");
+    // Programs would otherwise look for this host inside the sandbox.
+    sandbox.sh("unset no_proxy NO_PROXY").await;
+
+    let page = "WORD = \"hello\"";
+    assert_eq!(sandbox.sh(&format!("curl -sf http://{listed}/greeting.py")).await, page);
+    assert_eq!(
+        sandbox.sh(&format!("curl -sf --proxytunnel http://{listed}/greeting.py")).await,
+        page
+    );
+    sandbox
+        .sh(&format!("pip install --quiet --no-index --find-links http://{listed}/ greeting"))
+        .await;
+    assert_eq!(sandbox.sh("python3 -c 'import greeting; print(greeting.WORD)'").await, "hello");
+
+    let refused =
+        sandbox.sh(&format!("curl -s -H 'Host: {listed}' http://{unlisted}/forbidden")).await;
+    assert!(refused.contains("not among this sandbox's allowed hosts"), "{refused}");
+    let tunnel = sandbox.exec(&format!("curl -sS --proxytunnel http://{unlisted}/forbidden")).await;
+    assert!(tunnel.stderr.contains("403"), "{tunnel:?}");
+    assert_ne!(
+        sandbox.exec(&format!("curl -s --noproxy '*' http://{listed}/forbidden")).await.exit_code,
+        0
+    );
+    assert!(!server.logs().contains("forbidden"), "{}", server.logs());
+    let logs = service.logs();
+    for (host, decision) in [("localhost", "allowed"), ("127.0.0.1", "not_listed")] {
+        let fields = [
+            format!("\"host\":\"{host}\""),
+            format!("\"decision\":\"{decision}\""),
+            "\"sandbox_id\":\"a\"".into(),
+        ];
+        assert!(logs.lines().any(|line| fields.iter().all(|field| line.contains(field))), "{logs}");
+    }
+
+    service.restart().await;
+    assert_eq!(
+        service.sandbox("a").sh(&format!("curl -sf http://{listed}/greeting.py")).await,
+        page
+    );
+}
+
+/// A Docker network with no way out.
+struct OwnNetwork(String);
+
+impl Drop for OwnNetwork {
+    fn drop(&mut self) {
+        let _ = Command::new("docker").args(["network", "rm", &self.0]).output();
+    }
+}
+
+#[tokio::test]
+async fn only_the_open_mode_joins_a_network() {
+    let network = OwnNetwork(unique_name());
+    docker(&["network", "create", "--internal", &network.0]);
+    let service = Launch::sandbox().flag("open-network", &network.0).start().await;
+    let open = || with_network(NetworkMode::Open, &[]);
+    let (server, client, closed) = tokio::join!(
+        service.sandbox("server").create_with(open()),
+        service.sandbox("client").create_with(open()),
+        service.sandbox("closed").create(),
+    );
+    let address = server
+        .sh("echo reached > page; python3 -m http.server 8000 &> /dev/null & hostname -I")
+        .await;
+    let fetch = format!("curl -sf http://{address}:8000/page");
+    let reached = async || Some(client.exec(&fetch).await.stdout).filter(|page| !page.is_empty());
+    assert_eq!(eventually("the server to answer", reached).await, "reached\n");
+
+    assert_ne!(closed.exec(&fetch).await.exit_code, 0);
+    assert_eq!(closed.sh("ls /sys/class/net; echo \"[$http_proxy]\"").await, "lo\n[]");
+    // Its own loopback works, by name.
+    closed.sh("python3 -c 'import socket; s = socket.create_server((\"localhost\", 0)); socket.create_connection(s.getsockname())'").await;
+}

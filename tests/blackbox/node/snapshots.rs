@@ -1,0 +1,245 @@
+use std::fs;
+use std::path::PathBuf;
+use std::process::Command;
+
+use berth_api::sandbox::v1::{self as pb, SandboxState};
+use berth_tests::{Launch, S3, Sandbox, Service, eventually, reason, run};
+use tonic::Status;
+
+use super::{metric, node, nothing_is_left};
+
+const AWKWARD_FILES: &str = r#"
+mkdir -p src/deep empty locked becomes-file
+head -c 3000000 /dev/urandom > big; : > nothing; echo one > src/deep/one; echo in > becomes-file/in
+echo 'echo hi' > tool; chmod 4750 tool; echo s > locked/secret; chmod 0 locked/secret; chmod 500 locked
+ln -s /etc/passwd outside; ln -s nowhere dangling; echo d > becomes-directory
+echo odd > $'new\nline \xff'; touch -d '1969-07-20 20:17:40.5' old; echo home > ~/.profile
+"#;
+
+const UPHEAVAL: &str = r#"
+rm -r becomes-file becomes-directory dangling ~/.profile; echo f > becomes-file
+mkdir -p becomes-directory/sub extra; mkfifo extra/pipe dangling; chmod 644 tool; echo more >> big
+cp -p src/deep/one /tmp/time; echo two > src/deep/one; touch -r /tmp/time src/deep/one
+rmdir empty; ln -s /tmp empty
+"#;
+
+/// Every name, type, mode, owner, time, link and readable content, as the user sees them.
+async fn fingerprint(sandbox: &Sandbox) -> String {
+    let list = r#"find /workspace ~ -printf '%p %y %m %u:%g %T@ %l\n' | sort
+        find /workspace ~ -type f -readable -exec md5sum {} + | sort"#;
+    sandbox.sh(list).await
+}
+
+async fn snapshot(sandbox: &Sandbox, id: &str) -> Result<pb::Snapshot, Status> {
+    let request = pb::SnapshotSandboxRequest {
+        sandbox_id: sandbox.id.clone(),
+        snapshot_id: id.into(),
+        lifetime: None,
+    };
+    Ok(sandbox
+        .client()
+        .snapshot_sandbox(sandbox.request(request))
+        .await?
+        .into_inner()
+        .snapshot
+        .unwrap())
+}
+
+async fn restore(sandbox: &Sandbox, id: &str) -> Result<(), Status> {
+    let request = pb::RestoreSandboxRequest {
+        sandbox_id: sandbox.id.clone(),
+        snapshot_id: id.into(),
+        lease: None,
+    };
+    sandbox.client().restore_sandbox(sandbox.request(request)).await.map(drop)
+}
+
+async fn delete(service: &Service, id: &str) {
+    service
+        .sandboxes()
+        .delete_snapshot(pb::DeleteSnapshotRequest { snapshot_id: id.into() })
+        .await
+        .unwrap();
+}
+
+fn from_snapshot(id: &str) -> pb::CreateSandboxRequest {
+    pb::CreateSandboxRequest { snapshot_id: id.into(), ..Default::default() }
+}
+
+/// The default tenant's packs, largest last.
+fn packs(service: &Service) -> Vec<PathBuf> {
+    let listed = fs::read_dir(service.data_dir().join("snapshots/tenants/default/packs"));
+    let mut packs: Vec<_> = listed.unwrap().map(|entry| entry.unwrap().path()).collect();
+    packs.sort_by_cached_key(|pack| pack.metadata().map_or(0, |pack| pack.len()));
+    packs
+}
+
+#[tokio::test]
+async fn restore_and_fork_give_the_exact_files() {
+    let service = Launch::sandbox().start().await;
+    let sandbox = service.sandbox("a").create().await;
+    sandbox.sh(AWKWARD_FILES).await;
+    let original = fingerprint(&sandbox).await;
+    let first = snapshot(&sandbox, "first").await.unwrap();
+
+    sandbox.sh(UPHEAVAL).await;
+    sandbox.sh("(while :; do date > clock; sleep 0.01; done) > /dev/null 2>&1 &").await;
+    assert_eq!(snapshot(&sandbox, "first").await.unwrap(), first);
+    assert_eq!(reason(restore(&sandbox, "unknown").await), "SNAPSHOT_NOT_FOUND");
+    snapshot(&sandbox, "second").await.unwrap();
+    restore(&sandbox, "first").await.unwrap();
+    assert_eq!(fingerprint(&sandbox).await, original);
+
+    let fork =
+        |id: &str| pb::ForkSandboxRequest { sandbox_id: "a".into(), new_sandbox_id: id.into() };
+    sandbox.park().await;
+    service.sandboxes().fork_sandbox(fork("b")).await.unwrap();
+    assert_eq!(
+        (sandbox.get().await.state(), service.containers().len()),
+        (SandboxState::Parked, 1)
+    );
+    let copy = service.sandbox("b");
+    assert_eq!(fingerprint(&copy).await, original);
+    assert_eq!(copy.sh("chmod 400 locked/secret; cat locked/secret").await, "s");
+
+    // A change that keeps the size and the time was noticed, and a repeated fork undoes nothing.
+    restore(&copy, "second").await.unwrap();
+    service.sandboxes().fork_sandbox(fork("b")).await.unwrap();
+    assert_eq!(copy.sh("cat src/deep/one").await, "two");
+    assert_eq!(fingerprint(&sandbox).await, original);
+    assert_eq!(reason(service.sandboxes().fork_sandbox(fork("a")).await), "ID_TAKEN");
+    assert_eq!(reason(snapshot(&copy, "first").await), "ID_TAKEN");
+    let stranger = service.sandbox("c").of_tenant("other");
+    assert_eq!(reason(stranger.try_create(from_snapshot("first")).await), "SNAPSHOT_NOT_FOUND");
+}
+
+#[tokio::test]
+async fn a_snapshot_stores_only_what_changed_and_what_none_needs_is_collected() {
+    let service = Launch::sandbox().flag("snapshot-grace", "500ms").start().await;
+    let sandbox = service.sandbox("a").create().await;
+    sandbox.sh("head -c 6000000 /dev/urandom | split -b 3000 -d -a 4").await;
+    assert!(snapshot(&sandbox, "s1").await.unwrap().added_bytes > 6_000_000);
+    sandbox.sh("echo changed > x1000; mv x0001 renamed").await;
+    let second = snapshot(&sandbox, "s2").await.unwrap();
+    assert!(second.added_bytes < 200_000, "{second:?}");
+
+    // The one file that is left must not keep the pack that it came in.
+    sandbox.sh("rm x*").await;
+    snapshot(&sandbox, "s3").await.unwrap();
+    snapshot(&sandbox, "s4").await.unwrap();
+    let list = pb::ListSnapshotsRequest { page_size: 3, ..Default::default() };
+    let page = service.sandboxes().list_snapshots(list).await.unwrap().into_inner();
+    assert_eq!((page.snapshots.len(), &page.snapshots[1]), (3, &second));
+    let list = pb::ListSnapshotsRequest { page_size: 3, page_token: page.next_page_token };
+    let rest = service.sandboxes().list_snapshots(list).await.unwrap().into_inner();
+    assert_eq!((&*rest.snapshots[0].snapshot_id, &*rest.next_page_token), ("s4", ""));
+    for id in ["s1", "s2", "s3"] {
+        delete(&service, id).await;
+    }
+    eventually("the old packs to go", async || (packs(&service).len() == 1).then_some(())).await;
+    assert!(packs(&service)[0].metadata().unwrap().len() < 10_000);
+
+    // Its baseline has been collected, so this one must stand alone.
+    delete(&service, "s4").await;
+    eventually("every pack to go", async || packs(&service).is_empty().then_some(())).await;
+    snapshot(&sandbox, "s5").await.unwrap();
+    let copy = service.sandbox("b").create_with(from_snapshot("s5")).await;
+    assert_eq!(fingerprint(&copy).await, fingerprint(&sandbox).await);
+}
+
+#[tokio::test]
+async fn two_services_share_a_bucket_and_collect_it_while_they_use_it() {
+    let s3 = S3::start().await;
+    let launch = || {
+        let launch = Launch::sandbox().envs(s3.variables());
+        launch
+            .flag("snapshot-store", "s3://berth/shared/place")
+            .flag("snapshot-grace", "3s")
+            .start()
+    };
+    let (here, there) = tokio::join!(launch(), launch());
+    let sandbox = here.sandbox("a").create().await;
+    sandbox.sh(AWKWARD_FILES).await;
+    snapshot(&sandbox, "s0").await.unwrap();
+
+    let collected = "berth_sandbox_snapshot_collected_bytes_total";
+    let mut round = 0;
+    eventually("a collection", async || {
+        round += 1;
+        sandbox.sh("head -c 1000 /dev/urandom > changing").await;
+        snapshot(&sandbox, &format!("s{round}")).await.unwrap();
+        delete(&there, &format!("s{}", round - 1)).await;
+        (metric(&here, collected).await + metric(&there, collected).await > 0.0).then_some(())
+    })
+    .await;
+
+    let moved = there.sandbox("a").create_with(from_snapshot(&format!("s{round}"))).await;
+    assert_eq!(fingerprint(&moved).await, fingerprint(&sandbox).await);
+    let id =
+        async |service| Some(node(service).await.snapshot_store_id).filter(|id| !id.is_empty());
+    let ids = eventually("the store's id", async || id(&here).await.zip(id(&there).await)).await;
+    assert_eq!(ids.0, ids.1);
+}
+
+#[tokio::test]
+async fn a_copy_that_is_cut_short_is_finished_or_leaves_nothing() {
+    let mut service = Launch::sandbox().start().await;
+    let sandbox = service.sandbox("a").create().await;
+    sandbox.sh("head -c 100000 /dev/urandom > data").await;
+    snapshot(&sandbox, "content").await.unwrap();
+    sandbox.sh("touch marker").await;
+    snapshot(&sandbox, "wanted").await.unwrap();
+    let wanted = fingerprint(&sandbox).await;
+    sandbox.sh("rm data; touch unwanted").await;
+
+    // The listing is in the second pack. Reading the content from the first now hangs.
+    let pack = packs(&service).pop().unwrap();
+    let content = fs::read(&pack).unwrap();
+    fs::remove_file(&pack).unwrap();
+    run(Command::new("mkfifo").arg(&pack));
+
+    let cancelled = service.sandbox("cancelled");
+    tokio::select! {
+        early = cancelled.try_create(from_snapshot("wanted")) => panic!("ended early: {early:?}"),
+        _ = eventually("the create to get far", async || cancelled.try_get().await.ok()) => {}
+    }
+    eventually("the create to be undone", async || (service.volumes().len() == 2).then_some(()))
+        .await;
+    assert_eq!(reason(cancelled.try_get().await), "SANDBOX_NOT_FOUND");
+
+    // A restore begins by ending the sandbox's commands.
+    let victim = pb::ExecRequest {
+        command: "touch started; sleep 600".into(),
+        shell: "victim".into(),
+        ..Default::default()
+    };
+    let restoring = async {
+        sandbox.sh("until [ -e started ]; do sleep 0.05; done").await;
+        restore(&sandbox, "wanted").await
+    };
+    tokio::select! {
+        early = restoring => panic!("ended early: {early:?}"),
+        killed = sandbox.try_exec(victim) => assert_eq!(killed.unwrap().exit_code, 137),
+    }
+    service.kill();
+    fs::remove_file(&pack).unwrap();
+    fs::write(&pack, &content).unwrap();
+    service.restart().await;
+    let sandbox = service.sandbox("a");
+    assert_eq!(fingerprint(&sandbox).await, wanted);
+
+    sandbox.delete().await;
+    fs::write(&pack, vec![0; content.len()]).unwrap();
+    assert_eq!(reason(sandbox.try_create(from_snapshot("wanted")).await), "SNAPSHOT_DAMAGED");
+    nothing_is_left(&service).await;
+}
+
+#[tokio::test]
+async fn a_huge_sparse_file_is_refused_without_being_read() {
+    let service = Launch::sandbox().start().await;
+    let sandbox = service.sandbox("a").create().await;
+    sandbox.sh("truncate -s 1T hole").await;
+    assert_eq!(reason(snapshot(&sandbox, "s").await), "SNAPSHOT_REFUSED");
+    sandbox.sh("rm hole").await;
+    assert_eq!(snapshot(&sandbox, "s").await.unwrap().size_bytes, 0);
+}
