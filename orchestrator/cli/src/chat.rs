@@ -3,7 +3,6 @@
 use std::{
     collections::HashMap,
     io::{self, BufRead, IsTerminal},
-    pin::pin,
 };
 
 use anyhow::{Context, Result, bail};
@@ -62,7 +61,7 @@ impl Chat {
         chat.transcript.remark(&format!("session {}", session.session_id));
         chat.transcript.remark(HELP);
 
-        let (mut updates, mut typed) = (pin!(client.follow(&session)), typed_messages());
+        let (mut updates, mut typed) = (client.follow(&session).await?, typed_messages());
         let (mut typing, mut stop_wanted, mut prompted) = (true, false, false);
         while typing || chat.is_busy() {
             if stop_wanted && let Some(turn) = chat.running {
@@ -87,6 +86,7 @@ impl Chat {
                 }
                 () = ctrl_c.pressed() => {
                     if !chat.is_busy() {
+                        view::note(format!("\n[leaving session {}]", session.session_id));
                         return Ok(exit::INTERRUPTED);
                     }
                     chat.transcript.remark("interrupting; press Ctrl-C again to leave at once");

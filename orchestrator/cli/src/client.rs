@@ -14,7 +14,7 @@ use berth_shared::{
     client::{Channel, Connector, Credentials},
     id::ClientId,
 };
-use futures::Stream;
+use futures::stream::LocalBoxStream;
 use tokio::time::Instant;
 use tonic::{Code, Response, Status};
 
@@ -22,6 +22,8 @@ use crate::view;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+
+pub type Updates<'a> = LocalBoxStream<'a, Result<Update, CallError>>;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Connection")]
@@ -136,16 +138,19 @@ impl Client {
     }
 
     /// What happens in a session from the state given, each event once. Ends only with an error.
-    pub fn follow(&self, session: &Session) -> impl Stream<Item = Result<Update, CallError>> {
+    /// It is open on return, so a message sent next misses none of its live text.
+    pub async fn follow(&self, session: &Session) -> Result<Updates<'_>, CallError> {
         let mut request = StreamEventsRequest {
             session_id: session.session_id.clone(),
             after_sequence: session.last_sequence,
             skip_deltas: false,
         };
-        async_stream::try_stream! {
+        let open = async |request: StreamEventsRequest| {
+            self.call(async || self.sessions().stream_events(request.clone()).await).await
+        };
+        let mut responses = open(request.clone()).await?;
+        Ok(Box::pin(async_stream::try_stream! {
             loop {
-                let open = async || self.sessions().stream_events(request.clone()).await;
-                let mut responses = self.call(open).await?;
                 let status = loop {
                     let update = match responses.message().await {
                         Ok(Some(response)) => response.update,
@@ -163,8 +168,9 @@ impl Client {
                     Err(self.explain(status))?;
                 }
                 tokio::time::sleep(FIRST_PAUSE).await;
+                responses = open(request.clone()).await?;
             }
-        }
+        }))
     }
 
     /// Pauses before another try, or gives up. `since` is when this outage began.

@@ -1,7 +1,5 @@
 //! `berth run`: one turn, shown live.
 
-use std::pin::pin;
-
 use anyhow::{Context, Result, bail, ensure};
 use berth_api::v1::{
     Event, SendMessageRequest, Session, SessionState, TurnResult, WithdrawMessageRequest,
@@ -10,7 +8,7 @@ use berth_api::v1::{
 use futures::TryStreamExt;
 
 use crate::{
-    client::{Client, Connection},
+    client::{Client, Connection, Updates},
     ctrl_c::CtrlC,
     exit, input,
     schema::{self, Unset},
@@ -45,6 +43,7 @@ impl Run {
         let mut started = self.start.session(&client, view::gist(&task, TITLE_CHARACTERS)).await?;
         let message = started.message(&task);
         let session_id = &message.session_id;
+        let updates = client.follow(&started.session).await?;
         let ctrl_c = CtrlC::catch(session_id)?;
         let send = async || client.sessions().send_message(message.clone()).await;
         if let Err(error) = client.call(send).await {
@@ -57,7 +56,8 @@ impl Run {
 
         let mut transcript = Transcript::new(!self.json);
         transcript.remark(&format!("session {session_id}"));
-        let watching = watch(&client, &started.session, &message, &ctrl_c, &mut transcript);
+        let watching =
+            watch(&client, &started.session, updates, &message, &ctrl_c, &mut transcript);
         let Some(result) = watching.await.context(format!("session {session_id}"))? else {
             view::note("[withdrawn before it started]");
             return Ok(exit::INTERRUPTED);
@@ -77,11 +77,11 @@ impl Run {
 async fn watch(
     client: &Client,
     session: &Session,
+    mut updates: Updates<'_>,
     message: &SendMessageRequest,
     ctrl_c: &CtrlC,
     transcript: &mut Transcript,
 ) -> Result<Option<TurnResult>> {
-    let mut updates = pin!(client.follow(session));
     let busy = session.state() == SessionState::Running;
     let (mut turn, mut stop_wanted) = (None, false);
     loop {
