@@ -1,0 +1,106 @@
+"""The orchestrator."""
+
+import os
+from collections.abc import AsyncIterator, Mapping
+from typing import Unpack
+
+from .. import v1
+from .._endpoint import Options
+from .._values import Model, new_id, settings
+from ._connection import Connection
+from ._session import Session
+
+
+class Client(Connection):
+    """A connection to `berth serve`. The defaults are BERTH_SERVER and BERTH_API_KEY."""
+
+    def __init__(
+        self, url: str | None = None, *, api_key: str | None = None, **options: Unpack[Options]
+    ) -> None:
+        if url is None:
+            url = os.environ.get("BERTH_SERVER") or "http://127.0.0.1:7420"
+            options.setdefault("ca", os.environ.get("BERTH_SERVER_CA"))
+        super().__init__(url, api_key or os.environ.get("BERTH_API_KEY"), {}, options)
+        self.session_service = v1.SessionServiceStub(self._channel)
+        self.agent_service = v1.AgentServiceStub(self._channel)
+        self.environment_service = v1.EnvironmentServiceStub(self._channel)
+        self.workspace_service = v1.WorkspaceServiceStub(self._channel)
+
+    async def run(
+        self,
+        task: str,
+        *,
+        session_id: str = "",
+        agent: str = "",
+        environment: str = "",
+        model: Model | None = None,
+        title: str = "",
+        labels: Mapping[str, str] | None = None,
+        request_id: str = "",
+    ) -> v1.RunTaskResponse:
+        """Finds or creates a session, and runs one turn. Check `success` in the result."""
+        request = v1.RunTaskRequest(
+            task=task,
+            session_id=session_id,
+            request_id=request_id or new_id(),
+            agent_id=agent,
+            environment_id=environment,
+            model=settings(model),
+            title=title,
+            labels=labels,
+        )
+        return await self.call(self.session_service.RunTask, request)
+
+    async def create_session(
+        self,
+        session_id: str = "",
+        *,
+        agent: str = "",
+        environment: str = "",
+        title: str = "",
+        labels: Mapping[str, str] | None = None,
+    ) -> Session:
+        request = v1.CreateSessionRequest(
+            session_id=session_id,
+            request_id=new_id(),
+            agent_id=agent,
+            environment_id=environment,
+            title=title,
+            labels=labels,
+        )
+        response = await self.call(self.session_service.CreateSession, request)
+        return self.session(response.session.session_id)
+
+    def session(self, session_id: str) -> Session:
+        """A handle on a session that exists. This makes no call."""
+        return Session(self, session_id)
+
+    async def list_sessions(
+        self,
+        *,
+        labels: Mapping[str, str] | None = None,
+        state: v1.SessionState.ValueType = v1.SESSION_STATE_UNSPECIFIED,
+    ) -> AsyncIterator[v1.Session]:
+        """Newest first."""
+        request = v1.ListSessionsRequest(labels=labels, state=state)
+        async for page in self._pages(self.session_service.ListSessions, request):
+            for session in page.sessions:
+                yield session
+
+    async def turns(self, cursor: str = "") -> AsyncIterator[v1.StreamTurnsResponse]:
+        """Follows the ends of turns in all sessions, from the first or from after `cursor`."""
+        request = v1.StreamTurnsRequest(cursor=cursor)
+        async for response in self._stream(self.session_service.StreamTurns, request):
+            request.cursor = response.cursor
+            if response.HasField("result"):
+                yield response
+
+    async def save_agent(self, agent: v1.Agent) -> v1.Agent:
+        """Creates the agent, or gives it a new version if it differs."""
+        request = v1.UpdateAgentRequest(agent=agent, allow_missing=True)
+        return (await self.call(self.agent_service.UpdateAgent, request)).agent
+
+    async def save_environment(self, environment: v1.Environment) -> v1.Environment:
+        """Creates the environment, or gives it a new version if it differs."""
+        request = v1.UpdateEnvironmentRequest(environment=environment, allow_missing=True)
+        return (await self.call(self.environment_service.UpdateEnvironment, request)).environment

@@ -1,0 +1,194 @@
+"""Runs things in a sandbox, each at most once.
+
+Only the boot that ran an execution remembers its id. So each request names the boot that it is
+meant for, and a retry that finds another one reports an unknown outcome and runs nothing.
+"""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator
+from typing import TYPE_CHECKING, Protocol, TypeVar
+
+import grpc
+
+from .._endpoint import Patience
+from .._error import Error
+from .._values import Seconds, duration, encoded, new_id
+from ..sandbox import v1
+from ._connection import Response
+
+if TYPE_CHECKING:
+    from ._sandboxes import Sandboxes
+
+
+class ForOneBoot(Protocol):
+    boot_id: str
+
+
+Execution = TypeVar("Execution", bound=ForOneBoot)
+
+
+class Executions:
+    def __init__(self, sandboxes: Sandboxes, sandbox_id: str, boot_id: str) -> None:
+        self.id = sandbox_id
+        self._boot_id = boot_id
+        self._connection = sandboxes
+        self._service = sandboxes.service
+
+    async def exec(
+        self,
+        command: str,
+        *,
+        timeout: Seconds | None = None,
+        stdin: str | bytes = b"",
+        shell: str = "",
+        execution_id: str = "",
+    ) -> v1.ExecResponse:
+        """Runs a command in a lasting shell."""
+        request = self._command(command, timeout, stdin, shell, execution_id)
+        return await self._once(self._service.Exec, request)
+
+    async def stream(
+        self,
+        command: str,
+        *,
+        timeout: Seconds | None = None,
+        stdin: str | bytes = b"",
+        shell: str = "",
+        execution_id: str = "",
+    ) -> AsyncIterator[v1.StreamExecutionResponse]:
+        """Runs a command, and yields its `stdout` and `stderr` and last its result, `exec`."""
+        request = v1.StreamExecutionRequest(
+            exec=self._command(command, timeout, stdin, shell, execution_id)
+        )
+        patience = self._connection._patience()
+        while True:
+            request.exec.boot_id = await self._boot()
+            try:
+                async for update in self._output(request, patience):
+                    yield update
+                return
+            except Error as error:
+                self._raise_unless_never_started(error, patience)
+
+    async def python(
+        self,
+        code: str,
+        *,
+        timeout: Seconds | None = None,
+        interpreter: str = "",
+        execution_id: str = "",
+    ) -> v1.RunPythonResponse:
+        """Runs a cell in a lasting interpreter."""
+        request = v1.RunPythonRequest(
+            sandbox_id=self.id,
+            code=code,
+            interpreter=interpreter,
+            timeout=duration(timeout),
+            execution_id=execution_id or new_id(),
+        )
+        return await self._once(self._service.RunPython, request)
+
+    async def start(
+        self,
+        command: str,
+        *,
+        timeout: Seconds | None = None,
+        shell: str = "",
+        open_stdin: bool = False,
+        execution_id: str = "",
+    ) -> v1.Process:
+        """Runs a command in the background."""
+        request = v1.StartProcessRequest(
+            sandbox_id=self.id,
+            command=command,
+            timeout=duration(timeout),
+            shell=shell,
+            open_stdin=open_stdin,
+            execution_id=execution_id or new_id(),
+        )
+        return (await self._once(self._service.StartProcess, request)).process
+
+    async def processes(self) -> AsyncIterator[v1.Process]:
+        """The background processes that are running or have recently ended."""
+        request = v1.ListProcessesRequest(sandbox_id=self.id)
+        async for page in self._connection._pages(self._service.ListProcesses, request):
+            for process in page.processes:
+                yield process
+
+    def follow(self, execution_id: str) -> AsyncIterator[v1.StreamExecutionResponse]:
+        """Yields the output, and last the result, of something that has been started."""
+        name = v1.ExecutionName(sandbox_id=self.id, execution_id=execution_id)
+        return self._output(v1.StreamExecutionRequest(attach=name), self._connection._patience())
+
+    async def write_input(
+        self, execution_id: str, data: str | bytes, *, close: bool = False
+    ) -> None:
+        """Feeds a process that has `open_stdin`. It is not repeated after an outage."""
+        request = v1.WriteProcessInputRequest(
+            sandbox_id=self.id, execution_id=execution_id, data=encoded(data), close=close
+        )
+        await self._connection._unary(self._service.WriteProcessInput, request, Patience(0))
+
+    async def signal(self, execution_id: str, name: str = "TERM") -> None:
+        """Signals a background process. It is not repeated after an outage."""
+        request = v1.SignalProcessRequest(
+            sandbox_id=self.id, execution_id=execution_id, signal=name
+        )
+        await self._connection._unary(self._service.SignalProcess, request, Patience(0))
+
+    async def cancel(self, execution_id: str) -> None:
+        """Kills a command, cell or background process."""
+        request = v1.CancelExecutionRequest(sandbox_id=self.id, execution_id=execution_id)
+        await self._connection.call(self._service.CancelExecution, request)
+
+    def _command(
+        self, text: str, timeout: Seconds | None, stdin: str | bytes, shell: str, execution_id: str
+    ) -> v1.ExecRequest:
+        return v1.ExecRequest(
+            sandbox_id=self.id,
+            command=text,
+            timeout=duration(timeout),
+            stdin=encoded(stdin),
+            shell=shell,
+            execution_id=execution_id or new_id(),
+        )
+
+    async def _output(
+        self, request: v1.StreamExecutionRequest, patience: Patience
+    ) -> AsyncIterator[v1.StreamExecutionResponse]:
+        method = self._service.StreamExecution
+        async for update in self._connection._stream(method, request, patience):
+            if update.HasField("stdout"):
+                request.stdout_offset = update.stdout.offset + len(update.stdout.data)
+            if update.HasField("stderr"):
+                request.stderr_offset = update.stderr.offset + len(update.stderr.data)
+            yield update
+            if update.HasField("exec") or update.HasField("python"):
+                return
+
+    async def _boot(self) -> str:
+        if not self._boot_id:
+            request = v1.WakeSandboxRequest(sandbox_id=self.id)
+            woken = await self._connection.call(self._service.WakeSandbox, request)
+            self._boot_id = woken.sandbox.boot_id
+        return self._boot_id
+
+    async def _once(
+        self, method: grpc.aio.UnaryUnaryMultiCallable[Execution, Response], request: Execution
+    ) -> Response:
+        patience = self._connection._patience()
+        while True:
+            request.boot_id = await self._boot()
+            try:
+                return await self._connection._unary(method, request, patience)
+            except Error as error:
+                self._raise_unless_never_started(error, patience)
+
+    def _raise_unless_never_started(self, error: Error, patience: Patience) -> None:
+        if error.reason != "BOOT_MISMATCH":
+            raise error
+        self._boot_id = ""
+        if patience.has_retried:
+            message = "the sandbox was restarted during an outage, so this may or may not have run"
+            raise Error(error.code, message, "OUTCOME_UNKNOWN") from error

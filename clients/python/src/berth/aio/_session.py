@@ -1,0 +1,151 @@
+"""One conversation, with its log and its files."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Callable, Iterator
+from functools import partial
+from typing import TYPE_CHECKING, BinaryIO
+
+import grpc
+
+from .. import v1
+from .._endpoint import Patience
+from .._error import Error
+from .._values import Model, Seconds, duration, encoded, new_id, settings
+from ..sandbox.v1 import ExecResponse
+from ._files import Files
+
+if TYPE_CHECKING:
+    from ._client import Client
+
+
+class Session(Files):
+    def __init__(self, client: Client, session_id: str) -> None:
+        self.id = session_id
+        self._client = client
+        self._service = client.session_service
+        self._workspace = client.workspace_service
+
+    async def info(self) -> v1.Session:
+        request = v1.GetSessionRequest(session_id=self.id)
+        return (await self._client.call(self._service.GetSession, request)).session
+
+    async def run(
+        self, task: str, *, model: Model | None = None, request_id: str = ""
+    ) -> v1.RunTaskResponse:
+        """Runs one turn. Check `success` in the result."""
+        return await self._client.run(task, session_id=self.id, model=model, request_id=request_id)
+
+    async def stream(
+        self, task: str, *, model: Model | None = None
+    ) -> AsyncIterator[v1.StreamEventsResponse]:
+        """Runs one turn and yields it as it happens, from `turn_started` to `turn_ended`."""
+        start = (await self.info()).last_sequence
+        ours, started = "", False
+        async for update in self._follow(start, when_open=v1.StreamEventsResponse()):
+            # Sent only once the stream is open, or the first live text would be missed.
+            ours = ours or (await self.send(task, model=model)).request_id
+            event = update.event
+            if event.message_dropped.request_id == ours or event.HasField("session_closed"):
+                raise Error(grpc.StatusCode.ABORTED, "the task was withdrawn before it ran")
+            started = started or event.turn_started.request_id == ours
+            if started and update.WhichOneof("update"):
+                yield update
+            if event.turn_ended.request_id == ours:
+                return
+
+    async def send(
+        self, text: str, *, steer: bool = False, model: Model | None = None, request_id: str = ""
+    ) -> v1.InboxMessage:
+        """Stores a message for a turn of its own, or for the running turn's next step."""
+        request = v1.SendMessageRequest(
+            session_id=self.id,
+            text=text,
+            request_id=request_id or new_id(),
+            delivery=v1.DELIVERY_STEER if steer else v1.DELIVERY_NEXT_TURN,
+            model=settings(model),
+        )
+        return (await self._client.call(self._service.SendMessage, request)).message
+
+    async def pending(self) -> AsyncIterator[v1.InboxMessage]:
+        """The messages that the model has not seen yet."""
+        request = v1.ListPendingMessagesRequest(session_id=self.id)
+        async for page in self._client._pages(self._service.ListPendingMessages, request):
+            for message in page.messages:
+                yield message
+
+    async def withdraw(self, request_id: str) -> None:
+        request = v1.WithdrawMessageRequest(session_id=self.id, message_request_id=request_id)
+        await self._client.call(self._service.WithdrawMessage, request)
+
+    async def interrupt(self) -> v1.TurnResult | None:
+        """Stops the running turn, if there is one, and returns how it ended."""
+        request = v1.InterruptRequest(session_id=self.id, request_id=new_id())
+        response = await self._client.call(self._service.Interrupt, request)
+        return response.result if response.HasField("result") else None
+
+    async def cancel_tool_call(self, call_id: str) -> None:
+        request = v1.CancelToolCallRequest(session_id=self.id, call_id=call_id)
+        await self._client.call(self._service.CancelToolCall, request)
+
+    def follow(self, after: int = 0) -> AsyncIterator[v1.StreamEventsResponse]:
+        """Yields each event after the sequence `after` exactly once, and live output. Endless."""
+        return self._follow(after, when_open=None)
+
+    async def _follow(
+        self, after: int, when_open: v1.StreamEventsResponse | None
+    ) -> AsyncIterator[v1.StreamEventsResponse]:
+        request = v1.StreamEventsRequest(session_id=self.id, after_sequence=after)
+        async for update in self._client._stream(
+            self._service.StreamEvents, request, None, when_open
+        ):
+            if update.HasField("event"):
+                request.after_sequence = update.event.sequence
+            yield update
+
+    async def events(self) -> AsyncIterator[v1.Event]:
+        """The log so far."""
+        request = v1.ListEventsRequest(session_id=self.id)
+        async for page in self._client._pages(self._service.ListEvents, request):
+            for event in page.events:
+                yield event
+
+    async def messages(self) -> AsyncIterator[v1.Message]:
+        """The conversation so far."""
+        request = v1.ListMessagesRequest(session_id=self.id)
+        async for page in self._client._pages(self._service.ListMessages, request):
+            for message in page.messages:
+                yield message
+
+    async def blob(self, blob_id: str) -> bytes:
+        """Content that an event refers to, such as an image."""
+        request = v1.GetBlobRequest(session_id=self.id, blob_id=blob_id)
+        return (await self._client.call(self._service.GetBlob, request)).data
+
+    async def exec(
+        self, command: str, *, timeout: Seconds | None = None, stdin: str | bytes = b""
+    ) -> ExecResponse:
+        """Runs a command in the session's sandbox. It is not repeated after an outage."""
+        request = v1.ExecRequest(
+            session_id=self.id, command=command, timeout=duration(timeout), stdin=encoded(stdin)
+        )
+        result = ExecResponse()
+        async for update in self._client._stream(self._workspace.Exec, request, Patience(0)):
+            result = update.result
+        return result
+
+    async def archive(self) -> None:
+        request = v1.ArchiveSessionRequest(session_id=self.id)
+        await self._client.call(self._service.ArchiveSession, request)
+
+    async def delete(self) -> None:
+        request = v1.DeleteSessionRequest(session_id=self.id)
+        await self._client._delete(self._service.DeleteSession, request)
+
+    async def _upload(self, path: str, archive: bool, read: Callable[[], Iterator[bytes]]) -> None:
+        piece = partial(v1.UploadRequest, session_id=self.id, path=path, archive=archive)
+        await self._client._send(self._workspace.Upload, lambda: (piece(data=it) for it in read()))
+
+    async def _download(self, path: str, archive: bool, into: BinaryIO) -> None:
+        request = v1.DownloadRequest(session_id=self.id, path=path, archive=archive)
+        await self._client._receive(self._workspace.Download, request, into)

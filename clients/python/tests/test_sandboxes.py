@@ -1,0 +1,92 @@
+import os
+
+import pytest
+
+import berth
+
+
+def test_commands_cells_and_processes(sandbox):
+    sandbox.exec("cd /tmp")
+    assert sandbox.exec("pwd; cat", stdin="in").stdout == "/tmp\nin"
+    assert sandbox.exec("pwd", shell="other").stdout == "/workspace\n"
+    assert sandbox.exec("sleep 600", timeout=0.1).timed_out
+    sandbox.python("x = 6")
+    assert sandbox.python("x * 7").result == "42"
+    assert sandbox.python("x", interpreter="other").error.name == "NameError"
+
+    upper = sandbox.start("tr a-z A-Z", open_stdin=True).execution_id
+    sandbox.write_input(upper, "quiet", close=True)
+    assert b"".join(update.stdout.data for update in sandbox.follow(upper)) == b"QUIET"
+    first, second = (sandbox.start("sleep 600").execution_id for _ in "12")
+    sandbox.signal(first, "KILL")
+    sandbox.cancel(second)
+    assert list(sandbox.follow(first))[-1].exec.exit_code == 137
+    assert list(sandbox.follow(second))[-1].exec.cancelled
+    assert {it.execution_id for it in sandbox.processes()} == {upper, first, second}
+
+
+def test_files_and_folders_go_both_ways(sandbox, tmp_path):
+    big = os.urandom(5 << 20)
+    (tmp_path / "data/inner").mkdir(parents=True)
+    (tmp_path / "data/inner/big").write_bytes(big)
+    (tmp_path / "empty").touch()
+    sandbox.upload(tmp_path / "data")
+    sandbox.upload(tmp_path / "empty", "data/empty")
+    sandbox.exec(f"ln -s {tmp_path} data/door")
+    sandbox.download_folder("data", tmp_path / "copy")
+    assert sorted(os.listdir(tmp_path / "copy")) == ["empty", "inner"]
+    assert (tmp_path / "copy/inner/big").read_bytes() == big
+
+    sandbox.download("data/inner/big", tmp_path / "big")
+    with pytest.raises(berth.Error, match="NOT_FOUND"):
+        sandbox.download("missing", tmp_path / "big")
+    assert (tmp_path / "big").read_bytes() == big
+    with pytest.raises(FileNotFoundError):
+        sandbox.upload(tmp_path / "missing")
+
+    sandbox.remove("data", recursive=True)
+    sandbox.write("a.txt", "one two")
+    assert sandbox.edit("a.txt", "two", "three") == 1
+    sandbox.move("a.txt", "b.txt")
+    assert list(sandbox.list_files()) == [sandbox.stat("b.txt")]
+    assert sandbox.glob("*.txt").paths == ["/workspace/b.txt"]
+    assert sandbox.grep("thr").matches[0].line == "one three"
+
+
+def test_files_are_kept_by_parking_snapshots_and_forks(connect, sandboxes, sandbox):
+    sandbox.write("note", "first")
+    snapshot = sandbox.snapshot(lifetime=600).snapshot_id
+    sandbox.write("note", "second")
+    fork = sandbox.fork()
+    sandbox.restore(snapshot)
+    sandboxes.delete_snapshot(snapshot)
+    sandboxes.sandbox(sandbox.id).park()
+    assert (sandbox.exec("cat note").stdout, fork.read("note")) == ("first", b"second")
+    assert fork.id in [it.sandbox_id for it in sandboxes.list_sandboxes()]
+    assert list(connect("Sandboxes", tenant="another").list_sandboxes()) == []
+    fork.delete()
+    with pytest.raises(berth.Error) as gone:
+        fork.info()
+    assert gone.value.reason == "SANDBOX_NOT_FOUND"
+
+
+def test_a_command_and_a_stream_outlast_a_restart(sandbox, gate_in, restart, in_background):
+    gate = gate_in(sandbox)
+    command = in_background(sandbox.exec, gate.command, timeout=600)
+    gate.wait_until_reached()
+    stream = sandbox.stream(gate.command, shell="other", timeout=600)
+    assert next(stream).stdout.data == b"before\n"
+    restart("sandbox")
+    gate.open()
+    assert command.result().stdout == "before\nafter\n"
+    assert b"".join(update.stdout.data for update in stream) == b"after\n"
+    assert gate.runs() == 2
+
+
+def test_a_retry_runs_nothing_in_a_new_container(sandbox, gate_in, restart, in_background):
+    gate = gate_in(sandbox)
+    command = in_background(sandbox.exec, gate.command, timeout=600)
+    gate.wait_until_reached()
+    restart("sandbox without its containers")
+    assert command.exception().reason == "OUTCOME_UNKNOWN"
+    assert sandbox.exec("cat runs").stdout == "ran\n"
