@@ -11,6 +11,7 @@ use tokio_rustls::{
     TlsAcceptor,
     rustls::{
         RootCertStore, ServerConfig,
+        crypto::CryptoProvider,
         pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
         server::WebPkiClientVerifier,
     },
@@ -22,11 +23,15 @@ use super::pod::Pod;
 pub async fn serve(pod: &Pod) -> u16 {
     assert!(pod.flags.contains_key("tlsverify"));
     berth_shared::install_crypto_provider();
+    let crypto = CryptoProvider::get_default().unwrap();
     let file = |flag: &str| pod.path(&pod.flags[flag]);
     let mut roots = RootCertStore::empty();
     roots.add(CertificateDer::from_pem_file(file("tlscacert")).unwrap()).unwrap();
-    let config = ServerConfig::builder()
-        .with_client_cert_verifier(WebPkiClientVerifier::builder(roots.into()).build().unwrap())
+    let clients = WebPkiClientVerifier::builder_with_provider(roots.into(), crypto.clone());
+    let config = ServerConfig::builder_with_provider(crypto.clone())
+        .with_safe_default_protocol_versions()
+        .unwrap()
+        .with_client_cert_verifier(clients.build().unwrap())
         .with_single_cert(
             vec![CertificateDer::from_pem_file(file("tlscert")).unwrap()],
             PrivateKeyDer::from_pem_file(file("tlskey")).unwrap(),
