@@ -6,6 +6,7 @@ mod cli;
 mod clients;
 mod deployment;
 mod models;
+mod node;
 mod one_task;
 mod operating;
 mod quickstart;
