@@ -6,6 +6,7 @@ mod launch;
 mod port;
 mod postgres;
 mod process;
+mod proxy;
 mod programs;
 mod s3;
 mod sandbox;
@@ -22,6 +23,7 @@ pub use self::{
     postgres::Postgres,
     process::Process,
     programs::{binary, command, isolated, repository, run, tool},
+    proxy::Proxy,
     s3::S3,
     sandbox::{Sandbox, reason},
     service::{Service, health},
