@@ -1,6 +1,9 @@
 //! The smallest task that needs every part: the model has a sandbox compute its answer.
 
-use std::net::{IpAddr, Ipv4Addr};
+use std::{
+    net::{IpAddr, Ipv4Addr},
+    process::Command,
+};
 
 use berth_api::v1::{
     RunTaskRequest, RunTaskResponse, session_service_client::SessionServiceClient,
@@ -8,9 +11,9 @@ use berth_api::v1::{
 use berth_shared::client::Channel;
 use berth_tests::model::{Model, Protocol, Reply};
 
-pub const TASK: &str = "Multiply the private figures.";
+const TASK: &str = "Multiply the private figures.";
 const CODE: &str = "1234 * 5678";
-pub const ANSWER: &str = "7006652";
+const ANSWER: &str = "7006652";
 
 /// What no log, metric or trace may hold.
 pub const CONFIDENTIAL: [&str; 4] = [TASK, CODE, "It is ", Model::KEY];
@@ -50,5 +53,13 @@ impl OneTask {
     pub async fn run(&self, orchestrator: Channel) {
         let response = SessionServiceClient::new(orchestrator).run_task(self.request("")).await;
         self.check(response.unwrap().get_ref());
+    }
+
+    /// Runs it with `berth run`, where `client` is a command that starts `berth`.
+    pub async fn run_by(&self, client: Command) {
+        let output =
+            tokio::process::Command::from(client).args(["run", TASK]).output().await.unwrap();
+        let answered = String::from_utf8_lossy(&output.stdout).contains(ANSWER);
+        assert!(output.status.success() && answered, "{output:?}");
     }
 }

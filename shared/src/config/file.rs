@@ -110,7 +110,12 @@ impl ConfigFile {
 
     fn entries(&self) -> Result<DeTable<'_>, ConfigError> {
         DeTable::parse(&self.text).map(Spanned::into_inner).map_err(|error| {
-            self.error(error.span().unwrap_or_default(), format!("not TOML: {}", error.message()))
+            let place = error.span().unwrap_or_default();
+            // Text pasted from a web page has spaces and quotes that only look like TOML's.
+            let lookalike =
+                self.text.get(place.clone()).and_then(|t| t.chars().find(|c| !c.is_ascii()));
+            let hint = lookalike.map(|c| format!("; retype the character U+{:04X}", u32::from(c)));
+            self.error(place, format!("not TOML: {}{}", error.message(), hint.unwrap_or_default()))
         })
     }
 

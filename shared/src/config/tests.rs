@@ -99,4 +99,8 @@ fn a_mistake_is_reported_with_its_line_and_a_way_out() {
         assert_eq!(serve(file, "").err().unwrap(), expected);
     }
     assert!(serve("\n\nlisten = 127.0.0.1", "").err().unwrap().starts_with(":3: not TOML: "));
+    for (pasted, character) in [("max-calls =\u{a0}7", "U+00A0"), ("listen = “x”", "U+201C")] {
+        let error = serve(pasted, "").err().unwrap();
+        assert!(error.ends_with(character), "{error}");
+    }
 }

@@ -57,7 +57,7 @@ impl<const DEFAULT_PORT: u16> ServerArgs<DEFAULT_PORT> {
         if !(self.is_loopback() || authenticated || self.insecure) {
             bail!(
                 "refusing to listen on {} with no authentication: whoever reaches it could run code. \
-                 Turn authentication on (see --help), listen on 127.0.0.1, or pass --insecure",
+                 Require keys or a token (see --help), listen on 127.0.0.1, or pass --insecure",
                 self.listen
             );
         }

@@ -106,7 +106,8 @@ async fn the_stack_comes_up_as_non_root_wants_a_key_and_completes_a_task() {
     .await;
 
     let key = run(&mut stack.compose("exec -T berth berth keys create --role admin"));
-    task.run(channel(Some(key))).await;
+    task.run(channel(Some(key.clone()))).await;
+    task.run_by(stack.compose(&format!("exec -T -e BERTH_API_KEY={key} berth berth"))).await;
 
     for service in ["berth", "sandbox"] {
         let container = run(&mut stack.compose(&format!("ps --quiet {service}")));

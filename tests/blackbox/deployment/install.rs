@@ -8,7 +8,7 @@ use std::{
 use berth_tests::{Launch, binary, isolated, repository, run, unique_name};
 use tempfile::TempDir;
 
-use crate::one_task::{ANSWER, OneTask, TASK};
+use crate::one_task::OneTask;
 
 /// Installs the last commit under `root`, then removes every copy of the source that it came from.
 fn cargo_install(root: &Path) {
@@ -54,11 +54,9 @@ async fn run_a_task(root: &Path, image: &str) {
     let server =
         Launch::orchestrator(&sandbox).program(&berth).envs(task.variables()).start().await;
 
-    let mut client = tokio::process::Command::from(isolated(&berth));
-    client.args(["run", TASK]).env("BERTH_SERVER", server.url()).current_dir(root);
-    let output = client.output().await.unwrap();
-    let answered = String::from_utf8_lossy(&output.stdout).contains(ANSWER);
-    assert!(output.status.success() && answered, "{output:?}");
+    let mut client = isolated(&berth);
+    client.env("BERTH_SERVER", server.url()).current_dir(root);
+    task.run_by(client).await;
 }
 
 struct Image(String);

@@ -21,9 +21,11 @@ fn token(token: &str) -> Credentials {
 
 /// The refusal comes before the address is bound, so nothing is ever exposed.
 #[tokio::test]
-async fn the_sandbox_service_refuses_the_network_without_authentication() {
-    let said = Launch::sandbox().flag("listen", "0.0.0.0:0").refusal().await;
-    assert!(said.contains("refusing to listen on 0.0.0.0:0") && said.contains("--insecure"));
+async fn both_servers_refuse_the_network_without_authentication() {
+    for launch in [Launch::sandbox(), Launch::orchestrator_alone()] {
+        let said = launch.flag("listen", "0.0.0.0:0").refusal().await;
+        assert!(said.contains("refusing to listen on 0.0.0.0:0") && said.contains("--insecure"));
+    }
 }
 
 #[tokio::test]
