@@ -1,0 +1,128 @@
+//! The list of hosts that a sandbox may reach.
+
+use std::net::IpAddr;
+use std::str::FromStr;
+
+use http::uri::Authority;
+
+/// `example.com`, `*.example.com` or an address, with a port or for every port.
+#[derive(Debug, PartialEq)]
+pub struct HostPattern {
+    host: String,
+    wildcard: bool,
+    port: Option<u16>,
+}
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+#[error(
+    "expected a host such as example.com, example.com:8443 or *.example.com, \
+     in ASCII and with no scheme or path"
+)]
+pub struct NotAHost;
+
+impl FromStr for HostPattern {
+    type Err = NotAHost;
+
+    fn from_str(text: &str) -> Result<Self, NotAHost> {
+        let text = text.trim();
+        let rest = text.strip_prefix("*.");
+        let authority: Authority = rest.unwrap_or(text).parse().map_err(|_| NotAHost)?;
+        let (host, port) = (canonical(authority.host()), authority.port_u16());
+        let is_address = host.parse::<IpAddr>().is_ok();
+        let nothing_else = authority.as_str().strip_prefix(authority.host()).is_some_and(|after| {
+            after.is_empty() || port.is_some_and(|port| after == format!(":{port}"))
+        });
+        if nothing_else && if is_address { rest.is_none() } else { is_name(&host) } {
+            Ok(Self { host, wildcard: rest.is_some(), port })
+        } else {
+            Err(NotAHost)
+        }
+    }
+}
+
+impl HostPattern {
+    /// `host` is [`canonical`].
+    pub fn matches(&self, host: &str, port: u16) -> bool {
+        let same_host = if self.wildcard {
+            is_name(host) && host.strip_suffix(&self.host).is_some_and(|front| front.ends_with('.'))
+        } else {
+            host == self.host
+        };
+        same_host && self.port.is_none_or(|listed| listed == port)
+    }
+}
+
+/// One spelling for each host: lower case, with no final dot and no brackets.
+pub fn canonical(host: &str) -> String {
+    let bare = host.strip_prefix('[').and_then(|host| host.strip_suffix(']')).unwrap_or(host);
+    match bare.parse::<IpAddr>() {
+        Ok(address) => address.to_string(),
+        Err(_) => host.strip_suffix('.').unwrap_or(host).to_ascii_lowercase(),
+    }
+}
+
+/// A name ends in a word; resolvers read `127.1` and `0x7f000001` as addresses.
+fn is_name(host: &str) -> bool {
+    let allowed = |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_');
+    let is_label = |label: &str| (1..=63).contains(&label.len()) && label.bytes().all(allowed);
+    let last = host.rsplit('.').next().unwrap_or(host);
+    let is_number = last.starts_with("0x") || last.bytes().all(|byte| byte.is_ascii_digit());
+    host.len() <= 253 && host.split('.').all(is_label) && !is_number
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn allows(pattern: &str, host: &str, port: u16) -> bool {
+        pattern.parse::<HostPattern>().unwrap().matches(&canonical(host), port)
+    }
+
+    #[test]
+    fn a_name_matches_itself_however_it_is_spelled() {
+        assert!(allows(" Example.com ", "EXAMPLE.com.", 443));
+        assert!(allows("[2001:DB8::1]", "[2001:db8:0::1]", 80));
+        for other in ["a.example.com", "example.com.evil.test", "notexample.com", "example.com.."] {
+            assert!(!allows("example.com", other, 443), "{other}");
+        }
+    }
+
+    #[test]
+    fn a_wildcard_matches_only_names_below() {
+        assert!(allows("*.example.com", "a.example.com", 443));
+        assert!(allows("*.example.com", "a.b.example.com", 443));
+        for other in ["example.com", "aexample.com", ".example.com", "evil.test%00.example.com"] {
+            assert!(!allows("*.example.com", other, 443), "{other}");
+        }
+    }
+
+    #[test]
+    fn a_listed_port_is_the_only_one() {
+        assert!(allows("example.com:8443", "example.com", 8443));
+        assert!(!allows("example.com:8443", "example.com", 443));
+    }
+
+    #[test]
+    fn what_is_not_a_host_is_refused() {
+        for text in [
+            "",
+            "*",
+            "*.",
+            "a*.example.com",
+            "https://example.com",
+            "example.com/path",
+            "user@example.com",
+            "example.com:http",
+            "example.com:99999",
+            "bücher.example",
+            "a..b",
+            "*.0.0.1",
+            "*.10.0.0.1",
+            "127.1",
+            "0x7f000001",
+            "a b",
+        ] {
+            assert_eq!(text.parse::<HostPattern>(), Err(NotAHost), "{text}");
+        }
+    }
+}

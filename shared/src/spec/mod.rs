@@ -1,0 +1,202 @@
+//! Checks the parts of a sandbox's description, and gives each its one normal form.
+//!
+//! The sandbox service applies these to a create. The orchestrator applies them when an
+//! environment is saved, so that a mistake does not wait for the first tool call.
+
+pub mod hosts;
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::ops::RangeInclusive;
+
+use berth_api::sandbox::v1::{Network, NetworkMode, Resources, Setup};
+use tonic::Status;
+
+use self::hosts::HostPattern;
+use crate::status::{self, invalid};
+
+const DEFAULT_RESOURCES: Resources =
+    Resources { memory_bytes: 1 << 30, cpus: 1.0, processes: 512, disk_bytes: 10 << 30 };
+
+const MAX_IMAGE_BYTES: usize = 512;
+const MAX_LIST_ENTRIES: usize = 1024;
+const MAX_PACKAGE_BYTES: usize = 1024;
+
+// The kernel passes a program at most 128 KiB in one argument or variable, and 2 MiB in all.
+const MAX_SCRIPT_BYTES: usize = 100 << 10;
+const MAX_VARIABLE_BYTES: usize = 100 << 10;
+const MAX_ALL_VARIABLES_BYTES: usize = 512 << 10;
+
+/// Makes a refusal from this module name its field within the message `parent`.
+pub fn within(parent: &str, refusal: &Status) -> Status {
+    let field = status::field(refusal).unwrap_or_default();
+    let description = refusal.message().trim_start_matches(&format!("{field}: "));
+    invalid(format!("{parent}.{field}"), description)
+}
+
+/// Empty stays empty. A name becomes part of a URL on the engine's API, and must not lead elsewhere in it.
+pub fn image(name: &str) -> Result<String, Status> {
+    let name = name.trim();
+    let is_part = |part: &str| {
+        part.starts_with(|c: char| c.is_ascii_alphanumeric())
+            && part.chars().all(|c| c.is_ascii_alphanumeric() || "._-:@".contains(c))
+    };
+    at_most("image", name.len(), MAX_IMAGE_BYTES, "bytes")?;
+    if !name.is_empty() && !name.split('/').all(is_part) {
+        return Err(invalid(
+            "image",
+            format!("{name:?} is not an image's name, such as python:3.13"),
+        ));
+    }
+    Ok(name.into())
+}
+
+pub fn network(network: Option<Network>) -> Result<Network, Status> {
+    let network = network.unwrap_or_default();
+    let mode = match NetworkMode::try_from(network.mode) {
+        Ok(NetworkMode::Unspecified) => NetworkMode::None,
+        Ok(mode) => mode,
+        Err(_) => {
+            return Err(invalid("network.mode", format!("{} is not a mode", network.mode)));
+        }
+    };
+    if mode != NetworkMode::Limited && !network.allowed_hosts.is_empty() {
+        return Err(invalid(
+            "network.allowed_hosts",
+            "applies only to the limited mode; set network.mode",
+        ));
+    }
+    at_most("network.allowed_hosts", network.allowed_hosts.len(), MAX_LIST_ENTRIES, "entries")?;
+    for (index, host) in network.allowed_hosts.iter().enumerate() {
+        host.parse::<HostPattern>().map_err(|error| {
+            invalid(format!("network.allowed_hosts[{index}]"), format!("is {host:?}; {error}"))
+        })?;
+    }
+    Ok(Network { mode: mode.into(), ..network })
+}
+
+pub fn setup(setup: Option<Setup>) -> Result<Setup, Status> {
+    let Setup { apt, pip, script } = setup.unwrap_or_default();
+    at_most("setup.script", script.len(), MAX_SCRIPT_BYTES, "bytes")?;
+    no_nul("setup.script", &script)?;
+    // A script saved on Windows should do what it appears to.
+    let script = script.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+    let script = if script.trim().is_empty() { String::new() } else { script };
+    Ok(Setup { apt: packages("setup.apt", &apt)?, pip: packages("setup.pip", &pip)?, script })
+}
+
+/// Sorted, so that the order in which they are listed does not cause another build.
+fn packages(field: &str, names: &[String]) -> Result<Vec<String>, Status> {
+    at_most(field, names.len(), MAX_LIST_ENTRIES, "entries")?;
+    let mut packages = Vec::new();
+    for (index, name) in names.iter().enumerate() {
+        let (field, name) =
+            (format!("{field}[{index}]"), name.trim_start_matches('\u{feff}').trim());
+        at_most(&field, name.len(), MAX_PACKAGE_BYTES, "bytes")?;
+        if name.is_empty() || name.starts_with('-') || name.contains(char::is_control) {
+            return Err(invalid(
+                field,
+                format!("{name:?} is not one package; for options, use setup.script"),
+            ));
+        }
+        packages.push(name.to_owned());
+    }
+    packages.sort();
+    packages.dedup();
+    Ok(packages)
+}
+
+pub fn resources(asked: Option<Resources>) -> Result<Resources, Status> {
+    fn choose<T: Copy + Default + Display + PartialOrd>(
+        name: &str,
+        asked: T,
+        default: T,
+        range: RangeInclusive<T>,
+    ) -> Result<T, Status> {
+        let value = if asked == T::default() { default } else { asked };
+        range.contains(&value).then_some(value).ok_or_else(|| {
+            let advice = format!("use {} to {}, or 0 for {default}", range.start(), range.end());
+            invalid(format!("resources.{name}"), format!("is {value}; {advice}"))
+        })
+    }
+    let (asked, default) = (asked.unwrap_or_default(), DEFAULT_RESOURCES);
+    Ok(Resources {
+        memory_bytes: choose(
+            "memory_bytes",
+            asked.memory_bytes,
+            default.memory_bytes,
+            32 << 20..=1 << 44,
+        )?,
+        cpus: choose("cpus", asked.cpus, default.cpus, 0.01..=1024.0)?,
+        processes: choose("processes", asked.processes, default.processes, 16..=1 << 20)?,
+        disk_bytes: choose("disk_bytes", asked.disk_bytes, default.disk_bytes, 1 << 20..=1 << 48)?,
+    })
+}
+
+pub fn variables(variables: BTreeMap<String, String>) -> Result<BTreeMap<String, String>, Status> {
+    at_most("variables", variables.len(), MAX_LIST_ENTRIES, "entries")?;
+    let mut total = 0;
+    for (name, value) in &variables {
+        let field = format!("variables[{name:?}]");
+        if name.is_empty()
+            || name.contains(|c: char| c == '=' || c.is_control() || c.is_whitespace())
+        {
+            return Err(invalid(field, "is not a variable's name, such as API_URL"));
+        }
+        no_nul(&field, value)?;
+        at_most(&field, name.len() + value.len(), MAX_VARIABLE_BYTES, "bytes")?;
+        total += name.len() + value.len();
+    }
+    at_most("variables", total, MAX_ALL_VARIABLES_BYTES, "bytes")?;
+    Ok(variables)
+}
+
+pub fn at_most(field: &str, count: usize, limit: usize, unit: &str) -> Result<(), Status> {
+    if count > limit {
+        return Err(invalid(field, format!("has {count} {unit}; use at most {limit}")));
+    }
+    Ok(())
+}
+
+fn no_nul(field: &str, text: &str) -> Result<(), Status> {
+    if text.contains('\0') {
+        return Err(invalid(
+            field,
+            "contains a NUL, which no program can be given; is it UTF-16 text?",
+        ));
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_set_up_saved_on_windows_is_the_same_set_up() {
+        let typed = |pip: [&str; 2], script: &str| {
+            setup(Some(Setup {
+                pip: pip.map(Into::into).into(),
+                script: script.into(),
+                apt: Vec::new(),
+            }))
+        };
+        let windows = typed(["six\r", "attrs"], "\u{feff}cd /\r\nls\r\n");
+        assert_eq!(windows.unwrap(), typed(["attrs", "six"], "cd /\nls\n").unwrap());
+    }
+
+    #[test]
+    fn an_image_name_cannot_leave_its_place_in_a_url() {
+        assert!(image("registry.test:5000/a/b_c:1.0@sha256:00").is_ok());
+        for name in ["../containers/x", "a/../b", "a?b", "a#b", "a%2f", "/a", "a//b", "a b"] {
+            assert!(image(name).is_err(), "{name}");
+        }
+    }
+
+    #[test]
+    fn a_refusal_can_name_its_parent() {
+        let refusal = within("environment", &image("a b").unwrap_err());
+        assert_eq!(status::field(&refusal).unwrap(), "environment.image");
+        assert!(refusal.message().starts_with("environment.image: \"a b\" is not"), "{refusal}");
+    }
+}
