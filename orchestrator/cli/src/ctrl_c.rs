@@ -15,6 +15,19 @@ use tokio::{
 
 use crate::{exit, view};
 
+#[derive(Debug, thiserror::Error)]
+#[error("interrupted")]
+pub struct Pressed;
+
+/// Drops `work` at the first press.
+pub async fn unless_pressed<T>(work: impl Future<Output = T>) -> Result<T, Pressed> {
+    tokio::select! {
+        biased;
+        Ok(()) = tokio::signal::ctrl_c() => Err(Pressed),
+        done = work => Ok(done),
+    }
+}
+
 #[derive(Default)]
 pub struct CtrlC {
     stopping: AtomicBool,

@@ -10,8 +10,8 @@ use berth_api::{
 use berth_shared::duration;
 
 use crate::{
-    client::Connection,
-    exit, input, schema,
+    client::{Client, Connection},
+    ctrl_c, exit, input, schema,
     view::{self, Decoder},
 };
 
@@ -49,20 +49,26 @@ impl Exec {
             stdin: stdin.unwrap_or_default().into(),
         };
         let client = self.connection.open()?;
-        // Never repeated, since the command may have run.
-        let response = client.workspace().exec(request).await;
-        let mut responses = response.map_err(|status| client.explain(status))?.into_inner();
-        let (mut stdout, mut stderr) = (Relay::to(io::stdout()), Relay::to(io::stderr()));
-        while let Some(next) = responses.message().await.map_err(|status| client.explain(status))? {
-            match next.update {
-                Some(Update::Stdout(bytes)) => stdout.write(&bytes)?,
-                Some(Update::Stderr(bytes)) => stderr.write(&bytes)?,
-                Some(Update::Result(result)) => return Ok(conclude(&result, self.timeout)),
-                None => {}
-            }
-        }
-        bail!("the server did not say how the command ended")
+        // The server kills the command when its caller hangs up.
+        let result = ctrl_c::unless_pressed(relay(&client, request)).await??;
+        Ok(conclude(&result, self.timeout))
     }
+}
+
+/// Never repeated, since the command may have run.
+async fn relay(client: &Client, request: ExecRequest) -> Result<ExecResponse> {
+    let response = client.workspace().exec(request).await;
+    let mut responses = response.map_err(|status| client.explain(status))?.into_inner();
+    let (mut stdout, mut stderr) = (Relay::to(io::stdout()), Relay::to(io::stderr()));
+    while let Some(next) = responses.message().await.map_err(|status| client.explain(status))? {
+        match next.update {
+            Some(Update::Stdout(bytes)) => stdout.write(&bytes)?,
+            Some(Update::Stderr(bytes)) => stderr.write(&bytes)?,
+            Some(Update::Result(result)) => return Ok(result),
+            None => {}
+        }
+    }
+    bail!("the server did not say how the command ended")
 }
 
 fn conclude(result: &ExecResponse, timeout: humantime::Duration) -> u8 {

@@ -52,6 +52,7 @@ pub async fn run(command: Command) -> ExitCode {
     };
     ExitCode::from(match outcome {
         Ok(code) => code,
+        Err(error) if error.is::<ctrl_c::Pressed>() => exit::INTERRUPTED,
         Err(error) if error.is::<view::OutputClosed>() => exit::OUTPUT_CLOSED,
         Err(error) => {
             view::note(format!("error: {error:#}"));

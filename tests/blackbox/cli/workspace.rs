@@ -44,6 +44,17 @@ async fn cp_places_things_as_cp_does_in_both_directions() {
     ] {
         user.berth(&format!("cp {line}")).await.exited(1).said(expected);
     }
+
+    user.ok("exec s truncate -s 1G /workspace/large").await;
+    let copy = user.start("cp s:large back");
+    let has_scratch = || {
+        let mut entries = fs::read_dir(user.path(".")).unwrap();
+        entries.any(|it| it.unwrap().file_name().to_string_lossy().starts_with(".berth-"))
+    };
+    eventually("the download to begin", async || has_scratch().then_some(())).await;
+    copy.ctrl_c();
+    copy.finish().await.exited(130);
+    assert!(!has_scratch());
     assert!(fs::read(user.path("back")).unwrap() == big);
 }
 
@@ -64,6 +75,7 @@ async fn exec_passes_on_arguments_input_output_and_the_exit_code() {
     let mut sleeper = user.start("exec s 'echo asleep >&2; sleep 601'");
     sleeper.shows("asleep").await;
     sleeper.ctrl_c();
+    sleeper.finish().await.exited(130);
     eventually("the command to be killed", async || {
         (user.berth("exec s pgrep -x sleep").await.code == 1).then_some(())
     })

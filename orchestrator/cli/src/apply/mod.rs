@@ -102,7 +102,8 @@ async fn save_all(client: &Client, definitions: &[Definition]) -> Result<()> {
 }
 
 fn read(file: &str, text: &str) -> Result<Vec<Definition>> {
-    let located = |Mistake { line, message }| anyhow!("{file}:{line}: {message}");
+    let located =
+        |Mistake { line, message }| anyhow!("{file}:{line}: {}{message}", pasting_hint(text, line));
     let mut definitions = Vec::new();
     for document in yaml::documents(text).map_err(located)? {
         let nodes = match &*document.value {
@@ -128,6 +129,18 @@ fn read(file: &str, text: &str) -> Result<Vec<Definition>> {
         bail!("{file} defines nothing; begin with `agent_id: NAME` or `environment_id: NAME`");
     }
     Ok(definitions)
+}
+
+/// Names what copying from a web page leaves behind. The parser may notice it a line late.
+fn pasting_hint(text: &str, line: usize) -> String {
+    let nearby = text.lines().zip(1..).skip(line.saturating_sub(2)).take(2);
+    let mut hints = nearby.filter_map(|(text, line)| {
+        if text.contains(":\u{a0}") || text.trim_start_matches(' ').starts_with('\u{a0}') {
+            return Some(format!("line {line} has a no-break space, so retype it; "));
+        }
+        text.starts_with("```").then(|| "remove the Markdown fence; ".into())
+    });
+    hints.next().unwrap_or_default()
 }
 
 fn has_key(node: &Node, name: &str, json_name: &str) -> bool {

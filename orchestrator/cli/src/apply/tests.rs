@@ -69,6 +69,9 @@ fn a_mistake_is_named_with_its_line_its_field_and_a_way_out() {
         ("agent_id: b", "f:2: `agent_id` is set twice; keep one, or put ---"),
         ("agentId: b", "f:2: agent_id: is set twice"),
         ("description: a: b", "f:2: not YAML: "),
+        ("description:\u{a0}x\nlimits: {}", "line 2 has a no-break space"),
+        ("limits:\n\u{a0}\u{a0}max_steps: 1", "f:3: line 3 has a no-break space"),
+        ("```", "f:2: remove the Markdown fence"),
         ("description: !env X", "f:2: the tag !env means nothing here"),
         ("---\nname: b", "f:3: a definition needs `agent_id: NAME` or `environment_id: NAME`"),
         ("---\nenvironment_id: e\nnetwork: {mode: limted}", "f:4: network.mode: `limted` is unk"),
@@ -76,7 +79,7 @@ fn a_mistake_is_named_with_its_line_its_field_and_a_way_out() {
         ("---\nenvironment_id: e\nresources: {memory_bytes: 512m}", "f:4: resources.memory_bytes"),
     ] {
         let error = parsed(&format!("agent_id: a\n{rest}")).unwrap_err();
-        assert!(error.starts_with(expected), "{rest}\n{error}");
+        assert!(error.contains(expected), "{rest}\n{error}");
     }
     assert!(parsed("# nothing\n---\n").unwrap_err().starts_with("f defines nothing"));
 }

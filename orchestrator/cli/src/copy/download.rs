@@ -3,19 +3,29 @@
 use std::{
     io::{self, Read},
     path::PathBuf,
+    pin::pin,
 };
 
 use anyhow::{Context, Result};
-use berth_api::v1::DownloadRequest;
-use futures::{StreamExt, TryStreamExt, stream};
-use tokio_util::io::{StreamReader, SyncIoBridge};
-use tonic::Code;
+use berth_api::v1::{DownloadRequest, DownloadResponse};
+use futures::{
+    StreamExt, TryStreamExt,
+    stream::{self, BoxStream},
+};
+use tokio::task::spawn_blocking;
+use tokio_util::{
+    io::{StreamReader, SyncIoBridge},
+    sync::CancellationToken,
+};
+use tonic::{Code, Status};
 
 use super::unpack::unpack;
 use crate::{
     client::{CallError, Client},
-    view,
+    ctrl_c, view,
 };
+
+type Pieces = BoxStream<'static, Result<DownloadResponse, Status>>;
 
 pub async fn download(
     client: &Client,
@@ -23,10 +33,28 @@ pub async fn download(
     path: &str,
     target: PathBuf,
 ) -> Result<()> {
-    let archive = open(client, session_id, path).await?;
+    let mut pieces = open(client, session_id, path).await?;
+    // Ctrl-C fails the download like any other break, so that its scratch folder is removed.
+    let stop = CancellationToken::new();
+    let stopped = stop.clone();
+    let archive = reader(Box::pin(async_stream::try_stream! {
+        while let Some(piece) = stopped.run_until_cancelled(pieces.next()).await
+            .ok_or_else(|| Status::cancelled("interrupted"))?
+        {
+            yield piece?;
+        }
+    }));
     let failure = format!("cannot copy to {}", target.display());
-    let skipped = tokio::task::spawn_blocking(move || unpack(archive, &target));
-    for link in skipped.await?.context(failure)? {
+    let mut unpacking = pin!(async { spawn_blocking(move || unpack(archive, &target)).await });
+    let skipped = match ctrl_c::unless_pressed(&mut unpacking).await {
+        Ok(skipped) => skipped,
+        Err(pressed) => {
+            stop.cancel();
+            drop(unpacking.await);
+            return Err(pressed.into());
+        }
+    };
+    for link in skipped?.context(failure)? {
         view::note(format!("[left out {}, a link to nothing in the copy]", link.display()));
     }
     Ok(())
@@ -36,9 +64,9 @@ pub async fn download(
 pub async fn is_folder(client: &Client, session_id: &str, path: &str) -> Result<bool> {
     let archive = match open(client, session_id, path).await {
         Err(error) if error.status.code() == Code::NotFound => return Ok(false),
-        archive => archive?,
+        pieces => reader(pieces?),
     };
-    let first_is_folder = tokio::task::spawn_blocking(|| {
+    let first_is_folder = spawn_blocking(|| {
         let mut archive = tar::Archive::new(archive);
         let first = archive.entries()?.next().transpose()?;
         Ok(first.is_some_and(|entry| entry.header().entry_type().is_dir()))
@@ -46,11 +74,7 @@ pub async fn is_folder(client: &Client, session_id: &str, path: &str) -> Result<
     first_is_folder.await?
 }
 
-async fn open(
-    client: &Client,
-    session_id: &str,
-    path: &str,
-) -> Result<impl Read + Send + use<>, CallError> {
+async fn open(client: &Client, session_id: &str, path: &str) -> Result<Pieces, CallError> {
     let request =
         DownloadRequest { session_id: session_id.into(), path: path.into(), archive: true };
     let (first, rest) = client
@@ -59,7 +83,11 @@ async fn open(
             Ok(tonic::Response::new((pieces.message().await?, pieces)))
         })
         .await?;
-    let pieces = stream::iter(first.map(Ok)).chain(rest).map_ok(|piece| piece.data);
-    let pieces = pieces.map_err(|status| io::Error::other(status.message().to_owned()));
-    Ok(SyncIoBridge::new(StreamReader::new(pieces)))
+    Ok(stream::iter(first.map(Ok)).chain(rest).boxed())
+}
+
+fn reader(pieces: Pieces) -> impl Read + Send {
+    let bytes = pieces.map_ok(|piece| piece.data);
+    let bytes = bytes.map_err(|status| io::Error::other(status.message().to_owned()));
+    SyncIoBridge::new(StreamReader::new(bytes))
 }

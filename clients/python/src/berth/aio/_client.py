@@ -87,9 +87,11 @@ class Client(Connection):
             for session in page.sessions:
                 yield session
 
-    async def turns(self, cursor: str = "") -> AsyncIterator[v1.StreamTurnsResponse]:
-        """Follows the ends of turns in all sessions, from the first or from after `cursor`."""
-        request = v1.StreamTurnsRequest(cursor=cursor)
+    async def turns(
+        self, cursor: str = "", *, from_now: bool = False
+    ) -> AsyncIterator[v1.StreamTurnsResponse]:
+        """Follows the ends of turns in all sessions: after `cursor`, from now, or all of them."""
+        request = v1.StreamTurnsRequest(cursor=cursor, from_now=from_now)
         async for response in self._stream(self.session_service.StreamTurns, request):
             request.cursor = response.cursor
             if response.HasField("result"):
