@@ -9,6 +9,7 @@ pub mod page;
 mod pem;
 pub mod server;
 pub mod shutdown;
+pub mod spec;
 pub mod status;
 pub mod telemetry;
 
