@@ -26,13 +26,23 @@ mod upkeep;
 
 use std::process::ExitCode;
 
-#[tokio::main]
-async fn main() -> ExitCode {
-    match cli::run().await {
+fn main() -> ExitCode {
+    #[cfg(target_env = "gnu")]
+    share_heaps();
+    match cli::run() {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("berth-sandbox: {error:#}");
             ExitCode::FAILURE
         }
     }
+}
+
+/// glibc gives each thread a heap of its own, and each keeps the pack buffers that passed through
+/// it. After a few large snapshots that triples the service's memory.
+#[cfg(target_env = "gnu")]
+#[allow(unsafe_code, reason = "the setting has no safe wrapper")]
+fn share_heaps() {
+    // SAFETY: this takes no pointers, and no other thread exists yet.
+    unsafe { nix::libc::mallopt(nix::libc::M_ARENA_MAX, 2) };
 }

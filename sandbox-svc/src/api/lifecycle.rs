@@ -1,13 +1,13 @@
 //! The calls that create, describe, park and delete sandboxes, and prepare their images.
 
+use berth_api::sandbox::v1 as pb;
 use berth_api::sandbox::v1::prepare_image_response::Update;
-use berth_api::sandbox::v1::{self as pb};
-use berth_shared::page;
+use berth_shared::{page, spec};
 use futures::StreamExt;
 use tokio_stream::wrappers::BroadcastStream;
 
 use super::target::{Tenant, chosen_or_minted, lease};
-use super::{Answer, Answers, Api, spec};
+use super::{Answer, Answers, Api};
 use crate::error::Error;
 
 pub async fn create_sandbox(

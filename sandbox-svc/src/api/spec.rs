@@ -1,35 +1,22 @@
-//! Checks what a client asks a sandbox to be, and fills in the defaults.
+//! Turns a create request into a checked spec, under the operator's policy.
 
 use std::collections::BTreeMap;
-use std::fmt::Display;
-use std::ops::RangeInclusive;
 use std::time::{Duration, SystemTime};
 
-use berth_api::sandbox::v1::{CreateSandboxRequest, Network, NetworkMode, Resources, Setup};
+use berth_api::sandbox::v1::{CreateSandboxRequest, Network, NetworkMode};
 use berth_shared::duration;
 use berth_shared::id::ClientId;
+use berth_shared::spec::{self, at_most};
 use berth_shared::status::invalid;
 use tonic::Status;
 
-use crate::network::HostPattern;
 use crate::registry::Spec;
 use crate::sandboxes::NewSandbox;
 
 pub const MAX_LIFETIME: Duration = Duration::from_secs(3650 * 86_400);
 
-const DEFAULT_RESOURCES: Resources =
-    Resources { memory_bytes: 1 << 30, cpus: 1.0, processes: 512, disk_bytes: 10 << 30 };
-
-const MAX_IMAGE_BYTES: usize = 512;
-const MAX_LIST_ENTRIES: usize = 1024;
-const MAX_PACKAGE_BYTES: usize = 1024;
 const MAX_LABELS: usize = 64;
 const MAX_LABEL_BYTES: usize = 1024;
-
-// The kernel passes a program at most 128 KiB in one argument or variable, and 2 MiB in all.
-const MAX_SCRIPT_BYTES: usize = 100 << 10;
-const MAX_VARIABLE_BYTES: usize = 100 << 10;
-const MAX_ALL_VARIABLES_BYTES: usize = 512 << 10;
 
 /// What the operator has chosen.
 pub struct Policy {
@@ -41,10 +28,10 @@ impl Policy {
     pub fn new_sandbox(&self, request: CreateSandboxRequest) -> Result<NewSandbox, Status> {
         let spec = Spec {
             image: self.image(&request.image)?,
-            setup: setup(request.setup)?,
-            resources: resources(request.resources.unwrap_or_default())?,
-            network: self.network(request.network.unwrap_or_default())?,
-            variables: variables(request.variables)?,
+            setup: spec::setup(request.setup)?,
+            resources: spec::resources(request.resources)?,
+            network: self.network(request.network)?,
+            variables: spec::variables(request.variables)?,
         };
         let lifetime = duration::positive("lifetime", request.lifetime, MAX_LIFETIME)?;
         Ok(NewSandbox {
@@ -57,127 +44,20 @@ impl Policy {
         })
     }
 
-    /// The name becomes part of a URL on the engine's API, and must not lead elsewhere in it.
     pub fn image(&self, name: &str) -> Result<String, Status> {
-        let name = Some(name.trim()).filter(|name| !name.is_empty()).unwrap_or(&self.default_image);
-        let is_part = |part: &str| {
-            part.starts_with(|c: char| c.is_ascii_alphanumeric())
-                && part.chars().all(|c| c.is_ascii_alphanumeric() || "._-:@".contains(c))
-        };
-        at_most("image", name.len(), MAX_IMAGE_BYTES, "bytes")?;
-        if !name.split('/').all(is_part) {
+        spec::image(if name.trim().is_empty() { &self.default_image } else { name })
+    }
+
+    fn network(&self, network: Option<Network>) -> Result<Network, Status> {
+        let network = spec::network(network)?;
+        if network.mode() == NetworkMode::Open && !self.allows_open_network {
             return Err(invalid(
-                "image",
-                format!("{name:?} is not an image's name, such as python:3.13"),
+                "network.mode",
+                "this service offers no open network; use limited",
             ));
         }
-        Ok(name.into())
+        Ok(network)
     }
-
-    fn network(&self, network: Network) -> Result<Network, Status> {
-        let mode = match NetworkMode::try_from(network.mode) {
-            Ok(NetworkMode::Unspecified) => NetworkMode::None,
-            Ok(NetworkMode::Open) if !self.allows_open_network => {
-                return Err(invalid(
-                    "network.mode",
-                    "this service offers no open network; use limited",
-                ));
-            }
-            Ok(mode) => mode,
-            Err(_) => {
-                return Err(invalid("network.mode", format!("{} is not a mode", network.mode)));
-            }
-        };
-        if mode != NetworkMode::Limited && !network.allowed_hosts.is_empty() {
-            return Err(invalid(
-                "network.allowed_hosts",
-                "applies only to the limited mode; set network.mode",
-            ));
-        }
-        at_most("network.allowed_hosts", network.allowed_hosts.len(), MAX_LIST_ENTRIES, "entries")?;
-        for (index, host) in network.allowed_hosts.iter().enumerate() {
-            host.parse::<HostPattern>().map_err(|error| {
-                invalid(format!("network.allowed_hosts[{index}]"), format!("is {host:?}; {error}"))
-            })?;
-        }
-        Ok(Network { mode: mode.into(), ..network })
-    }
-}
-
-pub fn setup(setup: Option<Setup>) -> Result<Setup, Status> {
-    let Setup { apt, pip, script } = setup.unwrap_or_default();
-    at_most("setup.script", script.len(), MAX_SCRIPT_BYTES, "bytes")?;
-    no_nul("setup.script", &script)?;
-    // A script saved on Windows should do what it appears to.
-    let script = script.trim_start_matches('\u{feff}').replace("\r\n", "\n");
-    let script = if script.trim().is_empty() { String::new() } else { script };
-    Ok(Setup { apt: packages("setup.apt", &apt)?, pip: packages("setup.pip", &pip)?, script })
-}
-
-/// Sorted, so that the order in which they are listed does not cause another build.
-fn packages(field: &str, names: &[String]) -> Result<Vec<String>, Status> {
-    at_most(field, names.len(), MAX_LIST_ENTRIES, "entries")?;
-    let mut packages = Vec::new();
-    for (index, name) in names.iter().enumerate() {
-        let (field, name) =
-            (format!("{field}[{index}]"), name.trim_start_matches('\u{feff}').trim());
-        at_most(&field, name.len(), MAX_PACKAGE_BYTES, "bytes")?;
-        if name.is_empty() || name.starts_with('-') || name.contains(char::is_control) {
-            return Err(invalid(
-                field,
-                format!("{name:?} is not one package; for options, use setup.script"),
-            ));
-        }
-        packages.push(name.to_owned());
-    }
-    packages.sort();
-    packages.dedup();
-    Ok(packages)
-}
-
-fn resources(asked: Resources) -> Result<Resources, Status> {
-    fn choose<T: Copy + Default + Display + PartialOrd>(
-        name: &str,
-        asked: T,
-        default: T,
-        range: RangeInclusive<T>,
-    ) -> Result<T, Status> {
-        let value = if asked == T::default() { default } else { asked };
-        range.contains(&value).then_some(value).ok_or_else(|| {
-            let advice = format!("use {} to {}, or 0 for {default}", range.start(), range.end());
-            invalid(format!("resources.{name}"), format!("is {value}; {advice}"))
-        })
-    }
-    let default = DEFAULT_RESOURCES;
-    Ok(Resources {
-        memory_bytes: choose(
-            "memory_bytes",
-            asked.memory_bytes,
-            default.memory_bytes,
-            32 << 20..=1 << 44,
-        )?,
-        cpus: choose("cpus", asked.cpus, default.cpus, 0.01..=1024.0)?,
-        processes: choose("processes", asked.processes, default.processes, 16..=1 << 20)?,
-        disk_bytes: choose("disk_bytes", asked.disk_bytes, default.disk_bytes, 1 << 20..=1 << 48)?,
-    })
-}
-
-fn variables(variables: BTreeMap<String, String>) -> Result<BTreeMap<String, String>, Status> {
-    at_most("variables", variables.len(), MAX_LIST_ENTRIES, "entries")?;
-    let mut total = 0;
-    for (name, value) in &variables {
-        let field = format!("variables[{name:?}]");
-        if name.is_empty()
-            || name.contains(|c: char| c == '=' || c.is_control() || c.is_whitespace())
-        {
-            return Err(invalid(field, "is not a variable's name, such as API_URL"));
-        }
-        no_nul(&field, value)?;
-        at_most(&field, name.len() + value.len(), MAX_VARIABLE_BYTES, "bytes")?;
-        total += name.len() + value.len();
-    }
-    at_most("variables", total, MAX_ALL_VARIABLES_BYTES, "bytes")?;
-    Ok(variables)
 }
 
 fn labels(labels: BTreeMap<String, String>) -> Result<BTreeMap<String, String>, Status> {
@@ -186,23 +66,6 @@ fn labels(labels: BTreeMap<String, String>) -> Result<BTreeMap<String, String>, 
         at_most(&format!("labels[{name:?}]"), name.len() + value.len(), MAX_LABEL_BYTES, "bytes")?;
     }
     Ok(labels)
-}
-
-pub fn at_most(field: &str, count: usize, limit: usize, unit: &str) -> Result<(), Status> {
-    if count > limit {
-        return Err(invalid(field, format!("has {count} {unit}; use at most {limit}")));
-    }
-    Ok(())
-}
-
-fn no_nul(field: &str, text: &str) -> Result<(), Status> {
-    if text.contains('\0') {
-        return Err(invalid(
-            field,
-            "contains a NUL, which no program can be given; is it UTF-16 text?",
-        ));
-    }
-    Ok(())
 }
 
 #[cfg(test)]
@@ -225,35 +88,11 @@ mod tests {
     fn spelling_out_the_defaults_gives_the_same_pool() {
         let spelled = check(|request| {
             request.image = "berth-base\n".into();
-            request.resources = Some(DEFAULT_RESOURCES);
+            request.resources = spec::resources(None).ok();
             request.network.get_or_insert_default().set_mode(NetworkMode::None);
             request.setup.get_or_insert_default().script = " \r\n".into();
         });
         assert_eq!(spelled, check(|_| {}));
-    }
-
-    #[test]
-    fn a_set_up_saved_on_windows_is_the_same_set_up() {
-        let typed = |pip: [&str; 2], script: &str| {
-            setup(Some(Setup {
-                pip: pip.map(Into::into).into(),
-                script: script.into(),
-                apt: Vec::new(),
-            }))
-        };
-        let windows = typed(["six\r", "attrs"], "\u{feff}cd /\r\nls\r\n");
-        assert_eq!(windows.unwrap(), typed(["attrs", "six"], "cd /\nls\n").unwrap());
-    }
-
-    #[test]
-    fn an_image_name_cannot_leave_its_place_in_a_url() {
-        assert!(
-            check(|request| request.image = "registry.test:5000/a/b_c:1.0@sha256:00".into())
-                .is_ok()
-        );
-        for name in ["../containers/x", "a/../b", "a?b", "a#b", "a%2f", "/a", "a//b", "a b"] {
-            assert_eq!(check(|request| request.image = name.into()), Err("image".into()), "{name}");
-        }
     }
 
     #[test]

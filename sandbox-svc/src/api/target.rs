@@ -3,11 +3,11 @@
 use berth_api::sandbox::v1::stream_execution_request::Execution;
 use berth_api::sandbox::v1::{self as pb, Lease};
 use berth_shared::id::ClientId;
+use berth_shared::spec::at_most;
 use berth_shared::status::invalid;
 use berth_shared::telemetry;
 use tonic::{Request, Status};
 
-use super::spec::at_most;
 use crate::ids::Key;
 
 pub const DEFAULT_TENANT: &str = "default";

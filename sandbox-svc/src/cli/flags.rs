@@ -6,6 +6,7 @@ use std::time::Duration;
 use berth_shared::server::ServerArgs;
 use berth_shared::telemetry::TelemetryArgs;
 use bytesize::ByteSize;
+use clap::builder::NonEmptyStringValueParser;
 use clap::{Args, ValueEnum, value_parser};
 use ipnet::IpNet;
 
@@ -26,7 +27,7 @@ pub struct Flags {
     pub token: Vec<String>,
 
     /// The image of a sandbox that names none
-    #[arg(long, default_value = "berth-base", help_heading = "Images")]
+    #[arg(long, default_value = "berth-base", value_parser = NonEmptyStringValueParser::new(), help_heading = "Images")]
     pub image: String,
 
     /// Whether to pull an image that the engine lacks

@@ -28,6 +28,7 @@ enum Command {
     Completions { shell: Shell },
 }
 
+#[tokio::main]
 pub async fn run() -> anyhow::Result<()> {
     berth_shared::install_crypto_provider();
     match config::parse::<Cli>(&[]).0.command {

@@ -2,9 +2,7 @@
 //! its loopback and passes each connection here, where the host list and the address guard apply.
 
 mod addresses;
-mod hosts;
 mod proxy;
 
 pub use addresses::AddressGuard;
-pub use hosts::HostPattern;
 pub use proxy::Proxy;

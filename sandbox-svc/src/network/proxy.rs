@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use berth_shared::spec::hosts::{HostPattern, canonical};
 use bytes::Bytes;
 use http::header::{CONNECTION, HOST, PROXY_AUTHORIZATION};
 use http::uri::{PathAndQuery, Scheme};
@@ -18,8 +19,7 @@ use tokio::net::{TcpStream, lookup_host};
 use tokio::time::timeout;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::hosts::canonical;
-use super::{AddressGuard, HostPattern};
+use super::AddressGuard;
 use crate::ids::Key;
 use crate::link::Link;
 

@@ -212,3 +212,28 @@ async fn a_data_directory_has_one_service_and_keeps_its_name() {
     let renamed = Launch::sandbox().flag("data-dir", service.data_dir().display()).refusal().await;
     assert!(renamed.contains(&format!("--instance {name}")), "{renamed}");
 }
+
+#[tokio::test]
+async fn an_environment_that_no_sandbox_could_have_is_refused_when_it_is_saved() {
+    use berth_api::v1::environment_service_client::EnvironmentServiceClient;
+    use berth_api::v1::{CreateEnvironmentRequest, Environment};
+
+    let berth = Launch::orchestrator_alone().start().await;
+    let save = async |host: &str| {
+        let network =
+            pb::Network { mode: pb::NetworkMode::Limited.into(), allowed_hosts: vec![host.into()] };
+        let environment = Environment {
+            environment_id: "web".into(),
+            network: Some(network),
+            ..Default::default()
+        };
+        let request = CreateEnvironmentRequest { environment: Some(environment) };
+        EnvironmentServiceClient::new(berth.channel()).create_environment(request).await
+    };
+    let refusal = save("https://example.test").await.unwrap_err();
+    assert_eq!(
+        berth_shared::status::field(&refusal).unwrap(),
+        "environment.network.allowed_hosts[0]"
+    );
+    save("example.test").await.unwrap();
+}

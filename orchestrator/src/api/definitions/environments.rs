@@ -1,6 +1,7 @@
 //! Environments.
 
 use berth_api::v1::*;
+use berth_shared::spec;
 
 use super::Resource;
 use crate::access::Caller;
@@ -17,7 +18,15 @@ impl Resource for Environment {
     }
 
     fn check(&self, _: &Api) -> Result<()> {
-        Ok(())
+        let checks = [
+            spec::image(&self.image).err(),
+            spec::resources(self.resources).err(),
+            spec::variables(self.variables.clone()).err(),
+            spec::network(self.network.clone()).err(),
+            spec::setup(self.setup.clone()).err(),
+        ];
+        let refusal = checks.into_iter().flatten().next();
+        refusal.map_or(Ok(()), |refusal| Err(spec::within("environment", &refusal)))
     }
 }
 
