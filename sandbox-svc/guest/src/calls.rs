@@ -1,6 +1,6 @@
 //! Routes each of the service's calls to the module that does the work.
 
-use berth_wire::message::{Call, Cause, Execute, Fault, Health, Job, Request, Settings};
+use berth_wire::message::{Boot, Call, Cause, Execute, Fault, Job, Request, Settings};
 use berth_wire::{Sender, Stream};
 use prost::Message;
 
@@ -23,7 +23,7 @@ async fn route(guest: &'static Guest, mut stream: Stream) -> Result<(), Fault> {
     let executions = &guest.executions;
     match call.ok_or_else(|| Fault::new(Cause::Unsupported, old))? {
         Call::Configure(settings) => one(to, configure(guest, settings).await?).await,
-        Call::Ping(()) => one(to, health(guest)).await,
+        Call::Ping(()) => one(to, ()).await,
         Call::OpenTree(()) => open_tree(stream),
         Call::AcceptProxyConnection(()) => guest.proxy.tunnel_next_connection(stream).await,
         Call::KillAll(()) => one(to, limits::kill_all(guest).await?).await,
@@ -72,21 +72,17 @@ async fn list(to: &Sender, items: Vec<impl Message>) -> Result<(), Fault> {
     Ok(to.finish().await?)
 }
 
-async fn configure(guest: &'static Guest, settings: Settings) -> Result<Health, Fault> {
+async fn configure(guest: &'static Guest, settings: Settings) -> Result<Boot, Fault> {
     if settings.proxy {
         guest.proxy.listen().await?;
     }
-    guest.interpreters.follow_earlier_boot.set(settings.restarted);
+    if settings.restarted {
+        guest.interpreters.follow_earlier_boot.set(true);
+    }
     if guest.environment.configure(settings) {
         interpreter::prepare_default_shell(guest);
     }
-    Ok(health(guest))
-}
-
-fn health(guest: &Guest) -> Health {
-    let running = guest.executions.running();
-    let count = running.iter().filter(|execution| execution.kind != Kind::Process).count();
-    Health { boot_id: guest.boot_id.clone(), running_executions: count as u32 }
+    Ok(Boot { id: guest.boot_id.clone() })
 }
 
 async fn execute(guest: &'static Guest, request: Execute, to: &Sender) -> Result<(), Fault> {

@@ -72,6 +72,9 @@ fn run() -> io::Result<std::convert::Infallible> {
         limits: limits::Limits::open(),
         proxy: Default::default(),
     }));
+    // The service knows of a new container, but not that the engine has restarted this one.
+    let mark = fs::File::create_new("/.berth-booted").map(drop).map_err(|error| error.kind());
+    guest.interpreters.follow_earlier_boot.set(mark == Err(io::ErrorKind::AlreadyExists));
     let ended = LocalSet::new().block_on(&runtime, async {
         spawn_local(guest.children.reap(signal(SignalKind::child())?));
         spawn_local(limits::watch(guest));

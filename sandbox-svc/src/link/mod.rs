@@ -13,7 +13,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 pub use berth_wire::message::Settings;
-use berth_wire::message::{self, Health};
+use berth_wire::message::{self, Boot};
 use berth_wire::{Connection, Stream, greeting};
 pub use berth_wire::{HOME, WORKSPACE};
 use bytes::Bytes;
@@ -96,7 +96,7 @@ impl Link {
             }
         });
 
-        let Health { boot_id, .. } = shared.control(message::Call::Configure(settings)).await?;
+        let Boot { id: boot_id } = shared.control(message::Call::Configure(settings)).await?;
         if berth_shared::id::ClientId::parse("boot_id", &boot_id).is_err() {
             return Err(LinkError::Misbehaved("a boot id that is not an id"));
         }
@@ -121,17 +121,6 @@ impl Link {
     /// Ends the link for every clone.
     pub fn close(&self) {
         self.shared.end(LinkError::Lost);
-    }
-
-    /// Applies to interpreters that have not run anything yet.
-    pub async fn configure(&self, settings: Settings) -> Result<(), LinkError> {
-        self.shared.control(message::Call::Configure(settings)).await
-    }
-
-    /// Not counting background processes.
-    pub async fn running_executions(&self) -> Result<usize, LinkError> {
-        let health: Health = self.shared.control(message::Call::Ping(())).await?;
-        Ok(health.running_executions as usize)
     }
 
     /// Returns when the execution has ended or can never start. It is never refused as one call too

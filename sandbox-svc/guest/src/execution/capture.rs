@@ -3,7 +3,7 @@
 //! Each execution has pipes of its own, so a job that it leaves running cannot write into the next
 //! one's result. Such a job's later output is read and dropped, so that it neither blocks nor dies.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::fs::File;
 use std::io;
 use std::time::Duration;
@@ -12,7 +12,7 @@ use nix::errno::Errno;
 use tokio::io::Interest;
 use tokio::net::unix::pipe::Receiver;
 
-use super::Execution;
+use super::{Execution, Kind};
 use crate::scratch::Scratch;
 
 /// The most that a pipe can be made to hold.
@@ -39,8 +39,20 @@ impl Capture {
     /// Captures until `work` ends, including all that was written by then.
     pub async fn during<T>(self, execution: &Execution, work: impl Future<Output = T>) -> T {
         let Self { pipes, keep_open } = self;
+        let open = [Cell::new(true), Cell::new(true)];
         let keep = |index: usize, bytes: &[u8]| {
-            execution.update(|state| state.outputs[index].append(bytes));
+            if open[index].get() {
+                execution.update(|state| state.outputs[index].append(bytes));
+            }
+        };
+        // From here on, all that a shell has to say is which of its jobs the guest has killed.
+        let mute_errors_once_stopped = async {
+            if execution.kind == Kind::Command {
+                execution.stopped().await;
+                drain(&pipes[1], |bytes| keep(1, bytes));
+                open[1].set(false);
+            }
+            std::future::pending().await
         };
         let pump = async |index: usize| {
             loop {
@@ -53,6 +65,7 @@ impl Capture {
         let pump_both = async || tokio::join!(pump(0), pump(1));
         let result = tokio::select! {
             biased;
+            never = mute_errors_once_stopped => never,
             result = work => result,
             never = async { pump_both().await; std::future::pending().await } => never,
         };

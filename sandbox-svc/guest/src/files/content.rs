@@ -105,12 +105,12 @@ pub fn open(path: &Path, options: &mut OpenOptions) -> io::Result<File> {
 /// Gives a file new content all at once or not at all, keeping its mode and any symlink to it.
 pub fn replace(path: &Path, fill: impl FnOnce(&mut File) -> io::Result<()>) -> io::Result<()> {
     static NEXT: AtomicU64 = AtomicU64::new(0);
-    let path = follow_links(path);
-    let permissions = match open(&path, OpenOptions::new().write(true)) {
+    let permissions = match open(path, OpenOptions::new().write(true)) {
         Ok(existing) => Some(existing.metadata()?.permissions()),
         Err(error) if error.kind() == ErrorKind::NotFound => None,
         Err(error) => return Err(error),
     };
+    let path = follow_links(path);
     let folder = path.parent().unwrap_or(&path);
     fs::create_dir_all(folder)?;
     let (draft, mut file) = loop {

@@ -48,7 +48,11 @@ fn unpack(input: &mut impl BufRead, folder: &Path) -> Result<(), Fault> {
         if entry.header().entry_type() == EntryType::Directory {
             folders.push((name, entry));
         } else {
-            entry.unpack_in(folder).map_err(root_cause).at(folder.join(name))?;
+            match entry.unpack_in(folder).map_err(root_cause) {
+                // Errors from the system have a kind. The tar crate's own do not.
+                Err(error) if error.kind() == io::ErrorKind::Other => return Err(damaged(error)),
+                unpacked => unpacked.at(folder.join(name))?,
+            };
         }
     }
     folders.sort_by(|(a, _), (b, _)| b.cmp(a));

@@ -39,10 +39,10 @@ __berth_next() {
     fi
     builtin read -r __berth_number __berth_stdin <"$__berth_scratch/go" || builtin exit
     IFS='' builtin read -r -d '' __berth_source <"$__berth_scratch/source" || builtin :
-    builtin export -n __berth_source
     # Or the next command's errors would tell of the jobs that were killed.
     [[ $interrupted ]] && builtin jobs
-    __berth_phase=running
+    # After `set -a`, assigning exports.
+    builtin export -n __berth_{number,status,stdin,source,errexit} __berth_phase=running
 }
 
 # Leaves the last command's status in $?, for the next to see.

@@ -4,11 +4,11 @@ session.rs describes the exchange. This needs only the standard library of Pytho
 """
 
 from __future__ import annotations
-
 import __future__
 
 import ast
 import builtins
+import contextlib
 import importlib.machinery
 import io
 import linecache
@@ -68,13 +68,18 @@ class Notebook:
             finally:
                 self.show_figures()
                 self.interruptible = False
-        except BaseException as error:
+        except BaseException as error:  # noqa: BLE001 - whatever a cell raises is its result
             self.interruptible = False
             texts = describe(error)
         return [(kind, shortened(text)) for kind, text in texts.items()] + self.displays
 
     def evaluate(self, source: str, name: str) -> object:
-        linecache.cache[name] = (len(source), None, source.splitlines(keepends=True), name)
+        linecache.cache[name] = (
+            len(source),
+            None,
+            source.splitlines(keepends=True),
+            name,
+        )
         try:
             tree = self.parse(source, name)
         except SyntaxError:
@@ -91,11 +96,15 @@ class Notebook:
         return self.execute(expression)
 
     def parse(self, source: str, name: str) -> ast.Module:
-        tree = compile(source, name, "exec", self.flags | ast.PyCF_ONLY_AST, dont_inherit=True)
+        tree = compile(
+            source, name, "exec", self.flags | ast.PyCF_ONLY_AST, dont_inherit=True
+        )
         assert isinstance(tree, ast.Module)
         return tree
 
-    def compile(self, tree: ast.Module | ast.Expression, name: str, mode: str) -> types.CodeType:
+    def compile(
+        self, tree: ast.Module | ast.Expression, name: str, mode: str
+    ) -> types.CodeType:
         code: types.CodeType = compile(tree, name, mode, self.flags, dont_inherit=True)
         self.flags |= code.co_flags & FUTURE_FLAGS
         return code
@@ -139,7 +148,7 @@ class Notebook:
                 continue
             try:
                 data = getattr(value, method)()
-            except Exception as error:
+            except Exception as error:  # noqa: BLE001 - the plain value is still shown
                 print(f"{method} failed: {error!r}", file=sys.stderr)
                 continue
             data = data[0] if isinstance(data, tuple) else data
@@ -183,7 +192,11 @@ class PyplotHook:
         self.notebook = notebook
 
     def find_spec(
-        self, name: str, path: Sequence[str] | None, _target: types.ModuleType | None = None, /
+        self,
+        name: str,
+        path: Sequence[str] | None,
+        _target: types.ModuleType | None = None,
+        /,
     ) -> importlib.machinery.ModuleSpec | None:
         if name != "matplotlib.pyplot":
             return None
@@ -224,16 +237,24 @@ def find_new_packages() -> None:
     directory = site.USER_SITE if site and site.ENABLE_USER_SITE else None
     if site and directory and directory not in sys.path and os.path.isdir(directory):
         system = [entry for entry in sys.path if entry.endswith("-packages")]
-        sys.path.insert(sys.path.index(system[0]) if system else len(sys.path), directory)
+        sys.path.insert(
+            sys.path.index(system[0]) if system else len(sys.path), directory
+        )
         site.addsitedir(directory)
 
 
 def describe(error: BaseException) -> dict[str, str]:
     report = traceback.TracebackException.from_exception(error)
-    cells = [i for i, frame in enumerate(report.stack) if frame.filename.startswith("<cell ")]
+    cells = [
+        i for i, frame in enumerate(report.stack) if frame.filename.startswith("<cell ")
+    ]
     frames = report.stack[cells[0] :] if cells else []
     report.stack[:] = [frame for frame in frames if frame.filename != __file__]
-    return {"name": type(error).__name__, "message": str(report), "traceback": "".join(report.format())}
+    return {
+        "name": type(error).__name__,
+        "message": str(report),
+        "traceback": "".join(report.format()),
+    }
 
 
 def encoded(text: str) -> bytes:
@@ -245,17 +266,20 @@ def shortened(text: str) -> bytes:
     if len(data) <= MAX_TEXT:
         return data
     half = MAX_TEXT // 2
-    return b"%b\n[%d bytes left out]\n%b" % (data[:half], len(data) - MAX_TEXT, data[-half:])
+    return b"%b\n[%d bytes left out]\n%b" % (
+        data[:half],
+        len(data) - MAX_TEXT,
+        data[-half:],
+    )
 
 
 def redirect(stdout: str, stderr: str) -> None:
     """Moves the descriptors themselves, so that C code and child processes follow."""
     for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
-        try:
+        # A cell may have closed it, or put anything in its place.
+        with contextlib.suppress(Exception):
             if stream:
                 stream.flush()
-        except Exception:
-            pass  # A cell may have closed it, or put anything in its place.
     for target, path in ((1, stdout), (2, stderr)):
         opened = os.open(path, os.O_WRONLY)
         if opened != target:
@@ -302,8 +326,9 @@ def main() -> None:
             redirect(os.devnull, os.devnull)
             if os.getpid() != pid:
                 os._exit(0)  # The child of a cell's `os.fork()` must not answer too.
-            for kind, data in parts:
-                reports.write(f"{number} {kind} {len(data)}\n".encode() + data)
+            reports.writelines(
+                f"{number} {kind} {len(data)}\n".encode() + data for kind, data in parts
+            )
             reports.write(f"{number} exit 0\n".encode())
             reports.flush()
 

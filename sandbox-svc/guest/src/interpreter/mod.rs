@@ -9,7 +9,7 @@ use std::io::Read;
 use std::path::PathBuf;
 use std::rc::Rc;
 
-use berth_wire::message::{Cause, Fault, Program};
+use berth_wire::message::{Cause, Fault, Limit, Program};
 use nix::sys::signal::Signal;
 use session::Session;
 use tokio::sync::Mutex;
@@ -162,6 +162,9 @@ pub async fn run(guest: &Guest, execution: &Execution, mut program: Program) -> 
     let ran = session.run(&interpreter.scratch, execution, &program).await;
     let mut done = ran.map_err(|error| Fault::io("cannot pass the code on", &error))?;
     done.outcome.set_exceeded(guest.limits.exceeded_since(before));
+    if done.outcome.exceeded() == Limit::Processes {
+        make_room_for_processes(guest).await;
+    }
     done.outcome.restarted = died_since_last || !session.is_alive();
     if !session.is_alive() {
         *slot = None;
@@ -174,13 +177,18 @@ async fn start(guest: &Guest, scratch: &Scratch, python: bool) -> Result<Session
         if python { Language::python(guest) } else { Language::shell(guest) }?;
     match Session::start(guest, scratch, language, &program) {
         Err(error) if error.kind() == std::io::ErrorKind::WouldBlock => {
-            limits::free_process_slots(guest);
-            tokio::time::sleep(std::time::Duration::from_millis(250)).await;
+            make_room_for_processes(guest).await;
             Session::start(guest, scratch, language, &program)
         }
         started => started,
     }
     .map_err(cannot_start)
+}
+
+async fn make_room_for_processes(guest: &Guest) {
+    limits::free_process_slots(guest);
+    // A killed process keeps its slot until it has died and been reaped.
+    tokio::time::sleep(std::time::Duration::from_millis(250)).await;
 }
 
 fn cannot_start(error: std::io::Error) -> Fault {

@@ -130,6 +130,8 @@ impl Session {
 /// Once the execution is to stop, interrupts it. Returns when the interpreter itself must go.
 async fn enforce(language: Language, interpreter: &Child, execution: &Execution, family: &Family) {
     execution.stopped_or_timed_out().await;
+    // Lets the capture see the stop before anything dies.
+    tokio::task::yield_now().await;
     // A POSIX shell has no way to abandon a command.
     let deadline = Instant::now() + if language == Language::Sh { Duration::ZERO } else { GRACE };
     while Instant::now() < deadline {

@@ -33,10 +33,9 @@ pub struct Request {
 /// Each is answered with one `()`, unless it says otherwise.
 #[derive(Clone, PartialEq, Oneof)]
 pub enum Call {
-    /// Answered with [`Health`].
+    /// Answered with [`Boot`].
     #[prost(message, tag = "1")]
     Configure(Settings),
-    /// Answered with [`Health`].
     #[prost(message, tag = "2")]
     Ping(()),
     /// Becomes a byte pipe to `berth_tree::serve`.
@@ -106,12 +105,10 @@ pub struct Settings {
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub struct Health {
+pub struct Boot {
+    /// New at each start of the guest.
     #[prost(string, tag = "1")]
-    pub boot_id: String,
-    /// Not counting background processes, which may never end.
-    #[prost(uint32, tag = "2")]
-    pub running_executions: u32,
+    pub id: String,
 }
 
 /// Selects up to `size` items whose names sort after `after`.
