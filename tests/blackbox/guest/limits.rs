@@ -1,0 +1,57 @@
+//! Running out of memory or processes ends the offender, is named, and spares the rest.
+
+use super::*;
+
+async fn small_sandbox_with_a_bystander() -> Fixture {
+    let resources = Resources { memory_bytes: 256 << 20, processes: 100, ..Default::default() };
+    let sandbox =
+        Fixture::with(Launch::sandbox(), request!(CreateSandboxRequest { resources: resources }))
+            .await;
+    sandbox.sh("plain=kept; sleep 5000 & bystander=$!").await;
+    sandbox
+}
+
+async fn assert_unharmed(sandbox: &Fixture) {
+    assert_eq!(sandbox.sh("kill -0 $bystander && echo $plain").await, "kept\n");
+}
+
+#[tokio::test]
+async fn running_out_of_memory() {
+    let sandbox = small_sandbox_with_a_bystander().await;
+    let command = sandbox.run("tail /dev/zero").await;
+    assert_eq!((command.exit_code, command.exceeded()), (137, Limit::Memory));
+    assert_unharmed(&sandbox).await;
+
+    let cell = sandbox.py("b'x' * (1 << 30)").await;
+    assert_eq!((cell.exceeded(), cell.interpreter_restarted), (Limit::Memory, true));
+    assert_eq!(cell.error.unwrap().name, "InterpreterExit");
+    assert_eq!(sandbox.py("1").await.result, "1");
+    assert_unharmed(&sandbox).await;
+}
+
+#[tokio::test]
+async fn running_out_of_processes() {
+    let sandbox = small_sandbox_with_a_bystander().await;
+    let command = sandbox.run("while :; do sleep 1000 & done").await;
+    assert_eq!((command.exceeded(), command.timed_out), (Limit::Processes, false));
+    assert_unharmed(&sandbox).await;
+    assert_eq!(sandbox.sh("pgrep -c sleep").await, "1\n");
+
+    let threads = "import threading, time\nwhile True: threading.Thread(target=time.sleep, args=[1000]).start()";
+    assert_eq!(sandbox.py(threads).await.exceeded(), Limit::Processes);
+    sandbox.until("! pgrep python3").await;
+    assert_unharmed(&sandbox).await;
+}
+
+#[tokio::test]
+async fn a_job_that_fills_the_sandbox_after_its_command_has_returned_is_ended_too() {
+    let sandbox = small_sandbox_with_a_bystander().await;
+    let job = "(until [ -e go ]; do sleep 0.05; done; while :; do sleep 1000 & done) & echo $!";
+    let pid = sandbox.sh(job).await;
+    sandbox.api().write_file(request!(WriteFileRequest { path: "go" })).await.unwrap();
+    // Asking for a file needs no process, so it works meanwhile.
+    let stat = request!(StatFileRequest { path: format!("/proc/{}", pid.trim()) });
+    let gone = async || sandbox.api().stat_file(stat.clone()).await.err();
+    assert_eq!(eventually("the job to be ended", gone).await.code(), Code::NotFound);
+    assert_eq!(sandbox.run("kill -0 $bystander && echo $plain").await.stdout, "kept\n");
+}
