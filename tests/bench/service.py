@@ -1,0 +1,90 @@
+"""A berth-sandbox of the benchmark's own, called through plain grpcio stubs."""
+
+import contextlib
+import re
+import socket
+import subprocess
+import tempfile
+import time
+import uuid
+from pathlib import Path
+
+import docker
+import grpc
+from berth.sandbox.v1 import execution_pb2, node_pb2, sandbox_pb2, service_pb2_grpc
+
+
+def memory_mib(pid, field="VmRSS"):
+    status = Path(f"/proc/{pid}/status").read_text()
+    return int(re.search(rf"{field}:\s+(\d+)", status)[1]) / 1024
+
+
+class Berth:
+    def __init__(self, api, process, instance, data):
+        self.api, self.process, self.instance, self.data = api, process, instance, data
+
+    def create(self):
+        return self.api.CreateSandbox(
+            sandbox_pb2.CreateSandboxRequest()
+        ).sandbox.sandbox_id
+
+    def delete(self, sandbox):
+        self.api.DeleteSandbox(sandbox_pb2.DeleteSandboxRequest(sandbox_id=sandbox))
+
+    def sh(self, sandbox, command):
+        result = self.api.Exec(
+            execution_pb2.ExecRequest(sandbox_id=sandbox, command=command)
+        )
+        if result.exit_code:
+            raise AssertionError(f"{command}: {result}")
+        return result.stdout
+
+    def wait_for_warm(self, count):
+        while self.api.GetNode(node_pb2.GetNodeRequest()).node.warm_containers < count:
+            time.sleep(0.05)
+
+    def containers(self):
+        label = {"label": f"berth.instance={self.instance}"}
+        return docker.from_env().containers.list(
+            all=True, filters=label, ignore_removed=True
+        )
+
+
+@contextlib.contextmanager
+def berth(binary, warm=0):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        address = f"127.0.0.1:{free.getsockname()[1]}"
+    instance = f"berth-bench-{uuid.uuid4().hex[:12]}"
+    with (
+        tempfile.TemporaryDirectory() as data,
+        grpc.insecure_channel(address) as channel,
+    ):
+        flags = {
+            "listen": address,
+            "data-dir": data,
+            "instance": instance,
+            "warm": warm,
+        }
+        command = [
+            binary,
+            "serve",
+            *(f"--{name}={value}" for name, value in flags.items()),
+        ]
+        with open(f"{data}/log", "w") as log:
+            process = subprocess.Popen(
+                [*command, "--pull=never"], stdout=log, stderr=log
+            )
+        service = Berth(
+            service_pb2_grpc.SandboxServiceStub(channel), process, instance, Path(data)
+        )
+        try:
+            grpc.channel_ready_future(channel).result(timeout=60)
+            yield service
+        finally:
+            process.terminate()
+            process.wait()
+            for container in service.containers():
+                container.remove(force=True)
+            label = {"label": f"berth.instance={instance}"}
+            for volume in docker.from_env().volumes.list(filters=label):
+                volume.remove()

@@ -1,0 +1,44 @@
+"""Times a piece of work and prints one row of a Markdown table for it."""
+
+import math
+import time
+
+
+def percentile(samples, share):
+    return sorted(samples)[math.ceil(share * len(samples)) - 1]
+
+
+def report(name, samples):
+    """Prints the row, and returns the median in milliseconds."""
+    p50, p99 = (1000 * percentile(samples, share) for share in (0.5, 0.99))
+    print(f"| {name} | {len(samples)} | {p50:.2f} ms | {p99:.2f} ms |", flush=True)
+    return p50
+
+
+def timed(work):
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
+
+
+def measure(name, runs, work):
+    """The first tenth of the runs, which warm the caches, are not counted."""
+    warm_up = max(1, runs // 10)
+    return report(name, [timed(work) for _ in range(warm_up + runs)][warm_up:])
+
+
+def take_turns(runs, contenders):
+    """Alternates slow contenders, so that a drifting machine favours none. Each times itself."""
+    rounds = [[attempt() for attempt in contenders.values()] for _ in range(1 + runs)][
+        1:
+    ]
+    return [report(name, samples) for name, samples in zip(contenders, zip(*rounds))]
+
+
+def note(name, figure):
+    print(f"| **{name}** | | **{figure}** | |", flush=True)
+
+
+def expect(got, wanted):
+    if got != wanted:
+        raise AssertionError(f"expected {wanted!r}, and got {got!r}")
