@@ -7,6 +7,7 @@ mod commands;
 mod fleet;
 mod ids;
 mod runtime;
+mod secrets;
 mod store;
 mod tools;
 

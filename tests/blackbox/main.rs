@@ -4,10 +4,13 @@
 
 mod cli;
 mod clients;
+mod control;
 mod deployment;
 mod models;
 mod node;
 mod one_task;
 mod operating;
 mod quickstart;
+mod secrets;
 mod sessions;
+mod sources;

@@ -193,6 +193,7 @@ fn describe(message: &Message) -> String {
             let lines = result.text.lines().map(|line| format!("{}{line}", view::OUTPUT_MARGIN));
             Some(lines.chain(result.images.iter().map(view::image)).collect::<Vec<_>>().join("\n"))
         }
+        Block::Document(document) => Some(format!("[{}]", document.name)),
         Block::Reasoning(_) => None,
     });
     parts.collect::<Vec<_>>().join("\n")

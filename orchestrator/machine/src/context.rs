@@ -9,7 +9,7 @@ use prost::Message;
 
 use crate::seams::{self, Ruling};
 use crate::turn::{Turn, stop};
-use crate::{EffectId, State, tools};
+use crate::{EffectId, State};
 
 const BYTES_PER_TOKEN: usize = 4;
 
@@ -30,14 +30,7 @@ impl Context {
                     Self { opened: Arc::new(opened.clone()), sequence: id.0, ..Self::default() };
             }
             Kind::ModelCallFinished(reply) => {
-                let usage = reply.usage.unwrap_or_default();
-                let parts = [
-                    usage.input_tokens,
-                    usage.cache_read_tokens,
-                    usage.cache_write_tokens,
-                    usage.output_tokens,
-                ];
-                let tokens = parts.into_iter().fold(0, i64::saturating_add);
+                let tokens = crate::model::tokens(reply.usage.unwrap_or_default());
                 if tokens > 0 {
                     (self.counted_tokens, self.counted_sequence) = (tokens, id.0);
                 }
@@ -52,11 +45,12 @@ pub fn open(state: &State, turn: &Turn) -> Ruling {
     if turn.steps > 0 {
         return Ruling::Pass;
     }
-    let sections: Vec<String> = seams::PROMPT.iter().filter_map(|section| section(state)).collect();
+    let sections: Vec<String> =
+        seams::PROMPT.iter().filter_map(|section| section(state, turn)).collect();
     let wanted = ContextOpened {
         model: turn.model.name.clone(),
         system_prompt: sections.join("\n\n"),
-        tools: tools::enabled(&state.agent).map(tools::Builtin::definition).collect(),
+        tools: turn.catalog.definitions(),
     };
     if wanted == *state.context.opened {
         Ruling::Pass
@@ -91,10 +85,10 @@ fn estimated_tokens(state: &State) -> i64 {
     context.counted_tokens.saturating_add((bytes / BYTES_PER_TOKEN) as i64)
 }
 
-pub fn sandbox_section(state: &State) -> Option<String> {
-    tools::enabled(&state.agent).next().map(|_| include_str!("context.txt").trim_end().to_owned())
+pub fn sandbox_section(_: &State, turn: &Turn) -> Option<String> {
+    turn.catalog.uses_sandbox().then(|| include_str!("context.txt").trim_end().to_owned())
 }
 
-pub fn agent_section(state: &State) -> Option<String> {
+pub fn agent_section(state: &State, _: &Turn) -> Option<String> {
     Some(state.agent.system_prompt.clone()).filter(|prompt| !prompt.trim().is_empty())
 }

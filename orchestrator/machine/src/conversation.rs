@@ -10,12 +10,19 @@ use berth_api::v1::{ContentBlock, Event, Message, MessageReceived, Role};
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Conversation {
     agent_id: String,
+    /// Whether this is read by clients, who see a held answer only once it is released.
+    is_for_clients: bool,
     turn: i32,
     queue: VecDeque<MessageReceived>,
     messages: Vec<Arc<Message>>,
 }
 
 impl Conversation {
+    /// A conversation that is to be given events from [`crate::for_clients`].
+    pub fn for_clients() -> Self {
+        Self { is_for_clients: true, ..Self::default() }
+    }
+
     pub fn apply(&mut self, event: &Event) {
         let Some(kind) = &event.kind else { return };
         if let Some((role, author, content)) =
@@ -44,6 +51,15 @@ impl Conversation {
         self.queue.iter().find(|message| message.request_id == request_id)
     }
 
+    /// Replaces a queued message's text, and keeps what is attached to it.
+    pub(crate) fn rewrite(&mut self, request_id: &str, text: String) {
+        if let Some(message) =
+            self.queue.iter_mut().find(|message| message.request_id == request_id)
+        {
+            set_text(&mut message.content, text);
+        }
+    }
+
     fn said(&mut self, kind: &Kind) -> Option<(Role, String, Vec<ContentBlock>)> {
         match kind {
             Kind::SessionCreated(created) => {
@@ -66,7 +82,14 @@ impl Conversation {
             Kind::ModelCallFinished(reply) => {
                 return Some((Role::Assistant, self.agent_id.clone(), reply.content.clone()));
             }
-            Kind::ToolCallFinished(finished) => {
+            Kind::OutputReleased(released) if self.is_for_clients => {
+                return Some((
+                    Role::Assistant,
+                    self.agent_id.clone(),
+                    vec![block(Block::Text(released.text.clone()))],
+                ));
+            }
+            Kind::ToolCallFinished(finished) if finished.parent_call_id.is_empty() => {
                 let result = block(Block::ToolResult(finished.result.clone()?));
                 return Some((Role::Tool, "berth".into(), vec![result]));
             }
@@ -96,4 +119,9 @@ pub fn text_of(content: &[ContentBlock]) -> String {
         _ => None,
     });
     texts.collect()
+}
+
+pub(crate) fn set_text(content: &mut Vec<ContentBlock>, text: String) {
+    content.retain(|part| !matches!(part.block, Some(Block::Text(_))));
+    content.push(block(Block::Text(text)));
 }

@@ -2,10 +2,13 @@
 
 use berth_api::v1::event::Kind;
 use berth_api::v1::{
-    Delivery, DropReason, MessageDropped, MessageReceived, MessageSteered, ModelSettings,
-    NoticeAdded, TurnStarted,
+    Delivery, DropReason, HookPoint, MessageDropped, MessageReceived, MessageSteered,
+    ModelSettings, NoticeAdded, TurnStarted,
 };
 
+use crate::conversation::{set_text, text_of};
+use crate::guards::guardrails;
+use crate::hooks::{self, Review};
 use crate::seams::Ruling;
 use crate::turn::Turn;
 use crate::{Events, Rejection, SendMessage, State, limits};
@@ -20,6 +23,18 @@ pub fn receive(state: &State, send: SendMessage) -> Events {
     };
     message.model = Some(overlay(overlay(message.model.unwrap_or_default(), agent), server));
 
+    if !state.agent.input_guardrails.is_empty() {
+        // Applied before logging, so that what a guardrail removes is never in the log.
+        match guardrails::apply(&state.agent.input_guardrails, text_of(&message.content)) {
+            Ok(text) => set_text(&mut message.content, text),
+            Err(reason) => {
+                message.content.clear();
+                let refusal = refused(&message, reason);
+                return vec![Kind::MessageReceived(message), refusal];
+            }
+        }
+    }
+
     let steerable = |turn: &Turn| turn.stopping.is_none() && [0, turn.number].contains(&send.turn);
     let missed = is_steer(&message) && !state.turn.as_ref().is_some_and(steerable);
     let dropped = missed.then(|| dropped(&message, DropReason::MissedTurn));
@@ -31,17 +46,49 @@ pub fn withdraw(state: &State, request_id: &str) -> Result<Events, Rejection> {
     Ok(vec![dropped(message, DropReason::Withdrawn)])
 }
 
+/// Takes queued messages past the input hooks.
+pub fn screen(state: &State) -> Option<Events> {
+    state.conversation.queue().find_map(|message| match review(state, message) {
+        Review::Passed => None,
+        Review::Pending(events) => Some(events).filter(|events| !events.is_empty()),
+        Review::Denied { reason, .. } | Review::Ask(reason) => Some(vec![refused(message, reason)]),
+    })
+}
+
+fn review(state: &State, message: &MessageReceived) -> Review {
+    hooks::review(state, HookPoint::Input, &message.request_id, "")
+}
+
+fn refused(message: &MessageReceived, detail: String) -> Kind {
+    Kind::MessageDropped(MessageDropped {
+        request_id: message.request_id.clone(),
+        reason: DropReason::PolicyViolation.into(),
+        detail,
+    })
+}
+
 pub fn start_turn(state: &State) -> Option<Events> {
-    let request_id = state.conversation.queue().next()?.request_id.clone();
+    let request_id = state
+        .conversation
+        .queue()
+        .next()
+        .filter(|message| review(state, message) == Review::Passed)?
+        .request_id
+        .clone();
     // The notice goes first, so that the user has the last word.
-    let notice =
-        state.sandbox.loss_notice(None).map(|text| Kind::NoticeAdded(NoticeAdded { text }));
+    let notice = state
+        .sandbox
+        .loss_notice(None)
+        .map(|text| Kind::NoticeAdded(NoticeAdded { text, topic: "sandbox".into() }));
     let started = Kind::TurnStarted(TurnStarted { turn: state.turns + 1, request_id });
     Some(notice.into_iter().chain([started]).collect())
 }
 
 /// Delivers steering messages, if the model will be called again to read them.
 pub fn steer(state: &State, turn: &Turn) -> Ruling {
+    if steers(state).any(|message| review(state, message) != Review::Passed) {
+        return Ruling::WAIT;
+    }
     let steered = |message: &MessageReceived| {
         Kind::MessageSteered(MessageSteered {
             request_id: message.request_id.clone(),
@@ -73,6 +120,7 @@ fn dropped(message: &MessageReceived, reason: DropReason) -> Kind {
     Kind::MessageDropped(MessageDropped {
         request_id: message.request_id.clone(),
         reason: reason.into(),
+        detail: String::new(),
     })
 }
 
@@ -89,5 +137,6 @@ fn overlay(top: ModelSettings, base: ModelSettings) -> ModelSettings {
         context_window: top.context_window.or(base.context_window.filter(|_| same_model)),
         accepts_images: top.accepts_images.or(base.accepts_images.filter(|_| same_model)),
         extra_json: or(top.extra_json, base.extra_json),
+        prices: top.prices.or(base.prices.filter(|_| same_model)),
     }
 }

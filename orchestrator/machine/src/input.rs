@@ -39,12 +39,16 @@ pub enum Command {
     OpenWorkspace(OpenWorkspace),
     #[prost(message, tag = "10")]
     ChangeWorkspace(ChangeWorkspace),
+    #[prost(message, tag = "11")]
+    SubmitResult(SubmitResult),
+    #[prost(message, tag = "12")]
+    ResolveApproval(ResolveApproval),
 }
 
 /// Decodes a [`Command`].
 #[derive(Clone, PartialEq, prost::Message)]
 pub struct StoredCommand {
-    #[prost(oneof = "Command", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10")]
+    #[prost(oneof = "Command", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12")]
     pub command: Option<Command>,
 }
 
@@ -108,6 +112,26 @@ pub struct OpenWorkspace {}
 pub struct ChangeWorkspace {
     #[prost(string, tag = "1")]
     pub sandbox_id: String,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct SubmitResult {
+    #[prost(string, tag = "1")]
+    pub call_id: String,
+    #[prost(string, tag = "2")]
+    pub text: String,
+    #[prost(bool, tag = "3")]
+    pub is_error: bool,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct ResolveApproval {
+    #[prost(string, tag = "1")]
+    pub call_id: String,
+    #[prost(bool, tag = "2")]
+    pub approve: bool,
+    #[prost(string, tag = "3")]
+    pub reason: String,
 }
 
 /// Inboxes store these by number.

@@ -7,14 +7,20 @@
 //! Only [`State::apply`] is ever replayed. Decisions are logged, so every other function may
 //! change between releases.
 
+mod answer;
 mod calls;
 mod context;
 mod conversation;
 mod effect;
+mod guards;
+mod hooks;
 mod inbox;
 mod input;
 mod limits;
+mod mcp;
 mod model;
+pub mod patterns;
+mod policy;
 mod sandbox;
 mod seams;
 mod state;
@@ -23,14 +29,15 @@ mod time;
 pub mod tools;
 mod turn;
 
-pub use calls::{CallEnd, ToolOutput};
+pub use answer::for_clients;
+pub use calls::{CallEnd, CellAnswer, CellPlan, ToolOutput};
 pub use conversation::{Conversation, block, text_of};
-pub use effect::{Checkpoint, Effect, EffectId, Outcome, ToolRun, Work};
+pub use effect::{Checkpoint, Effect, EffectId, McpCall, Outcome, ToolRun, Work};
 pub use input::{
     Archive, CancelCall, ChangeWorkspace, Command, IdleSince, Input, Interrupt, Move,
-    OpenWorkspace, Rejection, SendMessage, StoredCommand, Withdraw,
+    OpenWorkspace, Rejection, ResolveApproval, SendMessage, StoredCommand, SubmitResult, Withdraw,
 };
 pub use model::Prompt;
-pub use sandbox::{Location, SandboxFault};
+pub use sandbox::{Boot, Location, SandboxFault};
 pub use state::{Events, State};
 pub use time::Time;

@@ -11,7 +11,7 @@ use berth_api::v1::{
 };
 
 use crate::turn::{Turn, stop_running};
-use crate::{Effect, EffectId, Events, State, Time, Work, calls, limits, time};
+use crate::{Effect, EffectId, Events, State, Time, Work, answer, calls, limits, time};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(500);
 const MAX_BACKOFF: Duration = Duration::from_secs(60);
@@ -86,6 +86,8 @@ pub struct Prompt {
     /// Reasoning from before this event is bound to another prefix and must not be sent.
     pub context_sequence: i64,
     pub messages: Vec<Arc<Message>>,
+    /// Whether watchers may see the reply as it comes.
+    pub is_live: bool,
 }
 
 impl State {
@@ -96,6 +98,7 @@ impl State {
             context: self.context.opened.clone(),
             context_sequence: self.context.sequence,
             messages: self.conversation.messages().to_vec(),
+            is_live: self.turn.as_ref().is_some_and(|turn| !answer::is_guarded(self, turn)),
         }
     }
 }
@@ -112,6 +115,8 @@ pub fn pending(state: &State) -> Option<(EffectId, Effect)> {
 
 pub fn replied(state: &State, id: EffectId, mut reply: ModelCallFinished) -> Events {
     reply.start_sequence = id.0;
+    reply.held = state.turn.as_ref().is_some_and(|turn| answer::is_guarded(state, turn));
+    price(state, &mut reply.usage);
     // Providers omit and reuse ids, so each call gets one of ours.
     let calls = reply.content.iter_mut().filter_map(|part| match &mut part.block {
         Some(Block::ToolCall(call)) => Some(call),
@@ -147,6 +152,7 @@ pub fn replied(state: &State, id: EffectId, mut reply: ModelCallFinished) -> Eve
 
 pub fn failed(state: &State, id: EffectId, mut failed: ModelCallFailed) -> Events {
     failed.start_sequence = id.0;
+    price(state, &mut failed.usage);
     let may_retry = |turn: &Turn| matches!(turn.step, Step::InFlight { failures, .. } if failures < limits::model_retries(state));
     let reason = match failed.failure() {
         ModelFailure::Abandoned => None,
@@ -171,12 +177,35 @@ pub fn abandon(state: &State) -> Events {
     )
 }
 
+fn price(state: &State, usage: &mut Option<Usage>) {
+    let Some((prices, usage)) =
+        state.turn.as_ref().and_then(|turn| turn.model.prices).zip(usage.as_mut())
+    else {
+        return;
+    };
+    let parts = [
+        (usage.input_tokens, prices.input),
+        (usage.output_tokens, prices.output),
+        (usage.cache_read_tokens, prices.cache_read.unwrap_or(prices.input)),
+        (usage.cache_write_tokens, prices.cache_write.unwrap_or(prices.input)),
+    ];
+    usage.cost = parts.into_iter().map(|(tokens, price)| tokens as f64 * price / 1e6).sum();
+}
+
+/// Tokens of every kind.
+pub fn tokens(usage: Usage) -> i64 {
+    [usage.input_tokens, usage.cache_read_tokens, usage.cache_write_tokens, usage.output_tokens]
+        .into_iter()
+        .fold(0, i64::saturating_add)
+}
+
 pub fn add_usage(total: &mut Usage, kind: &Kind) {
     let (Kind::ModelCallFinished(ModelCallFinished { usage: Some(usage), .. })
     | Kind::ModelCallFailed(ModelCallFailed { usage: Some(usage), .. })) = kind
     else {
         return;
     };
+    total.cost += usage.cost;
     total.input_tokens = total.input_tokens.saturating_add(usage.input_tokens);
     total.output_tokens = total.output_tokens.saturating_add(usage.output_tokens);
     total.cache_read_tokens = total.cache_read_tokens.saturating_add(usage.cache_read_tokens);

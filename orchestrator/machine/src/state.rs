@@ -8,10 +8,13 @@ use berth_api::v1::{
 };
 
 use crate::context::Context;
+use crate::hooks::Hooks;
+use crate::mcp::Listings;
 use crate::sandbox::Sandbox;
+use crate::tools::Catalog;
 use crate::turn::Turn;
 use crate::{Command, Conversation, Effect, EffectId, Input, Outcome, Rejection, Time};
-use crate::{calls, inbox, limits, model, sandbox, turn};
+use crate::{calls, hooks, inbox, limits, mcp, model, sandbox, turn};
 
 /// Events that have no sequence or time yet.
 pub type Events = Vec<Kind>;
@@ -34,6 +37,8 @@ pub struct State {
     pub(crate) last_stop_reason: StopReason,
     pub(crate) usage: Usage,
     pub(crate) sandbox: Sandbox,
+    pub(crate) hooks: Hooks,
+    pub(crate) mcp: Listings,
 }
 
 impl State {
@@ -66,13 +71,22 @@ impl State {
                 self.last_stop_reason = result.stop_reason();
                 self.active_time = time;
             }
-            Kind::SandboxRequested(_) | Kind::WorkspaceChanged(_) => self.active_time = time,
+            Kind::SandboxRequested(_)
+            | Kind::WorkspaceChanged(_)
+            | Kind::ApprovalRequested(_)
+            | Kind::ToolCallDeferred(_) => self.active_time = time,
             _ => {}
         }
         model::add_usage(&mut self.usage, kind);
-        if let Some(turn) = &mut self.turn {
-            turn.apply(kind, id, time);
+        self.mcp.apply(kind, id, || self.sandbox.boot());
+        if let Some(mut turn) = self.turn.take() {
+            if matches!(kind, Kind::TurnStarted(_) | Kind::McpListingFinished(_)) {
+                turn.catalog = Catalog::new(self, &turn.options);
+            }
+            turn.apply(kind, id, time, self.sandbox.location());
+            self.turn = Some(turn);
         }
+        hooks::apply(self, event, kind);
         self.context.apply(kind, id);
         self.sandbox.apply(kind, id, self.turns);
         self.conversation.apply(event);
@@ -92,10 +106,11 @@ impl State {
 
     /// The next thing to do at the head of the log. Empty when the session can only wait.
     pub fn decide(&self, now: Time) -> Events {
-        let next = match &self.turn {
-            Some(turn) => turn::advance(self, turn, now),
+        let advance = || match &self.turn {
+            Some(turn) => turn::advance(self, turn, now).filter(|events| !events.is_empty()),
             None => inbox::start_turn(self),
         };
+        let next = inbox::screen(self).or_else(|| hooks::notify_observers(self)).or_else(advance);
         next.or_else(|| sandbox::tend(self, now)).unwrap_or_default()
     }
 
@@ -105,12 +120,15 @@ impl State {
             .into_iter()
             .chain(calls::pending(self))
             .chain(sandbox::pending(self))
+            .chain(hooks::pending(self))
+            .chain(mcp::pending(self))
             .collect()
     }
 
     /// When `decide` will have something to say without further input.
     pub fn wake_at(&self) -> Option<Time> {
-        let turn = self.turn.as_ref().filter(|turn| turn.stopping.is_none())?;
+        let turn =
+            self.turn.as_ref().filter(|turn| turn.stopping.is_none() && !turn.is_waiting())?;
         limits::deadline(self, turn).into_iter().chain(turn.step.retry_at()).min()
     }
 
@@ -136,6 +154,11 @@ impl State {
 
     pub fn head(&self) -> i64 {
         self.head
+    }
+
+    /// What the session was created with, less its agent and environment.
+    pub fn created(&self) -> &SessionCreated {
+        &self.created
     }
 
     pub fn environment(&self) -> &Environment {
@@ -164,8 +187,12 @@ impl State {
             Command::Withdraw(withdraw) => inbox::withdraw(self, &withdraw.request_id),
             Command::Interrupt(interrupt) => Ok(turn::interrupt(self, interrupt.turn)),
             Command::CancelCall(cancel) => calls::cancel(self, &cancel.call_id),
+            Command::SubmitResult(result) => calls::submit_result(self, result),
+            Command::ResolveApproval(answer) => calls::resolve_approval(self, answer),
             Command::Archive(_) if !self.has_turns_to_run() => Ok(close(CloseReason::Archived)),
-            Command::Expire(idle) if idle_since(idle.micros) => Ok(close(CloseReason::IdleTtl)),
+            Command::Expire(idle) if idle_since(idle.micros) && !self.has_turns_to_run() => {
+                Ok(close(CloseReason::IdleTtl))
+            }
             Command::Park(idle) if idle_since(idle.micros) => Ok(self.sandbox.park()),
             Command::Archive(_) | Command::Expire(_) | Command::Park(_) => Err(Rejection::Busy),
             Command::Move(from) => Ok(self.sandbox.leave(&from.node)),
@@ -179,6 +206,9 @@ impl State {
             Outcome::Replied(reply) => model::replied(self, id, reply),
             Outcome::ModelFailed(failure) => model::failed(self, id, failure),
             Outcome::ToolEnded { end, fault } => calls::ended(self, id, end, fault),
+            Outcome::CellStopped { confirmed } => calls::cell_stopped(confirmed),
+            Outcome::McpListed(result) => mcp::listed(self, id, result),
+            Outcome::HookAnswered(answer) => hooks::answered(id, answer),
             Outcome::Placed(placed) => vec![Kind::SandboxPlaced(placed)],
             Outcome::Started { boot_id } => sandbox::started(boot_id),
             Outcome::NotStarted(fault) => sandbox::not_started(self, fault),

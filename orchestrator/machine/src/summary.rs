@@ -9,6 +9,7 @@ impl State {
         let state = match self.closed {
             Some(CloseReason::IdleTtl) => SessionState::Expired,
             Some(CloseReason::Archived | CloseReason::Unspecified) => SessionState::Archived,
+            None if self.is_waiting() => SessionState::Waiting,
             None if self.has_turns_to_run() => SessionState::Running,
             None => SessionState::Idle,
         };
@@ -27,12 +28,22 @@ impl State {
             sandbox: self.sandbox.summary(),
             create_time: Some(self.create_time.into()),
             active_time: Some(self.active_time.into()),
+            policy: Some(self.created.policy.clone())
+                .filter(|name| !name.is_empty())
+                .unwrap_or("default".into()),
+            pending_actions: crate::calls::pending_actions(self),
         }
     }
 
     /// Whether the session needs a driver even with an empty inbox.
     pub fn is_busy(&self) -> bool {
-        self.has_turns_to_run() || self.sandbox.is_busy()
+        (self.has_turns_to_run() && !self.is_waiting())
+            || self.sandbox.is_busy()
+            || self.hooks.is_busy()
+    }
+
+    fn is_waiting(&self) -> bool {
+        self.turn.as_ref().is_some_and(|turn| turn.is_waiting())
     }
 
     /// The number of the turn in flight.

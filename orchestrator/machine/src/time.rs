@@ -52,3 +52,26 @@ pub(crate) fn span(duration: Option<prost_types::Duration>) -> Option<Duration> 
     let positive = duration.filter(|span| span.seconds >= 0 && span.nanos >= 0)?;
     Duration::try_from(positive).ok().filter(|span| !span.is_zero())
 }
+
+/// A turn's clock, which stops while the turn waits for a client.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Stopwatch {
+    worked: Duration,
+    running_since: Option<Time>,
+}
+
+impl Stopwatch {
+    pub fn mark(&mut self, now: Time, is_running: bool) {
+        self.worked += self.running_since.map(|since| now.since(since)).unwrap_or_default();
+        self.running_since = is_running.then_some(now);
+    }
+
+    /// As of the last mark.
+    pub fn worked(&self) -> Duration {
+        self.worked
+    }
+
+    pub fn deadline(&self, limit: Duration) -> Option<Time> {
+        Some(self.running_since? + limit.saturating_sub(self.worked))
+    }
+}

@@ -1,13 +1,24 @@
 //! One turn: call the model, run its tools, repeat; then wind up and report.
 
+use std::collections::BTreeMap;
+
 use berth_api::v1::event::Kind;
 use berth_api::v1::{
-    MessageReceived, ModelSettings, StopReason, ToolOutcome, TurnResult, TurnStopping, Usage,
+    MessageReceived, ModelSettings, StopReason, ToolOutcome, ToolResult, TurnOptions, TurnResult,
+    TurnStopping, Usage,
 };
 
+use crate::answer::Answer;
 use crate::calls::Calls;
+use crate::guards::nudges::Errors;
+use crate::guards::repeats::Repeats;
 use crate::model::Step;
-use crate::{EffectId, Events, State, Time, calls, conversation, inbox, limits, model, seams};
+use crate::time::Stopwatch;
+use crate::tools::Catalog;
+use crate::{
+    EffectId, Events, Location, State, Time, calls, conversation, hooks, inbox, limits, model,
+    seams,
+};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Turn {
@@ -15,7 +26,10 @@ pub struct Turn {
     pub request_id: String,
     pub traceparent: String,
     pub model: ModelSettings,
-    pub start_time: Time,
+    pub options: TurnOptions,
+    pub catalog: Catalog,
+    start_time: Time,
+    pub clock: Stopwatch,
     pub step: Step,
     pub calls: Calls,
     /// Set once the turn's end is decided. It then only winds up.
@@ -24,8 +38,12 @@ pub struct Turn {
     pub tool_calls: i32,
     /// Replies in a row whose every call was cut off.
     pub garbled_replies: u32,
-    usage: Usage,
-    output: String,
+    pub usage: Usage,
+    pub answer: Answer,
+    pub repeats: Repeats,
+    pub errors: Errors,
+    /// How many notices each topic has added.
+    notices: BTreeMap<String, i32>,
     unconfirmed_cleanup: Option<String>,
 }
 
@@ -36,24 +54,75 @@ impl Turn {
             request_id: message.request_id.clone(),
             traceparent: message.traceparent.clone(),
             model: message.model.clone().unwrap_or_default(),
+            options: message.options.clone().unwrap_or_default(),
             start_time,
             ..Self::default()
         }
     }
 
-    pub fn apply(&mut self, kind: &Kind, id: EffectId, time: Time) {
+    pub fn notices(&self, topic: &str) -> i32 {
+        self.notices.get(topic).copied().unwrap_or(0)
+    }
+
+    /// Whether only a client can move the turn on.
+    pub fn is_waiting(&self) -> bool {
+        self.stopping.is_none() && self.calls.are_blocked(&self.catalog)
+    }
+
+    /// Takes in a result that the model will see, while its call is still open.
+    fn note_result(&mut self, result: &ToolResult, id: EffectId) {
+        let Some(open) = self.calls.get(&result.call_id).filter(|open| open.parent.is_none())
+        else {
+            return;
+        };
+        self.repeats.note(&open.call, result);
+        self.errors.note(result.is_error, id.0);
+        if !result.is_error
+            && self.catalog.get(&open.call.name).is_some_and(|tool| tool.settings.ends_turn)
+        {
+            self.answer = Answer {
+                text: result.text.clone(),
+                is_tool_result: true,
+                sequence: id.0,
+                ..self.answer
+            };
+            self.step = Step::Answered;
+        }
+    }
+
+    pub fn apply(&mut self, kind: &Kind, id: EffectId, time: Time, sandbox: Option<Location>) {
+        if let Kind::ToolCallFinished(finished) = kind
+            && let Some(result) = &finished.result
+        {
+            self.note_result(result, id);
+        }
         model::add_usage(&mut self.usage, kind);
         self.step.apply(kind, id, time);
-        self.calls.apply(kind, id);
+        self.calls.apply(kind, id, time, sandbox);
+        self.repeats.apply(kind);
         match kind {
             Kind::TurnStopping(stopping) => self.stopping = Some(stopping.clone()),
             Kind::ModelCallFinished(reply) => {
                 self.steps += 1;
-                self.output = conversation::text_of(&reply.content);
+                self.answer = Answer {
+                    text: conversation::text_of(&reply.content),
+                    is_tool_result: false,
+                    sequence: id.0,
+                    is_public: !reply.held,
+                };
                 self.garbled_replies =
                     if self.calls.are_all_cut_off() { self.garbled_replies + 1 } else { 0 };
             }
-            Kind::ToolCallStarted(_) => self.tool_calls += 1,
+            Kind::OutputReleased(released) => {
+                (self.answer.text, self.answer.is_public) = (released.text.clone(), true)
+            }
+            Kind::NoticeAdded(notice) => {
+                *self.notices.entry(notice.topic.clone()).or_default() += 1
+            }
+            Kind::CellStopped(stopped) if !stopped.confirmed => {
+                self.unconfirmed_cleanup = Some("a Python cell may still be running".into())
+            }
+            Kind::ToolCallStarted(_) | Kind::ToolCallDeferred(_) => self.tool_calls += 1,
             Kind::ToolCallRequeued(_) => self.tool_calls -= 1,
             Kind::ToolCallFinished(finished)
                 if finished.outcome() == ToolOutcome::CancelUnconfirmed =>
@@ -70,6 +139,7 @@ impl Turn {
             }
             _ => {}
         }
+        self.clock.mark(time, !self.is_waiting());
     }
 
     fn result(&self, stopping: &TurnStopping, now: Time) -> Kind {
@@ -84,7 +154,7 @@ impl Turn {
             turn: self.number,
             request_id: self.request_id.clone(),
             success: stop_reason == StopReason::Completed,
-            output: self.output.clone(),
+            output: if self.answer.is_public { self.answer.text.clone() } else { String::new() },
             stop_reason: stop_reason.into(),
             error,
             usage: Some(self.usage),
@@ -118,7 +188,10 @@ pub fn advance(state: &State, turn: &Turn, now: Time) -> Option<Events> {
 /// Ends the turn once nothing is in flight, every call has its result and the files are saved.
 fn wind_up(state: &State, turn: &Turn, stopping: &TurnStopping, now: Time) -> Option<Events> {
     if !turn.calls.is_empty() {
-        return calls::skip_next(state, turn, stopping);
+        return calls::wind_up(state, turn, stopping);
+    }
+    if let Some(stop) = calls::stop_cell(turn) {
+        return Some(stop);
     }
     if matches!(turn.step, Step::InFlight { .. }) || state.sandbox.files.is_saving() {
         return None;
@@ -145,6 +218,11 @@ pub fn abort(state: &State) -> Events {
     const ERROR: &str =
         "Berth hit an internal error; see the orchestrator's log, and send the message again";
     let stop = stop_running(state, StopReason::InternalError, ERROR);
-    let settled = [model::abandon(state), calls::abandon(state), state.sandbox.abandon(ERROR)];
+    let settled = [
+        model::abandon(state),
+        calls::abandon(state, ERROR),
+        hooks::abandon(state, ERROR),
+        state.sandbox.abandon(ERROR),
+    ];
     stop.into_iter().chain(settled.into_iter().flatten()).collect()
 }

@@ -175,7 +175,7 @@ impl<'a> Builder<'a> {
                     content.extend(result.images.iter().map(|image| self.picture(image)));
                     new_results.push(CallResult { id, content, is_error: result.is_error });
                 }
-                Block::Reasoning(_) | Block::ToolCall(_) => {}
+                Block::Document(_) | Block::Reasoning(_) | Block::ToolCall(_) => {}
             }
         }
         if inputs.is_empty() && new_results.is_empty() {

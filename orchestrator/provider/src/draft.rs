@@ -135,6 +135,7 @@ impl<'a> Draft<'a> {
             output_tokens: count(output),
             cache_read_tokens: count(read),
             cache_write_tokens: count(written),
+            ..Usage::default()
         };
     }
 

@@ -10,7 +10,7 @@ use berth_shared::status::invalid;
 
 use super::Result;
 
-const MAX_TEXT_BYTES: usize = 1 << 20;
+pub const MAX_TEXT_BYTES: usize = 1 << 20;
 const MAX_LABELS: usize = 64;
 const MAX_LABEL_BYTES: usize = 256;
 const MAX_MODEL_SETTINGS_BYTES: usize = 64 << 10;
@@ -71,6 +71,13 @@ pub fn labels(labels: &BTreeMap<String, String>) -> Result<()> {
 pub fn model(providers: &Providers, field: &str, settings: Option<&ModelSettings>) -> Result<()> {
     let Some(settings) = settings else { return Ok(()) };
     size(field, prost::Message::encoded_len(settings), MAX_MODEL_SETTINGS_BYTES)?;
+    if let Some(prices) = settings.prices {
+        for price in
+            [Some(prices.input), Some(prices.output), prices.cache_read, prices.cache_write]
+        {
+            within(&format!("{field}.prices"), price, 0.0..=1e12)?;
+        }
+    }
     providers
         .check(settings)
         .map_err(|fault| invalid(format!("{field}.{}", fault.field), fault.problem))
@@ -79,4 +86,27 @@ pub fn model(providers: &Providers, field: &str, settings: Option<&ModelSettings
 /// Protobuf lets any number through as an enum.
 pub fn known<E: TryFrom<i32>>(field: &str, value: i32) -> Result<E> {
     E::try_from(value).map_err(|_| invalid(field, format!("{value} is not one of its values")))
+}
+
+/// Checks a list's length, then each item under its own field name.
+pub fn each<T>(
+    field: &str,
+    items: &[T],
+    max: usize,
+    check: impl Fn(&str, &T) -> Result<()>,
+) -> Result<()> {
+    if items.len() > max {
+        return Err(invalid(field, format!("has {} entries, and the limit is {max}", items.len())));
+    }
+    items.iter().enumerate().try_for_each(|(index, item)| check(&format!("{field}[{index}]"), item))
+}
+
+pub fn http_url(field: &str, text: &str) -> Result<()> {
+    match url::Url::parse(text) {
+        Ok(url) if url.password().is_some() => {
+            Err(invalid(field, "has a password in it; keep that in a vault"))
+        }
+        Ok(url) if ["http", "https"].contains(&url.scheme()) => Ok(()),
+        _ => Err(invalid(field, format!("is {text:?}; write http://HOST or https://HOST"))),
+    }
 }

@@ -1,6 +1,6 @@
 //! Sending a command to a session, and waiting for what becomes of it.
 
-use berth_api::v1::{MessageState, TurnResult};
+use berth_api::v1::TurnResult;
 use berth_machine::Command;
 
 use super::{Api, Result, errors};
@@ -46,11 +46,6 @@ impl Api {
 impl Submitted<'_> {
     pub async fn taken(&mut self) -> Result<Receipt> {
         self.receipt_when(|receipt| receipt.taken_at.is_some()).await
-    }
-
-    /// For a message: waits until it is delivered or dropped.
-    pub async fn dequeued(&mut self) -> Result<Receipt> {
-        self.receipt_when(|receipt| receipt.message_state != MessageState::Pending).await
     }
 
     pub async fn turn_result(&mut self, turn: i32) -> Result<TurnResult> {

@@ -57,9 +57,11 @@ pub fn rejected(rejection: Rejection) -> Status {
             "MESSAGE_NOT_PENDING",
             "message_request_id: the message is no longer pending",
         ),
-        Rejection::NoSuchOpenCall => {
-            (Code::NotFound, "CALL_NOT_OPEN", "call_id: no such call is waiting for its result")
-        }
+        Rejection::NoSuchOpenCall => (
+            Code::NotFound,
+            "CALL_NOT_OPEN",
+            "call_id: no such call is waiting for this; it is unknown or already settled",
+        ),
         Rejection::SandboxReplaced => (
             Code::Aborted,
             "SANDBOX_REPLACED",

@@ -1,7 +1,7 @@
 //! Reading what a session has stored.
 
 use berth_api::v1::*;
-use berth_machine::Conversation;
+use berth_machine::{Conversation, for_clients};
 use berth_shared::id::ClientId;
 use berth_shared::page;
 
@@ -20,7 +20,7 @@ pub async fn events(
     let unfinished = events.last().filter(|last| last.sequence < session.summary.last_sequence);
     Ok(ListEventsResponse {
         next_page_token: unfinished.map(|last| page::token(last.sequence)).unwrap_or_default(),
-        events,
+        events: events.into_iter().map(for_clients).collect(),
     })
 }
 
@@ -32,8 +32,10 @@ pub async fn messages(
     let (size, after) =
         (page::size(request.page_size)?, page::cursor::<i64>(&request.page_token)?.unwrap_or(0));
     let session = sessions::find(api, &caller.tenant, &request.session_id).await?.key;
-    let mut conversation = Conversation::default();
-    api.store().replay(&session.id, 0, |event| conversation.apply(event)).await?;
+    let mut conversation = Conversation::for_clients();
+    api.store()
+        .replay(&session.id, 0, |event| conversation.apply(&for_clients(event.clone())))
+        .await?;
     let later = conversation.messages().iter().filter(|message| message.sequence > after);
     let (messages, next_page_token) =
         paginate(later.map(|message| (message.sequence, Message::clone(message))), size);

@@ -2,23 +2,25 @@
 
 use std::time::Duration;
 
-use berth_api::v1::content_block::Block;
 use berth_api::v1::event::Kind;
 use berth_api::v1::*;
-use berth_machine::{CancelCall, Command, Interrupt, SendMessage, Withdraw, block, text_of};
+use berth_machine::{CancelCall, Command, Interrupt, Withdraw, text_of};
 use berth_shared::id::ClientId;
+use berth_shared::page;
 use berth_shared::status::with_reason;
-use berth_shared::{page, telemetry};
 use tonic::Code;
 
+use super::drafts::{Draft, require_model};
 use super::sessions::{self, Blueprint};
 use super::{Api, Result, checks, errors, paginate};
 use crate::access::Caller;
 use crate::ids::{self, SessionKey};
-use crate::store::Ticket;
+use crate::store::{Receipt, Ticket};
 
 /// How long `SendMessage` waits to learn more than that its message is stored.
 const RECEIPT_WAIT: Duration = Duration::from_secs(1);
+
+const WAITING: &str = "the session waits for its pending actions; answer them, then repeat this call with its request_id";
 
 pub async fn run_task(
     api: &Api,
@@ -35,9 +37,14 @@ pub async fn run_task(
         title,
         labels,
         model,
+        policy,
+        vault_ids,
+        repository,
+        options,
+        attachments,
     } = request;
-    checks::message_text("task", &task)?;
-    checks::model(&api.runtime.providers, "model", model.as_ref())?;
+    let draft =
+        Draft { text: task, model, options, attachments, ..Draft::default() }.check(api, "task")?;
     let blueprint = Blueprint::check(
         &tenant,
         CreateSessionRequest {
@@ -48,13 +55,16 @@ pub async fn run_task(
             environment_id,
             title,
             labels,
+            policy,
+            vault_ids,
+            repository,
         },
     )?;
     let session = match api.store().find_session(&tenant, &blueprint.name).await? {
         Some(session) => session,
         None => {
             let agent = blueprint.agent(api, &tenant).await?;
-            require_model(api, model.as_ref(), async { Ok(agent.model.clone()) }).await?;
+            require_model(api, draft.model.as_ref(), async { Ok(agent.model.clone()) }).await?;
             api.runtime.check_room()?;
             blueprint.build(api, &tenant, agent).await?.0
         }
@@ -62,22 +72,44 @@ pub async fn run_task(
     blueprint.check_against(&session.summary)?;
 
     let request_id = blueprint.request_id.map_or_else(ids::mint, Into::into);
-    let message =
-        message(api, &session.key, &request_id, task, Delivery::NextTurn, 0, model).await?;
-    let mut submitted = api.submit(&session.key, request_id, message).await?;
-    let receipt = submitted.dequeued().await?;
-    if receipt.message_state != MessageState::Delivered {
-        return Err(with_reason(
-            Code::Aborted,
-            "MESSAGE_DROPPED",
-            "the task was withdrawn before its turn",
-        ));
-    }
+    let message = draft.into_command(api, &session.key, &request_id, 0).await?;
+    let mut submitted = api.submit(&session.key, request_id.clone(), message).await?;
+    let (result, summary) = loop {
+        let receipt = submitted.taken().await?;
+        let ended = api.store().turn_result(&session.key.id, receipt.turn).await?;
+        let summary = api.store().summary(&session.key.id).await?;
+        let result = match receipt.message_state {
+            MessageState::Delivered if ended.is_some() => ended,
+            MessageState::Delivered if summary.turns > receipt.turn => continue,
+            MessageState::Delivered | MessageState::Pending => {
+                (summary.state() == SessionState::Waiting).then(|| TurnResult {
+                    turn: receipt.turn,
+                    stop_reason: StopReason::Waiting.into(),
+                    error: WAITING.into(),
+                    ..Default::default()
+                })
+            }
+            MessageState::PolicyViolation => {
+                return Err(violation(api, &session.key, &request_id, &receipt).await?);
+            }
+            _ => {
+                return Err(with_reason(
+                    Code::Aborted,
+                    "MESSAGE_DROPPED",
+                    "the task was withdrawn before its turn",
+                ));
+            }
+        };
+        match result {
+            Some(result) => break (result, summary),
+            None => api.while_serving(submitted.updates.settled()).await?,
+        }
+    };
     let TurnResult { success, output, stop_reason, usage, execution_time, error, turn, .. } =
-        submitted.turn_result(receipt.turn).await?;
-    let session_state = api.store().summary(&session.key.id).await?.state;
+        result;
+    let Session { session_id, state: session_state, pending_actions, .. } = summary;
     Ok(RunTaskResponse {
-        session_id: blueprint.name,
+        session_id,
         success,
         output,
         stop_reason,
@@ -86,6 +118,8 @@ pub async fn run_task(
         error,
         turn,
         session_state,
+        pending_actions,
+        request_id,
     })
 }
 
@@ -94,11 +128,20 @@ pub async fn send(
     caller: Caller,
     request: SendMessageRequest,
 ) -> Result<SendMessageResponse> {
-    let SendMessageRequest { session_id, text, request_id, delivery, turn, model } = request;
-    checks::message_text("text", &text)?;
-    checks::model(&api.runtime.providers, "model", model.as_ref())?;
+    let SendMessageRequest {
+        session_id,
+        text,
+        request_id,
+        delivery,
+        turn,
+        model,
+        options,
+        attachments,
+    } = request;
     checks::within("turn", Some(turn), 0..=i32::MAX)?;
     let delivery = checks::known::<Delivery>("delivery", delivery)?.max(Delivery::NextTurn);
+    let draft =
+        Draft { text: text.clone(), delivery, model, options, attachments }.check(api, "text")?;
     let request_id =
         ClientId::optional("request_id", &request_id)?.map_or_else(ids::mint, Into::into);
     let session = sessions::find(api, &caller.tenant, &session_id).await?;
@@ -109,10 +152,12 @@ pub async fn send(
     } else {
         turn
     };
-    let message =
-        message(api, &session.key, &request_id, text.clone(), delivery, turn, model).await?;
+    let message = draft.into_command(api, &session.key, &request_id, turn).await?;
     let mut submitted = api.submit(&session.key, request_id.clone(), message).await?;
     let (state, turn) = match tokio::time::timeout(RECEIPT_WAIT, submitted.taken()).await {
+        Ok(Ok(receipt)) if receipt.message_state == MessageState::PolicyViolation => {
+            return Err(violation(api, &session.key, &request_id, &receipt).await?);
+        }
         Ok(Ok(receipt)) => (receipt.message_state, receipt.turn),
         Ok(Err(status)) if status.code() != Code::Unavailable => return Err(status),
         _ => (MessageState::Pending, 0),
@@ -205,53 +250,24 @@ pub async fn cancel_tool_call(
     Ok(CancelToolCallResponse {})
 }
 
-async fn message(
+/// The refusal of a message that a guardrail or hook dropped, with the reason that was logged.
+async fn violation(
     api: &Api,
     session: &SessionKey,
     request_id: &str,
-    text: String,
-    delivery: Delivery,
-    turn: i32,
-    model: Option<ModelSettings>,
-) -> Result<Command> {
-    if delivery == Delivery::NextTurn {
-        require_model(api, model.as_ref(), pinned_model(api, session)).await?;
-    }
-    let content = vec![block(Block::Text(text))];
-    let message = MessageReceived {
-        request_id: request_id.into(),
-        content,
-        delivery: delivery.into(),
-        model,
-        traceparent: telemetry::traceparent(),
+    receipt: &Receipt,
+) -> Result<tonic::Status> {
+    let mut reason = String::new();
+    let find = |event: &Event| match &event.kind {
+        Some(Kind::MessageDropped(dropped)) if dropped.request_id == request_id => {
+            reason.clone_from(&dropped.detail)
+        }
+        _ => {}
     };
-    Ok(Command::Send(SendMessage {
-        message: Box::new(message),
-        turn,
-        default_model: api.default_model.to_string(),
-        default_context_window: api.default_context_window,
-    }))
-}
-
-/// The agent's settings are fetched only if neither the server nor the request names a model.
-async fn require_model(
-    api: &Api,
-    asked: Option<&ModelSettings>,
-    of_agent: impl Future<Output = Result<Option<ModelSettings>>>,
-) -> Result<()> {
-    let is_named = |settings: Option<&ModelSettings>| {
-        settings.is_some_and(|settings| !settings.name.is_empty())
-    };
-    if !api.default_model.is_empty() || is_named(asked) || is_named(of_agent.await?.as_ref()) {
-        return Ok(());
-    }
-    let message = "model.name: no model is chosen; set it here or on the agent, or start `berth serve` with --model PROVIDER/MODEL";
-    Err(with_reason(Code::FailedPrecondition, "NO_MODEL", message))
-}
-
-async fn pinned_model(api: &Api, session: &SessionKey) -> Result<Option<ModelSettings>> {
-    match api.store().events(&session.id, 0, 1).await?.pop().and_then(|event| event.kind) {
-        Some(Kind::SessionCreated(created)) => Ok(created.agent.and_then(|agent| agent.model)),
-        _ => Ok(None),
-    }
+    api.store().replay(&session.id, receipt.taken_at.unwrap_or_default(), find).await?;
+    Ok(with_reason(
+        Code::InvalidArgument,
+        "POLICY_VIOLATION",
+        format!("POLICY_VIOLATION: {reason}"),
+    ))
 }

@@ -1,9 +1,12 @@
 //! The gRPC services. Requests are checked here, once, and become commands in a session's inbox
 //! or reads of the store, so any replica can answer any call.
 
+mod actions;
+mod attachments;
 mod checks;
 mod commands;
 mod definitions;
+mod drafts;
 mod errors;
 mod history;
 mod messages;

@@ -7,7 +7,9 @@ use berth_api::v1::workspace_service_server::WorkspaceService;
 use berth_api::v1::*;
 use tonic::{Request, Response, Streaming};
 
-use super::{Api, Result, Updates, definitions, history, messages, sessions, streams, workspace};
+use super::{
+    Api, Result, Updates, actions, definitions, history, messages, sessions, streams, workspace,
+};
 use crate::access::Caller;
 
 /// Each handler is `async fn(&Api, Caller, Request) -> Result<Response>`.
@@ -32,6 +34,8 @@ service!(SessionService {
     fn withdraw_message(WithdrawMessageRequest) -> WithdrawMessageResponse = messages::withdraw;
     fn interrupt(InterruptRequest) -> InterruptResponse = messages::interrupt;
     fn cancel_tool_call(CancelToolCallRequest) -> CancelToolCallResponse = messages::cancel_tool_call;
+    fn submit_tool_result(SubmitToolResultRequest) -> SubmitToolResultResponse = actions::submit_tool_result;
+    fn resolve_approval(ResolveApprovalRequest) -> ResolveApprovalResponse = actions::resolve_approval;
     fn create_session(CreateSessionRequest) -> CreateSessionResponse = sessions::create;
     fn get_session(GetSessionRequest) -> GetSessionResponse = sessions::get;
     fn list_sessions(ListSessionsRequest) -> ListSessionsResponse = sessions::list;

@@ -3,15 +3,15 @@
 use berth_api::v1::*;
 use berth_machine::{Archive, Command};
 use berth_shared::id::ClientId;
-use berth_shared::status::with_reason;
+use berth_shared::status::{invalid, with_reason};
 use berth_shared::{page, telemetry};
 use tonic::Code;
 
 use super::{Api, Result, checks, definitions, errors, paginate};
 use crate::access::Caller;
-use crate::clock;
 use crate::ids::{self, SessionId, Tenant};
 use crate::store::{SessionFilter, StoredSession};
+use crate::{clock, secrets};
 
 const MAX_TITLE_BYTES: usize = 1_024;
 
@@ -59,7 +59,18 @@ impl Blueprint {
         tenant: &Tenant,
         agent: Agent,
     ) -> Result<(StoredSession, bool)> {
+        let policy = &self.request.policy;
+        if !policy.is_empty() && policy != ids::DEFAULT && !agent.policies.contains_key(policy) {
+            return Err(invalid(
+                "policy",
+                format!("the agent has no profile {policy:?}; it has {:?}", agent.policies.keys()),
+            ));
+        }
+        secrets::check_session(&api.runtime, tenant, &self.request).await?;
         let created = SessionCreated {
+            policy: policy.clone(),
+            vault_ids: self.request.vault_ids.clone(),
+            repository: self.request.repository.clone(),
             session_id: self.name.clone(),
             title: self.request.title.clone(),
             labels: self.request.labels.clone(),
@@ -89,6 +100,7 @@ impl Blueprint {
                 &session.agent_version.to_string(),
             ),
             ("environment_id", &self.request.environment_id, &session.environment_id),
+            ("policy", &self.request.policy, &session.policy),
         ] {
             if !asked.is_empty() && asked != pinned {
                 let message = format!(

@@ -53,7 +53,7 @@ pub async fn events(
                 events.first().ok_or(crate::store::Error::NoSession)?;
                 for event in events {
                     cursor.pass(&event);
-                    yield StreamEventsResponse { update: Some(Item::Event(event)) };
+                    yield StreamEventsResponse { update: Some(Item::Event(berth_machine::for_clients(event))) };
                 }
             }
             if let Update::Delta(delta) = &update && !request.skip_deltas && let Some(delta) = cursor.unseen(delta) {

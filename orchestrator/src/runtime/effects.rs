@@ -11,7 +11,7 @@ use tonic::Request;
 use tracing::{Instrument, Span};
 
 use super::tasks::Assignment;
-use super::{Live, Runtime, model_call, sandboxes};
+use super::{Live, Runtime, hooks, model_call, sandboxes};
 use crate::ids::SessionKey;
 use crate::store::Lease;
 use crate::{fleet, tools};
@@ -37,8 +37,9 @@ impl Job {
         Some(SandboxLease { holder: self.session.id.to_string(), epoch: self.epoch })
     }
 
-    pub fn live(&self) -> Live {
-        Live::new(self.runtime.store.bus.clone(), self.session.id.clone(), self.id)
+    /// Publishes output under the event that started its call.
+    pub fn live(&self, start_sequence: i64) -> Live {
+        Live::new(self.runtime.store.bus.clone(), self.session.id.clone(), EffectId(start_sequence))
     }
 }
 
@@ -62,6 +63,16 @@ impl Runtime {
         let outcome = match work {
             Work::CallModel => model_call::run(job, state.prompt()).boxed(),
             Work::RunTool(call) => tools::run(job, call).boxed(),
+            Work::StopCell { boot, execution_id } => {
+                tools::stop_cell(job, boot, execution_id).boxed()
+            }
+            Work::UseWeb { call_id, call, timeout } => {
+                tools::web::run(job, call_id, call, timeout, state.environment().clone()).boxed()
+            }
+            Work::ListMcpTools { server, boot } => tools::mcp::list(job, server, boot).boxed(),
+            Work::CallMcp(call) => tools::mcp::call(job, call).boxed(),
+            Work::Decide { hook, request } => hooks::decide(job, hook, request).boxed(),
+            Work::Observe { hook, request } => hooks::observe(job, hook, request).boxed(),
             Work::PlaceSandbox { checkpoint } => sandboxes::place(job, checkpoint).boxed(),
             Work::CreateSandbox(placed) => {
                 sandboxes::create(job, placed, state.environment().clone()).boxed()

@@ -3,6 +3,7 @@
 mod claims;
 mod driver;
 mod effects;
+mod hooks;
 mod live;
 mod model_call;
 mod observe;
@@ -49,6 +50,7 @@ pub struct Runtime {
     deployment: String,
     replica: ReplicaId,
     pool: Pool,
+    hooks: hooks::Connections,
     drivers: TaskTracker,
 }
 
@@ -76,6 +78,7 @@ impl Runtime {
             deployment: store.deployment_id().await?,
             pool: Pool::new(settings.max_live_sessions),
             stopped: CancellationToken::new(),
+            hooks: hooks::Connections::default(),
             drivers: TaskTracker::new(),
             store,
             fleet,

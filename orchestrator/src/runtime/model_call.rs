@@ -16,7 +16,8 @@ use super::Job;
 use crate::store;
 
 #[tracing::instrument(name = "chat", skip_all, fields(
-    otel.name = field::Empty, otel.kind = "client", otel.status_code = field::Empty, error.type = field::Empty,
+    otel.name = format!("chat {}", prompt.settings.name.split_once('/').unwrap_or_default().1),
+    otel.kind = "client", otel.status_code = field::Empty, error.type = field::Empty,
     gen_ai.operation.name = "chat", gen_ai.conversation.id = &*job.session.name,
     gen_ai.provider.name = field::Empty, gen_ai.request.model = field::Empty,
     gen_ai.usage.input_tokens = field::Empty, gen_ai.usage.output_tokens = field::Empty,
@@ -24,10 +25,7 @@ use crate::store;
 pub async fn run(job: Job, prompt: Prompt) -> Outcome {
     let name = prompt.settings.name.clone();
     let (provider, model) = name.split_once('/').unwrap_or_default();
-    Span::current()
-        .record("otel.name", format!("chat {model}"))
-        .record("gen_ai.provider.name", provider)
-        .record("gen_ai.request.model", model);
+    Span::current().record("gen_ai.provider.name", provider).record("gen_ai.request.model", model);
 
     let start = Instant::now();
     let outcome = call(&job, prompt).await;
@@ -59,7 +57,7 @@ async fn call(job: &Job, prompt: Prompt) -> Outcome {
             });
         }
     };
-    let Prompt { settings, context, context_sequence, messages } = prompt;
+    let Prompt { settings, context, context_sequence, messages, is_live } = prompt;
     let request = Request {
         settings,
         context,
@@ -69,14 +67,15 @@ async fn call(job: &Job, prompt: Prompt) -> Outcome {
         cache_key: job.session.id.to_string(),
     };
 
-    let (live, mut text, mut reasoning_bytes) = (job.live(), String::new(), 0);
+    let (live, mut text, mut reasoning_bytes) =
+        (is_live.then(|| job.live(job.id.0)), String::new(), 0);
     let call = job.runtime.providers.call(&request, |delta| match delta {
         Delta::Text(more) => {
-            live.words(Content::Text, text.len(), more);
+            live.iter().for_each(|live| live.words(Content::Text, text.len(), more));
             text.push_str(more);
         }
         Delta::Reasoning(more) => {
-            live.words(Content::Reasoning, reasoning_bytes, more);
+            live.iter().for_each(|live| live.words(Content::Reasoning, reasoning_bytes, more));
             reasoning_bytes += more.len();
         }
     });

@@ -58,7 +58,7 @@ impl Observer {
         if !result.success {
             span.record("otel.status_code", "error").record("error.type", &stop_reason);
         }
-        tracing::info!(parent: span, stop_reason, steps = result.steps, "turn ended");
+        tracing::info!(parent: &span, stop_reason, steps = result.steps, "turn ended");
         let time = result.execution_time.and_then(|time| std::time::Duration::try_from(time).ok());
         metrics::histogram!("berth_turn_seconds").record(time.unwrap_or_default());
         metrics::counter!("berth_turns_total", "stop_reason" => stop_reason).increment(1);

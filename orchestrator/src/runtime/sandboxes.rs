@@ -38,7 +38,7 @@ pub async fn create(job: Job, placed: SandboxPlaced, environment: Environment) -
     let Environment { image, resources, variables, network, setup, .. } = environment;
     let labels = [(DEPLOYMENT_LABEL.into(), job.runtime.deployment.clone())].into();
     let (sandbox_id, snapshot_id) = (placed.sandbox_id.clone(), placed.snapshot_id.clone());
-    let request = CreateSandboxRequest {
+    let mut request = CreateSandboxRequest {
         sandbox_id,
         image,
         resources,
@@ -49,6 +49,9 @@ pub async fn create(job: Job, placed: SandboxPlaced, environment: Environment) -
         snapshot_id,
         ..Default::default()
     };
+    if let Err(fault) = crate::secrets::provision(&job, &placed, &mut request).await {
+        return Outcome::NotStarted(fault);
+    }
     let fleet = &job.runtime.fleet;
     let created = fleet.call(&placed.node, |mut client| {
         let request = job.request(request.clone());

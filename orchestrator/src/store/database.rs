@@ -15,8 +15,10 @@ use super::Result;
 use super::writer::Writer;
 
 /// A released migration is never edited, and only adds, so two versions can run side by side.
-const MIGRATIONS: &[(&str, &str)] =
-    &[("sessions", include_str!("../../migrations/0001_sessions.sql"))];
+const MIGRATIONS: &[(&str, &str)] = &[
+    ("sessions", include_str!("../../migrations/0001_sessions.sql")),
+    ("vaults", include_str!("../../migrations/0002_vaults.sql")),
+];
 
 const SQLITE_SETUP: &str =
     "PRAGMA busy_timeout = 5000; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL";

@@ -185,6 +185,7 @@ pub(super) async fn project(tx: &mut AnyConnection, id: &SessionId, kind: &Kind)
             (&steered.request_id, MessageState::Delivered, steered.turn)
         }
         Kind::MessageDropped(dropped) => match dropped.reason() {
+            DropReason::PolicyViolation => (&dropped.request_id, MessageState::PolicyViolation, 0),
             DropReason::MissedTurn => (&dropped.request_id, MessageState::MissedTurn, 0),
             DropReason::Withdrawn | DropReason::Unspecified => {
                 (&dropped.request_id, MessageState::Withdrawn, 0)

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use berth_api::v1::event::Kind;
-use berth_api::v1::{Event, Session};
+use berth_api::v1::{Event, Session, SessionState};
 use berth_machine::{Rejection, Time};
 use prost::Message;
 use sqlx::AnyConnection;
@@ -48,7 +48,9 @@ impl Store {
         let head = commit.summary.last_sequence;
         let ends_turn =
             commit.events.iter().any(|event| matches!(event.kind, Some(Kind::TurnEnded(_))));
-        let settled = ends_turn || !commit.taken.is_empty();
+        let settled = ends_turn
+            || !commit.taken.is_empty()
+            || commit.summary.state() != SessionState::Running;
         let held = lease.clone();
         let committed = self
             .db

@@ -18,6 +18,7 @@ mod sessions;
 mod sweeps;
 mod tenants;
 mod turns;
+mod vaults;
 mod writer;
 
 #[cfg(test)]

@@ -6,13 +6,13 @@ use berth_api::sandbox::v1::{
     CancelExecutionRequest, ExecRequest, ExecResponse, Limit, RunPythonRequest, RunPythonResponse,
     StreamExecutionRequest,
 };
-use berth_machine::{CallEnd, ToolOutput};
+use berth_machine::{Boot, CallEnd, Outcome, ToolOutput};
 use berth_shared::duration;
 use tonic::{Request, Status};
 
-use super::{Call, images};
-use crate::fleet::{CallError, Client};
-use crate::runtime::Stream;
+use super::{CANCEL_GRACE, Call, images};
+use crate::fleet::{CallError, Client, reason};
+use crate::runtime::{Job, Stream};
 
 /// Past this much of a stream, watchers get no more of it and only the result is waited for.
 const MAX_LIVE_BYTES: i64 = 1 << 20;
@@ -72,7 +72,10 @@ async fn follow(
     mut client: Client,
     request: Request<StreamExecutionRequest>,
 ) -> Result<Ended, Status> {
-    let (live, execution) = (call.job.live(), request.get_ref().execution.clone());
+    let (live, execution) = (
+        call.run.is_live.then(|| call.job.live(call.run.start_sequence)),
+        request.get_ref().execution.clone(),
+    );
     let mut updates = client.stream_execution(request).await?.into_inner();
     while let Some(response) = updates.message().await? {
         let (stream, output) = match response.update {
@@ -85,7 +88,7 @@ async fn follow(
         if output.offset >= MAX_LIVE_BYTES {
             break;
         }
-        live.output(stream, output.offset, &output.data);
+        live.iter().for_each(|live| live.output(stream, output.offset, &output.data));
     }
     drop(updates);
     call.sent.fetch_add(1, std::sync::atomic::Ordering::Relaxed);
@@ -111,6 +114,25 @@ async fn kill(call: &Call) -> Result<(), CallError> {
         client.cancel_execution(request).await.map(drop)
     })
     .await
+}
+
+/// Kills a cell that its turn has left running.
+pub async fn stop_cell(job: Job, boot: Boot, execution_id: String) -> Outcome {
+    let request = CancelExecutionRequest {
+        sandbox_id: boot.sandbox.sandbox_id,
+        execution_id,
+        boot_id: boot.id,
+        lease: job.lease(),
+    };
+    let killed = job.runtime.fleet.call(&boot.sandbox.node, |mut client| {
+        let request = job.request(request.clone());
+        async move { client.cancel_execution(request).await }
+    });
+    let is_gone = |error: CallError| {
+        matches!(error.reason().as_deref(), Some(reason::BOOT_MISMATCH | reason::SANDBOX_NOT_FOUND))
+    };
+    let killed = tokio::time::timeout(CANCEL_GRACE, killed).await;
+    Outcome::CellStopped { confirmed: killed.is_ok_and(|killed| killed.err().is_none_or(is_gone)) }
 }
 
 fn describe_command(call: &Call, result: ExecResponse) -> ToolOutput {

@@ -7,7 +7,9 @@
 mod execute;
 mod files;
 mod images;
+pub mod mcp;
 mod read;
+pub mod web;
 
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
@@ -17,6 +19,7 @@ use berth_machine::{CallEnd, Outcome, SandboxFault, ToolOutput, ToolRun};
 use tonic::{Code, Status};
 use tracing::{Span, field};
 
+pub use self::execute::stop_cell;
 use crate::fleet::{CallError, Client, reason};
 use crate::runtime::Job;
 
@@ -44,6 +47,7 @@ pub async fn run(job: Job, run: ToolRun) -> Outcome {
     };
     let result = match &end {
         CallEnd::Ran(output) if !output.is_error => "ok",
+        CallEnd::Asked { .. } | CallEnd::Yielded { .. } => "ok",
         CallEnd::Ran(_) => "error",
         CallEnd::Cancelled(_) | CallEnd::CancelUnconfirmed => "cancelled",
         CallEnd::Undelivered => "undelivered",
@@ -68,7 +72,9 @@ impl Call {
                 )
                 .await;
             }
-            Invocation::Python { code, .. } => return execute::python(self, code).await,
+            Invocation::Python { code, .. } => {
+                return execute::python(self, code.as_deref().unwrap_or_default()).await;
+            }
             Invocation::Read { file_path, view_range } => {
                 read::file(self, file_path, *view_range).await
             }

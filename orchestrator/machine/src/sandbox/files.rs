@@ -26,7 +26,8 @@ impl Files {
         placement: Option<&SandboxPlaced>,
     ) {
         match kind {
-            Kind::ToolCallStarted(started) => {
+            Kind::CellResumed(_) | Kind::CellStopping(_) => self.due = true,
+            Kind::ToolCallStarted(started) if !started.boot_id.is_empty() => {
                 self.due |= !Builtin::named(&started.name).is_some_and(Builtin::is_read_only)
             }
             // Before a move, even with no call since: a background process may have written.

@@ -32,8 +32,13 @@ impl Loss {
             Kind::SandboxReleased(_) | Kind::SandboxStopped(_) => {
                 self.used.then_some(Lost::Processes)
             }
-            Kind::ToolCallStarted(_) => return self.used = true,
-            Kind::ToolCallFinished(_) | Kind::TurnStarted(_) => return self.untold = None,
+            Kind::ToolCallStarted(started) if !started.boot_id.is_empty() => {
+                return self.used = true;
+            }
+            Kind::ToolCallFinished(finished) if finished.parent_call_id.is_empty() => {
+                return self.untold = None;
+            }
+            Kind::TurnStarted(_) => return self.untold = None,
             _ => return,
         };
         self.untold = self.untold.max(lost);

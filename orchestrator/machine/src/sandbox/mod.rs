@@ -29,6 +29,13 @@ pub struct Location {
     pub snapshot_store_id: String,
 }
 
+/// One start of one sandbox.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Boot {
+    pub sandbox: Location,
+    pub id: String,
+}
+
 /// What an effect found wrong with the sandbox.
 #[derive(Clone, Debug, PartialEq)]
 pub enum SandboxFault {
@@ -131,10 +138,14 @@ impl Sandbox {
         self.is_changing() || self.leaving.is_some() || self.files.is_saving()
     }
 
-    /// The boot that a new call may go to.
-    pub fn usable_boot(&self) -> Option<&str> {
+    pub fn boot(&self) -> Option<Boot> {
+        Some(Boot { id: self.usable_boot(true)?.into(), sandbox: self.location()? })
+    }
+
+    /// The boot that a call may go to. A sandbox that is being left only finishes what it has begun.
+    pub fn usable_boot(&self, has_begun: bool) -> Option<&str> {
         match &self.phase {
-            Phase::Running { boot_id } if self.leaving.is_none() => Some(boot_id),
+            Phase::Running { boot_id } if has_begun || self.leaving.is_none() => Some(boot_id),
             _ => None,
         }
     }
@@ -225,12 +236,13 @@ pub fn tend(state: &State, now: Time) -> Option<Events> {
     let sandbox = &state.sandbox;
     let turn = state.turn.as_ref();
     let in_use = turn.is_some_and(|turn| {
-        turn.calls.is_running() || (turn.stopping.is_none() && sandbox.leaving.is_none())
+        turn.calls.use_sandbox(&turn.catalog)
+            || (turn.stopping.is_none() && !turn.is_waiting() && sandbox.leaving.is_none())
     });
     if in_use || sandbox.files.in_flight().is_some() {
         return None;
     }
-    if sandbox.files.is_saving() {
+    if sandbox.files.is_saving() && !matches!(sandbox.phase, Phase::Parking { .. }) {
         let snapshot_store_id = sandbox.location()?.snapshot_store_id;
         return Some(vec![Kind::CheckpointStarted(CheckpointStarted {
             snapshot_id: state.mint(now),
@@ -290,7 +302,9 @@ pub fn not_started(state: &State, fault: SandboxFault) -> Events {
         }
     };
     let mut events = state.sandbox.fail(&error);
-    if state.turn.as_ref().is_some_and(|turn| !turn.calls.is_empty()) {
+    if state.turn.as_ref().is_some_and(|turn| {
+        (!turn.calls.is_empty() && !turn.is_waiting()) || crate::mcp::needs_sandbox(state)
+    }) {
         events.extend(stop_running(state, StopReason::SandboxError, error));
     }
     events

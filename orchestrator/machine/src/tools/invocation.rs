@@ -1,22 +1,22 @@
-//! A built-in tool's arguments, checked once.
+//! The built-in tools' arguments as types. Unknown ones are ignored, and `null` counts as absent.
 
 use std::time::Duration;
 
-use berth_api::v1::ToolCall;
 use serde::Deserialize;
-use serde_json::{Map, Value, json};
+use serde::de::DeserializeOwned;
+use serde_json::json;
 
-use super::Builtin;
+use super::{Builtin, arguments};
 
 /// The longest that the model may ask a command to run.
 const MAX_TIMEOUT: Duration = Duration::from_secs(3_600);
 
-/// Arguments that are unknown are ignored, and `null` counts as absent: models send both.
+/// A call that runs in the sandbox.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Invocation {
     Bash { command: Option<String>, restart: Option<bool>, timeout_ms: Option<u64> },
-    Python { code: String, timeout_ms: Option<u64> },
+    Python { code: Option<String>, timeout_ms: Option<u64>, running_cell: Option<CellAction> },
     Read { file_path: String, view_range: Option<[i64; 2]> },
     Write { file_path: String, content: String },
     Edit { file_path: String, old_string: String, new_string: String, replace_all: Option<bool> },
@@ -24,27 +24,32 @@ pub enum Invocation {
     Grep { pattern: String, path: Option<String> },
 }
 
-/// Worded for the model, which is expected to try again.
-#[derive(Debug, thiserror::Error)]
-pub enum BadArguments {
-    #[error("Not run: the arguments are not a JSON object: {0}.")]
-    NotAnObject(serde_json::Error),
-    #[error("Not run: invalid arguments: {0}.")]
-    Mismatch(String),
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum CellAction {
+    Wait,
+    Stop,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+pub enum WebCall {
+    #[serde(rename = "web_fetch")]
+    Fetch { url: String },
+    #[serde(rename = "web_search")]
+    Search { query: String },
 }
 
 impl Invocation {
-    pub fn parse(call: &ToolCall) -> Result<Self, BadArguments> {
-        let text =
-            Some(call.arguments_json.trim()).filter(|text| !text.is_empty()).unwrap_or("null");
-        let arguments: Option<Map<String, Value>> =
-            serde_json::from_str(text).map_err(BadArguments::NotAnObject)?;
-        let tagged = json!({ &call.name: arguments.unwrap_or_default() });
-        match serde_path_to_error::deserialize(tagged)
-            .map_err(|error| BadArguments::Mismatch(error.to_string()))?
-        {
-            Self::Bash { command: None, restart: None | Some(false), .. } => {
-                Err(BadArguments::Mismatch("bash: missing field `command`".into()))
+    pub fn parse(tool: Builtin, json: &str) -> Result<Self, String> {
+        let missing =
+            |field| Err(format!("invalid arguments: {}: missing field `{field}`", tool.name()));
+        match typed(tool, json)? {
+            Self::Bash { command: None, restart: None | Some(false), .. } => missing("command"),
+            Self::Python { code: None, running_cell: None, .. } => missing("code"),
+            Self::Python { code: Some(code), running_cell: Some(_), .. }
+                if !code.trim().is_empty() =>
+            {
+                Err("invalid arguments: python: give either `code` or `running_cell`".into())
             }
             invocation => Ok(invocation),
         }
@@ -70,4 +75,16 @@ impl Invocation {
             .filter(|millis| *millis > 0)
             .map(|millis| Duration::from_millis(millis).min(MAX_TIMEOUT))
     }
+}
+
+impl WebCall {
+    pub fn parse(tool: Builtin, json: &str) -> Result<Self, String> {
+        typed(tool, json)
+    }
+}
+
+/// Reads the arguments as the variant that has the tool's name. The error is for the model.
+pub(super) fn typed<T: DeserializeOwned>(tool: Builtin, json: &str) -> Result<T, String> {
+    let tagged = json!({ tool.name(): arguments::parse(json)? });
+    serde_path_to_error::deserialize(tagged).map_err(|error| format!("invalid arguments: {error}"))
 }

@@ -1,13 +1,17 @@
-//! The built-in tools: which an agent has, and what the model is told of them.
+//! Tools: which a turn has, what the model is told of them, and what arguments they take.
 
+mod arguments;
+mod catalog;
 mod invocation;
 
 use std::sync::LazyLock;
 
-use berth_api::v1::{Agent, ToolDefinition};
+use berth_api::v1::ToolDefinition;
 use serde_json::Value;
 
-pub use self::invocation::{BadArguments, Invocation};
+pub use self::arguments::parse as parse_arguments;
+pub use self::catalog::{Catalog, Source, Tool};
+pub use self::invocation::{CellAction, Invocation, WebCall};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Builtin {
@@ -18,6 +22,9 @@ pub enum Builtin {
     Edit,
     Glob,
     Grep,
+    WebFetch,
+    WebSearch,
+    AskUser,
 }
 
 static DEFINITIONS: LazyLock<Value> = LazyLock::new(|| {
@@ -25,8 +32,18 @@ static DEFINITIONS: LazyLock<Value> = LazyLock::new(|| {
 });
 
 impl Builtin {
-    pub const ALL: [Self; 7] =
-        [Self::Bash, Self::Python, Self::Read, Self::Write, Self::Edit, Self::Glob, Self::Grep];
+    pub const ALL: [Self; 10] = [
+        Self::Bash,
+        Self::Python,
+        Self::Read,
+        Self::Write,
+        Self::Edit,
+        Self::Glob,
+        Self::Grep,
+        Self::WebFetch,
+        Self::WebSearch,
+        Self::AskUser,
+    ];
 
     pub fn named(name: &str) -> Option<Self> {
         Self::ALL.into_iter().find(|tool| tool.name() == name)
@@ -41,12 +58,29 @@ impl Builtin {
             Self::Edit => "edit",
             Self::Glob => "glob",
             Self::Grep => "grep",
+            Self::WebFetch => "web_fetch",
+            Self::WebSearch => "web_search",
+            Self::AskUser => "ask_user",
         }
     }
 
     /// A read-only call changes no file, and is simply repeated after a crash.
     pub fn is_read_only(self) -> bool {
-        matches!(self, Self::Read | Self::Glob | Self::Grep)
+        matches!(self, Self::Read | Self::Glob | Self::Grep | Self::WebFetch | Self::WebSearch)
+    }
+
+    fn source(self) -> Source {
+        match self {
+            Self::Bash
+            | Self::Python
+            | Self::Read
+            | Self::Write
+            | Self::Edit
+            | Self::Glob
+            | Self::Grep => Source::Sandbox(self),
+            Self::WebFetch | Self::WebSearch => Source::Web(self),
+            Self::AskUser => Source::Client,
+        }
     }
 
     pub fn definition(self) -> ToolDefinition {
@@ -57,15 +91,6 @@ impl Builtin {
             input_schema_json: definition["schema"].to_string(),
         }
     }
-}
-
-pub(crate) fn enabled(agent: &Agent) -> impl Iterator<Item = Builtin> {
-    Builtin::ALL.into_iter().filter(|tool| {
-        agent.toolset.as_ref().is_some_and(|toolset| {
-            let chosen = toolset.overrides.iter().find(|chosen| chosen.name == tool.name());
-            chosen.map_or(toolset.default_enabled.unwrap_or(true), |chosen| chosen.enabled)
-        })
-    })
 }
 
 /// Keeps the head and tail of a long result, since errors and totals tend to come last.

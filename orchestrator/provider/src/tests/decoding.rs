@@ -149,8 +149,13 @@ fn a_response_keeps_its_phase_and_counts_cached_tokens_once() {
     });
     let unusable = json!({ "type": "reasoning", "id": "r", "summary": [] });
     let reply = decode(Responses, &[response(json!([unusable, message]))]).unwrap();
-    let usage =
-        Usage { input_tokens: 10, output_tokens: 7, cache_read_tokens: 60, cache_write_tokens: 30 };
+    let usage = Usage {
+        input_tokens: 10,
+        output_tokens: 7,
+        cache_read_tokens: 60,
+        cache_write_tokens: 30,
+        cost: 0.0,
+    };
     assert_eq!(reply.usage, usage);
     assert_eq!(sent_back(Responses, reply), message);
 }

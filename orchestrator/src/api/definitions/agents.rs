@@ -1,18 +1,11 @@
 //! Agents.
 
-use std::time::Duration;
-
 use berth_api::v1::*;
-use berth_machine::tools::Builtin;
-use berth_shared::duration;
-use berth_shared::status::invalid;
 
-use super::Resource;
+use super::{Resource, controls, toolsets};
 use crate::access::Caller;
 use crate::api::{Api, Result, checks};
 use crate::ids;
-
-const DAY: Duration = Duration::from_secs(86_400);
 
 impl Resource for Agent {
     fn built_in() -> Self {
@@ -26,32 +19,8 @@ impl Resource for Agent {
 
     fn check(&self, api: &Api) -> Result<()> {
         checks::model(&api.runtime.providers, "agent.model", self.model.as_ref())?;
-        let overrides = self.toolset.as_ref().map_or(&[][..], |toolset| &toolset.overrides);
-        for (index, ToolOverride { name, .. }) in overrides.iter().enumerate() {
-            let field = format!("agent.toolset.overrides[{index}].name");
-            if Builtin::named(name).is_none() {
-                let names = Builtin::ALL.map(Builtin::name).join(", ");
-                return Err(invalid(
-                    field,
-                    format!("{name:?} is not a built-in tool; they are {names}"),
-                ));
-            }
-            if overrides[..index].iter().any(|earlier| earlier.name == *name) {
-                return Err(invalid(field, format!("{name:?} is listed twice")));
-            }
-        }
-        let limits = self.limits.unwrap_or_default();
-        checks::within("agent.limits.max_steps", limits.max_steps, 1..=100_000)?;
-        checks::within("agent.limits.max_tool_calls", limits.max_tool_calls, 1..=1_000_000)?;
-        checks::within("agent.limits.max_model_retries", limits.max_model_retries, 0..=100)?;
-        checks::within(
-            "agent.limits.max_tool_result_characters",
-            limits.max_tool_result_characters,
-            100..=500_000,
-        )?;
-        duration::positive("agent.limits.turn_timeout", limits.turn_timeout, 30 * DAY)?;
-        duration::positive("agent.limits.command_timeout", limits.command_timeout, DAY)?;
-        Ok(())
+        toolsets::check_agent(self)?;
+        controls::check_agent(self)
     }
 }
 

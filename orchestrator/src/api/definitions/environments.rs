@@ -18,6 +18,9 @@ impl Resource for Environment {
     }
 
     fn check(&self, _: &Api) -> Result<()> {
+        if !self.search_url.is_empty() {
+            crate::api::checks::http_url("environment.search_url", &self.search_url)?;
+        }
         let checks = [
             spec::image(&self.image).err(),
             spec::resources(self.resources).err(),

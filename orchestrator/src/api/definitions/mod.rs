@@ -1,7 +1,9 @@
 //! What agents and environments have in common: versions, and a built-in `default`.
 
 pub mod agents;
+mod controls;
 pub mod environments;
+pub mod toolsets;
 
 use berth_shared::id::ClientId;
 use berth_shared::page;

@@ -33,7 +33,7 @@ fn tool_shows(live: &[(i64, &str)], result: &str) -> String {
         Update::Delta(Delta { start_sequence: 3, offset, content })
     });
     let result = Some(ToolResult { text: result.into(), ..Default::default() });
-    let finished = ToolCallFinished { start_sequence: 3, result, outcome: 0 };
+    let finished = ToolCallFinished { start_sequence: 3, result, ..Default::default() };
     let start = event(3, Kind::ToolCallStarted(ToolCallStarted::default()));
     let start = [replied(Block::ToolCall(call)), start].into_iter();
     shown(start.chain(live).chain([event(4, Kind::ToolCallFinished(finished))]))

@@ -1,0 +1,263 @@
+//! Every way that a call gets its one result.
+
+use berth_api::v1::event::Kind;
+use berth_api::v1::{
+    CellCalledTool, CellYielded, HookPoint, Image, OutputMark, StopReason, ToolCall,
+    ToolCallCancelling, ToolCallFinished, ToolCallRequeued, ToolCallReturned, ToolOutcome,
+    ToolResult, TurnStopping,
+};
+
+use super::{OpenCall, Stage, cell};
+use crate::hooks::{self, Review};
+use crate::turn::{Turn, stop_running};
+use crate::{EffectId, Events, Rejection, SandboxFault, State, limits, sandbox, tools};
+
+/// How often a call may find its sandbox gone before the turn gives up.
+const MAX_REQUEUES: u32 = 3;
+/// A cell can sift more than the model could read.
+const MAX_NESTED_RESULT_CHARACTERS: usize = 500_000;
+
+const UNKNOWN: &str = "The outcome is unknown: contact was lost while this call was in flight. \
+    It may have run in whole, in part or not at all, and it was not run again. Check before repeating it.";
+const UNCONFIRMED: &str = "This call was cancelled, but there was no confirmation that it stopped. Its outcome is unknown.";
+const CANCELLED: &str = "the user cancelled this call";
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum CallEnd {
+    Ran(ToolOutput),
+    /// Killed, with what it had printed.
+    Cancelled(ToolOutput),
+    CancelUnconfirmed,
+    /// It certainly had no effect, so it may start again.
+    Undelivered,
+    Unknown,
+    /// A cell has called a tool, and waits.
+    Asked {
+        index: i32,
+        name: String,
+        arguments_json: String,
+        streamed: OutputMark,
+    },
+    /// A cell is still running, and has printed this since the model last looked.
+    Yielded {
+        output: ToolOutput,
+        shown: OutputMark,
+    },
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct ToolOutput {
+    pub text: String,
+    pub images: Vec<Image>,
+    pub is_error: bool,
+}
+
+impl ToolOutput {
+    pub fn ok(text: impl Into<String>) -> Self {
+        Self { text: text.into(), ..Self::default() }
+    }
+
+    pub fn error(text: impl Into<String>) -> Self {
+        Self { is_error: true, ..Self::ok(text) }
+    }
+}
+
+pub fn ended(state: &State, id: EffectId, end: CallEnd, fault: Option<SandboxFault>) -> Events {
+    let Some(turn) = &state.turn else { return Vec::new() };
+    let Some((open, run)) = turn.calls.running().find(|(_, run)| run.id == id) else {
+        return Vec::new();
+    };
+    // Of calls that ran side by side, only the first to find a fault reports it.
+    let is_news =
+        run.boot.as_ref().is_some_and(|boot| state.sandbox.usable_boot(true) == Some(&boot.id));
+    let fault = fault.filter(|fault| is_news || matches!(fault, SandboxFault::Broken(_)));
+    let mut events = fault.as_ref().map(|fault| sandbox::faulted(state, fault)).unwrap_or_default();
+    let fault = fault.as_ref();
+    let result = |outcome, text: &str| finish(state, open, outcome, ToolOutput::error(text), fault);
+    let call_id = open.call.call_id.clone();
+    match end {
+        CallEnd::Ran(output) => events.push(returned(state, open, ToolOutcome::Ran, output)),
+        CallEnd::Cancelled(output) => {
+            events.push(returned(state, open, ToolOutcome::Cancelled, output))
+        }
+        CallEnd::CancelUnconfirmed => {
+            events.push(result(ToolOutcome::CancelUnconfirmed, UNCONFIRMED))
+        }
+        CallEnd::Unknown => events.push(result(ToolOutcome::Unknown, UNKNOWN)),
+        // Only this leg of the cell went undelivered. Starting it again would run it twice.
+        CallEnd::Undelivered if cell::has_begun(turn, run) => {
+            events.push(result(ToolOutcome::Unknown, UNKNOWN))
+        }
+        CallEnd::Undelivered if open.cancelled => events.push(unrun(state, open, CANCELLED, fault)),
+        CallEnd::Undelivered => {
+            events.push(Kind::ToolCallRequeued(ToolCallRequeued { call_id }));
+            if open.requeues >= MAX_REQUEUES && !matches!(fault, Some(SandboxFault::Broken(_))) {
+                events.extend(stop_running(
+                    state,
+                    StopReason::SandboxError,
+                    "the sandbox keeps stopping; see the sandbox service's log",
+                ));
+            }
+        }
+        CallEnd::Asked { index, name, arguments_json, streamed } => {
+            let call = ToolCall {
+                call_id: format!("call_{}_0", state.head + 1),
+                name,
+                arguments_json,
+                ..Default::default()
+            };
+            events.push(Kind::CellCalledTool(CellCalledTool {
+                parent_call_id: call_id,
+                call: Some(call),
+                index,
+                streamed: Some(streamed),
+            }));
+        }
+        CallEnd::Yielded { mut output, shown } => {
+            output.text =
+                format!("{}\n{}", output.text.trim_end(), cell::STILL_RUNNING).trim_start().into();
+            events.extend([
+                Kind::CellYielded(CellYielded { shown: Some(shown) }),
+                returned(state, open, ToolOutcome::Ran, output),
+            ]);
+        }
+    }
+    events
+}
+
+/// A result that a tool produced: final, unless hooks have to see it first.
+pub(super) fn returned(
+    state: &State,
+    open: &OpenCall,
+    outcome: ToolOutcome,
+    output: ToolOutput,
+) -> Kind {
+    if !hooks::holds_result(state, &open.call.name) {
+        return finish(state, open, outcome, output, None);
+    }
+    Kind::ToolCallReturned(ToolCallReturned {
+        result: Some(clipped(state, open, output)),
+        outcome: outcome.into(),
+    })
+}
+
+/// Moves on the first held result that is not waiting for a hook.
+pub(super) fn release_held(state: &State, turn: &Turn) -> Option<Events> {
+    turn.calls.open.iter().find_map(|open| {
+        let Stage::Returned(held) = &open.stage else { return None };
+        let ToolResult { text, images, is_error, .. } = held.result.clone()?;
+        Some(
+            match hooks::review(state, HookPoint::AfterTool, &open.call.call_id, &open.call.name) {
+                Review::Pending(events) => return Some(events).filter(|events| !events.is_empty()),
+                Review::Passed => vec![finish(
+                    state,
+                    open,
+                    held.outcome(),
+                    ToolOutput { text, images, is_error },
+                    None,
+                )],
+                Review::Denied { reason, .. } | Review::Ask(reason) => {
+                    vec![withheld(state, open, &reason)]
+                }
+            },
+        )
+    })
+}
+
+pub fn cancel(state: &State, call_id: &str) -> Result<Events, Rejection> {
+    let open = state
+        .turn
+        .as_ref()
+        .and_then(|turn| turn.calls.get(call_id))
+        .ok_or(Rejection::NoSuchOpenCall)?;
+    Ok(match open.stage {
+        Stage::Running(_) | Stage::Suspended(_) if open.cancelled => Vec::new(),
+        Stage::Running(_) | Stage::Suspended(_) => {
+            vec![Kind::ToolCallCancelling(ToolCallCancelling { call_id: call_id.into() })]
+        }
+        _ => dismiss(state, open, CANCELLED).into_iter().collect(),
+    })
+}
+
+/// Settles the calls of a stopping turn, in order. Those that are running are waited for.
+pub fn wind_up(state: &State, turn: &Turn, stopping: &TurnStopping) -> Option<Events> {
+    let first = turn.calls.open.first()?;
+    dismiss(state, first, &stopping.error)
+        .map(|finished| vec![finished])
+        .or_else(|| cell::advance(state, turn))
+}
+
+/// The result of a call that is given up while nothing runs for it.
+pub(super) fn dismiss(state: &State, open: &OpenCall, why: &str) -> Option<Kind> {
+    match open.stage {
+        Stage::Queued | Stage::Asking(_) => Some(unrun(state, open, why, None)),
+        Stage::Deferred(_) => {
+            let output =
+                ToolOutput::error(format!("No result, and the outcome is unknown: {why}."));
+            Some(finish(state, open, ToolOutcome::Unknown, output, None))
+        }
+        Stage::Returned(_) => Some(withheld(state, open, why)),
+        Stage::Running(_) | Stage::Suspended(_) => None,
+    }
+}
+
+/// Gives up on every call without hearing how it ended.
+pub fn abandon(state: &State, why: &str) -> Events {
+    let unconfirmed = |open| {
+        finish(state, open, ToolOutcome::CancelUnconfirmed, ToolOutput::error(UNCONFIRMED), None)
+    };
+    let open = state.turn.iter().flat_map(|turn| &turn.calls.open);
+    let cell = state.turn.iter().filter_map(cell::pending).flat_map(|_| cell::stopped(false));
+    open.map(|open| dismiss(state, open, why).unwrap_or_else(|| unconfirmed(open)))
+        .chain(cell)
+        .collect()
+}
+
+fn unrun(state: &State, open: &OpenCall, why: &str, fault: Option<&SandboxFault>) -> Kind {
+    finish(state, open, ToolOutcome::NotRun, ToolOutput::error(format!("Not run: {why}.")), fault)
+}
+
+fn withheld(state: &State, open: &OpenCall, why: &str) -> Kind {
+    let output = ToolOutput::error(format!(
+        "The call ran, but its result is withheld (POLICY_VIOLATION): {why}"
+    ));
+    finish(state, open, ToolOutcome::PolicyViolation, output, None)
+}
+
+/// A result for the model also carries any loss of the sandbox that it has not heard of.
+pub(super) fn finish(
+    state: &State,
+    open: &OpenCall,
+    outcome: ToolOutcome,
+    output: ToolOutput,
+    fault: Option<&SandboxFault>,
+) -> Kind {
+    let mut result = clipped(state, open, output);
+    if let Some(notice) = state.sandbox.loss_notice(fault).filter(|_| open.parent.is_none()) {
+        result.text = format!("{}\n\n{notice}", result.text.trim_end());
+    }
+    Kind::ToolCallFinished(ToolCallFinished {
+        start_sequence: open.start_sequence,
+        result: Some(result),
+        outcome: outcome.into(),
+        parent_call_id: open.parent.clone().unwrap_or_default(),
+    })
+}
+
+fn clipped(
+    state: &State,
+    open: &OpenCall,
+    ToolOutput { text, images, is_error }: ToolOutput,
+) -> ToolResult {
+    let limit = if open.parent.is_some() {
+        MAX_NESTED_RESULT_CHARACTERS
+    } else {
+        limits::result_characters(state)
+    };
+    ToolResult {
+        call_id: open.call.call_id.clone(),
+        text: tools::clip(text, limit),
+        images,
+        is_error,
+    }
+}

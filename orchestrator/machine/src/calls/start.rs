@@ -1,0 +1,143 @@
+//! Taking a call through the gate and starting it.
+
+use berth_api::v1::event::Kind;
+use berth_api::v1::{ApprovalRequested, ToolCallDeferred, ToolCallStarted, ToolOutcome};
+
+use super::finish::{self, ToolOutput, finish};
+use super::{OpenCall, Run, cell};
+use crate::seams::{self, Verdict};
+use crate::tools::{Invocation, Source, Tool, WebCall};
+use crate::turn::Turn;
+use crate::{Effect, EffectId, Events, McpCall, State, Time, ToolRun, Work, hooks, limits};
+
+pub fn advance(state: &State, turn: &Turn, now: Time) -> Option<Events> {
+    finish::release_held(state, turn)
+        .or_else(|| cell::advance(state, turn))
+        .or_else(|| start_next(state, turn, now))
+}
+
+fn start_next(state: &State, turn: &Turn, now: Time) -> Option<Events> {
+    let open = turn.calls.next(&turn.catalog)?;
+    let refuse = |outcome, reason: String| {
+        Some(vec![finish(state, open, outcome, ToolOutput::error(reason), None)])
+    };
+    let (call_id, name) = (open.call.call_id.clone(), open.call.name.clone());
+    let (tool, arguments_json) = match checked_arguments(turn, open) {
+        Ok(checked) => checked,
+        Err(problem) => return refuse(ToolOutcome::NotRun, problem),
+    };
+    match seams::gate(state, turn, open, &arguments_json) {
+        Verdict::Refuse(reason) => return refuse(ToolOutcome::NotRun, reason),
+        Verdict::Deny(reason) => {
+            return refuse(
+                ToolOutcome::PolicyViolation,
+                format!("Not run (POLICY_VIOLATION): {reason}"),
+            );
+        }
+        Verdict::Consult(events) => return Some(events).filter(|events| !events.is_empty()),
+        Verdict::Ask(reason) if !open.approved => {
+            return Some(vec![Kind::ApprovalRequested(ApprovalRequested {
+                call_id,
+                name,
+                arguments_json,
+                reason,
+            })]);
+        }
+        Verdict::Ask(_) | Verdict::Allow => {}
+    }
+    if let Some(limit) = limits::tool_calls(state, turn) {
+        return Some(limit);
+    }
+    let (boot_id, execution_id) = match (&tool.source, cell::addressed(turn, open)) {
+        (Source::Client, _) => {
+            return Some(vec![Kind::ToolCallDeferred(ToolCallDeferred {
+                call_id,
+                name,
+                arguments_json,
+            })]);
+        }
+        (_, Some(cell)) => (cell.boot.id.clone(), cell.execution_id.clone()),
+        (source, None) if source.needs_sandbox() => {
+            match state.sandbox.usable_boot(turn.calls.live_cell().is_some()) {
+                Some(boot_id) => (boot_id.into(), state.mint(now)),
+                None => return state.sandbox.request(),
+            }
+        }
+        _ => (String::new(), state.mint(now)),
+    };
+    Some(vec![Kind::ToolCallStarted(ToolCallStarted { call_id, name, boot_id, execution_id })])
+}
+
+/// The call's tool, and the arguments that it would run with. The error is for the model.
+pub fn checked_arguments<'a>(
+    turn: &'a Turn,
+    open: &OpenCall,
+) -> Result<(&'a Tool, String), String> {
+    complete(open)?;
+    let reachable = || turn.catalog.reachable(open.parent.is_some());
+    let Some(tool) = reachable().find(|tool| tool.name() == open.call.name) else {
+        let names: Vec<&str> = reachable().map(Tool::name).collect();
+        return Err(format!(
+            "The tool {:?} does not exist. Your tools are: [{}].",
+            open.call.name,
+            names.join(", ")
+        ));
+    };
+    Ok((
+        tool,
+        tool.arguments(&open.call.arguments_json)
+            .map_err(|problem| format!("Not run: {problem}."))?,
+    ))
+}
+
+fn complete(open: &OpenCall) -> Result<(), String> {
+    if open.call.incomplete {
+        return Err("Not run: your reply reached its length limit and the arguments were cut off. Do the work in smaller calls.".into());
+    }
+    Ok(())
+}
+
+pub fn pending(state: &State) -> impl Iterator<Item = (EffectId, Effect)> {
+    state.turn.iter().flat_map(move |turn| {
+        let calls = turn.calls.running().filter_map(move |(open, run)| {
+            let cancelled = open.cancelled || turn.stopping.is_some() || cell::is_stop(open);
+            Some((run.id, Effect { work: work(state, turn, open, run)?, cancelled }))
+        });
+        calls.chain(cell::pending(turn))
+    })
+}
+
+fn work(state: &State, turn: &Turn, open: &OpenCall, run: &Run) -> Option<Work> {
+    let (tool, arguments_json) = checked_arguments(turn, open).ok()?;
+    let (call_id, timeout) = (open.call.call_id.clone(), limits::command_timeout(state));
+    Some(match &tool.source {
+        Source::Sandbox(builtin) => {
+            let invocation = Invocation::parse(*builtin, &arguments_json).ok()?;
+            let (boot, timeout) = (run.boot.clone()?, invocation.timeout().unwrap_or(timeout));
+            Work::RunTool(ToolRun {
+                cell: cell::plan(state, turn, open, run, timeout),
+                is_live: !hooks::holds_result(state, &open.call.name) && open.parent.is_none(),
+                start_sequence: open.start_sequence,
+                sandbox: boot.sandbox,
+                boot_id: boot.id,
+                execution_id: run.execution_id.clone(),
+                call_id,
+                invocation,
+                timeout,
+            })
+        }
+        Source::Web(builtin) => {
+            Work::UseWeb { call: WebCall::parse(*builtin, &arguments_json).ok()?, call_id, timeout }
+        }
+        Source::Mcp { server, tool: name } => Work::CallMcp(McpCall {
+            server: server.clone(),
+            boot: run.boot.clone(),
+            tool: name.clone(),
+            read_only: tool.read_only,
+            call_id,
+            arguments_json,
+            timeout,
+        }),
+        Source::Client => return None,
+    })
+}

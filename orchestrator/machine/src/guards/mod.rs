@@ -1,0 +1,6 @@
+//! Rules that keep a turn on track.
+
+pub mod follow_up;
+pub mod guardrails;
+pub mod nudges;
+pub mod repeats;

@@ -1,0 +1,135 @@
+//! Checks an agent's tools, and a turn's changes to them.
+
+use std::collections::BTreeSet;
+
+use berth_api::v1::mcp_server::Transport;
+use berth_api::v1::{Agent, ClientTool, CodeMode, McpServer, ToolOverride, TurnOptions};
+use berth_machine::patterns;
+use berth_machine::tools::{Builtin, parse_arguments};
+use berth_shared::id::ClientId;
+use berth_shared::status::invalid;
+
+use crate::api::{Result, checks};
+
+const MAX_TOOLS: usize = 256;
+const MAX_MCP_SERVERS: usize = 32;
+const MAX_SCHEMA_BYTES: usize = 64 << 10;
+const MAX_OPTIONS_BYTES: usize = 512 << 10;
+
+pub fn check_agent(agent: &Agent) -> Result<()> {
+    checks::known::<CodeMode>("agent.code_mode", agent.code_mode)?;
+    client_tools("agent.client_tools", &agent.client_tools)?;
+    schema("agent.output_schema_json", &agent.output_schema_json)?;
+    checks::each("agent.mcp_servers", &agent.mcp_servers, MAX_MCP_SERVERS, mcp_server)?;
+    unique("agent.mcp_servers", agent.mcp_servers.iter().map(|server| &server.name))?;
+    let overrides = agent.toolset.as_ref().map_or(&[][..], |toolset| &toolset.overrides);
+    checks::each("agent.toolset.overrides", overrides, MAX_TOOLS, |field, chosen| {
+        tool_override(agent, field, chosen)
+    })?;
+    unique("agent.toolset.overrides", overrides.iter().map(|chosen| &chosen.name))
+}
+
+pub fn check_options(options: Option<&TurnOptions>) -> Result<()> {
+    let Some(options) = options else { return Ok(()) };
+    checks::size("options", prost::Message::encoded_len(options), MAX_OPTIONS_BYTES)?;
+    client_tools("options.client_tools", &options.client_tools)?;
+    checks::each("options.allowed_tools", &options.allowed_tools, MAX_TOOLS, |field, name| {
+        if name.is_empty() {
+            Err(invalid(field, "is empty; name a tool"))
+        } else {
+            name_pattern(field, name)
+        }
+    })?;
+    schema("options.output_schema_json", &options.output_schema_json)
+}
+
+/// A tool's name in which `*` may stand for anything.
+pub fn name_pattern(field: &str, pattern: &str) -> Result<()> {
+    ClientId::optional(field, &pattern.replace('*', "x")).map(drop)
+}
+
+pub fn unique<'a>(field: &str, names: impl Iterator<Item = &'a String>) -> Result<()> {
+    let mut seen = BTreeSet::new();
+    match names.enumerate().find(|(_, name)| !seen.insert(*name)) {
+        Some((index, name)) => {
+            Err(invalid(format!("{field}[{index}].name"), format!("{name:?} is listed twice")))
+        }
+        None => Ok(()),
+    }
+}
+
+fn client_tools(field: &str, tools: &[ClientTool]) -> Result<()> {
+    checks::each(field, tools, MAX_TOOLS, |field, tool| {
+        ClientId::parse(&format!("{field}.name"), &tool.name)?;
+        if Builtin::named(&tool.name).is_some() {
+            return Err(invalid(
+                format!("{field}.name"),
+                format!("{:?} is a built-in tool; choose another name", tool.name),
+            ));
+        }
+        let field = format!("{field}.input_schema_json");
+        schema(&field, &tool.input_schema_json)?;
+        let describes_object = parse_arguments(&tool.input_schema_json)
+            .is_ok_and(|schema| schema.get("type").is_some_and(|kind| kind == "object"));
+        if describes_object || tool.input_schema_json.trim().is_empty() {
+            Ok(())
+        } else {
+            Err(invalid(field, r#"must have "type": "object""#))
+        }
+    })?;
+    unique(field, tools.iter().map(|tool| &tool.name))
+}
+
+fn schema(field: &str, json: &str) -> Result<()> {
+    checks::size(field, json.len(), MAX_SCHEMA_BYTES)?;
+    if json.trim().is_empty() {
+        Ok(())
+    } else {
+        patterns::schema(json).map(drop).map_err(|problem| invalid(field, problem))
+    }
+}
+
+fn mcp_server(field: &str, server: &McpServer) -> Result<()> {
+    let is_name = (1..=24).contains(&server.name.len())
+        && server.name.chars().all(|c| c.is_ascii_alphanumeric() || c == '-');
+    if !is_name {
+        return Err(invalid(
+            format!("{field}.name"),
+            format!("is {:?}; use 1 to 24 letters, digits and `-`", server.name),
+        ));
+    }
+    match &server.transport {
+        Some(Transport::Url(url)) => checks::http_url(&format!("{field}.url"), url),
+        Some(Transport::Command(_)) if !server.token_secret.is_empty() => Err(invalid(
+            format!("{field}.token_secret"),
+            "is for HTTP servers; give a command its secret as a sandbox variable",
+        )),
+        Some(Transport::Command(command)) if !command.trim().is_empty() => Ok(()),
+        _ => Err(invalid(field, "needs a url or a command")),
+    }
+}
+
+fn tool_override(agent: &Agent, field: &str, chosen: &ToolOverride) -> Result<()> {
+    let name = &chosen.name;
+    let is_served = name
+        .split_once("__")
+        .is_some_and(|(server, _)| agent.mcp_servers.iter().any(|known| known.name == server));
+    if Builtin::named(name).is_none()
+        && !is_served
+        && !agent.client_tools.iter().any(|tool| tool.name == *name)
+    {
+        let names = Builtin::ALL.map(Builtin::name).join(", ");
+        return Err(invalid(
+            format!("{field}.name"),
+            format!("{name:?} is not a built-in tool ({names}), a client tool or SERVER__TOOL"),
+        ));
+    }
+    parse_arguments(&chosen.pinned_arguments_json)
+        .map_err(|problem| invalid(format!("{field}.pinned_arguments_json"), problem))?;
+    match chosen.max_arguments.iter().find(|(_, cap)| !cap.is_finite()) {
+        Some((name, cap)) => {
+            Err(invalid(format!("{field}.max_arguments.{name}"), format!("is {cap}; use a number")))
+        }
+        None => Ok(()),
+    }
+}

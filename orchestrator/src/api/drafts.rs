@@ -1,0 +1,99 @@
+//! A client's message, from its request to the command in a session's inbox.
+
+use berth_api::v1::content_block::Block;
+use berth_api::v1::event::Kind;
+use berth_api::v1::{Attachment, Delivery, MessageReceived, ModelSettings, TurnOptions};
+use berth_machine::{Command, SendMessage, block};
+use berth_shared::status::{invalid, with_reason};
+use berth_shared::telemetry;
+use tonic::Code;
+
+use super::definitions::toolsets;
+use super::{Api, Result, attachments, checks};
+use crate::ids::SessionKey;
+use crate::store::Ticket;
+
+#[derive(Default)]
+pub struct Draft {
+    pub text: String,
+    pub delivery: Delivery,
+    pub model: Option<ModelSettings>,
+    pub options: Option<TurnOptions>,
+    pub attachments: Vec<Attachment>,
+}
+
+impl Draft {
+    pub fn check(self, api: &Api, text_field: &str) -> Result<Self> {
+        checks::message_text(text_field, &self.text)?;
+        checks::model(&api.runtime.providers, "model", self.model.as_ref())?;
+        toolsets::check_options(self.options.as_ref())?;
+        attachments::check(&self.attachments)?;
+        if self.delivery == Delivery::Steer
+            && self.options.as_ref().is_some_and(|options| *options != TurnOptions::default())
+        {
+            return Err(invalid("options", "apply to a new turn, and a steer starts none"));
+        }
+        Ok(Self { delivery: self.delivery.max(Delivery::NextTurn), ..self })
+    }
+
+    /// `turn` is the one that a steer is meant for.
+    pub async fn into_command(
+        self,
+        api: &Api,
+        session: &SessionKey,
+        request_id: &str,
+        turn: i32,
+    ) -> Result<Command> {
+        let Self { text, delivery, model, options, attachments } = self;
+        if delivery == Delivery::NextTurn {
+            require_model(api, model.as_ref(), pinned_model(api, session)).await?;
+        }
+        // A repeat must not put a file back over what the agent has made of it.
+        let is_new = !attachments.is_empty()
+            && api
+                .store()
+                .receipt(&Ticket::of_message(session, request_id.into()))
+                .await?
+                .is_none();
+        let mut content =
+            if is_new { attachments::store(api, session, attachments).await? } else { Vec::new() };
+        content.push(block(Block::Text(text)));
+        let message = MessageReceived {
+            request_id: request_id.into(),
+            content,
+            delivery: delivery.into(),
+            model,
+            options,
+            traceparent: telemetry::traceparent(),
+        };
+        Ok(Command::Send(SendMessage {
+            message: Box::new(message),
+            turn,
+            default_model: api.default_model.to_string(),
+            default_context_window: api.default_context_window,
+        }))
+    }
+}
+
+/// The agent's settings are fetched only if neither the server nor the request names a model.
+pub async fn require_model(
+    api: &Api,
+    asked: Option<&ModelSettings>,
+    of_agent: impl Future<Output = Result<Option<ModelSettings>>>,
+) -> Result<()> {
+    let is_named = |settings: Option<&ModelSettings>| {
+        settings.is_some_and(|settings| !settings.name.is_empty())
+    };
+    if !api.default_model.is_empty() || is_named(asked) || is_named(of_agent.await?.as_ref()) {
+        return Ok(());
+    }
+    let message = "model.name: no model is chosen; set it here or on the agent, or start `berth serve` with --model PROVIDER/MODEL";
+    Err(with_reason(Code::FailedPrecondition, "NO_MODEL", message))
+}
+
+async fn pinned_model(api: &Api, session: &SessionKey) -> Result<Option<ModelSettings>> {
+    match api.store().events(&session.id, 0, 1).await?.pop().and_then(|event| event.kind) {
+        Some(Kind::SessionCreated(created)) => Ok(created.agent.and_then(|agent| agent.model)),
+        _ => Ok(None),
+    }
+}

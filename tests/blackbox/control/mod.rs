@@ -1,0 +1,1 @@
+//! Toolsets, client tools, policy, hooks and guards.

@@ -1,0 +1,1 @@
+//! Vaults, masking and repositories.

@@ -1,0 +1,1 @@
+//! MCP servers, the web tools and attachments.
