@@ -120,7 +120,7 @@ pub async fn exec(
                     yield ExecResponse { update: Some(Update::Result(result)) };
                     break;
                 }
-                Some(Progress::Python(_)) | None => continue,
+                Some(Progress::Python(_) | Progress::ToolRequest(_)) | None => continue,
             };
             yield ExecResponse { update: Some(update) };
         }

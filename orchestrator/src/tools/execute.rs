@@ -1,21 +1,35 @@
-//! `bash` and `python`: streamed to watchers, killed on a cancel, and worded for the model.
+//! `bash` and `python`: streamed to watchers, and killed on a cancel. A cell that calls a tool or runs
+//! long is followed in several legs.
+
+use std::sync::atomic::Ordering;
+use std::time::Duration;
 
 use berth_api::sandbox::v1::stream_execution_request::Execution;
 use berth_api::sandbox::v1::stream_execution_response::Update;
 use berth_api::sandbox::v1::{
-    CancelExecutionRequest, ExecRequest, ExecResponse, Limit, RunPythonRequest, RunPythonResponse,
-    StreamExecutionRequest,
+    CancelExecutionRequest, ExecRequest, ExecResponse, RunPythonRequest, RunPythonResponse,
+    StreamExecutionRequest, ToolAnswer, ToolRequest,
 };
-use berth_machine::{Boot, CallEnd, Outcome, ToolOutput};
+use berth_api::v1::OutputMark;
+use berth_machine::{Boot, CallEnd, CellAnswer, CellPlan, Outcome};
 use berth_shared::duration;
+use tokio::time::{Instant, sleep, timeout_at};
 use tonic::{Request, Status};
 
-use super::{CANCEL_GRACE, Call, images};
+use super::wording::{describe_cell, describe_command, describe_progress};
+use super::{CANCEL_GRACE, Call};
+use crate::clock;
 use crate::fleet::{CallError, Client, reason};
 use crate::runtime::{Job, Stream};
 
 /// Past this much of a stream, watchers get no more of it and only the result is waited for.
 const MAX_LIVE_BYTES: i64 = 1 << 20;
+/// An offset that no stream reaches.
+const SKIP: i64 = i64::MAX;
+/// A cell that is busy calling tools is not made to yield.
+const MIN_LEG: Duration = Duration::from_secs(1);
+const PEEK_TIME: Duration = Duration::from_millis(200);
+const MAX_PEEKED_BYTES: usize = 64 << 10;
 
 pub async fn bash(call: &Call, command: &str, restart: bool) -> Result<CallEnd, CallError> {
     let request = ExecRequest {
@@ -45,19 +59,43 @@ pub async fn python(call: &Call, code: &str) -> Result<CallEnd, CallError> {
 }
 
 async fn execute(call: &Call, execution: Execution) -> Result<CallEnd, CallError> {
-    let request = StreamExecutionRequest { execution: Some(execution), ..Default::default() };
-    let follow = || call.send(request.clone(), |client, request| follow(call, client, request));
-    let ended = match call.job.cancel.run_until_cancelled(follow()).await {
-        Some(ended) => ended?,
-        None => {
+    let CellPlan { tools, answer, streamed, shown, yield_at, .. } = call.run.cell.clone();
+    let answer =
+        answer.map(|CellAnswer { index, text, is_error }| ToolAnswer { index, text, is_error });
+    let attach = StreamExecutionRequest {
+        execution: Some(execution),
+        tools,
+        stdout_offset: streamed.stdout,
+        stderr_offset: streamed.stderr,
+        answer: None,
+    };
+    let follow = |request| call.send(request, |client, request| follow(call, client, request));
+    let patience = yield_at.map(|time| time.since(clock::now()).max(MIN_LEG));
+    let ended = tokio::select! {
+        biased;
+        () = call.job.cancel.cancelled() => {
             // A cancel counts even before its execution starts, so following it again runs nothing.
             kill(call).await?;
-            follow().await?
+            follow(attach).await?
+        }
+        ended = follow(StreamExecutionRequest { answer: answer.clone(), ..attach.clone() }) => ended?,
+        () = sleep(patience.unwrap_or_default()), if patience.is_some() => {
+            let request = StreamExecutionRequest { stdout_offset: shown.stdout, stderr_offset: shown.stderr, answer, ..attach };
+            return call.send(request, peek).await;
         }
     };
     let (cancelled, output) = match ended {
         Ended::Command(result) => (result.cancelled, describe_command(call, result)),
-        Ended::Cell(result) => (result.cancelled, describe_cell(call, result).await),
+        Ended::Cell(mut result) => {
+            if !result.truncated {
+                drop_shown(&mut result.stdout, shown.stdout);
+                drop_shown(&mut result.stderr, shown.stderr);
+            }
+            (result.cancelled, describe_cell(call, result).await)
+        }
+        Ended::Asked(ToolRequest { index, name, arguments_json }, streamed) => {
+            return Ok(CallEnd::Asked { index, name, arguments_json, streamed });
+        }
     };
     Ok(if cancelled { CallEnd::Cancelled(output) } else { CallEnd::Ran(output) })
 }
@@ -65,6 +103,7 @@ async fn execute(call: &Call, execution: Execution) -> Result<CallEnd, CallError
 enum Ended {
     Command(ExecResponse),
     Cell(RunPythonResponse),
+    Asked(ToolRequest, OutputMark),
 }
 
 async fn follow(
@@ -72,35 +111,70 @@ async fn follow(
     mut client: Client,
     request: Request<StreamExecutionRequest>,
 ) -> Result<Ended, Status> {
-    let (live, execution) = (
-        call.run.is_live.then(|| call.job.live(call.run.start_sequence)),
-        request.get_ref().execution.clone(),
-    );
-    let mut updates = client.stream_execution(request).await?.into_inner();
-    while let Some(response) = updates.message().await? {
-        let (stream, output) = match response.update {
+    let (live, mut request) = (call.job.live(call.run.start_sequence), request.into_inner());
+    if !call.run.is_live {
+        (request.stdout_offset, request.stderr_offset) = (SKIP, SKIP);
+    }
+    let mut updates =
+        client.stream_execution(call.job.request(request.clone())).await?.into_inner();
+    loop {
+        let response = updates
+            .message()
+            .await?
+            .ok_or_else(|| Status::unavailable("the stream ended with no result"))?;
+        let (stream, offset, output) = match response.update {
             Some(Update::Exec(result)) => return Ok(Ended::Command(result)),
             Some(Update::Python(result)) => return Ok(Ended::Cell(result)),
-            Some(Update::Stdout(output)) => (Stream::Stdout, output),
-            Some(Update::Stderr(output)) => (Stream::Stderr, output),
+            Some(Update::ToolRequest(asked)) => {
+                return Ok(Ended::Asked(
+                    asked,
+                    OutputMark { stdout: request.stdout_offset, stderr: request.stderr_offset },
+                ));
+            }
+            Some(Update::Stdout(output)) => (Stream::Stdout, &mut request.stdout_offset, output),
+            Some(Update::Stderr(output)) => (Stream::Stderr, &mut request.stderr_offset, output),
             None => continue,
         };
-        if output.offset >= MAX_LIVE_BYTES {
-            break;
+        if output.offset < MAX_LIVE_BYTES {
+            *offset = output.offset + output.data.len() as i64;
+            live.output(stream, output.offset, &output.data);
+        } else {
+            *offset = SKIP;
+            call.sent.fetch_add(1, Ordering::Relaxed);
+            updates =
+                client.stream_execution(call.job.request(request.clone())).await?.into_inner();
         }
-        live.iter().for_each(|live| live.output(stream, output.offset, &output.data));
     }
-    drop(updates);
-    call.sent.fetch_add(1, std::sync::atomic::Ordering::Relaxed);
-    match execution {
-        Some(Execution::Exec(request)) => {
-            Ok(Ended::Command(client.exec(call.job.request(request)).await?.into_inner()))
-        }
-        Some(Execution::Python(request)) => {
-            Ok(Ended::Cell(client.run_python(call.job.request(request)).await?.into_inner()))
-        }
-        _ => Err(Status::internal("only commands and cells are followed")),
+}
+
+/// Collects what a running cell has printed since the model last looked.
+async fn peek(
+    mut client: Client,
+    request: Request<StreamExecutionRequest>,
+) -> Result<CallEnd, Status> {
+    let mut offsets = [request.get_ref().stdout_offset, request.get_ref().stderr_offset];
+    let mut printed = [Vec::new(), Vec::new()];
+    let mut updates = client.stream_execution(request).await?.into_inner();
+    let deadline = Instant::now() + PEEK_TIME;
+    while Instant::now() < deadline
+        && let Ok(response) = timeout_at(deadline, updates.message()).await
+    {
+        let (index, output) = match response?.and_then(|response| response.update) {
+            Some(Update::Stdout(output)) => (0, output),
+            Some(Update::Stderr(output)) => (1, output),
+            _ => break,
+        };
+        offsets[index] = output.offset.saturating_add(output.data.len() as i64);
+        let kept = &mut printed[index];
+        kept.extend_from_slice(&output.data);
+        kept.drain(..kept.len().saturating_sub(MAX_PEEKED_BYTES));
     }
+    let output = describe_progress(printed.map(|bytes| String::from_utf8_lossy(&bytes).into()));
+    Ok(CallEnd::Yielded { output, shown: OutputMark { stdout: offsets[0], stderr: offsets[1] } })
+}
+
+fn drop_shown(text: &mut String, bytes: i64) {
+    text.drain(..text.floor_char_boundary(bytes.try_into().unwrap_or(0)));
 }
 
 async fn kill(call: &Call) -> Result<(), CallError> {
@@ -133,97 +207,4 @@ pub async fn stop_cell(job: Job, boot: Boot, execution_id: String) -> Outcome {
     };
     let killed = tokio::time::timeout(CANCEL_GRACE, killed).await;
     Outcome::CellStopped { confirmed: killed.is_ok_and(|killed| killed.err().is_none_or(is_gone)) }
-}
-
-fn describe_command(call: &Call, result: ExecResponse) -> ToolOutput {
-    let cut_short = cut_short(call, result.timed_out, result.cancelled);
-    let notes = [
-        cut_short.clone().or_else(|| {
-            (result.exit_code != 0).then(|| format!("Exit code {}.", result.exit_code))
-        }),
-        exceeded(result.exceeded()),
-        result.shell_restarted.then(|| {
-            "The shell was restarted: functions, options and unexported variables are reset.".into()
-        }),
-    ];
-    let is_error = result.exit_code != 0 || cut_short.is_some();
-    ToolOutput {
-        text: compose([result.stdout, labelled("stderr", result.stderr)], notes),
-        images: Vec::new(),
-        is_error,
-    }
-}
-
-async fn describe_cell(call: &Call, result: RunPythonResponse) -> ToolOutput {
-    let cut_short = cut_short(call, result.timed_out, result.cancelled);
-    let is_error = result.error.is_some() || cut_short.is_some();
-    let mut notes = vec![
-        cut_short,
-        exceeded(result.exceeded()),
-        result.interpreter_restarted.then(|| {
-            "The Python interpreter was restarted: its variables and imports are reset.".into()
-        }),
-    ];
-    let mut pictures = Vec::new();
-    for display in
-        result.displays.into_iter().filter(|display| display.media_type.starts_with("image/"))
-    {
-        match images::keep(&call.job, display.data, pictures.len()).await {
-            Ok(image) => pictures.push(image),
-            Err(problem) => notes.push(Some(format!("An image is not shown: {problem}."))),
-        }
-    }
-    let error = result.error.map(|error| {
-        if error.traceback.is_empty() {
-            format!("{}: {}", error.name, error.message)
-        } else {
-            error.traceback
-        }
-    });
-    let parts = [
-        result.stdout,
-        labelled("stderr", result.stderr),
-        result.result,
-        error.unwrap_or_default(),
-    ];
-    ToolOutput { text: compose(parts, notes), images: pictures, is_error }
-}
-
-fn cut_short(call: &Call, timed_out: bool, cancelled: bool) -> Option<String> {
-    let limit = humantime::format_duration(call.run.timeout);
-    match (timed_out, cancelled) {
-        (true, _) => {
-            Some(format!("Timed out after {limit} and was stopped. Pass timeout_ms for longer."))
-        }
-        (false, true) => Some("Cancelled: it was stopped before it finished.".into()),
-        (false, false) => None,
-    }
-}
-
-fn exceeded(limit: Limit) -> Option<String> {
-    let what = match limit {
-        Limit::Unspecified => return None,
-        Limit::Memory => "memory",
-        Limit::Processes => "processes",
-        Limit::Disk => "disk space",
-    };
-    Some(format!("The sandbox ran out of {what}."))
-}
-
-fn labelled(label: &str, text: String) -> String {
-    if text.is_empty() { text } else { format!("[{label}]\n{text}") }
-}
-
-/// Each part starts on a line of its own. Notes come last, where clipping keeps them.
-fn compose(
-    parts: impl IntoIterator<Item = String>,
-    notes: impl IntoIterator<Item = Option<String>>,
-) -> String {
-    let notes = notes.into_iter().flatten().map(|note| format!("[{note}]"));
-    let joined =
-        parts.into_iter().chain(notes).filter(|part| !part.is_empty()).reduce(|text, part| {
-            let separator = if text.ends_with('\n') { "" } else { "\n" };
-            text + separator + &part
-        });
-    joined.unwrap_or_else(|| "[No output.]".into())
 }

@@ -10,6 +10,7 @@ mod images;
 pub mod mcp;
 mod read;
 pub mod web;
+mod wording;
 
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};

@@ -86,7 +86,7 @@ async fn configure(guest: &'static Guest, settings: Settings) -> Result<Boot, Fa
 }
 
 async fn execute(guest: &'static Guest, request: Execute, to: &Sender) -> Result<(), Fault> {
-    let Execute { id, job, timeout_ms, follow } = request;
+    let Execute { id, job, timeout_ms, follow, answer } = request;
     let starts_process = matches!(job, Some(Job::Process(_)));
     let execution = match job {
         None => guest.executions.find(&id)?,
@@ -96,6 +96,9 @@ async fn execute(guest: &'static Guest, request: Execute, to: &Sender) -> Result
             })?
         }
     };
+    if let Some(answer) = answer {
+        execution.answer(answer);
+    }
     tokio::select! {
         biased;
         sent = async {

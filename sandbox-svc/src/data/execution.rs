@@ -6,8 +6,8 @@ use berth_api::sandbox::v1::{self as api, ExecRequest, RunPythonRequest};
 use berth_shared::id::ClientId;
 use berth_shared::status;
 use berth_wire::message::{
-    self, Chunk, Display, Event, Execute, Job, MAX_DISPLAY_BYTES, MAX_DISPLAYS, Offsets, Outcome,
-    Program,
+    self, Chunk, Display, Event, Execute, Job, MAX_DISPLAY_BYTES, MAX_DISPLAYS,
+    MAX_TOOL_REQUEST_BYTES, Offsets, Outcome, Program, ToolAnswer, ToolRequest,
 };
 use futures::StreamExt;
 use futures::stream::BoxStream;
@@ -17,6 +17,7 @@ use super::{fields, results};
 use crate::link::{Call, Link, LinkError};
 
 const DEFAULT_TIMEOUT_MS: u64 = 60_000;
+const MAX_TOOLS: usize = 10_000;
 const MAX_SOURCE_BYTES: usize = 4 << 20;
 
 pub async fn exec(link: &Link, request: ExecRequest) -> Result<api::ExecResponse, Status> {
@@ -29,7 +30,7 @@ pub async fn run_python(
     link: &Link,
     request: RunPythonRequest,
 ) -> Result<api::RunPythonResponse, Status> {
-    let mut watch = Watch::start(link, cell(link, request)?).await?;
+    let mut watch = Watch::start(link, cell(link, request, Vec::new())?).await?;
     let outcome = watch.outcome().await?;
     Ok(results::cell(watch.id, outcome, watch.displays))
 }
@@ -44,20 +45,32 @@ pub async fn stream_execution(
     });
     let execute = match request.execution {
         Some(Execution::Exec(request)) => command(link, request)?,
-        Some(Execution::Python(request)) => cell(link, request)?,
+        Some(Execution::Python(python)) => cell(link, python, request.tools)?,
         Some(Execution::Attach(name)) => {
             let id = ClientId::parse("execution_id", &name.execution_id)?.into();
             Execute { id, ..Execute::default() }
         }
         None => return Err(status::invalid("execution", "set one of exec, python and attach")),
     };
-    let watch = Watch::start(link, Execute { follow, ..execute }).await?;
+    let watch = Watch::start(
+        link,
+        Execute { follow, answer: request.answer.map(answer).transpose()?, ..execute },
+    )
+    .await?;
     let output = |Chunk { offset, data }| api::Output { offset: offset.cast_signed(), data };
     let updates = futures::stream::try_unfold(Some(watch), move |watch| async move {
         let Some(mut watch) = watch else { return Ok(None) };
         let (update, rest) = match watch.next().await? {
             Step::Stdout(chunk) => (Update::Stdout(output(chunk)), Some(watch)),
             Step::Stderr(chunk) => (Update::Stderr(output(chunk)), Some(watch)),
+            Step::Asked(ToolRequest { index, name, arguments_json }) => (
+                Update::ToolRequest(api::ToolRequest {
+                    index: index.cast_signed(),
+                    name,
+                    arguments_json,
+                }),
+                None,
+            ),
             Step::Ended(outcome) if outcome.cell.is_some() => {
                 (Update::Python(results::cell(watch.id, *outcome, watch.displays)), None)
             }
@@ -90,14 +103,22 @@ fn command(link: &Link, request: ExecRequest) -> Result<Execute, Status> {
         job: Some(Job::Command(program)),
         timeout_ms: fields::timeout_ms(request.timeout)?.unwrap_or(DEFAULT_TIMEOUT_MS),
         id: fields::execution_id(link, &request.execution_id, &request.boot_id)?,
-        follow: None,
+        ..Execute::default()
     })
 }
 
-fn cell(link: &Link, request: RunPythonRequest) -> Result<Execute, Status> {
+fn cell(link: &Link, request: RunPythonRequest, tools: Vec<String>) -> Result<Execute, Status> {
+    if tools.len() > MAX_TOOLS {
+        return Err(status::invalid(
+            "tools",
+            format!("has {} entries; use at most {MAX_TOOLS}", tools.len()),
+        ));
+    }
+    tools.iter().try_for_each(|name| ClientId::parse("tools", name).map(drop))?;
     let program = Program {
         source: fields::text("code", request.code, MAX_SOURCE_BYTES)?,
         interpreter: fields::name("interpreter", &request.interpreter)?,
+        tools,
         restart: request.restart,
         ..Program::default()
     };
@@ -105,8 +126,20 @@ fn cell(link: &Link, request: RunPythonRequest) -> Result<Execute, Status> {
         job: Some(Job::Cell(program)),
         timeout_ms: fields::timeout_ms(request.timeout)?.unwrap_or(DEFAULT_TIMEOUT_MS),
         id: fields::execution_id(link, &request.execution_id, &request.boot_id)?,
-        follow: None,
+        ..Execute::default()
     })
+}
+
+fn answer(
+    api::ToolAnswer { index, text, is_error }: api::ToolAnswer,
+) -> Result<ToolAnswer, Status> {
+    if text.len() > MAX_SOURCE_BYTES {
+        return Err(status::invalid(
+            "answer.text",
+            format!("has {} bytes; use at most {MAX_SOURCE_BYTES}", text.len()),
+        ));
+    }
+    Ok(ToolAnswer { index: index.cast_unsigned(), text, is_error })
 }
 
 /// A call that reports on one execution.
@@ -120,6 +153,7 @@ enum Step {
     Stdout(Chunk),
     Stderr(Chunk),
     Ended(Box<Outcome>),
+    Asked(ToolRequest),
 }
 
 impl Watch {
@@ -153,7 +187,13 @@ impl Watch {
                     }
                     "more rich results than a cell may have"
                 }
-                Some(Event::Display(_)) | None => "an update that makes no sense",
+                Some(Event::Asked(request))
+                    if request.name.len() + request.arguments_json.len()
+                        <= MAX_TOOL_REQUEST_BYTES =>
+                {
+                    return Ok(Step::Asked(request));
+                }
+                Some(Event::Display(_) | Event::Asked(_)) | None => "an update that makes no sense",
             };
             return Err(self.call.reject(problem).into_status_of_effect());
         }

@@ -30,7 +30,7 @@ pub async fn start_process(
         job: Some(Job::Process(program)),
         timeout_ms: fields::timeout_ms(request.timeout)?.unwrap_or(0),
         id: fields::execution_id(link, &request.execution_id, &request.boot_id)?,
-        follow: None,
+        ..Execute::default()
     };
     let started =
         link.ask(Call::Execute(execute)).await.map_err(LinkError::into_status_of_effect)?;

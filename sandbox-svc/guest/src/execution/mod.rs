@@ -5,6 +5,7 @@
 mod capture;
 mod output;
 mod report;
+mod requests;
 mod table;
 
 use std::cell::RefCell;
@@ -66,6 +67,7 @@ struct State {
     outputs: [Output; 2],
     followers: Vec<Weak<report::Follower>>,
     process: Option<Process>,
+    requests: requests::Requests,
     stop: Option<Stop>,
     ending: Option<Ending>,
 }
@@ -103,7 +105,9 @@ impl Execution {
 
     /// The first reason stands.
     pub fn stop(&self, reason: Stop) {
-        self.update(|state| state.stop = state.stop.or(Some(reason)));
+        self.update(|state| {
+            (state.stop, state.requests.open) = (state.stop.or(Some(reason)), None)
+        });
     }
 
     pub fn is_stopped(&self) -> bool {
@@ -112,14 +116,6 @@ impl Execution {
 
     pub async fn stopped(&self) {
         self.wait_for(|state| state.stop).await;
-    }
-
-    /// Starts the clock.
-    pub async fn stopped_or_timed_out(&self) {
-        let Some(timeout) = self.timeout else { return self.stopped().await };
-        if tokio::time::timeout(timeout, self.stopped()).await.is_err() {
-            self.stop(Stop::TimedOut);
-        }
     }
 
     pub fn announce(&self, process: Process) {
@@ -161,6 +157,7 @@ impl Execution {
                     process.exit_code = Some(outcome.exit_code);
                 }
             }
+            state.requests.open = None;
             state.ending = Some(ending);
         });
     }

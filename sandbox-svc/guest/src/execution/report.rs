@@ -1,4 +1,5 @@
-//! Tells one caller about an execution: its output as it comes, and then its outcome.
+//! Tells one caller about an execution: its output as it comes, and then its outcome, or
+//! the tool call that it is waiting for.
 //!
 //! A follower that keeps reading sees every byte, because the program is held back for it. One that
 //! stops reading is left behind, and sees its offsets jump.
@@ -34,6 +35,10 @@ impl Execution {
     pub async fn report(&self, follow: Option<Offsets>, to: &Sender) -> Result<(), Fault> {
         if let Some(offsets) = follow {
             self.follow(offsets, to).await?;
+            let open = self.state.borrow().requests.open.clone();
+            if let Some(request) = open {
+                return Ok(to.send(&Update { event: Some(Event::Asked(request)) }).await?);
+            }
         }
         let events = self.wait_for(|state| {
             let events = |Done { outcome, displays }: &Done| {
@@ -60,7 +65,10 @@ impl Execution {
         loop {
             let next = self.wait_for(|state| {
                 let chunks = [0, 1].map(|i| state.outputs[i].chunk_from(follower.offsets[i].get()));
-                (state.ending.is_some() || chunks.iter().any(Option::is_some)).then_some(chunks)
+                (state.ending.is_some()
+                    || state.requests.open.is_some()
+                    || chunks.iter().any(Option::is_some))
+                .then_some(chunks)
             });
             let chunks = next.await;
             if chunks.iter().all(Option::is_none) {

@@ -6,6 +6,7 @@ session.rs describes the exchange. This needs only the standard library of Pytho
 from __future__ import annotations
 import __future__
 
+import _thread
 import ast
 import builtins
 import contextlib
@@ -22,12 +23,13 @@ import types
 TYPE_CHECKING = False  # Importing `typing` would slow every start.
 if TYPE_CHECKING:
     import asyncio
-    from collections.abc import Coroutine, Sequence
+    from collections.abc import Callable, Coroutine, Sequence
     from typing import Any
 
 MAX_TEXT = 64_000
 MAX_DISPLAYS = 64
 MAX_DISPLAY_BYTES = 3 << 20
+MAX_CALL_BYTES = 1 << 20
 CO_COROUTINE = 0x80
 FUTURE_FLAGS = __future__.annotations.compiler_flag
 REPRESENTATIONS = {
@@ -185,6 +187,74 @@ class Notebook:
         )
 
 
+class ToolError(Exception):
+    """A tool call failed, or was refused."""
+
+
+class Tools:
+    """The caller's tools, as functions of keyword arguments. They last for as long as a cell."""
+
+    ToolError = ToolError
+
+    def __init__(self, scratch: str, reports: io.BufferedIOBase) -> None:
+        self._scratch = scratch
+        self._reports = reports
+        self._pid = os.getpid()
+        self._lock = _thread.allocate_lock()
+        self._names: list[str] = []
+        self._cell = ""
+        self._calls = 0
+
+    def _offer(self, cell: str, offered: bool) -> None:
+        """Waits for a thread's call in flight, so that nothing is reported in the middle of it."""
+        with self._lock:
+            self._cell, self._calls = cell, 0
+            self._names = self._read("tools").split() if offered else []
+
+    def __dir__(self) -> list[str]:
+        return [name.replace("-", "_") for name in self._names]
+
+    def __getattr__(self, name: str) -> Callable[..., str]:
+        if name not in self._names and name not in dir(self):
+            raise AttributeError(
+                f"there is no tool {name!r}; the tools are {dir(self)}"
+            )
+        return lambda **arguments: self._call(name, arguments)
+
+    def _call(self, name: str, arguments: dict[str, object]) -> str:
+        import json
+
+        if os.getpid() != self._pid:
+            raise ToolError("a child process cannot call tools")
+        with self._lock:
+            known = {each.replace("-", "_"): each for each in self._names}
+            if name not in self._names and name not in known:
+                raise ToolError(f"the cell that had the tool {name!r} has ended")
+            name = name if name in self._names else known[name]
+            call = encoded(f"{name}\n{json.dumps(arguments, allow_nan=False)}")
+            if len(call) > MAX_CALL_BYTES:
+                raise ToolError(
+                    f"the arguments are over {MAX_CALL_BYTES} bytes; use a file"
+                )
+            self._calls += 1
+            self._reports.write(f"{self._cell} call {len(call)}\n".encode() + call)
+            self._reports.flush()
+            with open(f"{self._scratch}/answers", encoding="ascii") as answers:
+                # An interrupted call leaves its answer behind.
+                ours = f"{self._cell} {self._calls} "
+                failed = next(
+                    line for line in answers if line.startswith(ours)
+                ).endswith("1\n")
+            text = self._read("answer")
+        if failed:
+            raise ToolError(text)
+        return text
+
+    def _read(self, name: str) -> str:
+        with io.FileIO(f"{self._scratch}/{name}") as file:
+            return file.readall().decode("utf-8")
+
+
 class PyplotHook:
     """Makes `pyplot.show` produce results, without importing matplotlib until a cell does."""
 
@@ -315,8 +385,12 @@ def main() -> None:
     pid = os.getpid()
 
     with open(f"{scratch}/go", "rb") as go, open(f"{scratch}/reports", "wb") as reports:
+        tools = Tools(scratch, reports)
         for line in go:
-            number = line.split()[0].decode()
+            number, _stdin, *has_tools = line.decode().split()
+            tools._offer(number, bool(has_tools))
+            if has_tools:
+                vars(builtins).update(tools=tools, ToolError=ToolError)
             with io.FileIO(f"{scratch}/source") as file:
                 source = file.readall().decode("utf-8").lstrip("\ufeff")
             signal.signal(signal.SIGURG, notebook.interrupt)
@@ -326,6 +400,7 @@ def main() -> None:
             redirect(os.devnull, os.devnull)
             if os.getpid() != pid:
                 os._exit(0)  # The child of a cell's `os.fork()` must not answer too.
+            tools._offer(number, False)
             reports.writelines(
                 f"{number} {kind} {len(data)}\n".encode() + data for kind, data in parts
             )

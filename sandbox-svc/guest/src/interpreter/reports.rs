@@ -6,7 +6,7 @@
 use std::fs::File;
 use std::io;
 
-use berth_wire::message::{Display, MAX_DISPLAY_BYTES, MAX_DISPLAYS};
+use berth_wire::message::{Display, MAX_DISPLAY_BYTES, MAX_DISPLAYS, MAX_TOOL_REQUEST_BYTES};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::net::unix::pipe;
 use tokio::sync::Notify;
@@ -30,6 +30,7 @@ impl Reports {
         number: u64,
         done: &mut Done,
         stdin_opened: &Notify,
+        mut call_tool: impl AsyncFnMut(String) -> io::Result<()>,
     ) -> io::Result<()> {
         let mut display_room = MAX_DISPLAY_BYTES;
         loop {
@@ -40,6 +41,13 @@ impl Reports {
                 // An interrupt that arrives as a command ends can make a shell report it twice.
                 _ if about != number => {}
                 "stdin" => stdin_opened.notify_one(),
+                "call" => {
+                    call_tool(
+                        String::from_utf8_lossy(&self.bytes(value, MAX_TOOL_REQUEST_BYTES).await?)
+                            .into(),
+                    )
+                    .await?
+                }
                 "exit" => {
                     done.outcome.exit_code = i32::from(value as u8);
                     return Ok(());

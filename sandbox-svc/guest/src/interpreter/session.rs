@@ -2,6 +2,10 @@
 //!
 //! For each program the guest fills the file `source`, makes new pipes `stdout` and `stderr`, and
 //! writes `NUMBER STDIN_PATH` to the pipe `go`. The driver answers on the pipe `reports`.
+//!
+//! A cell with tools has their names in the file `tools`, and a third word on its line. It reports
+//! `call` with a name and arguments; the guest then fills the file `answer`, and writes
+//! `NUMBER INDEX IS_ERROR` to the pipe `answers`.
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -34,6 +38,7 @@ pub struct Session {
     child: Child,
     source: File,
     go: File,
+    answers: File,
     reports: Reports,
     programs_run: u64,
 }
@@ -46,6 +51,7 @@ impl Session {
         program: &Path,
     ) -> io::Result<Self> {
         let (source, go) = (scratch.file("source")?, scratch.fifo("go")?);
+        let answers = scratch.fifo("answers")?;
         let reports = Reports::new(scratch.fifo("reports")?)?;
         let mut command = user_command(guest, program);
         match language {
@@ -58,7 +64,7 @@ impl Session {
         };
         command.env("__berth_scratch", scratch.path());
         let child = guest.children.spawn(command)?;
-        Ok(Self { language, child, source, go, reports, programs_run: 0 })
+        Ok(Self { language, child, source, go, answers, reports, programs_run: 0 })
     }
 
     pub fn is_alive(&self) -> bool {
@@ -90,8 +96,25 @@ impl Session {
             }
         };
         let family = Family::found(self.child.pid, execution.tag);
-        self.go
-            .write_all(format!("{} {}\n", self.programs_run, stdin_path.display()).as_bytes())?;
+        let number = self.programs_run;
+        let mut line = format!("{number} {}", stdin_path.display());
+        if !program.tools.is_empty() {
+            scratch.file("tools")?.write_all(program.tools.join("\n").as_bytes())?;
+            line += " tools";
+        }
+        self.go.write_all((line + "\n").as_bytes())?;
+
+        let call_tool = async |call: String| {
+            let offered = call
+                .split_once('\n')
+                .filter(|(name, _)| program.tools.iter().any(|tool| tool == name));
+            let (name, arguments) = offered.ok_or(io::ErrorKind::InvalidData)?;
+            let answer = execution.ask(name.into(), arguments.into()).await;
+            scratch.file("answer")?.write_all(answer.text.as_bytes())?;
+            self.answers.write_all(
+                format!("{number} {} {}\n", answer.index, u8::from(answer.is_error)).as_bytes(),
+            )
+        };
 
         let stdin_opened = Notify::new();
         let feed = async {
@@ -106,7 +129,7 @@ impl Session {
             let mut done = Done::default();
             let reported = tokio::select! {
                 biased;
-                read = self.reports.read(self.programs_run, &mut done, &stdin_opened) => read.is_ok(),
+                read = self.reports.read(number, &mut done, &stdin_opened, call_tool) => read.is_ok(),
                 _ = self.child.exited() => false,
                 () = enforce(self.language, &self.child, execution, &family) => false,
                 never = feed => never,

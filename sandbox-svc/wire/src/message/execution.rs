@@ -25,6 +25,9 @@ pub struct Execute {
     /// Send output from here on, ahead of the outcome.
     #[prost(message, optional, tag = "8")]
     pub follow: Option<Offsets>,
+    /// For the tool call that the cell is waiting for.
+    #[prost(message, optional, tag = "9")]
+    pub answer: Option<ToolAnswer>,
 }
 
 #[derive(Clone, PartialEq, Oneof)]
@@ -58,6 +61,9 @@ pub struct Program {
     /// Give a background process a pipe for input.
     #[prost(bool, tag = "5")]
     pub open_stdin: bool,
+    /// The tools that a cell may call.
+    #[prost(string, repeated, tag = "6")]
+    pub tools: Vec<String>,
 }
 
 #[derive(Clone, Copy, PartialEq, Message)]
@@ -70,7 +76,7 @@ pub struct Offsets {
 
 #[derive(Clone, PartialEq, Message)]
 pub struct Update {
-    #[prost(oneof = "Event", tags = "1, 2, 3, 4")]
+    #[prost(oneof = "Event", tags = "1, 2, 3, 4, 5")]
     pub event: Option<Event>,
 }
 
@@ -86,6 +92,9 @@ pub enum Event {
     /// Always the last.
     #[prost(message, tag = "4")]
     Ended(Box<Outcome>),
+    /// In place of the outcome, for a follower.
+    #[prost(message, tag = "5")]
+    Asked(ToolRequest),
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -195,4 +204,26 @@ pub struct Input {
     pub data: Bytes,
     #[prost(bool, tag = "3")]
     pub close: bool,
+}
+
+pub const MAX_TOOL_REQUEST_BYTES: usize = 1 << 20;
+
+#[derive(Clone, PartialEq, Message)]
+pub struct ToolRequest {
+    #[prost(uint32, tag = "1")]
+    pub index: u32,
+    #[prost(string, tag = "2")]
+    pub name: String,
+    #[prost(string, tag = "3")]
+    pub arguments_json: String,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct ToolAnswer {
+    #[prost(uint32, tag = "1")]
+    pub index: u32,
+    #[prost(string, tag = "2")]
+    pub text: String,
+    #[prost(bool, tag = "3")]
+    pub is_error: bool,
 }

@@ -1,0 +1,52 @@
+//! A cell's calls to its caller's tools. One is open at a time, and the cell's clock stops for it.
+
+use berth_wire::message::{ToolAnswer, ToolRequest};
+use tokio::time::{Instant, timeout};
+
+use super::{Execution, Stop};
+
+#[derive(Default)]
+pub struct Requests {
+    made: u32,
+    pub open: Option<ToolRequest>,
+    answer: Option<ToolAnswer>,
+}
+
+impl Execution {
+    /// Waits for whoever follows the execution, now or later, to answer.
+    pub async fn ask(&self, name: String, arguments_json: String) -> ToolAnswer {
+        let index = self.state.borrow().requests.made + 1;
+        let open = (!self.is_stopped()).then_some(ToolRequest { index, name, arguments_json });
+        self.update(|state| state.requests = Requests { made: index, open, answer: None });
+        self.wait_for(|state| state.requests.open.is_none().then_some(())).await;
+        let stopped = || ToolAnswer { index, text: "the cell was stopped".into(), is_error: true };
+        self.state.borrow_mut().requests.answer.take().unwrap_or_else(stopped)
+    }
+
+    /// An answer to anything but the open request is a repeat, and changes nothing.
+    pub fn answer(&self, answer: ToolAnswer) {
+        self.update(|state| {
+            if state.requests.open.take_if(|open| open.index == answer.index).is_some() {
+                state.requests.answer = Some(answer);
+            }
+        });
+    }
+
+    /// Starts the clock.
+    pub async fn stopped_or_timed_out(&self) {
+        let Some(mut left) = self.timeout else { return self.stopped().await };
+        let until_asking_is = |asking| {
+            self.wait_for(move |state| {
+                (state.stop.is_some() || state.requests.open.is_some() == asking).then_some(())
+            })
+        };
+        while !self.is_stopped() {
+            let start = Instant::now();
+            if timeout(left, until_asking_is(true)).await.is_err() {
+                return self.stop(Stop::TimedOut);
+            }
+            left = left.saturating_sub(start.elapsed());
+            until_asking_is(false).await;
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! Hooks, against a real `HookService`.
+
+use std::time::Duration;
+
+use berth_api::v1::HookPoint::*;
+use berth_api::v1::event::Kind;
+use berth_api::v1::*;
+use berth_shared::{duration, status};
+use berth_tests::eventually;
+use berth_tests::model::Reply;
+
+use super::hook_server::HookServer;
+use super::{agent, resolve, submit, visible, waiting};
+use crate::sessions::Stack;
+
+fn say(decision: Decision, reason: &str, replacement: Option<&str>) -> Option<DecideResponse> {
+    Some(DecideResponse {
+        decision: decision.into(),
+        reason: reason.into(),
+        replacement: replacement.map(Into::into),
+    })
+}
+
+#[tokio::test]
+async fn hooks_rewrite_at_each_point_and_are_not_asked_again_after_a_crash() {
+    let hooks = HookServer::start(|request| match request.point() {
+        Input => say(Decision::Allow, "", Some(r#"!lookup {"id":1}"#)),
+        BeforeTool => say(Decision::Ask, "check this", Some(r#"{"id":2}"#)),
+        AfterTool => say(Decision::Allow, "", Some("scrubbed")),
+        _ => say(Decision::Allow, "", Some(&request.text.to_uppercase())),
+    });
+    let mut stack = Stack::start().await;
+    stack
+        .save_agent(Agent {
+            hooks: vec![hooks.at(&[Input, BeforeTool, AfterTool, Output])],
+            ..agent()
+        })
+        .await;
+    let chat = stack.chat("s");
+    let (call_id, arguments) = waiting(&chat.run_as("r", "go").await.unwrap()).remove(0);
+    assert_eq!(arguments, r#"{"id":2}"#);
+    stack.berth.restart().await;
+    resolve(&chat, &call_id, true).await.unwrap();
+    submit(&chat, &call_id, "a raw record").await.unwrap();
+
+    assert_eq!(chat.run_as("r", "go").await.unwrap().output, "SCRUBBED");
+    let decided = hooks.decided();
+    assert_eq!(
+        Vec::from_iter(decided.iter().map(DecideRequest::point)),
+        [Input, BeforeTool, AfterTool, Output]
+    );
+    assert_eq!(decided[2].tool_result.as_ref().unwrap().text, "a raw record");
+    assert!(!visible(&chat).await.contains("a raw record"));
+}
+
+#[tokio::test]
+async fn a_deciding_hook_that_is_silent_has_said_no() {
+    let hooks = HookServer::start(|_| None);
+    let stack = Stack::start().await;
+    let run = async |point: HookPoint, task: &str| {
+        let hook = Hook {
+            timeout: Some(duration::to_proto(Duration::from_millis(100))),
+            ..hooks.at(&[point])
+        };
+        stack.save_agent(Agent { hooks: vec![hook], ..agent() }).await;
+        stack.chat(point.as_str_name()).run(task).await
+    };
+    assert_eq!(status::reason(&run(Input, "hi").await.unwrap_err()).unwrap(), "POLICY_VIOLATION");
+    let output = run(BeforeTool, "$ true").await.unwrap().output;
+    assert!(
+        output.starts_with(r#"Not run (POLICY_VIOLATION): the hook "test" gave no answer"#),
+        "{output}"
+    );
+    let output = run(AfterTool, "$ echo $((6*7))x").await.unwrap().output;
+    assert!(output.contains("withheld") && !output.contains("42x"), "{output}");
+    for point in [Output, Completion] {
+        assert_eq!(run(point, "hi").await.unwrap().stop_reason(), StopReason::PolicyViolation);
+    }
+}
+
+#[tokio::test]
+async fn a_completion_gate_sends_the_model_back_and_a_failing_observer_is_only_recorded() {
+    let hooks = HookServer::start(|request| match request.text.as_str() {
+        "done" => say(Decision::Deny, "add tests", None),
+        _ => say(Decision::Allow, "", None),
+    });
+    let stack = Stack::replying([Reply::text("done"), Reply::text("done, with tests")]).await;
+    stack
+        .save_agent(Agent { hooks: vec![hooks.at(&[Completion, ModelCall, TurnEnded])], ..agent() })
+        .await;
+    let chat = stack.chat("s");
+    assert_eq!(chat.ask("go").await, "done, with tests");
+    assert!(stack.model.last_request().last_user_text().contains("add tests"));
+
+    let failed = |kind| {
+        matches!(kind, Kind::HookAnswered(answer) if answer.error.contains("out of ink"))
+            .then_some(())
+    };
+    eventually("three observations", async || (chat.logged(failed).await.len() == 3).then_some(()))
+        .await;
+    let kinds = Vec::from_iter(hooks.observed().into_iter().filter_map(|event| event.kind));
+    assert!(matches!(
+        kinds[..],
+        [Kind::ModelCallFinished(_), Kind::ModelCallFinished(_), Kind::TurnEnded(_)]
+    ));
+}
