@@ -2,6 +2,7 @@
 
 use berth_api::v1::TurnResult;
 use berth_machine::Command;
+use berth_shared::status::{reason, with_reason};
 
 use super::{Api, Result, errors};
 use crate::ids::{self, SessionKey};
@@ -50,28 +51,46 @@ impl Submitted<'_> {
 
     pub async fn turn_result(&mut self, turn: i32) -> Result<TurnResult> {
         loop {
-            match self.api.store().turn_result(&self.ticket.session.id, turn).await? {
-                Some(result) => return Ok(result),
+            match self.api.store().turn_result(&self.ticket.session.id, turn).await {
+                Ok(Some(result)) => return Ok(result),
                 // Fails if the session has been deleted.
-                None => _ = self.receipt().await?,
+                Ok(None) => _ = self.receipt().await?,
+                Err(store::Error::Database(_)) => {}
+                Err(error) => return Err(error.into()),
             }
-            self.api.while_serving(self.updates.settled()).await?;
+            self.pause().await?;
         }
     }
 
     async fn receipt_when(&mut self, ready: impl Fn(&Receipt) -> bool) -> Result<Receipt> {
         loop {
-            let receipt = self.receipt().await?;
-            if ready(&receipt) {
+            if let Some(receipt) = self.receipt().await?.filter(&ready) {
                 return Ok(receipt);
             }
-            self.api.while_serving(self.updates.settled()).await?;
+            self.pause().await?;
         }
     }
 
-    async fn receipt(&self) -> Result<Receipt> {
-        let receipt =
-            self.api.store().receipt(&self.ticket).await?.ok_or(store::Error::NoSession)?;
-        receipt.rejection.map_or(Ok(receipt), |rejection| Err(errors::rejected(rejection)))
+    /// `None` while the database is away. The command is stored, so failing the call would only
+    /// invite its sender to send it again.
+    async fn receipt(&self) -> Result<Option<Receipt>> {
+        let receipt = match self.api.store().receipt(&self.ticket).await {
+            Err(store::Error::Database(_)) => return Ok(None),
+            found => found?.ok_or(store::Error::NoSession)?,
+        };
+        receipt.rejection.map_or(Ok(Some(receipt)), |rejection| Err(errors::rejected(rejection)))
+    }
+
+    /// The caller may have left both ids for us to mint, and needs them to wait elsewhere.
+    async fn pause(&mut self) -> Result<()> {
+        self.api.while_serving(self.updates.settled()).await.map_err(|stopping| {
+            let Ticket { session, request_id, .. } = &self.ticket;
+            let message = format!(
+                "{}. It is stored, under session_id {:?} and request_id {request_id:?}",
+                stopping.message(),
+                session.name
+            );
+            with_reason(stopping.code(), &reason(&stopping).unwrap_or_default(), message)
+        })
     }
 }

@@ -54,7 +54,7 @@ impl Discovery {
 
     /// Asks everyone once, and returns what went wrong.
     pub async fn look(&mut self, fleet: &Fleet) -> Vec<String> {
-        let (mut answered, mut problems) = (Vec::new(), Vec::new());
+        let (began, mut answered, mut problems) = (Instant::now(), Vec::new(), Vec::new());
         for (names, errors) in
             join_all(self.hosts.iter_mut().map(|host| host.look(&self.connector, fleet))).await
         {
@@ -70,6 +70,7 @@ impl Discovery {
                 });
             }
             view.problems.clone_from(&problems);
+            view.asked_at = Some(began);
             metrics::gauge!("berth_sandbox_services_up").set(view.up().count() as f64);
         });
         problems

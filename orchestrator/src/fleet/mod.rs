@@ -13,7 +13,7 @@ use berth_api::sandbox::v1::sandbox_service_client::SandboxServiceClient;
 use berth_shared::client::Channel;
 use berth_shared::status;
 use tokio::sync::{Notify, watch};
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep};
 use tonic::{Code, Request, Status};
 
 pub use self::discovery::Discovery;
@@ -32,7 +32,6 @@ pub struct Fleet {
     view: watch::Sender<View>,
     /// Asks discovery to look again soon.
     impatient: Notify,
-    start: Instant,
     /// How long a node may be away before its sessions give it up.
     deadline: Duration,
 }
@@ -42,6 +41,10 @@ struct View {
     nodes: BTreeMap<String, Node>,
     /// Why each address that does not answer does not.
     problems: Vec<String>,
+    /// When each node that has never answered this replica was first wanted.
+    unheard: BTreeMap<String, Instant>,
+    /// When the last finished round of questions began. Bad news counts only if it is fresh.
+    asked_at: Option<Instant>,
 }
 
 #[derive(Clone)]
@@ -68,16 +71,12 @@ pub mod reason {
     pub const SANDBOX_NOT_FOUND: &str = "SANDBOX_NOT_FOUND";
     pub const SNAPSHOT_STORE_UNAVAILABLE: &str = "SNAPSHOT_STORE_UNAVAILABLE";
     pub const STALE_LEASE: &str = "STALE_LEASE";
+    pub const TOO_MANY_CALLS: &str = "TOO_MANY_CALLS";
 }
 
 impl Fleet {
     pub fn new(deadline: Duration) -> Self {
-        Self {
-            view: watch::Sender::default(),
-            impatient: Notify::new(),
-            start: Instant::now(),
-            deadline,
-        }
+        Self { view: watch::Sender::default(), impatient: Notify::new(), deadline }
     }
 
     /// The nodes that answered when last asked.
@@ -148,20 +147,24 @@ impl Fleet {
         }
     }
 
-    /// Waits until the node has been away for the whole deadline.
+    /// Waits until the node has been away for the whole deadline, and has then been asked again.
+    /// Giving a node up loses files, so a pause of this process alone must not be enough.
     async fn lose(&self, node: &str) {
-        let mut view = self.view.subscribe();
-        loop {
-            let down_since = view
-                .borrow_and_update()
+        let (began, mut changes) = (Instant::now(), self.view.subscribe());
+        self.view.send_if_modified(|view| {
+            if !view.nodes.contains_key(node) {
+                view.unheard.entry(node.into()).or_insert(began);
+            }
+            false
+        });
+        let is_lost = |view: &View| {
+            let since = view
                 .nodes
                 .get(node)
-                .map_or(Some(self.start), |node| node.down_since);
-            tokio::select! {
-                () = sleep_until(down_since.unwrap_or(self.start) + self.deadline), if down_since.is_some() => return,
-                _ = view.changed() => {}
-            }
-        }
+                .map_or(view.unheard.get(node).copied(), |node| node.down_since);
+            since.is_some_and(|since| view.asked_at >= Some(began.max(since + self.deadline)))
+        };
+        drop(changes.wait_for(is_lost).await);
     }
 
     fn away(&self, node: &str, last: Option<&Status>) -> CallError {
@@ -183,9 +186,14 @@ impl View {
 }
 
 impl Node {
-    /// Whether it takes new sandboxes, room allowing.
+    /// Whether it takes new sandboxes, room allowing. Until it has reached its snapshot store,
+    /// nobody could say where their checkpoints are.
     fn is_open(&self) -> bool {
-        !self.status.draining && self.status.engine_error.is_empty()
+        !self.is_closed() && !self.status.snapshot_store_id.is_empty()
+    }
+
+    fn is_closed(&self) -> bool {
+        self.status.draining || !self.status.engine_error.is_empty()
     }
 }
 
@@ -217,6 +225,7 @@ fn is_transient(status: &Status) -> bool {
         .contains(&reason.as_str())
     };
     status.source().is_some()
+        || status::reason(status).as_deref() == Some(reason::TOO_MANY_CALLS)
         || (matches!(status.code(), Code::Unavailable | Code::Cancelled)
             && !status::reason(status).is_some_and(is_answer))
 }

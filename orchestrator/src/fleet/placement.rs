@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use berth_api::sandbox::v1::Node as NodeStatus;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use super::{Fleet, View};
 
@@ -18,12 +18,15 @@ impl Fleet {
         } else {
             self.deadline
         };
+        let began = Instant::now();
         let chosen = timeout(patience, async {
             let mut changes = self.view.subscribe();
             loop {
                 let mut choice = None;
                 self.view.send_if_modified(|view| {
-                    choice = view.choose(store_id);
+                    // What a refusal complains of may just have been mended.
+                    let is_fresh = view.asked_at >= Some(began);
+                    choice = view.choose(store_id).filter(|choice| choice.is_ok() || is_fresh);
                     false
                 });
                 match choice {
@@ -34,7 +37,10 @@ impl Fleet {
             }
         });
         chosen.await.unwrap_or_else(|_| {
-            let problems = self.view.borrow().problems.join("; ");
+            let view = self.view.borrow();
+            let storeless = view.up().filter(|node| node.status.snapshot_store_id.is_empty());
+            let storeless = storeless.map(|node| format!("{} cannot reach its --snapshot-store", node.status.instance));
+            let problems = view.problems.iter().cloned().chain(storeless).collect::<Vec<_>>().join("; ");
             let which = if store_id.is_some() { " that holds the session's checkpoint" } else { "" };
             Err(format!("no sandbox service{which} can be used; start `berth-sandbox serve`, or check --sandbox ({problems})"))
         })
@@ -46,7 +52,7 @@ impl View {
     fn choose(&mut self, store_id: Option<&str>) -> Option<Result<NodeStatus, String>> {
         let mut nodes: Vec<_> = self.nodes.values_mut().collect();
         nodes.retain(|node| store_id.is_none_or(|id| node.status.snapshot_store_id == id));
-        if nodes.iter().all(|node| node.down_since.is_none() && !node.is_open()) {
+        if nodes.iter().all(|node| node.down_since.is_none() && node.is_closed()) {
             let NodeStatus { instance, engine_error, .. } = &nodes.first()?.status;
             let why = if engine_error.is_empty() {
                 "it is draining; run `berth-sandbox drain --undo`"

@@ -92,6 +92,7 @@ async fn drive(
         let (events, committed) = driver.commit().await?;
         *recovery = Recovery::default();
         observer.committed(&driver.state, &events);
+        runtime.remove_released(&driver.lease.session.tenant, &events);
         if committed.released {
             seat.state = Some(driver.state);
             return Ok(());

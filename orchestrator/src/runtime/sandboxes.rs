@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use berth_api::sandbox::v1::{
-    CreateSandboxRequest, ParkSandboxRequest, Sandbox, SnapshotSandboxRequest, WakeSandboxRequest,
+    BootCause, CreateSandboxRequest, ParkSandboxRequest, Sandbox, SnapshotSandboxRequest,
+    WakeSandboxRequest,
 };
 use berth_api::v1::{Environment, SandboxPlaced};
 use berth_machine::{Checkpoint, Location, Outcome, SandboxFault};
@@ -88,8 +89,12 @@ pub async fn wake(job: Job, sandbox: Location) -> Outcome {
         let request = job.request(WakeSandboxRequest { sandbox_id: sandbox.sandbox_id.clone() });
         async move { client.wake_sandbox(request).await }
     });
-    match woken.await {
-        Ok(response) => started(response.into_inner().sandbox),
+    match woken.await.map(|response| response.into_inner().sandbox) {
+        // Giving it up brings the files back from the last checkpoint.
+        Ok(Some(woken)) if woken.boot_cause() == BootCause::FilesLost => {
+            Outcome::NotStarted(SandboxFault::Gone("the sandbox's volumes were removed".into()))
+        }
+        Ok(woken) => started(woken),
         Err(error) => Outcome::NotStarted(job.fault(&sandbox, &error)),
     }
 }

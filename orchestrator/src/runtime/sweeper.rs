@@ -11,6 +11,7 @@ use berth_api::sandbox::v1::{
     DeleteSandboxRequest, DeleteSnapshotRequest, ListSandboxesRequest, ParkSandboxRequest,
     SandboxState,
 };
+use berth_api::v1::Event;
 use berth_machine::{Command, IdleSince, Move};
 use futures::future::join_all;
 use tokio::time::{sleep, timeout};
@@ -136,11 +137,24 @@ impl Runtime {
     /// Deletes what it can now. The rest stays listed for a later sweep.
     pub async fn remove(&self, removals: Vec<Removal>) {
         let nodes = self.fleet.up();
-        let removed = removals
+        // Sandboxes go first, so that none finishes a snapshot that was just found to be absent.
+        let (sandboxes, snapshots): (Vec<_>, Vec<_>) = removals
             .into_iter()
-            .map(|removal| timeout(STEP_TIMEOUT, self.remove_one(removal, &nodes)));
-        for result in join_all(removed).await {
-            report(result.unwrap_or_else(|elapsed| Err(elapsed.into())));
+            .partition(|removal| matches!(removal.remnant, Remnant::Sandbox { .. }));
+        for removals in [sandboxes, snapshots] {
+            let remove = |removal| timeout(STEP_TIMEOUT, self.remove_one(removal, &nodes));
+            for result in join_all(removals.into_iter().map(remove)).await {
+                report(result.unwrap_or_else(|elapsed| Err(elapsed.into())));
+            }
+        }
+    }
+
+    /// Deletes the sandboxes that `events` let go of, without waiting for a sweep.
+    pub(super) fn remove_released(self: &Arc<Self>, tenant: &Tenant, events: &[Event]) {
+        let kinds = events.iter().filter_map(|event| event.kind.as_ref());
+        for removal in kinds.filter_map(|kind| Removal::of_sandbox(tenant, kind)) {
+            let runtime = self.clone();
+            tokio::spawn(async move { runtime.remove(vec![removal]).await });
         }
     }
 

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use sqlx::AnyConnection;
 
-use super::{Result, Store};
+use super::{Error, Result, Store};
 use crate::ids::{SessionId, SessionKey};
 
 impl Store {
@@ -12,6 +12,9 @@ impl Store {
         let session = session.clone();
         let hash = blake3::hash(&data).to_string();
         self.db.write(move |tx| Box::pin(async move {
+            // Locking the session keeps a delete from slipping between the blob and its use.
+            sqlx::query("UPDATE sessions SET head = head WHERE id = $1 RETURNING head")
+                .bind(&*session.id).fetch_optional(&mut *tx).await?.ok_or(Error::NoSession)?;
             // The update locks a row that exists, so that no purge takes it before its use is written.
             sqlx::query("INSERT INTO blobs (tenant, hash, data) VALUES ($1, $2, $3) ON CONFLICT (tenant, hash) DO UPDATE SET hash = excluded.hash")
                 .bind(&*session.tenant).bind(&hash).bind(&*data).execute(&mut *tx).await?;
@@ -27,7 +30,7 @@ impl Store {
             "SELECT data FROM blob_uses JOIN blobs USING (tenant, hash) WHERE session_id = $1 AND hash = $2",
         );
         let data: Option<Vec<u8>> =
-            data.bind(&**id).bind(hash).fetch_optional(&self.db.pool).await?;
+            data.bind(&**id).bind(hash).fetch_optional(self.db.reader()).await?;
         Ok(data.map(Bytes::from))
     }
 }

@@ -1,6 +1,7 @@
 //! Opening the database, and the little that differs between its two kinds.
 
-use std::fs::{self, File, TryLockError};
+use std::fs::{DirBuilder, File, TryLockError};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
@@ -12,6 +13,7 @@ use sqlx::{AnyConnection, AnyPool, AssertSqlSafe, Executor, SqlSafeStr, SqlStr};
 use url::Url;
 
 use super::Result;
+use super::reader::Reader;
 use super::writer::Writer;
 
 /// A released migration is never edited, and only adds, so two versions can run side by side.
@@ -27,6 +29,8 @@ const POSTGRES_SETUP: &str =
     "SET idle_in_transaction_session_timeout = '2s'; SET statement_timeout = '30s'";
 
 const ACQUIRE_TIMEOUT: Duration = Duration::from_secs(5);
+/// Longer than PostgreSQL lets a statement run, so only a silent connection gets this far.
+const SILENCE_TIMEOUT: Duration = Duration::from_secs(35);
 const PREDECESSOR_WAIT: Duration = Duration::from_secs(7);
 
 #[derive(Clone)]
@@ -110,6 +114,10 @@ impl Database {
         Ok(Some(lock))
     }
 
+    pub(super) fn reader(&self) -> Reader<'_> {
+        Reader(&self.pool)
+    }
+
     /// Runs `job` in a transaction, which goes on to its end even if the caller goes away.
     pub(super) async fn write<T, F>(&self, job: F) -> Result<T>
     where
@@ -131,6 +139,11 @@ impl Database {
         AssertSqlSafe(template.replace("{now}", now).replace("{skip_locked}", skip_locked))
             .into_sql_str()
     }
+}
+
+pub(super) async fn in_time<T>(work: impl Future<Output = sqlx::Result<T>>) -> sqlx::Result<T> {
+    let result = tokio::time::timeout(SILENCE_TIMEOUT, work).await;
+    result.unwrap_or_else(|elapsed| Err(sqlx::Error::Io(elapsed.into())))
 }
 
 impl Dialect {
@@ -180,7 +193,11 @@ impl Dialect {
 
 fn sqlite_url(path: &std::path::Path) -> anyhow::Result<String> {
     if let Some(folder) = path.parent() {
-        fs::create_dir_all(folder)
+        // It will hold every conversation.
+        DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(folder)
             .with_context(|| format!("cannot create {}; check --database", folder.display()))?;
     }
     let file = Url::from_file_path(path).ok().context("--database has no usable path")?;

@@ -92,7 +92,7 @@ impl Store {
         name: &str,
         version: i32,
     ) -> Result<Option<D>> {
-        find(&self.db.pool, tenant, name, version).await
+        find(self.db.reader(), tenant, name, version).await
     }
 
     /// The latest version of each, by name.
@@ -107,7 +107,7 @@ impl Store {
                  SELECT MAX(version) FROM definitions WHERE tenant = $1 AND kind = $2 AND name = listed.name
              ) ORDER BY name LIMIT $4",
         )
-        .bind(&**tenant).bind(D::KIND).bind(after).bind(limit as i64).fetch_all(&self.db.pool).await?;
+        .bind(&**tenant).bind(D::KIND).bind(after).bind(limit as i64).fetch_all(self.db.reader()).await?;
         bodies.into_iter().map(decode).collect()
     }
 

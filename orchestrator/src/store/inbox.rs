@@ -58,8 +58,8 @@ impl Store {
         let Ticket { session, kind, request_id } = ticket.clone();
         let is_held = self.db.write(move |tx| Box::pin(async move {
             // Writing the session's row locks it, which orders this with its holder's commits.
-            let row = sqlx::query_as("UPDATE sessions SET inbox_head = inbox_head WHERE id = $1 RETURNING inbox_head, inbox_done, busy, state, owner, min_reader");
-            let (head, done, busy, session_state, owner, min_reader): (i64, i64, i64, i64, String, i64) =
+            let row = sqlx::query_as("UPDATE sessions SET inbox_head = inbox_head WHERE id = $1 RETURNING inbox_head, inbox_done, state, owner, min_reader");
+            let (head, done, session_state, owner, min_reader): (i64, i64, i64, String, i64) =
                 row.bind(&*session.id).fetch_optional(&mut *tx).await?.ok_or(Error::NoSession)?;
             if min_reader > READER {
                 return Err(Error::TooNew);
@@ -78,11 +78,8 @@ impl Store {
                 return Err(Error::InboxFull(MAX_UNREAD_COMMANDS));
             }
             sqlx::query("UPDATE sessions SET inbox_head = inbox_head + 1 WHERE id = $1").bind(&*session.id).execute(&mut *tx).await?;
-            match kind {
-                MESSAGE if [SessionState::Archived as i64, SessionState::Expired as i64].contains(&session_state) => return Err(Error::Closed),
-                MESSAGE if busy == 0 && head == done => tenants::check_running(tx, &session.tenant).await?,
-                MESSAGE => check_backlog(tx, &session.id, done).await?,
-                _ => {}
+            if kind == MESSAGE {
+                check_message(tx, &session, SessionState::try_from(session_state as i32).unwrap_or_default(), done).await?;
             }
             Ok(!owner.is_empty())
         })).await?;
@@ -96,12 +93,12 @@ impl Store {
     pub async fn unread(&self, lease: &Lease) -> Result<Vec<(i64, Command)>> {
         let rows: Vec<(i64, Vec<u8>)> =
             sqlx::query_as("SELECT position, command FROM inbox WHERE session_id = $1 AND position > $2 ORDER BY position LIMIT $3")
-                .bind(&*lease.session.id).bind(lease.inbox_done).bind(READ_BATCH).fetch_all(&self.db.pool).await?;
+                .bind(&*lease.session.id).bind(lease.inbox_done).bind(READ_BATCH).fetch_all(self.db.reader()).await?;
         if rows.is_empty() {
             let held = sqlx::query("SELECT 1 FROM sessions WHERE id = $1 AND epoch = $2")
                 .bind(&*lease.session.id)
                 .bind(lease.epoch);
-            held.fetch_optional(&self.db.pool).await?.ok_or(Error::Fenced)?;
+            held.fetch_optional(self.db.reader()).await?.ok_or(Error::Fenced)?;
         }
         rows.into_iter().map(|(position, bytes)| Ok((position, decode(bytes)?))).collect()
     }
@@ -111,7 +108,7 @@ impl Store {
         let row: Option<(i64, i64, i64, i64)> = sqlx::query_as(
             "SELECT taken_at, rejection, message_state, turn FROM inbox WHERE session_id = $1 AND kind = $2 AND request_id = $3",
         )
-        .bind(&*ticket.session.id).bind(ticket.kind).bind(&ticket.request_id).fetch_optional(&self.db.pool).await?;
+        .bind(&*ticket.session.id).bind(ticket.kind).bind(&ticket.request_id).fetch_optional(self.db.reader()).await?;
         Ok(row.map(|(taken_at, rejection, state, turn)| Receipt {
             taken_at: Some(taken_at).filter(|head| *head > 0),
             rejection: Rejection::try_from(rejection as i32).ok(),
@@ -130,7 +127,7 @@ impl Store {
         let rows: Vec<(i64, Vec<u8>)> = sqlx::query_as(
             "SELECT position, command FROM inbox WHERE session_id = $1 AND message_state = 1 AND position > $2 ORDER BY position LIMIT $3",
         )
-        .bind(&**id).bind(after).bind(limit as i64).fetch_all(&self.db.pool).await?;
+        .bind(&**id).bind(after).bind(limit as i64).fetch_all(self.db.reader()).await?;
         let mut messages = Vec::new();
         for (position, bytes) in rows {
             if let Command::Send(send) = decode(bytes)? {
@@ -142,24 +139,34 @@ impl Store {
 }
 
 /// A message that is acknowledged must not be refused later, so it is refused here if it would be.
-async fn check_backlog(tx: &mut AnyConnection, id: &SessionId, done: i64) -> Result<()> {
+async fn check_message(
+    tx: &mut AnyConnection,
+    session: &SessionKey,
+    state: SessionState,
+    done: i64,
+) -> Result<()> {
+    if matches!(state, SessionState::Archived | SessionState::Expired) {
+        return Err(Error::Closed);
+    }
     let (pending, closing): (i64, i64) = sqlx::query_as(
         "SELECT (SELECT COUNT(*) FROM inbox WHERE session_id = $1 AND message_state = 1),
                 (SELECT COUNT(*) FROM inbox WHERE session_id = $1 AND position > $2 AND kind = $3)",
     )
-    .bind(&**id)
+    .bind(&*session.id)
     .bind(done)
     .bind(CLOSE)
-    .fetch_one(tx)
+    .fetch_one(&mut *tx)
     .await?;
     if closing > 0 {
         return Err(Error::Closing);
     }
     if pending > MAX_PENDING_MESSAGES {
-        Err(Error::InboxFull(MAX_PENDING_MESSAGES))
-    } else {
-        Ok(())
+        return Err(Error::InboxFull(MAX_PENDING_MESSAGES));
     }
+    if state != SessionState::Running && pending == 1 {
+        tenants::check_running(tx, &session.tenant).await?;
+    }
+    Ok(())
 }
 
 pub(super) async fn mark_taken(

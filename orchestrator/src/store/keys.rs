@@ -79,20 +79,20 @@ impl Store {
         let row = sqlx::query_as::<_, Row>(
             "SELECT id, tenant, role, note, created_at, revoked_at FROM api_keys WHERE hash = $1",
         );
-        Ok(row.bind(hash(secret)).fetch_optional(&self.db.pool).await?.map(ApiKey::from))
+        Ok(row.bind(hash(secret)).fetch_optional(self.db.reader()).await?.map(ApiKey::from))
     }
 
     pub async fn keys(&self) -> Result<Vec<ApiKey>> {
         let rows = sqlx::query_as::<_, Row>(
             "SELECT id, tenant, role, note, created_at, revoked_at FROM api_keys ORDER BY created_at",
         );
-        Ok(rows.fetch_all(&self.db.pool).await?.into_iter().map(ApiKey::from).collect())
+        Ok(rows.fetch_all(self.db.reader()).await?.into_iter().map(ApiKey::from).collect())
     }
 
     /// Revoked keys count, so that revoking the last one does not open the server to everyone.
     pub async fn has_keys(&self) -> Result<bool> {
         Ok(sqlx::query("SELECT 1 FROM api_keys LIMIT 1")
-            .fetch_optional(&self.db.pool)
+            .fetch_optional(self.db.reader())
             .await?
             .is_some())
     }
@@ -115,7 +115,7 @@ impl Store {
     pub async fn requests_per_second(&self, tenant: &Tenant) -> Result<i64> {
         let rate = sqlx::query_scalar("SELECT requests_per_second FROM tenants WHERE name = $1")
             .bind(&**tenant);
-        Ok(rate.fetch_optional(&self.db.pool).await?.unwrap_or(0))
+        Ok(rate.fetch_optional(self.db.reader()).await?.unwrap_or(0))
     }
 }
 

@@ -69,22 +69,24 @@ impl Store {
             .bind(&**replica)
             .bind(READER)
             .bind(limit as i64)
-            .fetch_all(&self.db.pool)
+            .fetch_all(self.db.reader())
             .await?;
         Ok(ids.into_iter().map(SessionId::from).collect())
     }
 
-    /// `None` if the session has no work, or another live replica holds it.
+    /// `None` if the session has no work, or another live replica holds it. A replica whose own
+    /// heartbeat has lapsed takes no new session, since anyone could take it back.
     pub async fn claim(&self, id: &SessionId, replica: &ReplicaId) -> Result<Option<Lease>> {
         let (id, replica) = (id.clone(), replica.clone());
         // Epochs follow the clock, so that a database restored from a backup still outranks the
-        // epochs that sandboxes remember.
+        // epochs that sandboxes remember. A holder waits for its own row rather than skip it, since
+        // nobody else would come for that session.
         let sql = self.db.sql(
             "UPDATE sessions SET owner = $2, epoch = CASE WHEN epoch < {now} THEN {now} ELSE epoch + 1 END
-             WHERE id IN (
-                 SELECT id FROM sessions WHERE id = $1 AND (busy = 1 OR inbox_head > inbox_done) AND min_reader <= $3
-                 AND (owner = $2 OR owner NOT IN (SELECT id FROM replicas WHERE expires_at > {now})) {skip_locked}
-             ) RETURNING tenant, name, epoch, inbox_done",
+             WHERE id = $1 AND (busy = 1 OR inbox_head > inbox_done) AND min_reader <= $3 AND (owner = $2 OR id IN (
+                 SELECT id FROM sessions WHERE id = $1 AND $2 IN (SELECT id FROM replicas WHERE expires_at > {now})
+                 AND owner NOT IN (SELECT id FROM replicas WHERE expires_at > {now}) {skip_locked}
+             )) RETURNING tenant, name, epoch, inbox_done",
         );
         self.db
             .write(move |tx| {

@@ -102,7 +102,7 @@ impl Store {
         .bind(after)
         .bind(after.saturating_add(limit as i64))
         .bind(PAGE_BYTES)
-        .fetch_all(&self.db.pool)
+        .fetch_all(self.db.reader())
         .await?;
         bodies.into_iter().map(decode).collect()
     }

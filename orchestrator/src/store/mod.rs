@@ -12,6 +12,7 @@ mod inbox;
 mod keys;
 mod leases;
 mod log;
+mod reader;
 mod relay;
 mod removals;
 mod sessions;

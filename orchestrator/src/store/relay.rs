@@ -9,17 +9,21 @@ use base64::prelude::BASE64_STANDARD;
 use berth_api::v1::Delta;
 use parking_lot::Mutex;
 use prost::Message;
-use sqlx::AnyPool;
 use sqlx::postgres::PgListener;
+use sqlx::{AnyPool, Executor};
 use tokio::sync::mpsc;
+use tokio::time::timeout;
 
 use super::bus::{Bus, POLL_INTERVAL};
-use super::database::{Database, Dialect};
+use super::database::{Database, Dialect, in_time};
+use super::reader::Reader;
 
 const CHANNEL: &str = "berth";
 /// NOTIFY takes under 8,000 bytes, and base64 adds a third.
 const MAX_PACKET_BYTES: usize = 5_800;
 const MAX_QUEUED: usize = 4_096;
+/// How long the listener may hear nothing before it checks that it is still connected.
+const QUIET: Duration = Duration::from_secs(30);
 const WATCH_TTL: Duration = POLL_INTERVAL.saturating_mul(10);
 
 /// Replicas of two versions exchange these, so a tag is never changed or reused.
@@ -115,7 +119,7 @@ async fn notify(pool: AnyPool, sender: u64, mut queued: mpsc::Receiver<Note>) {
         let sent = sqlx::query("SELECT 1 FROM pg_notify($1, $2)")
             .bind(CHANNEL)
             .bind(payload)
-            .execute(&pool)
+            .execute(Reader(&pool))
             .await;
         if let Err(error) = sent {
             tracing::debug!(%error, "dropped hints for other replicas");
@@ -124,10 +128,14 @@ async fn notify(pool: AnyPool, sender: u64, mut queued: mpsc::Receiver<Note>) {
 }
 
 async fn listen(url: &str, us: u64, bus: &Weak<Bus>) -> sqlx::Result<()> {
-    let mut listener = PgListener::connect(url).await?;
-    listener.listen(CHANNEL).await?;
+    let mut listener = in_time(PgListener::connect(url)).await?;
+    in_time(listener.listen(CHANNEL)).await?;
     loop {
-        let notification = listener.recv().await?;
+        let Ok(notification) = timeout(QUIET, listener.recv()).await else {
+            in_time(listener.execute("SELECT 1")).await?;
+            continue;
+        };
+        let notification = notification?;
         let Some(bus) = bus.upgrade() else { return Ok(()) };
         let bytes = BASE64_STANDARD.decode(notification.payload()).unwrap_or_default();
         let packet = Packet::decode(bytes.as_slice()).ok().filter(|packet| packet.sender != us);

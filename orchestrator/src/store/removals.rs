@@ -21,6 +21,18 @@ pub enum Remnant {
     Snapshot { store_id: String },
 }
 
+impl Removal {
+    /// The sandbox that an event lets go of for good, if it does.
+    pub fn of_sandbox(tenant: &Tenant, kind: &Kind) -> Option<Self> {
+        let Kind::SandboxReleased(released) = kind else { return None };
+        (released.reason() == ReleaseReason::Saved).then(|| Self {
+            tenant: tenant.clone(),
+            name: released.sandbox_id.clone(),
+            remnant: Remnant::Sandbox { node: released.node.clone() },
+        })
+    }
+}
+
 impl Remnant {
     fn columns(&self) -> (&'static str, &str) {
         match self {
@@ -36,7 +48,7 @@ impl Store {
         let rows: Vec<(String, String, String, String)> = sqlx::query_as(
             "SELECT tenant, name, kind, place FROM removals WHERE name > $1 AND kind IN ('sandbox', 'snapshot') ORDER BY name LIMIT $2",
         )
-        .bind(after).bind(limit as i64).fetch_all(&self.db.pool).await?;
+        .bind(after).bind(limit as i64).fetch_all(self.db.reader()).await?;
         let removal = |(tenant, name, kind, place): (String, _, String, _)| {
             let remnant = if kind == "sandbox" {
                 Remnant::Sandbox { node: place }
@@ -88,10 +100,13 @@ pub(super) async fn project(
                 gone.bind(&*session.id).bind(&failed.snapshot_id).fetch_all(&mut *tx).await?;
             discard_snapshots(tx, &session.tenant, gone).await?;
         }
-        Kind::SandboxReleased(released) if released.reason() == ReleaseReason::Saved => {
-            discard_sandbox(tx, &session.tenant, &released.node, &released.sandbox_id).await?;
+        _ => {
+            if let Some(Removal { tenant, name, remnant }) =
+                Removal::of_sandbox(&session.tenant, kind)
+            {
+                list(tx, &tenant, name, remnant).await?;
+            }
         }
-        _ => {}
     }
     Ok(())
 }

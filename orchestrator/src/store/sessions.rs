@@ -72,7 +72,7 @@ impl Store {
         )
         .bind(&**tenant)
         .bind(name)
-        .fetch_optional(&self.db.pool)
+        .fetch_optional(self.db.reader())
         .await?;
         let Some((id, summary, create_request_id)) = row else { return Ok(None) };
         let key = SessionKey { id: id.into(), tenant: tenant.clone(), name: name.into() };
@@ -81,7 +81,7 @@ impl Store {
 
     pub async fn summary(&self, id: &SessionId) -> Result<Session> {
         let row = sqlx::query_scalar("SELECT summary FROM sessions WHERE id = $1").bind(&**id);
-        decode(row.fetch_optional(&self.db.pool).await?.ok_or(Error::NoSession)?)
+        decode(row.fetch_optional(self.db.reader()).await?.ok_or(Error::NoSession)?)
     }
 
     /// Newest first: ids sort by the time that they were minted.
@@ -113,7 +113,7 @@ impl Store {
             .into_iter()
             .fold(sqlx::query_as(AssertSqlSafe(sql)), |query, text| query.bind(text));
         let rows: Vec<(String, Vec<u8>)> =
-            query.bind(limit as i64).fetch_all(&self.db.pool).await?;
+            query.bind(limit as i64).fetch_all(self.db.reader()).await?;
         rows.into_iter().map(|(id, summary)| Ok((id.into(), decode(summary)?))).collect()
     }
 
@@ -122,8 +122,12 @@ impl Store {
     pub async fn delete_session(&self, key: &SessionKey) -> Result<Vec<Removal>> {
         let session = key.clone();
         let removals = self.db.write(move |tx| Box::pin(async move {
-            let row = sqlx::query_as("UPDATE sessions SET epoch = epoch + 1 WHERE id = $1 RETURNING node, sandbox_id");
-            let (node, sandbox_id): (String, String) = row.bind(&*session.id).fetch_optional(&mut *tx).await?.ok_or(Error::NoSession)?;
+            let row = sqlx::query_as("UPDATE sessions SET epoch = epoch + 1 WHERE id = $1 RETURNING node, sandbox_id, min_reader");
+            let (node, sandbox_id, min_reader): (String, String, i64) = row.bind(&*session.id).fetch_optional(&mut *tx).await?.ok_or(Error::NoSession)?;
+            // It may own things that this version would not know to remove.
+            if min_reader > READER {
+                return Err(Error::TooNew);
+            }
             let mut left = Vec::from_iter(removals::discard_sandbox(tx, &session.tenant, &node, &sandbox_id).await?);
             left.extend(removals::discard_old_checkpoints(tx, &session, 0).await?);
             blobs::purge(tx, &session).await?;

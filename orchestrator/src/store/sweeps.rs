@@ -50,7 +50,7 @@ impl Store {
                 .bind(after_id)
                 .bind(READER)
                 .bind(limit as i64)
-                .fetch_all(&self.db.pool)
+                .fetch_all(self.db.reader())
                 .await?;
         let candidate =
             |(id, tenant, name, node, active_at): (String, String, String, _, _)| Candidate {
@@ -63,6 +63,6 @@ impl Store {
 
     pub async fn is_sandbox_claimed(&self, sandbox_id: &str) -> Result<bool> {
         let claim = sqlx::query("SELECT 1 FROM sessions WHERE sandbox_id = $1").bind(sandbox_id);
-        Ok(claim.fetch_optional(&self.db.pool).await?.is_some())
+        Ok(claim.fetch_optional(self.db.reader()).await?.is_some())
     }
 }

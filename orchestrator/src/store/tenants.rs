@@ -28,7 +28,7 @@ impl Store {
     pub async fn tenants(&self) -> Result<Vec<(Tenant, Quota)>> {
         let rows: Vec<(String, i64, i64, i64)> =
             sqlx::query_as("SELECT name, max_sessions, max_running_sessions, requests_per_second FROM tenants ORDER BY name")
-                .fetch_all(&self.db.pool).await?;
+                .fetch_all(self.db.reader()).await?;
         let tenant =
             |(name, max_sessions, max_running_sessions, requests_per_second): (String, _, _, _)| {
                 (name.into(), Quota { max_sessions, max_running_sessions, requests_per_second })
@@ -53,7 +53,8 @@ pub(super) async fn check_sessions(tx: &mut AnyConnection, tenant: &Tenant) -> R
 /// Fails if the session that this transaction gave work to is one too many.
 pub(super) async fn check_running(tx: &mut AnyConnection, tenant: &Tenant) -> Result<()> {
     let limit = "UPDATE tenants SET max_sessions = max_sessions WHERE name = $1 AND max_running_sessions > 0 RETURNING max_running_sessions";
-    let count = "SELECT COUNT(*) FROM sessions WHERE tenant = $1 AND (busy = 1 OR inbox_head > inbox_done) AND (state = 2 OR inbox_head > inbox_done)";
+    let count = "SELECT COUNT(*) FROM sessions WHERE tenant = $1 AND (busy = 1 OR inbox_head > inbox_done)
+                 AND (state = 2 OR EXISTS (SELECT 1 FROM inbox WHERE session_id = sessions.id AND message_state = 1))";
     check(tx, tenant, limit, count, "running sessions").await
 }
 

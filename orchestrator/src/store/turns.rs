@@ -25,7 +25,7 @@ impl Store {
         );
         body.bind(&**id)
             .bind(i64::from(turn))
-            .fetch_optional(&self.db.pool)
+            .fetch_optional(self.db.reader())
             .await?
             .map(result_of)
             .transpose()
@@ -41,7 +41,7 @@ impl Store {
         .bind(&**tenant)
         .bind(after)
         .bind(PAGE)
-        .fetch_all(&self.db.pool)
+        .fetch_all(self.db.reader())
         .await?;
         rows.into_iter()
             .map(|(position, session_name, body)| {
@@ -53,7 +53,7 @@ impl Store {
     pub async fn last_turn_position(&self, tenant: &Tenant) -> Result<i64> {
         let position = sqlx::query_scalar("SELECT last_turn_position FROM tenants WHERE name = $1")
             .bind(&**tenant);
-        Ok(position.fetch_optional(&self.db.pool).await?.unwrap_or(0))
+        Ok(position.fetch_optional(self.db.reader()).await?.unwrap_or(0))
     }
 }
 

@@ -1,19 +1,19 @@
 //! Transactions. PostgreSQL runs them side by side. SQLite has one writer, which commits whatever
 //! is queued as a group, so that many sessions share one sync to disk.
 
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
-use std::time::Duration;
 
+use futures::FutureExt;
 use futures::future::BoxFuture;
 use sqlx::{AnyConnection, AnyPool, Connection, Executor};
 use tokio::sync::{mpsc, oneshot};
 
+use super::database::in_time;
 use super::{Error, Result};
 
 const MAX_GROUP: usize = 256;
 const MAX_QUEUED: usize = 4_096;
-/// Ends a transaction whose connection has gone silent.
-const POSTGRES_TIMEOUT: Duration = Duration::from_secs(35);
 
 /// Hands a job's value to its caller, once it is committed.
 type Answer = Box<dyn FnOnce() + Send>;
@@ -55,7 +55,9 @@ impl Writer {
         let (failure, failed) = oneshot::channel();
         let job: Job = Box::new(|connection| {
             Box::pin(async move {
-                match job(connection).await {
+                // A panic must not take SQLite's only writer with it.
+                let result = AssertUnwindSafe(async { job(connection).await }).catch_unwind().await;
+                match result.unwrap_or_else(|_| Err(sqlx::Error::WorkerCrashed.into())) {
                     Ok(value) => Ok(Box::new(move || drop(reply.send(Ok(value)))) as Answer),
                     Err(error) => {
                         drop(reply.send(Err(error)));
@@ -67,9 +69,7 @@ impl Writer {
         match self.clone() {
             Self::Grouped(queue) => drop(queue.send((job, failure)).await),
             Self::Concurrent(pool) => drop(tokio::spawn(async move {
-                let result =
-                    tokio::time::timeout(POSTGRES_TIMEOUT, commit(&pool, "BEGIN", vec![job])).await;
-                if let Err(error) = result.unwrap_or(Err(sqlx::Error::PoolTimedOut)) {
+                if let Err(error) = in_time(commit(&pool, "BEGIN", vec![job])).await {
                     drop(failure.send(Arc::new(error)));
                 }
             })),
