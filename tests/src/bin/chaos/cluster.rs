@@ -1,0 +1,65 @@
+//! The services, with a proxy on every connection that an orchestrator makes to another of them.
+
+use std::time::Duration;
+
+use berth_tests::model::Model;
+use berth_tests::{Launch, Postgres, Proxy, Service};
+use tempfile::TempDir;
+
+use crate::load;
+
+pub const REPLICAS: usize = 3;
+pub const NODES: usize = 2;
+
+pub struct Cluster {
+    /// The orchestrators, then the sandbox services.
+    pub services: Vec<Service>,
+    /// For each orchestrator: to the database, then to each sandbox service.
+    pub links: Vec<Proxy>,
+    pub postgres: Postgres,
+    _model: Model,
+    _snapshots: TempDir,
+}
+
+impl Cluster {
+    pub async fn start(lease: Duration) -> Self {
+        let snapshots = TempDir::new().expect("a temporary directory");
+        let (postgres, model) = (Postgres::start().await, Model::start(load::script).await);
+        model.stop_recording();
+        let mut nodes = Vec::new();
+        for _ in 0..NODES {
+            let launch = Launch::sandbox().flag("snapshot-store", snapshots.path().display());
+            nodes
+                .push(launch.flag("sweep-interval", "2s").flag("orphan-grace", "2s").start().await);
+        }
+        let (mut services, mut links) = (Vec::new(), Vec::new());
+        for _ in 0..REPLICAS {
+            links.push(Proxy::to(postgres.address()).await);
+            let database =
+                format!("postgres://berth@{}/postgres", links[links.len() - 1].address());
+            let mut urls = Vec::new();
+            for node in &nodes {
+                let link = Proxy::to(node.address()).await;
+                urls.push(format!("http://{}", link.address()));
+                links.push(link);
+            }
+            let launch = Launch::orchestrator_alone()
+                .model(&model)
+                .flag("database", database)
+                .flag("sandbox", urls.join(","))
+                .flag("lease", format!("{}ms", lease.as_millis()))
+                .flag("sweep-interval", "2s");
+            services.push(launch.start().await);
+        }
+        services.extend(nodes);
+        Self { services, links, postgres, _model: model, _snapshots: snapshots }
+    }
+
+    pub fn replicas(&self) -> &[Service] {
+        &self.services[..REPLICAS]
+    }
+
+    pub fn nodes(&self) -> &[Service] {
+        &self.services[REPLICAS..]
+    }
+}

@@ -1,0 +1,104 @@
+//! A seeded schedule of faults, which overlap.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
+
+use tokio::time::sleep;
+
+use crate::cluster::{Cluster, NODES, REPLICAS};
+use crate::load::Load;
+
+/// Shorter than many faults, so that sessions change hands.
+const LEASE: Duration = Duration::from_secs(1);
+const MAX_AT_ONCE: usize = 3;
+const MAX_PAUSE_MILLIS: u64 = 900;
+
+/// Each names a service or a link by its place in the cluster.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Fault {
+    Kill(usize),
+    Freeze(usize),
+    Cut(usize),
+    StopDatabase,
+}
+
+impl Fault {
+    fn choose(random: &mut fastrand::Rng) -> Self {
+        match random.u8(..10) {
+            0..3 => Self::Kill(random.usize(..REPLICAS + NODES)),
+            3..6 => Self::Freeze(random.usize(..REPLICAS + NODES)),
+            6..9 => Self::Cut(random.usize(..REPLICAS * (1 + NODES))),
+            _ => Self::StopDatabase,
+        }
+    }
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Kill(0..REPLICAS) => "kills of an orchestrator",
+            Self::Kill(_) => "kills of a sandbox service",
+            Self::Freeze(0..REPLICAS) => "freezes of an orchestrator",
+            Self::Freeze(_) => "freezes of a sandbox service",
+            Self::Cut(link) if link % (1 + NODES) == 0 => "cut connections to the database",
+            Self::Cut(_) => "cut connections to a sandbox service",
+            Self::StopDatabase => "crashes of the database",
+        }
+    }
+
+    /// Faults are mended in order, and an orchestrator cannot start without its database.
+    fn clashes_with(self, earlier: Self) -> bool {
+        match (earlier, self) {
+            (Self::Kill(0..REPLICAS), Self::StopDatabase) => true,
+            (Self::Kill(replica), Self::Cut(link)) => link == replica * (1 + NODES),
+            (Self::Kill(a) | Self::Freeze(a), Self::Kill(b) | Self::Freeze(b)) => a == b,
+            _ => self == earlier,
+        }
+    }
+
+    fn inflict(self, cluster: &mut Cluster) {
+        match self {
+            Self::Kill(service) => cluster.services[service].kill(),
+            Self::Freeze(service) => cluster.services[service].freeze(),
+            Self::Cut(link) => cluster.links[link].cut(),
+            Self::StopDatabase => cluster.postgres.stop(),
+        }
+    }
+
+    async fn mend(self, cluster: &mut Cluster) {
+        match self {
+            Self::Kill(service) => cluster.services[service].restart().await,
+            Self::Freeze(service) => cluster.services[service].thaw(),
+            Self::Cut(link) => cluster.links[link].mend(),
+            Self::StopDatabase => cluster.postgres.restart().await,
+        }
+    }
+}
+
+pub async fn run(count: usize, sessions: usize, seed: u64) {
+    println!("{count} faults under {sessions} sessions, seed {seed}");
+    let mut cluster = Cluster::start(LEASE).await;
+    let load = Load::start(&cluster, sessions);
+    let (mut random, mut active) = (fastrand::Rng::with_seed(seed), VecDeque::<Fault>::new());
+    let mut inflicted = BTreeMap::<_, usize>::new();
+    for _ in 0..count {
+        let (fault, kept) = (Fault::choose(&mut random), random.usize(..MAX_AT_ONCE));
+        while active.len() > kept || active.iter().any(|earlier| fault.clashes_with(*earlier)) {
+            active.pop_front().expect("there is one").mend(&mut cluster).await;
+        }
+        sleep(Duration::from_millis(random.u64(..MAX_PAUSE_MILLIS / 3))).await;
+        fault.inflict(&mut cluster);
+        active.push_back(fault);
+        *inflicted.entry(fault.name()).or_default() += 1;
+        sleep(Duration::from_millis(random.u64(..MAX_PAUSE_MILLIS))).await;
+    }
+    for fault in active {
+        fault.mend(&mut cluster).await;
+    }
+    for (name, count) in inflicted {
+        println!("{count:>6} {name}");
+    }
+    let logs = String::from_iter(cluster.services.iter().map(|service| service.logs()));
+    println!("{:>6} turns resumed from the log", logs.matches("resuming a turn").count());
+    load.finish(&cluster).await;
+    let panics = cluster.services.iter().filter(|service| service.logs().contains("panicked at"));
+    assert_eq!(panics.count(), 0, "a service panicked");
+}
