@@ -1,1 +1,27 @@
-//! Sessions, through the orchestrator's API.
+//! The orchestrator, with a real sandbox service and a scripted model.
+
+mod access;
+mod bad_input;
+mod chaos;
+mod chat;
+mod definitions;
+mod doctor;
+mod every_rpc;
+mod fleet;
+mod gate;
+mod inbox;
+mod interrupts;
+mod lifecycle;
+mod outages;
+mod recovery;
+mod replicas;
+mod shutdown;
+mod stack;
+mod sweeper;
+mod tools;
+mod watching;
+mod workspace;
+
+pub use self::chat::{Chat, Watcher};
+pub use self::gate::{GATE, Gate};
+pub use self::stack::{Stack, obey};

@@ -1,0 +1,70 @@
+//! `berth doctor`, on a set-up that works and on one where nothing does.
+
+use berth_tests::model::Model;
+use berth_tests::{Launch, Port, Service, command, unique_name};
+
+use super::obey;
+
+/// Whether it passed, and its lines.
+async fn doctor(model: &Model, key: &str, database: &str, sandbox: &str) -> (bool, Vec<String>) {
+    let mut doctor = command("berth");
+    doctor.args([
+        "doctor",
+        "--model=anthropic/scripted",
+        "--database",
+        database,
+        "--sandbox",
+        sandbox,
+    ]);
+    let output = doctor.envs(model.env()).env("ANTHROPIC_API_KEY", key).output().await.unwrap();
+    let lines = String::from_utf8_lossy(&output.stdout).lines().map(Into::into).collect();
+    (output.status.success(), lines)
+}
+
+#[track_caller]
+fn assert_lines(lines: &[String], expected: &[(&str, &str)]) {
+    let agrees = |(line, (start, part)): (&String, &(&str, &str))| {
+        line.starts_with(start) && line.contains(part)
+    };
+    assert!(lines.len() == expected.len() && lines.iter().zip(expected).all(agrees), "{lines:#?}");
+}
+
+fn database_beside(node: &Service) -> String {
+    format!("sqlite://{}/berth.db", node.data_dir().display())
+}
+
+#[tokio::test]
+async fn the_doctor_tries_everything_and_leaves_nothing_behind() {
+    let (model, node) = (Model::start(obey).await, Launch::sandbox().start().await);
+    let (passed, lines) = doctor(&model, Model::KEY, &database_beside(&node), &node.url()).await;
+    let expected = [
+        ("ok    database", "SQLite"),
+        ("ok    sandbox services", node.instance()),
+        ("ok    image", "runs commands and Python"),
+        ("ok    model", "answers"),
+    ];
+    assert_lines(&lines, &expected);
+    assert!(passed && node.containers().is_empty() && node.volumes().is_empty());
+}
+
+#[tokio::test]
+async fn the_doctor_says_how_to_mend_each_fault() {
+    let (model, closed) = (Model::start(obey).await, Port::reserve());
+    let database = format!("sqlite:///dev/null/{}", unique_name());
+    let nowhere = format!("http://{}", closed.address());
+    let (passed, lines) = doctor(&model, "sk-wrong-0123456789", &database, &nowhere).await;
+    let expected = [
+        ("FAIL  database", "--database"),
+        ("FAIL  sandbox services", "start `berth-sandbox serve`"),
+        ("FAIL  model", "ANTHROPIC_API_KEY"),
+    ];
+    assert_lines(&lines, &expected);
+    assert!(!passed);
+    model.take_rejections();
+
+    let image = unique_name();
+    let node = Launch::sandbox().flag("image", &image).start().await;
+    let (passed, lines) = doctor(&model, Model::KEY, &database_beside(&node), &node.url()).await;
+    assert_lines(&lines[2..3], &[("FAIL  image", &image)]);
+    assert!(!passed);
+}

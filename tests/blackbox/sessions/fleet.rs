@@ -1,0 +1,121 @@
+//! Several sandbox services: placing sandboxes, draining a node and losing one.
+
+use berth_api::sandbox::v1::{DrainNodeRequest, SandboxState};
+use berth_api::v1::ToolOutcome;
+use berth_tests::model::Model;
+use berth_tests::{Launch, Service, eventually};
+use tempfile::TempDir;
+
+use super::lifecycle::emptied;
+use super::recovery::{assert_told, swept};
+use super::{Chat, GATE, Gate, obey};
+
+/// The first node has more room, so a lone session goes there.
+struct Fleet {
+    berth: Service,
+    nodes: [Service; 2],
+    model: Model,
+    _store: TempDir,
+}
+
+impl Fleet {
+    async fn start(flags: impl FnOnce(Launch) -> Launch) -> Self {
+        let (store, model) = (TempDir::new().unwrap(), Model::start(obey).await);
+        let node = |slots: u32| {
+            let launch = Launch::sandbox().flag("snapshot-store", store.path().display());
+            launch.flag("max-sandboxes", slots).start()
+        };
+        let nodes: [Service; 2] = tokio::join!(node(3), node(2)).into();
+        nodes[1].sandbox("resident").create().await;
+        let urls = format!("{},{}", nodes[0].url(), nodes[1].url());
+        let launch = Launch::orchestrator_alone().model(&model).flag("sandbox", urls);
+        let berth = flags(launch.flag("sweep-interval", "100ms")).start().await;
+        let fleet = Self { berth, nodes, model, _store: store };
+        fleet.seen(2).await;
+        fleet
+    }
+
+    async fn seen(&self, up: usize) {
+        let gauge = format!("berth_sandbox_services_up {up}");
+        eventually(&gauge, async || self.berth.metrics().await.contains(&gauge).then_some(()))
+            .await;
+    }
+
+    async fn node_of(&self, chat: &Chat) -> usize {
+        let name = chat.get().await.sandbox.unwrap().node;
+        self.nodes.iter().position(|node| node.instance() == name).unwrap()
+    }
+}
+
+#[tokio::test]
+async fn sandboxes_go_where_there_is_room_and_are_found_again() {
+    let mut fleet = Fleet::start(|launch| launch).await;
+    let chats = ["a", "b", "c", "d", "e"].map(|name| Chat::new(&fleet.berth, name));
+    let mut placed = Vec::new();
+    for chat in &chats[..4] {
+        chat.ask(&format!("$ name={}", chat.id)).await;
+        placed.push(fleet.node_of(chat).await);
+    }
+    assert_eq!(placed, [0, 0, 1, 0]);
+    let refused = chats[4].run("$ true").await.unwrap();
+    assert!(!refused.success && refused.error.contains("--max-sandboxes"), "{refused:?}");
+
+    // Nodes are known by name, not by their place in the list.
+    let [first, second] = [0, 1].map(|index| fleet.nodes[index].url());
+    fleet
+        .berth
+        .set_flag("sandbox", format!("{second},{}", first.replace("127.0.0.1", "localhost")));
+    fleet.berth.restart().await;
+    for chat in &chats[..4] {
+        assert_eq!(chat.ask("$ echo $name").await, chat.id);
+    }
+}
+
+#[tokio::test]
+async fn a_node_that_is_down_gets_no_new_sandbox() {
+    let mut fleet = Fleet::start(|launch| launch).await;
+    fleet.nodes[0].kill();
+    fleet.seen(1).await;
+    let chat = Chat::new(&fleet.berth, "a");
+    chat.ask("$ true").await;
+    assert_eq!(fleet.node_of(&chat).await, 1);
+}
+
+#[tokio::test]
+async fn draining_lets_a_command_finish_and_moves_its_session_with_its_files() {
+    let fleet = Fleet::start(|launch| launch).await;
+    let chat = Chat::new(&fleet.berth, "a").create().await;
+    chat.send(&format!("$ {GATE}\n$ cat runs")).await;
+    let gate = Gate::reached(&fleet.nodes[0]).await;
+    fleet.nodes[0].sandboxes().drain_node(DrainNodeRequest { cancel: false }).await.unwrap();
+    let moving = |kind| matches!(kind, berth_api::v1::event::Kind::SandboxMoving(_)).then_some(());
+    chat.until("the move to be asked for", moving).await;
+    gate.open();
+
+    assert_told(&chat.turn(1).await, &["through\nx\n", "was reset", "files are still there"]);
+    assert_eq!(fleet.node_of(&chat).await, 1);
+    emptied(&fleet.nodes[0]).await;
+}
+
+#[tokio::test]
+async fn a_lost_nodes_session_goes_on_from_its_checkpoint_and_the_old_copy_is_fenced() {
+    let mut fleet = Fleet::start(|launch| launch.flag("node-deadline", "3s")).await;
+    let chat = Chat::new(&fleet.berth, "a");
+    chat.ask("$ touch saved").await;
+    let old = chat.get().await.sandbox.unwrap().sandbox_id;
+    chat.send(&format!("$ {GATE}")).await;
+    let gate = Gate::reached(&fleet.nodes[0]).await;
+    fleet.nodes[0].kill();
+
+    assert_told(&chat.turn(2).await, &["outcome is unknown", "checkpoint of turn 1"]);
+    assert_eq!(chat.outcomes().await, [ToolOutcome::Ran, ToolOutcome::Unknown]);
+    assert_eq!((chat.ask("$ ls").await, fleet.node_of(&chat).await), ("saved".into(), 1));
+    assert_eq!(fleet.model.last_request().user_texts().len(), 3, "the model is told once");
+
+    fleet.nodes[0].restart().await;
+    fleet.seen(2).await;
+    swept(&fleet.berth).await;
+    assert_eq!(fleet.nodes[0].sandbox(&old).get().await.state(), SandboxState::Quarantined);
+    assert!(!gate.is_waiting() && !fleet.nodes[0].volumes().is_empty());
+    assert_eq!((chat.ask("$ ls").await, fleet.node_of(&chat).await), ("saved".into(), 1));
+}

@@ -1,0 +1,67 @@
+//! A database that cannot be written or reached, for a while.
+
+use std::os::unix::fs::PermissionsExt;
+use std::process::Command;
+
+use berth_api::v1::Delivery;
+use berth_tests::{Postgres, binary, eventually, reason, run};
+
+use super::inbox::waiting;
+use super::recovery::{assert_ran_once, running};
+use super::{Chat, Stack};
+
+async fn assert_refuses_input(chat: &Chat) {
+    let refused = chat.try_send("refused", "Refused", Delivery::NextTurn).await;
+    assert_eq!(reason(refused), "DATABASE_UNAVAILABLE");
+}
+
+/// A limit on the size of files stands in for a full disk, since it needs no privileges.
+#[tokio::test]
+async fn a_full_disk_refuses_input_loses_nothing_and_heals() {
+    let folder = tempfile::tempdir().unwrap();
+    let wrapper = folder.path().join("berth");
+    let script = format!("#!/bin/sh\ntrap '' XFSZ\nexec '{}' \"$@\"\n", binary("berth").display());
+    // Written by another process, so that no test's fork holds it open while it is run.
+    run(Command::new("sh").args(["-c", "printf %s \"$1\" > \"$0\""]).arg(&wrapper).arg(script));
+    std::fs::set_permissions(&wrapper, PermissionsExt::from_mode(0o755)).unwrap();
+    let (stack, chat, barrier) = waiting(|launch| launch.program(&wrapper)).await;
+    let limit = |bytes: &str| {
+        run(Command::new("prlimit")
+            .args([format!("--pid={}", stack.berth.pid()), format!("--fsize={bytes}:")]))
+    };
+    chat.send("Acknowledged").await;
+
+    // The log's file is subject to the limit too, as it would be on the same disk.
+    limit("0");
+    assert_refuses_input(&chat).await;
+    barrier.release();
+    assert_refuses_input(&chat).await;
+    assert_eq!(chat.get().await.turns, 1, "reading still works");
+
+    limit("unlimited");
+    assert_eq!(chat.ask("Healed").await, "Healed");
+    assert_eq!(chat.turn(1).await.output, "Half done");
+    assert_eq!(stack.model.last_request().user_texts(), ["Wait", "Acknowledged", "Healed"]);
+}
+
+#[tokio::test]
+async fn a_database_outage_refuses_input_and_the_turn_and_its_caller_ride_it_out() {
+    let mut postgres = Postgres::start().await;
+    let stack =
+        Stack::with(|launch| launch.flag("database", postgres.url()).flag("lease", "1s")).await;
+    let (chat, gate) = running(&stack).await;
+    let queued = chat.clone();
+    let caller = tokio::spawn(async move { queued.run("Acknowledged").await });
+    let received =
+        |kind| matches!(kind, berth_api::v1::event::Kind::MessageReceived(_)).then_some(());
+    eventually("the task", async || (chat.logged(received).await.len() == 2).then_some(())).await;
+
+    postgres.stop();
+    gate.open();
+    assert_refuses_input(&chat).await;
+    postgres.restart().await;
+
+    assert_eq!(caller.await.unwrap().unwrap().output, "Acknowledged");
+    assert_ran_once(&chat).await;
+    assert!(!stack.model.last_request().user_texts().contains(&"Refused"));
+}

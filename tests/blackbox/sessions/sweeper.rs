@@ -1,0 +1,117 @@
+//! Housekeeping: parking, expiry, old checkpoints, unfinished deletes and unclaimed sandboxes.
+
+use berth_api::sandbox::v1::{CreateSandboxRequest, SandboxState};
+use berth_api::v1::event::Kind;
+use berth_api::v1::{SessionState, StopReason};
+use berth_tests::{Launch, eventually, reason};
+
+use super::Stack;
+use super::lifecycle::{emptied, snapshots};
+use super::recovery::{running, swept};
+
+fn eager(launch: Launch) -> Launch {
+    launch.flag("sweep-interval", "100ms").flag("sweep-batch", 2)
+}
+
+#[tokio::test]
+async fn an_idle_session_is_parked_but_never_in_mid_turn_and_the_model_is_told() {
+    let mut stack = Stack::with(|launch| eager(launch).flag("idle-timeout", "10ms")).await;
+    let (chat, gate) = running(&stack).await;
+    swept(&stack.berth).await;
+    gate.open();
+    assert_eq!(chat.turn(1).await.output, "through");
+    chat.until("parking", |kind| matches!(kind, Kind::SandboxStopped(_)).then_some(())).await;
+    assert!(!chat.get().await.sandbox.unwrap().running && stack.sandbox.containers().is_empty());
+
+    stack.berth.restart().await;
+    assert!(chat.ask("$ echo ${kept-reset}; cat runs").await.starts_with("reset\nx"));
+    let request = stack.model.last_request();
+    let notice = request.user_texts()[1];
+    assert!(notice.contains("was reset") && notice.contains("files are still there"), "{notice}");
+}
+
+#[tokio::test]
+async fn expired_sessions_are_ended_in_batches_and_keep_their_log_and_checkpoint() {
+    let mut stack = Stack::with(eager).await;
+    let (busy, gate) = running(&stack).await;
+    let mut idle = Vec::new();
+    for name in ["b", "c", "d", "e", "f"] {
+        idle.push(stack.chat(name).create().await);
+    }
+    stack.berth.set_flag("idle-ttl", "10ms");
+    stack.berth.restart().await;
+    swept(&stack.berth).await;
+    for chat in idle {
+        assert_eq!(chat.get().await.state(), SessionState::Expired);
+    }
+    assert_eq!(busy.get().await.state(), SessionState::Running);
+
+    gate.open();
+    emptied(&stack.sandbox).await;
+    assert_eq!(busy.get().await.state(), SessionState::Expired);
+    assert_eq!(busy.turn(1).await.stop_reason(), StopReason::Completed);
+    assert_eq!(snapshots(&stack.sandbox).await.len(), 1);
+    assert_eq!(reason(busy.run("More").await), "SESSION_CLOSED");
+}
+
+#[tokio::test]
+async fn each_turn_that_ran_something_is_checkpointed_and_only_the_latest_are_kept() {
+    let stack = Stack::with(|launch| eager(launch).flag("checkpoints-kept", 2)).await;
+    let chat = stack.chat("a");
+    for task in ["$ touch a", "Only talk", r#"!glob {"pattern": "*"}"#, "$ touch b", "$ touch c"] {
+        chat.ask(task).await;
+    }
+    let taken = chat.logged(|kind| match kind {
+        Kind::CheckpointFinished(finished) => Some(finished.snapshot_id),
+        _ => None,
+    });
+    let mut latest = taken.await.split_off(1);
+    swept(&stack.berth).await;
+    let mut kept = snapshots(&stack.sandbox).await;
+    latest.sort();
+    kept.sort();
+    assert_eq!((kept.len(), kept), (2, latest));
+}
+
+#[tokio::test]
+async fn a_delete_that_a_crash_cut_short_is_finished() {
+    let mut stack = Stack::with(eager).await;
+    let chat = stack.chat("a");
+    chat.ask("$ touch f").await;
+    stack.sandbox.kill();
+    chat.delete().await;
+    let other = stack.chat("b").create().await;
+    stack.berth.set_flag("idle-ttl", "10ms");
+    stack.berth.restart().await;
+    swept(&stack.berth).await;
+    assert_eq!(other.get().await.state(), SessionState::Expired, "one failure stops no other step");
+    assert_eq!(stack.sandbox.containers().len(), 1);
+
+    stack.sandbox.restart().await;
+    emptied(&stack.sandbox).await;
+    eventually("the checkpoint to go", async || {
+        snapshots(&stack.sandbox).await.is_empty().then_some(())
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn only_this_deployments_unclaimed_sandboxes_are_quarantined() {
+    let stack = Stack::with(eager).await;
+    let chat = stack.chat("a");
+    chat.ask("$ true").await;
+    let claimed = stack.sandbox.sandbox(&chat.get().await.sandbox.unwrap().sandbox_id);
+    let foreign = stack.sandbox.sandbox("foreign").create().await;
+    let ours = CreateSandboxRequest { labels: claimed.get().await.labels, ..Default::default() };
+    let unclaimed = stack.sandbox.sandbox("unclaimed").of_tenant("other").create_with(ours).await;
+
+    let is_quarantined =
+        async || (unclaimed.get().await.state() == SandboxState::Quarantined).then_some(());
+    eventually("the quarantine", is_quarantined).await;
+    swept(&stack.berth).await;
+    assert_eq!(
+        [claimed.get().await.state(), foreign.get().await.state()],
+        [SandboxState::Running; 2]
+    );
+    assert_eq!((stack.sandbox.containers().len(), stack.sandbox.volumes().len()), (2, 6));
+}

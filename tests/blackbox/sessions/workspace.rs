@@ -1,0 +1,79 @@
+//! A client's files and commands in a session's sandbox.
+
+use berth_api::v1::event::Kind;
+use berth_api::v1::exec_response::Update;
+use berth_api::v1::*;
+use berth_tests::eventually;
+use futures::{StreamExt, TryStreamExt, stream};
+use tonic::{Code, Streaming};
+
+use super::{Chat, GATE, Gate, Stack};
+
+async fn exec(chat: &Chat, command: &str, stdin: &'static [u8]) -> Streaming<ExecResponse> {
+    let (session_id, command, stdin) = (chat.id.clone(), command.into(), stdin.into());
+    let request = ExecRequest { session_id, command, stdin, ..Default::default() };
+    chat.workspace().exec(request).await.unwrap().into_inner()
+}
+
+#[tokio::test]
+async fn files_go_in_and_come_out_exactly_and_are_checkpointed() {
+    let stack = Stack::start().await;
+    let chat = stack.chat("a").create().await;
+    let mut data = vec![0; 5 << 20];
+    fastrand::Rng::with_seed(1).fill(&mut data);
+    assert_eq!(chat.upload("in/a b.bin", &data).await.unwrap(), 5 << 20);
+    let saved = chat.until("a checkpoint", |kind| match kind {
+        Kind::CheckpointFinished(finished) => Some(finished.error),
+        _ => None,
+    });
+    assert_eq!(saved.await, "");
+    chat.ask("$ cp 'in/a b.bin' out.bin").await;
+    assert!(chat.download("out.bin").await.unwrap() == data);
+    assert_eq!(chat.download("absent").await.unwrap_err().code(), Code::NotFound);
+    assert_eq!(chat.upload("/etc/passwd", b"x").await.unwrap_err().code(), Code::PermissionDenied);
+
+    let (session_id, archive) = (chat.id.clone(), true);
+    let request = DownloadRequest { session_id: session_id.clone(), path: "in".into(), archive };
+    let folder = chat.workspace().download(request).await.unwrap().into_inner();
+    let pieces = folder.map(move |piece| UploadRequest {
+        session_id: session_id.clone(),
+        path: "copy".into(),
+        archive,
+        data: piece.unwrap().data,
+    });
+    chat.workspace().upload(pieces).await.unwrap();
+    assert_eq!(chat.ask("$ cmp out.bin 'copy/in/a b.bin' && echo same").await, "same");
+}
+
+#[tokio::test]
+async fn a_client_that_hangs_up_leaves_no_half_file_and_no_command() {
+    let stack = Stack::start().await;
+    let chat = stack.chat("a").create().await;
+    chat.upload("f", b"whole").await.unwrap();
+    let half = UploadRequest {
+        session_id: "a".into(),
+        path: "f".into(),
+        data: vec![b'x'; 3 << 20].into(),
+        ..Default::default()
+    };
+    let (mut workspace, pieces) = (chat.workspace(), stream::iter([half]).chain(stream::pending()));
+    let command = tokio::select! {
+        ended = workspace.upload(pieces) => panic!("{ended:?}"),
+        command = async { (exec(&chat, GATE, b"").await, Gate::reached(&stack.sandbox).await) } => command,
+    };
+    let (output, gate) = command;
+    assert_eq!(chat.ask("$ echo the shell is free").await, "the shell is free");
+    drop((workspace, output));
+    eventually("the command to be killed", async || (!gate.is_waiting()).then_some(())).await;
+
+    let updates: Vec<_> = exec(&chat, "cat f -; false", b"\xff").await.try_collect().await.unwrap();
+    let (mut stdout, mut exit_code) = (Vec::new(), None);
+    for update in updates {
+        match update.update.unwrap() {
+            Update::Stdout(bytes) => stdout.extend(bytes),
+            Update::Stderr(bytes) => panic!("{bytes:?}"),
+            Update::Result(result) => exit_code = Some(result.exit_code),
+        }
+    }
+    assert_eq!((&stdout[..], exit_code), (&b"whole\xff"[..], Some(1)));
+}
