@@ -1,6 +1,6 @@
 //! Sending a command to a session, and waiting for what becomes of it.
 
-use berth_api::v1::TurnResult;
+use berth_api::v1::{Session, TurnResult};
 use berth_machine::Command;
 use berth_shared::status::{reason, with_reason};
 
@@ -46,28 +46,32 @@ impl Api {
 
 impl Submitted<'_> {
     pub async fn taken(&mut self) -> Result<Receipt> {
-        self.receipt_when(|receipt| receipt.taken_at.is_some()).await
+        loop {
+            match self.receipt().await? {
+                Some(receipt) if receipt.taken_at.is_some() => return Ok(receipt),
+                _ => self.pause().await?,
+            }
+        }
     }
 
     pub async fn turn_result(&mut self, turn: i32) -> Result<TurnResult> {
         loop {
-            match self.api.store().turn_result(&self.ticket.session.id, turn).await {
-                Ok(Some(result)) => return Ok(result),
-                // Fails if the session has been deleted.
-                Ok(None) => _ = self.receipt().await?,
-                Err(store::Error::Database(_)) => {}
-                Err(error) => return Err(error.into()),
+            match self.progress(turn).await? {
+                (Some(result), _) => return Ok(result),
+                (None, _) => self.pause().await?,
             }
-            self.pause().await?;
         }
     }
 
-    async fn receipt_when(&mut self, ready: impl Fn(&Receipt) -> bool) -> Result<Receipt> {
+    /// The turn's result if it has ended, and the session as it was just afterwards.
+    pub async fn progress(&mut self, turn: i32) -> Result<(Option<TurnResult>, Session)> {
         loop {
-            if let Some(receipt) = self.receipt().await?.filter(&ready) {
-                return Ok(receipt);
+            let (store, id) = (self.api.store(), &self.ticket.session.id);
+            let read = async { Ok((store.turn_result(id, turn).await?, store.summary(id).await?)) };
+            match read.await {
+                Err(store::Error::Database(_)) => self.pause().await?,
+                read => return Ok(read?),
             }
-            self.pause().await?;
         }
     }
 
@@ -81,8 +85,8 @@ impl Submitted<'_> {
         receipt.rejection.map_or(Ok(Some(receipt)), |rejection| Err(errors::rejected(rejection)))
     }
 
-    /// The caller may have left both ids for us to mint, and needs them to wait elsewhere.
-    async fn pause(&mut self) -> Result<()> {
+    /// Waits for news. A shutdown names both ids, which the caller may have left for us to mint.
+    pub async fn pause(&mut self) -> Result<()> {
         self.api.while_serving(self.updates.settled()).await.map_err(|stopping| {
             let Ticket { session, request_id, .. } = &self.ticket;
             let message = format!(

@@ -163,7 +163,7 @@ async fn check_message(
     if pending > MAX_PENDING_MESSAGES {
         return Err(Error::InboxFull(MAX_PENDING_MESSAGES));
     }
-    if state != SessionState::Running && pending == 1 {
+    if state == SessionState::Idle && pending == 1 {
         tenants::check_running(tx, &session.tenant).await?;
     }
     Ok(())

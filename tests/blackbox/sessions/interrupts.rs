@@ -20,7 +20,8 @@ async fn an_interrupt_during_the_second_of_three_calls_gives_three_results_and_k
     assert_eq!(chat.outcomes().await, [Ran, Cancelled, NotRun]);
     assert!(!gate.is_waiting());
 
-    assert_eq!(chat.ask("What now?").await.lines().nth(1), Some("so far"));
+    chat.ask("What now?").await;
+    assert!(stack.model.last_request().new_results()[1].text.starts_with("so far\n[Cancelled"));
     assert_eq!(chat.ask("$ ls").await, "first\nruns");
     assert_eq!(chat.interrupt().await, None);
 }

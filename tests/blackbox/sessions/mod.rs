@@ -22,6 +22,6 @@ mod tools;
 mod watching;
 mod workspace;
 
-pub use self::chat::{Chat, Watcher};
+pub use self::chat::Chat;
 pub use self::gate::{GATE, Gate};
 pub use self::stack::{Stack, obey};

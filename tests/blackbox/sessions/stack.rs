@@ -4,7 +4,7 @@ use berth_api::v1::{Agent, Environment, UpdateAgentRequest, UpdateEnvironmentReq
 use berth_api::v1::{
     agent_service_client::AgentServiceClient, environment_service_client::EnvironmentServiceClient,
 };
-use berth_tests::model::{Model, Reply, Request};
+use berth_tests::model::{Message, Model, Reply, Request};
 use berth_tests::{Launch, PATIENCE, Service};
 use serde_json::json;
 
@@ -25,10 +25,6 @@ impl Stack {
     /// The same, with the orchestrator's flags changed.
     pub async fn with(flags: impl FnOnce(Launch) -> Launch) -> Self {
         Self::of(Model::start(obey).await, Launch::sandbox(), flags).await
-    }
-
-    pub async fn replying(replies: impl IntoIterator<Item = Reply>) -> Self {
-        Self::of(Model::replies(replies).await, Launch::sandbox(), |launch| launch).await
     }
 
     pub async fn of(model: Model, sandbox: Launch, flags: impl FnOnce(Launch) -> Launch) -> Self {
@@ -60,7 +56,7 @@ impl Stack {
 /// with their results. A task with no such line is said back.
 pub fn obey(request: &Request) -> Reply {
     let results: Vec<_> = request.new_results().iter().map(|result| result.text.trim()).collect();
-    if !results.is_empty() {
+    if !matches!(request.messages.last(), Some(Message::User(_))) {
         return Reply::text(results.join("\n"));
     }
     let (task, timeout_ms) = (request.last_user_text(), PATIENCE.as_millis() as u64);
