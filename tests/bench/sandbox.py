@@ -3,6 +3,7 @@
 import argparse
 import filecmp
 import os
+import signal
 import subprocess
 import tempfile
 import time
@@ -234,6 +235,8 @@ def main():
     options = parser.parse_args()
     if unknown := set(options.work) - set(works):
         parser.error(f"unknown work: {', '.join(unknown)}")
+    # Stopped either way, it removes its containers.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     print("| Work | Runs | p50 | p99 |\n|---|---|---|---|")
     for name in options.work or works:
         works[name](options)

@@ -7,6 +7,7 @@ mod connection;
 mod executions;
 mod files;
 mod limits;
+mod manual;
 mod processes;
 mod python;
 mod transfer;
