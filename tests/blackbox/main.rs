@@ -6,6 +6,7 @@ mod cli;
 mod clients;
 mod control;
 mod deployment;
+mod guest;
 mod models;
 mod node;
 mod one_task;
