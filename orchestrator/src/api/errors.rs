@@ -5,6 +5,7 @@ use berth_shared::status::with_reason;
 use tonic::{Code, Status};
 
 use crate::runtime::SubmitError;
+use crate::secrets;
 use crate::store::Error;
 
 impl From<Error> for Status {
@@ -36,7 +37,19 @@ impl From<SubmitError> for Status {
             SubmitError::Stopping => stopping(),
             SubmitError::Full(_) => with_reason(Code::ResourceExhausted, "POOL_FULL", error),
             SubmitError::Store(error) => error.into(),
+            SubmitError::Secrets(error) => error.into(),
         }
+    }
+}
+
+impl From<secrets::Error> for Status {
+    fn from(error: secrets::Error) -> Self {
+        let reason = match error {
+            secrets::Error::Store(error) => return error.into(),
+            secrets::Error::NoKey => "NO_VAULT_KEY",
+            secrets::Error::Unreadable { .. } => "SECRET_UNREADABLE",
+        };
+        with_reason(Code::FailedPrecondition, reason, error)
     }
 }
 

@@ -6,13 +6,16 @@ mod attachments;
 mod checks;
 mod commands;
 mod definitions;
+mod diff;
 mod drafts;
 mod errors;
 mod history;
+mod masked_exec;
 mod messages;
 mod routes;
 mod sessions;
 mod streams;
+mod vaults;
 mod workspace;
 
 use std::sync::Arc;
@@ -20,6 +23,7 @@ use std::sync::Arc;
 use berth_api::v1::agent_service_server::AgentServiceServer;
 use berth_api::v1::environment_service_server::EnvironmentServiceServer;
 use berth_api::v1::session_service_server::SessionServiceServer;
+use berth_api::v1::vault_service_server::VaultServiceServer;
 use berth_api::v1::workspace_service_server::WorkspaceServiceServer;
 use berth_shared::MAX_MESSAGE_BYTES;
 use berth_shared::server::Server;
@@ -57,6 +61,7 @@ impl Api {
                 WorkspaceServiceServer::new(self.clone())
                     .max_decoding_message_size(MAX_MESSAGE_BYTES),
             )
+            .add(VaultServiceServer::new(self.clone()))
             .add(SessionServiceServer::new(self).max_decoding_message_size(MAX_MESSAGE_BYTES))
     }
 

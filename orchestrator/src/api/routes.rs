@@ -3,12 +3,14 @@
 use berth_api::v1::agent_service_server::AgentService;
 use berth_api::v1::environment_service_server::EnvironmentService;
 use berth_api::v1::session_service_server::SessionService;
+use berth_api::v1::vault_service_server::VaultService;
 use berth_api::v1::workspace_service_server::WorkspaceService;
 use berth_api::v1::*;
 use tonic::{Request, Response, Streaming};
 
 use super::{
-    Api, Result, Updates, actions, definitions, history, messages, sessions, streams, workspace,
+    Api, Result, Updates, actions, definitions, diff, history, masked_exec, messages, sessions,
+    streams, vaults, workspace,
 };
 use crate::access::Caller;
 
@@ -51,9 +53,20 @@ service!(SessionService {
 service!(WorkspaceService {
     type DownloadStream = DownloadResponse;
     type ExecStream = ExecResponse;
+    type GetDiffStream = GetDiffResponse;
     fn upload(Streaming<UploadRequest>) -> UploadResponse = workspace::upload;
     fn download(DownloadRequest) -> Self::DownloadStream = workspace::download;
-    fn exec(ExecRequest) -> Self::ExecStream = workspace::exec;
+    fn exec(ExecRequest) -> Self::ExecStream = masked_exec::run;
+    fn get_diff(GetDiffRequest) -> Self::GetDiffStream = diff::get;
+});
+
+service!(VaultService {
+    fn create_vault(CreateVaultRequest) -> CreateVaultResponse = vaults::create;
+    fn get_vault(GetVaultRequest) -> GetVaultResponse = vaults::get;
+    fn list_vaults(ListVaultsRequest) -> ListVaultsResponse = vaults::list;
+    fn delete_vault(DeleteVaultRequest) -> DeleteVaultResponse = vaults::delete;
+    fn set_secret(SetSecretRequest) -> SetSecretResponse = vaults::set_secret;
+    fn delete_secret(DeleteSecretRequest) -> DeleteSecretResponse = vaults::delete_secret;
 });
 
 service!(AgentService {

@@ -7,11 +7,11 @@ use berth_shared::status::{invalid, with_reason};
 use berth_shared::{page, telemetry};
 use tonic::Code;
 
-use super::{Api, Result, checks, definitions, errors, paginate};
+use super::{Api, Result, checks, definitions, errors, paginate, vaults};
 use crate::access::Caller;
+use crate::clock;
 use crate::ids::{self, SessionId, Tenant};
 use crate::store::{SessionFilter, StoredSession};
-use crate::{clock, secrets};
 
 const MAX_TITLE_BYTES: usize = 1_024;
 
@@ -66,13 +66,14 @@ impl Blueprint {
                 format!("the agent has no profile {policy:?}; it has {:?}", agent.policies.keys()),
             ));
         }
-        secrets::check_session(&api.runtime, tenant, &self.request).await?;
+        let mut title = self.request.title.clone();
+        vaults::check_session(api, tenant, &self.request).await?.mask.text(&mut title);
         let created = SessionCreated {
             policy: policy.clone(),
             vault_ids: self.request.vault_ids.clone(),
             repository: self.request.repository.clone(),
             session_id: self.name.clone(),
-            title: self.request.title.clone(),
+            title,
             labels: self.request.labels.clone(),
             agent: Some(agent),
             environment: Some(

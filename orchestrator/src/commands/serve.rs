@@ -19,6 +19,7 @@ use crate::access::Access;
 use crate::api::Api;
 use crate::fleet::{Discovery, Fleet};
 use crate::runtime::{Runtime, Settings};
+use crate::secrets::Keyring;
 use crate::store::Store;
 
 #[derive(Clone, Debug, clap::Args)]
@@ -32,6 +33,9 @@ pub struct Args {
     /// Refuse calls with no API key even before the first key is created
     #[arg(long)]
     require_keys: bool,
+    /// The key that encrypts secrets, then older ones that may still open some
+    #[arg(long, value_name = "KEY", value_delimiter = ',', hide_env_values = true)]
+    vault_key: Vec<String>,
     /// How long a dead replica keeps its sessions
     #[arg(long, value_name = "TIME", default_value = "10s", value_parser = span)]
     lease: Duration,
@@ -132,6 +136,7 @@ pub async fn run(args: Args, file: &ConfigFile) -> anyhow::Result<()> {
     tracing::info!("using {}", database.describe());
 
     let store = Store::new(database);
+    let keyring = Keyring::load(&args.vault_key, &store).await?;
     let access = Arc::new(Access::new(store.clone(), args.require_keys).await?);
     let server = Server::bind(&args.server, access.clone()).await?;
     let settings = Settings {
@@ -144,9 +149,15 @@ pub async fn run(args: Args, file: &ConfigFile) -> anyhow::Result<()> {
         checkpoints_kept: args.checkpoints_kept,
         shutdown_timeout: args.server.shutdown_timeout,
     };
-    let runtime =
-        Runtime::new(store, Fleet::new(args.node_deadline), providers, settings, shutdown.token())
-            .await?;
+    let runtime = Runtime::new(
+        store,
+        Fleet::new(args.node_deadline),
+        providers,
+        keyring,
+        settings,
+        shutdown.token(),
+    )
+    .await?;
     let watched = runtime.clone();
     tokio::spawn(async move { discovery.run(&watched.fleet).await });
 

@@ -1,9 +1,11 @@
 //! Hands each kind of work to the code that does it.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use berth_api::sandbox::v1::Lease as SandboxLease;
-use berth_machine::{EffectId, Outcome, State, Work};
+use berth_api::v1::{HookAnswered, ModelCallFailed, ModelFailure, Repository};
+use berth_machine::{CallEnd, EffectId, Outcome, SandboxFault, State, ToolOutput, Work};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use tokio_util::sync::CancellationToken;
@@ -13,8 +15,11 @@ use tracing::{Instrument, Span};
 use super::tasks::Assignment;
 use super::{Live, Runtime, hooks, model_call, sandboxes};
 use crate::ids::SessionKey;
-use crate::store::Lease;
+use crate::secrets::{self, Secrets};
+use crate::store::{self, Lease};
 use crate::{fleet, tools};
+
+const DATABASE_PAUSE: Duration = Duration::from_millis(200);
 
 /// What every effect knows.
 pub struct Job {
@@ -24,12 +29,19 @@ pub struct Job {
     /// Whether no earlier driver can have dispatched this effect.
     pub is_first: bool,
     pub cancel: CancellationToken,
+    pub repository: Option<Repository>,
+    /// Set before the work starts.
+    secrets: Arc<OnceLock<Secrets>>,
     epoch: i64,
 }
 
 impl Job {
     pub fn request<T>(&self, message: T) -> Request<T> {
         fleet::request(&self.session.tenant, message)
+    }
+
+    pub fn secrets(&self) -> &Secrets {
+        self.secrets.get_or_init(Secrets::default)
     }
 
     /// Lets the sandbox service refuse this driver once a successor has been there.
@@ -39,7 +51,8 @@ impl Job {
 
     /// Publishes output under the event that started its call.
     pub fn live(&self, start_sequence: i64) -> Live {
-        Live::new(self.runtime.store.bus.clone(), self.session.id.clone(), EffectId(start_sequence))
+        let (bus, mask) = (self.runtime.store.bus.clone(), self.secrets().mask.clone());
+        Live::new(bus, self.session.id.clone(), EffectId(start_sequence), mask)
     }
 }
 
@@ -58,8 +71,12 @@ impl Runtime {
             id,
             is_first,
             cancel,
+            repository: state.created().repository.clone(),
+            secrets: Arc::default(),
             epoch: lease.epoch,
         };
+        let (runtime, session, slot) = (self.clone(), lease.session.clone(), job.secrets.clone());
+        let (vault_ids, refuse) = (state.created().vault_ids.clone(), refusal(&work, is_first));
         let outcome = match work {
             Work::CallModel => model_call::run(job, state.prompt()).boxed(),
             Work::RunTool(call) => tools::run(job, call).boxed(),
@@ -83,6 +100,56 @@ impl Runtime {
                 sandboxes::checkpoint(job, sandbox, snapshot_id).boxed()
             }
         };
-        outcome.instrument(span).boxed()
+        let masked = async move {
+            let secrets = match (runtime.open_secrets(&session, &vault_ids).await, refuse) {
+                (Err(error), Some(refuse)) => return refuse(error.to_string()),
+                (opened, _) => slot.get_or_init(|| opened.unwrap_or_default()),
+            };
+            secrets.mask_outcome(outcome.await)
+        };
+        masked.instrument(span).boxed()
     }
+
+    /// Waits out a database that is away, as the outcome's commit would have to.
+    async fn open_secrets(
+        &self,
+        session: &SessionKey,
+        vault_ids: &[String],
+    ) -> Result<Secrets, secrets::Error> {
+        loop {
+            match Secrets::load(self, &session.tenant, vault_ids, Some(&session.id)).await {
+                Err(secrets::Error::Store(store::Error::Database(_))) => {
+                    tokio::time::sleep(DATABASE_PAUSE).await
+                }
+                opened => return opened,
+            }
+        }
+    }
+}
+
+/// How work fails when the session's secrets cannot be opened, and so could not be masked. Work
+/// that cannot reveal one goes ahead.
+fn refusal(work: &Work, is_first: bool) -> Option<fn(String) -> Outcome> {
+    Some(match work {
+        Work::CallModel => |error| {
+            let failure = ModelFailure::Permanent.into();
+            Outcome::ModelFailed(ModelCallFailed { failure, error, ..Default::default() })
+        },
+        Work::RunTool(_) | Work::CallMcp(_) if !is_first => {
+            |_| Outcome::ToolEnded { end: CallEnd::Unknown, fault: None }
+        }
+        Work::RunTool(_) | Work::CallMcp(_) | Work::UseWeb { .. } => {
+            |error| Outcome::ToolEnded { end: CallEnd::Ran(ToolOutput::error(error)), fault: None }
+        }
+        Work::ListMcpTools { .. } => |error| Outcome::McpListed(Err(error)),
+        Work::Decide { .. } | Work::Observe { .. } => {
+            |error| Outcome::HookAnswered(HookAnswered { error, ..Default::default() })
+        }
+        Work::CreateSandbox(_) => |error| Outcome::NotStarted(SandboxFault::Broken(error)),
+        Work::StopCell { .. }
+        | Work::PlaceSandbox { .. }
+        | Work::WakeSandbox(_)
+        | Work::ParkSandbox(_)
+        | Work::Checkpoint { .. } => return None,
+    })
 }

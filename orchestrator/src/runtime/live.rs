@@ -1,4 +1,4 @@
-//! Publishes one effect's live output.
+//! Publishes one effect's live output, masked.
 
 use std::sync::Arc;
 
@@ -6,17 +6,25 @@ use berth_api::v1::Delta;
 use berth_api::v1::delta::Content;
 use berth_machine::EffectId;
 use bytes::Bytes;
+use parking_lot::Mutex;
 
 use crate::ids::SessionId;
+use crate::secrets::{Flow, Mask};
 use crate::store::Bus;
 
 /// Small enough to cross between replicas in one notification.
 const MAX_DELTA_BYTES: usize = 4_096;
+/// A stream may have broken off inside a secret, so a longer end that was held back stays unsent.
+/// The event that ends the call has it.
+const MAX_LAST_BYTES: usize = 3;
 
 pub struct Live {
     bus: Arc<Bus>,
     session: SessionId,
     effect: EffectId,
+    mask: Arc<Mask>,
+    /// For each [`Kind`], its flow and the offset of the first byte that it has not let out.
+    flows: Mutex<[(Flow, i64); 4]>,
 }
 
 #[derive(Clone, Copy)]
@@ -25,39 +33,74 @@ pub enum Stream {
     Stderr,
 }
 
+#[derive(Clone, Copy)]
+enum Kind {
+    Text,
+    Reasoning,
+    Stdout,
+    Stderr,
+}
+
 impl Live {
-    pub(super) fn new(bus: Arc<Bus>, session: SessionId, effect: EffectId) -> Self {
-        Self { bus, session, effect }
+    pub(super) fn new(
+        bus: Arc<Bus>,
+        session: SessionId,
+        effect: EffectId,
+        mask: Arc<Mask>,
+    ) -> Self {
+        Self { bus, session, effect, mask, flows: Mutex::default() }
     }
 
-    /// `kind` is `Content::Text` or `Content::Reasoning`.
-    pub fn words(&self, kind: fn(String) -> Content, mut offset: usize, mut words: &str) {
-        while !words.is_empty() {
-            let (piece, rest) = words.split_at(words.floor_char_boundary(MAX_DELTA_BYTES));
-            self.publish(offset as i64, kind(piece.into()));
-            (offset, words) = (offset + piece.len(), rest);
+    pub fn text(&self, offset: usize, words: &str) {
+        self.push(Kind::Text, offset as i64, words.as_bytes());
+    }
+
+    pub fn reasoning(&self, offset: usize, words: &str) {
+        self.push(Kind::Reasoning, offset as i64, words.as_bytes());
+    }
+
+    pub fn output(&self, stream: Stream, offset: i64, data: &[u8]) {
+        let kind = match stream {
+            Stream::Stdout => Kind::Stdout,
+            Stream::Stderr => Kind::Stderr,
+        };
+        self.push(kind, offset, data);
+    }
+
+    fn push(&self, kind: Kind, offset: i64, data: &[u8]) {
+        let (flow, sent) = &mut self.flows.lock()[kind as usize];
+        if offset != sent.saturating_add(flow.held() as i64) {
+            (*flow, *sent) = (Flow::default(), offset);
+        }
+        self.publish(kind, sent, &flow.push(&self.mask, data));
+    }
+
+    fn publish(&self, kind: Kind, offset: &mut i64, mut data: &[u8]) {
+        while !data.is_empty() {
+            let piece = &data[..data.len().min(MAX_DELTA_BYTES)];
+            let words = || piece.utf8_chunks().next().map_or("", |chunk| chunk.valid());
+            // Copied, so that a queued piece does not keep a whole buffer alive.
+            let (length, content) = match kind {
+                Kind::Text => (words().len(), Content::Text(words().into())),
+                Kind::Reasoning => (words().len(), Content::Reasoning(words().into())),
+                Kind::Stdout => (piece.len(), Content::Stdout(Bytes::copy_from_slice(piece))),
+                Kind::Stderr => (piece.len(), Content::Stderr(Bytes::copy_from_slice(piece))),
+            };
+            let delta =
+                Delta { start_sequence: self.effect.0, offset: *offset, content: Some(content) };
+            self.bus.delta(&self.session, delta);
+            (*offset, data) = (offset.saturating_add(length as i64), &data[length.max(1)..]);
         }
     }
+}
 
-    pub fn output(&self, stream: Stream, mut offset: i64, data: &[u8]) {
-        // Copied, so that a queued piece does not keep a whole network buffer alive.
-        for piece in data.chunks(MAX_DELTA_BYTES).map(Bytes::copy_from_slice) {
-            let length = piece.len() as i64;
-            self.publish(
-                offset,
-                match stream {
-                    Stream::Stdout => Content::Stdout(piece),
-                    Stream::Stderr => Content::Stderr(piece),
-                },
-            );
-            offset = offset.saturating_add(length);
+impl Drop for Live {
+    fn drop(&mut self) {
+        for kind in [Kind::Text, Kind::Reasoning, Kind::Stdout, Kind::Stderr] {
+            let (flow, sent) = &mut self.flows.lock()[kind as usize];
+            if (1..=MAX_LAST_BYTES).contains(&flow.held()) {
+                self.publish(kind, sent, &flow.finish(&self.mask));
+            }
         }
-    }
-
-    fn publish(&self, offset: i64, content: Content) {
-        self.bus.delta(
-            &self.session,
-            Delta { start_sequence: self.effect.0, offset, content: Some(content) },
-        );
     }
 }

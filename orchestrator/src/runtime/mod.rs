@@ -25,6 +25,7 @@ pub use self::live::{Live, Stream};
 use self::pool::{Pool, Slot};
 use crate::fleet::Fleet;
 use crate::ids::{ReplicaId, SessionId};
+use crate::secrets::{self, Keyring};
 use crate::store::{self, Store, Ticket};
 
 #[derive(Clone, Debug)]
@@ -43,6 +44,7 @@ pub struct Runtime {
     pub store: Store,
     pub fleet: Fleet,
     pub providers: Providers,
+    pub keyring: Keyring,
     /// Cancelled when this replica has handed its sessions over, after which nothing happens here.
     pub stopped: CancellationToken,
     stopping: CancellationToken,
@@ -62,6 +64,8 @@ pub enum SubmitError {
     Full(usize),
     #[error(transparent)]
     Store(#[from] store::Error),
+    #[error(transparent)]
+    Secrets(#[from] secrets::Error),
 }
 
 impl Runtime {
@@ -69,6 +73,7 @@ impl Runtime {
         store: Store,
         fleet: Fleet,
         providers: Providers,
+        keyring: Keyring,
         settings: Settings,
         stopping: CancellationToken,
     ) -> store::Result<Arc<Self>> {
@@ -83,6 +88,7 @@ impl Runtime {
             store,
             fleet,
             providers,
+            keyring,
             stopping,
             settings,
             replica,
@@ -116,11 +122,12 @@ impl Runtime {
     pub async fn submit(
         self: &Arc<Self>,
         ticket: Ticket,
-        command: Command,
+        mut command: Command,
     ) -> Result<(), SubmitError> {
         if self.stopping.is_cancelled() {
             return Err(SubmitError::Stopping);
         }
+        secrets::mask_command(self, &ticket.session, &mut command).await?;
         let slot = self.pool.reserve(&ticket.session.id);
         // Only new work is refused: a full replica must still be able to interrupt.
         if slot.is_none()

@@ -4,7 +4,6 @@ use std::collections::HashMap;
 use std::time::Instant;
 
 use berth_api::v1::content_block::Block;
-use berth_api::v1::delta::Content;
 use berth_api::v1::{ModelCallFailed, ModelCallFinished, ModelFailure, ModelStop, Usage};
 use berth_machine::{Outcome, Prompt, block};
 use berth_provider::{Delta, Request};
@@ -32,7 +31,9 @@ pub async fn run(job: Job, prompt: Prompt) -> Outcome {
     let (result, usage) = match &outcome {
         Outcome::Replied(reply) => ("ok", reply.usage),
         Outcome::ModelFailed(failed) => {
-            tracing::warn!(error = failed.error, "a model call failed");
+            let mut error = failed.error.clone();
+            job.secrets().mask.text(&mut error);
+            tracing::warn!(error, "a model call failed");
             Span::current()
                 .record("otel.status_code", "error")
                 .record("error.type", failed.failure().as_str_name());
@@ -71,11 +72,11 @@ async fn call(job: &Job, prompt: Prompt) -> Outcome {
         (is_live.then(|| job.live(job.id.0)), String::new(), 0);
     let call = job.runtime.providers.call(&request, |delta| match delta {
         Delta::Text(more) => {
-            live.iter().for_each(|live| live.words(Content::Text, text.len(), more));
+            live.iter().for_each(|live| live.text(text.len(), more));
             text.push_str(more);
         }
         Delta::Reasoning(more) => {
-            live.iter().for_each(|live| live.words(Content::Reasoning, reasoning_bytes, more));
+            live.iter().for_each(|live| live.reasoning(reasoning_bytes, more));
             reasoning_bytes += more.len();
         }
     });

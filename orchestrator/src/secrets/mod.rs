@@ -1,33 +1,137 @@
-//! A session's secrets.
+//! A session's secrets: opening them, giving them to its sandbox, and masking them.
+//!
+//! They are read afresh for each effect, so a change to a vault reaches running sessions. A session
+//! with no vaults reads nothing.
+
+mod formats;
+mod inputs;
+mod keyring;
+mod mask;
+mod repository;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use berth_api::sandbox::v1::CreateSandboxRequest;
-use berth_api::v1::{CreateSessionRequest, SandboxPlaced};
-use berth_machine::SandboxFault;
-use tonic::Status;
+use berth_api::v1::event::Kind;
+use berth_api::v1::{SandboxPlaced, SessionCreated};
+use berth_machine::{Command, Outcome, SandboxFault};
 
-use crate::ids::Tenant;
+pub use self::keyring::{Keyring, Label, Sealed};
+pub use self::mask::{Flow, Mask};
+use crate::ids::{SessionId, SessionKey, Tenant};
 use crate::runtime::{Job, Runtime};
+use crate::store;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(
+        "this server has no key to encrypt secrets with; make one with `openssl rand -base64 32`, and give it to every replica as --vault-key"
+    )]
+    NoKey,
+    #[error(
+        "no key of this server opens the secret {name} of the vault {vault:?}; add the key that it was set under to --vault-key, or set it again and start a new session"
+    )]
+    Unreadable { vault: String, name: String },
+    #[error(transparent)]
+    Store(#[from] store::Error),
+}
+
+#[derive(Default)]
+pub struct Secrets {
+    by_name: BTreeMap<String, (Sealed, String)>,
+    pub mask: Arc<Mask>,
+}
+
+impl Secrets {
+    /// Of two secrets with one name, the later vault's is used, and both are masked.
+    pub async fn load(
+        runtime: &Runtime,
+        tenant: &Tenant,
+        vault_ids: &[String],
+        session: Option<&SessionId>,
+    ) -> Result<Self, Error> {
+        let (mut by_name, mut values) = (BTreeMap::new(), Vec::new());
+        for vault in vault_ids {
+            for sealed in runtime.store.secrets(tenant, vault).await? {
+                let value = runtime.keyring.open(&sealed)?;
+                values.push(value.clone());
+                by_name.insert(sealed.label.name.clone(), (sealed, value));
+            }
+        }
+        if let Some(session) = session.filter(|_| !vault_ids.is_empty()) {
+            for given in runtime.store.given_secrets(session).await? {
+                values.push(runtime.keyring.open(&given)?);
+            }
+        }
+        Ok(Self { by_name, mask: Arc::new(Mask::new(values.iter().map(String::as_str))) })
+    }
+
+    /// For callers that do not hold the session's state.
+    pub async fn of(runtime: &Runtime, session: &SessionKey) -> Result<Self, Error> {
+        let vault_ids = created(runtime, &session.id).await?.vault_ids;
+        Self::load(runtime, &session.tenant, &vault_ids, Some(&session.id)).await
+    }
+
+    pub fn label(&self, name: &str) -> Option<&Label> {
+        self.by_name.get(name).map(|(sealed, _)| &sealed.label)
+    }
+
+    pub fn mask_outcome(&self, mut outcome: Outcome) -> Outcome {
+        inputs::of_outcome(&mut outcome).into_iter().for_each(|text| self.mask.text(text));
+        outcome
+    }
+}
+
+pub async fn created(runtime: &Runtime, session: &SessionId) -> store::Result<SessionCreated> {
+    match runtime.store.events(session, 0, 1).await?.pop().and_then(|event| event.kind) {
+        Some(Kind::SessionCreated(created)) => Ok(created),
+        _ => Err(store::Error::NoSession),
+    }
+}
+
+/// Masks a client's words before they are stored anywhere.
+pub async fn mask_command(
+    runtime: &Runtime,
+    session: &SessionKey,
+    command: &mut Command,
+) -> Result<(), Error> {
+    let texts = inputs::of_command(command);
+    if !texts.is_empty() {
+        let mask = Secrets::of(runtime, session).await?.mask;
+        texts.into_iter().for_each(|text| mask.text(text));
+    }
+    Ok(())
+}
 
 impl Job {
     pub async fn secret(&self, name: &str) -> Result<String, String> {
-        Err(format!("the session's vaults hold no secret {name:?}"))
+        let value = self.secrets().by_name.get(name).map(|(_, value)| value.clone());
+        value.ok_or_else(|| format!("the session's vaults hold no secret {name:?}"))
     }
 }
 
 /// Adds the session's variables and repository to the sandbox that is about to be created.
 pub async fn provision(
-    _: &Job,
-    _: &SandboxPlaced,
-    _: &mut CreateSandboxRequest,
+    job: &Job,
+    placed: &SandboxPlaced,
+    request: &mut CreateSandboxRequest,
 ) -> Result<(), SandboxFault> {
+    let token = job.repository.as_ref().map(|repository| &repository.token_secret);
+    let mut given = Vec::new();
+    for (name, (sealed, value)) in &job.secrets().by_name {
+        if sealed.label.variable && Some(name) != token {
+            request.variables.insert(name.clone(), value.clone());
+            given.push(sealed.clone());
+        }
+    }
+    if !given.is_empty() {
+        let noted = job.runtime.store.give_secrets(&job.session.id, given).await;
+        noted.map_err(|error| SandboxFault::Broken(error.to_string()))?;
+    }
+    // A checkpoint already holds the repository, with the work done on it.
+    if let Some(repository) = job.repository.as_ref().filter(|_| request.snapshot_id.is_empty()) {
+        request.snapshot_id = repository::fetch(job, placed, repository, request.resources).await?;
+    }
     Ok(())
-}
-
-pub async fn check_session(
-    _: &Runtime,
-    _: &Tenant,
-    request: &CreateSessionRequest,
-) -> Result<(), Status> {
-    let uses_secrets = !request.vault_ids.is_empty() || request.repository.is_some();
-    if uses_secrets { Err(Status::unimplemented("vaults and repositories")) } else { Ok(()) }
 }

@@ -1,1 +1,218 @@
-//! Vaults.
+//! Vaults and their secrets. Values come and go sealed: the store has no key.
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use berth_api::v1::{Secret, Vault};
+use berth_machine::Time;
+use sqlx::any::AnyArguments;
+use sqlx::query::Query;
+use sqlx::{Any, AssertSqlSafe};
+
+use super::database::Dialect;
+use super::{Error, Result, Store, tenants};
+use crate::ids::{SessionId, Tenant};
+use crate::secrets::{Label, Sealed};
+
+const MAX_VAULTS: i64 = 100_000;
+const MAX_SECRETS: i64 = 100;
+const MAX_VAULT_BYTES: i64 = 128 << 10;
+
+const COLUMNS: &str = "tenant, vault, name, variable, updated_at, key_id, sealed";
+const TABLES: [&str; 2] = ["secrets", "given_secrets"];
+
+impl Store {
+    pub fn sqlite_path(&self) -> Option<&Path> {
+        match &self.db.dialect {
+            Dialect::Sqlite { path } => Some(path),
+            Dialect::Postgres { .. } => None,
+        }
+    }
+
+    /// Does nothing if the vault exists.
+    pub async fn create_vault(&self, tenant: &Tenant, name: &str, now: Time) -> Result<()> {
+        let (tenant, name) = (tenant.clone(), name.to_owned());
+        self.db.write(move |tx| Box::pin(async move {
+            tenants::lock(tx, &tenant).await?;
+            sqlx::query("INSERT INTO vaults (tenant, name, created_at) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING")
+                .bind(&*tenant).bind(name).bind(now.0).execute(&mut *tx).await?;
+            let count = sqlx::query_scalar("SELECT COUNT(*) FROM vaults WHERE tenant = $1");
+            at_most(count.bind(&*tenant).fetch_one(tx).await?, MAX_VAULTS, "vaults")
+        })).await
+    }
+
+    pub async fn vault(&self, tenant: &Tenant, name: &str) -> Result<Option<Vault>> {
+        let row =
+            sqlx::query_as("SELECT name, created_at FROM vaults WHERE tenant = $1 AND name = $2");
+        let rows = row.bind(&**tenant).bind(name).fetch_all(&self.db.pool).await?;
+        Ok(self.with_secrets(tenant, rows).await?.pop())
+    }
+
+    pub async fn list_vaults(
+        &self,
+        tenant: &Tenant,
+        after: &str,
+        limit: usize,
+    ) -> Result<Vec<Vault>> {
+        let rows = sqlx::query_as(
+            "SELECT name, created_at FROM vaults WHERE tenant = $1 AND name > $2 ORDER BY name LIMIT $3",
+        );
+        let rows =
+            rows.bind(&**tenant).bind(after).bind(limit as i64).fetch_all(&self.db.pool).await?;
+        self.with_secrets(tenant, rows).await
+    }
+
+    /// `vaults` are neighbours, in order.
+    async fn with_secrets(
+        &self,
+        tenant: &Tenant,
+        vaults: Vec<(String, i64)>,
+    ) -> Result<Vec<Vault>> {
+        let Some((first, last)) = vaults.first().zip(vaults.last()) else { return Ok(Vec::new()) };
+        let rows: Vec<(String, String, i64, i64)> = sqlx::query_as(
+            "SELECT vault, name, variable, updated_at FROM secrets WHERE tenant = $1 AND vault BETWEEN $2 AND $3 ORDER BY vault, name",
+        )
+        .bind(&**tenant).bind(&first.0).bind(&last.0).fetch_all(&self.db.pool).await?;
+        let mut secrets = HashMap::<_, Vec<_>>::new();
+        for (vault, name, variable, updated_at) in rows {
+            let update_time = Some(Time(updated_at).into());
+            secrets.entry(vault).or_default().push(Secret {
+                name,
+                variable: variable != 0,
+                update_time,
+            });
+        }
+        let vault = |(vault_id, created_at)| Vault {
+            secrets: secrets.remove(&vault_id).unwrap_or_default(),
+            create_time: Some(Time(created_at).into()),
+            vault_id,
+        };
+        Ok(vaults.into_iter().map(vault).collect())
+    }
+
+    /// Whether there was such a vault.
+    pub async fn delete_vault(&self, tenant: &Tenant, name: &str) -> Result<bool> {
+        let delete = "DELETE FROM vaults WHERE tenant = $1 AND name = $2";
+        self.delete_one(delete, vec![tenant.to_string(), name.into()]).await
+    }
+
+    /// Whether there was such a secret.
+    pub async fn delete_secret(&self, tenant: &Tenant, vault: &str, name: &str) -> Result<bool> {
+        let delete = "DELETE FROM secrets WHERE tenant = $1 AND vault = $2 AND name = $3";
+        self.delete_one(delete, vec![tenant.to_string(), vault.into(), name.into()]).await
+    }
+
+    async fn delete_one(&self, sql: &'static str, key: Vec<String>) -> Result<bool> {
+        self.db
+            .write(move |tx| {
+                Box::pin(async move {
+                    let delete =
+                        key.into_iter().fold(sqlx::query(sql), |query, part| query.bind(part));
+                    Ok(delete.execute(tx).await?.rows_affected() > 0)
+                })
+            })
+            .await
+    }
+
+    /// Whether there is such a vault.
+    pub async fn set_secret(&self, secret: Sealed) -> Result<bool> {
+        self.db.write(move |tx| Box::pin(async move {
+            let Label { tenant, vault, .. } = &secret.label;
+            let lock = sqlx::query("UPDATE vaults SET created_at = created_at WHERE tenant = $1 AND name = $2");
+            if lock.bind(&**tenant).bind(vault).execute(&mut *tx).await?.rows_affected() == 0 {
+                return Ok(false);
+            }
+            let insert = format!(
+                "INSERT INTO secrets ({COLUMNS}) VALUES ($1, $2, $3, $4, $5, $6, $7) ON CONFLICT (tenant, vault, name)
+                 DO UPDATE SET variable = $4, updated_at = $5, key_id = $6, sealed = $7"
+            );
+            with_columns(insert, &secret).execute(&mut *tx).await?;
+            let (count, bytes): (i64, i64) = sqlx::query_as(
+                "SELECT COUNT(*), CAST(SUM(LENGTH(sealed)) AS BIGINT) FROM secrets WHERE tenant = $1 AND vault = $2",
+            )
+            .bind(&**tenant).bind(vault).fetch_one(tx).await?;
+            at_most(count, MAX_SECRETS, "secrets in one vault")?;
+            at_most(bytes, MAX_VAULT_BYTES, "bytes in one vault")?;
+            Ok(true)
+        })).await
+    }
+
+    pub async fn secrets(&self, tenant: &Tenant, vault: &str) -> Result<Vec<Sealed>> {
+        self.select("secrets WHERE tenant = $1 AND vault = $2", &[tenant, vault]).await
+    }
+
+    pub async fn given_secrets(&self, session: &SessionId) -> Result<Vec<Sealed>> {
+        self.select("given_secrets WHERE session_id = $1", &[session]).await
+    }
+
+    pub async fn give_secrets(&self, session: &SessionId, secrets: Vec<Sealed>) -> Result<()> {
+        let session = session.clone();
+        self.db.write(move |tx| Box::pin(async move {
+            for secret in &secrets {
+                let insert = format!(
+                    "INSERT INTO given_secrets ({COLUMNS}, session_id) VALUES ($1, $2, $3, $4, $5, $6, $7, $8) ON CONFLICT DO NOTHING"
+                );
+                with_columns(insert, secret).bind(&*session).execute(&mut *tx).await?;
+            }
+            Ok(())
+        })).await
+    }
+
+    /// Every secret that another key than this one has sealed.
+    pub async fn sealed_without(&self, key_id: &str) -> Result<Vec<Sealed>> {
+        let mut all = Vec::new();
+        for table in TABLES {
+            all.extend(self.select(&format!("{table} WHERE key_id <> $1"), &[key_id]).await?);
+        }
+        Ok(all)
+    }
+
+    /// Swaps each old sealing for its new one, unless the secret has been set meanwhile.
+    pub async fn reseal(&self, changes: Vec<(Sealed, Sealed)>) -> Result<()> {
+        self.db.write(move |tx| Box::pin(async move {
+            for (old, new) in &changes {
+                for table in TABLES {
+                    let update = format!(
+                        "UPDATE {table} SET key_id = $6, sealed = $7
+                         WHERE tenant = $1 AND vault = $2 AND name = $3 AND variable = $4 AND updated_at = $5 AND sealed = $8"
+                    );
+                    with_columns(update, new).bind(old.bytes.clone()).execute(&mut *tx).await?;
+                }
+            }
+            Ok(())
+        })).await
+    }
+
+    async fn select(&self, from: &str, values: &[&str]) -> Result<Vec<Sealed>> {
+        let query = sqlx::query_as(AssertSqlSafe(format!("SELECT {COLUMNS} FROM {from}")));
+        let query = values.iter().fold(query, |query, value| query.bind(*value));
+        let rows: Vec<(String, String, String, i64, i64, String, Vec<u8>)> =
+            query.fetch_all(&self.db.pool).await?;
+        let secrets =
+            rows.into_iter().map(|(tenant, vault, name, variable, updated_at, key_id, bytes)| {
+                let (tenant, variable, update_time) =
+                    (tenant.into(), variable != 0, Time(updated_at));
+                Sealed {
+                    label: Label { tenant, vault, name, variable, update_time },
+                    key_id,
+                    bytes,
+                }
+            });
+        Ok(secrets.collect())
+    }
+}
+
+/// Binds [`COLUMNS`] as `$1` to `$7`.
+fn with_columns(sql: String, secret: &Sealed) -> Query<'_, Any, AnyArguments> {
+    let Label { tenant, vault, name, variable, update_time } = &secret.label;
+    let query = sqlx::query(AssertSqlSafe(sql)).bind(&**tenant).bind(vault).bind(name);
+    query
+        .bind(i64::from(*variable))
+        .bind(update_time.0)
+        .bind(&secret.key_id)
+        .bind(secret.bytes.clone())
+}
+
+fn at_most(count: i64, limit: i64, what: &'static str) -> Result<()> {
+    if count > limit { Err(Error::Quota { limit, what }) } else { Ok(()) }
+}

@@ -1,0 +1,37 @@
+//! A client's command in a session's sandbox, with its output masked as a tool's is.
+
+use async_stream::try_stream;
+use berth_api::v1::exec_response::Update;
+use berth_api::v1::{ExecRequest, ExecResponse};
+use futures::TryStreamExt;
+
+use super::{Api, Result, Updates, sessions, workspace};
+use crate::access::Caller;
+use crate::secrets::{Flow, Secrets};
+
+pub async fn run(api: &Api, caller: Caller, request: ExecRequest) -> Result<Updates<ExecResponse>> {
+    let session = sessions::find(api, &caller.tenant, &request.session_id).await?.key;
+    let mask = Secrets::of(&api.runtime, &session).await?.mask;
+    let mut responses = workspace::exec(api, caller, request).await?;
+    let (mut stdout, mut stderr) = (Flow::default(), Flow::default());
+    Ok(Box::pin(try_stream! {
+        while let Some(response) = responses.try_next().await? {
+            let updates = match response.update {
+                Some(Update::Stdout(data)) => vec![Update::Stdout(stdout.push(&mask, &data).into())],
+                Some(Update::Stderr(data)) => vec![Update::Stderr(stderr.push(&mask, &data).into())],
+                Some(Update::Result(mut result)) => {
+                    mask.text(&mut result.stdout);
+                    mask.text(&mut result.stderr);
+                    let (stdout, stderr) = (stdout.finish(&mask).into(), stderr.finish(&mask).into());
+                    vec![Update::Stdout(stdout), Update::Stderr(stderr), Update::Result(result)]
+                }
+                None => continue,
+            };
+            for update in updates {
+                if !matches!(&update, Update::Stdout(data) | Update::Stderr(data) if data.is_empty()) {
+                    yield ExecResponse { update: Some(update) };
+                }
+            }
+        }
+    }))
+}

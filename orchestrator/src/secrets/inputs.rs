@@ -1,0 +1,77 @@
+//! Which texts are masked on their way into a session. Events are made from these alone, so what
+//! the log, the model, hooks and clients get is masked already.
+
+use berth_api::v1::content_block::Block;
+use berth_api::v1::{ContentBlock, HookAnswered};
+use berth_machine::{CallEnd, Command, Outcome, SandboxFault};
+
+pub fn of_command(command: &mut Command) -> Vec<&mut String> {
+    match command {
+        Command::Send(send) => of_content(&mut send.message.content),
+        Command::SubmitResult(result) => vec![&mut result.text],
+        Command::ResolveApproval(approval) => vec![&mut approval.reason],
+        Command::Withdraw(_)
+        | Command::Interrupt(_)
+        | Command::CancelCall(_)
+        | Command::Archive(_)
+        | Command::Expire(_)
+        | Command::Park(_)
+        | Command::Move(_)
+        | Command::OpenWorkspace(_)
+        | Command::ChangeWorkspace(_) => Vec::new(),
+    }
+}
+
+pub fn of_outcome(outcome: &mut Outcome) -> Vec<&mut String> {
+    match outcome {
+        Outcome::Replied(reply) => of_content(&mut reply.content),
+        Outcome::ModelFailed(failed) => vec![&mut failed.error],
+        Outcome::ToolEnded { end, fault } => {
+            of_end(end).into_iter().chain(fault.as_mut().and_then(of_fault)).collect()
+        }
+        Outcome::McpListed(Ok(tools)) => {
+            let tools = tools.iter_mut().filter_map(|tool| tool.definition.as_mut());
+            tools.flat_map(|tool| [&mut tool.description, &mut tool.input_schema_json]).collect()
+        }
+        Outcome::McpListed(Err(error)) => vec![error],
+        Outcome::HookAnswered(HookAnswered { reason, error, replacement, .. }) => {
+            [reason, error].into_iter().chain(replacement).collect()
+        }
+        Outcome::NotStarted(fault) => Vec::from_iter(of_fault(fault)),
+        Outcome::Checkpointed { error } => Vec::from_iter(error),
+        Outcome::CellStopped { .. }
+        | Outcome::Placed(_)
+        | Outcome::Started { .. }
+        | Outcome::Parked { .. } => Vec::new(),
+    }
+}
+
+fn of_content(content: &mut [ContentBlock]) -> Vec<&mut String> {
+    let texts = content.iter_mut().filter_map(|part| match part.block.as_mut()? {
+        Block::Text(text) => Some(text),
+        // Its provider refuses signed reasoning that has changed.
+        Block::Reasoning(_) if part.provider_json.contains(r#""signature":"#) => None,
+        Block::Reasoning(reasoning) => Some(&mut reasoning.text),
+        Block::ToolCall(call) => Some(&mut call.arguments_json),
+        Block::ToolResult(result) => Some(&mut result.text),
+        Block::Image(_) | Block::Document(_) => None,
+    });
+    texts.collect()
+}
+
+fn of_end(end: &mut CallEnd) -> Option<&mut String> {
+    match end {
+        CallEnd::Ran(output) | CallEnd::Cancelled(output) | CallEnd::Yielded { output, .. } => {
+            Some(&mut output.text)
+        }
+        CallEnd::Asked { arguments_json, .. } => Some(arguments_json),
+        CallEnd::CancelUnconfirmed | CallEnd::Undelivered | CallEnd::Unknown => None,
+    }
+}
+
+fn of_fault(fault: &mut SandboxFault) -> Option<&mut String> {
+    match fault {
+        SandboxFault::Gone(error) | SandboxFault::Broken(error) => Some(error),
+        SandboxFault::Reset => None,
+    }
+}

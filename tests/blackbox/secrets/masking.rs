@@ -1,0 +1,109 @@
+//! Secrets reach the sandbox, and come back only as stars.
+
+use berth_api::v1::delta::Content;
+use berth_api::v1::event::Kind;
+use berth_api::v1::exec_response::Update;
+use berth_api::v1::*;
+use berth_tests::model::{Barrier, Reply};
+use futures::TryStreamExt;
+
+use super::{STARS, VALUE, assert_nowhere, chat_with_token, create, set};
+use crate::sessions::Stack;
+
+#[tokio::test]
+async fn only_variables_reach_the_sandbox_and_the_later_vault_wins() {
+    let stack = Stack::start().await;
+    let chat = stack.chat("a");
+    set(&chat, "v", "TOKEN", "the-earlier-value", true).await.unwrap();
+    set(&chat, "w", "TOKEN", &format!("\u{feff}{VALUE}\r\n"), true).await.unwrap();
+    set(&chat, "w", "KEPT_OUT", "not-for-the-sandbox", false).await.unwrap();
+    create(&chat, &["v", "w"], None).await.unwrap();
+    assert_eq!(chat.ask("$ printf %s \"$TOKEN$KEPT_OUT\" | tee seen").await, STARS);
+    assert_eq!(chat.download("seen").await.unwrap(), VALUE.as_bytes());
+
+    assert!(chat.ask(r#"!read {"file_path": "seen"}"#).await.contains(STARS));
+    assert!(chat.ask(">>> import os; raise ValueError(os.environ['TOKEN'])").await.contains(STARS));
+    assert_eq!(chat.ask(&format!("I pasted {VALUE}")).await, format!("I pasted {STARS}"));
+    assert_nowhere(VALUE, &stack, &chat).await;
+}
+
+#[tokio::test]
+async fn a_value_that_a_sandbox_was_given_stays_masked_after_it_is_replaced() {
+    let stack = Stack::start().await;
+    let chat = chat_with_token(&stack).await;
+    chat.ask("$ true").await;
+    set(&chat, "v", "TOKEN", "its-successor", true).await.unwrap();
+    assert_eq!(chat.ask("$ echo $TOKEN its-succ''essor").await, format!("{STARS} *************"));
+}
+
+#[tokio::test]
+async fn a_value_split_between_pieces_of_output_is_masked_for_watchers_and_for_exec() {
+    let stack = Stack::start().await;
+    let chat = chat_with_token(&stack).await;
+    // The second half is written only once the first has been dealt with.
+    let command = "printf '<%s' ${TOKEN:0:9}; until rm go 2>/dev/null; do sleep 0.02; done; printf '%s>' ${TOKEN:9}";
+    let mut watcher = chat.watch(0).await;
+    chat.send(&format!("$ {command}")).await;
+    assert_eq!(watcher.delta().await, Content::Stdout("<".into()));
+    chat.upload("go", b"x").await.unwrap();
+    assert_eq!(watcher.delta().await, Content::Stdout(format!("{STARS}>").into()));
+    assert_eq!(chat.turn(1).await.output, format!("<{STARS}>"));
+
+    let request = ExecRequest { session_id: chat.id.clone(), command: command.into(), ..Default::default() };
+    let responses = chat.workspace().exec(request).await.unwrap().into_inner();
+    let mut updates = responses.map_ok(|response| response.update.unwrap());
+    let mut next = async || updates.try_next().await.unwrap().unwrap();
+    assert_eq!(next().await, Update::Stdout("<".into()));
+    chat.upload("go", b"x").await.unwrap();
+    assert_eq!(next().await, Update::Stdout(format!("{STARS}>").into()));
+    assert!(matches!(next().await, Update::Result(result) if result.stdout == format!("<{STARS}>")));
+}
+
+#[tokio::test]
+async fn a_models_words_and_errors_are_masked() {
+    let barrier = Barrier::new();
+    let reply = Reply::text(format!("It is {VALUE}.")).and_hold(&barrier);
+    let stack = Stack::replying([reply, Reply::error(400, format!("bad {VALUE}"))]).await;
+    let chat = chat_with_token(&stack).await;
+    let (mut watcher, mut live) = (chat.watch(0).await, String::new());
+    chat.send("Guess").await;
+    while !live.ends_with('.') {
+        let Content::Text(more) = watcher.delta().await else { panic!("only text was sent") };
+        live += &more;
+    }
+    barrier.release();
+    assert_eq!(live, format!("It is {STARS}."));
+    assert_eq!(chat.turn(1).await.output, live);
+    let failed = chat.run("Again").await.unwrap();
+    assert!(failed.error.contains(&format!("bad {STARS}")), "{failed:?}");
+    assert_nowhere(VALUE, &stack, &chat).await;
+}
+
+#[tokio::test]
+async fn well_known_keys_are_masked_with_no_vault_and_signed_reasoning_goes_back_intact() {
+    let thought = format!("Such a key looks like ghp_{}", "b".repeat(36));
+    let print = Reply::reasoning(thought).and_bash("printf ghp_%036d 7");
+    let stack = Stack::replying([print, Reply::text("Done")]).await;
+    let chat = stack.chat("a");
+    assert_eq!(chat.ask("Go").await, "Done");
+    assert_eq!(stack.model.last_request().last_result(), Some(&*format!("ghp_{}", "*".repeat(36))));
+    assert_nowhere(&format!("ghp_{:036}", 7), &stack, &chat).await;
+}
+
+#[tokio::test]
+async fn a_client_tools_result_is_masked() {
+    let stack = Stack::start().await;
+    let lookup = ClientTool { name: "lookup".into(), description: "Looks up.".into(), input_schema_json: r#"{"type":"object"}"#.into() };
+    stack.save_agent(Agent { agent_id: "default".into(), client_tools: vec![lookup], ..Default::default() }).await;
+    let chat = chat_with_token(&stack).await;
+    chat.send("!lookup {}").await;
+    let call_id = chat.until("the call", |kind| match kind {
+        Kind::ToolCallDeferred(deferred) => Some(deferred.call_id),
+        _ => None,
+    }).await;
+    let (session_id, text) = (chat.id.clone(), VALUE.into());
+    let result = SubmitToolResultRequest { session_id, call_id, text, ..Default::default() };
+    chat.client().submit_tool_result(result).await.unwrap();
+    assert_eq!(chat.turn(1).await.output, STARS);
+    assert_nowhere(VALUE, &stack, &chat).await;
+}

@@ -1,0 +1,130 @@
+//! Sessions that start from a repository, served by the test on loopback.
+
+use std::fs;
+use std::path::Path;
+
+use axum::http::{HeaderMap, StatusCode, Uri, header};
+use axum::response::IntoResponse;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use berth_api::v1::{GetDiffRequest, Repository};
+use berth_shared::status::field;
+use berth_tests::model::Model;
+use berth_tests::{Launch, eventually, isolated, reason, run};
+use futures::TryStreamExt;
+use tempfile::TempDir;
+use tokio::net::TcpListener;
+use tonic::Status;
+
+use super::{VALUE, assert_nowhere, create, set};
+use crate::sessions::{Chat, Stack, obey};
+
+const HISTORY: &str = "
+    git init -q -b main; git config user.name Test; git config user.email test@example.test
+    echo one >kept; echo old >gone; echo '*.log' >.gitignore; git add .; git commit -qm First
+    git tag v1; git checkout -qb side; echo side >kept; git commit -qam Side
+    git checkout -q main; echo two >kept; git commit -qam Second; git update-server-info";
+
+fn sh(folder: &Path, script: &str) -> String {
+    run(isolated("sh").args(["-ec", script]).current_dir(folder)).trim().into()
+}
+
+/// Serves a repository's files, as git's plain HTTP protocol needs, to callers with the token.
+async fn origin() -> (TempDir, Repository) {
+    let folder = tempfile::tempdir().unwrap();
+    sh(folder.path(), HISTORY);
+    let root = folder.path().to_owned();
+    let expected = format!("Basic {}", BASE64_STANDARD.encode(format!("x-access-token:{VALUE}")));
+    let answer = move |uri: Uri, headers: HeaderMap| async move {
+        if headers.get(header::AUTHORIZATION).is_none_or(|given| *given != expected) {
+            return (StatusCode::UNAUTHORIZED, [(header::WWW_AUTHENTICATE, "Basic")]).into_response();
+        }
+        fs::read(root.join(&uri.path()[1..])).map_err(|_| StatusCode::NOT_FOUND).into_response()
+    };
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("http://{}/.git", listener.local_addr().unwrap());
+    tokio::spawn(axum::serve(listener, axum::Router::new().fallback(answer)).into_future());
+    (folder, Repository { url, token_secret: "GIT_TOKEN".into(), ..Default::default() })
+}
+
+async fn stack() -> Stack {
+    let sandbox = Launch::sandbox().flag("allow-private-range", "127.0.0.1/32");
+    let stack = Stack::of(Model::start(obey).await, sandbox, |launch| launch).await;
+    set(&stack.chat("a"), "v", "GIT_TOKEN", VALUE, false).await.unwrap();
+    stack
+}
+
+async fn diff(chat: &Chat) -> Result<Vec<u8>, Status> {
+    let pieces = chat.workspace().get_diff(GetDiffRequest { session_id: chat.id.clone() }).await?;
+    pieces.into_inner().map_ok(|piece| piece.data.to_vec()).try_concat().await
+}
+
+#[tokio::test]
+async fn the_work_on_a_private_repository_comes_back_as_a_patch_and_the_token_stays_out() {
+    let ((origin, repository), stack) = tokio::join!(origin(), stack());
+    let chat = stack.chat("a");
+    create(&chat, &["v"], Some(repository)).await.unwrap();
+    assert_eq!(diff(&chat).await.unwrap(), b"");
+    assert_eq!(stack.sandbox.containers().len(), 1);
+    let search = "$ { env; grep -rh . /workspace ~; } | grep -c horse-battery; cat kept";
+    assert_eq!(chat.ask(search).await, "0\ntwo");
+
+    chat.ask("$ echo three >kept; git commit -qam Third; rm gone; echo x >ignored.log").await;
+    chat.ask("$ head -c 3000000 /dev/urandom >'new é.bin'; printf 'a\\r\\n\\351' >run; chmod +x run").await;
+    let (status, sums) = ("git status --short", "sha256sum kept new* run");
+    let before = chat.ask(&format!("$ {status}")).await;
+    fs::write(origin.path().join("work.patch"), diff(&chat).await.unwrap()).unwrap();
+    assert_eq!(chat.ask(&format!("$ {status}")).await, before);
+    let apply = format!("git apply work.patch; test -x run; test ! -e gone; test ! -e ignored.log; {sums}");
+    assert_eq!(sh(origin.path(), &apply), chat.ask(&format!("$ {sums}")).await);
+    assert_nowhere(VALUE, &stack, &chat).await;
+
+    chat.ask("$ rm -rf .git").await;
+    assert_eq!(reason(diff(&chat).await), "DIFF_FAILED");
+    assert_eq!(reason(diff(&stack.chat("plain").create().await).await), "NO_REPOSITORY");
+}
+
+#[tokio::test]
+async fn a_session_starts_from_a_branch_a_tag_or_a_commit() {
+    let ((origin, repository), stack) = tokio::join!(origin(), stack());
+    let commit = sh(origin.path(), "git rev-parse side");
+    for (start, kept) in [("side", "side"), ("v1", "one"), (&commit, "side")] {
+        let chat = stack.chat(start);
+        create(&chat, &["v"], Some(Repository { r#ref: start.into(), ..repository.clone() })).await.unwrap();
+        assert_eq!(chat.ask("$ cat kept").await, kept);
+    }
+}
+
+#[tokio::test]
+async fn a_clone_that_fails_says_why_leaves_nothing_and_is_tried_again() {
+    let ((_origin, repository), stack) = tokio::join!(origin(), stack());
+    let chat = stack.chat("a");
+    set(&chat, "v", "GIT_TOKEN", "an-expired-token", false).await.unwrap();
+    create(&chat, &["v"], Some(repository)).await.unwrap();
+    let failed = chat.run("$ cat kept").await.unwrap();
+    assert!(failed.error.contains("Authentication failed"), "{failed:?}");
+    eventually("the clone's sandbox to go", async || stack.sandbox.volumes().is_empty().then_some(())).await;
+    set(&chat, "v", "GIT_TOKEN", VALUE, false).await.unwrap();
+    assert_eq!(chat.ask("$ cat kept").await, "two");
+}
+
+#[tokio::test]
+async fn a_bad_repository_is_refused_when_the_session_is_created() {
+    let ((_origin, good), berth) = tokio::join!(origin(), Launch::orchestrator_alone().start());
+    let chat = Chat::new(&berth, "a");
+    set(&chat, "v", "GIT_TOKEN", VALUE, false).await.unwrap();
+    set(&chat, "v", "SHARED", "given-to-sandboxes", true).await.unwrap();
+    let with_user = |user: &str| good.url.replace("//", &format!("//{user}@"));
+    for (name, repository) in [
+        ("url", Repository { url: "a/folder".into(), ..good.clone() }),
+        ("url", Repository { url: with_user("me:password"), ..good.clone() }),
+        ("url", Repository { url: with_user(VALUE), ..good.clone() }),
+        ("ref", Repository { r#ref: "--force".into(), ..good.clone() }),
+        ("ref", Repository { r#ref: "two\nlines".into(), ..good.clone() }),
+        ("token_secret", Repository { token_secret: "ABSENT".into(), ..good.clone() }),
+        ("token_secret", Repository { token_secret: "SHARED".into(), ..good.clone() }),
+    ] {
+        let refusal = create(&chat, &["v"], Some(repository)).await.unwrap_err();
+        assert_eq!(field(&refusal).unwrap(), format!("repository.{name}"));
+        assert!(!refusal.message().contains(VALUE));
+    }
+}
