@@ -2,27 +2,26 @@
 
 use std::{
     collections::HashMap,
-    io::{self, BufRead, IsTerminal},
+    io::{self, IsTerminal},
 };
 
 use anyhow::{Context, Result, bail};
 use berth_api::v1::{
-    Delivery, DropReason, Event, MessageState, SessionState, event::Kind,
-    stream_events_response::Update,
+    Delivery, DropReason, Event, MessageState, event::Kind, stream_events_response::Update,
 };
 use futures::TryStreamExt;
-use tokio::sync::mpsc;
 
 use crate::{
     client::{Client, Connection},
     ctrl_c::CtrlC,
     exit,
+    pending::Pending,
     start::{Start, Started},
+    typing::Typing,
     view::{self, Transcript},
+    watch,
 };
 
-/// What the server takes, and a line ending.
-const MAX_LINE_BYTES: u64 = (1 << 20) + 2;
 const HELP: &str = "type while the agent works to steer it, or /queue TEXT for its next turn; \
                     end a line with \\ to go on; Ctrl-C interrupts; Ctrl-D leaves";
 
@@ -39,6 +38,7 @@ struct Conversation<'a> {
     started: Started,
     transcript: Transcript,
     running: Option<i32>,
+    pending: Pending,
     /// The text of our messages that the model has not seen yet, by request id.
     undelivered: HashMap<String, String>,
     exit: u8,
@@ -54,20 +54,29 @@ impl Chat {
             client: &client,
             started,
             transcript: Transcript::new(true),
-            running: (session.state() == SessionState::Running).then_some(session.turns),
+            running: watch::has_turn(&session).then_some(session.turns),
+            pending: Pending::of(&session),
             undelivered: HashMap::new(),
             exit: exit::SUCCESS,
         };
         chat.transcript.remark(&format!("session {}", session.session_id));
         chat.transcript.remark(HELP);
 
-        let (mut updates, mut typed) = (client.follow(&session).await?, typed_messages());
+        let (mut updates, mut typed) = (client.follow(&session).await?, Typing::default());
         let (mut typing, mut stop_wanted, mut prompted) = (true, false, false);
         while typing || chat.is_busy() {
             if stop_wanted && let Some(turn) = chat.running {
                 client.interrupt(&session.session_id, turn).await?;
                 stop_wanted = false;
                 ctrl_c.rearm();
+            } else if typing {
+                chat.pending.ask();
+            } else if !chat.pending.is_empty() {
+                let now = Pending::of(&client.session(&session.session_id).await?);
+                if !now.is_empty() {
+                    now.explain();
+                    return Ok(exit::WAITING);
+                }
             }
             if !chat.is_busy() && !prompted && io::stdin().is_terminal() {
                 view::write_stderr("> ");
@@ -77,9 +86,9 @@ impl Chat {
                 update = updates.try_next() => {
                     chat.observe(update?.context("the event stream ended")?).await?;
                 }
-                text = typed.recv(), if typing => {
+                text = typed.next(), if typing => {
                     prompted = false;
-                    match text.transpose().context("cannot read standard input")? {
+                    match text? {
                         Some(text) => chat.say(&text).await?,
                         None => typing = false,
                     }
@@ -105,6 +114,7 @@ impl Conversation<'_> {
 
     async fn say(&mut self, text: &str) -> Result<()> {
         match text.strip_prefix("/queue ") {
+            None if self.pending.is_asking() => self.pending.reply(self.client, text).await,
             _ if text.trim().is_empty() => Ok(()),
             Some(text) => self.send(text, None).await,
             None => self.send(text, self.running).await,
@@ -114,9 +124,11 @@ impl Conversation<'_> {
     /// Steers the turn given. With none, or if it has ended, the text gets a turn of its own.
     async fn send(&mut self, text: &str, steered: Option<i32>) -> Result<()> {
         let mut message = self.started.message(text);
+        // A steer that misses its turn is sent again as text alone, which would lose the files.
+        let steered = steered.filter(|_| message.attachments.is_empty());
         if let Some(turn) = steered {
             message.set_delivery(Delivery::Steer);
-            (message.turn, message.model) = (turn, None);
+            (message.turn, message.model, message.options) = (turn, None, None);
         }
         let client = self.client;
         let send = async || client.sessions().send_message(message.clone()).await;
@@ -130,12 +142,16 @@ impl Conversation<'_> {
                 self.undelivered.insert(message.request_id, message.text);
             }
             Err(error) if error.is_refusal() => {
-                self.transcript.remark(&format!("not sent: {error}"));
-                self.exit = exit::FAILED;
+                self.refused(&error.to_string());
             }
             Err(error) => return Err(error.into()),
         }
         Ok(())
+    }
+
+    fn refused(&mut self, why: &str) {
+        self.transcript.remark(&format!("not sent: {why}"));
+        self.exit = exit::FAILED;
     }
 
     async fn resend(&mut self, text: &str) -> Result<()> {
@@ -146,6 +162,7 @@ impl Conversation<'_> {
     async fn observe(&mut self, update: Update) -> Result<()> {
         self.transcript.show(&update);
         let Update::Event(Event { kind: Some(kind), .. }) = update else { return Ok(()) };
+        self.pending.observe(&kind);
         match kind {
             Kind::TurnStarted(started) => {
                 self.running = Some(started.turn);
@@ -153,10 +170,12 @@ impl Conversation<'_> {
             }
             Kind::MessageSteered(steered) => drop(self.undelivered.remove(&steered.request_id)),
             Kind::MessageDropped(dropped) => {
-                if let Some(text) = self.undelivered.remove(&dropped.request_id)
-                    && dropped.reason() == DropReason::MissedTurn
-                {
-                    self.resend(&text).await?;
+                match (self.undelivered.remove(&dropped.request_id), dropped.reason()) {
+                    (Some(text), DropReason::MissedTurn) => self.resend(&text).await?,
+                    (Some(_), DropReason::PolicyViolation) => {
+                        self.refused(&format!("POLICY_VIOLATION: {}", dropped.detail));
+                    }
+                    _ => {}
                 }
             }
             Kind::TurnEnded(result) => {
@@ -169,55 +188,5 @@ impl Conversation<'_> {
             _ => {}
         }
         Ok(())
-    }
-}
-
-/// Reads on a plain thread, since the runtime would wait at exit for a blocked task of its own.
-fn typed_messages() -> mpsc::Receiver<io::Result<String>> {
-    let (sender, receiver) = mpsc::channel(1);
-    std::thread::spawn(move || {
-        while let Some(message) = read_message(io::stdin().lock()).transpose() {
-            if sender.blocking_send(message).is_err() {
-                break;
-            }
-        }
-    });
-    receiver
-}
-
-/// One line, or several that end in a backslash.
-fn read_message(input: impl BufRead) -> io::Result<Option<String>> {
-    let (mut input, mut message) = (input.take(MAX_LINE_BYTES), String::new());
-    loop {
-        if input.read_line(&mut message)? == 0 {
-            return Ok(Some(message).filter(|message| !message.is_empty()));
-        }
-        if input.limit() == 0 {
-            return Err(io::Error::other("a message is over the limit of 1 MiB"));
-        }
-        let line = message.strip_suffix('\n').unwrap_or(&message);
-        message.truncate(line.strip_suffix('\r').unwrap_or(line).len());
-        if !message.ends_with('\\') {
-            return Ok(Some(message));
-        }
-        message.pop();
-        message.push('\n');
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_backslash_joins_lines_whatever_their_ending() {
-        let mut input = "one\\\r\ntwo\r\n\nlast".as_bytes();
-        let messages = std::iter::from_fn(|| read_message(&mut input).unwrap());
-        assert_eq!(messages.collect::<Vec<_>>(), ["one\ntwo", "", "last"]);
-    }
-
-    #[test]
-    fn an_endless_line_is_refused() {
-        assert!(read_message(io::BufReader::new(io::repeat(b'x'))).is_err());
     }
 }

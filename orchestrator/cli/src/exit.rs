@@ -7,6 +7,8 @@ pub const SUCCESS: u8 = 0;
 pub const FAILED: u8 = 1;
 /// The turn ended without an answer.
 pub const NO_ANSWER: u8 = 3;
+/// The turn waits for an approval or an answer, and goes on with `berth answer`.
+pub const WAITING: u8 = 4;
 /// `exec` leaves the low codes to its command, and uses these two as timeout(1) does.
 pub const EXEC_TIMED_OUT: u8 = 124;
 pub const EXEC_FAILED: u8 = 125;
@@ -19,6 +21,7 @@ pub fn of_turn(result: &TurnResult) -> u8 {
     match result.stop_reason() {
         _ if result.success => SUCCESS,
         StopReason::Interrupted => INTERRUPTED,
+        StopReason::Waiting => WAITING,
         _ => NO_ANSWER,
     }
 }

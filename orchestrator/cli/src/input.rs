@@ -17,3 +17,8 @@ pub fn text(source: impl Read, limit_mib: u64) -> Result<String> {
     let text = text.context("it is not UTF-8 text; save it as UTF-8")?;
     Ok(text.trim_start_matches('\u{feff}').to_owned())
 }
+
+/// An argument's own text, or standard input if it is `-`.
+pub fn text_or_stdin(argument: String, limit_mib: u64) -> Result<String> {
+    if argument == "-" { text(std::io::stdin(), limit_mib) } else { Ok(argument) }
+}

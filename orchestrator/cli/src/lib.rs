@@ -1,19 +1,25 @@
 //! The client commands of the `berth` binary. They use the public API and nothing else.
 
+mod answer;
 mod apply;
 mod catalog;
 mod chat;
 mod client;
 mod copy;
 mod ctrl_c;
+mod diff;
 mod exec;
 mod exit;
 mod input;
+mod pending;
 mod run;
 mod schema;
 mod sessions;
 mod start;
+mod typing;
+mod vaults;
 mod view;
+mod watch;
 
 use std::process::ExitCode;
 
@@ -23,18 +29,24 @@ pub enum Command {
     Run(run::Run),
     /// Talk to an agent, and steer it while it works
     Chat(chat::Chat),
+    /// Give a waiting turn its approval or answer, and watch it go on
+    Answer(answer::Answer),
     /// List, show, archive or delete sessions
     Sessions(sessions::Sessions),
     /// Copy a file or folder into or out of a session's sandbox
     Cp(copy::Cp),
     /// Run a command in a session's sandbox
     Exec(exec::Exec),
+    /// Print a session's changes to its repository as a patch
+    Diff(diff::Diff),
     /// Create or update agents and environments from YAML files
     Apply(apply::Apply),
     /// List, show or delete agents
     Agents(catalog::Catalog),
     /// List, show or delete environments
     Environments(catalog::Catalog),
+    /// Keep secrets for sessions
+    Vaults(vaults::Vaults),
 }
 
 pub async fn run(command: Command) -> ExitCode {
@@ -43,6 +55,9 @@ pub async fn run(command: Command) -> ExitCode {
     let outcome = match command {
         Command::Run(command) => command.run().await,
         Command::Chat(command) => command.run().await,
+        Command::Answer(command) => command.run().await,
+        Command::Diff(command) => command.run().await.map(|()| exit::SUCCESS),
+        Command::Vaults(command) => command.run().await.map(|()| exit::SUCCESS),
         Command::Sessions(command) => command.run().await.map(|()| exit::SUCCESS),
         Command::Cp(command) => command.run().await.map(|()| exit::SUCCESS),
         Command::Exec(command) => command.run().await,

@@ -10,6 +10,7 @@ use berth_api::v1::{
 
 use crate::{
     client::{CallError, Client, Connection, pages},
+    pending::Pending,
     schema::{self, Unset},
     start, view,
 };
@@ -30,7 +31,7 @@ enum Action {
         #[arg(long, short, value_name = "KEY=VALUE", value_parser = start::label)]
         label: Vec<(String, String)>,
         /// Only those in this state
-        #[arg(long, value_parser = ["idle", "running", "archived", "expired"])]
+        #[arg(long, value_parser = ["idle", "running", "waiting", "archived", "expired"])]
         state: Option<String>,
         /// The most to list
         #[arg(long, default_value = "100")]
@@ -163,6 +164,7 @@ async fn show(client: &Client, session_id: &str, json: bool) -> Result<()> {
         ("state", state(&session)),
         ("agent", format!("{}, version {}", session.agent_id, session.agent_version)),
         ("environment", session.environment_id.clone()),
+        ("policy", session.policy.clone()),
         ("turns", session.turns.to_string()),
         ("last turn", last_stop.map(view::stop_reason).unwrap_or_default()),
         ("tokens", view::tokens(session.usage)),
@@ -171,7 +173,11 @@ async fn show(client: &Client, session_id: &str, json: bool) -> Result<()> {
     ];
     let facts = facts.into_iter().filter(|(_, fact)| !fact.is_empty());
     view::print_table(facts.map(|(name, fact)| [name.to_owned(), fact]).collect())?;
-    messages.iter().try_for_each(|message| view::print(&describe(message)))
+    messages.iter().try_for_each(|message| view::print(&describe(message)))?;
+    if !session.pending_actions.is_empty() {
+        Pending::of(&session).explain();
+    }
+    Ok(())
 }
 
 async fn messages(client: &Client, session_id: &str) -> Result<Vec<Message>, CallError> {

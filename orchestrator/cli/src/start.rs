@@ -1,16 +1,24 @@
 //! What `run` and `chat` both do first: find or create the session, and bring the files.
 
-use std::{collections::BTreeMap, path::PathBuf};
+use std::{
+    collections::BTreeMap,
+    fs::File,
+    path::{Path, PathBuf},
+};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use berth_api::v1::{
-    CreateSessionRequest, DeleteSessionRequest, Delivery, ModelSettings, SendMessageRequest,
-    Session,
+    Attachment, CreateSessionRequest, DeleteSessionRequest, Delivery, ListEventsRequest,
+    ModelSettings, Repository, SendMessageRequest, Session, TurnOptions, event::Kind,
 };
 use berth_shared::id::ClientId;
 use tonic::Code;
 
-use crate::{client::Client, copy::Source, view};
+use crate::{client::Client, copy::Source, input, view};
+
+/// What fits in one request beside a task.
+const MAX_ATTACHMENTS_MIB: u64 = 14;
+const MAX_SCHEMA_MIB: u64 = 1;
 
 #[derive(clap::Args)]
 pub struct Start {
@@ -33,6 +41,27 @@ pub struct Start {
     /// A label for a new session (may be repeated)
     #[arg(long, short, value_name = "KEY=VALUE", value_parser = label)]
     label: Vec<(String, String)>,
+    /// Which of the agent's policy profiles a new session uses
+    #[arg(long, value_name = "NAME")]
+    policy: Option<String>,
+    /// A vault that supplies a new session's secrets (may be repeated)
+    #[arg(long, value_name = "ID")]
+    vault: Vec<String>,
+    /// A git repository for a new session's workspace to start from
+    #[arg(long, value_name = "URL")]
+    repo: Option<String>,
+    /// Its branch, tag or commit
+    #[arg(long, value_name = "REF")]
+    repo_ref: Option<String>,
+    /// The name of the secret, in a --vault, that gives access to it
+    #[arg(long, value_name = "NAME")]
+    repo_token_secret: Option<String>,
+    /// An image or PDF to show the model, or another file for its workspace (may be repeated)
+    #[arg(long, value_name = "FILE")]
+    attach: Vec<PathBuf>,
+    /// A JSON Schema that the answer must fit
+    #[arg(long, value_name = "FILE")]
+    output_schema: Option<PathBuf>,
 }
 
 pub fn label(text: &str) -> Result<(String, String), &'static str> {
@@ -45,6 +74,9 @@ pub struct Started {
     pub session: Session,
     created: bool,
     model: Option<ModelSettings>,
+    options: Option<TurnOptions>,
+    /// These go with the first message.
+    attachments: Vec<Attachment>,
     /// The files that the model has not been told about yet.
     attached: Vec<String>,
 }
@@ -61,6 +93,12 @@ impl Start {
                  rename one, or name the folders that hold them"
             );
         }
+        let attachments = attachments(&self.attach)?;
+        let options = self.output_schema.as_deref().map(output_schema).transpose()?;
+        ensure!(
+            self.repo.is_some() || (self.repo_ref.is_none() && self.repo_token_secret.is_none()),
+            "--repo-ref and --repo-token-secret need --repo URL"
+        );
         let request = CreateSessionRequest {
             session_id: self.session.unwrap_or_else(|| ClientId::mint().into()),
             request_id: ClientId::mint().into(),
@@ -68,6 +106,13 @@ impl Start {
             environment_id: self.environment.unwrap_or_default(),
             labels: self.label.into_iter().collect(),
             title,
+            policy: self.policy.unwrap_or_default(),
+            vault_ids: self.vault,
+            repository: self.repo.map(|url| Repository {
+                url,
+                r#ref: self.repo_ref.unwrap_or_default(),
+                token_secret: self.repo_token_secret.unwrap_or_default(),
+            }),
             ..Default::default()
         };
         let create = async || client.sessions().create_session(request.clone()).await;
@@ -82,6 +127,8 @@ impl Start {
             session,
             created,
             model: self.model.map(|name| ModelSettings { name, ..Default::default() }),
+            options,
+            attachments,
             attached: sources.keys().cloned().collect(),
         };
         for source in sources.values() {
@@ -95,15 +142,59 @@ impl Start {
     }
 }
 
+fn attachments(paths: &[PathBuf]) -> Result<Vec<Attachment>> {
+    let (mut attachments, mut total) = (Vec::new(), 0);
+    for path in paths {
+        let read = || input::bytes(File::open(path)?, MAX_ATTACHMENTS_MIB);
+        let data = read().with_context(|| {
+            format!("cannot attach {} (--file takes folders and large files)", path.display())
+        })?;
+        total += data.len() as u64;
+        ensure!(
+            total <= MAX_ATTACHMENTS_MIB << 20,
+            "the attachments are over the limit of {MAX_ATTACHMENTS_MIB} MiB in all; use --file"
+        );
+        let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+        attachments.push(Attachment { name, data: data.into() });
+    }
+    Ok(attachments)
+}
+
+fn output_schema(path: &Path) -> Result<TurnOptions> {
+    let read = || -> Result<serde_json::Value> {
+        serde_json::from_str(&input::text(File::open(path)?, MAX_SCHEMA_MIB)?)
+            .context("it is not JSON")
+    };
+    let schema = read().with_context(|| format!("cannot read the schema {}", path.display()))?;
+    Ok(TurnOptions { output_schema_json: schema.to_string(), ..Default::default() })
+}
+
+/// Refuses a flag that asks for something else than the session was created with.
 async fn existing(client: &Client, request: &CreateSessionRequest) -> Result<Session> {
     let session = client.session(&request.session_id).await?;
+    let session_id = request.session_id.clone();
+    let first = ListEventsRequest { session_id, page_size: 1, ..Default::default() };
+    let first = client.call(async || client.sessions().list_events(first.clone()).await).await?;
+    let origin = match first.events.into_iter().next().and_then(|event| event.kind) {
+        Some(Kind::SessionCreated(created)) => created,
+        _ => Default::default(),
+    };
+    let repo = |repository: &Option<Repository>| {
+        let repository = repository.clone().unwrap_or_default();
+        format!("{} {}", repository.url, repository.r#ref).trim().to_owned()
+    };
+    let policy = if origin.policy.is_empty() { "default".into() } else { origin.policy.clone() };
     for (kind, wanted, pinned) in [
         ("agent", &request.agent_id, &session.agent_id),
         ("environment", &request.environment_id, &session.environment_id),
+        ("policy", &request.policy, &policy),
+        ("vault", &request.vault_ids.join(", "), &origin.vault_ids.join(", ")),
+        ("repo", &repo(&request.repository), &repo(&origin.repository)),
     ] {
+        let has = if pinned.is_empty() { "(none)" } else { pinned };
         ensure!(
             wanted.is_empty() || wanted == pinned,
-            "session {} has the {kind} {pinned}, not {wanted}; \
+            "session {} has the {kind} {has}, not {wanted}; \
              leave out --{kind}, or start a new session",
             session.session_id
         );
@@ -124,6 +215,8 @@ impl Started {
             request_id: ClientId::mint().into(),
             delivery: Delivery::NextTurn.into(),
             model: self.model.clone(),
+            options: self.options.clone(),
+            attachments: std::mem::take(&mut self.attachments),
             ..Default::default()
         }
     }

@@ -2,6 +2,7 @@
 
 mod apply;
 mod chat;
+mod control;
 mod run;
 mod sessions;
 mod workspace;

@@ -31,6 +31,7 @@ impl Lines {
         for Entry { key, line, value } in entries(node, path, &expected)? {
             let within = |name| if path.is_empty() { name } else { format!("{path}.{name}") };
             let field = descriptor.get_field_by_name(key);
+            let field = field.or_else(|| descriptor.get_field_by_name(&format!("{key}_json")));
             let Some(field) = field.or_else(|| descriptor.get_field_by_json_name(key)) else {
                 let hint = hint(descriptor, key);
                 return Err(mistake(
@@ -42,6 +43,13 @@ impl Lines {
             let path = within(field.name().to_owned());
             if !seen.insert(field.number()) {
                 return Err(mistake(*line, &path, "is set twice; keep one"));
+            }
+            let rival = field.containing_oneof().and_then(|choice| {
+                choice.fields().find(|it| *it != field && seen.contains(&it.number()))
+            });
+            if let Some(rival) = rival {
+                let fault = format!("cannot be set beside `{}`; keep one", rival.name());
+                return Err(mistake(*line, &path, &fault));
             }
             self.0.insert(path.clone(), *line);
             // A bare `toolset:` is an empty toolset, but a bare `max_steps:` is no number.

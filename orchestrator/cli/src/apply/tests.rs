@@ -67,6 +67,11 @@ fn a_mistake_is_named_with_its_line_its_field_and_a_way_out() {
         ("toolset: {overrides: bash}", "f:2: toolset.overrides: expected a list"),
         ("toolset:\n  overrides:\n  - enabled: 2", "f:4: toolset.overrides[0].enabled: expected"),
         ("agent_id: b", "f:2: `agent_id` is set twice; keep one, or put ---"),
+        (
+            "mcp_servers: [{url: a, command: b}]",
+            "mcp_servers[0].command: cannot be set beside `url`",
+        ),
+        ("output_schema: {}\noutput_schema_json: {}", "f:3: output_schema_json: is set twice"),
         ("agentId: b", "f:2: agent_id: is set twice"),
         ("description: a: b", "f:2: not YAML: "),
         ("description:\u{a0}x\nlimits: {}", "line 2 has a no-break space"),
@@ -82,6 +87,25 @@ fn a_mistake_is_named_with_its_line_its_field_and_a_way_out() {
         assert!(error.contains(expected), "{rest}\n{error}");
     }
     assert!(parsed("# nothing\n---\n").unwrap_err().starts_with("f defines nothing"));
+}
+
+#[test]
+fn tools_and_policies_have_short_forms() {
+    let file = "agent_id: a
+code_mode: off
+client_tools: [{name: t, input_schema: {required: [id]}}]
+policies:
+  careful: {default_action: ask}
+hooks: [{points: [before_tool]}]
+";
+    let expected = json!({
+        "agent_id": "a",
+        "code_mode": "CODE_MODE_OFF",
+        "client_tools": [{"name": "t", "input_schema_json": r#"{"required":["id"]}"#}],
+        "policies": {"careful": {"default_action": "POLICY_ACTION_ASK"}},
+        "hooks": [{"points": ["HOOK_POINT_BEFORE_TOOL"]}],
+    });
+    assert_eq!(parsed(file), Ok(expected));
 }
 
 #[test]

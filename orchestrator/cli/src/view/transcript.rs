@@ -1,15 +1,15 @@
 //! A turn as it happens. Live output may have gaps, so the event that ends each call fills in
 //! what was not shown.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use berth_api::v1::{
-    Delta, ModelCallFinished, ToolCall, ToolCallFinished, content_block::Block, delta::Content,
-    event::Kind, stream_events_response::Update,
+    CellCalledTool, Delta, ModelCallFinished, ToolCall, ToolCallFinished, content_block::Block,
+    delta::Content, event::Kind, stream_events_response::Update,
 };
 
 use super::{
-    Decoder, OUTPUT_MARGIN, image, tool_call,
+    Decoder, OUTPUT_MARGIN, gist, image, tool_call,
     wording::{LINE_CHARACTERS, clip, turn_result},
     write_stderr,
 };
@@ -28,6 +28,8 @@ pub struct Transcript {
     requested: HashMap<String, ToolCall>,
     /// The running calls, by the event that started each.
     running: HashMap<i64, ToolOutput>,
+    /// The open calls that a cell made. Their output is the cell's to print.
+    nested: HashSet<String>,
 }
 
 /// The model call in flight.
@@ -105,12 +107,21 @@ impl Transcript {
                 let void = if shown.is_empty() { "" } else { ", so the text above is void" };
                 self.line(&format!("[the model call failed{void}: {}]", failed.error));
             }
+            Some(Kind::CellCalledTool(nested)) => self.start_nested_call(nested),
+            Some(Kind::ToolCallStarted(started)) if self.nested.contains(&started.call_id) => {}
             Some(Kind::ToolCallStarted(started)) => {
                 self.announce(&started.call_id);
                 self.running.insert(event.sequence, ToolOutput::default());
             }
             Some(Kind::ToolCallFinished(finished)) => self.finish_tool_call(finished),
             Some(Kind::NoticeAdded(notice)) => self.line(&format!("[{}]", notice.text.trim())),
+            Some(Kind::OutputReleased(released)) => self.line(released.text.trim_end()),
+            Some(Kind::HookAnswered(hook)) if !hook.error.is_empty() => {
+                self.line(&format!("[a hook gave no answer: {}]", hook.error));
+            }
+            Some(Kind::McpListingFinished(it)) if !it.error.is_empty() => {
+                self.line(&format!("[the MCP server {} has no tools: {}]", it.server, it.error));
+            }
             Some(Kind::TurnEnded(result)) => {
                 self.running.clear();
                 self.line(&turn_result(result));
@@ -176,8 +187,22 @@ impl Transcript {
         }
     }
 
+    fn start_nested_call(&mut self, nested: &CellCalledTool) {
+        let Some(call) = &nested.call else { return };
+        self.nested.insert(call.call_id.clone());
+        match usize::try_from(nested.index).unwrap_or_default() {
+            ..=LIVE_LINES => self.line(&format!("  {}", gist(&tool_call(call), LINE_CHARACTERS))),
+            index if index == LIVE_LINES + 1 => self.line("  → …"),
+            _ => {}
+        }
+    }
+
     fn finish_tool_call(&mut self, finished: &ToolCallFinished) {
         let Some(result) = &finished.result else { return };
+        if !finished.parent_call_id.is_empty() {
+            self.nested.remove(&result.call_id);
+            return;
+        }
         self.announce(&result.call_id);
         let mut shown = self.running.remove(&finished.start_sequence).unwrap_or_default().shown;
         let mut rest: Vec<_> = result.text.lines().map(output_line).collect();

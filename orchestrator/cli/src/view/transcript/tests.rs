@@ -74,3 +74,17 @@ fn long_output_keeps_its_head_and_tail() {
     assert!(shown.contains("  │ 40\n  │ … 40 more lines\n  │ 81\n"), "{shown}");
     assert_eq!(shown.lines().count(), 62);
 }
+
+#[test]
+fn a_cell_shows_its_first_calls_and_none_of_their_results() {
+    let updates = (1..=100).flat_map(|index| {
+        let arguments_json = format!(r#"{{"file_path":"{index}"}}"#);
+        let call = Some(ToolCall { name: "read".into(), arguments_json, ..Default::default() });
+        let result = Some(ToolResult { text: "content".into(), ..Default::default() });
+        let end = ToolCallFinished { result, parent_call_id: "cell".into(), ..Default::default() };
+        let start = CellCalledTool { call, index, ..Default::default() };
+        [event(0, Kind::CellCalledTool(start)), event(0, Kind::ToolCallFinished(end))]
+    });
+    let calls: String = (1..=40).map(|index| format!("  → read {index}\n")).collect();
+    assert_eq!(shown(updates), calls + "  → …\n");
+}

@@ -1,0 +1,187 @@
+//! What a turn needs from a person: approvals, answers to `ask_user`, and client tools' results.
+
+use anyhow::{Context, Result};
+use berth_api::v1::{
+    ResolveApprovalRequest, Session, SubmitToolResultRequest, event::Kind, pending_action::Action,
+};
+use berth_shared::id::ClientId;
+use serde_json::Value;
+
+use crate::{
+    client::{CallError, Client},
+    view,
+};
+
+const ASK_USER: &str = "ask_user";
+const HOW_TO_DECIDE: &str = "answer yes, or no with an optional reason";
+
+/// A session's pending actions, oldest first, kept current from its events.
+pub struct Pending {
+    session_id: String,
+    actions: Vec<Action>,
+    /// The action whose prompt is on the screen. A typed line answers no other.
+    asked: Option<Action>,
+}
+
+impl Pending {
+    pub fn of(session: &Session) -> Self {
+        let actions = session.pending_actions.iter().filter_map(|it| it.action.clone()).collect();
+        Self { session_id: session.session_id.clone(), actions, asked: None }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.actions.is_empty()
+    }
+
+    pub fn is_asking(&self) -> bool {
+        self.asked.is_some()
+    }
+
+    pub fn observe(&mut self, kind: &Kind) {
+        let settled = match kind {
+            Kind::ApprovalRequested(it) => return self.actions.push(Action::Approval(it.clone())),
+            Kind::ToolCallDeferred(it) => return self.actions.push(Action::ToolCall(it.clone())),
+            Kind::TurnStopping(_) | Kind::TurnEnded(_) => {
+                self.asked = None;
+                return self.actions.clear();
+            }
+            Kind::ApprovalGranted(it) => Some(&it.call_id),
+            Kind::ToolCallReturned(it) => it.result.as_ref().map(|it| &it.call_id),
+            Kind::ToolCallFinished(it) => it.result.as_ref().map(|it| &it.call_id),
+            _ => None,
+        };
+        let Some(settled) = settled else { return };
+        self.actions.retain(|action| call_id(action) != settled);
+        if self.asked.take_if(|action| call_id(action) == settled).is_some() {
+            view::note("\n[answered elsewhere]");
+        }
+    }
+
+    /// Shows the oldest action's prompt, unless one is showing.
+    pub fn ask(&mut self) {
+        if let (None, Some(action)) = (&self.asked, self.actions.first()) {
+            let prompt = match action {
+                Action::Approval(_) => "allow it? (yes, or no with an optional reason)",
+                Action::ToolCall(call) if call.name == ASK_USER => "your answer:",
+                Action::ToolCall(_) => "its result:",
+            };
+            view::write_stderr(&format!("{}\n{prompt} ", describe(action)));
+            self.asked = Some(action.clone());
+        }
+    }
+
+    /// Answers the prompt that is showing. After a line that will not do, it is asked again.
+    pub async fn reply(&mut self, client: &Client, line: &str) -> Result<()> {
+        let Some(action) = self.asked.take().filter(|_| !line.trim().is_empty()) else {
+            return Ok(());
+        };
+        match self.answer(client, call_id(&action), line).await {
+            Err(error) if error.downcast_ref().is_none_or(CallError::is_refusal) => {
+                view::note(format!("[not sent: {error}]"));
+                Ok(())
+            }
+            answered => answered,
+        }
+    }
+
+    pub async fn answer(&mut self, client: &Client, call: &str, text: &str) -> Result<()> {
+        let place = self.actions.iter().position(|action| call_id(action) == call);
+        let place = place.with_context(|| {
+            let session = &self.session_id;
+            format!("the call {call} waits for nothing; `berth answer {session}` shows what does")
+        })?;
+        let (session_id, call_id) = (self.session_id.clone(), call.to_owned());
+        let request_id = ClientId::mint().into();
+        if let Action::Approval(_) = self.actions[place] {
+            let (approve, reason) = decision(text).context(HOW_TO_DECIDE)?;
+            let reason = reason.into();
+            let request =
+                ResolveApprovalRequest { session_id, call_id, approve, reason, request_id };
+            client.call(async || client.sessions().resolve_approval(request.clone()).await).await?;
+        } else {
+            let (text, is_error) = (text.into(), false);
+            let request =
+                SubmitToolResultRequest { session_id, call_id, text, is_error, request_id };
+            let submit = async || client.sessions().submit_tool_result(request.clone()).await;
+            client.call(submit).await?;
+        }
+        self.actions.remove(place);
+        Ok(())
+    }
+
+    /// Says what the session waits for and how to go on, when nobody is there to ask.
+    pub fn explain(&self) {
+        let session = &self.session_id;
+        view::note(format!("[session {session} is waiting]"));
+        for action in &self.actions {
+            let answer = if matches!(action, Action::Approval(_)) { "yes|no" } else { "TEXT" };
+            let (what, call) = (describe(action), call_id(action));
+            view::note(format!("{what}\nto go on: berth answer {session} {call} {answer}"));
+        }
+    }
+}
+
+fn call_id(action: &Action) -> &str {
+    match action {
+        Action::Approval(approval) => &approval.call_id,
+        Action::ToolCall(call) => &call.call_id,
+    }
+}
+
+fn describe(action: &Action) -> String {
+    match action {
+        Action::Approval(it) => {
+            let reason = if it.reason.is_empty() { "" } else { ": " }.to_owned() + &it.reason;
+            format!("? {} needs approval{reason}{}", it.name, arguments(&it.arguments_json))
+        }
+        Action::ToolCall(it) if it.name == ASK_USER => {
+            let arguments: Value = serde_json::from_str(&it.arguments_json).unwrap_or_default();
+            let question = arguments["question"].as_str().unwrap_or(&it.arguments_json);
+            format!("? the agent asks:\n{}", view::indent("  ", question))
+        }
+        Action::ToolCall(it) => {
+            format!("? {} is a client's tool{}", it.name, arguments(&it.arguments_json))
+        }
+    }
+}
+
+/// Nothing is cut, since a person must see all that they allow.
+fn arguments(json: &str) -> String {
+    let Ok(Value::Object(arguments)) = serde_json::from_str(json) else {
+        return format!("\n  {json}");
+    };
+    let argument = |(name, value): (&String, &Value)| {
+        let text = value.as_str().map_or_else(|| value.to_string(), String::from);
+        format!("\n  {name}: {}", text.replace('\r', "␍").replace('\n', "\n    "))
+    };
+    arguments.iter().map(argument).collect()
+}
+
+/// Whether to allow a call, and why not. A yes with more words may have conditions, so it is none.
+fn decision(text: &str) -> Option<(bool, &str)> {
+    let (word, rest) = text.trim().split_once([' ', ',', ':', '\n']).unwrap_or((text.trim(), ""));
+    match (word.to_lowercase().as_str(), rest.trim()) {
+        ("y" | "yes", "") => Some((true, "")),
+        ("n" | "no", reason) => Some((false, reason)),
+        _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_plain_yes_allows() {
+        assert_eq!(decision(" Y\r"), Some((true, "")));
+        assert_eq!(decision("No, use staging"), Some((false, "use staging")));
+        assert_eq!(["", "yes but only one", "yesterday", "note this"].map(decision), [None; 4]);
+    }
+
+    #[test]
+    fn an_approval_shows_every_character() {
+        let command = format!("{}\nrm x\r", "a".repeat(5000));
+        let shown = arguments(&serde_json::json!({ "command": command }).to_string());
+        assert_eq!(shown, format!("\n  command: {}\n    rm x␍", "a".repeat(5000)));
+    }
+}

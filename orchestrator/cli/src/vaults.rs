@@ -1,0 +1,127 @@
+//! `berth vaults`. No value is ever an argument, which other users and the shell's history see.
+
+use std::io::{self, IsTerminal};
+
+use anyhow::{Context, Result, ensure};
+use berth_api::v1::{
+    CreateVaultRequest, DeleteSecretRequest, DeleteVaultRequest, GetVaultRequest,
+    ListVaultsRequest, SetSecretRequest,
+};
+
+use crate::{
+    client::{Connection, pages},
+    input,
+    sessions::each,
+    view,
+};
+
+/// Far over the server's limit, which it names itself.
+const MAX_INPUT_MIB: u64 = 1;
+
+#[derive(clap::Args)]
+pub struct Vaults {
+    #[command(subcommand)]
+    action: Action,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Create an empty vault, unless it exists
+    Create { vault: String },
+    /// List vaults
+    List {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// List a vault's secrets, without their values
+    Show {
+        vault: String,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Store a secret, whose value comes from standard input or a hidden prompt
+    Set {
+        vault: String,
+        name: String,
+        /// Also give it to sandboxes as an environment variable, where the agent's code can read it
+        #[arg(long)]
+        variable: bool,
+    },
+    /// Remove secrets from a vault
+    Unset {
+        vault: String,
+        #[arg(required = true)]
+        names: Vec<String>,
+    },
+    /// Remove vaults with their secrets
+    Delete {
+        #[arg(required = true)]
+        vaults: Vec<String>,
+    },
+}
+
+impl Vaults {
+    pub async fn run(self) -> Result<()> {
+        let client = self.connection.open()?;
+        match self.action {
+            Action::Create { vault } => {
+                let request = CreateVaultRequest { vault_id: vault.clone() };
+                client.call(async || client.vaults().create_vault(request.clone()).await).await?;
+                view::print(&format!("vault {vault} is ready"))
+            }
+            Action::List { json } => {
+                let vaults = pages(usize::MAX, async |page_token| {
+                    let request = ListVaultsRequest { page_token, page_size: 0 };
+                    let list = async || client.vaults().list_vaults(request.clone()).await;
+                    client.call(list).await.map(|page| (page.vaults, page.next_page_token))
+                });
+                view::print_list(&vaults.await?, json, ["VAULT", "SECRETS", "CREATED"], |it| {
+                    [it.vault_id.clone(), it.secrets.len().to_string(), view::time(it.create_time)]
+                })
+            }
+            Action::Show { vault, json } => {
+                let request = GetVaultRequest { vault_id: vault };
+                let get = async || client.vaults().get_vault(request.clone()).await;
+                let secrets = client.call(get).await?.vault.unwrap_or_default().secrets;
+                view::print_list(&secrets, json, ["SECRET", "VARIABLE", "SET"], |it| {
+                    let variable = if it.variable { "yes" } else { "no" };
+                    [it.name.clone(), variable.into(), view::time(it.update_time)]
+                })
+            }
+            Action::Set { vault, name, variable } => {
+                ensure!(
+                    !name.contains('='),
+                    "give the name alone, and the value on standard input"
+                );
+                let value = value(&name).context("cannot read the value")?;
+                let request = SetSecretRequest { vault_id: vault, name, value, variable };
+                client.call(async || client.vaults().set_secret(request.clone()).await).await?;
+                view::print(&format!("set {}", request.name))
+            }
+            Action::Unset { vault, names } => {
+                let unset = async |name| {
+                    let request = DeleteSecretRequest { vault_id: vault.clone(), name };
+                    client.vaults().delete_secret(request).await.map(drop)
+                };
+                each(&client, names, "removed", unset).await
+            }
+            Action::Delete { vaults } => {
+                let delete = async |vault_id| {
+                    client.vaults().delete_vault(DeleteVaultRequest { vault_id }).await.map(drop)
+                };
+                each(&client, vaults, "deleted", delete).await
+            }
+        }
+    }
+}
+
+fn value(name: &str) -> Result<String> {
+    if io::stdin().is_terminal() {
+        return Ok(rpassword::prompt_password(format!("value of {name}: "))?);
+    }
+    input::text(io::stdin(), MAX_INPUT_MIB)
+}

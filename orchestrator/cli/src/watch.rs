@@ -1,0 +1,159 @@
+//! Shows one turn until it ends, or until it waits for an answer that nobody is there to give.
+
+use std::{
+    io::{self, IsTerminal},
+    sync::Arc,
+};
+
+use anyhow::{Context, Result, bail};
+use berth_api::v1::{
+    DropReason, Event, Session, SessionState, StopReason, TurnResult, WithdrawMessageRequest,
+    event::Kind, stream_events_response::Update,
+};
+use futures::TryStreamExt;
+
+use crate::{
+    client::{Client, Updates},
+    ctrl_c::CtrlC,
+    exit,
+    pending::Pending,
+    schema::{self, Unset},
+    typing::Typing,
+    view::{self, Transcript},
+};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Subject<'a> {
+    /// The turn that the message with this request id starts.
+    Message(&'a str),
+    RunningTurn,
+}
+
+pub struct Watch<'a> {
+    pub client: &'a Client,
+    pub session: &'a Session,
+    pub ctrl_c: Arc<CtrlC>,
+    pub pending: Pending,
+    pub json: bool,
+}
+
+enum End {
+    Turn(TurnResult),
+    Waiting(Box<Session>),
+    Withdrawn,
+}
+
+pub fn has_turn(session: &Session) -> bool {
+    matches!(session.state(), SessionState::Running | SessionState::Waiting)
+}
+
+impl Watch<'_> {
+    /// Prints the result, and returns the exit code.
+    pub async fn to_its_end(mut self, subject: Subject<'_>, updates: Updates<'_>) -> Result<u8> {
+        let session_id = self.session.session_id.clone();
+        let end = self.follow(subject, updates).await.context(format!("session {session_id}"))?;
+        let (result, actions) = match end {
+            End::Turn(result) => (result, Vec::new()),
+            End::Waiting(session) => {
+                if !self.json {
+                    Pending::of(&session).explain();
+                }
+                let stop_reason = StopReason::Waiting.into();
+                let result = TurnResult { turn: session.turns, stop_reason, ..Default::default() };
+                (result, session.pending_actions)
+            }
+            End::Withdrawn => {
+                view::note("[withdrawn before it started]");
+                return Ok(exit::INTERRUPTED);
+            }
+        };
+        if self.json {
+            let mut json = schema::json(&result, Unset::Shown)?;
+            json["session_id"] = session_id.into();
+            let actions = actions.iter().map(|action| schema::json(action, Unset::Shown));
+            json["pending_actions"] = actions.collect::<Result<_>>()?;
+            view::print_json(&json)?;
+        } else if result.success && !view::stdout_is_stderr() {
+            view::print(&result.output)?;
+        }
+        Ok(exit::of_turn(&result))
+    }
+
+    async fn follow(&mut self, subject: Subject<'_>, mut updates: Updates<'_>) -> Result<End> {
+        let (client, session) = (self.client, self.session);
+        let mut transcript = Transcript::new(!self.json);
+        transcript.remark(&format!("session {}", session.session_id));
+        if subject != Subject::RunningTurn && has_turn(session) {
+            transcript.remark("queued behind the running turn");
+        }
+        let mut attended = !self.json && io::stdin().is_terminal() && io::stderr().is_terminal();
+        let mut turn = (subject == Subject::RunningTurn).then_some(session.turns);
+        let (mut typing, mut stop_wanted) = (Typing::default(), false);
+        let is_ours = |request_id: &str| subject == Subject::Message(request_id);
+        loop {
+            if stop_wanted && let Some(turn) = turn {
+                client.interrupt(&session.session_id, turn).await?;
+                stop_wanted = false;
+            } else if attended {
+                self.pending.ask();
+            } else if !self.pending.is_empty() {
+                // The events may lag: more may be pending, or another client may have answered.
+                let now = client.session(&session.session_id).await?;
+                if !now.pending_actions.is_empty() {
+                    return Ok(End::Waiting(Box::new(now)));
+                }
+            }
+            let update = tokio::select! {
+                update = updates.try_next() => update?.context("the event stream ended")?,
+                line = typing.next(), if attended && self.pending.is_asking() => {
+                    match line? {
+                        Some(line) => self.pending.reply(client, &line).await?,
+                        None => attended = false,
+                    }
+                    continue;
+                }
+                () = self.ctrl_c.pressed() => {
+                    transcript.remark("interrupting; press Ctrl-C again to leave at once");
+                    if let (None, Subject::Message(request_id)) = (turn, subject)
+                        && self.withdraw(request_id).await?
+                    {
+                        return Ok(End::Withdrawn);
+                    }
+                    stop_wanted = true;
+                    continue;
+                }
+            };
+            if turn.is_some() {
+                transcript.show(&update);
+            }
+            let Update::Event(Event { kind: Some(kind), .. }) = update else { continue };
+            self.pending.observe(&kind);
+            match kind {
+                Kind::TurnStarted(it) if is_ours(&it.request_id) => turn = Some(it.turn),
+                Kind::TurnEnded(it) if turn == Some(it.turn) => return Ok(End::Turn(it)),
+                Kind::MessageDropped(it) if is_ours(&it.request_id) => match it.reason() {
+                    DropReason::PolicyViolation => bail!("POLICY_VIOLATION: {}", it.detail),
+                    _ => return Ok(End::Withdrawn),
+                },
+                Kind::SessionClosed(_) => {
+                    bail!("it was closed before the task ran; start a new one")
+                }
+                _ => {}
+            }
+        }
+    }
+
+    /// False if it is too late, because the message has begun its turn.
+    async fn withdraw(&self, request_id: &str) -> Result<bool> {
+        let request = WithdrawMessageRequest {
+            session_id: self.session.session_id.clone(),
+            message_request_id: request_id.into(),
+        };
+        let withdraw = async || self.client.sessions().withdraw_message(request.clone()).await;
+        match self.client.call(withdraw).await {
+            Ok(_) => Ok(true),
+            Err(error) if error.is_refusal() => Ok(false),
+            Err(error) => Err(error.into()),
+        }
+    }
+}
