@@ -12,6 +12,7 @@ mod node;
 mod one_task;
 mod operating;
 mod quickstart;
+mod readme;
 mod secrets;
 mod sessions;
 mod sources;
