@@ -16,9 +16,17 @@ fn model(request: &Request) -> Reply {
 #[tokio::test]
 async fn each_grpcurl_example_works_though_both_services_are_killed_before_it() {
     let mut stack = Stack::of(Model::start(model).await, Launch::sandbox(), |launch| launch).await;
-    let readme = std::fs::read_to_string(repository().join("README.md")).unwrap().replace("\\\n", "");
+    let readme =
+        std::fs::read_to_string(repository().join("README.md")).unwrap().replace("\\\n", "");
     let examples = Vec::from_iter(readme.lines().filter_map(|line| line.strip_prefix("grpcurl ")));
-    let expected = ["berth.v1.SessionService", r#""success": true"#, "sum=28", "turnEnded", "SANDBOX_STATE_RUNNING", r#""stdout": "42\n""#];
+    let expected = [
+        "berth.v1.SessionService",
+        r#""success": true"#,
+        "sum=28",
+        "turnEnded",
+        "SANDBOX_STATE_RUNNING",
+        r#""stdout": "42\n""#,
+    ];
     assert_eq!(examples.len(), expected.len());
 
     for (example, expected) in examples.into_iter().zip(expected) {
@@ -28,7 +36,16 @@ async fn each_grpcurl_example_works_though_both_services_are_killed_before_it() 
             .replace("127.0.0.1:7420", &stack.berth.address().to_string())
             .replace("127.0.0.1:7421", &stack.sandbox.address().to_string());
         let mut shell = tokio::process::Command::from(isolated("sh"));
-        let output = shell.arg("-c").arg(format!("\"$0\" {example}")).arg(tool("grpcurl")).output().await.unwrap();
-        assert!(String::from_utf8_lossy(&output.stdout).contains(expected), "{example}: {output:?}");
+        let output = shell
+            .arg("-c")
+            .arg(format!("\"$0\" {example}"))
+            .arg(tool("grpcurl"))
+            .output()
+            .await
+            .unwrap();
+        assert!(
+            String::from_utf8_lossy(&output.stdout).contains(expected),
+            "{example}: {output:?}"
+        );
     }
 }

@@ -101,8 +101,11 @@ impl Fixture {
     }
 
     async fn stream(&self, execution: Execution, stdout_offset: i64) -> Updates {
-        let request =
-            StreamExecutionRequest { execution: Some(execution), stdout_offset, stderr_offset: 0 };
+        let request = StreamExecutionRequest {
+            execution: Some(execution),
+            stdout_offset,
+            ..Default::default()
+        };
         Updates(self.api().stream_execution(request).await.unwrap().into_inner())
     }
 
@@ -149,7 +152,7 @@ impl Updates {
                 Update::Stdout(output) => stdout.extend(output.data),
                 Update::Stderr(_) => {}
                 Update::Exec(result) => return (stdout, result),
-                Update::Python(result) => panic!("expected a command's result, not {result:?}"),
+                other => panic!("expected a command's result, not {other:?}"),
             }
         }
     }

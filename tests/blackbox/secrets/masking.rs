@@ -49,14 +49,17 @@ async fn a_value_split_between_pieces_of_output_is_masked_for_watchers_and_for_e
     assert_eq!(watcher.delta().await, Content::Stdout(format!("{STARS}>").into()));
     assert_eq!(chat.turn(1).await.output, format!("<{STARS}>"));
 
-    let request = ExecRequest { session_id: chat.id.clone(), command: command.into(), ..Default::default() };
+    let request =
+        ExecRequest { session_id: chat.id.clone(), command: command.into(), ..Default::default() };
     let responses = chat.workspace().exec(request).await.unwrap().into_inner();
     let mut updates = responses.map_ok(|response| response.update.unwrap());
     let mut next = async || updates.try_next().await.unwrap().unwrap();
     assert_eq!(next().await, Update::Stdout("<".into()));
     chat.upload("go", b"x").await.unwrap();
     assert_eq!(next().await, Update::Stdout(format!("{STARS}>").into()));
-    assert!(matches!(next().await, Update::Result(result) if result.stdout == format!("<{STARS}>")));
+    assert!(
+        matches!(next().await, Update::Result(result) if result.stdout == format!("<{STARS}>"))
+    );
 }
 
 #[tokio::test]
@@ -93,14 +96,26 @@ async fn well_known_keys_are_masked_with_no_vault_and_signed_reasoning_goes_back
 #[tokio::test]
 async fn a_client_tools_result_is_masked() {
     let stack = Stack::start().await;
-    let lookup = ClientTool { name: "lookup".into(), description: "Looks up.".into(), input_schema_json: r#"{"type":"object"}"#.into() };
-    stack.save_agent(Agent { agent_id: "default".into(), client_tools: vec![lookup], ..Default::default() }).await;
+    let lookup = ClientTool {
+        name: "lookup".into(),
+        description: "Looks up.".into(),
+        input_schema_json: r#"{"type":"object"}"#.into(),
+    };
+    stack
+        .save_agent(Agent {
+            agent_id: "default".into(),
+            client_tools: vec![lookup],
+            ..Default::default()
+        })
+        .await;
     let chat = chat_with_token(&stack).await;
     chat.send("!lookup {}").await;
-    let call_id = chat.until("the call", |kind| match kind {
-        Kind::ToolCallDeferred(deferred) => Some(deferred.call_id),
-        _ => None,
-    }).await;
+    let call_id = chat
+        .until("the call", |kind| match kind {
+            Kind::ToolCallDeferred(deferred) => Some(deferred.call_id),
+            _ => None,
+        })
+        .await;
     let (session_id, text) = (chat.id.clone(), VALUE.into());
     let result = SubmitToolResultRequest { session_id, call_id, text, ..Default::default() };
     chat.client().submit_tool_result(result).await.unwrap();

@@ -36,7 +36,8 @@ async fn origin() -> (TempDir, Repository) {
     let expected = format!("Basic {}", BASE64_STANDARD.encode(format!("x-access-token:{VALUE}")));
     let answer = move |uri: Uri, headers: HeaderMap| async move {
         if headers.get(header::AUTHORIZATION).is_none_or(|given| *given != expected) {
-            return (StatusCode::UNAUTHORIZED, [(header::WWW_AUTHENTICATE, "Basic")]).into_response();
+            return (StatusCode::UNAUTHORIZED, [(header::WWW_AUTHENTICATE, "Basic")])
+                .into_response();
         }
         fs::read(root.join(&uri.path()[1..])).map_err(|_| StatusCode::NOT_FOUND).into_response()
     };
@@ -69,12 +70,16 @@ async fn the_work_on_a_private_repository_comes_back_as_a_patch_and_the_token_st
     assert_eq!(chat.ask(search).await, "0\ntwo");
 
     chat.ask("$ echo three >kept; git commit -qam Third; rm gone; echo x >ignored.log").await;
-    chat.ask("$ head -c 3000000 /dev/urandom >'new é.bin'; printf 'a\\r\\n\\351' >run; chmod +x run").await;
+    chat.ask(
+        "$ head -c 3000000 /dev/urandom >'new é.bin'; printf 'a\\r\\n\\351' >run; chmod +x run",
+    )
+    .await;
     let (status, sums) = ("git status --short", "sha256sum kept new* run");
     let before = chat.ask(&format!("$ {status}")).await;
     fs::write(origin.path().join("work.patch"), diff(&chat).await.unwrap()).unwrap();
     assert_eq!(chat.ask(&format!("$ {status}")).await, before);
-    let apply = format!("git apply work.patch; test -x run; test ! -e gone; test ! -e ignored.log; {sums}");
+    let apply =
+        format!("git apply work.patch; test -x run; test ! -e gone; test ! -e ignored.log; {sums}");
     assert_eq!(sh(origin.path(), &apply), chat.ask(&format!("$ {sums}")).await);
     assert_nowhere(VALUE, &stack, &chat).await;
 
@@ -89,7 +94,9 @@ async fn a_session_starts_from_a_branch_a_tag_or_a_commit() {
     let commit = sh(origin.path(), "git rev-parse side");
     for (start, kept) in [("side", "side"), ("v1", "one"), (&commit, "side")] {
         let chat = stack.chat(start);
-        create(&chat, &["v"], Some(Repository { r#ref: start.into(), ..repository.clone() })).await.unwrap();
+        create(&chat, &["v"], Some(Repository { r#ref: start.into(), ..repository.clone() }))
+            .await
+            .unwrap();
         assert_eq!(chat.ask("$ cat kept").await, kept);
     }
 }
@@ -102,7 +109,10 @@ async fn a_clone_that_fails_says_why_leaves_nothing_and_is_tried_again() {
     create(&chat, &["v"], Some(repository)).await.unwrap();
     let failed = chat.run("$ cat kept").await.unwrap();
     assert!(failed.error.contains("Authentication failed"), "{failed:?}");
-    eventually("the clone's sandbox to go", async || stack.sandbox.volumes().is_empty().then_some(())).await;
+    eventually("the clone's sandbox to go", async || {
+        stack.sandbox.volumes().is_empty().then_some(())
+    })
+    .await;
     set(&chat, "v", "GIT_TOKEN", VALUE, false).await.unwrap();
     assert_eq!(chat.ask("$ cat kept").await, "two");
 }

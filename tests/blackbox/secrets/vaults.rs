@@ -22,7 +22,13 @@ async fn vaults_are_created_listed_and_deleted_on_both_databases_and_show_no_val
     for launch in [Launch::orchestrator_alone(), on_postgres.flag("vault-key", key(1))] {
         let berth = launch.start().await;
         let (chat, mut client) = (Chat::new(&berth, "a"), VaultServiceClient::new(berth.channel()));
-        for (vault, name, variable) in [("b", "X", false), ("a", "Y", false), ("a", "X", false), ("a", "X", true), ("c", "Z", false)] {
+        for (vault, name, variable) in [
+            ("b", "X", false),
+            ("a", "Y", false),
+            ("a", "X", false),
+            ("a", "X", true),
+            ("c", "Z", false),
+        ] {
             set(&chat, vault, name, VALUE, variable).await.unwrap();
         }
         let remove = DeleteSecretRequest { vault_id: "c".into(), name: "Z".into() };
@@ -37,12 +43,21 @@ async fn vaults_are_created_listed_and_deleted_on_both_databases_and_show_no_val
         let vaults = [first.vaults, second.vaults].concat();
         assert!(!format!("{vaults:?}").contains(VALUE));
         let listed = Vec::from_iter(vaults.iter().map(|vault| {
-            (&*vault.vault_id, Vec::from_iter(vault.secrets.iter().map(|it| (&*it.name, it.variable))))
+            (
+                &*vault.vault_id,
+                Vec::from_iter(vault.secrets.iter().map(|it| (&*it.name, it.variable))),
+            )
         }));
-        assert_eq!(listed, [("a", vec![("X", true), ("Y", false)]), ("b", vec![("X", false)]), ("c", vec![])]);
+        assert_eq!(
+            listed,
+            [("a", vec![("X", true), ("Y", false)]), ("b", vec![("X", false)]), ("c", vec![])]
+        );
 
         client.delete_vault(DeleteVaultRequest { vault_id: "a".into() }).await.unwrap();
-        assert_eq!(reason(client.get_vault(GetVaultRequest { vault_id: "a".into() }).await), "VAULT_NOT_FOUND");
+        assert_eq!(
+            reason(client.get_vault(GetVaultRequest { vault_id: "a".into() }).await),
+            "VAULT_NOT_FOUND"
+        );
         assert_eq!(reason(create(&chat, &["b", "a"], None).await), "VAULT_NOT_FOUND");
         let again = client.create_vault(CreateVaultRequest { vault_id: "a".into() }).await.unwrap();
         assert_eq!(again.into_inner().vault.unwrap().secrets, []);
@@ -82,8 +97,14 @@ async fn a_vault_is_its_tenants_alone() {
     });
     set(&owner, "v", "TOKEN", VALUE, true).await.unwrap();
     let mut client = VaultServiceClient::new(other.channel());
-    assert_eq!(client.list_vaults(ListVaultsRequest::default()).await.unwrap().into_inner().vaults, []);
-    assert_eq!(reason(client.delete_vault(DeleteVaultRequest { vault_id: "v".into() }).await), "VAULT_NOT_FOUND");
+    assert_eq!(
+        client.list_vaults(ListVaultsRequest::default()).await.unwrap().into_inner().vaults,
+        []
+    );
+    assert_eq!(
+        reason(client.delete_vault(DeleteVaultRequest { vault_id: "v".into() }).await),
+        "VAULT_NOT_FOUND"
+    );
     assert_eq!(reason(create(&other, &["v"], None).await), "VAULT_NOT_FOUND");
     create(&owner, &["v"], None).await.unwrap();
 }

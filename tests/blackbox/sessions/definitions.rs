@@ -60,7 +60,11 @@ async fn a_session_keeps_its_agents_version_and_a_turn_may_override_the_model() 
     let stack = Stack::start().await;
     let toolset = Toolset {
         default_enabled: Some(false),
-        overrides: vec![ToolOverride { name: "grep".into(), enabled: true, ..Default::default() }],
+        overrides: vec![ToolOverride {
+            name: "grep".into(),
+            enabled: Some(true),
+            ..Default::default()
+        }],
         ..Default::default()
     };
     let limit =

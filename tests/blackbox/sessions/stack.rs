@@ -27,6 +27,10 @@ impl Stack {
         Self::of(Model::start(obey).await, Launch::sandbox(), flags).await
     }
 
+    pub async fn replying(replies: impl IntoIterator<Item = Reply>) -> Self {
+        Self::of(Model::replies(replies).await, Launch::sandbox(), |launch| launch).await
+    }
+
     pub async fn of(model: Model, sandbox: Launch, flags: impl FnOnce(Launch) -> Launch) -> Self {
         let sandbox = sandbox.start().await;
         let berth = flags(Launch::orchestrator(&sandbox).model(&model)).start().await;
