@@ -48,7 +48,7 @@ pub async fn decide(job: Job, hook: Hook, mut request: Box<DecideRequest>) -> Ou
         )
         .await;
     Outcome::HookAnswered(answer.map_or_else(
-        failure,
+        |error| failure(&job, error),
         |DecideResponse { decision, reason, replacement }| HookAnswered {
             decision,
             reason,
@@ -68,7 +68,9 @@ pub async fn observe(job: Job, hook: Hook, mut request: Box<ObserveRequest>) -> 
             |mut client, request| async move { client.observe(request).await },
         )
         .await;
-    Outcome::HookAnswered(answer.map_or_else(failure, |_| HookAnswered::default()))
+    Outcome::HookAnswered(
+        answer.map_or_else(|error| failure(&job, error), |_| HookAnswered::default()),
+    )
 }
 
 #[tracing::instrument(name = "call_hook", skip_all, fields(hook = hook.name))]
@@ -106,7 +108,9 @@ fn sign(job: &Job, caller: &mut Option<HookCaller>) {
     caller.get_or_insert_default().tenant = job.session.tenant.to_string();
 }
 
-fn failure(error: String) -> HookAnswered {
+fn failure(job: &Job, mut error: String) -> HookAnswered {
+    // A hook may quote its token, and the server's log is not masked.
+    job.secrets().mask.text(&mut error);
     tracing::warn!(error, "a hook gave no answer");
     HookAnswered { error, ..Default::default() }
 }

@@ -41,6 +41,15 @@ enum Kind {
     Stderr,
 }
 
+impl From<Stream> for Kind {
+    fn from(stream: Stream) -> Self {
+        match stream {
+            Stream::Stdout => Self::Stdout,
+            Stream::Stderr => Self::Stderr,
+        }
+    }
+}
+
 impl Live {
     pub(super) fn new(
         bus: Arc<Bus>,
@@ -60,11 +69,12 @@ impl Live {
     }
 
     pub fn output(&self, stream: Stream, offset: i64, data: &[u8]) {
-        let kind = match stream {
-            Stream::Stdout => Kind::Stdout,
-            Stream::Stderr => Kind::Stderr,
-        };
-        self.push(kind, offset, data);
+        self.push(stream.into(), offset, data);
+    }
+
+    /// Forgets the bytes that are held back, for whoever goes on to read again, and counts them.
+    pub fn take_back(&self, stream: Stream) -> i64 {
+        std::mem::take(&mut self.flows.lock()[Kind::from(stream) as usize].0).held() as i64
     }
 
     fn push(&self, kind: Kind, offset: i64, data: &[u8]) {

@@ -21,6 +21,7 @@ use super::{CANCEL_GRACE, Call};
 use crate::clock;
 use crate::fleet::{CallError, Client, reason};
 use crate::runtime::{Job, Stream};
+use crate::secrets::Flow;
 
 /// Past this much of a stream, watchers get no more of it and only the result is waited for.
 const MAX_LIVE_BYTES: i64 = 1 << 20;
@@ -81,7 +82,7 @@ async fn execute(call: &Call, execution: Execution) -> Result<CallEnd, CallError
         ended = follow(StreamExecutionRequest { answer: answer.clone(), ..attach.clone() }) => ended?,
         () = sleep(patience.unwrap_or_default()), if patience.is_some() => {
             let request = StreamExecutionRequest { stdout_offset: shown.stdout, stderr_offset: shown.stderr, answer, ..attach };
-            return call.send(request, peek).await;
+            return call.send(request, |client, request| peek(call, client, request)).await;
         }
     };
     let (cancelled, output) = match ended {
@@ -126,10 +127,13 @@ async fn follow(
             Some(Update::Exec(result)) => return Ok(Ended::Command(result)),
             Some(Update::Python(result)) => return Ok(Ended::Cell(result)),
             Some(Update::ToolRequest(asked)) => {
-                return Ok(Ended::Asked(
-                    asked,
-                    OutputMark { stdout: request.stdout_offset, stderr: request.stderr_offset },
-                ));
+                // The next leg reads the start of a secret again, so as to see it whole.
+                let mark = |offset, stream| {
+                    if offset == SKIP { SKIP } else { offset - live.take_back(stream) }
+                };
+                let stdout = mark(request.stdout_offset, Stream::Stdout);
+                let stderr = mark(request.stderr_offset, Stream::Stderr);
+                return Ok(Ended::Asked(asked, OutputMark { stdout, stderr }));
             }
             Some(Update::Stdout(output)) => (Stream::Stdout, &mut request.stdout_offset, output),
             Some(Update::Stderr(output)) => (Stream::Stderr, &mut request.stderr_offset, output),
@@ -147,13 +151,15 @@ async fn follow(
     }
 }
 
-/// Collects what a running cell has printed since the model last looked.
+/// Collects what a running cell has printed since the model last looked. An end that may be the start
+/// of a secret is left for the next look.
 async fn peek(
+    call: &Call,
     mut client: Client,
     request: Request<StreamExecutionRequest>,
 ) -> Result<CallEnd, Status> {
     let mut offsets = [request.get_ref().stdout_offset, request.get_ref().stderr_offset];
-    let mut printed = [Vec::new(), Vec::new()];
+    let mut printed: [(Flow, Vec<u8>); 2] = Default::default();
     let mut updates = client.stream_execution(request).await?.into_inner();
     let deadline = Instant::now() + PEEK_TIME;
     while Instant::now() < deadline
@@ -164,12 +170,14 @@ async fn peek(
             Some(Update::Stderr(output)) => (1, output),
             _ => break,
         };
-        offsets[index] = output.offset.saturating_add(output.data.len() as i64);
-        let kept = &mut printed[index];
-        kept.extend_from_slice(&output.data);
+        let (flow, kept) = &mut printed[index];
+        kept.extend(flow.push(&call.job.secrets().mask, &output.data));
+        offsets[index] =
+            output.offset.saturating_add(output.data.len() as i64 - flow.held() as i64);
         kept.drain(..kept.len().saturating_sub(MAX_PEEKED_BYTES));
     }
-    let output = describe_progress(printed.map(|bytes| String::from_utf8_lossy(&bytes).into()));
+    let output =
+        describe_progress(printed.map(|(_, bytes)| String::from_utf8_lossy(&bytes).into()));
     Ok(CallEnd::Yielded { output, shown: OutputMark { stdout: offsets[0], stderr: offsets[1] } })
 }
 

@@ -69,12 +69,15 @@ impl HookService for Heard {
         }
     }
 
-    /// Always fails, which must not matter.
+    /// Always fails, which must not matter, and quotes the caller's token.
     async fn observe(
         &self,
         request: Request<ObserveRequest>,
     ) -> Result<Response<ObserveResponse>, Status> {
-        self.observed.lock().extend(request.into_inner().event);
-        Err(Status::internal("out of ink"))
+        self.observed.lock().extend(request.get_ref().event.clone());
+        Err(Status::internal(format!(
+            "out of ink for {:?}",
+            request.metadata().get("authorization")
+        )))
     }
 }

@@ -12,6 +12,7 @@ use berth_api::v1::pending_action::Action;
 use berth_api::v1::*;
 use tonic::Status;
 
+pub use self::hook_server::HookServer;
 use crate::sessions::Chat;
 
 /// The default agent with every built-in tool, and a client tool `lookup` that takes an integer.

@@ -1,13 +1,17 @@
 //! Secrets reach the sandbox, and come back only as stars.
 
+use std::time::Duration;
+
 use berth_api::v1::delta::Content;
 use berth_api::v1::event::Kind;
 use berth_api::v1::exec_response::Update;
 use berth_api::v1::*;
+use berth_shared::duration;
 use berth_tests::model::{Barrier, Reply};
 use futures::TryStreamExt;
 
 use super::{STARS, VALUE, assert_nowhere, chat_with_token, create, set};
+use crate::control::HookServer;
 use crate::sessions::Stack;
 
 #[tokio::test]
@@ -60,6 +64,65 @@ async fn a_value_split_between_pieces_of_output_is_masked_for_watchers_and_for_e
     assert!(
         matches!(next().await, Update::Result(result) if result.stdout == format!("<{STARS}>"))
     );
+}
+
+#[tokio::test]
+async fn a_value_split_by_a_cells_tool_call_or_by_its_yielding_is_masked() {
+    let stack = Stack::start().await;
+    let cell_yield_time = Some(duration::to_proto(Duration::from_secs(1)));
+    let (toolset, limits) =
+        (Some(Toolset::default()), Some(Limits { cell_yield_time, ..Default::default() }));
+    stack
+        .save_agent(Agent {
+            agent_id: "default".into(),
+            toolset,
+            limits,
+            skip_builtin_steering: true,
+            ..Default::default()
+        })
+        .await;
+    let chat = chat_with_token(&stack).await;
+    let mut watcher = chat.watch(0).await;
+    let split = |pause: &str| {
+        format!(
+            ">>> import os, time; t = os.environ['TOKEN']; print('<' + t[:9], end='', flush=True); {pause}; print(t[9:] + '>')"
+        )
+    };
+    // On a slow machine the cell needs several waits.
+    let waits = "\n!python {\"running_cell\":\"wait\"}".repeat(9);
+
+    chat.ask(&(split("tools.glob(pattern='*')") + &waits)).await;
+    let mut live = Vec::new();
+    while !live.ends_with(b">\n") {
+        if let Content::Stdout(more) = watcher.delta().await {
+            live.extend(more);
+        }
+    }
+    assert_eq!(String::from_utf8_lossy(&live), format!("<{STARS}>\n"));
+
+    let blocked = split("[time.sleep(0.02) for _ in iter(lambda: os.path.exists('go'), True)]");
+    let output = chat.ask(&format!("{blocked}\n$ touch go{waits}")).await;
+    assert!(output.contains(&format!("{STARS}>")), "{output}");
+    assert_nowhere(&VALUE[..9], &stack, &chat).await;
+}
+
+#[tokio::test]
+async fn a_hook_is_sent_its_token_and_cannot_put_it_in_a_log() {
+    let (stack, hooks) = (Stack::start().await, HookServer::start(|_| None));
+    let hook = Hook { token_secret: "TOKEN".into(), ..hooks.at(&[HookPoint::TurnEnded]) };
+    stack
+        .save_agent(Agent { agent_id: "default".into(), hooks: vec![hook], ..Default::default() })
+        .await;
+    let chat = chat_with_token(&stack).await;
+    chat.ask("hello").await;
+    let error = chat
+        .until("the hook's failure", |kind| match kind {
+            Kind::HookAnswered(answer) => Some(answer.error),
+            _ => None,
+        })
+        .await;
+    assert!(error.contains(&format!("Bearer {STARS}")), "{error}");
+    assert_nowhere(VALUE, &stack, &chat).await;
 }
 
 #[tokio::test]

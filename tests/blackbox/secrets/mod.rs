@@ -1,7 +1,7 @@
 //! Vaults, masking and repositories.
 
 mod masking;
-mod repositories;
+pub mod repositories;
 mod vaults;
 
 use berth_api::v1::vault_service_client::VaultServiceClient;
@@ -10,8 +10,8 @@ use tonic::Status;
 
 use crate::sessions::{Chat, Stack};
 
-const VALUE: &str = "correct-horse-battery";
-const STARS: &str = "*********************";
+pub const VALUE: &str = "correct-horse-battery";
+pub const STARS: &str = "*********************";
 
 /// Creates the vault too, in the tenant of `caller`.
 async fn set(

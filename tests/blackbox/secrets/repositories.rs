@@ -24,12 +24,12 @@ const HISTORY: &str = "
     git tag v1; git checkout -qb side; echo side >kept; git commit -qam Side
     git checkout -q main; echo two >kept; git commit -qam Second; git update-server-info";
 
-fn sh(folder: &Path, script: &str) -> String {
+pub fn sh(folder: &Path, script: &str) -> String {
     run(isolated("sh").args(["-ec", script]).current_dir(folder)).trim().into()
 }
 
 /// Serves a repository's files, as git's plain HTTP protocol needs, to callers with the token.
-async fn origin() -> (TempDir, Repository) {
+pub async fn origin() -> (TempDir, Repository) {
     let folder = tempfile::tempdir().unwrap();
     sh(folder.path(), HISTORY);
     let root = folder.path().to_owned();
@@ -66,7 +66,7 @@ async fn the_work_on_a_private_repository_comes_back_as_a_patch_and_the_token_st
     create(&chat, &["v"], Some(repository)).await.unwrap();
     assert_eq!(diff(&chat).await.unwrap(), b"");
     assert_eq!(stack.sandbox.containers().len(), 1);
-    let search = "$ { env; grep -rh . /workspace ~; } | grep -c horse-battery; cat kept";
+    let search = "$ { env; grep -rah . /workspace ~; } | grep -c horse-battery; cat kept";
     assert_eq!(chat.ask(search).await, "0\ntwo");
 
     chat.ask("$ echo three >kept; git commit -qam Third; rm gone; echo x >ignored.log").await;
