@@ -23,7 +23,22 @@ async fn a_bad_schema_pattern_or_name_is_refused_with_its_field() {
         ..Default::default()
     };
     let hook = Hook { name: "h".into(), url: "localhost:1".into(), ..Default::default() };
+    let bash = |pinned: &str, capped: &str| {
+        let bash = ToolOverride {
+            name: "bash".into(),
+            pinned_arguments_json: pinned.into(),
+            max_arguments: [(capped.into(), 1.0)].into(),
+            ..Default::default()
+        };
+        Agent { toolset: Some(Toolset { overrides: vec![bash], ..Default::default() }), ..agent() }
+    };
+    let on_cmd = PolicyRule { argument: "cmd".into(), ..rule("bash", "rm", PolicyAction::Deny) };
     for (agent, field) in [
+        (bash("[]", "timeout_ms"), "toolset.overrides[0].pinned_arguments_json"),
+        (bash(r#"{"cmd":"ls"}"#, "timeout_ms"), "toolset.overrides[0].pinned_arguments_json"),
+        (bash("", "timeout"), "toolset.overrides[0].max_arguments.timeout"),
+        (with_rules([on_cmd]), "policies.default.rules[0].argument"),
+        (with_rules([rule("Bash", "rm", PolicyAction::Deny)]), "policies.default.rules[0].tool"),
         (tool("a b", ""), "client_tools[0].name"),
         (tool("bash", ""), "client_tools[0].name"),
         (tool("t", "{"), "client_tools[0].input_schema_json"),

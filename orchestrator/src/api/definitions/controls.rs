@@ -11,7 +11,7 @@ use berth_shared::duration;
 use berth_shared::id::ClientId;
 use berth_shared::status::invalid;
 
-use super::toolsets::{name_pattern, unique};
+use super::toolsets::{argument, unique, watched_tool};
 use crate::api::{Result, checks};
 
 const DAY: Duration = Duration::from_secs(86_400);
@@ -32,13 +32,13 @@ pub fn check_agent(agent: &Agent) -> Result<()> {
             &format!("agent.policies.{name}.rules"),
             &policy.rules,
             MAX_RULES,
-            policy_rule,
+            |field, rule| policy_rule(agent, field, rule),
         )?;
     }
     checks::each("agent.input_guardrails", &agent.input_guardrails, MAX_RULES, guardrail)?;
     checks::each("agent.output_guardrails", &agent.output_guardrails, MAX_RULES, guardrail)?;
     checks::each("agent.steering_rules", &agent.steering_rules, MAX_RULES, steering_rule)?;
-    checks::each("agent.hooks", &agent.hooks, MAX_HOOKS, hook)?;
+    checks::each("agent.hooks", &agent.hooks, MAX_HOOKS, |field, it| hook(agent, field, it))?;
     unique("agent.hooks", agent.hooks.iter().map(|hook| &hook.name))
 }
 
@@ -61,8 +61,11 @@ fn limits(limits: Limits) -> Result<()> {
     duration::positive("agent.limits.cell_yield_time", limits.cell_yield_time, DAY).map(drop)
 }
 
-fn policy_rule(field: &str, rule: &PolicyRule) -> Result<()> {
-    name_pattern(&format!("{field}.tool"), &rule.tool)?;
+fn policy_rule(agent: &Agent, field: &str, rule: &PolicyRule) -> Result<()> {
+    watched_tool(agent, &format!("{field}.tool"), &rule.tool)?;
+    if !rule.argument.is_empty() {
+        argument(&format!("{field}.argument"), &rule.tool, &rule.argument)?;
+    }
     pattern(field, &rule.pattern)?;
     match checks::known(&format!("{field}.action"), rule.action)? {
         PolicyAction::Unspecified => {
@@ -98,10 +101,10 @@ fn steering_rule(field: &str, rule: &SteeringRule) -> Result<()> {
     }
 }
 
-fn hook(field: &str, hook: &Hook) -> Result<()> {
+fn hook(agent: &Agent, field: &str, hook: &Hook) -> Result<()> {
     ClientId::parse(&format!("{field}.name"), &hook.name)?;
     checks::http_url(&format!("{field}.url"), &hook.url)?;
-    name_pattern(&format!("{field}.tool"), &hook.tool)?;
+    watched_tool(agent, &format!("{field}.tool"), &hook.tool)?;
     duration::positive(&format!("{field}.timeout"), hook.timeout, MAX_HOOK_TIME)?;
     let is_point = |point: &i32| {
         HookPoint::try_from(*point).is_ok_and(|point| point != HookPoint::Unspecified)

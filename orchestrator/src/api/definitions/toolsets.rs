@@ -8,6 +8,7 @@ use berth_machine::patterns;
 use berth_machine::tools::{Builtin, parse_arguments};
 use berth_shared::id::ClientId;
 use berth_shared::status::invalid;
+use serde_json::{Map, Value};
 
 use crate::api::{Result, checks};
 
@@ -44,8 +45,31 @@ pub fn check_options(options: Option<&TurnOptions>) -> Result<()> {
 }
 
 /// A tool's name in which `*` may stand for anything.
-pub fn name_pattern(field: &str, pattern: &str) -> Result<()> {
+fn name_pattern(field: &str, pattern: &str) -> Result<()> {
     ClientId::optional(field, &pattern.replace('*', "x")).map(drop)
+}
+
+/// A rule, pin or cap on an argument that a built-in tool lacks would silently do nothing.
+pub fn argument(field: &str, tool: &str, name: &str) -> Result<()> {
+    let Some(builtin) = Builtin::named(tool) else { return Ok(()) };
+    let schema = parse_arguments(&builtin.definition().input_schema_json).unwrap_or_default();
+    let properties = schema.get("properties").and_then(Value::as_object);
+    let known = Vec::from_iter(properties.into_iter().flat_map(Map::keys).map(String::as_str));
+    if known.contains(&name) {
+        return Ok(());
+    }
+    Err(invalid(field, format!("{tool} has no argument {name:?}; it has {}", known.join(", "))))
+}
+
+/// Any name may be that of a turn's tool, but one like `Bash` is surely meant for the built-in.
+pub fn watched_tool(agent: &Agent, field: &str, pattern: &str) -> Result<()> {
+    let is_declared = agent.client_tools.iter().any(|tool| tool.name == pattern);
+    match Builtin::named(&pattern.to_lowercase()).map(Builtin::name) {
+        Some(name) if name != pattern && !is_declared => {
+            Err(invalid(field, format!("{pattern:?} matches no tool; did you mean {name:?}?")))
+        }
+        _ => name_pattern(field, pattern),
+    }
 }
 
 pub fn unique<'a>(field: &str, names: impl Iterator<Item = &'a String>) -> Result<()> {
@@ -124,8 +148,13 @@ fn tool_override(agent: &Agent, field: &str, chosen: &ToolOverride) -> Result<()
             format!("{name:?} is not a built-in tool ({names}), a client tool or SERVER__TOOL"),
         ));
     }
-    parse_arguments(&chosen.pinned_arguments_json)
-        .map_err(|problem| invalid(format!("{field}.pinned_arguments_json"), problem))?;
+    let pins = format!("{field}.pinned_arguments_json");
+    let pinned = parse_arguments(&chosen.pinned_arguments_json)
+        .map_err(|problem| invalid(&pins, problem))?;
+    pinned.keys().try_for_each(|pinned| argument(&pins, name, pinned))?;
+    for capped in chosen.max_arguments.keys() {
+        argument(&format!("{field}.max_arguments.{capped}"), name, capped)?;
+    }
     match chosen.max_arguments.iter().find(|(_, cap)| !cap.is_finite()) {
         Some((name, cap)) => {
             Err(invalid(format!("{field}.max_arguments.{name}"), format!("is {cap}; use a number")))
