@@ -66,6 +66,7 @@ async fn with_no_terminal_run_stops_and_says_how_to_go_on() {
     assert_eq!(user.ok(&format!("answer s {call} paid")).await, "Result: paid\n");
     user.berth("answer s").await.exited(1).said("no turn in flight");
     user.berth("run -s s --policy default hi").await.exited(1).said("has the policy careful");
+    user.ok("vaults create v").await;
     user.berth("run -s s --vault v hi").await.exited(1).said("has the vault (none)");
     user.berth("run 'a password'").await.exited(1).said("POLICY_VIOLATION: no passwords");
 }

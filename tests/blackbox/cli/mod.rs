@@ -4,6 +4,7 @@ mod apply;
 mod chat;
 mod control;
 mod run;
+mod secrets;
 mod sessions;
 mod workspace;
 
@@ -62,7 +63,11 @@ impl User {
     }
 
     async fn with_sandbox(model: &Model) -> Self {
-        let sandbox = Launch::sandbox().start().await;
+        Self::with(Launch::sandbox(), model).await
+    }
+
+    async fn with(sandbox: Launch, model: &Model) -> Self {
+        let sandbox = sandbox.start().await;
         let user = Self::of(Launch::orchestrator(&sandbox).model(model).flag("lease", "2s")).await;
         Self { _sandbox: Some(sandbox), ..user }
     }

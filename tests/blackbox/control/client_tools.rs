@@ -1,7 +1,11 @@
 //! Which tools a turn has, and those that the client runs.
 
+use std::time::Duration;
+
 use berth_api::v1::event::Kind;
 use berth_api::v1::*;
+use berth_shared::duration;
+use berth_tests::eventually;
 use tonic::Code;
 
 use super::{agent, submit, waiting};
@@ -12,6 +16,94 @@ fn adjusted(overrides: impl Into<Vec<ToolOverride>>) -> Agent {
         toolset: Some(Toolset { default_enabled: Some(false), overrides: overrides.into() }),
         ..agent()
     }
+}
+
+#[tokio::test]
+async fn built_in_tools_follow_the_default_and_its_overrides() {
+    let stack = Stack::start().await;
+    let set = |name: &str, enabled| ToolOverride {
+        name: name.into(),
+        enabled: Some(enabled),
+        ..Default::default()
+    };
+    let tools = async |session: &str, toolset| {
+        stack.save_agent(Agent { toolset, client_tools: Vec::new(), ..agent() }).await;
+        stack.chat(session).ask("hello").await;
+        stack.model.last_request().tools.clone()
+    };
+    assert_eq!(tools("none", None).await, [""; 0]);
+    assert_eq!(tools("one", adjusted([set("grep", true)]).toolset).await, ["grep"]);
+    let mut all = tools("all", Some(Toolset::default())).await;
+    assert_eq!(all[..7], ["bash", "python", "read", "write", "edit", "glob", "grep"]);
+    all.remove(0);
+    let overrides = vec![set("bash", false)];
+    assert_eq!(tools("most", Some(Toolset { overrides, ..Default::default() })).await, all);
+}
+
+#[tokio::test]
+async fn a_waiting_session_holds_no_seat_and_neither_times_out_nor_expires() {
+    let stack = Stack::with(|launch| {
+        launch
+            .flag("max-live-sessions", "1")
+            .flag("idle-ttl", "6s")
+            .flag("idle-timeout", "1s")
+            .flag("sweep-interval", "100ms")
+    })
+    .await;
+    let turn_timeout = Some(duration::to_proto(Duration::from_secs(5)));
+    stack
+        .save_agent(Agent {
+            limits: Some(Limits { turn_timeout, ..Default::default() }),
+            ..agent()
+        })
+        .await;
+    let (chat, other) = (stack.chat("s"), stack.chat("other"));
+    let calls = waiting(&chat.run(r#"!lookup {"id":1}"#).await.unwrap());
+    assert_eq!(other.ask("hello").await, "hello");
+    let expired = async || (other.get().await.state() == SessionState::Expired).then_some(());
+    eventually("a younger session to expire", expired).await;
+
+    let failure = SubmitToolResultRequest {
+        session_id: chat.id.clone(),
+        call_id: calls[0].0.clone(),
+        text: "no such id".into(),
+        is_error: true,
+        request_id: "once".into(),
+    };
+    for _ in 0..2 {
+        chat.client().submit_tool_result(failure.clone()).await.unwrap();
+    }
+    assert_eq!(chat.turn(1).await.stop_reason(), StopReason::Completed);
+    let results = chat.logged(|kind| match kind {
+        Kind::ToolCallFinished(finished) => finished.result.map(|it| (it.text, it.is_error)),
+        _ => None,
+    });
+    assert_eq!(results.await, [("no such id".into(), true)]);
+}
+
+#[tokio::test]
+async fn the_model_is_shown_no_pinned_argument_and_no_turns_copy_of_the_agents_tool() {
+    let stack = Stack::start().await;
+    let pinned_arguments_json = r#"{"id":7}"#.into();
+    stack
+        .save_agent(adjusted([ToolOverride {
+            name: "lookup".into(),
+            pinned_arguments_json,
+            ..Default::default()
+        }]))
+        .await;
+    let copy =
+        ClientTool { name: "lookup".into(), description: "A copy.".into(), ..Default::default() };
+    let options = Some(TurnOptions { client_tools: vec![copy], ..Default::default() });
+    let chat = stack.chat("s");
+    let answer =
+        chat.run_with(RunTaskRequest { task: "!lookup {}".into(), options, ..Default::default() });
+    assert_eq!(waiting(&answer.await.unwrap())[0].1, r#"{"id":7}"#);
+    let shown = stack.model.last_request().json["tools"].to_string();
+    assert!(
+        shown.contains("lookup") && !shown.contains(r#""id""#) && !shown.contains("A copy."),
+        "{shown}"
+    );
 }
 
 #[tokio::test]

@@ -32,6 +32,7 @@ except tools.ToolError as error:
     chat.ask("go").await;
     let request = stack.model.last_request();
     assert_eq!(request.tools, ["python"]);
+    assert!(request.json["tools"].to_string().contains("tools.lookup: "));
     let results = Vec::from_iter(request.results().iter().map(|result| result.text.as_str()));
     assert_eq!(
         results,
@@ -91,7 +92,7 @@ async fn a_long_cell_yields_and_is_waited_for_stopped_or_killed_with_its_turn() 
         cell_yield_time: Some(duration::to_proto(Duration::from_secs(1))),
         ..Default::default()
     });
-    stack.save_agent(Agent { limits, ..agent() }).await;
+    stack.save_agent(Agent { limits, skip_builtin_steering: true, ..agent() }).await;
     let chat = stack.chat("s");
     chat.ask("$ python3 -c 0").await;
     let long = ">>> import os, time; print('begun'); [time.sleep(0.02) for _ in iter(lambda: os.path.exists('go'), True)]; print('ended')";
@@ -110,10 +111,58 @@ async fn a_long_cell_yields_and_is_waited_for_stopped_or_killed_with_its_turn() 
         .len(),
         1
     );
-    let output = chat.ask(&[long, "$ touch go", wait, wait].join("\n")).await;
+    let output = chat.ask(&format!("{long}\n$ touch go{}", format!("\n{wait}").repeat(9))).await;
     assert_eq!(
         (output.matches("begun").count(), output.matches("ended").count()),
         (1, 1),
         "{output}"
     );
+}
+
+#[tokio::test]
+async fn a_cell_that_misuses_its_tools_gets_an_exception_and_goes_on() {
+    let code = "\
+import concurrent.futures, os
+def attempt(call):
+    try:
+        call()
+    except Exception as error:
+        print(type(error).__name__, str(error)[:30], flush=True)
+attempt(lambda: tools.python(code='1'))
+attempt(lambda: tools.lookup(id='one'))
+attempt(lambda: tools.write(file_path='f', content='x' * 2**20))
+if os.fork() == 0:
+    attempt(lambda: tools.glob(pattern='*'))
+    os._exit(0)
+os.wait()
+with concurrent.futures.ThreadPoolExecutor(4) as pool:
+    print(*pool.map(lambda n: tools.bash(command=f'printf {n}'), range(8)))";
+    let stack = Stack::replying([Reply::python(code), Reply::text("done")]).await;
+    stack.save_agent(agent()).await;
+    stack.chat("s").ask("go").await;
+    let expected = "\
+AttributeError there is no tool 'python'; the
+ToolError Not run: invalid arguments: /i
+ToolError the arguments are over 1048576
+ToolError a child process cannot call to
+0 1 2 3 4 5 6 7
+";
+    assert_eq!(stack.model.last_request().last_result(), Some(expected));
+}
+
+#[tokio::test]
+async fn nested_calls_count_against_the_budget_and_can_be_turned_off() {
+    let stack = Stack::start().await;
+    let limits = Some(Limits { max_tool_calls: Some(20), ..Default::default() });
+    stack.save_agent(Agent { limits, ..agent() }).await;
+    let chat = stack.chat("a");
+    let endless = chat.run(">>> while True: tools.bash(command='printf x >>runs')").await.unwrap();
+    assert_eq!(endless.stop_reason(), StopReason::MaxToolCalls);
+    assert_eq!(chat.download("runs").await.unwrap().len(), 19);
+
+    stack.save_agent(Agent { code_mode: CodeMode::Off.into(), ..agent() }).await;
+    let chat = stack.chat("b");
+    let output = chat.ask(">>> tools.bash(command='true')").await;
+    assert!(output.contains("Error"), "{output}");
+    assert_eq!(chat.outcomes().await, [ToolOutcome::Ran]);
 }

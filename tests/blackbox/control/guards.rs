@@ -39,6 +39,37 @@ async fn a_loop_is_nudged_then_stopped_and_can_be_resumed() {
 }
 
 #[tokio::test]
+async fn a_call_whose_result_changes_is_no_loop() {
+    let stack = Stack::start().await;
+    let limits = Some(Limits { max_repeats: Some(3), ..Default::default() });
+    stack.save_agent(Agent { limits, ..agent() }).await;
+    let chat = stack.chat("s");
+    assert_eq!(chat.ask(&"$ echo $((++n))\n".repeat(4)).await, "1\n2\n3\n4");
+    let same = chat.run(&"$ echo $n\n".repeat(3)).await.unwrap();
+    assert_eq!(same.stop_reason(), StopReason::LoopDetected);
+}
+
+#[tokio::test]
+async fn an_agents_own_steering_can_replace_the_built_in() {
+    let stack = stuck().await;
+    let half =
+        SteeringRule { condition: Some(Condition::BudgetShare(0.5)), text: "Half gone.".into() };
+    let limits = Some(Limits { max_steps: Some(8), ..Default::default() });
+    stack
+        .save_agent(Agent {
+            steering_rules: vec![half],
+            skip_builtin_steering: true,
+            limits,
+            ..agent()
+        })
+        .await;
+    assert_eq!(stack.chat("s").run("go").await.unwrap().stop_reason(), StopReason::MaxSteps);
+    assert_eq!(stack.model.last_request().user_texts(), ["go", "[Half gone.]"]);
+    let warned = stack.model.requests().iter().position(|it| it.user_texts().len() > 1);
+    assert_eq!(warned, Some(4));
+}
+
+#[tokio::test]
 async fn tokens_and_cost_each_have_a_budget_and_a_warning() {
     let stack = stuck().await;
     let prices = Prices { input: 1_000.0, output: 1_000.0, ..Default::default() };

@@ -1,16 +1,17 @@
 //! Hooks, against a real `HookService`.
 
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
 use berth_api::v1::HookPoint::*;
 use berth_api::v1::event::Kind;
+use berth_api::v1::stream_events_response::Update;
 use berth_api::v1::*;
 use berth_shared::{duration, status};
-use berth_tests::eventually;
 use berth_tests::model::Reply;
+use berth_tests::{PATIENCE, Port, eventually};
 
-use super::hook_server::HookServer;
-use super::{agent, resolve, submit, visible, waiting};
+use super::{HookServer, agent, resolve, rule, submit, visible, waiting, with_rules};
 use crate::sessions::Stack;
 
 fn say(decision: Decision, reason: &str, replacement: Option<&str>) -> Option<DecideResponse> {
@@ -103,4 +104,62 @@ async fn a_completion_gate_sends_the_model_back_and_a_failing_observer_is_only_r
         kinds[..],
         [Kind::ModelCallFinished(_), Kind::ModelCallFinished(_), Kind::TurnEnded(_)]
     ));
+}
+
+#[tokio::test]
+async fn a_decision_that_a_crash_cut_short_is_asked_for_again_under_the_same_id() {
+    static ASKED: AtomicBool = AtomicBool::new(false);
+    let hooks =
+        HookServer::start(|_| say(Decision::Allow, "", None).filter(|_| ASKED.swap(true, SeqCst)));
+    let mut stack = Stack::with(|launch| launch.flag("lease", "2s")).await;
+    let timeout = Some(duration::to_proto(PATIENCE));
+    stack
+        .save_agent(Agent { hooks: vec![Hook { timeout, ..hooks.at(&[Output]) }], ..agent() })
+        .await;
+    let chat = stack.chat("s").create().await;
+    chat.send("hello").await;
+    eventually("the hook to be asked", async || ASKED.load(SeqCst).then_some(())).await;
+    stack.berth.restart().await;
+    assert_eq!(chat.turn(1).await.output, "hello");
+    let [first, second] = &hooks.decided()[..] else { panic!("{:?}", hooks.decided()) };
+    assert_eq!(first, second);
+    let caller = first.caller.clone().unwrap();
+    assert_eq!([caller.tenant, caller.session_id], ["default", "s"]);
+}
+
+#[tokio::test]
+async fn hooks_go_in_order_and_their_rewrites_meet_the_policy_also_in_a_cell() {
+    let doubling = HookServer::start(|request| {
+        let arguments = &request.tool_call.as_ref()?.arguments_json;
+        say(Decision::Allow, "", Some(&arguments.replace('x', "xx")))
+    });
+    let stack = Stack::start().await;
+    let named =
+        |name: &str| Hook { name: name.into(), tool: "ba*".into(), ..doubling.at(&[BeforeTool]) };
+    let (hooks, rules) =
+        (vec![named("first"), named("second")], [rule("bash", "x{8}", PolicyAction::Deny)]);
+    stack.save_agent(Agent { hooks, ..with_rules(rules) }).await;
+    let chat = stack.chat("s");
+    assert_eq!(chat.ask(">>> print(tools.bash(command='echo x'))").await, "xxxx");
+    assert_eq!(chat.ask("$ echo xx").await, "Not run (POLICY_VIOLATION): house rule");
+    assert!(doubling.decided().iter().all(|it| it.tool_call.as_ref().unwrap().name == "bash"));
+}
+
+#[tokio::test]
+async fn a_hook_that_is_down_withholds_a_result_from_watchers_too() {
+    let (stack, closed) = (Stack::start().await, Port::reserve());
+    let url = format!("http://{}", closed.address());
+    let hook =
+        Hook { name: "down".into(), url, points: vec![AfterTool.into()], ..Default::default() };
+    stack.save_agent(Agent { hooks: vec![hook], ..agent() }).await;
+    let chat = stack.chat("s").create().await;
+    let mut watcher = chat.watch(0).await;
+    assert!(chat.ask("$ echo answer=$((6*7))").await.contains("withheld"));
+    loop {
+        let update = watcher.next().await.unwrap();
+        assert!(!format!("{update:?}").contains("answer=42"), "{update:?}");
+        if matches!(update, Update::Event(Event { kind: Some(Kind::TurnEnded(_)), .. })) {
+            break;
+        }
+    }
 }

@@ -1,0 +1,55 @@
+//! Vaults, repositories and diffs.
+
+use berth_tests::{Launch, model::Model};
+
+use super::{Outcome, User, obedient};
+use crate::secrets::{
+    STARS, VALUE,
+    repositories::{origin, sh},
+};
+
+async fn set(user: &User, arguments: &str) -> Outcome {
+    let mut set = user.start(&format!("vaults set {arguments}"));
+    set.types(&format!("{VALUE}\n"));
+    set.finish().await
+}
+
+#[tokio::test]
+async fn secrets_are_set_from_standard_input_listed_by_name_and_removed() {
+    let user = User::of(Launch::orchestrator_alone()).await;
+    set(&user, "work A").await.exited(1).said("no vault");
+    user.ok("vaults create work").await;
+    set(&user, "work A").await.exited(0);
+    set(&user, "work B --variable").await.exited(0);
+    let refusal = user.berth(&format!("vaults set work C={VALUE}")).await.exited(1);
+    assert!(!refusal.said("standard input").stderr.contains(VALUE));
+
+    user.ok("vaults unset work A").await;
+    let shown = user.ok("vaults show work").await;
+    let rows = shown.lines().map(|line| Vec::from_iter(line.split_whitespace().take(2)));
+    assert_eq!(Vec::from_iter(rows), [["SECRET", "VARIABLE"], ["B", "yes"]]);
+    assert_eq!(user.json("vaults list --json").await[0]["secrets"][0]["name"], "B");
+    user.ok("vaults delete work").await;
+    user.berth("vaults show work").await.exited(1).said("no vault");
+}
+
+#[tokio::test]
+async fn a_run_starts_from_a_repository_and_its_diff_applies() {
+    let ((origin, repository), model) = tokio::join!(origin(), Model::start(obedient));
+    let sandbox = Launch::sandbox().flag("allow-private-range", "127.0.0.1/32");
+    let user = User::with(sandbox, &model).await;
+    user.ok("vaults create work").await;
+    set(&user, "work GIT_TOKEN").await.exited(0);
+    set(&user, "work KEY --variable").await.exited(0);
+
+    let from = format!("--repo {} --repo-ref side --repo-token-secret GIT_TOKEN", repository.url);
+    let run = format!("run -s fix --vault work {from} '$ echo fixed >>kept; echo $KEY'");
+    assert_eq!(user.ok(&run).await, format!("Result: {STARS}\n"));
+    std::fs::write(origin.path().join("fix.patch"), user.ok("diff fix").await).unwrap();
+    let applied = sh(origin.path(), "git checkout -q side; git apply fix.patch; cat kept");
+    assert_eq!(applied, "side\nfixed");
+
+    user.ok("run -s plain hello").await;
+    user.berth("diff plain").await.exited(1).said("did not start from a repository");
+    user.berth("run --repo-ref main hello").await.exited(1).said("need --repo URL");
+}
