@@ -129,7 +129,7 @@ impl State {
     pub fn wake_at(&self) -> Option<Time> {
         let turn =
             self.turn.as_ref().filter(|turn| turn.stopping.is_none() && !turn.is_waiting())?;
-        limits::deadline(self, turn).into_iter().chain(turn.step.retry_at()).min()
+        limits::deadline(self, turn).into_iter().chain(turn::retry_at(self, turn)).min()
     }
 
     /// Numbers and applies `events`, and adds them to `batch`.

@@ -185,6 +185,14 @@ pub fn advance(state: &State, turn: &Turn, now: Time) -> Option<Events> {
     }
 }
 
+/// When a failed model call is due again. While a rule holds it back, the time alone changes nothing.
+pub fn retry_at(state: &State, turn: &Turn) -> Option<Time> {
+    turn.step.retry_at().filter(|_| {
+        seams::consult(seams::BEFORE_MODEL_CALL, state, turn)
+            .is_none_or(|events| !events.is_empty())
+    })
+}
+
 /// Ends the turn once nothing is in flight, every call has its result and the files are saved.
 fn wind_up(state: &State, turn: &Turn, stopping: &TurnStopping, now: Time) -> Option<Events> {
     if !turn.calls.is_empty() {
