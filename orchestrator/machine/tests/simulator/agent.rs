@@ -1,0 +1,93 @@
+//! Each schedule's agent: a random mix of features.
+
+use berth_api::sandbox::v1::{Network, NetworkMode};
+use berth_api::v1::mcp_server::Transport;
+use berth_api::v1::{
+    Agent, ClientTool, CodeMode, Environment, Guardrail, Hook, HookPoint, Limits, McpServer,
+    Policy, PolicyAction, PolicyRule, ToolOverride, Toolset,
+};
+use fastrand::Rng;
+
+use crate::jobs::{FORBIDDEN, RISKY};
+use crate::world::pick;
+
+const HOOK_POINTS: [HookPoint; 7] = [
+    HookPoint::Input,
+    HookPoint::BeforeTool,
+    HookPoint::AfterTool,
+    HookPoint::Output,
+    HookPoint::Completion,
+    HookPoint::ModelCall,
+    HookPoint::TurnEnded,
+];
+
+pub fn random(rng: &mut Rng) -> Agent {
+    let ending =
+        ToolOverride { name: "lookup".into(), ends_turn: rng.f64() < 0.1, ..Default::default() };
+    let guardrail = Guardrail { pattern: FORBIDDEN.into(), ..Default::default() };
+    let schema = (rng.f64() < 0.05).then(|| r#"{"type":"object"}"#.into());
+    Agent {
+        agent_id: "simulated".into(),
+        toolset: Some(Toolset { overrides: vec![ending], ..Default::default() }),
+        client_tools: vec![ClientTool { name: "lookup".into(), ..Default::default() }],
+        mcp_servers: (rng.f64() < 0.2).then(|| mcp_server(rng)).into_iter().collect(),
+        code_mode: if rng.f64() < 0.2 { CodeMode::Only } else { CodeMode::On }.into(),
+        policies: [("default".into(), policy(rng))].into(),
+        hooks: (0..pick(rng, [0, 0, 0, 1, 1, 2])).map(|index| hook(rng, index)).collect(),
+        input_guardrails: (rng.f64() < 0.05).then(|| guardrail.clone()).into_iter().collect(),
+        output_guardrails: (rng.f64() < 0.05).then_some(guardrail).into_iter().collect(),
+        output_schema_json: schema.unwrap_or_default(),
+        limits: Some(limits(rng)),
+        ..Default::default()
+    }
+}
+
+pub fn environment() -> Environment {
+    let network = Network { mode: NetworkMode::Open.into(), ..Default::default() };
+    Environment { network: Some(network), ..Default::default() }
+}
+
+fn mcp_server(rng: &mut Rng) -> McpServer {
+    let transports =
+        [Transport::Url("http://crm.invalid".into()), Transport::Command("crm".into())];
+    McpServer { name: "crm".into(), transport: Some(pick(rng, transports)), ..Default::default() }
+}
+
+/// Names are whole and patterns plain words, so that the invariants can read them without the machine.
+fn policy(rng: &mut Rng) -> Policy {
+    let rule = |tool: &str, pattern: &str, action: PolicyAction| PolicyRule {
+        tool: tool.into(),
+        pattern: pattern.into(),
+        action: action.into(),
+        ..Default::default()
+    };
+    let mut rules: Vec<PolicyRule> = ["bash", "python", "write", "read", "lookup", "crm__update"]
+        .into_iter()
+        .filter(|_| rng.f64() < 0.2)
+        .map(|tool| rule(tool, "", PolicyAction::Ask))
+        .collect();
+    if rng.f64() < 0.15 {
+        rules.extend([rule("", RISKY, PolicyAction::Ask), rule("", FORBIDDEN, PolicyAction::Deny)]);
+    }
+    Policy { rules, ..Default::default() }
+}
+
+fn hook(rng: &mut Rng, index: u32) -> Hook {
+    Hook {
+        name: format!("hook-{index}"),
+        tool: pick(rng, ["", "", "bash", "python"]).into(),
+        points: HOOK_POINTS.into_iter().filter(|_| rng.f64() < 0.4).map(Into::into).collect(),
+        ..Default::default()
+    }
+}
+
+fn limits(rng: &mut Rng) -> Limits {
+    let millis = |count| std::time::Duration::from_millis(count).try_into().ok();
+    Limits {
+        max_steps: (rng.f64() < 0.1).then(|| rng.i32(1..4)),
+        max_tool_calls: (rng.f64() < 0.1).then(|| rng.i32(1..5)),
+        turn_timeout: (rng.f64() < 0.1).then(|| rng.u64(1_000..20_000)).and_then(millis),
+        cell_yield_time: rng.bool().then(|| rng.u64(100..2_000)).and_then(millis),
+        ..Default::default()
+    }
+}

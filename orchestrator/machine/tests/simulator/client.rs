@@ -1,0 +1,121 @@
+//! Whoever writes to the inbox: clients, and the sweeper. They see only what is committed.
+
+use berth_api::v1::content_block::Block;
+use berth_api::v1::pending_action::Action;
+use berth_api::v1::{Delivery, MessageReceived, ModelSettings, SessionState, TurnOptions};
+use berth_machine::{
+    Archive, CancelCall, ChangeWorkspace, Command, IdleSince, Interrupt, Move, OpenWorkspace,
+    ResolveApproval, SendMessage, SubmitResult, Withdraw, block,
+};
+
+use crate::jobs;
+use crate::world::{World, pick};
+
+/// What a patient user does: sends a message to an idle session, and answers one that asks.
+pub fn attend(world: &mut World) {
+    if let Some(pending) = world.rng.choice(&world.store.summary.pending_actions) {
+        // Answers are slow, so that there is time for trouble while the session waits.
+        if let Some(action) = pending.action.clone().filter(|_| world.chance(0.2)) {
+            answer(world, action);
+        }
+    } else if world.store.summary.state() == SessionState::Idle
+        && !world.store.has_work()
+        && world.risk(0.3)
+    {
+        send(world, Delivery::NextTurn);
+    }
+}
+
+/// Any command at any time.
+pub fn meddle(world: &mut World) {
+    let sandbox = world.store.summary.sandbox.clone().unwrap_or_default();
+    let idle = IdleSince { micros: world.now.0, ..Default::default() };
+    let command = match world.rng.u32(0..24) {
+        0..3 => return send(world, Delivery::NextTurn),
+        3..7 => return send(world, Delivery::Steer),
+        7..9 => return repeat(world),
+        9..11 => {
+            let request_id = world.audit.latest_message().unwrap_or_default().into();
+            Command::Withdraw(Withdraw { request_id, ..Default::default() })
+        }
+        11..13 => Command::Interrupt(Interrupt { turn: turn(world), ..Default::default() }),
+        13..16 => {
+            let call_id = world.rng.choice(world.audit.open_calls()).cloned().unwrap_or_default();
+            Command::CancelCall(CancelCall { call_id, ..Default::default() })
+        }
+        16..19 => Command::Park(idle),
+        19..21 => Command::Move(Move { node: sandbox.node, ..Default::default() }),
+        21 => Command::OpenWorkspace(OpenWorkspace::default()),
+        22 => Command::ChangeWorkspace(ChangeWorkspace {
+            sandbox_id: sandbox.sandbox_id,
+            ..Default::default()
+        }),
+        _ => pick(&mut world.rng, [Command::Archive(Archive::default()), Command::Expire(idle)]),
+    };
+    enqueue(world, command);
+}
+
+fn send(world: &mut World, delivery: Delivery) {
+    let request_id = world.name("message");
+    let text = format!("{request_id} {}", jobs::word(world));
+    // Another model or other tools open another epoch.
+    let model = ModelSettings { name: "simulated/other".into(), ..Default::default() };
+    let allowed_tools = vec!["bash".into(), "python".into()];
+    let message = MessageReceived {
+        request_id: request_id.clone(),
+        content: vec![block(Block::Text(text))],
+        delivery: delivery.into(),
+        model: world.chance(0.1).then_some(model),
+        options: world.chance(0.1).then(|| TurnOptions { allowed_tools, ..Default::default() }),
+        ..Default::default()
+    };
+    let send = SendMessage {
+        message: Box::new(message),
+        turn: turn(world),
+        default_model: "simulated/usual".into(),
+        ..Default::default()
+    };
+    if world.store.enqueue(&request_id, Command::Send(send)) {
+        world.audit.acknowledged(request_id, delivery);
+    }
+}
+
+/// Several clients may answer one action, and differently.
+fn answer(world: &mut World, action: Action) {
+    let command = match action {
+        Action::Approval(asked) => {
+            let approve = world.chance(0.75);
+            world.audit.answered(&asked, approve);
+            let call_id = asked.call_id;
+            Command::ResolveApproval(ResolveApproval { call_id, approve, ..Default::default() })
+        }
+        Action::ToolCall(call) => Command::SubmitResult(SubmitResult {
+            text: jobs::output(&jobs::label(&call.arguments_json).unwrap_or_default()),
+            call_id: call.call_id,
+            is_error: world.risk(0.2),
+            ..Default::default()
+        }),
+    };
+    enqueue(world, command);
+}
+
+/// An earlier request again: as a retry, or, unless it is a message, as a request of its own.
+fn repeat(world: &mut World) {
+    let Some((request_id, command)) = world.rng.choice(&world.store.inbox).cloned() else { return };
+    world.note("a request is repeated");
+    if matches!(command, Command::Send(_)) || world.rng.bool() {
+        world.store.enqueue(&request_id, command);
+    } else {
+        enqueue(world, command);
+    }
+}
+
+/// Whichever turn is running, or the latest that the client has heard of.
+fn turn(world: &mut World) -> i32 {
+    pick(&mut world.rng, [0, world.store.summary.turns])
+}
+
+fn enqueue(world: &mut World, command: Command) {
+    let request_id = world.name("request");
+    world.store.enqueue(&request_id, command);
+}

@@ -1,0 +1,147 @@
+//! Drives the session machine through seeded schedules of crashes, faults and meddling clients.
+//!
+//! `SCHEDULES` says how many to run and `FIRST_SEED` where to start. A feature joins by being
+//! switched on in [`agent`], with its work done in [`tasks`], its commands sent in [`client`] and its
+//! promises checked in [`invariants`].
+
+#![allow(clippy::needless_update, reason = "messages gain fields")]
+
+mod agent;
+mod client;
+mod driver;
+mod hooks;
+mod invariants;
+mod jobs;
+mod model;
+mod sandboxes;
+mod schedule;
+mod store;
+mod tasks;
+mod tools;
+mod world;
+
+use crate::invariants::Invariant;
+use crate::world::Flaw;
+
+const SCHEDULES: u64 = 2_000;
+
+/// What the schedules must come across, in the words of their stories.
+const LANDMARKS: &[&str] = &[
+    "crash before a commit",
+    "crash after a commit",
+    "crash after dispatch",
+    "crash before a result is logged",
+    "a stale owner is fenced",
+    "a driver hands over",
+    "a request is repeated",
+    "a command is re-attached",
+    "an approved call runs",
+    "an approved call runs from a cell",
+    "MessageSteered",
+    "reason: Withdrawn",
+    "reason: MissedTurn",
+    "failure: Abandoned",
+    "stop_reason: Completed",
+    "stop_reason: Interrupted",
+    "stop_reason: InternalError",
+    "stop_reason: Timeout",
+    "stop_reason: CleanupUnconfirmed",
+    "outcome: Cancelled",
+    "outcome: Unknown",
+    "outcome: PolicyViolation",
+    "ToolCallCancelling",
+    "ToolCallRequeued",
+    "ToolCallDeferred",
+    "ToolCallReturned",
+    "CellResumed",
+    "CellYielded",
+    "CellStopped",
+    "McpListingFinished",
+    "OutputReleased",
+    "reason: Parked",
+    "reason: Reset",
+    "reason: Abandoned",
+    "SandboxMoving",
+    "SessionClosed",
+];
+
+fn variable(name: &str, default: u64) -> u64 {
+    std::env::var(name).map_or(default, |text| {
+        text.parse().unwrap_or_else(|_| panic!("{name} must be a whole number, not {text:?}"))
+    })
+}
+
+#[test]
+fn every_schedule_keeps_every_invariant() {
+    let first = variable("FIRST_SEED", 0);
+    for seed in (first..).take(variable("SCHEDULES", SCHEDULES) as usize) {
+        let world = schedule::run(seed, None);
+        if let Some((invariant, detail)) = world.audit.violation() {
+            panic!(
+                "{}\n{invariant:?} is broken: {detail}\nRepeat it with FIRST_SEED={seed} SCHEDULES=1",
+                world.story()
+            );
+        }
+    }
+}
+
+#[test]
+fn a_seed_gives_the_same_story_each_time() {
+    for seed in 0..10 {
+        assert_eq!(schedule::run(seed, None).story(), schedule::run(seed, None).story());
+    }
+}
+
+#[test]
+fn the_schedules_reach_every_landmark() {
+    let mut unseen = LANDMARKS.to_vec();
+    let has_seen_all = (0..SCHEDULES).any(|seed| {
+        let story = schedule::run(seed, None).story();
+        unseen.retain(|landmark| !story.contains(landmark));
+        unseen.is_empty()
+    });
+    assert!(has_seen_all, "no schedule came across {unseen:?}");
+}
+
+fn assert_caught(flaw: Flaw, expected: Invariant) {
+    let is_caught = (0..SCHEDULES).any(|seed| {
+        let world = schedule::run(seed, Some(flaw));
+        world.audit.violation().is_some_and(|(invariant, _)| *invariant == expected)
+    });
+    assert!(is_caught, "no schedule with {flaw:?} broke {expected:?}");
+}
+
+#[test]
+fn a_store_that_lets_a_stale_owner_commit_is_caught() {
+    assert_caught(Flaw::NoFence, Invariant::StateIsTheFold);
+}
+
+#[test]
+fn a_successor_that_does_not_reattach_is_caught() {
+    assert_caught(Flaw::NoReattach, Invariant::NothingRunsTwice);
+}
+
+#[test]
+fn a_successor_that_takes_an_inherited_call_for_unsent_is_caught() {
+    assert_caught(Flaw::InheritedAsUnsent, Invariant::ResultsAreTrue);
+}
+
+#[test]
+fn a_successor_that_grants_approvals_is_caught() {
+    assert_caught(Flaw::ApprovesOnResume, Invariant::NothingRunsUnapproved);
+}
+
+#[test]
+fn a_driver_that_approves_the_calls_of_cells_is_caught() {
+    assert_caught(Flaw::ApprovesForCells, Invariant::NothingRunsUnapproved);
+}
+
+#[test]
+fn a_successor_that_rereads_the_inbox_is_caught() {
+    assert_caught(Flaw::RereadsInbox, Invariant::InputIsConsumedOnce);
+}
+
+#[test]
+fn a_successor_that_leaves_inherited_work_undone_is_caught() {
+    assert_caught(Flaw::IgnoresInherited, Invariant::SessionSettles);
+}

@@ -1,0 +1,132 @@
+//! One schedule: a storm in which the dice choose what happens next, then a calm in which the
+//! session has to settle.
+
+use std::ops::ControlFlow;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::Duration;
+
+use berth_machine::{Input, State};
+
+use crate::client;
+use crate::driver::{Driver, Exit};
+use crate::invariants::Invariant;
+use crate::world::{Flaw, SESSION, World, pick};
+
+const MAX_STORM_STEPS: u32 = 400;
+const MAX_CALM_STEPS: u32 = 3_000;
+
+struct Schedule {
+    world: World,
+    /// Each with the step until which it is frozen. All but one are stale.
+    drivers: Vec<(Driver, u32)>,
+    /// What a replica keeps of a session that it has released.
+    cached: Option<State>,
+    /// Rates for each step. They differ by schedule, since much of one trouble hides another.
+    driver_trouble: f64,
+    sandbox_trouble: f64,
+    meddling: f64,
+}
+
+pub fn run(seed: u64, flaw: Option<Flaw>) -> World {
+    let mut world = World::new(seed, flaw);
+    let mut schedule = Schedule {
+        driver_trouble: pick(&mut world.rng, [0.005, 0.03, 0.1]),
+        sandbox_trouble: pick(&mut world.rng, [0.0, 0.01, 0.04]),
+        meddling: pick(&mut world.rng, [0.01, 0.05, 0.15]),
+        drivers: Vec::new(),
+        cached: None,
+        world,
+    };
+    let has_returned = catch_unwind(AssertUnwindSafe(|| schedule.play())).is_ok();
+    schedule.world.audit.require(Invariant::NothingPanics, has_returned, || "see above".into());
+    schedule.world
+}
+
+impl Schedule {
+    fn play(&mut self) {
+        let storm = self.world.rng.u32(10..MAX_STORM_STEPS);
+        for step in 0..storm + MAX_CALM_STEPS {
+            self.world.is_calm = step >= storm;
+            self.step(step);
+            let World { store, audit, is_calm, .. } = &mut self.world;
+            if audit.violation().is_some() {
+                return;
+            }
+            if *is_calm && !store.has_work() && store.summary.pending_actions.is_empty() {
+                return audit.settled(store);
+            }
+        }
+        self.world.audit.require(Invariant::SessionSettles, false, || {
+            format!("it still has work after {MAX_CALM_STEPS} calm steps")
+        });
+    }
+
+    fn step(&mut self, step: u32) {
+        let world = &mut self.world;
+        let longest = if world.chance(0.02) { 5_000_000 } else { 100_000 };
+        world.now = world.now + Duration::from_micros(world.rng.u64(0..longest));
+        client::attend(world);
+        if world.risk(self.meddling) {
+            client::meddle(world);
+        }
+        if world.risk(self.sandbox_trouble) {
+            trouble_sandbox(world);
+        }
+        if world.chance(0.05) {
+            world.sandboxes.executions().for_each(|execution| execution.advance());
+        }
+        if world.risk(self.driver_trouble) {
+            self.trouble_driver(step);
+        }
+        self.claim();
+        self.drive(step);
+    }
+
+    fn claim(&mut self) {
+        let world = &mut self.world;
+        let Some(lease) = world.rng.bool().then(|| world.store.claim()).flatten() else { return };
+        let state = self.cached.take_if(|_| world.chance(0.8));
+        let input = if world.risk(0.02) { Input::Panicked } else { Input::Resumed };
+        let state = state.unwrap_or_else(|| State::new(SESSION));
+        self.drivers.push((Driver::resume(world, lease, state, input), 0));
+    }
+
+    fn drive(&mut self, step: u32) {
+        let awake = (0..self.drivers.len()).filter(|index| self.drivers[*index].1 <= step);
+        let Some(index) = self.world.rng.choice(awake.collect::<Vec<_>>()) else { return };
+        if let ControlFlow::Break(exit) = self.drivers[index].0.step(&mut self.world) {
+            let (driver, _) = self.drivers.remove(index);
+            if matches!(exit, Exit::Released) {
+                self.cached = Some(driver.state);
+            }
+        }
+    }
+
+    fn trouble_driver(&mut self, step: u32) {
+        let world = &mut self.world;
+        let Some(index) = world.rng.choice(0..self.drivers.len()) else { return };
+        let (driver, frozen_until) = &mut self.drivers[index];
+        match world.rng.u32(0..20) {
+            0..11 => self.drivers.remove(index).0.crash(world),
+            11..16 => {
+                world.note("a lease lapses");
+                world.store.lapse(&driver.lease);
+                *frozen_until = step + pick(&mut world.rng, [0, 5, 20, 80]);
+            }
+            16..19 => driver.stop(),
+            _ => driver.panic_in_task(world),
+        }
+    }
+}
+
+fn trouble_sandbox(world: &mut World) {
+    let Some(current) = &world.store.summary.sandbox else { return };
+    let Ok(sandbox) = world.sandboxes.find(&current.sandbox_id) else { return };
+    if world.rng.f64() < 0.7 {
+        sandbox.stop();
+        world.note("the sandbox restarts");
+    } else {
+        sandbox.lose();
+        world.note("the sandbox is lost");
+    }
+}

@@ -1,0 +1,100 @@
+//! Hands each kind of work to the part of the world that does it, as
+//! `orchestrator/src/runtime/effects.rs` does. A task lives as long as its driver.
+
+use berth_api::v1::SandboxPlaced;
+use berth_machine::{Outcome, SandboxFault, Work};
+
+use crate::sandboxes::{Refusal, Sandbox};
+use crate::world::{Flaw, World, pick};
+use crate::{hooks, model, tools};
+
+pub struct Task {
+    work: Work,
+    pub attempt: Attempt,
+    has_ended: bool,
+    /// Until the driver takes it.
+    pub outcome: Option<Outcome>,
+}
+
+/// What a task knows of itself.
+pub struct Attempt {
+    pub epoch: i64,
+    /// Whether no earlier driver can have dispatched this effect.
+    is_first: bool,
+    pub is_cancelled: bool,
+    /// How often this task has sent its request.
+    pub sent: u32,
+}
+
+impl Attempt {
+    /// Whether nothing can have started, given that `refused` of this task's sendings were refused.
+    pub fn is_unsent(&self, world: &World, refused: u32) -> bool {
+        (self.is_first || world.flaw == Some(Flaw::InheritedAsUnsent)) && self.sent <= refused
+    }
+}
+
+impl Task {
+    pub fn new(work: Work, epoch: i64, is_first: bool) -> Self {
+        let attempt = Attempt { epoch, is_first, is_cancelled: false, sent: 0 };
+        Self { work, attempt, has_ended: false, outcome: None }
+    }
+
+    pub fn poll(&mut self, world: &mut World) {
+        if !self.has_ended && !world.risk(0.3) {
+            self.outcome = perform(world, &self.work, &mut self.attempt);
+            self.has_ended = self.outcome.is_some();
+        }
+    }
+}
+
+/// `None` while the work goes on.
+fn perform(world: &mut World, work: &Work, attempt: &mut Attempt) -> Option<Outcome> {
+    Some(match work {
+        Work::CallModel => model::reply(world, attempt.is_cancelled),
+        Work::RunTool(run) => tools::run(world, attempt, run)?,
+        Work::StopCell { boot, execution_id, .. } => {
+            tools::stop_cell(world, attempt, boot, execution_id)
+        }
+        Work::UseWeb { call_id, call, .. } => tools::use_web(world, attempt, call_id, call),
+        Work::ListMcpTools { .. } => tools::list_mcp(world),
+        Work::CallMcp(call) => tools::call_mcp(world, attempt, call)?,
+        Work::Decide { request, .. } => hooks::decide(world, request),
+        Work::Observe { .. } => hooks::observe(world),
+        Work::PlaceSandbox { .. } | Work::CreateSandbox(_) | Work::WakeSandbox(_)
+            if world.fails() =>
+        {
+            Outcome::NotStarted(unreachable_node(world))
+        }
+        Work::PlaceSandbox { checkpoint, .. } => Outcome::Placed(SandboxPlaced {
+            node: pick(&mut world.rng, ["east", "west"]).into(),
+            sandbox_id: world.name("sandbox"),
+            snapshot_id: checkpoint.clone().map(|last| last.snapshot_id).unwrap_or_default(),
+            ..Default::default()
+        }),
+        Work::CreateSandbox(placed) => started(world.sandboxes.create(&placed.sandbox_id)),
+        Work::WakeSandbox(sandbox) => started(world.sandboxes.wake(&sandbox.sandbox_id)),
+        Work::ParkSandbox(_) if world.fails() => Outcome::Parked { confirmed: false },
+        Work::ParkSandbox(sandbox) => {
+            let parked =
+                world.sandboxes.enter(&sandbox.sandbox_id, attempt.epoch).map(Sandbox::stop);
+            Outcome::Parked { confirmed: !matches!(parked, Err(Refusal::StaleLease)) }
+        }
+        Work::Checkpoint { sandbox, .. } => {
+            let has_failed = world.fails() || world.sandboxes.find(&sandbox.sandbox_id).is_err();
+            Outcome::Checkpointed { error: has_failed.then(|| "the node is away".into()) }
+        }
+    })
+}
+
+/// A node is given up only if there is another to go to.
+pub fn unreachable_node(world: &mut World) -> SandboxFault {
+    let fault = if world.chance(0.7) { SandboxFault::Gone } else { SandboxFault::Broken };
+    fault("the node is away".into())
+}
+
+fn started(boot_id: Result<String, Refusal>) -> Outcome {
+    match boot_id {
+        Ok(boot_id) => Outcome::Started { boot_id },
+        Err(_) => Outcome::NotStarted(SandboxFault::Gone("no such sandbox".into())),
+    }
+}
