@@ -20,6 +20,7 @@ HEADER = "# Written by generate.py. Do not edit.\n"
 # `berth.aio` keeps to what these rules cover, and mypy checks their result.
 TO_BLOCKING = [
     (r"await asyncio\.to_thread\((\w+), ", r"\1("),
+    (r"\bcall_async\b", "call_blocking"),
     (r"\basyncio\b", "time"),
     (r"\bgrpc\.aio\b", "grpc"),
     (r"\b(async|await) ", ""),

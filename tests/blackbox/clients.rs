@@ -1,12 +1,13 @@
-//! The Python package and the Go example, against servers that require TLS and a key.
+//! The Python package and the examples, against servers that require TLS and a key.
 
 use std::{fs, path::Path, process::Command};
 
 use berth_tests::{
     Certificates, Launch, Process, Service, docker, isolated,
-    model::{Barrier, Model, Reply},
+    model::{Barrier, Model, Reply, Request},
     repository, run, tool,
 };
+use serde_json::json;
 use tempfile::TempDir;
 use tokio::{
     io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
@@ -27,7 +28,12 @@ struct Deployment {
 impl Deployment {
     async fn start(model: &Model) -> Self {
         let certificates = Certificates::new();
-        let sandbox = Launch::sandbox().tls(&certificates).flag("token", TOKEN).start().await;
+        let sandbox = Launch::sandbox()
+            .tls(&certificates)
+            .flag("token", TOKEN)
+            .flag("allow-private-range", "127.0.0.1/32")
+            .start()
+            .await;
         let orchestrator = Launch::orchestrator(&sandbox)
             .model(model)
             .tls(&certificates)
@@ -74,6 +80,34 @@ impl Deployment {
     }
 }
 
+/// Runs a task `$ COMMAND` or `!TOOL JSON`, and knows those of the docs and the support agent.
+fn script(request: &Request) -> Reply {
+    let task = request.last_user_text();
+    if task.starts_with("Order 1001") {
+        return support(request);
+    }
+    if let Some(result) = request.last_result() {
+        return Reply::text(result);
+    }
+    match task.split_once(' ').unwrap_or_default() {
+        ("$", command) => Reply::bash(command),
+        (tool, json) if tool.starts_with('!') => Reply::empty().and_raw_call(&tool[1..], json),
+        ("Where", "is order 17?") => Reply::call("find_order", json!({ "number": 17 })),
+        ("Delete", "the logs.") => Reply::bash("rm -r logs"),
+        _ if task.contains("schema") => Reply::text(r#"{"urgent": true}"#),
+        _ => Reply::python("1234 * 5678"),
+    }
+}
+
+fn support(request: &Request) -> Reply {
+    match request.step() {
+        0 => Reply::call("find_order", json!({ "number": 1001 })),
+        1 => Reply::call("refund", json!({ "number": 1001, "amount": 500 })),
+        2 => Reply::call("refund", json!({ "number": 1001, "amount": 40 })),
+        _ => Reply::text(Vec::from_iter(request.results().iter().map(|it| &*it.text)).join("\n")),
+    }
+}
+
 #[tokio::test]
 async fn the_python_package_installs_and_passes_its_tests() {
     let (scratch, package) = (TempDir::new().unwrap(), repository().join("clients/python"));
@@ -84,14 +118,7 @@ async fn the_python_package_installs_and_passes_its_tests() {
     run(isolated(tool("python")).args(install.split_whitespace()).args([&installed, &package]));
     assert!(installed.join("berth/py.typed").is_file());
 
-    let model = Model::start(|request| {
-        match (request.last_result(), request.last_user_text().strip_prefix("$ ")) {
-            (Some(result), _) => Reply::text(result),
-            (None, Some(command)) => Reply::bash(command),
-            (None, None) => Reply::python("1234 * 5678"),
-        }
-    })
-    .await;
+    let model = Model::start(script).await;
     let mut deployment = Deployment::start(&model).await;
     let control = UnixListener::bind(&socket).unwrap();
     let mut pytest = tokio::process::Command::from(deployment.client(&tool("pytest")));

@@ -3,7 +3,9 @@
 Requests and results are the API's own messages, from `berth.v1` and `berth.sandbox.v1`.
 """
 
+from . import hooks
 from ._blocking import Client, Sandbox, Sandboxes, Session
 from ._error import Error
+from ._tools import Tool, tool
 
-__all__ = ["Client", "Error", "Sandbox", "Sandboxes", "Session"]
+__all__ = ["Client", "Error", "Sandbox", "Sandboxes", "Session", "Tool", "hooks", "tool"]

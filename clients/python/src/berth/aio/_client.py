@@ -6,7 +6,9 @@ from typing import Unpack
 
 from .. import v1
 from .._endpoint import Options
-from .._values import Model, new_id, settings
+from .._options import SessionOptions, TaskOptions, check, message_fields, session_fields
+from .._values import new_id
+from ._actions import answer
 from ._connection import Connection
 from ._session import Session
 
@@ -25,48 +27,44 @@ class Client(Connection):
         self.agent_service = v1.AgentServiceStub(self._channel)
         self.environment_service = v1.EnvironmentServiceStub(self._channel)
         self.workspace_service = v1.WorkspaceServiceStub(self._channel)
+        self.vault_service = v1.VaultServiceStub(self._channel)
 
     async def run(
         self,
         task: str,
         *,
         session_id: str = "",
-        agent: str = "",
-        environment: str = "",
-        model: Model | None = None,
-        title: str = "",
-        labels: Mapping[str, str] | None = None,
         request_id: str = "",
+        **options: Unpack[TaskOptions],
     ) -> v1.RunTaskResponse:
-        """Finds or creates a session, and runs one turn. Check `success` in the result."""
+        """Finds or creates a session, and runs one turn. Check `success` in the result.
+
+        If the turn waits for something that no option answers, the stop reason is `WAITING`.
+        Repeat the call with the result's `request_id` to go on.
+        """
+        check(options, TaskOptions)
         request = v1.RunTaskRequest(
             task=task,
             session_id=session_id,
             request_id=request_id or new_id(),
-            agent_id=agent,
-            environment_id=environment,
-            model=settings(model),
-            title=title,
-            labels=labels,
+            **session_fields(options),
+            **message_fields(options),
         )
-        return await self.call(self.session_service.RunTask, request)
+        while True:
+            result = await self.call(self.session_service.RunTask, request)
+            # A task that is still queued has no turn, and the actions are another caller's.
+            is_waiting = result.stop_reason == v1.STOP_REASON_WAITING and result.turn > 0
+            session = self.session(result.session_id)
+            if not (is_waiting and await answer(session, result.pending_actions, options)):
+                return result
+            request.ClearField("attachments")
 
     async def create_session(
-        self,
-        session_id: str = "",
-        *,
-        agent: str = "",
-        environment: str = "",
-        title: str = "",
-        labels: Mapping[str, str] | None = None,
+        self, session_id: str = "", **options: Unpack[SessionOptions]
     ) -> Session:
+        check(options, SessionOptions)
         request = v1.CreateSessionRequest(
-            session_id=session_id,
-            request_id=new_id(),
-            agent_id=agent,
-            environment_id=environment,
-            title=title,
-            labels=labels,
+            session_id=session_id, request_id=new_id(), **session_fields(options)
         )
         response = await self.call(self.session_service.CreateSession, request)
         return self.session(response.session.session_id)
@@ -106,3 +104,28 @@ class Client(Connection):
         """Creates the environment, or gives it a new version if it differs."""
         request = v1.UpdateEnvironmentRequest(environment=environment, allow_missing=True)
         return (await self.call(self.environment_service.UpdateEnvironment, request)).environment
+
+    async def create_vault(self, vault_id: str) -> v1.Vault:
+        """Creates an empty vault, or returns the one that has this id."""
+        request = v1.CreateVaultRequest(vault_id=vault_id)
+        return (await self.call(self.vault_service.CreateVault, request)).vault
+
+    async def list_vaults(self) -> AsyncIterator[v1.Vault]:
+        """Each with the names of its secrets."""
+        async for page in self._pages(self.vault_service.ListVaults, v1.ListVaultsRequest()):
+            for vault in page.vaults:
+                yield vault
+
+    async def delete_vault(self, vault_id: str) -> None:
+        await self._delete(self.vault_service.DeleteVault, v1.DeleteVaultRequest(vault_id=vault_id))
+
+    async def set_secret(
+        self, vault_id: str, name: str, value: str, *, variable: bool = False
+    ) -> None:
+        """With `variable`, sandboxes get it in their environment, where the agent can read it."""
+        request = v1.SetSecretRequest(vault_id=vault_id, name=name, value=value, variable=variable)
+        await self.call(self.vault_service.SetSecret, request)
+
+    async def delete_secret(self, vault_id: str, name: str) -> None:
+        request = v1.DeleteSecretRequest(vault_id=vault_id, name=name)
+        await self._delete(self.vault_service.DeleteSecret, request)

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import io
 from collections.abc import AsyncIterator, Callable, Iterator
 from functools import partial
-from typing import TYPE_CHECKING, BinaryIO
+from typing import TYPE_CHECKING, BinaryIO, Unpack
 
 import grpc
 
 from .. import v1
 from .._endpoint import Patience
 from .._error import Error
-from .._values import Model, Seconds, duration, encoded, new_id, settings
+from .._options import MessageOptions, TurnOptions, check, message_fields
+from .._values import Seconds, duration, encoded, new_id
 from ..sandbox.v1 import ExecResponse
+from ._actions import answer
 from ._files import Files
 
 if TYPE_CHECKING:
@@ -31,39 +34,70 @@ class Session(Files):
         return (await self._client.call(self._service.GetSession, request)).session
 
     async def run(
-        self, task: str, *, model: Model | None = None, request_id: str = ""
+        self, task: str, *, request_id: str = "", **options: Unpack[TurnOptions]
     ) -> v1.RunTaskResponse:
-        """Runs one turn. Check `success` in the result."""
-        return await self._client.run(task, session_id=self.id, model=model, request_id=request_id)
+        """Runs one turn, as `Client.run` does."""
+        check(options, TurnOptions)
+        return await self._client.run(task, session_id=self.id, request_id=request_id, **options)
 
     async def stream(
-        self, task: str, *, model: Model | None = None
+        self, task: str, **options: Unpack[TurnOptions]
     ) -> AsyncIterator[v1.StreamEventsResponse]:
-        """Runs one turn and yields it as it happens, from `turn_started` to `turn_ended`."""
+        """Runs one turn and yields it as it happens, from `turn_started` to `turn_ended`.
+
+        What the turn waits for is yielded first, and then answered if an option can.
+        """
+        check(options, TurnOptions)
         start = (await self.info()).last_sequence
-        ours, started = "", False
+        ours, turn = "", 0
         async for update in self._follow(start, when_open=v1.StreamEventsResponse()):
             # Sent only once the stream is open, or the first live text would be missed.
-            ours = ours or (await self.send(task, model=model)).request_id
+            ours = ours or (await self._send(task, v1.DELIVERY_NEXT_TURN, "", options)).request_id
             event = update.event
             if event.message_dropped.request_id == ours or event.HasField("session_closed"):
-                raise Error(grpc.StatusCode.ABORTED, "the task was withdrawn before it ran")
-            started = started or event.turn_started.request_id == ours
-            if started and update.WhichOneof("update"):
+                raise dropped(event.message_dropped)
+            if event.turn_started.request_id == ours:
+                turn = event.turn_started.turn
+            if turn and update.WhichOneof("update"):
                 yield update
             if event.turn_ended.request_id == ours:
                 return
+            if turn and (
+                call_id := event.tool_call_deferred.call_id or event.approval_requested.call_id
+            ):
+                await self._answer_if_open(call_id, options)
+
+    async def _answer_if_open(self, call_id: str, options: TurnOptions) -> None:
+        """The events may lag, and the reader may have answered the call itself."""
+        actions = (await self.info()).pending_actions
+        open_now = [it for it in actions if call_id in (it.tool_call.call_id, it.approval.call_id)]
+        await answer(self, open_now, options)
 
     async def send(
-        self, text: str, *, steer: bool = False, model: Model | None = None, request_id: str = ""
+        self,
+        text: str,
+        *,
+        steer: bool = False,
+        request_id: str = "",
+        **options: Unpack[MessageOptions],
     ) -> v1.InboxMessage:
-        """Stores a message for a turn of its own, or for the running turn's next step."""
+        """Stores a message for a turn of its own, or for the running turn's next step.
+
+        It does not wait, so it offers `tools` to the model but does not run them.
+        """
+        check(options, MessageOptions)
+        delivery = v1.DELIVERY_STEER if steer else v1.DELIVERY_NEXT_TURN
+        return await self._send(text, delivery, request_id, options)
+
+    async def _send(
+        self, text: str, delivery: v1.Delivery.ValueType, request_id: str, options: MessageOptions
+    ) -> v1.InboxMessage:
         request = v1.SendMessageRequest(
             session_id=self.id,
             text=text,
             request_id=request_id or new_id(),
-            delivery=v1.DELIVERY_STEER if steer else v1.DELIVERY_NEXT_TURN,
-            model=settings(model),
+            delivery=delivery,
+            **message_fields(options),
         )
         return (await self._client.call(self._service.SendMessage, request)).message
 
@@ -87,6 +121,26 @@ class Session(Files):
     async def cancel_tool_call(self, call_id: str) -> None:
         request = v1.CancelToolCallRequest(session_id=self.id, call_id=call_id)
         await self._client.call(self._service.CancelToolCall, request)
+
+    async def submit_result(self, call_id: str, text: str, *, is_error: bool = False) -> None:
+        """Answers a client tool's call, or an `ask_user`."""
+        request = v1.SubmitToolResultRequest(
+            session_id=self.id, call_id=call_id, text=text, is_error=is_error, request_id=new_id()
+        )
+        await self._client.call(self._service.SubmitToolResult, request)
+
+    async def approve(self, call_id: str) -> None:
+        await self._resolve(call_id, True, "")
+
+    async def deny(self, call_id: str, reason: str = "") -> None:
+        """Refuses a call that waits for approval. The model is given the reason."""
+        await self._resolve(call_id, False, reason)
+
+    async def _resolve(self, call_id: str, approve: bool, reason: str) -> None:
+        request = v1.ResolveApprovalRequest(
+            session_id=self.id, call_id=call_id, approve=approve, reason=reason, request_id=new_id()
+        )
+        await self._client.call(self._service.ResolveApproval, request)
 
     def follow(self, after: int = 0) -> AsyncIterator[v1.StreamEventsResponse]:
         """Yields each event after the sequence `after` exactly once, and live output. Endless."""
@@ -134,6 +188,12 @@ class Session(Files):
             result = update.result
         return result
 
+    async def diff(self) -> bytes:
+        """The work on the session's repository, as a patch for `git apply`."""
+        patch, request = io.BytesIO(), v1.GetDiffRequest(session_id=self.id)
+        await self._client._receive(self._workspace.GetDiff, request, patch)
+        return patch.getvalue()
+
     async def archive(self) -> None:
         request = v1.ArchiveSessionRequest(session_id=self.id)
         await self._client.call(self._service.ArchiveSession, request)
@@ -149,3 +209,11 @@ class Session(Files):
     async def _download(self, path: str, archive: bool, into: BinaryIO) -> None:
         request = v1.DownloadRequest(session_id=self.id, path=path, archive=archive)
         await self._client._receive(self._workspace.Download, request, into)
+
+
+def dropped(message: v1.MessageDropped) -> Error:
+    """The error that `run` gives for the same fate."""
+    if message.reason == v1.DROP_REASON_POLICY_VIOLATION:
+        text = f"POLICY_VIOLATION: {message.detail}"
+        return Error(grpc.StatusCode.INVALID_ARGUMENT, text, "POLICY_VIOLATION")
+    return Error(grpc.StatusCode.ABORTED, "the task was withdrawn before it ran", "MESSAGE_DROPPED")

@@ -1,0 +1,92 @@
+"""The keyword arguments that shape a session and a turn, and the request fields that they set."""
+
+import json
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypedDict
+
+from pydantic import TypeAdapter
+
+from . import v1
+from ._tools import Tool
+from ._values import LocalPath, Model, settings
+
+
+class SessionOptions(TypedDict, total=False):
+    agent: str
+    environment: str
+    title: str
+    labels: Mapping[str, str]
+    policy: str
+    """Which of the agent's policy profiles to use."""
+    vaults: Sequence[str]
+    repository: str | v1.Repository
+    """A git repository for the workspace to start from, or just its URL."""
+
+
+class MessageOptions(TypedDict, total=False):
+    model: Model | None
+    tools: Sequence[Tool[..., Any]]
+    """Offered to the model for this turn, unless the agent has a tool of that name already."""
+    allowed_tools: Sequence[str]
+    """The only tools that are on. `*` stands for anything."""
+    output_schema: Mapping[str, Any] | type
+    """A JSON Schema for the answer, or a type that pydantic can make one from."""
+    attachments: Sequence[LocalPath | v1.Attachment]
+
+
+class TurnOptions(MessageOptions, total=False):
+    approve: Callable[[v1.ApprovalRequested], bool | str | Awaitable[bool | str]]
+    """Returns True to let a call run. A string refuses it, and tells the model why."""
+    ask_user: Callable[[str], str | Awaitable[str]]
+    """Is given the model's question, and returns the answer."""
+
+
+class TaskOptions(SessionOptions, TurnOptions, total=False):
+    pass
+
+
+def check(options: Mapping[str, object], kind: type) -> None:
+    """Refuses what only a type checker would, since a misspelt `policy` must not go unnoticed."""
+    if unknown := options.keys() - kind.__annotations__.keys():
+        raise TypeError(f"unknown options {sorted(unknown)}; use {list(kind.__annotations__)}")
+    for name in ("vaults", "allowed_tools", "attachments"):
+        if isinstance(options.get(name), str):
+            raise TypeError(f"{name} takes a list; write [{options[name]!r}]")
+
+
+def session_fields(options: SessionOptions) -> dict[str, Any]:
+    repository = options.get("repository")
+    return {
+        "agent_id": options.get("agent"),
+        "environment_id": options.get("environment"),
+        "title": options.get("title"),
+        "labels": options.get("labels"),
+        "policy": options.get("policy"),
+        "vault_ids": options.get("vaults"),
+        "repository": v1.Repository(url=repository) if isinstance(repository, str) else repository,
+    }
+
+
+def message_fields(options: MessageOptions) -> dict[str, Any]:
+    allowed_tools = options.get("allowed_tools")
+    if allowed_tools is not None and not allowed_tools:
+        raise ValueError("allowed_tools is empty, which the server would take to allow every tool")
+    schema = options.get("output_schema")
+    if schema is not None and not isinstance(schema, Mapping):
+        schema = TypeAdapter(schema).json_schema()
+    return {
+        "model": settings(options.get("model")),
+        "options": v1.TurnOptions(
+            client_tools=[tool.definition for tool in options.get("tools", ())],
+            allowed_tools=allowed_tools,
+            output_schema_json="" if schema is None else json.dumps(dict(schema)),
+        ),
+        "attachments": [attachment(file) for file in options.get("attachments", ())],
+    }
+
+
+def attachment(file: LocalPath | v1.Attachment) -> v1.Attachment:
+    if isinstance(file, v1.Attachment):
+        return file
+    return v1.Attachment(name=Path(file).name, data=Path(file).read_bytes())
