@@ -76,8 +76,7 @@ pub async fn run_task(
     let mut submitted = api.submit(&session.key, request_id.clone(), message).await?;
     let (result, summary) = loop {
         let receipt = submitted.taken().await?;
-        let ended = api.store().turn_result(&session.key.id, receipt.turn).await?;
-        let summary = api.store().summary(&session.key.id).await?;
+        let (ended, summary) = submitted.progress(receipt.turn).await?;
         let result = match receipt.message_state {
             MessageState::Delivered if ended.is_some() => ended,
             MessageState::Delivered if summary.turns > receipt.turn => continue,
@@ -102,7 +101,7 @@ pub async fn run_task(
         };
         match result {
             Some(result) => break (result, summary),
-            None => api.while_serving(submitted.updates.settled()).await?,
+            None => submitted.pause().await?,
         }
     };
     let TurnResult { success, output, stop_reason, usage, execution_time, error, turn, .. } =

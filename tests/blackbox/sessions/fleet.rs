@@ -3,7 +3,7 @@
 use berth_api::sandbox::v1::{DrainNodeRequest, SandboxState};
 use berth_api::v1::ToolOutcome;
 use berth_tests::model::Model;
-use berth_tests::{Launch, Service, eventually};
+use berth_tests::{Launch, Port, Service, eventually};
 use tempfile::TempDir;
 
 use super::lifecycle::emptied;
@@ -69,6 +69,41 @@ async fn sandboxes_go_where_there_is_room_and_are_found_again() {
     for chat in &chats[..4] {
         assert_eq!(chat.ask("$ echo $name").await, chat.id);
     }
+}
+
+#[tokio::test]
+async fn each_address_of_a_dns_name_is_a_node_and_one_added_later_is_found() {
+    let (store, model, port) = (TempDir::new().unwrap(), Model::start(obey).await, Port::reserve());
+    let node = |host: &str| {
+        let launch = Launch::sandbox().flag("snapshot-store", store.path().display());
+        launch.flag("listen", format!("{host}:{}", port.number())).start()
+    };
+    let nodes: [Service; 2] = tokio::join!(node("127.0.0.1"), node("127.0.0.2")).into();
+    // nss_wrapper answers the orchestrator's look-ups from this file.
+    let hosts = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&hosts, "127.0.0.1 nodes.localhost\n").unwrap();
+    let launch = Launch::orchestrator_alone()
+        .model(&model)
+        .flag("sandbox", format!("http://nodes.localhost:{}", port.number()))
+        .env("LD_PRELOAD", "libnss_wrapper.so")
+        .env("NSS_WRAPPER_HOSTS", hosts.path().display());
+    let fleet = Fleet { berth: launch.start().await, nodes, model, _store: store };
+    assert!(!fleet.berth.logs().contains("LD_PRELOAD"), "install libnss-wrapper: tests/run does");
+    let place = async |name| {
+        let chat = Chat::new(&fleet.berth, name);
+        chat.ask("$ true").await;
+        fleet.node_of(&chat).await
+    };
+    assert_eq!(place("a").await, 0);
+
+    // It reads the file again only if the second of its last change differs.
+    std::fs::write(&hosts, "127.0.0.1 nodes.localhost\n127.0.0.2 nodes.localhost\n").unwrap();
+    hosts
+        .as_file()
+        .set_modified(std::time::UNIX_EPOCH + std::time::Duration::from_secs(1))
+        .unwrap();
+    fleet.seen(2).await;
+    assert_eq!(place("b").await, 1);
 }
 
 #[tokio::test]

@@ -1,6 +1,7 @@
 //! The orchestrator, with a real sandbox service and a scripted model.
 
 mod access;
+mod any_rpc;
 mod bad_input;
 mod chaos;
 mod chat;

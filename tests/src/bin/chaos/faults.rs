@@ -96,9 +96,5 @@ pub async fn run(count: usize, sessions: usize, seed: u64) {
     for (name, count) in inflicted {
         println!("{count:>6} {name}");
     }
-    let logs = String::from_iter(cluster.services.iter().map(|service| service.logs()));
-    println!("{:>6} turns resumed from the log", logs.matches("resuming a turn").count());
     load.finish(&cluster).await;
-    let panics = cluster.services.iter().filter(|service| service.logs().contains("panicked at"));
-    assert_eq!(panics.count(), 0, "a service panicked");
 }

@@ -129,15 +129,18 @@ impl Load {
             leaked = cluster.nodes().iter().map(left).sum();
             sleep(Duration::from_millis(200)).await;
         }
+        let logs = String::from_iter(cluster.services.iter().map(|service| service.logs()));
         let broken = [
             ("turns lost", sum(|tally| tally.turns_lost)),
             ("turns failed", sum(|tally| tally.turns_failed)),
             ("commands run twice", sum(|tally| tally.run_twice)),
             ("commands reported but not run", sum(|tally| tally.without_effect)),
             ("containers and volumes leaked", leaked),
+            ("panics", logs.matches("panicked at").count()),
         ];
         let done = [
             ("turns", sum(|tally| tally.turns)),
+            ("turns resumed from the log", logs.matches("resuming a turn").count()),
             ("commands counted in containers", sum(|tally| tally.commands)),
             ("outcomes reported as unknown", sum(|tally| tally.outcomes_unknown)),
             ("model calls made again", sum(|tally| tally.model_calls_repeated)),

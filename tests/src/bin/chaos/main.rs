@@ -4,6 +4,7 @@
 mod cluster;
 mod faults;
 mod load;
+mod rolling;
 mod takeover;
 
 use std::process::ExitCode;
@@ -26,7 +27,16 @@ enum Command {
         #[arg(long)]
         seed: Option<u64>,
     },
-    /// Time how soon another replica resumes a turn, then restart every service under load
+    /// Stop and start each service in turn, then make the same counts
+    Rolling {
+        /// How often each service is restarted
+        #[arg(long, default_value_t = 4)]
+        rounds: usize,
+        /// How many sessions run turns at once
+        #[arg(long, default_value_t = 6)]
+        sessions: usize,
+    },
+    /// Time how soon another replica resumes a turn
     Takeover {
         /// How many kills, and how many graceful stops
         #[arg(long, default_value_t = 5)]
@@ -45,6 +55,7 @@ async fn main() -> ExitCode {
             Command::Faults { count, sessions, seed } => {
                 faults::run(count, sessions, seed.unwrap_or_else(|| fastrand::u64(..))).await;
             }
+            Command::Rolling { rounds, sessions } => rolling::run(rounds, sessions).await,
             Command::Takeover { rounds, lease } => {
                 takeover::run(rounds, Duration::from_secs(lease)).await;
             }

@@ -1,14 +1,14 @@
-//! How soon another replica resumes a turn, and whether a rolling restart fails one.
+//! How soon another replica resumes a turn.
 
 use std::time::{Duration, Instant};
 
 use berth_api::v1::event::Kind;
-use berth_api::v1::{CreateSessionRequest, DeleteSessionRequest, SendMessageRequest};
+use berth_api::v1::{CreateSessionRequest, SendMessageRequest};
 use berth_tests::{PATIENCE, Signal, eventually};
 use tokio::time::sleep;
 
-use crate::cluster::{Cluster, NODES, REPLICAS};
-use crate::load::{Client, Load};
+use crate::cluster::{Cluster, REPLICAS};
+use crate::load::Client;
 
 const SESSION: &str = "takeover";
 const ALLOWANCE: Duration = Duration::from_secs(1);
@@ -33,17 +33,6 @@ pub async fn run(rounds: usize, lease: Duration) {
         println!("resumed after {signal}, limit {limit:?}: {times:.2?}");
         is_in_time &= times.iter().all(|time| *time <= limit);
     }
-    let delete = DeleteSessionRequest { session_id: SESSION.into() };
-    cluster.services[holder].sessions().delete_session(delete).await.expect("it is deleted");
-
-    println!("restarting each service twice, under load");
-    let load = Load::start(&cluster, 6);
-    for service in (0..REPLICAS + NODES).cycle().take(2 * (REPLICAS + NODES)) {
-        sleep(Duration::from_secs(1)).await;
-        assert!(cluster.services[service].terminate().await.success(), "it exits cleanly");
-        cluster.services[service].restart().await;
-    }
-    load.finish(&cluster).await;
     assert!(is_in_time, "a takeover was late");
 }
 

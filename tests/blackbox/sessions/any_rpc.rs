@@ -1,0 +1,203 @@
+//! Calls any RPC that reflection shows, knowing only its descriptors. A request starts with its
+//! ids, and gains each field that the server says is missing.
+
+use std::time::Duration;
+
+use berth_shared::client::Channel;
+use berth_shared::status;
+use berth_tests::PATIENCE;
+use futures::{StreamExt, stream};
+use prost::Message;
+use prost::bytes::{Buf, BufMut, Bytes};
+use prost_reflect::prost_types::FileDescriptorProto;
+use prost_reflect::{
+    DescriptorPool, DynamicMessage, FieldDescriptor, Kind, MessageDescriptor, MethodDescriptor,
+    ReflectMessage, Value,
+};
+use tonic::codec::{Codec, DecodeBuf, Decoder, EncodeBuf, Encoder};
+use tonic::{Request, Status};
+use tonic_reflection::pb::v1::ServerReflectionRequest;
+use tonic_reflection::pb::v1::server_reflection_client::ServerReflectionClient;
+use tonic_reflection::pb::v1::server_reflection_request::MessageRequest;
+use tonic_reflection::pb::v1::server_reflection_response::MessageResponse;
+
+/// How many refused fields one call may mend.
+const MAX_REPAIRS: usize = 12;
+
+#[derive(Clone)]
+pub struct Caller {
+    pub channel: Channel,
+    /// Goes into every field that names something.
+    pub id: &'static str,
+    /// Goes into any other text.
+    pub text: &'static str,
+    /// How long a silent stream is listened to. One that has said `text` is left at once.
+    pub quiet: Duration,
+}
+
+impl Caller {
+    /// All that the call answers, as text.
+    pub async fn call(&self, method: &MethodDescriptor) -> Result<String, Status> {
+        let mut request = self.request(method.input());
+        for _ in 0..MAX_REPAIRS {
+            let answer = self.send(method, &request).await;
+            match answer.as_ref().err().and_then(status::field) {
+                Some(path) => self.repair(&mut request, &path),
+                None => return answer,
+            }
+        }
+        self.send(method, &request).await
+    }
+
+    /// Has the ids and description of the message, and of the resource in it.
+    pub fn request(&self, descriptor: MessageDescriptor) -> DynamicMessage {
+        let mut message = DynamicMessage::new(descriptor.clone());
+        for field in descriptor.fields().filter(|field| !field.is_list() && !field.is_map()) {
+            let is_wanted = match field.kind() {
+                Kind::String => is_id(&field) || field.name() == "description",
+                Kind::Message(inner) => inner
+                    .fields()
+                    .next()
+                    .is_some_and(|id| id.name() == format!("{}_id", field.name())),
+                _ => false,
+            };
+            if is_wanted {
+                message.set_field(&field, self.sample(&field));
+            }
+        }
+        message
+    }
+
+    /// Sets the field at a path such as `agent.tools[0].name`, or clears it if it was set.
+    fn repair(&self, message: &mut DynamicMessage, path: &str) {
+        let (first, rest) = path.split_once('.').unwrap_or((path, ""));
+        let name = first.split('[').next().unwrap();
+        let field = message.descriptor().get_field_by_name(name);
+        let Some(field) = field.filter(|field| !field.is_map()) else { return };
+        if !message.has_field(&field) {
+            let value = self.sample(&field);
+            message
+                .set_field(&field, if field.is_list() { Value::List(vec![value]) } else { value });
+        } else if rest.is_empty() {
+            message.clear_field(&field);
+        } else {
+            let value = match message.get_field_mut(&field) {
+                Value::List(items) => &mut items[0],
+                value => value,
+            };
+            value.as_message_mut().into_iter().for_each(|inner| self.repair(inner, rest));
+        }
+    }
+
+    /// A field whose value must have some form needs a line here.
+    fn sample(&self, field: &FieldDescriptor) -> Value {
+        match field.kind() {
+            Kind::String if is_id(field) => Value::String(self.id.into()),
+            Kind::String => Value::String(self.text.into()),
+            Kind::Bytes => Value::Bytes(self.text.into()),
+            Kind::Message(inner) => Value::Message(self.request(inner)),
+            Kind::Enum(_) => Value::EnumNumber(1),
+            Kind::Bool => Value::Bool(true),
+            Kind::Int32 => Value::I32(1),
+            Kind::Int64 => Value::I64(1),
+            Kind::Double => Value::F64(1.0),
+            kind => panic!("there is no sample of {kind:?} for {}", field.full_name()),
+        }
+    }
+
+    /// On the wire, every kind of RPC is a pair of streams.
+    async fn send(
+        &self,
+        method: &MethodDescriptor,
+        request: &DynamicMessage,
+    ) -> Result<String, Status> {
+        let path = format!("/{}/{}", method.parent_service().full_name(), method.name());
+        let request = Request::new(stream::iter([request.encode_to_vec()]));
+        let mut client = tonic::client::Grpc::new(self.channel.clone());
+        client.ready().await.unwrap();
+        let mut answers = client.streaming(request, path.parse().unwrap(), Raw).await?.into_inner();
+        let wait = if method.is_server_streaming() { self.quiet } else { PATIENCE };
+        let mut text = String::new();
+        while !text.contains(self.text)
+            && let Ok(Some(answer)) = tokio::time::timeout(wait, answers.next()).await
+        {
+            text += &String::from_utf8_lossy(&answer?);
+        }
+        Ok(text)
+    }
+}
+
+fn is_id(field: &FieldDescriptor) -> bool {
+    field.name().ends_with("_id") || ["name", "path"].contains(&field.name())
+}
+
+async fn reflect(channel: &Channel, request: MessageRequest) -> MessageResponse {
+    let request = ServerReflectionRequest { message_request: Some(request), ..Default::default() };
+    let mut client = ServerReflectionClient::new(channel.clone());
+    let mut answers = client.server_reflection_info(stream::iter([request])).await.unwrap();
+    answers.get_mut().message().await.unwrap().unwrap().message_response.unwrap()
+}
+
+/// Health and reflection are open to all, and are left out.
+pub async fn methods(channel: &Channel) -> Vec<MethodDescriptor> {
+    let listed = reflect(channel, MessageRequest::ListServices(String::new())).await;
+    let MessageResponse::ListServicesResponse(listed) = listed else { panic!("{listed:?}") };
+    let mut services = Vec::from_iter(listed.service.into_iter().map(|service| service.name));
+    services.retain(|name| !name.starts_with("grpc."));
+
+    let mut wanted =
+        Vec::from_iter(services.iter().cloned().map(MessageRequest::FileContainingSymbol));
+    let mut files: Vec<FileDescriptorProto> = Vec::new();
+    while let Some(request) = wanted.pop() {
+        let found = reflect(channel, request).await;
+        let MessageResponse::FileDescriptorResponse(found) = found else { panic!("{found:?}") };
+        for bytes in found.file_descriptor_proto {
+            let file = FileDescriptorProto::decode(&*bytes).unwrap();
+            if !files.contains(&file) {
+                wanted.extend(file.dependency.iter().cloned().map(MessageRequest::FileByFilename));
+                files.push(file);
+            }
+        }
+    }
+    let mut pool = DescriptorPool::new();
+    pool.add_file_descriptor_protos(files).unwrap();
+    let methods = |name: &String| Vec::from_iter(pool.get_service_by_name(name).unwrap().methods());
+    services.iter().flat_map(methods).collect()
+}
+
+/// Passes messages through as bytes.
+struct Raw;
+
+impl Codec for Raw {
+    type Encode = Vec<u8>;
+    type Decode = Bytes;
+    type Encoder = Self;
+    type Decoder = Self;
+
+    fn encoder(&mut self) -> Self {
+        Self
+    }
+
+    fn decoder(&mut self) -> Self {
+        Self
+    }
+}
+
+impl Encoder for Raw {
+    type Item = Vec<u8>;
+    type Error = Status;
+
+    fn encode(&mut self, item: Vec<u8>, buffer: &mut EncodeBuf<'_>) -> Result<(), Status> {
+        buffer.put_slice(&item);
+        Ok(())
+    }
+}
+
+impl Decoder for Raw {
+    type Item = Bytes;
+    type Error = Status;
+
+    fn decode(&mut self, buffer: &mut DecodeBuf<'_>) -> Result<Option<Bytes>, Status> {
+        Ok(Some(buffer.copy_to_bytes(buffer.remaining())))
+    }
+}
