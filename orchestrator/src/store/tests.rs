@@ -1,5 +1,6 @@
 //! One suite, run on SQLite and on PostgreSQL.
 
+use std::panic::AssertUnwindSafe;
 use std::time::Duration;
 
 use berth_api::v1::event::Kind;
@@ -7,7 +8,7 @@ use berth_api::v1::*;
 use berth_machine::{Archive, Command, Interrupt, SendMessage, Time};
 use berth_tests::{Postgres, eventually};
 use futures::FutureExt;
-use futures::future::{BoxFuture, join_all};
+use futures::future::{LocalBoxFuture, join_all};
 use sqlx::{AssertSqlSafe, Executor};
 use tokio::sync::oneshot;
 
@@ -16,11 +17,11 @@ use crate::ids::{ReplicaId, SessionKey, Tenant};
 
 const HOUR: Duration = Duration::from_secs(3_600);
 
-type Case = fn(Store) -> BoxFuture<'static, ()>;
+type Case = fn(Store) -> LocalBoxFuture<'static, ()>;
 
 macro_rules! suite {
     ($($case:ident),* $(,)?) => {
-        const CASES: &[(&str, Case)] = &[$((stringify!($case), |store| $case(store).boxed())),*];
+        const CASES: &[(&str, Case)] = &[$((stringify!($case), |store| $case(store).boxed_local())),*];
     };
 }
 
@@ -51,10 +52,11 @@ async fn open(url: &str) -> Store {
 }
 
 async fn run_suite(mut empty_database: impl FnMut(usize) -> String) {
-    let mut failed = Vec::new();
+    let mut failed: Vec<&str> = Vec::new();
     for (index, (name, case)) in CASES.iter().enumerate() {
         let store = open(&empty_database(index)).await;
-        failed.extend(tokio::spawn(case(store.clone())).await.err().map(|_| name));
+        let ran = AssertUnwindSafe(case(store.clone())).catch_unwind().await;
+        failed.extend(ran.err().map(|_| *name));
         store.db.pool.close().await;
     }
     assert!(failed.is_empty(), "{failed:#?}");
@@ -121,7 +123,7 @@ fn taken(position: i64) -> Vec<Taken> {
 }
 
 fn notice(text: &str) -> Kind {
-    Kind::NoticeAdded(NoticeAdded { text: text.into() })
+    Kind::NoticeAdded(NoticeAdded { text: text.into(), ..Default::default() })
 }
 
 async fn count(store: &Store, table: &str) -> i64 {

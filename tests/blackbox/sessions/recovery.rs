@@ -1,13 +1,13 @@
 //! Crashes of either service, of the container, and of the database's contents.
 
-use berth_api::sandbox::v1::SandboxState;
 use berth_api::v1::ToolOutcome::{Ran, Unknown};
 use berth_api::v1::event::Kind;
-use berth_api::v1::{ModelFailure, TurnResult};
-use berth_tests::{docker, eventually};
+use berth_api::v1::{ModelFailure, StopReason, TurnResult};
+use berth_tests::model::{Barrier, Model, Reply};
+use berth_tests::{Launch, Postgres, docker, eventually};
 
 use super::inbox::waiting;
-use super::{Chat, GATE, Gate, Stack};
+use super::{Chat, GATE, Gate, Stack, obey};
 
 /// The session `a`, in the middle of a command.
 pub async fn running(stack: &Stack) -> (Chat, Gate) {
@@ -66,6 +66,35 @@ async fn a_model_call_that_a_crash_cut_off_is_void_and_made_again() {
     assert_eq!(failures.await, [ModelFailure::Abandoned]);
 }
 
+/// The panic comes from a damaged row: a tenant's name that does not fit in a header.
+#[tokio::test]
+async fn a_panic_ends_one_turn_and_neither_its_session_nor_the_process() {
+    let (postgres, barrier) = (Postgres::start().await, Barrier::new());
+    let held = Reply::bash("true").held(&barrier);
+    let model = Model::start(move |request| match request.last_user_text() {
+        "Wait" => held.clone(),
+        _ => obey(request),
+    });
+    let flags = |launch: Launch| launch.flag("database", postgres.url()).flag("lease", "1s");
+    let mut stack = Stack::of(model.await, Launch::sandbox(), flags).await;
+    let (bystander, gate) = running(&stack).await;
+    let chat = stack.chat("b").create().await;
+    chat.send("Wait").await;
+    barrier.arrived().await;
+    stack.berth.kill();
+    postgres.query(r"UPDATE sessions SET tenant = E'two\nlines' WHERE name = 'b'");
+    barrier.release();
+    stack.berth.restart().await;
+    let is_over = async || (postgres.query("SELECT COUNT(*) FROM turns") == "1").then_some(());
+    eventually("the turn to end", is_over).await;
+
+    postgres.query("UPDATE sessions SET tenant = 'default'");
+    assert_eq!(chat.turn(1).await.stop_reason(), StopReason::InternalError);
+    gate.open();
+    assert_ran_once(&bystander).await;
+    assert_eq!(chat.ask("$ echo well").await, "well");
+}
+
 async fn assert_unknown_with_files_kept(chat: &Chat) {
     assert_told(&chat.turn(1).await, &["outcome is unknown", "was reset", "files are still there"]);
     assert_eq!(chat.outcomes().await, [Unknown]);
@@ -100,18 +129,13 @@ async fn a_container_restarted_in_mid_command_does_not_run_it_again() {
 async fn a_sandbox_lost_between_turns_is_replaced_and_the_model_is_told() {
     let stack = Stack::start().await;
     let chat = stack.chat("a");
-    let remove_container = async || {
-        let sandbox = stack.sandbox.sandbox(&chat.get().await.sandbox.unwrap().sandbox_id);
-        docker(&["rm", "--force", &stack.sandbox.containers()[0]]);
-        let is_down = async || (sandbox.get().await.state() != SandboxState::Running).then_some(());
-        eventually("the service to notice", is_down).await;
-    };
+    let remove_container = || docker(&["rm", "--force", &stack.sandbox.containers()[0]]);
     chat.ask("$ echo 1 >> f").await;
-    remove_container().await;
+    remove_container();
     chat.ask("$ echo 2 >> f; cat f").await;
     assert_told(&chat.turn(2).await, &["1\n2\n", "was reset", "files are still there"]);
 
-    remove_container().await;
+    remove_container();
     for volume in stack.sandbox.volumes() {
         docker(&["volume", "rm", &volume]);
     }

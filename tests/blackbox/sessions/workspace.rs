@@ -46,24 +46,33 @@ async fn files_go_in_and_come_out_exactly_and_are_checkpointed() {
 }
 
 #[tokio::test]
-async fn a_client_that_hangs_up_leaves_no_half_file_and_no_command() {
+async fn an_upload_whose_client_hangs_up_leaves_the_old_file() {
     let stack = Stack::start().await;
     let chat = stack.chat("a").create().await;
     chat.upload("f", b"whole").await.unwrap();
-    let half = UploadRequest {
-        session_id: "a".into(),
-        path: "f".into(),
-        data: vec![b'x'; 3 << 20].into(),
-        ..Default::default()
-    };
-    let (mut workspace, pieces) = (chat.workspace(), stream::iter([half]).chain(stream::pending()));
-    let command = tokio::select! {
-        ended = workspace.upload(pieces) => panic!("{ended:?}"),
-        command = async { (exec(&chat, GATE, b"").await, Gate::reached(&stack.sandbox).await) } => command,
-    };
-    let (output, gate) = command;
+    let sandbox = stack.sandbox.sandbox(&chat.get().await.sandbox.unwrap().sandbox_id);
+    let (session_id, path, data) = ("a".into(), "f".into(), "half".into());
+    let half = UploadRequest { session_id, path, data, ..Default::default() };
+    // Whether the server first sees the request end or the call go is a race.
+    for _ in 0..10 {
+        let (mut workspace, pieces) = (chat.workspace(), stream::iter([half.clone()]));
+        tokio::select! {
+            ended = workspace.upload(pieces.chain(stream::pending())) => panic!("{ended:?}"),
+            _ = sandbox.sh("until grep -qs half .berth-*; do sleep 0.01; done") => {}
+        }
+        let settled = sandbox.sh("until [ \"$(ls -A)\" = f ]; do sleep 0.01; done; cat f").await;
+        assert_eq!(settled, "whole");
+    }
+}
+
+#[tokio::test]
+async fn a_clients_command_has_its_own_shell_and_is_killed_if_the_client_hangs_up() {
+    let stack = Stack::start().await;
+    let chat = stack.chat("a").create().await;
+    chat.upload("f", b"whole").await.unwrap();
+    let (output, gate) = (exec(&chat, GATE, b"").await, Gate::reached(&stack.sandbox).await);
     assert_eq!(chat.ask("$ echo the shell is free").await, "the shell is free");
-    drop((workspace, output));
+    drop(output);
     eventually("the command to be killed", async || (!gate.is_waiting()).then_some(())).await;
 
     let updates: Vec<_> = exec(&chat, "cat f -; false", b"\xff").await.try_collect().await.unwrap();
