@@ -47,6 +47,8 @@ CREATE TABLE sessions (
     tenant TEXT NOT NULL,
     name TEXT NOT NULL,
     create_request_id TEXT NOT NULL,
+    -- The session whose sub-agent this is.
+    parent_id TEXT NOT NULL,
     min_reader BIGINT NOT NULL,
     owner TEXT NOT NULL DEFAULT '',
     epoch BIGINT NOT NULL DEFAULT 0,
@@ -63,8 +65,8 @@ CREATE TABLE sessions (
     active_at BIGINT NOT NULL,
     UNIQUE (tenant, name)
 );
-CREATE INDEX sessions_by_age ON sessions (tenant, id);
-CREATE INDEX sessions_by_state ON sessions (tenant, state, id);
+CREATE INDEX sessions_by_age ON sessions (tenant, parent_id, id);
+CREATE INDEX sessions_by_state ON sessions (tenant, parent_id, state, id);
 CREATE INDEX sessions_with_work ON sessions (tenant) WHERE (busy = 1 OR inbox_head > inbox_done);
 CREATE INDEX sessions_to_park ON sessions (active_at, id) WHERE sandbox_running = 1;
 CREATE INDEX sessions_to_expire ON sessions (active_at, id) WHERE state = 1;
@@ -134,6 +136,7 @@ CREATE TABLE blob_uses (
 );
 CREATE INDEX blob_uses_by_hash ON blob_uses (tenant, hash);
 
+-- A fork shares its source's snapshots. One goes with the last row that names it.
 CREATE TABLE checkpoints (
     session_id TEXT NOT NULL REFERENCES sessions (id) ON DELETE CASCADE,
     snapshot_id TEXT NOT NULL,
@@ -141,6 +144,7 @@ CREATE TABLE checkpoints (
     sequence BIGINT NOT NULL,
     PRIMARY KEY (session_id, snapshot_id)
 );
+CREATE INDEX checkpoints_by_snapshot ON checkpoints (snapshot_id);
 
 -- Sandboxes and snapshots to delete, written in the transaction that lets go of them.
 CREATE TABLE removals (

@@ -57,6 +57,12 @@ pub struct SessionKey {
     pub name: Arc<str>,
 }
 
+impl SessionKey {
+    pub fn mint(tenant: &Tenant, name: &str) -> Self {
+        Self { id: mint().into(), tenant: tenant.clone(), name: name.into() }
+    }
+}
+
 pub fn mint() -> String {
     berth_shared::id::ClientId::mint().into()
 }

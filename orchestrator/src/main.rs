@@ -6,8 +6,10 @@ mod clock;
 mod commands;
 mod fleet;
 mod ids;
+mod memory;
 mod runtime;
 mod secrets;
+mod skills;
 mod store;
 mod tools;
 

@@ -11,6 +11,8 @@ use crate::seams::{Ruling, notice};
 use crate::turn::{Turn, stop};
 use crate::{State, limits, patterns};
 
+pub const SCHEMA: &str = "schema";
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Answer {
     /// The last reply's text, or the result of a tool that ends the turn.
@@ -44,9 +46,9 @@ pub fn schema<'a>(state: &'a State, turn: &'a Turn) -> Option<&'a str> {
 
 /// Each turn that wants structured output says so, which leaves the cached prefix alone.
 pub fn ask_for_schema(state: &State, turn: &Turn) -> Ruling {
-    match schema(state, turn).filter(|_| turn.notices("schema") == 0) {
+    match schema(state, turn).filter(|_| turn.notices(SCHEMA) == 0) {
         Some(schema) => Ruling::Emit(vec![notice(
-            "schema",
+            SCHEMA,
             format!("Give your final answer as JSON alone, fitting this schema: {schema}"),
         )]),
         None => Ruling::Pass,
@@ -130,6 +132,10 @@ pub fn for_clients(mut event: Event) -> Event {
         Some(Kind::HookAnswered(answer)) => {
             answer.replacement = answer.replacement.take().map(|_| String::new())
         }
+        Some(Kind::SideCallFinished(finished)) => finished.text.clear(),
+        Some(Kind::ContextCompacted(compacted)) if compacted.held => compacted.text.clear(),
+        Some(Kind::SessionRewound(rewound)) => rewound.messages.clear(),
+        Some(Kind::ThreadAnswered(answer)) => answer.text.clear(),
         _ => {}
     }
     event

@@ -1,20 +1,40 @@
-//! The log read as messages: those that the model has seen, and those still queued.
+//! The log read as messages. The model's copy forgets what is pruned or summarised, so it stays as
+//! small as a request; a client's copy keeps everything.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 
 use berth_api::v1::content_block::Block;
 use berth_api::v1::event::Kind;
-use berth_api::v1::{ContentBlock, Event, Message, MessageReceived, Role};
+use berth_api::v1::{
+    ContentBlock, ContextCompacted, Event, Message, MessageReceived, RewindScope, Role,
+    SessionRewound, ToolResult,
+};
+
+use crate::context::size;
+
+const USER: &str = "user";
+const BERTH: &str = "berth";
+const PRUNED: &str = "[This old result was removed to save room.]";
+/// A shorter result is not worth pruning.
+const MIN_PRUNED_BYTES: usize = 200;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Conversation {
     agent_id: String,
+    /// The participant who has the floor, in a round.
+    speaker: Option<String>,
     /// Whether this is read by clients, who see a held answer only once it is released.
     is_for_clients: bool,
     turn: i32,
     queue: VecDeque<MessageReceived>,
     messages: Vec<Arc<Message>>,
+    tokens: i64,
+    /// Whether the last message is a user's that no request has held yet.
+    ends_unsent: bool,
+    has_held_replies: bool,
+    /// For clients: the messages as they stood at each rewind, which a later one may return to.
+    branches: Vec<(i64, Vec<Arc<Message>>)>,
 }
 
 impl Conversation {
@@ -25,22 +45,104 @@ impl Conversation {
 
     pub fn apply(&mut self, event: &Event) {
         let Some(kind) = &event.kind else { return };
-        if let Some((role, author, content)) =
+        self.revise(kind, event.sequence);
+        let Some((role, author, content)) =
             self.said(kind).filter(|(.., content)| !content.is_empty())
+        else {
+            return;
+        };
+        let (turn, sequence) = (self.turn, event.sequence);
+        let mut message = Message { role: role.into(), author, content, turn, sequence };
+        self.tokens += size::of_message(&message);
+        let goes_ahead = matches!(kind, Kind::NoticeAdded(notice) if notice.ahead);
+        match self
+            .messages
+            .last()
+            .filter(|_| goes_ahead && self.ends_unsent && !self.is_for_clients)
         {
-            let (turn, sequence) = (self.turn, event.sequence);
-            self.messages.push(Arc::new(Message {
-                role: role.into(),
-                author,
-                content,
-                turn,
-                sequence,
-            }));
+            Some(request) => {
+                message.sequence = request.sequence;
+                self.messages.insert(self.messages.len() - 1, Arc::new(message));
+            }
+            None => {
+                self.ends_unsent = is_request(&message);
+                self.messages.push(Arc::new(message));
+            }
         }
     }
 
     pub fn messages(&self) -> &[Arc<Message>] {
         &self.messages
+    }
+
+    pub(crate) fn tokens(&self) -> i64 {
+        self.tokens
+    }
+
+    pub(crate) fn has_held_replies(&self) -> bool {
+        self.has_held_replies
+    }
+
+    /// Who writes the next reply.
+    pub(crate) fn author(&self) -> &str {
+        self.speaker.as_ref().unwrap_or(&self.agent_id)
+    }
+
+    /// The user's messages in one turn.
+    pub(crate) fn requests(&self, turn: i32) -> impl Iterator<Item = &Arc<Message>> {
+        self.messages.iter().filter(move |message| message.turn == turn && is_request(message))
+    }
+
+    /// Takes in an event that changes what is already there.
+    fn revise(&mut self, kind: &Kind, sequence: i64) {
+        match kind {
+            Kind::SessionRewound(rewound) if rewound.scope() != RewindScope::Files => {
+                self.rewind(rewound, sequence)
+            }
+            _ if self.is_for_clients => return,
+            Kind::ContextCompacted(compacted) if compacted.error.is_empty() => {
+                self.compact(compacted)
+            }
+            Kind::ResultsPruned(pruning) => {
+                for message in
+                    self.messages.iter_mut().filter(|old| old.sequence <= pruning.through_sequence)
+                {
+                    *message = pruned(message).map_or_else(|| message.clone(), Arc::new);
+                }
+            }
+            _ => return,
+        }
+        self.tokens = self.messages.iter().map(|message| size::of_message(message)).sum();
+    }
+
+    fn compact(&mut self, compacted: &ContextCompacted) {
+        let ContextCompacted { through_sequence, kept_sequences, text, .. } = compacted;
+        self.messages.retain(|message| {
+            message.sequence > *through_sequence
+                || (is_request(message) && kept_sequences.contains(&message.sequence))
+        });
+        let content = vec![block(Block::Text(text.clone()))];
+        let summary = Message {
+            role: Role::User.into(),
+            author: BERTH.into(),
+            content,
+            ..Default::default()
+        };
+        self.messages.insert(0, Arc::new(summary));
+    }
+
+    fn rewind(&mut self, rewound: &SessionRewound, sequence: i64) {
+        self.ends_unsent = false;
+        if !self.is_for_clients {
+            return self.messages = rewound.messages.iter().cloned().map(Arc::new).collect();
+        }
+        self.branches.push((sequence, std::mem::take(&mut self.messages)));
+        let branch = self.branches.iter().find(|(left, _)| *left > rewound.through_sequence);
+        let earlier = branch.into_iter().flat_map(|(_, messages)| messages);
+        self.messages = earlier
+            .filter(|message| message.sequence <= rewound.through_sequence)
+            .cloned()
+            .collect();
     }
 
     pub(crate) fn queue(&self) -> impl Iterator<Item = &MessageReceived> {
@@ -65,6 +167,10 @@ impl Conversation {
             Kind::SessionCreated(created) => {
                 self.agent_id = created.agent.as_ref()?.agent_id.clone()
             }
+            Kind::SpeechStarted(speech) => self.speaker = Some(speech.agent_id.clone()),
+            Kind::TurnEnded(_) => (self.speaker, self.ends_unsent) = (None, false),
+            Kind::ModelCallStarted(_) => self.ends_unsent = false,
+            Kind::SessionForked(_) => self.queue.clear(),
             Kind::MessageReceived(message) => self.queue.push_back(message.clone()),
             Kind::MessageDropped(dropped) => drop(self.dequeue(&dropped.request_id)),
             Kind::TurnStarted(started) => {
@@ -75,23 +181,24 @@ impl Conversation {
             Kind::NoticeAdded(notice) => {
                 return Some((
                     Role::User,
-                    "berth".into(),
+                    BERTH.into(),
                     vec![block(Block::Text(notice.text.clone()))],
                 ));
             }
             Kind::ModelCallFinished(reply) => {
-                return Some((Role::Assistant, self.agent_id.clone(), reply.content.clone()));
+                self.has_held_replies |= reply.held;
+                return Some((Role::Assistant, self.author().into(), reply.content.clone()));
             }
             Kind::OutputReleased(released) if self.is_for_clients => {
                 return Some((
                     Role::Assistant,
-                    self.agent_id.clone(),
+                    self.author().into(),
                     vec![block(Block::Text(released.text.clone()))],
                 ));
             }
             Kind::ToolCallFinished(finished) if finished.parent_call_id.is_empty() => {
                 let result = block(Block::ToolResult(finished.result.clone()?));
-                return Some((Role::Tool, "berth".into(), vec![result]));
+                return Some((Role::Tool, BERTH.into(), vec![result]));
             }
             _ => {}
         }
@@ -99,13 +206,33 @@ impl Conversation {
     }
 
     fn deliver(&mut self, request_id: &str) -> Option<(Role, String, Vec<ContentBlock>)> {
-        Some((Role::User, "user".into(), self.dequeue(request_id)?.content))
+        Some((Role::User, USER.into(), self.dequeue(request_id)?.content))
     }
 
     fn dequeue(&mut self, request_id: &str) -> Option<MessageReceived> {
         let index = self.queue.iter().position(|message| message.request_id == request_id)?;
         self.queue.remove(index)
     }
+}
+
+fn is_request(message: &Message) -> bool {
+    message.role() == Role::User && message.author == USER
+}
+
+/// A long tool result, with a note in its place.
+pub(crate) fn pruned(message: &Message) -> Option<Message> {
+    let [ContentBlock { block: Some(Block::ToolResult(result)), .. }] = &message.content[..] else {
+        return None;
+    };
+    (result.text.len() >= MIN_PRUNED_BYTES || !result.images.is_empty()).then(|| {
+        let (call_id, is_error) = (result.call_id.clone(), result.is_error);
+        let note = ToolResult { call_id, is_error, text: PRUNED.into(), images: Vec::new() };
+        Message {
+            content: vec![block(Block::ToolResult(note))],
+            author: message.author.clone(),
+            ..*message
+        }
+    })
 }
 
 pub fn block(block: Block) -> ContentBlock {

@@ -3,12 +3,15 @@
 use std::time::Duration;
 
 use berth_api::v1::{
-    DecideRequest, Hook, HookAnswered, McpServer, McpTool, ModelCallFailed, ModelCallFinished,
-    ObserveRequest, SandboxPlaced,
+    Checkpoint, DecideRequest, Hook, HookAnswered, Inspection, McpServer, McpTool, Memory,
+    MemoryDiagnostics, ModelCallFailed, ModelCallFinished, ObserveRequest, Purpose, SandboxPlaced,
+    Skill,
 };
 
+use crate::memory::{MemoryCall, Recall, Scope};
 use crate::tools::{Invocation, WebCall};
 use crate::{Boot, CallEnd, CellPlan, Location, SandboxFault};
+use crate::{Delivery, Inspect, Mail};
 
 /// The sequence of the event that started the effect.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -50,6 +53,26 @@ pub enum Work {
     ParkSandbox(Location),
     /// Retried: a snapshot's id names one snapshot.
     Checkpoint { sandbox: Location, snapshot_id: String },
+    /// Send [`crate::State::side_prompt`]. Retried.
+    AskAside(Purpose),
+    /// Retried.
+    Deliver { sandbox: Location, files: Vec<Delivery> },
+    /// Put a letter in the inbox of the session with this name. Retried, under the same id.
+    Post { to: String, mail: Mail },
+    /// End a sub-agent's shell and interpreter in the sandbox that it shares. Retried.
+    LeaveSandbox(Location),
+    /// Re-attaches to its checks, or else starts again on a fresh copy.
+    Inspect(Inspect),
+    /// Retried.
+    Recall(Recall),
+    /// Retried, under the same id.
+    Remember { scope: Scope, memory_id: String, text: String },
+    /// Retried, under the same id.
+    UseMemory { scope: Scope, execution_id: String, call: MemoryCall },
+    /// Retried. `folder` is where its files will be, for an agent with a sandbox.
+    LoadSkill { skill: Skill, folder: Option<String> },
+    /// Retried, under the same id.
+    ProposeSkill { candidate_id: String, reply: String },
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -81,12 +104,6 @@ pub struct McpCall {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Checkpoint {
-    pub snapshot_id: String,
-    pub store_id: String,
-}
-
-#[derive(Clone, Debug, PartialEq)]
 pub enum Outcome {
     Replied(ModelCallFinished),
     ModelFailed(ModelCallFailed),
@@ -111,4 +128,46 @@ pub enum Outcome {
     Checkpointed {
         error: Option<String>,
     },
+    Delivered {
+        error: Option<String>,
+    },
+    Posted(Result<(), String>),
+    Inspected(Inspection),
+    Recalled {
+        diagnostics: MemoryDiagnostics,
+        profile: String,
+        memories: Vec<Memory>,
+    },
+    /// With the memory's id.
+    Remembered(Result<String, String>),
+    /// With the candidate's id.
+    SkillProposed(Result<String, String>),
+}
+
+impl From<Work> for Effect {
+    fn from(work: Work) -> Self {
+        Self { work, cancelled: false }
+    }
+}
+
+impl Work {
+    /// How work that only supports a turn ends when it cannot be done at all.
+    pub fn failure(&self, error: String) -> Option<Outcome> {
+        Some(match self {
+            Self::AskAside(_) => {
+                let failure = berth_api::v1::ModelFailure::Permanent.into();
+                Outcome::ModelFailed(ModelCallFailed { failure, error, ..Default::default() })
+            }
+            Self::Deliver { .. } => Outcome::Delivered { error: Some(error) },
+            Self::Inspect(_) => Outcome::Inspected(Inspection { error, ..Default::default() }),
+            Self::Recall(_) => Outcome::Recalled {
+                diagnostics: MemoryDiagnostics { error, ..Default::default() },
+                profile: String::new(),
+                memories: Vec::new(),
+            },
+            Self::Remember { .. } => Outcome::Remembered(Err(error)),
+            Self::ProposeSkill { .. } => Outcome::SkillProposed(Err(error)),
+            _ => return None,
+        })
+    }
 }

@@ -78,6 +78,7 @@ pub fn apply(state: &mut State, event: &Event, kind: &Kind) {
             });
         }
         Kind::ModelCallFinished(_) => queue_for_observers(state, HookPoint::ModelCall, event),
+        Kind::ContextCompacted(_) => queue_for_observers(state, HookPoint::Compaction, event),
         Kind::TurnEnded(_) => {
             let State { hooks, conversation, .. } = state;
             hooks.answers.retain(|(called, _)| {
@@ -188,7 +189,7 @@ fn listening<'a>(
         .map(|hook| hook.name.as_str())
 }
 
-pub(crate) fn queue_for_observers(state: &mut State, point: HookPoint, event: &Event) {
+fn queue_for_observers(state: &mut State, point: HookPoint, event: &Event) {
     let called = |hook: &str| HookCalled {
         hook: hook.into(),
         point: point.into(),
@@ -202,16 +203,20 @@ pub(crate) fn queue_for_observers(state: &mut State, point: HookPoint, event: &E
     unobserved.drain(..unobserved.len().saturating_sub(MAX_UNOBSERVED));
 }
 
-/// The request, made from the subject as it stands when the hook is called.
-fn work(state: &State, called: &HookCalled, sequence: i64) -> Option<Work> {
-    let hook = state.agent.hooks.iter().find(|hook| hook.name == called.hook)?.clone();
-    let caller = Some(HookCaller {
+pub fn caller(state: &State, sequence: i64) -> HookCaller {
+    HookCaller {
         call_id: format!("{}-{sequence}", state.id),
         session_id: state.created.session_id.clone(),
         agent_id: state.agent.agent_id.clone(),
         labels: state.created.labels.clone(),
         ..Default::default()
-    });
+    }
+}
+
+/// The request, made from the subject as it stands when the hook is called.
+fn work(state: &State, called: &HookCalled, sequence: i64) -> Option<Work> {
+    let hook = state.agent.hooks.iter().find(|hook| hook.name == called.hook)?.clone();
+    let caller = Some(caller(state, sequence));
     let mut request = DecideRequest { caller, point: called.point, ..Default::default() };
     match called.point() {
         HookPoint::Input => {

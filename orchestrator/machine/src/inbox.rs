@@ -9,13 +9,14 @@ use berth_api::v1::{
 use crate::conversation::{set_text, text_of};
 use crate::guards::guardrails;
 use crate::hooks::{self, Review};
+use crate::model::overlay;
 use crate::seams::Ruling;
 use crate::turn::Turn;
 use crate::{Events, Rejection, SendMessage, State, limits};
 
 pub fn receive(state: &State, send: SendMessage) -> Events {
     let mut message = *send.message;
-    let agent = state.agent.model.clone().unwrap_or_default();
+    let agent = overlay(state.chosen_model.clone(), state.agent.model.clone().unwrap_or_default());
     let server = ModelSettings {
         name: send.default_model,
         context_window: send.default_context_window,
@@ -79,7 +80,7 @@ pub fn start_turn(state: &State) -> Option<Events> {
     let notice = state
         .sandbox
         .loss_notice(None)
-        .map(|text| Kind::NoticeAdded(NoticeAdded { text, topic: "sandbox".into() }));
+        .map(|text| Kind::NoticeAdded(NoticeAdded { text, topic: "sandbox".into(), ahead: false }));
     let started = Kind::TurnStarted(TurnStarted { turn: state.turns + 1, request_id });
     Some(notice.into_iter().chain([started]).collect())
 }
@@ -122,21 +123,4 @@ fn dropped(message: &MessageReceived, reason: DropReason) -> Kind {
         reason: reason.into(),
         detail: String::new(),
     })
-}
-
-/// Fills in what `top` leaves unset. What describes one model is not carried over to another.
-fn overlay(top: ModelSettings, base: ModelSettings) -> ModelSettings {
-    let or = |top: String, base: String| if top.is_empty() { base } else { top };
-    let same_model = top.name.is_empty() || base.name.is_empty() || top.name == base.name;
-    ModelSettings {
-        name: or(top.name, base.name),
-        max_output_tokens: top.max_output_tokens.or(base.max_output_tokens),
-        reasoning_effort: or(top.reasoning_effort, base.reasoning_effort),
-        temperature: top.temperature.or(base.temperature),
-        top_p: top.top_p.or(base.top_p),
-        context_window: top.context_window.or(base.context_window.filter(|_| same_model)),
-        accepts_images: top.accepts_images.or(base.accepts_images.filter(|_| same_model)),
-        extra_json: or(top.extra_json, base.extra_json),
-        prices: top.prices.or(base.prices.filter(|_| same_model)),
-    }
 }

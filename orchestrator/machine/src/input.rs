@@ -1,6 +1,9 @@
 //! What a session can be told, and why it may refuse.
 
-use berth_api::v1::MessageReceived;
+use berth_api::v1::{
+    CompactionRequested, ContextSet, Goal, MessageReceived, ModelChanged, SessionRewound,
+    ThreadReport,
+};
 
 use crate::{EffectId, Outcome};
 
@@ -43,12 +46,28 @@ pub enum Command {
     SubmitResult(SubmitResult),
     #[prost(message, tag = "12")]
     ResolveApproval(ResolveApproval),
+    #[prost(message, tag = "13")]
+    SetContext(ContextSet),
+    #[prost(message, boxed, tag = "14")]
+    SetModel(Box<ModelChanged>),
+    #[prost(message, tag = "15")]
+    Compact(CompactionRequested),
+    #[prost(message, tag = "16")]
+    ChangeGoal(ChangeGoal),
+    #[prost(message, boxed, tag = "17")]
+    Rewind(Box<SessionRewound>),
+    /// From a sub-agent.
+    #[prost(message, boxed, tag = "18")]
+    Report(Box<ThreadReport>),
 }
 
 /// Decodes a [`Command`].
 #[derive(Clone, PartialEq, prost::Message)]
 pub struct StoredCommand {
-    #[prost(oneof = "Command", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12")]
+    #[prost(
+        oneof = "Command",
+        tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18"
+    )]
     pub command: Option<Command>,
 }
 
@@ -134,6 +153,13 @@ pub struct ResolveApproval {
     pub reason: String,
 }
 
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct ChangeGoal {
+    /// Unset to clear the goal. With no objective, it changes only the state and the note.
+    #[prost(message, optional, tag = "1")]
+    pub goal: Option<Goal>,
+}
+
 /// Inboxes store these by number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, prost::Enumeration)]
 #[repr(i32)]
@@ -148,4 +174,8 @@ pub enum Rejection {
     SandboxReplaced = 6,
     /// The outcome's effect is already settled.
     Late = 7,
+    NoGoal = 8,
+    TooMuchContext = 9,
+    /// The session is a sub-agent, and takes its work from its parent alone.
+    Thread = 10,
 }

@@ -9,35 +9,54 @@
 
 mod answer;
 mod calls;
+mod compaction;
 mod context;
 mod conversation;
+mod deliveries;
 mod effect;
+mod frame;
+mod goal;
 mod guards;
+pub mod history;
 mod hooks;
 mod inbox;
 mod input;
+mod learning;
 mod limits;
 mod mcp;
+pub mod memory;
 mod model;
+mod outcome;
 pub mod patterns;
 mod policy;
+mod round;
 mod sandbox;
 mod seams;
+mod side;
+mod skills;
 mod state;
 mod summary;
+mod threads;
 mod time;
 pub mod tools;
+mod transcript;
 mod turn;
 
 pub use answer::for_clients;
+pub use berth_api::v1::Checkpoint;
 pub use calls::{CallEnd, CellAnswer, CellPlan, ToolOutput};
+pub use context::sources::MAX_SOURCES;
 pub use conversation::{Conversation, block, text_of};
-pub use effect::{Checkpoint, Effect, EffectId, McpCall, Outcome, ToolRun, Work};
+pub use deliveries::Delivery;
+pub use effect::{Effect, EffectId, McpCall, Outcome, ToolRun, Work};
 pub use input::{
-    Archive, CancelCall, ChangeWorkspace, Command, IdleSince, Input, Interrupt, Move,
+    Archive, CancelCall, ChangeGoal, ChangeWorkspace, Command, IdleSince, Input, Interrupt, Move,
     OpenWorkspace, Rejection, ResolveApproval, SendMessage, StoredCommand, SubmitResult, Withdraw,
 };
 pub use model::Prompt;
+pub use outcome::{Inspect, workspace_path};
 pub use sandbox::{Boot, Location, SandboxFault};
 pub use state::{Events, State};
+pub use threads::Spawn;
+pub use threads::mail::Mail;
 pub use time::Time;

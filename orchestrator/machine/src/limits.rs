@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use berth_api::v1::{Limits, StopReason};
 
+use crate::context::size;
 use crate::seams::Ruling;
+use crate::tools::SpawnArguments;
 use crate::turn::{Turn, stop};
 use crate::{Events, State, Time, model, time};
 
@@ -26,8 +28,10 @@ pub fn model_retries(state: &State) -> i32 {
     of(state).max_model_retries.unwrap_or(2)
 }
 
+/// By default one result takes at most a third of a small window.
 pub fn result_characters(state: &State) -> usize {
-    of(state).max_tool_result_characters.and_then(|count| count.try_into().ok()).unwrap_or(30_000)
+    let chosen = of(state).max_tool_result_characters.map(i64::from);
+    chosen.unwrap_or_else(|| size::window(state.model()).clamp(100, 30_000)) as usize
 }
 
 pub fn max_repeats(state: &State) -> usize {
@@ -44,6 +48,57 @@ pub fn max_output_retries(state: &State) -> i32 {
 
 pub fn cell_yield_time(state: &State) -> Duration {
     time::span(of(state).cell_yield_time).unwrap_or(Duration::from_secs(60))
+}
+
+pub fn max_thread_depth(state: &State) -> i32 {
+    of(state).max_thread_depth.unwrap_or(3)
+}
+
+pub fn max_threads(state: &State) -> usize {
+    of(state).max_threads.and_then(|count| count.try_into().ok()).unwrap_or(8)
+}
+
+/// The most that a sub-agent may use: its share of what the turn has left, or less if asked.
+pub fn for_thread(state: &State, turn: &Turn, asked: &SpawnArguments) -> Limits {
+    let own = of(state);
+    let peers = (turn.threads.running().count() + turn.calls.queued_spawns()).max(1);
+    let left = time::span(own.turn_timeout).map(|max| max.saturating_sub(turn.clock.worked()));
+    let timeout = [left, asked.timeout_ms.filter(|millis| *millis > 0).map(Duration::from_millis)]
+        .into_iter()
+        .flatten()
+        .fold(time::span(own.thread_timeout).unwrap_or(Duration::from_secs(300)), Duration::min);
+    let steps = asked.max_steps.filter(|steps| *steps > 0).map_or(i32::MAX, i32::from);
+    Limits {
+        max_steps: Some(steps.min(max_steps(state))),
+        max_tool_calls: Some(max_tool_calls(state)),
+        turn_timeout: timeout.max(Duration::from_millis(1)).try_into().ok(),
+        max_tokens: own
+            .max_tokens
+            .map(|max| ((max - model::tokens(turn.usage)) / peers as i64).max(0)),
+        max_cost: own.max_cost.map(|max| ((max - turn.usage.cost) / peers as f64).max(0.0)),
+        max_thread_depth: Some(max_thread_depth(state)),
+        max_threads: Some(max_threads(state) as i32),
+        ..own
+    }
+}
+
+/// An agent's own limits, lowered to those of [`for_thread`].
+pub fn capped(own: Limits, ceiling: Limits) -> Limits {
+    fn least<T: PartialOrd>(one: Option<T>, other: Option<T>) -> Option<T> {
+        one.into_iter().chain(other).reduce(|one, other| if other < one { other } else { one })
+    }
+    let shortest = |one, other| least(time::span(one), time::span(other))?.try_into().ok();
+    Limits {
+        max_steps: least(own.max_steps, ceiling.max_steps),
+        max_tool_calls: least(own.max_tool_calls, ceiling.max_tool_calls),
+        turn_timeout: shortest(own.turn_timeout, ceiling.turn_timeout),
+        max_tokens: least(own.max_tokens, ceiling.max_tokens),
+        max_cost: least(own.max_cost, ceiling.max_cost),
+        max_thread_depth: least(own.max_thread_depth, ceiling.max_thread_depth),
+        max_threads: least(own.max_threads, ceiling.max_threads),
+        thread_timeout: shortest(own.thread_timeout, ceiling.thread_timeout),
+        ..own
+    }
 }
 
 fn max_steps(state: &State) -> i32 {

@@ -7,11 +7,12 @@ use berth_api::v1::content_block::Block;
 use berth_api::v1::event::Kind;
 use berth_api::v1::{
     ContextOpened, Message, ModelCallFailed, ModelCallFinished, ModelCallStarted, ModelFailure,
-    ModelSettings, ModelStop, StopReason, Usage,
+    ModelSettings, ModelStop, SideCallFinished, StopReason, ThreadEnded, TurnResult, Usage,
 };
 
+use crate::seams::notice;
 use crate::turn::{Turn, stop_running};
-use crate::{Effect, EffectId, Events, State, Time, Work, answer, calls, limits, time};
+use crate::{Effect, EffectId, Events, State, Time, Work, answer, calls, limits, round, time};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(500);
 const MAX_BACKOFF: Duration = Duration::from_secs(60);
@@ -44,22 +45,27 @@ impl Step {
                 Self::InFlight { id, failures: started.attempt - 1 }
             }
             (_, Kind::ModelCallFinished(reply)) => {
-                let goes_on =
-                    reply.stop() == ModelStop::Paused || calls::of(reply).next().is_some();
+                let goes_on = matches!(reply.stop(), ModelStop::Paused | ModelStop::ContextFull)
+                    || calls::of(reply).next().is_some();
                 if goes_on { Self::default() } else { Self::Answered }
             }
-            // A crash is no fault of the provider's, so it costs neither a retry nor a wait.
+            // Neither is a fault of the provider's, so they cost no retry and no wait.
             (Self::InFlight { failures, .. }, Kind::ModelCallFailed(failed))
-                if failed.failure() == ModelFailure::Abandoned =>
+                if matches!(
+                    failed.failure(),
+                    ModelFailure::Abandoned | ModelFailure::ContextOverflow
+                ) =>
             {
                 Self::Due { failures, retry_at: None }
             }
             (Self::InFlight { failures, .. }, Kind::ModelCallFailed(failed)) => {
-                let wait =
-                    time::span(failed.retry_after).unwrap_or_else(|| backoff(failures, time));
-                Self::Due { failures: failures + 1, retry_at: Some(time + wait.min(MAX_BACKOFF)) }
+                let retry_at = Some(retry_time(failed.retry_after, failures, time));
+                Self::Due { failures: failures + 1, retry_at }
             }
-            (Self::Answered, Kind::MessageSteered(_) | Kind::NoticeAdded(_)) => Self::default(),
+            (
+                Self::Answered,
+                Kind::MessageSteered(_) | Kind::NoticeAdded(_) | Kind::SpeechStarted(_),
+            ) => Self::default(),
             _ => return,
         };
     }
@@ -70,6 +76,11 @@ impl Step {
             Self::InFlight { .. } | Self::Answered => None,
         }
     }
+}
+
+/// When to try again after a failure at `time`.
+pub fn retry_time(asked: Option<prost_types::Duration>, earlier_failures: i32, time: Time) -> Time {
+    time + time::span(asked).unwrap_or_else(|| backoff(earlier_failures, time)).min(MAX_BACKOFF)
 }
 
 /// Doubles each time. The failure's microseconds add up to a quarter, to spread sessions out.
@@ -94,10 +105,10 @@ impl State {
     /// What the pending model call sends.
     pub fn prompt(&self) -> Prompt {
         Prompt {
-            settings: self.turn.as_ref().map(|turn| turn.model.clone()).unwrap_or_default(),
+            settings: self.model().clone(),
             context: self.context.opened.clone(),
             context_sequence: self.context.sequence,
-            messages: self.conversation.messages().to_vec(),
+            messages: round::view(self.conversation.messages(), self.conversation.author()),
             is_live: self.turn.as_ref().is_some_and(|turn| !answer::is_guarded(self, turn)),
         }
     }
@@ -116,7 +127,7 @@ pub fn pending(state: &State) -> Option<(EffectId, Effect)> {
 pub fn replied(state: &State, id: EffectId, mut reply: ModelCallFinished) -> Events {
     reply.start_sequence = id.0;
     reply.held = state.turn.as_ref().is_some_and(|turn| answer::is_guarded(state, turn));
-    price(state, &mut reply.usage);
+    price(Some(state.model()), &mut reply.usage);
     // Providers omit and reuse ids, so each call gets one of ours.
     let calls = reply.content.iter_mut().filter_map(|part| match &mut part.block {
         Some(Block::ToolCall(call)) => Some(call),
@@ -131,17 +142,16 @@ pub fn replied(state: &State, id: EffectId, mut reply: ModelCallFinished) -> Eve
         ModelStop::Refusal => {
             stop_running(state, StopReason::Refusal, "the model declined to answer")
         }
-        ModelStop::ContextFull => stop_running(
-            state,
-            StopReason::ContextOverflow,
-            "the reply filled the model's context window; start a new session",
-        ),
+        ModelStop::ContextFull if !has_calls => {
+            Some(notice("compaction", "Your reply was cut off for lack of room. Give it again."))
+        }
         ModelStop::MaxOutputTokens if !has_calls => stop_running(
             state,
             StopReason::MaxOutputTokens,
             "the reply was cut off; raise model.max_output_tokens",
         ),
         ModelStop::MaxOutputTokens
+        | ModelStop::ContextFull
         | ModelStop::Finished
         | ModelStop::Paused
         | ModelStop::Interrupted
@@ -152,12 +162,11 @@ pub fn replied(state: &State, id: EffectId, mut reply: ModelCallFinished) -> Eve
 
 pub fn failed(state: &State, id: EffectId, mut failed: ModelCallFailed) -> Events {
     failed.start_sequence = id.0;
-    price(state, &mut failed.usage);
+    price(Some(state.model()), &mut failed.usage);
     let may_retry = |turn: &Turn| matches!(turn.step, Step::InFlight { failures, .. } if failures < limits::model_retries(state));
     let reason = match failed.failure() {
-        ModelFailure::Abandoned => None,
+        ModelFailure::Abandoned | ModelFailure::ContextOverflow => None,
         ModelFailure::Transient if state.turn.as_ref().is_some_and(may_retry) => None,
-        ModelFailure::ContextOverflow => Some(StopReason::ContextOverflow),
         ModelFailure::Transient | ModelFailure::Permanent | ModelFailure::Unspecified => {
             Some(StopReason::ModelError)
         }
@@ -177,10 +186,8 @@ pub fn abandon(state: &State) -> Events {
     )
 }
 
-fn price(state: &State, usage: &mut Option<Usage>) {
-    let Some((prices, usage)) =
-        state.turn.as_ref().and_then(|turn| turn.model.prices).zip(usage.as_mut())
-    else {
+pub fn price(model: Option<&ModelSettings>, usage: &mut Option<Usage>) {
+    let Some((prices, usage)) = model.and_then(|model| model.prices).zip(usage.as_mut()) else {
         return;
     };
     let parts = [
@@ -201,7 +208,12 @@ pub fn tokens(usage: Usage) -> i64 {
 
 pub fn add_usage(total: &mut Usage, kind: &Kind) {
     let (Kind::ModelCallFinished(ModelCallFinished { usage: Some(usage), .. })
-    | Kind::ModelCallFailed(ModelCallFailed { usage: Some(usage), .. })) = kind
+    | Kind::ModelCallFailed(ModelCallFailed { usage: Some(usage), .. })
+    | Kind::SideCallFinished(SideCallFinished { usage: Some(usage), .. })
+    | Kind::ThreadEnded(ThreadEnded {
+        result: Some(TurnResult { usage: Some(usage), .. }),
+        ..
+    })) = kind
     else {
         return;
     };
@@ -210,4 +222,29 @@ pub fn add_usage(total: &mut Usage, kind: &Kind) {
     total.output_tokens = total.output_tokens.saturating_add(usage.output_tokens);
     total.cache_read_tokens = total.cache_read_tokens.saturating_add(usage.cache_read_tokens);
     total.cache_write_tokens = total.cache_write_tokens.saturating_add(usage.cache_write_tokens);
+}
+
+/// Fills in what `top` leaves unset. What describes one model is not carried over to another.
+pub fn overlay(top: ModelSettings, base: ModelSettings) -> ModelSettings {
+    let or = |top: String, base: String| if top.is_empty() { base } else { top };
+    let same_model = top.name.is_empty() || base.name.is_empty() || top.name == base.name;
+    ModelSettings {
+        name: or(top.name, base.name),
+        max_output_tokens: top.max_output_tokens.or(base.max_output_tokens),
+        reasoning_effort: or(top.reasoning_effort, base.reasoning_effort),
+        temperature: top.temperature.or(base.temperature),
+        top_p: top.top_p.or(base.top_p),
+        context_window: top.context_window.or(base.context_window.filter(|_| same_model)),
+        accepts_images: top.accepts_images.or(base.accepts_images.filter(|_| same_model)),
+        extra_json: or(top.extra_json, base.extra_json),
+        prices: top.prices.or(base.prices.filter(|_| same_model)),
+    }
+}
+
+/// The settings for a side call, participant or sub-agent. Another model takes none of `usual`'s.
+pub fn instead(chosen: Option<ModelSettings>, usual: &ModelSettings) -> ModelSettings {
+    match chosen.unwrap_or_default() {
+        other if !other.name.is_empty() && other.name != usual.name => other,
+        same => overlay(same, usual.clone()),
+    }
 }

@@ -1,6 +1,6 @@
-//! The session's policy profile, as a tool gate.
+//! The session's policy profile, and those of the sessions above it, as a tool gate.
 
-use berth_api::v1::{PolicyAction, PolicyRule};
+use berth_api::v1::{Policy, PolicyAction, PolicyRule};
 use serde_json::Value;
 
 use crate::calls::OpenCall;
@@ -8,10 +8,25 @@ use crate::seams::Verdict;
 use crate::turn::Turn;
 use crate::{State, patterns};
 
+fn profile(state: &State) -> &str {
+    Some(state.created.policy.as_str()).filter(|name| !name.is_empty()).unwrap_or("default")
+}
+
+/// Every policy that the session must keep.
+pub fn binding(state: &State) -> impl Iterator<Item = &Policy> {
+    let inherited = state.created.parent.iter().flat_map(|parent| &parent.policies);
+    inherited.chain(state.agent.policies.get(profile(state)))
+}
+
 pub fn gate(state: &State, _: &Turn, open: &OpenCall, arguments_json: &str) -> Verdict {
-    let profile =
-        Some(state.created.policy.as_str()).filter(|name| !name.is_empty()).unwrap_or("default");
-    let Some(policy) = state.agent.policies.get(profile) else { return Verdict::Allow };
+    let whose = match state.created.parent {
+        Some(_) => "your policy".into(),
+        None => format!("the policy {:?}", profile(state)),
+    };
+    Verdict::strictest(binding(state).map(|policy| judge(policy, &whose, open, arguments_json)))
+}
+
+fn judge(policy: &Policy, whose: &str, open: &OpenCall, arguments_json: &str) -> Verdict {
     let (name, arguments) =
         (&open.call.name, serde_json::from_str(arguments_json).unwrap_or_default());
     let strictest = policy
@@ -22,7 +37,7 @@ pub fn gate(state: &State, _: &Turn, open: &OpenCall, arguments_json: &str) -> V
         .max_by_key(|rule| rule.action());
     let reason = |verb| {
         let given = strictest.map(|rule| rule.reason.clone()).filter(|reason| !reason.is_empty());
-        given.unwrap_or_else(|| format!("the policy {profile:?} {verb} this call to {name}"))
+        given.unwrap_or_else(|| format!("{whose} {verb} this call to {name}"))
     };
     match strictest.map_or(policy.default_action(), PolicyRule::action) {
         PolicyAction::Unspecified | PolicyAction::Allow => Verdict::Allow,

@@ -4,9 +4,11 @@ use berth_api::v1::NoticeAdded;
 use berth_api::v1::event::Kind;
 
 use crate::calls::{Cell, OpenCall};
+use crate::context::{layers, sources};
 use crate::guards::{follow_up, nudges, repeats};
 use crate::turn::Turn;
 use crate::{Events, State, answer, context, hooks, inbox, limits, mcp, policy};
+use crate::{compaction, frame, goal, memory, outcome, round, skills, threads};
 
 /// A rule's answer at a boundary. After `Emit`, the seam is asked again from its start.
 pub enum Ruling {
@@ -32,6 +34,19 @@ pub enum Verdict {
     Refuse(String),
 }
 
+impl Verdict {
+    pub fn strictest(verdicts: impl Iterator<Item = Self>) -> Self {
+        let strictness = |verdict: &Self| match verdict {
+            Self::Allow => 0,
+            Self::Ask(_) => 1,
+            Self::Consult(_) => 2,
+            Self::Deny(_) => 3,
+            Self::Refuse(_) => 4,
+        };
+        verdicts.max_by_key(strictness).unwrap_or(Self::Allow)
+    }
+}
+
 type Rule = fn(&State, &Turn) -> Ruling;
 /// The last parameter is the call's checked arguments.
 type Gate = fn(&State, &Turn, &OpenCall, &str) -> Verdict;
@@ -43,24 +58,49 @@ pub const BEFORE_MODEL_CALL: &[Rule] = &[
     limits::garbled_replies,
     inbox::steer,
     repeats::check,
+    round::give_floor,
     mcp::list,
     context::open,
+    memory::recall,
+    sources::tell,
+    goal::before_step,
+    frame::tell,
+    outcome::open,
     answer::ask_for_schema,
     nudges::check,
-    context::fits_window,
+    compaction::check,
 ];
 
-pub const PROMPT: &[Section] = &[context::sandbox_section, context::agent_section];
+pub const PROMPT: &[Section] = &[
+    layers::base,
+    layers::behaviour,
+    layers::language,
+    layers::results_are_data,
+    skills::section,
+    layers::knowledge,
+    layers::agent,
+    round::section,
+];
+
+/// What is told again beside a summary, so that it survives compaction.
+pub const CARRIED: &[fn(&State) -> Vec<String>] =
+    &[sources::carried, skills::carried, threads::carried, frame::carried, goal::carried];
 
 pub const TOOL_GATE: &[Gate] = &[Cell::gate, policy::gate, hooks::gate];
 
 pub const BEFORE_FINISHING: &[Rule] = &[
     inbox::steer,
     follow_up::check,
+    threads::remind,
+    goal::keep_working,
+    round::require_tool,
     answer::fits_schema,
     answer::completion_gate,
+    outcome::judge,
     answer::output_hooks,
     answer::release,
+    round::end_speech,
+    round::give_floor,
 ];
 
 /// The events of the first rule that does not pass.
@@ -73,21 +113,19 @@ pub fn consult(seam: &[Rule], state: &State, turn: &Turn) -> Option<Events> {
 
 /// The strictest verdict. A person is asked last, and so approves exactly what will run.
 pub fn gate(state: &State, turn: &Turn, open: &OpenCall, arguments_json: &str) -> Verdict {
-    let strictness = |verdict: &Verdict| match verdict {
-        Verdict::Allow => 0,
-        Verdict::Ask(_) => 1,
-        Verdict::Consult(_) => 2,
-        Verdict::Deny(_) => 3,
-        Verdict::Refuse(_) => 4,
-    };
-    TOOL_GATE
-        .iter()
-        .map(|gate| gate(state, turn, open, arguments_json))
-        .max_by_key(strictness)
-        .unwrap_or(Verdict::Allow)
+    Verdict::strictest(TOOL_GATE.iter().map(|gate| gate(state, turn, open, arguments_json)))
 }
 
 /// Text for the model from Berth itself, which the brackets set apart from a user's.
 pub fn notice(topic: &str, text: impl AsRef<str>) -> Kind {
-    Kind::NoticeAdded(NoticeAdded { text: format!("[{}]", text.as_ref()), topic: topic.into() })
+    Kind::NoticeAdded(bracketed(topic, text.as_ref()))
+}
+
+/// A notice that goes before a user's message that the model has yet to see.
+pub fn notice_ahead(topic: &str, text: impl AsRef<str>) -> Kind {
+    Kind::NoticeAdded(NoticeAdded { ahead: true, ..bracketed(topic, text.as_ref()) })
+}
+
+fn bracketed(topic: &str, text: &str) -> NoticeAdded {
+    NoticeAdded { text: format!("[{text}]"), topic: topic.into(), ahead: false }
 }

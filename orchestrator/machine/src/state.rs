@@ -4,17 +4,26 @@ use std::collections::BTreeMap;
 
 use berth_api::v1::event::Kind;
 use berth_api::v1::{
-    Agent, CloseReason, Environment, Event, SessionClosed, SessionCreated, StopReason, Usage,
+    Agent, CloseReason, Environment, Event, ModelSettings, SessionClosed, SessionCreated,
+    StopReason, Usage,
 };
 
+use crate::compaction::{self, Compaction};
 use crate::context::Context;
+use crate::context::sources::{self, Sources};
+use crate::deliveries::{self, Deliveries};
+use crate::frame::{self, Frame};
+use crate::goal::{self, Pursuit};
 use crate::hooks::Hooks;
 use crate::mcp::Listings;
 use crate::sandbox::Sandbox;
-use crate::tools::Catalog;
+use crate::side::{self, SideCalls};
+use crate::threads::child::{self, Child};
+use crate::threads::mail::{self, Outbox};
 use crate::turn::Turn;
 use crate::{Command, Conversation, Effect, EffectId, Input, Outcome, Rejection, Time};
 use crate::{calls, hooks, inbox, limits, mcp, model, sandbox, turn};
+use crate::{history, learning, memory, outcome, skills, threads};
 
 /// Events that have no sequence or time yet.
 pub type Events = Vec<Kind>;
@@ -39,6 +48,20 @@ pub struct State {
     pub(crate) sandbox: Sandbox,
     pub(crate) hooks: Hooks,
     pub(crate) mcp: Listings,
+    /// The last turn's model, with any change since.
+    pub(crate) last_model: ModelSettings,
+    /// What clients have changed of the agent's model.
+    pub(crate) chosen_model: ModelSettings,
+    pub(crate) sources: Sources,
+    pub(crate) side_calls: SideCalls,
+    pub(crate) compaction: Compaction,
+    pub(crate) pursuit: Pursuit,
+    pub(crate) frame: Frame,
+    pub(crate) deliveries: Deliveries,
+    pub(crate) skills: skills::Loaded,
+    pub(crate) threads_started: i32,
+    pub(crate) outbox: Outbox,
+    pub(crate) child: Child,
 }
 
 impl State {
@@ -52,6 +75,8 @@ impl State {
         let Some(kind) = &event.kind else { return };
         let time = Time::from(event.time.unwrap_or_default());
         let id = EffectId(event.sequence);
+        frame::apply(self, kind);
+        skills::apply(self, kind);
         match kind {
             Kind::SessionCreated(created) => {
                 self.created = created.clone();
@@ -67,29 +92,47 @@ impl State {
                 self.active_time = time;
             }
             Kind::TurnEnded(result) => {
-                self.turn = None;
+                self.last_model = self.turn.take().map(|turn| turn.own_model).unwrap_or_default();
                 self.last_stop_reason = result.stop_reason();
                 self.active_time = time;
             }
+            Kind::ModelChanged(changed) => {
+                let change = changed.model.clone().unwrap_or_default();
+                self.last_model = model::overlay(change.clone(), self.last_model.clone());
+                self.chosen_model = model::overlay(change, self.chosen_model.clone());
+            }
+            Kind::ThreadStarted(started) => self.threads_started = started.thread,
+            // What the source had in flight, had spent or had ended stays with the source.
+            Kind::SessionForked(_) => {
+                (self.closed, self.usage, self.hooks, self.outbox) = Default::default();
+                (self.side_calls, self.compaction) = Default::default();
+                (self.create_time, self.active_time) = (time, time);
+            }
             Kind::SandboxRequested(_)
             | Kind::WorkspaceChanged(_)
+            | Kind::SessionRewound(_)
+            | Kind::ThreadWaiting(_)
             | Kind::ApprovalRequested(_)
             | Kind::ToolCallDeferred(_) => self.active_time = time,
             _ => {}
         }
         model::add_usage(&mut self.usage, kind);
         self.mcp.apply(kind, id, || self.sandbox.boot());
+        self.pursuit.apply(kind);
         if let Some(mut turn) = self.turn.take() {
-            if matches!(kind, Kind::TurnStarted(_) | Kind::McpListingFinished(_)) {
-                turn.catalog = Catalog::new(self, &turn.options);
-            }
-            turn.apply(kind, id, time, self.sandbox.location());
+            turn.apply(self, kind, id, time);
             self.turn = Some(turn);
         }
         hooks::apply(self, event, kind);
-        self.context.apply(kind, id);
+        mail::apply(self, kind, id);
+        deliveries::apply(self, kind, id);
+        self.child.apply(kind);
+        self.sources.apply(kind);
+        self.side_calls.apply(kind, id, time);
+        self.compaction.apply(kind);
         self.sandbox.apply(kind, id, self.turns);
         self.conversation.apply(event);
+        self.context.apply(kind, id, self.conversation.tokens());
     }
 
     pub fn admit(&self, input: Input) -> Result<Events, Rejection> {
@@ -108,10 +151,14 @@ impl State {
     pub fn decide(&self, now: Time) -> Events {
         let advance = || match &self.turn {
             Some(turn) => turn::advance(self, turn, now).filter(|events| !events.is_empty()),
-            None => inbox::start_turn(self),
+            None => compaction::tend(self).or_else(|| inbox::start_turn(self)),
         };
         let next = inbox::screen(self).or_else(|| hooks::notify_observers(self)).or_else(advance);
-        next.or_else(|| sandbox::tend(self, now)).unwrap_or_default()
+        next.or_else(|| side::retry(self, now))
+            .or_else(|| learning::give_up(self))
+            .or_else(|| sandbox::tend(self, now))
+            .or_else(|| child::tend(self))
+            .unwrap_or_default()
     }
 
     /// The effects that are started and not settled.
@@ -122,14 +169,30 @@ impl State {
             .chain(sandbox::pending(self))
             .chain(hooks::pending(self))
             .chain(mcp::pending(self))
+            .chain(memory::pending(self))
+            .chain(outcome::pending(self))
+            .chain(self.background())
             .collect()
+    }
+
+    /// The effects that go on whether or not a turn is running.
+    pub(crate) fn background(&self) -> impl Iterator<Item = (EffectId, Effect)> {
+        side::pending(self)
+            .chain(mail::pending(self))
+            .chain(deliveries::pending(self))
+            .chain(learning::pending(self))
     }
 
     /// When `decide` will have something to say without further input.
     pub fn wake_at(&self) -> Option<Time> {
-        let turn =
-            self.turn.as_ref().filter(|turn| turn.stopping.is_none() && !turn.is_waiting())?;
-        limits::deadline(self, turn).into_iter().chain(turn::retry_at(self, turn)).min()
+        let working =
+            |turn: &&Turn| turn.stopping.is_none() && !turn.is_waiting() && !self.awaits_threads();
+        let of_turn = self
+            .turn
+            .iter()
+            .filter(working)
+            .flat_map(|turn| [limits::deadline(self, turn), turn::retry_at(self, turn)]);
+        of_turn.flatten().chain(side::retries(self).map(|(_, time)| time)).min()
     }
 
     /// Numbers and applies `events`, and adds them to `batch`.
@@ -165,6 +228,21 @@ impl State {
         &self.environment
     }
 
+    /// The running turn's model, or else the last one's.
+    pub(crate) fn model(&self) -> &ModelSettings {
+        self.turn.as_ref().map_or(&self.last_model, |turn| &turn.model)
+    }
+
+    /// The user's messages in the running turn.
+    pub(crate) fn requests(&self) -> impl Iterator<Item = &std::sync::Arc<berth_api::v1::Message>> {
+        self.turn.iter().flat_map(|turn| self.conversation.requests(turn.number))
+    }
+
+    /// The text that began the running turn.
+    pub(crate) fn request(&self) -> String {
+        self.requests().next().map(|message| crate::text_of(&message.content)).unwrap_or_default()
+    }
+
     /// A name for something that the next event starts in a sandbox. The time keeps it unique even
     /// when a database restored from a backup uses a sequence again.
     pub(crate) fn mint(&self, now: Time) -> String {
@@ -172,19 +250,31 @@ impl State {
     }
 
     fn obey(&self, command: Command) -> Result<Events, Rejection> {
-        let idle_since = |micros| !self.is_busy() && self.active_time <= Time(micros);
+        let idle_since = |micros| {
+            let has_workers = self.turn.as_ref().is_some_and(|turn| turn.threads.are_working());
+            !self.is_busy() && !has_workers && self.active_time <= Time(micros)
+        };
         let close = |reason: CloseReason| {
             vec![Kind::SessionClosed(SessionClosed { reason: reason.into() })]
         };
         match command {
             Command::Archive(_) | Command::Expire(_) if self.closed.is_some() => Ok(Vec::new()),
-            Command::Send(_) | Command::OpenWorkspace(_) | Command::ChangeWorkspace(_)
+            Command::Send(_)
+            | Command::OpenWorkspace(_)
+            | Command::ChangeWorkspace(_)
+            | Command::SetContext(_)
+            | Command::SetModel(_)
+            | Command::Compact(_)
+            | Command::ChangeGoal(_)
+            | Command::Rewind(_)
                 if self.closed.is_some() =>
             {
                 Err(Rejection::Closed)
             }
+            _ if child::refuses(self, &command) => Err(Rejection::Thread),
             Command::Send(send) => Ok(inbox::receive(self, send)),
             Command::Withdraw(withdraw) => inbox::withdraw(self, &withdraw.request_id),
+            Command::Interrupt(_) if self.turn.is_none() => Ok(child::withdraw_task(self)),
             Command::Interrupt(interrupt) => Ok(turn::interrupt(self, interrupt.turn)),
             Command::CancelCall(cancel) => calls::cancel(self, &cancel.call_id),
             Command::SubmitResult(result) => calls::submit_result(self, result),
@@ -198,22 +288,39 @@ impl State {
             Command::Move(from) => Ok(self.sandbox.leave(&from.node)),
             Command::OpenWorkspace(_) => Ok(self.sandbox.open()),
             Command::ChangeWorkspace(change) => self.sandbox.changed(&change.sandbox_id),
+            Command::SetContext(set) => sources::set(self, set),
+            Command::SetModel(changed) => Ok(vec![Kind::ModelChanged(*changed)]),
+            Command::Compact(request) => Ok(vec![Kind::CompactionRequested(request)]),
+            Command::ChangeGoal(change) => goal::change(self, change),
+            Command::Rewind(rewound) => history::rewind(self, *rewound),
+            Command::Report(report) => Ok(threads::reported(self, *report)),
         }
     }
 
-    fn settle(&self, id: EffectId, outcome: Outcome) -> Events {
+    pub(crate) fn settle(&self, id: EffectId, outcome: Outcome) -> Events {
         match outcome {
+            _ if self.side_calls.has(id) => side::settle(self, id, outcome),
             Outcome::Replied(reply) => model::replied(self, id, reply),
             Outcome::ModelFailed(failure) => model::failed(self, id, failure),
-            Outcome::ToolEnded { end, fault } => calls::ended(self, id, end, fault),
+            Outcome::ToolEnded { end, fault } => {
+                calls::ended(self, id, end, fault.map(|fault| self.sandbox.judge(fault)))
+            }
             Outcome::CellStopped { confirmed } => calls::cell_stopped(confirmed),
             Outcome::McpListed(result) => mcp::listed(self, id, result),
             Outcome::HookAnswered(answer) => hooks::answered(id, answer),
             Outcome::Placed(placed) => vec![Kind::SandboxPlaced(placed)],
             Outcome::Started { boot_id } => sandbox::started(boot_id),
-            Outcome::NotStarted(fault) => sandbox::not_started(self, fault),
+            Outcome::NotStarted(fault) => sandbox::not_started(self, self.sandbox.judge(fault)),
             Outcome::Parked { confirmed } => sandbox::parked(confirmed),
             Outcome::Checkpointed { error } => self.sandbox.files.finish_checkpoint(error),
+            Outcome::Delivered { error } => deliveries::delivered(error),
+            Outcome::Posted(result) => mail::posted(self, id, result),
+            Outcome::Inspected(inspection) => vec![Kind::InspectionFinished(inspection)],
+            Outcome::Recalled { diagnostics, profile, memories } => {
+                memory::recalled(diagnostics, &profile, &memories)
+            }
+            Outcome::Remembered(result) => memory::remembered(self, result),
+            Outcome::SkillProposed(result) => learning::proposed(result),
         }
     }
 }

@@ -3,6 +3,7 @@
 use berth_api::v1::{CloseReason, Session, SessionState};
 
 use crate::State;
+use crate::model::Step;
 
 impl State {
     pub fn summary(&self) -> Session {
@@ -32,14 +33,36 @@ impl State {
                 .filter(|name| !name.is_empty())
                 .unwrap_or("default".into()),
             pending_actions: crate::calls::pending_actions(self),
+            parent_session_id: self
+                .created
+                .parent
+                .as_ref()
+                .map(|parent| parent.session_id.clone())
+                .unwrap_or_default(),
+            user_id: self.created.user_id.clone(),
+            correlation_id: self.created.correlation_id.clone(),
         }
     }
 
     /// Whether the session needs a driver even with an empty inbox.
     pub fn is_busy(&self) -> bool {
-        (self.has_turns_to_run() && !self.is_waiting())
+        (self.has_turns_to_run() && !self.is_waiting() && !self.awaits_threads())
             || self.sandbox.is_busy()
             || self.hooks.is_busy()
+            || self.background().next().is_some()
+            || crate::side::retries(self).next().is_some()
+    }
+
+    /// Whether the turn has nothing to do until a sub-agent reports. Each has a time limit within
+    /// the turn's own, so the turn needs no alarm.
+    pub(crate) fn awaits_threads(&self) -> bool {
+        self.turn.as_ref().is_some_and(|turn| {
+            turn.threads.running().next().is_some()
+                && (turn.stopping.is_some()
+                    || turn.step == Step::Answered && turn.calls.is_empty()
+                    || turn.calls.are_stalled(&turn.catalog))
+                && self.pending().is_empty()
+        })
     }
 
     fn is_waiting(&self) -> bool {
@@ -54,6 +77,11 @@ impl State {
     /// The request id and trace context of the message that began the turn in flight.
     pub fn origin(&self) -> Option<(&str, &str)> {
         self.turn.as_ref().map(|turn| (turn.request_id.as_str(), turn.traceparent.as_str()))
+    }
+
+    /// Whether it is a sub-agent that works in its parent's sandbox.
+    pub fn shares_sandbox(&self) -> bool {
+        self.sandbox.is_borrowed()
     }
 
     pub fn agent_id(&self) -> &str {

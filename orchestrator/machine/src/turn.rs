@@ -13,19 +13,27 @@ use crate::calls::Calls;
 use crate::guards::nudges::Errors;
 use crate::guards::repeats::Repeats;
 use crate::model::Step;
+use crate::outcome::{self, Judging};
+use crate::round::Floor;
+use crate::threads::Threads;
 use crate::time::Stopwatch;
-use crate::tools::Catalog;
+use crate::tools::{Catalog, SessionCall, Source};
 use crate::{
-    EffectId, Events, Location, State, Time, calls, conversation, hooks, inbox, limits, model,
-    seams,
+    EffectId, Events, State, Time, calls, conversation, hooks, inbox, limits, model, seams,
 };
+use crate::{learning, memory};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Turn {
     pub number: i32,
     pub request_id: String,
     pub traceparent: String,
+    /// The model of the step in hand.
     pub model: ModelSettings,
+    /// The model of the next step, unless a participant has its own.
+    pub own_model: ModelSettings,
+    /// Whether nothing that the epoch fixes can have changed since the last request.
+    pub context_is_current: bool,
     pub options: TurnOptions,
     pub catalog: Catalog,
     start_time: Time,
@@ -42,6 +50,12 @@ pub struct Turn {
     pub answer: Answer,
     pub repeats: Repeats,
     pub errors: Errors,
+    pub threads: Threads,
+    pub floor: Floor,
+    pub judging: Judging,
+    pub memory: memory::Access,
+    /// Notices that hold for the whole turn.
+    pub standing: Vec<String>,
     /// How many notices each topic has added.
     notices: BTreeMap<String, i32>,
     unconfirmed_cleanup: Option<String>,
@@ -54,6 +68,7 @@ impl Turn {
             request_id: message.request_id.clone(),
             traceparent: message.traceparent.clone(),
             model: message.model.clone().unwrap_or_default(),
+            own_model: message.model.clone().unwrap_or_default(),
             options: message.options.clone().unwrap_or_default(),
             start_time,
             ..Self::default()
@@ -64,9 +79,19 @@ impl Turn {
         self.notices.get(topic).copied().unwrap_or(0)
     }
 
-    /// Whether only a client can move the turn on.
+    /// Whether the turn cannot go on without a client.
     pub fn is_waiting(&self) -> bool {
-        self.stopping.is_none() && self.calls.are_blocked(&self.catalog)
+        let asks = self.calls.wait_for_client() || self.threads.pending_actions().next().is_some();
+        self.stopping.is_none() && asks && self.calls.are_stalled(&self.catalog)
+    }
+
+    /// An open call's arguments, if its tool works on the session.
+    pub fn session_call(&self, call_id: &str) -> Option<SessionCall> {
+        let open = self.calls.get(call_id)?;
+        let Source::Session(builtin) = self.catalog.get(&open.call.name)?.source else {
+            return None;
+        };
+        SessionCall::parse(builtin, &calls::checked_arguments(self, open).ok()?.1).ok()
     }
 
     /// Takes in a result that the model will see, while its call is still open.
@@ -90,16 +115,27 @@ impl Turn {
         }
     }
 
-    pub fn apply(&mut self, kind: &Kind, id: EffectId, time: Time, sandbox: Option<Location>) {
+    pub fn apply(&mut self, state: &State, kind: &Kind, id: EffectId, time: Time) {
         if let Kind::ToolCallFinished(finished) = kind
             && let Some(result) = &finished.result
         {
+            let required = self.speaker().and_then(|speaker| speaker.required_tool.as_ref());
+            let is_required = required
+                .zip(self.calls.get(&result.call_id))
+                .is_some_and(|(tool, open)| tool.name == open.call.name);
+            self.floor.called_required_tool |=
+                is_required && finished.outcome() == ToolOutcome::Ran;
             self.note_result(result, id);
         }
         model::add_usage(&mut self.usage, kind);
         self.step.apply(kind, id, time);
-        self.calls.apply(kind, id, time, sandbox);
+        self.calls.apply(kind, id, time, state.sandbox.location());
         self.repeats.apply(kind);
+        self.threads.apply(kind);
+        self.floor.apply(kind);
+        self.memory.apply(kind, id);
+        self.judging.apply(kind, id, self.answer.sequence, || Some(state.sandbox.boot()?.sandbox));
+        self.follow_context(state, kind);
         match kind {
             Kind::TurnStopping(stopping) => self.stopping = Some(stopping.clone()),
             Kind::ModelCallFinished(reply) => {
@@ -117,7 +153,12 @@ impl Turn {
                 (self.answer.text, self.answer.is_public) = (released.text.clone(), true)
             }
             Kind::NoticeAdded(notice) => {
-                *self.notices.entry(notice.topic.clone()).or_default() += 1
+                *self.notices.entry(notice.topic.clone()).or_default() += 1;
+                if [memory::PROFILE, outcome::TOPIC, crate::answer::SCHEMA]
+                    .contains(&notice.topic.as_str())
+                {
+                    self.standing.push(notice.text.clone());
+                }
             }
             Kind::CellStopped(stopped) if !stopped.confirmed => {
                 self.unconfirmed_cleanup = Some("a Python cell may still be running".into())
@@ -142,7 +183,36 @@ impl Turn {
         self.clock.mark(time, !self.is_waiting());
     }
 
-    fn result(&self, stopping: &TurnStopping, now: Time) -> Kind {
+    /// Keeps the model and the tools in step with what the event changed.
+    fn follow_context(&mut self, state: &State, kind: &Kind) {
+        match kind {
+            Kind::ModelCallStarted(_) => self.context_is_current = true,
+            Kind::ModelChanged(changed) => {
+                self.own_model = model::overlay(
+                    changed.model.clone().unwrap_or_default(),
+                    self.own_model.clone(),
+                )
+            }
+            Kind::SpeechStarted(speech) => self.model = speech.model.clone().unwrap_or_default(),
+            _ => {}
+        }
+        if matches!(
+            kind,
+            Kind::TurnStarted(_)
+                | Kind::McpListingFinished(_)
+                | Kind::GoalChanged(_)
+                | Kind::SpeechStarted(_)
+        ) {
+            (self.catalog, self.context_is_current) = (Catalog::new(state, self), false);
+        }
+        // A call in flight is priced by the model that it went to.
+        let is_between_steps = !matches!(self.step, Step::InFlight { .. });
+        if is_between_steps && self.options.round_robin.is_none() && self.model != self.own_model {
+            (self.model, self.context_is_current) = (self.own_model.clone(), false);
+        }
+    }
+
+    fn result(&self, stopping: &TurnStopping, now: Time) -> TurnResult {
         let (stop_reason, error) = match (stopping.stop_reason(), &self.unconfirmed_cleanup) {
             (reason, None) => (reason, stopping.error.clone()),
             (StopReason::Completed, Some(cleanup)) => {
@@ -150,7 +220,7 @@ impl Turn {
             }
             (reason, Some(cleanup)) => (reason, format!("{}; {cleanup}", stopping.error)),
         };
-        Kind::TurnEnded(TurnResult {
+        TurnResult {
             turn: self.number,
             request_id: self.request_id.clone(),
             success: stop_reason == StopReason::Completed,
@@ -161,7 +231,10 @@ impl Turn {
             execution_time: now.since(self.start_time).try_into().ok(),
             steps: self.steps,
             tool_calls: self.tool_calls,
-        })
+            memory: self.memory.diagnostics.clone(),
+            evaluation: self.judging.evaluation.clone(),
+            round: self.round(),
+        }
     }
 }
 
@@ -195,16 +268,24 @@ pub fn retry_at(state: &State, turn: &Turn) -> Option<Time> {
 
 /// Ends the turn once nothing is in flight, every call has its result and the files are saved.
 fn wind_up(state: &State, turn: &Turn, stopping: &TurnStopping, now: Time) -> Option<Events> {
+    if let Some(stop) = turn.threads.stop() {
+        return Some(stop);
+    }
     if !turn.calls.is_empty() {
         return calls::wind_up(state, turn, stopping);
     }
     if let Some(stop) = calls::stop_cell(turn) {
         return Some(stop);
     }
-    if matches!(turn.step, Step::InFlight { .. }) || state.sandbox.files.is_saving() {
+    let is_in_flight = matches!(turn.step, Step::InFlight { .. }) || turn.judging.is_inspecting();
+    if is_in_flight || turn.threads.running().next().is_some() || state.sandbox.files.is_saving() {
         return None;
     }
-    Some(inbox::miss_steers(state).chain([turn.result(stopping, now)]).collect())
+    memory::remember(state, turn, stopping).or_else(|| {
+        let result = turn.result(stopping, now);
+        let lesson = learning::start(state, &result);
+        Some(inbox::miss_steers(state).chain([Kind::TurnEnded(result)]).chain(lesson).collect())
+    })
 }
 
 pub fn stop(reason: StopReason, error: impl Into<String>) -> Kind {
@@ -232,5 +313,9 @@ pub fn abort(state: &State) -> Events {
         hooks::abandon(state, ERROR),
         state.sandbox.abandon(ERROR),
     ];
-    stop.into_iter().chain(settled.into_iter().flatten()).collect()
+    let supporting = state
+        .pending()
+        .into_iter()
+        .filter_map(|(id, effect)| Some(state.settle(id, effect.work.failure(ERROR.into())?)));
+    stop.into_iter().chain(settled.into_iter().chain(supporting).flatten()).collect()
 }

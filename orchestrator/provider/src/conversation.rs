@@ -46,6 +46,8 @@ pub(crate) struct CallResult<'a> {
     pub id: Cow<'a, str>,
     pub content: Vec<Input<'a>>,
     pub is_error: bool,
+    /// Its call's place among all calls.
+    place: usize,
 }
 
 #[derive(Clone, Copy)]
@@ -167,13 +169,14 @@ impl<'a> Builder<'a> {
                 Block::Text(text) => inputs.extend(unless_blank(text).map(Input::Text)),
                 Block::Image(image) => inputs.push(self.picture(image)),
                 Block::ToolResult(result) => {
-                    let Some(id) = self.ids.unanswered.remove(result.call_id.as_str()) else {
+                    let Some((place, id)) = self.ids.unanswered.remove(result.call_id.as_str())
+                    else {
                         continue;
                     };
                     let text = unless_blank(&result.text).unwrap_or("(no output)");
                     let mut content = vec![Input::Text(text)];
                     content.extend(result.images.iter().map(|image| self.picture(image)));
-                    new_results.push(CallResult { id, content, is_error: result.is_error });
+                    new_results.push(CallResult { id, content, is_error: result.is_error, place });
                 }
                 Block::Document(_) | Block::Reasoning(_) | Block::ToolCall(_) => {}
             }
@@ -184,6 +187,8 @@ impl<'a> Builder<'a> {
         let inputs = (!inputs.is_empty()).then_some(inputs);
         if let Some(Side::User { results, messages }) = self.sides.last_mut() {
             results.append(&mut new_results);
+            // Calls that run side by side end in any order, and a chat template may show no ids.
+            results.sort_by_key(|result| result.place);
             messages.extend(inputs);
         } else {
             self.sides.push(Side::User { results: new_results, messages: Vec::from_iter(inputs) });
@@ -202,7 +207,7 @@ struct WireIds<'a> {
     used: HashSet<Cow<'a, str>>,
     minted: usize,
     /// By Berth's id for the call.
-    unanswered: HashMap<&'a str, Cow<'a, str>>,
+    unanswered: HashMap<&'a str, (usize, Cow<'a, str>)>,
 }
 
 impl<'a> WireIds<'a> {
@@ -212,7 +217,7 @@ impl<'a> WireIds<'a> {
             self.minted += 1;
             id = Cow::Owned(format!("b{:08x}", self.minted));
         }
-        self.unanswered.insert(&call.call_id, id.clone());
+        self.unanswered.insert(&call.call_id, (self.used.len(), id.clone()));
         id
     }
 

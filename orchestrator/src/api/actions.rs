@@ -4,9 +4,9 @@ use berth_api::v1::*;
 use berth_machine::{Command, ResolveApproval, SubmitResult};
 use berth_shared::id::ClientId;
 
+use super::commands::request_key;
 use super::{Api, Result, checks, sessions};
 use crate::access::Caller;
-use crate::ids;
 
 const MAX_REASON_BYTES: usize = 16 << 10;
 
@@ -48,7 +48,5 @@ pub async fn resolve_approval(
 
 /// A request id counts as repeated only for the same answer to the same call.
 fn key(answer: &str, call_id: &str, request_id: &str) -> Result<String> {
-    let request_id =
-        ClientId::optional("request_id", request_id)?.map_or_else(ids::mint, Into::into);
-    Ok(format!("{answer}/{}/{request_id}", ClientId::parse("call_id", call_id)?))
+    request_key(&format!("{answer}/{}", ClientId::parse("call_id", call_id)?), request_id)
 }

@@ -1,7 +1,9 @@
 //! Sending a command to a session, and waiting for what becomes of it.
 
+use berth_api::v1::event::Kind;
 use berth_api::v1::{Session, TurnResult};
-use berth_machine::Command;
+use berth_machine::{Command, State};
+use berth_shared::id::ClientId;
 use berth_shared::status::{reason, with_reason};
 
 use super::{Api, Result, errors};
@@ -34,6 +36,13 @@ impl Api {
         self.submit(session, ids::mint(), command).await?.taken().await
     }
 
+    /// The session as its log has it now.
+    pub(super) async fn load(&self, session: &SessionKey) -> Result<State> {
+        let mut state = State::new(&*session.id);
+        self.store().replay(&session.id, 0, |event| state.apply(event)).await?;
+        Ok(state)
+    }
+
     /// Ends a wait when this replica has stopped; the caller goes on with another.
     pub(super) async fn while_serving<T>(&self, wait: impl Future<Output = T>) -> Result<T> {
         tokio::select! {
@@ -44,12 +53,37 @@ impl Api {
     }
 }
 
+/// A client's request id, kept apart from those of other kinds of request.
+pub fn request_key(kind: &str, request_id: &str) -> Result<String> {
+    let request_id =
+        ClientId::optional("request_id", request_id)?.map_or_else(ids::mint, Into::into);
+    Ok(format!("{kind}/{request_id}"))
+}
+
 impl Submitted<'_> {
     pub async fn taken(&mut self) -> Result<Receipt> {
         loop {
             match self.receipt().await? {
                 Some(receipt) if receipt.taken_at.is_some() => return Ok(receipt),
                 _ => self.pause().await?,
+            }
+        }
+    }
+
+    /// What `pick` finds in the first event that it finds anything in, from the command's taking on.
+    pub async fn event<T>(&mut self, pick: impl Fn(Kind) -> Option<T>) -> Result<T> {
+        let mut seen = self.taken().await?.taken_at.unwrap_or_default();
+        let (store, id) = (self.api.store(), &self.ticket.session.id);
+        loop {
+            let events = store.events(id, seen, 100).await?;
+            if events.is_empty() {
+                // Fails if the session has been deleted.
+                store.summary(id).await?;
+                self.api.while_serving(self.updates.next()).await?;
+            }
+            seen = events.last().map_or(seen, |last| last.sequence);
+            if let Some(found) = events.into_iter().find_map(|event| pick(event.kind?)) {
+                return Ok(found);
             }
         }
     }

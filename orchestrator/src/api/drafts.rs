@@ -1,7 +1,6 @@
 //! A client's message, from its request to the command in a session's inbox.
 
 use berth_api::v1::content_block::Block;
-use berth_api::v1::event::Kind;
 use berth_api::v1::{Attachment, Delivery, MessageReceived, ModelSettings, TurnOptions};
 use berth_machine::{Command, SendMessage, block};
 use berth_shared::status::{invalid, with_reason};
@@ -9,8 +8,9 @@ use berth_shared::telemetry;
 use tonic::Code;
 
 use super::definitions::toolsets;
-use super::{Api, Result, attachments, checks};
+use super::{Api, Result, attachments, checks, teams};
 use crate::ids::SessionKey;
+use crate::secrets;
 use crate::store::Ticket;
 
 #[derive(Default)]
@@ -24,6 +24,7 @@ pub struct Draft {
 
 impl Draft {
     pub fn check(self, api: &Api, text_field: &str) -> Result<Self> {
+        teams::check(api, text_field, &self.text, self.options.as_ref())?;
         checks::message_text(text_field, &self.text)?;
         checks::model(&api.runtime.providers, "model", self.model.as_ref())?;
         toolsets::check_options(self.options.as_ref())?;
@@ -44,7 +45,8 @@ impl Draft {
         request_id: &str,
         turn: i32,
     ) -> Result<Command> {
-        let Self { text, delivery, model, options, attachments } = self;
+        let Self { text, delivery, model, mut options, attachments } = self;
+        teams::complete(api, session, options.as_mut()).await?;
         if delivery == Delivery::NextTurn {
             require_model(api, model.as_ref(), pinned_model(api, session)).await?;
         }
@@ -66,12 +68,16 @@ impl Draft {
             options,
             traceparent: telemetry::traceparent(),
         };
-        Ok(Command::Send(SendMessage {
-            message: Box::new(message),
-            turn,
-            default_model: api.default_model.to_string(),
-            default_context_window: api.default_context_window,
-        }))
+        Ok(Command::Send(send(api, message, turn)))
+    }
+}
+
+pub fn send(api: &Api, message: MessageReceived, turn: i32) -> SendMessage {
+    SendMessage {
+        message: Box::new(message),
+        turn,
+        default_model: api.default_model.to_string(),
+        default_context_window: api.default_context_window,
     }
 }
 
@@ -92,8 +98,5 @@ pub async fn require_model(
 }
 
 async fn pinned_model(api: &Api, session: &SessionKey) -> Result<Option<ModelSettings>> {
-    match api.store().events(&session.id, 0, 1).await?.pop().and_then(|event| event.kind) {
-        Some(Kind::SessionCreated(created)) => Ok(created.agent.and_then(|agent| agent.model)),
-        _ => Ok(None),
-    }
+    Ok(secrets::created(&api.runtime, &session.id).await?.agent.and_then(|agent| agent.model))
 }

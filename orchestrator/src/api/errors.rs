@@ -26,6 +26,7 @@ impl From<Error> for Status {
             Error::InboxFull(_) => (Code::ResourceExhausted, "INBOX_FULL"),
             Error::Quota { .. } => (Code::ResourceExhausted, "QUOTA_EXCEEDED"),
             Error::VersionConflict(_) => (Code::Aborted, "VERSION_CONFLICT"),
+            Error::CheckpointGone => (Code::FailedPrecondition, "CHECKPOINT_GONE"),
         };
         with_reason(code, reason, error)
     }
@@ -79,6 +80,23 @@ pub fn rejected(rejection: Rejection) -> Status {
             Code::Aborted,
             "SANDBOX_REPLACED",
             "the session moved to another sandbox meanwhile, without this change; do it again",
+        ),
+        Rejection::NoGoal => (
+            Code::FailedPrecondition,
+            "NO_GOAL",
+            "session_id: the session has no goal; set one first",
+        ),
+        Rejection::TooMuchContext => {
+            let message = format!(
+                "name: the session has its limit of {} pieces of context; remove one",
+                berth_machine::MAX_SOURCES
+            );
+            return with_reason(Code::ResourceExhausted, "TOO_MUCH_CONTEXT", message);
+        }
+        Rejection::Thread => (
+            Code::FailedPrecondition,
+            "SUB_AGENT",
+            "session_id: this is a sub-agent; use its parent_session_id, or fork it",
         ),
         Rejection::Internal | Rejection::Late => {
             (Code::Internal, "INTERNAL", "the orchestrator failed on this request; see its log")

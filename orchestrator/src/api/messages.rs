@@ -42,6 +42,8 @@ pub async fn run_task(
         repository,
         options,
         attachments,
+        user_id,
+        correlation_id,
     } = request;
     let draft =
         Draft { text: task, model, options, attachments, ..Draft::default() }.check(api, "task")?;
@@ -58,6 +60,8 @@ pub async fn run_task(
             policy,
             vault_ids,
             repository,
+            user_id,
+            correlation_id,
         },
     )?;
     let session = match api.store().find_session(&tenant, &blueprint.name).await? {
@@ -104,8 +108,19 @@ pub async fn run_task(
             None => submitted.pause().await?,
         }
     };
-    let TurnResult { success, output, stop_reason, usage, execution_time, error, turn, .. } =
-        result;
+    let TurnResult {
+        success,
+        output,
+        stop_reason,
+        usage,
+        execution_time,
+        error,
+        turn,
+        memory,
+        evaluation,
+        round,
+        ..
+    } = result;
     let Session { session_id, state: session_state, pending_actions, .. } = summary;
     Ok(RunTaskResponse {
         session_id,
@@ -119,6 +134,9 @@ pub async fn run_task(
         session_state,
         pending_actions,
         request_id,
+        memory,
+        evaluation,
+        round,
     })
 }
 

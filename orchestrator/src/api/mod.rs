@@ -5,16 +5,22 @@ mod actions;
 mod attachments;
 mod checks;
 mod commands;
+mod context;
 mod definitions;
 mod diff;
 mod drafts;
 mod errors;
+mod forks;
+mod goals;
 mod history;
 mod masked_exec;
+mod memories;
 mod messages;
 mod routes;
 mod sessions;
+mod skills;
 mod streams;
+mod teams;
 mod vaults;
 mod workspace;
 
@@ -51,7 +57,7 @@ pub struct Api {
 
 impl Api {
     pub fn add_to(self, server: Server) -> Server {
-        server
+        skills::add_to(self.clone(), memories::add_to(self.clone(), server))
             .add(AgentServiceServer::new(self.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES))
             .add(
                 EnvironmentServiceServer::new(self.clone())

@@ -6,26 +6,26 @@ use berth_api::v1::session_service_server::SessionService;
 use berth_api::v1::vault_service_server::VaultService;
 use berth_api::v1::workspace_service_server::WorkspaceService;
 use berth_api::v1::*;
-use tonic::{Request, Response, Streaming};
+use tonic::Streaming;
 
 use super::{
-    Api, Result, Updates, actions, definitions, diff, history, masked_exec, messages, sessions,
+    actions, context, definitions, diff, forks, goals, history, masked_exec, messages, sessions,
     streams, vaults, workspace,
 };
-use crate::access::Caller;
 
 /// Each handler is `async fn(&Api, Caller, Request) -> Result<Response>`.
 macro_rules! service {
     ($service:ident { $(type $stream:ident = $item:ty;)* $(fn $rpc:ident($request:ty) -> $response:ty = $handler:path;)* }) => {
         #[tonic::async_trait]
-        impl $service for Api {
-            $(type $stream = Updates<$item>;)*
-            $(async fn $rpc(&self, request: Request<$request>) -> Result<Response<$response>> {
-                $handler(self, Caller::of(&request)?, request.into_inner()).await.map(Response::new)
+        impl $service for $crate::api::Api {
+            $(type $stream = $crate::api::Updates<$item>;)*
+            $(async fn $rpc(&self, request: tonic::Request<$request>) -> $crate::api::Result<tonic::Response<$response>> {
+                $handler(self, $crate::access::Caller::of(&request)?, request.into_inner()).await.map(tonic::Response::new)
             })*
         }
     };
 }
+pub(super) use service;
 
 service!(SessionService {
     type StreamEventsStream = StreamEventsResponse;
@@ -46,6 +46,16 @@ service!(SessionService {
     fn list_events(ListEventsRequest) -> ListEventsResponse = history::events;
     fn list_messages(ListMessagesRequest) -> ListMessagesResponse = history::messages;
     fn get_blob(GetBlobRequest) -> GetBlobResponse = history::blob;
+    fn fork_session(ForkSessionRequest) -> ForkSessionResponse = forks::fork;
+    fn rewind(RewindRequest) -> RewindResponse = forks::rewind;
+    fn compact(CompactRequest) -> CompactResponse = context::compact;
+    fn set_context(SetContextRequest) -> SetContextResponse = context::set;
+    fn set_model(SetModelRequest) -> SetModelResponse = context::set_model;
+    fn get_prompt(GetPromptRequest) -> GetPromptResponse = context::prompt;
+    fn set_goal(SetGoalRequest) -> SetGoalResponse = goals::set;
+    fn get_goal(GetGoalRequest) -> GetGoalResponse = goals::get;
+    fn update_goal(UpdateGoalRequest) -> UpdateGoalResponse = goals::update;
+    fn clear_goal(ClearGoalRequest) -> ClearGoalResponse = goals::clear;
     fn stream_events(StreamEventsRequest) -> Self::StreamEventsStream = streams::events;
     fn stream_turns(StreamTurnsRequest) -> Self::StreamTurnsStream = streams::turns;
 });

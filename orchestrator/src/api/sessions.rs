@@ -1,7 +1,7 @@
 //! Sessions as resources: create, get, list, archive and delete.
 
 use berth_api::v1::*;
-use berth_machine::{Archive, Command};
+use berth_machine::{Archive, Command, Rejection};
 use berth_shared::id::ClientId;
 use berth_shared::status::{invalid, with_reason};
 use berth_shared::{page, telemetry};
@@ -14,6 +14,7 @@ use crate::ids::{self, SessionId, Tenant};
 use crate::store::{SessionFilter, StoredSession};
 
 const MAX_TITLE_BYTES: usize = 1_024;
+const MAX_IDENTITY_BYTES: usize = 256;
 
 /// A checked request for a session that may not exist yet.
 pub struct Blueprint {
@@ -25,14 +26,9 @@ pub struct Blueprint {
 impl Blueprint {
     pub fn check(tenant: &Tenant, request: CreateSessionRequest) -> Result<Self> {
         let request_id = ClientId::optional("request_id", &request.request_id)?;
-        let name = match (ClientId::optional("session_id", &request.session_id)?, &request_id) {
-            (Some(name), _) => name.into(),
-            // Derived, so that repeating the request finds the same session.
-            (None, Some(request_id)) => {
-                blake3::hash(format!("{tenant}/{request_id}").as_bytes()).to_hex()[..32].into()
-            }
-            (None, None) => ids::mint(),
-        };
+        let name = name(tenant, "session_id", &request.session_id, &request.request_id)?;
+        checks::line("user_id", &request.user_id, MAX_IDENTITY_BYTES)?;
+        checks::line("correlation_id", &request.correlation_id, MAX_IDENTITY_BYTES)?;
         ClientId::optional("agent_id", &request.agent_id)?;
         ClientId::optional("environment_id", &request.environment_id)?;
         checks::within("agent_version", Some(request.agent_version), 0..=i32::MAX)?;
@@ -68,7 +64,9 @@ impl Blueprint {
         }
         let mut title = self.request.title.clone();
         vaults::check_session(api, tenant, &self.request).await?.mask.text(&mut title);
-        let created = SessionCreated {
+        let mut created = SessionCreated {
+            user_id: self.request.user_id.clone(),
+            correlation_id: self.request.correlation_id.clone(),
             policy: policy.clone(),
             vault_ids: self.request.vault_ids.clone(),
             repository: self.request.repository.clone(),
@@ -79,7 +77,9 @@ impl Blueprint {
             environment: Some(
                 definitions::find(api, tenant, or_default(&self.request.environment_id), 0).await?,
             ),
+            ..Default::default()
         };
+        crate::skills::pin(api.store(), tenant, &mut created).await?;
         match api
             .store()
             .create_session(tenant, created, self.request.request_id.clone(), clock::now())
@@ -102,6 +102,7 @@ impl Blueprint {
             ),
             ("environment_id", &self.request.environment_id, &session.environment_id),
             ("policy", &self.request.policy, &session.policy),
+            ("user_id", &self.request.user_id, &session.user_id),
         ] {
             if !asked.is_empty() && asked != pinned {
                 let message = format!(
@@ -112,6 +113,26 @@ impl Blueprint {
         }
         Ok(())
     }
+}
+
+/// A new session's name: the one chosen, or else one that repeating the request finds again.
+pub fn name(tenant: &Tenant, field: &str, chosen: &str, request_id: &str) -> Result<String> {
+    Ok(match (ClientId::optional(field, chosen)?, ClientId::optional("request_id", request_id)?) {
+        (Some(name), _) => name.into(),
+        (None, Some(request_id)) => {
+            blake3::hash(format!("{tenant}/{request_id}").as_bytes()).to_hex()[..32].into()
+        }
+        (None, None) => ids::mint(),
+    })
+}
+
+/// A session that has the wanted name, if this very request created it.
+pub fn repeated(session: StoredSession, field: &str, request_id: &str) -> Result<StoredSession> {
+    if request_id.is_empty() || request_id != session.create_request_id {
+        let message = format!("{field}: there is already a session {:?}", session.key.name);
+        return Err(with_reason(Code::AlreadyExists, "SESSION_EXISTS", message));
+    }
+    Ok(session)
 }
 
 fn or_default(name: &str) -> &str {
@@ -135,10 +156,11 @@ pub async fn create(
     let blueprint = Blueprint::check(&tenant, request)?;
     let (session, is_new) =
         blueprint.build(api, &tenant, blueprint.agent(api, &tenant).await?).await?;
-    if !is_new && blueprint.request_id.as_deref() != Some(&session.create_request_id) {
-        let message = format!("session_id: there is already a session {:?}", blueprint.name);
-        return Err(with_reason(Code::AlreadyExists, "SESSION_EXISTS", message));
-    }
+    let session = if is_new {
+        session
+    } else {
+        repeated(session, "session_id", &blueprint.request.request_id)?
+    };
     Ok(CreateSessionResponse { session: Some(session.summary) })
 }
 
@@ -159,7 +181,12 @@ pub async fn list(
 ) -> Result<ListSessionsResponse> {
     let size = page::size(request.page_size)?;
     checks::labels(&request.labels)?;
+    let parent = match ClientId::optional("parent_session_id", &request.parent_session_id)? {
+        Some(parent) => Some(find(api, &caller.tenant, &parent).await?.key.id),
+        None => None,
+    };
     let filter = SessionFilter {
+        parent,
         before: page::cursor::<uuid::Uuid>(&request.page_token)?
             .map(|id| SessionId::from(id.simple().to_string())),
         state: Some(checks::known("state", request.state)?)
@@ -186,8 +213,11 @@ pub async fn delete(
     caller: Caller,
     request: DeleteSessionRequest,
 ) -> Result<DeleteSessionResponse> {
-    let session = find(api, &caller.tenant, &request.session_id).await?.key;
-    let removals = api.store().delete_session(&session).await?;
+    let session = find(api, &caller.tenant, &request.session_id).await?;
+    if !session.summary.parent_session_id.is_empty() {
+        return Err(errors::rejected(Rejection::Thread));
+    }
+    let removals = api.store().delete_session(&session.key).await?;
     api.runtime.remove(removals).await;
     Ok(DeleteSessionResponse {})
 }

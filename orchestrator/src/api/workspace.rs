@@ -168,30 +168,14 @@ impl Workspace {
 async fn request_sandbox(api: &Api, session: &SessionKey) -> Result<Option<SessionSandbox>> {
     let mut submitted =
         api.submit(session, ids::mint(), Command::OpenWorkspace(OpenWorkspace {})).await?;
-    let mut seen = submitted.taken().await?.taken_at.unwrap_or_default();
-    loop {
-        let events = api.store().events(&session.id, seen, 100).await?;
-        if events.is_empty() {
-            // Fails if the session has been deleted.
-            api.store().summary(&session.id).await?;
-            api.while_serving(submitted.updates.next()).await?;
+    let started = submitted.event(|kind| match kind {
+        Kind::SandboxReady(_) => Some(Ok(())),
+        Kind::SandboxFailed(failed) => {
+            Some(Err(with_reason(Code::FailedPrecondition, "SANDBOX_FAILED", failed.error)))
         }
-        for event in events {
-            seen = event.sequence;
-            match event.kind {
-                Some(Kind::SandboxReady(_)) => {
-                    return Ok(api.store().summary(&session.id).await?.sandbox);
-                }
-                Some(Kind::SandboxFailed(failed)) => {
-                    return Err(with_reason(
-                        Code::FailedPrecondition,
-                        "SANDBOX_FAILED",
-                        failed.error,
-                    ));
-                }
-                Some(Kind::SessionClosed(_)) => return Err(errors::rejected(Rejection::Closed)),
-                _ => {}
-            }
-        }
-    }
+        Kind::SessionClosed(_) => Some(Err(errors::rejected(Rejection::Closed))),
+        _ => None,
+    });
+    started.await??;
+    Ok(api.store().summary(&session.id).await?.sandbox)
 }

@@ -9,17 +9,18 @@ use berth_machine::{CallEnd, EffectId, Outcome, SandboxFault, State, ToolOutput,
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use tokio_util::sync::CancellationToken;
-use tonic::Request;
+use tonic::{Request, Response, Status};
 use tracing::{Instrument, Span};
 
 use super::tasks::Assignment;
-use super::{Live, Runtime, hooks, model_call, sandboxes};
+use super::{Live, Runtime, deliveries, hooks, inspection, mail, model_call, sandboxes};
+use crate::fleet::{self, CallError, Client};
 use crate::ids::SessionKey;
 use crate::secrets::{self, Secrets};
 use crate::store::{self, Lease};
-use crate::{fleet, tools};
+use crate::{memory, skills, tools};
 
-const DATABASE_PAUSE: Duration = Duration::from_millis(200);
+pub(super) const DATABASE_PAUSE: Duration = Duration::from_millis(200);
 
 /// What every effect knows.
 pub struct Job {
@@ -30,6 +31,8 @@ pub struct Job {
     pub is_first: bool,
     pub cancel: CancellationToken,
     pub repository: Option<Repository>,
+    /// The name of the session's shell and interpreter: the default, unless it shares a sandbox.
+    pub shell: String,
     /// Set before the work starts.
     secrets: Arc<OnceLock<Secrets>>,
     epoch: i64,
@@ -38,6 +41,20 @@ pub struct Job {
 impl Job {
     pub fn request<T>(&self, message: T) -> Request<T> {
         fleet::request(&self.session.tenant, message)
+    }
+
+    /// Makes a call to a sandbox service that is safe to repeat, until it has an answer.
+    pub async fn call<M: Clone, T, F>(
+        &self,
+        node: &str,
+        message: M,
+        rpc: impl Fn(Client, Request<M>) -> F,
+    ) -> Result<T, CallError>
+    where
+        F: Future<Output = Result<Response<T>, Status>>,
+    {
+        let attempt = |client| rpc(client, self.request(message.clone()));
+        self.runtime.fleet.call(node, attempt).await.map(Response::into_inner)
     }
 
     pub fn secrets(&self) -> &Secrets {
@@ -72,11 +89,17 @@ impl Runtime {
             is_first,
             cancel,
             repository: state.created().repository.clone(),
+            shell: if state.shares_sandbox() {
+                lease.session.id.to_string()
+            } else {
+                String::new()
+            },
             secrets: Arc::default(),
             epoch: lease.epoch,
         };
         let (runtime, session, slot) = (self.clone(), lease.session.clone(), job.secrets.clone());
-        let (vault_ids, refuse) = (state.created().vault_ids.clone(), refusal(&work, is_first));
+        let vault_ids = state.created().vault_ids.clone();
+        let unopened = (!vault_ids.is_empty()).then(|| work.clone());
         let outcome = match work {
             Work::CallModel => model_call::run(job, state.prompt()).boxed(),
             Work::RunTool(call) => tools::run(job, call).boxed(),
@@ -99,13 +122,34 @@ impl Runtime {
             Work::Checkpoint { sandbox, snapshot_id } => {
                 sandboxes::checkpoint(job, sandbox, snapshot_id).boxed()
             }
+            Work::LeaveSandbox(sandbox) => sandboxes::leave(job, sandbox).boxed(),
+            Work::AskAside(purpose) => model_call::run(job, state.side_prompt(purpose)).boxed(),
+            Work::Deliver { sandbox, files } => deliveries::run(job, sandbox, files).boxed(),
+            Work::Post { to, mail } => mail::post(job, to, mail).boxed(),
+            Work::Inspect(inspect) => {
+                inspection::run(job, inspect, state.environment().clone()).boxed()
+            }
+            Work::Recall(recall) => memory::recall(job, recall).boxed(),
+            Work::Remember { scope, memory_id, text } => {
+                memory::remember(job, scope, memory_id, text).boxed()
+            }
+            Work::UseMemory { scope, execution_id, call } => {
+                memory::use_tool(job, scope, execution_id, call).boxed()
+            }
+            Work::LoadSkill { skill, folder } => skills::load(job, skill, folder).boxed(),
+            Work::ProposeSkill { candidate_id, reply } => {
+                skills::propose(job, candidate_id, reply).boxed()
+            }
         };
         let masked = async move {
-            let secrets = match (runtime.open_secrets(&session, &vault_ids).await, refuse) {
-                (Err(error), Some(refuse)) => return refuse(error.to_string()),
-                (opened, _) => slot.get_or_init(|| opened.unwrap_or_default()),
-            };
-            secrets.mask_outcome(outcome.await)
+            let opened = runtime.open_secrets(&session, &vault_ids).await;
+            let failure = opened.as_ref().err().zip(unopened);
+            if let Some(refused) =
+                failure.and_then(|(error, work)| refusal(&work, is_first, error.to_string()))
+            {
+                return refused;
+            }
+            slot.get_or_init(|| opened.unwrap_or_default()).mask_outcome(outcome.await)
         };
         masked.instrument(span).boxed()
     }
@@ -129,27 +173,27 @@ impl Runtime {
 
 /// How work fails when the session's secrets cannot be opened, and so could not be masked. Work
 /// that cannot reveal one goes ahead.
-fn refusal(work: &Work, is_first: bool) -> Option<fn(String) -> Outcome> {
+fn refusal(work: &Work, is_first: bool, error: String) -> Option<Outcome> {
     Some(match work {
-        Work::CallModel => |error| {
+        Work::CallModel => {
             let failure = ModelFailure::Permanent.into();
             Outcome::ModelFailed(ModelCallFailed { failure, error, ..Default::default() })
-        },
+        }
         Work::RunTool(_) | Work::CallMcp(_) if !is_first => {
-            |_| Outcome::ToolEnded { end: CallEnd::Unknown, fault: None }
+            Outcome::ToolEnded { end: CallEnd::Unknown, fault: None }
         }
-        Work::RunTool(_) | Work::CallMcp(_) | Work::UseWeb { .. } => {
-            |error| Outcome::ToolEnded { end: CallEnd::Ran(ToolOutput::error(error)), fault: None }
+        Work::RunTool(_)
+        | Work::CallMcp(_)
+        | Work::UseWeb { .. }
+        | Work::UseMemory { .. }
+        | Work::LoadSkill { .. } => {
+            Outcome::ToolEnded { end: CallEnd::Ran(ToolOutput::error(error)), fault: None }
         }
-        Work::ListMcpTools { .. } => |error| Outcome::McpListed(Err(error)),
+        Work::ListMcpTools { .. } => Outcome::McpListed(Err(error)),
         Work::Decide { .. } | Work::Observe { .. } => {
-            |error| Outcome::HookAnswered(HookAnswered { error, ..Default::default() })
+            Outcome::HookAnswered(HookAnswered { error, ..Default::default() })
         }
-        Work::CreateSandbox(_) => |error| Outcome::NotStarted(SandboxFault::Broken(error)),
-        Work::StopCell { .. }
-        | Work::PlaceSandbox { .. }
-        | Work::WakeSandbox(_)
-        | Work::ParkSandbox(_)
-        | Work::Checkpoint { .. } => return None,
+        Work::CreateSandbox(_) => Outcome::NotStarted(SandboxFault::Broken(error)),
+        _ => return work.failure(error),
     })
 }

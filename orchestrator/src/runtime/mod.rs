@@ -1,10 +1,13 @@
 //! Runs sessions: one driver for each session with work, and the loops that find that work.
 
 mod claims;
+mod deliveries;
 mod driver;
 mod effects;
 mod hooks;
+mod inspection;
 mod live;
+mod mail;
 mod model_call;
 mod observe;
 mod pool;

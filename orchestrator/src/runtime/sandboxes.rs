@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use berth_api::sandbox::v1::{
-    BootCause, CreateSandboxRequest, ParkSandboxRequest, Sandbox, SnapshotSandboxRequest,
-    WakeSandboxRequest,
+    BootCause, CreateSandboxRequest, ExecRequest, ParkSandboxRequest, RunPythonRequest, Sandbox,
+    SnapshotSandboxRequest, WakeSandboxRequest,
 };
 use berth_api::v1::{Environment, SandboxPlaced};
 use berth_machine::{Checkpoint, Location, Outcome, SandboxFault};
@@ -35,21 +35,16 @@ pub async fn place(job: Job, checkpoint: Option<Checkpoint>) -> Outcome {
     }
 }
 
-pub async fn create(job: Job, placed: SandboxPlaced, environment: Environment) -> Outcome {
+pub fn blueprint(environment: Environment) -> CreateSandboxRequest {
     let Environment { image, resources, variables, network, setup, .. } = environment;
+    CreateSandboxRequest { image, resources, variables, network, setup, ..Default::default() }
+}
+
+pub async fn create(job: Job, placed: SandboxPlaced, environment: Environment) -> Outcome {
     let labels = [(DEPLOYMENT_LABEL.into(), job.runtime.deployment.clone())].into();
     let (sandbox_id, snapshot_id) = (placed.sandbox_id.clone(), placed.snapshot_id.clone());
-    let mut request = CreateSandboxRequest {
-        sandbox_id,
-        image,
-        resources,
-        variables,
-        network,
-        setup,
-        labels,
-        snapshot_id,
-        ..Default::default()
-    };
+    let mut request =
+        CreateSandboxRequest { sandbox_id, labels, snapshot_id, ..blueprint(environment) };
     if let Err(fault) = crate::secrets::provision(&job, &placed, &mut request).await {
         return Outcome::NotStarted(fault);
     }
@@ -85,11 +80,11 @@ pub async fn create(job: Job, placed: SandboxPlaced, environment: Environment) -
 }
 
 pub async fn wake(job: Job, sandbox: Location) -> Outcome {
-    let woken = job.runtime.fleet.call(&sandbox.node, |mut client| {
-        let request = job.request(WakeSandboxRequest { sandbox_id: sandbox.sandbox_id.clone() });
-        async move { client.wake_sandbox(request).await }
+    let request = WakeSandboxRequest { sandbox_id: sandbox.sandbox_id.clone() };
+    let woken = job.call(&sandbox.node, request, |mut client, request| async move {
+        client.wake_sandbox(request).await
     });
-    match woken.await.map(|response| response.into_inner().sandbox) {
+    match woken.await.map(|response| response.sandbox) {
         // Giving it up brings the files back from the last checkpoint.
         Ok(Some(woken)) if woken.boot_cause() == BootCause::FilesLost => {
             Outcome::NotStarted(SandboxFault::Gone("the sandbox's volumes were removed".into()))
@@ -119,15 +114,39 @@ pub async fn park(job: Job, sandbox: Location) -> Outcome {
     }
 }
 
+/// A sandbox holds only so many shells, so a sub-agent's end with it.
+pub async fn leave(job: Job, sandbox: Location) -> Outcome {
+    let (sandbox_id, name) = (sandbox.sandbox_id, job.shell.clone());
+    let shell = ExecRequest {
+        sandbox_id: sandbox_id.clone(),
+        shell: name.clone(),
+        command: "exit".into(),
+        ..Default::default()
+    };
+    let python = RunPythonRequest {
+        sandbox_id,
+        interpreter: name,
+        code: "__import__('os')._exit(0)".into(),
+        ..Default::default()
+    };
+    let shell =
+        job.call(&sandbox.node, shell, |mut client, shell| async move { client.exec(shell).await });
+    let python = job.call(&sandbox.node, python, |mut client, python| async move {
+        client.run_python(python).await
+    });
+    Outcome::Parked {
+        confirmed: timeout(PATIENCE, futures::future::join(shell, python)).await.is_ok(),
+    }
+}
+
 pub async fn checkpoint(job: Job, sandbox: Location, snapshot_id: String) -> Outcome {
     let request = SnapshotSandboxRequest {
         sandbox_id: sandbox.sandbox_id.clone(),
         snapshot_id,
         ..Default::default()
     };
-    let saved = job.runtime.fleet.call(&sandbox.node, |mut client| {
-        let request = job.request(request.clone());
-        async move { client.snapshot_sandbox(request).await }
+    let saved = job.call(&sandbox.node, request, |mut client, request| async move {
+        client.snapshot_sandbox(request).await
     });
     let error = tokio::select! {
         saved = saved => saved.err().map(|error| error.message()),

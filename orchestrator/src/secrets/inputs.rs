@@ -8,6 +8,11 @@ use berth_machine::{CallEnd, Command, Outcome, SandboxFault};
 pub fn of_command(command: &mut Command) -> Vec<&mut String> {
     match command {
         Command::Send(send) => of_content(&mut send.message.content),
+        Command::SetContext(context) => vec![&mut context.text],
+        Command::Compact(request) => vec![&mut request.instructions],
+        Command::ChangeGoal(change) => {
+            change.goal.iter_mut().flat_map(|goal| [&mut goal.objective, &mut goal.note]).collect()
+        }
         Command::SubmitResult(result) => vec![&mut result.text],
         Command::ResolveApproval(approval) => vec![&mut approval.reason],
         Command::Withdraw(_)
@@ -18,6 +23,9 @@ pub fn of_command(command: &mut Command) -> Vec<&mut String> {
         | Command::Park(_)
         | Command::Move(_)
         | Command::OpenWorkspace(_)
+        | Command::SetModel(_)
+        | Command::Rewind(_)
+        | Command::Report(_)
         | Command::ChangeWorkspace(_) => Vec::new(),
     }
 }
@@ -38,9 +46,19 @@ pub fn of_outcome(outcome: &mut Outcome) -> Vec<&mut String> {
             [reason, error].into_iter().chain(replacement).collect()
         }
         Outcome::NotStarted(fault) => Vec::from_iter(of_fault(fault)),
-        Outcome::Checkpointed { error } => Vec::from_iter(error),
+        Outcome::Checkpointed { error } | Outcome::Delivered { error } => Vec::from_iter(error),
+        Outcome::Inspected(found) => {
+            let outputs = found.checks.iter_mut().map(|check| &mut check.output);
+            outputs.chain([&mut found.changes, &mut found.error]).collect()
+        }
+        Outcome::Recalled { profile, memories, .. } => {
+            memories.iter_mut().map(|memory| &mut memory.text).chain([profile]).collect()
+        }
         Outcome::CellStopped { .. }
         | Outcome::Placed(_)
+        | Outcome::Posted(_)
+        | Outcome::Remembered(_)
+        | Outcome::SkillProposed(_)
         | Outcome::Started { .. }
         | Outcome::Parked { .. } => Vec::new(),
     }

@@ -145,9 +145,7 @@ impl Node<'_> {
     where
         F: Future<Output = Result<Response<T>, Status>>,
     {
-        let attempt = |client| rpc(client, self.job.request(message.clone()));
-        let answer = self.job.runtime.fleet.call(&self.placed.node, attempt).await;
-        answer.map(Response::into_inner).map_err(|error| {
+        self.job.call(&self.placed.node, message, rpc).await.map_err(|error| {
             let is_full = matches!(&error, CallError::Refused(status) if status.code() == Code::ResourceExhausted);
             match error.reason().as_deref() {
                 Some(reason::DRAINING | reason::ENGINE_UNAVAILABLE) => SandboxFault::Gone(error.message()),

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use sqlx::AnyConnection;
 
-use super::{Error, Result, Store};
+use super::{Result, Store, sessions};
 use crate::ids::{SessionId, SessionKey};
 
 impl Store {
@@ -13,8 +13,7 @@ impl Store {
         let hash = blake3::hash(&data).to_string();
         self.db.write(move |tx| Box::pin(async move {
             // Locking the session keeps a delete from slipping between the blob and its use.
-            sqlx::query("UPDATE sessions SET head = head WHERE id = $1 RETURNING head")
-                .bind(&*session.id).fetch_optional(&mut *tx).await?.ok_or(Error::NoSession)?;
+            sessions::lock(tx, &session.id).await?;
             // The update locks a row that exists, so that no purge takes it before its use is written.
             sqlx::query("INSERT INTO blobs (tenant, hash, data) VALUES ($1, $2, $3) ON CONFLICT (tenant, hash) DO UPDATE SET hash = excluded.hash")
                 .bind(&*session.tenant).bind(&hash).bind(&*data).execute(&mut *tx).await?;

@@ -17,9 +17,17 @@ use super::reader::Reader;
 use super::writer::Writer;
 
 /// A released migration is never edited, and only adds, so two versions can run side by side.
-const MIGRATIONS: &[(&str, &str)] = &[
-    ("sessions", include_str!("../../migrations/0001_sessions.sql")),
-    ("vaults", include_str!("../../migrations/0002_vaults.sql")),
+/// After its name and its SQL come additions for SQLite alone, and for PostgreSQL alone.
+const MIGRATIONS: &[[&str; 4]] = &[
+    ["sessions", include_str!("../../migrations/0001_sessions.sql"), "", ""],
+    ["vaults", include_str!("../../migrations/0002_vaults.sql"), "", ""],
+    [
+        "memories",
+        include_str!("../../migrations/0003_memories.sql"),
+        include_str!("../../migrations/0003_memories.sqlite.sql"),
+        include_str!("../../migrations/0003_memories.postgres.sql"),
+    ],
+    ["skills", include_str!("../../migrations/0004_skills.sql"), "", ""],
 ];
 
 const SQLITE_SETUP: &str =
@@ -172,19 +180,20 @@ impl Dialect {
     }
 
     fn migrator(&self) -> Migrator {
-        let migrations = MIGRATIONS.iter().zip(1..).map(|((name, sql), version)| {
-            let sql = match self {
-                Self::Sqlite { .. } => sql.replace("BYTEA", "BLOB"),
-                Self::Postgres { .. } => (*sql).into(),
-            };
-            Migration::new(
-                version,
-                (*name).into(),
-                MigrationType::Simple,
-                AssertSqlSafe(sql).into_sql_str(),
-                false,
-            )
-        });
+        let migrations =
+            MIGRATIONS.iter().zip(1..).map(|([name, sql, sqlite, postgres], version)| {
+                let sql = match self {
+                    Self::Sqlite { .. } => sql.replace("BYTEA", "BLOB") + sqlite,
+                    Self::Postgres { .. } => format!("{sql}{postgres}"),
+                };
+                Migration::new(
+                    version,
+                    (*name).into(),
+                    MigrationType::Simple,
+                    AssertSqlSafe(sql).into_sql_str(),
+                    false,
+                )
+            });
         let mut migrator = Migrator::with_migrations(migrations.collect());
         migrator.set_ignore_missing(true);
         migrator

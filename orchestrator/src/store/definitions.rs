@@ -16,6 +16,16 @@ pub trait Definition: prost::Message + Clone + Default + PartialEq + 'static {
     fn stamped(self, version: i32, update_time: Option<Timestamp>) -> Self;
 }
 
+/// What the agent `default` is until a tenant saves its own.
+pub fn default_agent() -> Agent {
+    Agent {
+        agent_id: crate::ids::DEFAULT.into(),
+        description: "The server's model with every built-in tool.".into(),
+        toolset: Some(berth_api::v1::Toolset::default()),
+        ..Agent::default()
+    }
+}
+
 impl Definition for Agent {
     const KIND: &str = "agent";
 

@@ -8,7 +8,7 @@ use berth_machine::{Rejection, Time};
 use prost::Message;
 use sqlx::AnyConnection;
 
-use super::{Error, Lease, Result, Store, decode, inbox, removals, turns};
+use super::{Error, Lease, Result, Store, checkpoints, decode, inbox, removals, turns};
 use crate::ids::{SessionId, SessionKey};
 
 /// A page stops after this many bytes, to stay under the 4 MiB that gRPC clients accept.
@@ -67,7 +67,8 @@ impl Store {
                         .filter_map(|event| Some((event.sequence, event.kind.as_ref()?)))
                     {
                         inbox::project(tx, &held.session.id, kind).await?;
-                        removals::project(
+                        removals::project(tx, &held.session.tenant, kind).await?;
+                        checkpoints::project(
                             tx,
                             &held.session,
                             sequence,

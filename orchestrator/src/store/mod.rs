@@ -6,16 +6,20 @@
 
 mod blobs;
 mod bus;
+mod checkpoints;
 mod database;
 mod definitions;
+mod forks;
 mod inbox;
 mod keys;
 mod leases;
 mod log;
+pub mod memories;
 mod reader;
 mod relay;
 mod removals;
 mod sessions;
+pub mod skills;
 mod sweeps;
 mod tenants;
 mod turns;
@@ -29,7 +33,7 @@ use std::sync::Arc;
 
 pub use self::bus::{Bus, Subscription, Update};
 pub use self::database::Database;
-pub use self::definitions::{Definition, Save};
+pub use self::definitions::{Definition, Save, default_agent};
 pub use self::inbox::{Receipt, Ticket};
 pub use self::keys::{ApiKey, Role};
 pub use self::leases::Lease;
@@ -72,6 +76,10 @@ pub enum Error {
     Quota { limit: i64, what: &'static str },
     #[error("the latest version is {0}")]
     VersionConflict(i32),
+    #[error(
+        "the files of that turn are no longer kept (--checkpoints-kept); choose a later turn, or rewind the conversation alone"
+    )]
+    CheckpointGone,
 }
 
 impl From<sqlx::Error> for Error {

@@ -6,7 +6,7 @@ use berth_api::v1::event::Kind;
 use sqlx::AnyConnection;
 
 use super::{Result, Store};
-use crate::ids::{SessionKey, Tenant};
+use crate::ids::Tenant;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Removal {
@@ -77,36 +77,9 @@ impl Store {
     }
 }
 
-pub(super) async fn project(
-    tx: &mut AnyConnection,
-    session: &SessionKey,
-    sequence: i64,
-    kind: &Kind,
-    kept: u32,
-) -> Result<()> {
-    match kind {
-        Kind::CheckpointStarted(started) => {
-            sqlx::query("INSERT INTO checkpoints (session_id, snapshot_id, store_id, sequence) VALUES ($1, $2, $3, $4)")
-                .bind(&*session.id).bind(&started.snapshot_id).bind(&started.snapshot_store_id).bind(sequence).execute(tx).await?;
-        }
-        Kind::CheckpointFinished(finished) if finished.error.is_empty() => {
-            discard_old_checkpoints(tx, session, kept).await?;
-        }
-        Kind::CheckpointFinished(failed) => {
-            let gone = sqlx::query_as(
-                "DELETE FROM checkpoints WHERE session_id = $1 AND snapshot_id = $2 RETURNING snapshot_id, store_id",
-            );
-            let gone =
-                gone.bind(&*session.id).bind(&failed.snapshot_id).fetch_all(&mut *tx).await?;
-            discard_snapshots(tx, &session.tenant, gone).await?;
-        }
-        _ => {
-            if let Some(Removal { tenant, name, remnant }) =
-                Removal::of_sandbox(&session.tenant, kind)
-            {
-                list(tx, &tenant, name, remnant).await?;
-            }
-        }
+pub(super) async fn project(tx: &mut AnyConnection, tenant: &Tenant, kind: &Kind) -> Result<()> {
+    if let Some(Removal { tenant, name, remnant }) = Removal::of_sandbox(tenant, kind) {
+        list(tx, &tenant, name, remnant).await?;
     }
     Ok(())
 }
@@ -123,33 +96,7 @@ pub(super) async fn discard_sandbox(
     list(tx, tenant, sandbox_id.into(), Remnant::Sandbox { node: node.into() }).await.map(Some)
 }
 
-pub(super) async fn discard_old_checkpoints(
-    tx: &mut AnyConnection,
-    session: &SessionKey,
-    kept: u32,
-) -> Result<Vec<Removal>> {
-    let gone = sqlx::query_as(
-        "DELETE FROM checkpoints WHERE session_id = $1 AND sequence NOT IN (
-             SELECT sequence FROM checkpoints WHERE session_id = $1 ORDER BY sequence DESC LIMIT $2
-         ) RETURNING snapshot_id, store_id",
-    );
-    let gone = gone.bind(&*session.id).bind(i64::from(kept)).fetch_all(&mut *tx).await?;
-    discard_snapshots(tx, &session.tenant, gone).await
-}
-
-async fn discard_snapshots(
-    tx: &mut AnyConnection,
-    tenant: &Tenant,
-    snapshots: Vec<(String, String)>,
-) -> Result<Vec<Removal>> {
-    let mut removals = Vec::new();
-    for (snapshot_id, store_id) in snapshots {
-        removals.push(list(tx, tenant, snapshot_id, Remnant::Snapshot { store_id }).await?);
-    }
-    Ok(removals)
-}
-
-async fn list(
+pub(super) async fn list(
     tx: &mut AnyConnection,
     tenant: &Tenant,
     name: String,

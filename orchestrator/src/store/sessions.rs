@@ -3,13 +3,15 @@
 use std::collections::BTreeMap;
 
 use berth_api::v1::event::Kind;
-use berth_api::v1::{Session, SessionCreated, SessionState};
+use berth_api::v1::{Event, Session, SessionCreated, SessionState};
 use berth_machine::{State, Time};
 use prost::Message;
-use sqlx::AssertSqlSafe;
+use sqlx::{AnyConnection, AssertSqlSafe};
 
-use super::{Error, READER, Removal, Result, Store, blobs, decode, log, removals, tenants};
-use crate::ids::{self, SessionId, SessionKey, Tenant};
+use super::{
+    Error, READER, Removal, Result, Store, blobs, checkpoints, decode, log, removals, tenants,
+};
+use crate::ids::{SessionId, SessionKey, Tenant};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct StoredSession {
@@ -24,6 +26,8 @@ pub struct SessionFilter {
     pub state: Option<SessionState>,
     /// Only sessions older than this one.
     pub before: Option<SessionId>,
+    /// Only this session's sub-agents, or else none.
+    pub parent: Option<SessionId>,
 }
 
 impl Store {
@@ -35,35 +39,18 @@ impl Store {
         request_id: String,
         now: Time,
     ) -> Result<Option<StoredSession>> {
-        let key = SessionKey {
-            id: ids::mint().into(),
-            tenant: tenant.clone(),
-            name: created.session_id.as_str().into(),
-        };
-        let (mut state, mut events) = (State::new(&*key.id), Vec::new());
-        state.record(vec![Kind::SessionCreated(created)], now, &mut events);
-        let session =
-            StoredSession { key, summary: state.summary(), create_request_id: request_id };
-        self.db.write(move |tx| Box::pin(async move {
-            let StoredSession { key, summary, create_request_id } = &session;
-            let inserted = sqlx::query(
-                "INSERT INTO sessions (id, tenant, name, create_request_id, min_reader, head, summary, state, active_at)
-                 VALUES ($1, $2, $3, $4, $5, 1, $6, $7, $8) ON CONFLICT DO NOTHING",
-            )
-            .bind(&*key.id).bind(&*key.tenant).bind(&*key.name).bind(create_request_id).bind(READER)
-            .bind(summary.encode_to_vec()).bind(i64::from(summary.state)).bind(now.0)
-            .execute(&mut *tx).await?;
-            if inserted.rows_affected() == 0 {
-                return Ok(None);
-            }
-            for (name, value) in &summary.labels {
-                sqlx::query("INSERT INTO session_labels (session_id, name, value) VALUES ($1, $2, $3)")
-                    .bind(&*key.id).bind(name).bind(value).execute(&mut *tx).await?;
-            }
-            log::insert(tx, key, &events).await?;
-            tenants::check_sessions(tx, &key.tenant).await?;
-            Ok(Some(session))
-        })).await
+        let (session, events) = begin(tenant, created, request_id, now);
+        self.db
+            .write(move |tx| {
+                Box::pin(async move {
+                    if !insert(tx, &session, "").await? {
+                        return Ok(None);
+                    }
+                    log::insert(tx, &session.key, &events).await?;
+                    Ok(Some(session))
+                })
+            })
+            .await
     }
 
     pub async fn find_session(&self, tenant: &Tenant, name: &str) -> Result<Option<StoredSession>> {
@@ -91,11 +78,12 @@ impl Store {
         filter: &SessionFilter,
         limit: usize,
     ) -> Result<Vec<(SessionId, Session)>> {
-        let mut sql = String::from("SELECT id, summary FROM sessions WHERE tenant = $1");
-        let mut texts = vec![&**tenant];
+        let mut sql =
+            String::from("SELECT id, summary FROM sessions WHERE tenant = $1 AND parent_id = $2");
+        let mut texts = vec![&**tenant, filter.parent.as_deref().unwrap_or_default()];
         if let Some(before) = &filter.before {
             texts.push(before);
-            sql += " AND id < $2";
+            sql += " AND id < $3";
         }
         for (name, value) in &filter.labels {
             texts.extend([name.as_str(), value]);
@@ -117,24 +105,115 @@ impl Store {
         rows.into_iter().map(|(id, summary)| Ok((id.into(), decode(summary)?))).collect()
     }
 
-    /// Removes the session's rows at once, which also fences its holder. Returns its sandbox and
-    /// snapshots, which stay listed until someone has deleted them.
+    /// Removes the rows of the session and its sub-agents at once, which also fences their holders.
+    /// Returns their sandboxes and snapshots, which stay listed until someone has deleted them.
     pub async fn delete_session(&self, key: &SessionKey) -> Result<Vec<Removal>> {
-        let session = key.clone();
-        let removals = self.db.write(move |tx| Box::pin(async move {
-            let row = sqlx::query_as("UPDATE sessions SET epoch = epoch + 1 WHERE id = $1 RETURNING node, sandbox_id, min_reader");
-            let (node, sandbox_id, min_reader): (String, String, i64) = row.bind(&*session.id).fetch_optional(&mut *tx).await?.ok_or(Error::NoSession)?;
-            // It may own things that this version would not know to remove.
-            if min_reader > READER {
-                return Err(Error::TooNew);
-            }
-            let mut left = Vec::from_iter(removals::discard_sandbox(tx, &session.tenant, &node, &sandbox_id).await?);
-            left.extend(removals::discard_old_checkpoints(tx, &session, 0).await?);
-            blobs::purge(tx, &session).await?;
-            sqlx::query("DELETE FROM sessions WHERE id = $1").bind(&*session.id).execute(tx).await?;
-            Ok(left)
-        })).await?;
-        self.bus.deleted(&key.id);
+        let root = key.clone();
+        let (deleted, removals) = self
+            .db
+            .write(move |tx| {
+                Box::pin(async move {
+                    let tree = lock_tree(tx, root).await?;
+                    let mut left = Vec::new();
+                    for (session, node, sandbox_id) in &tree {
+                        left.extend(
+                            removals::discard_sandbox(tx, &session.tenant, node, sandbox_id)
+                                .await?,
+                        );
+                        left.extend(checkpoints::discard_old(tx, session, 0).await?);
+                        blobs::purge(tx, session).await?;
+                        sqlx::query("DELETE FROM sessions WHERE id = $1")
+                            .bind(&*session.id)
+                            .execute(&mut *tx)
+                            .await?;
+                    }
+                    Ok((tree, left))
+                })
+            })
+            .await?;
+        deleted.iter().for_each(|(session, ..)| self.bus.deleted(&session.id));
         Ok(removals)
     }
+}
+
+/// A session and all below it, each with its sandbox's node and id. Every row is locked before the
+/// tenant's is, as in a commit, and before its children are listed, so that it gains none.
+async fn lock_tree(
+    tx: &mut AnyConnection,
+    root: SessionKey,
+) -> Result<Vec<(SessionKey, String, String)>> {
+    let (mut tree, mut unvisited) = (Vec::new(), vec![root]);
+    while let Some(session) = unvisited.pop() {
+        let row = sqlx::query_as(
+            "UPDATE sessions SET epoch = epoch + 1 WHERE id = $1 RETURNING node, sandbox_id, min_reader",
+        );
+        let (node, sandbox_id, min_reader): (String, String, i64) =
+            row.bind(&*session.id).fetch_optional(&mut *tx).await?.ok_or(Error::NoSession)?;
+        // It may own things that this version would not know to remove.
+        if min_reader > READER {
+            return Err(Error::TooNew);
+        }
+        let children =
+            sqlx::query_as("SELECT id, name FROM sessions WHERE tenant = $1 AND parent_id = $2");
+        let children: Vec<(String, String)> =
+            children.bind(&*session.tenant).bind(&*session.id).fetch_all(&mut *tx).await?;
+        let key = |(id, name): (String, String)| SessionKey {
+            id: id.into(),
+            tenant: session.tenant.clone(),
+            name: name.into(),
+        };
+        unvisited.extend(children.into_iter().map(key));
+        tree.push((session, node, sandbox_id));
+    }
+    Ok(tree)
+}
+
+/// A new session and its log.
+pub(super) fn begin(
+    tenant: &Tenant,
+    created: SessionCreated,
+    create_request_id: String,
+    now: Time,
+) -> (StoredSession, Vec<Event>) {
+    let key = SessionKey::mint(tenant, &created.session_id);
+    let (mut state, mut events) = (State::new(&*key.id), Vec::new());
+    state.record(vec![Kind::SessionCreated(created)], now, &mut events);
+    (StoredSession { key, summary: state.summary(), create_request_id }, events)
+}
+
+/// Whether the name was free.
+pub(super) async fn insert(
+    tx: &mut AnyConnection,
+    session: &StoredSession,
+    parent_id: &str,
+) -> Result<bool> {
+    let StoredSession { key, summary, create_request_id } = session;
+    let inserted = sqlx::query(
+        "INSERT INTO sessions (id, tenant, name, create_request_id, parent_id, min_reader, head, summary, state, active_at)
+         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10) ON CONFLICT DO NOTHING",
+    )
+    .bind(&*key.id).bind(&*key.tenant).bind(&*key.name).bind(create_request_id).bind(parent_id).bind(READER)
+    .bind(summary.last_sequence).bind(summary.encode_to_vec()).bind(i64::from(summary.state))
+    .bind(Time::from(summary.active_time.unwrap_or_default()).0)
+    .execute(&mut *tx).await?;
+    if inserted.rows_affected() == 0 {
+        return Ok(false);
+    }
+    for (name, value) in &summary.labels {
+        sqlx::query("INSERT INTO session_labels (session_id, name, value) VALUES ($1, $2, $3)")
+            .bind(&*key.id)
+            .bind(name)
+            .bind(value)
+            .execute(&mut *tx)
+            .await?;
+    }
+    tenants::check_sessions(tx, &key.tenant).await?;
+    Ok(true)
+}
+
+/// Holds the session's row until the transaction ends, so that it is neither written nor deleted.
+pub(super) async fn lock(tx: &mut AnyConnection, id: &SessionId) -> Result<()> {
+    let row =
+        sqlx::query("UPDATE sessions SET head = head WHERE id = $1 RETURNING head").bind(&**id);
+    row.fetch_optional(tx).await?.map(drop).ok_or(Error::NoSession)
 }

@@ -44,7 +44,7 @@ impl Store {
     pub async fn vault(&self, tenant: &Tenant, name: &str) -> Result<Option<Vault>> {
         let row =
             sqlx::query_as("SELECT name, created_at FROM vaults WHERE tenant = $1 AND name = $2");
-        let rows = row.bind(&**tenant).bind(name).fetch_all(&self.db.pool).await?;
+        let rows = row.bind(&**tenant).bind(name).fetch_all(self.db.reader()).await?;
         Ok(self.with_secrets(tenant, rows).await?.pop())
     }
 
@@ -58,7 +58,7 @@ impl Store {
             "SELECT name, created_at FROM vaults WHERE tenant = $1 AND name > $2 ORDER BY name LIMIT $3",
         );
         let rows =
-            rows.bind(&**tenant).bind(after).bind(limit as i64).fetch_all(&self.db.pool).await?;
+            rows.bind(&**tenant).bind(after).bind(limit as i64).fetch_all(self.db.reader()).await?;
         self.with_secrets(tenant, rows).await
     }
 
@@ -72,7 +72,7 @@ impl Store {
         let rows: Vec<(String, String, i64, i64)> = sqlx::query_as(
             "SELECT vault, name, variable, updated_at FROM secrets WHERE tenant = $1 AND vault BETWEEN $2 AND $3 ORDER BY vault, name",
         )
-        .bind(&**tenant).bind(&first.0).bind(&last.0).fetch_all(&self.db.pool).await?;
+        .bind(&**tenant).bind(&first.0).bind(&last.0).fetch_all(self.db.reader()).await?;
         let mut secrets = HashMap::<_, Vec<_>>::new();
         for (vault, name, variable, updated_at) in rows {
             let update_time = Some(Time(updated_at).into());
@@ -187,7 +187,7 @@ impl Store {
         let query = sqlx::query_as(AssertSqlSafe(format!("SELECT {COLUMNS} FROM {from}")));
         let query = values.iter().fold(query, |query, value| query.bind(*value));
         let rows: Vec<(String, String, String, i64, i64, String, Vec<u8>)> =
-            query.fetch_all(&self.db.pool).await?;
+            query.fetch_all(self.db.reader()).await?;
         let secrets =
             rows.into_iter().map(|(tenant, vault, name, variable, updated_at, key_id, bytes)| {
                 let (tenant, variable, update_time) =

@@ -40,6 +40,7 @@ pub async fn bash(call: &Call, command: &str, restart: bool) -> Result<CallEnd, 
         lease: call.job.lease(),
         timeout: Some(duration::to_proto(call.run.timeout)),
         command: command.into(),
+        shell: call.job.shell.clone(),
         restart,
         ..Default::default()
     };
@@ -54,6 +55,7 @@ pub async fn python(call: &Call, code: &str) -> Result<CallEnd, CallError> {
         lease: call.job.lease(),
         timeout: Some(duration::to_proto(call.run.timeout)),
         code: code.into(),
+        interpreter: call.job.shell.clone(),
         ..Default::default()
     };
     execute(call, Execution::Python(request)).await

@@ -23,9 +23,6 @@ pub async fn upload(
         size_bytes += data.len() as i64;
         next = rest.try_next().await?.map(|piece| piece.data);
     }
-    // tonic reports a cancelled request as one that ended. Yielding lets the server see the reset and
-    // drop this future before half a file is put in place.
-    tokio::task::yield_now().await;
     call.finish().await?;
     Ok(UploadResponse { size_bytes })
 }

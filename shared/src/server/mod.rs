@@ -13,11 +13,14 @@ use std::{convert::Infallible, net::SocketAddr, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
 use axum::{
+    body::Body,
     extract::{Request, State},
-    middleware::{Next, from_fn_with_state},
+    middleware::{Next, from_fn_with_state, map_request},
     response::{IntoResponse, Response},
 };
+use http_body_util::BodyExt;
 use tonic::{
+    Status,
     server::NamedService,
     service::Routes,
     transport::{self, server::TcpIncoming},
@@ -113,6 +116,7 @@ impl Server {
         }
 
         let api = (self.routes.into_axum_router())
+            .layer(map_request(report_hang_up))
             .layer(from_fn_with_state(self.authenticator, authenticate))
             .layer(from_fn_with_state(self.limit, limits::enforce))
             .layer(from_fn_with_state(Methods::of_api()?, observe::call));
@@ -156,6 +160,12 @@ fn reflection(services: &[&str]) -> tonic_reflection::server::Builder<'static> {
         .register_encoded_file_descriptor_set(tonic_reflection::pb::v1alpha::FILE_DESCRIPTOR_SET)
         .include_reflection_service(false);
     services.iter().chain(&standard).fold(descriptors, |all, name| all.with_service_name(*name))
+}
+
+/// tonic takes a cancelled request for one that ended, which would make half an upload look whole.
+async fn report_hang_up(request: Request) -> Request {
+    let broke_off = |error| Status::unavailable(format!("the request broke off: {error}"));
+    request.map(|body| Body::new(body.map_err(broke_off)))
 }
 
 async fn authenticate(

@@ -6,15 +6,25 @@ use berth_api::v1::{ApprovalGranted, PendingAction, ToolOutcome};
 
 use super::finish::{ToolOutput, finish, returned};
 use super::{OpenCall, Stage};
-use crate::{Events, Rejection, ResolveApproval, State, SubmitResult};
+use crate::{Events, Rejection, ResolveApproval, State, SubmitResult, threads};
 
 pub fn submit_result(state: &State, result: SubmitResult) -> Result<Events, Rejection> {
+    if let Some(passed) =
+        threads::answer(state, &result.call_id, false, !result.is_error, &result.text)
+    {
+        return Ok(passed);
+    }
     let open = find(state, &result.call_id, |stage| matches!(stage, Stage::Deferred(_)))?;
     let output = ToolOutput { is_error: result.is_error, ..ToolOutput::ok(result.text) };
     Ok(vec![returned(state, open, ToolOutcome::Ran, output)])
 }
 
 pub fn resolve_approval(state: &State, answer: ResolveApproval) -> Result<Events, Rejection> {
+    if let Some(passed) =
+        threads::answer(state, &answer.call_id, true, answer.approve, &answer.reason)
+    {
+        return Ok(passed);
+    }
     let open = find(state, &answer.call_id, |stage| matches!(stage, Stage::Asking(_)))?;
     if answer.approve {
         return Ok(vec![Kind::ApprovalGranted(ApprovalGranted { call_id: answer.call_id })]);
@@ -36,7 +46,8 @@ pub fn pending_actions(state: &State) -> Vec<PendingAction> {
             Stage::Deferred(deferred) => Some(Action::ToolCall(deferred.clone())),
             _ => None,
         });
-    actions.map(|action| PendingAction { action: Some(action) }).collect()
+    let surfaced = state.turn.iter().flat_map(|turn| turn.threads.pending_actions()).cloned();
+    actions.map(|action| PendingAction { action: Some(action) }).chain(surfaced).collect()
 }
 
 fn find<'a>(

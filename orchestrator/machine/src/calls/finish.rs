@@ -7,15 +7,17 @@ use berth_api::v1::{
     ToolResult, TurnStopping,
 };
 
-use super::{OpenCall, Stage, cell};
+use super::{OpenCall, Stage, cell, session};
 use crate::hooks::{self, Review};
 use crate::turn::{Turn, stop_running};
-use crate::{EffectId, Events, Rejection, SandboxFault, State, limits, sandbox, tools};
+use crate::{EffectId, Events, Rejection, SandboxFault, State, deliveries, limits, sandbox, tools};
 
 /// How often a call may find its sandbox gone before the turn gives up.
 const MAX_REQUEUES: u32 = 3;
 /// A cell can sift more than the model could read.
 const MAX_NESTED_RESULT_CHARACTERS: usize = 500_000;
+/// Over a command's two streams, and under what gRPC clients accept in an event.
+const MAX_WHOLE_BYTES: usize = 2_500_000;
 
 const UNKNOWN: &str = "The outcome is unknown: contact was lost while this call was in flight. \
     It may have run in whole, in part or not at all, and it was not run again. Check before repeating it.";
@@ -185,6 +187,7 @@ pub fn wind_up(state: &State, turn: &Turn, stopping: &TurnStopping) -> Option<Ev
     dismiss(state, first, &stopping.error)
         .map(|finished| vec![finished])
         .or_else(|| cell::advance(state, turn))
+        .or_else(|| session::advance(state, turn))
 }
 
 /// The result of a call that is given up while nothing runs for it.
@@ -232,7 +235,22 @@ pub(super) fn finish(
     output: ToolOutput,
     fault: Option<&SandboxFault>,
 ) -> Kind {
+    let is_cut = output.text.chars().nth(max_characters(state, open)).is_some();
+    let can_read = state.turn.as_ref().is_some_and(|turn| turn.catalog.uses_sandbox());
+    // What was held for hooks has been cut already, and the rest is nothing that they have passed.
+    let is_saved =
+        is_cut && can_read && open.parent.is_none() && !matches!(open.stage, Stage::Returned(_));
+    let whole = if is_saved {
+        &output.text[..output.text.floor_char_boundary(MAX_WHOLE_BYTES)]
+    } else {
+        ""
+    };
+    let whole_text = whole.to_owned();
     let mut result = clipped(state, open, output);
+    if is_saved {
+        let path = deliveries::result_path(&open.call.call_id);
+        result.text = format!("[This result is cut; the whole is in {path}]\n{}", result.text);
+    }
     if let Some(notice) = state.sandbox.loss_notice(fault).filter(|_| open.parent.is_none()) {
         result.text = format!("{}\n\n{notice}", result.text.trim_end());
     }
@@ -241,6 +259,7 @@ pub(super) fn finish(
         result: Some(result),
         outcome: outcome.into(),
         parent_call_id: open.parent.clone().unwrap_or_default(),
+        whole_text,
     })
 }
 
@@ -249,15 +268,18 @@ fn clipped(
     open: &OpenCall,
     ToolOutput { text, images, is_error }: ToolOutput,
 ) -> ToolResult {
-    let limit = if open.parent.is_some() {
+    ToolResult {
+        call_id: open.call.call_id.clone(),
+        text: tools::clip(text, max_characters(state, open)),
+        images,
+        is_error,
+    }
+}
+
+fn max_characters(state: &State, open: &OpenCall) -> usize {
+    if open.parent.is_some() {
         MAX_NESTED_RESULT_CHARACTERS
     } else {
         limits::result_characters(state)
-    };
-    ToolResult {
-        call_id: open.call.call_id.clone(),
-        text: tools::clip(text, limit),
-        images,
-        is_error,
     }
 }

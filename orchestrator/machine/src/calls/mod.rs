@@ -11,6 +11,7 @@
 mod cell;
 mod client;
 mod finish;
+mod session;
 mod start;
 
 use berth_api::v1::content_block::Block;
@@ -24,7 +25,7 @@ pub use self::cell::{stop as stop_cell, stopped as cell_stopped};
 pub use self::client::{pending_actions, resolve_approval, submit_result};
 pub use self::finish::{CallEnd, ToolOutput, abandon, cancel, ended, wind_up};
 pub use self::start::{advance, checked_arguments, pending};
-use crate::tools::Catalog;
+use crate::tools::{Builtin, Catalog, Tool};
 use crate::{Boot, EffectId, Location, Time};
 
 const MAX_AT_ONCE: usize = 16;
@@ -162,18 +163,30 @@ impl Calls {
 
     /// Whether something is going on in the sandbox that moving it would end.
     pub fn use_sandbox(&self, catalog: &Catalog) -> bool {
-        let cell_is_active = self.live_cell().is_some() && !self.are_blocked(catalog);
+        let cell_is_active =
+            self.live_cell().is_some() && !(self.wait_for_client() && self.are_stalled(catalog));
         cell_is_active || self.running().any(|(_, run)| run.boot.is_some())
     }
 
-    /// Whether only a client can move the turn on.
-    pub fn are_blocked(&self, catalog: &Catalog) -> bool {
+    pub fn wait_for_client(&self) -> bool {
+        self.open.iter().any(OpenCall::waits_for_client)
+    }
+
+    pub fn queued_spawns(&self) -> usize {
+        let is_spawn = |open: &&OpenCall| open.call.name == Builtin::SpawnAgent.name();
+        self.open.iter().filter(is_spawn).filter(|open| open.stage == Stage::Queued).count()
+    }
+
+    /// Whether there are calls, and only a client or a sub-agent can move them on.
+    pub fn are_stalled(&self, catalog: &Catalog) -> bool {
         let is_active = |open: &OpenCall| match open.stage {
-            Stage::Running(_) | Stage::Returned(_) => true,
+            Stage::Running(_) => !catalog.get(&open.call.name).is_some_and(Tool::is_about_agents),
+            Stage::Returned(_) => true,
             Stage::Suspended(_) => open.cancelled || self.live_cell().is_none(),
             Stage::Queued | Stage::Asking(_) | Stage::Deferred(_) => false,
         };
-        self.open.iter().any(OpenCall::waits_for_client)
+        let is_held = |open: &OpenCall| open.waits_for_client() || open.run().is_some();
+        self.open.iter().any(is_held)
             && !self.open.iter().any(is_active)
             && self.next(catalog).is_none()
     }

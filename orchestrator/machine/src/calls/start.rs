@@ -4,15 +4,19 @@ use berth_api::v1::event::Kind;
 use berth_api::v1::{ApprovalRequested, ToolCallDeferred, ToolCallStarted, ToolOutcome};
 
 use super::finish::{self, ToolOutput, finish};
-use super::{OpenCall, Run, cell};
+use super::{OpenCall, Run, cell, session};
+use crate::memory::{self, MemoryCall};
 use crate::seams::{self, Verdict};
-use crate::tools::{Invocation, Source, Tool, WebCall};
+use crate::threads::{self, Prepared};
+use crate::tools::{Invocation, SessionCall, Source, Tool, WebCall};
 use crate::turn::Turn;
 use crate::{Effect, EffectId, Events, McpCall, State, Time, ToolRun, Work, hooks, limits};
+use crate::{deliveries, skills};
 
 pub fn advance(state: &State, turn: &Turn, now: Time) -> Option<Events> {
     finish::release_held(state, turn)
         .or_else(|| cell::advance(state, turn))
+        .or_else(|| session::advance(state, turn))
         .or_else(|| start_next(state, turn, now))
 }
 
@@ -48,6 +52,22 @@ fn start_next(state: &State, turn: &Turn, now: Time) -> Option<Events> {
     if let Some(limit) = limits::tool_calls(state, turn) {
         return Some(limit);
     }
+    let thread = match turn.session_call(&call_id) {
+        Some(SessionCall::SpawnAgent(spawn)) => {
+            match threads::prepare(state, turn, &call_id, &arguments_json, &spawn) {
+                Prepared::Ready(started) => Some(started),
+                Prepared::Wait(events) => return Some(events),
+                Prepared::Refused(why) => {
+                    return refuse(ToolOutcome::NotRun, format!("Not run: {why}."));
+                }
+            }
+        }
+        Some(SessionCall::LoadSkill { name }) => match skills::named(state, &name) {
+            Ok(_) => None,
+            Err(problem) => return refuse(ToolOutcome::NotRun, problem),
+        },
+        _ => None,
+    };
     let (boot_id, execution_id) = match (&tool.source, cell::addressed(turn, open)) {
         (Source::Client, _) => {
             return Some(vec![Kind::ToolCallDeferred(ToolCallDeferred {
@@ -58,14 +78,19 @@ fn start_next(state: &State, turn: &Turn, now: Time) -> Option<Events> {
         }
         (_, Some(cell)) => (cell.boot.id.clone(), cell.execution_id.clone()),
         (source, None) if source.needs_sandbox() => {
-            match state.sandbox.usable_boot(turn.calls.live_cell().is_some()) {
-                Some(boot_id) => (boot_id.into(), state.mint(now)),
-                None => return state.sandbox.request(),
+            let has_begun = turn.calls.live_cell().is_some() || turn.threads.share_sandbox();
+            let Some(boot_id) = state.sandbox.usable_boot(has_begun) else {
+                return state.sandbox.request();
+            };
+            if let Some(delivery) = deliveries::first(state) {
+                return Some(delivery);
             }
+            (boot_id.into(), state.mint(now))
         }
         _ => (String::new(), state.mint(now)),
     };
-    Some(vec![Kind::ToolCallStarted(ToolCallStarted { call_id, name, boot_id, execution_id })])
+    let started = Kind::ToolCallStarted(ToolCallStarted { call_id, name, boot_id, execution_id });
+    Some([started].into_iter().chain(thread).collect())
 }
 
 /// The call's tool, and the arguments that it would run with. The error is for the model.
@@ -138,6 +163,28 @@ fn work(state: &State, turn: &Turn, open: &OpenCall, run: &Run) -> Option<Work> 
             arguments_json,
             timeout,
         }),
+        Source::Session(_) => return session_work(state, turn, turn.session_call(&call_id)?, run),
         Source::Client => return None,
+    })
+}
+
+fn session_work(state: &State, turn: &Turn, call: SessionCall, run: &Run) -> Option<Work> {
+    let call = match call {
+        SessionCall::LoadSkill { name } => {
+            let skill = skills::named(state, &name).ok()?.clone();
+            let folder = turn.catalog.uses_sandbox().then(|| skills::folder(&skill));
+            return Some(Work::LoadSkill { skill, folder });
+        }
+        SessionCall::MemorySearch { query } => MemoryCall::Search { query },
+        SessionCall::MemorySave { text } => MemoryCall::Save { text },
+        SessionCall::MemoryForget { memory_id } => MemoryCall::Forget { memory_id },
+        SessionCall::SpawnAgent(_)
+        | SessionCall::CheckAgent { .. }
+        | SessionCall::UpdateGoal { .. } => return None,
+    };
+    Some(Work::UseMemory {
+        scope: memory::scope(state)?,
+        execution_id: run.execution_id.clone(),
+        call,
     })
 }

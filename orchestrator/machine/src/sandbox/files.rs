@@ -1,7 +1,7 @@
 //! Checkpoints: whether the sandbox's files are saved, and where.
 
 use berth_api::v1::event::Kind;
-use berth_api::v1::{CheckpointFinished, SandboxPlaced};
+use berth_api::v1::{CheckpointFinished, RewindScope, SandboxPlaced};
 
 use crate::tools::Builtin;
 use crate::{Checkpoint, EffectId, Events};
@@ -32,6 +32,14 @@ impl Files {
             }
             // Before a move, even with no call since: a background process may have written.
             Kind::WorkspaceChanged(_) | Kind::SandboxMoving(_) => self.due = true,
+            Kind::ThreadEnded(_) => self.due |= placement.is_some(),
+            Kind::SessionCreated(created) => *self = Self::starting_from(&created.checkpoint, 0),
+            Kind::SessionForked(forked) => {
+                *self = Self::starting_from(&forked.checkpoint, forked.turn)
+            }
+            Kind::SessionRewound(rewound) if rewound.scope() != RewindScope::Conversation => {
+                *self = Self::starting_from(&rewound.checkpoint, rewound.turn)
+            }
             Kind::SessionClosed(_) => self.due |= self.failed,
             Kind::CheckpointStarted(started) => {
                 (self.due, self.in_flight) = (false, Some((id, started.snapshot_id.clone())));
@@ -47,6 +55,18 @@ impl Files {
             Kind::SandboxReleased(_) => *self = Self { last: self.last.take(), ..Self::default() },
             _ => {}
         }
+    }
+
+    fn starting_from(checkpoint: &Option<Checkpoint>, turn: i32) -> Self {
+        Self { last: checkpoint.clone().map(|checkpoint| (checkpoint, turn)), ..Self::default() }
+    }
+
+    pub fn mark_changed(&mut self) {
+        self.due = true;
+    }
+
+    pub fn have_failed(&self) -> bool {
+        self.failed
     }
 
     /// Whether a checkpoint is due or in flight.

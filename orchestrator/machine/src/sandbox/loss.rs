@@ -29,7 +29,7 @@ impl Loss {
             Kind::SandboxReleased(released) if released.reason() == ReleaseReason::Abandoned => {
                 (self.used || !files.are_saved()).then_some(Lost::UnsavedFiles)
             }
-            Kind::SandboxReleased(_) | Kind::SandboxStopped(_) => {
+            Kind::SandboxReleased(_) | Kind::SandboxStopped(_) | Kind::SessionForked(_) => {
                 self.used.then_some(Lost::Processes)
             }
             Kind::ToolCallStarted(started) if !started.boot_id.is_empty() => {
@@ -42,7 +42,7 @@ impl Loss {
             _ => return,
         };
         self.untold = self.untold.max(lost);
-        self.used &= !matches!(kind, Kind::SandboxReleased(_));
+        self.used &= !matches!(kind, Kind::SandboxReleased(_) | Kind::SessionForked(_));
     }
 
     pub fn notice(&self, fault: Option<&SandboxFault>, files: &Files) -> Option<String> {

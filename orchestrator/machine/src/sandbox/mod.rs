@@ -17,7 +17,7 @@ use berth_api::v1::{
 use self::files::Files;
 use self::loss::Loss;
 use crate::turn::stop_running;
-use crate::{Effect, EffectId, Events, Rejection, State, Time, Work};
+use crate::{Checkpoint, Effect, EffectId, Events, Rejection, State, Time, Work};
 
 /// How many nodes in a row may turn a new sandbox away.
 const MAX_PLACEMENTS: u32 = 5;
@@ -58,6 +58,8 @@ pub struct Sandbox {
     /// Whether it is to be released as soon as its files are saved.
     leaving: Option<Departure>,
     placements: u32,
+    /// Whether it is a parent's, which this session uses and saves, but never parks or gives up.
+    is_borrowed: bool,
     loss: Loss,
     pub files: Files,
 }
@@ -86,7 +88,22 @@ impl Sandbox {
     pub fn apply(&mut self, kind: &Kind, id: EffectId, turn: i32) {
         self.loss.apply(kind, &self.files);
         self.files.apply(kind, id, turn, self.placement.as_ref());
+        if self.is_borrowed && matches!(kind, Kind::SandboxReady(_)) {
+            self.files.mark_changed();
+        }
         match (kind, &mut self.phase) {
+            (Kind::SessionCreated(created), _) => {
+                self.placement = created.parent.as_ref().and_then(|parent| parent.sandbox.clone());
+                (self.exists, self.is_borrowed) =
+                    (self.placement.is_some(), self.placement.is_some());
+            }
+            (Kind::SessionForked(_), _) => {
+                *self =
+                    Self { loss: self.loss.clone(), files: self.files.clone(), ..Self::default() }
+            }
+            // A sub-agent may have woken it.
+            (Kind::ThreadAnswered(_) | Kind::ThreadEnded(_), _) => self.awake |= self.exists,
+            (Kind::SessionClosed(_), _) if self.is_borrowed => {}
             (Kind::SandboxRequested(_), Phase::Stopped)
             | (Kind::SandboxStopped(_), Phase::Parking { then_start: true, .. }) => {
                 (self.phase, self.awake) = (Phase::Starting(id), true);
@@ -129,8 +146,38 @@ impl Sandbox {
         self.placement.as_ref().map(Location::from)
     }
 
+    pub fn placement(&self) -> Option<&SandboxPlaced> {
+        self.placement.as_ref()
+    }
+
+    pub fn is_borrowed(&self) -> bool {
+        self.is_borrowed
+    }
+
+    /// The checkpoint in flight, or else the last one.
+    pub fn newest_checkpoint(&self) -> Option<Checkpoint> {
+        let in_flight =
+            self.files.in_flight().zip(self.placement.as_ref()).map(|((_, id), placed)| {
+                Checkpoint { snapshot_id: id.into(), store_id: placed.snapshot_store_id.clone() }
+            });
+        in_flight.or_else(|| self.files.last_checkpoint())
+    }
+
+    /// Gives the sandbox up for deletion, whatever is in it.
+    pub fn discard(&self) -> Option<Kind> {
+        self.placement.as_ref().map(|_| self.released(ReleaseReason::Saved))
+    }
+
+    /// Only its owner can replace a sandbox.
+    pub fn judge(&self, fault: SandboxFault) -> SandboxFault {
+        match fault {
+            SandboxFault::Gone(error) if self.is_borrowed => SandboxFault::Broken(error),
+            fault => fault,
+        }
+    }
+
     pub fn summary(&self) -> Option<SessionSandbox> {
-        let Location { node, sandbox_id, .. } = self.location()?;
+        let Location { node, sandbox_id, .. } = self.location().filter(|_| !self.is_borrowed)?;
         Some(SessionSandbox { node, sandbox_id, running: self.awake })
     }
 
@@ -237,21 +284,47 @@ pub fn tend(state: &State, now: Time) -> Option<Events> {
     let turn = state.turn.as_ref();
     let in_use = turn.is_some_and(|turn| {
         turn.calls.use_sandbox(&turn.catalog)
+            || turn.threads.share_sandbox()
+            || turn.judging.is_inspecting()
             || (turn.stopping.is_none() && !turn.is_waiting() && sandbox.leaving.is_none())
     });
     if in_use || sandbox.files.in_flight().is_some() {
         return None;
     }
     if sandbox.files.is_saving() && !matches!(sandbox.phase, Phase::Parking { .. }) {
-        let snapshot_store_id = sandbox.location()?.snapshot_store_id;
-        return Some(vec![Kind::CheckpointStarted(CheckpointStarted {
-            snapshot_id: state.mint(now),
-            snapshot_store_id,
-        })]);
+        return start_checkpoint(state, now);
     }
     let reason =
         if sandbox.files.are_saved() { ReleaseReason::Saved } else { ReleaseReason::Abandoned };
     (sandbox.leaving.is_some() && !sandbox.is_changing()).then(|| vec![sandbox.released(reason)])
+}
+
+fn start_checkpoint(state: &State, now: Time) -> Option<Events> {
+    let (snapshot_id, snapshot_store_id) =
+        (state.mint(now), state.sandbox.location()?.snapshot_store_id);
+    Some(vec![Kind::CheckpointStarted(CheckpointStarted { snapshot_id, snapshot_store_id })])
+}
+
+/// How a checkpoint that is wanted in mid-turn stands.
+pub enum Saving {
+    /// These events take it, or none while it is under way.
+    Wait(Events),
+    /// `None` for a session that has no files.
+    Saved(Option<Checkpoint>),
+    Failed,
+}
+
+pub fn save_now(state: &State) -> Saving {
+    let Sandbox { files, phase, .. } = &state.sandbox;
+    if files.in_flight().is_some() || matches!(phase, Phase::Parking { .. }) {
+        Saving::Wait(Vec::new())
+    } else if files.is_saving() {
+        start_checkpoint(state, state.active_time).map_or(Saving::Failed, Saving::Wait)
+    } else if files.have_failed() {
+        Saving::Failed
+    } else {
+        Saving::Saved(files.last_checkpoint())
+    }
 }
 
 pub fn pending(state: &State) -> impl Iterator<Item = (EffectId, Effect)> {
@@ -264,6 +337,9 @@ pub fn pending(state: &State) -> impl Iterator<Item = (EffectId, Effect)> {
             Some((*id, Work::WakeSandbox(placed.into())))
         }
         (Phase::Starting(id), Some(placed)) => Some((*id, Work::CreateSandbox(placed.clone()))),
+        (Phase::Parking { id, .. }, Some(placed)) if sandbox.is_borrowed => {
+            Some((*id, Work::LeaveSandbox(placed.into())))
+        }
         (Phase::Parking { id, .. }, Some(placed)) => Some((*id, Work::ParkSandbox(placed.into()))),
         (Phase::Parking { .. } | Phase::Stopped | Phase::Running { .. }, _) => None,
     };
@@ -303,7 +379,9 @@ pub fn not_started(state: &State, fault: SandboxFault) -> Events {
     };
     let mut events = state.sandbox.fail(&error);
     if state.turn.as_ref().is_some_and(|turn| {
-        (!turn.calls.is_empty() && !turn.is_waiting()) || crate::mcp::needs_sandbox(state)
+        (!turn.calls.is_empty() && !turn.is_waiting())
+            || crate::mcp::needs_sandbox(state)
+            || (turn.options.outcome.is_some() && turn.calls.is_empty())
     }) {
         events.extend(stop_running(state, StopReason::SandboxError, error));
     }

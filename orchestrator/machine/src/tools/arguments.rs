@@ -35,3 +35,10 @@ pub fn hide(schema: &mut Object, pinned: &Object) {
         required.retain(|name| name.as_str().is_none_or(|name| !pinned.contains_key(name)));
     }
 }
+
+/// Pins more arguments. Those that the agent pins itself still win.
+pub fn pin_beneath(settings: &mut ToolOverride, json: &str) {
+    let mut pinned = parse(json).unwrap_or_default();
+    constrain(&mut pinned, settings);
+    settings.pinned_arguments_json = Value::Object(pinned).to_string();
+}

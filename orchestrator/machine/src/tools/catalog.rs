@@ -2,10 +2,11 @@
 
 use berth_api::sandbox::v1::NetworkMode;
 use berth_api::v1::mcp_server::Transport;
-use berth_api::v1::{ClientTool, CodeMode, McpServer, ToolDefinition, ToolOverride, TurnOptions};
+use berth_api::v1::{ClientTool, CodeMode, McpServer, ToolDefinition, ToolOverride};
 use serde_json::{Map, Value};
 
-use super::{Builtin, Invocation, WebCall, arguments};
+use super::{Builtin, Invocation, SessionCall, WebCall, arguments};
+use crate::turn::Turn;
 use crate::{State, patterns};
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -26,22 +27,17 @@ pub struct Tool {
 pub enum Source {
     Sandbox(Builtin),
     Web(Builtin),
+    Session(Builtin),
     Client,
     Mcp { server: McpServer, tool: String },
 }
 
 impl Catalog {
-    pub(crate) fn new(state: &State, options: &TurnOptions) -> Self {
-        let (agent, toolset) = (&state.agent, state.agent.toolset.as_ref());
-        let by_default = toolset.is_some_and(|toolset| toolset.default_enabled.unwrap_or(true));
+    pub(crate) fn new(state: &State, turn: &Turn) -> Self {
+        let (agent, toolset, options) = (&state.agent, state.agent.toolset.as_ref(), &turn.options);
         let builtins = Builtin::ALL.into_iter().filter(|tool| can_work(state, *tool));
         let builtins = builtins.map(|tool| {
-            (
-                tool.definition(),
-                tool.source(),
-                tool.is_read_only(),
-                by_default && tool != Builtin::AskUser,
-            )
+            (tool.definition(), tool.source(), tool.is_read_only(), is_on_by_default(state, tool))
         });
         let clients = agent
             .client_tools
@@ -56,15 +52,19 @@ impl Catalog {
         let mut tools: Vec<Tool> = Vec::new();
         for (definition, source, read_only, by_default) in builtins.chain(clients).chain(served) {
             let name = &definition.name;
-            let settings = toolset
-                .and_then(|toolset| toolset.overrides.iter().find(|chosen| chosen.name == *name))
-                .cloned()
-                .unwrap_or_default();
-            let is_allowed = options.allowed_tools.is_empty()
-                || options.allowed_tools.iter().any(|allowed| patterns::names(allowed, name));
+            let chosen = |name: &str| toolset?.overrides.iter().find(|chosen| chosen.name == name);
+            let mut settings = chosen(name).cloned().unwrap_or_default();
+            // `check_agent` comes and goes with `spawn_agent`.
+            let switch =
+                if name == Builtin::CheckAgent.name() { Builtin::SpawnAgent.name() } else { name };
+            let is_on = settings.enabled.or_else(|| chosen(switch)?.enabled).unwrap_or(by_default);
+            let required = turn.speaker().and_then(|speaker| speaker.required_tool.as_ref());
+            if let Some(required) = required.filter(|required| required.name == *name) {
+                arguments::pin_beneath(&mut settings, &required.arguments_json);
+            }
             // The first of two with one name wins, so that a turn cannot replace its agent's tool.
-            if settings.enabled.unwrap_or(by_default)
-                && is_allowed
+            if is_on
+                && is_allowed(state, turn, switch)
                 && !tools.iter().any(|tool| tool.name() == name)
             {
                 tools.push(Tool { definition, source, read_only, settings });
@@ -76,6 +76,10 @@ impl Catalog {
 
     pub fn get(&self, name: &str) -> Option<&Tool> {
         self.tools.iter().find(|tool| tool.name() == name)
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &Tool> {
+        self.tools.iter()
     }
 
     /// The tools that the model can call, or that a cell can.
@@ -118,7 +122,12 @@ impl Tool {
 
     /// Whether it may be in flight beside others of which the same is true.
     pub fn overlaps(&self) -> bool {
-        self.read_only || self.source == Source::Client
+        self.read_only || self.source == Source::Client || self.is_about_agents()
+    }
+
+    /// Whether a call to it waits on another session, with nothing running here.
+    pub fn is_about_agents(&self) -> bool {
+        matches!(self.source, Source::Session(Builtin::SpawnAgent | Builtin::CheckAgent))
     }
 
     /// The model's arguments with pins and caps applied, if they fit the tool.
@@ -130,6 +139,7 @@ impl Tool {
         match self.source {
             Source::Sandbox(builtin) => Invocation::parse(builtin, &json).map(drop)?,
             Source::Web(builtin) => WebCall::parse(builtin, &json).map(drop)?,
+            Source::Session(builtin) => SessionCall::parse(builtin, &json).map(drop)?,
             Source::Client | Source::Mcp { .. } => {
                 patterns::fits_schema(&self.definition.input_schema_json, &value)
                     .map_err(|faults| format!("invalid arguments: {faults}"))?;
@@ -161,7 +171,7 @@ impl Source {
         match self {
             Self::Sandbox(_) => true,
             Self::Mcp { server, .. } => matches!(server.transport, Some(Transport::Command(_))),
-            Self::Web(_) | Self::Client => false,
+            Self::Web(_) | Self::Session(_) | Self::Client => false,
         }
     }
 }
@@ -172,8 +182,44 @@ fn can_work(state: &State, tool: Builtin) -> bool {
     match tool {
         Builtin::WebFetch => has_network,
         Builtin::WebSearch => has_network && !state.environment.search_url.is_empty(),
+        Builtin::UpdateGoal => state.pursuit.has_had_goal,
+        Builtin::LoadSkill => !state.created.skills.is_empty(),
+        Builtin::MemorySearch | Builtin::MemorySave | Builtin::MemoryForget => {
+            state.agent.memory.is_some()
+        }
         _ => true,
     }
+}
+
+/// A tool that serves a feature comes with that feature, whatever the toolset says of the rest.
+fn is_on_by_default(state: &State, tool: Builtin) -> bool {
+    match tool {
+        Builtin::AskUser => false,
+        Builtin::UpdateGoal
+        | Builtin::LoadSkill
+        | Builtin::MemorySearch
+        | Builtin::MemorySave
+        | Builtin::MemoryForget => true,
+        _ => state
+            .agent
+            .toolset
+            .as_ref()
+            .is_some_and(|toolset| toolset.default_enabled.unwrap_or(true)),
+    }
+}
+
+/// Whether the turn, its speaker and the session's parent all leave the tool on.
+fn is_allowed(state: &State, turn: &Turn, name: &str) -> bool {
+    let lists = |allowed: &[String]| allowed.iter().any(|pattern| patterns::names(pattern, name));
+    let by_turn = turn.options.allowed_tools.is_empty()
+        || lists(&turn.options.allowed_tools)
+        || name == Builtin::UpdateGoal.name();
+    let by_speaker = turn.speaker().is_none_or(|speaker| {
+        lists(&speaker.tools)
+            || speaker.required_tool.as_ref().is_some_and(|tool| tool.name == name)
+    });
+    let parent = state.created.parent.as_ref().filter(|_| name != Builtin::LoadSkill.name());
+    by_turn && by_speaker && parent.is_none_or(|parent| lists(&parent.allowed_tools))
 }
 
 fn client_definition(tool: &ClientTool) -> ToolDefinition {

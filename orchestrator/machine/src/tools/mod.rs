@@ -3,6 +3,7 @@
 mod arguments;
 mod catalog;
 mod invocation;
+mod session_call;
 
 use std::sync::LazyLock;
 
@@ -12,6 +13,7 @@ use serde_json::Value;
 pub use self::arguments::parse as parse_arguments;
 pub use self::catalog::{Catalog, Source, Tool};
 pub use self::invocation::{CellAction, Invocation, WebCall};
+pub use self::session_call::{AgentAction, GoalStatus, SessionCall, SpawnArguments, Workspace};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Builtin {
@@ -25,6 +27,13 @@ pub enum Builtin {
     WebFetch,
     WebSearch,
     AskUser,
+    SpawnAgent,
+    CheckAgent,
+    UpdateGoal,
+    LoadSkill,
+    MemorySearch,
+    MemorySave,
+    MemoryForget,
 }
 
 static DEFINITIONS: LazyLock<Value> = LazyLock::new(|| {
@@ -32,7 +41,7 @@ static DEFINITIONS: LazyLock<Value> = LazyLock::new(|| {
 });
 
 impl Builtin {
-    pub const ALL: [Self; 10] = [
+    pub const ALL: [Self; 17] = [
         Self::Bash,
         Self::Python,
         Self::Read,
@@ -43,6 +52,13 @@ impl Builtin {
         Self::WebFetch,
         Self::WebSearch,
         Self::AskUser,
+        Self::SpawnAgent,
+        Self::CheckAgent,
+        Self::UpdateGoal,
+        Self::LoadSkill,
+        Self::MemorySearch,
+        Self::MemorySave,
+        Self::MemoryForget,
     ];
 
     pub fn named(name: &str) -> Option<Self> {
@@ -61,12 +77,28 @@ impl Builtin {
             Self::WebFetch => "web_fetch",
             Self::WebSearch => "web_search",
             Self::AskUser => "ask_user",
+            Self::SpawnAgent => "spawn_agent",
+            Self::CheckAgent => "check_agent",
+            Self::UpdateGoal => "update_goal",
+            Self::LoadSkill => "load_skill",
+            Self::MemorySearch => "memory_search",
+            Self::MemorySave => "memory_save",
+            Self::MemoryForget => "memory_forget",
         }
     }
 
     /// A read-only call changes no file, and is simply repeated after a crash.
     pub fn is_read_only(self) -> bool {
-        matches!(self, Self::Read | Self::Glob | Self::Grep | Self::WebFetch | Self::WebSearch)
+        matches!(
+            self,
+            Self::Read
+                | Self::Glob
+                | Self::Grep
+                | Self::WebFetch
+                | Self::WebSearch
+                | Self::LoadSkill
+                | Self::MemorySearch
+        )
     }
 
     fn source(self) -> Source {
@@ -80,6 +112,13 @@ impl Builtin {
             | Self::Grep => Source::Sandbox(self),
             Self::WebFetch | Self::WebSearch => Source::Web(self),
             Self::AskUser => Source::Client,
+            Self::SpawnAgent
+            | Self::CheckAgent
+            | Self::UpdateGoal
+            | Self::LoadSkill
+            | Self::MemorySearch
+            | Self::MemorySave
+            | Self::MemoryForget => Source::Session(self),
         }
     }
 
@@ -94,7 +133,7 @@ impl Builtin {
 }
 
 /// Keeps the head and tail of a long result, since errors and totals tend to come last.
-pub(crate) fn clip(text: String, max_characters: usize) -> String {
+pub fn clip(text: String, max_characters: usize) -> String {
     let characters = text.chars().count();
     if characters <= max_characters {
         return text;

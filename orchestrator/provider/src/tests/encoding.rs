@@ -141,3 +141,13 @@ fn a_picture_that_would_be_refused_becomes_text() {
     let source = json!({ "type": "base64", "media_type": "image/png", "data": "cG5n" });
     assert_eq!(content[3]["source"], source);
 }
+
+#[test]
+fn results_are_sent_in_the_order_of_their_calls() {
+    let mut shuffled = with_calls(&["a", "b", "c"]);
+    shuffled.messages[2..5].rotate_left(1);
+    for protocol in [Anthropic, Responses, Chat] {
+        let ordered = encode(protocol, &with_calls(&["a", "b", "c"]), &[]);
+        assert_eq!(encode(protocol, &shuffled, &[]), ordered);
+    }
+}

@@ -4,21 +4,32 @@ use berth_api::v1::*;
 
 use super::{Resource, controls, toolsets};
 use crate::access::Caller;
-use crate::api::{Api, Result, checks};
-use crate::ids;
+use crate::api::{Api, Result, checks, memories, skills};
+use crate::store;
 
 impl Resource for Agent {
     fn built_in() -> Self {
-        Self {
-            agent_id: ids::DEFAULT.into(),
-            description: "The server's model with every built-in tool.".into(),
-            toolset: Some(Toolset::default()),
-            ..Self::default()
-        }
+        store::default_agent()
     }
 
     fn check(&self, api: &Api) -> Result<()> {
         checks::model(&api.runtime.providers, "agent.model", self.model.as_ref())?;
+        checks::line("agent.language", &self.language, 64)?;
+        if let Some(compaction) = &self.compaction {
+            checks::within("agent.compaction.keep_tokens", compaction.keep_tokens, 0..=10_000_000)?;
+            checks::model(
+                &api.runtime.providers,
+                "agent.compaction.model",
+                compaction.model.as_ref(),
+            )?;
+            checks::size(
+                "agent.compaction.instructions",
+                compaction.instructions.len(),
+                checks::MAX_NOTE_BYTES,
+            )?;
+        }
+        memories::check_settings(self.memory.as_ref())?;
+        skills::check_agent(self)?;
         toolsets::check_agent(self)?;
         controls::check_agent(self)
     }

@@ -51,12 +51,15 @@ fn limits(limits: Limits) -> Result<()> {
         ("max_repeats", limits.max_repeats, 2..=10),
         ("max_follow_ups", limits.max_follow_ups, 0..=10),
         ("max_output_retries", limits.max_output_retries, 0..=100),
+        ("max_thread_depth", limits.max_thread_depth, 0..=8),
+        ("max_threads", limits.max_threads, 0..=100),
     ] {
         checks::within(&format!("agent.limits.{name}"), value, range)?;
     }
     checks::within("agent.limits.max_tokens", limits.max_tokens, 1..=i64::MAX)?;
     checks::within("agent.limits.max_cost", limits.max_cost, 1e-6..=1e12)?;
     duration::positive("agent.limits.turn_timeout", limits.turn_timeout, 30 * DAY)?;
+    duration::positive("agent.limits.thread_timeout", limits.thread_timeout, 30 * DAY)?;
     duration::positive("agent.limits.command_timeout", limits.command_timeout, DAY)?;
     duration::positive("agent.limits.cell_yield_time", limits.cell_yield_time, DAY).map(drop)
 }

@@ -1,0 +1,32 @@
+//! The next request, worked out on a copy of the session by the rules that will really make it.
+
+use berth_api::v1::event::Kind;
+use berth_api::v1::{GetPromptResponse, Message};
+
+use super::size;
+use crate::seams::Ruling;
+use crate::{SendMessage, State, Time, inbox};
+
+impl State {
+    /// An idle session is shown as it would answer `message`.
+    pub fn preview(mut self, message: SendMessage, now: Time) -> GetPromptResponse {
+        let unlogged = &mut Vec::new();
+        if !self.has_turns_to_run() {
+            self.record(inbox::receive(&self, message), now, unlogged);
+        }
+        self.run(now, unlogged, |kind| !matches!(kind, Kind::ModelCallStarted(_)));
+        // A rule that waits for an effect may have come first.
+        if let Some(Ruling::Emit(opened)) = self.turn.as_ref().map(|turn| super::open(&self, turn))
+        {
+            self.record(opened, now, unlogged);
+        }
+        let prompt = self.prompt();
+        GetPromptResponse {
+            tokens: Some(size::of_request(&self, &prompt.settings)),
+            model: Some(prompt.settings),
+            system_prompt: prompt.context.system_prompt.clone(),
+            tools: prompt.context.tools.clone(),
+            messages: prompt.messages.iter().map(|message| Message::clone(message)).collect(),
+        }
+    }
+}

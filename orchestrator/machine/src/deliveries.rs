@@ -1,0 +1,79 @@
+//! Files that the model has been promised: whole results, and skills. They go into the sandbox just
+//! before its next use, so a promise starts no container.
+
+use berth_api::v1::event::Kind;
+use berth_api::v1::{FilesDelivered, FilesDelivering, Skill};
+
+use crate::{Effect, EffectId, Events, Location, State, Work, skills};
+
+/// In the home, which checkpoints hold, and out of the way of the user's work.
+pub const FOLDER: &str = "/home/user/.berth";
+/// Past this many results that are yet to be written, the oldest are skipped.
+const MAX_RESULTS: usize = 64;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Delivery {
+    /// The `whole_text` of this event.
+    Result {
+        sequence: i64,
+        path: String,
+    },
+    Skill {
+        skill: Skill,
+        folder: String,
+    },
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Deliveries {
+    results: Vec<Delivery>,
+    in_flight: Option<(EffectId, Work)>,
+}
+
+pub fn result_path(call_id: &str) -> String {
+    format!("{FOLDER}/results/{call_id}.txt")
+}
+
+pub fn apply(state: &mut State, kind: &Kind, id: EffectId) {
+    match kind {
+        Kind::ToolCallFinished(finished) if !finished.whole_text.is_empty() => {
+            let results = &mut state.deliveries.results;
+            let path = |result: &berth_api::v1::ToolResult| result_path(&result.call_id);
+            results.extend(
+                finished
+                    .result
+                    .iter()
+                    .map(|result| Delivery::Result { sequence: id.0, path: path(result) }),
+            );
+            results.drain(..results.len().saturating_sub(MAX_RESULTS));
+        }
+        Kind::FilesDelivering(_) => {
+            let mut files = std::mem::take(&mut state.deliveries.results);
+            files.extend(skills::undelivered(state));
+            let work = |sandbox: Location| (id, Work::Deliver { sandbox, files });
+            state.deliveries.in_flight = state.sandbox.location().map(work);
+        }
+        Kind::FilesDelivered(_) | Kind::SandboxReleased(_) | Kind::SessionForked(_) => {
+            state.deliveries.in_flight = None
+        }
+        _ => {}
+    }
+}
+
+/// What must happen before a call starts in the running sandbox. Empty while that is under way.
+pub fn first(state: &State) -> Option<Events> {
+    if state.deliveries.in_flight.is_some() {
+        return Some(Vec::new());
+    }
+    let is_due =
+        !state.deliveries.results.is_empty() || skills::undelivered(state).next().is_some();
+    is_due.then(|| vec![Kind::FilesDelivering(FilesDelivering {})])
+}
+
+pub fn pending(state: &State) -> Option<(EffectId, Effect)> {
+    state.deliveries.in_flight.clone().map(|(id, work)| (id, work.into()))
+}
+
+pub fn delivered(error: Option<String>) -> Events {
+    vec![Kind::FilesDelivered(FilesDelivered { error: error.unwrap_or_default() })]
+}

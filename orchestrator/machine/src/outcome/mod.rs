@@ -1,0 +1,217 @@
+//! Outcomes: each answer is judged by checks on a copy of the files, then by a grader, and sent back
+//! until it is satisfied or out of revisions. Whatever cannot be judged has not passed.
+
+mod grader;
+
+use std::time::Duration;
+
+use berth_api::v1::event::Kind;
+use berth_api::v1::{
+    Checkpoint, Criteria, Evaluation, EvaluationStarted, Inspection, OutcomeOpened, Purpose,
+    StopReason, Verdict, WorkspaceChanged,
+};
+
+pub use self::grader::question;
+use crate::sandbox::Saving;
+use crate::seams::{Ruling, notice, notice_ahead};
+use crate::side::{self, Status};
+use crate::turn::{Turn, stop};
+use crate::{Effect, EffectId, Events, Location, State, Work, calls, model, sandbox, time};
+
+pub const TOPIC: &str = "outcome";
+const MAX_REVISIONS: i32 = 3;
+const CHECK_TIMEOUT: Duration = Duration::from_secs(600);
+
+/// Copy `source`'s workspace into a sandbox that starts from `baseline`, and run the checks there.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Inspect {
+    pub source: Location,
+    pub baseline: Option<Checkpoint>,
+    pub checks: Vec<String>,
+    pub protected_paths: Vec<String>,
+    pub timeout: Duration,
+    pub wants_changes: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Judging {
+    opened: Option<OutcomeOpened>,
+    has_tried_saving: bool,
+    attempt: i32,
+    /// The event that gave the answer in hand.
+    answer: i64,
+    inspecting: Option<(EffectId, Location)>,
+    inspection: Option<Inspection>,
+    pub evaluation: Option<Evaluation>,
+}
+
+impl Judging {
+    pub fn apply(
+        &mut self,
+        kind: &Kind,
+        id: EffectId,
+        answer: i64,
+        sandbox: impl FnOnce() -> Option<Location>,
+    ) {
+        match kind {
+            Kind::CheckpointStarted(_) => self.has_tried_saving = true,
+            Kind::OutcomeOpened(opened) => self.opened = Some(opened.clone()),
+            Kind::EvaluationStarted(started) => {
+                (self.attempt, self.answer, self.inspection) = (started.attempt, answer, None);
+                self.inspecting = sandbox().map(|sandbox| (id, sandbox));
+            }
+            Kind::InspectionFinished(inspection) => {
+                (self.inspecting, self.inspection) = (None, Some(inspection.clone()))
+            }
+            Kind::EvaluationFinished(evaluation) => self.evaluation = Some(evaluation.clone()),
+            _ => {}
+        }
+    }
+
+    pub fn is_inspecting(&self) -> bool {
+        self.inspecting.is_some()
+    }
+}
+
+/// Saves the files that the turn starts from, and tells the agent what done means.
+pub fn open(state: &State, turn: &Turn) -> Ruling {
+    let Some(criteria) = turn.options.outcome.as_ref().filter(|_| turn.judging.opened.is_none())
+    else {
+        return Ruling::Pass;
+    };
+    let files = &state.sandbox.files;
+    let is_uncloned = state.created.repository.is_some() && files.last_checkpoint().is_none();
+    if (is_uncloned || files.have_failed()) && !files.is_saving() && !turn.judging.has_tried_saving
+    {
+        return Ruling::Emit(
+            await_sandbox(state).unwrap_or(vec![Kind::WorkspaceChanged(WorkspaceChanged {})]),
+        );
+    }
+    Ruling::Emit(match sandbox::save_now(state) {
+        Saving::Wait(events) => events,
+        Saving::Failed => vec![stop(
+            StopReason::EvaluationError,
+            "the files that the turn starts from could not be saved",
+        )],
+        Saving::Saved(checkpoint) => {
+            vec![
+                Kind::OutcomeOpened(OutcomeOpened { checkpoint }),
+                notice_ahead(TOPIC, briefing(criteria)),
+            ]
+        }
+    })
+}
+
+pub fn judge(state: &State, turn: &Turn) -> Ruling {
+    let Some(criteria) = &turn.options.outcome else { return Ruling::Pass };
+    let judging = &turn.judging;
+    if judging.answer != turn.answer.sequence {
+        let sandbox = &state.sandbox;
+        let has_files = sandbox.location().is_some() || sandbox.files.last_checkpoint().is_some();
+        let needs_sandbox = has_files || !criteria.checks.is_empty();
+        let first =
+            calls::stop_cell(turn).or_else(|| await_sandbox(state).filter(|_| needs_sandbox));
+        let started = Kind::EvaluationStarted(EvaluationStarted { attempt: judging.attempt + 1 });
+        return Ruling::Emit(first.unwrap_or(vec![started]));
+    }
+    let Some(evaluation) =
+        judging.evaluation.as_ref().filter(|done| done.attempt == judging.attempt)
+    else {
+        return Ruling::Emit(evaluate(state, turn, criteria));
+    };
+    let (feedback, max) = (&evaluation.feedback, criteria.max_revisions.unwrap_or(MAX_REVISIONS));
+    Ruling::Emit(vec![match evaluation.verdict() {
+        Verdict::Satisfied => return Ruling::Pass,
+        Verdict::NeedsRevision if judging.attempt <= max => {
+            notice("revision", format!("The work needs revising. {feedback}"))
+        }
+        Verdict::NeedsRevision => stop(
+            StopReason::OutcomeNotMet,
+            format!("the work is not done after {max} revisions: {feedback}"),
+        ),
+        Verdict::Failed => {
+            stop(StopReason::OutcomeNotMet, format!("the grader failed the work: {feedback}"))
+        }
+        _ => stop(StopReason::EvaluationError, format!("the work could not be judged: {feedback}")),
+    }])
+}
+
+fn evaluate(state: &State, turn: &Turn, criteria: &Criteria) -> Events {
+    if turn.judging.is_inspecting() {
+        return Vec::new();
+    }
+    let Inspection { checks, error, .. } = turn.judging.inspection.clone().unwrap_or_default();
+    let mut usage = None;
+    let (verdict, feedback) = match checks.iter().find(|check| !check.passed) {
+        Some(failed) => (
+            Verdict::NeedsRevision,
+            format!("The check `{}` failed:\n{}", failed.command, failed.output),
+        ),
+        None if !error.is_empty() || checks.len() != criteria.checks.len() => {
+            (Verdict::CheckError, error)
+        }
+        None if criteria.rubric.trim().is_empty() => {
+            (Verdict::Satisfied, "Every check passed.".into())
+        }
+        None => match side::status(state, Purpose::Grade) {
+            Status::None => {
+                return vec![side::start(
+                    Purpose::Grade,
+                    model::instead(criteria.grader.clone(), &turn.model),
+                    0,
+                )];
+            }
+            Status::Running => return Vec::new(),
+            Status::Ended(ended) => {
+                usage = ended.usage;
+                ended.reply.map_or_else(|error| (Verdict::GraderError, error.into()), grader::read)
+            }
+        },
+    };
+    let attempt = turn.judging.attempt;
+    vec![Kind::EvaluationFinished(Evaluation { attempt, verdict: verdict.into(), feedback, usage })]
+}
+
+pub fn pending(state: &State) -> Option<(EffectId, Effect)> {
+    let turn = state.turn.as_ref()?;
+    let ((id, source), criteria) =
+        turn.judging.inspecting.clone().zip(turn.options.outcome.as_ref())?;
+    let work = Work::Inspect(Inspect {
+        source,
+        baseline: turn.judging.opened.clone().and_then(|opened| opened.checkpoint),
+        checks: criteria.checks.clone(),
+        protected_paths: criteria
+            .protected_paths
+            .iter()
+            .filter_map(|path| workspace_path(path))
+            .collect(),
+        timeout: time::span(criteria.check_timeout).unwrap_or(CHECK_TIMEOUT),
+        wants_changes: !criteria.rubric.trim().is_empty(),
+    });
+    Some((id, Effect { work, cancelled: turn.stopping.is_some() }))
+}
+
+/// A path's plainest form, relative to the workspace. `None` unless it is inside it.
+pub fn workspace_path(path: &str) -> Option<String> {
+    let relative = path.strip_prefix("/workspace/").unwrap_or(path);
+    let parts: Vec<&str> = relative.split('/').filter(|part| !["", "."].contains(part)).collect();
+    (!relative.starts_with('/') && !parts.is_empty() && !parts.contains(&".."))
+        .then(|| parts.join("/"))
+}
+
+/// `None` once the sandbox is running.
+fn await_sandbox(state: &State) -> Option<Events> {
+    state.sandbox.usable_boot(false).is_none().then(|| state.sandbox.request().unwrap_or_default())
+}
+
+fn briefing(Criteria { rubric, checks, protected_paths, .. }: &Criteria) -> String {
+    let parts = [
+        ("These commands must pass, in a fresh shell on a copy of /workspace", checks.join("\n")),
+        ("Changes to these paths are undone in that copy", protected_paths.join("\n")),
+        ("A grader applies this rubric", rubric.trim().into()),
+    ];
+    let parts = parts.iter().filter(|(_, text)| !text.is_empty());
+    parts.fold("Your work is judged when you answer.".into(), |all, (heading, text)| {
+        format!("{all}\n{heading}:\n{text}")
+    })
+}

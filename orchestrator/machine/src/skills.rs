@@ -1,0 +1,83 @@
+//! Skills: listed in the prompt by name and description, and loaded on demand.
+
+use std::collections::BTreeMap;
+
+use berth_api::v1::event::Kind;
+use berth_api::v1::{ReleaseReason, Skill};
+
+use crate::State;
+use crate::deliveries::{Delivery, FOLDER};
+use crate::tools::{Builtin, SessionCall};
+use crate::turn::Turn;
+
+/// The skills that have been loaded, and whether the sandbox has the files of each.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Loaded(BTreeMap<String, bool>);
+
+/// Runs before the turn takes the event in.
+pub fn apply(state: &mut State, kind: &Kind) {
+    let delivered = match kind {
+        Kind::ToolCallFinished(finished) => {
+            let result = finished.result.as_ref().filter(|result| !result.is_error);
+            let call = result
+                .zip(state.turn.as_ref())
+                .and_then(|(result, turn)| turn.session_call(&result.call_id));
+            if let Some(SessionCall::LoadSkill { name }) = call {
+                state.skills.0.insert(name, false);
+            }
+            return;
+        }
+        Kind::FilesDelivering(_) => true,
+        Kind::SandboxReleased(released) if released.reason() == ReleaseReason::Abandoned => false,
+        Kind::SessionRewound(_) | Kind::SessionForked(_) => false,
+        _ => return,
+    };
+    state.skills.0.values_mut().for_each(|has_files| *has_files = delivered);
+}
+
+pub fn named<'a>(state: &'a State, name: &str) -> Result<&'a Skill, String> {
+    let skills = &state.created.skills;
+    skills.iter().find(|skill| skill.skill_id == name).ok_or_else(|| {
+        let names: Vec<&str> = skills.iter().map(|skill| skill.skill_id.as_str()).collect();
+        format!("There is no skill {name:?}. Your skills are: [{}].", names.join(", "))
+    })
+}
+
+pub fn folder(skill: &Skill) -> String {
+    format!("{FOLDER}/skills/{}", skill.skill_id)
+}
+
+pub fn undelivered(state: &State) -> impl Iterator<Item = Delivery> {
+    let skills = state
+        .created
+        .skills
+        .iter()
+        .filter(|skill| state.skills.0.get(&skill.skill_id) == Some(&false));
+    skills.map(|skill| Delivery::Skill { skill: skill.clone(), folder: folder(skill) })
+}
+
+pub fn section(state: &State, turn: &Turn) -> Option<String> {
+    turn.catalog.get(Builtin::LoadSkill.name())?;
+    let lines = state.created.skills.iter().map(|skill| {
+        format!(
+            "\n- {}: {}",
+            skill.skill_id,
+            skill.description.split_whitespace().collect::<Vec<_>>().join(" ")
+        )
+    });
+    Some(format!(
+        "When a task matches one of these skills, call load_skill for its instructions first.{}",
+        lines.collect::<String>()
+    ))
+}
+
+pub fn carried(state: &State) -> Vec<String> {
+    let names: Vec<&str> = state.skills.0.keys().map(String::as_str).collect();
+    let words = || {
+        format!(
+            "You had loaded these skills; load one again if you still need it: {}.",
+            names.join(", ")
+        )
+    };
+    Vec::from_iter((!names.is_empty()).then(words))
+}

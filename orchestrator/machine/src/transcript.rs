@@ -1,0 +1,35 @@
+//! Messages as plain text, for a model that is to read a conversation rather than go on with it.
+
+use std::sync::Arc;
+
+use berth_api::v1::Message;
+use berth_api::v1::content_block::Block;
+
+use crate::tools::clip;
+
+const MAX_TOOL_CHARACTERS: usize = 4_000;
+
+pub fn of(messages: &[Arc<Message>]) -> String {
+    let line = |author: &str, block: &Block| {
+        let short = |text: &String| clip(text.clone(), MAX_TOOL_CHARACTERS);
+        Some(match block {
+            Block::Text(text) => format!("{author}: {text}"),
+            Block::ToolCall(call) => {
+                format!("{author} calls {} with {}", call.name, short(&call.arguments_json))
+            }
+            Block::ToolResult(result) if result.is_error => {
+                format!("Error: {}", short(&result.text))
+            }
+            Block::ToolResult(result) => format!("Result: {}", short(&result.text)),
+            Block::Image(_) => format!("{author} shows a picture."),
+            Block::Document(document) => {
+                format!("{author} shows the document {:?}.", document.name)
+            }
+            Block::Reasoning(_) => return None,
+        })
+    };
+    let lines = messages.iter().flat_map(|message| {
+        message.content.iter().filter_map(|part| line(&message.author, part.block.as_ref()?))
+    });
+    lines.collect::<Vec<_>>().join("\n\n")
+}

@@ -1,0 +1,95 @@
+//! Sessions that start from another: forks and sub-agents.
+
+use berth_api::v1::event::Kind;
+use berth_api::v1::{SessionCreated, SessionForked};
+use berth_machine::{State, Time};
+
+use super::sessions::{self, StoredSession};
+use super::{Result, Store, checkpoints, log};
+use crate::ids::SessionKey;
+
+impl Store {
+    /// Copies the source's log up to the event `through`. `None` if the name is taken.
+    pub async fn fork_session(
+        &self,
+        source: &SessionKey,
+        name: &str,
+        request_id: String,
+        through: i64,
+        forked: SessionForked,
+        now: Time,
+    ) -> Result<Option<StoredSession>> {
+        let key = SessionKey::mint(&source.tenant, name);
+        let (mut state, mut events) = (State::new(&*key.id), Vec::new());
+        self.replay(&source.id, 0, |event| match &event.kind {
+            Some(Kind::SessionCreated(created)) => {
+                let created =
+                    SessionCreated { session_id: name.into(), parent: None, ..created.clone() };
+                state.record(vec![Kind::SessionCreated(created)], now, &mut events);
+            }
+            _ if event.sequence <= through => state.apply(event),
+            _ => {}
+        })
+        .await?;
+        let checkpoint = forked.checkpoint.clone();
+        state.record(vec![Kind::SessionForked(forked)], now, &mut events);
+        let (source, session) = (
+            source.id.clone(),
+            StoredSession { key, summary: state.summary(), create_request_id: request_id },
+        );
+        self.db.write(move |tx| Box::pin(async move {
+            sessions::lock(tx, &source).await?;
+            if !sessions::insert(tx, &session, "").await? {
+                return Ok(None);
+            }
+            let fork = &session.key.id;
+            log::insert(tx, &session.key, &events).await?;
+            sqlx::query(
+                "INSERT INTO events (session_id, sequence, tenant, kind, time, size, body)
+                 SELECT $2, sequence, tenant, kind, time, size, body FROM events WHERE session_id = $1 AND sequence > 1 AND sequence <= $3",
+            ).bind(&*source).bind(&**fork).bind(through).execute(&mut *tx).await?;
+            for copy in [
+                "INSERT INTO blob_uses (session_id, tenant, hash) SELECT $2, tenant, hash FROM blob_uses WHERE session_id = $1",
+                GIVEN_SECRETS,
+            ] {
+                sqlx::query(copy).bind(&*source).bind(&**fork).execute(&mut *tx).await?;
+            }
+            checkpoints::share(tx, &source, fork, checkpoint.as_ref(), through).await?;
+            Ok(Some(session))
+        })).await
+    }
+
+    /// Does nothing if the name is taken.
+    pub async fn create_thread(
+        &self,
+        parent: &SessionKey,
+        created: SessionCreated,
+        now: Time,
+    ) -> Result<()> {
+        let checkpoint = created.checkpoint.clone();
+        let (session, events) = sessions::begin(&parent.tenant, created, String::new(), now);
+        let parent = parent.id.clone();
+        self.db
+            .write(move |tx| {
+                Box::pin(async move {
+                    sessions::lock(tx, &parent).await?;
+                    if sessions::insert(tx, &session, &parent).await? {
+                        log::insert(tx, &session.key, &events).await?;
+                        sqlx::query(GIVEN_SECRETS)
+                            .bind(&*parent)
+                            .bind(&*session.key.id)
+                            .execute(&mut *tx)
+                            .await?;
+                        checkpoints::share(tx, &parent, &session.key.id, checkpoint.as_ref(), 0)
+                            .await?;
+                    }
+                    Ok(())
+                })
+            })
+            .await
+    }
+}
+
+/// The files may hold what the source's sandbox was given, so that stays masked.
+const GIVEN_SECRETS: &str = "INSERT INTO given_secrets (session_id, tenant, vault, name, variable, updated_at, key_id, sealed)
+    SELECT $2, tenant, vault, name, variable, updated_at, key_id, sealed FROM given_secrets WHERE session_id = $1";
