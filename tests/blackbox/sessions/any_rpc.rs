@@ -1,11 +1,13 @@
 //! Calls any RPC that reflection shows, knowing only its descriptors. A request starts with its
 //! ids, and gains each field that the server says is missing.
 
+use std::collections::BTreeMap;
+use std::process::Command;
 use std::time::Duration;
 
 use berth_shared::client::Channel;
 use berth_shared::status;
-use berth_tests::PATIENCE;
+use berth_tests::{PATIENCE, run};
 use futures::{StreamExt, stream};
 use prost::Message;
 use prost::bytes::{Buf, BufMut, Bytes};
@@ -29,6 +31,8 @@ pub struct Caller {
     pub channel: Channel,
     /// Goes into every field that names something.
     pub id: &'static str,
+    /// The ids that the server chose, by field name, which go in its place.
+    pub minted: BTreeMap<String, String>,
     /// Goes into any other text.
     pub text: &'static str,
     /// How long a silent stream is listened to. One that has said `text` is left at once.
@@ -38,6 +42,24 @@ pub struct Caller {
 impl Caller {
     /// All that the call answers, as text.
     pub async fn call(&self, method: &MethodDescriptor) -> Result<String, Status> {
+        Ok(String::from_utf8_lossy(&self.answer(method).await?).into())
+    }
+
+    /// Makes a call that may create something, and notes that thing's id.
+    pub async fn make(&mut self, method: &MethodDescriptor) {
+        let answer = self.answer(method).await.unwrap_or_default();
+        let answer = DynamicMessage::decode(method.output(), &*answer).unwrap();
+        for resource in answer.fields().filter_map(|(_, value)| value.as_message()) {
+            if let Some((field, Value::String(id))) = resource.fields().next()
+                && is_id(&field)
+                && id != self.id
+            {
+                self.minted.insert(field.name().into(), id.clone());
+            }
+        }
+    }
+
+    async fn answer(&self, method: &MethodDescriptor) -> Result<Vec<u8>, Status> {
         let mut request = self.request(method.input());
         for _ in 0..MAX_REPAIRS {
             let answer = self.send(method, &request).await;
@@ -50,7 +72,7 @@ impl Caller {
     }
 
     /// Has the ids and description of the message, and of the resource in it.
-    pub fn request(&self, descriptor: MessageDescriptor) -> DynamicMessage {
+    fn request(&self, descriptor: MessageDescriptor) -> DynamicMessage {
         let mut message = DynamicMessage::new(descriptor.clone());
         for field in descriptor.fields().filter(|field| !field.is_list() && !field.is_map()) {
             let is_wanted = match field.kind() {
@@ -92,7 +114,15 @@ impl Caller {
     /// A field whose value must have some form needs a line here.
     fn sample(&self, field: &FieldDescriptor) -> Value {
         match field.kind() {
-            Kind::String if is_id(field) => Value::String(self.id.into()),
+            Kind::Message(inner) if inner.name() == "ModelSettings" => {
+                let mut settings = DynamicMessage::new(inner);
+                settings.set_field_by_name("name", Value::String("anthropic/scripted".into()));
+                Value::Message(settings)
+            }
+            Kind::Bytes if field.name() == "archive" => Value::Bytes(self.skill().into()),
+            Kind::String if is_id(field) => {
+                Value::String(self.minted.get(field.name()).map_or(self.id, |id| id).into())
+            }
             Kind::String => Value::String(self.text.into()),
             Kind::Bytes => Value::Bytes(self.text.into()),
             Kind::Message(inner) => Value::Message(self.request(inner)),
@@ -105,30 +135,39 @@ impl Caller {
         }
     }
 
+    fn skill(&self) -> Vec<u8> {
+        let (folder, Self { id, text, .. }) = (tempfile::tempdir().unwrap(), self);
+        let skill = format!("---\nname: {id}\ndescription: {text}\n---\n{text}\n");
+        std::fs::write(folder.path().join("SKILL.md"), skill).unwrap();
+        let zip = ["-m", "zipfile", "-c", "skill.zip", "SKILL.md"];
+        run(Command::new("python3").args(zip).current_dir(&folder));
+        std::fs::read(folder.path().join("skill.zip")).unwrap()
+    }
+
     /// On the wire, every kind of RPC is a pair of streams.
     async fn send(
         &self,
         method: &MethodDescriptor,
         request: &DynamicMessage,
-    ) -> Result<String, Status> {
+    ) -> Result<Vec<u8>, Status> {
         let path = format!("/{}/{}", method.parent_service().full_name(), method.name());
         let request = Request::new(stream::iter([request.encode_to_vec()]));
         let mut client = tonic::client::Grpc::new(self.channel.clone());
         client.ready().await.unwrap();
         let mut answers = client.streaming(request, path.parse().unwrap(), Raw).await?.into_inner();
         let wait = if method.is_server_streaming() { self.quiet } else { PATIENCE };
-        let mut text = String::new();
-        while !text.contains(self.text)
+        let mut bytes = Vec::new();
+        while !String::from_utf8_lossy(&bytes).contains(self.text)
             && let Ok(Some(answer)) = tokio::time::timeout(wait, answers.next()).await
         {
-            text += &String::from_utf8_lossy(&answer?);
+            bytes.extend(answer?);
         }
-        Ok(text)
+        Ok(bytes)
     }
 }
 
 fn is_id(field: &FieldDescriptor) -> bool {
-    field.name().ends_with("_id") || ["name", "path"].contains(&field.name())
+    field.name().ends_with("_id") || ["name", "path", "identity"].contains(&field.name())
 }
 
 async fn reflect(channel: &Channel, request: MessageRequest) -> MessageResponse {

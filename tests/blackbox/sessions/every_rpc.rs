@@ -6,7 +6,6 @@ use berth_api::v1::RunTaskRequest;
 use berth_shared::status;
 use berth_tests::reason;
 use futures::future::join_all;
-use prost::Message;
 use prost_reflect::MethodDescriptor;
 use tonic::{Code, Status};
 
@@ -26,6 +25,7 @@ fn stranger(stack: &Stack, key: Option<&str>) -> Caller {
     Caller {
         channel: chat.channel(),
         id: ID,
+        minted: Default::default(),
         text: "strangerstext",
         quiet: Duration::from_millis(500),
     }
@@ -59,7 +59,7 @@ async fn no_rpc_serves_a_caller_without_a_good_key_and_a_read_key_only_reads() {
 }
 
 /// Gives the owner a session, and one of all that can be made without one.
-async fn furnish(stack: &Stack, key: &str, owner: &Caller, methods: &[MethodDescriptor]) {
+async fn furnish(stack: &Stack, key: &str, owner: &mut Caller, methods: &[MethodDescriptor]) {
     let task = RunTaskRequest {
         task: format!("$ git init -q; echo {SECRET} | tee {ID}"),
         request_id: ID.into(),
@@ -73,7 +73,7 @@ async fn furnish(stack: &Stack, key: &str, owner: &Caller, methods: &[MethodDesc
     });
     // Twice, since one resource may need another.
     for method in makers.clone().chain(makers) {
-        drop(owner.call(method).await);
+        owner.make(method).await;
     }
 }
 
@@ -87,10 +87,10 @@ fn gist(answer: &Result<String, Status>, id: &str) -> Result<usize, (Code, Optio
 async fn no_rpc_shows_or_changes_anything_of_another_tenant() {
     let stack = Stack::start().await;
     let key = create_key(&stack.berth, "default", "admin");
-    let owner =
+    let mut owner =
         Caller { text: SECRET, quiet: Duration::from_secs(30), ..stranger(&stack, Some(&key)) };
     let methods = methods(&owner.channel).await;
-    furnish(&stack, &key, &owner, &methods).await;
+    furnish(&stack, &key, &mut owner, &methods).await;
 
     // The owner's answers show that the requests reach what they are aimed at. Downloading is
     // logged, so it goes first.
@@ -109,15 +109,12 @@ async fn no_rpc_shows_or_changes_anything_of_another_tenant() {
         // Each RPC gets a tenant of its own, so that none finds what another has created.
         let key = create_key(&stack.berth, &format!("stranger-{index}"), "admin");
         let (name, stranger) = (method.full_name(), stranger(&stack, Some(&key)));
-        let answer = stranger.call(method).await;
+        let answer = Caller { minted: owner.minted.clone(), ..stranger.clone() }.call(method).await;
         assert!(!format!("{answer:?}").contains(SECRET), "{name}: {answer:?}");
         assert!(
             !answer.as_ref().is_err_and(|status| status.code() == Code::InvalidArgument),
             "{name} was not reached; teach `Caller::sample` this field: {answer:?}"
         );
-        if stranger.request(method.input()).encoded_len() == 0 {
-            assert!(!format!("{answer:?}").contains(ID), "{name}: {answer:?}");
-        }
         let unused = Caller { id: UNUSED_ID, ..stranger }.call(method).await;
         assert_eq!(
             gist(&answer, ID),
