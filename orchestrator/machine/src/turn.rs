@@ -59,6 +59,7 @@ pub struct Turn {
     /// How many notices each topic has added.
     notices: BTreeMap<String, i32>,
     unconfirmed_cleanup: Option<String>,
+    unsaved_files: Option<String>,
 }
 
 impl Turn {
@@ -170,13 +171,10 @@ impl Turn {
             {
                 self.unconfirmed_cleanup = Some("a cancelled command may still be running".into());
             }
-            Kind::CheckpointFinished(checkpoint)
-                if self.stopping.is_some()
-                    && self.tool_calls > 0
-                    && !checkpoint.error.is_empty() =>
-            {
-                self.unconfirmed_cleanup =
-                    Some(format!("the turn's files were not saved: {}", checkpoint.error));
+            // Files are also saved while the turn waits for a client, and that may be the last try.
+            Kind::CheckpointFinished(checkpoint) if self.tool_calls > 0 => {
+                self.unsaved_files = (!checkpoint.error.is_empty())
+                    .then(|| format!("the turn's files were not saved: {}", checkpoint.error));
             }
             _ => {}
         }
@@ -213,7 +211,8 @@ impl Turn {
     }
 
     fn result(&self, stopping: &TurnStopping, now: Time) -> TurnResult {
-        let (stop_reason, error) = match (stopping.stop_reason(), &self.unconfirmed_cleanup) {
+        let cleanup = self.unsaved_files.as_ref().or(self.unconfirmed_cleanup.as_ref());
+        let (stop_reason, error) = match (stopping.stop_reason(), cleanup) {
             (reason, None) => (reason, stopping.error.clone()),
             (StopReason::Completed, Some(cleanup)) => {
                 (StopReason::CleanupUnconfirmed, cleanup.clone())
