@@ -5,6 +5,7 @@ mod catalog;
 mod invocation;
 mod session_call;
 
+use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use berth_api::v1::ToolDefinition;
@@ -36,8 +37,16 @@ pub enum Builtin {
     MemoryForget,
 }
 
-static DEFINITIONS: LazyLock<Value> = LazyLock::new(|| {
-    serde_json::from_str(include_str!("definitions.json")).expect("definitions.json is JSON")
+/// Made once, since every turn in a log that is replayed asks for them.
+static DEFINITIONS: LazyLock<BTreeMap<String, ToolDefinition>> = LazyLock::new(|| {
+    let all: BTreeMap<String, Value> =
+        serde_json::from_str(include_str!("definitions.json")).expect("definitions.json is JSON");
+    let define = |(name, definition): (String, Value)| {
+        let description = definition["description"].as_str().unwrap_or_default().into();
+        let input_schema_json = definition["schema"].to_string();
+        (name.clone(), ToolDefinition { name, description, input_schema_json })
+    };
+    all.into_iter().map(define).collect()
 });
 
 impl Builtin {
@@ -123,12 +132,7 @@ impl Builtin {
     }
 
     pub fn definition(self) -> ToolDefinition {
-        let definition = &DEFINITIONS[self.name()];
-        ToolDefinition {
-            name: self.name().into(),
-            description: definition["description"].as_str().unwrap_or_default().into(),
-            input_schema_json: definition["schema"].to_string(),
-        }
+        DEFINITIONS[self.name()].clone()
     }
 }
 
