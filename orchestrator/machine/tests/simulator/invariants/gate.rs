@@ -5,10 +5,11 @@ use std::collections::BTreeMap;
 
 use berth_api::v1::event::Kind;
 use berth_api::v1::{
-    Agent, ApprovalRequested, DecideRequest, Decision, HookCalled, HookPoint, PolicyAction,
+    Agent, ApprovalRequested, DecideRequest, Decision, Hook, HookCalled, HookPoint, PolicyAction,
+    StopReason, ToolCallDeferred, ToolCallFinished, ToolCallStarted,
 };
 
-use super::Invariant::{HooksAreAskedOnce, NothingRunsUnapproved};
+use super::Invariant::{HooksAreAskedOnce, NothingRunsUnapproved, NothingSkipsItsHooks};
 use super::{Audit, Findings};
 use crate::jobs;
 use crate::world::SESSION;
@@ -19,6 +20,10 @@ pub struct Gate {
     asked: BTreeMap<i64, (HookCalled, Option<Decision>)>,
     /// By call id, the first answer that a client gave: the label that it approved, if it did.
     consents: BTreeMap<String, Option<String>>,
+    /// Each started call's tool.
+    tools: BTreeMap<String, String>,
+    /// The event that gave the turn's answer so far.
+    answer: i64,
 }
 
 impl Audit {
@@ -30,11 +35,24 @@ impl Audit {
 
 impl Gate {
     pub fn new(agent: Agent) -> Self {
-        Self { agent, asked: BTreeMap::new(), consents: BTreeMap::new() }
+        Self {
+            agent,
+            asked: BTreeMap::new(),
+            consents: BTreeMap::new(),
+            tools: BTreeMap::new(),
+            answer: 0,
+        }
     }
 
     pub fn logged(&mut self, kind: &Kind, sequence: i64, findings: &mut Findings) {
+        self.released(kind, findings);
         match kind {
+            Kind::ToolCallStarted(ToolCallStarted { call_id, name, .. })
+            | Kind::ToolCallDeferred(ToolCallDeferred { call_id, name, .. }) => {
+                self.tools.insert(call_id.clone(), name.clone());
+            }
+            Kind::ModelCallFinished(_) => self.answer = sequence,
+            Kind::ToolCallFinished(finished) if self.ends_turn(finished) => self.answer = sequence,
             Kind::HookCalled(called) => {
                 let is_new = self.asked.values().all(|(earlier, _)| earlier != called);
                 findings.require(HooksAreAskedOnce, is_new, || format!("{called:?} is repeated"));
@@ -65,16 +83,12 @@ impl Gate {
 
     /// Returns whether the call needed a person's consent.
     pub fn passed(&self, call_id: &str, tool: &str, label: &str, findings: &mut Findings) -> bool {
-        let covers = |name: &str| name.is_empty() || name == tool;
         let rules = self.agent.policies.values().flat_map(|policy| &policy.rules);
         let by_policy = rules
-            .filter(|rule| covers(&rule.tool) && label.contains(&rule.pattern))
+            .filter(|rule| covers(&rule.tool, tool) && label.contains(&rule.pattern))
             .map(|rule| rule.action());
-        let by_hooks = (self.agent.hooks.iter())
-            .filter(|hook| {
-                covers(&hook.tool) && hook.points().any(|at| at == HookPoint::BeforeTool)
-            })
-            .map(|hook| match self.decision(&hook.name, call_id) {
+        let by_hooks =
+            self.decisions(HookPoint::BeforeTool, call_id, tool).map(|decision| match decision {
                 Some(Decision::Allow) => PolicyAction::Allow,
                 Some(Decision::Ask) => PolicyAction::Ask,
                 _ => PolicyAction::Deny,
@@ -92,12 +106,59 @@ impl Gate {
         strictest == Some(PolicyAction::Ask)
     }
 
-    fn decision(&self, hook: &str, call_id: &str) -> Option<Decision> {
-        let is_it = |called: &HookCalled| {
-            called.hook == hook
-                && called.subject == call_id
-                && called.point() == HookPoint::BeforeTool
-        };
-        self.asked.values().find(|(called, _)| is_it(called))?.1
+    fn ends_turn(&self, finished: &ToolCallFinished) -> bool {
+        let result = finished.result.as_ref().filter(|result| !result.is_error);
+        let tool = result.and_then(|result| self.tools.get(&result.call_id));
+        let mut overrides = self.agent.toolset.iter().flat_map(|toolset| &toolset.overrides);
+        finished.parent_call_id.is_empty()
+            && overrides.any(|chosen| chosen.ends_turn && Some(&chosen.name) == tool)
     }
+
+    /// Requires that every hook has allowed what `kind` lets through.
+    fn released(&self, kind: &Kind, findings: &mut Findings) {
+        let answer = self.answer.to_string();
+        let (point, subject, tool) = match kind {
+            Kind::TurnStarted(started) => (HookPoint::Input, &started.request_id, ""),
+            Kind::MessageSteered(steered) => (HookPoint::Input, &steered.request_id, ""),
+            Kind::ToolCallFinished(ToolCallFinished { result: Some(result), .. })
+                if result.text.contains(&jobs::output("")) =>
+            {
+                let tool = self.tools.get(&result.call_id).map_or("", String::as_str);
+                (HookPoint::AfterTool, &result.call_id, tool)
+            }
+            Kind::TurnStopping(stopping) if stopping.stop_reason() == StopReason::Completed => {
+                (HookPoint::Completion, &answer, "")
+            }
+            Kind::TurnEnded(result) if !result.output.is_empty() => {
+                (HookPoint::Output, &answer, "")
+            }
+            _ => return,
+        };
+        let is_allowed = self.decisions(point, subject, tool).all(|it| it == Some(Decision::Allow));
+        findings.require(NothingSkipsItsHooks, is_allowed, || {
+            format!("{kind:?} has not passed {point:?}")
+        });
+    }
+
+    /// What each hook that listens has said. `tool` is empty for a subject that is not a call.
+    fn decisions(
+        &self,
+        point: HookPoint,
+        subject: &str,
+        tool: &str,
+    ) -> impl Iterator<Item = Option<Decision>> {
+        let listens = move |hook: &&Hook| {
+            hook.points().any(|at| at == point) && (tool.is_empty() || covers(&hook.tool, tool))
+        };
+        self.agent.hooks.iter().filter(listens).map(move |hook| {
+            let is_it = |called: &HookCalled| {
+                called.hook == hook.name && called.subject == subject && called.point() == point
+            };
+            self.asked.values().find(|(called, _)| is_it(called))?.1
+        })
+    }
+}
+
+fn covers(name: &str, tool: &str) -> bool {
+    name.is_empty() || name == tool
 }

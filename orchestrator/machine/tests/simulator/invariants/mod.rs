@@ -5,6 +5,7 @@ mod calls;
 mod gate;
 mod input;
 mod requests;
+mod workspace;
 
 use berth_api::v1::event::Kind;
 use berth_api::v1::{Agent, Event, SessionState};
@@ -25,7 +26,11 @@ pub enum Invariant {
     NothingRunsUnapproved,
     /// A turn leaves nothing running, unless the log says that it may have.
     TurnsCleanUp,
+    /// A message, a result or an answer goes on only if its hooks have allowed it.
+    NothingSkipsItsHooks,
     HooksAreAskedOnce,
+    FilesAreSaved,
+    ResetsAreTold,
     RequestsAreWellFormed,
     /// Within an epoch, each request starts with the one before.
     RequestsOnlyGrow,
@@ -41,6 +46,7 @@ pub struct Audit {
     calls: calls::Calls,
     gate: gate::Gate,
     requests: requests::Requests,
+    workspace: workspace::Workspace,
 }
 
 /// The first violation. Later ones may only follow from it.
@@ -63,6 +69,7 @@ impl Audit {
             calls: calls::Calls::default(),
             gate: gate::Gate::new(agent),
             requests: requests::Requests::default(),
+            workspace: workspace::Workspace::default(),
             fold,
         }
     }
@@ -86,6 +93,7 @@ impl Audit {
             self.gate.logged(kind, event.sequence, &mut self.findings);
             self.calls.logged(kind, sandboxes, &mut self.findings);
             self.requests.logged(kind);
+            self.workspace.logged(kind, event.sequence, &mut self.findings);
             // A client's tool runs once the client can see the call.
             if let Kind::ToolCallDeferred(call) = kind {
                 let label = crate::jobs::label(&call.arguments_json).unwrap_or_default();
