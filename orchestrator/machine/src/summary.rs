@@ -46,8 +46,9 @@ impl State {
 
     /// Whether the session needs a driver even with an empty inbox.
     pub fn is_busy(&self) -> bool {
-        (self.has_turns_to_run() && !self.is_waiting() && !self.awaits_threads())
-            || self.sandbox.is_busy()
+        // What is due for a sandbox that sub-agents are using waits for them too.
+        let has_work = (self.has_turns_to_run() && !self.is_waiting()) || self.sandbox.is_busy();
+        (has_work && !self.awaits_threads())
             || self.hooks.is_busy()
             || self.background().next().is_some()
             || crate::side::retries(self).next().is_some()

@@ -6,8 +6,8 @@ use berth_api::v1::{Agent, Criteria, Participant, RoundMode, RoundRobin, TurnOpt
 use berth_machine::tools::{Builtin, parse_arguments};
 use berth_shared::duration;
 use berth_shared::id::ClientId;
-use berth_shared::status::invalid;
-use tonic::{Code, Status};
+use berth_shared::status::{invalid, with_reason};
+use tonic::Status;
 use tonic_types::StatusExt;
 
 use super::definitions::toolsets;
@@ -140,12 +140,8 @@ fn protected_path(field: &str, path: &String) -> Result<()> {
 
 /// The same refusal, under the reason that clients of a round-robin look for.
 fn violation(status: Status) -> Status {
-    let mut details = status.get_error_details();
-    let domain = details.error_info().map(|info| info.domain.clone());
-    details.set_error_info("POLICY_VIOLATION", domain.unwrap_or_default(), []);
-    Status::with_error_details(
-        Code::InvalidArgument,
-        format!("POLICY_VIOLATION: {}", status.message()),
-        details,
-    )
+    let message = format!("POLICY_VIOLATION: {}", status.message());
+    let mut details = with_reason(status.code(), "POLICY_VIOLATION", "").get_error_details();
+    details.set_bad_request(status.get_details_bad_request().unwrap_or_default().field_violations);
+    Status::with_error_details(status.code(), message, details)
 }

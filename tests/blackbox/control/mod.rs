@@ -4,7 +4,7 @@ mod client_tools;
 mod code_mode;
 mod definitions;
 mod guards;
-mod hook_server;
+pub mod hook_server;
 mod hooks;
 mod policy;
 
@@ -16,7 +16,7 @@ pub use self::hook_server::HookServer;
 use crate::sessions::Chat;
 
 /// The default agent with every built-in tool, and a client tool `lookup` that takes an integer.
-fn agent() -> Agent {
+pub fn agent() -> Agent {
     let schema = r#"{"type":"object","properties":{"id":{"type":"integer"}},"required":["id"]}"#;
     Agent {
         agent_id: "default".into(),
@@ -30,7 +30,7 @@ fn agent() -> Agent {
     }
 }
 
-fn rule(tool: &str, pattern: &str, action: PolicyAction) -> PolicyRule {
+pub fn rule(tool: &str, pattern: &str, action: PolicyAction) -> PolicyRule {
     PolicyRule {
         tool: tool.into(),
         pattern: pattern.into(),
@@ -40,7 +40,7 @@ fn rule(tool: &str, pattern: &str, action: PolicyAction) -> PolicyRule {
     }
 }
 
-fn with_rules(rules: impl Into<Vec<PolicyRule>>) -> Agent {
+pub fn with_rules(rules: impl Into<Vec<PolicyRule>>) -> Agent {
     Agent {
         policies: [("default".into(), Policy { rules: rules.into(), ..Default::default() })].into(),
         ..agent()
@@ -48,7 +48,7 @@ fn with_rules(rules: impl Into<Vec<PolicyRule>>) -> Agent {
 }
 
 /// The id and arguments of each call that a waiting turn needs an answer to.
-fn waiting(answer: &RunTaskResponse) -> Vec<(String, String)> {
+pub fn waiting(answer: &RunTaskResponse) -> Vec<(String, String)> {
     assert_eq!((answer.success, answer.stop_reason()), (false, StopReason::Waiting), "{answer:?}");
     let calls =
         answer.pending_actions.iter().map(|pending| match pending.action.clone().unwrap() {
@@ -58,7 +58,7 @@ fn waiting(answer: &RunTaskResponse) -> Vec<(String, String)> {
     calls.collect()
 }
 
-async fn submit(chat: &Chat, call_id: &str, text: &str) -> Result<(), Status> {
+pub async fn submit(chat: &Chat, call_id: &str, text: &str) -> Result<(), Status> {
     let request = SubmitToolResultRequest {
         session_id: chat.id.clone(),
         call_id: call_id.into(),
@@ -68,7 +68,7 @@ async fn submit(chat: &Chat, call_id: &str, text: &str) -> Result<(), Status> {
     chat.client().submit_tool_result(request).await.map(drop)
 }
 
-async fn resolve(chat: &Chat, call_id: &str, approve: bool) -> Result<(), Status> {
+pub async fn resolve(chat: &Chat, call_id: &str, approve: bool) -> Result<(), Status> {
     let request = ResolveApprovalRequest {
         session_id: chat.id.clone(),
         call_id: call_id.into(),

@@ -1,6 +1,6 @@
 //! What an operator sets and sees.
 
-mod collector;
+pub mod collector;
 mod configuration;
 mod serving;
 mod telemetry;

@@ -2,6 +2,7 @@
 
 mod masking;
 pub mod repositories;
+mod traces;
 mod vaults;
 
 use berth_api::v1::vault_service_client::VaultServiceClient;

@@ -153,7 +153,8 @@ fn shrink(state: &State, room: i64, tokens: i64, is_full: bool) -> Option<Kind> 
 }
 
 fn summarise(state: &State, head: &[Arc<Message>]) -> Option<Kind> {
-    replaced(state, head).next()?;
+    // An earlier summary, which stands before every event, gains nothing from another alone.
+    replaced(state, head).find(|message| message.sequence > 0)?;
     let chosen = state.agent.compaction.as_ref().and_then(|settings| settings.model.clone());
     Some(side::start(
         Purpose::Summary,

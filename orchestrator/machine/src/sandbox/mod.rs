@@ -284,7 +284,8 @@ pub fn tend(state: &State, now: Time) -> Option<Events> {
     let turn = state.turn.as_ref();
     let in_use = turn.is_some_and(|turn| {
         turn.calls.use_sandbox(&turn.catalog)
-            || turn.threads.share_sandbox()
+            || (turn.threads.share_sandbox()
+                && (turn.threads.are_working() || sandbox.leaving.is_some()))
             || turn.judging.is_inspecting()
             || (turn.stopping.is_none() && !turn.is_waiting() && sandbox.leaving.is_none())
     });

@@ -83,7 +83,9 @@ fn perform(world: &mut World, work: &Work, attempt: &mut Attempt) -> Option<Outc
             let has_failed = world.fails() || world.sandboxes.find(&sandbox.sandbox_id).is_err();
             Outcome::Checkpointed { error: has_failed.then(|| "the node is away".into()) }
         }
-        other => other.failure("the world does not do this".into()).expect("the agent has no such work"),
+        other => {
+            other.failure("the world does not do this".into()).expect("the agent has no such work")
+        }
     })
 }
 
