@@ -4,6 +4,7 @@ pub mod auth;
 pub mod client;
 pub mod config;
 pub mod duration;
+pub mod egress;
 pub mod id;
 pub mod page;
 mod pem;

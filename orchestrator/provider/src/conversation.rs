@@ -8,7 +8,7 @@ use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
 
 use berth_api::v1::content_block::Block;
-use berth_api::v1::{ContentBlock, Image, Message, Role, ToolCall};
+use berth_api::v1::{ContentBlock, Document, Image, Message, Role, ToolCall};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
@@ -54,6 +54,7 @@ pub(crate) struct CallResult<'a> {
 pub(crate) enum Input<'a> {
     Text(&'a str),
     Picture(Picture<'a>),
+    Document { name: &'a str, pages: Picture<'a> },
 }
 
 pub(crate) enum Output<'a> {
@@ -168,6 +169,7 @@ impl<'a> Builder<'a> {
             match block {
                 Block::Text(text) => inputs.extend(unless_blank(text).map(Input::Text)),
                 Block::Image(image) => inputs.push(self.picture(image)),
+                Block::Document(document) => inputs.push(self.document(document)),
                 Block::ToolResult(result) => {
                     let Some((place, id)) = self.ids.unanswered.remove(result.call_id.as_str())
                     else {
@@ -178,7 +180,7 @@ impl<'a> Builder<'a> {
                     content.extend(result.images.iter().map(|image| self.picture(image)));
                     new_results.push(CallResult { id, content, is_error: result.is_error, place });
                 }
-                Block::Document(_) | Block::Reasoning(_) | Block::ToolCall(_) => {}
+                Block::Reasoning(_) | Block::ToolCall(_) => {}
             }
         }
         if inputs.is_empty() && new_results.is_empty() {
@@ -197,6 +199,12 @@ impl<'a> Builder<'a> {
 
     fn picture(&mut self, image: &'a Image) -> Input<'a> {
         self.album.take(image).map_or_else(Input::Text, Input::Picture)
+    }
+
+    fn document(&mut self, document: &'a Document) -> Input<'a> {
+        let name = unless_blank(&document.name).unwrap_or("document.pdf");
+        let pages = self.album.take_document(document);
+        pages.map_or_else(Input::Text, |pages| Input::Document { name, pages })
     }
 }
 
@@ -273,11 +281,11 @@ pub(crate) fn joined<'a>(inputs: &[Input<'a>]) -> Cow<'a, str> {
     }
     let texts = inputs.iter().filter_map(|input| match input {
         Input::Text(text) => Some(*text),
-        Input::Picture(_) => None,
+        Input::Picture(_) | Input::Document { .. } => None,
     });
     Cow::Owned(texts.collect::<Vec<_>>().join("\n\n"))
 }
 
-pub(crate) fn has_picture(inputs: &[Input]) -> bool {
-    inputs.iter().any(|input| matches!(input, Input::Picture(_)))
+pub(crate) fn is_all_text(inputs: &[Input]) -> bool {
+    inputs.iter().all(|input| matches!(input, Input::Text(_)))
 }

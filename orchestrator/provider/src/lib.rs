@@ -14,6 +14,8 @@ mod conversation;
 mod draft;
 mod endpoint;
 mod fault;
+pub mod image;
+pub mod pdf;
 mod picture;
 mod protocol;
 mod providers;
@@ -48,7 +50,7 @@ pub struct Request {
     pub context_sequence: i64,
     /// The conversation, in which every tool call has its result.
     pub messages: Vec<Arc<Message>>,
-    /// The pictures that `messages` refer to, by blob id.
+    /// The pictures and documents that `messages` refer to, by blob id.
     pub images: HashMap<String, Bytes>,
     /// The same for requests that share a prefix, so that they reach the same prompt cache.
     pub cache_key: String,

@@ -1,13 +1,15 @@
-//! Decides which pictures a request carries.
+//! Decides which pictures and documents a request carries.
 
 use std::collections::HashMap;
 use std::fmt;
 
 use base64::display::Base64Display;
 use base64::prelude::BASE64_STANDARD;
-use berth_api::v1::Image;
+use berth_api::v1::{Document, Image};
 use bytes::Bytes;
 use serde::{Serialize, Serializer};
+
+use crate::pdf::MEDIA_TYPE as PDF;
 
 // The strictest provider takes 100 pictures, of 5 MiB each in base64, in a request of 32 MB.
 const MAX_PICTURES: usize = 100;
@@ -15,6 +17,7 @@ const MAX_PICTURE_BYTES: usize = (5 << 20) / 4 * 3;
 const MAX_TOTAL_BYTES: usize = 18 << 20;
 const MEDIA_TYPES: [&str; 4] = ["image/png", "image/jpeg", "image/gif", "image/webp"];
 
+/// A picture, or the pages of a document.
 #[derive(Clone, Copy)]
 pub(crate) struct Picture<'a> {
     pub media_type: &'a str,
@@ -45,12 +48,28 @@ impl<'a> Album<'a> {
         if data.len() > MAX_PICTURE_BYTES {
             return Err("[image not shown: it is larger than 3.75 MiB]");
         }
+        let picture = self.admit(&image.media_type, data);
+        picture.ok_or("[image not shown: the conversation has no room for more images]")
+    }
+
+    /// The same for a document. A model that takes no images takes no PDFs either.
+    pub fn take_document(&mut self, document: &Document) -> Result<Picture<'a>, &'static str> {
+        let blobs = self.blobs.ok_or("[document not shown: this model does not take PDFs]")?;
+        let data = blobs.get(&document.blob_id).filter(|data| !data.is_empty());
+        let data = data.ok_or("[document not shown: its data is missing]")?;
+        if document.media_type != PDF {
+            return Err("[document not shown: it is not a PDF]");
+        }
+        self.admit(PDF, data).ok_or("[document not shown: the conversation has no room for it]")
+    }
+
+    fn admit(&mut self, media_type: &'a str, data: &'a [u8]) -> Option<Picture<'a>> {
         if self.count == MAX_PICTURES || self.bytes + data.len() > MAX_TOTAL_BYTES {
-            return Err("[image not shown: the conversation has no room for more images]");
+            return None;
         }
         self.count += 1;
         self.bytes += data.len();
-        Ok(Picture { media_type: &image.media_type, data })
+        Some(Picture { media_type, data })
     }
 }
 

@@ -12,6 +12,7 @@ use berth_api::v1::exec_response::Update;
 use berth_api::v1::*;
 use berth_machine::{ChangeWorkspace, Command, OpenWorkspace, Rejection};
 use berth_shared::status::{invalid, with_reason};
+use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt};
 use tokio::sync::oneshot;
 use tokio::time::timeout;
@@ -25,6 +26,7 @@ use crate::ids::{self, SessionKey};
 /// A person's commands keep out of the agent's shell, which may be busy.
 const CLIENT_SHELL: &str = "client";
 const NODE_WAIT: Duration = Duration::from_secs(10);
+const PIECE_BYTES: usize = 1 << 20;
 
 #[derive(Clone)]
 struct Workspace {
@@ -65,6 +67,22 @@ pub async fn upload(
     };
     workspace.changed().await?;
     Ok(UploadResponse { size_bytes: uploaded.into_inner().size_bytes })
+}
+
+/// Writes each file at its path, in place of any that is there.
+pub async fn put(api: &Api, session: &SessionKey, files: Vec<(String, Bytes)>) -> Result<()> {
+    let mut workspace = Workspace::of(api, session.clone()).await?;
+    for (path, data) in files {
+        let sandbox_id = workspace.sandbox_id.clone();
+        let first = sandbox::UploadRequest { sandbox_id, path, ..Default::default() };
+        let rest = data.chunks(PIECE_BYTES).map(|piece| sandbox::UploadRequest {
+            data: data.slice_ref(piece),
+            ..Default::default()
+        });
+        let pieces = futures::stream::iter(Vec::from_iter([first].into_iter().chain(rest)));
+        workspace.client.upload(fleet::request(&session.tenant, pieces)).await?;
+    }
+    workspace.changed().await
 }
 
 pub async fn download(
@@ -129,7 +147,10 @@ pub async fn exec(
 
 impl Workspace {
     async fn open(api: &Api, caller: &Caller, session_id: &str) -> Result<Self> {
-        let session = sessions::find(api, &caller.tenant, session_id).await?.key;
+        Self::of(api, sessions::find(api, &caller.tenant, session_id).await?.key).await
+    }
+
+    async fn of(api: &Api, session: SessionKey) -> Result<Self> {
         let sandbox = loop {
             if let Some(sandbox) = request_sandbox(api, &session).await? {
                 break sandbox;

@@ -9,10 +9,12 @@ use berth_api::v1::ModelSettings;
 use berth_provider::Providers;
 use berth_shared::client::{Connector, Credentials};
 use berth_shared::config::ConfigFile;
+use berth_shared::egress::AddressGuard;
 use berth_shared::server::{Server, ServerArgs};
 use berth_shared::shutdown::Shutdown;
 use berth_shared::telemetry::{Telemetry, TelemetryArgs};
 use clap::value_parser;
+use ipnet::IpNet;
 
 use super::DatabaseArgs;
 use crate::access::Access;
@@ -36,6 +38,9 @@ pub struct Args {
     /// The key that encrypts secrets, then older ones that may still open some
     #[arg(long, value_name = "KEY", value_delimiter = ',', hide_env_values = true)]
     vault_key: Vec<String>,
+    /// Private addresses that web_fetch and web_search may reach
+    #[arg(long, value_name = "CIDR", value_delimiter = ',')]
+    allow_private_range: Vec<IpNet>,
     /// How long a dead replica keeps its sessions
     #[arg(long, value_name = "TIME", default_value = "10s", value_parser = span)]
     lease: Duration,
@@ -148,6 +153,7 @@ pub async fn run(args: Args, file: &ConfigFile) -> anyhow::Result<()> {
         max_live_sessions: args.max_live_sessions as usize,
         checkpoints_kept: args.checkpoints_kept,
         shutdown_timeout: args.server.shutdown_timeout,
+        address_guard: AddressGuard::allowing(args.allow_private_range),
     };
     let runtime = Runtime::new(
         store,

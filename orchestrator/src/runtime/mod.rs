@@ -1,5 +1,6 @@
 //! Runs sessions: one driver for each session with work, and the loops that find that work.
 
+mod blobs;
 mod claims;
 mod deliveries;
 mod driver;
@@ -20,6 +21,7 @@ use std::time::Duration;
 
 use berth_machine::Command;
 use berth_provider::Providers;
+use berth_shared::egress::AddressGuard;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -30,6 +32,7 @@ use crate::fleet::Fleet;
 use crate::ids::{ReplicaId, SessionId};
 use crate::secrets::{self, Keyring};
 use crate::store::{self, Store, Ticket};
+use crate::tools::{mcp, web};
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -41,6 +44,7 @@ pub struct Settings {
     pub max_live_sessions: usize,
     pub checkpoints_kept: u32,
     pub shutdown_timeout: Duration,
+    pub address_guard: AddressGuard,
 }
 
 pub struct Runtime {
@@ -48,6 +52,8 @@ pub struct Runtime {
     pub fleet: Fleet,
     pub providers: Providers,
     pub keyring: Keyring,
+    pub mcp: mcp::Connections,
+    pub web: web::Web,
     /// Cancelled when this replica has handed its sessions over, after which nothing happens here.
     pub stopped: CancellationToken,
     stopping: CancellationToken,
@@ -87,6 +93,8 @@ impl Runtime {
             pool: Pool::new(settings.max_live_sessions),
             stopped: CancellationToken::new(),
             hooks: hooks::Connections::default(),
+            mcp: mcp::Connections::default(),
+            web: web::Web::new(settings.address_guard.clone()),
             drivers: TaskTracker::new(),
             store,
             fleet,

@@ -1,6 +1,5 @@
 //! One attempt at a model call, streamed to watchers as it arrives.
 
-use std::collections::HashMap;
 use std::time::Instant;
 
 use berth_api::v1::content_block::Block;
@@ -8,11 +7,9 @@ use berth_api::v1::{ModelCallFailed, ModelCallFinished, ModelFailure, ModelStop,
 use berth_machine::{Outcome, Prompt, block};
 use berth_provider::{Delta, Request};
 use berth_shared::duration;
-use bytes::Bytes;
 use tracing::{Span, field};
 
-use super::Job;
-use crate::store;
+use super::{Job, blobs};
 
 #[tracing::instrument(name = "chat", skip_all, fields(
     otel.name = format!("chat {}", prompt.settings.name.split_once('/').unwrap_or_default().1),
@@ -48,7 +45,7 @@ pub async fn run(job: Job, prompt: Prompt) -> Outcome {
 }
 
 async fn call(job: &Job, prompt: Prompt) -> Outcome {
-    let images = match load_images(job, &prompt).await {
+    let images = match blobs::load(job, &prompt).await {
         Ok(images) => images,
         Err(error) => {
             return Outcome::ModelFailed(ModelCallFailed {
@@ -100,22 +97,6 @@ async fn call(job: &Job, prompt: Prompt) -> Outcome {
             ..Default::default()
         }),
     }
-}
-
-async fn load_images(job: &Job, prompt: &Prompt) -> store::Result<HashMap<String, Bytes>> {
-    let mut images = HashMap::new();
-    for part in prompt.messages.iter().flat_map(|message| &message.content) {
-        let shown = match &part.block {
-            Some(Block::Image(image)) => std::slice::from_ref(image),
-            Some(Block::ToolResult(result)) => &result.images,
-            _ => continue,
-        };
-        for image in shown {
-            let data = job.runtime.store.blob(&job.session.id, &image.blob_id).await?;
-            images.extend(data.map(|data| (image.blob_id.clone(), data)));
-        }
-    }
-    Ok(images)
 }
 
 fn count_tokens(provider: &str, usage: Usage) {

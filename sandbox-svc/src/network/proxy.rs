@@ -5,7 +5,8 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use berth_shared::spec::hosts::{HostPattern, canonical};
+use berth_shared::egress::{AllowedHosts, Refusal};
+use berth_shared::spec::hosts::canonical;
 use bytes::Bytes;
 use http::header::{CONNECTION, HOST, PROXY_AUTHORIZATION};
 use http::uri::{PathAndQuery, Scheme};
@@ -15,7 +16,7 @@ use hyper::body::Incoming;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::{TcpStream, lookup_host};
+use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
@@ -28,21 +29,9 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 type Reply = Response<Either<Incoming, Full<Bytes>>>;
 
-#[derive(Debug, thiserror::Error)]
-enum Refusal {
-    #[error("expected CONNECT or a request for an http:// URL")]
-    NotForAProxy,
-    #[error("{0} is not among this sandbox's allowed hosts")]
-    NotListed(String),
-    #[error("{0} has only private addresses, which the operator has not allowed")]
-    Private(String),
-    #[error("{0} cannot be reached")]
-    Unreachable(String),
-}
-
 pub struct Proxy {
     sandbox: Key,
-    hosts: Vec<HostPattern>,
+    hosts: AllowedHosts,
     guard: AddressGuard,
     closed: CancellationToken,
 }
@@ -50,7 +39,7 @@ pub struct Proxy {
 impl Proxy {
     /// Serves the sandbox's connections until the result is dropped.
     pub fn start(sandbox: Key, hosts: &[String], guard: AddressGuard, link: Link) -> DropGuard {
-        let hosts = hosts.iter().filter_map(|host| host.parse().ok()).collect();
+        let hosts = AllowedHosts::new(hosts);
         let proxy = Arc::new(Self { sandbox, hosts, guard, closed: CancellationToken::new() });
         let accepting = proxy.clone();
         proxy.spawn(async move {
@@ -85,7 +74,10 @@ impl Proxy {
             _ if uri.scheme() == Some(&Scheme::HTTP) => uri.port_u16().or(Some(80)),
             _ => None,
         };
-        let (host, port) = uri.host().map(canonical).zip(port).ok_or(Refusal::NotForAProxy)?;
+        let Some((host, port)) = uri.host().map(canonical).zip(port) else {
+            let problem = "expected CONNECT or a request for an http:// URL";
+            return Ok(explain(StatusCode::BAD_REQUEST, problem));
+        };
         let mut upstream = self.connect(&host, port).await?;
         if request.method() != Method::CONNECT {
             return self.forward(request, upstream).await.ok_or(Refusal::Unreachable(host));
@@ -103,7 +95,7 @@ impl Proxy {
             Ok(_) => "allowed",
             Err(Refusal::Private(_)) => "private_address",
             Err(Refusal::Unreachable(_)) => "unresolved",
-            Err(Refusal::NotListed(_) | Refusal::NotForAProxy) => "not_listed",
+            Err(Refusal::NotListed(_)) => "not_listed",
         };
         let Key { tenant, id: sandbox_id } = &self.sandbox;
         let shown = &host[..host.floor_char_boundary(255)];
@@ -122,15 +114,8 @@ impl Proxy {
     }
 
     async fn permitted_addresses(&self, host: &str, port: u16) -> Result<Vec<SocketAddr>, Refusal> {
-        // Before any look-up, since the name in a query can itself carry data out.
-        if !self.hosts.iter().any(|pattern| pattern.matches(host, port)) {
-            return Err(Refusal::NotListed(format!("{host}:{port}")));
-        }
-        let Ok(Ok(found)) = timeout(CONNECT_TIMEOUT, lookup_host((host, port))).await else {
-            return Err(Refusal::Unreachable(host.into()));
-        };
-        let permitted: Vec<_> = found.filter(|address| self.guard.permits(address.ip())).collect();
-        if permitted.is_empty() { Err(Refusal::Private(host.into())) } else { Ok(permitted) }
+        self.hosts.check(host, port)?;
+        self.guard.resolve(host, port).await
     }
 
     async fn forward(&self, mut request: Request<Incoming>, upstream: TcpStream) -> Option<Reply> {
@@ -153,11 +138,15 @@ impl Proxy {
 }
 
 fn refuse(refusal: Refusal) -> Reply {
-    let mut reply = Response::new(Either::Right(format!("Berth: {refusal}\n").into()));
-    *reply.status_mut() = match refusal {
-        Refusal::NotForAProxy => StatusCode::BAD_REQUEST,
+    let status = match refusal {
         Refusal::NotListed(_) | Refusal::Private(_) => StatusCode::FORBIDDEN,
         Refusal::Unreachable(_) => StatusCode::BAD_GATEWAY,
     };
+    explain(status, &refusal.to_string())
+}
+
+fn explain(status: StatusCode, problem: &str) -> Reply {
+    let mut reply = Response::new(Either::Right(format!("Berth: {problem}\n").into()));
+    *reply.status_mut() = status;
     reply
 }

@@ -54,7 +54,8 @@ fn parse_levels(text: &str) -> Result<Targets> {
     for level in text.split(',').filter(|part| !part.contains('=')) {
         level.parse::<LevelFilter>()?;
     }
-    Ok(text.parse()?)
+    // The MCP client quotes what servers send, secrets unmasked, so it logs only if it is named.
+    Ok(format!("rmcp=off,{text}").parse()?)
 }
 
 /// Keep it until the process ends: dropping it sends the last spans.
@@ -129,5 +130,11 @@ mod tests {
         assert!(parse_levels("warn,berth=debug").is_ok());
         assert!(parse_levels("verbose").is_err());
         assert!(parse_levels("berth=loud").is_err());
+    }
+
+    #[test]
+    fn the_mcp_client_logs_only_if_it_is_named() {
+        let logs = |text| parse_levels(text).unwrap().would_enable("rmcp", &tracing::Level::ERROR);
+        assert_eq!((logs("trace"), logs("info,rmcp=debug")), (false, true));
     }
 }

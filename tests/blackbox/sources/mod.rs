@@ -1,1 +1,62 @@
 //! MCP servers, the web tools and attachments.
+
+mod attachments;
+mod mcp_http;
+mod mcp_stdio;
+mod web;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use berth_api::v1::event::Kind;
+use berth_api::v1::mcp_server::Transport;
+use berth_api::v1::{Agent, McpServer, Toolset};
+
+use crate::sessions::Chat;
+
+/// One pixel, as a PNG in base64.
+const PIXEL: &str = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg==";
+
+fn pixel() -> Vec<u8> {
+    BASE64_STANDARD.decode(PIXEL).unwrap()
+}
+
+fn server(name: &str, transport: Transport) -> McpServer {
+    McpServer { name: name.into(), transport: Some(transport), ..Default::default() }
+}
+
+/// The default agent, with the built-in tools and these servers.
+fn agent(mcp_servers: Vec<McpServer>) -> Agent {
+    let toolset = Some(Toolset::default());
+    Agent { agent_id: "default".into(), toolset, mcp_servers, ..Default::default() }
+}
+
+/// Runs a task whose last call must give an error, and returns that.
+async fn failure(chat: &Chat, task: &str) -> String {
+    chat.ask(task).await;
+    let results = chat.logged(|kind| match kind {
+        Kind::ToolCallFinished(finished) => finished.result,
+        _ => None,
+    });
+    let result = results.await.pop().unwrap();
+    assert!(result.is_error, "{result:?}");
+    result.text
+}
+
+/// Each listing's error, which is empty if it worked.
+async fn listings(chat: &Chat) -> Vec<(String, String)> {
+    chat.logged(|kind| match kind {
+        Kind::McpListingFinished(finished) => Some((finished.server, finished.error)),
+        _ => None,
+    })
+    .await
+}
+
+/// Read-only calls share a connection, and end in any order.
+async fn assert_adds_side_by_side(chat: &Chat) {
+    let sums = chat.ask("!shop__add {\"a\":1,\"b\":2}\n!shop__add {\"a\":3,\"b\":4}").await;
+    assert!(["3\n7", "7\n3"].contains(&sums.as_str()), "{sums}");
+}
+
+#[track_caller]
+fn assert_says(text: &str, parts: &[&str]) {
+    assert!(parts.iter().all(|part| text.contains(part)), "expected {parts:?} in {text:?}");
+}

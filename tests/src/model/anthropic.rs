@@ -47,6 +47,12 @@ fn read_block(role: &str, block: &Value, reader: &mut Reader) -> Result<()> {
     match (role, block["type"].as_str().unwrap_or_default()) {
         ("user", "text") => reader.user(&block["text"]),
         ("user", "image") => reader.all_answered().and_then(|()| image(reader, block)),
+        ("user", "document") => {
+            let source = &block["source"];
+            ensure!(source["type"] == "base64", "a document has no source");
+            ensure!(source["media_type"] == "application/pdf", "a document has another type");
+            reader.document(&block["title"], source["data"].as_str().unwrap_or_default())
+        }
         ("user", "tool_result") => {
             let content = parts(block, "content", "text")?;
             let (images, texts): (Vec<_>, _) = content.iter().partition(|b| b["type"] == "image");

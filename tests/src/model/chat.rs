@@ -21,9 +21,10 @@ pub(super) fn read(body: &Value, reader: &mut Reader) -> Result<()> {
             "system" if place == 0 => reader.system.push_str(not_blank(&message["content"])?),
             "user" => {
                 reader.all_answered()?;
-                content.iter().try_for_each(|part| match part.get("image_url") {
-                    Some(image) => reader.image_url(&image["url"]),
-                    None => reader.user(&part["text"]),
+                content.iter().try_for_each(|part| match part["type"].as_str() {
+                    Some("image_url") => reader.image_url(&part["image_url"]["url"]),
+                    Some("file") => reader.file(&part["file"]),
+                    _ => reader.user(&part["text"]),
                 })?;
             }
             "assistant" => {

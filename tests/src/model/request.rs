@@ -42,6 +42,11 @@ pub enum Message {
     User(String),
     /// A picture in base64, from the user or from the result before it.
     Image(String),
+    /// A PDF in base64.
+    Document {
+        name: String,
+        base64: String,
+    },
     Assistant {
         reasoning: String,
         text: String,

@@ -49,6 +49,7 @@ fn read_message(message: &Value, reader: &mut Reader) -> Result<()> {
     content.iter().try_for_each(|part| match (role, part["type"].as_str().unwrap_or_default()) {
         ("user", "input_text") => reader.user(&part["text"]),
         ("user", "input_image") => reader.image_url(&part["image_url"]),
+        ("user", "input_file") => reader.file(part),
         ("assistant", "output_text") => reader.text(&part["text"]),
         (role, kind) => bail!("a {role:?} message cannot hold a {kind:?} part"),
     })

@@ -62,6 +62,19 @@ impl Reader {
         self.image(url.and_then(|url| url.split_once(";base64,")).context("bad image URL")?.1)
     }
 
+    pub fn document(&mut self, name: &Value, base64: &str) -> Result<()> {
+        self.all_answered()?;
+        let data = BASE64_STANDARD.decode(base64).context("a document is not base64")?;
+        ensure!(data.starts_with(b"%PDF-"), "a document is not a PDF");
+        self.push(Message::Document { name: not_blank(name)?.into(), base64: base64.into() })
+    }
+
+    pub fn file(&mut self, file: &Value) -> Result<()> {
+        let url = file["file_data"].as_str().unwrap_or_default();
+        let base64 = url.strip_prefix("data:application/pdf;base64,").context("bad file_data")?;
+        self.document(&file["filename"], base64)
+    }
+
     pub fn result(&mut self, call_id: &Value, text: String, is_error: bool) -> Result<()> {
         let place = self.unanswered.iter().position(|id| call_id == id);
         let place = place.with_context(|| format!("the result {call_id} has no call before it"))?;

@@ -57,6 +57,10 @@ enum Block<'a> {
     Image {
         source: Source<'a>,
     },
+    Document {
+        source: Source<'a>,
+        title: &'a str,
+    },
     Thinking {
         thinking: &'a str,
         signature: &'a RawValue,
@@ -145,6 +149,9 @@ fn input<'a>(input: &Input<'a>) -> Block<'a> {
         Input::Text(text) => Block::Text { text, citations: None },
         Input::Picture(data) => {
             Block::Image { source: Source { media_type: data.media_type, data } }
+        }
+        Input::Document { name: title, pages: data } => {
+            Block::Document { source: Source { media_type: data.media_type, data }, title }
         }
     }
 }

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::Request;
 use crate::config::Quirk;
 use crate::conversation::{
-    CallResult, Conversation, Input, Kept, Output, Side, has_picture, joined,
+    CallResult, Conversation, Input, Kept, Output, Side, is_all_text, joined,
 };
 use crate::picture::Picture;
 use crate::protocol::options;
@@ -56,6 +56,13 @@ enum Content<'a> {
 enum Part<'a> {
     Text { text: &'a str },
     ImageUrl { image_url: Url<'a> },
+    File { file: File<'a> },
+}
+
+#[derive(Serialize)]
+struct File<'a> {
+    filename: &'a str,
+    file_data: Picture<'a>,
 }
 
 #[derive(Serialize)]
@@ -155,12 +162,15 @@ fn add_inputs<'a>(
 }
 
 fn content<'a>(inputs: &[Input<'a>]) -> Content<'a> {
-    if !has_picture(inputs) {
+    if is_all_text(inputs) {
         return Content::Text(joined(inputs));
     }
     let parts = inputs.iter().map(|input| match *input {
         Input::Text(text) => Part::Text { text },
         Input::Picture(url) => Part::ImageUrl { image_url: Url { url } },
+        Input::Document { name, pages } => {
+            Part::File { file: File { filename: name, file_data: pages } }
+        }
     });
     Content::Parts(parts.collect())
 }

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::Request;
 use crate::config::Quirk;
-use crate::conversation::{Conversation, Input, Kept, Output, Side, has_picture, joined};
+use crate::conversation::{Conversation, Input, Kept, Output, Side, is_all_text, joined};
 use crate::picture::Picture;
 use crate::protocol::options;
 
@@ -73,6 +73,7 @@ enum CallOutput<'a> {
 enum Part<'a> {
     InputText { text: &'a str },
     InputImage { image_url: Picture<'a>, detail: &'static str },
+    InputFile { filename: &'a str, file_data: Picture<'a> },
     OutputText { text: &'a str, annotations: [(); 0] },
 }
 
@@ -87,10 +88,10 @@ pub(crate) fn encode(
             Side::User { results, messages } => {
                 input.extend(results.iter().map(|result| Item::FunctionCallOutput {
                     call_id: &result.id,
-                    output: if has_picture(&result.content) {
-                        CallOutput::Parts(parts(&result.content))
-                    } else {
+                    output: if is_all_text(&result.content) {
                         CallOutput::Text(joined(&result.content))
+                    } else {
+                        CallOutput::Parts(parts(&result.content))
                     },
                 }));
                 input.extend(messages.iter().map(|inputs| Item::Message {
@@ -132,6 +133,7 @@ fn parts<'a>(inputs: &[Input<'a>]) -> Vec<Part<'a>> {
     let parts = inputs.iter().map(|input| match *input {
         Input::Text(text) => Part::InputText { text },
         Input::Picture(image_url) => Part::InputImage { image_url, detail: "auto" },
+        Input::Document { name, pages } => Part::InputFile { filename: name, file_data: pages },
     });
     parts.collect()
 }

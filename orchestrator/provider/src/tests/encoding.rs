@@ -151,3 +151,25 @@ fn results_are_sent_in_the_order_of_their_calls() {
         assert_eq!(encode(protocol, &shuffled, &[]), ordered);
     }
 }
+
+#[test]
+fn a_document_that_would_be_refused_becomes_text() {
+    let document = |media_type: &str, blob_id: &str| {
+        let (media_type, blob_id) = (media_type.into(), blob_id.into());
+        plain(Block::Document(berth_api::v1::Document {
+            media_type,
+            blob_id,
+            name: "a.pdf".into(),
+        }))
+    };
+    let pdf = |blob_id| document("application/pdf", blob_id);
+    let documents = vec![document("text/csv", "small"), pdf("lost"), pdf("huge"), pdf("small")];
+    let mut request = request([(Role::User, documents)]);
+    request.images.insert("small".into(), Bytes::from("pdf"));
+    request.images.insert("huge".into(), Bytes::from(vec![0; 19 << 20]));
+
+    let content = encode(Anthropic, &request, &[])["messages"][0]["content"].take();
+    assert_eq!(each(&content, "type"), json!(["text", "text", "text", "document"]));
+    let source = json!({ "type": "base64", "media_type": "application/pdf", "data": "cGRm" });
+    assert_eq!(content[3]["source"], source);
+}

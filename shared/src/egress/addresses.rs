@@ -34,7 +34,7 @@ const NOT_PUBLIC: [&str; 23] = [
     "3fff::/20",
 ];
 
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub struct AddressGuard {
     allowed: Vec<IpNet>,
 }

@@ -1,0 +1,85 @@
+//! The usual reasons that a provider refuses a PDF, found without parsing it.
+
+use std::io::Read;
+use std::sync::LazyLock;
+
+use flate2::bufread::ZlibDecoder;
+use regex::bytes::Regex;
+
+pub const MEDIA_TYPE: &str = "application/pdf";
+
+/// The strictest provider's limit.
+const MAX_PAGES: usize = 100;
+const MAX_PACKS: usize = 1_000;
+const MAX_UNPACKED_BYTES: u64 = 16 << 20;
+
+static END: LazyLock<Regex> = LazyLock::new(|| pattern("%%EOF"));
+static ENCRYPTION: LazyLock<Regex> = LazyLock::new(|| pattern(r"/Encrypt\s*(<<|\d+\s+\d+\s+R)"));
+static PAGE: LazyLock<Regex> = LazyLock::new(|| pattern(r"/Type\s*/Page\b"));
+/// The start of a stream of compressed objects, where most writers put the pages.
+static PACK: LazyLock<Regex> = LazyLock::new(|| pattern(r"/Type\s*/ObjStm\b.*?stream\r?\n"));
+
+fn pattern(text: &str) -> Regex {
+    Regex::new(&format!("(?s-u){text}")).expect("a valid pattern")
+}
+
+pub fn is_pdf(data: &[u8]) -> bool {
+    data.starts_with(b"%PDF-")
+}
+
+pub fn check(data: &[u8]) -> Result<(), String> {
+    if !END.is_match(&data[data.len().saturating_sub(1024)..]) {
+        return Err("it is cut off".into());
+    }
+    if ENCRYPTION.is_match(data) {
+        return Err("it is encrypted".into());
+    }
+    match pages(data) {
+        0 => Err("no pages were found in it".into()),
+        1..=MAX_PAGES => Ok(()),
+        _ => Err(format!("it has over {MAX_PAGES} pages")),
+    }
+}
+
+fn pages(data: &[u8]) -> usize {
+    let mut unpacked = Vec::new();
+    let starts = Vec::from_iter(PACK.find_iter(data).take(MAX_PACKS).map(|pack| pack.end()));
+    for (start, end) in starts.iter().zip(starts.iter().skip(1).chain([&data.len()])) {
+        let room = MAX_UNPACKED_BYTES - unpacked.len() as u64;
+        // One that is not compressed is counted as it stands.
+        drop(ZlibDecoder::new(&data[*start..*end]).take(room).read_to_end(&mut unpacked));
+    }
+    PAGE.find_iter(data).chain(PAGE.find_iter(&unpacked)).count()
+}
+
+#[cfg(test)]
+mod tests {
+    use flate2::bufread::ZlibEncoder;
+
+    use super::*;
+
+    fn pdf(body: &[u8]) -> Vec<u8> {
+        [b"%PDF-1.5\n<< /Type /Pages >>\n", body, b"\n%%EOF\r\n"].concat()
+    }
+
+    fn packed(objects: &str) -> Vec<u8> {
+        let mut stream = b"<</Type/ObjStm/Filter/FlateDecode>>\nstream\r\n".to_vec();
+        ZlibEncoder::new(objects.as_bytes(), <_>::default()).read_to_end(&mut stream).unwrap();
+        [&stream[..], b"\nendstream\n"].concat()
+    }
+
+    #[test]
+    fn pages_count_whether_or_not_they_are_compressed() {
+        let half = packed(&"<</Type/Page>>".repeat(50)).repeat(2);
+        assert_eq!(check(&pdf(&half)), Ok(()));
+        let one_more = [&half[..], b"<< /Type /Page >>"].concat();
+        assert_eq!(check(&pdf(&one_more)), Err("it has over 100 pages".into()));
+    }
+
+    #[test]
+    fn each_fault_is_named() {
+        assert_eq!(check(b"%PDF-1.4 /Type /Page"), Err("it is cut off".into()));
+        assert_eq!(check(&pdf(b"/Type /Page /Encrypt 9 0 R")), Err("it is encrypted".into()));
+        assert_eq!(check(&pdf(b"")), Err("no pages were found in it".into()));
+    }
+}

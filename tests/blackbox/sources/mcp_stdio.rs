@@ -1,0 +1,99 @@
+//! MCP servers that run in the sandbox.
+
+use berth_api::v1::ToolOutcome;
+use berth_api::v1::mcp_server::Transport;
+use berth_tests::{docker, eventually, isolated, repository, run, tool};
+use tempfile::NamedTempFile;
+
+use super::{agent, assert_adds_side_by_side, assert_says, failure, listings, server};
+use crate::sessions::{Chat, Stack};
+
+const SHOP: &str = "echo Starting; test -d /tmp/shop || (mkdir /tmp/shop; tar xf shop.tar -C /tmp/shop); \
+    exec python3 /tmp/shop/server.py";
+const COUNT_SERVERS: &str = r"$ grep -lsx '/tmp/shop/serve[r].py' -z /proc/*/cmdline | wc -l";
+
+/// The tools' Python must be of the same minor version as the image's.
+async fn with_shop(stack: &Stack) -> Chat {
+    stack.save_agent(agent(vec![server("shop", Transport::Command(SHOP.into()))])).await;
+    let (chat, archive) = (stack.chat("a").create().await, NamedTempFile::new().unwrap());
+    let script = repository().join("tests/blackbox/sources/server.py");
+    run(isolated(tool("python")).arg(script).arg("--pack").arg(archive.path()));
+    chat.upload("shop.tar", &std::fs::read(archive).unwrap()).await.unwrap();
+    assert_eq!(chat.ask("!shop__count {}").await, "1", "{:?}", listings(&chat).await);
+    chat
+}
+
+#[tokio::test]
+async fn a_server_runs_in_the_sandbox_and_is_started_again_when_it_fails() {
+    let stack = Stack::start().await;
+    let chat = with_shop(&stack).await;
+    assert_adds_side_by_side(&chat).await;
+    assert_eq!(
+        chat.ask("$ printf mine > token; cd /\n!shop__token {}").await,
+        "[No output.]\nmine"
+    );
+    assert_eq!(chat.ask(">>> len(tools.shop__repeat(times=400_000))").await, "400000");
+    assert_eq!(chat.ask("!shop__count {}").await, "2");
+
+    let died = failure(&chat, "!shop__die {}").await;
+    assert_says(&died, &["exited with code 3", "last words", "may have run"]);
+    assert_says(&failure(&chat, r#"!shop__repeat {"times":3000000}"#).await, &["flooded", "2 MiB"]);
+    assert_eq!(chat.ask(&format!("!shop__count {{}}\n{COUNT_SERVERS}")).await, "1\n1");
+}
+
+#[tokio::test]
+async fn a_crash_leaves_one_server_and_repeats_no_call() {
+    let mut stack = Stack::start().await;
+    let chat = with_shop(&stack).await;
+    chat.send("!shop__change {}").await;
+    eventually("a call", async || chat.download("calls").await.ok().filter(|x| x == b"x")).await;
+    stack.berth.restart().await;
+    chat.turn(2).await;
+    assert_eq!(chat.outcomes().await, [ToolOutcome::Ran, ToolOutcome::Unknown]);
+    let task = format!("!shop__count {{}}\n{COUNT_SERVERS}\n$ cat calls");
+    assert_eq!(chat.ask(&task).await, "1\n1\nx");
+
+    // Until the orchestrator has seen that its connection is gone, a call may fail.
+    let answers = async || chat.ask("!shop__count {}").await.lines().next()?.parse::<u32>().ok();
+    stack.sandbox.restart().await;
+    assert_eq!(eventually("an answer", answers).await, 1);
+    docker(&["kill", &stack.sandbox.containers()[0]]);
+    assert_eq!(eventually("an answer", answers).await, 1);
+}
+
+#[tokio::test]
+async fn a_server_does_not_keep_its_sandbox_from_being_parked() {
+    let stack =
+        Stack::with(|launch| launch.flag("sweep-interval", "100ms").flag("idle-timeout", "3s"));
+    let stack = stack.await;
+    let chat = with_shop(&stack).await;
+    eventually("parking", async || (!chat.get().await.sandbox?.running).then_some(())).await;
+    assert!(stack.sandbox.containers().is_empty());
+    assert_eq!(chat.ask("!shop__count {}").await.lines().next(), Some("1"));
+}
+
+#[tokio::test]
+async fn a_command_that_is_no_server_costs_only_its_own_tools() {
+    let stack = Stack::start().await;
+    let notification = r#"yes '{"jsonrpc":"2.0","method":"notifications/tools/list_changed"}'"#;
+    let commands = [
+        ("missing", "no-such-program", "no-such-program: command not found"),
+        ("endless", "cat /dev/zero", "flooded"),
+        ("noisy", "yes >&2", "flooded"),
+        ("chatty", notification, "flooded"),
+    ];
+    let servers =
+        commands.map(|(name, command, _)| server(name, Transport::Command(command.into())));
+    stack.save_agent(agent(servers.into())).await;
+    let chat = stack.chat("a");
+    chat.ask("Hello").await;
+    let listings = listings(&chat).await;
+    for (name, _, cause) in commands {
+        assert_says(&listings.iter().find(|(server, _)| server == name).unwrap().1, &[cause]);
+    }
+    assert!(stack.model.last_request().tools.contains(&"bash".into()));
+    let container = stack.sandbox.containers().remove(0);
+    let floods =
+        || docker(&["exec", &container, "sh", "-c", "grep -hsx 'yes\\|cat' /proc/*/comm; true"]);
+    eventually("the floods to be killed", async || floods().is_empty().then_some(())).await;
+}
