@@ -16,7 +16,7 @@ use nix::unistd::Pid;
 use crate::Guest;
 use crate::blocking::as_user;
 use crate::execution::Stop;
-use crate::process::family::{Process, Tag, user_processes};
+use crate::process::family::{Process, Tag, slot_holders, user_processes};
 
 const WATCH_INTERVAL: Duration = Duration::from_millis(500);
 /// An interpreter with more threads than this is the offender itself, and is not spared.
@@ -105,7 +105,7 @@ pub fn free_process_slots(guest: &Guest) {
     }
     // A fork bomb refills each slot that a kill frees, and starves the guest, unless all hold still.
     let _ = kill(EVERYONE, Signal::SIGSTOP);
-    let processes = user_processes();
+    let processes = slot_holders();
     let sizes = sum_by_family(&processes, |process| process.threads);
     if let Some((&tag, _)) = sizes.iter().max_by_key(|&(_, size)| size) {
         end_family(guest, &processes, tag, Limit::Processes);

@@ -55,3 +55,16 @@ async fn a_job_that_fills_the_sandbox_after_its_command_has_returned_is_ended_to
     assert_eq!(eventually("the job to be ended", gone).await.code(), Code::NotFound);
     assert_eq!(sandbox.run("kill -0 $bystander && echo $plain").await.stdout, "kept\n");
 }
+
+#[tokio::test]
+async fn children_that_are_never_reaped_count_against_their_own_command() {
+    let sandbox = small_sandbox_with_a_bystander().await;
+    sandbox.sh("for _ in 1 2 3 4 5; do sleep 5000 & done").await;
+    let hoard = "import os, time
+while True:
+    try: os.fork() or os._exit(0)
+    except OSError: time.sleep(1000)";
+    let command = sandbox.run(&format!("python3 -c '{hoard}'")).await;
+    assert_eq!((command.exceeded(), command.timed_out), (Limit::Processes, false));
+    assert_eq!(sandbox.sh("pgrep -c sleep").await, "6\n");
+}

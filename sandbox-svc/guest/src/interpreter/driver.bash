@@ -39,8 +39,9 @@ __berth_next() {
     fi
     builtin read -r __berth_number __berth_stdin <"$__berth_scratch/go" || builtin exit
     IFS='' builtin read -r -d '' __berth_source <"$__berth_scratch/source" || builtin :
-    # Or the next command's errors would tell of the jobs that were killed.
-    [[ $interrupted ]] && builtin jobs
+    # Or the next command's errors would tell of the jobs that were killed. Bash misses the death of
+    # a job that dies while it is reporting another's, so it is told to look again.
+    [[ $interrupted ]] && builtin kill -s CHLD $$ && builtin jobs
     # After `set -a`, assigning exports.
     builtin export -n __berth_{number,status,stdin,source,errexit} __berth_phase=running
 }

@@ -43,6 +43,7 @@ pub struct Process {
     parent: Pid,
     pub tag: Option<Tag>,
     pub threads: u64,
+    dead: bool,
     started: u64,
 }
 
@@ -107,6 +108,13 @@ impl Family {
 
 /// Every live process but the guest.
 pub fn user_processes() -> Vec<Process> {
+    let mut processes = slot_holders();
+    processes.retain(|process| !process.dead);
+    processes
+}
+
+/// The same, and the dead that nobody has reaped, which count against the limit on processes too.
+pub fn slot_holders() -> Vec<Process> {
     let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
     let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
     let mut processes: Vec<_> = pids.filter(|&pid| pid != 1).filter_map(describe).collect();
@@ -125,15 +133,13 @@ fn describe(pid: i32) -> Option<Process> {
     let after_name = str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?;
     let fields: Vec<_> = after_name.split_ascii_whitespace().collect();
     let threads = fields.get(17)?.parse().ok()?;
-    // A process whose first thread has ended shows as a zombie while the others run.
-    if fields[0] == "Z" && threads <= 1 {
-        return None;
-    }
     Some(Process {
         pid: Pid::from_raw(pid),
         parent: Pid::from_raw(fields[1].parse().ok()?),
         tag: None,
         threads,
+        // A process whose first thread has ended shows as a zombie while the others run.
+        dead: fields[0] == "Z" && threads <= 1,
         started: fields.get(19)?.parse().ok()?,
     })
 }
