@@ -143,7 +143,8 @@ fn in_plain_bash(scripts: &[String]) -> Vec<[String; 3]> {
     let mut docker: Command = isolated("docker");
     docker.args(["run", "--rm", "--interactive", "--name", &unique_name(), "--network=none"]);
     docker.args(["--memory=256m", "--pids-limit=128", "--user=1000", "--env=LANG=C.UTF-8"]);
-    docker.args(["berth-base", "bash", "-c", each]).stdin(std::fs::File::open(all).unwrap());
+    docker.args(["--pull=never", "berth-base", "bash", "-c", each]);
+    docker.stdin(std::fs::File::open(all).unwrap());
     let text = |field| {
         let bytes = base64::Engine::decode(&base64::prelude::BASE64_STANDARD, field).unwrap();
         String::from_utf8_lossy(&bytes).into_owned()

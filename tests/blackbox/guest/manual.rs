@@ -18,6 +18,8 @@ async fn the_examples_run_in_order() {
         r#""/workspace/app test\n""#,
         r#""offset": "2""#,
         r#""result": "42""#,
+        r#""name": "get-price""#,
+        r#""result": "100""#,
         r#""line": "goodbye""#,
     ] {
         assert!(printed.contains(expected), "no {expected} in {printed}");

@@ -10,6 +10,7 @@ mod limits;
 mod manual;
 mod processes;
 mod python;
+mod tools;
 mod transfer;
 
 use std::time::Duration;
