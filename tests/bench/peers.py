@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 import os
+import struct
 import tempfile
 import time
 import uuid
@@ -38,6 +39,50 @@ def container():
         yield started
     finally:
         started.remove(force=True, v=True)
+
+
+# Takes as many bytes as a line says, and gives as many. Its pipe is as large as the guest's.
+RELAY = """
+import fcntl, os, sys
+fcntl.fcntl(0, fcntl.F_SETPIPE_SZ, 1 << 18)
+piece = bytes(1 << 18)
+for line in sys.stdin.buffer:
+    take, give = map(int, line.split())
+    while take:
+        take -= len(sys.stdin.buffer.read1(min(take, len(piece))))
+    while give:
+        give -= os.write(1, piece[:give])
+"""
+
+
+@contextlib.contextmanager
+def attached_stream():
+    """The engine's relay of a container's input and output, with nothing of Berth's at either end."""
+    box = docker.from_env().containers.create(
+        IMAGE,
+        ["python3", "-c", RELAY],
+        stdin_open=True,
+        network_mode="none",
+        log_config={"type": "none"},
+        **LIMITS,
+    )
+    try:
+        box.start()
+        attached = box.attach_socket(params={"stdin": 1, "stdout": 1, "stream": 1})
+        stream = attached._sock
+        with stream.makefile("rb", 1 << 20) as output:
+
+            def exchange(data, wanted):
+                stream.sendall(b"%d %d\n" % (len(data), wanted))
+                if data:
+                    stream.sendall(data)
+                while wanted:
+                    (length,) = struct.unpack(">4xI", output.read(8))
+                    wanted -= len(output.read(length))
+
+            yield exchange
+    finally:
+        box.remove(force=True)
 
 
 @contextlib.contextmanager

@@ -10,7 +10,7 @@ import time
 
 import docker
 import peers
-from berth.sandbox.v1 import execution_pb2, files_pb2, snapshot_pb2
+from berth.sandbox.v1 import execution_pb2, files_pb2, sandbox_pb2, snapshot_pb2
 from service import berth, memory_mib
 from timing import expect, measure, note, report, take_turns, timed
 
@@ -205,6 +205,24 @@ def snapshot(options):
             report(f"Restore, {name}", restores)
 
 
+def floors(options):
+    """What the client and the engine take of the times above, whatever the guest does."""
+    with berth(options.binary) as service:
+        request = sandbox_pb2.GetSandboxRequest(sandbox_id=service.create())
+        measure(
+            "A call that ends at the service",
+            3000,
+            lambda: service.api.GetSandbox(request),
+        )
+    with peers.attached_stream() as exchange:
+        measure("Bare attached stream, there and back", 3000, lambda: exchange(b"", 1))
+        data = bytes(256 * MIB)
+        measure("Bare attached stream, 256 MiB in", 5, lambda: exchange(data, 1))
+        measure(
+            "Bare attached stream, 256 MiB out", 5, lambda: exchange(b"", len(data))
+        )
+
+
 def memory(options):
     with berth(options.binary) as service:
         for _ in range(100):
@@ -222,7 +240,7 @@ def memory(options):
 def main():
     works = {
         work.__name__: work
-        for work in (command, cell, create, transfer, snapshot, memory)
+        for work in (command, cell, create, transfer, snapshot, floors, memory)
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--binary", default="target/release/berth-sandbox")
