@@ -21,7 +21,8 @@ use std::process::ExitCode;
 use std::time::Duration;
 use std::{fs, io};
 
-use berth_wire::{Connection, greeting};
+use berth_wire::{Connection, MAX_PAYLOAD, greeting};
+use nix::fcntl::{FcntlArg, fcntl};
 use tokio::io::BufReader;
 use tokio::net::unix::pipe;
 use tokio::signal::unix::{SignalKind, signal};
@@ -93,6 +94,8 @@ fn run() -> io::Result<std::convert::Infallible> {
 async fn serve(guest: &'static Guest) -> io::Result<std::convert::Infallible> {
     let input = pipe::Receiver::from_owned_fd(io::stdin().as_fd().try_clone_to_owned()?)?;
     let mut output = pipe::Sender::from_owned_fd(io::stdout().as_fd().try_clone_to_owned()?)?;
+    // With room for a whole frame, an upload costs the engine fewer wake-ups. The kernel may refuse.
+    let _ = fcntl(&input, FcntlArg::F_SETPIPE_SZ(MAX_PAYLOAD as i32));
     let mut input = BufReader::new(input);
     loop {
         greeting::answer(&mut input, &mut output, greeting::VERSION).await?;
