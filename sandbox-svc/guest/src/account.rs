@@ -4,9 +4,9 @@
 
 #![allow(unsafe_code, reason = "raw system calls that take only integers")]
 
-use std::fs::{self, OpenOptions};
+use std::fs::{self, OpenOptions, Permissions};
 use std::io::{self, Write};
-use std::os::unix::fs::chown;
+use std::os::unix::fs::{PermissionsExt, chown};
 
 use berth_wire::{HOME, WORKSPACE};
 use nix::libc::{self, c_long};
@@ -25,6 +25,9 @@ pub fn prepare() -> io::Result<()> {
         fs::create_dir_all(directory)?;
         chown(directory, Some(ID), Some(ID))?;
     }
+    // The kernel looks for an ACL only if the group has rights. On fuse-overlayfs, looking for that
+    // of `/` is a call to its daemon for every absolute path that the user opens.
+    let _ = fs::set_permissions("/", Permissions::from_mode(0o705));
     // A nameless user is a nuisance, but no reason to refuse an image with an unusual /etc.
     let _ = add_entry("/etc/passwd", &format!("{NAME}:x:{ID}:{ID}::{HOME}:/bin/sh"));
     let _ = add_entry("/etc/group", &format!("{NAME}:x:{ID}:"));

@@ -14,6 +14,7 @@ async fn commands_run_as_a_named_user_who_cannot_touch_the_guest() {
         sandbox.sh("grep -E '^(CapPrm|CapEff|NoNewPrivs)' /proc/self/status | cut -f2").await;
     assert_eq!(powers, "0000000000000000\n0000000000000000\n1\n");
     assert_eq!(sandbox.sh("ls /proc/self/fd").await, "0\n1\n2\n3\n");
+    assert_eq!(sandbox.sh("stat -c %a /; ls -d /us*").await, "705\n/usr\n");
     for forbidden in ["kill -0 1", "ls /proc/1/fd", "touch /dev/.berth/driver.bash"] {
         assert_ne!(sandbox.run(forbidden).await.exit_code, 0, "{forbidden}");
     }
