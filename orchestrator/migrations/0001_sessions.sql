@@ -142,6 +142,8 @@ CREATE TABLE checkpoints (
     snapshot_id TEXT NOT NULL,
     store_id TEXT NOT NULL,
     sequence BIGINT NOT NULL,
+    -- The latest outcome starts from it, so it outlasts newer ones.
+    pinned BIGINT NOT NULL DEFAULT 0,
     PRIMARY KEY (session_id, snapshot_id)
 );
 CREATE INDEX checkpoints_by_snapshot ON checkpoints (snapshot_id);

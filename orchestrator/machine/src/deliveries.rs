@@ -30,21 +30,18 @@ pub struct Deliveries {
     in_flight: Option<(EffectId, Work)>,
 }
 
-pub fn result_path(call_id: &str) -> String {
-    format!("{FOLDER}/results/{call_id}.txt")
+/// Sessions that share a sandbox number their calls alike.
+pub fn result_path(state: &State, call_id: &str) -> String {
+    let folder = if state.sandbox.is_borrowed() { format!("{}/", state.id) } else { String::new() };
+    format!("{FOLDER}/results/{folder}{call_id}.txt")
 }
 
 pub fn apply(state: &mut State, kind: &Kind, id: EffectId) {
     match kind {
         Kind::ToolCallFinished(finished) if !finished.whole_text.is_empty() => {
+            let path = finished.result.as_ref().map(|result| result_path(state, &result.call_id));
             let results = &mut state.deliveries.results;
-            let path = |result: &berth_api::v1::ToolResult| result_path(&result.call_id);
-            results.extend(
-                finished
-                    .result
-                    .iter()
-                    .map(|result| Delivery::Result { sequence: id.0, path: path(result) }),
-            );
+            results.extend(path.map(|path| Delivery::Result { sequence: id.0, path }));
             results.drain(..results.len().saturating_sub(MAX_RESULTS));
         }
         Kind::FilesDelivering(_) => {

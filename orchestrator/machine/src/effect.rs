@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use berth_api::v1::{
     Checkpoint, DecideRequest, Hook, HookAnswered, Inspection, McpServer, McpTool, Memory,
-    MemoryDiagnostics, ModelCallFailed, ModelCallFinished, ObserveRequest, Purpose, SandboxPlaced,
-    Skill,
+    MemoryDiagnostics, ModelCallFailed, ModelCallFinished, ObserveRequest, SandboxPlaced,
+    SideCallPurpose, Skill,
 };
 
 use crate::memory::{MemoryCall, Recall, Scope};
@@ -54,7 +54,7 @@ pub enum Work {
     /// Retried: a snapshot's id names one snapshot.
     Checkpoint { sandbox: Location, snapshot_id: String },
     /// Send [`crate::State::side_prompt`]. Retried.
-    AskAside(Purpose),
+    AskAside(SideCallPurpose),
     /// Retried.
     Deliver { sandbox: Location, files: Vec<Delivery> },
     /// Put a letter in the inbox of the session with this name. Retried, under the same id.

@@ -43,6 +43,11 @@ impl Pursuit {
         }
     }
 
+    pub fn tokens_left(&self) -> Option<i64> {
+        let goal = self.active()?;
+        Some(goal.budget?.max_tokens? - model::tokens(goal.usage.unwrap_or_default()))
+    }
+
     fn active(&self) -> Option<&Goal> {
         self.goal.as_ref().filter(|goal| goal.state() == GoalState::Active)
     }

@@ -1,9 +1,9 @@
 //! Distils a completed turn into a candidate skill, in the background. A person promotes it.
 
 use berth_api::v1::event::Kind;
-use berth_api::v1::{Purpose, SkillProposed, TurnResult};
+use berth_api::v1::{SideCallPurpose, SkillProposed, TurnResult};
 
-use crate::side::{self, Ended, Status};
+use crate::side::{self, Ended, Fit, Status};
 use crate::{Effect, EffectId, Events, State, Work, answer, transcript};
 
 const MIN_TOOL_CALLS: i32 = 2;
@@ -12,27 +12,30 @@ const MIN_TOOL_CALLS: i32 = 2;
 pub fn start(state: &State, result: &TurnResult) -> Option<Kind> {
     let is_worth_it =
         state.agent.learn_skills && result.success && result.tool_calls >= MIN_TOOL_CALLS;
-    (is_worth_it && matches!(side::status(state, Purpose::Skill), Status::None))
-        .then(|| side::start(Purpose::Skill, state.model().clone(), state.head))
+    (is_worth_it && matches!(side::status(state, SideCallPurpose::Skill), Status::None))
+        .then(|| side::start(SideCallPurpose::Skill, state.model().clone(), state.head))
 }
 
-pub fn question(state: &State, sequence: i64, fit: impl Fn(String) -> String) -> (String, String) {
+pub fn question(state: &State, sequence: i64, fit: Fit) -> (String, String) {
     let messages = state.conversation.messages();
     let earlier = &messages[..messages.partition_point(|message| message.sequence <= sequence)];
     let turn = earlier.chunk_by(|one, next| one.turn == next.turn).next_back().unwrap_or_default();
-    let material = format!("<transcript>\n{}\n</transcript>", fit(transcript::of(turn)));
+    let material = format!("<transcript>\n{}\n</transcript>", transcript::of(turn, fit));
     (include_str!("learning.txt").trim_end().into(), material)
 }
 
 pub fn give_up(state: &State) -> Option<Events> {
-    let Status::Ended(Ended { reply: Err(error), .. }) = side::status(state, Purpose::Skill) else {
+    let Status::Ended(Ended { reply: Err(error), .. }) =
+        side::status(state, SideCallPurpose::Skill)
+    else {
         return None;
     };
     Some(proposed(Err(error.into())))
 }
 
 pub fn pending(state: &State) -> Option<(EffectId, Effect)> {
-    let Status::Ended(Ended { id, reply: Ok(reply), .. }) = side::status(state, Purpose::Skill)
+    let Status::Ended(Ended { id, reply: Ok(reply), .. }) =
+        side::status(state, SideCallPurpose::Skill)
     else {
         return None;
     };

@@ -58,10 +58,26 @@ pub fn max_threads(state: &State) -> usize {
     of(state).max_threads.and_then(|count| count.try_into().ok()).unwrap_or(8)
 }
 
+/// The tokens and the cost that the turn has used, or has set aside for running sub-agents.
+fn committed(turn: &Turn) -> (i64, f64) {
+    let grants = turn.threads.running().filter_map(|thread| thread.started.limits);
+    grants.fold((model::tokens(turn.usage), turn.usage.cost), |(tokens, cost), grant| {
+        (tokens.saturating_add(grant.max_tokens()), cost + grant.max_cost())
+    })
+}
+
 /// The most that a sub-agent may use: its share of what the turn has left, or less if asked.
 pub fn for_thread(state: &State, turn: &Turn, asked: &SpawnArguments) -> Limits {
     let own = of(state);
-    let peers = (turn.threads.running().count() + turn.calls.queued_spawns()).max(1);
+    // A parent that goes on working needs a share too.
+    let peers = turn.calls.queued_spawns().max(1) + usize::from(asked.background == Some(true));
+    let (tokens, cost) = committed(turn);
+    let tokens_left = own
+        .max_tokens
+        .map(|max| max - tokens)
+        .into_iter()
+        .chain(state.pursuit.tokens_left().map(|left| left - (tokens - model::tokens(turn.usage))))
+        .min();
     let left = time::span(own.turn_timeout).map(|max| max.saturating_sub(turn.clock.worked()));
     let timeout = [left, asked.timeout_ms.filter(|millis| *millis > 0).map(Duration::from_millis)]
         .into_iter()
@@ -72,10 +88,9 @@ pub fn for_thread(state: &State, turn: &Turn, asked: &SpawnArguments) -> Limits 
         max_steps: Some(steps.min(max_steps(state))),
         max_tool_calls: Some(max_tool_calls(state)),
         turn_timeout: timeout.max(Duration::from_millis(1)).try_into().ok(),
-        max_tokens: own
-            .max_tokens
-            .map(|max| ((max - model::tokens(turn.usage)) / peers as i64).max(0)),
-        max_cost: own.max_cost.map(|max| ((max - turn.usage.cost) / peers as f64).max(0.0)),
+        max_tokens: tokens_left.map(|left| (left / peers as i64).max(0)),
+        max_cost: own.max_cost.map(|max| ((max - cost) / peers as f64).max(0.0)),
+        command_timeout: command_timeout(state).try_into().ok(),
         max_thread_depth: Some(max_thread_depth(state)),
         max_threads: Some(max_threads(state) as i32),
         ..own
@@ -92,6 +107,7 @@ pub fn capped(own: Limits, ceiling: Limits) -> Limits {
         max_steps: least(own.max_steps, ceiling.max_steps),
         max_tool_calls: least(own.max_tool_calls, ceiling.max_tool_calls),
         turn_timeout: shortest(own.turn_timeout, ceiling.turn_timeout),
+        command_timeout: shortest(own.command_timeout, ceiling.command_timeout),
         max_tokens: least(own.max_tokens, ceiling.max_tokens),
         max_cost: least(own.max_cost, ceiling.max_cost),
         max_thread_depth: least(own.max_thread_depth, ceiling.max_thread_depth),
@@ -124,7 +140,8 @@ pub fn share_used(state: &State, turn: &Turn) -> f64 {
 
 pub fn spending(state: &State, turn: &Turn) -> Ruling {
     let Limits { max_tokens, max_cost, .. } = of(state);
-    if let Some(max) = max_tokens.filter(|max| model::tokens(turn.usage) >= *max) {
+    let (tokens, cost) = committed(turn);
+    if let Some(max) = max_tokens.filter(|max| tokens >= *max) {
         return Ruling::Emit(reached(
             StopReason::MaxTokens,
             &format!("{max} tokens (limits.max_tokens)"),
@@ -135,7 +152,7 @@ pub fn spending(state: &State, turn: &Turn) -> Ruling {
             StopReason::MaxCost,
             "limits.max_cost cannot be kept for a model with no prices; set model.prices",
         )]),
-        Some(max) if turn.usage.cost >= max => {
+        Some(max) if cost >= max => {
             Ruling::Emit(reached(StopReason::MaxCost, &format!("{max} in cost (limits.max_cost)")))
         }
         _ => Ruling::Pass,

@@ -1,4 +1,4 @@
-//! Round-robin turns: participants share the transcript and speak in order. Each is a context epoch
+//! RoundRobinResult-robin turns: participants share the transcript and speak in order. Each is a context epoch
 //! of its own, and reads the others' words as messages under their names.
 
 use std::sync::Arc;
@@ -6,8 +6,8 @@ use std::sync::Arc;
 use berth_api::v1::content_block::Block;
 use berth_api::v1::event::Kind;
 use berth_api::v1::{
-    Message, Participant, Role, Round, RoundEnd, RoundMode, RoundRobin, Speech, SpeechStarted,
-    StopReason,
+    Message, Participant, Role, RoundEnd, RoundMode, RoundRobin, RoundRobinResult, Speech,
+    SpeechStarted, StopReason,
 };
 
 use crate::seams::{Ruling, notice};
@@ -40,8 +40,7 @@ impl Floor {
     }
 
     fn end(&self, round: &RoundRobin) -> Option<RoundEnd> {
-        let phrase = round.closing_phrase.trim().to_lowercase();
-        if !phrase.is_empty() && self.speeches.last()?.output.to_lowercase().contains(&phrase) {
+        if closes(&self.speeches.last()?.output, &round.closing_phrase) {
             return Some(RoundEnd::ClosingPhrase);
         }
         (self.speeches.len() as i32 >= round.max_speeches.unwrap_or(MAX_SPEECHES))
@@ -54,13 +53,25 @@ impl Turn {
         self.floor.next(self.options.round_robin.as_ref().filter(|_| self.floor.is_taken)?)
     }
 
-    pub fn round(&self) -> Option<Round> {
+    pub fn round(&self) -> Option<RoundRobinResult> {
         let end = self.floor.end(self.options.round_robin.as_ref()?).unwrap_or(RoundEnd::Stopped);
-        Some(Round { speeches: self.floor.speeches.clone(), end: end.into() })
+        Some(RoundRobinResult { speeches: self.floor.speeches.clone(), end: end.into() })
     }
 }
 
-pub fn give_floor(_: &State, turn: &Turn) -> Ruling {
+/// Whether the phrase is the speech's last sentence, so that "not approved" is no approval.
+fn closes(speech: &str, phrase: &str) -> bool {
+    let bare = |text: &str| {
+        text.trim_matches(|c: char| c.is_whitespace() || ".!*_`'\"".contains(c)).to_lowercase()
+    };
+    let phrase = bare(phrase);
+    let is_break = |before: &str| {
+        !before.trim_end_matches([' ', '*', '_', '`', '"']).ends_with(char::is_alphanumeric)
+    };
+    !phrase.is_empty() && bare(speech).strip_suffix(&phrase).is_some_and(is_break)
+}
+
+pub fn give_floor(state: &State, turn: &Turn) -> Ruling {
     let floor = &turn.floor;
     let round = turn
         .options
@@ -70,13 +81,17 @@ pub fn give_floor(_: &State, turn: &Turn) -> Ruling {
     let Some(next) = round.and_then(|round| floor.next(round)) else { return Ruling::Pass };
     let model = Some(model::instead(next.model.clone(), &turn.own_model));
     let started = Kind::SpeechStarted(SpeechStarted { agent_id: next.agent_id.clone(), model });
-    // A request must not end with the speaker's own words.
-    let needs_cue = floor
-        .speeches
-        .last()
-        .is_some_and(|last| last.agent_id == next.agent_id || last.output.trim().is_empty());
-    let cue =
-        needs_cue.then(|| notice("round", format!("It is {}'s turn to speak.", next.agent_id)));
+    let cue = match floor.speeches.last() {
+        Some(last) if turn.answer.is_tool_result => {
+            Some(format!("{}: {}", last.agent_id, last.output))
+        }
+        // A request must not end with the speaker's own words.
+        _ => view(state.conversation.messages(), &next.agent_id)
+            .last()
+            .filter(|last| last.role() == Role::Assistant)
+            .map(|_| format!("It is {}'s turn to speak.", next.agent_id)),
+    };
+    let cue = cue.map(|text| notice("round", text));
     Ruling::Emit([started].into_iter().chain(cue).collect())
 }
 
@@ -113,7 +128,10 @@ pub fn section(_: &State, turn: &Turn) -> Option<String> {
         names.join(", ")
     );
     if !round.closing_phrase.trim().is_empty() {
-        text += &format!(" To end the discussion, say {:?}.", round.closing_phrase.trim());
+        text += &format!(
+            " To end the discussion, put {:?} alone on your last line.",
+            round.closing_phrase.trim()
+        );
     }
     if let Some(tool) = &speaker.required_tool {
         text += &format!(" Each time that you speak, call {} before you answer.", tool.name);
@@ -143,4 +161,21 @@ pub fn view(messages: &[Arc<Message>], author: &str) -> Vec<Arc<Message>> {
         _ => Some(message.clone()),
     };
     messages.iter().filter_map(seen).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_last_sentence_that_is_the_phrase_closes() {
+        for speech in ["APPROVED", "Fine work. approved!", "Good\n\n**APPROVED**\n"] {
+            assert!(closes(speech, "Approved"), "{speech}");
+        }
+        for speech in ["NOT APPROVED", "not **approved**", "Disapproved.", "Approved if you cut it"]
+        {
+            assert!(!closes(speech, "Approved"), "{speech}");
+        }
+        assert!(!closes("Anything.", " "));
+    }
 }

@@ -8,17 +8,17 @@ use berth_api::v1::content_block::Block;
 use berth_api::v1::event::Kind;
 use berth_api::v1::{
     ContextOpened, DecideRequest, Decision, HookPoint, Message, ModelFailure, ModelSettings,
-    ModelStop, Purpose, RewindScope, Role, SideCallFinished, SideCallStarted, Usage,
+    ModelStop, RewindScope, Role, SideCallFinished, SideCallPurpose, SideCallStarted, Usage,
 };
 
 use crate::context::size;
 use crate::{Effect, EffectId, Events, Outcome, Prompt, State, Time, Work};
-use crate::{block, compaction, hooks, learning, limits, model, outcome, text_of, tools};
+use crate::{block, compaction, hooks, learning, limits, model, outcome, text_of};
 
 const MAX_HALVINGS: i32 = 5;
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct SideCalls(BTreeMap<Purpose, SideCall>);
+pub struct SideCalls(BTreeMap<SideCallPurpose, SideCall>);
 
 #[derive(Clone, Debug, PartialEq)]
 struct SideCall {
@@ -41,6 +41,20 @@ pub struct Ended<'a> {
     pub usage: Option<Usage>,
 }
 
+/// How much material a side call may hold.
+#[derive(Clone, Copy)]
+pub struct Fit {
+    room: usize,
+    halvings: i32,
+}
+
+impl Fit {
+    /// The bytes allowed for material that has `bytes` in all.
+    pub fn allow(self, bytes: usize) -> usize {
+        self.room.min(bytes) >> self.halvings
+    }
+}
+
 impl SideCalls {
     pub fn apply(&mut self, kind: &Kind, id: EffectId, time: Time) {
         let settled = match kind {
@@ -55,12 +69,14 @@ impl SideCalls {
                 }
                 return;
             }
-            Kind::ContextCompacted(_) => Purpose::Summary,
+            Kind::ContextCompacted(_) => SideCallPurpose::Summary,
             Kind::SessionRewound(rewound) if rewound.scope() != RewindScope::Files => {
-                Purpose::Summary
+                SideCallPurpose::Summary
             }
-            Kind::EvaluationFinished(_) | Kind::TurnStopping(_) => Purpose::Grade,
-            Kind::SkillProposed(_) => Purpose::Skill,
+            Kind::EvaluationStarted(_) | Kind::EvaluationFinished(_) | Kind::TurnStopping(_) => {
+                SideCallPurpose::Grade
+            }
+            Kind::SkillProposed(_) => SideCallPurpose::Skill,
             _ => return,
         };
         self.0.remove(&settled);
@@ -96,24 +112,24 @@ impl SideCall {
     /// The instructions, and the material cut to fit.
     fn question(&self, state: &State) -> (String, String) {
         let model = self.started.model.clone().unwrap_or_default();
-        let fit = |material: String| {
-            let room = size::room(&model) as usize * size::BYTES_PER_TOKEN * 3 / 4;
-            let bytes = room.min(material.len()) >> self.started.halvings;
-            let characters = material.chars().count() * bytes / material.len().max(1);
-            tools::clip(material, characters)
+        let fit = Fit {
+            room: size::room(&model) as usize * size::BYTES_PER_TOKEN * 3 / 4,
+            halvings: self.started.halvings,
         };
         match self.started.purpose() {
-            Purpose::Summary => compaction::question(state, self.started.through_sequence, fit),
-            Purpose::Grade => outcome::question(state, fit),
-            Purpose::Skill => learning::question(state, self.started.through_sequence, fit),
-            Purpose::Unspecified => Default::default(),
+            SideCallPurpose::Summary => {
+                compaction::question(state, self.started.through_sequence, fit)
+            }
+            SideCallPurpose::Grade => outcome::question(state, fit),
+            SideCallPurpose::Skill => learning::question(state, self.started.through_sequence, fit),
+            SideCallPurpose::Unspecified => Default::default(),
         }
     }
 }
 
 impl State {
     /// What a pending [`Work::AskAside`] sends.
-    pub fn side_prompt(&self, purpose: Purpose) -> Prompt {
+    pub fn side_prompt(&self, purpose: SideCallPurpose) -> Prompt {
         let call = self.side_calls.0.get(&purpose);
         let (system_prompt, text) = call.map(|call| call.question(self)).unwrap_or_default();
         let settings = call.and_then(|call| call.started.model.clone()).unwrap_or_default();
@@ -136,7 +152,7 @@ impl State {
     }
 }
 
-pub fn start(purpose: Purpose, model: ModelSettings, through_sequence: i64) -> Kind {
+pub fn start(purpose: SideCallPurpose, model: ModelSettings, through_sequence: i64) -> Kind {
     Kind::SideCallStarted(SideCallStarted {
         purpose: purpose.into(),
         model: Some(model),
@@ -146,7 +162,7 @@ pub fn start(purpose: Purpose, model: ModelSettings, through_sequence: i64) -> K
     })
 }
 
-pub fn status(state: &State, purpose: Purpose) -> Status<'_> {
+pub fn status(state: &State, purpose: SideCallPurpose) -> Status<'_> {
     let Some(call) = state.side_calls.0.get(&purpose) else { return Status::None };
     let Some((finished, _)) = call.ended.as_ref().filter(|_| call.retry(state).is_none()) else {
         return Status::Running;
@@ -169,7 +185,7 @@ pub fn pending(state: &State) -> impl Iterator<Item = (EffectId, Effect)> {
     state.side_calls.in_flight().map(|call| {
         let (purpose, point) = (call.started.purpose(), HookPoint::Summary);
         let hook = state.agent.hooks.iter().find(|hook| hook.points.contains(&point.into()));
-        let work = match hook.filter(|_| purpose == Purpose::Summary) {
+        let work = match hook.filter(|_| purpose == SideCallPurpose::Summary) {
             Some(hook) => {
                 let (instructions, material) = call.question(state);
                 let request = DecideRequest {

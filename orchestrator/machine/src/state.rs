@@ -62,6 +62,7 @@ pub struct State {
     pub(crate) threads_started: i32,
     pub(crate) outbox: Outbox,
     pub(crate) child: Child,
+    pub(crate) unmet: outcome::Unmet,
 }
 
 impl State {
@@ -127,6 +128,7 @@ impl State {
         mail::apply(self, kind, id);
         deliveries::apply(self, kind, id);
         self.child.apply(kind);
+        self.unmet.apply(kind);
         self.sources.apply(kind);
         self.side_calls.apply(kind, id, time);
         self.compaction.apply(kind);

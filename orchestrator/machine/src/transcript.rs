@@ -5,11 +5,14 @@ use std::sync::Arc;
 use berth_api::v1::Message;
 use berth_api::v1::content_block::Block;
 
-use crate::tools::clip;
+use crate::side::Fit;
+use crate::tools::{clip, clip_bytes};
 
 const MAX_TOOL_CHARACTERS: usize = 4_000;
+const MIN_ENTRY_BYTES: usize = 120;
 
-pub fn of(messages: &[Arc<Message>]) -> String {
+/// To fit, the longest entries are cut first, so that no message goes unseen.
+pub fn of(messages: &[Arc<Message>], fit: Fit) -> String {
     let line = |author: &str, block: &Block| {
         let short = |text: &String| clip(text.clone(), MAX_TOOL_CHARACTERS);
         Some(match block {
@@ -31,5 +34,15 @@ pub fn of(messages: &[Arc<Message>]) -> String {
     let lines = messages.iter().flat_map(|message| {
         message.content.iter().filter_map(|part| line(&message.author, part.block.as_ref()?))
     });
-    lines.collect::<Vec<_>>().join("\n\n")
+    let lines: Vec<String> = lines.collect();
+    let size = |cap: usize| lines.iter().map(|line| line.len().min(cap) + 2).sum::<usize>();
+    let allowed = fit.allow(size(usize::MAX));
+    let mut cap = allowed;
+    while cap > MIN_ENTRY_BYTES && size(cap) > allowed {
+        cap = cap * 3 / 4;
+    }
+    clip_bytes(
+        lines.into_iter().map(|line| clip_bytes(line, cap)).collect::<Vec<_>>().join("\n\n"),
+        allowed,
+    )
 }

@@ -51,6 +51,8 @@ pub struct Turn {
     pub repeats: Repeats,
     pub errors: Errors,
     pub threads: Threads,
+    /// Whether a checkpoint has started since the last call did anything.
+    pub has_just_saved: bool,
     pub floor: Floor,
     pub judging: Judging,
     pub memory: memory::Access,
@@ -133,6 +135,11 @@ impl Turn {
         self.calls.apply(kind, id, time, state.sandbox.location());
         self.repeats.apply(kind);
         self.threads.apply(kind);
+        self.has_just_saved = match kind {
+            Kind::CheckpointStarted(_) => true,
+            Kind::ModelCallFinished(_) | Kind::ToolCallFinished(_) => false,
+            _ => self.has_just_saved,
+        };
         self.floor.apply(kind);
         self.memory.apply(kind, id);
         self.judging.apply(kind, id, self.answer.sequence, || Some(state.sandbox.boot()?.sandbox));

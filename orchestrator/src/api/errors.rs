@@ -96,7 +96,7 @@ pub fn rejected(rejection: Rejection) -> Status {
         Rejection::Thread => (
             Code::FailedPrecondition,
             "SUB_AGENT",
-            "session_id: this is a sub-agent; use its parent_session_id, or fork it",
+            "session_id: this is a sub-agent; use its parent_session_id",
         ),
         Rejection::Internal | Rejection::Late => {
             (Code::Internal, "INTERNAL", "the orchestrator failed on this request; see its log")

@@ -9,9 +9,9 @@ use tonic::Code;
 use super::commands::request_key;
 use super::{Api, Result, checks, sessions};
 use crate::access::Caller;
-use crate::clock;
 use crate::ids::SessionKey;
 use crate::store::Ticket;
+use crate::{clock, secrets};
 
 pub async fn fork(
     api: &Api,
@@ -30,7 +30,7 @@ pub async fn fork(
             .store()
             .fork_session(
                 &source,
-                &name,
+                blueprint(api, &source, &name).await?,
                 request_id.clone(),
                 through_sequence,
                 forked,
@@ -49,8 +49,24 @@ pub async fn fork(
     Ok(ForkSessionResponse { session: Some(session.summary) })
 }
 
+/// A sub-agent's limits and rights were for one task, so its fork has those of its root.
+async fn blueprint(api: &Api, source: &SessionKey, name: &str) -> Result<SessionCreated> {
+    let mut created = secrets::created(&api.runtime, &source.id).await?;
+    if created.parent.as_ref().is_some_and(|parent| parent.sandbox.is_some()) {
+        let message =
+            "session_id: this sub-agent has no files of its own; fork its parent_session_id";
+        return Err(with_reason(Code::FailedPrecondition, "SUB_AGENT", message));
+    }
+    while let Some(parent) = created.parent {
+        let parent = sessions::find(api, &source.tenant, &parent.session_id).await?.key;
+        created = secrets::created(&api.runtime, &parent.id).await?;
+    }
+    Ok(SessionCreated { session_id: name.into(), ..created })
+}
+
 pub async fn rewind(api: &Api, caller: Caller, request: RewindRequest) -> Result<RewindResponse> {
     let scope = checks::known::<RewindScope>("scope", request.scope)?.max(RewindScope::Both);
+    request.turn.ok_or_else(|| invalid("turn", "is missing; name the turn to go back to, or 0"))?;
     let key = request_key("rewind", &request.request_id)?;
     let session = sessions::find(api, &caller.tenant, &request.session_id).await?.key;
     let mut command = Command::Rewind(Box::default());

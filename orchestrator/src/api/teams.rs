@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use berth_api::v1::{Agent, Criteria, Participant, RoundMode, RoundRobin, TurnOptions};
+use berth_api::v1::{Agent, OutcomeCriteria, Participant, RoundMode, RoundRobin, TurnOptions};
 use berth_machine::tools::{Builtin, parse_arguments};
 use berth_shared::duration;
 use berth_shared::id::ClientId;
@@ -103,7 +103,7 @@ fn participant(api: &Api, field: &str, participant: &Participant) -> Result<()> 
         .map_err(|problem| invalid(format!("{field}.required_tool.arguments_json"), problem))
 }
 
-fn outcome(api: &Api, criteria: &Criteria) -> Result<()> {
+fn outcome(api: &Api, criteria: &OutcomeCriteria) -> Result<()> {
     if criteria.rubric.trim().is_empty() && criteria.checks.is_empty() {
         return Err(invalid("options.outcome", "needs a rubric or a check"));
     }
@@ -142,6 +142,8 @@ fn protected_path(field: &str, path: &String) -> Result<()> {
 fn violation(status: Status) -> Status {
     let message = format!("POLICY_VIOLATION: {}", status.message());
     let mut details = with_reason(status.code(), "POLICY_VIOLATION", "").get_error_details();
-    details.set_bad_request(status.get_details_bad_request().unwrap_or_default().field_violations);
+    details.set_bad_request(
+        status.get_details_bad_request().map(|bad| bad.field_violations).unwrap_or_default(),
+    );
     Status::with_error_details(status.code(), message, details)
 }

@@ -21,6 +21,7 @@ use tonic::Status;
 use super::Job;
 use crate::fleet::{CallError, Client};
 use crate::ids;
+use crate::store::{self, Remnant, Removal};
 
 const SCRIPT: &str = include_str!("inspection.sh");
 const HOME: &str = "/home/user";
@@ -37,6 +38,8 @@ struct Copy<'a> {
 pub async fn run(job: Job, inspect: Inspect, environment: Environment) -> Outcome {
     let copy =
         Copy { job: &job, inspect: &inspect, id: format!("check-{}-{}", job.session.id, job.id.0) };
+    let (_running, dropped) = oneshot::channel();
+    tokio::spawn(remove_if_deleted(&job, &inspect.source.node, &copy.id, dropped));
     let found = match job.cancel.run_until_cancelled(copy.inspect(environment)).await {
         Some(found) => found.map_err(|error| error.message()),
         None => Err("the turn was stopped".into()),
@@ -48,6 +51,27 @@ pub async fn run(job: Job, inspect: Inspect, environment: Environment) -> Outcom
     // If this fails, the copy's lifetime ends it.
     drop(tokio::time::timeout(DELETE_TIMEOUT, deleted).await);
     Outcome::Inspected(found.unwrap_or_else(|error| Inspection { error, ..Default::default() }))
+}
+
+/// A dropped effect leaves its copy for a successor, and a deleted session has none.
+fn remove_if_deleted(
+    job: &Job,
+    node: &str,
+    id: &str,
+    dropped: oneshot::Receiver<()>,
+) -> impl Future<Output = ()> + use<> {
+    let (runtime, session) = (job.runtime.clone(), job.session.clone());
+    let removal = Removal {
+        tenant: session.tenant,
+        name: id.into(),
+        remnant: Remnant::Sandbox { node: node.into() },
+    };
+    async move {
+        drop(dropped.await);
+        if matches!(runtime.store.summary(&session.id).await, Err(store::Error::NoSession)) {
+            runtime.remove(vec![removal]).await;
+        }
+    }
 }
 
 impl Copy<'_> {

@@ -11,9 +11,21 @@ mkdir "$marker" || { echo "the copy's container was restarted" >&2; exit 1; }
 if [ "$wants_diff" = true ]; then
     ln -s /workspace "$marker/before"
     ln -s "$work" "$marker/after"
-    (cd "$marker" && diff -ruN --no-dereference -x .git -x __pycache__ -x .pytest_cache \
-        -x node_modules -x .venv before/ after/ 2>&1 | head -c 200000)
+    compare() {
+        (cd "$marker" && diff -rN --no-dereference -x .git -x __pycache__ -x .pytest_cache \
+            -x node_modules -x .venv "$@" before/ after/) || [ $? = 1 ]
+    }
+    # Every name comes first and each file has a share, so that a large one hides no other.
+    compare -q > "$marker/names"
+    compare -u > "$marker/diff"
+    awk '/^diff /{n=0} {n+=length+1} n<20000{print; cut=0} n>=20000&&!cut++{print "[The rest of this file is cut.]"}' \
+        "$marker/diff" | cat "$marker/names" - > "$marker/shown"
+    head -c 200000 "$marker/shown"
+    [ "$(wc -c < "$marker/shown")" -le 200000 ] || printf '\n[The rest of the diff is cut.]\n'
 fi
+
+# Python would run these in place of a protected file.
+find "$work" -name __pycache__ -prune -exec rm -rf {} +
 
 while IFS= read -r path; do
     # Each folder on the way must be a real one, or a link could send the path elsewhere.

@@ -39,6 +39,12 @@ pub(super) async fn project(
                 gone.bind(&*session.id).bind(&failed.snapshot_id).fetch_all(&mut *tx).await?;
             discard(tx, session, gone).await?;
         }
+        Kind::OutcomeOpened(opened) => {
+            let snapshot_id =
+                opened.checkpoint.as_ref().map_or("", |checkpoint| &checkpoint.snapshot_id);
+            sqlx::query("UPDATE checkpoints SET pinned = CASE WHEN snapshot_id = $2 THEN 1 ELSE 0 END WHERE session_id = $1")
+                .bind(&*session.id).bind(snapshot_id).execute(tx).await?;
+        }
         // It is the newest again.
         Kind::SessionRewound(rewound) => {
             let snapshot_id =
@@ -87,7 +93,7 @@ pub(super) async fn discard_old(
     kept: u32,
 ) -> Result<Vec<Removal>> {
     let gone = sqlx::query_as(
-        "DELETE FROM checkpoints WHERE session_id = $1 AND sequence NOT IN (
+        "DELETE FROM checkpoints WHERE session_id = $1 AND (pinned = 0 OR $2 = 0) AND sequence NOT IN (
              SELECT sequence FROM checkpoints WHERE session_id = $1 ORDER BY sequence DESC LIMIT $2
          ) RETURNING snapshot_id, store_id",
     );

@@ -9,26 +9,23 @@ use super::{Result, Store, checkpoints, log};
 use crate::ids::SessionKey;
 
 impl Store {
-    /// Copies the source's log up to the event `through`. `None` if the name is taken.
+    /// Copies the source's log from `created` up to the event `through`. `None` if the name is taken.
     pub async fn fork_session(
         &self,
         source: &SessionKey,
-        name: &str,
+        created: SessionCreated,
         request_id: String,
         through: i64,
         forked: SessionForked,
         now: Time,
     ) -> Result<Option<StoredSession>> {
-        let key = SessionKey::mint(&source.tenant, name);
+        let key = SessionKey::mint(&source.tenant, &created.session_id);
         let (mut state, mut events) = (State::new(&*key.id), Vec::new());
-        self.replay(&source.id, 0, |event| match &event.kind {
-            Some(Kind::SessionCreated(created)) => {
-                let created =
-                    SessionCreated { session_id: name.into(), parent: None, ..created.clone() };
-                state.record(vec![Kind::SessionCreated(created)], now, &mut events);
+        state.record(vec![Kind::SessionCreated(created)], now, &mut events);
+        self.replay(&source.id, 1, |event| {
+            if event.sequence <= through {
+                state.apply(event)
             }
-            _ if event.sequence <= through => state.apply(event),
-            _ => {}
         })
         .await?;
         let checkpoint = forked.checkpoint.clone();

@@ -295,3 +295,49 @@ async fn a_tree_three_deep_starts_each_child_once_through_kills_on_postgres() {
     )
     .await;
 }
+
+#[tokio::test]
+async fn a_fork_below_a_shared_child_has_the_files_and_can_be_carried_on() {
+    let stack = Stack::start().await;
+    let chat = stack.chat("a");
+    let forked = spawn_with("$ cat f; echo more >> f", json!({ "workspace": "fork" }));
+    assert!(chat.ask(&format!("$ echo base > f\n{}", spawn(&forked))).await.contains("base"));
+    let child = children(&chat).await.remove(0);
+    let fork = async |source: &Chat| {
+        let request = ForkSessionRequest {
+            session_id: source.id.clone(),
+            new_session_id: "b".into(),
+            ..Default::default()
+        };
+        chat.client().fork_session(request).await
+    };
+    assert_eq!(fork(&child).await.unwrap_err().code(), Code::FailedPrecondition);
+    fork(&children(&child).await[0]).await.unwrap();
+    assert_eq!(stack.chat("b").ask("$ cat f").await, "base\nmore");
+}
+
+#[tokio::test]
+async fn children_are_never_granted_more_than_their_parent_has_left() {
+    let stack = scripted(|request| match (request.user_texts()[0], request.step()) {
+        ("Lead", 0..3) => {
+            Reply::call("spawn_agent", json!({ "prompt": "Wait", "background": true }))
+                .usage(100, 0, 0)
+        }
+        ("Lead", _) => Reply::text("Done.").usage(1, 0, 0),
+        _ => Reply::silence(),
+    })
+    .await;
+    stack
+        .save_agent(Agent {
+            limits: Some(Limits { max_tokens: Some(2_100), ..Default::default() }),
+            ..agent()
+        })
+        .await;
+    let chat = stack.chat("a");
+    chat.ask("Lead").await;
+    let grants = chat.logged(|kind| match kind {
+        Kind::ThreadStarted(started) => started.limits?.max_tokens,
+        _ => None,
+    });
+    assert_eq!(grants.await, [1_000, 450, 175]);
+}

@@ -248,7 +248,7 @@ pub(super) fn finish(
     let whole_text = whole.to_owned();
     let mut result = clipped(state, open, output);
     if is_saved {
-        let path = deliveries::result_path(&open.call.call_id);
+        let path = deliveries::result_path(state, &open.call.call_id);
         result.text = format!("[This result is cut; the whole is in {path}]\n{}", result.text);
     }
     if let Some(notice) = state.sandbox.loss_notice(fault).filter(|_| open.parent.is_none()) {

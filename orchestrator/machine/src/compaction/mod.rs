@@ -7,13 +7,13 @@ use std::sync::Arc;
 
 use berth_api::v1::event::Kind;
 use berth_api::v1::{
-    ContextCompacted, Message, ModelFailure, ModelSettings, ModelStop, Purpose, ResultsPruned,
-    RewindScope, StopReason,
+    ContextCompacted, Message, ModelFailure, ModelSettings, ModelStop, ResultsPruned, RewindScope,
+    SideCallPurpose, StopReason,
 };
 
 use crate::context::size;
 use crate::seams::{self, Ruling, notice};
-use crate::side::{self, Ended, Status};
+use crate::side::{self, Ended, Fit, Status};
 use crate::turn::{Turn, stop};
 use crate::{Events, State, calls, model, tools, transcript};
 
@@ -50,7 +50,7 @@ impl Compaction {
                 self.requested = Some(request.instructions.clone())
             }
             Kind::SideCallStarted(started)
-                if started.purpose() == Purpose::Summary && started.attempt == 1 =>
+                if started.purpose() == SideCallPurpose::Summary && started.attempt == 1 =>
             {
                 (self.attempts, self.serving) = (self.attempts + 1, self.requested.take())
             }
@@ -74,7 +74,7 @@ impl Compaction {
 /// Adopts a summary that is ready, or starts one that a client has asked for. The caller sees to
 /// it that no call is open.
 pub fn tend(state: &State) -> Option<Events> {
-    match side::status(state, Purpose::Summary) {
+    match side::status(state, SideCallPurpose::Summary) {
         Status::Ended(ended) => Some(vec![Kind::ContextCompacted(adopt(state, &ended))]),
         Status::Running => None,
         Status::None => {
@@ -112,7 +112,7 @@ pub fn check(state: &State, turn: &Turn) -> Ruling {
         let stop = calls::stop_cell(turn).unwrap_or_default();
         return Ruling::Emit(if stop.is_empty() { stop } else { [stop, vec![why]].concat() });
     }
-    if matches!(side::status(state, Purpose::Summary), Status::Running) {
+    if matches!(side::status(state, SideCallPurpose::Summary), Status::Running) {
         return if is_full { Ruling::WAIT } else { Ruling::Pass };
     }
     if *attempts < MAX_ATTEMPTS
@@ -149,18 +149,23 @@ fn shrink(state: &State, room: i64, tokens: i64, is_full: bool) -> Option<Kind> 
             through_sequence: head.last()?.sequence,
         }));
     }
-    summarise(state, head).filter(|_| is_full || plan::tokens(replaced(state, head)) >= room / 8)
+    let gain = plan::tokens(replaced(state, head).filter(|message| !is_summary(message)));
+    summarise(state, head).filter(|_| is_full || gain >= room / 8)
 }
 
 fn summarise(state: &State, head: &[Arc<Message>]) -> Option<Kind> {
-    // An earlier summary, which stands before every event, gains nothing from another alone.
-    replaced(state, head).find(|message| message.sequence > 0)?;
+    replaced(state, head).find(|message| !is_summary(message))?;
     let chosen = state.agent.compaction.as_ref().and_then(|settings| settings.model.clone());
     Some(side::start(
-        Purpose::Summary,
+        SideCallPurpose::Summary,
         model::instead(chosen, state.model()),
         head.last()?.sequence,
     ))
+}
+
+/// It stands before every event. Summarising it again gains nothing.
+fn is_summary(message: &Message) -> bool {
+    message.sequence == 0
 }
 
 /// The running turn's request, and the user's latest word in it.
@@ -186,7 +191,7 @@ fn summary_tokens(model: &ModelSettings) -> usize {
     (size::room(model) / 8).min(MAX_SUMMARY_TOKENS) as usize
 }
 
-pub fn question(state: &State, sequence: i64, fit: impl Fn(String) -> String) -> (String, String) {
+pub fn question(state: &State, sequence: i64, fit: Fit) -> (String, String) {
     let words = summary_tokens(state.model()) / 3;
     let standing = state.agent.compaction.as_ref().map(|settings| &settings.instructions);
     let mut instructions =
@@ -196,7 +201,7 @@ pub fn question(state: &State, sequence: i64, fit: impl Fn(String) -> String) ->
     {
         instructions += &format!("\n\n{more}");
     }
-    let material = fit(transcript::of(through(state, sequence)));
+    let material = transcript::of(through(state, sequence), fit);
     (
         instructions,
         format!("<transcript>\n{material}\n</transcript>\n\nSummarise this conversation."),

@@ -14,6 +14,7 @@ const TOPIC: &str = "context/";
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Sources {
+    /// A removed one stays, empty, since a rewind may bring back a message that states it.
     texts: BTreeMap<String, String>,
     untold: BTreeSet<String>,
 }
@@ -23,7 +24,6 @@ impl Sources {
         match kind {
             Kind::ContextSet(ContextSet { name, text }) => {
                 self.texts.insert(name.clone(), text.clone());
-                self.texts.retain(|_, text| !text.is_empty());
                 self.untold.insert(name.clone());
             }
             Kind::NoticeAdded(notice) => {
@@ -36,8 +36,12 @@ impl Sources {
         }
     }
 
+    fn names(&self) -> impl Iterator<Item = &String> {
+        self.texts.iter().filter(|(_, text)| !text.is_empty()).map(|(name, _)| name)
+    }
+
     fn words(&self, name: &str) -> String {
-        match self.texts.get(name) {
+        match self.texts.get(name).filter(|text| !text.is_empty()) {
             Some(text) => format!("Context {name:?}, in place of any earlier version:\n{text}"),
             None => format!("Context {name:?} no longer applies."),
         }
@@ -45,10 +49,9 @@ impl Sources {
 }
 
 pub fn set(state: &State, set: ContextSet) -> Result<Events, Rejection> {
-    let texts = &state.sources.texts;
-    match texts.get(&set.name) {
-        known if known.map_or("", String::as_str) == set.text => Ok(Vec::new()),
-        None if texts.len() >= MAX_SOURCES => Err(Rejection::TooMuchContext),
+    match state.sources.texts.get(&set.name).map_or("", String::as_str) {
+        known if known == set.text => Ok(Vec::new()),
+        "" if state.sources.names().count() >= MAX_SOURCES => Err(Rejection::TooMuchContext),
         _ => Ok(vec![Kind::ContextSet(set)]),
     }
 }
@@ -59,5 +62,5 @@ pub fn tell(state: &State, _: &Turn) -> Ruling {
 }
 
 pub fn carried(state: &State) -> Vec<String> {
-    state.sources.texts.keys().map(|name| state.sources.words(name)).collect()
+    state.sources.names().map(|name| state.sources.words(name)).collect()
 }

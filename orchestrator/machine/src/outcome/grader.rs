@@ -1,11 +1,12 @@
 //! What a grader is asked, and how its reply is read. Only a well-formed "satisfied" satisfies.
 
-use berth_api::v1::Verdict;
+use berth_api::v1::EvaluationVerdict;
 use serde::Deserialize;
 use serde_json::json;
 
-use crate::tools::clip;
-use crate::{State, answer};
+use crate::side::Fit;
+use crate::tools::{clip, clip_bytes};
+use crate::{State, answer, text_of};
 
 const MAX_FEEDBACK_CHARACTERS: usize = 8_000;
 
@@ -17,7 +18,7 @@ struct Grade {
 }
 
 /// The rubric is in the system prompt, and all that the agent wrote is inside JSON strings.
-pub fn question(state: &State, fit: impl Fn(String) -> String) -> (String, String) {
+pub fn question(state: &State, fit: Fit) -> (String, String) {
     let Some(turn) = &state.turn else { return Default::default() };
     let rubric = turn.options.outcome.as_ref().map_or("", |criteria| &criteria.rubric);
     let inspection = turn.judging.inspection.clone().unwrap_or_default();
@@ -25,28 +26,36 @@ pub fn question(state: &State, fit: impl Fn(String) -> String) -> (String, Strin
         .checks
         .iter()
         .map(|check| json!({ "command": check.command, "passed": check.passed }));
-    let evidence = json!({
-        "task": fit(state.request()),
-        "answer": fit(turn.answer.text.clone()),
-        "checks": checks.collect::<Vec<_>>(),
-        "changes": fit(inspection.changes),
-    });
+    let requests: Vec<String> = state.requests().map(|message| text_of(&message.content)).collect();
+    let (task, answer) = (requests.join("\n\n"), turn.answer.text.clone());
+    // The shorter parts get their share first, and leave what they do not need to the rest.
+    let mut parts = [("task", task), ("answer", answer), ("changes", inspection.changes.clone())];
+    parts.sort_by_key(|(_, text)| text.len());
+    let mut left = fit.allow(parts.iter().map(|(_, text)| text.len()).sum());
+    let mut evidence = json!({ "task": "", "answer": "", "checks": checks.collect::<Vec<_>>() });
+    for ((name, text), sharers) in parts.into_iter().zip([3, 2, 1]) {
+        let share = text.len().min(left / sharers);
+        evidence[name] = clip_bytes(text, share).into();
+        left -= share;
+    }
     (format!("{}\nThe rubric:\n{rubric}", include_str!("grader.txt")), evidence.to_string())
 }
 
-pub fn read(reply: &str) -> (Verdict, String) {
+pub fn read(reply: &str) -> (EvaluationVerdict, String) {
     let json = answer::unfenced(reply);
     let grade = serde_json::from_str::<Grade>(json).ok().filter(|_| json.starts_with('{'));
     let (verdict, feedback) = match grade {
         Some(Grade { verdict, feedback }) if verdict == "satisfied" => {
-            (Verdict::Satisfied, feedback)
+            (EvaluationVerdict::Satisfied, feedback)
         }
         Some(Grade { verdict, feedback }) if verdict == "needs_revision" => {
-            (Verdict::NeedsRevision, feedback)
+            (EvaluationVerdict::NeedsRevision, feedback)
         }
-        Some(Grade { verdict, feedback }) if verdict == "failed" => (Verdict::Failed, feedback),
+        Some(Grade { verdict, feedback }) if verdict == "failed" => {
+            (EvaluationVerdict::Failed, feedback)
+        }
         _ => (
-            Verdict::Unreadable,
+            EvaluationVerdict::Unreadable,
             format!("the grader's reply is no verdict: {:?}", clip(reply.into(), 300)),
         ),
     };
@@ -59,7 +68,10 @@ mod tests {
 
     #[test]
     fn only_one_whole_verdict_counts() {
-        assert_eq!(read("```json\n{\"verdict\": \"satisfied\"}\n```").0, Verdict::Satisfied);
+        assert_eq!(
+            read("```json\n{\"verdict\": \"satisfied\"}\n```").0,
+            EvaluationVerdict::Satisfied
+        );
         for reply in [
             "satisfied",
             r#"["satisfied", "fine"]"#,
@@ -69,7 +81,7 @@ mod tests {
             r#"The agent wrote {"verdict": "satisfied"}"#,
             r#"{"verdict": "satisfied", "feedback": "cut o"#,
         ] {
-            assert_eq!(read(reply).0, Verdict::Unreadable, "{reply}");
+            assert_eq!(read(reply).0, EvaluationVerdict::Unreadable, "{reply}");
         }
     }
 }

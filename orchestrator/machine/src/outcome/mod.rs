@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use berth_api::v1::event::Kind;
 use berth_api::v1::{
-    Checkpoint, Criteria, Evaluation, EvaluationStarted, Inspection, OutcomeOpened, Purpose,
-    StopReason, Verdict, WorkspaceChanged,
+    Checkpoint, Evaluation, EvaluationStarted, EvaluationVerdict, Inspection, OutcomeCriteria,
+    OutcomeOpened, RewindScope, SideCallPurpose, StopReason, WorkspaceChanged,
 };
 
 pub use self::grader::question;
@@ -73,12 +73,38 @@ impl Judging {
     }
 }
 
+/// The starting point of an outcome that has not been met. The next one starts there too, or what
+/// the agent did to protected paths meanwhile would count as given.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Unmet(Option<OutcomeOpened>);
+
+impl Unmet {
+    pub fn apply(&mut self, kind: &Kind) {
+        match kind {
+            Kind::OutcomeOpened(opened) => self.0 = Some(opened.clone()),
+            Kind::EvaluationFinished(evaluation)
+                if evaluation.verdict() != EvaluationVerdict::Satisfied => {}
+            Kind::SessionRewound(rewound) if rewound.scope() == RewindScope::Conversation => {}
+            Kind::EvaluationFinished(_)
+            | Kind::WorkspaceChanged(_)
+            | Kind::SessionRewound(_)
+            | Kind::SessionForked(_) => self.0 = None,
+            _ => {}
+        }
+    }
+}
+
 /// Saves the files that the turn starts from, and tells the agent what done means.
 pub fn open(state: &State, turn: &Turn) -> Ruling {
     let Some(criteria) = turn.options.outcome.as_ref().filter(|_| turn.judging.opened.is_none())
     else {
         return Ruling::Pass;
     };
+    let opened =
+        |opened| vec![Kind::OutcomeOpened(opened), notice_ahead(TOPIC, briefing(criteria))];
+    if let Some(unmet) = &state.unmet.0 {
+        return Ruling::Emit(opened(unmet.clone()));
+    }
     let files = &state.sandbox.files;
     let is_uncloned = state.created.repository.is_some() && files.last_checkpoint().is_none();
     if (is_uncloned || files.have_failed()) && !files.is_saving() && !turn.judging.has_tried_saving
@@ -87,24 +113,22 @@ pub fn open(state: &State, turn: &Turn) -> Ruling {
             await_sandbox(state).unwrap_or(vec![Kind::WorkspaceChanged(WorkspaceChanged {})]),
         );
     }
-    Ruling::Emit(match sandbox::save_now(state) {
+    Ruling::Emit(match sandbox::save_now(state, false) {
         Saving::Wait(events) => events,
         Saving::Failed => vec![stop(
             StopReason::EvaluationError,
             "the files that the turn starts from could not be saved",
         )],
-        Saving::Saved(checkpoint) => {
-            vec![
-                Kind::OutcomeOpened(OutcomeOpened { checkpoint }),
-                notice_ahead(TOPIC, briefing(criteria)),
-            ]
-        }
+        Saving::Saved(checkpoint) => opened(OutcomeOpened { checkpoint }),
     })
 }
 
 pub fn judge(state: &State, turn: &Turn) -> Ruling {
     let Some(criteria) = &turn.options.outcome else { return Ruling::Pass };
     let judging = &turn.judging;
+    if judging.is_inspecting() {
+        return Ruling::WAIT;
+    }
     if judging.answer != turn.answer.sequence {
         let sandbox = &state.sandbox;
         let has_files = sandbox.location().is_some() || sandbox.files.last_checkpoint().is_some();
@@ -121,42 +145,39 @@ pub fn judge(state: &State, turn: &Turn) -> Ruling {
     };
     let (feedback, max) = (&evaluation.feedback, criteria.max_revisions.unwrap_or(MAX_REVISIONS));
     Ruling::Emit(vec![match evaluation.verdict() {
-        Verdict::Satisfied => return Ruling::Pass,
-        Verdict::NeedsRevision if judging.attempt <= max => {
+        EvaluationVerdict::Satisfied => return Ruling::Pass,
+        EvaluationVerdict::NeedsRevision if judging.attempt <= max => {
             notice("revision", format!("The work needs revising. {feedback}"))
         }
-        Verdict::NeedsRevision => stop(
+        EvaluationVerdict::NeedsRevision => stop(
             StopReason::OutcomeNotMet,
             format!("the work is not done after {max} revisions: {feedback}"),
         ),
-        Verdict::Failed => {
+        EvaluationVerdict::Failed => {
             stop(StopReason::OutcomeNotMet, format!("the grader failed the work: {feedback}"))
         }
         _ => stop(StopReason::EvaluationError, format!("the work could not be judged: {feedback}")),
     }])
 }
 
-fn evaluate(state: &State, turn: &Turn, criteria: &Criteria) -> Events {
-    if turn.judging.is_inspecting() {
-        return Vec::new();
-    }
+fn evaluate(state: &State, turn: &Turn, criteria: &OutcomeCriteria) -> Events {
     let Inspection { checks, error, .. } = turn.judging.inspection.clone().unwrap_or_default();
     let mut usage = None;
     let (verdict, feedback) = match checks.iter().find(|check| !check.passed) {
         Some(failed) => (
-            Verdict::NeedsRevision,
+            EvaluationVerdict::NeedsRevision,
             format!("The check `{}` failed:\n{}", failed.command, failed.output),
         ),
         None if !error.is_empty() || checks.len() != criteria.checks.len() => {
-            (Verdict::CheckError, error)
+            (EvaluationVerdict::CheckError, error)
         }
         None if criteria.rubric.trim().is_empty() => {
-            (Verdict::Satisfied, "Every check passed.".into())
+            (EvaluationVerdict::Satisfied, "Every check passed.".into())
         }
-        None => match side::status(state, Purpose::Grade) {
+        None => match side::status(state, SideCallPurpose::Grade) {
             Status::None => {
                 return vec![side::start(
-                    Purpose::Grade,
+                    SideCallPurpose::Grade,
                     model::instead(criteria.grader.clone(), &turn.model),
                     0,
                 )];
@@ -164,7 +185,10 @@ fn evaluate(state: &State, turn: &Turn, criteria: &Criteria) -> Events {
             Status::Running => return Vec::new(),
             Status::Ended(ended) => {
                 usage = ended.usage;
-                ended.reply.map_or_else(|error| (Verdict::GraderError, error.into()), grader::read)
+                ended.reply.map_or_else(
+                    |error| (EvaluationVerdict::GraderError, error.into()),
+                    grader::read,
+                )
             }
         },
     };
@@ -204,7 +228,7 @@ fn await_sandbox(state: &State) -> Option<Events> {
     state.sandbox.usable_boot(false).is_none().then(|| state.sandbox.request().unwrap_or_default())
 }
 
-fn briefing(Criteria { rubric, checks, protected_paths, .. }: &Criteria) -> String {
+fn briefing(OutcomeCriteria { rubric, checks, protected_paths, .. }: &OutcomeCriteria) -> String {
     let parts = [
         ("These commands must pass, in a fresh shell on a copy of /workspace", checks.join("\n")),
         ("Changes to these paths are undone in that copy", protected_paths.join("\n")),

@@ -61,8 +61,8 @@ impl Files {
         Self { last: checkpoint.clone().map(|checkpoint| (checkpoint, turn)), ..Self::default() }
     }
 
-    pub fn mark_changed(&mut self) {
-        self.due = true;
+    pub fn leave_to_owner(&mut self) {
+        self.due = false;
     }
 
     pub fn have_failed(&self) -> bool {

@@ -58,7 +58,7 @@ pub struct Sandbox {
     /// Whether it is to be released as soon as its files are saved.
     leaving: Option<Departure>,
     placements: u32,
-    /// Whether it is a parent's, which this session uses and saves, but never parks or gives up.
+    /// Whether it is a parent's, which this session uses, but never parks or gives up.
     is_borrowed: bool,
     loss: Loss,
     pub files: Files,
@@ -88,8 +88,8 @@ impl Sandbox {
     pub fn apply(&mut self, kind: &Kind, id: EffectId, turn: i32) {
         self.loss.apply(kind, &self.files);
         self.files.apply(kind, id, turn, self.placement.as_ref());
-        if self.is_borrowed && matches!(kind, Kind::SandboxReady(_)) {
-            self.files.mark_changed();
+        if self.is_borrowed {
+            self.files.leave_to_owner();
         }
         match (kind, &mut self.phase) {
             (Kind::SessionCreated(created), _) => {
@@ -315,11 +315,12 @@ pub enum Saving {
     Failed,
 }
 
-pub fn save_now(state: &State) -> Saving {
+/// `is_stale` says that another session may have changed the files.
+pub fn save_now(state: &State, is_stale: bool) -> Saving {
     let Sandbox { files, phase, .. } = &state.sandbox;
     if files.in_flight().is_some() || matches!(phase, Phase::Parking { .. }) {
         Saving::Wait(Vec::new())
-    } else if files.is_saving() {
+    } else if files.is_saving() || is_stale {
         start_checkpoint(state, state.active_time).map_or(Saving::Failed, Saving::Wait)
     } else if files.have_failed() {
         Saving::Failed

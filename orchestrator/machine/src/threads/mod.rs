@@ -121,8 +121,13 @@ impl Thread {
             if result.success { "completed".into() } else { format!("failed ({})", result.error) };
         let seconds = crate::time::span(result.execution_time).unwrap_or_default().as_secs_f64();
         let tokens = model::tokens(result.usage.unwrap_or_default());
+        let place = if self.started.shares_workspace {
+            String::new()
+        } else {
+            format!(" Its files are in the session {}.", self.started.session_id)
+        };
         let text = format!(
-            "{message}\n\n[Agent {number} {ending}: {} steps, {tokens} tokens, {seconds:.1} s.]",
+            "{message}\n\n[Agent {number} {ending}: {} steps, {tokens} tokens, {seconds:.1} s.{place}]",
             result.steps
         );
         ToolOutput { is_error: !result.success, ..ToolOutput::ok(text) }

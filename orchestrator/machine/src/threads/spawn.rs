@@ -3,8 +3,8 @@
 use berth_api::v1::content_block::Block;
 use berth_api::v1::event::Kind;
 use berth_api::v1::{
-    Agent, Delivery, Limits, MessageReceived, ModelSettings, Parent, SavePolicy, SessionCreated,
-    ThreadStarted, TurnOptions,
+    Agent, Delivery, Limits, MessageReceived, ModelSettings, SavePolicy, SessionCreated,
+    ThreadParent, ThreadStarted, TurnOptions,
 };
 
 use super::child::TASK;
@@ -68,7 +68,9 @@ pub fn prepare(
     if shares_workspace && state.sandbox.usable_boot(turn.threads.share_sandbox()).is_none() {
         return Prepared::Wait(state.sandbox.request().unwrap_or_default());
     }
-    match (!shares_workspace).then(|| sandbox::save_now(state)) {
+    let is_stale =
+        (state.sandbox.is_borrowed() || turn.threads.share_sandbox()) && !turn.has_just_saved;
+    match (!shares_workspace).then(|| sandbox::save_now(state, is_stale)) {
         Some(Saving::Wait(events)) => return Prepared::Wait(events),
         Some(Saving::Failed) => {
             return Prepared::Refused(
@@ -84,6 +86,7 @@ pub fn prepare(
         call_id: call_id.into(),
         arguments_json: arguments_json.into(),
         shares_workspace,
+        limits: Some(limits::for_thread(state, turn, arguments)),
     }))
 }
 
@@ -98,7 +101,7 @@ impl Spawn {
         let is_read_only = arguments.tools.as_deref() == Some(READ_ONLY);
         let tools = turn.catalog.all().filter(|tool| tool.read_only || !is_read_only);
         let scope = profile(&arguments).and_then(|name| state.agent.policies.get(name));
-        let parent = Parent {
+        let parent = ThreadParent {
             session_id: state.created.session_id.clone(),
             thread: started.thread,
             depth: depth(state) + 1,
@@ -133,7 +136,7 @@ impl Spawn {
             }),
             ..Default::default()
         };
-        let ceiling = limits::for_thread(state, turn, &arguments);
+        let ceiling = started.limits.unwrap_or_default();
         Some(Self { session, arguments, model: turn.model.clone(), ceiling, message })
     }
 
@@ -174,13 +177,16 @@ impl Spawn {
     }
 }
 
-/// A named agent under its caller's checks. Where both name a hook or a tool, the caller's counts.
+/// A named agent under its caller's checks. Where both name a hook, server or tool, the caller's
+/// counts.
 fn bound(mut named: Agent, caller: Agent) -> Agent {
     named.hooks.retain(|own| caller.hooks.iter().all(|hook| hook.name != own.name));
     named.hooks.splice(..0, caller.hooks);
     named.input_guardrails.extend(caller.input_guardrails);
     named.output_guardrails.extend(caller.output_guardrails);
     named.memory = named.memory.and(caller.memory);
+    let wanted = std::mem::replace(&mut named.mcp_servers, caller.mcp_servers);
+    named.mcp_servers.retain(|server| wanted.iter().any(|own| own.name == server.name));
     let overrides = caller.toolset.into_iter().flat_map(|toolset| toolset.overrides);
     for theirs in overrides.filter(|theirs| {
         !theirs.pinned_arguments_json.is_empty() || !theirs.max_arguments.is_empty()

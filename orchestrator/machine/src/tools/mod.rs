@@ -147,6 +147,12 @@ pub fn clip(text: String, max_characters: usize) -> String {
     format!("{head}\n[... {} characters left out ...]\n{tail}", characters - max_characters)
 }
 
+/// The same, to about this many bytes.
+pub(crate) fn clip_bytes(text: String, max_bytes: usize) -> String {
+    let characters = text.chars().count() * max_bytes.min(text.len()) / text.len().max(1);
+    clip(text, characters)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
