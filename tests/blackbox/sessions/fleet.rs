@@ -1,14 +1,15 @@
 //! Several sandbox services: placing sandboxes, draining a node and losing one.
 
 use berth_api::sandbox::v1::{DrainNodeRequest, SandboxState};
-use berth_api::v1::ToolOutcome;
+use berth_api::v1::event::Kind;
+use berth_api::v1::{StopReason, ToolOutcome};
 use berth_tests::model::Model;
 use berth_tests::{Launch, Port, Service, eventually};
 use tempfile::TempDir;
 
 use super::lifecycle::emptied;
 use super::recovery::{assert_told, swept};
-use super::{Chat, GATE, Gate, obey};
+use super::{Chat, GATE, Gate, Stack, obey};
 
 /// The first node has more room, so a lone session goes there.
 struct Fleet {
@@ -123,13 +124,42 @@ async fn draining_lets_a_command_finish_and_moves_its_session_with_its_files() {
     chat.send(&format!("$ {GATE}\n$ cat runs")).await;
     let gate = Gate::reached(&fleet.nodes[0]).await;
     fleet.nodes[0].sandboxes().drain_node(DrainNodeRequest { cancel: false }).await.unwrap();
-    let moving = |kind| matches!(kind, berth_api::v1::event::Kind::SandboxMoving(_)).then_some(());
+    let moving = |kind| matches!(kind, Kind::SandboxMoving(_)).then_some(());
     chat.until("the move to be asked for", moving).await;
     gate.open();
 
     assert_told(&chat.turn(1).await, &["through\nx\n", "was reset", "files are still there"]);
     assert_eq!(fleet.node_of(&chat).await, 1);
     emptied(&fleet.nodes[0]).await;
+}
+
+#[tokio::test]
+async fn draining_moves_a_parked_session_too() {
+    let fleet = Fleet::start(|launch| launch.flag("idle-timeout", "10ms")).await;
+    let chat = Chat::new(&fleet.berth, "a");
+    chat.ask("$ echo kept > f").await;
+    chat.until("parking", |kind| matches!(kind, Kind::SandboxStopped(_)).then_some(())).await;
+    fleet.nodes[0].sandboxes().drain_node(DrainNodeRequest { cancel: false }).await.unwrap();
+    emptied(&fleet.nodes[0]).await;
+    assert!(chat.ask("$ cat f").await.starts_with("kept"));
+    assert_eq!(fleet.node_of(&chat).await, 1);
+}
+
+#[tokio::test]
+async fn the_only_node_is_never_given_up_and_its_session_goes_on_when_it_returns() {
+    let mut stack = Stack::start().await;
+    let chat = stack.chat("a");
+    chat.ask("$ kept=yes; echo x > f").await;
+    stack.sandbox.kill();
+    stack.berth.set_flag("node-deadline", "200ms");
+    stack.berth.restart().await;
+    let answer = chat.run("$ echo y >> f").await.unwrap();
+    assert_eq!(answer.stop_reason(), StopReason::SandboxError, "{answer:?}");
+
+    stack.sandbox.restart().await;
+    stack.berth.set_flag("node-deadline", "2m");
+    stack.berth.restart().await;
+    assert_eq!(chat.ask("$ echo $kept; cat f").await, "yes\nx");
 }
 
 #[tokio::test]
