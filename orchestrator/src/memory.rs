@@ -1,22 +1,178 @@
-//! Memory.
+//! Recalls before a turn, remembers after it, and runs the memory tools.
+//!
+//! Each is safe to run again after a crash. None fails the turn or keeps it waiting for long: what
+//! went wrong is part of the outcome.
 
+use std::time::{Duration, Instant};
+
+use berth_api::v1::{Memory, MemoryDiagnostics, RetrievalPath};
 use berth_machine::memory::{MemoryCall, Recall, Scope};
-use berth_machine::{CallEnd, Outcome};
+use berth_machine::{CallEnd, Outcome, ToolOutput};
+use berth_shared::id::ClientId;
+use serde_json::json;
+use tokio::sync::Semaphore;
 
+use crate::clock;
 use crate::runtime::Job;
+use crate::store::memories::{self, MAX_TEXT_BYTES, Query};
+use crate::store::{self, Store};
 
-pub async fn recall(_: Job, _: Recall) -> Outcome {
+const TIMEOUT: Duration = Duration::from_secs(5);
+const SEARCH_LIMIT: usize = 10;
+
+/// Memory that hangs must leave connections for the sessions' logs.
+static CONNECTIONS: Semaphore = Semaphore::const_new(4);
+
+pub async fn recall(job: Job, recall: Recall) -> Outcome {
+    let start = Instant::now();
+    let (scope, query) = (stored(&job, &recall.scope), Query::new(&recall.query));
+    let (identity, limit) = (recall.profile_identity, recall.limit as usize);
+    let mut diagnostics = MemoryDiagnostics {
+        scope_hash: scope.hash.clone(),
+        query_id: format!("{}-{}", job.session.id, job.id.0),
+        query_fingerprint: query.fingerprint(),
+        identity: identity.clone(),
+        ..Default::default()
+    };
+    let tenant = job.session.tenant.clone();
+    let read = attempt(&job, move |store| async move {
+        let profile = match identity.is_empty() {
+            true => Ok(None),
+            false => store.profile(&tenant, &identity).await,
+        };
+        Ok((profile, find(&store, &scope, &query, limit).await))
+    });
+    let (profile, found) = match read.await {
+        Ok((Ok(profile), found)) => (profile, found),
+        Ok((Err(error), found)) => (None, Found { error: Some(report(error)), ..found }),
+        Err(error) => (None, Found { error: Some(error), ..Default::default() }),
+    };
+    diagnostics.set_path(found.path);
+    diagnostics.retrieved = found.memories.len() as i32;
+    diagnostics.fallback_reason = found.fallback_reason.into();
+    diagnostics.has_profile = profile.is_some();
+    diagnostics.error = found.error.unwrap_or_default();
+    metrics::histogram!("berth_memory_recall_seconds").record(start.elapsed());
     Outcome::Recalled {
-        diagnostics: Default::default(),
-        profile: String::new(),
-        memories: Vec::new(),
+        diagnostics,
+        profile: profile.unwrap_or_default(),
+        memories: found.memories,
     }
 }
 
-pub async fn remember(_: Job, _: Scope, _: String, _: String) -> Outcome {
-    Outcome::Remembered(Err("memory is not available".into()))
+#[derive(Default)]
+struct Found {
+    memories: Vec<Memory>,
+    path: RetrievalPath,
+    fallback_reason: &'static str,
+    error: Option<String>,
 }
 
-pub async fn use_tool(_: Job, _: Scope, _: String, _: MemoryCall) -> Outcome {
-    Outcome::ToolEnded { end: CallEnd::Unknown, fault: None }
+async fn find(store: &Store, scope: &memories::Scope, query: &Query, limit: usize) -> Found {
+    if limit == 0 {
+        return Found::default();
+    }
+    let (fallback_reason, error) = match store.search_memories(scope, query, limit).await {
+        Ok(memories) if !memories.is_empty() => {
+            return Found { memories, path: RetrievalPath::Search, ..Default::default() };
+        }
+        Ok(_) if query.is_empty() => ("no_search_words", None),
+        Ok(_) => ("no_match", None),
+        Err(error) => ("search_failed", Some(report(error))),
+    };
+    match store.recent_memories(scope, i64::MAX, limit).await {
+        Ok(recent) => {
+            let memories = recent.into_iter().map(|(_, memory)| memory).collect();
+            Found { memories, path: RetrievalPath::Recent, fallback_reason, error }
+        }
+        Err(error) => Found { error: Some(report(error)), ..Default::default() },
+    }
+}
+
+pub async fn remember(job: Job, scope: Scope, memory_id: String, text: String) -> Outcome {
+    let text = &text[..text.floor_char_boundary(MAX_TEXT_BYTES)];
+    Outcome::Remembered(save(&job, &scope, &memory_id, text).await)
+}
+
+pub async fn use_tool(job: Job, scope: Scope, execution_id: String, call: MemoryCall) -> Outcome {
+    let result = match call {
+        MemoryCall::Search { query } => search(&job, &scope, &query).await,
+        MemoryCall::Save { text } => {
+            save(&job, &scope, &execution_id, &text).await.map(|id| format!("Saved as {id}."))
+        }
+        MemoryCall::Forget { memory_id } => forget(&job, &scope, &memory_id).await,
+    };
+    let output = result.map_or_else(ToolOutput::error, ToolOutput::ok);
+    Outcome::ToolEnded { end: CallEnd::Ran(output), fault: None }
+}
+
+async fn search(job: &Job, scope: &Scope, query: &str) -> Result<String, String> {
+    let (scope, query) = (stored(job, scope), Query::new(query));
+    let found = attempt(job, move |store| async move {
+        store.search_memories(&scope, &query, SEARCH_LIMIT).await
+    });
+    // As JSON, no memory's text can pass for another memory.
+    let line = |memory: Memory| json!({ "memory_id": memory.memory_id, "text": memory.text });
+    let lines = Vec::from_iter(found.await?.into_iter().map(|memory| line(memory).to_string()));
+    Ok(if lines.is_empty() { "No memory has any of those words.".into() } else { lines.join("\n") })
+}
+
+/// `key` tells this save from the session's others. Returns the memory's id.
+async fn save(job: &Job, scope: &Scope, key: &str, text: &str) -> Result<String, String> {
+    // PostgreSQL cannot store a NUL.
+    let text = text.replace('\0', " ").trim().to_owned();
+    if !(1..=MAX_TEXT_BYTES).contains(&text.len()) {
+        return Err(format!("text has {} bytes; a memory takes 1 to {MAX_TEXT_BYTES}", text.len()));
+    }
+    let (scope, session) = (stored(job, scope), job.session.clone());
+    let id = scope.memory_id([&session.id, key]);
+    attempt(job, move |store| async move {
+        store.add_memory(&scope, &id, &text, &session.name, clock::now()).await.map(|_| id)
+    })
+    .await
+}
+
+async fn forget(job: &Job, scope: &Scope, memory_id: &str) -> Result<String, String> {
+    let unknown = || "memory_id names no memory here; search for the memory to get its id".into();
+    let id = ClientId::parse("memory_id", memory_id.trim()).map_err(|_| unknown())?;
+    let (scope, done) = (stored(job, scope), format!("Forgot {id}."));
+    let forgot =
+        attempt(
+            job,
+            move |store| async move { store.forget_memory(&scope, &id, clock::now()).await },
+        );
+    forgot.await?.then_some(done).ok_or_else(unknown)
+}
+
+fn stored(job: &Job, scope: &Scope) -> memories::Scope {
+    memories::Scope::new(&job.session.tenant, &scope.store_id, &scope.identity)
+}
+
+/// Stops waiting at the timeout. Work that has begun goes on, and counts as a connection until it
+/// ends, since the database is still busy with it.
+async fn attempt<T, F>(job: &Job, work: impl FnOnce(Store) -> F) -> Result<T, String>
+where
+    T: Send + 'static,
+    F: Future<Output = store::Result<T>> + Send + 'static,
+{
+    let work = work(job.runtime.store.clone());
+    let done = async {
+        let permit = CONNECTIONS.acquire().await.map_err(report)?;
+        let task = tokio::spawn(async move {
+            let _permit = permit;
+            work.await
+        });
+        task.await.map_err(report)?.map_err(report)
+    };
+    match tokio::time::timeout(TIMEOUT, job.cancel.run_until_cancelled(done)).await {
+        Ok(Some(result)) => result,
+        Ok(None) => Err("stopped before the memory store answered".into()),
+        Err(_) => Err(report(format!("the memory store did not answer within {TIMEOUT:?}"))),
+    }
+}
+
+fn report(error: impl std::fmt::Display) -> String {
+    tracing::warn!(%error, "going on without memory");
+    metrics::counter!("berth_memory_failures_total").increment(1);
+    error.to_string()
 }
