@@ -20,8 +20,9 @@ def memory_mib(pid, field="VmRSS"):
 
 
 class Berth:
-    def __init__(self, api, process, instance, data):
-        self.api, self.process, self.instance, self.data = api, process, instance, data
+    def __init__(self, api, address, process, instance, data):
+        self.api, self.address, self.process = api, address, process
+        self.instance, self.data = instance, data
 
     def create(self):
         return self.api.CreateSandbox(
@@ -50,10 +51,14 @@ class Berth:
         )
 
 
+def free_address():
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        return f"127.0.0.1:{free.getsockname()[1]}"
+
+
 @contextlib.contextmanager
 def berth(binary, warm=0):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        address = f"127.0.0.1:{free.getsockname()[1]}"
+    address = free_address()
     instance = f"berth-bench-{uuid.uuid4().hex[:12]}"
     with (
         tempfile.TemporaryDirectory() as data,
@@ -75,7 +80,11 @@ def berth(binary, warm=0):
                 [*command, "--pull=never"], stdout=log, stderr=log
             )
         service = Berth(
-            service_pb2_grpc.SandboxServiceStub(channel), process, instance, Path(data)
+            service_pb2_grpc.SandboxServiceStub(channel),
+            address,
+            process,
+            instance,
+            Path(data),
         )
         try:
             grpc.channel_ready_future(channel).result(timeout=60)

@@ -115,8 +115,7 @@ impl ApiError {
 
     fn advice(&self, endpoint: &Endpoint) -> (ModelFailure, String) {
         if self.is_overflow() {
-            let advice = "The conversation does not fit the model: start a new session, or use a \
-                          model with a larger context window.";
+            let advice = "The conversation does not fit the model";
             return (ContextOverflow, advice.to_owned());
         }
         let url = &endpoint.url_setting;

@@ -73,7 +73,7 @@ pub async fn run_task(
             blueprint.build(api, &tenant, agent).await?.0
         }
     };
-    blueprint.check_against(&session.summary)?;
+    blueprint.check_against(api, &session).await?;
 
     let request_id = blueprint.request_id.map_or_else(ids::mint, Into::into);
     let message = draft.into_command(api, &session.key, &request_id, 0).await?;

@@ -1,5 +1,7 @@
 //! Sessions as resources: create, get, list, archive and delete.
 
+use std::fmt::Debug;
+
 use berth_api::v1::*;
 use berth_machine::{Archive, Command, Rejection};
 use berth_shared::id::ClientId;
@@ -91,9 +93,20 @@ impl Blueprint {
     }
 
     /// A session keeps its agent and environment, so naming others is a mistake.
-    pub fn check_against(&self, session: &Session) -> Result<()> {
+    pub async fn check_against(&self, api: &Api, stored: &StoredSession) -> Result<()> {
+        let (session, CreateSessionRequest { vault_ids, repository, .. }) =
+            (&stored.summary, &self.request);
+        if !vault_ids.is_empty() || repository.is_some() {
+            let created = crate::secrets::created(&api.runtime, &stored.key.id).await?;
+            if !vault_ids.is_empty() && *vault_ids != created.vault_ids {
+                return Err(pinned("vault_ids", &created.vault_ids, vault_ids));
+            }
+            if repository.is_some() && *repository != created.repository {
+                return Err(pinned("repository", created.repository, repository));
+            }
+        }
         let version = |version: i32| if version == 0 { String::new() } else { version.to_string() };
-        for (field, asked, pinned) in [
+        for (field, asked, own) in [
             ("agent_id", &self.request.agent_id, &session.agent_id),
             (
                 "agent_version",
@@ -104,15 +117,18 @@ impl Blueprint {
             ("policy", &self.request.policy, &session.policy),
             ("user_id", &self.request.user_id, &session.user_id),
         ] {
-            if !asked.is_empty() && asked != pinned {
-                let message = format!(
-                    "{field}: the session is pinned to {pinned:?}, not {asked:?}; start a new session"
-                );
-                return Err(with_reason(Code::FailedPrecondition, "SESSION_PINNED", message));
+            if !asked.is_empty() && asked != own {
+                return Err(pinned(field, own, asked));
             }
         }
         Ok(())
     }
+}
+
+fn pinned(field: &str, own: impl Debug, asked: impl Debug) -> tonic::Status {
+    let message =
+        format!("{field}: the session is pinned to {own:?}, not {asked:?}; start a new session");
+    with_reason(Code::FailedPrecondition, "SESSION_PINNED", message)
 }
 
 /// A new session's name: the one chosen, or else one that repeating the request finds again.

@@ -46,7 +46,13 @@ pub async fn run(job: Job, run: ToolRun) -> Outcome {
         ended = call.invoke() => ended.map_or_else(|error| call.failed(&error), |end| (end, None)),
         () = call.job.cancelled_for(grace) => (if call.is_harmless(0) { CallEnd::Undelivered } else { CallEnd::CancelUnconfirmed }, None),
     };
-    let result = match &end {
+    measure(tool.name(), start, &end);
+    Outcome::ToolEnded { end, fault }
+}
+
+/// `tool` is one of a fixed few: clients choose other names, and could mint series without end.
+fn measure(tool: &'static str, start: Instant, end: &CallEnd) {
+    let result = match end {
         CallEnd::Ran(output) if !output.is_error => "ok",
         CallEnd::Asked { .. } | CallEnd::Yielded { .. } => "ok",
         CallEnd::Ran(_) => "error",
@@ -57,9 +63,8 @@ pub async fn run(job: Job, run: ToolRun) -> Outcome {
     if result != "ok" {
         Span::current().record("otel.status_code", "error");
     }
-    metrics::histogram!("berth_tool_call_seconds", "tool" => tool.name(), "result" => result)
+    metrics::histogram!("berth_tool_call_seconds", "tool" => tool, "result" => result)
         .record(start.elapsed());
-    Outcome::ToolEnded { end, fault }
 }
 
 impl Call {

@@ -11,7 +11,7 @@ mod results;
 mod stdio;
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use berth_api::v1::{McpServer, McpTool};
 use berth_machine::tools::parse_arguments;
@@ -66,7 +66,7 @@ async fn tools(
     gen_ai.tool.call.id = call.call_id,
 ))]
 pub async fn call(job: Job, call: McpCall) -> Outcome {
-    let is_sent = AtomicBool::new(false);
+    let (start, is_sent) = (Instant::now(), AtomicBool::new(false));
     let ended = if job.is_first || call.read_only {
         job.cancel.run_until_cancelled(send(&job, &call, &is_sent)).await
     } else {
@@ -79,6 +79,7 @@ pub async fn call(job: Job, call: McpCall) -> Outcome {
         None if is_sent.into_inner() && !call.read_only => (CallEnd::CancelUnconfirmed, None),
         None => (CallEnd::Undelivered, None),
     };
+    super::measure("mcp", start, &end);
     Outcome::ToolEnded { end, fault }
 }
 

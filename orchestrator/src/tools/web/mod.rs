@@ -6,7 +6,7 @@ mod html;
 mod page;
 mod search;
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use berth_api::v1::Environment;
 use berth_machine::tools::WebCall;
@@ -27,6 +27,7 @@ pub async fn run(
     limit: Duration,
     environment: Environment,
 ) -> Outcome {
+    let start = Instant::now();
     let network = environment.network.unwrap_or_default();
     let work = async {
         match &call {
@@ -43,6 +44,7 @@ pub async fn run(
         Some(Err(_)) => failed(format!("it took over {}", humantime::format_duration(limit))),
         None => CallEnd::Undelivered,
     };
+    super::measure(name(&call), start, &end);
     Outcome::ToolEnded { end, fault: None }
 }
 

@@ -1,0 +1,119 @@
+"""Times sessions through both services, on SQLite, with a model that answers at once."""
+
+import argparse
+import json
+import time
+from functools import partial
+from pathlib import Path
+
+from berth.v1 import agent_pb2, session_pb2
+from service import memory_mib
+from stack import orchestrator
+from timing import expect, note, report, timed
+
+CELL = """
+import json, time
+tools.write(file_path='f', content='x')
+times = []
+for _ in range(1100):
+    start = time.perf_counter()
+    text = tools.read(file_path='f')
+    times.append(round(time.perf_counter() - start, 6))
+    assert text.split() == ['1', 'x'], text
+print(json.dumps(times))
+"""
+
+FILL = """
+import os
+for n in range(5000):
+    os.makedirs(f'd{n % 50}', exist_ok=True)
+    open(f'd{n % 50}/{n}', 'wb').write(os.urandom(20000))
+"""
+
+
+def obey(messages):
+    """A task is a list of calls, as JSON. The answer is the last result."""
+    if messages[-1]["role"] == "tool":
+        return messages[-1]["content"]
+    return json.loads(messages[-1]["content"].splitlines()[-1])
+
+
+def bash(command):
+    return [["bash", {"command": command}]]
+
+
+def nested(binaries):
+    with orchestrator(binaries, obey) as berth:
+        times = json.loads(berth.run("a", [["python", {"code": CELL}]]))
+    report("`tools.read` from a cell, with its log", times[100:])
+
+
+def fork(binaries):
+    with orchestrator(binaries, obey) as berth:
+        berth.run("a", [["python", {"code": FILL}]])
+        berth.run("a", bash("rm d0/0"))
+
+        def count(session):
+            expect(berth.run(session, bash("ls d0 | wc -l")).split()[0], "100")
+
+        def forked(name):
+            request = session_pb2.ForkSessionRequest(
+                session_id="a", new_session_id=name, turn=1
+            )
+            berth.api.ForkSession(request)
+
+        def rewound(name):
+            berth.api.Rewind(session_pb2.RewindRequest(session_id=name, turn=1))
+
+        for label, go_back in [("Fork", forked), ("Rewind", rewound)]:
+            alone, usable = [], []
+            for name in map(str, range(5)):
+                time.sleep(2)  # for the warm pool to refill
+                alone.append(timed(partial(go_back, name)))
+                usable.append(alone[-1] + timed(partial(count, name)))
+            report(f"{label}, 5,000 files and 100 MB", alone)
+            report(f"{label}, and a whole turn that lists them", usable)
+
+
+def children(binaries):
+    task = [["spawn_agent", {"prompt": json.dumps(bash("sleep 2; echo up"))}]] * 8
+    with orchestrator(binaries, obey) as berth:
+
+        def run(session):
+            expect(berth.run(session, task)[:2], "up")
+
+        runs = [timed(partial(run, session)) for session in "abcde"]
+    report("Eight sub-agents that each sleep 2 s", runs)
+
+
+def long_turn(binaries):
+    steps = []
+
+    def model(messages):
+        if messages[0]["content"].startswith("You write the summary"):
+            return "Counting."
+        steps.append((time.perf_counter(), memory_mib(berth.process.pid)))
+        return bash(f"printf %01024d {len(steps)}") if len(steps) <= 2000 else "Done."
+
+    with orchestrator(binaries, model) as berth:
+        limits = agent_pb2.Limits(max_steps=5000)
+        agent = agent_pb2.Agent(agent_id="default", toolset={}, limits=limits)
+        berth.agents.CreateAgent(agent_pb2.CreateAgentRequest(agent=agent))
+        expect(berth.run("a", "Count."), "Done.")
+    for first in (1, 501, 1001, 1501):
+        span = steps[first - 1 : first + 500]
+        name = f"Steps {first:,} to {first + 499:,} of one turn, in 32,000 tokens"
+        report(name, [later[0] - step[0] for step, later in zip(span, span[1:])])
+        note("The orchestrator's memory by then", f"{span[-1][1]:.0f} MiB")
+
+
+WORK = {work.__name__: work for work in (nested, fork, children, long_turn)}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--binaries", type=Path, default="target/release")
+    parser.add_argument("work", nargs="*", help=", ".join(WORK))
+    arguments = parser.parse_args()
+    print("| Work | Runs | p50 | p99 |\n|---|---|---|---|")
+    for name in arguments.work or WORK:
+        WORK[name](arguments.binaries)
