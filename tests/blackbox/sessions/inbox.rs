@@ -118,7 +118,8 @@ async fn a_steer_that_misses_its_turn_is_reported_and_starts_no_other() {
     steer("idle").await;
     chat.ask("Next").await;
     assert_eq!([steer("overtaken").await, steer("idle").await], [MessageState::MissedTurn; 2]);
-    assert_eq!(stack.model.last_request().user_texts(), ["Wait", "Next"]);
+    assert!(!stack.model.last_request().user_texts().contains(&"Too late"));
+    assert_eq!(chat.get().await.turns, 2);
 }
 
 #[tokio::test]

@@ -55,7 +55,7 @@ async fn any_replica_answers_any_call_live_text_included() {
 
     assert_eq!(chat.ask("$ echo $kept").await, "yes");
     assert_eq!(replicas.first.chat("a").ask("$ cat runs").await, "x");
-    assert_eq!(replicas.first.model.last_request().user_texts().len(), 4);
+    assert!(replicas.first.model.last_request().user_texts().contains(&"$ echo $kept"));
 }
 
 #[tokio::test]

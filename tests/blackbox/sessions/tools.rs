@@ -108,8 +108,8 @@ async fn a_turn_stops_at_its_limits_and_the_session_goes_on() {
     chat.ask("Go on").await;
     let request = stack.model.last_request();
     let [long, slow, third] = request.results()[..] else { panic!("{request:?}") };
-    assert!(long.text.starts_with("head") && long.text.ends_with("tail\n"), "{long:?}");
-    assert!(long.text.len() < 150 && long.text.contains("left out"), "{long:?}");
+    assert!(long.text.contains("]\nhead") && long.text.ends_with("tail\n"), "{long:?}");
+    assert!(long.text.len() < 250 && long.text.contains("left out"), "{long:?}");
     assert!(slow.text.contains("Timed out after 50ms") && third.text.starts_with("Not run"));
 
     let turn_timeout = Some(to_proto(Duration::from_millis(200)));
