@@ -10,6 +10,7 @@ CREATE TABLE secrets (
     vault TEXT NOT NULL,
     name TEXT NOT NULL,
     variable BIGINT NOT NULL,
+    repository_host TEXT NOT NULL,
     updated_at BIGINT NOT NULL,
     -- Which key opens `sealed`: a nonce, then the encrypted value and its tag.
     key_id TEXT NOT NULL,
@@ -25,6 +26,7 @@ CREATE TABLE given_secrets (
     vault TEXT NOT NULL,
     name TEXT NOT NULL,
     variable BIGINT NOT NULL,
+    repository_host TEXT NOT NULL,
     updated_at BIGINT NOT NULL,
     key_id TEXT NOT NULL,
     sealed BYTEA NOT NULL,

@@ -24,7 +24,7 @@ use crate::commands::{doctor, keys, serve, tenants};
 #[command(name = "berth", version)]
 enum Command {
     #[command(flatten)]
-    Client(berth_cli::Command),
+    Client(Box<berth_cli::Command>),
     /// Run the orchestrator
     Serve(Box<serve::Args>),
     /// Check the database, sandbox services, image and model
@@ -43,7 +43,7 @@ enum Command {
 async fn main() -> ExitCode {
     let (command, file) = config::parse::<Command>(&["providers"]);
     let result = match command {
-        Command::Client(command) => return berth_cli::run(command).await,
+        Command::Client(command) => return berth_cli::run(*command).await,
         Command::Serve(args) => serve::run(*args, &file).await,
         Command::Doctor(needs) => doctor::run(needs, &file).await,
         Command::Keys(command) => keys::run(command).await,

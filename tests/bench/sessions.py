@@ -4,6 +4,7 @@ import argparse
 import json
 import time
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 
 from berth.v1 import agent_pb2, session_pb2
@@ -103,7 +104,7 @@ def long_turn(binaries):
     for first in (1, 501, 1001, 1501):
         span = steps[first - 1 : first + 500]
         name = f"Steps {first:,} to {first + 499:,} of one turn, in 32,000 tokens"
-        report(name, [later[0] - step[0] for step, later in zip(span, span[1:])])
+        report(name, [later[0] - step[0] for step, later in pairwise(span)])
         note("The orchestrator's memory by then", f"{span[-1][1]:.0f} MiB")
 
 

@@ -50,6 +50,9 @@ enum Action {
         /// Also give it to sandboxes as an environment variable, where the agent's code can read it
         #[arg(long)]
         variable: bool,
+        /// The one host, such as github.com, whose repositories it is a token for
+        #[arg(long, value_name = "HOST")]
+        repository_host: Option<String>,
     },
     /// Remove secrets from a vault
     Unset {
@@ -92,13 +95,19 @@ impl Vaults {
                     [it.name.clone(), variable.into(), view::time(it.update_time)]
                 })
             }
-            Action::Set { vault, name, variable } => {
+            Action::Set { vault, name, variable, repository_host } => {
                 ensure!(
                     !name.contains('='),
                     "give the name alone, and the value on standard input"
                 );
                 let value = value(&name).context("cannot read the value")?;
-                let request = SetSecretRequest { vault_id: vault, name, value, variable };
+                let request = SetSecretRequest {
+                    vault_id: vault,
+                    name,
+                    value,
+                    variable,
+                    repository_host: repository_host.unwrap_or_default(),
+                };
                 client.call(async || client.vaults().set_secret(request.clone()).await).await?;
                 view::print(&format!("set {}", request.name))
             }

@@ -151,6 +151,15 @@ impl From<Work> for Effect {
 }
 
 impl Work {
+    /// Whether a successor would pay for it again or lose its result, rather than re-attach.
+    pub fn is_worth_finishing(&self) -> bool {
+        match self {
+            Self::CallModel | Self::AskAside(_) | Self::Checkpoint { .. } => true,
+            Self::CallMcp(call) => !call.read_only,
+            _ => false,
+        }
+    }
+
     /// How work that only supports a turn ends when it cannot be done at all.
     pub fn failure(&self, error: String) -> Option<Outcome> {
         Some(match self {

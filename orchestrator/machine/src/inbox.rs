@@ -47,6 +47,13 @@ pub fn withdraw(state: &State, request_id: &str) -> Result<Events, Rejection> {
     Ok(vec![dropped(message, DropReason::Withdrawn)])
 }
 
+/// An interrupt may come while an input hook still has the message that would start the turn.
+pub fn withdraw_first(state: &State) -> Events {
+    Vec::from_iter(
+        state.conversation.queue().next().map(|message| dropped(message, DropReason::Withdrawn)),
+    )
+}
+
 /// Takes queued messages past the input hooks.
 pub fn screen(state: &State) -> Option<Events> {
     state.conversation.queue().find_map(|message| match review(state, message) {

@@ -6,6 +6,9 @@ use wildmatch::WildMatch;
 
 const MAX_COMPILED_REGEX_BYTES: usize = 4 << 20;
 const MAX_REPORTED_FAULTS: usize = 10;
+/// Checking a value may visit every one, and a few references can make billions.
+const MAX_EXPANDED_NODES: usize = 200_000;
+const MAX_EXPANDED_DEPTH: usize = 512;
 
 /// Whether `pattern` covers `name`. An empty pattern covers every name.
 pub fn names(pattern: &str, name: &str) -> bool {
@@ -21,7 +24,33 @@ pub fn regex(pattern: &str) -> Result<Regex, regex::Error> {
 pub fn schema(json: &str) -> Result<jsonschema::Validator, String> {
     let schema: Value =
         serde_json::from_str(json).map_err(|error| format!("is not JSON: {error}"))?;
+    expand(&schema, &schema, &mut Vec::new(), &mut 0, 0).ok_or_else(|| format!("has over {MAX_EXPANDED_NODES} parts or {MAX_EXPANDED_DEPTH} levels once its references are followed"))?;
     jsonschema::validator_for(&schema).map_err(|error| format!("is not a JSON Schema: {error}"))
+}
+
+/// Counts a schema's parts as if each `$ref` to a pointer were written out, recursion aside.
+fn expand<'a>(
+    root: &'a Value,
+    part: &'a Value,
+    followed: &mut Vec<&'a str>,
+    count: &mut usize,
+    depth: usize,
+) -> Option<()> {
+    *count += 1;
+    (*count <= MAX_EXPANDED_NODES && depth <= MAX_EXPANDED_DEPTH).then_some(())?;
+    let pointer = part["$ref"].as_str().and_then(|target| target.strip_prefix('#'));
+    if let Some(pointer) = pointer.filter(|pointer| !followed.contains(pointer)) {
+        followed.push(pointer);
+        expand(root, root.pointer(pointer).unwrap_or(&Value::Null), followed, count, depth + 1)?;
+        followed.pop();
+    }
+    let fields = part
+        .as_object()
+        .into_iter()
+        .flatten()
+        .filter(|(name, _)| !["$defs", "definitions"].contains(&name.as_str()));
+    let mut children = fields.map(|(_, child)| child).chain(part.as_array().into_iter().flatten());
+    children.try_for_each(|child| expand(root, child, followed, count, depth + 1))
 }
 
 /// Says where `value` does not fit. A schema that cannot be read fits nothing.
@@ -34,4 +63,29 @@ pub fn fits_schema(json: &str, value: &Value) -> Result<(), String> {
     let faults: Vec<String> =
         validator.iter_errors(value).take(MAX_REPORTED_FAULTS).map(describe).collect();
     if faults.is_empty() { Ok(()) } else { Err(faults.join("; ")) }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Map, json};
+
+    use super::*;
+
+    #[test]
+    fn a_schema_may_be_recursive_but_not_double_at_every_reference() {
+        let tree =
+            json!({ "properties": { "children": { "items": { "$ref": "#" } } }, "type": "object" });
+        assert!(
+            fits_schema(&tree.to_string(), &json!({ "children": [{ "children": [1] }] }))
+                .is_err_and(|fault| fault.starts_with("/children/0/children/0"))
+        );
+        let next = |level: u32| json!({ "$ref": format!("#/$defs/{}", level + 1) });
+        let levels: Map<_, _> = (0..40)
+            .map(|level| (level.to_string(), json!({ "allOf": [next(level), next(level)] })))
+            .collect();
+        let doubling = json!({ "$ref": "#/$defs/0", "$defs": levels });
+        assert!(
+            schema(&doubling.to_string()).is_err_and(|problem| problem.contains("200000 parts"))
+        );
+    }
 }

@@ -53,17 +53,46 @@ fn matches(rule: &PolicyRule, name: &str, arguments: &Value) -> bool {
     let subject = if rule.argument.is_empty() { arguments } else { &arguments[&rule.argument] };
     // A pattern that no longer compiles must not let anything through.
     rule.pattern.is_empty()
-        || patterns::regex(&rule.pattern)
-            .map_or(rule.action() != PolicyAction::Allow, |pattern| contains(subject, &pattern))
+        || patterns::regex(&rule.pattern).map_or(rule.action() != PolicyAction::Allow, |pattern| {
+            let mut values = Vec::new();
+            collect(subject, &mut values);
+            let mut hits = values.iter().map(|value| pattern.is_match(value));
+            // One value that is allowed must not carry the others in.
+            match rule.action() {
+                PolicyAction::Allow => !values.is_empty() && hits.all(|hit| hit),
+                _ => hits.any(|hit| hit),
+            }
+        })
 }
 
 /// Looks at values rather than their JSON, in which an escape could hide a match.
-fn contains(value: &Value, pattern: &regex::Regex) -> bool {
+fn collect(value: &Value, values: &mut Vec<String>) {
     match value {
-        Value::Null => false,
-        Value::String(text) => pattern.is_match(text),
-        Value::Array(items) => items.iter().any(|item| contains(item, pattern)),
-        Value::Object(fields) => fields.values().any(|field| contains(field, pattern)),
-        Value::Bool(_) | Value::Number(_) => pattern.is_match(&value.to_string()),
+        Value::Null => {}
+        Value::String(text) => values.push(text.clone()),
+        Value::Array(items) => items.iter().for_each(|item| collect(item, values)),
+        Value::Object(fields) => fields.values().for_each(|field| collect(field, values)),
+        Value::Bool(_) | Value::Number(_) => values.push(value.to_string()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn allowing_takes_every_value_and_denying_takes_one() {
+        let rule = |action: PolicyAction| PolicyRule {
+            pattern: "^git status$".into(),
+            action: action.into(),
+            ..Default::default()
+        };
+        let smuggled = json!({ "command": "rm -rf .", "x": ["git status"] });
+        assert!(matches(&rule(PolicyAction::Allow), "bash", &json!({ "command": "git status" })));
+        assert!(!matches(&rule(PolicyAction::Allow), "bash", &smuggled));
+        assert!(!matches(&rule(PolicyAction::Allow), "bash", &json!({})));
+        assert!(matches(&rule(PolicyAction::Deny), "bash", &smuggled));
     }
 }

@@ -276,7 +276,9 @@ impl State {
             _ if child::refuses(self, &command) => Err(Rejection::Thread),
             Command::Send(send) => Ok(inbox::receive(self, send)),
             Command::Withdraw(withdraw) => inbox::withdraw(self, &withdraw.request_id),
-            Command::Interrupt(_) if self.turn.is_none() => Ok(child::withdraw_task(self)),
+            Command::Interrupt(interrupt) if self.turn.is_none() && interrupt.turn == 0 => {
+                Ok(inbox::withdraw_first(self))
+            }
             Command::Interrupt(interrupt) => Ok(turn::interrupt(self, interrupt.turn)),
             Command::CancelCall(cancel) => calls::cancel(self, &cancel.call_id),
             Command::SubmitResult(result) => calls::submit_result(self, result),

@@ -172,6 +172,12 @@ impl Turn {
                 self.unconfirmed_cleanup = Some("a Python cell may still be running".into())
             }
             Kind::ToolCallStarted(_) | Kind::ToolCallDeferred(_) => self.tool_calls += 1,
+            // Or a cell could retry a refused call without end.
+            Kind::ToolCallFinished(finished)
+                if finished.start_sequence == 0 && !finished.parent_call_id.is_empty() =>
+            {
+                self.tool_calls += 1
+            }
             Kind::ToolCallRequeued(_) => self.tool_calls -= 1,
             Kind::ToolCallFinished(finished)
                 if finished.outcome() == ToolOutcome::CancelUnconfirmed =>
@@ -312,7 +318,12 @@ pub fn interrupt(state: &State, number: i32) -> Events {
 pub fn abort(state: &State) -> Events {
     const ERROR: &str =
         "Berth hit an internal error; see the orchestrator's log, and send the message again";
-    let stop = stop_running(state, StopReason::InternalError, ERROR);
+    // With no turn, the cause may be the first decision of the next, which so ends at once.
+    let begun = inbox::start_turn(state)
+        .filter(|_| state.turn.is_none())
+        .map(|begun| [begun, vec![stop(StopReason::InternalError, ERROR)]].concat());
+    let stop = begun
+        .unwrap_or_else(|| Vec::from_iter(stop_running(state, StopReason::InternalError, ERROR)));
     let settled = [
         model::abandon(state),
         calls::abandon(state, ERROR),

@@ -74,7 +74,13 @@ pub async fn set_secret(
     caller: Caller,
     request: SetSecretRequest,
 ) -> Result<SetSecretResponse> {
-    let SetSecretRequest { vault_id, name, value, variable } = request;
+    let SetSecretRequest { vault_id, name, value, variable, repository_host } = request;
+    let repository_host = match repository_host.trim() {
+        "" => String::new(),
+        host => url::Host::parse(host)
+            .map_err(|_| invalid("repository_host", "write a host alone, such as github.com"))?
+            .to_string(),
+    };
     ClientId::parse("vault_id", &vault_id)?;
     check_name("name", &name)?;
     let value = value.trim_start_matches('\u{feff}').trim();
@@ -92,13 +98,19 @@ pub async fn set_secret(
         vault: vault_id.clone(),
         name: name.clone(),
         variable,
+        repository_host: repository_host.clone(),
         update_time,
     };
     if !api.store().set_secret(api.runtime.keyring.seal(label, value)?).await? {
         return Err(errors::not_found("vault", "vault_id", &vault_id));
     }
     Ok(SetSecretResponse {
-        secret: Some(Secret { name, variable, update_time: Some(update_time.into()) }),
+        secret: Some(Secret {
+            name,
+            variable,
+            repository_host,
+            update_time: Some(update_time.into()),
+        }),
     })
 }
 
@@ -167,14 +179,8 @@ fn check_repository(
             format!("{:?} is not a branch, tag or commit", r#ref),
         ));
     }
-    let problem = match secrets.label(token_secret) {
-        None if !token_secret.is_empty() => {
-            "names no secret in the session's vaults; check vault_ids"
-        }
-        Some(label) if label.variable => {
-            "names a secret that sandboxes get as a variable; set it again without that"
-        }
-        _ => return Ok(()),
-    };
-    Err(invalid("repository.token_secret", problem))
+    secrets
+        .repository_token(url, token_secret)
+        .map(drop)
+        .map_err(|problem| invalid("repository.token_secret", problem))
 }

@@ -1,6 +1,6 @@
 //! The stored images and documents that a prompt refers to.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 
 use berth_api::v1::content_block::Block;
 use berth_machine::Prompt;
@@ -9,9 +9,12 @@ use bytes::Bytes;
 use super::Job;
 use crate::store;
 
-/// By blob id. One that is not in the store is left out.
+/// Twice what a request can carry, since some of those read may be unfit to send.
+const MAX_BYTES: usize = 36 << 20;
+
+/// By blob id. One that is not in the store is left out, as are the latest of too many.
 pub async fn load(job: &Job, prompt: &Prompt) -> store::Result<HashMap<String, Bytes>> {
-    let mut ids = BTreeSet::new();
+    let mut ids = Vec::new();
     for part in prompt.messages.iter().flat_map(|message| &message.content) {
         match &part.block {
             Some(Block::Image(image)) => ids.extend([&image.blob_id]),
@@ -22,10 +25,15 @@ pub async fn load(job: &Job, prompt: &Prompt) -> store::Result<HashMap<String, B
             _ => {}
         }
     }
-    let mut blobs = HashMap::new();
+    let (mut blobs, mut bytes) = (HashMap::new(), 0);
     for id in ids {
-        let data = job.runtime.store.blob(&job.session.id, id).await?;
-        blobs.extend(data.map(|data| (id.clone(), data)));
+        if bytes < MAX_BYTES
+            && !blobs.contains_key(id)
+            && let Some(data) = job.runtime.store.blob(&job.session.id, id).await?
+        {
+            bytes += data.len();
+            blobs.insert(id.clone(), data);
+        }
     }
     Ok(blobs)
 }

@@ -45,7 +45,17 @@ pub async fn run(runtime: &Arc<Runtime>) {
             }
         }
     };
+    let strays = async {
+        loop {
+            sleep(runtime.settings.lease).await;
+            let held = runtime.store.held_by(&runtime.replica).await.unwrap_or_default();
+            held.iter()
+                .filter(|id| !runtime.pool.is_driven(id))
+                .for_each(|id| runtime.wake(id, None));
+        }
+    };
     tokio::select! {
+        () = strays => {}
         () = hints => {}
         () = poll => {}
     }

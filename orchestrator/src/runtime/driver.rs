@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use berth_api::v1::Event;
 use berth_api::v1::event::Kind;
-use berth_machine::{Input, Rejection, State, Work};
+use berth_machine::{Input, Rejection, State};
 use futures::FutureExt;
 use tokio::time::sleep;
 
@@ -52,7 +52,7 @@ pub async fn run(runtime: Arc<Runtime>, id: SessionId, mut seat: Seat) {
 #[derive(Default)]
 struct Recovery {
     panicked: bool,
-    /// The inbox position that was being admitted.
+    /// The last command that was admitted and not committed.
     command: Option<i64>,
 }
 
@@ -88,7 +88,9 @@ async fn drive(
             seat.doorbell.mark_unchanged();
             driver.take_commands(recovery).await?;
         }
-        driver.decide();
+        // The aborted turn's end is committed before the next turn can panic too.
+        let has_panicked = recovery.panicked;
+        driver.decide(!has_panicked);
         let (events, committed) = driver.commit().await?;
         *recovery = Recovery::default();
         observer.committed(&driver.state, &events);
@@ -103,7 +105,7 @@ async fn drive(
         });
 
         let alarm = driver.state.wake_at().map(|time| time.since(clock::now()));
-        has_commands = committed.has_commands && !stopping;
+        has_commands = (committed.has_commands || has_panicked) && !stopping;
         tokio::select! {
             biased;
             input = tasks.next() => drop(driver.admit(input)),
@@ -122,8 +124,8 @@ impl Driver<'_> {
     }
 
     /// A replica that is stopping still ends a turn, but starts no new step.
-    fn decide(&mut self) {
-        let stopping = self.runtime.stopping.is_cancelled();
+    fn decide(&mut self, may_start: bool) {
+        let stopping = !may_start || self.runtime.stopping.is_cancelled();
         let starts_step = |kind: &Kind| {
             matches!(
                 kind,
@@ -137,7 +139,7 @@ impl Driver<'_> {
         let culprit = recovery.command.filter(|_| recovery.panicked);
         for (position, command) in self.runtime.store.unread(&self.lease).await? {
             // Deciding in between lets an interrupt find the turn of the message before it.
-            self.decide();
+            self.decide(!recovery.panicked);
             let (head, turn) = (self.state.head(), self.state.running_turn().unwrap_or(0));
             recovery.command = Some(position);
             let rejection = if culprit == Some(position) {
@@ -145,18 +147,17 @@ impl Driver<'_> {
             } else {
                 self.admit(Input::Command(command))
             };
-            recovery.command = culprit;
             self.taken.push(Taken { position, head, turn, rejection });
+            if culprit == Some(position) {
+                break;
+            }
         }
         Ok(())
     }
 
     async fn commit(&mut self) -> store::Result<(Arc<[Event]>, store::Committed)> {
-        // A successor re-attaches to a command at no cost, but would pay for a model call again.
-        let is_worth_waiting =
-            |work: &Work| matches!(work, Work::CallModel | Work::Checkpoint { .. });
         let hand_over = self.runtime.stopping.is_cancelled()
-            && !self.state.pending().values().any(|effect| is_worth_waiting(&effect.work));
+            && !self.state.pending().values().any(|effect| effect.work.is_worth_finishing());
         let events: Arc<[Event]> = std::mem::take(&mut self.events).into();
         let commit = Commit {
             events: events.clone(),

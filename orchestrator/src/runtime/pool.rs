@@ -43,8 +43,12 @@ impl Pool {
         self.permits.available_permits() > 0
     }
 
+    pub fn is_driven(&self, id: &SessionId) -> bool {
+        self.sessions.lock().driven.contains_key(id)
+    }
+
     pub fn reserve(&self, id: &SessionId) -> Option<Slot> {
-        if self.sessions.lock().driven.contains_key(id) {
+        if self.is_driven(id) {
             return Some(Slot(None));
         }
         self.permits.clone().try_acquire_owned().ok().map(|permit| Slot(Some(permit)))

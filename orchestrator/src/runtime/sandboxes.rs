@@ -49,9 +49,8 @@ pub async fn create(job: Job, placed: SandboxPlaced, environment: Environment) -
         return Outcome::NotStarted(fault);
     }
     let fleet = &job.runtime.fleet;
-    let created = fleet.call(&placed.node, |mut client| {
-        let request = job.request(request.clone());
-        async move { client.create_sandbox(request).await }
+    let created = job.call(&placed.node, request, |mut client, request| async move {
+        client.create_sandbox(request).await
     });
     // Nothing is on this node yet, so there is no reason to wait long for it if another will do.
     let deserted = async {
@@ -63,20 +62,12 @@ pub async fn create(job: Job, placed: SandboxPlaced, environment: Environment) -
     };
     let error = tokio::select! {
         created = created => match created {
-            Ok(response) => return started(response.into_inner().sandbox),
+            Ok(response) => return started(response.sandbox),
             Err(error) => error,
         },
         () = deserted => CallError::Away(format!("the sandbox service {:?} is not answering", placed.node)),
     };
-    let is_full =
-        matches!(&error, CallError::Refused(status) if status.code() == Code::ResourceExhausted);
-    let is_closed =
-        matches!(error.reason().as_deref(), Some(reason::DRAINING | reason::ENGINE_UNAVAILABLE));
-    Outcome::NotStarted(if is_full || is_closed {
-        SandboxFault::Gone(error.message())
-    } else {
-        job.fault(&(&placed).into(), &error)
-    })
+    Outcome::NotStarted(job.placement_fault(&placed, &error))
 }
 
 pub async fn wake(job: Job, sandbox: Location) -> Outcome {
@@ -174,6 +165,21 @@ impl Job {
             SandboxFault::Gone(error.message())
         } else {
             SandboxFault::Broken(error.message())
+        }
+    }
+
+    /// The same for a sandbox that is being made, which another node may have room for.
+    pub fn placement_fault(&self, placed: &SandboxPlaced, error: &CallError) -> SandboxFault {
+        let is_full =
+            matches!(error, CallError::Refused(status) if status.code() == Code::ResourceExhausted);
+        let is_closed = matches!(
+            error.reason().as_deref(),
+            Some(reason::DRAINING | reason::ENGINE_UNAVAILABLE)
+        );
+        if is_full || is_closed {
+            SandboxFault::Gone(error.message())
+        } else {
+            self.fault(&placed.into(), error)
         }
     }
 

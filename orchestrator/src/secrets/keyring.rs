@@ -24,6 +24,7 @@ pub struct Label {
     pub vault: String,
     pub name: String,
     pub variable: bool,
+    pub repository_host: String,
     pub update_time: Time,
 }
 
@@ -118,7 +119,10 @@ impl Keyring {
 impl Label {
     /// A sealed value opens only in the row that it was sealed for. No part can hold a `/`.
     fn binding(&self) -> Aad<String> {
-        Aad::from(format!("{}/{}/{}/{}", self.tenant, self.vault, self.name, self.variable))
+        Aad::from(format!(
+            "{}/{}/{}/{}/{}",
+            self.tenant, self.vault, self.name, self.variable, self.repository_host
+        ))
     }
 }
 
@@ -152,8 +156,14 @@ mod tests {
     #[test]
     fn a_value_opens_only_with_its_key_and_in_its_own_row() {
         let (vault, name) = ("v".into(), "N".into());
-        let label =
-            Label { tenant: "t".into(), vault, name, variable: false, update_time: Time(1) };
+        let label = Label {
+            tenant: "t".into(),
+            vault,
+            name,
+            variable: false,
+            repository_host: String::new(),
+            update_time: Time(1),
+        };
         let sealed = keyring(&[1]).seal(label.clone(), "the value").unwrap();
         assert_ne!(keyring(&[1]).seal(label, "the value").unwrap(), sealed);
         assert_eq!(keyring(&[2, 1]).open(&sealed).unwrap(), "the value");

@@ -73,8 +73,24 @@ impl Secrets {
         Self::load(runtime, &session.tenant, &vault_ids, Some(&session.id)).await
     }
 
-    pub fn label(&self, name: &str) -> Option<&Label> {
-        self.by_name.get(name).map(|(sealed, _)| &sealed.label)
+    /// The secret `name`, if it may be sent to the repository at `url`. Empty for no name.
+    pub fn repository_token(&self, url: &str, name: &str) -> Result<&str, &'static str> {
+        let url = url::Url::parse(url).ok();
+        match self.by_name.get(name).map(|(sealed, value)| (&sealed.label, value)) {
+            _ if name.is_empty() => Ok(""),
+            None => Err("names no secret in the session's vaults; check vault_ids"),
+            Some((label, _)) if label.variable => {
+                Err("names a secret that sandboxes get as a variable; set it again without that")
+            }
+            Some((label, value))
+                if url.as_ref().and_then(|url| url.host_str()) == Some(&label.repository_host) =>
+            {
+                Ok(value)
+            }
+            Some(_) => Err(
+                "names a secret that is not for this host; set it again with the repository's host as its repository_host",
+            ),
+        }
     }
 
     pub fn mask_outcome(&self, mut outcome: Outcome) -> Outcome {

@@ -14,10 +14,10 @@ use berth_api::v1::{Repository, SandboxPlaced};
 use berth_machine::SandboxFault;
 use berth_shared::duration;
 use tokio::sync::oneshot;
-use tonic::{Code, Request, Response, Status};
+use tonic::{Request, Response, Status};
 use url::Url;
 
-use crate::fleet::{CallError, Client, reason};
+use crate::fleet::Client;
 use crate::ids;
 use crate::runtime::Job;
 
@@ -80,10 +80,8 @@ impl Node<'_> {
         resources: Option<Resources>,
     ) -> Result<(), SandboxFault> {
         let failed = |cause: &str| SandboxFault::Broken(format!("could not clone {url}: {cause}"));
-        let token = match token_secret.as_str() {
-            "" => String::new(),
-            name => self.job.secret(name).await.map_err(|error| failed(&error))?,
-        };
+        let token = self.job.secrets().repository_token(url, token_secret);
+        let token = token.map_err(|problem| failed(&format!("token_secret {problem}")))?;
         if token.contains('\n') {
             return Err(failed("its token has more than one line"));
         }
@@ -145,13 +143,7 @@ impl Node<'_> {
     where
         F: Future<Output = Result<Response<T>, Status>>,
     {
-        self.job.call(&self.placed.node, message, rpc).await.map_err(|error| {
-            let is_full = matches!(&error, CallError::Refused(status) if status.code() == Code::ResourceExhausted);
-            match error.reason().as_deref() {
-                Some(reason::DRAINING | reason::ENGINE_UNAVAILABLE) => SandboxFault::Gone(error.message()),
-                _ if is_full => SandboxFault::Gone(error.message()),
-                _ => self.job.fault(&self.placed.into(), &error),
-            }
-        })
+        let answer = self.job.call(&self.placed.node, message, rpc).await;
+        answer.map_err(|error| self.job.placement_fault(self.placed, &error))
     }
 }

@@ -88,5 +88,5 @@ impl Store {
 }
 
 /// The files may hold what the source's sandbox was given, so that stays masked.
-const GIVEN_SECRETS: &str = "INSERT INTO given_secrets (session_id, tenant, vault, name, variable, updated_at, key_id, sealed)
-    SELECT $2, tenant, vault, name, variable, updated_at, key_id, sealed FROM given_secrets WHERE session_id = $1";
+const GIVEN_SECRETS: &str = "INSERT INTO given_secrets (session_id, tenant, vault, name, variable, repository_host, updated_at, key_id, sealed)
+    SELECT $2, tenant, vault, name, variable, repository_host, updated_at, key_id, sealed FROM given_secrets WHERE session_id = $1";

@@ -74,6 +74,15 @@ impl Store {
         Ok(ids.into_iter().map(SessionId::from).collect())
     }
 
+    /// The busy sessions that the replica holds. A claim whose answer was lost may be among them.
+    pub async fn held_by(&self, replica: &ReplicaId) -> Result<Vec<SessionId>> {
+        let held = sqlx::query_scalar(
+            "SELECT id FROM sessions WHERE (busy = 1 OR inbox_head > inbox_done) AND owner = $1",
+        );
+        let ids: Vec<String> = held.bind(&**replica).fetch_all(self.db.reader()).await?;
+        Ok(ids.into_iter().map(SessionId::from).collect())
+    }
+
     /// `None` if the session has no work, or another live replica holds it. A replica whose own
     /// heartbeat has lapsed takes no new session, since anyone could take it back.
     pub async fn claim(&self, id: &SessionId, replica: &ReplicaId) -> Result<Option<Lease>> {

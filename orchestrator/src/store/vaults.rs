@@ -18,8 +18,11 @@ const MAX_VAULTS: i64 = 100_000;
 const MAX_SECRETS: i64 = 100;
 const MAX_VAULT_BYTES: i64 = 128 << 10;
 
-const COLUMNS: &str = "tenant, vault, name, variable, updated_at, key_id, sealed";
+const COLUMNS: &str = "tenant, vault, name, variable, updated_at, key_id, sealed, repository_host";
 const TABLES: [&str; 2] = ["secrets", "given_secrets"];
+
+/// [`COLUMNS`].
+type Row = (String, String, String, i64, i64, String, Vec<u8>, String);
 
 impl Store {
     pub fn sqlite_path(&self) -> Option<&Path> {
@@ -69,16 +72,17 @@ impl Store {
         vaults: Vec<(String, i64)>,
     ) -> Result<Vec<Vault>> {
         let Some((first, last)) = vaults.first().zip(vaults.last()) else { return Ok(Vec::new()) };
-        let rows: Vec<(String, String, i64, i64)> = sqlx::query_as(
-            "SELECT vault, name, variable, updated_at FROM secrets WHERE tenant = $1 AND vault BETWEEN $2 AND $3 ORDER BY vault, name",
+        let rows: Vec<(String, String, i64, String, i64)> = sqlx::query_as(
+            "SELECT vault, name, variable, repository_host, updated_at FROM secrets WHERE tenant = $1 AND vault BETWEEN $2 AND $3 ORDER BY vault, name",
         )
         .bind(&**tenant).bind(&first.0).bind(&last.0).fetch_all(self.db.reader()).await?;
         let mut secrets = HashMap::<_, Vec<_>>::new();
-        for (vault, name, variable, updated_at) in rows {
+        for (vault, name, variable, repository_host, updated_at) in rows {
             let update_time = Some(Time(updated_at).into());
             secrets.entry(vault).or_default().push(Secret {
                 name,
                 variable: variable != 0,
+                repository_host,
                 update_time,
             });
         }
@@ -123,8 +127,8 @@ impl Store {
                 return Ok(false);
             }
             let insert = format!(
-                "INSERT INTO secrets ({COLUMNS}) VALUES ($1, $2, $3, $4, $5, $6, $7) ON CONFLICT (tenant, vault, name)
-                 DO UPDATE SET variable = $4, updated_at = $5, key_id = $6, sealed = $7"
+                "INSERT INTO secrets ({COLUMNS}) VALUES ($1, $2, $3, $4, $5, $6, $7, $8) ON CONFLICT (tenant, vault, name)
+                 DO UPDATE SET variable = $4, updated_at = $5, key_id = $6, sealed = $7, repository_host = $8"
             );
             with_columns(insert, &secret).execute(&mut *tx).await?;
             let (count, bytes): (i64, i64) = sqlx::query_as(
@@ -150,7 +154,7 @@ impl Store {
         self.db.write(move |tx| Box::pin(async move {
             for secret in &secrets {
                 let insert = format!(
-                    "INSERT INTO given_secrets ({COLUMNS}, session_id) VALUES ($1, $2, $3, $4, $5, $6, $7, $8) ON CONFLICT DO NOTHING"
+                    "INSERT INTO given_secrets ({COLUMNS}, session_id) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9) ON CONFLICT DO NOTHING"
                 );
                 with_columns(insert, secret).bind(&*session).execute(&mut *tx).await?;
             }
@@ -174,7 +178,7 @@ impl Store {
                 for table in TABLES {
                     let update = format!(
                         "UPDATE {table} SET key_id = $6, sealed = $7
-                         WHERE tenant = $1 AND vault = $2 AND name = $3 AND variable = $4 AND updated_at = $5 AND sealed = $8"
+                         WHERE tenant = $1 AND vault = $2 AND name = $3 AND variable = $4 AND updated_at = $5 AND repository_host = $8 AND sealed = $9"
                     );
                     with_columns(update, new).bind(old.bytes.clone()).execute(&mut *tx).await?;
                 }
@@ -186,31 +190,32 @@ impl Store {
     async fn select(&self, from: &str, values: &[&str]) -> Result<Vec<Sealed>> {
         let query = sqlx::query_as(AssertSqlSafe(format!("SELECT {COLUMNS} FROM {from}")));
         let query = values.iter().fold(query, |query, value| query.bind(*value));
-        let rows: Vec<(String, String, String, i64, i64, String, Vec<u8>)> =
-            query.fetch_all(self.db.reader()).await?;
-        let secrets =
-            rows.into_iter().map(|(tenant, vault, name, variable, updated_at, key_id, bytes)| {
+        let rows: Vec<Row> = query.fetch_all(self.db.reader()).await?;
+        let secrets = rows.into_iter().map(
+            |(tenant, vault, name, variable, updated_at, key_id, bytes, repository_host)| {
                 let (tenant, variable, update_time) =
                     (tenant.into(), variable != 0, Time(updated_at));
                 Sealed {
-                    label: Label { tenant, vault, name, variable, update_time },
+                    label: Label { tenant, vault, name, variable, repository_host, update_time },
                     key_id,
                     bytes,
                 }
-            });
+            },
+        );
         Ok(secrets.collect())
     }
 }
 
-/// Binds [`COLUMNS`] as `$1` to `$7`.
+/// Binds [`COLUMNS`] as `$1` to `$8`.
 fn with_columns(sql: String, secret: &Sealed) -> Query<'_, Any, AnyArguments> {
-    let Label { tenant, vault, name, variable, update_time } = &secret.label;
+    let Label { tenant, vault, name, variable, repository_host, update_time } = &secret.label;
     let query = sqlx::query(AssertSqlSafe(sql)).bind(&**tenant).bind(vault).bind(name);
     query
         .bind(i64::from(*variable))
         .bind(update_time.0)
         .bind(&secret.key_id)
         .bind(secret.bytes.clone())
+        .bind(repository_host)
 }
 
 fn at_most(count: i64, limit: i64, what: &'static str) -> Result<()> {

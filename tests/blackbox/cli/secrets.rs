@@ -39,7 +39,7 @@ async fn a_run_starts_from_a_repository_and_its_diff_applies() {
     let sandbox = Launch::sandbox().flag("allow-private-range", "127.0.0.1/32");
     let user = User::with(sandbox, &model).await;
     user.ok("vaults create work").await;
-    set(&user, "work GIT_TOKEN").await.exited(0);
+    set(&user, "work GIT_TOKEN --repository-host 127.0.0.1").await.exited(0);
     set(&user, "work KEY --variable").await.exited(0);
 
     let from = format!("--repo {} --repo-ref side --repo-token-secret GIT_TOKEN", repository.url);

@@ -24,8 +24,12 @@ async fn set(
 ) -> Result<(), Status> {
     let mut client = VaultServiceClient::new(caller.channel());
     client.create_vault(CreateVaultRequest { vault_id: vault_id.into() }).await?;
+    let repository_host = if name == "GIT_TOKEN" { "127.0.0.1" } else { "" }.into();
     let (vault_id, name, value) = (vault_id.into(), name.into(), value.into());
-    client.set_secret(SetSecretRequest { vault_id, name, value, variable }).await.map(drop)
+    client
+        .set_secret(SetSecretRequest { vault_id, name, value, variable, repository_host })
+        .await
+        .map(drop)
 }
 
 async fn create(

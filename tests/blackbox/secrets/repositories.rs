@@ -132,6 +132,10 @@ async fn a_bad_repository_is_refused_when_the_session_is_created() {
         ("ref", Repository { r#ref: "two\nlines".into(), ..good.clone() }),
         ("token_secret", Repository { token_secret: "ABSENT".into(), ..good.clone() }),
         ("token_secret", Repository { token_secret: "SHARED".into(), ..good.clone() }),
+        (
+            "token_secret",
+            Repository { url: good.url.replace("127.0.0.1", "localhost"), ..good.clone() },
+        ),
     ] {
         let refusal = create(&chat, &["v"], Some(repository)).await.unwrap_err();
         assert_eq!(field(&refusal).unwrap(), format!("repository.{name}"));

@@ -65,7 +65,6 @@ async fn a_session_keeps_its_agents_version_and_a_turn_may_override_the_model() 
             enabled: Some(true),
             ..Default::default()
         }],
-        ..Default::default()
     };
     let limit =
         |tokens| Some(ModelSettings { max_output_tokens: Some(tokens), ..Default::default() });

@@ -23,7 +23,8 @@ async fn a_command_is_left_running_for_the_next_start_and_its_caller_is_told_how
 
     stack.berth.restart().await;
     gate.open();
-    let request_id = refusal.message().split("request_id \"").nth(1).expect(refusal.message());
+    let request_id =
+        refusal.message().split("request_id \"").nth(1).unwrap_or_else(|| panic!("{refusal:?}"));
     let resumed = chat.run_as(request_id.trim_end_matches('"'), "Queued").await.unwrap();
     assert_eq!((resumed.turn, &*resumed.output), (2, "Queued"));
     assert_ran_once(&chat).await;

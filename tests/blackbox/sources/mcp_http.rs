@@ -80,7 +80,10 @@ async fn set_token(stack: &Stack, value: &str) {
     let mut vaults = VaultServiceClient::new(stack.berth.channel());
     vaults.create_vault(CreateVaultRequest { vault_id: "v".into() }).await.unwrap();
     let (vault_id, name, value) = ("v".into(), "SHOP".into(), value.into());
-    vaults.set_secret(SetSecretRequest { vault_id, name, value, variable: false }).await.unwrap();
+    vaults
+        .set_secret(SetSecretRequest { vault_id, name, value, ..Default::default() })
+        .await
+        .unwrap();
 }
 
 async fn with_vault(stack: &Stack, session_id: &str) -> Chat {

@@ -22,6 +22,9 @@ pub fn advance(state: &State, turn: &Turn, now: Time) -> Option<Events> {
 
 fn start_next(state: &State, turn: &Turn, now: Time) -> Option<Events> {
     let open = turn.calls.next(&turn.catalog)?;
+    if let Some(limit) = limits::tool_calls(state, turn) {
+        return Some(limit);
+    }
     let refuse = |outcome, reason: String| {
         Some(vec![finish(state, open, outcome, ToolOutput::error(reason), None)])
     };
@@ -49,13 +52,10 @@ fn start_next(state: &State, turn: &Turn, now: Time) -> Option<Events> {
         }
         Verdict::Ask(_) | Verdict::Allow => {}
     }
-    if let Some(limit) = limits::tool_calls(state, turn) {
-        return Some(limit);
-    }
     let thread = match turn.session_call(&call_id) {
         Some(SessionCall::SpawnAgent(spawn)) => {
             match threads::prepare(state, turn, &call_id, &arguments_json, &spawn) {
-                Prepared::Ready(started) => Some(started),
+                Prepared::Ready(started) => Some(Kind::ThreadStarted(*started)),
                 Prepared::Wait(events) => return Some(events),
                 Prepared::Refused(why) => {
                     return refuse(ToolOutcome::NotRun, format!("Not run: {why}."));

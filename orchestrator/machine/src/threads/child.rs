@@ -5,7 +5,7 @@ use berth_api::v1::{
     CloseReason, Delivery, DropReason, SessionClosed, StopReason, ThreadReport, TurnResult,
 };
 
-use crate::{Command, Events, State, calls, inbox};
+use crate::{Command, Events, State, calls};
 
 /// The request id of a child's task.
 pub const TASK: &str = "task";
@@ -51,16 +51,6 @@ pub fn refuses(state: &State, command: &Command) -> bool {
             Command::ChangeGoal(_) | Command::Rewind(_) => true,
             _ => false,
         }
-}
-
-/// An interrupt may come while an input hook still has the task.
-pub fn withdraw_task(state: &State) -> Events {
-    state
-        .created
-        .parent
-        .iter()
-        .flat_map(|_| inbox::withdraw(state, TASK).unwrap_or_default())
-        .collect()
 }
 
 pub fn tend(state: &State) -> Option<Events> {

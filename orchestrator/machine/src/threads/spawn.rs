@@ -1,7 +1,6 @@
 //! Starting a sub-agent, with never more rights or budget than its parent has.
 
 use berth_api::v1::content_block::Block;
-use berth_api::v1::event::Kind;
 use berth_api::v1::{
     Agent, Delivery, Limits, MessageReceived, ModelSettings, SavePolicy, SessionCreated,
     ThreadParent, ThreadStarted, TurnOptions,
@@ -29,7 +28,7 @@ pub struct Spawn {
 
 /// Whether a spawn can start.
 pub enum Prepared {
-    Ready(Kind),
+    Ready(Box<ThreadStarted>),
     /// These events come first, or none while they are under way.
     Wait(Events),
     Refused(String),
@@ -80,7 +79,7 @@ pub fn prepare(
         Some(Saving::Saved(_)) | None => {}
     }
     let thread = state.threads_started + 1;
-    Prepared::Ready(Kind::ThreadStarted(ThreadStarted {
+    Prepared::Ready(Box::new(ThreadStarted {
         thread,
         session_id: format!("{}-t{thread}", state.id),
         call_id: call_id.into(),

@@ -39,18 +39,18 @@ impl Catalog {
         let builtins = builtins.map(|tool| {
             (tool.definition(), tool.source(), tool.is_read_only(), is_on_by_default(state, tool))
         });
-        let clients = agent
-            .client_tools
-            .iter()
-            .chain(&options.client_tools)
-            .map(|tool| (client_definition(tool), Source::Client, false, true));
+        let client = |tool| (client_definition(tool), Source::Client, false, true);
         let served = state
             .mcp
             .tools(agent)
             .map(|(definition, source, read_only)| (definition, source, read_only, true));
 
         let mut tools: Vec<Tool> = Vec::new();
-        for (definition, source, read_only, by_default) in builtins.chain(clients).chain(served) {
+        for (definition, source, read_only, by_default) in builtins
+            .chain(agent.client_tools.iter().map(client))
+            .chain(served)
+            .chain(options.client_tools.iter().map(client))
+        {
             let name = &definition.name;
             let chosen = |name: &str| toolset?.overrides.iter().find(|chosen| chosen.name == name);
             let mut settings = chosen(name).cloned().unwrap_or_default();

@@ -184,7 +184,7 @@ impl Driver {
         let is_worth_waiting =
             |work: &Work| matches!(work, Work::CallModel | Work::Checkpoint { .. });
         let hands_over = self.is_stopping
-            && !self.state.pending().values().any(|effect| is_worth_waiting(&effect.work));
+            && !self.state.pending().values().any(|effect| effect.work.is_worth_finishing());
         let commit = Commit {
             events: std::mem::take(&mut self.events),
             summary: self.state.summary(),

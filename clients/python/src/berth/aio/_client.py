@@ -120,10 +120,25 @@ class Client(Connection):
         await self._delete(self.vault_service.DeleteVault, v1.DeleteVaultRequest(vault_id=vault_id))
 
     async def set_secret(
-        self, vault_id: str, name: str, value: str, *, variable: bool = False
+        self,
+        vault_id: str,
+        name: str,
+        value: str,
+        *,
+        variable: bool = False,
+        repository_host: str = "",
     ) -> None:
-        """With `variable`, sandboxes get it in their environment, where the agent can read it."""
-        request = v1.SetSecretRequest(vault_id=vault_id, name=name, value=value, variable=variable)
+        """With `variable`, sandboxes get it in their environment, where the agent can read it.
+
+        It is a repository's token only for `repository_host`, such as "github.com".
+        """
+        request = v1.SetSecretRequest(
+            vault_id=vault_id,
+            name=name,
+            value=value,
+            variable=variable,
+            repository_host=repository_host,
+        )
         await self.call(self.vault_service.SetSecret, request)
 
     async def delete_secret(self, vault_id: str, name: str) -> None:

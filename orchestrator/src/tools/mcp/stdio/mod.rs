@@ -86,7 +86,9 @@ async fn start(
     command: &str,
     boot: &Boot,
 ) -> Result<(Process, Streaming<StreamExecutionResponse>), Status> {
-    let (prefix, sandbox_id) = (format!("mcp_{name}_"), &boot.sandbox.sandbox_id);
+    // Sub-agents in one sandbox each have a copy of their own.
+    let owner = blake3::hash(format!("{}/{name}", job.session.id).as_bytes()).to_hex();
+    let (prefix, sandbox_id) = (format!("mcp_{}_", &owner[..16]), &boot.sandbox.sandbox_id);
     let mut list = ListProcessesRequest { sandbox_id: sandbox_id.clone(), ..Default::default() };
     loop {
         let page = client.list_processes(job.request(list.clone())).await?.into_inner();
