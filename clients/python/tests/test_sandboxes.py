@@ -90,3 +90,12 @@ def test_a_retry_runs_nothing_in_a_new_container(sandbox, gate_in, restart, in_b
     restart("sandbox without its containers")
     assert command.exception().reason == "OUTCOME_UNKNOWN"
     assert sandbox.exec("cat runs").stdout == "ran\n"
+
+
+def test_a_repeated_execution_id_never_runs_on_another_boot(sandbox):
+    sandbox.exec("echo x >> runs", execution_id="once")
+    sandbox.park()
+    for _ in "12":
+        with pytest.raises(berth.Error, match="may or may not have run"):
+            sandbox.exec("echo x >> runs", execution_id="once")
+    assert sandbox.exec("cat runs", execution_id="other").stdout == "x\n"

@@ -7,7 +7,7 @@ use std::ops::ControlFlow;
 use berth_api::v1::Event;
 use berth_api::v1::event::Kind;
 use berth_api::v1::pending_action::Action;
-use berth_machine::{Command, EffectId, Input, Rejection, ResolveApproval, State, Time, Work};
+use berth_machine::{Command, EffectId, Input, Rejection, ResolveApproval, State, Time};
 
 use crate::invariants::Invariant;
 use crate::jobs::NESTED;
@@ -181,8 +181,6 @@ impl Driver {
             world.note("a stale owner is fenced");
             return ControlFlow::Break(Exit::Fenced);
         }
-        let is_worth_waiting =
-            |work: &Work| matches!(work, Work::CallModel | Work::Checkpoint { .. });
         let hands_over = self.is_stopping
             && !self.state.pending().values().any(|effect| effect.work.is_worth_finishing());
         let commit = Commit {

@@ -32,6 +32,8 @@ class Executions:
     def __init__(self, sandboxes: Sandboxes, sandbox_id: str, boot_id: str) -> None:
         self.id = sandbox_id
         self._boot_id = boot_id
+        # Where each id that a caller chose was first sent: no other boot may run it.
+        self._first_boots: dict[str, str] = {}
         self._connection = sandboxes
         self._service = sandboxes.service
 
@@ -46,7 +48,7 @@ class Executions:
     ) -> v1.ExecResponse:
         """Runs a command in a lasting shell."""
         request = self._command(command, timeout, stdin, shell, execution_id)
-        return await self._once(self._service.Exec, request)
+        return await self._once(self._service.Exec, request, execution_id)
 
     async def stream(
         self,
@@ -61,15 +63,16 @@ class Executions:
         request = v1.StreamExecutionRequest(
             exec=self._command(command, timeout, stdin, shell, execution_id)
         )
-        patience = self._connection._patience()
+        patience, is_repeat = self._connection._patience(), execution_id in self._first_boots
         while True:
-            request.exec.boot_id = await self._boot()
+            request.exec.boot_id = await self._boot_for(execution_id)
             try:
                 async for update in self._output(request, patience):
                     yield update
                 return
             except Error as error:
-                self._raise_unless_never_started(error, patience)
+                self._raise_unless_never_started(error, is_repeat or patience.has_retried)
+                self._first_boots.pop(execution_id, None)
 
     async def python(
         self,
@@ -87,7 +90,7 @@ class Executions:
             timeout=duration(timeout),
             execution_id=execution_id or new_id(),
         )
-        return await self._once(self._service.RunPython, request)
+        return await self._once(self._service.RunPython, request, execution_id)
 
     async def start(
         self,
@@ -107,7 +110,7 @@ class Executions:
             open_stdin=open_stdin,
             execution_id=execution_id or new_id(),
         )
-        return (await self._once(self._service.StartProcess, request)).process
+        return (await self._once(self._service.StartProcess, request, execution_id)).process
 
     async def processes(self) -> AsyncIterator[v1.Process]:
         """The background processes that are running or have recently ended."""
@@ -174,21 +177,33 @@ class Executions:
             self._boot_id = woken.sandbox.boot_id
         return self._boot_id
 
+    async def _boot_for(self, execution_id: str) -> str:
+        boot_id = self._first_boots.get(execution_id) or await self._boot()
+        if execution_id:
+            self._first_boots[execution_id] = boot_id
+        return boot_id
+
     async def _once(
-        self, method: grpc.aio.UnaryUnaryMultiCallable[Execution, Response], request: Execution
+        self,
+        method: grpc.aio.UnaryUnaryMultiCallable[Execution, Response],
+        request: Execution,
+        execution_id: str = "",
     ) -> Response:
-        patience = self._connection._patience()
+        patience, is_repeat = self._connection._patience(), execution_id in self._first_boots
         while True:
-            request.boot_id = await self._boot()
+            request.boot_id = await self._boot_for(execution_id)
             try:
                 return await self._connection._unary(method, request, patience)
             except Error as error:
-                self._raise_unless_never_started(error, patience)
+                self._raise_unless_never_started(error, is_repeat or patience.has_retried)
+                self._first_boots.pop(execution_id, None)
 
-    def _raise_unless_never_started(self, error: Error, patience: Patience) -> None:
+    def _raise_unless_never_started(self, error: Error, was_sent_before: bool) -> None:
         if error.reason != "BOOT_MISMATCH":
             raise error
         self._boot_id = ""
-        if patience.has_retried:
-            message = "the sandbox was restarted during an outage, so this may or may not have run"
+        if was_sent_before:
+            message = (
+                "the sandbox was restarted since this was first sent, so it may or may not have run"
+            )
             raise Error(error.code, message, "OUTCOME_UNKNOWN") from error
