@@ -91,7 +91,7 @@ async fn a_turn_stops_at_its_limits_and_the_session_goes_on() {
     let limits = Limits {
         max_steps: Some(3),
         max_tool_calls: Some(2),
-        max_tool_result_characters: Some(100),
+        max_tool_result_characters: Some(300),
         command_timeout: Some(to_proto(Duration::from_millis(50))),
         ..Default::default()
     };
@@ -109,8 +109,11 @@ async fn a_turn_stops_at_its_limits_and_the_session_goes_on() {
     let request = stack.model.last_request();
     let [long, slow, third] = request.results()[..] else { panic!("{request:?}") };
     assert!(long.text.contains("]\nhead") && long.text.ends_with("tail\n"), "{long:?}");
-    assert!(long.text.len() < 250 && long.text.contains("left out"), "{long:?}");
-    assert!(slow.text.contains("Timed out after 50ms") && third.text.starts_with("Not run"));
+    assert!(long.text.len() < 450 && long.text.contains("left out"), "{long:?}");
+    assert!(
+        slow.text.contains("Timed out after 50ms") && third.text.starts_with("Not run"),
+        "{slow:?} {third:?}"
+    );
 
     let turn_timeout = Some(to_proto(Duration::from_millis(200)));
     stack.save_agent(limited(Limits { turn_timeout, ..Default::default() })).await;

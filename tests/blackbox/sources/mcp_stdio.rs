@@ -63,10 +63,13 @@ async fn a_crash_leaves_one_server_and_repeats_no_call() {
 
 #[tokio::test]
 async fn a_server_does_not_keep_its_sandbox_from_being_parked() {
-    let stack =
-        Stack::with(|launch| launch.flag("sweep-interval", "100ms").flag("idle-timeout", "3s"));
-    let stack = stack.await;
+    let mut stack = Stack::start().await;
     let chat = with_shop(&stack).await;
+    // Only now, or a slow upload would be parked too.
+    stack.berth.set_flag("sweep-interval", "100ms");
+    stack.berth.set_flag("idle-timeout", "1s");
+    stack.berth.restart().await;
+    chat.ask("!shop__count {}").await;
     eventually("parking", async || (!chat.get().await.sandbox?.running).then_some(())).await;
     assert!(stack.sandbox.containers().is_empty());
     assert_eq!(chat.ask("!shop__count {}").await.lines().next(), Some("1"));
