@@ -12,27 +12,42 @@ use crate::turn::Turn;
 
 /// The skills that have been loaded, and whether the sandbox has the files of each.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Loaded(BTreeMap<String, bool>);
+pub struct Loaded(BTreeMap<String, Files>);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Files {
+    Promised,
+    Sending,
+    /// Or given up on, until the skill is loaded again.
+    Delivered,
+}
 
 /// Runs before the turn takes the event in.
 pub fn apply(state: &mut State, kind: &Kind) {
-    let delivered = match kind {
+    let next: fn(Files) -> Files = match kind {
         Kind::ToolCallFinished(finished) => {
             let result = finished.result.as_ref().filter(|result| !result.is_error);
             let call = result
                 .zip(state.turn.as_ref())
                 .and_then(|(result, turn)| turn.session_call(&result.call_id));
             if let Some(SessionCall::LoadSkill { name }) = call {
-                state.skills.0.insert(name, false);
+                state.skills.0.insert(name, Files::Promised);
             }
             return;
         }
-        Kind::FilesDelivering(_) => true,
-        Kind::SandboxReleased(released) if released.reason() == ReleaseReason::Abandoned => false,
-        Kind::SessionRewound(_) | Kind::SessionForked(_) => false,
+        Kind::FilesDelivering(_) => {
+            |files| if files == Files::Promised { Files::Sending } else { files }
+        }
+        Kind::FilesDelivered(_) => {
+            |files| if files == Files::Sending { Files::Delivered } else { files }
+        }
+        Kind::SandboxReleased(released) if released.reason() == ReleaseReason::Abandoned => {
+            |_| Files::Promised
+        }
+        Kind::SessionRewound(_) | Kind::SessionForked(_) => |_| Files::Promised,
         _ => return,
     };
-    state.skills.0.values_mut().for_each(|has_files| *has_files = delivered);
+    state.skills.0.values_mut().for_each(|files| *files = next(*files));
 }
 
 pub fn named<'a>(state: &'a State, name: &str) -> Result<&'a Skill, String> {
@@ -48,11 +63,9 @@ pub fn folder(skill: &Skill) -> String {
 }
 
 pub fn undelivered(state: &State) -> impl Iterator<Item = Delivery> {
-    let skills = state
-        .created
-        .skills
-        .iter()
-        .filter(|skill| state.skills.0.get(&skill.skill_id) == Some(&false));
+    let skills = state.created.skills.iter().filter(|skill| {
+        matches!(state.skills.0.get(&skill.skill_id), Some(Files::Promised | Files::Sending))
+    });
     skills.map(|skill| Delivery::Skill { skill: skill.clone(), folder: folder(skill) })
 }
 
