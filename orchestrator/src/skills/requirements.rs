@@ -1,0 +1,136 @@
+//! What a pack needs of a session's environment.
+
+use std::collections::BTreeSet;
+
+use berth_api::sandbox::v1::{Network, NetworkMode};
+use berth_api::v1::{Environment, Pack};
+use berth_machine::tools::Builtin;
+use berth_shared::spec::hosts::{HostPattern, canonical};
+use url::Url;
+
+/// Each thing that is lacking. `secrets` are the variables that the session's vaults set.
+pub fn unmet(pack: &Pack, environment: &Environment, secrets: &BTreeSet<String>) -> Vec<String> {
+    let needs = pack.requirements.clone().unwrap_or_default();
+    let network = environment.network.clone().unwrap_or_default();
+    let setup = environment.setup.clone().unwrap_or_default();
+    // A web tool would otherwise be left off without a word.
+    let turns_on = |tool: Builtin| pack.builtin_tools.iter().any(|name| name == tool.name());
+    let searches = needs.search_url || turns_on(Builtin::WebSearch);
+    let connects = needs.network || searches || turns_on(Builtin::WebFetch);
+
+    let mut unmet = Vec::new();
+    if connects && !matches!(network.mode(), NetworkMode::Limited | NetworkMode::Open) {
+        unmet.push("a network (network.mode)".into());
+    }
+    if searches && environment.search_url.is_empty() {
+        unmet.push("a search_url".into());
+    }
+    for host in needs.hosts.iter().filter(|host| !reaches(&network, host)) {
+        unmet.push(format!("the host {host} (network.allowed_hosts)"));
+    }
+    for (list, needed, installed) in
+        [("apt", &needs.apt, &setup.apt), ("pip", &needs.pip, &setup.pip)]
+    {
+        let installed = BTreeSet::from_iter(installed.iter().map(|entry| package(entry)));
+        for name in needed.iter().filter(|name| !installed.contains(&package(name))) {
+            unmet.push(format!("the package {name} (setup.{list})"));
+        }
+    }
+    let is_set = |name: &String| environment.variables.contains_key(name) || secrets.contains(name);
+    for name in needs.variables.iter().filter(|name| !is_set(name)) {
+        unmet.push(format!("the variable {name} (variables, or a vault)"));
+    }
+    unmet
+}
+
+/// `None` unless the text is one host. With no port, it means that of HTTPS.
+pub fn host_and_port(text: &str) -> Option<(String, u16)> {
+    text.parse::<HostPattern>().ok().filter(|_| !text.contains('*'))?;
+    let url = Url::parse(&format!("https://{}", text.trim())).ok()?;
+    Some((canonical(url.host_str()?), url.port_or_known_default()?))
+}
+
+pub fn is_package_character(c: char) -> bool {
+    c.is_ascii_alphanumeric() || "-_.+".contains(c)
+}
+
+/// One spelling of the name in an entry such as `Scikit_Learn[all]>=1.4`.
+fn package(entry: &str) -> String {
+    let entry = entry.trim_start_matches('\u{feff}').trim();
+    let name = String::from_iter(entry.chars().take_while(|c| is_package_character(*c)));
+    name.to_ascii_lowercase().replace(['_', '.'], "-")
+}
+
+fn reaches(network: &Network, host: &str) -> bool {
+    let mut allowed =
+        network.allowed_hosts.iter().filter_map(|text| text.parse::<HostPattern>().ok());
+    network.mode() == NetworkMode::Open
+        || host_and_port(host)
+            .is_some_and(|(host, port)| allowed.any(|pattern| pattern.matches(&host, port)))
+}
+
+#[cfg(test)]
+mod tests {
+    use berth_api::sandbox::v1::Setup;
+    use berth_api::v1::PackRequirements;
+
+    use super::*;
+
+    fn texts<const N: usize>(texts: [&str; N]) -> Vec<String> {
+        texts.map(Into::into).into()
+    }
+
+    #[test]
+    fn only_what_is_lacking_is_named() {
+        let needs = PackRequirements {
+            network: true,
+            hosts: texts(["API.example.com", "example.com", "db.test:5432", "db.test"]),
+            apt: texts(["g++", "jq"]),
+            pip: texts(["scikit-learn", "pandas", "jq"]),
+            variables: texts(["REGION", "TOKEN", "OTHER"]),
+            search_url: false,
+        };
+        let environment = Environment {
+            network: Some(Network {
+                mode: NetworkMode::Limited.into(),
+                allowed_hosts: texts(["*.example.com", "db.test:5432"]),
+            }),
+            setup: Some(Setup {
+                apt: texts(["g++=4:12", "jq"]),
+                pip: texts(["Scikit_Learn[all]>=1.4", "pandas-stubs"]),
+                ..Setup::default()
+            }),
+            variables: [("REGION".into(), "eu".into())].into(),
+            ..Environment::default()
+        };
+        let pack = Pack { requirements: Some(needs), ..Pack::default() };
+        assert_eq!(
+            unmet(&pack, &environment, &["TOKEN".into()].into()),
+            [
+                "the host example.com (network.allowed_hosts)",
+                "the host db.test (network.allowed_hosts)",
+                "the package pandas (setup.pip)",
+                "the package jq (setup.pip)",
+                "the variable OTHER (variables, or a vault)",
+            ]
+        );
+    }
+
+    #[test]
+    fn a_web_tool_requires_what_it_works_by() {
+        let needs = PackRequirements { hosts: texts(["a.test"]), ..PackRequirements::default() };
+        let pack = Pack {
+            builtin_tools: texts(["web_search"]),
+            requirements: Some(needs),
+            ..Pack::default()
+        };
+        let mut environment = Environment::default();
+        assert_eq!(
+            unmet(&pack, &environment, &BTreeSet::new()),
+            ["a network (network.mode)", "a search_url", "the host a.test (network.allowed_hosts)"]
+        );
+        environment.network =
+            Some(Network { mode: NetworkMode::Open.into(), ..Network::default() });
+        assert_eq!(unmet(&pack, &environment, &BTreeSet::new()), ["a search_url"]);
+    }
+}
