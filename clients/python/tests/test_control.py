@@ -151,6 +151,12 @@ def test_options_shape_one_turn(client, session):
         session.run("Hi", allowed_tools=[])
 
 
+def test_attachments_reach_the_workspace(session, tmp_path):
+    (tmp_path / "a.csv").write_text("a\n")
+    files = [tmp_path / "a.csv", v1.Attachment(name="b.csv", data=b"b\n")]
+    assert session.run("$ cat attachments/*", attachments=files).output == "a\nb\n"
+
+
 def test_hooks_decide_observe_and_check_their_token(client, session_of, vault):
     def check(request):
         match json.loads(request.tool_call.arguments_json)["text"]:

@@ -97,3 +97,14 @@ async fn an_answer_appears_only_once_it_fits_the_schema() {
     user.write("schema.json", "type: object");
     user.berth("run --output-schema schema.json count").await.exited(1).said("it is not JSON");
 }
+
+#[tokio::test]
+async fn an_attachment_goes_with_the_task_and_one_that_cannot_be_read_stops_it() {
+    let model = Model::start(obedient).await;
+    let user = User::with_sandbox(&model).await;
+    user.write("in/sales é.csv", "a,b\n");
+    let output = user.ok("run --attach 'in/sales é.csv' '$ cat attachments/*é.csv'").await;
+    assert_eq!(output, "Result: a,b\n");
+    user.berth("run --attach in hello").await.exited(1).said("cannot attach in");
+    assert_eq!(user.json("sessions list --json").await.as_array().unwrap().len(), 1);
+}
