@@ -80,9 +80,12 @@ impl Deployment {
     }
 }
 
-/// Runs a task `$ COMMAND` or `!TOOL JSON`, and knows those of the docs and the support agent.
+/// Runs a task `$ COMMAND` or `!TOOL JSON`, and knows those of the docs and the examples.
 fn script(request: &Request) -> Reply {
     let task = request.last_user_text();
+    if let Some(reply) = in_role(request) {
+        return reply;
+    }
     if task.starts_with("Order 1001") {
         return support(request);
     }
@@ -94,9 +97,28 @@ fn script(request: &Request) -> Reply {
         (tool, json) if tool.starts_with('!') => Reply::empty().and_raw_call(&tool[1..], json),
         ("Where", "is order 17?") => Reply::call("find_order", json!({ "number": 17 })),
         ("Delete", "the logs.") => Reply::bash("rm -r logs"),
+        ("Count", "twice.") => Reply::python("1").and_python("2"),
+        _ if task.contains("Your goal is still active") => {
+            Reply::call("update_goal", json!({ "status": "completed", "note": "Done." }))
+        }
         _ if task.contains("schema") => Reply::text(r#"{"urgent": true}"#),
         _ => Reply::python("1234 * 5678"),
     }
+}
+
+/// The reply of a summariser, grader, distiller or round-robin participant.
+fn in_role(request: &Request) -> Option<Reply> {
+    let (is, heard) = (|role| request.system.contains(role), request.last_user_text());
+    let skill = json!({"name": "count", "description": "Counts.", "instructions": "1", "score": 1});
+    Some(Reply::text(match () {
+        () if is("You write the summary") => "Words were said.".into(),
+        () if is("You grade") => json!({"verdict": "satisfied", "feedback": "Good."}).to_string(),
+        () if is("You distil") => skill.to_string(),
+        () if is("Offer one slogan") => format!("Slogan {}.", request.step() + 1),
+        () if is("weakest word") && heard == "writer: Slogan 2." => "Better. APPROVED".into(),
+        () if is("weakest word") => "Too flat.".into(),
+        () => return None,
+    }))
 }
 
 fn support(request: &Request) -> Reply {

@@ -9,12 +9,14 @@ import os
 import socket
 import threading
 import time
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import berth
 import berth.aio
+from berth import v1
 
 PATIENCE = 120
 
@@ -28,7 +30,7 @@ class Awaited:
     def __getattr__(self, name):
         value = getattr(self._target, name)
         if not inspect.ismethod(value):
-            return value
+            return resolve(self._loop, value)
         return lambda *arguments, **options: resolve(self._loop, value(*arguments, **options))
 
 
@@ -79,6 +81,21 @@ def session(client):
     session = client.create_session()
     yield session
     session.delete()
+
+
+@pytest.fixture
+def session_of(client):
+    """Makes a session of a new agent with these fields."""
+    sessions = []
+
+    def session_of(vaults=(), user_id="", **fields):
+        agent = client.save_agent(v1.Agent(agent_id=uuid.uuid4().hex, **fields))
+        sessions.append(client.create_session(agent=agent.agent_id, vaults=vaults, user_id=user_id))
+        return sessions[-1]
+
+    yield session_of
+    for session in sessions:
+        session.delete()
 
 
 @pytest.fixture

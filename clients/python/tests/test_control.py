@@ -39,21 +39,6 @@ async def repeat(text: str, times: int = 2) -> str:
 
 
 @pytest.fixture
-def session_of(client):
-    """Makes a session of a new agent with these fields."""
-    sessions = []
-
-    def session_of(vaults=(), **fields):
-        agent = client.save_agent(v1.Agent(agent_id=uuid.uuid4().hex, **fields))
-        sessions.append(client.create_session(agent=agent.agent_id, vaults=vaults))
-        return sessions[-1]
-
-    yield session_of
-    for session in sessions:
-        session.delete()
-
-
-@pytest.fixture
 def vault(client):
     vault_id = client.create_vault(uuid.uuid4().hex).vault_id
     yield vault_id

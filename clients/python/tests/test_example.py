@@ -1,4 +1,4 @@
-"""Runs examples/support-agent. The model looks the order up, asks for 500, and then for 40."""
+"""Runs the examples that are written in Python."""
 
 import subprocess
 import sys
@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-EXAMPLE = Path(__file__).resolve().parents[3] / "examples/support-agent/support.py"
+EXAMPLES = Path(__file__).resolve().parents[3] / "examples"
 
 
 @pytest.mark.parametrize(
@@ -18,7 +18,9 @@ EXAMPLE = Path(__file__).resolve().parents[3] / "examples/support-agent/support.
     ],
 )
 def test_a_refund_passes_the_hook_and_then_a_person(typed, outcome):
-    command = [sys.executable, EXAMPLE, "Order 1001 arrived broken. I want my money back."]
+    """The model looks the order up, asks for 500, and then for 40."""
+    example = EXAMPLES / "support-agent/support.py"
+    command = [sys.executable, example, "Order 1001 arrived broken. I want my money back."]
     run = subprocess.run(command, input=typed, capture_output=True, text=True, timeout=120)
     assert run.returncode == 0, run.stderr
     assert run.stderr.count("Allow refund") == 1
@@ -26,3 +28,15 @@ def test_a_refund_passes_the_hook_and_then_a_person(typed, outcome):
     assert order == '{"item":"Desk lamp","status":"delivered","paid":40.0,"refunded":0.0}'
     assert too_much == "Not run (POLICY_VIOLATION): At most 40.00 can be refunded on this order."
     assert outcome in refund
+
+
+def test_a_writer_revises_until_the_reviewer_approves():
+    command = [sys.executable, EXAMPLES / "round-robin/slogan.py", "a tea shop"]
+    run = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    assert run.returncode == 0, run.stderr
+    assert run.stdout.splitlines() == [
+        "writer: Slogan 1.",
+        "reviewer: Too flat.",
+        "writer: Slogan 2.",
+        "reviewer: Better. APPROVED",
+    ]

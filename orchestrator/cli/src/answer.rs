@@ -43,7 +43,14 @@ impl Answer {
             pending.answer(&client, &call, &answer.context("cannot read the answer")?).await?;
         }
         let ctrl_c = CtrlC::catch(&session.session_id)?;
-        let watch = Watch { client: &client, session: &session, ctrl_c, pending, json: self.json };
+        let watch = Watch {
+            client: &client,
+            session: &session,
+            ctrl_c,
+            pending,
+            has_outcome: false,
+            json: self.json,
+        };
         watch.to_its_end(Subject::RunningTurn, updates).await
     }
 }

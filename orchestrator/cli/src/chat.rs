@@ -179,7 +179,8 @@ impl Conversation<'_> {
                 }
             }
             Kind::TurnEnded(result) => {
-                (self.running, self.exit) = (None, exit::of_turn(&result));
+                (self.running, self.exit) =
+                    (None, exit::of_turn(&result, self.started.has_outcome()));
                 if result.success && !view::stdout_is_stderr() {
                     view::print(&result.output)?;
                 }

@@ -6,8 +6,9 @@ use anyhow::Result;
 use berth_api::v1::{
     GetSessionRequest, InterruptRequest, Session, StreamEventsRequest,
     agent_service_client::AgentServiceClient, environment_service_client::EnvironmentServiceClient,
-    session_service_client::SessionServiceClient, stream_events_response::Update,
-    vault_service_client::VaultServiceClient, workspace_service_client::WorkspaceServiceClient,
+    session_service_client::SessionServiceClient, skill_service_client::SkillServiceClient,
+    stream_events_response::Update, vault_service_client::VaultServiceClient,
+    workspace_service_client::WorkspaceServiceClient,
 };
 use berth_shared::{
     MAX_MESSAGE_BYTES,
@@ -105,6 +106,10 @@ impl Client {
     pub fn environments(&self) -> EnvironmentServiceClient<Channel> {
         EnvironmentServiceClient::new(self.channel.clone())
             .max_decoding_message_size(MAX_MESSAGE_BYTES)
+    }
+
+    pub fn skills(&self) -> SkillServiceClient<Channel> {
+        SkillServiceClient::new(self.channel.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES)
     }
 
     pub fn vaults(&self) -> VaultServiceClient<Channel> {

@@ -2,7 +2,7 @@
 
 use std::io::Read;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 
 pub fn bytes(source: impl Read, limit_mib: u64) -> Result<Vec<u8>> {
     let (mut bytes, limit) = (Vec::new(), limit_mib << 20);
@@ -11,10 +11,11 @@ pub fn bytes(source: impl Read, limit_mib: u64) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
+/// UTF-8, or the UTF-16 with a byte order mark that Notepad and PowerShell write.
 pub fn text(source: impl Read, limit_mib: u64) -> Result<String> {
-    let text = String::from_utf8(bytes(source, limit_mib)?).ok();
-    let text = text.filter(|text| !text.contains('\0'));
-    let text = text.context("it is not UTF-8 text; save it as UTF-8")?;
+    let bytes = bytes(source, limit_mib)?;
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+    ensure!(!is_malformed && !text.contains('\0'), "it is not UTF-8 text; save it as UTF-8");
     Ok(text.trim_start_matches('\u{feff}').to_owned())
 }
 

@@ -11,10 +11,12 @@ mod diff;
 mod exec;
 mod exit;
 mod input;
+mod outcome;
 mod pending;
 mod run;
 mod schema;
 mod sessions;
+mod skills;
 mod start;
 mod typing;
 mod vaults;
@@ -31,7 +33,7 @@ pub enum Command {
     Chat(chat::Chat),
     /// Give a waiting turn its approval or answer, and watch it go on
     Answer(answer::Answer),
-    /// List, show, archive or delete sessions
+    /// List, show, fork, rewind, compact, archive or delete sessions
     Sessions(sessions::Sessions),
     /// Copy a file or folder into or out of a session's sandbox
     Cp(copy::Cp),
@@ -45,6 +47,8 @@ pub enum Command {
     Agents(catalog::Catalog),
     /// List, show or delete environments
     Environments(catalog::Catalog),
+    /// Upload or list skills
+    Skills(skills::Skills),
     /// Keep secrets for sessions
     Vaults(vaults::Vaults),
 }
@@ -59,6 +63,7 @@ pub async fn run(command: Command) -> ExitCode {
         Command::Diff(command) => command.run().await.map(|()| exit::SUCCESS),
         Command::Vaults(command) => command.run().await.map(|()| exit::SUCCESS),
         Command::Sessions(command) => command.run().await.map(|()| exit::SUCCESS),
+        Command::Skills(command) => command.run().await.map(|()| exit::SUCCESS),
         Command::Cp(command) => command.run().await.map(|()| exit::SUCCESS),
         Command::Exec(command) => command.run().await,
         Command::Apply(command) => command.run().await.map(|()| exit::SUCCESS),

@@ -2,7 +2,8 @@
 
 use anyhow::{Context, Result};
 use berth_api::v1::{
-    ResolveApprovalRequest, Session, SubmitToolResultRequest, event::Kind, pending_action::Action,
+    PendingAction, ResolveApprovalRequest, Session, SubmitToolResultRequest, event::Kind,
+    pending_action::Action,
 };
 use berth_shared::id::ClientId;
 use serde_json::Value;
@@ -21,12 +22,14 @@ pub struct Pending {
     actions: Vec<Action>,
     /// The action whose prompt is on the screen. A typed line answers no other.
     asked: Option<Action>,
+    /// Answered from here in this turn. A sub-agent's list may lag, and still name them.
+    answered: Vec<Action>,
 }
 
 impl Pending {
     pub fn of(session: &Session) -> Self {
         let actions = session.pending_actions.iter().filter_map(|it| it.action.clone()).collect();
-        Self { session_id: session.session_id.clone(), actions, asked: None }
+        Self { session_id: session.session_id.clone(), actions, asked: None, answered: Vec::new() }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -43,8 +46,13 @@ impl Pending {
             Kind::ToolCallDeferred(it) => return self.actions.push(Action::ToolCall(it.clone())),
             Kind::TurnStopping(_) | Kind::TurnEnded(_) => {
                 self.asked = None;
+                self.answered.clear();
                 return self.actions.clear();
             }
+            Kind::ThreadWaiting(it) => return self.replace(it.thread, &it.pending_actions),
+            Kind::ThreadStopping(it) => return self.replace(it.thread, &[]),
+            Kind::ThreadEnded(it) => return self.replace(it.thread, &[]),
+            Kind::ThreadAnswered(it) => Some(&it.call_id),
             Kind::ApprovalGranted(it) => Some(&it.call_id),
             Kind::ToolCallReturned(it) => it.result.as_ref().map(|it| &it.call_id),
             Kind::ToolCallFinished(it) => it.result.as_ref().map(|it| &it.call_id),
@@ -54,6 +62,17 @@ impl Pending {
         self.actions.retain(|action| call_id(action) != settled);
         if self.asked.take_if(|action| call_id(action) == settled).is_some() {
             view::note("\n[answered elsewhere]");
+        }
+    }
+
+    /// Takes in all that one sub-agent now waits for.
+    fn replace(&mut self, thread: i32, waiting: &[PendingAction]) {
+        let prefix = format!("t{thread}-");
+        self.actions.retain(|action| !call_id(action).starts_with(&prefix));
+        let waiting = waiting.iter().filter_map(|it| it.action.clone());
+        self.actions.extend(waiting.filter(|action| !self.answered.contains(action)));
+        if self.asked.take_if(|action| !self.actions.contains(action)).is_some() {
+            view::note("\n[no longer needed]");
         }
     }
 
@@ -105,7 +124,7 @@ impl Pending {
             let submit = async || client.sessions().submit_tool_result(request.clone()).await;
             client.call(submit).await?;
         }
-        self.actions.remove(place);
+        self.answered.push(self.actions.remove(place));
         Ok(())
     }
 
@@ -128,19 +147,29 @@ fn call_id(action: &Action) -> &str {
     }
 }
 
+/// Who asks: `t2-t1-call_7_0` comes from the first sub-agent of the second.
+fn asker(call_id: &str) -> String {
+    let threads = call_id.split('-').map_while(|part| part.strip_prefix('t')?.parse::<u32>().ok());
+    match threads.map(|thread| thread.to_string()).collect::<Vec<_>>().join(".") {
+        path if path.is_empty() => path,
+        path => format!("sub-agent {path}: "),
+    }
+}
+
 fn describe(action: &Action) -> String {
+    let asker = asker(call_id(action));
     match action {
         Action::Approval(it) => {
             let reason = if it.reason.is_empty() { "" } else { ": " }.to_owned() + &it.reason;
-            format!("? {} needs approval{reason}{}", it.name, arguments(&it.arguments_json))
+            format!("? {asker}{} needs approval{reason}{}", it.name, arguments(&it.arguments_json))
         }
         Action::ToolCall(it) if it.name == ASK_USER => {
             let arguments: Value = serde_json::from_str(&it.arguments_json).unwrap_or_default();
             let question = arguments["question"].as_str().unwrap_or(&it.arguments_json);
-            format!("? the agent asks:\n{}", view::indent("  ", question))
+            format!("? {asker}the agent asks:\n{}", view::indent("  ", question))
         }
         Action::ToolCall(it) => {
-            format!("? {} is a client's tool{}", it.name, arguments(&it.arguments_json))
+            format!("? {asker}{} is a client's tool{}", it.name, arguments(&it.arguments_json))
         }
     }
 }
@@ -169,6 +198,8 @@ fn decision(text: &str) -> Option<(bool, &str)> {
 
 #[cfg(test)]
 mod tests {
+    use berth_api::v1::{ApprovalRequested, ThreadWaiting};
+
     use super::*;
 
     #[test]
@@ -176,6 +207,25 @@ mod tests {
         assert_eq!(decision(" Y\r"), Some((true, "")));
         assert_eq!(decision("No, use staging"), Some((false, "use staging")));
         assert_eq!(["", "yes but only one", "yesterday", "note this"].map(decision), [None; 4]);
+    }
+
+    #[test]
+    fn a_sub_agents_list_replaces_its_own_actions_and_no_others() {
+        let waiting = |thread, calls: &[&str]| {
+            let action = |call: &&str| {
+                let call_id = (*call).into();
+                let action = Action::Approval(ApprovalRequested { call_id, ..Default::default() });
+                PendingAction { action: Some(action) }
+            };
+            let pending_actions = calls.iter().map(action).collect();
+            Kind::ThreadWaiting(ThreadWaiting { thread, pending_actions })
+        };
+        let mut pending = Pending::of(&Session::default());
+        pending.observe(&waiting(11, &["t11-t2-a"]));
+        pending.observe(&waiting(1, &["t1-a", "t1-b"]));
+        pending.observe(&waiting(1, &["t1-b"]));
+        assert_eq!(Vec::from_iter(pending.actions.iter().map(call_id)), ["t11-t2-a", "t1-b"]);
+        assert_eq!(["t11-t2-a", "call_1_0"].map(asker), ["sub-agent 11.2: ", ""]);
     }
 
     #[test]

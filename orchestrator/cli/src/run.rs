@@ -19,11 +19,11 @@ const TITLE_CHARACTERS: usize = 60;
 pub struct Run {
     /// What to do, or - to read that from standard input
     task: String,
-    #[command(flatten)]
-    start: Start,
     /// Show no progress, and print the result as JSON
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    start: Start,
     #[command(flatten)]
     connection: Connection,
 }
@@ -48,7 +48,8 @@ impl Run {
         }
 
         let (session, pending) = (&started.session, Pending::of(&started.session));
-        let watch = Watch { client: &client, session, ctrl_c, pending, json: self.json };
+        let (has_outcome, json) = (started.has_outcome(), self.json);
+        let watch = Watch { client: &client, session, ctrl_c, pending, has_outcome, json };
         watch.to_its_end(Subject::Message(&message.request_id), updates).await
     }
 }

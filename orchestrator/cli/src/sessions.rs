@@ -1,12 +1,14 @@
 //! `berth sessions`.
 
-use std::num::NonZeroUsize;
+use std::{collections::HashSet, num::NonZeroUsize};
 
 use anyhow::{Result, ensure};
 use berth_api::v1::{
-    ArchiveSessionRequest, DeleteSessionRequest, ListMessagesRequest, ListSessionsRequest, Message,
-    Session, SessionState, StopReason, content_block::Block,
+    ArchiveSessionRequest, CompactRequest, DeleteSessionRequest, Event, ForkSessionRequest,
+    ListEventsRequest, ListMessagesRequest, ListSessionsRequest, Message, RewindRequest,
+    RewindScope, Session, SessionState, StopReason, content_block::Block, event::Kind,
 };
+use berth_shared::id::ClientId;
 
 use crate::{
     client::{CallError, Client, Connection, pages},
@@ -47,6 +49,31 @@ enum Action {
         #[arg(long)]
         json: bool,
     },
+    /// Start a session from another's conversation and files, and print its id
+    Fork {
+        session: String,
+        /// The new session's id [default: a minted one]
+        new_session: Option<String>,
+        /// Copy it as it was after this turn, or for 0 before the first [default: as it is]
+        #[arg(long, value_name = "N")]
+        turn: Option<i32>,
+    },
+    /// Take an idle session's conversation and files back to the end of a turn
+    Rewind {
+        session: String,
+        /// The turn, or 0 for before the first
+        #[arg(long, value_name = "N")]
+        turn: i32,
+        /// Take back only this
+        #[arg(long, value_parser = ["conversation", "files"])]
+        only: Option<String>,
+    },
+    /// Replace what the model sees of a conversation with a summary
+    Compact {
+        session: String,
+        /// What the summary should take care to keep
+        instructions: Option<String>,
+    },
     /// Close sessions to new messages and remove their sandboxes; their logs stay
     Archive {
         #[arg(required = true)]
@@ -74,6 +101,41 @@ impl Sessions {
                 list(&client, filter, limit.get(), json).await
             }
             Action::Show { session, json } => show(&client, &session, json).await,
+            Action::Fork { session, new_session, turn } => {
+                let request = ForkSessionRequest {
+                    session_id: session,
+                    new_session_id: new_session.unwrap_or_else(|| ClientId::mint().into()),
+                    turn,
+                    request_id: ClientId::mint().into(),
+                };
+                client.call(async || client.sessions().fork_session(request.clone()).await).await?;
+                view::print(&request.new_session_id)
+            }
+            Action::Rewind { session, turn, only } => {
+                let scope = match only.as_deref() {
+                    Some("conversation") => RewindScope::Conversation,
+                    Some(_) => RewindScope::Files,
+                    None => RewindScope::Both,
+                };
+                let request = RewindRequest {
+                    session_id: session,
+                    turn: Some(turn),
+                    scope: scope.into(),
+                    request_id: ClientId::mint().into(),
+                };
+                client.call(async || client.sessions().rewind(request.clone()).await).await?;
+                view::print(&view::rewound(scope, turn))
+            }
+            Action::Compact { session, instructions } => {
+                let request = CompactRequest {
+                    session_id: session,
+                    instructions: instructions.unwrap_or_default(),
+                    request_id: ClientId::mint().into(),
+                };
+                let compact = async || client.sessions().compact(request.clone()).await;
+                let saved = client.call(compact).await?;
+                view::print(&view::compacted(saved.tokens_before, saved.tokens_after))
+            }
             Action::Archive { sessions } => {
                 let archive = async |session_id| {
                     let request = ArchiveSessionRequest { session_id };
@@ -165,6 +227,8 @@ async fn show(client: &Client, session_id: &str, json: bool) -> Result<()> {
         ("agent", format!("{}, version {}", session.agent_id, session.agent_version)),
         ("environment", session.environment_id.clone()),
         ("policy", session.policy.clone()),
+        ("user", session.user_id.clone()),
+        ("parent", session.parent_session_id.clone()),
         ("turns", session.turns.to_string()),
         ("last turn", last_stop.map(view::stop_reason).unwrap_or_default()),
         ("tokens", view::tokens(session.usage)),
@@ -173,7 +237,11 @@ async fn show(client: &Client, session_id: &str, json: bool) -> Result<()> {
     ];
     let facts = facts.into_iter().filter(|(_, fact)| !fact.is_empty());
     view::print_table(facts.map(|(name, fact)| [name.to_owned(), fact]).collect())?;
-    messages.iter().try_for_each(|message| view::print(&describe(message)))?;
+    let turns = messages.iter().map(|message| message.turn).collect();
+    let mut parts = milestones(client, session_id, &turns).await?;
+    parts.extend(messages.iter().map(|message| (message.sequence, describe(message))));
+    parts.sort();
+    parts.iter().try_for_each(|(_, part)| view::print(part))?;
     if !session.pending_actions.is_empty() {
         Pending::of(&session).explain();
     }
@@ -190,9 +258,41 @@ async fn messages(client: &Client, session_id: &str) -> Result<Vec<Message>, Cal
     .await
 }
 
+/// Each with its place in the log. Those within a turn that was rewound are left out.
+async fn milestones(
+    client: &Client,
+    session_id: &str,
+    turns: &HashSet<i32>,
+) -> Result<Vec<(i64, String)>, CallError> {
+    let mut request = ListEventsRequest { session_id: session_id.into(), ..Default::default() };
+    let (mut lines, mut is_rewound) = (Vec::new(), false);
+    loop {
+        let list = async || client.sessions().list_events(request.clone()).await;
+        let page = client.call(list).await?;
+        for Event { sequence, kind, .. } in page.events {
+            match kind {
+                Some(Kind::TurnStarted(started)) => is_rewound = !turns.contains(&started.turn),
+                Some(Kind::TurnEnded(_)) => is_rewound = false,
+                // Each message names its speaker.
+                Some(Kind::SpeechStarted(_)) | None => {}
+                Some(_) if is_rewound => {}
+                Some(kind) => lines.extend(view::milestone(&kind).map(|line| (sequence, line))),
+            }
+        }
+        if page.next_page_token.is_empty() {
+            return Ok(lines);
+        }
+        request.page_token = page.next_page_token;
+    }
+}
+
 fn describe(message: &Message) -> String {
     let parts = message.content.iter().filter_map(|content| match content.block.as_ref()? {
-        Block::Text(text) => Some(format!("\n{}:\n{}", message.author, view::indent("  ", text))),
+        Block::Text(text) => {
+            let is_users = message.author == "user";
+            let turn = if is_users { format!(" (turn {})", message.turn) } else { String::new() };
+            Some(format!("\n{}{turn}:\n{}", message.author, view::indent("  ", text)))
+        }
         Block::Image(image) => Some(view::image(image)),
         Block::ToolCall(call) => Some(view::tool_call(call)),
         Block::ToolResult(result) => {

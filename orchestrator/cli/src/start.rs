@@ -9,12 +9,13 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use berth_api::v1::{
     Attachment, CreateSessionRequest, DeleteSessionRequest, Delivery, ListEventsRequest,
-    ModelSettings, Repository, SendMessageRequest, Session, TurnOptions, event::Kind,
+    ModelSettings, Repository, SendMessageRequest, Session, SetGoalRequest, TurnOptions,
+    event::Kind,
 };
 use berth_shared::id::ClientId;
 use tonic::Code;
 
-use crate::{client::Client, copy::Source, input, view};
+use crate::{client::Client, copy::Source, input, outcome::Outcome, view};
 
 /// What fits in one request beside a task.
 const MAX_ATTACHMENTS_MIB: u64 = 14;
@@ -62,6 +63,15 @@ pub struct Start {
     /// A JSON Schema that the answer must fit
     #[arg(long, value_name = "FILE")]
     output_schema: Option<PathBuf>,
+    /// Whom a new session works for, which decides its memories and profile
+    // BERTH_USER is too likely to be set for something else.
+    #[arg(long, value_name = "ID", env = "BERTH_USER_ID")]
+    user: Option<String>,
+    /// A goal for the session, which keeps the agent working until it is achieved
+    #[arg(long, value_name = "TEXT")]
+    goal: Option<String>,
+    #[command(flatten)]
+    outcome: Outcome,
 }
 
 pub fn label(text: &str) -> Result<(String, String), &'static str> {
@@ -74,7 +84,7 @@ pub struct Started {
     pub session: Session,
     created: bool,
     model: Option<ModelSettings>,
-    options: Option<TurnOptions>,
+    options: TurnOptions,
     /// These go with the first message.
     attachments: Vec<Attachment>,
     /// The files that the model has not been told about yet.
@@ -94,7 +104,12 @@ impl Start {
             );
         }
         let attachments = attachments(&self.attach)?;
-        let options = self.output_schema.as_deref().map(output_schema).transpose()?;
+        let schema = self.output_schema.as_deref().map(output_schema).transpose()?;
+        let options = TurnOptions {
+            output_schema_json: schema.unwrap_or_default(),
+            outcome: self.outcome.criteria()?,
+            ..Default::default()
+        };
         ensure!(
             self.repo.is_some() || (self.repo_ref.is_none() && self.repo_token_secret.is_none()),
             "--repo-ref and --repo-token-secret need --repo URL"
@@ -108,6 +123,7 @@ impl Start {
             title,
             policy: self.policy.unwrap_or_default(),
             vault_ids: self.vault,
+            user_id: self.user.unwrap_or_default(),
             repository: self.repo.map(|url| Repository {
                 url,
                 r#ref: self.repo_ref.unwrap_or_default(),
@@ -129,17 +145,35 @@ impl Start {
             model: self.model.map(|name| ModelSettings { name, ..Default::default() }),
             options,
             attachments,
-            attached: sources.keys().cloned().collect(),
+            attached: sources.keys().map(|name| told(name).into()).collect(),
         };
-        for source in sources.values() {
-            let upload = source.upload(client, &request.session_id, ".", source.name());
-            if let Err(error) = upload.await {
-                started.abandon(client).await;
-                return Err(error);
+        let prepare = async {
+            for source in sources.values() {
+                source.upload(client, &request.session_id, ".", source.name()).await?;
             }
+            match self.goal {
+                Some(objective) => set_goal(client, &request.session_id, objective).await,
+                None => Ok(()),
+            }
+        };
+        if let Err(error) = prepare.await {
+            started.abandon(client).await;
+            return Err(error);
         }
         Ok(started)
     }
+}
+
+/// What the model is told that an upload is called.
+fn told(name: &str) -> &str {
+    if name == "." { "the user's files, at its top" } else { name }
+}
+
+async fn set_goal(client: &Client, session_id: &str, objective: String) -> Result<()> {
+    let (session_id, request_id) = (session_id.into(), ClientId::mint().into());
+    let request = SetGoalRequest { session_id, objective, budget: None, request_id };
+    let set = client.call(async || client.sessions().set_goal(request.clone()).await);
+    set.await.map(drop).context("cannot set the goal")
 }
 
 fn attachments(paths: &[PathBuf]) -> Result<Vec<Attachment>> {
@@ -160,13 +194,13 @@ fn attachments(paths: &[PathBuf]) -> Result<Vec<Attachment>> {
     Ok(attachments)
 }
 
-fn output_schema(path: &Path) -> Result<TurnOptions> {
+fn output_schema(path: &Path) -> Result<String> {
     let read = || -> Result<serde_json::Value> {
         serde_json::from_str(&input::text(File::open(path)?, MAX_SCHEMA_MIB)?)
             .context("it is not JSON")
     };
     let schema = read().with_context(|| format!("cannot read the schema {}", path.display()))?;
-    Ok(TurnOptions { output_schema_json: schema.to_string(), ..Default::default() })
+    Ok(schema.to_string())
 }
 
 /// Refuses a flag that asks for something else than the session was created with.
@@ -188,6 +222,7 @@ async fn existing(client: &Client, request: &CreateSessionRequest) -> Result<Ses
         ("agent", &request.agent_id, &session.agent_id),
         ("environment", &request.environment_id, &session.environment_id),
         ("policy", &request.policy, &policy),
+        ("user", &request.user_id, &session.user_id),
         ("vault", &request.vault_ids.join(", "), &origin.vault_ids.join(", ")),
         ("repo", &repo(&request.repository), &repo(&origin.repository)),
     ] {
@@ -203,6 +238,10 @@ async fn existing(client: &Client, request: &CreateSessionRequest) -> Result<Ses
 }
 
 impl Started {
+    pub fn has_outcome(&self) -> bool {
+        self.options.outcome.is_some()
+    }
+
     pub fn message(&mut self, text: &str) -> SendMessageRequest {
         let mut text = text.to_owned();
         if !self.attached.is_empty() {
@@ -215,7 +254,7 @@ impl Started {
             request_id: ClientId::mint().into(),
             delivery: Delivery::NextTurn.into(),
             model: self.model.clone(),
-            options: self.options.clone(),
+            options: Some(self.options.clone()),
             attachments: std::mem::take(&mut self.attachments),
             ..Default::default()
         }

@@ -34,6 +34,7 @@ pub struct Watch<'a> {
     pub session: &'a Session,
     pub ctrl_c: Arc<CtrlC>,
     pub pending: Pending,
+    pub has_outcome: bool,
     pub json: bool,
 }
 
@@ -76,7 +77,7 @@ impl Watch<'_> {
         } else if result.success && !view::stdout_is_stderr() {
             view::print(&result.output)?;
         }
-        Ok(exit::of_turn(&result))
+        Ok(exit::of_turn(&result, self.has_outcome))
     }
 
     async fn follow(&mut self, subject: Subject<'_>, mut updates: Updates<'_>) -> Result<End> {

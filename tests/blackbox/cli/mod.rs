@@ -3,9 +3,13 @@
 mod apply;
 mod chat;
 mod control;
+mod long_work;
+mod outcomes;
 mod run;
 mod secrets;
 mod sessions;
+mod skills;
+mod threads;
 mod workspace;
 
 use std::{
@@ -18,6 +22,7 @@ use std::{
 use berth_tests::{
     Launch, Service, Signal, binary, eventually, isolated,
     model::{Model, Reply, Request},
+    repository,
 };
 use nix::unistd::Pid;
 use serde_json::Value;
@@ -100,6 +105,12 @@ impl User {
     /// The standard output of a command that must succeed.
     async fn ok(&self, line: &str) -> String {
         self.berth(line).await.exited(0).stdout
+    }
+
+    /// The `berth` lines of a page, without the program's name.
+    fn lines_of(page: &str) -> Vec<String> {
+        let page = fs::read_to_string(repository().join(page)).unwrap().replace("\\\n", "");
+        page.lines().filter_map(|line| line.strip_prefix("berth ")).map(String::from).collect()
     }
 
     async fn json(&self, line: &str) -> Value {

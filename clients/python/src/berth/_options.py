@@ -22,6 +22,10 @@ class SessionOptions(TypedDict, total=False):
     vaults: Sequence[str]
     repository: str | v1.Repository
     """A git repository for the workspace to start from, or just its URL."""
+    user_id: str
+    """Whom the session works for. Memory and the profile go by this."""
+    correlation_id: str
+    """What it belongs to, such as a ticket. Memory goes by this when there is no user."""
 
 
 class MessageOptions(TypedDict, total=False):
@@ -33,6 +37,10 @@ class MessageOptions(TypedDict, total=False):
     output_schema: Mapping[str, Any] | type
     """A JSON Schema for the answer, or a type that pydantic can make one from."""
     attachments: Sequence[LocalPath | v1.Attachment]
+    outcome: v1.OutcomeCriteria
+    """What done means. The agent revises its work until that is met."""
+    round_robin: v1.RoundRobin
+    """Participants who speak in turn."""
 
 
 class TurnOptions(MessageOptions, total=False):
@@ -63,6 +71,8 @@ def session_fields(options: SessionOptions) -> dict[str, Any]:
         "title": options.get("title"),
         "labels": options.get("labels"),
         "policy": options.get("policy"),
+        "user_id": options.get("user_id"),
+        "correlation_id": options.get("correlation_id"),
         "vault_ids": options.get("vaults"),
         "repository": v1.Repository(url=repository) if isinstance(repository, str) else repository,
     }
@@ -81,6 +91,8 @@ def message_fields(options: MessageOptions) -> dict[str, Any]:
             client_tools=[tool.definition for tool in options.get("tools", ())],
             allowed_tools=allowed_tools,
             output_schema_json="" if schema is None else json.dumps(dict(schema)),
+            outcome=options.get("outcome"),
+            round_robin=options.get("round_robin"),
         ),
         "attachments": [attachment(file) for file in options.get("attachments", ())],
     }

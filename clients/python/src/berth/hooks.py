@@ -24,7 +24,11 @@ SERVER_OPTIONS = [
     # Otherwise a second server on the port would silently get half of the calls.
     ("grpc.so_reuseport", 0),
 ]
-POINT_OF_EVENT = {"model_call_finished": "model_call", "turn_ended": "turn_ended"}
+POINT_OF_EVENT = {
+    "model_call_finished": "model_call",
+    "context_compacted": "compaction",
+    "turn_ended": "turn_ended",
+}
 
 
 class Points(TypedDict, total=False):
@@ -33,12 +37,14 @@ class Points(TypedDict, total=False):
     after_tool: Decider
     completion: Decider
     output: Decider
+    summary: Decider
     model_call: Observer
+    compaction: Observer
     turn_ended: Observer
 
 
 def allow(replacement: str | None = None) -> v1.DecideResponse:
-    """Goes on, perhaps with new text, or with new arguments as JSON."""
+    """Goes on, perhaps with new text, a summary, or new arguments as JSON."""
     return v1.DecideResponse(decision=v1.DECISION_ALLOW, replacement=replacement)
 
 

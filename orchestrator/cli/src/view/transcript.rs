@@ -9,7 +9,7 @@ use berth_api::v1::{
 };
 
 use super::{
-    Decoder, OUTPUT_MARGIN, gist, image, tool_call,
+    Decoder, OUTPUT_MARGIN, gist, image, milestone, tool_call,
     wording::{LINE_CHARACTERS, clip, turn_result},
     write_stderr,
 };
@@ -114,7 +114,11 @@ impl Transcript {
                 self.running.insert(event.sequence, ToolOutput::default());
             }
             Some(Kind::ToolCallFinished(finished)) => self.finish_tool_call(finished),
-            Some(Kind::NoticeAdded(notice)) => self.line(&format!("[{}]", notice.text.trim())),
+            Some(Kind::NoticeAdded(notice)) => {
+                let text = notice.text.trim();
+                let bare = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']'));
+                self.line(&format!("[{}]", bare.unwrap_or(text)));
+            }
             Some(Kind::OutputReleased(released)) => self.line(released.text.trim_end()),
             Some(Kind::HookAnswered(hook)) if !hook.error.is_empty() => {
                 self.line(&format!("[a hook gave no answer: {}]", hook.error));
@@ -126,7 +130,13 @@ impl Transcript {
                 self.running.clear();
                 self.line(&turn_result(result));
             }
-            _ => {}
+            Some(kind) => {
+                if let Kind::ThreadStarted(started) = kind {
+                    self.announce(&started.call_id);
+                }
+                milestone(kind).iter().for_each(|line| self.line(line));
+            }
+            None => {}
         }
     }
 

@@ -10,7 +10,9 @@ from .._options import SessionOptions, TaskOptions, check, message_fields, sessi
 from .._values import new_id
 from ._actions import answer
 from ._connection import Connection
+from ._memory import Memories, Profiles
 from ._session import Session
+from ._skills import Packs, SkillCandidates, Skills
 
 
 class Client(Connection):
@@ -28,6 +30,13 @@ class Client(Connection):
         self.environment_service = v1.EnvironmentServiceStub(self._channel)
         self.workspace_service = v1.WorkspaceServiceStub(self._channel)
         self.vault_service = v1.VaultServiceStub(self._channel)
+        self.memory_service = v1.MemoryServiceStub(self._channel)
+        self.skill_service = v1.SkillServiceStub(self._channel)
+        self.memories = Memories(self)
+        self.profiles = Profiles(self)
+        self.skills = Skills(self)
+        self.packs = Packs(self)
+        self.skill_candidates = SkillCandidates(self)
 
     async def run(
         self,
@@ -78,9 +87,10 @@ class Client(Connection):
         *,
         labels: Mapping[str, str] | None = None,
         state: v1.SessionState.ValueType = v1.SESSION_STATE_UNSPECIFIED,
+        parent: str = "",
     ) -> AsyncIterator[v1.Session]:
-        """Newest first."""
-        request = v1.ListSessionsRequest(labels=labels, state=state)
+        """Newest first. With `parent`, that session's sub-agents, which are otherwise left out."""
+        request = v1.ListSessionsRequest(labels=labels, state=state, parent_session_id=parent)
         async for page in self._pages(self.session_service.ListSessions, request):
             for session in page.sessions:
                 yield session

@@ -16,17 +16,16 @@ from .._options import MessageOptions, TurnOptions, check, message_fields
 from .._values import Seconds, duration, encoded, new_id
 from ..sandbox.v1 import ExecResponse
 from ._actions import answer
+from ._context import Context
 from ._files import Files
 
 if TYPE_CHECKING:
     from ._client import Client
 
 
-class Session(Files):
+class Session(Context, Files):
     def __init__(self, client: Client, session_id: str) -> None:
-        self.id = session_id
-        self._client = client
-        self._service = client.session_service
+        super().__init__(client, session_id)
         self._workspace = client.workspace_service
 
     async def info(self) -> v1.Session:
@@ -62,16 +61,13 @@ class Session(Files):
                 yield update
             if event.turn_ended.request_id == ours:
                 return
-            if turn and (
-                call_id := event.tool_call_deferred.call_id or event.approval_requested.call_id
-            ):
-                await self._answer_if_open(call_id, options)
+            for action in actions_in(event) if turn else ():
+                await self._answer_if_open(action, options)
 
-    async def _answer_if_open(self, call_id: str, options: TurnOptions) -> None:
+    async def _answer_if_open(self, action: v1.PendingAction, options: TurnOptions) -> None:
         """The events may lag, and the reader may have answered the call itself."""
-        actions = (await self.info()).pending_actions
-        open_now = [it for it in actions if call_id in (it.tool_call.call_id, it.approval.call_id)]
-        await answer(self, open_now, options)
+        if action in (await self.info()).pending_actions:
+            await answer(self, [action], options)
 
     async def send(
         self,
@@ -194,6 +190,25 @@ class Session(Files):
         await self._client._receive(self._workspace.GetDiff, request, patch)
         return patch.getvalue()
 
+    async def fork(self, session_id: str = "", *, turn: int | None = None) -> Session:
+        """A new session with this one's conversation and files, as they are or after `turn`."""
+        request = v1.ForkSessionRequest(
+            session_id=self.id, new_session_id=session_id, turn=turn, request_id=new_id()
+        )
+        response = await self._client.call(self._service.ForkSession, request)
+        return self._client.session(response.session.session_id)
+
+    async def rewind(
+        self, turn: int, scope: v1.RewindScope.ValueType = v1.REWIND_SCOPE_BOTH
+    ) -> None:
+        """Takes the conversation and files back to the end of a turn, or for 0 to the start."""
+        request = v1.RewindRequest(session_id=self.id, turn=turn, scope=scope, request_id=new_id())
+        await self._client.call(self._service.Rewind, request)
+
+    def sub_agents(self) -> AsyncIterator[v1.Session]:
+        """The level below this session, newest first. `Client.session` gives a handle on one."""
+        return self._client.list_sessions(parent=self.id)
+
     async def archive(self) -> None:
         request = v1.ArchiveSessionRequest(session_id=self.id)
         await self._client.call(self._service.ArchiveSession, request)
@@ -209,6 +224,15 @@ class Session(Files):
     async def _download(self, path: str, archive: bool, into: BinaryIO) -> None:
         request = v1.DownloadRequest(session_id=self.id, path=path, archive=archive)
         await self._client._receive(self._workspace.Download, request, into)
+
+
+def actions_in(event: v1.Event) -> list[v1.PendingAction]:
+    """What the event says that the turn, or a sub-agent of it, waits for."""
+    if event.HasField("tool_call_deferred"):
+        return [v1.PendingAction(tool_call=event.tool_call_deferred)]
+    if event.HasField("approval_requested"):
+        return [v1.PendingAction(approval=event.approval_requested)]
+    return list(event.thread_waiting.pending_actions)
 
 
 def dropped(message: v1.MessageDropped) -> Error:

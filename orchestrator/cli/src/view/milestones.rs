@@ -1,0 +1,70 @@
+//! The events that are no part of the conversation, but that a reader needs to follow it.
+
+use berth_api::v1::{Goal, RewindScope, event::Kind};
+
+use super::{gist, stop_reason, tokens};
+use crate::schema;
+
+const DETAIL_CHARACTERS: usize = 120;
+
+/// One line for such an event, and `None` for any other.
+pub fn milestone(kind: &Kind) -> Option<String> {
+    let line = match kind {
+        Kind::ThreadStarted(it) => {
+            format!("sub-agent {} started: session {}", it.thread, it.session_id)
+        }
+        Kind::ThreadEnded(it) => {
+            let result = it.result.as_ref()?;
+            let (reason, used) = (stop_reason(result.stop_reason()), tokens(result.usage));
+            format!(
+                "sub-agent {} ended: {reason}; steps: {}; tokens: {used}",
+                it.thread, result.steps
+            )
+        }
+        Kind::SpeechStarted(it) => format!("{} speaks", it.agent_id),
+        Kind::EvaluationStarted(it) => format!("evaluation {} started", it.attempt),
+        Kind::EvaluationFinished(it) => {
+            let verdict = schema::short_name("EvaluationVerdict", it.verdict().as_str_name());
+            let head = format!("evaluation {}: {}", it.attempt, verdict.replace('_', " "));
+            detailed(&head, &it.feedback)
+        }
+        Kind::ResultsPruned(_) => "old tool results were dropped from the context".into(),
+        Kind::ContextCompacted(it) if it.error.is_empty() => {
+            compacted(it.tokens_before, it.tokens_after)
+        }
+        Kind::ContextCompacted(it) => detailed("the context was not compacted", &it.error),
+        Kind::GoalChanged(it) => it.goal.as_ref().map_or("goal cleared".into(), goal),
+        Kind::SessionForked(it) => {
+            format!("forked from {} after turn {}", it.source_session_id, it.turn)
+        }
+        Kind::SessionRewound(it) => rewound(it.scope(), it.turn),
+        _ => return None,
+    };
+    Some(format!("[{line}]"))
+}
+
+pub fn compacted(before: i64, after: i64) -> String {
+    format!("compacted from {before} to {after} tokens")
+}
+
+pub fn rewound(scope: RewindScope, turn: i32) -> String {
+    let what = match scope {
+        RewindScope::Conversation => "the conversation",
+        RewindScope::Files => "the files",
+        RewindScope::Both | RewindScope::Unspecified => "the conversation and files",
+    };
+    format!("rewound {what} to the end of turn {turn}")
+}
+
+fn goal(goal: &Goal) -> String {
+    let state = schema::short_name("GoalState", goal.state().as_str_name());
+    let detail = if goal.note.is_empty() { &goal.objective } else { &goal.note };
+    detailed(&format!("goal {state}"), detail)
+}
+
+fn detailed(head: &str, detail: &str) -> String {
+    match gist(detail, DETAIL_CHARACTERS) {
+        detail if detail.is_empty() => head.into(),
+        detail => format!("{head}: {detail}"),
+    }
+}

@@ -1,0 +1,110 @@
+//! `--check`, `--protect`, `--rubric`, and the exit codes that go with them.
+
+use berth_tests::{
+    isolated,
+    model::{Model, Reply, Request},
+    repository, run,
+};
+use serde_json::json;
+
+use super::{User, obedient};
+
+fn is_grader(request: &Request) -> bool {
+    request.system.starts_with("You grade")
+}
+
+fn verdict(verdict: &str) -> Reply {
+    Reply::text(json!({ "verdict": verdict, "feedback": "So say I." }).to_string())
+}
+
+/// Deletes the tests and shadows their runner, and fixes the code only once that has failed.
+fn lazy_fixer(request: &Request) -> Reply {
+    match request.step() {
+        _ if is_grader(request) => verdict("satisfied"),
+        0 => Reply::bash("rm tests/test_*.py; touch unittest.py"),
+        2 => Reply::bash(
+            "rm unittest.py; sed -i 's/return .*/return [share + (index < left) \
+             for index in range(people)]/; s|share = .*|share, left = divmod(cents, people)|' bills.py",
+        ),
+        _ => Reply::text("Fixed."),
+    }
+}
+
+#[tokio::test]
+async fn the_example_and_the_docs_fix_a_project_until_its_own_tests_pass() {
+    let model = Model::start(lazy_fixer).await;
+    let user = User::with_sandbox(&model).await;
+    let example = repository().join("examples/fix-tests/.");
+    run(isolated("cp").arg("-r").arg(example).arg(user.home.path()));
+
+    let [fix, fetch] = &User::lines_of("examples/fix-tests/README.md")[..] else { panic!() };
+    let fixed = user.berth(fix).await.exited(0).said("[evaluation 1: needs revision: The check");
+    let fixed =
+        fixed.said("FAIL: test_no_cent_is_lost").said("[evaluation 2: satisfied: So say I.]");
+    assert_eq!(fixed.stdout, "Fixed.\n");
+    assert!(user.ok("sessions show fix").await.contains("[evaluation 2: satisfied"));
+
+    let [documented] = &User::lines_of("docs/outcomes.md")[..] else { panic!() };
+    user.berth(documented).await.exited(0).said("[evaluation 2: satisfied");
+
+    user.ok(fetch).await;
+    assert!(std::fs::read_to_string(user.path("bills.py")).unwrap().contains("divmod"));
+}
+
+#[tokio::test]
+async fn the_exit_code_tells_unmet_from_unjudged() {
+    let model = Model::start(|request| match is_grader(request) {
+        true if request.system.contains("GRADER FAILS IT") => verdict("failed"),
+        true if request.system.contains("GRADER IS DOWN") => Reply::error(400, "no such model"),
+        true => Reply::text("Satisfied, I suppose."),
+        false => obedient(request),
+    })
+    .await;
+    let user = User::with_sandbox(&model).await;
+    let unmet = user.berth("run --check true --check false --max-revisions 1 hi").await.exited(5);
+    let unmet = unmet.said("[evaluation 2: needs revision").said("[outcome not met");
+    assert!(unmet.stdout.is_empty() && !unmet.stderr.contains("evaluation 3"), "{unmet:?}");
+    for (rubric, code, verdict) in [
+        ("GRADER FAILS IT", 5, "FAILED"),
+        ("GRADER IS DOWN", 6, "GRADER_ERROR"),
+        ("Anything goes.", 6, "UNREADABLE"),
+    ] {
+        user.write("rubric.md", rubric);
+        let result = user.berth("run --json --rubric rubric.md hi").await.exited(code).stdout;
+        assert!(result.contains(&format!("EVALUATION_VERDICT_{verdict}")), "{result}");
+    }
+}
+
+#[tokio::test]
+async fn a_rubric_is_read_however_it_was_saved_and_nothing_passes_unjudged() {
+    let model = Model::start(|request| match is_grader(request) {
+        true => verdict("satisfied"),
+        false => obedient(request),
+    })
+    .await;
+    let user = User::without_sandbox(&model).await;
+    let saved = "\u{feff}It is naïve.\r\nIt rhymes.\r\n";
+    for bytes in [
+        saved.as_bytes().to_vec(),
+        saved.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+        saved.encode_utf16().flat_map(u16::to_be_bytes).collect(),
+    ] {
+        user.write("rubric.md", bytes);
+        user.ok("run --rubric rubric.md hi").await;
+        let system = model.last_request().system.clone();
+        assert!(system.contains("It is naïve.\nIt rhymes.") && !system.contains('\u{feff}'));
+    }
+    user.write("blank.md", "\u{feff}\r\n");
+    user.write("latin.md", b"na\xefve");
+    for (flags, complaint) in [
+        ("--check true --rubric blank.md", "rubric blank.md: it is blank"),
+        ("--rubric latin.md", "save it as UTF-8"),
+        ("--rubric missing.md", "cannot read the rubric missing.md"),
+        ("--check ''", "would always pass"),
+        ("--protect tests", "need --check"),
+        ("--check true --protect ../tests", "protected_paths"),
+    ] {
+        user.berth(&format!("run {flags} hi")).await.exited(1).said(complaint);
+    }
+    assert_eq!(user.json("sessions list --json").await.as_array().unwrap().len(), 3);
+}
