@@ -12,6 +12,8 @@ pub struct Files {
     due: bool,
     /// The last try failed. It is not repeated until something else happens.
     failed: bool,
+    /// It failed in mid-turn, so the turn's stop tries once more.
+    failed_in_turn: bool,
     in_flight: Option<(EffectId, String)>,
     /// With the turn that it was taken in or after.
     last: Option<(Checkpoint, i32)>,
@@ -41,11 +43,15 @@ impl Files {
                 *self = Self::starting_from(&rewound.checkpoint, rewound.turn)
             }
             Kind::SessionClosed(_) => self.due |= self.failed,
+            Kind::TurnStarted(_) => self.failed_in_turn = false,
+            Kind::TurnStopping(_) => self.due |= self.failed_in_turn,
             Kind::CheckpointStarted(started) => {
+                self.failed_in_turn = false;
                 (self.due, self.in_flight) = (false, Some((id, started.snapshot_id.clone())));
             }
             Kind::CheckpointFinished(finished) => {
                 (self.in_flight, self.failed) = (None, !finished.error.is_empty());
+                self.failed_in_turn = self.failed;
                 if let Some(placed) = placement.filter(|_| !self.failed) {
                     let (snapshot_id, store_id) =
                         (finished.snapshot_id.clone(), placed.snapshot_store_id.clone());

@@ -3,15 +3,16 @@
 use berth_api::sandbox::v1::{Network, NetworkMode};
 use berth_api::v1::mcp_server::Transport;
 use berth_api::v1::{
-    Agent, ClientTool, CodeMode, Environment, Guardrail, Hook, HookPoint, Limits, McpServer,
-    Policy, PolicyAction, PolicyRule, ToolOverride, Toolset,
+    Agent, ClientTool, CodeMode, Compaction, Environment, Guardrail, Hook, HookPoint, Limits,
+    McpServer, MemorySettings, ModelSettings, Policy, PolicyAction, PolicyRule, SavePolicy,
+    ToolOverride, Toolset,
 };
 use fastrand::Rng;
 
 use crate::jobs::{FORBIDDEN, RISKY};
 use crate::world::pick;
 
-const HOOK_POINTS: [HookPoint; 7] = [
+const HOOK_POINTS: [HookPoint; 8] = [
     HookPoint::Input,
     HookPoint::BeforeTool,
     HookPoint::AfterTool,
@@ -19,6 +20,7 @@ const HOOK_POINTS: [HookPoint; 7] = [
     HookPoint::Completion,
     HookPoint::ModelCall,
     HookPoint::TurnEnded,
+    HookPoint::Summary,
 ];
 
 pub fn random(rng: &mut Rng) -> Agent {
@@ -38,6 +40,13 @@ pub fn random(rng: &mut Rng) -> Agent {
         output_guardrails: (rng.f64() < 0.05).then_some(guardrail).into_iter().collect(),
         output_schema_json: schema.unwrap_or_default(),
         limits: Some(limits(rng)),
+        model: Some(ModelSettings { context_window: window(rng), ..Default::default() }),
+        compaction: Some(Compaction {
+            keep_tokens: pick(rng, [None, Some(0), Some(100), Some(500)]),
+            model: (rng.f64() < 0.2).then(|| other_model(rng)),
+            ..Default::default()
+        }),
+        memory: (rng.f64() < 0.15).then(|| memory(rng)),
         ..Default::default()
     }
 }
@@ -45,6 +54,21 @@ pub fn random(rng: &mut Rng) -> Agent {
 pub fn environment() -> Environment {
     let network = Network { mode: NetworkMode::Open.into(), ..Default::default() };
     Environment { network: Some(network), ..Default::default() }
+}
+
+pub fn other_model(rng: &mut Rng) -> ModelSettings {
+    let name = pick(rng, ["simulated/other", "simulated/third"]).into();
+    ModelSettings { name, context_window: window(rng), ..Default::default() }
+}
+
+/// The tools alone take about 3,000 tokens.
+fn window(rng: &mut Rng) -> Option<i32> {
+    rng.bool().then(|| rng.i32(4_000..8_000))
+}
+
+fn memory(rng: &mut Rng) -> MemorySettings {
+    let save = pick(rng, [SavePolicy::Completed, SavePolicy::Always, SavePolicy::Never]);
+    MemorySettings { save: save.into(), ..Default::default() }
 }
 
 fn mcp_server(rng: &mut Rng) -> McpServer {
@@ -61,11 +85,12 @@ fn policy(rng: &mut Rng) -> Policy {
         action: action.into(),
         ..Default::default()
     };
-    let mut rules: Vec<PolicyRule> = ["bash", "python", "write", "read", "lookup", "crm__update"]
-        .into_iter()
-        .filter(|_| rng.f64() < 0.2)
-        .map(|tool| rule(tool, "", PolicyAction::Ask))
-        .collect();
+    let mut rules: Vec<PolicyRule> =
+        ["bash", "python", "write", "read", "lookup", "crm__update", "spawn_agent"]
+            .into_iter()
+            .filter(|_| rng.f64() < 0.2)
+            .map(|tool| rule(tool, "", PolicyAction::Ask))
+            .collect();
     if rng.f64() < 0.15 {
         rules.extend([rule("", RISKY, PolicyAction::Ask), rule("", FORBIDDEN, PolicyAction::Deny)]);
     }
@@ -87,6 +112,7 @@ fn limits(rng: &mut Rng) -> Limits {
         max_steps: (rng.f64() < 0.1).then(|| rng.i32(1..4)),
         max_tool_calls: (rng.f64() < 0.1).then(|| rng.i32(1..5)),
         turn_timeout: (rng.f64() < 0.1).then(|| rng.u64(1_000..20_000)).and_then(millis),
+        max_tool_result_characters: (rng.f64() < 0.3).then(|| rng.i32(300..1_000)),
         cell_yield_time: rng.bool().then(|| rng.u64(100..2_000)).and_then(millis),
         ..Default::default()
     }

@@ -2,14 +2,18 @@
 
 use berth_api::v1::content_block::Block;
 use berth_api::v1::pending_action::Action;
-use berth_api::v1::{Delivery, MessageReceived, ModelSettings, SessionState, TurnOptions};
+use berth_api::v1::{
+    CompactionRequested, ContextSet, Delivery, Goal, GoalBudget, GoalState, MessageReceived,
+    ModelChanged, RewindScope, SessionState,
+};
+use berth_machine::history::Search;
 use berth_machine::{
-    Archive, CancelCall, ChangeWorkspace, Command, IdleSince, Interrupt, Move, OpenWorkspace,
-    ResolveApproval, SendMessage, SubmitResult, Withdraw, block,
+    Archive, CancelCall, ChangeGoal, ChangeWorkspace, Command, IdleSince, Interrupt, Move,
+    OpenWorkspace, ResolveApproval, SendMessage, SubmitResult, Withdraw, block,
 };
 
-use crate::jobs;
-use crate::world::{World, pick};
+use crate::world::{Flaw, World, pick};
+use crate::{agent, jobs, options};
 
 /// What a patient user does: sends a message to an idle session, and answers one that asks.
 pub fn attend(world: &mut World) {
@@ -22,7 +26,11 @@ pub fn attend(world: &mut World) {
         && !world.store.has_work()
         && world.risk(0.3)
     {
-        send(world, Delivery::NextTurn);
+        match world.rng.u32(0..20) {
+            0..3 if world.store.summary.turns > 0 => rewind(world),
+            3..6 => adjust(world),
+            _ => send(world, Delivery::NextTurn),
+        }
     }
 }
 
@@ -30,7 +38,7 @@ pub fn attend(world: &mut World) {
 pub fn meddle(world: &mut World) {
     let sandbox = world.store.summary.sandbox.clone().unwrap_or_default();
     let idle = IdleSince { micros: world.now.0, ..Default::default() };
-    let command = match world.rng.u32(0..24) {
+    let command = match world.rng.u32(0..31) {
         0..3 => return send(world, Delivery::NextTurn),
         3..7 => return send(world, Delivery::Steer),
         7..9 => return repeat(world),
@@ -50,23 +58,71 @@ pub fn meddle(world: &mut World) {
             sandbox_id: sandbox.sandbox_id,
             ..Default::default()
         }),
+        23..29 => return adjust(world),
+        29 => return rewind(world),
         _ => pick(&mut world.rng, [Command::Archive(Archive::default()), Command::Expire(idle)]),
     };
     enqueue(world, command);
 }
 
+/// Changes what the model is sent, or which model that is.
+fn adjust(world: &mut World) {
+    let command = match world.rng.u32(0..8) {
+        0..3 => Command::Compact(CompactionRequested::default()),
+        3..5 => Command::SetContext(ContextSet {
+            name: pick(&mut world.rng, ["page", "file"]).into(),
+            text: if world.chance(0.7) { world.name("context") } else { String::new() },
+        }),
+        5 => {
+            let model = Some(agent::other_model(&mut world.rng));
+            Command::SetModel(Box::new(ModelChanged { model }))
+        }
+        _ => Command::ChangeGoal(ChangeGoal { goal: goal(world) }),
+    };
+    enqueue(world, command);
+}
+
+fn goal(world: &mut World) -> Option<Goal> {
+    let budget = GoalBudget {
+        max_continuations: Some(world.rng.i32(0..4)),
+        max_tokens: world.chance(0.2).then(|| world.rng.i64(1..20_000)),
+    };
+    let (objective, state) = match world.rng.u32(0..8) {
+        0 => return None,
+        1 => (String::new(), GoalState::Paused),
+        2 => (String::new(), GoalState::Active),
+        _ => (world.name("objective"), GoalState::Active),
+    };
+    Some(Goal { objective, state: state.into(), budget: Some(budget), ..Default::default() })
+}
+
+/// As `orchestrator/src/api/forks.rs` does. The session may move on before it takes the command.
+fn rewind(world: &mut World) {
+    let scopes = [RewindScope::Both, RewindScope::Conversation, RewindScope::Files];
+    let scope = pick(&mut world.rng, scopes);
+    let mut search = Search::new(Some(world.rng.i32(0..=world.store.summary.turns)));
+    world.store.log.iter().for_each(|event| search.apply(event));
+    if !search.is_settling()
+        && let Some(moment) = search.moment()
+        && (moment.has_files || scope == RewindScope::Conversation)
+    {
+        let mut rewound = moment.rewind(scope);
+        if world.flaw == Some(Flaw::RewindsTooFar) {
+            rewound.messages.pop();
+        }
+        enqueue(world, Command::Rewind(Box::new(rewound)));
+    }
+}
+
 fn send(world: &mut World, delivery: Delivery) {
     let request_id = world.name("message");
-    let text = format!("{request_id} {}", jobs::word(world));
-    // Another model or other tools open another epoch.
-    let model = ModelSettings { name: "simulated/other".into(), ..Default::default() };
-    let allowed_tools = vec!["bash".into(), "python".into()];
+    let text = format!("{request_id} {}{}", jobs::word(world), world.padding());
     let message = MessageReceived {
         request_id: request_id.clone(),
         content: vec![block(Block::Text(text))],
         delivery: delivery.into(),
-        model: world.chance(0.1).then_some(model),
-        options: world.chance(0.1).then(|| TurnOptions { allowed_tools, ..Default::default() }),
+        model: world.chance(0.1).then(|| agent::other_model(&mut world.rng)),
+        options: options::random(&mut world.rng).filter(|_| delivery == Delivery::NextTurn),
         ..Default::default()
     };
     let send = SendMessage {
@@ -99,11 +155,15 @@ fn answer(world: &mut World, action: Action) {
     enqueue(world, command);
 }
 
-/// An earlier request again: as a retry, or, unless it is a message, as a request of its own.
+/// An earlier request again: as a retry, or, if its order does not matter, as one of its own.
 fn repeat(world: &mut World) {
     let Some((request_id, command)) = world.rng.choice(&world.store.inbox).cloned() else { return };
     world.note("a request is repeated");
-    if matches!(command, Command::Send(_)) || world.rng.bool() {
+    let is_ordered = match &command {
+        Command::Report(report) => report.result.is_none(),
+        other => matches!(other, Command::Send(_)),
+    };
+    if is_ordered || world.rng.bool() {
         world.store.enqueue(&request_id, command);
     } else {
         enqueue(world, command);

@@ -4,13 +4,14 @@ use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
-use berth_api::v1::Event;
 use berth_api::v1::event::Kind;
 use berth_api::v1::pending_action::Action;
-use berth_machine::{Command, EffectId, Input, Rejection, ResolveApproval, State, Time};
+use berth_api::v1::{EvaluationVerdict, Event};
+use berth_machine::{Command, EffectId, Input, Rejection, ResolveApproval, State, Time, Work};
 
 use crate::invariants::Invariant;
 use crate::jobs::NESTED;
+use crate::model;
 use crate::store::{Commit, Lease};
 use crate::tasks::Task;
 use crate::world::{Flaw, World};
@@ -162,6 +163,9 @@ impl Driver {
             self.approve_unasked(world, NESTED);
         }
         self.decide_time = world.now;
+        if let Some(flaw @ (Flaw::KeepsNoRequest | Flaw::PassesAnyWork)) = world.flaw {
+            self.decide_wrongly(world.now, flaw);
+        }
         let (is_stopping, decisions) = (self.is_stopping, Cell::new(0));
         self.state.run(world.now, &mut self.events, |kind| {
             let starts_step = matches!(
@@ -217,10 +221,30 @@ impl Driver {
                 if world.store.is_held_by(&self.lease) {
                     world.audit.dispatched(&effect.work, &self.state);
                 }
-                Task::new(effect.work, self.lease.epoch, is_first)
+                if !is_first && matches!(effect.work, Work::AskAside(_)) {
+                    world.note("a side call is sent again");
+                }
+                let is_request = effect.work == Work::CallModel;
+                let tokens = if is_request { model::count(&self.state.prompt()) } else { 0 };
+                Task::new(effect.work, self.lease.epoch, is_first, tokens)
             });
             task.attempt.is_cancelled |= effect.cancelled;
         }
+    }
+
+    /// The flaws of a machine that decides otherwise than it should.
+    fn decide_wrongly(&mut self, now: Time, flaw: Flaw) {
+        let mut events = self.state.decide(now);
+        match (events.first_mut(), flaw) {
+            (Some(Kind::ContextCompacted(compacted)), Flaw::KeepsNoRequest) => {
+                compacted.kept_sequences.clear()
+            }
+            (Some(Kind::EvaluationFinished(evaluation)), Flaw::PassesAnyWork) => {
+                evaluation.set_verdict(EvaluationVerdict::Satisfied)
+            }
+            _ => return,
+        }
+        self.state.record(events, now, &mut self.events);
     }
 
     /// The flaw of approving calls whose arguments hold `text`, in the client's stead.

@@ -6,6 +6,8 @@ use berth_machine::Outcome;
 use crate::jobs;
 use crate::world::{World, pick};
 
+pub const REWRITTEN: &str = " (rewritten)";
+
 pub fn decide(world: &mut World, request: &DecideRequest) -> Outcome {
     if world.fails() {
         return failure();
@@ -15,9 +17,15 @@ pub fn decide(world: &mut World, request: &DecideRequest) -> Outcome {
     } else {
         Decision::Allow
     };
+    let replacement = if request.point() == HookPoint::Summary {
+        world.note("a hook summarises");
+        (!world.risk(0.1)).then(|| world.name("summary"))
+    } else {
+        world.risk(0.25).then(|| rewritten(world, request)).flatten()
+    };
     Outcome::HookAnswered(HookAnswered {
         decision: decision.into(),
-        replacement: world.risk(0.25).then(|| rewritten(world, request)).flatten(),
+        replacement,
         ..Default::default()
     })
 }
@@ -34,7 +42,7 @@ fn rewritten(world: &mut World, request: &DecideRequest) -> Option<String> {
             let label = format!("{} {}", jobs::name(&label), jobs::word(world));
             Some(jobs::arguments(&call.name, &label))
         }
-        _ => Some(format!("{} (rewritten)", request.text)),
+        _ => Some(format!("{}{REWRITTEN}", request.text)),
     }
 }
 

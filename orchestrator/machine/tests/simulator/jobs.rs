@@ -41,7 +41,14 @@ impl Job {
             "crm__search",
         ];
         let label = format!("{} {}", world.name(kind), word(world));
-        Self { tool: pick(&mut world.rng, tools), label }
+        let tool = if world.chance(world.delegation) {
+            "spawn_agent"
+        } else if world.has_memory && world.chance(0.15) {
+            "memory_save"
+        } else {
+            pick(&mut world.rng, tools)
+        };
+        Self { tool, label }
     }
 
     pub fn arguments(&self) -> String {
@@ -60,6 +67,13 @@ pub fn arguments(tool: &str, label: &str) -> String {
         "read" => json!({ "file_path": label }),
         "write" => json!({ "file_path": label, "content": "" }),
         "web_fetch" => json!({ "url": label }),
+        "memory_save" => json!({ "text": label }),
+        // The name's number picks the options, so that they last through a hook's rewriting.
+        "spawn_agent" => {
+            let number = name(label).bytes().last().unwrap_or_default();
+            let workspace = if number % 3 == 0 { "fork" } else { "shared" };
+            json!({ "prompt": label, "background": number % 2 == 0, "workspace": workspace })
+        }
         _ => json!({ "label": label }),
     }
     .to_string()
@@ -68,7 +82,7 @@ pub fn arguments(tool: &str, label: &str) -> String {
 /// `None` for a call that starts nothing, such as a wait for a cell.
 pub fn label(arguments_json: &str) -> Option<String> {
     let arguments: Value = serde_json::from_str(arguments_json).ok()?;
-    let fields = ["command", "code", "file_path", "url", "label"];
+    let fields = ["command", "code", "file_path", "url", "prompt", "text", "label"];
     fields.into_iter().find_map(|field| arguments[field].as_str()).map(Into::into)
 }
 

@@ -7,12 +7,15 @@
 #![allow(clippy::needless_update, reason = "messages gain fields")]
 
 mod agent;
+mod children;
 mod client;
 mod driver;
 mod hooks;
 mod invariants;
 mod jobs;
+mod memory;
 mod model;
+mod options;
 mod sandboxes;
 mod schedule;
 mod store;
@@ -63,6 +66,34 @@ const LANDMARKS: &[&str] = &[
     "reason: Abandoned",
     "SandboxMoving",
     "SessionClosed",
+    "failure: ContextOverflow",
+    "stop_reason: ContextOverflow",
+    "ResultsPruned",
+    "Earlier messages have given way",
+    "error: \"\", requested: true",
+    "halvings: 2",
+    "a side call is sent again",
+    "a hook summarises",
+    "Your running cell was stopped",
+    "ModelChanged",
+    "no longer applies",
+    "scope: Both",
+    "scope: Conversation",
+    "scope: Files",
+    "FilesDelivered",
+    "goal_continuation",
+    "by_agent: true",
+    "stop_reason: GoalSpent",
+    "verdict: Satisfied",
+    "stop_reason: OutcomeNotMet",
+    "stop_reason: EvaluationError",
+    "shares_workspace: true",
+    "shares_workspace: false",
+    "a child is spawned again",
+    "ThreadAnswered",
+    "ThreadStopping",
+    "SpeechEnded",
+    "stored_memory_id: \"session",
 ];
 
 fn variable(name: &str, default: u64) -> u64 {
@@ -144,4 +175,24 @@ fn a_successor_that_rereads_the_inbox_is_caught() {
 #[test]
 fn a_successor_that_leaves_inherited_work_undone_is_caught() {
     assert_caught(Flaw::IgnoresInherited, Invariant::SessionSettles);
+}
+
+#[test]
+fn a_rewind_that_loses_a_message_is_caught() {
+    assert_caught(Flaw::RewindsTooFar, Invariant::RewindsAreExact);
+}
+
+#[test]
+fn a_summary_that_keeps_no_request_is_caught() {
+    assert_caught(Flaw::KeepsNoRequest, Invariant::TheRequestSurvives);
+}
+
+#[test]
+fn a_driver_that_passes_failed_work_is_caught() {
+    assert_caught(Flaw::PassesAnyWork, Invariant::OutcomesAreJudged);
+}
+
+#[test]
+fn a_child_whose_reports_are_lost_is_caught() {
+    assert_caught(Flaw::LosesReports, Invariant::SessionSettles);
 }

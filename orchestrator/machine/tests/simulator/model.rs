@@ -1,32 +1,38 @@
-//! A model that calls tools, answers and fails at random.
+//! A model that calls tools, answers, summarises, grades and fails at random.
 
 use berth_api::v1::content_block::Block;
 use berth_api::v1::event::Kind;
-use berth_api::v1::{ModelCallFailed, ModelCallFinished, ModelFailure, ModelStop, ToolCall, Usage};
-use berth_machine::{Outcome, block};
+use berth_api::v1::{
+    ModelCallFailed, ModelCallFinished, ModelFailure, ModelStop, SideCallPurpose, ToolCall, Usage,
+};
+use berth_machine::{Outcome, Prompt, block};
+use prost::Message;
 
 use crate::jobs::{self, Job};
 use crate::world::{World, pick};
 
 const ANSWER: &str = r#"{"done":true}"#;
+pub const SATISFIED: &str = r#"{"verdict":"satisfied"}"#;
 
-pub fn reply(world: &mut World, is_cancelled: bool) -> Outcome {
-    let text = |text: &str| vec![Block::Text(text.into())];
+/// The provider's count of a request, which is not the machine's estimate.
+pub fn count(prompt: &Prompt) -> i64 {
+    let messages: usize = prompt.messages.iter().map(|message| message.encoded_len()).sum();
+    (prompt.context.encoded_len() + messages) as i64 * 3 / 10
+}
+
+pub fn reply(world: &mut World, is_cancelled: bool, tokens: i64) -> Outcome {
+    let replied = |content, stop| replied(content, stop, tokens);
     // A whole reply can still beat its cancellation.
     if is_cancelled && world.chance(0.8) {
         return replied(pick(&mut world.rng, [Vec::new(), text("I was")]), ModelStop::Interrupted);
     }
-    if world.fails() {
-        let failure =
-            if world.chance(0.85) { ModelFailure::Transient } else { ModelFailure::Permanent };
-        let (failure, error) = (failure.into(), "the provider is away".into());
-        return Outcome::ModelFailed(ModelCallFailed { failure, error, ..Default::default() });
+    if tokens > world.window || world.risk(0.02) {
+        return failed(ModelFailure::ContextOverflow);
     }
-    let stop = if world.risk(0.06) {
-        pick(&mut world.rng, [ModelStop::MaxOutputTokens, ModelStop::Refusal, ModelStop::Paused])
-    } else {
-        ModelStop::Finished
-    };
+    if world.fails() {
+        return outage(world);
+    }
+    let stop = stop(world);
     let content = if world.risk(0.7) {
         let count = pick(&mut world.rng, [1, 1, 1, 2, 3]);
         let is_cut_off = |index| index == count && stop == ModelStop::MaxOutputTokens;
@@ -40,12 +46,59 @@ pub fn reply(world: &mut World, is_cancelled: bool) -> Outcome {
     replied(content, stop)
 }
 
+pub fn aside(world: &mut World, purpose: SideCallPurpose) -> Outcome {
+    if world.risk(0.2) {
+        return failed(ModelFailure::ContextOverflow);
+    }
+    if world.fails() {
+        return outage(world);
+    }
+    let words = match purpose {
+        _ if world.risk(0.05) => String::new(),
+        SideCallPurpose::Grade if world.risk(0.5) => {
+            let revise = r#"{"verdict":"needs_revision"}"#;
+            pick(&mut world.rng, [revise, revise, r#"{"verdict":"failed"}"#, "Fine."]).into()
+        }
+        SideCallPurpose::Grade => SATISFIED.into(),
+        _ => world.name("summary"),
+    };
+    replied(text(&words), stop(world), 100)
+}
+
+fn stop(world: &mut World) -> ModelStop {
+    use ModelStop::{ContextFull, Finished, MaxOutputTokens, Paused, Refusal};
+    if world.risk(0.08) {
+        pick(&mut world.rng, [MaxOutputTokens, Refusal, Paused, ContextFull])
+    } else {
+        Finished
+    }
+}
+
+fn outage(world: &mut World) -> Outcome {
+    failed(if world.chance(0.85) { ModelFailure::Transient } else { ModelFailure::Permanent })
+}
+
+fn failed(failure: ModelFailure) -> Outcome {
+    let (failure, error) = (failure.into(), "the provider refuses".into());
+    Outcome::ModelFailed(ModelCallFailed { failure, error, ..Default::default() })
+}
+
+fn text(text: &str) -> Vec<Block> {
+    vec![Block::Text(text.into())]
+}
+
 fn call(world: &mut World, incomplete: bool) -> Block {
     let mut recent = world.store.log.iter().rev().take(12);
     let has_yielded = recent.any(|event| matches!(event.kind, Some(Kind::CellYielded(_))));
     let (name, arguments_json) = if world.chance(if has_yielded { 0.6 } else { 0.02 }) {
         let action = pick(&mut world.rng, ["wait", "wait", "stop"]);
         ("python", format!(r#"{{"running_cell":"{action}"}}"#))
+    } else if world.audit.has_goal() && world.chance(0.15) {
+        let status = pick(&mut world.rng, ["completed", "blocked", "paused"]);
+        ("update_goal", format!(r#"{{"status":"{status}"}}"#))
+    } else if let Some(handle) = world.audit.latest_thread().filter(|_| world.chance(0.3)) {
+        let action = pick(&mut world.rng, ["wait", "status", "cancel"]);
+        ("check_agent", format!(r#"{{"handle":{handle},"action":"{action}"}}"#))
     } else if world.chance(0.03) {
         ("bash", "{not json".into())
     } else {
@@ -60,11 +113,11 @@ fn call(world: &mut World, incomplete: bool) -> Block {
     })
 }
 
-fn replied(content: Vec<Block>, stop: ModelStop) -> Outcome {
+fn replied(content: Vec<Block>, stop: ModelStop, input_tokens: i64) -> Outcome {
     Outcome::Replied(ModelCallFinished {
         content: content.into_iter().map(block).collect(),
         stop: stop.into(),
-        usage: Some(Usage { input_tokens: 100, output_tokens: 10, ..Default::default() }),
+        usage: Some(Usage { input_tokens, output_tokens: 10, ..Default::default() }),
         ..Default::default()
     })
 }

@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use berth_machine::{Input, State};
 
-use crate::client;
 use crate::driver::{Driver, Exit};
 use crate::invariants::Invariant;
 use crate::world::{Flaw, SESSION, World, pick};
+use crate::{children, client};
 
 const MAX_STORM_STEPS: u32 = 400;
 const MAX_CALM_STEPS: u32 = 3_000;
@@ -48,11 +48,12 @@ impl Schedule {
         for step in 0..storm + MAX_CALM_STEPS {
             self.world.is_calm = step >= storm;
             self.step(step);
-            let World { store, audit, is_calm, .. } = &mut self.world;
+            let World { store, audit, is_calm, children, .. } = &mut self.world;
             if audit.violation().is_some() {
                 return;
             }
-            if *is_calm && !store.has_work() && store.summary.pending_actions.is_empty() {
+            let is_quiet = !store.has_work() && children.are_quiet();
+            if *is_calm && is_quiet && store.summary.pending_actions.is_empty() {
                 return audit.settled(store);
             }
         }
@@ -66,6 +67,7 @@ impl Schedule {
         let longest = if world.chance(0.02) { 5_000_000 } else { 100_000 };
         world.now = world.now + Duration::from_micros(world.rng.u64(0..longest));
         client::attend(world);
+        children::step(world);
         if world.risk(self.meddling) {
             client::meddle(world);
         }

@@ -1,12 +1,12 @@
 //! Hands each kind of work to the part of the world that does it, as
 //! `orchestrator/src/runtime/effects.rs` does. A task lives as long as its driver.
 
-use berth_api::v1::SandboxPlaced;
-use berth_machine::{Outcome, SandboxFault, Work};
+use berth_api::v1::{CheckResult, Inspection, SandboxPlaced};
+use berth_machine::{Inspect, Outcome, SandboxFault, Work};
 
 use crate::sandboxes::{Refusal, Sandbox};
 use crate::world::{Flaw, World, pick};
-use crate::{hooks, model, tools};
+use crate::{children, hooks, memory, model, tools};
 
 pub struct Task {
     work: Work,
@@ -24,6 +24,8 @@ pub struct Attempt {
     pub is_cancelled: bool,
     /// How often this task has sent its request.
     pub sent: u32,
+    /// The size of a model call's request.
+    tokens: i64,
 }
 
 impl Attempt {
@@ -34,8 +36,8 @@ impl Attempt {
 }
 
 impl Task {
-    pub fn new(work: Work, epoch: i64, is_first: bool) -> Self {
-        let attempt = Attempt { epoch, is_first, is_cancelled: false, sent: 0 };
+    pub fn new(work: Work, epoch: i64, is_first: bool, tokens: i64) -> Self {
+        let attempt = Attempt { epoch, is_first, is_cancelled: false, sent: 0, tokens };
         Self { work, attempt, has_ended: false, outcome: None }
     }
 
@@ -50,7 +52,23 @@ impl Task {
 /// `None` while the work goes on.
 fn perform(world: &mut World, work: &Work, attempt: &mut Attempt) -> Option<Outcome> {
     Some(match work {
-        Work::CallModel => model::reply(world, attempt.is_cancelled),
+        Work::CallModel => model::reply(world, attempt.is_cancelled, attempt.tokens),
+        // Slowly, so that the conversation moves on meanwhile.
+        Work::AskAside(_) | Work::Inspect(_) | Work::Deliver { .. } if world.risk(0.6) => {
+            return None;
+        }
+        Work::AskAside(purpose) => model::aside(world, *purpose),
+        Work::Deliver { .. } | Work::Inspect(_) | Work::Recall(_) | Work::Remember { .. }
+            if attempt.is_cancelled || world.fails() =>
+        {
+            work.failure("the service is away".into()).expect("it only supports the turn")
+        }
+        Work::Deliver { .. } => Outcome::Delivered { error: None },
+        Work::Inspect(inspect) => inspected(world, inspect),
+        Work::Recall(_) => memory::recall(world),
+        Work::Remember { memory_id, .. } => Outcome::Remembered(Ok(memory_id.clone())),
+        Work::UseMemory { execution_id, call, .. } => memory::use_tool(world, execution_id, call),
+        Work::Post { to, mail } => children::post(world, to, mail),
         Work::RunTool(run) => tools::run(world, attempt, run)?,
         Work::StopCell { boot, execution_id, .. } => {
             tools::stop_cell(world, attempt, boot, execution_id)
@@ -87,6 +105,15 @@ fn perform(world: &mut World, work: &Work, attempt: &mut Attempt) -> Option<Outc
             other.failure("the world does not do this".into()).expect("the agent has no such work")
         }
     })
+}
+
+fn inspected(world: &mut World, inspect: &Inspect) -> Outcome {
+    let checks = inspect.checks.iter().map(|command| CheckResult {
+        command: command.clone(),
+        passed: !world.risk(0.3),
+        ..Default::default()
+    });
+    Outcome::Inspected(Inspection { checks: checks.collect(), ..Default::default() })
 }
 
 /// A node is given up only if there is another to go to.

@@ -56,6 +56,7 @@ fn send(world: &mut World, attempt: &Attempt, run: &ToolRun) -> Result<Option<Ca
         world.note("a command is re-attached");
     }
 
+    let padding = world.padding();
     let sandbox = world.sandboxes.enter_boot(&boot, attempt.epoch)?;
     let execution = sandbox.executions.get_mut(&execution_id).expect("it has started");
     if let Some(answer) = &run.cell.answer
@@ -75,7 +76,9 @@ fn send(world: &mut World, attempt: &Attempt, run: &ToolRun) -> Result<Option<Ca
     }
     Ok(match &execution.status {
         Status::Running => None,
-        Status::Done => Some(CallEnd::Ran(ToolOutput::ok(jobs::output(&execution.label)))),
+        Status::Done => {
+            Some(CallEnd::Ran(ToolOutput::ok(jobs::output(&execution.label) + &padding)))
+        }
         Status::Killed => Some(CallEnd::Cancelled(ToolOutput::error("killed"))),
         Status::Asking(index, job) => Some(CallEnd::Asked {
             index: *index,
@@ -161,7 +164,8 @@ fn start(world: &mut World, call_id: &str, tool: &str, label: &str) {
 
 fn run_at_once(world: &mut World, call_id: &str, tool: &str, label: &str) -> CallEnd {
     start(world, call_id, tool, label);
-    CallEnd::Ran(ToolOutput { is_error: world.risk(0.2), ..ToolOutput::ok(jobs::output(label)) })
+    let output = ToolOutput::ok(jobs::output(label) + &world.padding());
+    CallEnd::Ran(ToolOutput { is_error: world.risk(0.2), ..output })
 }
 
 fn refused(world: &World, attempt: &Attempt, is_read_only: bool, refusal: Refusal) -> Outcome {

@@ -1,6 +1,6 @@
 //! Everything that outlives a driver, and the dice.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use berth_api::v1::event::Kind;
 use berth_api::v1::{Event, SessionCreated};
@@ -8,11 +8,13 @@ use berth_machine::{State, Time};
 use fastrand::Rng;
 
 use crate::agent;
+use crate::children::Children;
 use crate::invariants::Audit;
 use crate::sandboxes::Sandboxes;
 use crate::store::Store;
 
 pub const SESSION: &str = "session";
+const PADDING: &str = " blah";
 
 /// A mistake made on purpose, to show that the simulator would find it.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -24,6 +26,10 @@ pub enum Flaw {
     ApprovesForCells,
     RereadsInbox,
     IgnoresInherited,
+    RewindsTooFar,
+    KeepsNoRequest,
+    PassesAnyWork,
+    LosesReports,
 }
 
 pub struct World {
@@ -34,6 +40,16 @@ pub struct World {
     pub is_calm: bool,
     /// How often a service fails a request.
     failure_rate: f64,
+    /// How often a message or a result is long.
+    verbosity: f64,
+    /// How often a call is to a sub-agent.
+    pub delegation: f64,
+    /// What the provider really accepts, whatever the agent says.
+    pub window: i64,
+    pub has_memory: bool,
+    /// The ids of the writes to memory.
+    pub memories: BTreeSet<String>,
+    pub children: Children,
     pub store: Store,
     pub sandboxes: Sandboxes,
     pub audit: Audit,
@@ -55,6 +71,12 @@ impl World {
         state.record(vec![created], now, &mut log);
         Self {
             failure_rate: pick(&mut rng, [0.0, 0.03, 0.2]),
+            verbosity: pick(&mut rng, [0.0, 0.2, 0.7]),
+            delegation: pick(&mut rng, [0.0, 0.0, 0.05, 0.4]),
+            window: pick(&mut rng, [3_500, 5_000, 32_000, 32_000]),
+            has_memory: agent.memory.is_some(),
+            memories: BTreeSet::new(),
+            children: Children::default(),
             store: Store::new(log, state.summary()),
             audit: Audit::new(agent, state),
             sandboxes: Sandboxes::default(),
@@ -80,6 +102,11 @@ impl World {
         self.risk(self.failure_rate)
     }
 
+    pub fn padding(&mut self) -> String {
+        let is_long = self.chance(self.verbosity);
+        PADDING.repeat(if is_long { self.rng.usize(50..500) } else { 0 })
+    }
+
     /// A name that nothing else has, and that is part of no other.
     pub fn name(&mut self, kind: &str) -> String {
         self.names += 1;
@@ -99,7 +126,7 @@ impl World {
             };
             let notes = self.notes.get(&(index + 1)).into_iter().flatten();
             let notes: String = notes.map(|note| format!("     -- {note}\n")).collect();
-            format!("{:4} {kind}\n{notes}", event.sequence)
+            format!("{:4} {kind}\n{notes}", event.sequence).replace(PADDING, "")
         };
         self.store.log.iter().enumerate().map(line).collect()
     }

@@ -6,8 +6,10 @@ use berth_api::v1::content_block::Block;
 use berth_api::v1::event::Kind;
 use berth_api::v1::{ToolCall, ToolCallFinished, ToolOutcome};
 
-use super::Invariant::{NothingRunsTwice, OneResultPerCall, ResultsAreTrue, TurnsCleanUp};
-use super::{Audit, Findings};
+use super::Invariant::{
+    CompactionIsSafe, NothingRunsTwice, OneResultPerCall, ResultsAreTrue, TurnsCleanUp,
+};
+use super::{Audit, Findings, Invariant};
 use crate::jobs;
 use crate::sandboxes::Sandboxes;
 
@@ -22,6 +24,8 @@ pub struct Calls {
     /// The executions that the log does not admit may still be running.
     accounted_for: BTreeSet<String>,
     last_cell: String,
+    /// The call of each execution.
+    executions: BTreeMap<String, String>,
 }
 
 struct Open {
@@ -33,6 +37,10 @@ struct Open {
 impl Audit {
     pub fn open_calls(&self) -> impl ExactSizeIterator<Item = &String> {
         self.calls.open.keys()
+    }
+
+    pub fn call_of(&self, execution_id: &str) -> String {
+        self.calls.executions.get(execution_id).cloned().unwrap_or_default()
     }
 }
 
@@ -63,6 +71,7 @@ impl Calls {
                 if started.name == "python" {
                     self.last_cell.clone_from(&started.execution_id);
                 }
+                self.executions.insert(started.execution_id.clone(), started.call_id.clone());
                 self.accounted_for.insert(started.execution_id.clone());
             }
             Kind::ToolCallFinished(finished) => self.finished(finished, findings),
@@ -72,7 +81,14 @@ impl Calls {
             Kind::SandboxPlaced(placed) => self.sandbox_id.clone_from(&placed.sandbox_id),
             Kind::SandboxReleased(_) | Kind::SandboxStopped(_) => self.accounted_for.clear(),
             Kind::TurnStopping(_) => self.is_stopping = true,
-            Kind::TurnEnded(_) => self.turn_ended(sandboxes, findings),
+            Kind::TurnEnded(_) => {
+                self.is_stopping = false;
+                self.require_rest(TurnsCleanUp, sandboxes, findings);
+            }
+            Kind::ResultsPruned(_) => self.require_rest(CompactionIsSafe, sandboxes, findings),
+            Kind::ContextCompacted(compacted) if compacted.error.is_empty() => {
+                self.require_rest(CompactionIsSafe, sandboxes, findings)
+            }
             _ => {}
         }
     }
@@ -125,15 +141,19 @@ impl Calls {
         self.said_unrun.extend(is_unrun.then_some(job));
     }
 
-    fn turn_ended(&mut self, sandboxes: &mut Sandboxes, findings: &mut Findings) {
-        self.is_stopping = false;
-        findings.require(OneResultPerCall, self.open.is_empty(), || {
-            format!("a turn ended with no result for {:?}", self.open.keys())
+    fn require_rest(
+        &self,
+        invariant: Invariant,
+        sandboxes: &mut Sandboxes,
+        findings: &mut Findings,
+    ) {
+        findings.require(invariant, self.open.is_empty(), || {
+            format!("there is no result yet for {:?}", self.open.keys())
         });
         let Ok(sandbox) = sandboxes.find(&self.sandbox_id) else { return };
         for (id, execution) in sandbox.executions.iter().filter(|(_, run)| run.is_alive()) {
-            findings.require(TurnsCleanUp, !self.accounted_for.contains(id), || {
-                format!("{:?} outlives its turn", execution.label)
+            findings.require(invariant, !self.accounted_for.contains(id), || {
+                format!("{:?} is still running", execution.label)
             });
         }
     }

@@ -8,6 +8,7 @@ use berth_api::v1::{
     Agent, ApprovalRequested, DecideRequest, Decision, Hook, HookCalled, HookPoint, PolicyAction,
     StopReason, ToolCallDeferred, ToolCallFinished, ToolCallStarted,
 };
+use berth_machine::ResolveApproval;
 
 use super::Invariant::{HooksAreAskedOnce, NothingRunsUnapproved, NothingSkipsItsHooks};
 use super::{Audit, Findings};
@@ -15,7 +16,7 @@ use crate::jobs;
 use crate::world::SESSION;
 
 pub struct Gate {
-    agent: Agent,
+    pub agent: Agent,
     /// Calls to hooks by their sequence, each with its logged decision.
     asked: BTreeMap<i64, (HookCalled, Option<Decision>)>,
     /// By call id, the first answer that a client gave: the label that it approved, if it did.
@@ -30,6 +31,15 @@ impl Audit {
     pub fn answered(&mut self, asked: &ApprovalRequested, approves: bool) {
         let consent = jobs::label(&asked.arguments_json).filter(|_| approves);
         self.gate.consents.entry(asked.call_id.clone()).or_insert(consent);
+    }
+
+    /// A sub-agent has been given an answer by its parent.
+    pub fn passed_down(&mut self, thread: i32, answer: &ResolveApproval) {
+        let consent = self.gate.consents.get(&format!("t{thread}-{}", answer.call_id));
+        let is_true = consent.is_some_and(|consent| consent.is_some() == answer.approve);
+        self.require(NothingRunsUnapproved, is_true, || {
+            format!("the child {thread} is given {answer:?}, which is not the client's answer")
+        });
     }
 }
 

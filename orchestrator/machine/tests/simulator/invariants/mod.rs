@@ -2,14 +2,21 @@
 //! world, and keeps its own books: it asks the machine nothing that it is there to check.
 
 mod calls;
+mod compaction;
+mod context;
+mod deliveries;
 mod gate;
 mod input;
+mod memory;
 mod requests;
+mod rewinds;
+mod threads;
+mod turns;
 mod workspace;
 
 use berth_api::v1::event::Kind;
-use berth_api::v1::{Agent, Event, SessionState};
-use berth_machine::{State, Time, Work};
+use berth_api::v1::{Agent, Event, HookPoint, RewindScope, SessionState};
+use berth_machine::{State, Time, Work, text_of};
 
 use crate::sandboxes::Sandboxes;
 use crate::store::Store;
@@ -34,6 +41,21 @@ pub enum Invariant {
     RequestsAreWellFormed,
     /// Within an epoch, each request starts with the one before.
     RequestsOnlyGrow,
+    /// Word for word, with the turn's latest steer.
+    TheRequestSurvives,
+    ContextIsCurrent,
+    /// Nothing is pruned or summarised away while a call is open or a cell is live.
+    CompactionIsSafe,
+    CompactionCannotSpin,
+    RewindsAreExact,
+    ResultsAreDelivered,
+    GoalsArePursued,
+    /// A turn with an outcome completes only if its last answer has passed every check and the grader.
+    OutcomesAreJudged,
+    SpeakersTakeTurns,
+    ChildrenStartOnce,
+    ChildrenEndOnce,
+    MemoryIsUsedOnce,
     SessionSettles,
     NothingPanics,
 }
@@ -47,6 +69,13 @@ pub struct Audit {
     gate: gate::Gate,
     requests: requests::Requests,
     workspace: workspace::Workspace,
+    compaction: compaction::Compaction,
+    context: context::Context,
+    deliveries: deliveries::Deliveries,
+    memory: memory::Memory,
+    rewinds: rewinds::Rewinds,
+    threads: threads::Threads,
+    turn: turns::Turn,
 }
 
 /// The first violation. Later ones may only follow from it.
@@ -70,6 +99,13 @@ impl Audit {
             gate: gate::Gate::new(agent),
             requests: requests::Requests::default(),
             workspace: workspace::Workspace::default(),
+            compaction: compaction::Compaction::default(),
+            context: context::Context::default(),
+            deliveries: deliveries::Deliveries::default(),
+            memory: memory::Memory::default(),
+            rewinds: rewinds::Rewinds::new(),
+            threads: threads::Threads::default(),
+            turn: turns::Turn::default(),
             fold,
         }
     }
@@ -83,23 +119,56 @@ impl Audit {
     }
 
     pub fn committed(&mut self, events: &[Event], live: &State, sandboxes: &mut Sandboxes) {
-        events.iter().for_each(|event| self.fold.apply(event));
+        let is_next = events.first().is_none_or(|event| event.sequence == self.fold.head() + 1);
+        self.require(Invariant::StateIsTheFold, is_next, || "the log has a gap or a repeat".into());
+        for (index, event) in events.iter().enumerate() {
+            // A rewind of the files gives the sandbox up first.
+            if let Some(Event { kind: Some(Kind::SessionRewound(next)), .. }) =
+                events.get(index + 1)
+                && next.scope() != RewindScope::Conversation
+            {
+                self.workspace.discard();
+            }
+            self.logged(event, sandboxes);
+        }
         self.require(Invariant::StateIsTheFold, self.fold == *live, || {
             format!("a driver at event {} holds another state than the log gives", live.head())
         });
-        for event in events {
-            let Some(kind) = &event.kind else { continue };
-            self.input.logged(kind, &mut self.findings);
-            self.gate.logged(kind, event.sequence, &mut self.findings);
-            self.calls.logged(kind, sandboxes, &mut self.findings);
-            self.requests.logged(kind);
-            self.workspace.logged(kind, event.sequence, &mut self.findings);
-            // A client's tool runs once the client can see the call.
-            if let Kind::ToolCallDeferred(call) = kind {
-                let label = crate::jobs::label(&call.arguments_json).unwrap_or_default();
-                self.ran(&call.call_id, &call.name, &label);
-            }
+    }
+
+    fn logged(&mut self, event: &Event, sandboxes: &mut Sandboxes) {
+        let (Some(kind), sequence, findings) = (&event.kind, event.sequence, &mut self.findings)
+        else {
+            return;
+        };
+        if matches!(kind, Kind::SessionRewound(_)) {
+            self.rewinds.prepare(&self.fold);
         }
+        self.fold.apply(event);
+        self.input.logged(kind, findings);
+        self.gate.logged(kind, sequence, findings);
+        self.calls.logged(kind, sandboxes, findings);
+        self.requests.logged(kind);
+        self.workspace.logged(kind, sequence, findings);
+        self.compaction.logged(kind, sequence, findings);
+        self.deliveries.logged(kind, sequence, findings);
+        self.rewinds.logged(event, &self.fold, findings);
+        self.turn.logged(kind, sequence, findings);
+        self.context.logged(kind, &self.turn);
+        if self.threads.ends_writer(kind) {
+            self.workspace.written_by_child(sequence);
+        }
+        self.threads.logged(kind, findings);
+        if let Some(settings) = &self.gate.agent.memory {
+            self.memory.logged(kind, settings.save(), findings);
+        }
+        // A client's tool runs once the client can see the call, and a child once it is promised.
+        let (call_id, tool, arguments_json) = match kind {
+            Kind::ToolCallDeferred(call) => (&call.call_id, &*call.name, &call.arguments_json),
+            Kind::ThreadStarted(child) => (&child.call_id, "spawn_agent", &child.arguments_json),
+            _ => return,
+        };
+        self.ran(call_id, tool, &crate::jobs::label(arguments_json).unwrap_or_default());
     }
 
     /// The owner has committed all that it could decide at `now`. Something must wake it if there
@@ -118,10 +187,29 @@ impl Audit {
     /// The owner has started a task.
     pub fn dispatched(&mut self, work: &Work, state: &State) {
         match work {
-            Work::CallModel => self.requests.sent(state.prompt(), &mut self.findings),
+            Work::CallModel => {
+                let prompt = state.prompt();
+                self.context.sent(&prompt, &mut self.findings);
+                self.requests.sent(prompt, &mut self.findings);
+            }
+            Work::AskAside(purpose) => {
+                let prompt = state.side_prompt(*purpose);
+                self.asked_aside(&text_of(&prompt.messages[0].content));
+            }
+            Work::Decide { request, .. } if request.point() == HookPoint::Summary => {
+                self.asked_aside(&request.text)
+            }
+            Work::Deliver { files, .. } => self.deliveries.sent(files, &mut self.findings),
             Work::Decide { request, .. } => self.gate.consulted(request, &mut self.findings),
             _ => {}
         }
+    }
+
+    fn asked_aside(&mut self, question: &str) {
+        let has_material = !question.is_empty() && !question.contains("<transcript>\n\n<");
+        self.require(Invariant::RequestsAreWellFormed, has_material, || {
+            format!("a side call is given nothing to read: {question:?}")
+        });
     }
 
     /// A call has begun to act on the world. Returns whether it needed a person's consent.
@@ -141,6 +229,7 @@ impl Audit {
         self.require(Invariant::SessionSettles, is_at_rest && !fresh.is_busy(), || {
             format!("it is left {state:?} with no driver")
         });
+        self.compaction.settled(&mut self.findings);
         self.input.settled(store.inbox.len(), &mut self.findings);
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use berth_api::v1::content_block::Block;
 use berth_api::v1::event::Kind;
-use berth_api::v1::{ModelStop, Role};
+use berth_api::v1::{ModelStop, RewindScope, Role};
 use berth_machine::{Prompt, text_of};
 
 use super::Findings;
@@ -24,6 +24,11 @@ impl Requests {
             Kind::TurnStarted(started) => self.unseen.push(started.request_id.clone()),
             Kind::MessageSteered(steered) => self.unseen.push(steered.request_id.clone()),
             Kind::ModelCallFinished(reply) => self.is_paused = reply.stop() == ModelStop::Paused,
+            // What must outlast these is checked in `context` and `rewinds`.
+            Kind::ContextCompacted(compacted) if compacted.error.is_empty() => self.unseen.clear(),
+            Kind::SessionRewound(rewound) if rewound.scope() != RewindScope::Files => {
+                self.unseen.clear()
+            }
             _ => {}
         }
     }
@@ -32,7 +37,8 @@ impl Requests {
         let fault = self.fault(&prompt);
         findings.require(RequestsAreWellFormed, fault.is_none(), || fault.unwrap_or_default());
         for request_id in self.unseen.drain(..) {
-            let texts = prompt.messages.iter().map(|message| text_of(&message.content));
+            let said = prompt.messages.iter().filter(|message| message.author == "user");
+            let texts = said.map(|message| text_of(&message.content));
             let copies = texts.filter(|text| text.contains(&request_id)).count();
             findings.require(InputIsConsumedOnce, copies == 1, || {
                 format!("the model is sent {request_id} {copies} times")

@@ -20,6 +20,9 @@ pub struct Workspace {
     written_in_turn: i64,
     saving: i64,
     saved: i64,
+    /// Whether the turn's last checkpoint has failed, and whether it then stopped with no new try.
+    has_failed: bool,
+    is_retry_due: bool,
     /// The boot that the model believes its shell to be on, if any.
     known_boot: Option<String>,
     is_known_boot_up: bool,
@@ -29,7 +32,31 @@ pub struct Workspace {
 impl Workspace {
     pub fn logged(&mut self, kind: &Kind, sequence: i64, findings: &mut Findings) {
         self.check_files(kind, sequence, findings);
+        self.check_retry(kind, findings);
         self.check_resets(kind, findings);
+    }
+
+    pub fn written_by_child(&mut self, sequence: i64) {
+        (self.written, self.written_in_turn) = (sequence, sequence);
+    }
+
+    /// A client has asked for other files.
+    pub fn discard(&mut self) {
+        self.written = 0;
+    }
+
+    fn check_retry(&mut self, kind: &Kind, findings: &mut Findings) {
+        match kind {
+            Kind::CheckpointFinished(done) => self.has_failed = !done.error.is_empty(),
+            Kind::TurnStarted(_) | Kind::CheckpointStarted(_) | Kind::SandboxReleased(_) => {
+                (self.has_failed, self.is_retry_due) = (false, false)
+            }
+            Kind::TurnStopping(_) => self.is_retry_due = self.has_failed,
+            Kind::TurnEnded(_) => findings.require(FilesAreSaved, !self.is_retry_due, || {
+                "a checkpoint that failed in mid-turn is not tried again".into()
+            }),
+            _ => {}
+        }
     }
 
     fn check_files(&mut self, kind: &Kind, sequence: i64, findings: &mut Findings) {

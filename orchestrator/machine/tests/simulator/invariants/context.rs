@@ -1,0 +1,91 @@
+//! Whatever has been summarised or rewound, a request holds the running turn's own words, the
+//! present context and the active goal, and goes to the model last chosen.
+
+use std::collections::BTreeMap;
+
+use berth_api::v1::GoalState;
+use berth_api::v1::event::Kind;
+use berth_machine::{Prompt, text_of};
+
+use super::Findings;
+use super::Invariant::{ContextIsCurrent, TheRequestSurvives};
+use super::turns::Turn;
+use crate::hooks::REWRITTEN;
+
+#[derive(Default)]
+pub struct Context {
+    latest: Promised,
+    /// As it stood when the model call began. A client may change more before that is sent.
+    due: Promised,
+}
+
+#[derive(Clone, Default)]
+struct Promised {
+    /// The turn's request, and then its latest steer.
+    requests: Vec<String>,
+    sources: BTreeMap<String, String>,
+    objective: Option<String>,
+    model: Option<String>,
+}
+
+impl Context {
+    pub fn logged(&mut self, kind: &Kind, turn: &Turn) {
+        let latest = &mut self.latest;
+        match kind {
+            Kind::TurnStarted(started) => {
+                (latest.requests, latest.model) = (vec![turn.text(&started.request_id)], None)
+            }
+            Kind::MessageSteered(steered) => {
+                latest.requests.truncate(1);
+                latest.requests.push(turn.text(&steered.request_id));
+            }
+            Kind::ContextSet(set) => {
+                drop(latest.sources.insert(set.name.clone(), set.text.clone()))
+            }
+            Kind::ModelChanged(changed) if turn.options.round_robin.is_none() => {
+                latest.model = changed.model.clone().map(|model| model.name)
+            }
+            Kind::ModelCallStarted(_) => {
+                let active = turn.goal.as_ref().filter(|goal| goal.state() == GoalState::Active);
+                latest.objective = active.map(|goal| goal.objective.clone());
+                self.due = latest.clone();
+            }
+            _ => {}
+        }
+    }
+
+    pub fn sent(&self, prompt: &Prompt, findings: &mut Findings) {
+        let by = |author: &str| -> Vec<String> {
+            let messages = prompt.messages.iter().filter(|message| message.author == author);
+            messages.map(|message| text_of(&message.content)).collect()
+        };
+        let (said, notices) = (by("user"), by("berth"));
+        for request in &self.due.requests {
+            let is_there = said.iter().any(|text| text.trim_end_matches(REWRITTEN) == request);
+            findings.require(TheRequestSurvives, is_there, || {
+                format!("{request:?} is not among {said:?}")
+            });
+        }
+        for (name, text) in &self.due.sources {
+            let heading = format!("Context {name:?}");
+            let last = notices.iter().rev().find_map(|notice| notice.rsplit_once(&heading));
+            let is_current = match last {
+                Some((_, words)) if text.is_empty() => words.starts_with(" no longer"),
+                Some((_, words)) => words.contains(text),
+                None => text.is_empty(),
+            };
+            findings.require(ContextIsCurrent, is_current, || {
+                format!("{heading} is {text:?}, and the model last reads {last:?}")
+            });
+        }
+        if let Some(objective) = &self.due.objective {
+            let is_told = notices.iter().any(|notice| notice.contains(objective));
+            findings.require(ContextIsCurrent, is_told, || format!("{objective} is not told"));
+        }
+        if let Some(model) = &self.due.model {
+            findings.require(ContextIsCurrent, *model == prompt.settings.name, || {
+                format!("the request goes to {}, not {model}", prompt.settings.name)
+            });
+        }
+    }
+}
