@@ -18,7 +18,7 @@ use crate::error::{Error, Result};
 use crate::ids::FilesId;
 use crate::link::Link;
 use crate::sandboxes::{Sandbox, Sandboxes};
-use crate::tree::Tree;
+use crate::tree::{Tree, TreeError};
 
 const TICK: Duration = Duration::from_secs(1);
 const WALK_TIMEOUT: Duration = Duration::from_secs(60);
@@ -131,11 +131,18 @@ async fn walk(
     low: bool,
 ) -> (FilesId, Option<u64>) {
     let measure = async { Tree::open(&link).await?.bytes_used().await };
-    let used = timeout(WALK_TIMEOUT, measure).await.ok().and_then(|used| used.ok());
+    let late = Err(TreeError::Lost("took too long"));
+    let used = timeout(WALK_TIMEOUT, measure).await.unwrap_or(late);
+    let (tenant, sandbox_id) = (&sandbox.key.tenant, &sandbox.key.id);
+    if let Err(error) = &used
+        && !link.is_closed()
+    {
+        tracing::warn!(tenant, sandbox_id, %error, "cannot measure a sandbox's files");
+    }
+    let used = used.ok();
     if let Some(cause) = offence(before, used, limit, low)
         && link.stop_writers().await.is_ok()
     {
-        let (tenant, sandbox_id) = (&sandbox.key.tenant, &sandbox.key.id);
         tracing::warn!(tenant, sandbox_id, used, limit, cause, "stopped a sandbox's writers");
         metrics::counter!("berth_sandbox_disk_stops_total", "cause" => cause).increment(1);
     }

@@ -8,7 +8,7 @@ use crate::engine::{Blueprint, Engine, Role};
 use crate::error::{Error, Result};
 use crate::holds::{Hold, Holds};
 use crate::ids::FilesId;
-use crate::link::{Link, Settings};
+use crate::link::{Link, LinkError, Settings};
 use crate::registry::{Registry, Spec};
 
 pub struct Launcher {
@@ -90,7 +90,12 @@ impl Launcher {
         let attachment = self.engine.attach(&container).await?;
         let settings =
             Settings { env: spec.variables.clone(), proxy: spec.uses_proxy(), restarted };
-        let link = Link::connect(attachment.output, attachment.input, settings).await?;
+        // The engine attaches to a container that has just stopped, and then says nothing.
+        let link = tokio::select! {
+            biased;
+            link = Link::connect(attachment.output, attachment.input, settings) => link?,
+            () = self.engine.stopped(&container) => return Err(LinkError::Lost.into()),
+        };
         Ok(Guest { container, link })
     }
 

@@ -2,21 +2,26 @@
 //!
 //! A container leaves the pool once and never comes back.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use futures::StreamExt;
 use futures::future::join_all;
+use futures::stream::FuturesUnordered;
 use parking_lot::Mutex;
 use prost::Message;
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
-use crate::error::Result;
-use crate::images::Images;
+use crate::error::{Error, Result};
+use crate::images::{ImageError, Images};
 use crate::launcher::{Launcher, Spare};
 use crate::link::Link;
 use crate::registry::Spec;
+
+/// The longest wait before an image that keeps failing is tried again.
+const MAX_CHECKS_TO_WAIT: u32 = 32;
 
 pub struct PoolSettings {
     /// Containers on each shelf.
@@ -34,7 +39,28 @@ struct Shelf {
     spares: VecDeque<Spare>,
     /// `None` for the default environment's, which is always kept.
     last_used: Option<Instant>,
-    failed: bool,
+    /// Whether its image is to be looked up even if it is full.
+    needs_check: bool,
+    retry: Retry,
+}
+
+/// When a shelf that could not be filled is tried again, in checks.
+#[derive(Default)]
+struct Retry {
+    last_wait: u32,
+    left: u32,
+}
+
+impl Retry {
+    /// A pull or a build is dear, so each that fails doubles the wait.
+    fn put_off(&mut self, error: &Error) {
+        let dear = matches!(
+            error,
+            Error::Image(ImageError::Unavailable { .. } | ImageError::Setup { .. })
+        );
+        self.last_wait = if dear { (self.last_wait * 2).clamp(1, MAX_CHECKS_TO_WAIT) } else { 1 };
+        self.left = self.last_wait;
+    }
 }
 
 #[derive(Default)]
@@ -82,10 +108,15 @@ impl Pool {
             return;
         }
         let mut stock = self.stock.lock();
-        let new =
-            || Shelf { spec: spec.clone(), spares: VecDeque::new(), last_used, failed: false };
+        let new = || Shelf {
+            spec: spec.clone(),
+            spares: VecDeque::new(),
+            last_used,
+            needs_check: false,
+            retry: Retry::default(),
+        };
         let shelf = stock.shelves.entry(shelf_key(tenant, spec)).or_insert_with(new);
-        (shelf.last_used, shelf.failed) = (shelf.last_used.and(last_used), false);
+        (shelf.last_used, shelf.retry) = (shelf.last_used.and(last_used), Retry::default());
         if stock.shelves.len() > self.settings.max_shelves {
             let oldest = stock.shelves.values().filter_map(|shelf| shelf.last_used).min();
             stock.drop_shelves(|last_used| Some(last_used) == oldest);
@@ -110,22 +141,27 @@ impl Pool {
     }
 
     /// Refills the pool, one container at a time, until `stop`; then empties it.
+    ///
+    /// Looking an image up may mean a pull or a build, so each shelf waits for its own apart.
     pub async fn run(&self, stop: CancellationToken) {
         let mut checks = tokio::time::interval(self.settings.check_interval);
         checks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+        let (mut lookups, mut waiting) = (FuturesUnordered::new(), HashSet::new());
         while !stop.is_cancelled() {
             self.discard_unwanted().await;
-            let emptiest = self.stock.lock().emptiest(self.settings.size);
-            if let Some((key, spec)) = emptiest {
-                if let Err(error) = self.add(&key, &spec, &stop).await {
-                    tracing::warn!(tenant = key.0, %error, "cannot fill a warm pool");
-                    metrics::counter!("berth_sandbox_pool_failures_total").increment(1);
-                    self.stock.lock().shelves.entry(key).and_modify(|shelf| shelf.failed = true);
+            let due = self.stock.lock().due(self.settings.size);
+            for (key, spec) in due {
+                if waiting.insert(key.clone()) {
+                    lookups.push(self.look_up(key, spec));
                 }
-                continue;
             }
             tokio::select! {
-                _ = checks.tick() => drop(stop.run_until_cancelled(self.check()).await),
+                Some((key, spec, image_id)) = lookups.next() => {
+                    waiting.remove(&key);
+                    let refilled = async { self.refill(&key, &spec, image_id?).await }.await;
+                    self.note_outcome(&key, refilled);
+                }
+                _ = checks.tick() => self.check(),
                 () = self.changed.notified() => {}
                 () = stop.cancelled() => {}
             }
@@ -134,38 +170,50 @@ impl Pool {
         self.discard_unwanted().await;
     }
 
-    async fn add(&self, key: &ShelfKey, spec: &Spec, stop: &CancellationToken) -> Result<()> {
-        let Some(image_id) = stop.run_until_cancelled(self.current_image(key, spec)).await else {
-            return Ok(());
+    async fn look_up(&self, key: ShelfKey, spec: Spec) -> (ShelfKey, Spec, Result<String>) {
+        let image_id = self.images.resolve(&key.0, &spec.image, &spec.setup).await;
+        (key, spec, image_id.map_err(Error::from))
+    }
+
+    /// Gives up the shelf's containers of any other image, and adds one if there is room.
+    async fn refill(&self, key: &ShelfKey, spec: &Spec, image_id: String) -> Result<()> {
+        let has_room = {
+            let mut stock = self.stock.lock();
+            stock.drop_spares(|shelf, spare| shelf == key && spare.image_id != image_id);
+            let is_short = |shelf: &Shelf| shelf.spares.len() < self.settings.size;
+            !stock.paused && stock.shelves.get(key).is_some_and(is_short)
         };
-        let spare = self.launcher.spare(spec, image_id?).await?;
-        let mut stock = self.stock.lock();
-        match stock.shelves.get_mut(key) {
-            Some(shelf) => shelf.spares.push_back(spare),
-            None => stock.unwanted.push(spare),
+        if has_room {
+            let spare = self.launcher.spare(spec, image_id).await?;
+            let mut stock = self.stock.lock();
+            match stock.shelves.get_mut(key) {
+                Some(shelf) => shelf.spares.push_back(spare),
+                None => stock.unwanted.push(spare),
+            }
         }
         Ok(())
     }
 
-    /// Looks the shelf's image up again, and gives up the containers of any other.
-    async fn current_image(&self, key: &ShelfKey, spec: &Spec) -> Result<String> {
-        let image_id = self.images.resolve(&key.0, &spec.image, &spec.setup).await?;
-        self.stock.lock().drop_spares(|shelf, spare| shelf == key && spare.image_id != image_id);
-        Ok(image_id)
-    }
-
-    async fn check(&self) {
-        let mut stocked = Vec::new();
-        {
-            let mut stock = self.stock.lock();
-            stock.drop_shelves(|last_used| last_used.elapsed() > self.settings.idle_timeout);
-            for (key, shelf) in &mut stock.shelves {
-                shelf.failed = false;
-                stocked.extend(shelf.spares.front().map(|_| (key.clone(), shelf.spec.clone())));
+    fn note_outcome(&self, key: &ShelfKey, refilled: Result<()>) {
+        if let Err(error) = &refilled {
+            tracing::warn!(tenant = key.0, %error, "cannot fill a warm pool");
+            metrics::counter!("berth_sandbox_pool_failures_total").increment(1);
+        }
+        if let Some(shelf) = self.stock.lock().shelves.get_mut(key) {
+            shelf.needs_check = false;
+            match refilled {
+                Ok(()) => shelf.retry = Retry::default(),
+                Err(error) => shelf.retry.put_off(&error),
             }
         }
-        for (key, spec) in stocked {
-            let _ = self.current_image(&key, &spec).await;
+    }
+
+    fn check(&self) {
+        let mut stock = self.stock.lock();
+        stock.drop_shelves(|last_used| last_used.elapsed() > self.settings.idle_timeout);
+        for shelf in stock.shelves.values_mut() {
+            shelf.needs_check = true;
+            shelf.retry.left = shelf.retry.left.saturating_sub(1);
         }
     }
 
@@ -181,11 +229,14 @@ impl Pool {
 }
 
 impl Stock {
-    fn emptiest(&self, size: usize) -> Option<(ShelfKey, Spec)> {
-        let short = |shelf: &Shelf| !self.paused && !shelf.failed && shelf.spares.len() < size;
-        let short = self.shelves.iter().filter(|(_, shelf)| short(shelf));
-        let (key, shelf) = short.min_by_key(|(_, shelf)| shelf.spares.len())?;
-        Some((key.clone(), shelf.spec.clone()))
+    fn due(&self, size: usize) -> Vec<(ShelfKey, Spec)> {
+        let is_due = |shelf: &Shelf| {
+            !self.paused
+                && shelf.retry.left == 0
+                && (shelf.needs_check || shelf.spares.len() < size)
+        };
+        let due = self.shelves.iter().filter(|(_, shelf)| is_due(shelf));
+        due.map(|(key, shelf)| (key.clone(), shelf.spec.clone())).collect()
     }
 
     fn drop_shelves(&mut self, unwanted: impl Fn(Instant) -> bool) {

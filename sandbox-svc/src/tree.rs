@@ -12,6 +12,7 @@ use tokio::time::timeout;
 use tokio_util::codec::{FramedRead, FramedWrite, LengthDelimitedCodec};
 
 use crate::link::Link;
+use crate::snapshots::Room;
 
 const MAX_ENTRIES: usize = 500_000;
 const MAX_LISTING_BYTES: usize = 64 << 20;
@@ -49,7 +50,7 @@ impl Tree {
     }
 
     /// Everything in the workspace and home, sorted by path, so parents come before children.
-    pub async fn scan(&mut self) -> Result<Vec<Entry>> {
+    pub async fn scan(&mut self, room: &mut Room<'_>) -> Result<Vec<Entry>> {
         let (mut entries, mut bytes) = (Vec::new(), 0);
         let mut reply = self.ask(Request::Scan(())).await?;
         while let Reply::Entry(entry) = reply {
@@ -65,6 +66,7 @@ impl Tree {
                 return Err(OUT_OF_TURN);
             }
             entries.push(entry);
+            room.fit(entries.len(), bytes).await;
             reply = self.replies.next().await?;
         }
         if reply != Reply::End(()) {

@@ -38,6 +38,8 @@ spec:
             - --tlscacert=/etc/engine/ca.crt
             - --tlscert=/etc/engine/tls.crt
             - --tlskey=/etc/engine/tls.key
+            # Keeps sandboxes with an open network, and builds, from reaching each other.
+            - --icc=false
             # Fits inside the pod network of any overlay.
             - --mtu=1280
           ports:
@@ -47,8 +49,8 @@ spec:
               command: [docker, --host=unix:///var/run/docker.sock, version]
             timeoutSeconds: 5
           resources:
-            requests: { cpu: "4", memory: 16Gi }
-            limits: { memory: 16Gi }
+            requests: { cpu: "4", memory: 24Gi }
+            limits: { memory: 24Gi }
           securityContext:
             privileged: true
           volumeMounts:

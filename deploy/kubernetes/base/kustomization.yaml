@@ -31,5 +31,6 @@ configMapGenerator:
       - BERTH_LOG_FORMAT=json
       - BERTH_IMAGE=python:3.13-slim
       - BERTH_SNAPSHOT_STORE=s3://berth/snapshots
-      # The engine sees its node's memory, not its own limit. Keep this 2 GiB below that limit.
+      # The engine sees its node's memory, not its own limit. Keep this 10 GiB below that limit:
+      # two builds of 4 GiB, and the engine itself.
       - BERTH_MAX_MEMORY=14GiB

@@ -62,6 +62,7 @@ pub fn become_user_on_this_thread() {
 }
 
 /// Runs `action` with the user's real ids, which is what `prlimit` asks of its caller.
+/// Meanwhile the user may send the guest signals.
 pub fn with_real_ids_of_user<T>(action: impl FnOnce() -> T) -> T {
     set_ids(libc::SYS_setresgid, ID, UNCHANGED);
     set_ids(libc::SYS_setresuid, ID, UNCHANGED);

@@ -6,8 +6,8 @@ use std::ffi::OsString;
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 
-use berth_wire::HOME;
 use berth_wire::message::Settings;
+use berth_wire::{HOME, WORKSPACE};
 
 use crate::{account, proxy};
 
@@ -30,8 +30,7 @@ impl Environment {
         set("USER", &name);
         set("LOGNAME", &name);
         // Where `pip install --user` puts programs.
-        let path = std::env::var("PATH").unwrap_or_else(|_| DEFAULT_PATH.to_owned());
-        set("PATH", &format!("{HOME}/.local/bin:{path}"));
+        set("PATH", &format!("{HOME}/.local/bin:{}", image_path()));
         if settings.proxy {
             for name in ["HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"] {
                 set(name, &format!("http://{}", proxy::ADDRESS));
@@ -53,11 +52,27 @@ impl Environment {
     /// Looks on the configured `PATH`, and then in the usual places.
     pub fn find_program(&self, name: &str) -> Option<PathBuf> {
         let path = self.0.borrow().get(&OsString::from("PATH")).cloned().unwrap_or_default();
-        let directories = std::env::split_paths(&path).chain(std::env::split_paths(DEFAULT_PATH));
-        directories.map(|directory| directory.join(name)).find(|program| {
-            program
-                .metadata()
-                .is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
-        })
+        find_in(std::env::split_paths(&path), name)
     }
+}
+
+/// Looks only among the image's own files, so that none of the user's is taken for the program.
+pub fn find_program_of_image(name: &str) -> Option<PathBuf> {
+    let is_of_image = |directory: &PathBuf| {
+        directory.is_absolute() && !directory.starts_with(HOME) && !directory.starts_with(WORKSPACE)
+    };
+    find_in(std::env::split_paths(&image_path()).filter(is_of_image), name)
+}
+
+fn image_path() -> String {
+    std::env::var("PATH").unwrap_or_else(|_| DEFAULT_PATH.to_owned())
+}
+
+fn find_in(directories: impl Iterator<Item = PathBuf>, name: &str) -> Option<PathBuf> {
+    let directories = directories.chain(std::env::split_paths(DEFAULT_PATH));
+    directories.map(|directory| directory.join(name)).find(|program| {
+        program
+            .metadata()
+            .is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
+    })
 }

@@ -3,6 +3,9 @@
 //!
 //! One thread does everything but file work, so state lives in `RefCell`s. The guest is root and the
 //! user is not, so nothing that the user runs can reach the connection or kill the guest.
+//!
+//! No signal may have a handler that ends the guest. The user can signal it while it borrows their
+//! ids, and the kernel drops only the signals that PID 1 does not handle.
 
 mod account;
 mod blocking;
@@ -79,11 +82,6 @@ fn run() -> io::Result<std::convert::Infallible> {
     let ended = LocalSet::new().block_on(&runtime, async {
         spawn_local(guest.children.reap(signal(SignalKind::child())?));
         spawn_local(limits::watch(guest));
-        let mut terminate = signal(SignalKind::terminate())?;
-        spawn_local(async move {
-            terminate.recv().await;
-            std::process::exit(0)
-        });
         spawn_local(serve(guest)).await?
     });
     runtime.shutdown_background();

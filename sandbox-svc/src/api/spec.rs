@@ -1,9 +1,10 @@
 //! Turns a create request into a checked spec, under the operator's policy.
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
 use std::time::{Duration, SystemTime};
 
-use berth_api::sandbox::v1::{CreateSandboxRequest, Network, NetworkMode};
+use berth_api::sandbox::v1::{CreateSandboxRequest, Network, NetworkMode, Resources};
 use berth_shared::duration;
 use berth_shared::id::ClientId;
 use berth_shared::spec::{self, at_most};
@@ -22,6 +23,8 @@ const MAX_LABEL_BYTES: usize = 1024;
 pub struct Policy {
     pub default_image: String,
     pub allows_open_network: bool,
+    /// The most that one sandbox may have.
+    pub ceilings: Resources,
 }
 
 impl Policy {
@@ -29,7 +32,7 @@ impl Policy {
         let spec = Spec {
             image: self.image(&request.image)?,
             setup: spec::setup(request.setup)?,
-            resources: spec::resources(request.resources)?,
+            resources: self.resources(request.resources)?,
             network: self.network(request.network)?,
             variables: spec::variables(request.variables)?,
         };
@@ -48,6 +51,22 @@ impl Policy {
         spec::image(if name.trim().is_empty() { &self.default_image } else { name })
     }
 
+    fn resources(&self, asked: Option<Resources>) -> Result<Resources, Status> {
+        let (filled, asked) = (spec::resources(asked)?, asked.unwrap_or_default());
+        let most = self.ceilings;
+        within("memory_bytes", "memory", asked.memory_bytes, most.memory_bytes)?;
+        within("cpus", "cpus", asked.cpus, most.cpus)?;
+        within("processes", "processes", asked.processes, most.processes)?;
+        within("disk_bytes", "disk", asked.disk_bytes, most.disk_bytes)?;
+        // A default above a ceiling is lowered, since nobody asked for it.
+        Ok(Resources {
+            memory_bytes: filled.memory_bytes.min(most.memory_bytes),
+            cpus: filled.cpus.min(most.cpus),
+            processes: filled.processes.min(most.processes),
+            disk_bytes: filled.disk_bytes.min(most.disk_bytes),
+        })
+    }
+
     fn network(&self, network: Option<Network>) -> Result<Network, Status> {
         let network = spec::network(network)?;
         if network.mode() == NetworkMode::Open && !self.allows_open_network {
@@ -58,6 +77,19 @@ impl Policy {
         }
         Ok(network)
     }
+}
+
+fn within<T: Display + PartialOrd>(
+    field: &str,
+    flag: &str,
+    asked: T,
+    most: T,
+) -> Result<(), Status> {
+    if asked > most {
+        let problem = format!("is {asked}; this service allows {most} (--max-sandbox-{flag})");
+        return Err(invalid(format!("resources.{field}"), problem));
+    }
+    Ok(())
 }
 
 fn labels(labels: BTreeMap<String, String>) -> Result<BTreeMap<String, String>, Status> {
@@ -77,7 +109,9 @@ mod tests {
     fn check(change: impl FnOnce(&mut CreateSandboxRequest)) -> Result<Spec, String> {
         let mut request = CreateSandboxRequest::default();
         change(&mut request);
-        let policy = Policy { default_image: "berth-base".into(), allows_open_network: false };
+        let ceilings = spec::resources(None).unwrap();
+        let policy =
+            Policy { default_image: "berth-base".into(), allows_open_network: false, ceilings };
         policy
             .new_sandbox(request)
             .map(|new| new.spec)

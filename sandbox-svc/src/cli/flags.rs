@@ -3,7 +3,9 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use berth_api::sandbox::v1::Resources;
 use berth_shared::server::ServerArgs;
+use berth_shared::spec;
 use berth_shared::telemetry::TelemetryArgs;
 use bytesize::ByteSize;
 use clap::builder::NonEmptyStringValueParser;
@@ -70,6 +72,22 @@ pub struct Flags {
     #[arg(long, value_name = "SIZE", default_value = "256GiB", help_heading = "Capacity")]
     pub max_memory: ByteSize,
 
+    /// The most memory that one sandbox may have
+    #[arg(long, value_name = "SIZE", default_value = "64GiB", value_parser = memory, help_heading = "Capacity")]
+    pub max_sandbox_memory: i64,
+
+    /// The most CPUs that one sandbox may have
+    #[arg(long, value_name = "COUNT", default_value = "64", value_parser = cpus, help_heading = "Capacity")]
+    pub max_sandbox_cpus: f64,
+
+    /// The most processes and threads that one sandbox may have
+    #[arg(long, value_name = "COUNT", default_value = "16384", value_parser = processes, help_heading = "Capacity")]
+    pub max_sandbox_processes: i32,
+
+    /// The most disk that one sandbox may have
+    #[arg(long, value_name = "SIZE", default_value = "1TiB", value_parser = disk, help_heading = "Capacity")]
+    pub max_sandbox_disk: i64,
+
     /// With less free on the engine's disk, creates are refused and growing sandboxes are stopped
     #[arg(long, value_name = "SIZE", default_value = "1GiB", help_heading = "Capacity")]
     pub min_free_space: ByteSize,
@@ -123,6 +141,40 @@ fn instance(name: &str) -> Result<String, &'static str> {
     let allowed = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
     let valid = (1..=253).contains(&name.len()) && name.chars().all(allowed);
     valid.then(|| name.into()).ok_or("use letters, digits, '-', '_' and '.'")
+}
+
+fn memory(text: &str) -> Result<i64, String> {
+    ceiling(size(text)?, |resources| &mut resources.memory_bytes)
+}
+
+fn cpus(text: &str) -> Result<f64, String> {
+    ceiling(text.parse().map_err(|_| "expected a number")?, |resources| &mut resources.cpus)
+}
+
+fn processes(text: &str) -> Result<i32, String> {
+    let count = text.parse().map_err(|_| "expected a whole number")?;
+    ceiling(count, |resources| &mut resources.processes)
+}
+
+fn disk(text: &str) -> Result<i64, String> {
+    ceiling(size(text)?, |resources| &mut resources.disk_bytes)
+}
+
+fn size(text: &str) -> Result<i64, String> {
+    Ok(text.parse::<ByteSize>()?.as_u64().try_into().unwrap_or(i64::MAX))
+}
+
+/// A ceiling must be a value that a sandbox could ask for.
+fn ceiling<T: Copy + Default + PartialEq>(
+    value: T,
+    field: fn(&mut Resources) -> &mut T,
+) -> Result<T, String> {
+    if value == T::default() {
+        return Err("use more than zero".into());
+    }
+    let mut resources = Resources::default();
+    *field(&mut resources) = value;
+    spec::resources(Some(resources)).map(|_| value).map_err(|refusal| refusal.message().into())
 }
 
 fn variable(text: &str) -> Result<String, &'static str> {

@@ -4,8 +4,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, anyhow};
-use berth_api::sandbox::v1::CreateSandboxRequest;
 use berth_api::sandbox::v1::sandbox_service_server::SandboxServiceServer;
+use berth_api::sandbox::v1::{CreateSandboxRequest, Resources};
 use berth_shared::MAX_MESSAGE_BYTES;
 use berth_shared::auth::SharedToken;
 use berth_shared::server::Server;
@@ -33,6 +33,12 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
     let policy = Policy {
         default_image: flags.image.clone(),
         allows_open_network: flags.open_network != "none",
+        ceilings: Resources {
+            memory_bytes: flags.max_sandbox_memory,
+            cpus: flags.max_sandbox_cpus,
+            processes: flags.max_sandbox_processes,
+            disk_bytes: flags.max_sandbox_disk,
+        },
     };
     let default = policy.new_sandbox(CreateSandboxRequest::default());
     let default = default.map_err(|refusal| anyhow!("--{}", refusal.message()))?;

@@ -65,6 +65,8 @@ impl Engine {
             user: Some("0:0".into()),
             working_dir: Some("/".into()),
             healthcheck: Some(HealthConfig { test: strings(["NONE"]), ..Default::default() }),
+            // The guest handles no signal that would end it, so `docker stop` would wait in vain.
+            stop_signal: Some("SIGKILL".into()),
             // Input stays open between attachments, so the guest outlives the service.
             open_stdin: Some(true),
             stdin_once: Some(false),

@@ -5,6 +5,7 @@ use std::pin::Pin;
 use std::time::{Duration, SystemTime};
 
 use bollard::container::LogOutput;
+use bollard::errors::Error as DockerError;
 use bollard::exec::StartExecResults;
 use bollard::models::{ContainerSummary, ContainerSummaryStateEnum, ExecConfig};
 use bollard::query_parameters::{
@@ -88,6 +89,21 @@ impl Engine {
             })
         });
         Ok(Attachment { output: output.boxed(), input: attached.input })
+    }
+
+    /// Resolves once the container has stopped or gone. If the engine cannot tell, it never does.
+    pub async fn stopped(&self, id: &str) {
+        let options = WaitContainerOptions { condition: "not-running".into() };
+        if let Ok(docker) = self.client().await
+            && let Some(
+                Ok(_)
+                | Err(DockerError::DockerContainerWaitError { .. })
+                | Err(DockerError::DockerResponseServerError { status_code: 404, .. }),
+            ) = docker.wait_container(id, Some(options)).next().await
+        {
+            return;
+        }
+        future::pending().await
     }
 
     /// Runs a program as root, passes on its output, and returns its exit code.

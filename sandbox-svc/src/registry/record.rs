@@ -66,6 +66,9 @@ pub struct Record {
     /// The sandbox that this one is a fork of.
     #[prost(string, optional, tag = "13")]
     pub forked_from: Option<String>,
+    /// Its volumes were found missing, and no boot has said so yet.
+    #[prost(bool, tag = "14")]
+    pub files_lost: bool,
 }
 
 impl Record {

@@ -76,6 +76,7 @@ impl Sandboxes {
             leases: Vec::new(),
             restoring: new.snapshot_id,
             forked_from: new.forked_from,
+            files_lost: false,
         };
         if let Err(error) = self.commit(&spare, record.clone()).await {
             self.parts.launcher.discard(spare).await;

@@ -53,7 +53,7 @@ impl Sandboxes {
             return Ok(self.parts.store.save(&self.make_ready(turn).await?, &order).await?);
         }
         // A guest of its own reads the files, so the sandbox stays parked and takes no capacity.
-        if !self.parts.launcher.engine.has_volumes(sandbox.files).await? {
+        if record.files_lost || !self.parts.launcher.engine.has_volumes(sandbox.files).await? {
             return Err(SnapshotError::Files("its volumes have been removed".into()).into());
         }
         let reader = self.new_guest(&sandbox).await?;

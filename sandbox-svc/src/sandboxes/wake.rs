@@ -1,6 +1,7 @@
 //! Gets a sandbox's guest: the one that is connected, the one that is running, or a new one.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use berth_api::sandbox::v1::{BootCause, Lease};
 
@@ -8,8 +9,12 @@ use super::{Sandbox, Sandboxes, Turn};
 use crate::error::{Error, Result};
 use crate::ids::Key;
 use crate::launcher::Guest;
-use crate::link::Link;
+use crate::link::{Link, LinkError};
 use crate::registry::Record;
+
+/// The pauses before attaching again to a running container whose connection broke at once.
+const REATTACH_PAUSES: [Duration; 3] =
+    [Duration::from_millis(20), Duration::from_millis(200), Duration::from_secs(2)];
 
 impl Sandboxes {
     /// The connection for a call. If the call names a boot, a parked sandbox is left parked.
@@ -78,26 +83,41 @@ impl Sandboxes {
     /// `None` if there is no guest worth keeping. An engine that fails proves nothing of the kind.
     async fn reattach(&self, sandbox: &Sandbox) -> Result<Option<Guest>> {
         let (launcher, record) = (&self.parts.launcher, sandbox.record());
-        let containers = launcher.engine.containers(Some(sandbox.files)).await?;
-        let Some(container) = containers.into_iter().find(|container| container.running) else {
-            return Ok(None);
-        };
         let restarted = record.boot_cause() != BootCause::Created;
-        match launcher.connect(container.id, &record.spec, restarted).await {
-            Ok(guest) => Ok(Some(guest)),
-            Err(Error::Engine(error)) if error.is_not_found() => Ok(None),
-            Err(Error::Link(error)) => {
-                tracing::warn!(sandbox_id = sandbox.key.id, %error, "replacing a guest");
-                Ok(None)
+        let mut pauses = REATTACH_PAUSES.into_iter();
+        loop {
+            let containers = launcher.engine.containers(Some(sandbox.files)).await?;
+            let Some(container) = containers.into_iter().find(|container| container.running) else {
+                return Ok(None);
+            };
+            let error = match launcher.connect(container.id, &record.spec, restarted).await {
+                Ok(guest) => return Ok(Some(guest)),
+                Err(Error::Engine(error)) if error.is_not_found() => return Ok(None),
+                Err(Error::Link(error)) => error,
+                Err(error) => return Err(error),
+            };
+            // A broken connection may be the network's fault, and not the guest's.
+            match pauses.next().filter(|_| matches!(error, LinkError::Lost | LinkError::Closed)) {
+                Some(pause) => tokio::time::sleep(pause).await,
+                None => {
+                    tracing::warn!(sandbox_id = sandbox.key.id, %error, "replacing a guest");
+                    return Ok(None);
+                }
             }
-            Err(error) => Err(error),
         }
     }
 
     async fn reboot(&self, sandbox: &Arc<Sandbox>, cause: BootCause) -> Result<Link> {
-        let has_files = self.parts.launcher.engine.has_volumes(sandbox.files).await?;
+        // A new container brings empty volumes, after which only the record knows of the loss.
+        if !self.parts.launcher.engine.has_volumes(sandbox.files).await? {
+            let note = |record: &mut Record| {
+                record.files_lost = true;
+                Ok(())
+            };
+            sandbox.update(note).await?;
+        }
         let guest = self.new_guest(sandbox).await?;
-        self.begin_boot(sandbox, guest, if has_files { cause } else { BootCause::FilesLost }).await
+        self.begin_boot(sandbox, guest, cause).await
     }
 
     pub(super) async fn new_guest(&self, sandbox: &Sandbox) -> Result<Guest> {
@@ -113,9 +133,10 @@ impl Sandboxes {
         cause: BootCause,
     ) -> Result<Link> {
         let boot_id = guest.link.boot_id().to_owned();
+        let cause = if sandbox.record().files_lost { BootCause::FilesLost } else { cause };
         let note = move |record: &mut Record| {
             (record.boot_id, record.boot_cause) = (boot_id, cause.into());
-            record.quarantine_end = None;
+            (record.quarantine_end, record.files_lost) = (None, false);
             Ok(())
         };
         sandbox.update(note).await?;

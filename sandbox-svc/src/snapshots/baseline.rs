@@ -9,8 +9,8 @@ use berth_tree::Entry;
 use bytes::Bytes;
 use prost::Message;
 
-use super::Root;
 use super::format::{Chunk, Item};
+use super::{Room, Root};
 
 /// A pack this small is not worth moving out of.
 const SMALL_PACK_BYTES: u64 = 1 << 20;
@@ -25,7 +25,8 @@ pub struct Baseline {
 }
 
 impl Baseline {
-    pub async fn load(path: &Path) -> Self {
+    pub async fn load(path: &Path, room: &mut Room<'_>) -> Self {
+        room.fit(0, tokio::fs::metadata(path).await.map_or(0, |file| file.len() as usize)).await;
         let stored = tokio::fs::read(path).await.map(Bytes::from).unwrap_or_default();
         // It is written in place and not synced, so a crash can leave any mixture.
         let body = stored.slice(stored.len().min(blake3::OUT_LEN)..);

@@ -11,11 +11,13 @@ mod collect;
 mod format;
 mod packs;
 mod restore;
+mod room;
 mod save;
 mod store;
 
 pub use format::Root;
 pub use restore::Contents;
+pub use room::Room;
 pub use save::Order;
 pub use store::{Location, Store};
 

@@ -4,52 +4,63 @@ use std::path::Path;
 use std::pin::pin;
 
 use berth_tree::{Entry, Kind, MAX_DATA_BYTES, Request};
-use futures::TryStreamExt;
+use futures::{TryStreamExt, future};
 use prost::Message;
 
 use super::baseline::Baseline;
 use super::format::{Chunk, Item, Page};
-use super::{Result, SnapshotError, Store, packs};
+use super::{Result, Room, Root, SnapshotError, Store, packs};
 use crate::ids::Key;
 use crate::link::Link;
 use crate::tree::Tree;
 
-/// A snapshot's listing. It is read before anything is touched, so a bad id does no harm.
+/// A snapshot whose listing was found intact before anything was touched, so a bad id does no harm.
+/// The listing itself is not kept, since any number of these may wait for a container.
 pub struct Contents {
     tenant: String,
-    snapshot: Baseline,
+    root: Root,
 }
 
 impl Contents {
     pub fn size(&self) -> u64 {
-        self.snapshot.root.snapshot.size_bytes.unsigned_abs()
+        self.root.snapshot.size_bytes.unsigned_abs()
     }
 
     pub fn id(&self) -> &str {
-        &self.snapshot.root.snapshot.snapshot_id
+        &self.root.snapshot.snapshot_id
     }
 }
 
 impl Store {
     pub async fn contents(&self, key: &Key) -> Result<Contents> {
         let root = self.get(key).await?;
+        let pages = packs::read(self, &key.tenant, root.pages.clone());
+        self.copying(pages.try_for_each(|_| future::ok(()))).await?;
+        Ok(Contents { tenant: key.tenant.clone(), root })
+    }
+
+    async fn listing(&self, tenant: &str, root: Root, room: &mut Room<'_>) -> Result<Baseline> {
+        room.fit(0, root.pages.iter().map(|page| page.length as usize).sum()).await;
         let mut items = Vec::new();
-        let mut pages = pin!(packs::read(self, &key.tenant, root.pages.clone()));
+        let mut pages = pin!(packs::read(self, tenant, root.pages.clone()));
         while let Some(page) = pages.try_next().await? {
             let page =
                 Page::decode(page).map_err(|error| SnapshotError::Damaged(error.to_string()))?;
             items.extend(page.items);
         }
-        Ok(Contents { tenant: key.tenant.clone(), snapshot: Baseline { root, items } })
+        Ok(Baseline { root, items })
     }
 
     /// Nothing else may be writing in the sandbox. If this is cut short, running it again is safe.
     #[tracing::instrument(name = "restore snapshot", skip_all)]
     pub async fn restore(&self, link: &Link, contents: Contents, baseline: &Path) -> Result<()> {
-        let Contents { tenant, mut snapshot } = contents;
+        let Contents { tenant, root } = contents;
         self.copying(async {
+            let mut room = Room::new(&self.large_copy);
+            let mut snapshot = self.listing(&tenant, root, &mut room).await?;
             let mut tree = Tree::open(link).await?;
-            let (present, last) = (tree.scan().await?, Baseline::load(baseline).await);
+            let present = tree.scan(&mut room).await?;
+            let last = Baseline::load(baseline, &mut room).await;
             let changes = changes(&present, &last, &snapshot.items);
 
             let chunks = changes.write.iter().flat_map(|item| &item.chunks).cloned().collect();
@@ -72,7 +83,7 @@ impl Store {
             }
 
             // The scan also waits for the writes, and fails if any of them did.
-            let restored = tree.scan().await?;
+            let restored = tree.scan(&mut room).await?;
             for Item { entry, .. } in &mut snapshot.items {
                 entry.version = find(&restored, &entry.path).map_or(0, |now| now.version);
             }

@@ -13,7 +13,7 @@ use super::baseline::Baseline;
 use super::format::{Chunk, Item, Page};
 use super::packs::{CHUNK_BYTES, PackWriter};
 use super::store::{SNAPSHOTS, path};
-use super::{Result, Root, SnapshotError, Store};
+use super::{Result, Room, Root, SnapshotError, Store};
 use crate::ids::Key;
 use crate::link::Link;
 use crate::tree::{OUT_OF_TURN, Replies, Tree};
@@ -35,10 +35,11 @@ impl Store {
     #[tracing::instrument(name = "save snapshot", skip_all)]
     pub async fn save(&self, link: &Link, order: &Order<'_>) -> Result<Root> {
         self.copying(async {
+            let mut room = Room::new(&self.large_copy);
             let mut tree = Tree::open(link).await?;
-            let mut baseline = Baseline::load(order.baseline).await;
+            let mut baseline = Baseline::load(order.baseline, &mut room).await;
             loop {
-                let next = self.write_packs(&mut tree, &baseline, order).await?;
+                let next = self.write_packs(&mut tree, &mut room, &baseline, order).await?;
                 // Only a snapshot that still exists vouches for its packs: see `collect`.
                 if baseline.root.nonce.is_empty()
                     || self.still_has(order.snapshot, &baseline.root).await?
@@ -73,11 +74,12 @@ impl Store {
     async fn write_packs(
         &self,
         tree: &mut Tree,
+        room: &mut Room<'_>,
         baseline: &Baseline,
         order: &Order<'_>,
     ) -> Result<Baseline> {
         let started = SystemTime::now();
-        let entries = tree.scan().await?;
+        let entries = tree.scan(room).await?;
         let size = entries.iter().fold(0, |sum: u64, entry| sum.saturating_add(entry.size));
         let mut allowance = order.max_bytes.checked_sub(size).ok_or_else(|| too_large(order))?;
 

@@ -23,7 +23,7 @@ use object_store::path::Path;
 use object_store::prefix::PrefixStore;
 use object_store::{Error, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, RetryConfig};
 use prost::Message;
-use tokio::sync::{OnceCell, Semaphore};
+use tokio::sync::{Mutex, OnceCell, Semaphore};
 
 use super::{Result, Root, SnapshotError};
 use crate::ids::Key;
@@ -64,6 +64,8 @@ pub struct Store {
     pub(super) objects: Arc<dyn ObjectStore>,
     id: OnceCell<String>,
     copies: Semaphore,
+    /// See [`super::Room`].
+    pub(super) large_copy: Mutex<()>,
 }
 
 impl Store {
@@ -91,7 +93,8 @@ impl Store {
     }
 
     pub(super) fn new(objects: Arc<dyn ObjectStore>) -> Self {
-        Self { objects, id: OnceCell::new(), copies: Semaphore::new(CONCURRENT_COPIES) }
+        let copies = Semaphore::new(CONCURRENT_COPIES);
+        Self { objects, id: OnceCell::new(), copies, large_copy: Mutex::new(()) }
     }
 
     /// The same for every service that shares the store. The first to ask makes it up.

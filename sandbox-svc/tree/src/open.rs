@@ -14,7 +14,11 @@ pub fn directory(path: &[u8]) -> Result<OwnedFd, Errno> {
     let root = root.unwrap_or("/");
     let start = open(root, DIRECTORY.difference(OFlags::NOFOLLOW), Mode::empty())?;
     let mut names = path[root.len()..].split(|&byte| byte == b'/').filter(|name| !name.is_empty());
-    names.try_fold(start, |parent, name| openat(parent, name, DIRECTORY, Mode::empty()))
+    names.try_fold(start, |parent, name| child(&parent, name))
+}
+
+pub fn child(parent: &OwnedFd, name: &[u8]) -> Result<OwnedFd, Errno> {
+    openat(parent, name, DIRECTORY, Mode::empty())
 }
 
 /// Whether the error means that the path was removed or replaced while we were looking at it.

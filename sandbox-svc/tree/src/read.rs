@@ -6,14 +6,17 @@ use std::time::{Duration, SystemTime};
 
 use rustix::fs::{FileType, Mode, OFlags, Stat, fstat, openat, readlinkat};
 
-use crate::open::{Parents, has_gone};
+use crate::open::{Parents, has_gone, too_long};
 use crate::walk::walk;
-use crate::{Entry, Kind, MAX_DATA_BYTES, ROOTS, Replies, Reply};
+use crate::{Entry, Kind, MAX_DATA_BYTES, MAX_PATH_BYTES, ROOTS, Replies, Reply, at};
 
 pub fn scan(out: &mut Replies<impl Write>) -> io::Result<()> {
     let now = SystemTime::now();
     for root in ROOTS {
         walk(root, |found| {
+            if found.path.len() > MAX_PATH_BYTES {
+                return Err(at(found.path)(too_long()));
+            }
             let Some(mut entry) = describe(found.path, &found.stat, now) else { return Ok(()) };
             if entry.kind() == Kind::Link {
                 let Ok(target) = readlinkat(found.parent, found.name, Vec::new()) else {

@@ -2,11 +2,12 @@
 
 use std::io;
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use rustix::fs::{AtFlags, FileType, RawDir, Stat, fstat, statat};
+use rustix::io::Errno;
 
-use crate::{MAX_PATH_BYTES, at, open};
+use crate::{at, open};
 
 pub struct Found<'a> {
     pub path: &'a [u8],
@@ -15,44 +16,96 @@ pub struct Found<'a> {
     pub stat: Stat,
 }
 
+/// A directory on the way from the root to where the walk is.
+struct Level {
+    path_bytes: usize,
+    identity: (u64, u64),
+    /// The names of the directories in it that are still to be entered.
+    unvisited: Vec<Vec<u8>>,
+}
+
 /// Calls `visit` for `root` and all below it. What disappears meanwhile is left out.
+///
+/// It keeps one directory open and moves one step at a time, so no tree is too deep for it.
 pub fn walk(root: &str, mut visit: impl FnMut(Found<'_>) -> io::Result<()>) -> io::Result<()> {
     let mut buffer = vec![MaybeUninit::uninit(); 32 * 1024];
-    let mut pending = vec![root.as_bytes().to_vec()];
-    while let Some(mut path) = pending.pop() {
-        let directory = match open::directory(&path) {
-            Err(error) if open::has_gone(error) => continue,
-            opened => opened.map_err(io::Error::from).map_err(at(&path))?,
-        };
-        let parent = directory.as_fd();
-        visit(Found { path: &path, parent, name: b".", stat: fstat(parent)? })?;
-
-        path.push(b'/');
-        let prefix = path.len();
-        let mut children = RawDir::new(parent, &mut buffer);
-        while let Some(child) = children.next() {
-            let child = match child {
-                Err(error) if open::has_gone(error) => break,
-                child => child?,
-            };
-            let name = child.file_name().to_bytes();
-            if matches!(name, b"." | b"..") {
-                continue;
+    let mut path = root.as_bytes().to_vec();
+    let Some(mut here) = unless_gone(open::directory(&path), &path)? else { return Ok(()) };
+    let mut levels = vec![list(here.as_fd(), &mut path, &mut buffer, &mut visit)?];
+    while let Some(level) = levels.last_mut() {
+        if let Some(name) = level.unvisited.pop() {
+            enter(&mut path, level.path_bytes, &name);
+            if let Some(below) = unless_gone(open::child(&here, &name), &path)? {
+                here = below;
+                levels.push(list(here.as_fd(), &mut path, &mut buffer, &mut visit)?);
             }
-            path.truncate(prefix);
-            path.extend_from_slice(name);
-            if path.len() > MAX_PATH_BYTES {
-                return Err(at(&path)(open::too_long()));
+            continue;
+        }
+        levels.pop();
+        while let Some(level) = levels.last() {
+            if let Some(above) = climb(&here, level, &path[..level.path_bytes])? {
+                here = above;
+                break;
             }
-            let stat = match statat(parent, child.file_name(), AtFlags::SYMLINK_NOFOLLOW) {
-                Err(error) if open::has_gone(error) => continue,
-                stat => stat.map_err(io::Error::from).map_err(at(&path))?,
-            };
-            match FileType::from_raw_mode(stat.st_mode) {
-                FileType::Directory => pending.push(path.clone()),
-                _ => visit(Found { path: &path, parent, name, stat })?,
-            }
+            levels.pop();
         }
     }
     Ok(())
+}
+
+/// Visits a directory and all in it but other directories.
+fn list(
+    parent: BorrowedFd<'_>,
+    path: &mut Vec<u8>,
+    buffer: &mut [MaybeUninit<u8>],
+    visit: &mut impl FnMut(Found<'_>) -> io::Result<()>,
+) -> io::Result<Level> {
+    let stat = fstat(parent)?;
+    let mut level =
+        Level { path_bytes: path.len(), identity: identity(&stat), unvisited: Vec::new() };
+    visit(Found { path, parent, name: b".", stat })?;
+
+    let mut children = RawDir::new(parent, buffer);
+    while let Some(child) = children.next() {
+        let Some(child) = unless_gone(child, path)? else { break };
+        let name = child.file_name().to_bytes();
+        if matches!(name, b"." | b"..") {
+            continue;
+        }
+        enter(path, level.path_bytes, name);
+        let stat = statat(parent, child.file_name(), AtFlags::SYMLINK_NOFOLLOW);
+        let Some(stat) = unless_gone(stat, path)? else { continue };
+        match FileType::from_raw_mode(stat.st_mode) {
+            FileType::Directory => level.unvisited.push(name.to_vec()),
+            _ => visit(Found { path, parent, name, stat })?,
+        }
+    }
+    Ok(level)
+}
+
+/// Opens `level` again. If `here` has been moved, `..` is somewhere else, so it goes by path.
+fn climb(here: &OwnedFd, level: &Level, path: &[u8]) -> io::Result<Option<OwnedFd>> {
+    match open::child(here, b"..") {
+        Ok(above) if fstat(&above).is_ok_and(|stat| identity(&stat) == level.identity) => {
+            Ok(Some(above))
+        }
+        _ => unless_gone(open::directory(path), path),
+    }
+}
+
+fn enter(path: &mut Vec<u8>, parent_bytes: usize, name: &[u8]) {
+    path.truncate(parent_bytes);
+    path.push(b'/');
+    path.extend_from_slice(name);
+}
+
+fn identity(stat: &Stat) -> (u64, u64) {
+    (stat.st_dev, stat.st_ino)
+}
+
+fn unless_gone<T>(result: Result<T, Errno>, path: &[u8]) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if open::has_gone(error) => Ok(None),
+        result => result.map(Some).map_err(io::Error::from).map_err(at(path)),
+    }
 }

@@ -237,3 +237,13 @@ async fn busybox_has_a_shell_and_files_and_a_clear_error_for_python() {
     let cell = api.run_python(request!(RunPythonRequest { code: "1" })).await;
     assert_refused(cell, Code::FailedPrecondition, "the image has no python3");
 }
+
+#[tokio::test]
+async fn a_file_named_bash_on_the_users_path_is_not_taken_for_the_shell() {
+    let sandbox = Fixture::start().await;
+    sandbox
+        .sh("mkdir -p ~/.local/bin; echo broken > ~/.local/bin/bash; chmod +x ~/.local/bin/*")
+        .await;
+    let fresh = request!(ExecRequest { command: "echo ${BASH_VERSION:+bash}", shell: "fresh" });
+    assert_eq!(sandbox.exec(fresh).await.stdout, "bash\n");
+}

@@ -1,6 +1,7 @@
 //! The connection to a guest survives the service, and a bad guest costs only its own sandbox.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use berth_tests::docker_socket;
 use futures::{StreamExt, stream};
@@ -50,17 +51,24 @@ struct Impostor {
     folder: tempfile::TempDir,
     /// One for each attachment, oldest first.
     takeovers: Arc<Mutex<Vec<oneshot::Sender<Vec<u8>>>>>,
+    /// Whether to hang up on the next attachment, in the middle of its greeting.
+    cut_next: Arc<AtomicBool>,
 }
 
 impl Impostor {
     fn start() -> Self {
-        let impostor = Self { folder: tempfile::tempdir().unwrap(), takeovers: Arc::default() };
+        let impostor = Self {
+            folder: tempfile::tempdir().unwrap(),
+            takeovers: Arc::default(),
+            cut_next: Arc::default(),
+        };
         let listener = UnixListener::bind(impostor.folder.path().join("socket")).unwrap();
         let (takeovers, engine) = (impostor.takeovers.clone(), docker_socket());
+        let cut_next = impostor.cut_next.clone();
         tokio::spawn(async move {
             while let Ok((service, _)) = listener.accept().await {
                 let engine = UnixStream::connect(&engine).await.unwrap();
-                tokio::spawn(Self::relay(service, engine, takeovers.clone()));
+                tokio::spawn(Self::relay(service, engine, takeovers.clone(), cut_next.clone()));
             }
         });
         impostor
@@ -70,6 +78,7 @@ impl Impostor {
         mut service: UnixStream,
         mut engine: UnixStream,
         takeovers: Arc<Mutex<Vec<oneshot::Sender<Vec<u8>>>>>,
+        cut_next: Arc<AtomicBool>,
     ) -> std::io::Result<()> {
         let ((mut requests, mut to_service), (mut answers, mut to_engine)) =
             (service.split(), engine.split());
@@ -78,6 +87,9 @@ impl Impostor {
         let forward = async {
             let mut bytes = Vec::with_capacity(64 << 10);
             while requests.read_buf(&mut bytes).await? > 0 {
+                if take_over.is_none() && cut_next.swap(false, Ordering::Relaxed) {
+                    break;
+                }
                 let first_line = bytes.split(|&byte| byte == b'\n').next().unwrap();
                 if first_line.starts_with(b"POST")
                     && String::from_utf8_lossy(first_line).contains("/attach")
@@ -150,4 +162,18 @@ async fn a_misbehaving_guest_costs_only_its_own_sandbox() {
     }
     assert_eq!(good.sh("echo $plain").await, "kept\n");
     assert_eq!(good.service.containers().len(), 1);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_attachment_that_breaks_does_not_cost_a_healthy_guest_its_shells() {
+    let impostor = Impostor::start();
+    let host = format!("unix://{}/socket", impostor.folder.path().display());
+    let launch = Launch::sandbox().env("DOCKER_HOST", host);
+    let mut sandbox = Fixture::with(launch, request!(CreateSandboxRequest {})).await;
+    sandbox.sh("plain=kept").await;
+    sandbox.service.kill();
+    impostor.cut_next.store(true, Ordering::Relaxed);
+    sandbox.kill_and_restart_service().await;
+    assert_eq!(sandbox.sh("echo $plain").await, "kept\n");
+    assert!(!impostor.cut_next.load(Ordering::Relaxed));
 }

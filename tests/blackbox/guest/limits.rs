@@ -68,3 +68,15 @@ while True:
     assert_eq!((command.exceeded(), command.timed_out), (Limit::Processes, false));
     assert_eq!(sandbox.sh("pgrep -c sleep").await, "6\n");
 }
+
+#[tokio::test]
+async fn no_signal_from_the_user_ends_the_guest() {
+    let sandbox = small_sandbox_with_a_bystander().await;
+    // The guest is open to signals for a moment at the start of each command.
+    let job =
+        "while :; do for s in TERM INT HUP TERM KILL STOP; do kill -$s 1; done; done &>/dev/null &";
+    sandbox.sh(job).await;
+    for _ in 0..500 {
+        assert_unharmed(&sandbox).await;
+    }
+}

@@ -69,6 +69,10 @@ async fn a_command_that_overruns_the_disk_limit_is_stopped_wherever_it_writes() 
         overrun("workspace", "exec 3> big"),
         overrun("scratch", "exec 3> /tmp/big"),
         overrun("nameless", "exec 3> big; rm big"),
+        overrun(
+            "deep",
+            "n=$(printf %0200d 0); for _ in {1..30}; do mkdir $n; cd $n; done; exec 3> big"
+        ),
     );
 }
 
@@ -88,4 +92,28 @@ async fn below_the_floor_of_free_space_creates_are_refused_and_writers_stopped()
     sandbox.delete().await;
     assert_eq!(reason(service.sandbox("b").try_create(Default::default()).await), "DISK_LOW");
     assert_eq!(service.volumes(), [""; 0]);
+}
+
+#[tokio::test]
+async fn the_operators_ceilings_refuse_a_larger_sandbox_and_lower_the_defaults() {
+    let launch =
+        Launch::sandbox().flag("max-sandbox-memory", "128MiB").flag("max-sandbox-cpus", 0.5);
+    let service =
+        launch.flag("max-sandbox-processes", 64).flag("max-sandbox-disk", "1GiB").start().await;
+    let most =
+        pb::Resources { memory_bytes: 128 << 20, cpus: 0.5, processes: 64, disk_bytes: 1 << 30 };
+    for (flag, resources) in [
+        ("--max-sandbox-memory", pb::Resources { memory_bytes: 129 << 20, ..most }),
+        ("--max-sandbox-cpus", pb::Resources { cpus: 0.6, ..most }),
+        ("--max-sandbox-processes", pb::Resources { processes: 65, ..most }),
+        ("--max-sandbox-disk", pb::Resources { disk_bytes: 2 << 30, ..most }),
+    ] {
+        let refusal = service.sandbox("a").try_create(with_resources(resources)).await.unwrap_err();
+        assert!(refusal.message().contains(flag), "{refusal}");
+    }
+    service.sandbox("a").create_with(with_resources(most)).await;
+    assert_eq!(service.sandbox("b").create().await.get().await.resources, Some(most));
+
+    let unusable = Launch::sandbox().flag("max-sandbox-memory", "1MiB").refusal().await;
+    assert!(unusable.contains("--max-sandbox-memory"), "{unusable}");
 }

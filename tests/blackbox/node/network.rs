@@ -69,7 +69,15 @@ async fn under_limited_curl_and_pip_reach_the_listed_hosts_and_no_others() {
 }
 
 /// A Docker network with no way out.
-struct OwnNetwork(String);
+pub struct OwnNetwork(pub String);
+
+impl OwnNetwork {
+    pub fn create() -> Self {
+        let network = Self(unique_name());
+        docker(&["network", "create", "--internal", &network.0]);
+        network
+    }
+}
 
 impl Drop for OwnNetwork {
     fn drop(&mut self) {
@@ -79,8 +87,7 @@ impl Drop for OwnNetwork {
 
 #[tokio::test]
 async fn only_the_open_mode_joins_a_network() {
-    let network = OwnNetwork(unique_name());
-    docker(&["network", "create", "--internal", &network.0]);
+    let network = OwnNetwork::create();
     let service = Launch::sandbox().flag("open-network", &network.0).start().await;
     let open = || with_network(NetworkMode::Open, &[]);
     let (server, client, closed) = tokio::join!(

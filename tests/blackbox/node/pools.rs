@@ -77,3 +77,22 @@ async fn the_pool_of_an_environment_that_is_no_longer_used_is_emptied() {
     };
     eventually("the unused pool to go", only_the_default).await;
 }
+
+#[tokio::test]
+async fn a_slow_build_holds_up_only_its_own_pool() {
+    let service = sweeping().flag("warm", 1).flag("build-network", "none").start().await;
+    let image = berth_tests::unique_name();
+    docker(&["tag", "berth-test-busybox", &image]);
+    let script = "if command -v python3; then sleep 600; fi".into();
+    let setup = Some(pb::Setup { script, ..Default::default() });
+    let built = pb::CreateSandboxRequest { image: image.clone(), setup, ..Default::default() };
+    service.sandbox("built").create_with(built).await;
+    warm_containers(&service, 2).await;
+
+    docker(&["tag", "berth-base", &image]);
+    eventually("the pool's build", async || (service.containers().len() == 4).then_some(())).await;
+    docker(&["rmi", &image]);
+    service.sandbox("plain").create().await;
+    warm_containers(&service, 2).await;
+    assert_eq!(creates(&service).await, [1.0, 1.0]);
+}

@@ -3,6 +3,7 @@ use std::process::Command;
 use berth_api::sandbox::v1::{self as pb, BootCause};
 use berth_tests::{Launch, docker, eventually, reason, run};
 
+use super::network::OwnNetwork;
 use super::{a_sweep, node, nothing_is_left, sweeping};
 
 #[tokio::test]
@@ -59,6 +60,30 @@ async fn a_sandbox_whose_container_is_lost_comes_back_and_says_what_it_lost() {
     service.volumes().iter().for_each(|volume| drop(docker(&["volume", "rm", volume])));
     assert_eq!(sandbox.sh("ls").await, "");
     assert_eq!(sandbox.get().await.boot_cause(), BootCause::FilesLost);
+}
+
+#[tokio::test]
+async fn a_loss_of_files_is_remembered_if_the_start_that_finds_it_fails() {
+    let own = OwnNetwork::create();
+    let mut service = Launch::sandbox().flag("open-network", &own.0).start().await;
+    let network = Some(pb::Network { mode: pb::NetworkMode::Open.into(), ..Default::default() });
+    let open = pb::CreateSandboxRequest { network, ..Default::default() };
+    service.sandbox("a").create_with(open).await.park().await;
+    service.volumes().iter().for_each(|volume| drop(docker(&["volume", "rm", volume])));
+
+    // The engine makes the container and new volumes, and then finds that it cannot start it.
+    service.set_flag("open-network", berth_tests::unique_name());
+    service.restart().await;
+    assert_eq!(reason(service.sandbox("a").try_create(Default::default()).await), "ENGINE_REFUSED");
+    assert_eq!(service.volumes().len(), 2);
+
+    service.set_flag("open-network", &own.0);
+    service.restart().await;
+    let sandbox = service.sandbox("a").create().await;
+    assert_eq!(sandbox.get().await.boot_cause(), BootCause::FilesLost);
+    sandbox.park().await;
+    sandbox.sh("true").await;
+    assert_eq!(sandbox.get().await.boot_cause(), BootCause::Woken);
 }
 
 #[tokio::test]

@@ -243,3 +243,17 @@ async fn a_huge_sparse_file_is_refused_without_being_read() {
     sandbox.sh("rm hole").await;
     assert_eq!(snapshot(&sandbox, "s").await.unwrap().size_bytes, 0);
 }
+
+#[tokio::test]
+async fn copies_of_very_many_files_take_turns_and_all_finish() {
+    let service = Launch::sandbox().start().await;
+    let copy = async |id: &str| {
+        let sandbox = service.sandbox(id).create().await;
+        sandbox.sh("seq 20100 | xargs touch").await;
+        snapshot(&sandbox, id).await.unwrap();
+        sandbox.sh("rm 1 20100").await;
+        restore(&sandbox, id).await.unwrap();
+        assert_eq!(sandbox.sh("ls | wc -l").await, "20100");
+    };
+    tokio::join!(copy("a"), copy("b"));
+}

@@ -14,6 +14,7 @@ use nix::sys::signal::Signal;
 use session::Session;
 use tokio::sync::Mutex;
 
+use crate::environment::find_program_of_image;
 use crate::execution::{Done, Ending, Execution, Kind};
 use crate::scratch::Scratch;
 use crate::{Guest, limits};
@@ -52,22 +53,19 @@ struct Interpreter {
 }
 
 impl Language {
-    pub fn shell(guest: &Guest) -> Result<(Self, PathBuf), Fault> {
+    /// Always the image's: with a broken one of the user's, no command could remove it.
+    pub fn shell() -> Result<(Self, PathBuf), Fault> {
         let missing = "the image has neither bash nor sh, so it cannot run commands";
-        Self::first_of(guest, &[Self::Bash, Self::Sh], missing)
+        let find = |shell: Self| Some((shell, find_program_of_image(shell.program())?));
+        let found = find(Self::Bash).or_else(|| find(Self::Sh));
+        found.ok_or_else(|| Fault::new(Cause::Unready, missing))
     }
 
     fn python(guest: &Guest) -> Result<(Self, PathBuf), Fault> {
         let missing = "the image has no python3 on its PATH; use an image that has, or add it \
                        to the sandbox's apt packages";
-        Self::first_of(guest, &[Self::Python], missing)
-    }
-
-    fn first_of(guest: &Guest, wanted: &[Self], missing: &str) -> Result<(Self, PathBuf), Fault> {
-        let find = |&language: &Self| {
-            Some((language, guest.environment.find_program(language.program())?))
-        };
-        wanted.iter().find_map(find).ok_or_else(|| Fault::new(Cause::Unready, missing))
+        let found = guest.environment.find_program(Self::Python.program());
+        Ok((Self::Python, found.ok_or_else(|| Fault::new(Cause::Unready, missing))?))
     }
 
     pub fn program(self) -> &'static str {
@@ -126,7 +124,7 @@ pub fn prepare_default_shell(guest: &Guest) {
     if let Ok(shell) = guest.interpreters.get(Key { python: false, name: String::new() })
         && let Ok(mut session) = shell.session.try_lock()
         && !shell.used.get()
-        && let Ok((language, program)) = Language::shell(guest)
+        && let Ok((language, program)) = Language::shell()
     {
         *session = None;
         *session = Session::start(guest, &shell.scratch, language, &program).ok();
@@ -173,8 +171,7 @@ pub async fn run(guest: &Guest, execution: &Execution, mut program: Program) -> 
 }
 
 async fn start(guest: &Guest, scratch: &Scratch, python: bool) -> Result<Session, Fault> {
-    let (language, program) =
-        if python { Language::python(guest) } else { Language::shell(guest) }?;
+    let (language, program) = if python { Language::python(guest) } else { Language::shell() }?;
     match Session::start(guest, scratch, language, &program) {
         Err(error) if error.kind() == std::io::ErrorKind::WouldBlock => {
             make_room_for_processes(guest).await;

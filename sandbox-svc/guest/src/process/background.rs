@@ -28,7 +28,7 @@ const LAUNCH: &str =
     r#"read -r _ <"$1/go"; . "$1/state" 2>/dev/null; cd -- "$PWD" 2>/dev/null; exec "$0" -c "$2""#;
 
 pub async fn run(guest: &Guest, execution: &Execution, program: Program) -> Ending {
-    let (language, shell) = Language::shell(guest)?;
+    let (language, shell) = Language::shell()?;
     let state = guest.interpreters.saved_state(&program.interpreter);
     let failed = |error| Fault::io("cannot start the process", &error);
     let scratch = Scratch::new().map_err(failed)?;
