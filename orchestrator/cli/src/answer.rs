@@ -51,6 +51,6 @@ impl Answer {
             has_outcome: false,
             json: self.json,
         };
-        watch.to_its_end(Subject::RunningTurn, updates).await
+        watch.until_it_ends(Subject::RunningTurn, updates).await
     }
 }

@@ -50,6 +50,6 @@ impl Run {
         let (session, pending) = (&started.session, Pending::of(&started.session));
         let (has_outcome, json) = (started.has_outcome(), self.json);
         let watch = Watch { client: &client, session, ctrl_c, pending, has_outcome, json };
-        watch.to_its_end(Subject::Message(&message.request_id), updates).await
+        watch.until_it_ends(Subject::Message(&message.request_id), updates).await
     }
 }

@@ -39,7 +39,7 @@ pub struct Watch<'a> {
 }
 
 enum End {
-    Turn(TurnResult),
+    Turn(Box<TurnResult>),
     Waiting(Box<Session>),
     Withdrawn,
 }
@@ -50,11 +50,11 @@ pub fn has_turn(session: &Session) -> bool {
 
 impl Watch<'_> {
     /// Prints the result, and returns the exit code.
-    pub async fn to_its_end(mut self, subject: Subject<'_>, updates: Updates<'_>) -> Result<u8> {
+    pub async fn until_it_ends(mut self, subject: Subject<'_>, updates: Updates<'_>) -> Result<u8> {
         let session_id = self.session.session_id.clone();
         let end = self.follow(subject, updates).await.context(format!("session {session_id}"))?;
         let (result, actions) = match end {
-            End::Turn(result) => (result, Vec::new()),
+            End::Turn(result) => (*result, Vec::new()),
             End::Waiting(session) => {
                 if !self.json {
                     Pending::of(&session).explain();
@@ -131,7 +131,7 @@ impl Watch<'_> {
             self.pending.observe(&kind);
             match kind {
                 Kind::TurnStarted(it) if is_ours(&it.request_id) => turn = Some(it.turn),
-                Kind::TurnEnded(it) if turn == Some(it.turn) => return Ok(End::Turn(it)),
+                Kind::TurnEnded(it) if turn == Some(it.turn) => return Ok(End::Turn(it.into())),
                 Kind::MessageDropped(it) if is_ours(&it.request_id) => match it.reason() {
                     DropReason::PolicyViolation => bail!("POLICY_VIOLATION: {}", it.detail),
                     _ => return Ok(End::Withdrawn),
