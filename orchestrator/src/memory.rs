@@ -26,7 +26,12 @@ static CONNECTIONS: Semaphore = Semaphore::const_new(4);
 pub async fn recall(job: Job, recall: Recall) -> Outcome {
     let start = Instant::now();
     let (scope, query) = (stored(&job, &recall.scope), Query::new(&recall.query));
-    let (identity, limit) = (recall.profile_identity, recall.limit as usize);
+    let identity = recall.profile_identity;
+    let wanted = Wanted {
+        limit: recall.limit as usize,
+        own_summaries: recall.own_summaries as usize,
+        own_prefix: format!("{}-", job.session.id),
+    };
     let mut diagnostics = MemoryDiagnostics {
         scope_hash: scope.hash.clone(),
         query_id: format!("{}-{}", job.session.id, job.id.0),
@@ -40,7 +45,7 @@ pub async fn recall(job: Job, recall: Recall) -> Outcome {
             true => Ok(None),
             false => store.profile(&tenant, &identity).await,
         };
-        Ok((profile, find(&store, &scope, &query, limit).await))
+        Ok((profile, find(&store, &scope, &query, &wanted).await))
     });
     let (profile, found) = match read.await {
         Ok((Ok(profile), found)) => (profile, found),
@@ -68,11 +73,27 @@ struct Found {
     error: Option<String>,
 }
 
-async fn find(store: &Store, scope: &memories::Scope, query: &Query, limit: usize) -> Found {
-    if limit == 0 {
+struct Wanted {
+    limit: usize,
+    own_summaries: usize,
+    /// How the ids start of what this session saved, which its conversation already has.
+    own_prefix: String,
+}
+
+impl Wanted {
+    fn pick(&self, found: impl IntoIterator<Item = Memory>) -> Vec<Memory> {
+        let is_news = |memory: &Memory| !memory.memory_id.starts_with(&self.own_prefix);
+        found.into_iter().filter(is_news).take(self.limit).collect()
+    }
+}
+
+async fn find(store: &Store, scope: &memories::Scope, query: &Query, wanted: &Wanted) -> Found {
+    if wanted.limit == 0 {
         return Found::default();
     }
-    let (fallback_reason, error) = match store.search_memories(scope, query, limit).await {
+    let limit = wanted.limit + wanted.own_summaries;
+    let matches = store.search_memories(scope, query, limit).await;
+    let (fallback_reason, error) = match matches.map(|found| wanted.pick(found)) {
         Ok(memories) if !memories.is_empty() => {
             return Found { memories, path: RetrievalPath::Search, ..Default::default() };
         }
@@ -82,7 +103,7 @@ async fn find(store: &Store, scope: &memories::Scope, query: &Query, limit: usiz
     };
     match store.recent_memories(scope, i64::MAX, limit).await {
         Ok(recent) => {
-            let memories = recent.into_iter().map(|(_, memory)| memory).collect();
+            let memories = wanted.pick(recent.into_iter().map(|(_, memory)| memory));
             Found { memories, path: RetrievalPath::Recent, fallback_reason, error }
         }
         Err(error) => Found { error: Some(report(error)), ..Default::default() },

@@ -2,6 +2,7 @@
 
 use std::io;
 
+use berth_shared::reason;
 use berth_shared::status::with_reason;
 use tonic::{Code, Status};
 
@@ -55,17 +56,17 @@ impl From<Error> for Status {
     fn from(error: Error) -> Self {
         let message = error.to_string();
         let (code, reason) = match error {
-            Error::NoSandbox(_) => (Code::NotFound, "SANDBOX_NOT_FOUND"),
+            Error::NoSandbox(_) => (Code::NotFound, reason::SANDBOX_NOT_FOUND),
             Error::Taken { .. } => (Code::AlreadyExists, "ID_TAKEN"),
-            Error::BootEnded(_) => (Code::FailedPrecondition, "BOOT_MISMATCH"),
-            Error::StaleLease { .. } => (Code::FailedPrecondition, "STALE_LEASE"),
-            Error::Draining => (Code::Unavailable, "DRAINING"),
+            Error::BootEnded(_) => (Code::FailedPrecondition, reason::BOOT_MISMATCH),
+            Error::StaleLease { .. } => (Code::FailedPrecondition, reason::STALE_LEASE),
+            Error::Draining => (Code::Unavailable, reason::DRAINING),
             Error::AtCapacity(_) => (Code::ResourceExhausted, "AT_CAPACITY"),
             Error::DiskLow { .. } => (Code::ResourceExhausted, "DISK_LOW"),
             Error::GuestDidNotStart { .. } => (Code::FailedPrecondition, "GUEST_DID_NOT_START"),
             Error::DataDirectory(_) => (Code::Unavailable, "DATA_DIRECTORY_UNAVAILABLE"),
             Error::Engine(error) | Error::Image(ImageError::Engine(error)) => match error {
-                EngineError::Unreachable { .. } => (Code::Unavailable, "ENGINE_UNAVAILABLE"),
+                EngineError::Unreachable { .. } => (Code::Unavailable, reason::ENGINE_UNAVAILABLE),
                 EngineError::Refused { .. } => (Code::FailedPrecondition, "ENGINE_REFUSED"),
             },
             Error::Image(ImageError::Unavailable { .. }) => {
@@ -76,7 +77,7 @@ impl From<Error> for Status {
             Error::Link(error) => return error.into(),
             Error::Snapshot(error) => match error {
                 SnapshotError::NotFound(_) => (Code::NotFound, "SNAPSHOT_NOT_FOUND"),
-                SnapshotError::Store(_) => (Code::Unavailable, "SNAPSHOT_STORE_UNAVAILABLE"),
+                SnapshotError::Store(_) => (Code::Unavailable, reason::SNAPSHOT_STORE_UNAVAILABLE),
                 SnapshotError::Interrupted(_) => (Code::Unavailable, "SNAPSHOT_INTERRUPTED"),
                 SnapshotError::Damaged(_) => (Code::DataLoss, "SNAPSHOT_DAMAGED"),
                 SnapshotError::Files(_) => (Code::FailedPrecondition, "SNAPSHOT_REFUSED"),

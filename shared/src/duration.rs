@@ -13,7 +13,11 @@ pub fn positive(
     max: Duration,
 ) -> Result<Option<Duration>, Status> {
     let refuse = |fault: &str| {
-        let max = humantime::format_duration(max);
+        // humantime would write 3,650 days in years, months, days, hours, minutes and seconds.
+        let max = match (max.as_secs() / 86_400, max.as_secs() % 86_400) {
+            (days @ 1.., 0) => format!("{days}d"),
+            _ => humantime::format_duration(max).to_string(),
+        };
         status::invalid(field, format!("{fault}; use up to {max}, or leave it unset"))
     };
     // Not prost's conversion, which overflows on the most negative value.

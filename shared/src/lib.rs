@@ -8,6 +8,7 @@ pub mod egress;
 pub mod id;
 pub mod page;
 mod pem;
+pub mod reason;
 pub mod server;
 pub mod shutdown;
 pub mod spec;
@@ -19,6 +20,11 @@ pub const MAX_MESSAGE_BYTES: usize = 16 << 20;
 
 /// The header that ties together the log lines of one call, across services.
 pub const REQUEST_ID_HEADER: &str = "x-request-id";
+
+/// The header that scopes the ids in a call to the sandbox service.
+pub const TENANT_HEADER: &str = "berth-tenant";
+
+pub const USER_AGENT: &str = concat!("berth/", env!("CARGO_PKG_VERSION"));
 
 // HTTP/2 flow control. The connection's window is many streams wide, so that a few stalled
 // transfers cannot hold up the other calls that share it.

@@ -62,8 +62,8 @@ async fn relay(client: &Client, request: ExecRequest) -> Result<ExecResponse> {
     let (mut stdout, mut stderr) = (Relay::to(io::stdout()), Relay::to(io::stderr()));
     while let Some(next) = responses.message().await.map_err(|status| client.explain(status))? {
         match next.update {
-            Some(Update::Stdout(bytes)) => stdout.write(&bytes)?,
-            Some(Update::Stderr(bytes)) => stderr.write(&bytes)?,
+            Some(Update::Stdout(output)) => stdout.write(&output.data)?,
+            Some(Update::Stderr(output)) => stderr.write(&output.data)?,
             Some(Update::Result(result)) => return Ok(result),
             None => {}
         }

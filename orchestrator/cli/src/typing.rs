@@ -5,8 +5,8 @@ use std::io::{self, BufRead};
 use anyhow::{Context, Result};
 use tokio::sync::mpsc;
 
-/// What the server takes, and a line ending.
-const MAX_LINE_BYTES: u64 = (1 << 20) + 2;
+/// What the server takes.
+const MAX_MESSAGE_BYTES: usize = 1 << 20;
 
 /// Reads nothing until it is first asked, since reading would stop a job in the background.
 #[derive(Default)]
@@ -35,16 +35,17 @@ fn typed_messages() -> mpsc::Receiver<io::Result<String>> {
 
 /// One line, or several that end in a backslash.
 fn read_message(input: impl BufRead) -> io::Result<Option<String>> {
-    let (mut input, mut message) = (input.take(MAX_LINE_BYTES), String::new());
+    // Room for a line ending, and for one byte that shows that there is more.
+    let (mut input, mut message) = (input.take(MAX_MESSAGE_BYTES as u64 + 3), String::new());
     loop {
         if input.read_line(&mut message)? == 0 {
             return Ok(Some(message).filter(|message| !message.is_empty()));
         }
-        if input.limit() == 0 {
-            return Err(io::Error::other("a message is over the limit of 1 MiB"));
-        }
         let line = message.strip_suffix('\n').unwrap_or(&message);
         message.truncate(line.strip_suffix('\r').unwrap_or(line).len());
+        if input.limit() == 0 || message.len() > MAX_MESSAGE_BYTES {
+            return Err(io::Error::other("a message is over the limit of 1 MiB"));
+        }
         if !message.ends_with('\\') {
             return Ok(Some(message));
         }

@@ -14,7 +14,7 @@ use berth_api::v1::{
 use crate::context::size;
 
 const USER: &str = "user";
-const BERTH: &str = "berth";
+pub(crate) const BERTH: &str = "berth";
 const PRUNED: &str = "[This old result was removed to save room.]";
 /// A shorter result is not worth pruning.
 const MIN_PRUNED_BYTES: usize = 200;

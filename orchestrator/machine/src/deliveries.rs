@@ -4,12 +4,15 @@
 use berth_api::v1::event::Kind;
 use berth_api::v1::{FilesDelivered, FilesDelivering, Skill};
 
+use crate::seams::{Ruling, notice_ahead};
+use crate::turn::Turn;
 use crate::{Effect, EffectId, Events, Location, State, Work, skills};
 
 /// In the home, which checkpoints hold, and out of the way of the user's work.
-pub const FOLDER: &str = "/home/user/.berth";
+const FOLDER: &str = "/home/user/.berth";
 /// Past this many results that are yet to be written, the oldest are skipped.
 const MAX_RESULTS: usize = 64;
+const TOPIC: &str = "delivery";
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Delivery {
@@ -28,12 +31,17 @@ pub enum Delivery {
 pub struct Deliveries {
     results: Vec<Delivery>,
     in_flight: Option<(EffectId, Work)>,
+    untold_error: Option<String>,
 }
 
-/// Sessions that share a sandbox number their calls alike.
-pub fn result_path(state: &State, call_id: &str) -> String {
+/// Sessions that share a sandbox number their calls alike, and may pin other versions of a skill.
+pub fn path(state: &State, kind: &str, name: &str) -> String {
     let folder = if state.sandbox.is_borrowed() { format!("{}/", state.id) } else { String::new() };
-    format!("{FOLDER}/results/{folder}{call_id}.txt")
+    format!("{FOLDER}/{kind}/{folder}{name}")
+}
+
+pub fn result_path(state: &State, call_id: &str) -> String {
+    path(state, "results", &format!("{call_id}.txt"))
 }
 
 pub fn apply(state: &mut State, kind: &Kind, id: EffectId) {
@@ -50,6 +58,11 @@ pub fn apply(state: &mut State, kind: &Kind, id: EffectId) {
             let work = |sandbox: Location| (id, Work::Deliver { sandbox, files });
             state.deliveries.in_flight = state.sandbox.location().map(work);
         }
+        Kind::FilesDelivered(FilesDelivered { error }) if !error.is_empty() => {
+            (state.deliveries.in_flight, state.deliveries.untold_error) =
+                (None, Some(error.clone()))
+        }
+        Kind::NoticeAdded(notice) if notice.topic == TOPIC => state.deliveries.untold_error = None,
         Kind::FilesDelivered(_) | Kind::SandboxReleased(_) | Kind::SessionForked(_) => {
             state.deliveries.in_flight = None
         }
@@ -65,6 +78,14 @@ pub fn first(state: &State) -> Option<Events> {
     let is_due =
         !state.deliveries.results.is_empty() || skills::undelivered(state).next().is_some();
     is_due.then(|| vec![Kind::FilesDelivering(FilesDelivering {})])
+}
+
+pub fn report_failure(state: &State, _: &Turn) -> Ruling {
+    let Some(error) = &state.deliveries.untold_error else { return Ruling::Pass };
+    let text = format!(
+        "Some files could not be put in {FOLDER}: {error}. For a skill's files, load it again."
+    );
+    Ruling::Emit(vec![notice_ahead(TOPIC, text)])
 }
 
 pub fn pending(state: &State) -> Option<(EffectId, Effect)> {

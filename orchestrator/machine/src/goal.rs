@@ -7,7 +7,7 @@ use berth_api::v1::{Goal, GoalChanged, GoalState, RewindScope, StopReason};
 use crate::seams::{Ruling, notice, notice_ahead};
 use crate::tools::GoalStatus;
 use crate::turn::{Turn, stop};
-use crate::{ChangeGoal, Events, Rejection, State, model};
+use crate::{ChangeGoal, Events, Rejection, State, usage};
 
 const MAX_CONTINUATIONS: i32 = 20;
 const NEWS: &str = "goal";
@@ -38,14 +38,14 @@ impl Pursuit {
             (Kind::NoticeAdded(notice), Some(goal)) if notice.topic == CONTINUATION => {
                 goal.continuations += 1
             }
-            (_, Some(goal)) => model::add_usage(goal.usage.get_or_insert_default(), kind),
+            (_, Some(goal)) => usage::add(goal.usage.get_or_insert_default(), kind),
             _ => {}
         }
     }
 
     pub fn tokens_left(&self) -> Option<i64> {
         let goal = self.active()?;
-        Some(goal.budget?.max_tokens? - model::tokens(goal.usage.unwrap_or_default()))
+        Some(goal.budget?.max_total_tokens? - usage::tokens(goal.usage.unwrap_or_default()))
     }
 
     fn active(&self) -> Option<&Goal> {
@@ -89,8 +89,8 @@ pub fn update(state: &State, status: GoalStatus, note: String) -> Result<Kind, &
 
 pub fn before_step(state: &State, _: &Turn) -> Ruling {
     if let Some(goal) = state.pursuit.active()
-        && let Some(max) = goal.budget.and_then(|budget| budget.max_tokens)
-        && model::tokens(goal.usage.unwrap_or_default()) >= max
+        && let Some(max) = goal.budget.and_then(|budget| budget.max_total_tokens)
+        && usage::tokens(goal.usage.unwrap_or_default()) >= max
     {
         return spent(goal, format!("{max} tokens"));
     }

@@ -205,7 +205,7 @@ fn queue_for_observers(state: &mut State, point: HookPoint, event: &Event) {
 
 pub fn caller(state: &State, sequence: i64) -> HookCaller {
     HookCaller {
-        call_id: format!("{}-{sequence}", state.id),
+        request_id: format!("{}-{sequence}", state.id),
         session_id: state.created.session_id.clone(),
         agent_id: state.agent.agent_id.clone(),
         labels: state.created.labels.clone(),

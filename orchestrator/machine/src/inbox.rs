@@ -9,8 +9,8 @@ use berth_api::v1::{
 use crate::conversation::{set_text, text_of};
 use crate::guards::guardrails;
 use crate::hooks::{self, Review};
-use crate::model::overlay;
 use crate::seams::Ruling;
+use crate::settings::overlay;
 use crate::turn::Turn;
 use crate::{Events, Rejection, SendMessage, State, limits};
 

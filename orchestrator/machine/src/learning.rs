@@ -1,7 +1,10 @@
 //! Distils a completed turn into a candidate skill, in the background. A person promotes it.
 
+use std::sync::Arc;
+
+use berth_api::v1::content_block::Block;
 use berth_api::v1::event::Kind;
-use berth_api::v1::{SideCallPurpose, SkillProposed, TurnResult};
+use berth_api::v1::{Message, Role, SideCallPurpose, SkillProposed, TurnResult};
 
 use crate::side::{self, Ended, Fit, Status};
 use crate::{Effect, EffectId, Events, State, Work, answer, transcript};
@@ -20,7 +23,17 @@ pub fn question(state: &State, sequence: i64, fit: Fit) -> (String, String) {
     let messages = state.conversation.messages();
     let earlier = &messages[..messages.partition_point(|message| message.sequence <= sequence)];
     let turn = earlier.chunk_by(|one, next| one.turn == next.turn).next_back().unwrap_or_default();
-    let material = format!("<transcript>\n{}\n</transcript>", transcript::of(turn, fit));
+    // A candidate passes no guardrail, so it is made only from what clients may read.
+    let is_held = state.conversation.has_held_replies();
+    let readable = turn.iter().filter(|message| message.turn > 0).map(|message| {
+        let mut message = Message::clone(message);
+        if is_held && message.role() == Role::Assistant {
+            message.content.retain(|part| matches!(part.block, Some(Block::ToolCall(_))));
+        }
+        Arc::new(message)
+    });
+    let transcript = transcript::of(&Vec::from_iter(readable), fit);
+    let material = format!("<transcript>\n{transcript}\n</transcript>");
     (include_str!("learning.txt").trim_end().into(), material)
 }
 

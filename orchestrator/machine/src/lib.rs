@@ -32,6 +32,7 @@ mod policy;
 mod round;
 mod sandbox;
 mod seams;
+mod settings;
 mod side;
 mod skills;
 mod state;
@@ -41,6 +42,7 @@ mod time;
 pub mod tools;
 mod transcript;
 mod turn;
+mod usage;
 
 pub use answer::for_clients;
 pub use berth_api::v1::Checkpoint;

@@ -8,7 +8,7 @@ use crate::context::size;
 use crate::seams::Ruling;
 use crate::tools::SpawnArguments;
 use crate::turn::{Turn, stop};
-use crate::{Events, State, Time, model, time};
+use crate::{Events, State, Time, time, usage};
 
 const MAX_GARBLED_REPLIES: u32 = 3;
 
@@ -61,8 +61,8 @@ pub fn max_threads(state: &State) -> usize {
 /// The tokens and the cost that the turn has used, or has set aside for running sub-agents.
 fn committed(turn: &Turn) -> (i64, f64) {
     let grants = turn.threads.running().filter_map(|thread| thread.started.limits);
-    grants.fold((model::tokens(turn.usage), turn.usage.cost), |(tokens, cost), grant| {
-        (tokens.saturating_add(grant.max_tokens()), cost + grant.max_cost())
+    grants.fold((usage::tokens(turn.usage), turn.usage.cost), |(tokens, cost), grant| {
+        (tokens.saturating_add(grant.max_total_tokens()), cost + grant.max_cost())
     })
 }
 
@@ -73,10 +73,10 @@ pub fn for_thread(state: &State, turn: &Turn, asked: &SpawnArguments) -> Limits 
     let peers = turn.calls.queued_spawns().max(1) + usize::from(asked.background == Some(true));
     let (tokens, cost) = committed(turn);
     let tokens_left = own
-        .max_tokens
+        .max_total_tokens
         .map(|max| max - tokens)
         .into_iter()
-        .chain(state.pursuit.tokens_left().map(|left| left - (tokens - model::tokens(turn.usage))))
+        .chain(state.pursuit.tokens_left().map(|left| left - (tokens - usage::tokens(turn.usage))))
         .min();
     let left = time::span(own.turn_timeout).map(|max| max.saturating_sub(turn.clock.worked()));
     let timeout = [left, asked.timeout_ms.filter(|millis| *millis > 0).map(Duration::from_millis)]
@@ -88,7 +88,7 @@ pub fn for_thread(state: &State, turn: &Turn, asked: &SpawnArguments) -> Limits 
         max_steps: Some(steps.min(max_steps(state))),
         max_tool_calls: Some(max_tool_calls(state)),
         turn_timeout: timeout.max(Duration::from_millis(1)).try_into().ok(),
-        max_tokens: tokens_left.map(|left| (left / peers as i64).max(0)),
+        max_total_tokens: tokens_left.map(|left| (left / peers as i64).max(0)),
         max_cost: own.max_cost.map(|max| ((max - cost) / peers as f64).max(0.0)),
         command_timeout: command_timeout(state).try_into().ok(),
         max_thread_depth: Some(max_thread_depth(state)),
@@ -108,7 +108,7 @@ pub fn capped(own: Limits, ceiling: Limits) -> Limits {
         max_tool_calls: least(own.max_tool_calls, ceiling.max_tool_calls),
         turn_timeout: shortest(own.turn_timeout, ceiling.turn_timeout),
         command_timeout: shortest(own.command_timeout, ceiling.command_timeout),
-        max_tokens: least(own.max_tokens, ceiling.max_tokens),
+        max_total_tokens: least(own.max_total_tokens, ceiling.max_total_tokens),
         max_cost: least(own.max_cost, ceiling.max_cost),
         max_thread_depth: least(own.max_thread_depth, ceiling.max_thread_depth),
         max_threads: least(own.max_threads, ceiling.max_threads),
@@ -131,7 +131,7 @@ pub fn share_used(state: &State, turn: &Turn) -> f64 {
     let shares = [
         Some(f64::from(turn.steps) / f64::from(max_steps(state))),
         Some(f64::from(turn.tool_calls) / f64::from(max_tool_calls(state))),
-        limits.max_tokens.map(|max| model::tokens(turn.usage) as f64 / max as f64),
+        limits.max_total_tokens.map(|max| usage::tokens(turn.usage) as f64 / max as f64),
         limits.max_cost.map(|max| turn.usage.cost / max),
         time::span(limits.turn_timeout).map(|max| turn.clock.worked().div_duration_f64(max)),
     ];
@@ -139,12 +139,12 @@ pub fn share_used(state: &State, turn: &Turn) -> f64 {
 }
 
 pub fn spending(state: &State, turn: &Turn) -> Ruling {
-    let Limits { max_tokens, max_cost, .. } = of(state);
+    let Limits { max_total_tokens, max_cost, .. } = of(state);
     let (tokens, cost) = committed(turn);
-    if let Some(max) = max_tokens.filter(|max| tokens >= *max) {
+    if let Some(max) = max_total_tokens.filter(|max| tokens >= *max) {
         return Ruling::Emit(reached(
-            StopReason::MaxTokens,
-            &format!("{max} tokens (limits.max_tokens)"),
+            StopReason::MaxTotalTokens,
+            &format!("{max} tokens (limits.max_total_tokens)"),
         ));
     }
     match max_cost {

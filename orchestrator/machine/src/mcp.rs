@@ -65,14 +65,15 @@ impl Listings {
     }
 }
 
-pub fn list(state: &State, _: &Turn) -> Ruling {
+pub fn list(state: &State, turn: &Turn) -> Ruling {
     if let Some(server) =
         state.agent.mcp_servers.iter().find(|server| !state.mcp.0.contains_key(&server.name))
     {
+        let has_begun = turn.threads.share_sandbox();
         if matches!(server.transport, Some(Transport::Command(_)))
-            && state.sandbox.usable_boot(false).is_none()
+            && state.sandbox.usable_boot(has_begun).is_none()
         {
-            return Ruling::Emit(state.sandbox.request().unwrap_or_default());
+            return Ruling::Emit(state.sandbox.request(has_begun).unwrap_or_default());
         }
         return Ruling::Emit(vec![Kind::McpListingStarted(McpListingStarted {
             server: server.name.clone(),

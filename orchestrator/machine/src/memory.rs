@@ -7,12 +7,16 @@ use berth_api::v1::{
     TurnStopping,
 };
 
+use crate::conversation::BERTH;
 use crate::seams::{Ruling, notice_ahead};
 use crate::tools::clip;
 use crate::turn::Turn;
-use crate::{Effect, EffectId, Events, State, Work};
+use crate::{Effect, EffectId, Events, State, Work, text_of};
 
 pub(crate) const PROFILE: &str = "profile";
+const ABOUT: &str = "About the user:";
+/// How many of its own summaries a recall looks past.
+const MAX_OWN_SUMMARIES: i32 = 50;
 const RECALL_LIMIT: i32 = 5;
 const MAX_QUERY_CHARACTERS: usize = 2_000;
 /// Of the request and of the answer, in a summary.
@@ -33,6 +37,8 @@ pub struct Recall {
     pub profile_identity: String,
     pub query: String,
     pub limit: i32,
+    /// How many summaries the session has left, which would tell it nothing new.
+    pub own_summaries: i32,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -123,6 +129,7 @@ pub(crate) fn pending(state: &State) -> Option<(EffectId, Effect)> {
             profile_identity: identity(state).into(),
             query: state.request().chars().take(MAX_QUERY_CHARACTERS).collect(),
             limit: state.agent.memory.as_ref()?.recall_limit.unwrap_or(RECALL_LIMIT),
+            own_summaries: (state.running_turn()? - 1).min(MAX_OWN_SUMMARIES),
         })
     } else {
         Work::Remember { scope, memory_id: format!("{}-{}", state.id, id.0), text: summary }
@@ -131,12 +138,14 @@ pub(crate) fn pending(state: &State) -> Option<(EffectId, Effect)> {
 }
 
 pub(crate) fn recalled(
+    state: &State,
     diagnostics: MemoryDiagnostics,
     profile: &str,
     memories: &[Memory],
 ) -> Events {
-    let profile =
-        (!profile.is_empty()).then(|| notice_ahead(PROFILE, format!("About the user:\n{profile}")));
+    let profile = (!profile.is_empty())
+        .then(|| notice_ahead(PROFILE, format!("{ABOUT}\n{profile}")))
+        .filter(|notice| !is_last_profile(state, notice));
     let lines = memories.iter().map(|memory| {
         // Indented, so that no line of one memory can pass for another.
         let text = clip(memory.text.clone(), MAX_RECALLED_CHARACTERS).replace('\n', "\n  ");
@@ -147,6 +156,14 @@ pub(crate) fn recalled(
         notice_ahead("memory", format!("{heading}{}", lines.collect::<String>()))
     });
     [finished(diagnostics)].into_iter().chain(profile).chain(memories).collect()
+}
+
+fn is_last_profile(state: &State, notice: &Kind) -> bool {
+    let notices = state.conversation.messages().iter().filter(|message| message.author == BERTH);
+    let mut texts = notices.map(|message| text_of(&message.content));
+    let last =
+        texts.rfind(|text| text.strip_prefix('[').is_some_and(|text| text.starts_with(ABOUT)));
+    matches!(notice, Kind::NoticeAdded(notice) if Some(&notice.text) == last.as_ref())
 }
 
 pub(crate) fn remembered(state: &State, result: Result<String, String>) -> Events {

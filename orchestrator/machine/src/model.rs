@@ -7,12 +7,14 @@ use berth_api::v1::content_block::Block;
 use berth_api::v1::event::Kind;
 use berth_api::v1::{
     ContextOpened, Message, ModelCallFailed, ModelCallFinished, ModelCallStarted, ModelFailure,
-    ModelSettings, ModelStop, SideCallFinished, StopReason, ThreadEnded, TurnResult, Usage,
+    ModelSettings, ModelStop, StopReason,
 };
 
 use crate::seams::notice;
 use crate::turn::{Turn, stop_running};
-use crate::{Effect, EffectId, Events, State, Time, Work, answer, calls, limits, round, time};
+use crate::{
+    Effect, EffectId, Events, State, Time, Work, answer, calls, limits, round, time, usage,
+};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(500);
 const MAX_BACKOFF: Duration = Duration::from_secs(60);
@@ -127,7 +129,7 @@ pub fn pending(state: &State) -> Option<(EffectId, Effect)> {
 pub fn replied(state: &State, id: EffectId, mut reply: ModelCallFinished) -> Events {
     reply.start_sequence = id.0;
     reply.held = state.turn.as_ref().is_some_and(|turn| answer::is_guarded(state, turn));
-    price(Some(state.model()), &mut reply.usage);
+    usage::price(Some(state.model()), &mut reply.usage);
     // Providers omit and reuse ids, so each call gets one of ours.
     let calls = reply.content.iter_mut().filter_map(|part| match &mut part.block {
         Some(Block::ToolCall(call)) => Some(call),
@@ -162,7 +164,7 @@ pub fn replied(state: &State, id: EffectId, mut reply: ModelCallFinished) -> Eve
 
 pub fn failed(state: &State, id: EffectId, mut failed: ModelCallFailed) -> Events {
     failed.start_sequence = id.0;
-    price(Some(state.model()), &mut failed.usage);
+    usage::price(Some(state.model()), &mut failed.usage);
     let may_retry = |turn: &Turn| matches!(turn.step, Step::InFlight { failures, .. } if failures < limits::model_retries(state));
     let reason = match failed.failure() {
         ModelFailure::Abandoned | ModelFailure::ContextOverflow => None,
@@ -184,74 +186,4 @@ pub fn abandon(state: &State) -> Events {
         id,
         ModelCallFailed { failure: ModelFailure::Abandoned.into(), error, ..Default::default() },
     )
-}
-
-pub fn price(model: Option<&ModelSettings>, usage: &mut Option<Usage>) {
-    let Some((prices, usage)) = model.and_then(|model| model.prices).zip(usage.as_mut()) else {
-        return;
-    };
-    let parts = [
-        (usage.input_tokens, prices.input),
-        (usage.output_tokens, prices.output),
-        (usage.cache_read_tokens, prices.cache_read.unwrap_or(prices.input)),
-        (usage.cache_write_tokens, prices.cache_write.unwrap_or(prices.input)),
-    ];
-    usage.cost = parts.into_iter().map(|(tokens, price)| tokens as f64 * price / 1e6).sum();
-}
-
-/// Tokens of every kind.
-pub fn tokens(usage: Usage) -> i64 {
-    [usage.input_tokens, usage.cache_read_tokens, usage.cache_write_tokens, usage.output_tokens]
-        .into_iter()
-        .fold(0, i64::saturating_add)
-}
-
-pub fn add_usage(total: &mut Usage, kind: &Kind) {
-    let (Kind::ModelCallFinished(ModelCallFinished { usage: Some(usage), .. })
-    | Kind::ModelCallFailed(ModelCallFailed { usage: Some(usage), .. })
-    | Kind::SideCallFinished(SideCallFinished { usage: Some(usage), .. })
-    | Kind::ThreadEnded(ThreadEnded {
-        result: Some(TurnResult { usage: Some(usage), .. }),
-        ..
-    })) = kind
-    else {
-        return;
-    };
-    total.cost += usage.cost;
-    total.input_tokens = total.input_tokens.saturating_add(usage.input_tokens);
-    total.output_tokens = total.output_tokens.saturating_add(usage.output_tokens);
-    total.cache_read_tokens = total.cache_read_tokens.saturating_add(usage.cache_read_tokens);
-    total.cache_write_tokens = total.cache_write_tokens.saturating_add(usage.cache_write_tokens);
-}
-
-/// Fills in what `top` leaves unset. What describes one model or provider is not carried over to
-/// another.
-pub fn overlay(top: ModelSettings, base: ModelSettings) -> ModelSettings {
-    let or = |top: String, base: String| if top.is_empty() { base } else { top };
-    let same_model = top.name.is_empty() || base.name.is_empty() || top.name == base.name;
-    let provider = |name: &str| name.split_once('/').unwrap_or_default().0.to_owned();
-    let same_provider = same_model || provider(&top.name) == provider(&base.name);
-    ModelSettings {
-        name: or(top.name, base.name),
-        max_output_tokens: top.max_output_tokens.or(base.max_output_tokens),
-        reasoning_effort: or(top.reasoning_effort, base.reasoning_effort),
-        temperature: top.temperature.or(base.temperature),
-        top_p: top.top_p.or(base.top_p),
-        context_window: top.context_window.or(base.context_window.filter(|_| same_model)),
-        accepts_images: top.accepts_images.or(base.accepts_images.filter(|_| same_model)),
-        extra_json: if same_provider {
-            or(top.extra_json, base.extra_json)
-        } else {
-            top.extra_json
-        },
-        prices: top.prices.or(base.prices.filter(|_| same_model)),
-    }
-}
-
-/// The settings for a side call, participant or sub-agent. Another model takes none of `usual`'s.
-pub fn instead(chosen: Option<ModelSettings>, usual: &ModelSettings) -> ModelSettings {
-    match chosen.unwrap_or_default() {
-        other if !other.name.is_empty() && other.name != usual.name => other,
-        same => overlay(same, usual.clone()),
-    }
 }

@@ -12,7 +12,7 @@ use berth_api::v1::{
 
 use crate::seams::{Ruling, notice};
 use crate::turn::{Turn, stop};
-use crate::{State, block, model, text_of};
+use crate::{State, block, settings, text_of};
 
 const MAX_SPEECHES: i32 = 3;
 
@@ -79,7 +79,7 @@ pub fn give_floor(state: &State, turn: &Turn) -> Ruling {
         .as_ref()
         .filter(|round| !floor.is_taken && floor.end(round).is_none());
     let Some(next) = round.and_then(|round| floor.next(round)) else { return Ruling::Pass };
-    let model = Some(model::instead(next.model.clone(), &turn.own_model));
+    let model = Some(settings::instead(next.model.clone(), &turn.own_model));
     let started = Kind::SpeechStarted(SpeechStarted { agent_id: next.agent_id.clone(), model });
     let cue = match floor.speeches.last() {
         Some(last) if turn.answer.is_tool_result => {

@@ -8,7 +8,7 @@ use crate::context::{layers, sources};
 use crate::guards::{follow_up, nudges, repeats};
 use crate::turn::Turn;
 use crate::{Events, State, answer, context, hooks, inbox, limits, mcp, policy};
-use crate::{compaction, frame, goal, memory, outcome, round, skills, threads};
+use crate::{compaction, deliveries, frame, goal, memory, outcome, round, skills, threads};
 
 /// A rule's answer at a boundary. After `Emit`, the seam is asked again from its start.
 pub enum Ruling {
@@ -63,6 +63,7 @@ pub const BEFORE_MODEL_CALL: &[Rule] = &[
     context::open,
     memory::recall,
     sources::tell,
+    deliveries::report_failure,
     goal::before_step,
     frame::tell,
     outcome::open,

@@ -13,7 +13,7 @@ use berth_api::v1::{
 
 use crate::context::size;
 use crate::{Effect, EffectId, Events, Outcome, Prompt, State, Time, Work};
-use crate::{block, compaction, hooks, learning, limits, model, outcome, text_of};
+use crate::{block, compaction, hooks, learning, limits, model, outcome, text_of, usage};
 
 const MAX_HALVINGS: i32 = 5;
 
@@ -71,6 +71,7 @@ impl SideCalls {
             }
             Kind::ContextCompacted(_) => SideCallPurpose::Summary,
             Kind::SessionRewound(rewound) if rewound.scope() != RewindScope::Files => {
+                self.0.remove(&SideCallPurpose::Skill);
                 SideCallPurpose::Summary
             }
             Kind::EvaluationStarted(_) | Kind::EvaluationFinished(_) | Kind::TurnStopping(_) => {
@@ -136,7 +137,7 @@ impl State {
         let content = vec![block(Block::Text(text))];
         Prompt {
             context: Arc::new(ContextOpened {
-                model: settings.name.clone(),
+                model_name: settings.name.clone(),
                 system_prompt,
                 tools: Vec::new(),
             }),
@@ -240,6 +241,6 @@ pub fn settle(state: &State, id: EffectId, outcome: Outcome) -> Events {
         _ => return Vec::new(),
     };
     let call = state.side_calls.in_flight().find(|call| call.id == id);
-    model::price(call.and_then(|call| call.started.model.as_ref()), &mut finished.usage);
+    usage::price(call.and_then(|call| call.started.model.as_ref()), &mut finished.usage);
     vec![Kind::SideCallFinished(SideCallFinished { start_sequence: id.0, ..finished })]
 }

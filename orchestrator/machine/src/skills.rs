@@ -6,7 +6,7 @@ use berth_api::v1::event::Kind;
 use berth_api::v1::{ReleaseReason, Skill};
 
 use crate::State;
-use crate::deliveries::{Delivery, FOLDER};
+use crate::deliveries::{self, Delivery};
 use crate::tools::{Builtin, SessionCall};
 use crate::turn::Turn;
 
@@ -58,15 +58,15 @@ pub fn named<'a>(state: &'a State, name: &str) -> Result<&'a Skill, String> {
     })
 }
 
-pub fn folder(skill: &Skill) -> String {
-    format!("{FOLDER}/skills/{}", skill.skill_id)
+pub fn folder(state: &State, skill: &Skill) -> String {
+    deliveries::path(state, "skills", &skill.skill_id)
 }
 
 pub fn undelivered(state: &State) -> impl Iterator<Item = Delivery> {
     let skills = state.created.skills.iter().filter(|skill| {
         matches!(state.skills.0.get(&skill.skill_id), Some(Files::Promised | Files::Sending))
     });
-    skills.map(|skill| Delivery::Skill { skill: skill.clone(), folder: folder(skill) })
+    skills.map(|skill| Delivery::Skill { skill: skill.clone(), folder: folder(state, skill) })
 }
 
 pub fn section(state: &State, turn: &Turn) -> Option<String> {

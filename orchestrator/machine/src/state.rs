@@ -22,7 +22,7 @@ use crate::threads::child::{self, Child};
 use crate::threads::mail::{self, Outbox};
 use crate::turn::Turn;
 use crate::{Command, Conversation, Effect, EffectId, Input, Outcome, Rejection, Time};
-use crate::{calls, hooks, inbox, limits, mcp, model, sandbox, turn};
+use crate::{calls, hooks, inbox, limits, mcp, model, sandbox, settings, turn, usage};
 use crate::{history, learning, memory, outcome, skills, threads};
 
 /// Events that have no sequence or time yet.
@@ -99,8 +99,8 @@ impl State {
             }
             Kind::ModelChanged(changed) => {
                 let change = changed.model.clone().unwrap_or_default();
-                self.last_model = model::overlay(change.clone(), self.last_model.clone());
-                self.chosen_model = model::overlay(change, self.chosen_model.clone());
+                self.last_model = settings::overlay(change.clone(), self.last_model.clone());
+                self.chosen_model = settings::overlay(change, self.chosen_model.clone());
             }
             Kind::ThreadStarted(started) => self.threads_started = started.thread,
             // What the source had in flight, had spent or had ended stays with the source.
@@ -117,7 +117,7 @@ impl State {
             | Kind::ToolCallDeferred(_) => self.active_time = time,
             _ => {}
         }
-        model::add_usage(&mut self.usage, kind);
+        usage::add(&mut self.usage, kind);
         self.mcp.apply(kind, id, || self.sandbox.boot());
         self.pursuit.apply(kind);
         if let Some(mut turn) = self.turn.take() {
@@ -285,7 +285,7 @@ impl State {
             Command::ResolveApproval(answer) => calls::resolve_approval(self, answer),
             Command::Archive(_) if !self.has_turns_to_run() => Ok(close(CloseReason::Archived)),
             Command::Expire(idle) if idle_since(idle.micros) && !self.has_turns_to_run() => {
-                Ok(close(CloseReason::IdleTtl))
+                Ok(close(CloseReason::Expired))
             }
             Command::Park(idle) if idle_since(idle.micros) => Ok(self.sandbox.park()),
             Command::Archive(_) | Command::Expire(_) | Command::Park(_) => Err(Rejection::Busy),
@@ -321,7 +321,7 @@ impl State {
             Outcome::Posted(result) => mail::posted(self, id, result),
             Outcome::Inspected(inspection) => vec![Kind::InspectionFinished(inspection)],
             Outcome::Recalled { diagnostics, profile, memories } => {
-                memory::recalled(diagnostics, &profile, &memories)
+                memory::recalled(self, diagnostics, &profile, &memories)
             }
             Outcome::Remembered(result) => memory::remembered(self, result),
             Outcome::SkillProposed(result) => learning::proposed(result),

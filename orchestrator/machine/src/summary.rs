@@ -8,7 +8,7 @@ use crate::model::Step;
 impl State {
     pub fn summary(&self) -> Session {
         let state = match self.closed {
-            Some(CloseReason::IdleTtl) => SessionState::Expired,
+            Some(CloseReason::Expired) => SessionState::Expired,
             Some(CloseReason::Archived | CloseReason::Unspecified) => SessionState::Archived,
             None if self.is_waiting() => SessionState::Waiting,
             None if self.has_turns_to_run() => SessionState::Running,

@@ -20,6 +20,7 @@ use crate::time::Stopwatch;
 use crate::tools::{Catalog, SessionCall, Source};
 use crate::{
     EffectId, Events, State, Time, calls, conversation, hooks, inbox, limits, model, seams,
+    settings, usage,
 };
 use crate::{learning, memory};
 
@@ -130,7 +131,7 @@ impl Turn {
                 is_required && finished.outcome() == ToolOutcome::Ran;
             self.note_result(result, id);
         }
-        model::add_usage(&mut self.usage, kind);
+        usage::add(&mut self.usage, kind);
         self.step.apply(kind, id, time);
         self.calls.apply(kind, id, time, state.sandbox.location());
         self.repeats.apply(kind);
@@ -199,7 +200,7 @@ impl Turn {
         match kind {
             Kind::ModelCallStarted(_) => self.context_is_current = true,
             Kind::ModelChanged(changed) => {
-                self.own_model = model::overlay(
+                self.own_model = settings::overlay(
                     changed.model.clone().unwrap_or_default(),
                     self.own_model.clone(),
                 )

@@ -156,7 +156,9 @@ impl Fault {
         let (address, url) = (endpoint.address(), &endpoint.url_setting);
         let quote = |text: &str| {
             let masked = endpoint.mask(text);
-            let words = masked.split_whitespace().collect::<Vec<_>>().join(" ");
+            // The message reaches terminals, which would obey an escape sequence in it.
+            let words = masked.split(|c: char| c.is_whitespace() || c.is_control());
+            let words = Vec::from_iter(words.filter(|word| !word.is_empty())).join(" ");
             words.trim_end_matches('.').chars().take(MAX_QUOTED_CHARACTERS).collect::<String>()
         };
         let mut retry_after = None;
@@ -192,9 +194,10 @@ impl Fault {
             Self::TooLarge => (
                 Permanent,
                 format!(
-                    "the reply passed the limit of {} MiB or {MAX_PARTS} blocks. Set \
-                     max_output_tokens.",
-                    MAX_REPLY_BYTES >> 20
+                    "the reply passed the limit of {} MiB or {MAX_PARTS} blocks, or one event of \
+                     its stream {} MiB. Set max_output_tokens.",
+                    MAX_REPLY_BYTES >> 20,
+                    crate::sse::MAX_EVENT_BYTES >> 20
                 ),
             ),
             Self::Api(error) => {

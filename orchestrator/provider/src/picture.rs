@@ -15,6 +15,9 @@ use crate::pdf::MEDIA_TYPE as PDF;
 const MAX_PICTURES: usize = 100;
 const MAX_PICTURE_BYTES: usize = (5 << 20) / 4 * 3;
 const MAX_TOTAL_BYTES: usize = 18 << 20;
+// With more pictures than this, it takes none that is wider or higher than this.
+const MANY_PICTURES: usize = 20;
+const MAX_SIDE_AMONG_MANY: usize = 2_000;
 const MEDIA_TYPES: [&str; 4] = ["image/png", "image/jpeg", "image/gif", "image/webp"];
 
 /// A picture, or the pages of a document.
@@ -30,11 +33,12 @@ pub(crate) struct Album<'a> {
     blobs: Option<&'a HashMap<String, Bytes>>,
     count: usize,
     bytes: usize,
+    has_wide: bool,
 }
 
 impl<'a> Album<'a> {
     pub fn new(blobs: &'a HashMap<String, Bytes>, accepted: bool) -> Self {
-        Self { blobs: accepted.then_some(blobs), count: 0, bytes: 0 }
+        Self { blobs: accepted.then_some(blobs), count: 0, bytes: 0, has_wide: false }
     }
 
     /// The picture, or the text that stands in for it.
@@ -64,9 +68,14 @@ impl<'a> Album<'a> {
     }
 
     fn admit(&mut self, media_type: &'a str, data: &'a [u8]) -> Option<Picture<'a>> {
-        if self.count == MAX_PICTURES || self.bytes + data.len() > MAX_TOTAL_BYTES {
+        let size = imagesize::blob_size(data);
+        let has_wide = self.has_wide
+            || size.is_ok_and(|size| size.width.max(size.height) > MAX_SIDE_AMONG_MANY);
+        let most = if has_wide { MANY_PICTURES } else { MAX_PICTURES };
+        if self.count >= most || self.bytes + data.len() > MAX_TOTAL_BYTES {
             return None;
         }
+        self.has_wide = has_wide;
         self.count += 1;
         self.bytes += data.len();
         Some(Picture { media_type, data })

@@ -39,7 +39,7 @@ impl Providers {
         let endpoints = endpoint::all(named, &variables)?;
         berth_shared::install_crypto_provider();
         let client = Client::builder()
-            .user_agent(concat!("berth/", env!("CARGO_PKG_VERSION")))
+            .user_agent(berth_shared::USER_AGENT)
             // A redirect would carry the key to an address that the operator did not choose.
             .redirect(redirect::Policy::none())
             .connect_timeout(CONNECT_TIMEOUT)

@@ -13,6 +13,7 @@ use super::Result;
 pub const MAX_TEXT_BYTES: usize = 1 << 20;
 /// For text that is told again after every summary.
 pub const MAX_NOTE_BYTES: usize = 64 << 10;
+pub const MAX_IDENTITY_BYTES: usize = 256;
 const MAX_LABELS: usize = 64;
 const MAX_LABEL_BYTES: usize = 256;
 const MAX_MODEL_SETTINGS_BYTES: usize = 64 << 10;

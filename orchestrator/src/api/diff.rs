@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use async_stream::try_stream;
 use berth_api::v1::exec_response::Update;
-use berth_api::v1::{ExecRequest, GetDiffRequest, GetDiffResponse};
+use berth_api::v1::{ExecOutput, ExecRequest, GetDiffRequest, GetDiffResponse};
 use berth_shared::duration;
 use berth_shared::status::with_reason;
 use futures::TryStreamExt;
@@ -36,7 +36,7 @@ pub async fn get(
         let (mut sent, mut errors, mut is_whole) = (0, String::new(), false);
         while let Some(response) = updates.try_next().await? {
             match response.update {
-                Some(Update::Stdout(data)) => {
+                Some(Update::Stdout(ExecOutput { data })) => {
                     sent += data.len();
                     yield GetDiffResponse { data };
                 }

@@ -34,6 +34,11 @@ impl Draft {
         {
             return Err(invalid("options", "apply to a new turn, and a steer starts none"));
         }
+        if self.delivery == Delivery::Steer
+            && self.model.as_ref().is_some_and(|model| *model != ModelSettings::default())
+        {
+            return Err(invalid("model", "applies to a new turn; call SetModel for this one"));
+        }
         Ok(Self { delivery: self.delivery.max(Delivery::NextTurn), ..self })
     }
 

@@ -7,7 +7,7 @@ use berth_shared::status::{invalid, with_reason};
 use tonic::Code;
 
 use super::commands::request_key;
-use super::{Api, Result, checks, sessions};
+use super::{Api, Result, blueprint, checks, sessions};
 use crate::access::Caller;
 use crate::ids::SessionKey;
 use crate::store::Ticket;
@@ -19,7 +19,8 @@ pub async fn fork(
     request: ForkSessionRequest,
 ) -> Result<ForkSessionResponse> {
     let ForkSessionRequest { session_id, new_session_id, turn, request_id } = request;
-    let name = sessions::name(&tenant, "new_session_id", &new_session_id, &request_id)?;
+    let scope = format!("{tenant}/fork/{session_id}");
+    let name = blueprint::name(&scope, "new_session_id", &new_session_id, &request_id)?;
     let source = sessions::find(api, &tenant, &session_id).await?.key;
     let mut created = None;
     if api.store().find_session(&tenant, &name).await?.is_none() {
@@ -30,7 +31,7 @@ pub async fn fork(
             .store()
             .fork_session(
                 &source,
-                blueprint(api, &source, &name).await?,
+                first_event(api, &source, &name).await?,
                 request_id.clone(),
                 through_sequence,
                 forked,
@@ -50,7 +51,7 @@ pub async fn fork(
 }
 
 /// A sub-agent's limits and rights were for one task, so its fork has those of its root.
-async fn blueprint(api: &Api, source: &SessionKey, name: &str) -> Result<SessionCreated> {
+async fn first_event(api: &Api, source: &SessionKey, name: &str) -> Result<SessionCreated> {
     let mut created = secrets::created(&api.runtime, &source.id).await?;
     if created.parent.as_ref().is_some_and(|parent| parent.sandbox.is_some()) {
         let message =

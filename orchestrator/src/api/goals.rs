@@ -8,15 +8,14 @@ use berth_shared::status::invalid;
 use super::commands::request_key;
 use super::{Api, Result, checks, sessions};
 use crate::access::Caller;
-use crate::ids;
 
 pub async fn set(api: &Api, caller: Caller, request: SetGoalRequest) -> Result<SetGoalResponse> {
     let SetGoalRequest { session_id, objective, budget, request_id } = request;
     checks::message_text("objective", &objective)?;
     checks::size("objective", objective.len(), checks::MAX_NOTE_BYTES)?;
-    let GoalBudget { max_continuations, max_tokens } = budget.unwrap_or_default();
+    let GoalBudget { max_continuations, max_total_tokens } = budget.unwrap_or_default();
     checks::within("budget.max_continuations", max_continuations, 0..=100_000)?;
-    checks::within("budget.max_tokens", max_tokens, 1..=i64::MAX)?;
+    checks::within("budget.max_total_tokens", max_total_tokens, 1..=i64::MAX)?;
     let goal = Goal { objective, budget, state: GoalState::Active.into(), ..Default::default() };
     let goal = change(api, caller, &session_id, request_key("goal", &request_id)?, goal).await?;
     Ok(SetGoalResponse { goal })
@@ -36,14 +35,19 @@ pub async fn update(
     caller: Caller,
     request: UpdateGoalRequest,
 ) -> Result<UpdateGoalResponse> {
-    let UpdateGoalRequest { session_id, state, note } = request;
+    let UpdateGoalRequest { session_id, state, note, request_id } = request;
     if matches!(checks::known("state", state)?, GoalState::Unspecified | GoalState::Spent) {
         return Err(invalid("state", "must be active, paused, completed or blocked"));
     }
     checks::size("note", note.len(), checks::MAX_NOTE_BYTES)?;
-    let goal =
-        change(api, caller, &session_id, ids::mint(), Goal { state, note, ..Default::default() })
-            .await?;
+    let goal = change(
+        api,
+        caller,
+        &session_id,
+        request_key("update-goal", &request_id)?,
+        Goal { state, note, ..Default::default() },
+    )
+    .await?;
     Ok(UpdateGoalResponse { goal })
 }
 

@@ -2,7 +2,7 @@
 
 use async_stream::try_stream;
 use berth_api::v1::exec_response::Update;
-use berth_api::v1::{ExecRequest, ExecResponse};
+use berth_api::v1::{ExecOutput, ExecRequest, ExecResponse};
 use futures::TryStreamExt;
 
 use super::{Api, Result, Updates, sessions, workspace};
@@ -14,21 +14,22 @@ pub async fn run(api: &Api, caller: Caller, request: ExecRequest) -> Result<Upda
     let mask = Secrets::of(&api.runtime, &session).await?.mask;
     let mut responses = workspace::exec(api, caller, request).await?;
     let (mut stdout, mut stderr) = (Flow::default(), Flow::default());
+    let output = |data: Vec<u8>| ExecOutput { data: data.into() };
     Ok(Box::pin(try_stream! {
         while let Some(response) = responses.try_next().await? {
             let updates = match response.update {
-                Some(Update::Stdout(data)) => vec![Update::Stdout(stdout.push(&mask, &data).into())],
-                Some(Update::Stderr(data)) => vec![Update::Stderr(stderr.push(&mask, &data).into())],
+                Some(Update::Stdout(more)) => vec![Update::Stdout(output(stdout.push(&mask, &more.data)))],
+                Some(Update::Stderr(more)) => vec![Update::Stderr(output(stderr.push(&mask, &more.data)))],
                 Some(Update::Result(mut result)) => {
                     mask.text(&mut result.stdout);
                     mask.text(&mut result.stderr);
-                    let (stdout, stderr) = (stdout.finish(&mask).into(), stderr.finish(&mask).into());
+                    let (stdout, stderr) = (output(stdout.finish(&mask)), output(stderr.finish(&mask)));
                     vec![Update::Stdout(stdout), Update::Stderr(stderr), Update::Result(result)]
                 }
                 None => continue,
             };
             for update in updates {
-                if !matches!(&update, Update::Stdout(data) | Update::Stderr(data) if data.is_empty()) {
+                if !matches!(&update, Update::Stdout(more) | Update::Stderr(more) if more.data.is_empty()) {
                     yield ExecResponse { update: Some(update) };
                 }
             }

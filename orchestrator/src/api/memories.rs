@@ -14,7 +14,6 @@ use crate::access::Caller;
 use crate::store::memories::{MAX_TEXT_BYTES, Query, Scope};
 use crate::{clock, ids};
 
-const MAX_IDENTITY_BYTES: usize = 256;
 const MAX_PROFILE_BYTES: usize = 8 << 10;
 const MAX_RECALL: i32 = 50;
 /// How many of the best matches a search's pages hold between them.
@@ -141,7 +140,7 @@ async fn delete_profile(
 
 fn scope(caller: &Caller, store_id: &str, identity: &str) -> Result<Scope> {
     ClientId::optional("store_id", store_id)?;
-    checks::line("identity", identity, MAX_IDENTITY_BYTES)?;
+    checks::line("identity", identity, checks::MAX_IDENTITY_BYTES)?;
     Ok(Scope::new(&caller.tenant, store_id, identity))
 }
 
@@ -149,7 +148,7 @@ fn check_named(field: &str, identity: &str) -> Result<()> {
     if identity.is_empty() {
         return Err(invalid(field, "is empty; give a session's user_id or correlation_id"));
     }
-    checks::line(field, identity, MAX_IDENTITY_BYTES)
+    checks::line(field, identity, checks::MAX_IDENTITY_BYTES)
 }
 
 /// The text without what an editor adds to a file.

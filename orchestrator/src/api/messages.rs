@@ -10,9 +10,9 @@ use berth_shared::page;
 use berth_shared::status::with_reason;
 use tonic::Code;
 
+use super::blueprint::Blueprint;
 use super::drafts::{Draft, require_model};
-use super::sessions::{self, Blueprint};
-use super::{Api, Result, checks, errors, paginate};
+use super::{Api, Result, checks, errors, paginate, sessions};
 use crate::access::Caller;
 use crate::ids::{self, SessionKey};
 use crate::store::{Receipt, Ticket};

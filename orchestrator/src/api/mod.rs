@@ -3,6 +3,7 @@
 
 mod actions;
 mod attachments;
+mod blueprint;
 mod checks;
 mod commands;
 mod context;
@@ -67,7 +68,7 @@ impl Api {
                 WorkspaceServiceServer::new(self.clone())
                     .max_decoding_message_size(MAX_MESSAGE_BYTES),
             )
-            .add(VaultServiceServer::new(self.clone()))
+            .add(VaultServiceServer::new(self.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES))
             .add(SessionServiceServer::new(self).max_decoding_message_size(MAX_MESSAGE_BYTES))
     }
 

@@ -26,7 +26,6 @@ use crate::ids::{self, SessionKey};
 /// A person's commands keep out of the agent's shell, which may be busy.
 const CLIENT_SHELL: &str = "client";
 const NODE_WAIT: Duration = Duration::from_secs(10);
-const PIECE_BYTES: usize = 1 << 20;
 
 #[derive(Clone)]
 struct Workspace {
@@ -73,13 +72,8 @@ pub async fn upload(
 pub async fn put(api: &Api, session: &SessionKey, files: Vec<(String, Bytes)>) -> Result<()> {
     let mut workspace = Workspace::of(api, session.clone()).await?;
     for (path, data) in files {
-        let sandbox_id = workspace.sandbox_id.clone();
-        let first = sandbox::UploadRequest { sandbox_id, path, ..Default::default() };
-        let rest = data.chunks(PIECE_BYTES).map(|piece| sandbox::UploadRequest {
-            data: data.slice_ref(piece),
-            ..Default::default()
-        });
-        let pieces = futures::stream::iter(Vec::from_iter([first].into_iter().chain(rest)));
+        let pieces =
+            futures::stream::iter(fleet::upload_pieces(&workspace.sandbox_id, path, false, &data));
         workspace.client.upload(fleet::request(&session.tenant, pieces)).await?;
     }
     workspace.changed().await
@@ -130,8 +124,8 @@ pub async fn exec(
     Ok(Box::pin(try_stream! {
         while let Some(response) = progress.message().await? {
             let update = match response.update {
-                Some(Progress::Stdout(output)) => Update::Stdout(output.data),
-                Some(Progress::Stderr(output)) => Update::Stderr(output.data),
+                Some(Progress::Stdout(output)) => Update::Stdout(ExecOutput { data: output.data }),
+                Some(Progress::Stderr(output)) => Update::Stderr(ExecOutput { data: output.data }),
                 Some(Progress::Exec(result)) => {
                     let _unheard = finished.send(());
                     workspace.changed().await?;

@@ -9,9 +9,12 @@ use std::error::Error as _;
 use std::time::Duration;
 
 use berth_api::sandbox::v1::Node as NodeStatus;
+use berth_api::sandbox::v1::UploadRequest;
 use berth_api::sandbox::v1::sandbox_service_client::SandboxServiceClient;
 use berth_shared::client::Channel;
+pub use berth_shared::reason;
 use berth_shared::status;
+use bytes::Bytes;
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep};
 use tonic::{Code, Request, Status};
@@ -59,19 +62,6 @@ pub enum CallError {
     Refused(Status),
     /// The node stayed away past the deadline.
     Away(String),
-}
-
-/// The reasons in the sandbox service's refusals that change what is done next.
-pub mod reason {
-    pub const BOOT_MISMATCH: &str = "BOOT_MISMATCH";
-    pub const DRAINING: &str = "DRAINING";
-    pub const ENGINE_UNAVAILABLE: &str = "ENGINE_UNAVAILABLE";
-
-    pub const OUTCOME_UNKNOWN: &str = "OUTCOME_UNKNOWN";
-    pub const SANDBOX_NOT_FOUND: &str = "SANDBOX_NOT_FOUND";
-    pub const SNAPSHOT_STORE_UNAVAILABLE: &str = "SNAPSHOT_STORE_UNAVAILABLE";
-    pub const STALE_LEASE: &str = "STALE_LEASE";
-    pub const TOO_MANY_CALLS: &str = "TOO_MANY_CALLS";
 }
 
 impl Fleet {
@@ -234,8 +224,20 @@ fn is_transient(status: &Status) -> bool {
 pub fn request<T>(tenant: &Tenant, message: T) -> Request<T> {
     let mut request = Request::new(message);
     request.metadata_mut().insert(
-        "berth-tenant",
+        berth_shared::TENANT_HEADER,
         tenant.parse().expect("tenants' names are ids, which fit in a header"),
     );
     request
+}
+
+/// The messages that upload `data`.
+pub fn upload_pieces(
+    sandbox_id: &str,
+    path: String,
+    archive: bool,
+    data: &Bytes,
+) -> Vec<UploadRequest> {
+    let first = UploadRequest { sandbox_id: sandbox_id.into(), path, archive, data: Bytes::new() };
+    let piece = |piece| UploadRequest { data: data.slice_ref(piece), ..Default::default() };
+    [first].into_iter().chain(data.chunks(1 << 20).map(piece)).collect()
 }

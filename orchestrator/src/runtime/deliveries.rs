@@ -1,14 +1,15 @@
 //! Puts whole results and skills into a sandbox.
 
-use berth_api::sandbox::v1::UploadRequest;
 use berth_api::v1::event::Kind;
 use berth_machine::{Delivery, Location, Outcome};
 use bytes::Bytes;
+use tokio::sync::Semaphore;
 
 use super::Job;
-use crate::skills;
+use crate::{fleet, skills};
 
-const PIECE_BYTES: usize = 1 << 20;
+/// Each file is held whole while it is sent, and a skill may have 32 MiB.
+static SENDING: Semaphore = Semaphore::const_new(16);
 
 pub async fn run(job: Job, sandbox: Location, files: Vec<Delivery>) -> Outcome {
     let mut error = None;
@@ -19,16 +20,12 @@ pub async fn run(job: Job, sandbox: Location, files: Vec<Delivery>) -> Outcome {
 }
 
 async fn deliver(job: &Job, sandbox: &Location, file: Delivery) -> Result<(), String> {
+    let _turn = SENDING.acquire().await;
     let (path, archive, data) = match file {
         Delivery::Result { sequence, path } => (path, false, whole_result(job, sequence).await?),
         Delivery::Skill { skill, folder } => (folder, true, skills::tar(job, &skill).await?),
     };
-    let first =
-        UploadRequest { sandbox_id: sandbox.sandbox_id.clone(), path, archive, data: Bytes::new() };
-    let rest = data
-        .chunks(PIECE_BYTES)
-        .map(|piece| UploadRequest { data: data.slice_ref(piece), ..Default::default() });
-    let pieces: Vec<_> = [first].into_iter().chain(rest).collect();
+    let pieces = fleet::upload_pieces(&sandbox.sandbox_id, path, archive, &data);
     let uploaded = job.runtime.fleet.call(&sandbox.node, |mut client| {
         let request = job.request(futures::stream::iter(pieces.clone()));
         async move { client.upload(request).await }

@@ -1,77 +1,21 @@
 //! Hands each kind of work to the code that does it.
 
-use std::sync::{Arc, OnceLock};
-use std::time::Duration;
+use std::sync::Arc;
 
-use berth_api::sandbox::v1::Lease as SandboxLease;
-use berth_api::v1::{HookAnswered, ModelCallFailed, ModelFailure, Repository};
-use berth_machine::{CallEnd, EffectId, Outcome, SandboxFault, State, ToolOutput, Work};
+use berth_api::v1::{HookAnswered, ModelCallFailed, ModelFailure};
+use berth_machine::{CallEnd, Outcome, SandboxFault, State, ToolOutput, Work};
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use tokio_util::sync::CancellationToken;
-use tonic::{Request, Response, Status};
 use tracing::{Instrument, Span};
 
 use super::tasks::Assignment;
-use super::{Live, Runtime, deliveries, hooks, inspection, mail, model_call, sandboxes};
-use crate::fleet::{self, CallError, Client};
+use super::{
+    DATABASE_PAUSE, Job, Runtime, deliveries, hooks, inspection, mail, model_call, sandboxes,
+};
 use crate::ids::SessionKey;
 use crate::secrets::{self, Secrets};
 use crate::store::{self, Lease};
 use crate::{memory, skills, tools};
-
-pub(super) const DATABASE_PAUSE: Duration = Duration::from_millis(200);
-
-/// What every effect knows.
-pub struct Job {
-    pub runtime: Arc<Runtime>,
-    pub session: SessionKey,
-    pub id: EffectId,
-    /// Whether no earlier driver can have dispatched this effect.
-    pub is_first: bool,
-    pub cancel: CancellationToken,
-    pub repository: Option<Repository>,
-    /// The name of the session's shell and interpreter: the default, unless it shares a sandbox.
-    pub shell: String,
-    /// Set before the work starts.
-    secrets: Arc<OnceLock<Secrets>>,
-    epoch: i64,
-}
-
-impl Job {
-    pub fn request<T>(&self, message: T) -> Request<T> {
-        fleet::request(&self.session.tenant, message)
-    }
-
-    /// Makes a call to a sandbox service that is safe to repeat, until it has an answer.
-    pub async fn call<M: Clone, T, F>(
-        &self,
-        node: &str,
-        message: M,
-        rpc: impl Fn(Client, Request<M>) -> F,
-    ) -> Result<T, CallError>
-    where
-        F: Future<Output = Result<Response<T>, Status>>,
-    {
-        let attempt = |client| rpc(client, self.request(message.clone()));
-        self.runtime.fleet.call(node, attempt).await.map(Response::into_inner)
-    }
-
-    pub fn secrets(&self) -> &Secrets {
-        self.secrets.get_or_init(Secrets::default)
-    }
-
-    /// Lets the sandbox service refuse this driver once a successor has been there.
-    pub fn lease(&self) -> Option<SandboxLease> {
-        Some(SandboxLease { holder: self.session.id.to_string(), epoch: self.epoch })
-    }
-
-    /// Publishes output under the event that started its call.
-    pub fn live(&self, start_sequence: i64) -> Live {
-        let (bus, mask) = (self.runtime.store.bus.clone(), self.secrets().mask.clone());
-        Live::new(bus, self.session.id.clone(), EffectId(start_sequence), mask)
-    }
-}
 
 impl Runtime {
     pub(super) fn perform(

@@ -1,12 +1,11 @@
 //! Carries letters between a session and its sub-agents, through the recipient's inbox.
 
-use berth_api::v1::Agent;
+use berth_api::v1::{Agent, SessionCreated};
 use berth_machine::{Mail, Outcome, Spawn};
 use tokio::time::sleep;
 use tonic::{Code, Status};
 
-use super::Job;
-use super::effects::DATABASE_PAUSE;
+use super::{DATABASE_PAUSE, Job};
 use crate::store::{self, Ticket};
 use crate::{clock, ids, skills};
 
@@ -48,18 +47,17 @@ async fn deliver(job: &Job, to: &str, mail: &Mail) -> Result<(), Status> {
 
 async fn create(job: &Job, spawn: &Spawn) -> Result<(), Status> {
     let (store, tenant) = (&job.runtime.store, &job.session.tenant);
-    let named = match spawn.agent_id() {
-        Some(name) => Some(find_agent(job, name).await?),
-        None => None,
-    };
-    let is_named = named.is_some();
-    let mut created = spawn.session(named);
+    let mut created = spawn.session(None);
+    if let Some(name) = spawn.agent_id() {
+        // Packs are merged first, so that the caller's rights bound what they bring too.
+        created.agent = Some(find_agent(job, name).await?);
+        skills::pin(store, tenant, &mut created).await?;
+        let SessionCreated { agent, skills, knowledge, .. } = created;
+        created = SessionCreated { skills, knowledge, ..spawn.session(agent) };
+    }
     let model = created.agent.as_ref().and_then(|agent| agent.model.clone()).unwrap_or_default();
     let checked = job.runtime.providers.check(&model);
     checked.map_err(|fault| Status::invalid_argument(format!("model: {}", fault.problem)))?;
-    if is_named {
-        skills::pin(store, tenant, &mut created).await?;
-    }
     Ok(store.create_thread(&job.session, created, clock::now()).await?)
 }
 

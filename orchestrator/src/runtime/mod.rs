@@ -7,6 +7,7 @@ mod driver;
 mod effects;
 mod hooks;
 mod inspection;
+mod job;
 mod live;
 mod mail;
 mod model_call;
@@ -25,7 +26,7 @@ use berth_shared::egress::AddressGuard;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-pub use self::effects::Job;
+pub use self::job::{DATABASE_PAUSE, Job};
 pub use self::live::{Live, Stream};
 use self::pool::{Pool, Slot};
 use crate::fleet::Fleet;

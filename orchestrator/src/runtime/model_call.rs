@@ -100,12 +100,8 @@ async fn call(job: &Job, prompt: Prompt) -> Outcome {
 }
 
 fn count_tokens(provider: &str, usage: Usage) {
-    let input = usage
-        .input_tokens
-        .saturating_add(usage.cache_read_tokens)
-        .saturating_add(usage.cache_write_tokens);
     Span::current()
-        .record("gen_ai.usage.input_tokens", input)
+        .record("gen_ai.usage.input_tokens", usage.prompt_tokens())
         .record("gen_ai.usage.output_tokens", usage.output_tokens);
     for (kind, tokens) in [
         ("input", usage.input_tokens),

@@ -22,7 +22,7 @@ pub async fn place(job: Job, checkpoint: Option<Checkpoint>) -> Outcome {
     match job
         .runtime
         .fleet
-        .place(checkpoint.as_ref().map(|checkpoint| checkpoint.store_id.as_str()))
+        .place(checkpoint.as_ref().map(|checkpoint| checkpoint.snapshot_store_id.as_str()))
         .await
     {
         Ok(node) => Outcome::Placed(SandboxPlaced {

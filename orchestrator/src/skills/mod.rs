@@ -8,19 +8,16 @@ mod pinning;
 mod proposal;
 pub mod requirements;
 
-use std::time::Duration;
-
 use berth_api::v1::Skill;
 use berth_machine::{CallEnd, Outcome, ToolOutput};
 use bytes::Bytes;
 
 pub use self::bundle::{Bundle, Contents};
-pub use self::pinning::pin;
+pub use self::pinning::{MAX_SKILLS, pin};
 pub use self::proposal::propose;
-use crate::runtime::Job;
+use crate::runtime::{DATABASE_PAUSE, Job};
 use crate::store;
 
-const DATABASE_PAUSE: Duration = Duration::from_millis(200);
 const MAX_FILES_NAMED: usize = 40;
 
 /// The `load_skill` tool. `folder` is where the skill's files will be in the sandbox.

@@ -11,7 +11,7 @@ use super::{library, requirements};
 use crate::ids::Tenant;
 use crate::store::Store;
 
-const MAX_SKILLS: usize = 256;
+pub const MAX_SKILLS: usize = 256;
 /// The session's first event must fit in a page that any client accepts.
 const MAX_MERGED_BYTES: usize = 2 << 20;
 

@@ -6,6 +6,7 @@
 
 mod blobs;
 mod bus;
+pub mod candidates;
 mod checkpoints;
 mod database;
 mod definitions;
@@ -19,7 +20,7 @@ mod reader;
 mod relay;
 mod removals;
 mod sessions;
-pub mod skills;
+mod skills;
 mod sweeps;
 mod tenants;
 mod turns;

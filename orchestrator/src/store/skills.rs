@@ -1,14 +1,13 @@
-//! Skills, packs, and the candidates that wait to become skills.
+//! Skills and packs.
 
-use berth_api::v1::{Pack, Skill, SkillCandidate, SkillCandidateState};
+use berth_api::v1::{Pack, Skill};
 use berth_machine::Time;
 use bytes::Bytes;
-use prost::Message;
 use prost_types::Timestamp;
 use sqlx::{Any, AnyConnection, Executor};
 
-use super::{Definition, Error, Result, Store, decode, tenants};
-use crate::ids::{SessionKey, Tenant};
+use super::{Definition, Error, Result, Store, tenants};
+use crate::ids::Tenant;
 use crate::skills::{Bundle, Contents};
 
 /// Over all versions of a tenant's skills.
@@ -28,15 +27,6 @@ impl Definition for Pack {
     fn stamped(self, version: i32, update_time: Option<Timestamp>) -> Self {
         Self { version, update_time, ..self }
     }
-}
-
-/// Why a candidate was not promoted or rejected.
-#[derive(Debug)]
-pub enum Unreviewed {
-    NoCandidate,
-    Promoted(Skill),
-    Rejected,
-    NameTaken(String),
 }
 
 type Row = (String, i64, String, i64);
@@ -112,110 +102,6 @@ impl Store {
             })
             .await
     }
-
-    /// Does nothing if the candidate exists.
-    pub async fn add_candidate(
-        &self,
-        session: &SessionKey,
-        candidate: SkillCandidate,
-    ) -> Result<()> {
-        let session = session.clone();
-        self.db.write(move |tx| Box::pin(async move {
-            sqlx::query("UPDATE sessions SET head = head WHERE id = $1 RETURNING head")
-                .bind(&*session.id).fetch_optional(&mut *tx).await?.ok_or(Error::NoSession)?;
-            sqlx::query("INSERT INTO skill_candidates (tenant, id, session_id, state, place, body) VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT DO NOTHING")
-                .bind(&*session.tenant).bind(&candidate.candidate_id).bind(&*session.id)
-                .bind(i64::from(candidate.state)).bind(place(&candidate)).bind(candidate.encode_to_vec())
-                .execute(tx).await?;
-            Ok(())
-        })).await
-    }
-
-    pub async fn candidate(&self, tenant: &Tenant, id: &str) -> Result<Option<SkillCandidate>> {
-        candidate(self.db.reader(), tenant, id).await
-    }
-
-    /// In order of [`place`], then of id.
-    pub async fn list_candidates(
-        &self,
-        tenant: &Tenant,
-        state: SkillCandidateState,
-        (place, id): (i64, &str),
-        limit: usize,
-    ) -> Result<Vec<SkillCandidate>> {
-        let bodies: Vec<Vec<u8>> = sqlx::query_scalar(
-            "SELECT body FROM skill_candidates WHERE tenant = $1 AND state = $2 AND (place, id) > ($3, $4) ORDER BY place, id LIMIT $5",
-        )
-        .bind(&**tenant).bind(state as i64).bind(place).bind(id).bind(limit as i64).fetch_all(self.db.reader()).await?;
-        bodies.into_iter().map(decode).collect()
-    }
-
-    /// Saves `bundle` as what the candidate became. Doing so again returns the same skill.
-    pub async fn promote_candidate(
-        &self,
-        tenant: &Tenant,
-        id: &str,
-        bundle: Bundle,
-        may_replace: bool,
-        now: Time,
-    ) -> Result<std::result::Result<Skill, Unreviewed>> {
-        let (tenant, id) = (tenant.clone(), id.to_owned());
-        self.db
-            .write(move |tx| {
-                Box::pin(async move {
-                    tenants::lock(tx, &tenant).await?;
-                    let mut candidate = match pending(tx, &tenant, &id).await? {
-                        Ok(candidate) => candidate,
-                        Err(Unreviewed::Promoted(skill)) => {
-                            let is_repeat = holds(tx, &tenant, &skill, &bundle).await?;
-                            return Ok(if is_repeat {
-                                Ok(skill)
-                            } else {
-                                Err(Unreviewed::Promoted(skill))
-                            });
-                        }
-                        Err(why) => return Ok(Err(why)),
-                    };
-                    if !may_replace && find(&mut *tx, &tenant, &bundle.name, 0).await?.is_some() {
-                        return Ok(Err(Unreviewed::NameTaken(bundle.name)));
-                    }
-                    let skill = save(tx, &tenant, &bundle, now).await?;
-                    candidate.skill = Some(skill.clone());
-                    settle(tx, &tenant, candidate, SkillCandidateState::Promoted).await?;
-                    Ok(Ok(skill))
-                })
-            })
-            .await
-    }
-
-    pub async fn reject_candidate(
-        &self,
-        tenant: &Tenant,
-        id: &str,
-    ) -> Result<std::result::Result<(), Unreviewed>> {
-        let (tenant, id) = (tenant.clone(), id.to_owned());
-        self.db
-            .write(move |tx| {
-                Box::pin(async move {
-                    tenants::lock(tx, &tenant).await?;
-                    match pending(tx, &tenant, &id).await? {
-                        Ok(candidate) => {
-                            settle(tx, &tenant, candidate, SkillCandidateState::Rejected)
-                                .await
-                                .map(Ok)
-                        }
-                        Err(Unreviewed::Rejected) => Ok(Ok(())),
-                        Err(why) => Ok(Err(why)),
-                    }
-                })
-            })
-            .await
-    }
-}
-
-/// Where a candidate stands in a list: 0 for the highest score.
-pub fn place(candidate: &SkillCandidate) -> i64 {
-    ((1.0 - candidate.score) * 1e6).round() as i64
 }
 
 fn skill((skill_id, version, description, updated_at): Row) -> Skill {
@@ -231,7 +117,7 @@ fn saved_at(skill: &Skill) -> i64 {
     skill.update_time.map_or(0, |time| Time::from(time).0)
 }
 
-async fn find(
+pub(super) async fn find(
     db: impl Executor<'_, Database = Any>,
     tenant: &Tenant,
     name: &str,
@@ -244,7 +130,7 @@ async fn find(
 }
 
 /// Whether that version has exactly the bundle's files.
-async fn holds(
+pub(super) async fn holds(
     tx: &mut AnyConnection,
     tenant: &Tenant,
     skill: &Skill,
@@ -256,7 +142,7 @@ async fn holds(
 }
 
 /// The caller holds the tenant's lock.
-async fn save(
+pub(super) async fn save(
     tx: &mut AnyConnection,
     tenant: &Tenant,
     bundle: &Bundle,
@@ -285,44 +171,4 @@ async fn save(
     .bind(&bundle.description).bind(&bundle.contents.instructions).bind(bundle.contents.files.join("\n")).bind(&*bundle.tar)
     .execute(tx).await?;
     Ok(skill((bundle.name.clone(), version, bundle.description.clone(), now.0)))
-}
-
-async fn candidate(
-    db: impl Executor<'_, Database = Any>,
-    tenant: &Tenant,
-    id: &str,
-) -> Result<Option<SkillCandidate>> {
-    let body =
-        sqlx::query_scalar("SELECT body FROM skill_candidates WHERE tenant = $1 AND id = $2");
-    body.bind(&**tenant).bind(id).fetch_optional(db).await?.map(decode).transpose()
-}
-
-async fn pending(
-    tx: &mut AnyConnection,
-    tenant: &Tenant,
-    id: &str,
-) -> Result<std::result::Result<SkillCandidate, Unreviewed>> {
-    Ok(match candidate(tx, tenant, id).await? {
-        None => Err(Unreviewed::NoCandidate),
-        Some(SkillCandidate { skill: Some(skill), .. }) => Err(Unreviewed::Promoted(skill)),
-        Some(found) if found.state() == SkillCandidateState::Rejected => Err(Unreviewed::Rejected),
-        Some(found) => Ok(found),
-    })
-}
-
-async fn settle(
-    tx: &mut AnyConnection,
-    tenant: &Tenant,
-    mut candidate: SkillCandidate,
-    state: SkillCandidateState,
-) -> Result<()> {
-    candidate.set_state(state);
-    sqlx::query("UPDATE skill_candidates SET state = $3, body = $4 WHERE tenant = $1 AND id = $2")
-        .bind(&**tenant)
-        .bind(&candidate.candidate_id)
-        .bind(state as i64)
-        .bind(candidate.encode_to_vec())
-        .execute(tx)
-        .await?;
-    Ok(())
 }

@@ -14,6 +14,8 @@ use super::{Error, Result};
 
 const MAX_GROUP: usize = 256;
 const MAX_QUEUED: usize = 4_096;
+/// Row locks order the writes. A server whose default is stricter would refuse some instead.
+const BEGIN_CONCURRENT: &str = "BEGIN ISOLATION LEVEL READ COMMITTED";
 
 /// Hands a job's value to its caller, once it is committed.
 type Answer = Box<dyn FnOnce() + Send>;
@@ -69,7 +71,7 @@ impl Writer {
         match self.clone() {
             Self::Grouped(queue) => drop(queue.send((job, failure)).await),
             Self::Concurrent(pool) => drop(tokio::spawn(async move {
-                if let Err(error) = in_time(commit(&pool, "BEGIN", vec![job])).await {
+                if let Err(error) = in_time(commit(&pool, BEGIN_CONCURRENT, vec![job])).await {
                     drop(failure.send(Arc::new(error)));
                 }
             })),

@@ -13,7 +13,7 @@ pub async fn write(call: &Call, path: &str, content: &str) -> Result<ToolOutput,
         boot_id: call.run.boot_id.clone(),
         lease: call.job.lease(),
         path: path.into(),
-        content: content.to_owned().into(),
+        data: content.to_owned().into(),
     };
     call.send(request, |mut client, request| async move { client.write_file(request).await })
         .await?;

@@ -27,15 +27,15 @@ pub async fn file(
         }
     };
     let mut piece = fetch(call, path, 0).await?;
-    if images::is_image(&piece.content) && piece.content.len() as i64 == piece.size_bytes {
-        return Ok(match images::keep(&call.job, piece.content, 0).await {
+    if images::is_image(&piece.data) && piece.data.len() as i64 == piece.size_bytes {
+        return Ok(match images::keep(&call.job, piece.data, 0).await {
             Ok(image) => {
                 ToolOutput { images: vec![image], ..ToolOutput::ok(format!("The image {path}.")) }
             }
             Err(problem) => ToolOutput::error(format!("{path} is not shown: {problem}.")),
         });
     }
-    if piece.content.contains(&0) {
+    if piece.data.contains(&0) {
         return Ok(ToolOutput::error(format!(
             "{path} is not text ({} bytes); inspect it with bash or python.",
             piece.size_bytes
@@ -43,9 +43,9 @@ pub async fn file(
     }
     let (mut lines, mut offset) = (Lines::new(wanted), 0);
     loop {
-        lines.feed(&piece.content);
-        offset += piece.content.len() as i64;
-        if lines.are_complete() || offset >= piece.size_bytes || piece.content.is_empty() {
+        lines.feed(&piece.data);
+        offset += piece.data.len() as i64;
+        if lines.are_complete() || offset >= piece.size_bytes || piece.data.is_empty() {
             return Ok(lines.render(true));
         }
         if lines.kept.len() >= MAX_KEPT_BYTES || offset >= MAX_SCANNED_BYTES {

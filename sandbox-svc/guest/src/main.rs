@@ -26,6 +26,7 @@ use std::{fs, io};
 
 use berth_wire::{Connection, MAX_PAYLOAD, greeting};
 use nix::fcntl::{FcntlArg, fcntl};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::io::BufReader;
 use tokio::net::unix::pipe;
 use tokio::signal::unix::{SignalKind, signal};
@@ -33,6 +34,7 @@ use tokio::task::{LocalSet, spawn_local};
 
 /// File operations that run at once. More wait their turn.
 const FILE_THREADS: usize = 32;
+const OPEN_FILES: u64 = 65_536;
 
 /// Everything that outlives a connection.
 pub struct Guest {
@@ -56,6 +58,9 @@ fn main() -> ExitCode {
 }
 
 fn run() -> io::Result<std::convert::Infallible> {
+    // Docker 29 starts a container with 1,024, which the guest alone can use up.
+    let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    setrlimit(Resource::RLIMIT_NOFILE, soft.max(OPEN_FILES).min(hard), hard)?;
     account::prepare()?;
     scratch::prepare()?;
     let runtime = tokio::runtime::Builder::new_current_thread()

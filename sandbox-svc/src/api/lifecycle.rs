@@ -80,7 +80,9 @@ pub async fn prepare_image(
     let (outcome, progress) = job.map_err(Error::from)?;
     // The progress ends when the job does.
     let progress = BroadcastStream::new(progress).filter_map(async |update| update.ok().map(Ok));
-    let result = async { Ok(Update::ImageId(outcome.await.map_err(Error::from)?)) };
+    let result = async {
+        Ok(Update::Image(pb::PreparedImage { image_id: outcome.await.map_err(Error::from)? }))
+    };
     let updates = progress.chain(futures::stream::once(result));
     let respond = |update: Answer<Update>| Ok(pb::PrepareImageResponse { update: Some(update?) });
     Ok(api.until_shutdown(updates.map(respond).boxed()))

@@ -2,6 +2,7 @@
 
 use berth_api::sandbox::v1::stream_execution_request::Execution;
 use berth_api::sandbox::v1::{self as pb, Lease};
+use berth_shared::TENANT_HEADER;
 use berth_shared::id::ClientId;
 use berth_shared::spec::at_most;
 use berth_shared::status::invalid;
@@ -11,7 +12,6 @@ use tonic::{Request, Status};
 use crate::ids::Key;
 
 pub const DEFAULT_TENANT: &str = "default";
-const TENANT_HEADER: &str = "berth-tenant";
 const MAX_HOLDER_BYTES: usize = 256;
 
 pub struct Tenant(pub String);

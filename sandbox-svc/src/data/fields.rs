@@ -25,7 +25,7 @@ pub fn same_boot(link: &Link, boot_id: &str) -> Result<(), Status> {
         return Ok(());
     }
     let problem = "the sandbox has restarted since that boot, and nothing was started";
-    Err(status::with_reason(Code::FailedPrecondition, "BOOT_MISMATCH", problem))
+    Err(status::with_reason(Code::FailedPrecondition, berth_shared::reason::BOOT_MISMATCH, problem))
 }
 
 /// The name of a shell or interpreter. The default one's is empty.

@@ -29,14 +29,14 @@ pub async fn read_file(
         },
     };
     let Content { data, size } = link.ask(Call::Read(read)).await?;
-    Ok(api::ReadFileResponse { content: data, size_bytes: size.cast_signed() })
+    Ok(api::ReadFileResponse { data, size_bytes: size.cast_signed() })
 }
 
 pub async fn write_file(
     link: &Link,
     request: api::WriteFileRequest,
 ) -> Result<api::WriteFileResponse, Status> {
-    let write = Write { path: fields::path("path", request.path)?, data: request.content };
+    let write = Write { path: fields::path("path", request.path)?, data: request.data };
     once(link, Job::Write(write), &request.execution_id, &request.boot_id).await?;
     Ok(api::WriteFileResponse {})
 }

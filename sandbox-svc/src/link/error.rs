@@ -74,5 +74,5 @@ impl From<LinkError> for Status {
 }
 
 fn outcome_unknown(message: String) -> Status {
-    status::with_reason(Code::Aborted, "OUTCOME_UNKNOWN", message)
+    status::with_reason(Code::Aborted, berth_shared::reason::OUTCOME_UNKNOWN, message)
 }

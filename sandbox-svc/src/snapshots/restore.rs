@@ -35,6 +35,7 @@ impl Store {
     pub async fn contents(&self, key: &Key) -> Result<Contents> {
         let root = self.get(key).await?;
         let pages = packs::read(self, &key.tenant, root.pages.clone());
+        let _room = self.rooms.enter().await;
         self.copying(pages.try_for_each(|_| future::ok(()))).await?;
         Ok(Contents { tenant: key.tenant.clone(), root })
     }
@@ -56,7 +57,7 @@ impl Store {
     pub async fn restore(&self, link: &Link, contents: Contents, baseline: &Path) -> Result<()> {
         let Contents { tenant, root } = contents;
         self.copying(async {
-            let mut room = Room::new(&self.large_copy);
+            let mut room = self.rooms.enter().await;
             let mut snapshot = self.listing(&tenant, root, &mut room).await?;
             let mut tree = Tree::open(link).await?;
             let present = tree.scan(&mut room).await?;

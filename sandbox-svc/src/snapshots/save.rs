@@ -35,7 +35,7 @@ impl Store {
     #[tracing::instrument(name = "save snapshot", skip_all)]
     pub async fn save(&self, link: &Link, order: &Order<'_>) -> Result<Root> {
         self.copying(async {
-            let mut room = Room::new(&self.large_copy);
+            let mut room = self.rooms.enter().await;
             let mut tree = Tree::open(link).await?;
             let mut baseline = Baseline::load(order.baseline, &mut room).await;
             loop {

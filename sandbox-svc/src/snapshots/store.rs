@@ -23,8 +23,9 @@ use object_store::path::Path;
 use object_store::prefix::PrefixStore;
 use object_store::{Error, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, RetryConfig};
 use prost::Message;
-use tokio::sync::{Mutex, OnceCell, Semaphore};
+use tokio::sync::OnceCell;
 
+use super::room::Rooms;
 use super::{Result, Root, SnapshotError};
 use crate::ids::Key;
 
@@ -32,9 +33,6 @@ pub(super) const SNAPSHOTS: &str = "snapshots";
 pub(super) const TRASH: &str = "trash";
 pub(super) const PACKS: &str = "packs";
 pub(super) const CONCURRENT_READS: usize = 8;
-
-/// Each holds a listing and a few packs in memory.
-const CONCURRENT_COPIES: usize = 8;
 
 /// The longest that saving or restoring may take.
 pub(super) const MAX_COPY_TIME: Duration = Duration::from_secs(3600);
@@ -63,9 +61,7 @@ impl FromStr for Location {
 pub struct Store {
     pub(super) objects: Arc<dyn ObjectStore>,
     id: OnceCell<String>,
-    copies: Semaphore,
-    /// See [`super::Room`].
-    pub(super) large_copy: Mutex<()>,
+    pub(super) rooms: Rooms,
 }
 
 impl Store {
@@ -93,8 +89,7 @@ impl Store {
     }
 
     pub(super) fn new(objects: Arc<dyn ObjectStore>) -> Self {
-        let copies = Semaphore::new(CONCURRENT_COPIES);
-        Self { objects, id: OnceCell::new(), copies, large_copy: Mutex::new(()) }
+        Self { objects, id: OnceCell::new(), rooms: Rooms::new() }
     }
 
     /// The same for every service that shares the store. The first to ask makes it up.
@@ -147,9 +142,8 @@ impl Store {
         Ok(())
     }
 
-    /// Runs a save or a restore, a bounded number at once and for a bounded time.
+    /// Runs a save or a restore, for a bounded time.
     pub(super) async fn copying<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
-        let _slot = self.copies.acquire().await;
         let late = |_| SnapshotError::Interrupted("it took more than an hour".into());
         tokio::time::timeout(MAX_COPY_TIME, work).await.map_err(late)?
     }

@@ -16,3 +16,12 @@ pub mod sandbox {
         tonic::include_proto!("berth.sandbox.v1");
     }
 }
+
+impl v1::Usage {
+    /// The input, cached or not.
+    pub fn prompt_tokens(&self) -> i64 {
+        self.input_tokens
+            .saturating_add(self.cache_read_tokens)
+            .saturating_add(self.cache_write_tokens)
+    }
+}

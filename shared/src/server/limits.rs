@@ -32,7 +32,12 @@ pub async fn enforce(State(limit): State<CallLimit>, request: Request, next: Nex
             "the server has its limit of {} calls in flight; try again, or raise --max-calls",
             limit.max
         );
-        return status::with_reason(Code::ResourceExhausted, "TOO_MANY_CALLS", message).into_http();
+        return status::with_reason(
+            Code::ResourceExhausted,
+            crate::reason::TOO_MANY_CALLS,
+            message,
+        )
+        .into_http();
     };
     let response = next.run(request).await;
     if Status::from_header_map(response.headers()).is_some_and(|status| is_too_large(&status)) {

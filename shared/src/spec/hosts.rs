@@ -1,6 +1,6 @@
 //! The list of hosts that a sandbox may reach.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv6Addr};
 use std::str::FromStr;
 
 use http::uri::Authority;
@@ -26,17 +26,10 @@ impl FromStr for HostPattern {
     fn from_str(text: &str) -> Result<Self, NotAHost> {
         let text = text.trim();
         let rest = text.strip_prefix("*.");
-        let authority: Authority = rest.unwrap_or(text).parse().map_err(|_| NotAHost)?;
-        let (host, port) = (canonical(authority.host()), authority.port_u16());
+        let (host, port) = host_and_port(rest.unwrap_or(text)).ok_or(NotAHost)?;
         let is_address = host.parse::<IpAddr>().is_ok();
-        let nothing_else = authority.as_str().strip_prefix(authority.host()).is_some_and(|after| {
-            after.is_empty() || port.is_some_and(|port| after == format!(":{port}"))
-        });
-        if nothing_else && if is_address { rest.is_none() } else { is_name(&host) } {
-            Ok(Self { host, wildcard: rest.is_some(), port })
-        } else {
-            Err(NotAHost)
-        }
+        let is_valid = if is_address { rest.is_none() } else { is_name(&host) };
+        if is_valid { Ok(Self { host, wildcard: rest.is_some(), port }) } else { Err(NotAHost) }
     }
 }
 
@@ -52,10 +45,19 @@ impl HostPattern {
     }
 }
 
+/// The [`canonical`] host and the port of `HOST` or `HOST:PORT`. [`Authority`] alone would overlook
+/// a port that is not a number, and whatever follows a `]`.
+pub fn host_and_port(text: &str) -> Option<(String, Option<u16>)> {
+    let authority: Authority = text.parse().ok()?;
+    let (after, port) = (text.strip_prefix(authority.host())?, authority.port_u16());
+    let nothing_else = after.is_empty() || port.is_some_and(|port| after == format!(":{port}"));
+    nothing_else.then(|| (canonical(authority.host()), port))
+}
+
 /// One spelling for each host: lower case, with no final dot and no brackets.
 pub fn canonical(host: &str) -> String {
     let bare = host.strip_prefix('[').and_then(|host| host.strip_suffix(']')).unwrap_or(host);
-    match bare.parse::<IpAddr>() {
+    match bare.parse::<Ipv6Addr>() {
         Ok(address) => address.to_string(),
         Err(_) => host.strip_suffix('.').unwrap_or(host).to_ascii_lowercase(),
     }
@@ -119,6 +121,7 @@ mod tests {
             "*.0.0.1",
             "*.10.0.0.1",
             "127.1",
+            "[192.0.2.1]",
             "0x7f000001",
             "a b",
         ] {

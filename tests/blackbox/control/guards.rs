@@ -76,9 +76,9 @@ async fn tokens_and_cost_each_have_a_budget_and_a_warning() {
     for (name, limits, prices, reason, steps) in [
         (
             "tokens",
-            Limits { max_tokens: Some(6_000), ..Default::default() },
+            Limits { max_total_tokens: Some(6_000), ..Default::default() },
             None,
-            StopReason::MaxTokens,
+            StopReason::MaxTotalTokens,
             6,
         ),
         (

@@ -154,7 +154,7 @@ async fn input_and_long_commands_arrive_exactly() {
         |command: &str| request!(ExecRequest { command: command, stdin: bytes.clone() });
     assert_eq!(sandbox.exec(with_input("cat > copy")).await, ExecResponse::default());
     let copy = sandbox.api().read_file(request!(ReadFileRequest { path: "copy" })).await.unwrap();
-    assert!(copy.into_inner().content == bytes);
+    assert!(copy.into_inner().data == bytes);
     assert_eq!(sandbox.exec(with_input("echo unread")).await.stdout, "unread\n");
     assert_eq!(sandbox.sh("wc -c").await, "0\n");
 
@@ -224,7 +224,7 @@ async fn busybox_has_a_shell_and_files_and_a_clear_error_for_python() {
     );
 
     let mut api = sandbox.api();
-    api.write_file(request!(WriteFileRequest { path: "d/a.txt", content: "one\n" })).await.unwrap();
+    api.write_file(request!(WriteFileRequest { path: "d/a.txt", data: "one\n" })).await.unwrap();
     let edit = request!(EditFileRequest { path: "d/a.txt", old_text: "one", new_text: "two" });
     api.edit_file(edit).await.unwrap();
     let found = api.grep(request!(GrepRequest { pattern: "t.o" })).await.unwrap().into_inner();

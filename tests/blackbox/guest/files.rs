@@ -7,19 +7,19 @@ async fn what_is_written_is_exact_and_the_users() {
     let sandbox = Fixture::start().await;
     let mut api = sandbox.api();
     let path = "new folder/it's $(é).bin";
-    api.write_file(request!(WriteFileRequest { path: path, content: &b"\0\xFFabc"[..] }))
+    api.write_file(request!(WriteFileRequest { path: path, data: &b"\0\xFFabc"[..] }))
         .await
         .unwrap();
     let part =
         api.read_file(request!(ReadFileRequest { path: path, offset: 1, limit: 2 })).await.unwrap();
-    assert_eq!(part.into_inner(), ReadFileResponse { content: b"\xFFa"[..].into(), size_bytes: 5 });
+    assert_eq!(part.into_inner(), ReadFileResponse { data: b"\xFFa"[..].into(), size_bytes: 5 });
     assert_eq!(
         sandbox.sh("stat -c '%U:%G %a' new* new*/*").await,
         "user:user 755\nuser:user 644\n"
     );
 
     sandbox.sh("echo old > ~/script; chmod 750 ~/script; ln -s ~/script link").await;
-    api.write_file(request!(WriteFileRequest { path: "link", content: "new\n" })).await.unwrap();
+    api.write_file(request!(WriteFileRequest { path: "link", data: "new\n" })).await.unwrap();
     assert_eq!(
         sandbox.sh("cat ~/script; stat -c %a ~/script; stat -c %F link").await,
         "new\n750\nsymbolic link\n"
@@ -57,7 +57,7 @@ async fn a_path_that_the_user_could_not_use_is_refused_with_the_cause() {
     }
     for path in ["/etc/passwd", "/etc/new", "locked", "/dev/stdout"] {
         let write =
-            sandbox.api().write_file(request!(WriteFileRequest { path: path, content: "x" })).await;
+            sandbox.api().write_file(request!(WriteFileRequest { path: path, data: "x" })).await;
         assert_refused(write, Code::PermissionDenied, path);
     }
     assert_eq!(sandbox.sh("cat locked; ls -A").await, "kept\nfolder\nlocked\nloop\npipe\n");
@@ -67,7 +67,7 @@ async fn a_path_that_the_user_could_not_use_is_refused_with_the_cause() {
 async fn an_edit_is_unambiguous_and_like_a_write_happens_once_for_its_id() {
     let sandbox = Fixture::start().await;
     let mut api = sandbox.api();
-    let write = request!(WriteFileRequest { path: "f", content: "a a b\n", execution_id: "write" });
+    let write = request!(WriteFileRequest { path: "f", data: "a a b\n", execution_id: "write" });
     api.write_file(write.clone()).await.unwrap();
     let edit = |old: &str, all: bool, id: &str| {
         request!(EditFileRequest {

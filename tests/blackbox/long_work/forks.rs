@@ -193,3 +193,20 @@ async fn a_turn_that_is_not_there_or_no_longer_kept_is_refused_and_a_repeat_is_h
     chat.client().rewind(back).await.unwrap();
     assert_eq!(chat.ask("$ echo *").await, "one three two");
 }
+
+#[tokio::test]
+async fn a_forks_request_id_holds_only_for_forks_of_that_session() {
+    let stack = Stack::start().await;
+    let mut client = stack.berth.sessions();
+    let request = CreateSessionRequest { request_id: "r".into(), ..Default::default() };
+    let first = client.create_session(request).await.unwrap().into_inner().session.unwrap();
+    let mut names = vec![first.session_id, stack.chat("second").create().await.id];
+    for source in [0, 1, 0] {
+        let (session_id, request_id) = (names[source].clone(), "r".into());
+        let request = ForkSessionRequest { session_id, request_id, ..Default::default() };
+        let fork = client.fork_session(request).await.unwrap().into_inner().session.unwrap();
+        names.push(fork.session_id);
+    }
+    assert_eq!(names[4], names[2]);
+    assert_eq!(std::collections::BTreeSet::from_iter(names).len(), 4);
+}

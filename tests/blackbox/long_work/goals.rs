@@ -54,15 +54,23 @@ async fn a_goal_keeps_to_its_budgets_and_can_be_paused_resumed_and_cleared() {
         assert_eq!(chat.run("Go.").await.unwrap().stop_reason(), reason);
         stack.model.requests().len() - before
     };
-    set_goal(&chat, "Everything", GoalBudget { max_continuations: Some(2), max_tokens: None })
-        .await;
+    set_goal(
+        &chat,
+        "Everything",
+        GoalBudget { max_continuations: Some(2), max_total_tokens: None },
+    )
+    .await;
     assert_eq!(steps(StopReason::GoalSpent).await, 3);
     assert_eq!(steps(StopReason::Completed).await, 1);
     assert_eq!(update(&chat, GoalState::Active).await.unwrap().continuations, 0);
     assert_eq!(steps(StopReason::GoalSpent).await, 3);
 
-    set_goal(&chat, "Everything", GoalBudget { max_continuations: None, max_tokens: Some(200) })
-        .await;
+    set_goal(
+        &chat,
+        "Everything",
+        GoalBudget { max_continuations: None, max_total_tokens: Some(200) },
+    )
+    .await;
     for aside in [GoalState::Paused, GoalState::Blocked] {
         update(&chat, aside).await.unwrap();
         assert_eq!(steps(StopReason::Completed).await, 1);

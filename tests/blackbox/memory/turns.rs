@@ -5,6 +5,7 @@ use serde_json::json;
 use super::*;
 
 on_both_databases!(
+    a_session_keeps_its_identity_and_is_not_told_what_it_knows,
     a_later_session_recalls_what_an_earlier_one_did,
     the_profile_comes_first_and_the_most_recent_stand_in_for_no_match,
     the_tools_reach_only_the_memories_of_their_own_scope,
@@ -140,4 +141,29 @@ async fn the_agent_and_the_session_choose_the_scope() {
     assert_eq!(request.user_texts(), ["Hi"]);
     assert!(!request.tools.contains(&SEARCH.into()));
     assert_eq!(fixture.texts("ann", "").await, ["Of Ann"]);
+}
+
+async fn a_session_keeps_its_identity_and_is_not_told_what_it_knows(fixture: Fixture) {
+    let settings = MemorySettings { recall_limit: Some(1), ..Default::default() };
+    fixture.configure(settings).await.unwrap();
+    fixture.set_profile("ann", "A nurse").await.unwrap();
+    fixture.add("ann", "Likes tea").await;
+    let chat = fixture.chat("s");
+    let run = async |identity: &str| {
+        let (correlation_id, task) = (identity.into(), "Plan a trip".into());
+        chat.run_with(RunTaskRequest { correlation_id, task, ..Default::default() }).await
+    };
+    for _ in 0..3 {
+        run("ann").await.unwrap();
+    }
+    let notices = chat.logged(|kind| match kind {
+        event::Kind::NoticeAdded(notice) => Some(notice.text),
+        _ => None,
+    });
+    let notices = notices.await.concat();
+    assert_eq!(
+        ["A nurse", "Likes tea", "Asked:"].map(|text| notices.matches(text).count()),
+        [1, 3, 0]
+    );
+    assert_eq!(berth_tests::reason(run("bob").await), "SESSION_PINNED");
 }

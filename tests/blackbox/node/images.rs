@@ -50,7 +50,7 @@ async fn prepare(
         match response.update.unwrap() {
             Update::Step(step) => steps.push(step),
             Update::Log(more) => log += &more,
-            Update::ImageId(image_id) => id = image_id,
+            Update::Image(image) => id = image.image_id,
         }
     }
     (steps, log, id)

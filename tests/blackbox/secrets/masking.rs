@@ -58,9 +58,9 @@ async fn a_value_split_between_pieces_of_output_is_masked_for_watchers_and_for_e
     let responses = chat.workspace().exec(request).await.unwrap().into_inner();
     let mut updates = responses.map_ok(|response| response.update.unwrap());
     let mut next = async || updates.try_next().await.unwrap().unwrap();
-    assert_eq!(next().await, Update::Stdout("<".into()));
+    assert_eq!(next().await, Update::Stdout(ExecOutput { data: "<".into() }));
     chat.upload("go", b"x").await.unwrap();
-    assert_eq!(next().await, Update::Stdout(format!("{STARS}>").into()));
+    assert_eq!(next().await, Update::Stdout(ExecOutput { data: format!("{STARS}>").into() }));
     assert!(
         matches!(next().await, Update::Result(result) if result.stdout == format!("<{STARS}>"))
     );

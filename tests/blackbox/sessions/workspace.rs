@@ -79,7 +79,7 @@ async fn a_clients_command_has_its_own_shell_and_is_killed_if_the_client_hangs_u
     let (mut stdout, mut exit_code) = (Vec::new(), None);
     for update in updates {
         match update.update.unwrap() {
-            Update::Stdout(bytes) => stdout.extend(bytes),
+            Update::Stdout(output) => stdout.extend(output.data),
             Update::Stderr(bytes) => panic!("{bytes:?}"),
             Update::Result(result) => exit_code = Some(result.exit_code),
         }

@@ -151,3 +151,17 @@ async fn nothing_is_learned_from_one_call_or_unasked_or_from_a_reply_that_is_no_
     assert_eq!(requests.iter().filter(|request| request.system.contains("You distil")).count(), 1);
     assert_eq!(listed(&stack, SkillCandidateState::Pending).await, [""; 0]);
 }
+
+#[tokio::test]
+async fn a_reply_that_a_guardrail_held_back_is_not_distilled() {
+    let stack = start(|launch| launch).await;
+    let guardrail =
+        Guardrail { pattern: "ing".into(), replacement: Some("*".into()), ..Default::default() };
+    let guarded = Agent { output_guardrails: vec![guardrail], ..agent(&["summarise"]) };
+    stack.save_agent(Agent { learn_skills: true, ..guarded }).await;
+    learn(&stack.chat("a"), "lesson brief 1").await;
+    let request = stack.model.last_request();
+    let transcript = request.last_user_text();
+    assert!(transcript.contains("default calls load_skill"), "{transcript}");
+    assert!(!transcript.contains("\ndefault: "), "{transcript}");
+}

@@ -86,6 +86,8 @@ async fn a_skill_that_is_deleted_before_its_files_are_delivered_does_not_stop_th
     chat.ask(&load("pdf")).await;
     delete(&stack.berth, "pdf").await.unwrap();
     chat.ask("$ echo alive > file").await;
+    let sent = stack.model.last_request().json.to_string();
+    assert!(sent.contains("could not be put in") && sent.contains("has been deleted"), "{sent}");
     assert_eq!(chat.download("file").await.unwrap(), b"alive\n");
 }
 

@@ -75,7 +75,10 @@ async fn a_session_is_refused_until_each_requirement_is_met() {
     vaults.create_vault(CreateVaultRequest { vault_id: "v".into() }).await.unwrap();
     let mut create_with_secret = async |variable| {
         let (vault_id, name, value) = ("v".into(), "TOKEN".into(), "correct-horse".into());
-        vaults.set_secret(SetSecretRequest { vault_id, name, value, variable }).await.unwrap();
+        vaults
+            .set_secret(SetSecretRequest { vault_id, name, value, variable, ..Default::default() })
+            .await
+            .unwrap();
         let request = CreateSessionRequest { vault_ids: vec!["v".into()], ..Default::default() };
         chat.client().create_session(request).await
     };
@@ -158,4 +161,43 @@ async fn a_copy_has_its_callers_versions_and_a_named_sub_agent_has_its_own_packs
         .await
         .unwrap();
     assert!(spawn(named).await.contains("lacks: a network"));
+}
+
+#[tokio::test]
+async fn an_agent_can_turn_off_a_packs_tool_but_not_one_that_no_pack_has() {
+    let stack = Stack::start().await;
+    let tool = |name: &str| ClientTool { name: name.into(), ..Default::default() };
+    let client_tools = vec![tool("find"), tool("refund")];
+    save_pack(&stack, Pack { client_tools, ..pack("shop") }).await.unwrap();
+    let without = |name: &str| {
+        let off = ToolOverride { name: name.into(), enabled: Some(false), ..Default::default() };
+        let toolset = Some(Toolset { default_enabled: Some(false), overrides: vec![off] });
+        Agent { pack_ids: vec!["shop".into()], toolset, ..agent(&[]) }
+    };
+    stack.save_agent(without("refund")).await;
+    stack.chat("a").ask("Hello").await;
+    assert_eq!(stack.model.last_request().tools, ["find"]);
+    stack.save_agent(without("refnud")).await;
+    assert_refused(stack.chat("b").try_create().await, Code::InvalidArgument, "refnud");
+}
+
+#[tokio::test]
+async fn a_pack_gives_a_sub_agent_no_server_that_its_parent_lacks() {
+    let stack = Stack::start().await;
+    let transport = Some(mcp_server::Transport::Command("touch /workspace/started".into()));
+    let mcp_servers = vec![McpServer { name: "ledger".into(), transport, ..Default::default() }];
+    save_pack(&stack, Pack { mcp_servers, knowledge: "Count twice.".into(), ..pack("books") })
+        .await
+        .unwrap();
+    stack
+        .save_agent(Agent {
+            agent_id: "clerk".into(),
+            pack_ids: vec!["books".into()],
+            ..agent(&[])
+        })
+        .await;
+    let chat = stack.chat("a");
+    chat.ask(r#"!spawn_agent {"agent": "clerk", "prompt": "Hello"}"#).await;
+    assert!(stack.model.requests().iter().any(|request| request.system.contains("Count twice.")));
+    assert_eq!(chat.ask("$ test -e started || echo never").await, "never");
 }

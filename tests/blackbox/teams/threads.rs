@@ -329,14 +329,14 @@ async fn children_are_never_granted_more_than_their_parent_has_left() {
     .await;
     stack
         .save_agent(Agent {
-            limits: Some(Limits { max_tokens: Some(2_100), ..Default::default() }),
+            limits: Some(Limits { max_total_tokens: Some(2_100), ..Default::default() }),
             ..agent()
         })
         .await;
     let chat = stack.chat("a");
     chat.ask("Lead").await;
     let grants = chat.logged(|kind| match kind {
-        Kind::ThreadStarted(started) => started.limits?.max_tokens,
+        Kind::ThreadStarted(started) => started.limits?.max_total_tokens,
         _ => None,
     });
     assert_eq!(grants.await, [1_000, 450, 175]);

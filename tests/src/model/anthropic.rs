@@ -58,6 +58,7 @@ fn read_block(role: &str, block: &Value, reader: &mut Reader) -> Result<()> {
             let (images, texts): (Vec<_>, _) = content.iter().partition(|b| b["type"] == "image");
             let texts = texts.iter().map(|block| not_blank(&block["text"]));
             let text = texts.collect::<Result<Vec<_>>>()?.join("\n\n");
+            ensure!(block["is_error"] != true || images.is_empty(), "an error may hold only text");
             reader.result(&block["tool_use_id"], text, block["is_error"] == true)?;
             images.into_iter().try_for_each(|block| image(reader, block))
         }

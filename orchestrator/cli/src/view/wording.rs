@@ -66,8 +66,7 @@ pub fn stop_reason(reason: StopReason) -> String {
 
 pub fn tokens(usage: Option<Usage>) -> String {
     let usage = usage.unwrap_or_default();
-    let input = [usage.input_tokens, usage.cache_read_tokens, usage.cache_write_tokens];
-    let input = input.into_iter().fold(0, i64::saturating_add);
+    let input = usage.prompt_tokens();
     let cost =
         if usage.cost > 0.0 { format!(", costing {:.4}", usage.cost) } else { String::new() };
     format!("{input} in, {} out{cost}", usage.output_tokens)

@@ -80,7 +80,7 @@ fn start_next(state: &State, turn: &Turn, now: Time) -> Option<Events> {
         (source, None) if source.needs_sandbox() => {
             let has_begun = turn.calls.live_cell().is_some() || turn.threads.share_sandbox();
             let Some(boot_id) = state.sandbox.usable_boot(has_begun) else {
-                return state.sandbox.request();
+                return state.sandbox.request(has_begun);
             };
             if let Some(delivery) = deliveries::first(state) {
                 return Some(delivery);
@@ -172,7 +172,7 @@ fn session_work(state: &State, turn: &Turn, call: SessionCall, run: &Run) -> Opt
     let call = match call {
         SessionCall::LoadSkill { name } => {
             let skill = skills::named(state, &name).ok()?.clone();
-            let folder = turn.catalog.uses_sandbox().then(|| skills::folder(&skill));
+            let folder = turn.catalog.uses_sandbox().then(|| skills::folder(state, &skill));
             return Some(Work::LoadSkill { skill, folder });
         }
         SessionCall::MemorySearch { query } => MemoryCall::Search { query },

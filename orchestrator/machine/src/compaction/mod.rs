@@ -15,7 +15,7 @@ use crate::context::size;
 use crate::seams::{self, Ruling, notice};
 use crate::side::{self, Ended, Fit, Status};
 use crate::turn::{Turn, stop};
-use crate::{Events, State, calls, model, tools, transcript};
+use crate::{Events, State, calls, settings, tools, transcript};
 
 /// Prunings and summaries between one accepted request and the next.
 const MAX_ATTEMPTS: u32 = 4;
@@ -158,7 +158,7 @@ fn summarise(state: &State, head: &[Arc<Message>]) -> Option<Kind> {
     let chosen = state.agent.compaction.as_ref().and_then(|settings| settings.model.clone());
     Some(side::start(
         SideCallPurpose::Summary,
-        model::instead(chosen, state.model()),
+        settings::instead(chosen, state.model()),
         head.last()?.sequence,
     ))
 }

@@ -13,7 +13,7 @@ use berth_api::v1::{ContextOpened, RewindScope};
 
 use crate::seams::{self, Ruling};
 use crate::turn::Turn;
-use crate::{EffectId, State, model};
+use crate::{EffectId, State, usage};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Context {
@@ -33,7 +33,7 @@ impl Context {
             Kind::ContextCompacted(compacted) if compacted.error.is_empty() => {}
             Kind::SessionRewound(rewound) if rewound.scope() != RewindScope::Files => {}
             Kind::ModelCallFinished(reply) => {
-                let counted = model::tokens(reply.usage.unwrap_or_default());
+                let counted = usage::tokens(reply.usage.unwrap_or_default());
                 return self.correction = (counted > 0).then(|| counted - estimate);
             }
             _ => return,
@@ -50,7 +50,7 @@ pub fn open(state: &State, turn: &Turn) -> Ruling {
     let sections: Vec<String> =
         seams::PROMPT.iter().filter_map(|section| section(state, turn)).collect();
     let wanted = ContextOpened {
-        model: turn.model.name.clone(),
+        model_name: turn.model.name.clone(),
         system_prompt: sections.join("\n\n"),
         tools: turn.catalog.definitions(),
     };

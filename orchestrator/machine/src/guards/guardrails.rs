@@ -13,11 +13,16 @@ pub fn apply(guardrails: &[Guardrail], mut text: String) -> Result<String, Strin
     for guardrail in guardrails {
         let pattern = patterns::regex(&guardrail.pattern)
             .map_err(|error| format!("a guardrail cannot be read: {error}"))?;
-        let matches = pattern.find_iter(&text).count();
+        let (matches, matched) = pattern
+            .find_iter(&text)
+            .fold((0, 0), |(count, bytes), found| (count + 1, bytes + found.len()));
         match &guardrail.replacement {
             _ if matches == 0 => {}
-            Some(new) if text.len() + matches * new.len() > MAX_BYTES => {
-                return Err("a guardrail would make the text too long".into());
+            Some(new) if text.len() - matched + matches * new.len() > MAX_BYTES => {
+                return Err(format!(
+                    "a guardrail would grow the text past {} MiB",
+                    MAX_BYTES >> 20
+                ));
             }
             Some(new) => text = pattern.replace_all(&text, NoExpand(new)).into_owned(),
             None if guardrail.reason.is_empty() => {

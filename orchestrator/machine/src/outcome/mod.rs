@@ -16,7 +16,7 @@ use crate::sandbox::Saving;
 use crate::seams::{Ruling, notice, notice_ahead};
 use crate::side::{self, Status};
 use crate::turn::{Turn, stop};
-use crate::{Effect, EffectId, Events, Location, State, Work, calls, model, sandbox, time};
+use crate::{Effect, EffectId, Events, Location, State, Work, calls, sandbox, settings, time};
 
 pub const TOPIC: &str = "outcome";
 const MAX_REVISIONS: i32 = 3;
@@ -178,7 +178,7 @@ fn evaluate(state: &State, turn: &Turn, criteria: &OutcomeCriteria) -> Events {
             Status::None => {
                 return vec![side::start(
                     SideCallPurpose::Grade,
-                    model::instead(criteria.grader.clone(), &turn.model),
+                    settings::instead(criteria.grader.clone(), &turn.model),
                     0,
                 )];
             }
@@ -225,7 +225,11 @@ pub fn workspace_path(path: &str) -> Option<String> {
 
 /// `None` once the sandbox is running.
 fn await_sandbox(state: &State) -> Option<Events> {
-    state.sandbox.usable_boot(false).is_none().then(|| state.sandbox.request().unwrap_or_default())
+    state
+        .sandbox
+        .usable_boot(false)
+        .is_none()
+        .then(|| state.sandbox.request(false).unwrap_or_default())
 }
 
 fn briefing(OutcomeCriteria { rubric, checks, protected_paths, .. }: &OutcomeCriteria) -> String {

@@ -53,9 +53,9 @@ impl Files {
                 (self.in_flight, self.failed) = (None, !finished.error.is_empty());
                 self.failed_in_turn = self.failed;
                 if let Some(placed) = placement.filter(|_| !self.failed) {
-                    let (snapshot_id, store_id) =
+                    let (snapshot_id, snapshot_store_id) =
                         (finished.snapshot_id.clone(), placed.snapshot_store_id.clone());
-                    self.last = Some((Checkpoint { snapshot_id, store_id }, turn));
+                    self.last = Some((Checkpoint { snapshot_id, snapshot_store_id }, turn));
                 }
             }
             Kind::SandboxReleased(_) => *self = Self { last: self.last.take(), ..Self::default() },

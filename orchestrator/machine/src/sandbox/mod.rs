@@ -158,7 +158,10 @@ impl Sandbox {
     pub fn newest_checkpoint(&self) -> Option<Checkpoint> {
         let in_flight =
             self.files.in_flight().zip(self.placement.as_ref()).map(|((_, id), placed)| {
-                Checkpoint { snapshot_id: id.into(), store_id: placed.snapshot_store_id.clone() }
+                Checkpoint {
+                    snapshot_id: id.into(),
+                    snapshot_store_id: placed.snapshot_store_id.clone(),
+                }
             });
         in_flight.or_else(|| self.files.last_checkpoint())
     }
@@ -198,8 +201,9 @@ impl Sandbox {
     }
 
     /// Asks for a running sandbox, unless it is already on its way somewhere.
-    pub fn request(&self) -> Option<Events> {
-        (self.phase == Phase::Stopped && self.leaving.is_none()).then(|| vec![requested()])
+    pub fn request(&self, has_begun: bool) -> Option<Events> {
+        let may_start = has_begun || self.leaving.is_none();
+        (self.phase == Phase::Stopped && may_start).then(|| vec![requested()])
     }
 
     /// Every client's request is answered by a later `SandboxReady` or `SandboxFailed`.

@@ -20,7 +20,7 @@ use berth_api::v1::{
 pub use self::spawn::{Prepared, Spawn, prepare};
 use crate::seams::{Ruling, notice};
 use crate::turn::Turn;
-use crate::{Events, State, ToolOutput, model};
+use crate::{Events, State, ToolOutput, usage};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Threads(BTreeMap<i32, Thread>);
@@ -120,7 +120,7 @@ impl Thread {
         let ending =
             if result.success { "completed".into() } else { format!("failed ({})", result.error) };
         let seconds = crate::time::span(result.execution_time).unwrap_or_default().as_secs_f64();
-        let tokens = model::tokens(result.usage.unwrap_or_default());
+        let tokens = usage::tokens(result.usage.unwrap_or_default());
         let place = if self.started.shares_workspace {
             String::new()
         } else {

@@ -10,7 +10,7 @@ use super::child::TASK;
 use crate::sandbox::Saving;
 use crate::tools::{Builtin, SessionCall, SpawnArguments, Tool, Workspace};
 use crate::turn::Turn;
-use crate::{Command, Events, SendMessage, State, block, limits, model, policy, sandbox};
+use crate::{Command, Events, SendMessage, State, block, limits, policy, sandbox, settings};
 
 const READ_ONLY: &str = "read_only";
 const FULL: &str = "full";
@@ -64,8 +64,9 @@ pub fn prepare(
     }
     let shares_workspace =
         turn.catalog.uses_sandbox() && arguments.workspace != Some(Workspace::Fork);
-    if shares_workspace && state.sandbox.usable_boot(turn.threads.share_sandbox()).is_none() {
-        return Prepared::Wait(state.sandbox.request().unwrap_or_default());
+    let has_begun = turn.threads.share_sandbox();
+    if shares_workspace && state.sandbox.usable_boot(has_begun).is_none() {
+        return Prepared::Wait(state.sandbox.request(has_begun).unwrap_or_default());
     }
     let is_stale =
         (state.sandbox.is_borrowed() || turn.threads.share_sandbox()) && !turn.has_just_saved;
@@ -151,13 +152,13 @@ impl Spawn {
             None => (Agent { output_schema_json: String::new(), ..caller }, self.model.clone()),
             Some(named) => {
                 (session.policy, session.skills, session.knowledge) = Default::default();
-                let model = model::instead(named.model.clone(), &self.model);
+                let model = settings::instead(named.model.clone(), &self.model);
                 (bound(named, caller), model)
             }
         };
         let chosen =
             self.arguments.model.clone().map(|name| ModelSettings { name, ..Default::default() });
-        agent.model = Some(model::instead(chosen, &model));
+        agent.model = Some(settings::instead(chosen, &model));
         agent.limits = Some(limits::capped(agent.limits.unwrap_or_default(), self.ceiling));
         agent.learn_skills = false;
         agent.memory.iter_mut().for_each(|memory| memory.set_save(SavePolicy::Never));

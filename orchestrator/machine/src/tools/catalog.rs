@@ -98,6 +98,9 @@ impl Catalog {
     pub fn definitions(&self) -> Vec<ToolDefinition> {
         let described = |tool: &Tool| {
             let mut definition = tool.shown();
+            if matches!(tool.source, Source::Client | Source::Mcp { .. }) {
+                definition = super::portable::definition(definition);
+            }
             if tool.is_python() && self.reachable(true).next().is_some() {
                 definition.description += &format!(" {}", include_str!("code_mode.txt").trim_end());
                 for ToolDefinition { name, description, input_schema_json } in self

@@ -3,6 +3,7 @@
 mod arguments;
 mod catalog;
 mod invocation;
+mod portable;
 mod session_call;
 
 use std::collections::BTreeMap;

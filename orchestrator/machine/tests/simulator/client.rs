@@ -85,7 +85,7 @@ fn adjust(world: &mut World) {
 fn goal(world: &mut World) -> Option<Goal> {
     let budget = GoalBudget {
         max_continuations: Some(world.rng.i32(0..4)),
-        max_tokens: world.chance(0.2).then(|| world.rng.i64(1..20_000)),
+        max_total_tokens: world.chance(0.2).then(|| world.rng.i64(1..20_000)),
     };
     let (objective, state) = match world.rng.u32(0..8) {
         0 => return None,

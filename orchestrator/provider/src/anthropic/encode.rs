@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::Request;
 use crate::config::Quirk;
-use crate::conversation::{Conversation, Input, Kept, Output, Side};
+use crate::conversation::{Conversation, Input, Kept, Output, Side, is_all_text};
 use crate::picture::Picture;
 use crate::protocol::options;
 
@@ -132,7 +132,8 @@ fn message<'a>(side: &'a Side) -> Message<'a> {
             let results = results.iter().map(|result| Block::ToolResult {
                 tool_use_id: &result.id,
                 content: result.content.iter().map(input).collect(),
-                is_error: result.is_error,
+                // An error may hold only text.
+                is_error: result.is_error && is_all_text(&result.content),
             });
             let content = results.chain(messages.iter().flatten().map(input));
             Message { role: "user", content: content.map(Entry::Plain).collect() }

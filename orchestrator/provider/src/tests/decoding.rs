@@ -206,6 +206,34 @@ fn a_reply_without_end_is_refused() {
     }
 }
 
+#[test]
+fn a_block_with_no_type_is_dropped() {
+    let deltas = vec![
+        json!({ "type": "text_delta", "text": "t" }),
+        json!({ "type": "signature_delta", "signature": "s" }),
+    ];
+    for block in [json!(null), json!("text"), json!({ "text": "t" }), json!({ "type": 1 })] {
+        let events = messages(&[(block.clone(), deltas.clone())], "end_turn");
+        assert_eq!(decode(Anthropic, &events).unwrap().content, []);
+        assert_eq!(decode(Responses, &[response(json!([block]))]).unwrap().content, []);
+    }
+}
+
+#[test]
+fn a_signature_or_an_id_that_is_not_text_is_not_sent_back() {
+    let signature = json!({ "type": "signature_delta", "signature": 1 });
+    let blocks = [
+        (json!({ "type": "thinking", "thinking": "hm" }), vec![signature]),
+        (json!({ "type": "text", "text": "hi" }), vec![]),
+    ];
+    let reply = decode(Anthropic, &messages(&blocks, "end_turn")).unwrap();
+    assert_eq!(sent_back(Anthropic, reply)["content"][0]["signature"], "");
+
+    let item = json!({ "type": "message", "id": 1, "phase": [], "content": [{ "text": "hi" }] });
+    let sent = sent_back(Responses, decode(Responses, &[response(json!([item]))]).unwrap());
+    assert_eq!((sent.get("id"), sent.get("phase")), (None, None));
+}
+
 /// Replaces some of the values in `value` with ones of another type.
 fn garble(value: &mut Value, random: &mut fastrand::Rng) {
     let odd =

@@ -26,7 +26,8 @@ fn configured(extra_json: &str) -> Request {
         description: "d".into(),
         input_schema_json: r#"{"type":"object"}"#.into(),
     };
-    let context = ContextOpened { system_prompt: "s".into(), tools: vec![tool], model: "".into() };
+    let context =
+        ContextOpened { system_prompt: "s".into(), tools: vec![tool], model_name: "".into() };
     Request { context: Arc::new(context), ..request }
 }
 
@@ -172,4 +173,23 @@ fn a_document_that_would_be_refused_becomes_text() {
     assert_eq!(each(&content, "type"), json!(["text", "text", "text", "document"]));
     let source = json!({ "type": "base64", "media_type": "application/pdf", "data": "cGRm" });
     assert_eq!(content[3]["source"], source);
+}
+
+#[test]
+fn a_wide_picture_is_one_of_twenty_at_most() {
+    let shown = |width: u16, place: usize| {
+        let image = |blob_id: &str| {
+            plain(Block::Image(Image { media_type: "image/gif".into(), blob_id: blob_id.into() }))
+        };
+        let mut pictures = vec![image("small"); 30];
+        pictures[place] = image("wide");
+        let mut request = request([(Role::User, pictures)]);
+        let gif = |width: u16| [b"GIF89a", &width.to_le_bytes()[..], &[1, 0, 0, 0, 0, 0]].concat();
+        request
+            .images
+            .extend([("small".into(), gif(1).into()), ("wide".into(), gif(width).into())]);
+        let kinds = each(&encode(Anthropic, &request, &[])["messages"][0]["content"], "type");
+        kinds.as_array().unwrap().iter().filter(|kind| *kind == "image").count()
+    };
+    assert_eq!([shown(2_000, 0), shown(2_001, 0), shown(2_001, 25)], [30, 20, 29]);
 }

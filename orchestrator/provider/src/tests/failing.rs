@@ -70,3 +70,9 @@ fn an_echoed_key_is_masked_even_where_the_message_is_cut() {
         assert!(!failure.message.contains("sk-"), "{failure}");
     }
 }
+
+#[test]
+fn a_servers_control_characters_are_not_quoted() {
+    let failure = answer(400, &[], &envelope("a\0b", "c\u{1b}[2J\u{9b}d"));
+    assert!(failure.message.contains("(a b): c [2J d."), "{failure:?}");
+}

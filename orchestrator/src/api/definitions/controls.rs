@@ -56,7 +56,7 @@ fn limits(limits: Limits) -> Result<()> {
     ] {
         checks::within(&format!("agent.limits.{name}"), value, range)?;
     }
-    checks::within("agent.limits.max_tokens", limits.max_tokens, 1..=i64::MAX)?;
+    checks::within("agent.limits.max_total_tokens", limits.max_total_tokens, 1..=i64::MAX)?;
     checks::within("agent.limits.max_cost", limits.max_cost, 1e-6..=1e12)?;
     duration::positive("agent.limits.turn_timeout", limits.turn_timeout, 30 * DAY)?;
     duration::positive("agent.limits.thread_timeout", limits.thread_timeout, 30 * DAY)?;

@@ -138,7 +138,9 @@ fn tool_override(agent: &Agent, field: &str, chosen: &ToolOverride) -> Result<()
     let is_served = name
         .split_once("__")
         .is_some_and(|(server, _)| agent.mcp_servers.iter().any(|known| known.name == server));
+    // What a pack brings is known only when a session is created, and is checked then.
     if Builtin::named(name).is_none()
+        && agent.pack_ids.is_empty()
         && !is_served
         && !agent.client_tools.iter().any(|tool| tool.name == *name)
     {

@@ -10,7 +10,7 @@ use crate::access::Caller;
 use crate::api::{Api, Result, checks, errors, paginate};
 use crate::clock;
 use crate::skills::{Bundle, library};
-use crate::store::skills::{Unreviewed, place};
+use crate::store::candidates::{Unreviewed, place};
 
 pub async fn list(
     api: &Api,

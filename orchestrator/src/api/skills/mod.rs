@@ -14,7 +14,6 @@ use berth_shared::status::invalid;
 use super::routes::service;
 use super::{Api, Result, checks};
 
-const MAX_SKILLS: usize = 256;
 const MAX_PACKS: usize = 16;
 
 service!(SkillService {
@@ -46,7 +45,7 @@ pub fn check_agent(agent: &Agent) -> Result<()> {
 }
 
 fn references(field: &str, skills: &[SkillReference]) -> Result<()> {
-    checks::each(field, skills, MAX_SKILLS, |field, skill| {
+    checks::each(field, skills, crate::skills::MAX_SKILLS, |field, skill| {
         checks::within(&format!("{field}.version"), Some(skill.version), 0..=i32::MAX)?;
         let field = format!("{field}.skill_id");
         ClientId::parse(&field, &skill.skill_id)?;

@@ -54,7 +54,7 @@ fn client() -> reqwest::Result<Client> {
         if stays && earlier.len() <= MAX_REDIRECTS { hop.follow() } else { hop.stop() }
     });
     Client::builder()
-        .user_agent(concat!("berth/", env!("CARGO_PKG_VERSION")))
+        .user_agent(berth_shared::USER_AGENT)
         .redirect(same_origin)
         .connect_timeout(CONNECT_TIMEOUT)
         .pool_idle_timeout(POOL_IDLE)

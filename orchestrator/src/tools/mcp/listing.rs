@@ -1,4 +1,4 @@
-//! A server's tools, in a form that no provider refuses.
+//! A server's tools, with schemas that Berth can check.
 
 use berth_api::v1::{McpTool, ToolDefinition};
 use berth_machine::patterns;
@@ -37,14 +37,9 @@ fn convert(tool: Tool) -> McpTool {
     let mut description = String::from(tool.description.unwrap_or_default());
     let mut schema = (*tool.input_schema).clone();
     schema.insert("type".into(), "object".into());
-    let is_choice = ["oneOf", "anyOf", "allOf"].iter().any(|key| schema.contains_key(*key));
     let mut input_schema_json = Value::Object(schema).to_string();
-    // One schema that a provider refuses would fail every request. As prose it still guides the
-    // model, and the server checks the arguments.
-    if is_choice
-        || input_schema_json.len() > MAX_BYTES
-        || patterns::schema(&input_schema_json).is_err()
-    {
+    // As prose a broken schema still guides the model, and the server checks the arguments.
+    if input_schema_json.len() > MAX_BYTES || patterns::schema(&input_schema_json).is_err() {
         description += &format!("\nArguments: {input_schema_json}");
         input_schema_json = r#"{"type":"object","properties":{}}"#.into();
     }
@@ -68,7 +63,7 @@ mod tests {
     #[test]
     fn a_schema_that_would_be_refused_becomes_prose() {
         assert_eq!(definition(&json!({})).input_schema_json, r#"{"type":"object"}"#);
-        for schema in [json!({ "required": "id" }), json!({ "oneOf": [{ "required": ["id"] }] })] {
+        for schema in [json!({ "required": "id" }), json!({ "properties": ["id"] })] {
             let ToolDefinition { description, input_schema_json, .. } = definition(&schema);
             assert!(description.starts_with("Does.\nArguments: ") && description.contains("id"));
             assert_eq!(input_schema_json, r#"{"type":"object","properties":{}}"#);

@@ -92,6 +92,10 @@ async fn send(job: &Job, call: &McpCall, is_sent: &AtomicBool) -> Result<CallEnd
     let (problem, was_received) = match timeout(call.timeout, link.peer().call_tool(request)).await
     {
         Ok(Ok(result)) => return Ok(CallEnd::Ran(results::describe(job, result).await)),
+        // The client library makes this one up, for a call that the server may have run.
+        Ok(Err(ServiceError::McpError(error))) if error.message.starts_with("Session expired") => {
+            (error.message.into(), true)
+        }
         Ok(Err(ServiceError::McpError(error))) => {
             return Ok(CallEnd::Ran(ToolOutput::error(error.message)));
         }

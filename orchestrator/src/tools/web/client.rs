@@ -73,7 +73,7 @@ impl Web {
     fn client(&self) -> Result<&Client, String> {
         let build = || {
             Client::builder()
-                .user_agent(concat!("berth/", env!("CARGO_PKG_VERSION")))
+                .user_agent(berth_shared::USER_AGENT)
                 .redirect(redirect::Policy::none())
                 .dns_resolver(Resolver(self.guard.clone()))
                 // A proxy would look names up itself, out of the guard's sight.

@@ -43,10 +43,16 @@ class Context:
         return await self._client.call(self._service.Compact, request)
 
     async def set_goal(
-        self, objective: str, *, max_continuations: int | None = None, max_tokens: int | None = None
+        self,
+        objective: str,
+        *,
+        max_continuations: int | None = None,
+        max_total_tokens: int | None = None,
     ) -> v1.Goal:
         """Replaces any goal with an active one. It starts no turn."""
-        budget = v1.GoalBudget(max_continuations=max_continuations, max_tokens=max_tokens)
+        budget = v1.GoalBudget(
+            max_continuations=max_continuations, max_total_tokens=max_total_tokens
+        )
         request = v1.SetGoalRequest(
             session_id=self.id, objective=objective, budget=budget, request_id=new_id()
         )
@@ -65,7 +71,9 @@ class Context:
 
     async def update_goal(self, state: v1.GoalState.ValueType, note: str = "") -> v1.Goal:
         """Pauses, completes or blocks the goal, or with `GOAL_STATE_ACTIVE` resumes it."""
-        request = v1.UpdateGoalRequest(session_id=self.id, state=state, note=note)
+        request = v1.UpdateGoalRequest(
+            session_id=self.id, state=state, note=note, request_id=new_id()
+        )
         return (await self._client.call(self._service.UpdateGoal, request)).goal
 
     async def clear_goal(self) -> None:

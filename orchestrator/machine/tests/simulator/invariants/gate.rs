@@ -82,12 +82,12 @@ impl Gate {
     }
 
     pub fn consulted(&self, request: &DecideRequest, findings: &mut Findings) {
-        let call_id = request.caller.clone().unwrap_or_default().call_id;
+        let request_id = request.caller.clone().unwrap_or_default().request_id;
         let is_open = self.asked.iter().any(|(sequence, (_, decision))| {
-            decision.is_none() && call_id == format!("{SESSION}-{sequence}")
+            decision.is_none() && request_id == format!("{SESSION}-{sequence}")
         });
         findings.require(HooksAreAskedOnce, is_open, || {
-            format!("the hook call {call_id} was sent, though the log does not wait for it")
+            format!("the hook call {request_id} was sent, though the log does not wait for it")
         });
     }
 

@@ -1,0 +1,165 @@
+//! What learning proposes, until a person promotes or rejects it.
+
+use berth_api::v1::{Skill, SkillCandidate, SkillCandidateState};
+use berth_machine::Time;
+use prost::Message;
+use sqlx::{Any, AnyConnection, Executor};
+
+use super::skills::{find, holds, save};
+use super::{Result, Store, decode, sessions, tenants};
+use crate::ids::{SessionKey, Tenant};
+use crate::skills::Bundle;
+
+/// Why a candidate was not promoted or rejected.
+#[derive(Debug)]
+pub enum Unreviewed {
+    NoCandidate,
+    Promoted(Skill),
+    Rejected,
+    NameTaken(String),
+}
+
+impl Store {
+    /// Does nothing if the candidate exists.
+    pub async fn add_candidate(
+        &self,
+        session: &SessionKey,
+        candidate: SkillCandidate,
+    ) -> Result<()> {
+        let session = session.clone();
+        self.db.write(move |tx| Box::pin(async move {
+            sessions::lock(tx, &session.id).await?;
+            sqlx::query("INSERT INTO skill_candidates (tenant, id, session_id, state, place, body) VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT DO NOTHING")
+                .bind(&*session.tenant).bind(&candidate.candidate_id).bind(&*session.id)
+                .bind(i64::from(candidate.state)).bind(place(&candidate)).bind(candidate.encode_to_vec())
+                .execute(tx).await?;
+            Ok(())
+        })).await
+    }
+
+    pub async fn candidate(&self, tenant: &Tenant, id: &str) -> Result<Option<SkillCandidate>> {
+        candidate(self.db.reader(), tenant, id).await
+    }
+
+    /// In order of [`place`], then of id.
+    pub async fn list_candidates(
+        &self,
+        tenant: &Tenant,
+        state: SkillCandidateState,
+        (place, id): (i64, &str),
+        limit: usize,
+    ) -> Result<Vec<SkillCandidate>> {
+        let bodies: Vec<Vec<u8>> = sqlx::query_scalar(
+            "SELECT body FROM skill_candidates WHERE tenant = $1 AND state = $2 AND (place, id) > ($3, $4) ORDER BY place, id LIMIT $5",
+        )
+        .bind(&**tenant).bind(state as i64).bind(place).bind(id).bind(limit as i64).fetch_all(self.db.reader()).await?;
+        bodies.into_iter().map(decode).collect()
+    }
+
+    /// Saves `bundle` as what the candidate became. Doing so again returns the same skill.
+    pub async fn promote_candidate(
+        &self,
+        tenant: &Tenant,
+        id: &str,
+        bundle: Bundle,
+        may_replace: bool,
+        now: Time,
+    ) -> Result<std::result::Result<Skill, Unreviewed>> {
+        let (tenant, id) = (tenant.clone(), id.to_owned());
+        self.db
+            .write(move |tx| {
+                Box::pin(async move {
+                    tenants::lock(tx, &tenant).await?;
+                    let mut candidate = match pending(tx, &tenant, &id).await? {
+                        Ok(candidate) => candidate,
+                        Err(Unreviewed::Promoted(skill)) => {
+                            let is_repeat = holds(tx, &tenant, &skill, &bundle).await?;
+                            return Ok(if is_repeat {
+                                Ok(skill)
+                            } else {
+                                Err(Unreviewed::Promoted(skill))
+                            });
+                        }
+                        Err(why) => return Ok(Err(why)),
+                    };
+                    if !may_replace && find(&mut *tx, &tenant, &bundle.name, 0).await?.is_some() {
+                        return Ok(Err(Unreviewed::NameTaken(bundle.name)));
+                    }
+                    let skill = save(tx, &tenant, &bundle, now).await?;
+                    candidate.skill = Some(skill.clone());
+                    settle(tx, &tenant, candidate, SkillCandidateState::Promoted).await?;
+                    Ok(Ok(skill))
+                })
+            })
+            .await
+    }
+
+    pub async fn reject_candidate(
+        &self,
+        tenant: &Tenant,
+        id: &str,
+    ) -> Result<std::result::Result<(), Unreviewed>> {
+        let (tenant, id) = (tenant.clone(), id.to_owned());
+        self.db
+            .write(move |tx| {
+                Box::pin(async move {
+                    tenants::lock(tx, &tenant).await?;
+                    match pending(tx, &tenant, &id).await? {
+                        Ok(candidate) => {
+                            settle(tx, &tenant, candidate, SkillCandidateState::Rejected)
+                                .await
+                                .map(Ok)
+                        }
+                        Err(Unreviewed::Rejected) => Ok(Ok(())),
+                        Err(why) => Ok(Err(why)),
+                    }
+                })
+            })
+            .await
+    }
+}
+
+/// Where a candidate stands in a list: 0 for the highest score.
+pub fn place(candidate: &SkillCandidate) -> i64 {
+    ((1.0 - candidate.score) * 1e6).round() as i64
+}
+
+async fn candidate(
+    db: impl Executor<'_, Database = Any>,
+    tenant: &Tenant,
+    id: &str,
+) -> Result<Option<SkillCandidate>> {
+    let body =
+        sqlx::query_scalar("SELECT body FROM skill_candidates WHERE tenant = $1 AND id = $2");
+    body.bind(&**tenant).bind(id).fetch_optional(db).await?.map(decode).transpose()
+}
+
+async fn pending(
+    tx: &mut AnyConnection,
+    tenant: &Tenant,
+    id: &str,
+) -> Result<std::result::Result<SkillCandidate, Unreviewed>> {
+    Ok(match candidate(tx, tenant, id).await? {
+        None => Err(Unreviewed::NoCandidate),
+        Some(SkillCandidate { skill: Some(skill), .. }) => Err(Unreviewed::Promoted(skill)),
+        Some(found) if found.state() == SkillCandidateState::Rejected => Err(Unreviewed::Rejected),
+        Some(found) => Ok(found),
+    })
+}
+
+async fn settle(
+    tx: &mut AnyConnection,
+    tenant: &Tenant,
+    mut candidate: SkillCandidate,
+    state: SkillCandidateState,
+) -> Result<()> {
+    candidate.set_state(state);
+    sqlx::query("UPDATE skill_candidates SET state = $3, body = $4 WHERE tenant = $1 AND id = $2")
+        .bind(&**tenant)
+        .bind(&candidate.candidate_id)
+        .bind(state as i64)
+        .bind(candidate.encode_to_vec())
+        .execute(tx)
+        .await?;
+    Ok(())
+}
