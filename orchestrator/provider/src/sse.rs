@@ -8,7 +8,7 @@ use tokio_util::codec::{Decoder, LinesCodec, LinesCodecError};
 use crate::fault::Fault;
 
 /// The last event of Responses repeats the reply, the instructions and the tools.
-const MAX_EVENT_BYTES: usize = 16 << 20;
+pub(crate) const MAX_EVENT_BYTES: usize = 16 << 20;
 
 pub(crate) struct Events {
     lines: LinesCodec,
