@@ -6,7 +6,7 @@ use serde::de::IgnoredAny;
 use serde_json::{Map, Value};
 
 use crate::fault::Fault;
-use crate::protocol::Protocol;
+use crate::protocol::{Protocol, text};
 use crate::{Delta, Reply};
 
 pub(crate) const MAX_REPLY_BYTES: usize = 2 << 20;
@@ -101,9 +101,14 @@ impl<'a> Draft<'a> {
         Ok(())
     }
 
-    /// Keeps a value that must go back with the part, unless it is null.
+    /// Keeps a value that must go back with the part, unless no server would take it back.
     pub fn keep(&mut self, place: usize, field: &str, value: &Value) -> Result<(), Fault> {
-        if !value.is_null() && self.parts[place].kept.get(field) != Some(value) {
+        let is_valid = match field {
+            "block" => !text(&value["type"]).is_empty(),
+            "id" | "phase" | "signature" => value.is_string(),
+            _ => !value.is_null(),
+        };
+        if is_valid && self.parts[place].kept.get(field) != Some(value) {
             self.charge(value.to_string().len())?;
             self.parts[place].kept.insert(field.to_owned(), value.clone());
         }
@@ -158,9 +163,8 @@ impl Part {
     fn into_block(mut self, protocol: Protocol) -> Option<ContentBlock> {
         let block = match self.kind {
             Kind::Text if self.text.is_empty() => return None,
-            _ if self.kind != Kind::Call && self.text.is_empty() && self.kept.is_empty() => {
-                return None;
-            }
+            Kind::Reasoning if self.text.is_empty() && self.kept.is_empty() => return None,
+            Kind::Opaque if !self.kept.contains_key("block") => return None,
             Kind::Text => Some(Block::Text(self.text)),
             Kind::Reasoning => Some(Block::Reasoning(Reasoning { text: self.text })),
             Kind::Opaque => None,
