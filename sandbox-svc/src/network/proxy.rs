@@ -1,16 +1,15 @@
 //! An HTTP proxy for one sandbox: `CONNECT` tunnels, and plain requests with an absolute URL.
 
+mod request;
+
 use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use berth_shared::egress::{AllowedHosts, Refusal};
-use berth_shared::spec::hosts::canonical;
 use bytes::Bytes;
-use http::header::{CONNECTION, HOST, PROXY_AUTHORIZATION};
-use http::uri::{PathAndQuery, Scheme};
-use http::{HeaderValue, Method, Request, Response, StatusCode, Uri};
+use http::{Method, Request, Response, StatusCode};
 use http_body_util::{Either, Full};
 use hyper::body::Incoming;
 use hyper::service::service_fn;
@@ -20,6 +19,7 @@ use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
+use self::request::{destination, rewrite};
 use super::AddressGuard;
 use crate::ids::Key;
 use crate::link::Link;
@@ -68,13 +68,7 @@ impl Proxy {
     }
 
     async fn answer(&self, request: Request<Incoming>) -> Result<Reply, Refusal> {
-        let uri = request.uri();
-        let port = match *request.method() {
-            Method::CONNECT => uri.port_u16(),
-            _ if uri.scheme() == Some(&Scheme::HTTP) => uri.port_u16().or(Some(80)),
-            _ => None,
-        };
-        let Some((host, port)) = uri.host().map(canonical).zip(port) else {
+        let Some((host, port)) = destination(&request) else {
             let problem = "expected CONNECT or a request for an http:// URL";
             return Ok(explain(StatusCode::BAD_REQUEST, problem));
         };
@@ -119,17 +113,7 @@ impl Proxy {
     }
 
     async fn forward(&self, mut request: Request<Incoming>, upstream: TcpStream) -> Option<Reply> {
-        // The URL is what was checked, so it overrides a Host header that names another site.
-        let host = request.uri().authority()?.as_str().rsplit('@').next()?;
-        let host = HeaderValue::from_str(host).ok()?;
-        let path = request.uri().path_and_query().cloned();
-        *request.uri_mut() = Uri::from(path.unwrap_or(PathAndQuery::from_static("/")));
-        let headers = request.headers_mut();
-        headers.insert(HOST, host);
-        headers.insert(CONNECTION, HeaderValue::from_static("close"));
-        headers.remove(PROXY_AUTHORIZATION);
-        headers.remove("proxy-connection");
-
+        rewrite(&mut request)?;
         let handshake = hyper::client::conn::http1::handshake(TokioIo::new(upstream));
         let (mut sender, connection) = handshake.await.ok()?;
         self.spawn(connection);
