@@ -1,0 +1,7 @@
+//! The API's messages as `shared/api` makes them, without its gRPC stubs.
+
+fn main() -> Result<(), Box<dyn std::error::Error>> {
+    println!("cargo::rerun-if-changed=../../proto");
+    let files = protox::compile(["berth/v1/event.proto"], ["../../proto"])?;
+    Ok(prost_build::Config::new().btree_map(["."]).bytes(["."]).compile_fds(files)?)
+}

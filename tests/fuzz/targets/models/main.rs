@@ -1,0 +1,181 @@
+//! What a model's server sends. The first byte chooses the protocol, or an HTTP error, and the
+//! second the size of the pieces in which the rest arrives.
+//!
+//! - The size of the pieces changes nothing.
+//! - The text that was shown live is as long as the reply's.
+//! - A reply can be sent back, in every protocol, in a form that a server would take.
+//! - A failure is short, and never holds the key.
+
+#![no_main]
+
+extern crate berth_fuzz as berth_api;
+extern crate berth_fuzz as reqwest;
+
+mod mutate;
+mod resend;
+
+#[allow(dead_code)]
+#[path = "../../../../orchestrator/provider/src"]
+mod provider {
+    pub mod anthropic;
+    pub mod chat;
+    pub mod config;
+    pub mod conversation;
+    pub mod draft;
+    pub mod endpoint;
+    pub mod fault;
+    pub mod picture;
+    pub mod protocol;
+    pub mod responses;
+    pub mod settings;
+    pub mod sse;
+}
+
+mod pdf {
+    pub const MEDIA_TYPE: &str = "application/pdf";
+}
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Arc, LazyLock};
+use std::time::{Duration, SystemTime};
+
+use berth_api::v1::content_block::Block;
+use berth_api::v1::{
+    ContentBlock, ContextOpened, Message, ModelFailure, ModelSettings, ModelStop, Usage,
+};
+use http::{HeaderMap, HeaderName};
+use libfuzzer_sys::{fuzz_mutator, fuzz_target, fuzzer_mutate};
+use provider::*;
+
+use crate::draft::Draft;
+use crate::fault::{ApiError, Fault};
+use crate::protocol::Protocol;
+
+// These four repeat the provider's `lib.rs`, which cannot be compiled without HTTP.
+
+struct Request {
+    settings: ModelSettings,
+    context: Arc<ContextOpened>,
+    context_sequence: i64,
+    messages: Vec<Arc<Message>>,
+    images: HashMap<String, bytes::Bytes>,
+    cache_key: String,
+}
+
+enum Delta<'a> {
+    Text(&'a str),
+    Reasoning(&'a str),
+}
+
+#[derive(Debug, PartialEq)]
+struct Reply {
+    content: Vec<ContentBlock>,
+    stop: ModelStop,
+    usage: Usage,
+}
+
+#[derive(Debug, PartialEq)]
+struct Failure {
+    kind: ModelFailure,
+    message: String,
+    retry_after: Option<Duration>,
+    usage: Usage,
+}
+
+const PROTOCOLS: [Protocol; 3] = [Protocol::Anthropic, Protocol::Responses, Protocol::Chat];
+const KEY: &str = "sk-fuzz-key";
+
+#[derive(Debug, Default, PartialEq)]
+struct Live {
+    text: String,
+    reasoning: String,
+}
+
+fuzz_target!(|input: &[u8]| {
+    let [choice, size, body @ ..] = input else { return };
+    let Some(&protocol) = PROTOCOLS.get(usize::from(choice % 4)) else {
+        explain(http_error(&String::from_utf8_lossy(body)).into(), Usage::default());
+        return;
+    };
+    let whole = decode(protocol, body, usize::MAX);
+    assert_eq!(whole, decode(protocol, body, usize::from(*size) + 1));
+    let (Ok(reply), live) = whole else { return };
+
+    let usage = &reply.usage;
+    let cached = usage.cache_read_tokens.min(usage.cache_write_tokens);
+    assert!(usage.input_tokens.min(usage.output_tokens).min(cached) >= 0, "{usage:?}");
+    // In Responses an item's final form outranks its deltas.
+    if protocol != Protocol::Responses {
+        let lengths = reply.content.iter().map(|part| match &part.block {
+            Some(Block::Text(text)) => text.len(),
+            _ => 0,
+        });
+        assert_eq!(lengths.sum::<usize>(), live.text.len());
+    }
+    resend::check(reply);
+});
+
+fuzz_mutator!(|data: &mut [u8], size: usize, max_size: usize, seed: u32| {
+    match mutate::events(&data[..size], seed) {
+        Some(changed) if changed.len() <= max_size => {
+            data[..changed.len()].copy_from_slice(&changed);
+            changed.len()
+        }
+        _ => fuzzer_mutate(data, size, max_size),
+    }
+});
+
+fn decode(protocol: Protocol, body: &[u8], size: usize) -> (Result<Reply, Failure>, Live) {
+    let mut live = Live::default();
+    let mut on_delta = |delta: Delta| match delta {
+        Delta::Text(text) => live.text.push_str(text),
+        Delta::Reasoning(text) => live.reasoning.push_str(text),
+    };
+    let mut draft = Draft::new(&mut on_delta);
+    let reply = stream(protocol, body.chunks(size), &mut draft);
+    (reply.map_err(|fault| explain(fault, draft.usage)), live)
+}
+
+/// As `Providers::stream` reads a response.
+fn stream<'a>(
+    protocol: Protocol,
+    pieces: impl Iterator<Item = &'a [u8]>,
+    draft: &mut Draft,
+) -> Result<Reply, Fault> {
+    let mut events = sse::Events::new();
+    for piece in pieces {
+        events.push(piece);
+        while let Some(data) = events.next()? {
+            protocol.decode(&data, draft)?;
+            if draft.ended {
+                return draft.finish(protocol);
+            }
+        }
+    }
+    draft.finish(protocol)
+}
+
+/// From a status, headers, an empty line and a body.
+fn http_error(response: &str) -> ApiError {
+    let (head, body) = response.split_once("\n\n").unwrap_or(("", response));
+    let status = head.lines().next().and_then(|line| line.parse().ok()).unwrap_or(200);
+    let headers = HeaderMap::from_iter(head.lines().filter_map(|line| {
+        let (name, value) = line.split_once(": ")?;
+        Some((name.parse::<HeaderName>().ok()?, value.parse().ok()?))
+    }));
+    ApiError::from_response(status, &headers, body, SystemTime::UNIX_EPOCH)
+}
+
+fn explain(fault: Fault, usage: Usage) -> Failure {
+    static ENDPOINTS: LazyLock<BTreeMap<String, endpoint::Endpoint>> = LazyLock::new(|| {
+        let variables = |name: &str| (name == "OPENAI_API_KEY").then(|| KEY.to_owned());
+        endpoint::all(BTreeMap::new(), &variables).unwrap()
+    });
+    let failure = fault.explain("openai/model", &ENDPOINTS["openai"], usage);
+    let message = &failure.message;
+    assert!(!message.contains(KEY), "{message:?}");
+    assert!(!message.contains(char::is_control), "{message:?}");
+    assert!(message.chars().count() < 1_500, "{message:?}");
+    assert!(failure.retry_after <= Some(Duration::from_secs(600)));
+    failure
+}
