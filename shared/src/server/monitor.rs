@@ -44,6 +44,8 @@ impl Monitor {
         });
 
         let render = async move || {
+            let tasks = tokio::runtime::Handle::current().metrics().num_alive_tasks();
+            metrics::gauge!("berth_tasks").set(tasks as f64);
             ([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], self.metrics.render())
         };
         let routes = health
