@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use berth_api::v1::{Memory, MemoryDiagnostics, RetrievalPath};
 use berth_machine::memory::{MemoryCall, Recall, Scope};
-use berth_machine::{CallEnd, Outcome, ToolOutput};
+use berth_machine::{CallEnd, Outcome, Time, ToolOutput};
 use berth_shared::id::ClientId;
 use serde_json::json;
 use tokio::sync::Semaphore;
@@ -30,7 +30,8 @@ pub async fn recall(job: Job, recall: Recall) -> Outcome {
     let wanted = Wanted {
         limit: recall.limit as usize,
         own_summaries: recall.own_summaries as usize,
-        own_prefix: format!("{}-", job.session.id),
+        session_name: job.session.name.clone(),
+        since: recall.since,
     };
     let mut diagnostics = MemoryDiagnostics {
         scope_hash: scope.hash.clone(),
@@ -76,13 +77,17 @@ struct Found {
 struct Wanted {
     limit: usize,
     own_summaries: usize,
-    /// How the ids start of what this session saved, which its conversation already has.
-    own_prefix: String,
+    session_name: String,
+    since: Time,
 }
 
 impl Wanted {
     fn pick(&self, found: impl IntoIterator<Item = Memory>) -> Vec<Memory> {
-        let is_news = |memory: &Memory| !memory.memory_id.starts_with(&self.own_prefix);
+        // What this session saved is in its conversation already.
+        let is_news = |memory: &Memory| {
+            memory.session_id != self.session_name
+                || Time::from(memory.create_time.unwrap_or_default()) < self.since
+        };
         found.into_iter().filter(is_news).take(self.limit).collect()
     }
 }

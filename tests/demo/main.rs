@@ -50,7 +50,10 @@ fn script(request: &Request) -> Reply {
     let is_task = |message: &Message| matches!(message, Message::User(_));
     let turn = request.messages.rsplit(is_task).next().unwrap_or_default();
     let step = turn.iter().filter(|message| matches!(message, Message::Result(_))).count();
-    let task = request.last_user_text();
+    // Berth's own notices are in brackets, and `berth run` adds a line for its attachments.
+    let task =
+        request.user_texts().into_iter().rfind(|text| !text.starts_with('[')).unwrap_or_default();
+    let task = task.split("\n\nAttached in ").next().unwrap_or_default();
     if task.contains(TASK.trim()) {
         return demo(step, request.last_result().unwrap_or_default());
     }

@@ -6,9 +6,9 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use berth_api::v1::OutcomeCriteria;
+use berth_api::v1::{ExecRequest, OutcomeCriteria, SendMessageRequest, exec_response::Update};
 
-use crate::input;
+use crate::{client::Client, input, view};
 
 const MAX_RUBRIC_MIB: u64 = 1;
 
@@ -46,6 +46,33 @@ impl Outcome {
             ..Default::default()
         }))
     }
+}
+
+/// A path that is absent can be protected too, so a typo would protect nothing and say nothing.
+pub async fn warn_of_absent_paths(client: &Client, message: &SendMessageRequest) -> Result<()> {
+    let outcome = message.options.as_ref().and_then(|options| options.outcome.as_ref());
+    let Some(outcome) = outcome.filter(|outcome| !outcome.protected_paths.is_empty()) else {
+        return Ok(());
+    };
+    let request = ExecRequest {
+        session_id: message.session_id.clone(),
+        command:
+            r#"(cd /workspace; while IFS= read -r p; do [ -e "$p" ] || printf '%s\n' "$p"; done)"#
+                .into(),
+        stdin: (outcome.protected_paths.join("\n") + "\n").into(),
+        ..Default::default()
+    };
+    let mut responses = client.workspace().exec(request).await?.into_inner();
+    while let Some(response) = responses.message().await? {
+        if let Some(Update::Result(result)) = response.update {
+            for path in result.stdout.lines() {
+                view::note(format!(
+                    "[--protect {path}: /workspace has no such path, so it is only kept absent]"
+                ));
+            }
+        }
+    }
+    Ok(())
 }
 
 fn rubric(path: &Path) -> Result<String> {

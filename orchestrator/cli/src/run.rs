@@ -5,7 +5,7 @@ use anyhow::{Context, Result, ensure};
 use crate::{
     client::Connection,
     ctrl_c::CtrlC,
-    input,
+    input, outcome,
     pending::Pending,
     start::Start,
     view,
@@ -36,6 +36,8 @@ impl Run {
         let mut started = self.start.session(&client, view::gist(&task, TITLE_CHARACTERS)).await?;
         let message = started.message(&task);
         let session_id = &message.session_id;
+        // The turn reports whatever is wrong with the sandbox.
+        drop(outcome::warn_of_absent_paths(&client, &message).await);
         let updates = client.follow(&started.session).await?;
         let ctrl_c = CtrlC::catch(session_id)?;
         let send = async || client.sessions().send_message(message.clone()).await;

@@ -14,7 +14,7 @@ use crate::{
     client::{CallError, Client, Connection, pages},
     pending::Pending,
     schema::{self, Unset},
-    start, view,
+    start, view, watch,
 };
 
 #[derive(clap::Args)]
@@ -74,6 +74,8 @@ enum Action {
         /// What the summary should take care to keep
         instructions: Option<String>,
     },
+    /// Stop a session's running turn
+    Interrupt { session: String },
     /// Close sessions to new messages and remove their sandboxes; their logs stay
     Archive {
         #[arg(required = true)]
@@ -135,6 +137,12 @@ impl Sessions {
                 let compact = async || client.sessions().compact(request.clone()).await;
                 let saved = client.call(compact).await?;
                 view::print(&view::compacted(saved.tokens_before, saved.tokens_after))
+            }
+            Action::Interrupt { session } => {
+                let found = client.session(&session).await?;
+                ensure!(watch::has_turn(&found), "session {session} has no running turn");
+                client.interrupt(&session, found.turns).await?;
+                view::print(&format!("interrupted turn {}", found.turns))
             }
             Action::Archive { sessions } => {
                 let archive = async |session_id| {

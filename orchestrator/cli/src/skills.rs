@@ -71,6 +71,7 @@ impl Skills {
 }
 
 async fn add(client: &Client, path: &Path) -> Result<String> {
+    ensure!(!path.ends_with("SKILL.md"), "name the skill's folder, not this file");
     let archive = match path.is_dir() {
         true => input::bytes(&zip_folder(path)?[..], MAX_ZIP_MIB)?,
         false => input::bytes(File::open(path)?, MAX_ZIP_MIB)?,

@@ -3,6 +3,7 @@
 use std::{
     io::{self, IsTerminal},
     sync::Arc,
+    time::Duration,
 };
 
 use anyhow::{Context, Result, bail};
@@ -21,6 +22,8 @@ use crate::{
     typing::Typing,
     view::{self, Transcript},
 };
+
+const SLOW_START: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Subject<'a> {
@@ -90,6 +93,7 @@ impl Watch<'_> {
         let mut attended = !self.json && io::stdin().is_terminal() && io::stderr().is_terminal();
         let mut turn = (subject == Subject::RunningTurn).then_some(session.turns);
         let (mut typing, mut stop_wanted) = (Typing::default(), false);
+        let mut awaits_sandbox = false;
         let is_ours = |request_id: &str| subject == Subject::Message(request_id);
         loop {
             if stop_wanted && let Some(turn) = turn {
@@ -101,6 +105,9 @@ impl Watch<'_> {
                 // The events may lag: more may be pending, or another client may have answered.
                 let now = client.session(&session.session_id).await?;
                 if !now.pending_actions.is_empty() {
+                    if turn.is_none() {
+                        transcript.remark("your task stays queued, and runs after this turn");
+                    }
                     return Ok(End::Waiting(Box::new(now)));
                 }
             }
@@ -111,6 +118,11 @@ impl Watch<'_> {
                         Some(line) => self.pending.reply(client, &line).await?,
                         None => attended = false,
                     }
+                    continue;
+                }
+                () = tokio::time::sleep(SLOW_START), if awaits_sandbox => {
+                    transcript.remark("still waiting for its sandbox; `berth doctor` checks the service");
+                    awaits_sandbox = false;
                     continue;
                 }
                 () = self.ctrl_c.pressed() => {
@@ -129,6 +141,7 @@ impl Watch<'_> {
             }
             let Update::Event(Event { kind: Some(kind), .. }) = update else { continue };
             self.pending.observe(&kind);
+            awaits_sandbox = matches!(kind, Kind::SandboxRequested(_) | Kind::SandboxPlaced(_));
             match kind {
                 Kind::TurnStarted(it) if is_ours(&it.request_id) => turn = Some(it.turn),
                 Kind::TurnEnded(it) if turn == Some(it.turn) => return Ok(End::Turn(it.into())),

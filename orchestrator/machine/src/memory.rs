@@ -9,9 +9,9 @@ use berth_api::v1::{
 
 use crate::conversation::BERTH;
 use crate::seams::{Ruling, notice_ahead};
-use crate::tools::clip;
+use crate::tools::{Builtin, clip};
 use crate::turn::Turn;
-use crate::{Effect, EffectId, Events, State, Work, text_of};
+use crate::{Effect, EffectId, Events, State, Time, Work, text_of};
 
 pub(crate) const PROFILE: &str = "profile";
 const ABOUT: &str = "About the user:";
@@ -39,6 +39,8 @@ pub struct Recall {
     pub limit: i32,
     /// How many summaries the session has left, which would tell it nothing new.
     pub own_summaries: i32,
+    /// When the session began. An earlier one may have had its name.
+    pub since: Time,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -63,6 +65,11 @@ impl Access {
             Kind::MemoryAccessStarted(started) => {
                 self.in_flight = Some((id, started.summary.clone()));
                 self.has_stored = !started.summary.is_empty();
+            }
+            // A summary would repeat what was saved, and keep what was to be forgotten.
+            Kind::ToolCallStarted(started) => {
+                let tool = Builtin::named(&started.name);
+                self.has_stored |= matches!(tool, Some(Builtin::MemorySave | Builtin::MemoryForget))
             }
             Kind::MemoryAccessFinished(finished) => {
                 (self.in_flight, self.diagnostics) = (None, finished.diagnostics.clone())
@@ -130,6 +137,7 @@ pub(crate) fn pending(state: &State) -> Option<(EffectId, Effect)> {
             query: state.request().chars().take(MAX_QUERY_CHARACTERS).collect(),
             limit: state.agent.memory.as_ref()?.recall_limit.unwrap_or(RECALL_LIMIT),
             own_summaries: (state.running_turn()? - 1).min(MAX_OWN_SUMMARIES),
+            since: state.summary().create_time?.into(),
         })
     } else {
         Work::Remember { scope, memory_id: format!("{}-{}", state.id, id.0), text: summary }

@@ -17,6 +17,11 @@ pub fn names(pattern: &str, name: &str) -> bool {
 
 /// Matching takes time in proportion to the text, whatever the pattern.
 pub fn regex(pattern: &str) -> Result<Regex, regex::Error> {
+    // YAML and JSON read "\b" in double quotes as this, and the pattern would then match nothing.
+    if pattern.contains('\u{8}') {
+        let advice = r"it has a backspace; for a word boundary write \b in single quotes, or \\b";
+        return Err(regex::Error::Syntax(advice.into()));
+    }
     RegexBuilder::new(pattern).size_limit(MAX_COMPILED_REGEX_BYTES).build()
 }
 
@@ -87,5 +92,11 @@ mod tests {
         assert!(
             schema(&doubling.to_string()).is_err_and(|problem| problem.contains("200000 parts"))
         );
+    }
+
+    #[test]
+    fn a_word_boundary_that_became_a_backspace_is_refused() {
+        assert!(regex("\u{8}push").unwrap_err().to_string().contains("single quotes"));
+        assert!(regex(r"\bpush").is_ok());
     }
 }

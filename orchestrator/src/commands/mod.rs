@@ -21,7 +21,10 @@ impl DatabaseArgs {
     }
 
     async fn store(&self) -> anyhow::Result<Store> {
-        self.open().await.map(Store::new)
+        // A key in the wrong database would leave the server open.
+        let database = self.open().await?;
+        eprintln!("Using {}.", database.describe());
+        Ok(Store::new(database))
     }
 }
 

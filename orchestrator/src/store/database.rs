@@ -157,6 +157,9 @@ pub(super) async fn in_time<T>(work: impl Future<Output = sqlx::Result<T>>) -> s
 impl Dialect {
     fn parse(url: &str) -> anyhow::Result<Self> {
         match url.trim().split_once("://") {
+            Some(("sqlite", path)) if path.starts_with('~') => {
+                bail!("--database: no shell expands `~` there, so write the folder out")
+            }
             Some(("sqlite", path)) if !path.is_empty() => {
                 Ok(Self::Sqlite { path: std::path::absolute(path)? })
             }

@@ -97,6 +97,9 @@ impl ConfigFile {
             let refuse =
                 |fault| self.error(item.span(), format!("bad value for `{name}`: {fault}"));
             let text = match item.get_ref() {
+                DeValue::String(text) if text.starts_with("~/") => {
+                    return Err(refuse("no shell reads this file, so write `~` out".into()));
+                }
                 DeValue::String(text) => text.to_string(),
                 DeValue::Integer(number) => number.to_string(),
                 DeValue::Float(number) => number.to_string(),

@@ -19,6 +19,7 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use http_body_util::BodyExt;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tonic::{
     Status,
     server::NamedService,
@@ -37,6 +38,12 @@ use crate::{
 pub const LIVENESS: &str = "liveness";
 
 const KEEPALIVE: Duration = Duration::from_secs(30);
+
+/// Each streaming model call holds a connection, and the usual soft limit is 1,024.
+pub fn raise_file_limit() -> nix::Result<()> {
+    let (_, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    setrlimit(Resource::RLIMIT_NOFILE, hard, hard)
+}
 
 /// A bound address, and the services that will answer there.
 pub struct Server {
@@ -58,6 +65,7 @@ impl Server {
         authenticator: Arc<dyn Authenticator>,
     ) -> Result<Self> {
         crate::install_crypto_provider();
+        raise_file_limit().context("cannot raise the limit on open files")?;
         args.check_exposure(authenticator.requires_credentials())?;
         let mut transport = transport::Server::builder()
             .initial_stream_window_size(STREAM_WINDOW_BYTES)
@@ -155,6 +163,7 @@ fn reflection(services: &[&str]) -> tonic_reflection::server::Builder<'static> {
     ];
     let descriptors = tonic_reflection::server::Builder::configure()
         .register_encoded_file_descriptor_set(berth_api::FILE_DESCRIPTOR_SET)
+        .register_encoded_file_descriptor_set(tonic_types::pb::FILE_DESCRIPTOR_SET)
         .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
         .register_encoded_file_descriptor_set(tonic_reflection::pb::v1::FILE_DESCRIPTOR_SET)
         .register_encoded_file_descriptor_set(tonic_reflection::pb::v1alpha::FILE_DESCRIPTOR_SET)

@@ -108,3 +108,13 @@ async fn a_rubric_is_read_however_it_was_saved_and_nothing_passes_unjudged() {
     }
     assert_eq!(user.json("sessions list --json").await.as_array().unwrap().len(), 3);
 }
+
+#[tokio::test]
+async fn a_protected_path_that_is_absent_is_pointed_out() {
+    let model = Model::start(obedient).await;
+    let user = User::with_sandbox(&model).await;
+    user.write("tests/a", "");
+    let ran = user.berth("run --file . --check true --protect tests --protect test hi").await;
+    let ran = ran.exited(0).said("--protect test: /workspace has no such path");
+    assert!(!ran.stderr.contains("--protect tests"), "{ran:?}");
+}

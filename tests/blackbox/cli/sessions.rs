@@ -46,3 +46,15 @@ async fn a_long_list_says_that_it_was_cut_and_a_closed_pipe_ends_it_quietly() {
     let output = child.wait_with_output().unwrap();
     assert_eq!((output.status.code(), output.stderr), (Some(141), vec![]));
 }
+
+#[tokio::test]
+async fn a_running_turn_is_interrupted_from_another_terminal() {
+    let thinking = berth_tests::model::Barrier::new();
+    let model = Model::replies([berth_tests::model::Reply::empty().held(&thinking)]).await;
+    let user = User::without_sandbox(&model).await;
+    let running = user.start("run --session a hi");
+    thinking.arrived().await;
+    assert_eq!(user.ok("sessions interrupt a").await, "interrupted turn 1\n");
+    running.finish().await.exited(130);
+    user.berth("sessions interrupt a").await.exited(1).said("no running turn");
+}

@@ -49,3 +49,14 @@ async fn a_folder_or_a_zip_becomes_a_skill_whose_scripts_run() {
     user.berth("skills add greet/bin").await.exited(1).said("SKILL.md");
     user.berth("skills add agent.yaml").await.exited(1).said("zip");
 }
+
+#[tokio::test]
+async fn a_pack_is_applied_and_an_agent_that_may_surprise_gets_a_note() {
+    let model = Model::replies([Reply::text("Hello.")]).await;
+    let user = User::without_sandbox(&model).await;
+    user.write("all.yaml", "pack_id: shop\nknowledge: We close at six.\n---\nagent_id: default\npack_ids: [shop]\npolicies: {defualt: {}}");
+    let applied = user.berth("apply all.yaml").await.exited(0).said("no policy named `default`");
+    assert!(applied.stdout.starts_with("pack shop created (version 1)"), "{applied:?}");
+    user.ok("run hi").await;
+    assert!(model.last_request().system.contains("We close at six."));
+}

@@ -286,3 +286,15 @@ async fn a_summariser_that_fails_is_tried_a_few_times_and_named() {
         "{answer:?}"
     );
 }
+
+#[tokio::test]
+async fn the_large_results_of_one_step_are_all_seen_in_part() {
+    let stack = scripted(obey).await;
+    stack.save_agent(agent(32_000)).await;
+    let task = Vec::from_iter((1..=4).map(|n| format!("$ echo start{n}; seq 9000; echo end{n}")));
+    let seen = stack.chat("a").ask(&task.join("\n")).await;
+    for part in (1..=4).flat_map(|n| [format!("start{n}"), format!("end{n}")]) {
+        assert!(seen.contains(&part), "no {part}");
+    }
+    assert_eq!(seen.matches("the whole is in").count(), 4);
+}

@@ -68,7 +68,9 @@ async fn the_profile_comes_first_and_the_most_recent_stand_in_for_no_match(fixtu
 
 async fn the_tools_reach_only_the_memories_of_their_own_scope(fixture: Fixture) {
     let saved = fixture.call("ann", SAVE, json!({ "text": "Likes\0tea\n\"hot\"" })).await;
-    let memory = fixture.list(listing("ann", "")).await.unwrap().pop().unwrap();
+    let [memory] = &fixture.list(listing("ann", "")).await.unwrap()[..] else {
+        panic!("a summary")
+    };
     assert_eq!(saved, (format!("Saved as {}.", memory.memory_id), false));
     let (found, _) = fixture.call("ann", SEARCH, json!({ "query": "teas" })).await;
     let expected = json!({ "memory_id": memory.memory_id, "text": "Likes tea\n\"hot\"" });

@@ -82,6 +82,8 @@ def message_fields(options: MessageOptions) -> dict[str, Any]:
     allowed_tools = options.get("allowed_tools")
     if allowed_tools is not None and not allowed_tools:
         raise ValueError("allowed_tools is empty, which the server would take to allow every tool")
+    if not all(isinstance(tool, Tool) for tool in options.get("tools", ())):
+        raise TypeError("tools: decorate each function with @berth.tool")
     schema = options.get("output_schema")
     if schema is not None and not isinstance(schema, Mapping):
         schema = TypeAdapter(schema).json_schema()

@@ -9,7 +9,10 @@ mod yaml;
 use std::{collections::HashMap, fs::File, io, path::PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail};
-use berth_api::v1::{Agent, Environment, UpdateAgentRequest, UpdateEnvironmentRequest};
+use berth_api::v1::{
+    Agent, Environment, GetPackRequest, Pack, SavePackRequest, UpdateAgentRequest,
+    UpdateEnvironmentRequest,
+};
 use tonic::Code;
 
 use self::{
@@ -42,6 +45,7 @@ pub struct Apply {
 enum Resource {
     Agent(Box<Agent>),
     Environment(Box<Environment>),
+    Pack(Box<Pack>),
 }
 
 struct Definition {
@@ -75,6 +79,7 @@ impl Apply {
             let all = definitions.iter().map(|definition| match &definition.resource {
                 Resource::Agent(agent) => schema::json(&**agent, Unset::Hidden),
                 Resource::Environment(environment) => schema::json(&**environment, Unset::Hidden),
+                Resource::Pack(pack) => schema::json(&**pack, Unset::Hidden),
             });
             return view::print_json(&all.collect::<Result<_>>()?);
         }
@@ -97,8 +102,26 @@ async fn save_all(client: &Client, definitions: &[Definition]) -> Result<()> {
             Some(_) => "updated",
         };
         view::print(&format!("{kind} {id} {change} (version {after})"))?;
+        if let Resource::Agent(agent) = resource {
+            surprises(agent).for_each(|note| view::note(format!("{file}:{line}: note: {note}")));
+        }
     }
     Ok(())
+}
+
+/// What is valid, but seldom meant.
+fn surprises(agent: &Agent) -> impl Iterator<Item = &'static str> {
+    let has_tools = agent.toolset.is_some()
+        || agent.client_tools.len() + agent.mcp_servers.len() + agent.pack_ids.len() > 0;
+    let lacks_default = !agent.policies.is_empty() && !agent.policies.contains_key("default");
+    let notes = [
+        (!has_tools, "it has no tools; `toolset: {}` gives it the built-in ones"),
+        (
+            lacks_default,
+            "it has no policy named `default`, so a session that names none may do anything",
+        ),
+    ];
+    notes.into_iter().filter_map(|(applies, note)| applies.then_some(note))
 }
 
 fn read(file: &str, text: &str) -> Result<Vec<Definition>> {
@@ -118,8 +141,11 @@ fn read(file: &str, text: &str) -> Result<Vec<Definition>> {
             } else if has_key(node, "environment_id", "environmentId") {
                 let message = lines.message(&schema::descriptor("Environment")?, node, "");
                 Resource::Environment(message.map_err(located)?.transcode_to()?)
+            } else if has_key(node, "pack_id", "packId") {
+                let message = lines.message(&schema::descriptor("Pack")?, node, "");
+                Resource::Pack(message.map_err(located)?.transcode_to()?)
             } else {
-                let message = "a definition needs `agent_id: NAME` or `environment_id: NAME`";
+                let message = "a definition needs `agent_id: NAME` or `environment_id: NAME` or `pack_id: NAME`";
                 return Err(located(Mistake { line: node.line, message: message.into() }));
             };
             definitions.push(Definition { resource, file: file.into(), line: node.line, lines });
@@ -153,6 +179,7 @@ impl Resource {
         match self {
             Self::Agent(agent) => ("agent", &agent.agent_id),
             Self::Environment(environment) => ("environment", &environment.environment_id),
+            Self::Pack(pack) => ("pack", &pack.pack_id),
         }
     }
 
@@ -162,6 +189,11 @@ impl Resource {
         let before = match self {
             Self::Agent(_) => catalog::agent(client, id, 0).await.map(|it| it.version),
             Self::Environment(_) => catalog::environment(client, id, 0).await.map(|it| it.version),
+            Self::Pack(_) => {
+                let request = GetPackRequest { pack_id: id, version: 0 };
+                let get = async || client.skills().get_pack(request.clone()).await;
+                client.call(get).await.map(|found| found.pack.unwrap_or_default().version)
+            }
         };
         let before = match before {
             Err(error) if error.status.code() == Code::NotFound => None,
@@ -180,6 +212,11 @@ impl Resource {
                 let update =
                     async || client.environments().update_environment(request.clone()).await;
                 client.call(update).await?.environment.unwrap_or_default().version
+            }
+            Self::Pack(pack) => {
+                let request = SavePackRequest { pack: Some(*pack.clone()) };
+                let save = async || client.skills().save_pack(request.clone()).await;
+                client.call(save).await?.pack.unwrap_or_default().version
             }
         };
         Ok((before, after))

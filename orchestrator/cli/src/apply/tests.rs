@@ -8,6 +8,7 @@ fn parsed(text: &str) -> Result<Value, String> {
     let last = read("f", &text).map_err(|error| error.to_string())?.pop().unwrap();
     Ok(match last.resource {
         Resource::Agent(agent) => schema::json(&*agent, Unset::Hidden).unwrap(),
+        Resource::Pack(pack) => schema::json(&*pack, Unset::Hidden).unwrap(),
         Resource::Environment(environment) => schema::json(&*environment, Unset::Hidden).unwrap(),
     })
 }

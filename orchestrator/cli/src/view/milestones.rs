@@ -37,6 +37,10 @@ pub fn milestone(kind: &Kind) -> Option<String> {
         Kind::SessionForked(it) => {
             format!("forked from {} after turn {}", it.source_session_id, it.turn)
         }
+        Kind::SkillProposed(it) if it.error.is_empty() => {
+            format!("skill candidate {}", it.candidate_id)
+        }
+        Kind::SkillProposed(it) => detailed("no skill was learned", &it.error),
         Kind::SessionRewound(it) => rewound(it.scope(), it.turn),
         _ => return None,
     };

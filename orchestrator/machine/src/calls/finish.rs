@@ -2,13 +2,15 @@
 
 use berth_api::v1::event::Kind;
 use berth_api::v1::{
-    CellCalledTool, CellYielded, HookPoint, Image, OutputMark, StopReason, ToolCall,
+    CellCalledTool, CellYielded, HookPoint, Image, OutputMark, Role, StopReason, ToolCall,
     ToolCallCancelling, ToolCallFinished, ToolCallRequeued, ToolCallReturned, ToolOutcome,
     ToolResult, TurnStopping,
 };
 
 use super::{OpenCall, Stage, cell, session};
+use crate::context::size;
 use crate::hooks::{self, Review};
+use crate::tools::Builtin;
 use crate::turn::{Turn, stop_running};
 use crate::{EffectId, Events, Rejection, SandboxFault, State, deliveries, limits, sandbox, tools};
 
@@ -16,6 +18,7 @@ use crate::{EffectId, Events, Rejection, SandboxFault, State, deliveries, limits
 const MAX_REQUEUES: u32 = 3;
 /// A cell can sift more than the model could read.
 const MAX_NESTED_RESULT_CHARACTERS: usize = 500_000;
+const MIN_RESULT_CHARACTERS: usize = 500;
 /// Over a command's two streams, and under what gRPC clients accept in an event.
 const MAX_WHOLE_BYTES: usize = 2_500_000;
 
@@ -278,8 +281,28 @@ fn clipped(
 
 fn max_characters(state: &State, open: &OpenCall) -> usize {
     if open.parent.is_some() {
-        MAX_NESTED_RESULT_CHARACTERS
-    } else {
-        limits::result_characters(state)
+        return MAX_NESTED_RESULT_CHARACTERS;
     }
+    let usual = limits::result_characters(state);
+    match share_of_step(state) {
+        // Instructions with their middle cut out would mislead.
+        (share, _) if open.call.name == Builtin::LoadSkill.name() => share,
+        (_, 1) => usual,
+        (share, _) => share.min(usual),
+    }
+}
+
+/// One step's results fit in half the room, or they would be pruned before the model saw them.
+/// Gives the next one's share, and how many the step has in all.
+fn share_of_step(state: &State) -> (usize, usize) {
+    let messages = state.conversation.messages().iter().rev();
+    let results = messages.take_while(|message| message.role() != Role::Assistant);
+    let (count, used) = results
+        .filter(|message| message.role() == Role::Tool)
+        .fold((0, 0), |(count, used), message| (count + 1, used + size::of_message(message)));
+    let open =
+        state.turn.iter().flat_map(|turn| &turn.calls.open).filter(|open| open.parent.is_none());
+    let open = open.count().max(1);
+    let left = (size::room(state.model()) / 2 - used).max(0) as usize * size::BYTES_PER_TOKEN;
+    ((left / open).max(MIN_RESULT_CHARACTERS), count + open)
 }

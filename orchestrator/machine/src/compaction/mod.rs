@@ -12,10 +12,10 @@ use berth_api::v1::{
 };
 
 use crate::context::size;
-use crate::seams::{self, Ruling, notice};
+use crate::seams::{self, Ruling, notice, notice_ahead};
 use crate::side::{self, Ended, Fit, Status};
 use crate::turn::{Turn, stop};
-use crate::{Events, State, calls, settings, tools, transcript};
+use crate::{Events, State, calls, settings, skills, tools, transcript};
 
 /// Prunings and summaries between one accepted request and the next.
 const MAX_ATTEMPTS: u32 = 4;
@@ -118,7 +118,11 @@ pub fn check(state: &State, turn: &Turn) -> Ruling {
     if *attempts < MAX_ATTEMPTS
         && let Some(step) = shrink(state, room, request.total, is_full)
     {
-        return Ruling::Emit(vec![step]);
+        let may_drop_skills = matches!(step, Kind::ResultsPruned(_));
+        let reminders = skills::carried(state).into_iter().filter(|_| may_drop_skills);
+        return Ruling::Emit(
+            [step].into_iter().chain(reminders.map(|text| notice_ahead("skills", text))).collect(),
+        );
     }
     // A window that is only a guess is left for the provider to enforce.
     if overflow.is_none() && (request.total < request.window || turn.model.context_window.is_none())

@@ -151,7 +151,7 @@ pub fn judge(state: &State, turn: &Turn) -> Ruling {
         }
         EvaluationVerdict::NeedsRevision => stop(
             StopReason::OutcomeNotMet,
-            format!("the work is not done after {max} revisions: {feedback}"),
+            format!("the work is not done, and no revision is left of {max}: {feedback}"),
         ),
         EvaluationVerdict::Failed => {
             stop(StopReason::OutcomeNotMet, format!("the grader failed the work: {feedback}"))

@@ -219,7 +219,13 @@ class Tools:
             raise AttributeError(
                 f"there is no tool {name!r}; the tools are {dir(self)}"
             )
-        return lambda **arguments: self._call(name, arguments)
+
+        def call(*unnamed: object, **arguments: object) -> str:
+            if unnamed:
+                raise TypeError(f"tools.{name} takes keyword arguments only")
+            return self._call(name, arguments)
+
+        return call
 
     def _call(self, name: str, arguments: dict[str, object]) -> str:
         import json

@@ -11,6 +11,7 @@ pub struct Memory {
     recalls: u32,
     summaries: u32,
     is_completed: bool,
+    has_written: bool,
 }
 
 impl Memory {
@@ -24,10 +25,15 @@ impl Memory {
             Kind::TurnStopping(stopping) => {
                 return self.is_completed = stopping.stop_reason() == StopReason::Completed;
             }
+            Kind::ToolCallStarted(started) => {
+                return self.has_written |=
+                    ["memory_save", "memory_forget"].contains(&&*started.name);
+            }
             Kind::ModelCallStarted(_) => self.recalls == 1,
             Kind::TurnEnded(result) => {
                 let is_wanted = policy == SavePolicy::Always
                     || (policy == SavePolicy::Completed && self.is_completed);
+                let is_wanted = is_wanted && !self.has_written;
                 let report = result.memory.clone().unwrap_or_default();
                 let is_reported = !report.stored_memory_id.is_empty() || !report.error.is_empty();
                 self.summaries == u32::from(is_wanted) && (is_reported || !is_wanted)
