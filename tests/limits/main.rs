@@ -1,0 +1,23 @@
+//! Each limit in `docs/limits.md`, at its value and one past it.
+
+#![allow(clippy::unwrap_used, reason = "the tests' helpers may fail as the tests do")]
+
+mod cli;
+mod client;
+mod definitions;
+mod mcp;
+mod memory;
+mod models;
+mod rows;
+mod sandboxes;
+mod secrets;
+mod servers;
+mod sessions;
+mod skills;
+mod stack;
+mod tally;
+mod web;
+
+const KIB: usize = 1 << 10;
+const MIB: usize = 1 << 20;
+const DAY: usize = 86_400;

@@ -1,0 +1,66 @@
+//! What a model may send, and be sent.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use berth_provider::image;
+use berth_tests::model::{Message, Reply};
+use serde_json::json;
+
+use crate::MIB;
+use crate::rows::*;
+use crate::stack::Stack;
+use crate::tally::Tally;
+
+#[tokio::test]
+async fn replies() {
+    let (stack, mut tally) = (Stack::alone().await, Tally::default());
+    let text = async |n| stack.turn([Reply::text(x(n))]).await;
+    tally.refuses("a reply", 2 * MIB, &["MODEL_ERROR", "2 MiB"], text).await;
+
+    let blocks = async |n| {
+        let block = json!({ "type": "text", "text": "" });
+        let start =
+            |n| json!({ "type": "content_block_start", "index": n, "content_block": block });
+        let empty = (1..n).map(start).fold(Reply::empty(), Reply::and_event);
+        stack.turn([empty.and_text("Done.")]).await
+    };
+    tally.refuses("blocks", 4_096, &["MODEL_ERROR", "4096 blocks"], blocks).await;
+
+    let event = async |n: usize| {
+        let ping = json!({ "type": "ping", "x": x(n - r#"data: {"type":"ping","x":""}"#.len()) });
+        stack.turn([Reply::empty().and_event(ping).and_text("Done.")]).await
+    };
+    tally.refuses("an event", 16 * MIB, &["MODEL_ERROR", "16 MiB"], event).await;
+
+    let quoted = async |n| stack.turn([Reply::error(400, x(n))]).await.unwrap_err().contains(&x(n));
+    tally.cuts("an error", 600, quoted).await;
+}
+
+#[tokio::test]
+async fn images() {
+    let (stack, mut tally) = (Stack::alone().await, Tally::default());
+    tally.refuses("an image", 3 * MIB, &["3 MiB"], async |n| image::check(&png(1, n))).await;
+    tally.refuses("a side", 8_000, &["8000 pixels"], async |n| image::check(&png(n, 100))).await;
+
+    let shown = || {
+        let is_image = |message: &&Message| matches!(message, Message::Image(_));
+        stack.model.last_request().messages.iter().filter(is_image).count()
+    };
+    let all_shown = async |count: usize, width: usize| {
+        let images = list(count, |name| json!({ "name": name, "data": base64(&png(width, 100)) }));
+        stack.run(json!({ "task": "Look", "attachments": images })).await.unwrap();
+        shown() == count
+    };
+    tally.cuts("wide images", 20, async |n| all_shown(n, 2_001).await).await;
+    tally.cuts("a side among many", 2_000, async |n| all_shown(21, n).await).await;
+
+    // One request holds both sides, since it is slow to send: of the two small images, the first is
+    // a byte too large for the room that is left, and the second fills it.
+    let request = json!({ "session_id": stack.session().await, "task": "Look" });
+    for sizes in [&[3 * MIB - 99][..], &[3 * MIB, 3 * MIB, 3 * MIB, 3 * MIB, 3 * MIB, 100, 99]] {
+        let image = |(name, &bytes): (char, &usize)| json!({ "name": name, "data": base64(&png(1, bytes)) });
+        let attachments = ('a'..).zip(sizes).map(image).collect();
+        stack.run(with(&request, "attachments", attachments)).await.unwrap();
+    }
+    let last = Message::Image(BASE64_STANDARD.encode(png(1, 99)));
+    assert_eq!((shown(), stack.model.last_request().messages.contains(&last)), (7, true));
+}
