@@ -55,7 +55,7 @@ def test_a_goal_is_spent_resumed_pursued_and_cleared(session_of):
 
 def test_a_fork_and_a_rewind_take_files_and_conversation(session):
     def turns(session):
-        return {message.turn for message in session.messages()}
+        return {it.turn for it in session.messages() if it.author != "berth"}
 
     session.run("$ echo one >n")
     session.run("$ echo two >n")

@@ -46,7 +46,7 @@ def test_a_link_is_refused_and_not_followed(client, folder):
 
 def test_a_candidate_is_promoted_or_rejected(client, session_of):
     def learn():
-        session = session_of(learn_skills=True)
+        session = session_of(learn_skills=True, toolset=v1.Toolset())
         session.run("Count twice.")
         events = (update.event for update in session.follow())
         return next(
