@@ -75,11 +75,12 @@ CREATE INDEX sessions_by_sandbox ON sessions (sandbox_id);
 
 CREATE TABLE session_labels (
     session_id TEXT NOT NULL REFERENCES sessions (id) ON DELETE CASCADE,
+    tenant TEXT NOT NULL,
     name TEXT NOT NULL,
     value TEXT NOT NULL,
     PRIMARY KEY (session_id, name)
 );
-CREATE INDEX session_labels_by_value ON session_labels (name, value, session_id);
+CREATE INDEX session_labels_by_value ON session_labels (tenant, name, value, session_id);
 
 CREATE TABLE events (
     session_id TEXT NOT NULL REFERENCES sessions (id) ON DELETE CASCADE,

@@ -30,7 +30,7 @@ pub async fn recall(job: Job, recall: Recall) -> Outcome {
     let wanted = Wanted {
         limit: recall.limit as usize,
         own_summaries: recall.own_summaries as usize,
-        session_name: job.session.name.clone(),
+        session_name: job.session.name.to_string(),
         since: recall.since,
     };
     let mut diagnostics = MemoryDiagnostics {

@@ -8,6 +8,7 @@ use berth_shared::status::{reason, with_reason};
 
 use super::{Api, Result, errors};
 use crate::ids::{self, SessionKey};
+use crate::runtime::Slot;
 use crate::store::{self, Receipt, Subscription, Ticket};
 
 /// A command that is safely in its session's inbox.
@@ -24,10 +25,20 @@ impl Api {
         request_id: String,
         command: Command,
     ) -> Result<Submitted<'_>> {
+        self.submit_in(None, session, request_id, command).await
+    }
+
+    pub(super) async fn submit_in(
+        &self,
+        slot: Option<Slot>,
+        session: &SessionKey,
+        request_id: String,
+        command: Command,
+    ) -> Result<Submitted<'_>> {
         let ticket = Ticket::new(session, request_id, &command);
         // Listening starts first, so that no hint falls between the write and the wait.
         let updates = self.store().bus.watch_session(&session.id, false);
-        self.runtime.submit(ticket.clone(), command).await?;
+        self.runtime.submit(ticket.clone(), command, slot).await?;
         Ok(Submitted { api: self, ticket, updates })
     }
 

@@ -64,12 +64,14 @@ pub async fn run_task(
             correlation_id,
         },
     )?;
+    let mut slot = None;
     let session = match api.store().find_session(&tenant, &blueprint.name).await? {
         Some(session) => session,
         None => {
+            // Attachments start the session's driver by themselves, which takes a slot of its own.
+            slot = Some(api.runtime.reserve()?).filter(|_| draft.attachments.is_empty());
             let agent = blueprint.agent(api, &tenant).await?;
             require_model(api, draft.model.as_ref(), async { Ok(agent.model.clone()) }).await?;
-            api.runtime.check_room()?;
             blueprint.build(api, &tenant, agent).await?.0
         }
     };
@@ -77,7 +79,7 @@ pub async fn run_task(
 
     let request_id = blueprint.request_id.map_or_else(ids::mint, Into::into);
     let message = draft.into_command(api, &session.key, &request_id, 0).await?;
-    let mut submitted = api.submit(&session.key, request_id.clone(), message).await?;
+    let mut submitted = api.submit_in(slot, &session.key, request_id.clone(), message).await?;
     let (result, summary) = loop {
         let receipt = submitted.taken().await?;
         let (ended, summary) = submitted.progress(receipt.turn).await?;

@@ -28,7 +28,8 @@ use tokio_util::task::TaskTracker;
 
 pub use self::job::{DATABASE_PAUSE, Job};
 pub use self::live::{Live, Stream};
-use self::pool::{Pool, Slot};
+use self::pool::Pool;
+pub use self::pool::Slot;
 use crate::fleet::Fleet;
 use crate::ids::{ReplicaId, SessionId};
 use crate::secrets::{self, Keyring};
@@ -135,12 +136,13 @@ impl Runtime {
         self: &Arc<Self>,
         ticket: Ticket,
         mut command: Command,
+        slot: Option<Slot>,
     ) -> Result<(), SubmitError> {
         if self.stopping.is_cancelled() {
             return Err(SubmitError::Stopping);
         }
         secrets::mask_command(self, &ticket.session, &mut command).await?;
-        let slot = self.pool.reserve(&ticket.session.id);
+        let slot = slot.or_else(|| self.pool.reserve(&ticket.session.id));
         // Only new work is refused: a full replica must still be able to interrupt.
         if slot.is_none()
             && matches!(command, Command::Send(_) | Command::OpenWorkspace(_))
@@ -153,9 +155,9 @@ impl Runtime {
         Ok(())
     }
 
-    /// Lets a caller refuse work before it creates a session for it.
-    pub fn check_room(&self) -> Result<(), SubmitError> {
-        if self.pool.has_room() { Ok(()) } else { Err(self.full()) }
+    /// Room for a session that is yet to be created, so that a refusal writes nothing.
+    pub fn reserve(&self) -> Result<Slot, SubmitError> {
+        self.pool.reserve_new().ok_or_else(|| self.full())
     }
 
     fn full(&self) -> SubmitError {

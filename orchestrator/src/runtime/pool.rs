@@ -39,8 +39,8 @@ impl Pool {
         Self { capacity, permits: Arc::new(Semaphore::new(capacity)), sessions: Mutex::default() }
     }
 
-    pub fn has_room(&self) -> bool {
-        self.permits.available_permits() > 0
+    pub fn reserve_new(&self) -> Option<Slot> {
+        self.permits.clone().try_acquire_owned().ok().map(|permit| Slot(Some(permit)))
     }
 
     pub fn is_driven(&self, id: &SessionId) -> bool {
@@ -51,7 +51,7 @@ impl Pool {
         if self.is_driven(id) {
             return Some(Slot(None));
         }
-        self.permits.clone().try_acquire_owned().ok().map(|permit| Slot(Some(permit)))
+        self.reserve_new()
     }
 
     /// Tells the session's driver, if it has one here, to look at its inbox.

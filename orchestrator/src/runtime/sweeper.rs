@@ -115,7 +115,7 @@ async fn ask(runtime: &Arc<Runtime>, session: &SessionKey, action: &'static str,
     metrics::counter!("berth_sweep_actions_total", "action" => action).increment(1);
     report(
         runtime
-            .submit(Ticket::new(session, ids::mint(), &command), command)
+            .submit(Ticket::new(session, ids::mint(), &command), command, None)
             .await
             .map_err(Into::into),
     );

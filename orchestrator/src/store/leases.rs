@@ -3,6 +3,7 @@
 
 use std::time::Duration;
 
+use super::log::Standing;
 use super::{READER, Result, Store};
 use crate::ids::{ReplicaId, SessionId, SessionKey};
 
@@ -12,6 +13,8 @@ pub struct Lease {
     pub epoch: i64,
     /// The last command taken from the inbox.
     pub inbox_done: i64,
+    /// As of the holder's last commit.
+    pub(super) standing: Option<Standing>,
 }
 
 impl Store {
@@ -110,6 +113,7 @@ impl Store {
                         session: SessionKey { id, tenant: tenant.into(), name: name.into() },
                         epoch,
                         inbox_done,
+                        standing: None,
                     }))
                 })
             })

@@ -3,16 +3,18 @@
 use std::sync::Arc;
 
 use berth_api::v1::event::Kind;
-use berth_api::v1::{Event, Session, SessionState};
+use berth_api::v1::{Event, Session, SessionSandbox, SessionState};
 use berth_machine::{Rejection, Time};
 use prost::Message;
-use sqlx::AnyConnection;
+use sqlx::{AnyConnection, AssertSqlSafe};
 
 use super::{Error, Lease, Result, Store, checkpoints, decode, inbox, removals, turns};
 use crate::ids::{SessionId, SessionKey};
 
 /// A page stops after this many bytes, to stay under the 4 MiB that gRPC clients accept.
 const PAGE_BYTES: i64 = 3 << 20;
+/// Each count is a prepared statement of its own, so there are few.
+const EVENTS_AT_ONCE: usize = 8;
 
 pub struct Commit {
     pub events: Arc<[Event]>,
@@ -34,6 +36,14 @@ pub struct Taken {
     pub rejection: Option<Rejection>,
 }
 
+/// What a busy session is indexed by.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Standing {
+    state: i32,
+    sandbox: Option<SessionSandbox>,
+    inbox_done: i64,
+}
+
 #[derive(Debug, PartialEq)]
 pub struct Committed {
     /// Whether the lease was given up: an idle session with an empty inbox holds none.
@@ -52,11 +62,20 @@ impl Store {
             || !commit.taken.is_empty()
             || commit.summary.state() != SessionState::Running;
         let held = lease.clone();
+        let standing = (commit.busy && !commit.hand_over).then(|| Standing {
+            state: commit.summary.state,
+            sandbox: commit.summary.sandbox.clone(),
+            inbox_done: lease.inbox_done,
+        });
+        let is_unmoved = standing.is_some() && lease.standing.take() == standing;
         let committed = self
             .db
             .write(move |tx| {
                 Box::pin(async move {
-                    let committed = fence(tx, &held, &commit).await?;
+                    let committed = match is_unmoved {
+                        true => advance(tx, &held, &commit).await?,
+                        false => fence(tx, &held, &commit).await?,
+                    };
                     insert(tx, &held.session, &commit.events).await?;
                     for taken in &commit.taken {
                         inbox::mark_taken(tx, &held.session.id, taken).await?;
@@ -82,6 +101,7 @@ impl Store {
                 })
             })
             .await?;
+        lease.standing = standing;
         self.bus.committed(&lease.session.id, head, settled);
         if ends_turn {
             self.bus.turn_ended(&lease.session.tenant);
@@ -141,17 +161,38 @@ async fn fence(tx: &mut AnyConnection, lease: &Lease, commit: &Commit) -> Result
     Ok(Committed { released: owner.is_empty(), has_commands: inbox_head > lease.inbox_done })
 }
 
+/// [`fence`] for a step that changes no index, which spares most of a commit's writes. `active_at`
+/// may lag, since nothing is parked or expired while it is busy.
+async fn advance(tx: &mut AnyConnection, lease: &Lease, commit: &Commit) -> Result<Committed> {
+    let Commit { events, summary, .. } = commit;
+    let row = sqlx::query_scalar(
+        "UPDATE sessions SET head = $4, summary = $5 WHERE id = $1 AND epoch = $2 AND head = $3 AND owner <> '' RETURNING inbox_head",
+    )
+    .bind(&*lease.session.id).bind(lease.epoch).bind(summary.last_sequence - events.len() as i64)
+    .bind(summary.last_sequence).bind(summary.encode_to_vec());
+    let inbox_head: i64 = row.fetch_optional(tx).await?.ok_or(Error::Fenced)?;
+    Ok(Committed { released: false, has_commands: inbox_head > lease.inbox_done })
+}
+
 pub(super) async fn insert(
     tx: &mut AnyConnection,
     session: &SessionKey,
     events: &[Event],
 ) -> Result<()> {
-    for event in events {
-        let body = event.encode_to_vec();
-        sqlx::query("INSERT INTO events (session_id, sequence, tenant, kind, time, size, body) VALUES ($1, $2, $3, $4, $5, $6, $7)")
-            .bind(&*session.id).bind(event.sequence).bind(&*session.tenant).bind(kind_number(event, &body))
-            .bind(Time::from(event.time.unwrap_or_default()).0).bind(body.len() as i64).bind(body)
-            .execute(&mut *tx).await?;
+    for batch in events.chunks(EVENTS_AT_ONCE) {
+        let row =
+            |n: usize| format!("($1, $2, ${}, ${}, ${}, ${}, ${})", n, n + 1, n + 2, n + 3, n + 4);
+        let rows = Vec::from_iter((3..).step_by(5).take(batch.len()).map(row)).join(", ");
+        let sql = format!(
+            "INSERT INTO events (session_id, tenant, sequence, kind, time, size, body) VALUES {rows}"
+        );
+        let mut query = sqlx::query(AssertSqlSafe(sql)).bind(&*session.id).bind(&*session.tenant);
+        for event in batch {
+            let (body, time) = (event.encode_to_vec(), Time::from(event.time.unwrap_or_default()));
+            query = query.bind(event.sequence).bind(kind_number(event, &body)).bind(time.0);
+            query = query.bind(body.len() as i64).bind(body);
+        }
+        query.execute(&mut *tx).await?;
     }
     Ok(())
 }

@@ -78,25 +78,35 @@ impl Store {
         filter: &SessionFilter,
         limit: usize,
     ) -> Result<Vec<(SessionId, Session)>> {
-        let mut sql =
-            String::from("SELECT id, summary FROM sessions WHERE tenant = $1 AND parent_id = $2");
         let mut texts = vec![&**tenant, filter.parent.as_deref().unwrap_or_default()];
+        let mut labels = filter.labels.iter();
+        // Walking a label's index stops after one page, however common or rare the label is.
+        let (mut sql, order) = match labels.next() {
+            None => ("SELECT id, summary FROM sessions WHERE tenant = $1".to_owned(), "id"),
+            Some((name, value)) => {
+                texts.extend([name.as_str(), value]);
+                let sql = "SELECT id, summary FROM session_labels AS label CROSS JOIN sessions
+                     WHERE label.tenant = $1 AND label.name = $3 AND label.value = $4 AND id = label.session_id";
+                (sql.to_owned(), "label.session_id")
+            }
+        };
+        sql += " AND parent_id = $2";
         if let Some(before) = &filter.before {
             texts.push(before);
-            sql += " AND id < $3";
+            sql += &format!(" AND {order} < ${}", texts.len());
         }
-        for (name, value) in &filter.labels {
+        for (name, value) in labels {
             texts.extend([name.as_str(), value]);
             let value = texts.len();
             sql += &format!(
-                " AND id IN (SELECT session_id FROM session_labels WHERE name = ${} AND value = ${value})",
+                " AND EXISTS (SELECT 1 FROM session_labels WHERE session_id = id AND name = ${} AND value = ${value})",
                 value - 1
             );
         }
         if let Some(state) = filter.state {
             sql += &format!(" AND state = {}", i32::from(state));
         }
-        sql += &format!(" ORDER BY id DESC LIMIT ${}", texts.len() + 1);
+        sql += &format!(" ORDER BY {order} DESC LIMIT ${}", texts.len() + 1);
         let query = texts
             .into_iter()
             .fold(sqlx::query_as(AssertSqlSafe(sql)), |query, text| query.bind(text));
@@ -200,12 +210,15 @@ pub(super) async fn insert(
         return Ok(false);
     }
     for (name, value) in &summary.labels {
-        sqlx::query("INSERT INTO session_labels (session_id, name, value) VALUES ($1, $2, $3)")
-            .bind(&*key.id)
-            .bind(name)
-            .bind(value)
-            .execute(&mut *tx)
-            .await?;
+        sqlx::query(
+            "INSERT INTO session_labels (session_id, tenant, name, value) VALUES ($1, $2, $3, $4)",
+        )
+        .bind(&*key.id)
+        .bind(&*key.tenant)
+        .bind(name)
+        .bind(value)
+        .execute(&mut *tx)
+        .await?;
     }
     tenants::check_sessions(tx, &key.tenant).await?;
     Ok(true)
