@@ -34,6 +34,12 @@ pub struct Deliveries {
     untold_error: Option<String>,
 }
 
+impl Deliveries {
+    pub fn are_in_flight(&self) -> bool {
+        self.in_flight.is_some()
+    }
+}
+
 /// Sessions that share a sandbox number their calls alike, and may pin other versions of a skill.
 pub fn path(state: &State, kind: &str, name: &str) -> String {
     let folder = if state.sandbox.is_borrowed() { format!("{}/", state.id) } else { String::new() };
@@ -72,7 +78,7 @@ pub fn apply(state: &mut State, kind: &Kind, id: EffectId) {
 
 /// What must happen before a call starts in the running sandbox. Empty while that is under way.
 pub fn first(state: &State) -> Option<Events> {
-    if state.deliveries.in_flight.is_some() {
+    if state.deliveries.are_in_flight() {
         return Some(Vec::new());
     }
     let is_due =

@@ -38,6 +38,7 @@ impl Pursuit {
             (Kind::NoticeAdded(notice), Some(goal)) if notice.topic == CONTINUATION => {
                 goal.continuations += 1
             }
+            (Kind::SessionRewound(_), _) => {}
             (_, Some(goal)) => usage::add(goal.usage.get_or_insert_default(), kind),
             _ => {}
         }

@@ -89,6 +89,11 @@ impl Turn {
         self.stopping.is_none() && asks && self.calls.are_stalled(&self.catalog)
     }
 
+    /// Whether a cell or a sub-agent is in the sandbox, which so cannot be left yet.
+    pub fn holds_sandbox(&self) -> bool {
+        self.calls.live_cell().is_some() || self.threads.share_sandbox()
+    }
+
     /// An open call's arguments, if its tool works on the session.
     pub fn session_call(&self, call_id: &str) -> Option<SessionCall> {
         let open = self.calls.get(call_id)?;

@@ -179,10 +179,14 @@ impl Calls {
 
     /// Whether there are calls, and only a client or a sub-agent can move them on.
     pub fn are_stalled(&self, catalog: &Catalog) -> bool {
+        // A cell that is to end still waits for the call that it has started.
+        let is_nested_running = self.running().any(|(open, _)| open.parent.is_some());
         let is_active = |open: &OpenCall| match open.stage {
             Stage::Running(_) => !catalog.get(&open.call.name).is_some_and(Tool::is_about_agents),
             Stage::Returned(_) => true,
-            Stage::Suspended(_) => open.cancelled || self.live_cell().is_none(),
+            Stage::Suspended(_) => {
+                !is_nested_running && (open.cancelled || self.live_cell().is_none())
+            }
             Stage::Queued | Stage::Asking(_) | Stage::Deferred(_) => false,
         };
         let is_held = |open: &OpenCall| open.waits_for_client() || open.run().is_some();

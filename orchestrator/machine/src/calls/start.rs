@@ -78,7 +78,7 @@ fn start_next(state: &State, turn: &Turn, now: Time) -> Option<Events> {
         }
         (_, Some(cell)) => (cell.boot.id.clone(), cell.execution_id.clone()),
         (source, None) if source.needs_sandbox() => {
-            let has_begun = turn.calls.live_cell().is_some() || turn.threads.share_sandbox();
+            let has_begun = turn.holds_sandbox();
             let Some(boot_id) = state.sandbox.usable_boot(has_begun) else {
                 return state.sandbox.request(has_begun);
             };

@@ -28,7 +28,9 @@ impl Files {
         placement: Option<&SandboxPlaced>,
     ) {
         match kind {
-            Kind::CellResumed(_) | Kind::CellStopping(_) => self.due = true,
+            Kind::CellResumed(_) | Kind::CellStopping(_) | Kind::FilesDelivering(_) => {
+                self.due = true
+            }
             Kind::ToolCallStarted(started) if !started.boot_id.is_empty() => {
                 self.due |= !Builtin::named(&started.name).is_some_and(Builtin::is_read_only)
             }

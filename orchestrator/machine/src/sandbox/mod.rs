@@ -293,7 +293,7 @@ pub fn tend(state: &State, now: Time) -> Option<Events> {
             || turn.judging.is_inspecting()
             || (turn.stopping.is_none() && !turn.is_waiting() && sandbox.leaving.is_none())
     });
-    if in_use || sandbox.files.in_flight().is_some() {
+    if in_use || sandbox.files.in_flight().is_some() || state.deliveries.are_in_flight() {
         return None;
     }
     if sandbox.files.is_saving() && !matches!(sandbox.phase, Phase::Parking { .. }) {
@@ -322,7 +322,8 @@ pub enum Saving {
 /// `is_stale` says that another session may have changed the files.
 pub fn save_now(state: &State, is_stale: bool) -> Saving {
     let Sandbox { files, phase, .. } = &state.sandbox;
-    if files.in_flight().is_some() || matches!(phase, Phase::Parking { .. }) {
+    let is_writing = files.in_flight().is_some() || state.deliveries.are_in_flight();
+    if is_writing || matches!(phase, Phase::Parking { .. }) {
         Saving::Wait(Vec::new())
     } else if files.is_saving() || is_stale {
         start_checkpoint(state, state.active_time).map_or(Saving::Failed, Saving::Wait)

@@ -64,7 +64,7 @@ pub fn prepare(
     }
     let shares_workspace =
         turn.catalog.uses_sandbox() && arguments.workspace != Some(Workspace::Fork);
-    let has_begun = turn.threads.share_sandbox();
+    let has_begun = turn.holds_sandbox();
     if shares_workspace && state.sandbox.usable_boot(has_begun).is_none() {
         return Prepared::Wait(state.sandbox.request(has_begun).unwrap_or_default());
     }
