@@ -1,6 +1,6 @@
 """The same agent in LangGraph and in DBOS, each as its own manual writes it.
 
-Both use SQLite in WAL mode, synced at each commit, and a thread for each session.
+Both use SQLite in WAL mode, synced at each commit, and one process with a thread for each session.
 """
 
 import sqlite3
@@ -19,8 +19,12 @@ MODEL = {"model": "claude-bench", "max_tokens": 1024}
 def connect(database):
     connection = sqlite3.connect(database, check_same_thread=False)
     connection.executescript("PRAGMA journal_mode = WAL")
-    expect(connection.execute("PRAGMA synchronous").fetchone(), (2,))
+    expect_synced(connection)
     return connection
+
+
+def expect_synced(connection, *_):
+    expect(connection.execute("PRAGMA synchronous").fetchone(), (2,))
 
 
 def langgraph_loop(ask, sh, database):
@@ -63,7 +67,9 @@ def langgraph(url, sh, database):
 def dbos(url, sh, database):
     from anthropic import Anthropic
     from dbos import DBOS, SetWorkflowID
+    from sqlalchemy import Pool, event
 
+    event.listen(Pool, "connect", expect_synced)
     connect(database).close()
     config = {"name": "bench", "system_database_url": f"sqlite:///{database}"}
     DBOS(config={**config, "log_level": "ERROR"})

@@ -68,7 +68,8 @@ pub async fn run_task(
     let session = match api.store().find_session(&tenant, &blueprint.name).await? {
         Some(session) => session,
         None => {
-            // Attachments start the session's driver by themselves, which takes a slot of its own.
+            // A file for the workspace starts the driver, which takes a slot of its own. So a task
+            // with attachments only checks for room here, and may yet be refused.
             slot = Some(api.runtime.reserve()?).filter(|_| draft.attachments.is_empty());
             let agent = blueprint.agent(api, &tenant).await?;
             require_model(api, draft.model.as_ref(), async { Ok(agent.model.clone()) }).await?;

@@ -80,8 +80,10 @@ impl Store {
     ) -> Result<Vec<(SessionId, Session)>> {
         let mut texts = vec![&**tenant, filter.parent.as_deref().unwrap_or_default()];
         let mut labels = filter.labels.iter();
-        // Walking a label's index stops after one page, however common or rare the label is.
-        let (mut sql, order) = match labels.next() {
+        // Few sessions are at work or have one parent, so those indexes beat a label's.
+        let is_narrow = filter.parent.is_some()
+            || matches!(filter.state, Some(SessionState::Running | SessionState::Waiting));
+        let (mut sql, order) = match if is_narrow { None } else { labels.next() } {
             None => ("SELECT id, summary FROM sessions WHERE tenant = $1".to_owned(), "id"),
             Some((name, value)) => {
                 texts.extend([name.as_str(), value]);

@@ -1,6 +1,7 @@
 //! A throwaway PostgreSQL server on loopback.
 
 use std::{
+    fs,
     os::unix::{fs::chown, process::CommandExt},
     path::{Path, PathBuf},
     process::Command,
@@ -28,9 +29,21 @@ impl Postgres {
         }
         let settings = ["--username=berth", "--auth=trust", "--encoding=UTF8", "--no-sync"];
         run(program("initdb", directory.path()).args(settings));
+        // Without fsync, commits still outlive the server: only the machine's crash would lose them.
+        fs::write(directory.path().join("postgresql.auto.conf"), "fsync = off\n")
+            .expect("the directory is ours");
         let server = Process::spawn(&mut server(&port, directory.path()));
         let mut postgres = Self { server, port, directory };
         postgres.wait_until_ready().await;
+        postgres
+    }
+
+    /// One that syncs each commit to disk, as a real one does.
+    pub async fn start_durable() -> Self {
+        let mut postgres = Self::start().await;
+        postgres.query("ALTER SYSTEM SET fsync = on");
+        postgres.restart().await;
+        assert_eq!(postgres.query("SHOW fsync"), "on");
         postgres
     }
 
@@ -78,8 +91,7 @@ impl Drop for Postgres {
 
 fn server(port: &Port, directory: &Path) -> Command {
     let mut server = program("postgres", directory);
-    // Without fsync, commits still outlive the server: only the machine's crash would lose them.
-    server.args(["-h", "127.0.0.1", "-p", &port.number().to_string(), "-k", "", "-F"]);
+    server.args(["-h", "127.0.0.1", "-p", &port.number().to_string(), "-k", ""]);
     server
 }
 
@@ -94,7 +106,7 @@ fn program(name: &str, directory: &Path) -> Command {
 
 /// Debian keeps these programs off the `PATH`, in a directory for each version.
 fn path_of(name: &str) -> PathBuf {
-    let versions = std::fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten();
+    let versions = fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten();
     let programs = versions.map(|version| version.path().join("bin"));
     let newest = programs.filter(|programs| programs.join("initdb").is_file()).max();
     newest.map_or_else(|| tool(name), |programs| programs.join(name))

@@ -1,6 +1,6 @@
 //! Ten times the turns that a replica has room for, arriving at a steady rate.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use berth_tests::Launch;
@@ -32,11 +32,11 @@ pub async fn run(options: &Options) -> Result<()> {
         let (mut ticks, mut calls) =
             (tokio::time::interval(Duration::from_secs(1) / rate), Vec::new());
         for (client, _) in clients.iter().cloned().cycle().zip(0..rate * SECONDS) {
-            ticks.tick().await;
+            // Timed from when it was due, so that a generator that falls behind hides nothing.
+            let due = ticks.tick().await;
             calls.push(tokio::spawn(async move {
-                let (task, start) =
-                    (Task { tokens: 10, pause_millis: 100, ..Task::default() }, Instant::now());
-                (client.try_run("", task).await, start.elapsed())
+                let task = Task { tokens: 10, pause_millis: 100, ..Task::default() };
+                (client.try_run("", task).await, due.elapsed())
             }));
         }
         let (mut admitted, mut refusals) = (0, Vec::new());
@@ -50,6 +50,10 @@ pub async fn run(options: &Options) -> Result<()> {
                 Err(status) => bail!(status),
             }
         }
+        ensure!(
+            admitted > 0 && (rate < CAPACITY || !refusals.is_empty()),
+            "{admitted} were admitted"
+        );
         let time = |share| {
             if refusals.is_empty() { String::new() } else { millis(percentile(&refusals, share)) }
         };

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use berth_api::v1::GetSessionRequest;
 use berth_tests::Launch;
 
@@ -25,7 +25,8 @@ pub async fn run(options: &Options) -> Result<()> {
         client.run("a", Task { run: 1, ..Task::default() }).await?;
         times.push(*rig.model.take_requests(1).first().context("no request")? - start);
     }
-    table::heading(&["After a restart", "p50", "p99"]);
+    ensure!(events >= 10_000, "the session has only {events} events");
+    table::heading(&["After a restart", "p50", "Worst of 20"]);
     table::spread(
         &format!("From a task to its model call, in a session of {events} events"),
         &times,

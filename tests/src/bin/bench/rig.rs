@@ -26,7 +26,7 @@ impl Rig {
     /// The default agent has one tool, `bash`, as the peers' agents do.
     pub async fn start(options: &Options, launch: Launch) -> Result<Self> {
         let model = Model::start()?;
-        let postgres = if options.postgres { Some(Postgres::start().await) } else { None };
+        let postgres = if options.postgres { Some(Postgres::start_durable().await) } else { None };
         let launch = launch
             .envs(berth_tests::model::Model::env_for(model.address))
             .flag("model", "anthropic/claude-bench");

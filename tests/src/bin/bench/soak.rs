@@ -85,9 +85,7 @@ async fn live(client: &Client, name: &str, epoch: Instant, number: u32) -> Resul
 
 async fn usage(service: &Service) -> Result<[String; 3]> {
     let files = std::fs::read_dir(format!("/proc/{}/fd", service.pid()))?.count();
-    Ok([
-        memory(service, "VmRSS")?,
-        files.to_string(),
-        metric(service, "berth_tasks").await.to_string(),
-    ])
+    let tasks = metric(service, "berth_tasks").await;
+    ensure!(tasks > 0.0, "no tasks are reported");
+    Ok([memory(service, "VmRSS")?, files.to_string(), tasks.to_string()])
 }

@@ -23,6 +23,7 @@ pub async fn run(options: &Options) -> Result<()> {
         "A page of 100",
         "By state",
         "By label",
+        "None, by label and state",
         "A sweep",
         "Memory",
         "Turns a second, to fill it",
@@ -36,12 +37,15 @@ pub async fn run(options: &Options) -> Result<()> {
 
         let mut cells = vec![start_up(&mut rig).await];
         let labels = [("suite".into(), "bench".into())].into();
-        for request in [
-            ListSessionsRequest::default(),
-            ListSessionsRequest { state: SessionState::Idle.into(), ..Default::default() },
-            ListSessionsRequest { labels, ..Default::default() },
+        let labelled = ListSessionsRequest { labels, ..Default::default() };
+        for (request, expected) in [
+            (ListSessionsRequest::default(), 100),
+            (ListSessionsRequest { state: SessionState::Idle.into(), ..Default::default() }, 100),
+            (labelled.clone(), 100),
+            // Every session has the label and none has the state, so a scan would show.
+            (ListSessionsRequest { state: SessionState::Running.into(), ..labelled }, 0),
         ] {
-            cells.push(list(&rig, request).await?);
+            cells.push(list(&rig, request, expected).await?);
         }
         cells.extend([sweep(&rig).await?, memory(&rig.berth, "VmRSS")?, rate]);
         table::row(&to.to_string(), &cells);
@@ -66,13 +70,13 @@ async fn start_up(rig: &mut Rig) -> String {
     millis(percentile(&times, 50))
 }
 
-async fn list(rig: &Rig, request: ListSessionsRequest) -> Result<String> {
+async fn list(rig: &Rig, request: ListSessionsRequest, expected: usize) -> Result<String> {
     let (mut client, mut times) = (rig.client().0, Vec::new());
     for _ in 0..100 {
         let start = Instant::now();
         let page = client.list_sessions(request.clone()).await?.into_inner();
         times.push(start.elapsed());
-        ensure!(page.sessions.len() == 100, "a page has {} sessions", page.sessions.len());
+        ensure!(page.sessions.len() == expected, "a page has {} sessions", page.sessions.len());
     }
     Ok(millis(percentile(&times, 50)))
 }

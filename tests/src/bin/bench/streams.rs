@@ -48,17 +48,17 @@ pub async fn many(options: &Options) -> Result<()> {
         tokio::spawn(watch(client.clone(), number.to_string(), task, rig.model.epoch))
     });
     let delays = try_join_all(sessions).await?.into_iter().collect::<Result<Vec<_>>>()?.concat();
+    ensure!(rig.model.most_streams() == SESSIONS, "the streams did not all overlap");
     table::heading(&[
         "Each watched, at 10 tokens a second",
-        "Streams at once",
         "Tokens",
         "Delay, p50",
         "p99",
         "Peak memory",
     ]);
     let [median, worst] = [50, 99].map(|share| millis(percentile(&delays, share)));
-    let (streams, tokens) = (rig.model.most_streams().to_string(), delays.len().to_string());
-    table::row("1,000 sessions", &[streams, tokens, median, worst, memory(&rig.berth, "VmHWM")?]);
+    let tokens = delays.len().to_string();
+    table::row("1,000 sessions", &[tokens, median, worst, memory(&rig.berth, "VmHWM")?]);
     Ok(())
 }
 
