@@ -42,15 +42,16 @@ impl Task {
         format!("{PREFIX}{run}_{step}_{steps}_{tokens}_{pause_millis}")
     }
 
-    /// The last in a request, if the output of the call that it names follows it.
+    /// The last in a request, if the output of the call that it names is beside it.
     fn latest(body: &str) -> Option<Self> {
-        let (_, rest) = body.rsplit_once(PREFIX)?;
+        let (before, rest) = body.rsplit_once(PREFIX)?;
         let numbers = rest.split('"').next()?.split('_').map(|number| number.parse().ok());
         let [run, step, steps, tokens, pause_millis] = numbers.collect::<Option<Vec<_>>>()?[..]
         else {
             return None;
         };
-        let has_output = step == 0 || rest.contains(&format!("{step:01024}"));
+        let beside = &body[body.floor_char_boundary(before.len().saturating_sub(1_200))..];
+        let has_output = step == 0 || beside.contains(&format!("{step:01024}"));
         has_output.then_some(Self { run, step, steps, tokens, pause_millis })
     }
 }
