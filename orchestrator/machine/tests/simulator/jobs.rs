@@ -71,8 +71,8 @@ pub fn arguments(tool: &str, label: &str) -> String {
         // The name's number picks the options, so that they last through a hook's rewriting.
         "spawn_agent" => {
             let number = name(label).bytes().last().unwrap_or_default();
-            let workspace = if number % 3 == 0 { "fork" } else { "shared" };
-            json!({ "prompt": label, "background": number % 2 == 0, "workspace": workspace })
+            let workspace = if number.is_multiple_of(3) { "fork" } else { "shared" };
+            json!({ "prompt": label, "background": number.is_multiple_of(2), "workspace": workspace })
         }
         _ => json!({ "label": label }),
     }
