@@ -15,6 +15,7 @@ mod one_task;
 mod operating;
 mod quickstart;
 mod readme;
+mod released;
 mod secrets;
 mod sessions;
 mod skills;
