@@ -5,9 +5,11 @@ use std::sync::Arc;
 use berth_api::v1::event::Kind;
 use berth_api::v1::{Event, Session, SessionSandbox, SessionState};
 use berth_machine::{Rejection, Time};
+use futures::TryStreamExt;
 use prost::Message;
 use sqlx::{AnyConnection, AssertSqlSafe};
 
+use super::database::in_time;
 use super::{Error, Lease, Result, Store, checkpoints, decode, inbox, removals, turns};
 use crate::ids::{SessionId, SessionKey};
 
@@ -15,6 +17,8 @@ use crate::ids::{SessionId, SessionKey};
 const PAGE_BYTES: i64 = 3 << 20;
 /// Each count is a prepared statement of its own, so there are few.
 const EVENTS_AT_ONCE: usize = 8;
+/// Keeps each statement of a replay short, however long the log is.
+const EVENTS_A_REPLAY_QUERY: i64 = 1_024;
 
 pub struct Commit {
     pub events: Arc<[Event]>,
@@ -136,10 +140,23 @@ impl Store {
         mut apply: impl FnMut(&Event) + Send,
     ) -> Result<()> {
         loop {
-            let events = self.events(id, after, 4_096).await?;
-            let Some(last) = events.last() else { return Ok(()) };
-            after = last.sequence;
-            events.iter().for_each(&mut apply);
+            let end = after.saturating_add(EVENTS_A_REPLAY_QUERY);
+            // Streamed, so memory needs no bound in bytes, and reading overlaps with applying.
+            let mut bodies = sqlx::query_scalar(
+                "SELECT body FROM events WHERE session_id = $1 AND sequence > $2 AND sequence <= $3 ORDER BY sequence",
+            )
+            .bind(&**id)
+            .bind(after)
+            .bind(end)
+            .fetch(&self.db.pool);
+            while let Some(body) = in_time(bodies.try_next()).await? {
+                let event: Event = decode(body)?;
+                after = event.sequence;
+                apply(&event);
+            }
+            if after < end {
+                return Ok(());
+            }
         }
     }
 }

@@ -34,6 +34,7 @@ suite![
     a_message_is_refused_rather_than_dropped_later,
     a_job_that_fails_or_panics_is_undone_alone,
     a_page_of_events_is_bounded_in_bytes,
+    a_long_replay_has_each_event_once,
     a_blob_goes_with_its_last_session,
     what_a_session_lets_go_of_is_listed_for_removal,
     the_turn_feed_skips_nothing_that_commits_late,
@@ -288,6 +289,19 @@ async fn a_page_of_events_is_bounded_in_bytes(store: Store) {
     let mut replayed = Vec::new();
     store.replay(id, 0, |event| replayed.push(event.sequence)).await.unwrap();
     assert_eq!(replayed, Vec::from_iter(1..=7));
+}
+
+async fn a_long_replay_has_each_event_once(store: Store) {
+    let mut lease = held(&store, "a").await;
+    store.commit(&mut lease, after(1, (0..2_048).map(|_| notice("x")))).await.unwrap();
+    for start in [0, 1, 2, 1_025, 2_049] {
+        let mut replayed = Vec::new();
+        store
+            .replay(&lease.session.id, start, |event| replayed.push(event.sequence))
+            .await
+            .unwrap();
+        assert_eq!(replayed, Vec::from_iter(start + 1..=2_049));
+    }
 }
 
 async fn a_blob_goes_with_its_last_session(store: Store) {
