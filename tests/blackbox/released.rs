@@ -17,8 +17,8 @@ use tempfile::TempDir;
 use self::api::{Api, VAULT_KEY, items, text};
 use crate::sessions::obey;
 
-/// Longer than any recording is old.
-const A_CENTURY: &str = "36500d";
+/// The longest that a flag takes. Recordings age, and nothing in them may expire.
+const TEN_YEARS: &str = "3650d";
 
 #[tokio::test]
 async fn what_each_release_left_in_sqlite_reads_the_same_and_goes_on() {
@@ -66,8 +66,8 @@ async fn open(copy: &Path, database: &str) {
         .model(&model)
         .env("BERTH_VAULT_KEY", VAULT_KEY)
         .flag("database", database)
-        .flag("idle-ttl", A_CENTURY)
-        .flag("idle-timeout", A_CENTURY)
+        .flag("idle-ttl", TEN_YEARS)
+        .flag("idle-timeout", TEN_YEARS)
         .flag("node-deadline", "8s")
         .start()
         .await;
@@ -104,7 +104,7 @@ async fn start_under_new_names(data: &Path) -> Service {
     Launch::sandbox()
         .flag("data-dir", data.display())
         .flag("instance", instance)
-        .flag("quarantine", A_CENTURY)
+        .flag("quarantine", TEN_YEARS)
         .start()
         .await
 }

@@ -58,7 +58,7 @@ async fn record(postgres: Option<&Postgres>) -> anyhow::Result<TempDir> {
     let model = Model::start(peers::script).await;
     let mut node = Launch::sandbox().flag("data-dir", data.display()).start().await;
     let store = data.join("snapshots");
-    let spare = Launch::sandbox().flag("snapshot-store", store.display()).start().await;
+    let mut spare = Launch::sandbox().flag("snapshot-store", store.display()).start().await;
     let mut launch = Launch::orchestrator_alone()
         .model(&model)
         .env("BERTH_SANDBOX", format!("{},{}", node.url(), spare.url()))
@@ -70,7 +70,7 @@ async fn record(postgres: Option<&Postgres>) -> anyhow::Result<TempDir> {
     }
     let mut berth = launch.start().await;
 
-    let answers = play(&mut berth, &mut node, &spare).await;
+    let answers = play(&mut berth, &mut node, &mut spare).await;
     let missing = answers::missing_kinds(api::items(&answers["orchestrator"]));
     ensure!(missing.is_empty(), "no session has {}; add a scenario", missing.join(", "));
     fs::write(folder.path().join("answers.json"), format!("{answers:#}\n"))?;
@@ -79,17 +79,17 @@ async fn record(postgres: Option<&Postgres>) -> anyhow::Result<TempDir> {
     Ok(folder)
 }
 
-/// Plays every scenario, kills both services, and returns what they last said.
-async fn play(berth: &mut Service, node: &mut Service, spare: &Service) -> Value {
+/// Plays every scenario, kills the services, and returns what they last said.
+async fn play(berth: &mut Service, node: &mut Service, spare: &mut Service) -> Value {
     let key = operate(berth, "keys create --tenant default --role admin");
     operate(berth, "keys create --tenant research --role read --note reports");
     operate(berth, "tenants set research --max-sessions 10");
-    let (sandboxes, spare) = (&Api::sandbox(node), &Api::sandbox(spare));
+    let (sandboxes, elsewhere) = (&Api::sandbox(node), &Api::sandbox(spare));
 
     scenarios::expired(&Api::orchestrator(berth, &key)).await;
 
     let api = &restart(berth, &key, "idle-ttl", "7d").await;
-    tokio::join!(scenarios::resources(api), scenarios::moved(api, sandboxes, spare));
+    tokio::join!(scenarios::resources(api), scenarios::moved(api, sandboxes, elsewhere));
     tokio::join!(
         scenarios::files(api),
         scenarios::disturbed(api, sandboxes),
@@ -114,7 +114,9 @@ async fn play(berth: &mut Service, node: &mut Service, spare: &Service) -> Value
         scenarios::in_a_model_call(api),
     );
     let of_sandbox = answers::of_sandbox(sandboxes).await;
+    // Either could delete a snapshot that has just been listed.
     node.kill();
+    spare.kill();
     api.call("DeleteSession", json!({"session_id": "doomed"})).await;
     let of_orchestrator = answers::of_orchestrator(api).await;
     berth.kill();
