@@ -90,6 +90,7 @@ pub const CARRIED: &[fn(&State) -> Vec<String>] =
 pub const TOOL_GATE: &[Gate] = &[Cell::gate, policy::gate, hooks::gate];
 
 pub const BEFORE_FINISHING: &[Rule] = &[
+    outcome::reach_verdict,
     inbox::steer,
     follow_up::check,
     threads::remind,

@@ -123,13 +123,25 @@ pub fn open(state: &State, turn: &Turn) -> Ruling {
     })
 }
 
+/// An evaluation that has begun gets its verdict before a steer or a goal sends the agent back to
+/// work, or the agent would change the files while they are being judged.
+pub fn reach_verdict(state: &State, turn: &Turn) -> Ruling {
+    let judging = &turn.judging;
+    let judged = judging.evaluation.as_ref().map_or(0, |done| done.attempt);
+    match turn.options.outcome.as_ref().filter(|_| judged < judging.attempt) {
+        None => Ruling::Pass,
+        Some(_) if judging.is_inspecting() => Ruling::WAIT,
+        Some(criteria) => Ruling::Emit(evaluate(state, turn, criteria)),
+    }
+}
+
+/// Begins an evaluation of the answer in hand, or acts on its verdict.
 pub fn judge(state: &State, turn: &Turn) -> Ruling {
     let Some(criteria) = &turn.options.outcome else { return Ruling::Pass };
     let judging = &turn.judging;
-    if judging.is_inspecting() {
-        return Ruling::WAIT;
-    }
-    if judging.answer != turn.answer.sequence {
+    let Some(evaluation) =
+        judging.evaluation.as_ref().filter(|_| judging.answer == turn.answer.sequence)
+    else {
         let sandbox = &state.sandbox;
         let has_files = sandbox.location().is_some() || sandbox.files.last_checkpoint().is_some();
         let needs_sandbox = has_files || !criteria.checks.is_empty();
@@ -137,11 +149,6 @@ pub fn judge(state: &State, turn: &Turn) -> Ruling {
             calls::stop_cell(turn).or_else(|| await_sandbox(state).filter(|_| needs_sandbox));
         let started = Kind::EvaluationStarted(EvaluationStarted { attempt: judging.attempt + 1 });
         return Ruling::Emit(first.unwrap_or(vec![started]));
-    }
-    let Some(evaluation) =
-        judging.evaluation.as_ref().filter(|done| done.attempt == judging.attempt)
-    else {
-        return Ruling::Emit(evaluate(state, turn, criteria));
     };
     let (feedback, max) = (&evaluation.feedback, criteria.max_revisions.unwrap_or(MAX_REVISIONS));
     Ruling::Emit(vec![match evaluation.verdict() {

@@ -30,6 +30,7 @@ struct Judgement {
     start_sequence: i64,
     passed_checks: usize,
     is_graded: bool,
+    has_verdict: bool,
     is_satisfied: bool,
 }
 
@@ -94,7 +95,12 @@ impl Turn {
     ) {
         let Some(criteria) = &self.options.outcome else { return };
         match (kind, &mut self.judgement) {
-            (Kind::ModelCallStarted(_) | Kind::MessageSteered(_), _) => self.judgement = None,
+            (Kind::ModelCallStarted(_) | Kind::MessageSteered(_), judgement) => {
+                let is_open = judgement.take().is_some_and(|judgement| !judgement.has_verdict);
+                findings.require(OutcomesAreJudged, !is_open, || {
+                    format!("the agent goes on at {sequence}, while its answer is being judged")
+                });
+            }
             (Kind::EvaluationStarted(_), _) => {
                 self.judgement = Some(Judgement { start_sequence: sequence, ..Default::default() })
             }
@@ -106,6 +112,7 @@ impl Turn {
                     grade.text == SATISFIED && grade.start_sequence > judgement.start_sequence
             }
             (Kind::EvaluationFinished(evaluation), Some(judgement)) => {
+                judgement.has_verdict = true;
                 judgement.is_satisfied = evaluation.verdict() == EvaluationVerdict::Satisfied
             }
             (Kind::NoticeAdded(notice), _) if notice.topic == "revision" => self.revisions += 1,
