@@ -131,6 +131,19 @@ async fn a_cancel_kills_the_whole_tree_and_nothing_else() {
 }
 
 #[tokio::test]
+async fn a_cancel_that_lands_as_its_command_ends_spares_the_next() {
+    let sandbox = Fixture::start().await;
+    // No real cancel can be aimed this finely, so the shell sends itself the guest's signal, before
+    // each of the driver's first commands in turn.
+    for moment in 1..=8 {
+        let aim = "[[ $FUNCNAME == __berth_next ]] && ((--left == 0)) && kill -URG $$; :";
+        let command = format!("set -T; left={moment}; trap '{aim}' DEBUG");
+        sandbox.exec(request!(ExecRequest { command: command, restart: true })).await;
+        assert_eq!(sandbox.sh("echo $((left <= 0))").await, "1\n", "at {moment}");
+    }
+}
+
+#[tokio::test]
 async fn a_shell_acts_as_a_persons_does_from_one_command_to_the_next() {
     let sandbox = Fixture::start().await;
     sandbox.run("alias hi='echo hello'; exec 9>lock; (exit 6)").await;

@@ -25,6 +25,8 @@ __berth_save() {
 __berth_next() {
     __berth_status=$?
     builtin local IFS=' ' TMOUT=0 interrupted=''
+    # An interrupt can land between any two commands. After this one it is either known or ignored.
+    __berth_phase=${__berth_phase#running}
     if [[ $__berth_phase == unwinding ]]; then
         interrupted=1
         builtin trap - DEBUG
