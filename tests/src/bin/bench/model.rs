@@ -95,7 +95,9 @@ async fn answer(State(model): State<Arc<Model>>, body: String) -> Response {
     let ends = [&body[..head], &body[body.floor_char_boundary(tail)..]];
     let is_summary = ends[0].contains("You write the summary");
     let Some(task) = is_summary.then(Task::default).or_else(|| Task::latest(&body)) else {
-        return (StatusCode::BAD_REQUEST, "no task, or a wrong result").into_response();
+        let last = body.rsplit(PREFIX).next().unwrap_or_default();
+        let fault = format!("no task, or a wrong result: {last:.500}");
+        return (StatusCode::BAD_REQUEST, fault).into_response();
     };
     if task.run > 0 {
         model.requests.lock().entry(task.run).or_default().push(Instant::now());

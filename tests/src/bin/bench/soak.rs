@@ -76,8 +76,10 @@ async fn live(client: &Client, name: &str, epoch: Instant, number: u32) -> Resul
     let (session_id, new_session_id) = (name.into(), fork.clone());
     api.fork_session(ForkSessionRequest { session_id, new_session_id, ..Default::default() })
         .await?;
+    // The same task would repeat the ids of its calls, and Berth would send others in their place.
+    let other = Task { steps: work.steps + 1, ..work };
     for session in [name, &fork] {
-        client.run(session, work).await?;
+        client.run(session, other).await?;
         client.delete(session).await?;
     }
     Ok(())
