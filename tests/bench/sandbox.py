@@ -12,7 +12,7 @@ import docker
 import peers
 from berth.sandbox.v1 import execution_pb2, files_pb2, sandbox_pb2, snapshot_pb2
 from service import berth, memory_mib
-from timing import expect, measure, note, report, take_turns, timed
+from timing import expect, measure, note, parse_and_head, report, take_turns, timed
 
 MIB = 1 << 20
 
@@ -242,21 +242,18 @@ def main():
         work.__name__: work
         for work in (command, cell, create, transfer, snapshot, floors, memory)
     }
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--binary", default="target/release/berth-sandbox")
+    parser = argparse.ArgumentParser("tests/bench/sandbox", description=__doc__)
     parser.add_argument(
-        "--swe-rex", required=True, help="its packages, for the image's Python"
+        "--binary",
+        default="target/release/berth-sandbox",
+        help="the service to measure, instead of a build",
     )
-    parser.add_argument(
-        "work", nargs="*", help=f"any of {', '.join(works)}; all by default"
-    )
-    options = parser.parse_args()
-    if unknown := set(options.work) - set(works):
-        parser.error(f"unknown work: {', '.join(unknown)}")
+    # SWE-ReX's packages for the image's Python, which the wrapper installs.
+    parser.add_argument("--swe-rex", required=True, help=argparse.SUPPRESS)
+    options = parse_and_head(parser, works)
     # Stopped either way, it removes its containers.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    print("| Work | Runs | p50 | p99 |\n|---|---|---|---|")
-    for name in options.work or works:
+    for name in options.work:
         works[name](options)
 
 

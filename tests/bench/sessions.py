@@ -10,7 +10,7 @@ from pathlib import Path
 from berth.v1 import agent_pb2, session_pb2
 from service import memory_mib
 from stack import orchestrator
-from timing import expect, note, report, timed
+from timing import expect, note, parse_and_head, report, timed
 
 CELL = """
 import json, time
@@ -111,10 +111,13 @@ def long_turn(binaries):
 WORK = {work.__name__: work for work in (nested, fork, children, long_turn)}
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--binaries", type=Path, default="target/release")
-    parser.add_argument("work", nargs="*", help=", ".join(WORK))
-    arguments = parser.parse_args()
-    print("| Work | Runs | p50 | p99 |\n|---|---|---|---|")
-    for name in arguments.work or WORK:
-        WORK[name](arguments.binaries)
+    parser = argparse.ArgumentParser("tests/bench/sessions", description=__doc__)
+    parser.add_argument(
+        "--binaries",
+        type=Path,
+        default="target/release",
+        help="a folder with both services, instead of a build",
+    )
+    options = parse_and_head(parser, WORK)
+    for name in options.work:
+        WORK[name](options.binaries)

@@ -42,3 +42,15 @@ def note(name, figure):
 def expect(got, wanted):
     if got != wanted:
         raise AssertionError(f"expected {wanted!r}, and got {got!r}")
+
+
+def parse_and_head(parser, works):
+    """Returns the options, whose `work` names the parts to run, and begins the table."""
+    names = ", ".join(works)
+    parser.add_argument("work", nargs="*", help=f"any of {names}; all by default")
+    options = parser.parse_args()
+    if unknown := set(options.work) - set(works):
+        parser.error(f"unknown work: {', '.join(unknown)}; choose from {names}")
+    options.work = options.work or list(works)
+    print("| Work | Runs | p50 | p99 |\n|---|---|---|---|")
+    return options
