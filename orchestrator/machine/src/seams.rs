@@ -7,7 +7,7 @@ use crate::calls::{Cell, OpenCall};
 use crate::context::{layers, sources};
 use crate::guards::{follow_up, nudges, repeats};
 use crate::turn::Turn;
-use crate::{Events, State, answer, context, hooks, inbox, limits, mcp, policy};
+use crate::{Events, State, answer, calls, context, hooks, inbox, limits, mcp, policy};
 use crate::{compaction, deliveries, frame, goal, memory, outcome, round, skills, threads};
 
 /// A rule's answer at a boundary. After `Emit`, the seam is asked again from its start.
@@ -53,6 +53,7 @@ type Gate = fn(&State, &Turn, &OpenCall, &str) -> Verdict;
 type Section = fn(&State, &Turn) -> Option<String>;
 
 pub const BEFORE_MODEL_CALL: &[Rule] = &[
+    calls::await_cell_stop,
     limits::steps,
     limits::spending,
     limits::garbled_replies,

@@ -273,4 +273,5 @@ async fn a_grade_counts_only_for_the_answer_that_was_graded() {
     chat.try_send("", "Prose", Delivery::Steer).await.unwrap();
     barrier.release();
     assert_eq!(chat.turn(1).await.stop_reason(), StopReason::OutcomeNotMet);
+    assert_eq!(verdicts(&chat).await, [EvaluationVerdict::Satisfied, EvaluationVerdict::Failed]);
 }

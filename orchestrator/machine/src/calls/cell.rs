@@ -14,7 +14,7 @@ use berth_api::v1::{
 
 use super::finish::{ToolOutput, dismiss, finish};
 use super::{Calls, OpenCall, Run, Stage};
-use crate::seams::Verdict;
+use crate::seams::{Ruling, Verdict};
 use crate::tools::{Builtin, CellAction, Invocation};
 use crate::turn::Turn;
 use crate::{Boot, Effect, EffectId, Events, State, Time, Work, limits};
@@ -193,6 +193,14 @@ pub fn stop(turn: &Turn) -> Option<Events> {
         Some(Cell { stopping: Some(_), .. }) => Some(Vec::new()),
         Some(Cell { is_dead: false, .. }) => Some(vec![Kind::CellStopping(CellStopping {})]),
         _ => None,
+    }
+}
+
+/// The model is not called while its cell is being killed, or it could ask to wait for that cell.
+pub fn await_stop(_: &State, turn: &Turn) -> Ruling {
+    match turn.calls.cell {
+        Some(Cell { stopping: Some(_), .. }) => Ruling::WAIT,
+        _ => Ruling::Pass,
     }
 }
 

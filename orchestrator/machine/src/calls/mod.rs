@@ -21,7 +21,7 @@ use berth_api::v1::{
 };
 
 pub use self::cell::{Cell, CellAnswer, CellPlan};
-pub use self::cell::{stop as stop_cell, stopped as cell_stopped};
+pub use self::cell::{await_stop as await_cell_stop, stop as stop_cell, stopped as cell_stopped};
 pub use self::client::{pending_actions, resolve_approval, submit_result};
 pub use self::finish::{CallEnd, ToolOutput, abandon, cancel, ended, wind_up};
 pub use self::start::{advance, checked_arguments, pending};

@@ -82,10 +82,10 @@ impl Unmet {
     pub fn apply(&mut self, kind: &Kind) {
         match kind {
             Kind::OutcomeOpened(opened) => self.0 = Some(opened.clone()),
-            Kind::EvaluationFinished(evaluation)
-                if evaluation.verdict() != EvaluationVerdict::Satisfied => {}
+            // A verdict alone settles nothing, since a steer can send the agent back to work.
+            Kind::TurnEnded(result) if !result.success || result.evaluation.is_none() => {}
             Kind::SessionRewound(rewound) if rewound.scope() == RewindScope::Conversation => {}
-            Kind::EvaluationFinished(_)
+            Kind::TurnEnded(_)
             | Kind::WorkspaceChanged(_)
             | Kind::SessionRewound(_)
             | Kind::SessionForked(_) => self.0 = None,
@@ -249,4 +249,28 @@ fn briefing(OutcomeCriteria { rubric, checks, protected_paths, .. }: &OutcomeCri
     parts.fold("Your work is judged when you answer.".into(), |all, (heading, text)| {
         format!("{all}\n{heading}:\n{text}")
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use berth_api::v1::TurnResult;
+
+    use super::*;
+
+    #[test]
+    fn only_a_turn_that_ends_with_its_outcome_met_gives_up_the_starting_point() {
+        let satisfied =
+            Evaluation { verdict: EvaluationVerdict::Satisfied.into(), ..Default::default() };
+        for (success, is_judged, is_kept) in
+            [(true, true, false), (false, true, true), (true, false, true)]
+        {
+            let evaluation = is_judged.then(|| satisfied.clone());
+            let mut unmet = Unmet(Some(OutcomeOpened::default()));
+            if is_judged {
+                unmet.apply(&Kind::EvaluationFinished(satisfied.clone()));
+            }
+            unmet.apply(&Kind::TurnEnded(TurnResult { success, evaluation, ..Default::default() }));
+            assert_eq!(unmet.0.is_some(), is_kept, "{success}, {is_judged}");
+        }
+    }
 }

@@ -8,7 +8,7 @@ use berth_api::v1::{
 };
 use berth_machine::text_of;
 
-use super::Invariant::{GoalsArePursued, OutcomesAreJudged, SpeakersTakeTurns};
+use super::Invariant::{GoalsArePursued, OutcomesAreJudged, SpeakersTakeTurns, TurnsCleanUp};
 use super::{Audit, Findings};
 use crate::model::SATISFIED;
 
@@ -23,6 +23,7 @@ pub struct Turn {
     judgement: Option<Judgement>,
     revisions: i32,
     speeches: usize,
+    is_stopping_cell: bool,
 }
 
 #[derive(Debug, Default)]
@@ -54,6 +55,14 @@ impl Turn {
                 let message = self.messages.get(&started.request_id);
                 self.options = message.and_then(|it| it.options.clone()).unwrap_or_default();
                 (self.judgement, self.revisions, self.speeches) = Default::default();
+                self.is_stopping_cell = false;
+            }
+            Kind::CellStopping(_) => self.is_stopping_cell = true,
+            Kind::CellStopped(_) => self.is_stopping_cell = false,
+            Kind::ModelCallStarted(_) => {
+                findings.require(TurnsCleanUp, !self.is_stopping_cell, || {
+                    format!("the model is called at {sequence}, while its cell is being stopped")
+                })
             }
             _ => {}
         }
