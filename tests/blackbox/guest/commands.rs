@@ -144,6 +144,21 @@ async fn a_cancel_that_lands_as_its_command_ends_spares_the_next() {
 }
 
 #[tokio::test]
+async fn a_cancel_keeps_the_shells_options_and_a_late_one_spares_a_posix_shell() {
+    let sandbox = Fixture::start().await;
+    let options = sandbox.sh("set -ETeu; echo $-").await;
+    sandbox.cancel_when_it_prints("echo ready; sleep 1000").await;
+    assert_eq!(sandbox.sh("echo $-").await, options);
+
+    let shell = sandbox.sh("set -o posix; echo $$").await;
+    let shell = shell.trim();
+    sandbox
+        .until(&format!("grep -q 'S (sleeping)' /proc/{shell}/status && kill -URG {shell}"))
+        .await;
+    assert_eq!(sandbox.sh("echo $$").await.trim(), shell);
+}
+
+#[tokio::test]
 async fn a_shell_acts_as_a_persons_does_from_one_command_to_the_next() {
     let sandbox = Fixture::start().await;
     sandbox.run("alias hi='echo hello'; exec 9>lock; (exit 6)").await;

@@ -5,7 +5,7 @@
 # shellcheck shell=bash disable=SC2016,SC2034,SC2064,SC2154
 
 export -n __berth_scratch
-__berth_number=0 __berth_status=0 __berth_phase='' __berth_errexit=''
+__berth_number=0 __berth_status=0 __berth_phase='' __berth_options=''
 
 if [[ -s $__berth_scratch/state ]]; then
     # shellcheck disable=SC2046
@@ -30,8 +30,9 @@ __berth_next() {
     if [[ $__berth_phase == unwinding ]]; then
         interrupted=1
         builtin trap - DEBUG
+        # This also unsets -E and -T.
         builtin shopt -u extdebug
-        [[ $__berth_errexit ]] && builtin set -e
+        [[ $__berth_options ]] && builtin set "-$__berth_options"
     fi
     __berth_phase=''
     if ((__berth_number)); then
@@ -39,13 +40,16 @@ __berth_next() {
         builtin printf '%s exit %s\n' "$__berth_number" "$__berth_status" \
             >|"$__berth_scratch/reports" || builtin exit
     fi
-    builtin read -r __berth_number __berth_stdin <"$__berth_scratch/go" || builtin exit
+    # In POSIX mode, an interrupt that comes too late ends the read.
+    until builtin read -r __berth_number __berth_stdin <"$__berth_scratch/go"; do
+        (($? > 128)) || builtin exit
+    done
     IFS='' builtin read -r -d '' __berth_source <"$__berth_scratch/source" || builtin :
     # Or the next command's errors would tell of the jobs that were killed. Bash misses the death of
     # a job that dies while it is reporting another's, so it is told to look again.
     [[ $interrupted ]] && builtin kill -s CHLD $$ && builtin jobs
     # After `set -a`, assigning exports.
-    builtin export -n __berth_{number,status,stdin,source,errexit} __berth_phase=running
+    builtin export -n __berth_{number,status,stdin,source,options} __berth_phase=running
 }
 
 # Leaves the last command's status in $?, for the next to see.
@@ -59,7 +63,7 @@ __berth_begin() {
 # current function or sourced file, and one that gives 1 skips the command that was about to run.
 __berth_interrupt='{
 if [[ $__berth_phase == running ]]; then
-    __berth_phase=unwinding __berth_errexit=${-//[!e]/}
+    __berth_phase=unwinding __berth_options=${-//[!eET]/}
     \builtin set +e
     \builtin shopt -s extdebug
     \builtin trap -- "$__berth_unwind" DEBUG
