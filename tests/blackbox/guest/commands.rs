@@ -146,7 +146,7 @@ async fn a_cancel_that_lands_as_its_command_ends_spares_the_next() {
 #[tokio::test]
 async fn a_cancel_keeps_the_shells_options_and_a_late_one_spares_a_posix_shell() {
     let sandbox = Fixture::start().await;
-    let options = sandbox.sh("set -ETeu; echo $-").await;
+    let options = sandbox.sh("set -ETu; echo $-").await;
     sandbox.cancel_when_it_prints("echo ready; sleep 1000").await;
     assert_eq!(sandbox.sh("echo $-").await, options);
 
@@ -156,6 +156,15 @@ async fn a_cancel_keeps_the_shells_options_and_a_late_one_spares_a_posix_shell()
         .until(&format!("grep -q 'S (sleeping)' /proc/{shell}/status && kill -URG {shell}"))
         .await;
     assert_eq!(sandbox.sh("echo $$").await.trim(), shell);
+}
+
+#[tokio::test]
+async fn a_cancel_that_ends_a_shell_under_errexit_says_so_and_keeps_its_exports() {
+    let sandbox = Fixture::start().await;
+    sandbox.sh("set -e; export KEPT=1").await;
+    let result = sandbox.cancel_when_it_prints("sh -c 'echo ready; exec sleep 1000'").await;
+    assert_eq!((result.exit_code, result.cancelled, result.shell_restarted), (137, true, true));
+    assert_eq!(sandbox.sh("echo $KEPT").await, "1\n");
 }
 
 #[tokio::test]
