@@ -7,18 +7,19 @@ mod formats;
 mod inputs;
 mod keyring;
 mod mask;
+mod provision;
 mod repository;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use berth_api::sandbox::v1::CreateSandboxRequest;
+use berth_api::v1::SessionCreated;
 use berth_api::v1::event::Kind;
-use berth_api::v1::{SandboxPlaced, SessionCreated};
-use berth_machine::{Command, Outcome, SandboxFault};
+use berth_machine::{Command, Outcome};
 
 pub use self::keyring::{Keyring, Label, Sealed};
 pub use self::mask::{Flow, Mask};
+pub use self::provision::provision;
 use crate::ids::{SessionId, SessionKey, Tenant};
 use crate::runtime::{Job, Runtime};
 use crate::store;
@@ -125,29 +126,4 @@ impl Job {
         let value = self.secrets().by_name.get(name).map(|(_, value)| value.clone());
         value.ok_or_else(|| format!("the session's vaults hold no secret {name:?}"))
     }
-}
-
-/// Adds the session's variables and repository to the sandbox that is about to be created.
-pub async fn provision(
-    job: &Job,
-    placed: &SandboxPlaced,
-    request: &mut CreateSandboxRequest,
-) -> Result<(), SandboxFault> {
-    let token = job.repository.as_ref().map(|repository| &repository.token_secret);
-    let mut given = Vec::new();
-    for (name, (sealed, value)) in &job.secrets().by_name {
-        if sealed.label.variable && Some(name) != token {
-            request.variables.insert(name.clone(), value.clone());
-            given.push(sealed.clone());
-        }
-    }
-    if !given.is_empty() {
-        let noted = job.runtime.store.give_secrets(&job.session.id, given).await;
-        noted.map_err(|error| SandboxFault::Broken(error.to_string()))?;
-    }
-    // A checkpoint already holds the repository, with the work done on it.
-    if let Some(repository) = job.repository.as_ref().filter(|_| request.snapshot_id.is_empty()) {
-        request.snapshot_id = repository::fetch(job, placed, repository, request.resources).await?;
-    }
-    Ok(())
 }
