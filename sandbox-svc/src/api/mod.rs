@@ -94,6 +94,7 @@ service! {
     control: snapshots::restore_sandbox(RestoreSandboxRequest) -> pb::RestoreSandboxResponse;
     control: snapshots::fork_sandbox(ForkSandboxRequest) -> pb::ForkSandboxResponse;
     control: snapshots::list_snapshots(ListSnapshotsRequest) -> pb::ListSnapshotsResponse;
+    control: snapshots::check_snapshot(CheckSnapshotRequest) -> pb::CheckSnapshotResponse;
     control: snapshots::delete_snapshot(DeleteSnapshotRequest) -> pb::DeleteSnapshotResponse;
     control: node::get_node(GetNodeRequest) -> pb::GetNodeResponse;
     control: node::drain_node(DrainNodeRequest) -> pb::DrainNodeResponse;

@@ -1,4 +1,4 @@
-//! The calls that take, restore, fork, list and delete snapshots.
+//! The calls that take, restore, fork, list, check and delete snapshots.
 
 use berth_api::sandbox::v1 as pb;
 use berth_shared::id::ClientId;
@@ -7,6 +7,7 @@ use berth_shared::{duration, page};
 use super::target::{Tenant, chosen_or_minted, lease};
 use super::{Answer, Api, MAX_LIFETIME};
 use crate::error::Error;
+use crate::snapshots::SaveOptions;
 
 pub async fn snapshot_sandbox(
     api: &Api,
@@ -16,7 +17,12 @@ pub async fn snapshot_sandbox(
     let key = tenant.sandbox(&request.sandbox_id)?;
     let id = chosen_or_minted("snapshot_id", &request.snapshot_id)?;
     let lifetime = duration::positive("lifetime", request.lifetime, MAX_LIFETIME)?;
-    let root = api.sandboxes.snapshot(&key, id.into(), lifetime).await?;
+    let unless_same_as = match request.unless_same_as.as_str() {
+        "" => None,
+        id => Some(ClientId::parse("unless_same_as", id)?.into()),
+    };
+    let options = SaveOptions { lifetime, unless_same_as, verify: request.verify };
+    let root = api.sandboxes.snapshot(&key, id.into(), options).await?;
     Ok(pb::SnapshotSandboxResponse { snapshot: Some(root.snapshot) })
 }
 
@@ -54,6 +60,16 @@ pub async fn list_snapshots(
         snapshots: roots.into_iter().map(|root| root.snapshot).collect(),
         next_page_token: last.map(page::token).unwrap_or_default(),
     })
+}
+
+pub async fn check_snapshot(
+    api: &Api,
+    tenant: Tenant,
+    request: pb::CheckSnapshotRequest,
+) -> Answer<pb::CheckSnapshotResponse> {
+    let key = tenant.key(ClientId::parse("snapshot_id", &request.snapshot_id)?);
+    let root = api.sandboxes.parts.store.check(&key).await.map_err(Error::from)?;
+    Ok(pb::CheckSnapshotResponse { snapshot: Some(root.snapshot) })
 }
 
 pub async fn delete_snapshot(

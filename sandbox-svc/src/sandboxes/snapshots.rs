@@ -12,7 +12,7 @@ use crate::error::{Error, Result};
 use crate::ids::Key;
 use crate::link::Link;
 use crate::registry::{Record, Spec};
-use crate::snapshots::{Contents, Order, Root, SnapshotError};
+use crate::snapshots::{Contents, Order, Root, SaveOptions, SnapshotError};
 
 /// The snapshot that carries a fork is kept this long, as the baseline of both sandboxes.
 const FORK_SNAPSHOT_LIFETIME: Duration = Duration::from_secs(24 * 3600);
@@ -22,7 +22,7 @@ impl Sandboxes {
         self: &Arc<Self>,
         key: &Key,
         id: String,
-        lifetime: Option<Duration>,
+        options: SaveOptions,
     ) -> Result<Root> {
         self.in_turn(key, async move |this, turn| {
             let (snapshot, started) = (turn.key().sibling(id), Instant::now());
@@ -30,22 +30,30 @@ impl Sandboxes {
                 if existing.snapshot.sandbox_id != turn.key().id {
                     return Err(Error::Taken { kind: "snapshot", id: snapshot.id });
                 }
-                return Ok(existing);
+                if !options.verify {
+                    return Ok(existing);
+                }
+                match this.parts.store.check(&snapshot).await {
+                    Err(SnapshotError::Damaged(_)) => {
+                        this.parts.store.delete(&snapshot.tenant, &existing).await?;
+                    }
+                    checked => return Ok(checked?),
+                }
             }
-            let root = this.save(&turn, &snapshot, lifetime).await?;
+            let root = this.save(&turn, &snapshot, &options).await?;
             metrics::histogram!("berth_sandbox_snapshot_seconds").record(started.elapsed());
             Ok(root)
         })
         .await
     }
 
-    async fn save(&self, turn: &Turn, snapshot: &Key, lifetime: Option<Duration>) -> Result<Root> {
+    async fn save(&self, turn: &Turn, snapshot: &Key, options: &SaveOptions) -> Result<Root> {
         let sandbox = self.get(turn.key())?;
         let record = sandbox.record();
         let order = Order {
             snapshot,
             sandbox_id: &record.sandbox_id,
-            lifetime,
+            options,
             baseline: &self.parts.launcher.registry.baseline_path(sandbox.files),
             max_bytes: max_snapshot_bytes(&record.spec),
         };
@@ -77,6 +85,7 @@ impl Sandboxes {
             sandbox.admit(lease.as_ref()).await?;
             let contents =
                 this.contents_that_fit(&turn.key().sibling(id), &sandbox.record().spec).await?;
+            this.parts.store.check(&turn.key().sibling(contents.id())).await?;
             let link = this.connected(&sandbox).await?;
             set_restoring(&sandbox, Some(contents.id().into())).await?;
             link.kill_all().await?;
@@ -92,7 +101,9 @@ impl Sandboxes {
         if self.get(copy).is_err() {
             self.check_room()?;
             let id = format!("fork-{}", ClientId::mint());
-            self.snapshot(source, id.clone(), Some(FORK_SNAPSHOT_LIFETIME)).await?;
+            let options =
+                SaveOptions { lifetime: Some(FORK_SNAPSHOT_LIFETIME), ..Default::default() };
+            self.snapshot(source, id.clone(), options).await?;
             let new = NewSandbox {
                 spec: record.spec.clone(),
                 image_id: Some(record.image_id.clone()),

@@ -5,7 +5,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 
-use berth_tree::Entry;
+use berth_tree::{Entry, Kind};
 use bytes::Bytes;
 use prost::Message;
 
@@ -48,6 +48,19 @@ impl Baseline {
         let found = self.items.binary_search_by(|item| item.entry.path.cmp(&file.path)).ok()?;
         let item = &self.items[found];
         (file.version != 0 && item.entry == *file).then_some(&item.chunks)
+    }
+
+    /// Whether these are the same files. A folder's time changes with every temporary file in it.
+    pub fn has_same_files(&self, items: &[Item]) -> bool {
+        let same = |(a, b): (&Item, &Item)| {
+            let modified = if a.entry.kind() == Kind::Directory { a } else { b }.entry.modified;
+            a.entry == Entry { version: a.entry.version, modified, ..b.entry.clone() }
+                && a.chunks
+                    .iter()
+                    .map(|chunk| &chunk.hash)
+                    .eq(b.chunks.iter().map(|chunk| &chunk.hash))
+        };
+        self.items.len() == items.len() && self.items.iter().zip(items).all(same)
     }
 
     pub fn chunks(&self) -> impl Iterator<Item = &Chunk> {

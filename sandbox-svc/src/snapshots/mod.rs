@@ -7,6 +7,7 @@
 //! root has been written, which happens last.
 
 mod baseline;
+mod check;
 mod collect;
 mod format;
 mod packs;
@@ -18,7 +19,7 @@ mod store;
 pub use format::Root;
 pub use restore::Contents;
 pub use room::Room;
-pub use save::Order;
+pub use save::{Order, SaveOptions};
 pub use store::{Location, Store};
 
 use crate::tree::TreeError;

@@ -97,11 +97,22 @@ fn continues(run: &[Chunk], next: &Chunk) -> bool {
 }
 
 async fn read_run(store: &Store, tenant: &str, run: Vec<Chunk>) -> Result<Vec<Bytes>> {
+    let contents = try_read_run(store, tenant, &run).await;
+    if let Err(SnapshotError::Damaged(_)) = contents {
+        store.note_damage(tenant, run[0].pack).await;
+    }
+    contents
+}
+
+async fn try_read_run(store: &Store, tenant: &str, run: &[Chunk]) -> Result<Vec<Bytes>> {
     let (start, end) = (u64::from(run[0].offset), run[run.len() - 1].end());
     let path = pack_path(tenant, run[0].pack);
     let bytes = match store.objects.get_range(&path, start..end).await {
         Err(object_store::Error::NotFound { .. }) => {
             return Err(SnapshotError::Damaged(format!("{path} is missing")));
+        }
+        Err(_) if store.objects.head(&path).await.is_ok_and(|pack| pack.size < end) => {
+            return Err(SnapshotError::Damaged(format!("{path} is cut short")));
         }
         bytes => bytes?,
     };

@@ -40,7 +40,12 @@ impl Store {
         Ok(Contents { tenant: key.tenant.clone(), root })
     }
 
-    async fn listing(&self, tenant: &str, root: Root, room: &mut Room<'_>) -> Result<Baseline> {
+    pub(super) async fn listing(
+        &self,
+        tenant: &str,
+        root: Root,
+        room: &mut Room<'_>,
+    ) -> Result<Baseline> {
         room.fit(0, root.pages.iter().map(|page| page.length as usize).sum()).await;
         let mut items = Vec::new();
         let mut pages = pin!(packs::read(self, tenant, root.pages.clone()));

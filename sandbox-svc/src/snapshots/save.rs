@@ -21,11 +21,20 @@ use crate::tree::{OUT_OF_TURN, Replies, Tree};
 /// The mean number of entries in a page.
 const PAGE_ENTRIES: u64 = 256;
 
+#[derive(Default)]
+pub struct SaveOptions {
+    pub lifetime: Option<Duration>,
+    /// The snapshot to return if the files equal its own.
+    pub unless_same_as: Option<String>,
+    /// Whether to read everything back before answering.
+    pub verify: bool,
+}
+
 /// What to take a snapshot of, and what to call it.
 pub struct Order<'a> {
     pub snapshot: &'a Key,
     pub sandbox_id: &'a str,
-    pub lifetime: Option<Duration>,
+    pub options: &'a SaveOptions,
     pub baseline: &'a Path,
     /// Bounds the work that sparse files or a lying guest can cause.
     pub max_bytes: u64,
@@ -38,12 +47,49 @@ impl Store {
             let mut room = self.rooms.enter().await;
             let mut tree = Tree::open(link).await?;
             let mut baseline = Baseline::load(order.baseline, &mut room).await;
+            let tenant = &order.snapshot.tenant;
+            if let Some(id) = &order.options.unless_same_as
+                && let Some(root) = self.find(&order.snapshot.sibling(id)).await?
+                && root.nonce != baseline.root.nonce
+            {
+                match self.listing(tenant, root, &mut room).await {
+                    Err(SnapshotError::Damaged(_)) => {}
+                    listing => baseline = listing?,
+                }
+            }
+            if self
+                .damaged_packs(tenant)
+                .await?
+                .iter()
+                .any(|pack| baseline.root.packs.contains_key(pack))
+            {
+                baseline = Baseline::default();
+            }
             loop {
                 let next = self.write_packs(&mut tree, &mut room, &baseline, order).await?;
+                let is_same = order.options.unless_same_as.as_ref()
+                    == Some(&baseline.root.snapshot.snapshot_id)
+                    && baseline.has_same_files(&next.items);
+                let checked = match order.options.verify {
+                    true => self.read_back(tenant, if is_same { &baseline } else { &next }).await,
+                    false => Ok(()),
+                };
+                if matches!(checked, Err(SnapshotError::Damaged(_)))
+                    && !baseline.root.nonce.is_empty()
+                {
+                    self.trash(tenant, &next.root).await?;
+                    baseline = Baseline::default();
+                    continue;
+                }
+                checked?;
                 // Only a snapshot that still exists vouches for its packs: see `collect`.
                 if baseline.root.nonce.is_empty()
                     || self.still_has(order.snapshot, &baseline.root).await?
                 {
+                    if is_same {
+                        self.trash(tenant, &next.root).await?;
+                        return Ok(baseline.root);
+                    }
                     return self.commit(next, order).await;
                 }
                 // What was just written is rubbish, and need not wait to count as abandoned.
@@ -126,7 +172,8 @@ impl Store {
             size_bytes: items.iter().map(|item| item.entry.size as i64).sum(),
             added_bytes: written.values().sum::<u64>() as i64,
             sandbox_id: order.sandbox_id.into(),
-            expire_time: order.lifetime.map(|lifetime| (started + lifetime).into()),
+            left_out: Vec::new(),
+            expire_time: order.options.lifetime.map(|lifetime| (started + lifetime).into()),
         };
         let nonce = uuid::Uuid::new_v4().simple().to_string();
         let mut next =

@@ -31,6 +31,7 @@ use crate::ids::Key;
 
 pub(super) const SNAPSHOTS: &str = "snapshots";
 pub(super) const TRASH: &str = "trash";
+pub(super) const DAMAGED: &str = "damaged";
 pub(super) const PACKS: &str = "packs";
 pub(super) const CONCURRENT_READS: usize = 8;
 

@@ -31,18 +31,29 @@ async fn fingerprint(sandbox: &Sandbox) -> String {
 }
 
 async fn snapshot(sandbox: &Sandbox, id: &str) -> Result<pb::Snapshot, Status> {
+    snapshot_with(sandbox, id, "", false).await
+}
+
+async fn snapshot_with(
+    sandbox: &Sandbox,
+    id: &str,
+    unless_same_as: &str,
+    verify: bool,
+) -> Result<pb::Snapshot, Status> {
     let request = pb::SnapshotSandboxRequest {
         sandbox_id: sandbox.id.clone(),
         snapshot_id: id.into(),
         lifetime: None,
+        unless_same_as: unless_same_as.into(),
+        verify,
     };
-    Ok(sandbox
-        .client()
-        .snapshot_sandbox(sandbox.request(request))
-        .await?
-        .into_inner()
-        .snapshot
-        .unwrap())
+    let response = sandbox.client().snapshot_sandbox(sandbox.request(request)).await?;
+    Ok(response.into_inner().snapshot.unwrap())
+}
+
+async fn check(service: &Service, id: &str) -> Result<(), Status> {
+    let request = pb::CheckSnapshotRequest { snapshot_id: id.into() };
+    service.sandboxes().check_snapshot(request).await.map(drop)
 }
 
 async fn restore(sandbox: &Sandbox, id: &str) -> Result<(), Status> {
@@ -256,4 +267,71 @@ async fn copies_of_very_many_files_take_turns_and_all_finish() {
         assert_eq!(sandbox.sh("ls | wc -l").await, "20100");
     };
     tokio::join!(copy("a"), copy("b"));
+}
+
+#[tokio::test]
+async fn files_that_equal_a_snapshot_are_not_stored_again() {
+    let service = Launch::sandbox().start().await;
+    let sandbox = service.sandbox("a").create().await;
+    sandbox.sh(AWKWARD_FILES).await;
+    let first = snapshot(&sandbox, "first").await.unwrap();
+    let again = async |sandbox| snapshot_with(sandbox, "again", "first", false).await.unwrap();
+
+    sandbox.sh("touch passing; rm passing").await;
+    assert_eq!(again(&sandbox).await, first);
+    for baseline in fs::read_dir(service.data_dir().join("baselines")).unwrap() {
+        fs::remove_file(baseline.unwrap().path()).unwrap();
+    }
+    assert_eq!(again(&sandbox).await, first);
+    let copy = service.sandbox("b").create_with(from_snapshot("first")).await;
+    assert_eq!(again(&copy).await, first);
+    assert_eq!(reason(check(&service, "again").await), "SNAPSHOT_NOT_FOUND");
+
+    let same_size_and_time = "cp -p tool /tmp/t; echo 'echo ho' > tool; touch -r /tmp/t tool";
+    let changes = ["chmod 700 empty", "ln -sf else dangling", "rm nothing", same_size_and_time];
+    for (n, change) in changes.into_iter().enumerate() {
+        sandbox.sh(change).await;
+        let id = format!("s{n}");
+        assert_eq!(snapshot_with(&sandbox, &id, "first", false).await.unwrap().snapshot_id, id);
+        restore(&sandbox, "first").await.unwrap();
+        assert_eq!(again(&sandbox).await, first, "{change}");
+    }
+}
+
+#[tokio::test]
+async fn damage_is_found_costs_no_live_file_and_is_not_built_on() {
+    let service = Launch::sandbox().start().await;
+    let sandbox = service.sandbox("a").create().await;
+    let spoil = |spoil: fn(&mut Vec<u8>)| {
+        for pack in packs(&service)
+            .iter()
+            .filter(|pack| pack.metadata().is_ok_and(|pack| pack.len() > 100_000))
+        {
+            let Ok(mut content) = fs::read(pack) else { continue };
+            spoil(&mut content);
+            fs::write(pack, content).unwrap();
+        }
+    };
+    let flip: fn(&mut Vec<u8>) = |pack| pack[50_000] = pack[50_000].wrapping_add(1);
+    sandbox.sh("head -c 100000 /dev/urandom > data").await;
+    snapshot(&sandbox, "s1").await.unwrap();
+    check(&service, "s1").await.unwrap();
+    spoil(flip);
+
+    sandbox.sh("echo work > report").await;
+    let live = fingerprint(&sandbox).await;
+    assert_eq!(reason(restore(&sandbox, "s1").await), "SNAPSHOT_DAMAGED");
+    assert_eq!(fingerprint(&sandbox).await, live);
+    assert_eq!(reason(check(&service, "s1").await), "SNAPSHOT_DAMAGED");
+    snapshot(&sandbox, "s2").await.unwrap();
+    check(&service, "s2").await.unwrap();
+
+    // Nobody has seen this damage yet. The second round repeats the call.
+    for damage in [flip, Vec::clear] {
+        spoil(damage);
+        assert_eq!(snapshot_with(&sandbox, "s3", "s2", true).await.unwrap().snapshot_id, "s3");
+        check(&service, "s3").await.unwrap();
+    }
+    let copy = service.sandbox("b").create_with(from_snapshot("s3")).await;
+    assert_eq!(fingerprint(&copy).await, live);
 }
