@@ -128,8 +128,12 @@ impl Node<'_> {
             )));
         }
 
-        let save =
-            SnapshotSandboxRequest { sandbox_id: id.into(), snapshot_id: id.into(), lifetime };
+        let save = SnapshotSandboxRequest {
+            sandbox_id: id.into(),
+            snapshot_id: id.into(),
+            lifetime,
+            ..Default::default()
+        };
         self.call(save, |mut client, save| async move { client.snapshot_sandbox(save).await })
             .await
             .map(drop)
