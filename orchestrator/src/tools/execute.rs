@@ -70,7 +70,7 @@ async fn execute(call: &Call, execution: Execution) -> Result<CallEnd, CallError
         tools,
         stdout_offset: streamed.stdout,
         stderr_offset: streamed.stderr,
-        answer: None,
+        ..Default::default()
     };
     let follow = |request| call.send(request, |client, request| follow(call, client, request));
     let patience = yield_at.map(|time| time.since(clock::now()).max(MIN_LEG));

@@ -14,6 +14,7 @@ pub async fn write(call: &Call, path: &str, content: &str) -> Result<ToolOutput,
         lease: call.job.lease(),
         path: path.into(),
         data: content.to_owned().into(),
+        ..Default::default()
     };
     call.send(request, |mut client, request| async move { client.write_file(request).await })
         .await?;

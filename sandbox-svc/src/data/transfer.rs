@@ -23,7 +23,7 @@ pub async fn upload(
         size_bytes += data.len() as i64;
         next = rest.try_next().await?.map(|piece| piece.data);
     }
-    call.finish().await?;
+    call.finish::<()>().await?;
     Ok(UploadResponse { size_bytes })
 }
 

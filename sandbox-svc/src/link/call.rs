@@ -70,7 +70,7 @@ impl Call {
     }
 
     /// Ends the request, and waits for its one answer.
-    pub async fn finish(mut self) -> Result<(), LinkError> {
+    pub async fn finish<M: Message + Default>(mut self) -> Result<M, LinkError> {
         let _ = self.stream.sender.finish().await;
         self.receive().await
     }
