@@ -28,6 +28,12 @@ pub enum Error {
     #[error("this service is at capacity: {0}")]
     AtCapacity(String),
     #[error(
+        "the sandbox needs more memory than this service's {0}; ask for less, or raise --max-memory"
+    )]
+    TooLarge(bytesize::ByteSize),
+    #[error("the sandbox's volumes have been removed, so it has no files to save")]
+    FilesLost,
+    #[error(
         "the engine's disk has {free} free, less than the floor of {floor}; \
          free some space or lower --min-free-space"
     )]
@@ -61,7 +67,9 @@ impl From<Error> for Status {
             Error::BootEnded(_) => (Code::FailedPrecondition, reason::BOOT_MISMATCH),
             Error::StaleLease { .. } => (Code::FailedPrecondition, reason::STALE_LEASE),
             Error::Draining => (Code::Unavailable, reason::DRAINING),
-            Error::AtCapacity(_) => (Code::ResourceExhausted, "AT_CAPACITY"),
+            Error::AtCapacity(_) => (Code::ResourceExhausted, reason::AT_CAPACITY),
+            Error::TooLarge(_) => (Code::ResourceExhausted, "SANDBOX_TOO_LARGE"),
+            Error::FilesLost => (Code::FailedPrecondition, reason::FILES_LOST),
             Error::DiskLow { .. } => (Code::ResourceExhausted, "DISK_LOW"),
             Error::GuestDidNotStart { .. } => (Code::FailedPrecondition, "GUEST_DID_NOT_START"),
             Error::DataDirectory(_) => (Code::Unavailable, "DATA_DIRECTORY_UNAVAILABLE"),

@@ -1,8 +1,10 @@
 //! The reasons in the sandbox service's refusals that change what the orchestrator does next.
 
+pub const AT_CAPACITY: &str = "AT_CAPACITY";
 pub const BOOT_MISMATCH: &str = "BOOT_MISMATCH";
 pub const DRAINING: &str = "DRAINING";
 pub const ENGINE_UNAVAILABLE: &str = "ENGINE_UNAVAILABLE";
+pub const FILES_LOST: &str = "FILES_LOST";
 pub const OUTCOME_UNKNOWN: &str = "OUTCOME_UNKNOWN";
 pub const SANDBOX_NOT_FOUND: &str = "SANDBOX_NOT_FOUND";
 pub const SNAPSHOT_STORE_UNAVAILABLE: &str = "SNAPSHOT_STORE_UNAVAILABLE";

@@ -62,8 +62,11 @@ enum Action {
     Rewind {
         session: String,
         /// The turn, or 0 for before the first
-        #[arg(long, value_name = "N")]
-        turn: i32,
+        #[arg(long, value_name = "N", required_unless_present = "undo")]
+        turn: Option<i32>,
+        /// Go back to just before an earlier rewind, by the number that it printed
+        #[arg(long, value_name = "SEQUENCE", conflicts_with = "turn")]
+        undo: Option<i64>,
         /// Take back only this
         #[arg(long, value_parser = ["conversation", "files"])]
         only: Option<String>,
@@ -113,7 +116,7 @@ impl Sessions {
                 client.call(async || client.sessions().fork_session(request.clone()).await).await?;
                 view::print(&request.new_session_id)
             }
-            Action::Rewind { session, turn, only } => {
+            Action::Rewind { session, turn, undo, only } => {
                 let scope = match only.as_deref() {
                     Some("conversation") => RewindScope::Conversation,
                     Some(_) => RewindScope::Files,
@@ -121,12 +124,20 @@ impl Sessions {
                 };
                 let request = RewindRequest {
                     session_id: session,
-                    turn: Some(turn),
+                    turn,
+                    undo_sequence: undo.unwrap_or_default(),
                     scope: scope.into(),
                     request_id: ClientId::mint().into(),
                 };
-                client.call(async || client.sessions().rewind(request.clone()).await).await?;
-                view::print(&view::rewound(scope, turn))
+                let rewind = async || client.sessions().rewind(request.clone()).await;
+                let sequence = client.call(rewind).await?.sequence;
+                eprintln!(
+                    "To undo this: berth sessions rewind {} --undo {sequence}",
+                    request.session_id
+                );
+                view::print(
+                    &turn.map_or("Undid the rewind.".into(), |turn| view::rewound(scope, turn)),
+                )
             }
             Action::Compact { session, instructions } => {
                 let request = CompactRequest {

@@ -3,14 +3,14 @@
 use std::time::Duration;
 
 use berth_api::v1::{
-    Checkpoint, DecideRequest, Hook, HookAnswered, Inspection, McpServer, McpTool, Memory,
-    MemoryDiagnostics, ModelCallFailed, ModelCallFinished, ObserveRequest, SandboxPlaced,
-    SideCallPurpose, Skill,
+    Checkpoint, CheckpointPurpose, DecideRequest, Hook, HookAnswered, Inspection, McpServer,
+    McpTool, Memory, MemoryDiagnostics, ModelCallFailed, ModelCallFinished, ObserveRequest,
+    SandboxPlaced, SideCallPurpose, Skill,
 };
 
 use crate::memory::{MemoryCall, Recall, Scope};
 use crate::tools::{Invocation, WebCall};
-use crate::{Boot, CallEnd, CellPlan, Location, SandboxFault};
+use crate::{Boot, CallEnd, CellPlan, Location, SandboxFault, Saved};
 use crate::{Delivery, Inspect, Mail};
 
 /// The sequence of the event that started the effect.
@@ -51,8 +51,13 @@ pub enum Work {
     WakeSandbox(Location),
     /// Retried.
     ParkSandbox(Location),
-    /// Retried: a snapshot's id names one snapshot.
-    Checkpoint { sandbox: Location, snapshot_id: String },
+    /// Retried: a snapshot's id names one snapshot. None is stored if the files equal `previous`.
+    Checkpoint {
+        sandbox: Location,
+        snapshot_id: String,
+        previous: Option<Checkpoint>,
+        purpose: CheckpointPurpose,
+    },
     /// Send [`crate::State::side_prompt`]. Retried.
     AskAside(SideCallPurpose),
     /// Retried.
@@ -124,10 +129,10 @@ pub enum Outcome {
     NotStarted(SandboxFault),
     Parked {
         confirmed: bool,
+        /// The files that no checkpoint holds, and that went with the container.
+        lost_paths: Vec<String>,
     },
-    Checkpointed {
-        error: Option<String>,
-    },
+    Checkpointed(Result<Saved, SandboxFault>),
     Delivered {
         error: Option<String>,
     },
@@ -167,6 +172,7 @@ impl Work {
                 let failure = berth_api::v1::ModelFailure::Permanent.into();
                 Outcome::ModelFailed(ModelCallFailed { failure, error, ..Default::default() })
             }
+            Self::Checkpoint { .. } => Outcome::Checkpointed(Err(SandboxFault::Broken(error))),
             Self::Deliver { .. } => Outcome::Delivered { error: Some(error) },
             Self::Inspect(_) => Outcome::Inspected(Inspection { error, ..Default::default() }),
             Self::Recall(_) => Outcome::Recalled {

@@ -6,59 +6,174 @@
 use std::sync::Arc;
 
 use berth_api::v1::event::Kind;
-use berth_api::v1::{Event, Message, RewindScope, SessionRewound};
+use berth_api::v1::{Checkpoint, Event, Message, RewindScope, SessionRewound};
 
+use crate::sandbox::Version;
 use crate::seams::notice;
 use crate::{Events, Rejection, State};
+
+/// Which moment is wanted.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Target {
+    /// Less any turn in flight.
+    Present,
+    /// The end of this turn, or for 0 the start of the first.
+    Turn(i32),
+    /// The same, but if a rewind left that turn while it was the latest, with the files that it
+    /// left. Rewinding back therefore also restores what was uploaded after the turn.
+    TurnAsLeft(i32),
+    /// Just before the rewind that has this sequence.
+    BeforeRewind(i64),
+}
 
 /// Reads a log for one moment in it.
 pub struct Search {
     state: State,
-    /// `None` for the present, less any turn in flight.
-    turn: Option<i32>,
+    target: Target,
     found: Option<Moment>,
+    /// The turn that the present files descend from.
+    files_turn: i32,
+    left_behind: Option<Files>,
+    /// The latest checkpoint, if it failed: the sequence of its end, and why.
+    save_error: Option<(i64, String)>,
 }
 
 #[derive(Clone)]
 pub struct Moment {
-    /// Without its messages.
+    /// Without its messages and checkpoint.
     point: SessionRewound,
     messages: Vec<Arc<Message>>,
-    /// False if the checkpoint of that time failed.
-    pub has_files: bool,
+    files: Files,
+}
+
+#[derive(Clone, PartialEq)]
+enum Files {
+    /// `None` if there were no files.
+    Saved(Option<Checkpoint>),
+    /// A later checkpoint may hold them.
+    Unsaved(Version),
+    /// They changed again before any checkpoint held.
+    Gone,
 }
 
 impl Search {
-    pub fn new(turn: Option<i32>) -> Self {
-        Self { state: State::default(), turn, found: None }
+    pub fn new(target: Target) -> Self {
+        let state = State::default();
+        Self { state, target, found: None, files_turn: 0, left_behind: None, save_error: None }
     }
 
     pub fn apply(&mut self, event: &Event) {
-        if let Some(Kind::TurnStarted(started)) = &event.kind
-            && self.turn.is_none_or(|turn| (turn, started.turn) == (0, 1))
-        {
-            self.found = Some(Moment::of(&self.state));
+        let Some(kind) = &event.kind else { return self.state.apply(event) };
+        match kind {
+            Kind::TurnStarted(started) => {
+                if self.target == Target::Present || (self.turn(), started.turn) == (Some(0), 1) {
+                    self.found = Some(Moment::of(&self.state));
+                }
+                self.files_turn = started.turn;
+            }
+            Kind::SessionRewound(rewound) => self.note_rewind(rewound, event.sequence),
+            Kind::CheckpointFinished(finished) => {
+                self.save_error =
+                    (!finished.error.is_empty()).then(|| (event.sequence, finished.error.clone()));
+            }
+            _ => {}
         }
+        let version = self.state.sandbox.files.version();
         self.state.apply(event);
-        if matches!(&event.kind, Some(Kind::TurnEnded(result)) if self.turn == Some(result.turn)) {
+        self.follow_unsaved_files(kind, version);
+        if matches!(kind, Kind::TurnEnded(result) if self.turn() == Some(result.turn)) {
             self.found = Some(Moment::of(&self.state));
         }
+    }
+
+    fn turn(&self) -> Option<i32> {
+        match self.target {
+            Target::Turn(turn) | Target::TurnAsLeft(turn) => Some(turn),
+            Target::Present | Target::BeforeRewind(_) => None,
+        }
+    }
+
+    /// Runs before the state takes the rewind in.
+    fn note_rewind(&mut self, rewound: &SessionRewound, sequence: i64) {
+        if self.target == Target::BeforeRewind(sequence) {
+            let mut moment = Moment::of(&self.state);
+            moment.point.turn = self.files_turn;
+            self.found = Some(moment);
+        }
+        if rewound.scope() == RewindScope::Conversation {
+            return;
+        }
+        if self.target == Target::TurnAsLeft(rewound.turn) {
+            self.left_behind = None;
+        } else if self.target == Target::TurnAsLeft(self.state.turns)
+            && self.files_turn == self.state.turns
+        {
+            self.left_behind = Some(Files::Saved(self.state.sandbox.files.last_checkpoint()));
+        }
+        self.files_turn = rewound.turn;
+    }
+
+    /// A stopped turn's checkpoint, or the retry of one that failed, ends after the turn does.
+    fn follow_unsaved_files(&mut self, kind: &Kind, version_before: Version) {
+        let Some(moment) = &mut self.found else { return };
+        let Files::Unsaved(wanted) = moment.files else { return };
+        let files = &self.state.sandbox.files;
+        moment.files = match kind {
+            Kind::SessionForked(forked) if version_before == wanted => {
+                Files::Saved(forked.checkpoint.clone())
+            }
+            Kind::SessionForked(_) | Kind::SandboxReleased(_) => Files::Gone,
+            _ if files.saved_version() == wanted => Files::Saved(files.last_checkpoint()),
+            _ if files.can_still_save(wanted) => return,
+            _ => Files::Gone,
+        };
     }
 
     pub fn head(&self) -> i64 {
         self.state.head
     }
 
-    /// Whether an idle session's sandbox is still being saved, started or stopped.
-    pub fn is_settling(&self) -> bool {
-        self.state.turn.is_none() && self.state.sandbox.is_busy()
+    fn is_now(&self) -> bool {
+        let is_before_any_turn = self.turn() == Some(0) && self.state.turns == 0;
+        self.state.turn.is_none() && (self.target == Target::Present || is_before_any_turn)
     }
 
-    /// `None` if that turn has not ended.
+    fn awaits_files(&self) -> bool {
+        matches!(self.found, Some(Moment { files: Files::Unsaved(_), .. }))
+    }
+
+    /// Whether the sandbox may hold files of the moment that no checkpoint does.
+    pub fn needs_checkpoint(&self) -> bool {
+        let sandbox = &self.state.sandbox;
+        if self.is_now() {
+            sandbox.summary().is_some_and(|it| it.running) || !sandbox.files.are_saved()
+        } else {
+            self.awaits_files() && !sandbox.files.is_saving()
+        }
+    }
+
+    /// Whether work is under way that decides which files the moment has.
+    pub fn is_settling(&self) -> bool {
+        if self.is_now() {
+            self.state.sandbox.is_settling()
+        } else {
+            self.awaits_files() && self.state.sandbox.files.is_saving()
+        }
+    }
+
+    /// Why the latest checkpoint failed, if it did so after the event `sequence`.
+    pub fn save_error_since(&self, sequence: i64) -> Option<&str> {
+        let (ended_at, error) = self.save_error.as_ref()?;
+        (*ended_at > sequence).then_some(error)
+    }
+
+    /// `None` if the log has no such moment.
     pub fn moment(self) -> Option<Moment> {
-        let is_now = self.state.turn.is_none()
-            && self.turn.is_none_or(|turn| turn == 0 && self.state.turns == 0);
-        if is_now { Some(Moment::of(&self.state)) } else { self.found }
+        if self.is_now() {
+            return Some(Moment::of(&self.state));
+        }
+        let found = self.found?;
+        Some(Moment { files: self.left_behind.unwrap_or(found.files), ..found })
     }
 }
 
@@ -67,29 +182,43 @@ impl Moment {
         let point = SessionRewound {
             turn: state.turns,
             through_sequence: state.head,
-            checkpoint: state.sandbox.newest_checkpoint(),
             goal: state.goal().cloned(),
             task_frame: Some(state.frame.task.clone()),
             ..Default::default()
         };
-        let messages = state.conversation.messages().to_vec();
-        Self { point, messages, has_files: !state.sandbox.files.have_failed() }
+        let files = &state.sandbox.files;
+        let files = if files.version() == files.saved_version() {
+            Files::Saved(files.last_checkpoint())
+        } else {
+            Files::Unsaved(files.version())
+        };
+        Self { point, messages: state.conversation.messages().to_vec(), files }
+    }
+
+    /// Whether a checkpoint holds the files of that time.
+    pub fn has_files(&self) -> bool {
+        matches!(self.files, Files::Saved(_))
     }
 
     pub fn rewind(self, scope: RewindScope) -> SessionRewound {
         let messages = self.messages.into_iter().filter(|_| scope != RewindScope::Files);
+        let checkpoint = match self.files {
+            Files::Saved(checkpoint) if scope != RewindScope::Conversation => checkpoint,
+            _ => None,
+        };
         SessionRewound {
             scope: scope.into(),
             messages: messages.map(Arc::unwrap_or_clone).collect(),
-            checkpoint: self.point.checkpoint.filter(|_| scope != RewindScope::Conversation),
+            checkpoint,
             ..self.point
         }
     }
 }
 
-/// The files go back by giving the sandbox up: the next one starts from the checkpoint.
+/// The files go back by giving the sandbox up: the next one starts from the checkpoint. The caller
+/// has had the present files saved.
 pub fn rewind(state: &State, rewound: SessionRewound) -> Result<Events, Rejection> {
-    if state.has_turns_to_run() || state.sandbox.is_busy() {
+    if state.has_turns_to_run() {
         return Err(Rejection::Busy);
     }
     let (release, warning) = match rewound.scope() {
@@ -97,13 +226,13 @@ pub fn rewind(state: &State, rewound: SessionRewound) -> Result<Events, Rejectio
             (None, Some("The files may hold changes that this conversation does not show.".into()))
         }
         RewindScope::Files => (
-            state.sandbox.discard(),
+            state.sandbox.discard()?,
             Some(format!(
                 "The files have been put back as they were after turn {}; later changes are gone.",
                 rewound.turn
             )),
         ),
-        RewindScope::Both | RewindScope::Unspecified => (state.sandbox.discard(), None::<String>),
+        RewindScope::Both | RewindScope::Unspecified => (state.sandbox.discard()?, None::<String>),
     };
     let warning = warning.map(|text| notice("rewind", text));
     Ok(release.into_iter().chain([Kind::SessionRewound(rewound)]).chain(warning).collect())

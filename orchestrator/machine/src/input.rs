@@ -1,8 +1,8 @@
 //! What a session can be told, and why it may refuse.
 
 use berth_api::v1::{
-    CompactionRequested, ContextSet, Goal, MessageReceived, ModelChanged, SessionRewound,
-    ThreadReport,
+    CheckpointRequested, CompactionRequested, ContextSet, Goal, MessageReceived, ModelChanged,
+    SessionRewound, ThreadReport,
 };
 
 use crate::{EffectId, Outcome};
@@ -59,6 +59,13 @@ pub enum Command {
     /// From a sub-agent.
     #[prost(message, boxed, tag = "18")]
     Report(Box<ThreadReport>),
+    /// Renews a hold.
+    #[prost(message, tag = "19")]
+    HoldWorkspace(HoldWorkspace),
+    #[prost(message, tag = "20")]
+    ReleaseWorkspace(ReleaseWorkspace),
+    #[prost(message, tag = "21")]
+    Save(CheckpointRequested),
 }
 
 /// Decodes a [`Command`].
@@ -66,7 +73,7 @@ pub enum Command {
 pub struct StoredCommand {
     #[prost(
         oneof = "Command",
-        tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18"
+        tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21"
     )]
     pub command: Option<Command>,
 }
@@ -124,13 +131,36 @@ pub struct Move {
 }
 
 #[derive(Clone, PartialEq, prost::Message)]
-pub struct OpenWorkspace {}
+pub struct OpenWorkspace {
+    #[prost(message, optional, tag = "1")]
+    pub hold: Option<HoldWorkspace>,
+}
 
-/// A client has written to this sandbox.
+/// A client's command or transfer is running.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct HoldWorkspace {
+    #[prost(string, tag = "1")]
+    pub hold_id: String,
+    #[prost(bool, tag = "2")]
+    pub writes: bool,
+}
+
+/// It has ended, and has written nothing that the session still has.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct ReleaseWorkspace {
+    #[prost(string, tag = "1")]
+    pub hold_id: String,
+}
+
+/// A client has written to this sandbox, and ends its hold.
 #[derive(Clone, PartialEq, prost::Message)]
 pub struct ChangeWorkspace {
     #[prost(string, tag = "1")]
     pub sandbox_id: String,
+    #[prost(string, tag = "2")]
+    pub hold_id: String,
+    #[prost(string, repeated, tag = "3")]
+    pub uploaded_paths: Vec<String>,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]
@@ -178,4 +208,8 @@ pub enum Rejection {
     TooMuchContext = 9,
     /// The session is a sub-agent, and takes its work from its parent alone.
     Thread = 10,
+    /// A client's command or transfer is running.
+    WorkspaceInUse = 11,
+    /// The sandbox holds the only copy of some files.
+    Unsaved = 12,
 }

@@ -52,11 +52,14 @@ pub use conversation::{Conversation, block, text_of};
 pub use deliveries::Delivery;
 pub use effect::{Effect, EffectId, McpCall, Outcome, ToolRun, Work};
 pub use input::{
-    Archive, CancelCall, ChangeGoal, ChangeWorkspace, Command, IdleSince, Input, Interrupt, Move,
-    OpenWorkspace, Rejection, ResolveApproval, SendMessage, StoredCommand, SubmitResult, Withdraw,
+    Archive, CancelCall, ChangeGoal, ChangeWorkspace, Command, HoldWorkspace, IdleSince, Input,
+    Interrupt, Move, OpenWorkspace, Rejection, ReleaseWorkspace, ResolveApproval, SendMessage,
+    StoredCommand, SubmitResult, Withdraw,
 };
 pub use model::Prompt;
 pub use outcome::{Inspect, workspace_path};
+pub use sandbox::checkpoints::Saved;
+pub use sandbox::holds::HOLD_LIFETIME;
 pub use sandbox::{Boot, Location, SandboxFault};
 pub use state::{Events, State};
 pub use threads::Spawn;

@@ -16,7 +16,7 @@ use crate::frame::{self, Frame};
 use crate::goal::{self, Pursuit};
 use crate::hooks::Hooks;
 use crate::mcp::Listings;
-use crate::sandbox::Sandbox;
+use crate::sandbox::{Sandbox, checkpoints, holds};
 use crate::side::{self, SideCalls};
 use crate::threads::child::{self, Child};
 use crate::threads::mail::{self, Outbox};
@@ -111,6 +111,7 @@ impl State {
             }
             Kind::SandboxRequested(_)
             | Kind::WorkspaceChanged(_)
+            | Kind::WorkspaceReleased(_)
             | Kind::SessionRewound(_)
             | Kind::ThreadWaiting(_)
             | Kind::ApprovalRequested(_)
@@ -132,7 +133,7 @@ impl State {
         self.sources.apply(kind);
         self.side_calls.apply(kind, id, time);
         self.compaction.apply(kind);
-        self.sandbox.apply(kind, id, self.turns);
+        self.sandbox.apply(kind, id, time, self.turns);
         self.conversation.apply(event);
         self.context.apply(kind, id, self.conversation.tokens());
     }
@@ -194,7 +195,8 @@ impl State {
             .iter()
             .filter(working)
             .flat_map(|turn| [limits::deadline(self, turn), turn::retry_at(self, turn)]);
-        of_turn.flatten().chain(side::retries(self).map(|(_, time)| time)).min()
+        let retries = side::retries(self).map(|(_, time)| time);
+        of_turn.flatten().chain(retries).chain(sandbox::wake_at(self)).min()
     }
 
     /// Numbers and applies `events`, and adds them to `batch`.
@@ -252,17 +254,17 @@ impl State {
     }
 
     fn obey(&self, command: Command) -> Result<Events, Rejection> {
-        let idle_since = |micros| {
-            let has_workers = self.turn.as_ref().is_some_and(|turn| turn.threads.are_working());
-            !self.is_busy() && !has_workers && self.active_time <= Time(micros)
-        };
+        let idle_since =
+            |micros| !self.is_busy() && self.is_at_rest() && self.active_time <= Time(micros);
         let close = |reason: CloseReason| {
-            vec![Kind::SessionClosed(SessionClosed { reason: reason.into() })]
+            self.sandbox.check_releasable()?;
+            Ok(vec![Kind::SessionClosed(SessionClosed { reason: reason.into() })])
         };
         match command {
             Command::Archive(_) | Command::Expire(_) if self.closed.is_some() => Ok(Vec::new()),
             Command::Send(_)
             | Command::OpenWorkspace(_)
+            | Command::HoldWorkspace(_)
             | Command::ChangeWorkspace(_)
             | Command::SetContext(_)
             | Command::SetModel(_)
@@ -283,15 +285,20 @@ impl State {
             Command::CancelCall(cancel) => calls::cancel(self, &cancel.call_id),
             Command::SubmitResult(result) => calls::submit_result(self, result),
             Command::ResolveApproval(answer) => calls::resolve_approval(self, answer),
-            Command::Archive(_) if !self.has_turns_to_run() => Ok(close(CloseReason::Archived)),
+            Command::Archive(_) if !self.has_turns_to_run() => close(CloseReason::Archived),
             Command::Expire(idle) if idle_since(idle.micros) && !self.has_turns_to_run() => {
-                Ok(close(CloseReason::Expired))
+                close(CloseReason::Expired)
             }
-            Command::Park(idle) if idle_since(idle.micros) => Ok(self.sandbox.park()),
+            Command::Park(idle) if idle_since(idle.micros) => checkpoints::save_and_park(self),
             Command::Archive(_) | Command::Expire(_) | Command::Park(_) => Err(Rejection::Busy),
             Command::Move(from) => Ok(self.sandbox.leave(&from.node)),
-            Command::OpenWorkspace(_) => Ok(self.sandbox.open()),
-            Command::ChangeWorkspace(change) => self.sandbox.changed(&change.sandbox_id),
+            Command::Save(request) => checkpoints::save(self, request.purpose()),
+            Command::OpenWorkspace(open) => {
+                Ok(open.hold.map(holds::hold).into_iter().chain(self.sandbox.open()).collect())
+            }
+            Command::HoldWorkspace(hold) => Ok(vec![holds::hold(hold)]),
+            Command::ReleaseWorkspace(release) => Ok(self.sandbox.holds.release(&release.hold_id)),
+            Command::ChangeWorkspace(change) => holds::changed(self, change),
             Command::SetContext(set) => sources::set(self, set),
             Command::SetModel(changed) => Ok(vec![Kind::ModelChanged(*changed)]),
             Command::Compact(request) => Ok(vec![Kind::CompactionRequested(request)]),
@@ -315,8 +322,8 @@ impl State {
             Outcome::Placed(placed) => vec![Kind::SandboxPlaced(placed)],
             Outcome::Started { boot_id } => sandbox::started(boot_id),
             Outcome::NotStarted(fault) => sandbox::not_started(self, self.sandbox.judge(fault)),
-            Outcome::Parked { confirmed } => sandbox::parked(confirmed),
-            Outcome::Checkpointed { error } => self.sandbox.files.finish_checkpoint(error),
+            Outcome::Parked { confirmed, lost_paths } => sandbox::parked(confirmed, lost_paths),
+            Outcome::Checkpointed(result) => checkpoints::finished(self, result),
             Outcome::Delivered { error } => deliveries::delivered(error),
             Outcome::Posted(result) => mail::posted(self, id, result),
             Outcome::Inspected(inspection) => vec![Kind::InspectionFinished(inspection)],

@@ -47,8 +47,10 @@ impl State {
     /// Whether the session needs a driver even with an empty inbox.
     pub fn is_busy(&self) -> bool {
         // What is due for a sandbox that sub-agents are using waits for them too.
-        let has_work = (self.has_turns_to_run() && !self.is_waiting()) || self.sandbox.is_busy();
+        let has_work =
+            (self.has_turns_to_run() && !self.is_waiting()) || self.sandbox.is_settling();
         (has_work && !self.awaits_threads())
+            || crate::sandbox::wake_at(self).is_some()
             || self.hooks.is_busy()
             || self.background().next().is_some()
             || crate::side::retries(self).next().is_some()
@@ -64,6 +66,14 @@ impl State {
                     || turn.calls.are_stalled(&turn.catalog))
                 && self.pending().is_empty()
         })
+    }
+
+    /// Whether no turn and no sub-agent can go on without a client.
+    pub(crate) fn is_at_rest(&self) -> bool {
+        match &self.turn {
+            Some(turn) => turn.is_waiting() && !turn.threads.are_working(),
+            None => !self.has_turns_to_run(),
+        }
     }
 
     fn is_waiting(&self) -> bool {

@@ -15,6 +15,7 @@ use crate::guards::repeats::Repeats;
 use crate::model::Step;
 use crate::outcome::{self, Judging};
 use crate::round::Floor;
+use crate::sandbox::checkpoints;
 use crate::threads::Threads;
 use crate::time::Stopwatch;
 use crate::tools::{Catalog, SessionCall, Source};
@@ -190,8 +191,7 @@ impl Turn {
             {
                 self.unconfirmed_cleanup = Some("a cancelled command may still be running".into());
             }
-            // Files are also saved while the turn waits for a client, and that may be the last try.
-            Kind::CheckpointFinished(checkpoint) if self.tool_calls > 0 => {
+            Kind::CheckpointFinished(checkpoint) => {
                 self.unsaved_files = (!checkpoint.error.is_empty())
                     .then(|| format!("the turn's files were not saved: {}", checkpoint.error));
             }
@@ -284,7 +284,7 @@ pub fn retry_at(state: &State, turn: &Turn) -> Option<Time> {
     })
 }
 
-/// Ends the turn once nothing is in flight, every call has its result and the files are saved.
+/// Ends the turn once nothing is in flight and every call has its result.
 fn wind_up(state: &State, turn: &Turn, stopping: &TurnStopping, now: Time) -> Option<Events> {
     if let Some(stop) = turn.threads.stop() {
         return Some(stop);
@@ -296,8 +296,11 @@ fn wind_up(state: &State, turn: &Turn, stopping: &TurnStopping, now: Time) -> Op
         return Some(stop);
     }
     let is_in_flight = matches!(turn.step, Step::InFlight { .. }) || turn.judging.is_inspecting();
-    if is_in_flight || turn.threads.running().next().is_some() || state.sandbox.files.is_saving() {
+    if is_in_flight || turn.threads.running().next().is_some() {
         return None;
+    }
+    if let Some(saving) = checkpoints::wind_up(state, stopping) {
+        return Some(saving);
     }
     memory::remember(state, turn, stopping).or_else(|| {
         let result = turn.result(stopping, now);
@@ -316,8 +319,18 @@ pub fn stop_running(state: &State, reason: StopReason, error: impl Into<String>)
 }
 
 pub fn interrupt(state: &State, number: i32) -> Events {
-    let stop = stop_running(state, StopReason::Interrupted, "the turn was interrupted");
-    stop.filter(|_| [0, state.turns].contains(&number)).into_iter().collect()
+    let Some(turn) = state.turn.as_ref().filter(|turn| [0, turn.number].contains(&number)) else {
+        return Vec::new();
+    };
+    // A completed turn may be waiting for its checkpoint, which can take long.
+    let is_waiting_for_files = |stopping: &TurnStopping| {
+        stopping.stop_reason() == StopReason::Completed && !state.sandbox.files.are_saved()
+    };
+    if turn.stopping.as_ref().is_none_or(is_waiting_for_files) {
+        vec![stop(StopReason::Interrupted, "the turn was interrupted")]
+    } else {
+        Vec::new()
+    }
 }
 
 /// Settles everything in flight after a panic, so that whatever caused it is not tried again.

@@ -66,6 +66,12 @@ pub fn rejected(rejection: Rejection) -> Status {
             "SESSION_BUSY",
             "session_id: the session has a turn to finish; wait or interrupt it",
         ),
+        Rejection::WorkspaceInUse => (
+            Code::FailedPrecondition,
+            "SESSION_BUSY",
+            "session_id: a client's command or transfer is running in the session's sandbox; wait for it or stop it",
+        ),
+        Rejection::Unsaved => return not_saved("the latest checkpoint failed"),
         Rejection::NoSuchPendingMessage => (
             Code::FailedPrecondition,
             "MESSAGE_NOT_PENDING",
@@ -103,6 +109,13 @@ pub fn rejected(rejection: Rejection) -> Status {
         }
     };
     with_reason(code, reason, message)
+}
+
+pub fn not_saved(cause: &str) -> Status {
+    let message = format!(
+        "session_id: the session's files could not be saved, so nothing was changed; mend the cause and try again: {cause}"
+    );
+    with_reason(Code::FailedPrecondition, "FILES_NOT_SAVED", message)
 }
 
 pub fn stopping() -> Status {

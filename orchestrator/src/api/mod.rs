@@ -17,6 +17,7 @@ mod history;
 mod masked_exec;
 mod memories;
 mod messages;
+mod moments;
 mod routes;
 mod sessions;
 mod skills;

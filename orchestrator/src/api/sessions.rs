@@ -1,6 +1,7 @@
 //! Sessions as resources: create, get, list, archive and delete.
 
 use berth_api::v1::*;
+use berth_machine::history::Target;
 use berth_machine::{Archive, Command, Rejection};
 use berth_shared::id::ClientId;
 use berth_shared::status::with_reason;
@@ -8,7 +9,7 @@ use berth_shared::{page, telemetry};
 use tonic::Code;
 
 use super::blueprint::Blueprint;
-use super::{Api, Result, checks, errors, paginate};
+use super::{Api, Result, checks, errors, moments, paginate};
 use crate::access::Caller;
 use crate::ids::{SessionId, Tenant};
 use crate::store::{SessionFilter, StoredSession};
@@ -86,7 +87,14 @@ pub async fn archive(
     caller: Caller,
     request: ArchiveSessionRequest,
 ) -> Result<ArchiveSessionResponse> {
-    let session = find(api, &caller.tenant, &request.session_id).await?.key;
+    let StoredSession { key: session, summary, .. } =
+        find(api, &caller.tenant, &request.session_id).await?;
+    // Closing saves the files too. Finding out now that it cannot leaves the session usable.
+    let is_open = !matches!(summary.state(), SessionState::Archived | SessionState::Expired);
+    let present = moments::read(api, &session, Target::Present).await?;
+    if is_open && present.needs_checkpoint() {
+        moments::save_for_release(api, &session, present).await?;
+    }
     api.command(&session, Command::Archive(Archive {})).await?;
     Ok(ArchiveSessionResponse { session: Some(api.store().summary(&session.id).await?) })
 }
@@ -101,6 +109,6 @@ pub async fn delete(
         return Err(errors::rejected(Rejection::Thread));
     }
     let removals = api.store().delete_session(&session.key).await?;
-    api.runtime.remove(removals).await;
+    api.runtime.remove_now(removals).await;
     Ok(DeleteSessionResponse {})
 }

@@ -45,6 +45,19 @@ impl Fleet {
             Err(format!("no sandbox service{which} can be used; start `berth-sandbox serve`, or check --sandbox ({problems})"))
         })
     }
+
+    /// A node that can read the snapshot store `store_id`, even if it takes no new sandboxes.
+    pub async fn reader_of(&self, store_id: &str) -> Result<String, String> {
+        let find = |view: &View| {
+            let reader = view.up().find(|node| node.status.snapshot_store_id == store_id);
+            reader.map(|node| node.status.instance.clone())
+        };
+        let mut changes = self.view.subscribe();
+        let found = changes.wait_for(|view| find(view).is_some());
+        drop(timeout(FIRST_CONTACT.min(self.deadline), found).await);
+        find(&self.view.borrow())
+            .ok_or_else(|| "no sandbox service that holds the checkpoint is answering".into())
+    }
 }
 
 impl View {

@@ -10,6 +10,7 @@ use std::time::Duration;
 use berth_api::v1::Event;
 use berth_api::v1::event::Kind;
 use berth_machine::{Input, Rejection, State};
+use berth_shared::spec;
 use futures::FutureExt;
 use tokio::time::sleep;
 
@@ -19,10 +20,12 @@ use super::pool::Seat;
 use super::tasks::Tasks;
 use crate::clock;
 use crate::ids::SessionId;
-use crate::store::{self, Commit, Lease, Taken};
+use crate::store::{self, Commit, Lease, Retention, Taken};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(100);
 const MAX_BACKOFF: Duration = Duration::from_secs(2);
+/// A session's checkpoints may add this many times its sandbox's disk to the snapshot store.
+const CHECKPOINT_DISKS: i64 = 2;
 
 pub async fn run(runtime: Arc<Runtime>, id: SessionId, mut seat: Seat) {
     let mut backoff = FIRST_BACKOFF;
@@ -94,7 +97,7 @@ async fn drive(
         let (events, committed) = driver.commit().await?;
         *recovery = Recovery::default();
         observer.committed(&driver.state, &events);
-        runtime.remove_released(&driver.lease.session.tenant, &events);
+        runtime.remove_in_background(committed.removals);
         if committed.released {
             seat.state = Some(driver.state);
             return Ok(());
@@ -155,6 +158,12 @@ impl Driver<'_> {
         Ok(())
     }
 
+    fn retention(&self) -> Retention {
+        let resources = spec::resources(self.state.environment().resources).unwrap_or_default();
+        let bytes = resources.disk_bytes.saturating_mul(CHECKPOINT_DISKS);
+        Retention { count: self.runtime.settings.checkpoints_kept, bytes }
+    }
+
     async fn commit(&mut self) -> store::Result<(Arc<[Event]>, store::Committed)> {
         let hand_over = self.runtime.stopping.is_cancelled()
             && !self.state.pending().values().any(|effect| effect.work.is_worth_finishing());
@@ -165,7 +174,7 @@ impl Driver<'_> {
             summary: self.state.summary(),
             busy: self.state.is_busy(),
             hand_over,
-            checkpoints_kept: self.runtime.settings.checkpoints_kept,
+            retention: self.retention(),
         };
         Ok((events, self.runtime.store.commit(&mut self.lease, commit).await?))
     }

@@ -10,7 +10,8 @@ use tracing::{Instrument, Span};
 
 use super::tasks::Assignment;
 use super::{
-    DATABASE_PAUSE, Job, Runtime, deliveries, hooks, inspection, mail, model_call, sandboxes,
+    DATABASE_PAUSE, Job, Runtime, checkpoints, deliveries, hooks, inspection, mail, model_call,
+    parking, sandboxes,
 };
 use crate::ids::SessionKey;
 use crate::secrets::{self, Secrets};
@@ -62,9 +63,9 @@ impl Runtime {
                 sandboxes::create(job, placed, state.environment().clone()).boxed()
             }
             Work::WakeSandbox(sandbox) => sandboxes::wake(job, sandbox).boxed(),
-            Work::ParkSandbox(sandbox) => sandboxes::park(job, sandbox).boxed(),
-            Work::Checkpoint { sandbox, snapshot_id } => {
-                sandboxes::checkpoint(job, sandbox, snapshot_id).boxed()
+            Work::ParkSandbox(sandbox) => parking::park(job, sandbox).boxed(),
+            Work::Checkpoint { sandbox, snapshot_id, previous, purpose } => {
+                checkpoints::save(job, sandbox, snapshot_id, previous, purpose).boxed()
             }
             Work::LeaveSandbox(sandbox) => sandboxes::leave(job, sandbox).boxed(),
             Work::AskAside(purpose) => model_call::run(job, state.side_prompt(purpose)).boxed(),
@@ -138,6 +139,7 @@ fn refusal(work: &Work, is_first: bool, error: String) -> Option<Outcome> {
             Outcome::HookAnswered(HookAnswered { error, ..Default::default() })
         }
         Work::CreateSandbox(_) => Outcome::NotStarted(SandboxFault::Broken(error)),
+        Work::Checkpoint { .. } => return None,
         _ => return work.failure(error),
     })
 }

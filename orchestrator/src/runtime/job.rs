@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status};
 
 use super::{Live, Runtime};
-use crate::fleet::{self, CallError, Client};
+use crate::fleet::{self, CallError, Client, reason};
 use crate::ids::SessionKey;
 use crate::secrets::Secrets;
 
@@ -38,7 +38,8 @@ impl Job {
         fleet::request(&self.session.tenant, message)
     }
 
-    /// Makes a call to a sandbox service that is safe to repeat, until it has an answer.
+    /// Makes a call to a sandbox service that is safe to repeat, until it has an answer. If the
+    /// service is at capacity, idle sandboxes are parked to make room.
     pub async fn call<M: Clone, T, F>(
         &self,
         node: &str,
@@ -49,7 +50,14 @@ impl Job {
         F: Future<Output = Result<Response<T>, Status>>,
     {
         let attempt = |client| rpc(client, self.request(message.clone()));
-        self.runtime.fleet.call(node, attempt).await.map(Response::into_inner)
+        loop {
+            match self.runtime.fleet.call(node, attempt).await {
+                Err(error)
+                    if error.reason().as_deref() == Some(reason::AT_CAPACITY)
+                        && self.runtime.make_room(node).await => {}
+                answer => return answer.map(Response::into_inner),
+            }
+        }
     }
 
     pub fn secrets(&self) -> &Secrets {

@@ -1,6 +1,7 @@
 //! Runs sessions: one driver for each session with work, and the loops that find that work.
 
 mod blobs;
+mod checkpoints;
 mod claims;
 mod deliveries;
 mod driver;
@@ -12,7 +13,9 @@ mod live;
 mod mail;
 mod model_call;
 mod observe;
+mod parking;
 mod pool;
+mod removals;
 mod sandboxes;
 mod sweeper;
 mod tasks;

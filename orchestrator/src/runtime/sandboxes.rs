@@ -1,10 +1,9 @@
-//! The effects that place, start, park and checkpoint a session's sandbox.
+//! The effects that place and start a session's sandbox.
 
 use std::time::Duration;
 
 use berth_api::sandbox::v1::{
-    BootCause, CreateSandboxRequest, ExecRequest, ParkSandboxRequest, RunPythonRequest, Sandbox,
-    SnapshotSandboxRequest, WakeSandboxRequest,
+    BootCause, CreateSandboxRequest, ExecRequest, RunPythonRequest, Sandbox, WakeSandboxRequest,
 };
 use berth_api::v1::{Environment, SandboxPlaced};
 use berth_machine::{Checkpoint, Location, Outcome, SandboxFault};
@@ -85,26 +84,6 @@ pub async fn wake(job: Job, sandbox: Location) -> Outcome {
     }
 }
 
-pub async fn park(job: Job, sandbox: Location) -> Outcome {
-    let parked = job.runtime.fleet.call(&sandbox.node, |mut client| {
-        let request = job.request(ParkSandboxRequest {
-            sandbox_id: sandbox.sandbox_id.clone(),
-            lease: job.lease(),
-            quarantine: false,
-        });
-        async move { client.park_sandbox(request).await }
-    });
-    let error = parked
-        .await
-        .err()
-        .filter(|error| error.reason().as_deref() != Some(reason::SANDBOX_NOT_FOUND));
-    Outcome::Parked {
-        confirmed: error
-            .inspect(|error| tracing::warn!(error = error.message(), "could not park"))
-            .is_none(),
-    }
-}
-
 /// A sandbox holds only so many shells, so a sub-agent's end with it.
 pub async fn leave(job: Job, sandbox: Location) -> Outcome {
     let (sandbox_id, name) = (sandbox.sandbox_id, job.shell.clone());
@@ -127,24 +106,7 @@ pub async fn leave(job: Job, sandbox: Location) -> Outcome {
     });
     Outcome::Parked {
         confirmed: timeout(PATIENCE, futures::future::join(shell, python)).await.is_ok(),
-    }
-}
-
-pub async fn checkpoint(job: Job, sandbox: Location, snapshot_id: String) -> Outcome {
-    let request = SnapshotSandboxRequest {
-        sandbox_id: sandbox.sandbox_id.clone(),
-        snapshot_id,
-        ..Default::default()
-    };
-    let saved = job.call(&sandbox.node, request, |mut client, request| async move {
-        client.snapshot_sandbox(request).await
-    });
-    let error = tokio::select! {
-        saved = saved => saved.err().map(|error| error.message()),
-        () = job.cancelled_for(PATIENCE) => Some("the sandbox service did not answer in time".into()),
-    };
-    Outcome::Checkpointed {
-        error: error.inspect(|error| tracing::warn!(error, "could not checkpoint")),
+        lost_paths: Vec::new(),
     }
 }
 

@@ -7,24 +7,20 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use berth_api::sandbox::v1::{
-    DeleteSandboxRequest, DeleteSnapshotRequest, ListSandboxesRequest, ParkSandboxRequest,
-    SandboxState,
-};
-use berth_api::v1::Event;
+use berth_api::sandbox::v1::{ListSandboxesRequest, ParkSandboxRequest, SandboxState};
+use berth_api::v1::CheckpointRequested;
 use berth_machine::{Command, IdleSince, Move};
 use futures::future::join_all;
 use tokio::time::{sleep, timeout};
-use tonic::Code;
 
 use super::Runtime;
 use crate::clock;
 use crate::fleet::{self, DEPLOYMENT_LABEL, Node};
 use crate::ids::{self, SessionKey, Tenant};
-use crate::store::{Remnant, Removal, Sweep, Ticket};
+use crate::store::{Sweep, Ticket};
 
 /// How long one call or one batch may hold the sweep up.
-const STEP_TIMEOUT: Duration = Duration::from_secs(30);
+pub(super) const STEP_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_BATCHES: usize = 200;
 const LISTING_PAGE: i32 = 1_000;
 
@@ -48,8 +44,9 @@ async fn sweep(runtime: &Arc<Runtime>, bookmarks: &mut Bookmarks) {
     let (now, nodes) = (clock::now(), runtime.fleet.up());
     let idle_since = |span| now.before(span);
     let mut sweeps = vec![
+        Sweep::Save { now },
         Sweep::Expire { idle_since: idle_since(runtime.settings.idle_ttl) },
-        Sweep::Park { idle_since: idle_since(runtime.settings.idle_timeout) },
+        Sweep::Park { idle_since: idle_since(runtime.settings.idle_timeout), node: None },
     ];
     let can_be_left = |node: &&Node| {
         node.status.draining
@@ -86,10 +83,13 @@ async fn sweep(runtime: &Arc<Runtime>, bookmarks: &mut Bookmarks) {
 
 async fn ask_sessions(runtime: &Arc<Runtime>, sweep: &Sweep, up: &[Node]) -> anyhow::Result<()> {
     let (action, command) = match sweep {
-        Sweep::Park { idle_since } => ("park", Command::Park(IdleSince { micros: idle_since.0 })),
+        Sweep::Park { idle_since, .. } => {
+            ("park", Command::Park(IdleSince { micros: idle_since.0 }))
+        }
         Sweep::Expire { idle_since } => {
             ("expire", Command::Expire(IdleSince { micros: idle_since.0 }))
         }
+        Sweep::Save { .. } => ("save", Command::Save(CheckpointRequested::default())),
         Sweep::Move { node } => ("move", Command::Move(Move { node: node.clone() })),
     };
     let is_reachable = |node: &str| {
@@ -131,60 +131,6 @@ async fn finish_removals(runtime: &Runtime) -> anyhow::Result<()> {
         runtime.remove(batch).await;
     }
     Ok(())
-}
-
-impl Runtime {
-    /// Deletes what it can now. The rest stays listed for a later sweep.
-    pub async fn remove(&self, removals: Vec<Removal>) {
-        let nodes = self.fleet.up();
-        // Sandboxes go first, so that none finishes a snapshot that was just found to be absent.
-        let (sandboxes, snapshots): (Vec<_>, Vec<_>) = removals
-            .into_iter()
-            .partition(|removal| matches!(removal.remnant, Remnant::Sandbox { .. }));
-        for removals in [sandboxes, snapshots] {
-            let remove = |removal| timeout(STEP_TIMEOUT, self.remove_one(removal, &nodes));
-            for result in join_all(removals.into_iter().map(remove)).await {
-                report(result.unwrap_or_else(|elapsed| Err(elapsed.into())));
-            }
-        }
-    }
-
-    /// Deletes the sandboxes that `events` let go of, without waiting for a sweep.
-    pub(super) fn remove_released(self: &Arc<Self>, tenant: &Tenant, events: &[Event]) {
-        let kinds = events.iter().filter_map(|event| event.kind.as_ref());
-        for removal in kinds.filter_map(|kind| Removal::of_sandbox(tenant, kind)) {
-            let runtime = self.clone();
-            tokio::spawn(async move { runtime.remove(vec![removal]).await });
-        }
-    }
-
-    async fn remove_one(&self, removal: Removal, nodes: &[Node]) -> anyhow::Result<()> {
-        let holds_it = |node: &&Node| match &removal.remnant {
-            Remnant::Sandbox { node: name } => node.status.instance == *name,
-            Remnant::Snapshot { store_id } => node.status.snapshot_store_id == *store_id,
-        };
-        let Some(mut client) = nodes.iter().find(holds_it).map(|node| node.client.clone()) else {
-            return Ok(());
-        };
-        let (tenant, name) = (&removal.tenant, removal.name.clone());
-        let deleted = match removal.remnant {
-            Remnant::Sandbox { .. } => client
-                .delete_sandbox(fleet::request(tenant, DeleteSandboxRequest { sandbox_id: name }))
-                .await
-                .map(drop),
-            Remnant::Snapshot { .. } => client
-                .delete_snapshot(fleet::request(
-                    tenant,
-                    DeleteSnapshotRequest { snapshot_id: name },
-                ))
-                .await
-                .map(drop),
-        };
-        deleted
-            .or_else(|status| if status.code() == Code::NotFound { Ok(()) } else { Err(status) })?;
-        metrics::counter!("berth_sweep_actions_total", "action" => "remove").increment(1);
-        Ok(self.store.finish_removal(removal).await?)
-    }
 }
 
 /// A placement is logged before its sandbox is created, so one that no session names is no longer
@@ -230,7 +176,7 @@ async fn quarantine_unclaimed(
     Ok(())
 }
 
-fn report(result: anyhow::Result<()>) {
+pub(super) fn report(result: anyhow::Result<()>) {
     if let Err(error) = result {
         metrics::counter!("berth_sweep_failures_total").increment(1);
         tracing::warn!(

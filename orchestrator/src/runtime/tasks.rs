@@ -89,12 +89,15 @@ mod tests {
         let mut tasks = Tasks::new(5);
         tasks.sync(pending(5, false), |job| async move {
             job.cancel.cancelled().await;
-            Outcome::Parked { confirmed: job.is_first }
+            Outcome::Parked { confirmed: job.is_first, lost_paths: Vec::new() }
         });
         tasks.sync(pending(5, true), |_| async { panic!("started twice") });
         assert_eq!(
             tasks.next().await,
-            Input::Outcome(EffectId(5), Outcome::Parked { confirmed: false })
+            Input::Outcome(
+                EffectId(5),
+                Outcome::Parked { confirmed: false, lost_paths: Vec::new() }
+            )
         );
     }
 }

@@ -26,7 +26,10 @@ pub fn of_command(command: &mut Command) -> Vec<&mut String> {
         | Command::SetModel(_)
         | Command::Rewind(_)
         | Command::Report(_)
-        | Command::ChangeWorkspace(_) => Vec::new(),
+        | Command::Save(_)
+        | Command::HoldWorkspace(_)
+        | Command::ReleaseWorkspace(_) => Vec::new(),
+        Command::ChangeWorkspace(change) => change.uploaded_paths.iter_mut().collect(),
     }
 }
 
@@ -45,8 +48,11 @@ pub fn of_outcome(outcome: &mut Outcome) -> Vec<&mut String> {
         Outcome::HookAnswered(HookAnswered { reason, error, replacement, .. }) => {
             [reason, error].into_iter().chain(replacement).collect()
         }
-        Outcome::NotStarted(fault) => Vec::from_iter(of_fault(fault)),
-        Outcome::Checkpointed { error } | Outcome::Delivered { error } => Vec::from_iter(error),
+        Outcome::NotStarted(fault) | Outcome::Checkpointed(Err(fault)) => {
+            Vec::from_iter(of_fault(fault))
+        }
+        Outcome::Delivered { error } => Vec::from_iter(error),
+        Outcome::Parked { lost_paths, .. } => lost_paths.iter_mut().collect(),
         Outcome::Inspected(found) => {
             let outputs = found.checks.iter_mut().map(|check| &mut check.output);
             outputs.chain([&mut found.changes, &mut found.error]).collect()
@@ -60,7 +66,7 @@ pub fn of_outcome(outcome: &mut Outcome) -> Vec<&mut String> {
         | Outcome::Remembered(_)
         | Outcome::SkillProposed(_)
         | Outcome::Started { .. }
-        | Outcome::Parked { .. } => Vec::new(),
+        | Outcome::Checkpointed(Ok(_)) => Vec::new(),
     }
 }
 

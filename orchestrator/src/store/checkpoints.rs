@@ -1,11 +1,23 @@
 //! Which snapshots each session still needs. Forks and sub-agents share their source's.
 
-use berth_api::v1::Checkpoint;
+use std::time::Duration;
+
 use berth_api::v1::event::Kind;
+use berth_api::v1::{Checkpoint, CheckpointFinished, CheckpointPurpose};
+use berth_machine::Time;
 use sqlx::AnyConnection;
 
 use super::{Error, Remnant, Removal, Result, Store, removals, tenants};
+use crate::clock;
 use crate::ids::{SessionId, SessionKey};
+
+/// How many of its checkpoints a session keeps. The newest and the pinned one always stay.
+#[derive(Clone, Copy, Debug)]
+pub struct Retention {
+    pub count: u32,
+    /// What they may have added to the store between them.
+    pub bytes: i64,
+}
 
 impl Store {
     pub async fn check_kept(&self, session: &SessionId, checkpoint: &Checkpoint) -> Result<()> {
@@ -16,29 +28,23 @@ impl Store {
     }
 }
 
+/// Returns the snapshots that the event lets go of.
 pub(super) async fn project(
     tx: &mut AnyConnection,
     session: &SessionKey,
     sequence: i64,
     kind: &Kind,
-    kept: u32,
-) -> Result<()> {
+    retention: Retention,
+) -> Result<Vec<Removal>> {
     match kind {
         Kind::CheckpointStarted(started) => {
             sqlx::query("INSERT INTO checkpoints (session_id, snapshot_id, store_id, sequence) VALUES ($1, $2, $3, $4)")
                 .bind(&*session.id).bind(&started.snapshot_id).bind(&started.snapshot_store_id).bind(sequence).execute(tx).await?;
         }
-        Kind::CheckpointFinished(finished) if finished.error.is_empty() => {
-            discard_old(tx, session, kept).await?;
+        Kind::CheckpointFinished(finished) => {
+            return finish(tx, session, finished, retention).await;
         }
-        Kind::CheckpointFinished(failed) => {
-            let gone = sqlx::query_as(
-                "DELETE FROM checkpoints WHERE session_id = $1 AND snapshot_id = $2 RETURNING snapshot_id, store_id",
-            );
-            let gone =
-                gone.bind(&*session.id).bind(&failed.snapshot_id).fetch_all(&mut *tx).await?;
-            discard(tx, session, gone).await?;
-        }
+        Kind::SandboxReleased(_) => set_retry(tx, &session.id, None).await?,
         Kind::OutcomeOpened(opened) => {
             let snapshot_id =
                 opened.checkpoint.as_ref().map_or("", |checkpoint| &checkpoint.snapshot_id);
@@ -60,6 +66,56 @@ pub(super) async fn project(
         }
         _ => {}
     }
+    Ok(Vec::new())
+}
+
+async fn finish(
+    tx: &mut AnyConnection,
+    session: &SessionKey,
+    finished: &CheckpointFinished,
+    retention: Retention,
+) -> Result<Vec<Removal>> {
+    let wait = finished.retry_after.and_then(|wait| Duration::try_from(wait).ok());
+    set_retry(tx, &session.id, wait.map(|wait| clock::now() + wait)).await?;
+    let mut gone = Vec::new();
+    if finished.unchanged || !finished.error.is_empty() {
+        let delete = sqlx::query_as(
+            "DELETE FROM checkpoints WHERE session_id = $1 AND snapshot_id = $2 RETURNING snapshot_id, store_id",
+        );
+        gone = delete.bind(&*session.id).bind(&finished.snapshot_id).fetch_all(&mut *tx).await?;
+    } else {
+        sqlx::query(
+            "UPDATE checkpoints SET added_bytes = $3 WHERE session_id = $1 AND snapshot_id = $2",
+        )
+        .bind(&*session.id)
+        .bind(&finished.snapshot_id)
+        .bind(finished.added_bytes)
+        .execute(&mut *tx)
+        .await?;
+    }
+    // The save before a rewind must not push out the checkpoint that the rewind goes back to.
+    if finished.error.is_empty() && finished.purpose() != CheckpointPurpose::Release {
+        let delete = sqlx::query_as(
+            "DELETE FROM checkpoints WHERE session_id = $1 AND pinned = 0 AND snapshot_id IN (
+                 SELECT snapshot_id FROM (
+                     SELECT snapshot_id, ROW_NUMBER() OVER newest AS place, SUM(added_bytes) OVER newest AS total
+                     FROM checkpoints WHERE session_id = $1 WINDOW newest AS (ORDER BY sequence DESC)
+                 ) AS ranked WHERE place > $2 OR (place > 1 AND total > $3)
+             ) RETURNING snapshot_id, store_id",
+        );
+        let delete =
+            delete.bind(&*session.id).bind(i64::from(retention.count)).bind(retention.bytes);
+        gone.extend(delete.fetch_all(&mut *tx).await?);
+    }
+    discard(tx, session, gone).await
+}
+
+async fn set_retry(tx: &mut AnyConnection, id: &SessionId, time: Option<Time>) -> Result<()> {
+    sqlx::query("UPDATE sessions SET save_retry_at = $2 WHERE id = $1 AND save_retry_at <> $2")
+        .bind(&**id)
+        .bind(time.unwrap_or_default().0)
+        .execute(tx)
+        .await?;
     Ok(())
 }
 
@@ -74,8 +130,8 @@ pub(super) async fn share(
 ) -> Result<()> {
     let first = first.map_or("", |checkpoint| &checkpoint.snapshot_id);
     let shared = sqlx::query_scalar(
-        "INSERT INTO checkpoints (session_id, snapshot_id, store_id, sequence)
-         SELECT $2, snapshot_id, store_id, CASE WHEN snapshot_id = $3 THEN $4 + 1 ELSE sequence END FROM checkpoints
+        "INSERT INTO checkpoints (session_id, snapshot_id, store_id, added_bytes, sequence)
+         SELECT $2, snapshot_id, store_id, added_bytes, CASE WHEN snapshot_id = $3 THEN $4 + 1 ELSE sequence END FROM checkpoints
          WHERE session_id = $1 AND (snapshot_id = $3 OR sequence <= $4) RETURNING snapshot_id",
     );
     let shared: Vec<String> =
@@ -87,17 +143,14 @@ pub(super) async fn share(
     }
 }
 
-pub(super) async fn discard_old(
+pub(super) async fn discard_all(
     tx: &mut AnyConnection,
     session: &SessionKey,
-    kept: u32,
 ) -> Result<Vec<Removal>> {
     let gone = sqlx::query_as(
-        "DELETE FROM checkpoints WHERE session_id = $1 AND (pinned = 0 OR $2 = 0) AND sequence NOT IN (
-             SELECT sequence FROM checkpoints WHERE session_id = $1 ORDER BY sequence DESC LIMIT $2
-         ) RETURNING snapshot_id, store_id",
+        "DELETE FROM checkpoints WHERE session_id = $1 RETURNING snapshot_id, store_id",
     );
-    let gone = gone.bind(&*session.id).bind(i64::from(kept)).fetch_all(&mut *tx).await?;
+    let gone = gone.bind(&*session.id).fetch_all(&mut *tx).await?;
     discard(tx, session, gone).await
 }
 

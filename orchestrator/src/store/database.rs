@@ -28,6 +28,7 @@ const MIGRATIONS: &[[&str; 4]] = &[
         include_str!("../../migrations/0003_memories.postgres.sql"),
     ],
     ["skills", include_str!("../../migrations/0004_skills.sql"), "", ""],
+    ["checkpoints", include_str!("../../migrations/0005_checkpoints.sql"), "", ""],
 ];
 
 const SQLITE_SETUP: &str =

@@ -10,7 +10,9 @@ use prost::Message;
 use sqlx::{AnyConnection, AssertSqlSafe};
 
 use super::database::in_time;
-use super::{Error, Lease, Result, Store, checkpoints, decode, inbox, removals, turns};
+use super::{
+    Error, Lease, Removal, Result, Retention, Store, checkpoints, decode, inbox, removals, turns,
+};
 use crate::ids::{SessionId, SessionKey};
 
 /// A page stops after this many bytes, to stay under the 4 MiB that gRPC clients accept.
@@ -28,7 +30,7 @@ pub struct Commit {
     pub busy: bool,
     /// Give the lease up even though the session has work.
     pub hand_over: bool,
-    pub checkpoints_kept: u32,
+    pub retention: Retention,
 }
 
 /// A command that was read from the inbox.
@@ -53,6 +55,8 @@ pub struct Committed {
     /// Whether the lease was given up: an idle session with an empty inbox holds none.
     pub released: bool,
     pub has_commands: bool,
+    /// The sandboxes and snapshots that the events let go of.
+    pub removals: Vec<Removal>,
 }
 
 impl Store {
@@ -76,7 +80,7 @@ impl Store {
             .db
             .write(move |tx| {
                 Box::pin(async move {
-                    let committed = match is_unmoved {
+                    let mut committed = match is_unmoved {
                         true => advance(tx, &held, &commit).await?,
                         false => fence(tx, &held, &commit).await?,
                     };
@@ -90,15 +94,12 @@ impl Store {
                         .filter_map(|event| Some((event.sequence, event.kind.as_ref()?)))
                     {
                         inbox::project(tx, &held.session.id, kind).await?;
-                        removals::project(tx, &held.session.tenant, kind).await?;
-                        checkpoints::project(
-                            tx,
-                            &held.session,
-                            sequence,
-                            kind,
-                            commit.checkpoints_kept,
-                        )
-                        .await?;
+                        let (session, gone) = (&held.session, &mut committed.removals);
+                        gone.extend(removals::project(tx, &session.tenant, kind).await?);
+                        gone.extend(
+                            checkpoints::project(tx, session, sequence, kind, commit.retention)
+                                .await?,
+                        );
                         turns::project(tx, &held.session, sequence, kind).await?;
                     }
                     Ok(committed)
@@ -175,7 +176,11 @@ async fn fence(tx: &mut AnyConnection, lease: &Lease, commit: &Commit) -> Result
     .bind(sandbox.node).bind(sandbox.sandbox_id).bind(i64::from(sandbox.running))
     .bind(Time::from(summary.active_time.unwrap_or_default()).0).bind(lease.inbox_done).bind(i64::from(*hand_over));
     let (owner, inbox_head): (String, i64) = row.fetch_optional(tx).await?.ok_or(Error::Fenced)?;
-    Ok(Committed { released: owner.is_empty(), has_commands: inbox_head > lease.inbox_done })
+    Ok(Committed {
+        released: owner.is_empty(),
+        has_commands: inbox_head > lease.inbox_done,
+        removals: Vec::new(),
+    })
 }
 
 /// [`fence`] for a step that changes no index, which spares most of a commit's writes. `active_at`
@@ -188,7 +193,11 @@ async fn advance(tx: &mut AnyConnection, lease: &Lease, commit: &Commit) -> Resu
     .bind(&*lease.session.id).bind(lease.epoch).bind(summary.last_sequence - events.len() as i64)
     .bind(summary.last_sequence).bind(summary.encode_to_vec());
     let inbox_head: i64 = row.fetch_optional(tx).await?.ok_or(Error::Fenced)?;
-    Ok(Committed { released: false, has_commands: inbox_head > lease.inbox_done })
+    Ok(Committed {
+        released: false,
+        has_commands: inbox_head > lease.inbox_done,
+        removals: Vec::new(),
+    })
 }
 
 pub(super) async fn insert(

@@ -33,6 +33,7 @@ mod tests;
 use std::sync::Arc;
 
 pub use self::bus::{Bus, Subscription, Update};
+pub use self::checkpoints::Retention;
 pub use self::database::Database;
 pub use self::definitions::{Definition, Save, default_agent};
 pub use self::inbox::{Receipt, Ticket};

@@ -21,18 +21,6 @@ pub enum Remnant {
     Snapshot { store_id: String },
 }
 
-impl Removal {
-    /// The sandbox that an event lets go of for good, if it does.
-    pub fn of_sandbox(tenant: &Tenant, kind: &Kind) -> Option<Self> {
-        let Kind::SandboxReleased(released) = kind else { return None };
-        (released.reason() == ReleaseReason::Saved).then(|| Self {
-            tenant: tenant.clone(),
-            name: released.sandbox_id.clone(),
-            remnant: Remnant::Sandbox { node: released.node.clone() },
-        })
-    }
-}
-
 impl Remnant {
     fn columns(&self) -> (&'static str, &str) {
         match self {
@@ -77,11 +65,18 @@ impl Store {
     }
 }
 
-pub(super) async fn project(tx: &mut AnyConnection, tenant: &Tenant, kind: &Kind) -> Result<()> {
-    if let Some(Removal { tenant, name, remnant }) = Removal::of_sandbox(tenant, kind) {
-        list(tx, &tenant, name, remnant).await?;
+/// Returns the sandbox that the event lets go of for good, if it does.
+pub(super) async fn project(
+    tx: &mut AnyConnection,
+    tenant: &Tenant,
+    kind: &Kind,
+) -> Result<Option<Removal>> {
+    match kind {
+        Kind::SandboxReleased(released) if released.reason() == ReleaseReason::Saved => {
+            discard_sandbox(tx, tenant, &released.node, &released.sandbox_id).await
+        }
+        _ => Ok(None),
     }
-    Ok(())
 }
 
 pub(super) async fn discard_sandbox(

@@ -132,7 +132,7 @@ impl Store {
                             removals::discard_sandbox(tx, &session.tenant, node, sandbox_id)
                                 .await?,
                         );
-                        left.extend(checkpoints::discard_old(tx, session, 0).await?);
+                        left.extend(checkpoints::discard_all(tx, session).await?);
                         blobs::purge(tx, session).await?;
                         sqlx::query("DELETE FROM sessions WHERE id = $1")
                             .bind(&*session.id)

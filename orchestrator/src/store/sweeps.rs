@@ -4,13 +4,25 @@
 use berth_machine::Time;
 
 use super::{READER, Result, Store};
-use crate::ids::SessionKey;
+use crate::ids::{SessionId, SessionKey};
 
 #[derive(Clone, Debug)]
 pub enum Sweep {
-    Park { idle_since: Time },
-    Expire { idle_since: Time },
-    Move { node: String },
+    /// On one node, or on all.
+    Park {
+        idle_since: Time,
+        node: Option<String>,
+    },
+    /// Those whose failed checkpoint is due to be tried again.
+    Save {
+        now: Time,
+    },
+    Expire {
+        idle_since: Time,
+    },
+    Move {
+        node: String,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -29,10 +41,17 @@ impl Store {
         limit: usize,
     ) -> Result<Vec<Candidate>> {
         let (condition, node, idle_since) = match sweep {
-            Sweep::Park { idle_since } => {
-                ("sandbox_running = 1 AND busy = 0 AND $1 = ''", "", *idle_since)
+            Sweep::Park { idle_since, node } => (
+                "sandbox_running = 1 AND busy = 0 AND save_retry_at = 0 AND $1 IN ('', node)",
+                node.as_deref().unwrap_or_default(),
+                *idle_since,
+            ),
+            Sweep::Save { now } => {
+                ("save_retry_at > 0 AND save_retry_at <= $2 AND busy = 0 AND $1 = ''", "", *now)
             }
-            Sweep::Expire { idle_since } => ("state = 1 AND busy = 0 AND $1 = ''", "", *idle_since),
+            Sweep::Expire { idle_since } => {
+                ("state = 1 AND busy = 0 AND save_retry_at = 0 AND $1 = ''", "", *idle_since)
+            }
             Sweep::Move { node } => ("node = $1", node.as_str(), Time(i64::MAX)),
         };
         let sql = format!(
@@ -59,6 +78,12 @@ impl Store {
                 active_at,
             };
         Ok(rows.into_iter().map(candidate).collect())
+    }
+
+    /// Whether the session is busy, or has commands to take.
+    pub async fn has_work(&self, id: &SessionId) -> Result<bool> {
+        let busy = "SELECT 1 FROM sessions WHERE id = $1 AND (busy = 1 OR inbox_head > inbox_done)";
+        Ok(sqlx::query(busy).bind(&**id).fetch_optional(self.db.reader()).await?.is_some())
     }
 
     pub async fn is_sandbox_claimed(&self, sandbox_id: &str) -> Result<bool> {

@@ -116,7 +116,14 @@ fn after(head: i64, kinds: impl IntoIterator<Item = Kind>) -> Commit {
     let event = |(kind, sequence)| Event { sequence, time: None, kind: Some(kind) };
     let events: Arc<[Event]> = kinds.into_iter().zip(head + 1..).map(event).collect();
     let summary = Session { last_sequence: head + events.len() as i64, ..Default::default() };
-    Commit { events, taken: Vec::new(), summary, busy: true, hand_over: false, checkpoints_kept: 2 }
+    Commit {
+        events,
+        taken: Vec::new(),
+        summary,
+        busy: true,
+        hand_over: false,
+        retention: Retention { count: 2, bytes: 100 },
+    }
 }
 
 fn taken(position: i64) -> Vec<Taken> {
@@ -207,9 +214,9 @@ async fn a_command_is_stored_once_and_keeps_its_session_held(store: Store) {
 
     let idle = |position| Commit { taken: taken(position), busy: false, ..after(1, []) };
     let committed = store.commit(&mut lease, idle(1)).await.unwrap();
-    assert_eq!(committed, Committed { released: false, has_commands: true });
+    assert_eq!(committed, Committed { released: false, has_commands: true, removals: Vec::new() });
     let committed = store.commit(&mut lease, idle(2)).await.unwrap();
-    assert_eq!(committed, Committed { released: true, has_commands: false });
+    assert_eq!(committed, Committed { released: true, has_commands: false, removals: Vec::new() });
     enqueue(&store, &session, "first", message()).await.unwrap();
     assert_eq!(claim(&store, &session, "one").await, None);
 }

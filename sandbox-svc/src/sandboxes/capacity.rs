@@ -34,6 +34,10 @@ impl Capacity {
     }
 
     pub fn reserve(&self, memory_bytes: u64) -> Result<Reservation> {
+        // Unlike the refusals below, parking other sandboxes would not help.
+        if memory_bytes > self.limit.memory_bytes {
+            return Err(Error::TooLarge(ByteSize(self.limit.memory_bytes)));
+        }
         let mut used = self.used.lock();
         if used.sandboxes >= self.limit.sandboxes {
             return Err(Error::AtCapacity(format!(

@@ -62,7 +62,7 @@ impl Sandboxes {
         }
         // A guest of its own reads the files, so the sandbox stays parked and takes no capacity.
         if record.files_lost || !self.parts.launcher.engine.has_volumes(sandbox.files).await? {
-            return Err(SnapshotError::Files("its volumes have been removed".into()).into());
+            return Err(Error::FilesLost);
         }
         let reader = self.new_guest(&sandbox).await?;
         let saved = async {

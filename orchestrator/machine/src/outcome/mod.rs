@@ -7,16 +7,16 @@ use std::time::Duration;
 
 use berth_api::v1::event::Kind;
 use berth_api::v1::{
-    Checkpoint, Evaluation, EvaluationStarted, EvaluationVerdict, Inspection, OutcomeCriteria,
-    OutcomeOpened, RewindScope, SideCallPurpose, StopReason, WorkspaceChanged,
+    Checkpoint, CheckpointPurpose, Evaluation, EvaluationStarted, EvaluationVerdict, Inspection,
+    OutcomeCriteria, OutcomeOpened, RewindScope, SideCallPurpose, StopReason,
 };
 
 pub use self::grader::question;
-use crate::sandbox::Saving;
+use crate::sandbox::checkpoints::{self, Saving};
 use crate::seams::{Ruling, notice, notice_ahead};
 use crate::side::{self, Status};
 use crate::turn::{Turn, stop};
-use crate::{Effect, EffectId, Events, Location, State, Work, calls, sandbox, settings, time};
+use crate::{Effect, EffectId, Events, Location, State, Work, calls, settings, time};
 
 pub const TOPIC: &str = "outcome";
 const MAX_REVISIONS: i32 = 3;
@@ -110,10 +110,11 @@ pub fn open(state: &State, turn: &Turn) -> Ruling {
     if (is_uncloned || files.have_failed()) && !files.is_saving() && !turn.judging.has_tried_saving
     {
         return Ruling::Emit(
-            await_sandbox(state).unwrap_or(vec![Kind::WorkspaceChanged(WorkspaceChanged {})]),
+            await_sandbox(state)
+                .unwrap_or(vec![checkpoints::request(CheckpointPurpose::Unspecified)]),
         );
     }
-    Ruling::Emit(match sandbox::save_now(state, false) {
+    Ruling::Emit(match checkpoints::save_now(state, false) {
         Saving::Wait(events) => events,
         Saving::Failed => vec![stop(
             StopReason::EvaluationError,

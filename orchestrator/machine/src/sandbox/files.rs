@@ -1,22 +1,50 @@
-//! Checkpoints: whether the sandbox's files are saved, and where.
+//! Whether the sandbox's files are saved, and where.
+
+use std::time::Duration;
 
 use berth_api::v1::event::Kind;
-use berth_api::v1::{CheckpointFinished, RewindScope, SandboxPlaced};
+use berth_api::v1::{CheckpointFinished, CheckpointPurpose, RewindScope, SandboxPlaced};
 
 use crate::tools::Builtin;
-use crate::{Checkpoint, EffectId, Events};
+use crate::{Checkpoint, EffectId, Time, time};
+
+/// A longer wait for a retry is left to the sweeper, so that it takes no place in the session pool.
+const MAX_DRIVEN_WAIT: Duration = Duration::from_secs(60);
+
+/// Counts the writes that the log knows of. A background process makes others, at any time.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Version(u64);
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Files {
-    /// A checkpoint is to be started.
-    due: bool,
-    /// The last try failed. It is not repeated until something else happens.
-    failed: bool,
-    /// It failed in mid-turn, so the turn's stop tries once more.
-    failed_in_turn: bool,
-    in_flight: Option<(EffectId, String)>,
+    version: Version,
+    saved_version: Version,
+    /// The checkpoint that is to be started.
+    due: Option<CheckpointPurpose>,
+    in_flight: Option<InFlight>,
+    failure: Option<Failure>,
+    /// Failures in a row, counted afresh when a turn stops.
+    failures: u32,
+    /// A call has read files since the last checkpoint, and may have seen a background job's work.
+    were_read: bool,
+    /// The running turn began while earlier changes were being saved.
+    is_catching_up: bool,
     /// With the turn that it was taken in or after.
     last: Option<(Checkpoint, i32)>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct InFlight {
+    pub id: EffectId,
+    pub snapshot_id: String,
+    pub purpose: CheckpointPurpose,
+    version: Version,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+struct Failure {
+    /// `None` if the retry is left to the sweeper.
+    retry_at: Option<Time>,
 }
 
 impl Files {
@@ -24,70 +52,149 @@ impl Files {
         &mut self,
         kind: &Kind,
         id: EffectId,
+        time: Time,
         turn: i32,
         placement: Option<&SandboxPlaced>,
     ) {
         match kind {
-            Kind::CellResumed(_) | Kind::CellStopping(_) | Kind::FilesDelivering(_) => {
-                self.due = true
-            }
+            Kind::CellResumed(_)
+            | Kind::CellStopping(_)
+            | Kind::FilesDelivering(_)
+            | Kind::WorkspaceChanged(_) => self.note_write(),
+            Kind::ThreadEnded(_) if placement.is_some() => self.note_write(),
             Kind::ToolCallStarted(started) if !started.boot_id.is_empty() => {
-                self.due |= !Builtin::named(&started.name).is_some_and(Builtin::is_read_only)
-            }
-            // Before a move, even with no call since: a background process may have written.
-            Kind::WorkspaceChanged(_) | Kind::SandboxMoving(_) => self.due = true,
-            Kind::ThreadEnded(_) => self.due |= placement.is_some(),
-            Kind::SessionCreated(created) => *self = Self::starting_from(&created.checkpoint, 0),
-            Kind::SessionForked(forked) => {
-                *self = Self::starting_from(&forked.checkpoint, forked.turn)
-            }
-            Kind::SessionRewound(rewound) if rewound.scope() != RewindScope::Conversation => {
-                *self = Self::starting_from(&rewound.checkpoint, rewound.turn)
-            }
-            Kind::SessionClosed(_) => self.due |= self.failed,
-            Kind::TurnStarted(_) => self.failed_in_turn = false,
-            Kind::TurnStopping(_) => self.due |= self.failed_in_turn,
-            Kind::CheckpointStarted(started) => {
-                self.failed_in_turn = false;
-                (self.due, self.in_flight) = (false, Some((id, started.snapshot_id.clone())));
-            }
-            Kind::CheckpointFinished(finished) => {
-                (self.in_flight, self.failed) = (None, !finished.error.is_empty());
-                self.failed_in_turn = self.failed;
-                if let Some(placed) = placement.filter(|_| !self.failed) {
-                    let (snapshot_id, snapshot_store_id) =
-                        (finished.snapshot_id.clone(), placed.snapshot_store_id.clone());
-                    self.last = Some((Checkpoint { snapshot_id, snapshot_store_id }, turn));
+                if Builtin::named(&started.name).is_some_and(Builtin::is_read_only) {
+                    self.were_read = true;
+                } else {
+                    self.note_write();
                 }
             }
+            Kind::CheckpointRequested(requested) => self.request(requested.purpose()),
+            Kind::SessionCreated(created) => self.start_from(&created.checkpoint, 0),
+            Kind::SessionForked(forked) => self.start_from(&forked.checkpoint, forked.turn),
+            Kind::SessionRewound(rewound) if rewound.scope() != RewindScope::Conversation => {
+                self.start_from(&rewound.checkpoint, rewound.turn)
+            }
+            Kind::TurnStarted(_) => {
+                self.is_catching_up = self.is_saving();
+                self.were_read = false;
+            }
+            Kind::TurnStopping(_) => self.failures = 0,
+            Kind::CheckpointStarted(started) => {
+                self.due = None;
+                self.were_read = false;
+                self.in_flight = Some(InFlight {
+                    id,
+                    snapshot_id: started.snapshot_id.clone(),
+                    purpose: started.purpose(),
+                    version: self.version,
+                });
+            }
+            Kind::CheckpointFinished(finished) => self.finish(finished, time, turn, placement),
             Kind::SandboxReleased(_) => *self = Self { last: self.last.take(), ..Self::default() },
             _ => {}
         }
     }
 
-    fn starting_from(checkpoint: &Option<Checkpoint>, turn: i32) -> Self {
-        Self { last: checkpoint.clone().map(|checkpoint| (checkpoint, turn)), ..Self::default() }
+    fn note_write(&mut self) {
+        self.version.0 += 1;
+        self.request(CheckpointPurpose::Unspecified);
     }
 
-    pub fn leave_to_owner(&mut self) {
-        self.due = false;
+    pub(super) fn request(&mut self, purpose: CheckpointPurpose) {
+        self.due = self.due.max(Some(purpose));
     }
 
-    pub fn have_failed(&self) -> bool {
-        self.failed
+    fn start_from(&mut self, checkpoint: &Option<Checkpoint>, turn: i32) {
+        *self = Self { last: checkpoint.clone().map(|first| (first, turn)), ..Self::default() };
+    }
+
+    fn finish(
+        &mut self,
+        finished: &CheckpointFinished,
+        time: Time,
+        turn: i32,
+        placement: Option<&SandboxPlaced>,
+    ) {
+        let Some(in_flight) = self.in_flight.take() else { return };
+        self.is_catching_up &= self.due.is_some();
+        if !finished.error.is_empty() {
+            let wait = time::span(finished.retry_after).filter(|wait| *wait <= MAX_DRIVEN_WAIT);
+            let retry_at = wait.map(|wait| time + wait);
+            self.failure = Some(Failure { retry_at });
+            self.failures += 1;
+            return;
+        }
+        self.failure = None;
+        self.failures = 0;
+        self.saved_version = in_flight.version;
+        let checkpoint = match placement {
+            Some(placed) if !finished.unchanged => Some(Checkpoint {
+                snapshot_id: finished.snapshot_id.clone(),
+                snapshot_store_id: placed.snapshot_store_id.clone(),
+            }),
+            _ => self.last_checkpoint(),
+        };
+        self.last = checkpoint.map(|checkpoint| (checkpoint, turn));
+    }
+
+    /// A sub-agent in its parent's sandbox saves the files only in order to fork them.
+    pub(super) fn leave_to_owner(&mut self) {
+        self.due = None;
+        self.were_read = false;
+        if let Some(failure) = &mut self.failure {
+            failure.retry_at = None;
+        }
+    }
+
+    pub fn due(&self) -> Option<CheckpointPurpose> {
+        self.due
+    }
+
+    pub fn in_flight(&self) -> Option<&InFlight> {
+        self.in_flight.as_ref()
     }
 
     /// Whether a checkpoint is due or in flight.
     pub fn is_saving(&self) -> bool {
-        self.due || self.in_flight.is_some()
+        self.due.is_some() || self.in_flight.is_some()
     }
 
     pub fn are_saved(&self) -> bool {
-        !self.is_saving() && !self.failed
+        !self.is_saving() && !self.have_failed()
     }
 
-    pub fn in_flight(&self) -> Option<(EffectId, &str)> {
-        self.in_flight.as_ref().map(|(id, snapshot_id)| (*id, snapshot_id.as_str()))
+    pub fn have_failed(&self) -> bool {
+        self.failure.is_some()
+    }
+
+    pub fn failures(&self) -> u32 {
+        self.failures
+    }
+
+    pub fn retry_at(&self) -> Option<Time> {
+        self.failure.as_ref()?.retry_at
+    }
+
+    pub fn were_read(&self) -> bool {
+        self.were_read
+    }
+
+    pub fn is_catching_up(&self) -> bool {
+        self.is_catching_up
+    }
+
+    pub fn version(&self) -> Version {
+        self.version
+    }
+
+    pub fn saved_version(&self) -> Version {
+        self.saved_version
+    }
+
+    /// Whether a checkpoint can still come that holds `version` and no later write.
+    pub fn can_still_save(&self, version: Version) -> bool {
+        self.version == version || self.in_flight().is_some_and(|it| it.version == version)
     }
 
     pub fn last_checkpoint(&self) -> Option<Checkpoint> {
@@ -96,15 +203,5 @@ impl Files {
 
     pub fn last_saved_turn(&self) -> Option<i32> {
         self.last.as_ref().map(|(_, turn)| *turn)
-    }
-
-    pub fn finish_checkpoint(&self, error: Option<String>) -> Events {
-        let finished = |(_, snapshot_id): (EffectId, &str)| {
-            Kind::CheckpointFinished(CheckpointFinished {
-                snapshot_id: snapshot_id.into(),
-                error: error.unwrap_or_default(),
-            })
-        };
-        self.in_flight().map(finished).into_iter().collect()
     }
 }

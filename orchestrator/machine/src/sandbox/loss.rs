@@ -10,11 +10,15 @@ use super::files::Files;
 const RESET: &str = "Your sandbox was reset: the shell and Python interpreter are new, so the working directory, \
     variables and background processes are gone.";
 
+const KEPT: &str = "Your files are still there, in /workspace and your home.";
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Loss {
     /// Whether the model has used the sandbox, and so has anything there to lose.
     used: bool,
     untold: Option<Lost>,
+    /// The files outside the workspace and the home that are known to be gone.
+    paths: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -29,6 +33,10 @@ impl Loss {
             Kind::SandboxReleased(released) if released.reason() == ReleaseReason::Abandoned => {
                 (self.used || !files.are_saved()).then_some(Lost::UnsavedFiles)
             }
+            Kind::SandboxStopped(stopped) if !stopped.lost_paths.is_empty() => {
+                self.paths.clone_from(&stopped.lost_paths);
+                Some(Lost::Processes)
+            }
             Kind::SandboxReleased(_) | Kind::SandboxStopped(_) | Kind::SessionForked(_) => {
                 self.used.then_some(Lost::Processes)
             }
@@ -36,13 +44,18 @@ impl Loss {
                 return self.used = true;
             }
             Kind::ToolCallFinished(finished) if finished.parent_call_id.is_empty() => {
-                return self.untold = None;
+                return self.note_told();
             }
-            Kind::TurnStarted(_) => return self.untold = None,
+            Kind::TurnStarted(_) => return self.note_told(),
             _ => return,
         };
         self.untold = self.untold.max(lost);
         self.used &= !matches!(kind, Kind::SandboxReleased(_) | Kind::SessionForked(_));
+    }
+
+    fn note_told(&mut self) {
+        self.untold = None;
+        self.paths.clear();
     }
 
     pub fn notice(&self, fault: Option<&SandboxFault>, files: &Files) -> Option<String> {
@@ -52,7 +65,7 @@ impl Loss {
             Some(SandboxFault::Broken(_)) | None => None,
         };
         let files = match (self.untold.max(found)?, files.last_saved_turn()) {
-            (Lost::Processes, _) => "Your files are still there.".into(),
+            (Lost::Processes, _) => KEPT.into(),
             (Lost::UnsavedFiles, None) => {
                 "Its machine was lost before any checkpoint, so its files are gone too.".into()
             }
@@ -60,6 +73,10 @@ impl Loss {
                 "Its machine was lost, so its files were restored from the checkpoint of turn {turn}; later changes are gone."
             ),
         };
-        Some(format!("[{RESET} {files}]"))
+        let elsewhere = match &self.paths[..] {
+            [] => "Any files elsewhere, such as in /tmp, are gone.".into(),
+            paths => format!("Files elsewhere are gone, including: {paths:?}."),
+        };
+        Some(format!("[{RESET} {files} {elsewhere}]"))
     }
 }

@@ -4,20 +4,24 @@
 //! A placement is logged before the sandbox is created, and a boot before anything runs on it. A
 //! sandbox that was given up is never used again, which fences it should its node return.
 
+pub mod checkpoints;
 mod files;
+pub mod holds;
 mod loss;
 
 use berth_api::v1::event::Kind;
 use berth_api::v1::{
-    CheckpointStarted, ReleaseReason, SandboxFailed, SandboxMoving, SandboxParking, SandboxPlaced,
+    CheckpointPurpose, ReleaseReason, SandboxFailed, SandboxMoving, SandboxParking, SandboxPlaced,
     SandboxReady, SandboxReleased, SandboxRequested, SandboxStopReason, SandboxStopped,
-    SessionSandbox, StopReason, WorkspaceChanged,
+    SessionSandbox, StopReason,
 };
 
 use self::files::Files;
+pub use self::files::Version;
+use self::holds::Holds;
 use self::loss::Loss;
 use crate::turn::stop_running;
-use crate::{Checkpoint, Effect, EffectId, Events, Rejection, State, Time, Work};
+use crate::{Effect, EffectId, Events, Rejection, State, Time, Work};
 
 /// How many nodes in a row may turn a new sandbox away.
 const MAX_PLACEMENTS: u32 = 5;
@@ -43,8 +47,17 @@ pub enum SandboxFault {
     Reset,
     /// Its node will not or cannot serve it, and another might.
     Gone(String),
-    /// It cannot be used until someone mends what this says.
+    /// Unusable until the reported error is fixed.
     Broken(String),
+}
+
+impl SandboxFault {
+    pub fn into_message(self) -> String {
+        match self {
+            Self::Gone(error) | Self::Broken(error) => error,
+            Self::Reset => "the sandbox stopped unexpectedly; see the sandbox service's log".into(),
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -62,6 +75,7 @@ pub struct Sandbox {
     is_borrowed: bool,
     loss: Loss,
     pub files: Files,
+    pub holds: Holds,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -85,9 +99,10 @@ enum Departure {
 }
 
 impl Sandbox {
-    pub fn apply(&mut self, kind: &Kind, id: EffectId, turn: i32) {
+    pub fn apply(&mut self, kind: &Kind, id: EffectId, time: Time, turn: i32) {
         self.loss.apply(kind, &self.files);
-        self.files.apply(kind, id, turn, self.placement.as_ref());
+        self.files.apply(kind, id, time, turn, self.placement.as_ref());
+        self.holds.apply(kind, time);
         if self.is_borrowed {
             self.files.leave_to_owner();
         }
@@ -123,14 +138,14 @@ impl Sandbox {
                 (self.phase, self.awake) =
                     (Phase::Stopped, stopped.reason() != SandboxStopReason::Parked);
             }
-            (Kind::SandboxMoving(_), _) => self.leaving = Some(Departure::Moving),
+            (Kind::SandboxMoving(_), _) => self.depart(Departure::Moving),
             (Kind::SessionClosed(_), Phase::Starting(_)) if self.placement.is_none() => {
                 self.phase = Phase::Stopped
             }
             (Kind::SessionClosed(_), _) if self.placement.is_some() => {
-                self.leaving = Some(Departure::Closing)
+                self.depart(Departure::Closing)
             }
-            // Files that cannot be saved stay where they are; the sweeper asks again.
+            // A session that cannot move yet goes on where it is; the sweeper asks again.
             (Kind::CheckpointFinished(checkpoint), _) if !checkpoint.error.is_empty() => {
                 self.leaving = self.leaving.filter(|departure| *departure == Departure::Closing);
             }
@@ -139,6 +154,14 @@ impl Sandbox {
                 (self.exists, self.awake) = (false, false);
             }
             _ => {}
+        }
+    }
+
+    /// Saves even with no call since the last checkpoint: a background process may have written.
+    fn depart(&mut self, departure: Departure) {
+        self.leaving = Some(departure);
+        if self.exists {
+            self.files.request(CheckpointPurpose::Release);
         }
     }
 
@@ -154,21 +177,24 @@ impl Sandbox {
         self.is_borrowed
     }
 
-    /// The checkpoint in flight, or else the last one.
-    pub fn newest_checkpoint(&self) -> Option<Checkpoint> {
-        let in_flight =
-            self.files.in_flight().zip(self.placement.as_ref()).map(|((_, id), placed)| {
-                Checkpoint {
-                    snapshot_id: id.into(),
-                    snapshot_store_id: placed.snapshot_store_id.clone(),
-                }
-            });
-        in_flight.or_else(|| self.files.last_checkpoint())
+    /// Refuses while giving the sandbox up could cost a file.
+    pub fn check_releasable(&self) -> Result<(), Rejection> {
+        if !self.holds.is_empty() {
+            return Err(Rejection::WorkspaceInUse);
+        }
+        if self.files.have_failed() {
+            return Err(Rejection::Unsaved);
+        }
+        Ok(())
     }
 
-    /// Gives the sandbox up for deletion, whatever is in it.
-    pub fn discard(&self) -> Option<Kind> {
-        self.placement.as_ref().map(|_| self.released(ReleaseReason::Saved))
+    /// Gives up a sandbox whose files are saved, for deletion.
+    pub fn discard(&self) -> Result<Option<Kind>, Rejection> {
+        self.check_releasable()?;
+        if self.is_settling() {
+            return Err(Rejection::Busy);
+        }
+        Ok(self.placement.as_ref().map(|_| self.released(ReleaseReason::Saved)))
     }
 
     /// Only its owner can replace a sandbox.
@@ -185,17 +211,25 @@ impl Sandbox {
     }
 
     pub fn is_busy(&self) -> bool {
-        self.is_changing() || self.leaving.is_some() || self.files.is_saving()
+        self.is_settling() || self.files.retry_at().is_some()
+    }
+
+    /// Whether it is being started, stopped, saved or given up.
+    pub fn is_settling(&self) -> bool {
+        let is_leaving = self.leaving.is_some() && !self.files.have_failed();
+        self.is_changing() || is_leaving || self.files.is_saving()
     }
 
     pub fn boot(&self) -> Option<Boot> {
         Some(Boot { id: self.usable_boot(true)?.into(), sandbox: self.location()? })
     }
 
-    /// The boot that a call may go to. A sandbox that is being left only finishes what it has begun.
+    /// The boot that a call may go to. A sandbox that is being left only finishes what it has
+    /// begun, and a turn's calls wait for the checkpoint of what came before the turn.
     pub fn usable_boot(&self, has_begun: bool) -> Option<&str> {
+        let takes_work = self.leaving.is_none() && !self.files.is_catching_up();
         match &self.phase {
-            Phase::Running { boot_id } if has_begun || self.leaving.is_none() => Some(boot_id),
+            Phase::Running { boot_id } if has_begun || takes_work => Some(boot_id),
             _ => None,
         }
     }
@@ -212,13 +246,6 @@ impl Sandbox {
             Phase::Running { boot_id } => [vec![requested()], started(boot_id.clone())].concat(),
             Phase::Stopped | Phase::Starting(_) | Phase::Parking { .. } => vec![requested()],
         }
-    }
-
-    pub fn changed(&self, sandbox_id: &str) -> Result<Events, Rejection> {
-        let current = self.placement.as_ref().filter(|placed| placed.sandbox_id == sandbox_id);
-        current
-            .map(|_| vec![Kind::WorkspaceChanged(WorkspaceChanged {})])
-            .ok_or(Rejection::SandboxReplaced)
     }
 
     pub fn park(&self) -> Events {
@@ -246,13 +273,11 @@ impl Sandbox {
 
     /// Settles the effects in flight without hearing how they ended.
     pub fn abandon(&self, error: &str) -> Events {
-        let mut events = self.files.finish_checkpoint(Some(error.into()));
         match self.phase {
-            Phase::Starting(_) => events.extend(self.fail(error)),
-            Phase::Parking { .. } => events.extend(parked(false)),
-            Phase::Stopped | Phase::Running { .. } => {}
+            Phase::Starting(_) => self.fail(error),
+            Phase::Parking { .. } => parked(false, Vec::new()),
+            Phase::Stopped | Phase::Running { .. } => Vec::new(),
         }
-        events
     }
 
     fn released(&self, reason: ReleaseReason) -> Kind {
@@ -284,54 +309,31 @@ impl From<&SandboxPlaced> for Location {
 
 /// Saves the files and gives the sandbox up, whenever no command is in the way.
 pub fn tend(state: &State, now: Time) -> Option<Events> {
+    holds::lapse(state, now).or_else(|| checkpoints::tend(state, now)).or_else(|| release(state))
+}
+
+pub fn wake_at(state: &State) -> Option<Time> {
+    state.sandbox.holds.next_lapse().into_iter().chain(checkpoints::retry_at(state)).min()
+}
+
+fn release(state: &State) -> Option<Events> {
     let sandbox = &state.sandbox;
-    let turn = state.turn.as_ref();
-    let in_use = turn.is_some_and(|turn| {
-        turn.calls.use_sandbox(&turn.catalog)
-            || (turn.threads.share_sandbox()
-                && (turn.threads.are_working() || sandbox.leaving.is_some()))
-            || turn.judging.is_inspecting()
-            || (turn.stopping.is_none() && !turn.is_waiting() && sandbox.leaving.is_none())
-    });
-    if in_use || sandbox.files.in_flight().is_some() || state.deliveries.are_in_flight() {
-        return None;
-    }
-    if sandbox.files.is_saving() && !matches!(sandbox.phase, Phase::Parking { .. }) {
-        return start_checkpoint(state, now);
-    }
-    let reason =
-        if sandbox.files.are_saved() { ReleaseReason::Saved } else { ReleaseReason::Abandoned };
-    (sandbox.leaving.is_some() && !sandbox.is_changing()).then(|| vec![sandbox.released(reason)])
+    let is_free = sandbox.holds.is_empty() && !sandbox.is_changing() && !is_in_use(state);
+    (sandbox.leaving.is_some() && sandbox.files.are_saved() && is_free)
+        .then(|| vec![sandbox.released(ReleaseReason::Saved)])
 }
 
-fn start_checkpoint(state: &State, now: Time) -> Option<Events> {
-    let (snapshot_id, snapshot_store_id) =
-        (state.mint(now), state.sandbox.location()?.snapshot_store_id);
-    Some(vec![Kind::CheckpointStarted(CheckpointStarted { snapshot_id, snapshot_store_id })])
-}
-
-/// How a checkpoint that is wanted in mid-turn stands.
-pub enum Saving {
-    /// These events take it, or none while it is under way.
-    Wait(Events),
-    /// `None` for a session that has no files.
-    Saved(Option<Checkpoint>),
-    Failed,
-}
-
-/// `is_stale` says that another session may have changed the files.
-pub fn save_now(state: &State, is_stale: bool) -> Saving {
-    let Sandbox { files, phase, .. } = &state.sandbox;
-    let is_writing = files.in_flight().is_some() || state.deliveries.are_in_flight();
-    if is_writing || matches!(phase, Phase::Parking { .. }) {
-        Saving::Wait(Vec::new())
-    } else if files.is_saving() || is_stale {
-        start_checkpoint(state, state.active_time).map_or(Saving::Failed, Saving::Wait)
-    } else if files.have_failed() {
-        Saving::Failed
-    } else {
-        Saving::Saved(files.last_checkpoint())
-    }
+/// Whether the turn has work in the sandbox, or may start some at any time.
+fn is_in_use(state: &State) -> bool {
+    let sandbox = &state.sandbox;
+    let Some(turn) = &state.turn else { return state.deliveries.are_in_flight() };
+    let is_held_back = sandbox.leaving.is_some() || sandbox.files.is_catching_up();
+    state.deliveries.are_in_flight()
+        || turn.calls.use_sandbox(&turn.catalog)
+        || (turn.threads.share_sandbox()
+            && (turn.threads.are_working() || sandbox.leaving.is_some()))
+        || turn.judging.is_inspecting()
+        || (turn.stopping.is_none() && !turn.is_waiting() && !is_held_back)
 }
 
 pub fn pending(state: &State) -> impl Iterator<Item = (EffectId, Effect)> {
@@ -350,21 +352,7 @@ pub fn pending(state: &State) -> impl Iterator<Item = (EffectId, Effect)> {
         (Phase::Parking { id, .. }, Some(placed)) => Some((*id, Work::ParkSandbox(placed.into()))),
         (Phase::Parking { .. } | Phase::Stopped | Phase::Running { .. }, _) => None,
     };
-    // A turn that has failed already does not wait for a missing node just to save its files.
-    let stopping = state.turn.as_ref().and_then(|turn| turn.stopping.as_ref());
-    let cancelled =
-        stopping.is_some_and(|stopping| stopping.stop_reason() != StopReason::Completed);
-    let checkpoint =
-        sandbox.files.in_flight().zip(sandbox.location()).map(|((id, snapshot_id), sandbox)| {
-            (
-                id,
-                Effect {
-                    work: Work::Checkpoint { sandbox, snapshot_id: snapshot_id.into() },
-                    cancelled,
-                },
-            )
-        });
-    change.map(|(id, work)| (id, Effect { work, cancelled: false })).into_iter().chain(checkpoint)
+    change.map(|(id, work)| (id, work.into())).into_iter().chain(checkpoints::pending(state))
 }
 
 pub fn started(boot_id: String) -> Events {
@@ -379,10 +367,7 @@ pub fn not_started(state: &State, fault: SandboxFault) -> Events {
         SandboxFault::Gone(_) if state.sandbox.placements < MAX_PLACEMENTS => {
             return vec![state.sandbox.released(ReleaseReason::Abandoned), requested()];
         }
-        SandboxFault::Gone(error) | SandboxFault::Broken(error) => error,
-        SandboxFault::Reset => {
-            "the sandbox stopped as it started; see the sandbox service's log".into()
-        }
+        fault => fault.into_message(),
     };
     let mut events = state.sandbox.fail(&error);
     if state.turn.as_ref().is_some_and(|turn| {
@@ -398,7 +383,7 @@ pub fn not_started(state: &State, fault: SandboxFault) -> Events {
 /// What follows from a tool call's finding the sandbox at fault.
 pub fn faulted(state: &State, fault: &SandboxFault) -> Events {
     match fault {
-        SandboxFault::Reset => stopped(SandboxStopReason::Reset),
+        SandboxFault::Reset => stopped(SandboxStopReason::Reset, Vec::new()),
         SandboxFault::Gone(_) => vec![state.sandbox.released(ReleaseReason::Abandoned)],
         SandboxFault::Broken(error) => {
             stop_running(state, StopReason::SandboxError, error).into_iter().collect()
@@ -406,14 +391,16 @@ pub fn faulted(state: &State, fault: &SandboxFault) -> Events {
     }
 }
 
-pub fn parked(confirmed: bool) -> Events {
-    stopped(if confirmed { SandboxStopReason::Parked } else { SandboxStopReason::ParkUnconfirmed })
+pub fn parked(confirmed: bool, lost_paths: Vec<String>) -> Events {
+    let reason =
+        if confirmed { SandboxStopReason::Parked } else { SandboxStopReason::ParkUnconfirmed };
+    stopped(reason, lost_paths)
 }
 
 fn requested() -> Kind {
     Kind::SandboxRequested(SandboxRequested {})
 }
 
-fn stopped(reason: SandboxStopReason) -> Events {
-    vec![Kind::SandboxStopped(SandboxStopped { reason: reason.into() })]
+fn stopped(reason: SandboxStopReason, lost_paths: Vec<String>) -> Events {
+    vec![Kind::SandboxStopped(SandboxStopped { reason: reason.into(), lost_paths })]
 }

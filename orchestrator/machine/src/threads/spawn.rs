@@ -7,10 +7,10 @@ use berth_api::v1::{
 };
 
 use super::child::TASK;
-use crate::sandbox::Saving;
+use crate::sandbox::checkpoints::{self, Saving};
 use crate::tools::{Builtin, SessionCall, SpawnArguments, Tool, Workspace};
 use crate::turn::Turn;
-use crate::{Command, Events, SendMessage, State, block, limits, policy, sandbox, settings};
+use crate::{Command, Events, SendMessage, State, block, limits, policy, settings};
 
 const READ_ONLY: &str = "read_only";
 const FULL: &str = "full";
@@ -70,7 +70,7 @@ pub fn prepare(
     }
     let is_stale =
         (state.sandbox.is_borrowed() || turn.threads.share_sandbox()) && !turn.has_just_saved;
-    match (!shares_workspace).then(|| sandbox::save_now(state, is_stale)) {
+    match (!shares_workspace).then(|| checkpoints::save_now(state, is_stale)) {
         Some(Saving::Wait(events)) => return Prepared::Wait(events),
         Some(Saving::Failed) => {
             return Prepared::Refused(

@@ -3,13 +3,14 @@
 use berth_api::v1::content_block::Block;
 use berth_api::v1::pending_action::Action;
 use berth_api::v1::{
-    CompactionRequested, ContextSet, Delivery, Goal, GoalBudget, GoalState, MessageReceived,
-    ModelChanged, RewindScope, SessionState,
+    CheckpointPurpose, CheckpointRequested, CompactionRequested, ContextSet, Delivery, Goal,
+    GoalBudget, GoalState, MessageReceived, ModelChanged, RewindScope, SessionState,
 };
-use berth_machine::history::Search;
+use berth_machine::history::{Search, Target};
 use berth_machine::{
-    Archive, CancelCall, ChangeGoal, ChangeWorkspace, Command, IdleSince, Interrupt, Move,
-    OpenWorkspace, ResolveApproval, SendMessage, SubmitResult, Withdraw, block,
+    Archive, CancelCall, ChangeGoal, ChangeWorkspace, Command, HoldWorkspace, IdleSince, Interrupt,
+    Move, OpenWorkspace, ReleaseWorkspace, ResolveApproval, SendMessage, SubmitResult, Withdraw,
+    block,
 };
 
 use crate::world::{Flaw, World, pick};
@@ -38,7 +39,7 @@ pub fn attend(world: &mut World) {
 pub fn meddle(world: &mut World) {
     let sandbox = world.store.summary.sandbox.clone().unwrap_or_default();
     let idle = IdleSince { micros: world.now.0, ..Default::default() };
-    let command = match world.rng.u32(0..31) {
+    let command = match world.rng.u32(0..34) {
         0..3 => return send(world, Delivery::NextTurn),
         3..7 => return send(world, Delivery::Steer),
         7..9 => return repeat(world),
@@ -53,9 +54,16 @@ pub fn meddle(world: &mut World) {
         }
         16..19 => Command::Park(idle),
         19..21 => Command::Move(Move { node: sandbox.node, ..Default::default() }),
-        21 => Command::OpenWorkspace(OpenWorkspace::default()),
+        21 => Command::OpenWorkspace(OpenWorkspace { hold: Some(hold(world)) }),
+        31 => Command::HoldWorkspace(hold(world)),
+        32 => Command::ReleaseWorkspace(ReleaseWorkspace { hold_id: hold(world).hold_id }),
+        33 => {
+            let purposes = [CheckpointPurpose::Unspecified, CheckpointPurpose::Release];
+            Command::Save(CheckpointRequested { purpose: pick(&mut world.rng, purposes).into() })
+        }
         22 => Command::ChangeWorkspace(ChangeWorkspace {
             sandbox_id: sandbox.sandbox_id,
+            hold_id: hold(world).hold_id,
             ..Default::default()
         }),
         23..29 => return adjust(world),
@@ -63,6 +71,14 @@ pub fn meddle(world: &mut World) {
         _ => pick(&mut world.rng, [Command::Archive(Archive::default()), Command::Expire(idle)]),
     };
     enqueue(world, command);
+}
+
+/// There are few ids, so that holds are renewed and released as well as left to lapse.
+fn hold(world: &mut World) -> HoldWorkspace {
+    HoldWorkspace {
+        hold_id: pick(&mut world.rng, ["copy", "exec"]).into(),
+        writes: world.rng.bool(),
+    }
 }
 
 /// Changes what the model is sent, or which model that is.
@@ -100,11 +116,11 @@ fn goal(world: &mut World) -> Option<Goal> {
 fn rewind(world: &mut World) {
     let scopes = [RewindScope::Both, RewindScope::Conversation, RewindScope::Files];
     let scope = pick(&mut world.rng, scopes);
-    let mut search = Search::new(Some(world.rng.i32(0..=world.store.summary.turns)));
+    let mut search = Search::new(Target::Turn(world.rng.i32(0..=world.store.summary.turns)));
     world.store.log.iter().for_each(|event| search.apply(event));
     if !search.is_settling()
         && let Some(moment) = search.moment()
-        && (moment.has_files || scope == RewindScope::Conversation)
+        && (moment.has_files() || scope == RewindScope::Conversation)
     {
         let mut rewound = moment.rewind(scope);
         if world.flaw == Some(Flaw::RewindsTooFar) {

@@ -74,6 +74,9 @@ impl Schedule {
         if world.risk(self.sandbox_trouble) {
             trouble_sandbox(world);
         }
+        if world.risk(self.sandbox_trouble / 2.0) {
+            world.is_store_down = !world.is_store_down;
+        }
         if world.chance(0.05) {
             world.sandboxes.executions().for_each(|execution| execution.advance());
         }

@@ -2,7 +2,7 @@
 //! `orchestrator/src/runtime/effects.rs` does. A task lives as long as its driver.
 
 use berth_api::v1::{CheckResult, Inspection, SandboxPlaced};
-use berth_machine::{Inspect, Outcome, SandboxFault, Work};
+use berth_machine::{Inspect, Outcome, SandboxFault, Saved, Work};
 
 use crate::sandboxes::{Refusal, Sandbox};
 use crate::world::{Flaw, World, pick};
@@ -54,7 +54,9 @@ fn perform(world: &mut World, work: &Work, attempt: &mut Attempt) -> Option<Outc
     Some(match work {
         Work::CallModel => model::reply(world, attempt.is_cancelled, attempt.tokens),
         // Slowly, so that the conversation moves on meanwhile.
-        Work::AskAside(_) | Work::Inspect(_) | Work::Deliver { .. } if world.risk(0.6) => {
+        Work::AskAside(_) | Work::Inspect(_) | Work::Deliver { .. } | Work::Checkpoint { .. }
+            if world.risk(0.6) =>
+        {
             return None;
         }
         Work::AskAside(purpose) => model::aside(world, *purpose),
@@ -91,15 +93,27 @@ fn perform(world: &mut World, work: &Work, attempt: &mut Attempt) -> Option<Outc
         }),
         Work::CreateSandbox(placed) => started(world.sandboxes.create(&placed.sandbox_id)),
         Work::WakeSandbox(sandbox) => started(world.sandboxes.wake(&sandbox.sandbox_id)),
-        Work::ParkSandbox(_) if world.fails() => Outcome::Parked { confirmed: false },
+        Work::ParkSandbox(_) if world.fails() => {
+            Outcome::Parked { confirmed: false, lost_paths: Vec::new() }
+        }
         Work::ParkSandbox(sandbox) => {
             let parked =
                 world.sandboxes.enter(&sandbox.sandbox_id, attempt.epoch).map(Sandbox::stop);
-            Outcome::Parked { confirmed: !matches!(parked, Err(Refusal::StaleLease)) }
+            Outcome::Parked {
+                confirmed: !matches!(parked, Err(Refusal::StaleLease)),
+                lost_paths: Vec::new(),
+            }
         }
-        Work::Checkpoint { sandbox, .. } => {
-            let has_failed = world.fails() || world.sandboxes.find(&sandbox.sandbox_id).is_err();
-            Outcome::Checkpointed { error: has_failed.then(|| "the node is away".into()) }
+        Work::Checkpoint { sandbox, previous, .. } => {
+            Outcome::Checkpointed(if world.sandboxes.find(&sandbox.sandbox_id).is_err() {
+                Err(SandboxFault::Gone("no such sandbox".into()))
+            } else if world.fails() || (world.is_store_down && !world.is_calm) {
+                Err(SandboxFault::Broken("the snapshot store is away".into()))
+            } else if previous.is_some() && world.chance(0.3) {
+                Ok(Saved::Unchanged)
+            } else {
+                Ok(Saved::New { added_bytes: 1 })
+            })
         }
         other => {
             other.failure("the world does not do this".into()).expect("the agent has no such work")

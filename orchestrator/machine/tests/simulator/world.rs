@@ -38,6 +38,8 @@ pub struct World {
     pub flaw: Option<Flaw>,
     /// Nothing goes wrong any more, so the session has to settle.
     pub is_calm: bool,
+    /// No checkpoint holds until this ends.
+    pub is_store_down: bool,
     /// How often a service fails a request.
     failure_rate: f64,
     /// How often a message or a result is long.
@@ -82,6 +84,7 @@ impl World {
             sandboxes: Sandboxes::default(),
             notes: BTreeMap::new(),
             is_calm: false,
+            is_store_down: false,
             names: 0,
             rng,
             now,

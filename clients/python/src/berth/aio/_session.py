@@ -200,10 +200,18 @@ class Session(Context, Files):
 
     async def rewind(
         self, turn: int, scope: v1.RewindScope.ValueType = v1.REWIND_SCOPE_BOTH
-    ) -> None:
-        """Takes the conversation and files back to the end of a turn, or for 0 to the start."""
+    ) -> int:
+        """Takes the conversation and files back to the end of a turn, or for 0 to the start.
+
+        Returns the number by which `undo_rewind` undoes it.
+        """
         request = v1.RewindRequest(session_id=self.id, turn=turn, scope=scope, request_id=new_id())
-        await self._client.call(self._service.Rewind, request)
+        return (await self._client.call(self._service.Rewind, request)).sequence
+
+    async def undo_rewind(self, sequence: int) -> int:
+        """Goes back to just before a rewind. This is a rewind too, and can be undone."""
+        request = v1.RewindRequest(session_id=self.id, undo_sequence=sequence, request_id=new_id())
+        return (await self._client.call(self._service.Rewind, request)).sequence
 
     def sub_agents(self) -> AsyncIterator[v1.Session]:
         """The level below this session, newest first. `Client.session` gives a handle on one."""

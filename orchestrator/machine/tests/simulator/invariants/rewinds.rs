@@ -1,6 +1,6 @@
 //! A rewind gives back what there was at the end of its turn, and touches nothing outside its scope.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use berth_api::v1::event::Kind;
@@ -9,14 +9,20 @@ use berth_machine::{Conversation, State, for_clients};
 
 use super::Findings;
 use super::Invariant::RewindsAreExact;
+use crate::jobs;
 
 pub struct Rewinds {
     shown: Conversation,
     /// The snapshot that a new sandbox has to start from.
     snapshot_id: String,
     has_sandbox: bool,
-    /// By turn, with its snapshot.
-    ends: BTreeMap<i32, (View, String)>,
+    ends: BTreeMap<i32, View>,
+    /// How many calls and clients may have written so far, and by the start of the last checkpoint.
+    writes: u32,
+    writes_in_flight: u32,
+    /// For each snapshot and for the end of each turn, the counts of writes that it stands for.
+    snapshots: BTreeMap<String, BTreeSet<u32>>,
+    writes_by_turn: BTreeMap<i32, u32>,
     before: Option<View>,
 }
 
@@ -36,6 +42,10 @@ impl Rewinds {
             has_sandbox: false,
             ends: BTreeMap::new(),
             before: None,
+            writes: 0,
+            writes_in_flight: 0,
+            snapshots: BTreeMap::from([(String::new(), BTreeSet::from([0]))]),
+            writes_by_turn: BTreeMap::new(),
         }
     }
 
@@ -48,10 +58,21 @@ impl Rewinds {
         self.shown.apply(&for_clients(event.clone()));
         match &event.kind {
             Some(Kind::TurnEnded(result)) => {
-                self.ends.insert(result.turn, (self.view(fold), self.snapshot_id.clone()));
+                self.ends.insert(result.turn, self.view(fold));
+                self.writes_by_turn.insert(result.turn, self.writes);
             }
+            Some(Kind::ToolCallStarted(call))
+                if !call.boot_id.is_empty() && !jobs::is_read_only(&call.name) =>
+            {
+                self.writes += 1
+            }
+            Some(Kind::WorkspaceChanged(_)) => self.writes += 1,
+            Some(Kind::CheckpointStarted(_)) => self.writes_in_flight = self.writes,
             Some(Kind::CheckpointFinished(done)) if done.error.is_empty() => {
-                self.snapshot_id.clone_from(&done.snapshot_id)
+                if !done.unchanged {
+                    self.snapshot_id.clone_from(&done.snapshot_id);
+                }
+                self.stands_for(self.writes_in_flight);
             }
             Some(Kind::SandboxPlaced(placed)) => {
                 self.has_sandbox = true;
@@ -59,7 +80,10 @@ impl Rewinds {
                     format!("{placed:?} does not start from {:?}", self.snapshot_id)
                 });
             }
-            Some(Kind::SandboxReleased(_)) => self.has_sandbox = false,
+            Some(Kind::SandboxReleased(_)) => {
+                self.has_sandbox = false;
+                self.start_afresh();
+            }
             Some(Kind::SessionRewound(rewound)) => self.rewound(rewound, fold, findings),
             _ => {}
         }
@@ -69,7 +93,7 @@ impl Rewinds {
         let (now, end) = (self.view(fold), self.ends.get(&rewound.turn));
         let expected = match rewound.scope() {
             RewindScope::Files => self.before.as_ref(),
-            _ => end.map(|(view, _)| view),
+            _ => end,
         };
         // Before the first turn, nobody but Berth has spoken.
         let is_blank = || now.for_the_model.iter().all(|message| message.author == "berth");
@@ -77,9 +101,24 @@ impl Rewinds {
         findings.require(RewindsAreExact, is_exact, || format!("{now:?} is not {expected:?}"));
         if rewound.scope() != RewindScope::Conversation {
             findings.require(RewindsAreExact, !self.has_sandbox, || "the sandbox stays".into());
-            let uploads = || rewound.checkpoint.clone().unwrap_or_default().snapshot_id;
-            self.snapshot_id = end.map_or_else(uploads, |(_, snapshot_id)| snapshot_id.clone());
+            self.snapshot_id = rewound.checkpoint.clone().unwrap_or_default().snapshot_id;
+            let (held, wanted) =
+                (&self.snapshots[&self.snapshot_id], self.writes_by_turn.get(&rewound.turn));
+            findings.require(RewindsAreExact, wanted.is_none_or(|it| held.contains(it)), || {
+                format!("{:?} holds the writes {held:?}, not {wanted:?}", self.snapshot_id)
+            });
+            self.start_afresh();
         }
+    }
+
+    /// The files are now exactly those of the last snapshot.
+    fn start_afresh(&mut self) {
+        self.writes += 1;
+        self.stands_for(self.writes);
+    }
+
+    fn stands_for(&mut self, writes: u32) {
+        self.snapshots.entry(self.snapshot_id.clone()).or_default().insert(writes);
     }
 
     fn view(&self, fold: &State) -> View {

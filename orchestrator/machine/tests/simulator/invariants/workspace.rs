@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 
 use berth_api::v1::event::Kind;
-use berth_api::v1::{ReleaseReason, ToolCallFinished, ToolCallReturned, ToolOutcome};
+use berth_api::v1::{
+    CheckpointPurpose, ReleaseReason, ToolCallFinished, ToolCallReturned, ToolOutcome,
+};
 
 use super::Findings;
 use super::Invariant::{FilesAreSaved, ResetsAreTold};
@@ -20,9 +22,13 @@ pub struct Workspace {
     written_in_turn: i64,
     saving: i64,
     saved: i64,
-    /// Whether the turn's last checkpoint has failed, and whether it then stopped with no new try.
+    /// Whether the latest checkpoint failed.
     has_failed: bool,
-    is_retry_due: bool,
+    /// What the latest checkpoint was for, if it held.
+    saved_for: Option<CheckpointPurpose>,
+    is_discarded: bool,
+    exists: bool,
+    holds: BTreeSet<String>,
     /// The boot that the model believes its shell to be on, if any.
     known_boot: Option<String>,
     is_known_boot_up: bool,
@@ -32,7 +38,7 @@ pub struct Workspace {
 impl Workspace {
     pub fn logged(&mut self, kind: &Kind, sequence: i64, findings: &mut Findings) {
         self.check_files(kind, sequence, findings);
-        self.check_retry(kind, findings);
+        self.check_only_copy(kind, findings);
         self.check_resets(kind, findings);
     }
 
@@ -40,23 +46,45 @@ impl Workspace {
         (self.written, self.written_in_turn) = (sequence, sequence);
     }
 
-    /// A client has asked for other files.
+    /// A client has asked for other files. It has had the present ones checked itself.
     pub fn discard(&mut self) {
-        self.written = 0;
+        self.is_discarded = true;
     }
 
-    fn check_retry(&mut self, kind: &Kind, findings: &mut Findings) {
-        match kind {
-            Kind::CheckpointFinished(done) => self.has_failed = !done.error.is_empty(),
-            Kind::TurnStarted(_) | Kind::CheckpointStarted(_) | Kind::SandboxReleased(_) => {
-                (self.has_failed, self.is_retry_due) = (false, false)
+    fn check_only_copy(&mut self, kind: &Kind, findings: &mut Findings) {
+        let is_safe = match kind {
+            Kind::WorkspaceHeld(held) => {
+                self.holds.insert(held.hold_id.clone());
+                return;
             }
-            Kind::TurnStopping(_) => self.is_retry_due = self.has_failed,
-            Kind::TurnEnded(_) => findings.require(FilesAreSaved, !self.is_retry_due, || {
-                "a checkpoint that failed in mid-turn is not tried again".into()
-            }),
-            _ => {}
-        }
+            Kind::WorkspaceReleased(released) => {
+                self.holds.remove(&released.hold_id);
+                return;
+            }
+            Kind::SandboxReady(_) => return self.exists = true,
+            Kind::CheckpointFinished(done) => {
+                self.has_failed = !done.error.is_empty();
+                self.saved_for = (!self.has_failed).then(|| done.purpose());
+                return;
+            }
+            Kind::TurnEnded(result) => !(result.success && self.has_failed),
+            Kind::SandboxParking(_) => {
+                let is_saved = self.saved_for.take().is_some() && self.written <= self.saved;
+                is_saved && self.holds.is_empty()
+            }
+            Kind::SandboxReleased(released) => {
+                let is_checked = self.saved_for.take() == Some(CheckpointPurpose::Release);
+                let is_discarded = std::mem::take(&mut self.is_discarded);
+                let has_failed = std::mem::take(&mut self.has_failed);
+                let existed = std::mem::take(&mut self.exists);
+                let is_saved = !has_failed && (is_checked || is_discarded || !existed);
+                released.reason() != ReleaseReason::Saved || (is_saved && self.holds.is_empty())
+            }
+            _ => return,
+        };
+        findings.require(FilesAreSaved, is_safe, || {
+            format!("{kind:?} with unsaved files, or under the holds {:?}", self.holds)
+        });
     }
 
     fn check_files(&mut self, kind: &Kind, sequence: i64, findings: &mut Findings) {

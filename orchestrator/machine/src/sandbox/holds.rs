@@ -1,0 +1,75 @@
+//! Clients' commands and transfers, which keep the sandbox from being parked or given up.
+//!
+//! The replica that serves one renews its hold. If that replica dies, the hold lapses.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use berth_api::v1::event::Kind;
+use berth_api::v1::{WorkspaceChanged, WorkspaceHeld, WorkspaceReleased};
+
+use crate::{ChangeWorkspace, Events, HoldWorkspace, Rejection, State, Time, time};
+
+pub const HOLD_LIFETIME: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Holds(BTreeMap<String, Hold>);
+
+#[derive(Clone, Debug, PartialEq)]
+struct Hold {
+    lapse_time: Time,
+    writes: bool,
+}
+
+impl Holds {
+    pub fn apply(&mut self, kind: &Kind, time: Time) {
+        match kind {
+            Kind::WorkspaceHeld(held) => {
+                let lapse_time = time + time::span(held.lifetime).unwrap_or_default();
+                self.0.insert(held.hold_id.clone(), Hold { lapse_time, writes: held.writes });
+            }
+            Kind::WorkspaceReleased(released) => _ = self.0.remove(&released.hold_id),
+            _ => {}
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn next_lapse(&self) -> Option<Time> {
+        self.0.values().map(|hold| hold.lapse_time).min()
+    }
+
+    pub fn release(&self, hold_id: &str) -> Events {
+        if !self.0.contains_key(hold_id) {
+            return Vec::new();
+        }
+        vec![Kind::WorkspaceReleased(WorkspaceReleased { hold_id: hold_id.into() })]
+    }
+}
+
+pub fn hold(HoldWorkspace { hold_id, writes }: HoldWorkspace) -> Kind {
+    Kind::WorkspaceHeld(WorkspaceHeld { hold_id, writes, lifetime: HOLD_LIFETIME.try_into().ok() })
+}
+
+pub fn changed(state: &State, change: ChangeWorkspace) -> Result<Events, Rejection> {
+    let ChangeWorkspace { sandbox_id, hold_id, uploaded_paths } = change;
+    if state.sandbox.placement().is_none_or(|placed| placed.sandbox_id != sandbox_id) {
+        return Err(Rejection::SandboxReplaced);
+    }
+    let mut events = vec![Kind::WorkspaceChanged(WorkspaceChanged { uploaded_paths })];
+    events.extend(state.sandbox.holds.release(&hold_id));
+    Ok(events)
+}
+
+/// Ends a hold that was not renewed. What it may have written is saved.
+pub fn lapse(state: &State, now: Time) -> Option<Events> {
+    let holds = &state.sandbox.holds;
+    let (hold_id, hold) = holds.0.iter().find(|(_, hold)| hold.lapse_time <= now)?;
+    let mut events = holds.release(hold_id);
+    if hold.writes && state.sandbox.exists {
+        events.push(Kind::WorkspaceChanged(WorkspaceChanged::default()));
+    }
+    Some(events)
+}

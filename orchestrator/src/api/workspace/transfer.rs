@@ -1,0 +1,92 @@
+//! Files into and out of a session's sandbox.
+
+use async_stream::try_stream;
+use berth_api::sandbox::v1 as sandbox;
+use berth_api::v1::{DownloadRequest, DownloadResponse, UploadRequest, UploadResponse};
+use berth_shared::status::invalid;
+use bytes::Bytes;
+use tokio::sync::oneshot;
+use tonic::{Response, Streaming};
+
+use super::{Access, Workspace};
+use crate::access::Caller;
+use crate::api::{Api, Result, Updates};
+use crate::fleet;
+use crate::ids::SessionKey;
+
+pub async fn upload(
+    api: &Api,
+    caller: Caller,
+    mut pieces: Streaming<UploadRequest>,
+) -> Result<UploadResponse> {
+    let UploadRequest { session_id, path, archive, data } = pieces
+        .message()
+        .await?
+        .ok_or_else(|| invalid("session_id", "is missing: the upload had no pieces"))?;
+    let mut workspace = Workspace::open(api, &caller, &session_id, Access::Write).await?;
+    let first =
+        sandbox::UploadRequest { sandbox_id: workspace.sandbox_id.clone(), path, archive, data };
+    let (broke, broken) = oneshot::channel();
+    let forwarded = async_stream::stream! {
+        yield first;
+        loop {
+            match pieces.message().await {
+                Ok(Some(piece)) => yield sandbox::UploadRequest { data: piece.data, ..Default::default() },
+                Ok(None) => return,
+                Err(status) => break drop(broke.send(status)),
+            }
+        }
+        // Ending the stream would make half a file look whole.
+        std::future::pending::<()>().await;
+    };
+    let uploaded = tokio::select! {
+        uploaded = workspace.client.upload(fleet::request(&caller.tenant, forwarded)) => uploaded,
+        Ok(status) = broken => Err(status),
+    };
+    let (size_bytes, paths) = match uploaded.map(Response::into_inner) {
+        Ok(uploaded) => (Ok(uploaded.size_bytes), Vec::new()),
+        Err(status) => (Err(status), Vec::new()),
+    };
+    workspace.close(paths).await?;
+    Ok(UploadResponse { size_bytes: size_bytes? })
+}
+
+/// Writes each file at its path, in place of any that is there.
+pub async fn put(api: &Api, session: &SessionKey, files: Vec<(String, Bytes)>) -> Result<()> {
+    let mut workspace = Workspace::of(api, session.clone(), Access::Write).await?;
+    let paths = files.iter().map(|(path, _)| path.clone()).collect();
+    for (path, data) in files {
+        let pieces =
+            futures::stream::iter(fleet::upload_pieces(&workspace.sandbox_id, path, false, &data));
+        workspace.client.upload(fleet::request(&session.tenant, pieces)).await?;
+    }
+    workspace.close(paths).await
+}
+
+pub async fn download(
+    api: &Api,
+    caller: Caller,
+    request: DownloadRequest,
+) -> Result<Updates<DownloadResponse>> {
+    let mut workspace = Workspace::open(api, &caller, &request.session_id, Access::Read).await?;
+    let request = sandbox::DownloadRequest {
+        sandbox_id: workspace.sandbox_id.clone(),
+        path: request.path,
+        archive: request.archive,
+    };
+    let mut pieces = match workspace.client.download(fleet::request(&caller.tenant, request)).await
+    {
+        Ok(pieces) => pieces.into_inner(),
+        Err(status) => return workspace.close(Vec::new()).await.and(Err(status)),
+    };
+    Ok(Box::pin(try_stream! {
+        let end = loop {
+            match pieces.message().await {
+                Ok(Some(piece)) => yield DownloadResponse { data: piece.data },
+                end => break end,
+            }
+        };
+        workspace.close(Vec::new()).await?;
+        end?;
+    }))
+}

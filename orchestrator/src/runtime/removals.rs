@@ -1,0 +1,83 @@
+//! Deletes the sandboxes and snapshots that sessions have let go of. What cannot be deleted now
+//! stays listed for a later sweep.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use berth_api::sandbox::v1::{DeleteSandboxRequest, DeleteSnapshotRequest};
+use futures::future::join_all;
+use tokio::time::timeout;
+use tonic::Code;
+
+use super::Runtime;
+use super::sweeper::{STEP_TIMEOUT, report};
+use crate::fleet::{self, Node};
+use crate::store::{Remnant, Removal};
+
+/// How long a client waits for snapshots to go. A store that is slow must not hold it up.
+const SNAPSHOT_WAIT: Duration = Duration::from_secs(2);
+
+impl Runtime {
+    pub async fn remove(&self, removals: Vec<Removal>) {
+        let (sandboxes, snapshots) = sandboxes_first(removals);
+        self.remove_each(sandboxes).await;
+        self.remove_each(snapshots).await;
+    }
+
+    /// For a client that is waiting.
+    pub async fn remove_now(self: &Arc<Self>, removals: Vec<Removal>) {
+        let (sandboxes, snapshots) = sandboxes_first(removals);
+        self.remove_each(sandboxes).await;
+        let runtime = self.clone();
+        let removed = tokio::spawn(async move { runtime.remove_each(snapshots).await });
+        drop(timeout(SNAPSHOT_WAIT, removed).await);
+    }
+
+    pub(super) fn remove_in_background(self: &Arc<Self>, removals: Vec<Removal>) {
+        if !removals.is_empty() {
+            let runtime = self.clone();
+            tokio::spawn(async move { runtime.remove(removals).await });
+        }
+    }
+
+    async fn remove_each(&self, removals: Vec<Removal>) {
+        let nodes = self.fleet.up();
+        let remove = |removal| timeout(STEP_TIMEOUT, self.remove_one(removal, &nodes));
+        for result in join_all(removals.into_iter().map(remove)).await {
+            report(result.unwrap_or_else(|elapsed| Err(elapsed.into())));
+        }
+    }
+
+    async fn remove_one(&self, removal: Removal, nodes: &[Node]) -> anyhow::Result<()> {
+        let holds_it = |node: &&Node| match &removal.remnant {
+            Remnant::Sandbox { node: name } => node.status.instance == *name,
+            Remnant::Snapshot { store_id } => node.status.snapshot_store_id == *store_id,
+        };
+        let Some(mut client) = nodes.iter().find(holds_it).map(|node| node.client.clone()) else {
+            return Ok(());
+        };
+        let (tenant, name) = (&removal.tenant, removal.name.clone());
+        let deleted = match removal.remnant {
+            Remnant::Sandbox { .. } => client
+                .delete_sandbox(fleet::request(tenant, DeleteSandboxRequest { sandbox_id: name }))
+                .await
+                .map(drop),
+            Remnant::Snapshot { .. } => client
+                .delete_snapshot(fleet::request(
+                    tenant,
+                    DeleteSnapshotRequest { snapshot_id: name },
+                ))
+                .await
+                .map(drop),
+        };
+        deleted
+            .or_else(|status| if status.code() == Code::NotFound { Ok(()) } else { Err(status) })?;
+        metrics::counter!("berth_sweep_actions_total", "action" => "remove").increment(1);
+        Ok(self.store.finish_removal(removal).await?)
+    }
+}
+
+/// Sandboxes go first, so that none finishes a snapshot that was just found to be absent.
+fn sandboxes_first(removals: Vec<Removal>) -> (Vec<Removal>, Vec<Removal>) {
+    removals.into_iter().partition(|removal| matches!(removal.remnant, Remnant::Sandbox { .. }))
+}
