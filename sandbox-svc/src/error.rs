@@ -3,7 +3,7 @@
 use std::io;
 
 use berth_shared::reason;
-use berth_shared::status::with_reason;
+use berth_shared::status::{with_reason, with_remedy};
 use tonic::{Code, Status};
 
 use crate::engine::EngineError;
@@ -67,8 +67,15 @@ impl From<Error> for Status {
             Error::BootEnded(_) => (Code::FailedPrecondition, reason::BOOT_MISMATCH),
             Error::StaleLease { .. } => (Code::FailedPrecondition, reason::STALE_LEASE),
             Error::Draining => (Code::Unavailable, reason::DRAINING),
-            Error::AtCapacity(_) => (Code::ResourceExhausted, reason::AT_CAPACITY),
-            Error::TooLarge(_) => (Code::ResourceExhausted, "SANDBOX_TOO_LARGE"),
+            Error::AtCapacity(_) => {
+                return with_remedy(
+                    Code::ResourceExhausted,
+                    "AT_CAPACITY",
+                    reason::PARK_ANOTHER,
+                    message,
+                );
+            }
+            Error::TooLarge(_) => (Code::ResourceExhausted, "AT_CAPACITY"),
             Error::FilesLost => (Code::FailedPrecondition, reason::FILES_LOST),
             Error::DiskLow { .. } => (Code::ResourceExhausted, "DISK_LOW"),
             Error::GuestDidNotStart { .. } => (Code::FailedPrecondition, "GUEST_DID_NOT_START"),

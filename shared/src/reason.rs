@@ -1,6 +1,5 @@
 //! The reasons in the sandbox service's refusals that change what the orchestrator does next.
 
-pub const AT_CAPACITY: &str = "AT_CAPACITY";
 pub const BOOT_MISMATCH: &str = "BOOT_MISMATCH";
 pub const DRAINING: &str = "DRAINING";
 pub const ENGINE_UNAVAILABLE: &str = "ENGINE_UNAVAILABLE";
@@ -10,3 +9,6 @@ pub const SANDBOX_NOT_FOUND: &str = "SANDBOX_NOT_FOUND";
 pub const SNAPSHOT_STORE_UNAVAILABLE: &str = "SNAPSHOT_STORE_UNAVAILABLE";
 pub const STALE_LEASE: &str = "STALE_LEASE";
 pub const TOO_MANY_CALLS: &str = "TOO_MANY_CALLS";
+
+/// The remedy for `AT_CAPACITY` when parking another sandbox would make room.
+pub const PARK_ANOTHER: &str = "PARK_ANOTHER";

@@ -6,6 +6,7 @@ use tonic::{Code, Status};
 use tonic_types::{ErrorDetails, StatusExt};
 
 const DOMAIN: &str = "berth";
+const REMEDY: &str = "remedy";
 
 /// A status travels in headers, of which common clients accept 8 KiB. The message is there
 /// three times at most, once percent-encoded, so a longer one could turn into a transport error.
@@ -21,8 +22,27 @@ pub fn invalid(field: impl Display, description: impl Display) -> Status {
 
 /// A status with an `ErrorInfo` detail. `reason` is a stable name such as `SANDBOX_FULL`.
 pub fn with_reason(code: Code, reason: &str, message: impl Display) -> Status {
-    let details = ErrorDetails::with_error_info(reason, DOMAIN, HashMap::new());
+    with_info(code, reason, HashMap::new(), message)
+}
+
+/// The same, for a refusal that the caller can overcome by doing what `remedy` names.
+pub fn with_remedy(code: Code, reason: &str, remedy: &str, message: impl Display) -> Status {
+    with_info(code, reason, [(REMEDY.into(), remedy.into())].into(), message)
+}
+
+fn with_info(
+    code: Code,
+    reason: &str,
+    metadata: HashMap<String, String>,
+    message: impl Display,
+) -> Status {
+    let details = ErrorDetails::with_error_info(reason, DOMAIN, metadata);
     Status::with_error_details(code, shorten(message, MAX_MESSAGE_BYTES), details)
+}
+
+/// The remedy that [`with_remedy`] gave.
+pub fn remedy(status: &Status) -> Option<String> {
+    status.get_details_error_info()?.metadata.remove(REMEDY)
 }
 
 /// The reason that [`with_reason`] gave.

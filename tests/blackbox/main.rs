@@ -6,6 +6,7 @@ mod cli;
 mod clients;
 mod control;
 mod deployment;
+mod files;
 mod guest;
 mod long_work;
 mod memory;

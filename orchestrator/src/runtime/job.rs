@@ -6,6 +6,7 @@ use std::time::Duration;
 use berth_api::sandbox::v1::Lease as SandboxLease;
 use berth_api::v1::Repository;
 use berth_machine::EffectId;
+use berth_shared::status;
 use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status};
 
@@ -16,6 +17,10 @@ use crate::secrets::Secrets;
 
 /// Between tries, for work that waits out a database that is away.
 pub const DATABASE_PAUSE: Duration = Duration::from_millis(200);
+
+/// A node with no idle sandbox may have one that is being deleted, or is finishing its checkpoint.
+const CAPACITY_WAITS: u32 = 12;
+const CAPACITY_PAUSE: Duration = Duration::from_millis(250);
 
 /// What every effect knows.
 pub struct Job {
@@ -50,12 +55,19 @@ impl Job {
         F: Future<Output = Result<Response<T>, Status>>,
     {
         let attempt = |client| rpc(client, self.request(message.clone()));
+        let mut waits = 0..CAPACITY_WAITS;
         loop {
-            match self.runtime.fleet.call(node, attempt).await {
-                Err(error)
-                    if error.reason().as_deref() == Some(reason::AT_CAPACITY)
-                        && self.runtime.make_room(node).await => {}
-                answer => return answer.map(Response::into_inner),
+            let answer = self.runtime.fleet.call(node, attempt).await;
+            let is_full = matches!(&answer, Err(CallError::Refused(refusal))
+                if status::remedy(refusal).as_deref() == Some(reason::PARK_ANOTHER));
+            if !is_full {
+                return answer.map(Response::into_inner);
+            }
+            if !self.runtime.make_room(node).await {
+                if waits.next().is_none() {
+                    return answer.map(Response::into_inner);
+                }
+                tokio::time::sleep(CAPACITY_PAUSE).await;
             }
         }
     }

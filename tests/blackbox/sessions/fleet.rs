@@ -2,7 +2,7 @@
 
 use berth_api::sandbox::v1::{DrainNodeRequest, SandboxState};
 use berth_api::v1::event::Kind;
-use berth_api::v1::{StopReason, ToolOutcome};
+use berth_api::v1::{SessionState, StopReason, ToolOutcome};
 use berth_tests::model::Model;
 use berth_tests::{Launch, Port, Service, eventually};
 use tempfile::TempDir;
@@ -58,8 +58,6 @@ async fn sandboxes_go_where_there_is_room_and_are_found_again() {
         placed.push(fleet.node_of(chat).await);
     }
     assert_eq!(placed, [0, 0, 1, 0]);
-    let refused = chats[4].run("$ true").await.unwrap();
-    assert!(!refused.success && refused.error.contains("--max-sandboxes"), "{refused:?}");
 
     // Nodes are known by name, not by their place in the list.
     let [first, second] = [0, 1].map(|index| fleet.nodes[index].url());
@@ -70,6 +68,15 @@ async fn sandboxes_go_where_there_is_room_and_are_found_again() {
     for chat in &chats[..4] {
         assert_eq!(chat.ask("$ echo $name").await, chat.id);
     }
+
+    // With every sandbox at work, none can be parked to make room.
+    for chat in &chats[..4] {
+        chat.send("$ sleep 100").await;
+        let is_running = async || (chat.get().await.state() == SessionState::Running).then_some(());
+        eventually("the turn to start", is_running).await;
+    }
+    let refused = chats[4].run("$ true").await.unwrap();
+    assert!(!refused.success && refused.error.contains("--max-sandboxes"), "{refused:?}");
 }
 
 #[tokio::test]

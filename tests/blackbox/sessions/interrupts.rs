@@ -80,6 +80,6 @@ async fn an_interrupt_that_cannot_reach_the_command_says_so() {
     Gate::reached(&stack.sandbox).await;
     stack.sandbox.kill();
     let result = chat.interrupt().await.unwrap();
-    assert!(!result.success && result.error.contains("not saved"), "{result:?}");
+    assert!(!result.success && result.error.contains("may still be running"), "{result:?}");
     assert_eq!(chat.outcomes().await, [CancelUnconfirmed]);
 }

@@ -25,4 +25,6 @@ mod workspace;
 
 pub use self::chat::Chat;
 pub use self::gate::{GATE, Gate};
+pub use self::lifecycle::{emptied, snapshots};
+pub use self::recovery::swept;
 pub use self::stack::{Stack, obey};

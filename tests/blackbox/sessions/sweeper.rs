@@ -62,7 +62,7 @@ async fn each_turn_that_ran_something_is_checkpointed_and_only_the_latest_are_ke
         chat.ask(task).await;
     }
     let taken = chat.logged(|kind| match kind {
-        Kind::CheckpointFinished(finished) => Some(finished.snapshot_id),
+        Kind::CheckpointFinished(finished) if !finished.unchanged => Some(finished.snapshot_id),
         _ => None,
     });
     let mut latest = taken.await.split_off(1);

@@ -1,5 +1,6 @@
 //! A throwaway S3 server on loopback: SeaweedFS, which checks signatures.
 
+use std::net::SocketAddr;
 use std::process::Command;
 
 use tempfile::TempDir;
@@ -47,6 +48,10 @@ impl S3 {
             .chain(&place)
             .map(|(name, value)| (name.to_string(), value.to_string()))
             .collect()
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.ports[0].address()
     }
 
     pub fn stop(&mut self) {

@@ -28,6 +28,7 @@ pub struct Workspace {
     saved_for: Option<CheckpointPurpose>,
     is_discarded: bool,
     exists: bool,
+    is_closed: bool,
     holds: BTreeSet<String>,
     /// The boot that the model believes its shell to be on, if any.
     known_boot: Option<String>,
@@ -61,7 +62,9 @@ impl Workspace {
                 self.holds.remove(&released.hold_id);
                 return;
             }
-            Kind::SandboxReady(_) => return self.exists = true,
+            Kind::SessionClosed(_) => return self.is_closed = true,
+            // One that starts after that is never used.
+            Kind::SandboxReady(_) => return self.exists |= !self.is_closed,
             Kind::CheckpointFinished(done) => {
                 self.has_failed = !done.error.is_empty();
                 self.saved_for = (!self.has_failed).then(|| done.purpose());
