@@ -12,7 +12,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         // Clippy links nothing, and lints the guest as a member of the workspace.
         return Ok(fs::write(embedded, [])?);
     }
-    for input in ["guest", "tree", "wire", "../Cargo.lock", "../Cargo.toml"] {
+    for input in ["guest", "tree", "wire", "../shared/archive", "../Cargo.lock", "../Cargo.toml"] {
         println!("cargo::rerun-if-changed={input}");
     }
 

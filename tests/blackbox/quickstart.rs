@@ -71,6 +71,21 @@ async fn the_demo_says_that_it_is_scripted_and_reports_what_the_container_comput
 }
 
 #[tokio::test]
+async fn what_git_ignores_is_sent_only_with_no_ignore() {
+    let project = TempDir::new().unwrap();
+    fs::write(project.path().join(".gitignore"), "*.key").unwrap();
+    fs::write(project.path().join("a.key"), "").unwrap();
+    for (flags, expected) in [(&[][..], "git ignores: a.key"), (&["--no-ignore"], "sent ./a.key")] {
+        let run = Quickstart::start(|command| {
+            command.current_dir(&project).args(flags);
+            command.args(["--scripted", "--file", ".", "$ echo sent $(find -name *.key)"])
+        });
+        let (code, output) = run.finish().await;
+        assert!(code == Some(0) && output.contains(expected), "{output}");
+    }
+}
+
+#[tokio::test]
 async fn a_mistake_is_refused_with_advice() {
     for (arguments, advice) in [
         (&["Do it"][..], "export ANTHROPIC_API_KEY"),

@@ -8,6 +8,7 @@ use berth_api::{
     v1::{ExecRequest, exec_response::Update},
 };
 use berth_shared::duration;
+use tokio::sync::{mpsc, oneshot};
 
 use crate::{
     client::{Client, Connection},
@@ -19,7 +20,7 @@ const MAX_STDIN_MIB: u64 = 3;
 
 #[derive(clap::Args)]
 pub struct Exec {
-    /// When to kill the command
+    /// When to kill the command, not counting time that it waits for its output to be read
     #[arg(long, value_name = "TIME", default_value = "1h")]
     timeout: humantime::Duration,
     /// Read standard input to its end and give it to the command
@@ -59,9 +60,31 @@ impl Exec {
 async fn relay(client: &Client, request: ExecRequest) -> Result<ExecResponse> {
     let response = client.workspace().exec(request).await;
     let mut responses = response.map_err(|status| client.explain(status))?.into_inner();
+    let (updates, unwritten) = mpsc::channel(1);
+    let (finished, result) = oneshot::channel();
+    // A write lasts as long as the reader likes. Ctrl-C must not wait for it, and the runtime would
+    // wait for a blocking task of its own.
+    std::thread::Builder::new().spawn(move || finished.send(write_all(unwritten)))?;
+    let receive = async move {
+        while let Some(next) = responses.message().await.transpose() {
+            let next = next.map_err(|status| client.explain(status).into());
+            if updates.send(next.map(|response| response.update)).await.is_err() {
+                break;
+            }
+        }
+        drop(updates);
+        std::future::pending().await
+    };
+    tokio::select! {
+        result = result => result?,
+        never = receive => never,
+    }
+}
+
+fn write_all(mut updates: mpsc::Receiver<Result<Option<Update>>>) -> Result<ExecResponse> {
     let (mut stdout, mut stderr) = (Relay::to(io::stdout()), Relay::to(io::stderr()));
-    while let Some(next) = responses.message().await.map_err(|status| client.explain(status))? {
-        match next.update {
+    while let Some(update) = updates.blocking_recv() {
+        match update? {
             Some(Update::Stdout(output)) => stdout.write(&output.data)?,
             Some(Update::Stderr(output)) => stderr.write(&output.data)?,
             Some(Update::Result(result)) => return Ok(result),

@@ -36,9 +36,12 @@ pub struct Start {
     // BERTH_MODEL is the server's fallback, which must not override an agent's choice.
     #[arg(long, short, value_name = "PROVIDER/MODEL", env = "BERTH_TURN_MODEL")]
     model: Option<String>,
-    /// A file or folder to put in /workspace first (may be repeated)
+    /// A file or folder to put in /workspace first, without what git ignores (may be repeated)
     #[arg(long, short, value_name = "PATH")]
     file: Vec<PathBuf>,
+    /// Send all that is in a --file folder, even what git ignores
+    #[arg(long)]
+    no_ignore: bool,
     /// A label for a new session (may be repeated)
     #[arg(long, short, value_name = "KEY=VALUE", value_parser = label)]
     label: Vec<(String, String)>,
@@ -96,6 +99,7 @@ impl Start {
         let mut sources = BTreeMap::new();
         for path in &self.file {
             let source = Source::new(path)?;
+            let source = if self.no_ignore { source } else { source.without_ignored() };
             let name = source.name().to_string_lossy().into_owned();
             ensure!(
                 sources.insert(name.clone(), source).is_none(),

@@ -3,6 +3,7 @@
 
 use std::collections::HashMap;
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use berth_api::sandbox::v1::{GetNodeRequest, Node as NodeStatus};
@@ -25,7 +26,21 @@ pub struct Discovery {
 struct Host {
     url: String,
     authority: String,
-    clients: HashMap<SocketAddr, Client>,
+    clients: HashMap<SocketAddr, (Arc<Address>, Client)>,
+}
+
+/// How to reach one service.
+pub struct Address {
+    connector: Connector,
+    url: String,
+    socket: SocketAddr,
+}
+
+impl Address {
+    pub fn connect(&self) -> anyhow::Result<Client> {
+        let channel = self.connector.channel_via(&self.url, self.socket)?;
+        Ok(Client::new(channel).max_decoding_message_size(4 * MAX_MESSAGE_BYTES))
+    }
 }
 
 impl Discovery {
@@ -82,9 +97,10 @@ impl Host {
     async fn look(&mut self, connector: &Connector, fleet: &Fleet) -> (Vec<String>, Vec<String>) {
         let (mut names, mut errors) =
             (Vec::new(), Vec::from_iter(self.resolve(connector).await.err()));
-        for answer in
-            join_all(self.clients.values().map(|client| ask(fleet, &self.url, client.clone())))
-                .await
+        for answer in join_all(
+            self.clients.values().cloned().map(|(address, client)| ask(fleet, address, client)),
+        )
+        .await
         {
             answer.map_or_else(|error| errors.push(error), |name| names.push(name));
         }
@@ -98,17 +114,17 @@ impl Host {
             .unwrap_or_else(|elapsed| Err(elapsed.into()))
             .map_err(|error| format!("{}: {error}", self.url))?;
         let mut clients = HashMap::new();
-        for address in addresses {
-            let client = match self.clients.get(&address) {
-                Some(client) => client.clone(),
+        for socket in addresses {
+            let known = match self.clients.get(&socket) {
+                Some(known) => known.clone(),
                 None => {
-                    let channel = connector
-                        .channel_via(&self.url, address)
-                        .map_err(|error| format!("{error:#}"))?;
-                    Client::new(channel).max_decoding_message_size(4 * MAX_MESSAGE_BYTES)
+                    let address =
+                        Address { connector: connector.clone(), url: self.url.clone(), socket };
+                    let client = address.connect().map_err(|error| format!("{error:#}"))?;
+                    (Arc::new(address), client)
                 }
             };
-            clients.insert(address, client);
+            clients.insert(socket, known);
         }
         self.clients = clients;
         Ok(())
@@ -116,7 +132,8 @@ impl Host {
 }
 
 /// Notes an answer at once, so that one silent node does not hold up the others.
-async fn ask(fleet: &Fleet, url: &str, mut client: Client) -> Result<String, String> {
+async fn ask(fleet: &Fleet, address: Arc<Address>, mut client: Client) -> Result<String, String> {
+    let url = &address.url;
     let status: NodeStatus = match timeout(ANSWER_TIMEOUT, client.get_node(GetNodeRequest {})).await
     {
         Ok(Ok(response)) => response.into_inner().node.unwrap_or_default(),
@@ -125,7 +142,7 @@ async fn ask(fleet: &Fleet, url: &str, mut client: Client) -> Result<String, Str
     };
     let name = status.instance.clone();
     fleet.view.send_modify(|view| {
-        drop(view.nodes.insert(name.clone(), Node { client, status, down_since: None }))
+        drop(view.nodes.insert(name.clone(), Node { client, status, address, down_since: None }))
     });
     Ok(name)
 }

@@ -6,6 +6,7 @@ mod placement;
 
 use std::collections::BTreeMap;
 use std::error::Error as _;
+use std::sync::Arc;
 use std::time::Duration;
 
 use berth_api::sandbox::v1::Node as NodeStatus;
@@ -19,6 +20,7 @@ use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep};
 use tonic::{Code, Request, Status};
 
+use self::discovery::Address;
 pub use self::discovery::Discovery;
 use crate::ids::Tenant;
 
@@ -54,6 +56,7 @@ struct View {
 pub struct Node {
     pub client: Client,
     pub status: NodeStatus,
+    address: Arc<Address>,
     down_since: Option<Instant>,
 }
 
@@ -137,6 +140,15 @@ impl Fleet {
         }
     }
 
+    /// The same with a connection of its own, for streams that move at a user's pace. A stalled one
+    /// keeps its share of its connection's window, so enough of them would stop every other call.
+    pub async fn reach_alone(&self, node: &str) -> Client {
+        let shared = self.reach(node).await;
+        let address = self.view.borrow().nodes.get(node).map(|node| node.address.clone());
+        // It cannot fail: the shared client was made in the same way, and neither dials before a call.
+        address.and_then(|address| address.connect().ok()).unwrap_or(shared)
+    }
+
     /// Waits until the node has been away for the whole deadline, and has then been asked again.
     /// Giving a node up loses files, so a pause of this process alone must not be enough.
     async fn lose(&self, node: &str) {
@@ -204,7 +216,7 @@ impl CallError {
 }
 
 /// Whether the service did not answer, as opposed to answering no.
-fn is_transient(status: &Status) -> bool {
+pub fn is_transient(status: &Status) -> bool {
     let is_answer = |reason: String| {
         [
             reason::DRAINING,

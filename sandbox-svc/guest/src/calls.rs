@@ -1,13 +1,18 @@
 //! Routes each of the service's calls to the module that does the work.
 
-use berth_wire::message::{Boot, Call, Cause, Execute, Fault, Job, Request, Settings};
+use berth_archive::Report;
+use berth_wire::message::{Boot, Call, Cause, Execute, Fault, Job, Packed, Request, Settings};
 use berth_wire::{Sender, Stream};
 use prost::Message;
+use tokio::sync::Semaphore;
 
 use crate::blocking::{Reader, Writer, as_user};
 use crate::execution::{Execution, Kind};
 use crate::process::background;
-use crate::{Guest, files, interpreter, limits};
+use crate::{FILE_THREADS, Guest, files, interpreter, limits};
+
+/// A transfer keeps its thread for as long as its client takes, so some are left for other calls.
+static TRANSFERS: Semaphore = Semaphore::const_new(FILE_THREADS * 3 / 4);
 
 pub async fn answer(guest: &'static Guest, stream: Stream) {
     let sender = stream.sender.clone();
@@ -50,15 +55,27 @@ async fn route(guest: &'static Guest, mut stream: Stream) -> Result<(), Fault> {
             list(to, as_user(move || files::grep(&search, &stream.sender)).await?).await
         }
         Call::Upload(transfer) => {
+            let _thread = TRANSFERS.acquire().await;
             let content = Reader::new(stream.receiver);
             one(to, as_user(move || files::upload(&transfer, content)).await?).await
         }
         Call::Download(transfer) => {
+            let _thread = TRANSFERS.acquire().await;
             let content = Writer::new(stream.sender);
-            as_user(move || files::download(&transfer, content)).await?;
-            Ok(to.finish().await?)
+            let report = as_user(move || files::download(&transfer, content)).await?;
+            end_download(to, &report).await
         }
     }
+}
+
+async fn end_download(to: &Sender, report: &Report) -> Result<(), Fault> {
+    let warnings = report.warnings();
+    if !warnings.is_empty() {
+        to.send_bytes(&[]).await?;
+        let failure = report.failure().unwrap_or_default();
+        to.send(&Packed { warnings: warnings.join("\0"), failure }).await?;
+    }
+    Ok(to.finish().await?)
 }
 
 async fn one(to: &Sender, reply: impl Message) -> Result<(), Fault> {
@@ -88,6 +105,7 @@ async fn configure(guest: &'static Guest, settings: Settings) -> Result<Boot, Fa
 async fn execute(guest: &'static Guest, request: Execute, to: &Sender) -> Result<(), Fault> {
     let Execute { id, job, timeout_ms, follow, answer } = request;
     let starts_process = matches!(job, Some(Job::Process(_)));
+    let is_owner = job.is_some();
     let execution = match job {
         None => guest.executions.find(&id)?,
         Some(job) => {
@@ -104,7 +122,7 @@ async fn execute(guest: &'static Guest, request: Execute, to: &Sender) -> Result
         sent = async {
             match starts_process {
                 true => one(to, execution.started_process().await?).await,
-                false => execution.report(follow, to).await,
+                false => execution.report(follow, is_owner, to).await,
             }
         } => sent,
         () = to.abandoned() => Ok(()),
@@ -118,6 +136,7 @@ async fn run(guest: &Guest, execution: &Execution, job: Job) -> crate::execution
         }
         Job::Process(program) => background::run(guest, execution, program).await,
         Job::Write(request) => as_user(move || files::write(&request)).await,
+        Job::Add(request) => as_user(move || files::add(&request)).await,
         Job::Edit(request) => as_user(move || files::edit(&request)).await,
     }
 }

@@ -37,8 +37,14 @@ pub async fn write_file(
     request: api::WriteFileRequest,
 ) -> Result<api::WriteFileResponse, Status> {
     let write = Write { path: fields::path("path", request.path)?, data: request.data };
-    once(link, Job::Write(write), &request.execution_id, &request.boot_id).await?;
-    Ok(api::WriteFileResponse {})
+    let (id, boot_id) = (&request.execution_id, &request.boot_id);
+    if request.keep_existing {
+        let Outcome { path, .. } = once(link, Job::Add(write), id, boot_id).await?;
+        return Ok(api::WriteFileResponse { path: fields::path("path", path)? });
+    }
+    let path = write.path.clone();
+    once(link, Job::Write(write), id, boot_id).await?;
+    Ok(api::WriteFileResponse { path })
 }
 
 pub async fn edit_file(

@@ -1,13 +1,20 @@
 //! Streamed files and folders. The slower end sets the pace, so the service holds little of either.
 
 use berth_api::sandbox::v1::{DownloadRequest, DownloadResponse, UploadRequest, UploadResponse};
-use berth_wire::message::{Call, Transfer};
+use berth_shared::{reason, status};
+use berth_wire::message::{Call, MAX_STORED_BYTES, MAX_STORED_PATHS, Packed, Stored, Transfer};
 use futures::stream::BoxStream;
-use futures::{Stream, StreamExt, TryStreamExt, stream};
-use tonic::Status;
+use futures::{Stream, TryStreamExt};
+use tonic::{Code, Status};
 
 use super::fields;
 use crate::link::Link;
+
+/// Above what an honest guest sends.
+const MAX_WARNINGS: usize = 128;
+const MAX_WARNING_BYTES: usize = 8 << 10;
+/// A status travels in headers.
+const MAX_FAILURE_BYTES: usize = 1024;
 
 /// An upload that does not reach its end leaves the file as it was.
 pub async fn upload(
@@ -23,8 +30,9 @@ pub async fn upload(
         size_bytes += data.len() as i64;
         next = rest.try_next().await?.map(|piece| piece.data);
     }
-    call.finish::<()>().await?;
-    Ok(UploadResponse { size_bytes })
+    let Stored { paths } = call.finish().await?;
+    let paths = clip(&paths, MAX_STORED_BYTES).split_terminator('\0').take(MAX_STORED_PATHS);
+    Ok(UploadResponse { size_bytes, paths: paths.map(Into::into).collect() })
 }
 
 pub async fn download(
@@ -34,9 +42,26 @@ pub async fn download(
     let transfer = Transfer { path: fields::path("path", request.path)?, archive: request.archive };
     let mut call = link.call(Call::Download(transfer)).await?;
     // Waiting for the first piece makes a bad path fail the call itself.
-    let Some(first) = call.receive_bytes().await? else { return Ok(stream::empty().boxed()) };
-    let rest = stream::try_unfold(call, async |mut call| {
-        Ok(call.receive_bytes().await?.map(|data| (data, call)))
-    });
-    Ok(stream::iter([Ok(first)]).chain(rest).map_ok(|data| DownloadResponse { data }).boxed())
+    let mut next = call.receive_bytes().await?;
+    Ok(Box::pin(async_stream::try_stream! {
+        while let Some(data) = next.take_if(|data| !data.is_empty()) {
+            yield DownloadResponse { data, warnings: Vec::new() };
+            next = call.receive_bytes().await?;
+        }
+        if next.is_some() {
+            let Packed { warnings, failure } = call.receive().await?;
+            let warnings = warnings.split('\0').take(MAX_WARNINGS);
+            let warnings = warnings.map(|line| clip(line, MAX_WARNING_BYTES).into()).collect();
+            yield DownloadResponse { warnings, ..Default::default() };
+            // An error, so that a caller who reads no warnings cannot take the copy for complete.
+            if !failure.is_empty() {
+                let message = clip(&failure, MAX_FAILURE_BYTES).to_owned();
+                Err(status::with_reason(Code::PermissionDenied, reason::FILES_UNREADABLE, message))?;
+            }
+        }
+    }))
+}
+
+fn clip(text: &str, max_bytes: usize) -> &str {
+    &text[..text.floor_char_boundary(max_bytes)]
 }

@@ -1,6 +1,12 @@
-use std::{fs, os::unix::fs::PermissionsExt};
+use std::{
+    fs,
+    io::Read,
+    os::unix::fs::PermissionsExt,
+    process::{Child, Stdio},
+};
 
-use berth_tests::{eventually, model::Model};
+use berth_tests::{Signal, eventually, model::Model};
+use nix::unistd::Pid;
 
 use super::{User, obedient};
 
@@ -55,6 +61,10 @@ async fn cp_places_things_as_cp_does_in_both_directions() {
     copy.ctrl_c();
     copy.finish().await.exited(130);
     assert!(!has_scratch());
+    let killed = user.start("cp s:large back");
+    eventually("the download to begin", async || has_scratch().then_some(())).await;
+    drop(killed);
+    eventually("its folder to go", async || (!has_scratch()).then_some(())).await;
     assert!(fs::read(user.path("back")).unwrap() == big);
 }
 
@@ -80,4 +90,110 @@ async fn exec_passes_on_arguments_input_output_and_the_exit_code() {
         (user.berth("exec s pgrep -x sleep").await.code == 1).then_some(())
     })
     .await;
+}
+
+/// Starts `berth` with pipes for its output, and reads one byte of that.
+fn paused(user: &User, line: &str) -> Child {
+    let mut child =
+        user.command(line).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    child.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+    child
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn exec_loses_no_byte_to_a_slow_reader_who_holds_up_nobody() {
+    let model = Model::start(obedient).await;
+    let user = User::with_sandbox(&model).await;
+    user.ok("run -s s hello").await;
+    let numbers: String = (1..=2_000_000).map(|n| format!("{n}\n")).collect();
+    let both = "printf x; seq 2000000 >&2 & seq 2000000; wait; touch finished";
+    let slow = paused(&user, &format!("exec --timeout 12s s '{both}'"));
+
+    assert!(user.ok("run -s s '$ echo the agent works'").await.contains("the agent works"));
+    // The pause outlasts the timeout, and the time for which the guest waits for a mere watcher.
+    assert_eq!(user.ok("exec s 'sleep 12; ls'").await, "");
+    let output = slow.wait_with_output().unwrap();
+    assert_eq!(output.status.code(), Some(0));
+    assert!(output.stdout == numbers.as_bytes() && output.stderr == numbers.as_bytes());
+
+    let mut endless = paused(&user, "exec s yes");
+    user.ok("exec s pgrep -x yes").await;
+    nix::sys::signal::kill(Pid::from_raw(endless.id().cast_signed()), Signal::SIGINT).unwrap();
+    let status = eventually("Ctrl-C to end it", async || endless.try_wait().unwrap()).await;
+    assert_eq!(status.code(), Some(130));
+}
+
+#[tokio::test]
+async fn a_broken_cp_leaves_the_old_file_and_a_changing_one_costs_no_other() {
+    let model = Model::start(obedient).await;
+    let user = User::with_sandbox(&model).await;
+    user.ok("run -s s '$ mkdir data; echo precious > data/db'").await;
+    for name in ["data/db", "data/vanishes", "data/z"] {
+        user.write(name, "last");
+    }
+    let db = fs::File::options().write(true).open(user.path("data/db")).unwrap();
+    db.set_len(2 << 30).unwrap();
+    let begun = "exec s 'until [ -s data/.berth-*.part ]; do sleep 0.01; done'";
+    for line in ["cp data/db s:data/db", "cp data s:"] {
+        let copy = user.start(line);
+        user.ok(begun).await;
+        drop(copy);
+        let settled = "exec s 'until [ \"$(ls -A data)\" = db ]; do sleep 0.01; done; cat data/db'";
+        assert_eq!(user.ok(settled).await, "precious\n");
+    }
+
+    db.set_len(64 << 20).unwrap();
+    // A frozen server stops the copy in the middle of the file.
+    user.server.freeze();
+    let copy = user.start("cp data s:./");
+    let descriptors = format!("/proc/{}/fd", copy.child.id());
+    let is_db = |it: fs::DirEntry| it.path().read_link().is_ok_and(|to| to.ends_with("data/db"));
+    let is_read = || {
+        let mut open = fs::read_dir(&descriptors).unwrap().flatten();
+        open.any(is_db) && bytes_read(copy.child.id()) > 512 << 10
+    };
+    eventually("the file to be read", async || is_read().then_some(())).await;
+    db.set_len(4).unwrap();
+    fs::remove_file(user.path("data/vanishes")).unwrap();
+    user.server.thaw();
+    copy.finish().await.exited(0).said("data/db changed").said("data/vanishes was left out");
+    assert_eq!(user.ok("exec s 'ls -A data; cat data/*'").await, "db\nz\nlastlast");
+}
+
+fn bytes_read(pid: u32) -> u64 {
+    let counts = fs::read_to_string(format!("/proc/{pid}/io")).unwrap();
+    counts.split_whitespace().nth(1).unwrap().parse().unwrap()
+}
+
+#[tokio::test]
+async fn cp_brings_all_that_can_be_read_and_fails_for_the_rest() {
+    let model = Model::start(obedient).await;
+    let user = User::with_sandbox(&model).await;
+    user.ok("run -s s '$ mkdir -p out/closed; cd out; touch a locked z; mkfifo pipe'").await;
+    user.ok("exec s chmod 0 out/locked out/closed").await;
+    user.write("out/locked", "old");
+    let outcome = user.berth("cp s:out .").await.exited(1).said("out/locked was left out");
+    outcome.said("out/pipe was left out").said("cannot read /workspace/out/closed and 1 more");
+    assert!(user.path("out/a").exists() && user.path("out/z").exists());
+    assert_eq!(fs::read_to_string(user.path("out/locked")).unwrap(), "old");
+}
+
+#[tokio::test]
+async fn file_leaves_out_what_git_ignores_and_says_so() {
+    let model = Model::start(obedient).await;
+    let user = User::with_sandbox(&model).await;
+    for name in ["app/.env", "app/main.c", "app/build/out"] {
+        user.write(name, "x");
+    }
+    user.write("app/.gitignore", ".env\nbuild/\n");
+    let list = "'$ echo $(find . -type f | sort)'";
+    let outcome = user.berth(&format!("run -s s --file app {list}")).await.exited(0);
+    let outcome = outcome.said("what git ignores: .env, build/; --no-ignore");
+    assert_eq!(outcome.stdout, "Result: ./app/.gitignore ./app/main.c\n");
+    assert_eq!(user.ok(&format!("run --file app/.env {list}")).await, "Result: ./.env\n");
+
+    let all = "Result: ./app/.env ./app/.gitignore ./app/build/out ./app/main.c\n";
+    assert_eq!(user.ok(&format!("run --no-ignore --file app {list}")).await, all);
+    user.ok("cp app s:").await;
+    assert_eq!(user.ok(&format!("run -s s {list}")).await, all);
 }

@@ -74,7 +74,7 @@ async fn a_follower_gets_every_byte_and_a_latecomer_sees_the_gap() {
 }
 
 #[tokio::test]
-async fn a_follower_that_never_reads_does_not_hold_the_command_for_good() {
+async fn a_caller_that_never_reads_does_not_hold_up_the_one_that_replaces_it() {
     let sandbox = Fixture::start().await;
     let exec =
         request!(ExecRequest { command: "head -c 100000000 /dev/zero", execution_id: "big" });
@@ -85,6 +85,26 @@ async fn a_follower_that_never_reads_does_not_hold_the_command_for_good() {
     let _unread = sandbox.service.sandboxes().stream_execution(request).await.unwrap();
     let result = sandbox.exec(exec).await;
     assert_eq!((result.exit_code, result.timed_out), (0, false));
+}
+
+#[tokio::test]
+async fn a_command_that_prints_without_end_still_times_out() {
+    let sandbox = Fixture::start().await;
+    let exec = request!(ExecRequest { command: "yes", timeout: seconds(0.3) });
+    assert!(sandbox.stream(Execution::Exec(exec), 0).await.rest().await.1.timed_out);
+}
+
+#[tokio::test]
+async fn a_command_that_waits_for_its_reader_can_be_cancelled_and_keeps_its_shell() {
+    let sandbox = Fixture::start().await;
+    sandbox.sh("cd /tmp; export shared=1; private=2").await;
+    let exec = request!(ExecRequest { command: "yes", execution_id: "held" });
+    let mut unread = sandbox.stream(Execution::Exec(exec), 0).await;
+    unread.next().await;
+    assert_eq!(sandbox.sh("echo $PWD $shared $private; cd /").await, "/tmp 1\n");
+    sandbox.cancel("held").await;
+    assert_eq!(sandbox.sh("echo $PWD $shared $private").await, "/tmp 1 2\n");
+    assert!(unread.rest().await.1.cancelled);
 }
 
 #[tokio::test]

@@ -95,3 +95,95 @@ async fn a_folder_travels_as_a_tar_archive() {
         );
     }
 }
+
+#[tokio::test]
+async fn an_upload_says_what_it_wrote() {
+    let sandbox = Fixture::start().await;
+    let make = "mkdir -p a/empty many/deep; echo x > a/f; ln a/f a/same; ln -s f a/link
+        touch many/top many/deep/{1..20001}; tar -cf a.tar a; tar -cf many.tar many; ln -s a/f alias";
+    sandbox.sh(make).await;
+    let paths = async |path, archive, content: &[u8]| {
+        let stored = sandbox.api().upload(pieces(path, archive, content)).await.unwrap();
+        stored.into_inner().paths.join(" ")
+    };
+    let tar = async |name| download(&sandbox, name, false).await.unwrap().into_inner();
+    assert_eq!(paths("alias", false, b"x").await, "/workspace/a/f");
+    assert_eq!(paths("/tmp", true, &tar("a.tar").await).await, "/tmp/a/f /tmp/a/link /tmp/a/same");
+    assert_eq!(sandbox.sh("stat -c %h /tmp/a/same").await, "2\n");
+    assert_eq!(paths("/tmp", true, &tar("many.tar").await).await, "/tmp/many/deep /tmp/many/top");
+}
+
+#[tokio::test]
+async fn an_archive_that_breaks_off_or_is_cut_short_leaves_each_file_old_or_whole() {
+    let sandbox = Fixture::start().await;
+    let make = "mkdir new old; echo new > new/a; seq 100000 > new/b; tar -cf new.tar -C new a b
+        echo old | tee old/a > old/b";
+    sandbox.sh(make).await;
+    let archive = download(&sandbox, "new.tar", false).await.unwrap().into_inner();
+    let state = async || sandbox.sh("ls -A old; cat old/*").await.replace('\n', " ");
+    // In a file, between two, in a header, and in the second file.
+    for (length, a) in [(514, "old"), (1024, "old"), (1100, "old"), (9000, "new")] {
+        let cut = sandbox.api().upload(pieces("old", true, &archive[..length])).await;
+        assert_refused(cut, Code::InvalidArgument, "cut short");
+        assert_eq!(state().await, format!("a b {a} old "));
+    }
+
+    let (mut api, half) = (sandbox.api(), pieces("old", true, &archive[..99_000]));
+    let upload = tokio::spawn(async move { api.upload(half.chain(stream::pending())).await });
+    sandbox.until("grep -q 1000 old/.berth-*").await;
+    upload.abort();
+    sandbox.until("! ls old/.berth-*").await;
+    assert_eq!(state().await, "a b new old ");
+}
+
+#[tokio::test]
+async fn an_entry_that_is_superseded_never_replaces_the_old_file() {
+    let sandbox = Fixture::start().await;
+    let make =
+        "echo void > f; tar -cf twice.tar f; seq 10000 > f; tar -rf twice.tar f; echo old > f";
+    sandbox.sh(make).await;
+    let archive = download(&sandbox, "twice.tar", false).await.unwrap().into_inner();
+    sandbox.api().upload(pieces(".", true, &archive[..9000])).await.unwrap_err();
+    assert_eq!(sandbox.sh("cat f").await, "old\n");
+    sandbox.api().upload(pieces(".", true, &archive)).await.unwrap();
+    assert_eq!(sandbox.sh("tail -1 f").await, "10000\n");
+}
+
+#[tokio::test]
+async fn a_full_disk_leaves_the_old_file_and_nothing_else() {
+    let sandbox = Fixture::start().await;
+    let make = "seq 100000 > f; tar -cf new.tar f; echo old > /dev/shm/f
+        cat /dev/zero > /dev/shm/filler 2>/dev/null; truncate -s -64K /dev/shm/filler";
+    sandbox.sh(make).await;
+    let archive = download(&sandbox, "new.tar", false).await.unwrap().into_inner();
+    let (mut api, path, large) = (sandbox.api(), "/dev/shm/f", "x".repeat(1 << 20));
+    let write = request!(WriteFileRequest { path: path, data: large.clone() });
+    let add = WriteFileRequest { keep_existing: true, ..write.clone() };
+    let edit = request!(EditFileRequest { path: path, old_text: "old", new_text: large });
+    for error in [
+        api.upload(pieces("/dev/shm", true, &archive)).await.unwrap_err(),
+        api.upload(pieces(path, false, &archive)).await.unwrap_err(),
+        api.write_file(write).await.unwrap_err(),
+        api.write_file(add).await.unwrap_err(),
+        api.edit_file(edit).await.unwrap_err(),
+    ] {
+        assert!(
+            error.code() == Code::ResourceExhausted && error.message().contains(path),
+            "{error}"
+        );
+    }
+    assert_eq!(sandbox.sh("ls -A /dev/shm; cat /dev/shm/f").await, "f\nfiller\nold\n");
+}
+
+#[tokio::test]
+async fn a_download_names_a_file_that_changes_under_it() {
+    let sandbox = Fixture::start().await;
+    for archive in [false, true] {
+        sandbox.sh("truncate -s 30M log").await;
+        let request = request!(DownloadRequest { path: "log", archive: archive });
+        let pieces = sandbox.api().download(request).await.unwrap().into_inner();
+        sandbox.sh("truncate -s 1 log").await;
+        let warnings = pieces.map_ok(|piece| piece.warnings).try_concat().await.unwrap();
+        assert!(warnings.len() == 1 && warnings[0].starts_with("/workspace/log changed"));
+    }
+}

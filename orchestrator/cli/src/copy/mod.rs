@@ -1,6 +1,8 @@
 //! `berth cp`, which places things as `cp -r` does. Both directions stream a tar archive.
 
 mod download;
+mod ignored;
+mod staging;
 mod unpack;
 mod upload;
 
@@ -33,12 +35,13 @@ impl Cp {
                 let is_folder = path.ends_with('/')
                     || names_contents(Path::new(path))
                     || download::is_folder(&client, session_id, path).await?;
-                if is_folder {
-                    return source.upload(&client, session_id, path, source.name()).await;
-                }
-                let (folder, name) = path.split_at(path.rfind('/').map_or(0, |at| at + 1));
-                let folder = if folder.is_empty() { "." } else { folder };
-                source.upload(&client, session_id, folder, OsStr::new(name)).await
+                let (folder, name) = match path.rsplit_once('/') {
+                    _ if is_folder => (path, source.name()),
+                    Some((folder, name)) => (&path[..=folder.len()], OsStr::new(name)),
+                    None => (".", OsStr::new(path)),
+                };
+                let report = source.upload(&client, session_id, folder, name).await?;
+                report.failure().map_or(Ok(()), |failure| bail!(failure))
             }
             (Some((session_id, path)), None) => {
                 let mut target = self.destination;

@@ -11,6 +11,9 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
+use berth_archive::MustNotEnd;
+
+use super::staging::Staging;
 
 /// Makes the archive's top entry `target`, merging folders. Returns the links that it left out.
 pub fn unpack(archive: impl Read, target: &Path) -> Result<Vec<PathBuf>> {
@@ -22,8 +25,8 @@ pub fn unpack(archive: impl Read, target: &Path) -> Result<Vec<PathBuf>> {
         target.parent().unwrap_or(&target)
     };
     fs::create_dir_all(beside)?;
-    let staging = tempfile::Builder::new().prefix(".berth-").rand_bytes(16).tempdir_in(beside)?;
-    let staging_path = staging.path().canonicalize()?;
+    let staging = Staging::new(&beside.canonicalize()?)?;
+    let staging_path = staging.path();
     let unpacked = staging_path.join("unpacked");
     fs::create_dir(&unpacked)?;
     let top = extract(archive, &unpacked)?;
@@ -40,7 +43,7 @@ pub fn unpack(archive: impl Read, target: &Path) -> Result<Vec<PathBuf>> {
 
 /// Returns where the top entry is.
 fn extract(archive: impl Read, folder: &Path) -> Result<PathBuf> {
-    let mut archive = tar::Archive::new(archive);
+    let mut archive = tar::Archive::new(MustNotEnd(archive));
     let mut top = None;
     for entry in archive.entries()? {
         let mut entry = entry?;
@@ -64,7 +67,7 @@ fn extract(archive: impl Read, folder: &Path) -> Result<PathBuf> {
         }
     }
     // The server may still report a failure after the last entry.
-    io::copy(&mut archive.into_inner(), &mut io::sink())?;
+    io::copy(&mut archive.into_inner().0, &mut io::sink())?;
     top.context("the archive is empty")
 }
 

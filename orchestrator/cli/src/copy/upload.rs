@@ -8,18 +8,21 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use berth_api::v1::UploadRequest;
+use berth_archive::Report;
 use futures::{StreamExt, stream};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 
-use super::names_contents;
-use crate::client::Client;
+use super::{ignored::Ignored, names_contents};
+use crate::{client::Client, view};
 
 const PIECE_BYTES: usize = 256 << 10;
 
+#[derive(Clone)]
 pub struct Source {
     path: PathBuf,
     name: OsString,
+    skips_ignored: bool,
 }
 
 impl Source {
@@ -28,7 +31,12 @@ impl Source {
         let path = given.canonicalize().with_context(|| format!("cannot read {shown}"))?;
         ensure!(path.is_file() || path.is_dir(), "{shown} is neither a file nor a folder");
         let name = given.file_name().filter(|_| !names_contents(given));
-        Ok(Self { path, name: name.unwrap_or(OsStr::new(".")).into() })
+        Ok(Self { path, name: name.unwrap_or(OsStr::new(".")).into(), skips_ignored: false })
+    }
+
+    /// Leaves out what git ignores in a folder. A file that is named outright is always sent.
+    pub fn without_ignored(self) -> Self {
+        Self { skips_ignored: self.path.is_dir(), ..self }
     }
 
     /// What it is called at its destination, unless renamed. A folder's contents are called `.`.
@@ -36,14 +44,15 @@ impl Source {
         &self.name
     }
 
-    /// Makes it `folder/name` in the sandbox. That is safe to repeat.
+    /// Makes it `folder/name` in the sandbox. That is safe to repeat. Tells the user of any file
+    /// that changed or was left out.
     pub async fn upload(
         &self,
         client: &Client,
         session_id: &str,
         folder: &str,
         name: &OsStr,
-    ) -> Result<()> {
+    ) -> Result<Report> {
         let first = UploadRequest {
             session_id: session_id.into(),
             path: folder.into(),
@@ -57,43 +66,51 @@ impl Source {
             let mut workspace = client.workspace();
             // Ending the stream says that the upload is complete, so a failure must not end it.
             let open = sender.clone();
-            let (path, name) = (self.path.clone(), name.to_owned());
-            let packing = tokio::task::spawn_blocking(move || pack(&path, &name, Pieces(sender)));
+            let (source, name) = (self.clone(), name.to_owned());
+            let packing = tokio::task::spawn_blocking(move || source.pack(&name, Pieces(sender)));
+            let mut packed = None;
             let failure = async {
                 match packing.await.unwrap_or_else(|panic| Err(panic.into())) {
                     Err(error) if !open.is_closed() => return error,
-                    _ => drop(open),
+                    result => packed = result.ok(),
                 }
+                drop(open);
                 std::future::pending().await
             };
-            tokio::select! {
+            let response = tokio::select! {
                 error = failure => {
                     return Err(error).context(format!("cannot read {}", self.path.display()));
                 }
-                response = workspace.upload(pieces) => match response {
-                    Ok(_) => return Ok(()),
-                    Err(status) => client.wait_out(status, &mut outage).await?,
-                },
+                response = workspace.upload(pieces) => response,
+            };
+            if let Err(status) = response {
+                client.wait_out(status, &mut outage).await?;
+                continue;
             }
+            let (report, notes) = packed.context("the server ended the upload early")?;
+            for note in notes.into_iter().chain(report.warnings()) {
+                view::note(format!("[{note}]"));
+            }
+            return Ok(report);
         }
     }
-}
 
-fn pack(path: &Path, name: &OsStr, pieces: Pieces) -> io::Result<()> {
-    let mut archive = tar::Builder::new(BufWriter::with_capacity(PIECE_BYTES, pieces));
-    archive.follow_symlinks(false);
-    archive.sparse(false);
-    match path.is_dir() {
-        true => archive.append_dir_all(name, path)?,
-        false => archive.append_path_with_name(path, name)?,
+    /// Also returns what there is to say about ignored files.
+    fn pack(&self, name: &OsStr, pieces: Pieces) -> io::Result<(Report, Vec<String>)> {
+        let mut ignored = self.skips_ignored.then(|| Ignored::below(&self.path)).transpose()?;
+        let output = BufWriter::with_capacity(PIECE_BYTES, pieces);
+        let report = berth_archive::pack(&self.path, name.as_ref(), output, |path, is_folder| {
+            ignored.as_mut().map_or(Ok(true), |ignored| ignored.admit(path, is_folder))
+        })?;
+        Ok((report, ignored.map(Ignored::notes).unwrap_or_default()))
     }
-    archive.into_inner()?.flush()
 }
 
 struct Pieces(mpsc::Sender<UploadRequest>);
 
 impl Write for Pieces {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let bytes = &bytes[..bytes.len().min(PIECE_BYTES)];
         let piece = UploadRequest { data: bytes.to_vec().into(), ..Default::default() };
         self.0.blocking_send(piece).map_err(|_| io::ErrorKind::BrokenPipe)?;
         Ok(bytes.len())

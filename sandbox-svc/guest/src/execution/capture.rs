@@ -72,7 +72,12 @@ impl Capture {
         drop(keep_open);
 
         let ended = [0, 1].map(|index| drain(&pipes[index], |bytes| keep(index, bytes)));
-        if ended != [true, true] && tokio::time::timeout(LINGER, pump_both()).await.is_err() {
+        if ended == [true, true] {
+            return result;
+        }
+        // Otherwise a slow reader would use up the time that is meant for the writer.
+        execution.owner_caught_up().await;
+        if tokio::time::timeout(LINGER, pump_both()).await.is_err() {
             for pipe in pipes {
                 tokio::task::spawn_local(
                     async move { while read_when_ready(&pipe, |_| ()).await {} },

@@ -3,6 +3,7 @@
 //! An execution belongs to no connection. Any number of calls may watch it, at any time.
 
 mod capture;
+mod clock;
 mod output;
 mod report;
 mod requests;
@@ -66,6 +67,7 @@ struct State {
     /// Standard output, then standard error.
     outputs: [Output; 2],
     followers: Vec<Weak<report::Follower>>,
+    holds: clock::Holds,
     process: Option<Process>,
     requests: requests::Requests,
     stop: Option<Stop>,
@@ -78,7 +80,7 @@ impl Kind {
             Job::Command(_) => Self::Command,
             Job::Cell(_) => Self::Cell,
             Job::Process(_) => Self::Process,
-            Job::Write(_) => Self::Write,
+            Job::Write(_) | Job::Add(_) => Self::Write,
             Job::Edit(_) => Self::Edit,
         }
     }

@@ -1,8 +1,9 @@
 //! Tells one caller about an execution: its output as it comes, and then its outcome, or
 //! the tool call that it is waiting for.
 //!
-//! A follower that keeps reading sees every byte, because the program is held back for it. One that
-//! stops reading is left behind, and sees its offsets jump.
+//! The program is held back for a follower, so that it sees every byte. The *owner* is the latest
+//! call that sent the program itself, and is waited for however long it takes. Any other follower
+//! that stops reading is left behind, and sees its offsets jump.
 
 use std::cell::Cell;
 use std::rc::{Rc, Weak};
@@ -19,6 +20,7 @@ const PATIENCE: Duration = Duration::from_secs(10);
 
 pub struct Follower {
     offsets: [Cell<u64>; 2],
+    is_owner: Cell<bool>,
     left_behind: Cell<bool>,
 }
 
@@ -32,9 +34,18 @@ impl Drop for WakeOnDrop<'_> {
 }
 
 impl Execution {
-    pub async fn report(&self, follow: Option<Offsets>, to: &Sender) -> Result<(), Fault> {
+    pub async fn report(
+        &self,
+        follow: Option<Offsets>,
+        is_owner: bool,
+        to: &Sender,
+    ) -> Result<(), Fault> {
+        if is_owner {
+            // A caller that has been replaced, and may be frozen, must not hold up its successor.
+            self.update(|state| state.followers().for_each(|other| other.is_owner.set(false)));
+        }
         if let Some(offsets) = follow {
-            self.follow(offsets, to).await?;
+            self.follow(offsets, is_owner, to).await?;
             let open = self.state.borrow().requests.open.clone();
             if let Some(request) = open {
                 return Ok(to.send(&Update { event: Some(Event::Asked(request)) }).await?);
@@ -54,9 +65,13 @@ impl Execution {
         Ok(())
     }
 
-    async fn follow(&self, from: Offsets, to: &Sender) -> Result<(), Fault> {
+    async fn follow(&self, from: Offsets, is_owner: bool, to: &Sender) -> Result<(), Fault> {
         let offsets = [from.stdout, from.stderr].map(Cell::new);
-        let follower = Rc::new(Follower { offsets, left_behind: Cell::new(false) });
+        let follower = Rc::new(Follower {
+            offsets,
+            is_owner: Cell::new(is_owner),
+            left_behind: Cell::new(false),
+        });
         let _wake = WakeOnDrop(self);
         self.update(|state| {
             state.followers.retain(|other| other.strong_count() > 0);
@@ -87,19 +102,48 @@ impl Execution {
 
     /// Waits until more of a stream can be kept without a follower missing any.
     pub(super) async fn room_for_output(&self, index: usize) {
-        let lagging = |state: &State| -> Vec<Rc<Follower>> {
-            let length = state.outputs[index].length();
-            let followers = state.followers.iter().filter_map(Weak::upgrade);
-            followers
-                .filter(|follower| !follower.left_behind.get())
-                .filter(|follower| length.saturating_sub(follower.offsets[index].get()) > MAX_LAG)
-                .collect()
-        };
-        let caught_up = self.wait_for(|state| lagging(state).is_empty().then_some(()));
-        if tokio::time::timeout(PATIENCE, caught_up).await.is_err() {
-            for follower in lagging(&self.state.borrow()) {
-                follower.left_behind.set(true);
+        loop {
+            if self.state.borrow().owner_lag(index) > MAX_LAG {
+                let _hold = self.hold();
+                self.wait_for(|state| (state.owner_lag(index) <= MAX_LAG).then_some(())).await;
+            }
+            let caught_up =
+                self.wait_for(|state| state.lagging(index).next().is_none().then_some(()));
+            if tokio::time::timeout(PATIENCE, caught_up).await.is_ok() {
+                return;
+            }
+            for follower in self.state.borrow().lagging(index) {
+                follower.left_behind.set(!follower.is_owner.get());
             }
         }
+    }
+
+    /// Waits until the owner has been sent all the output so far, or the execution is stopped.
+    pub(super) async fn owner_caught_up(&self) {
+        let _hold = self.hold();
+        let caught_up = |state: &State| state.owner_lag(0) + state.owner_lag(1) == 0;
+        self.wait_for(|state| (caught_up(state) || state.stop.is_some()).then_some(())).await;
+    }
+}
+
+impl State {
+    fn followers(&self) -> impl Iterator<Item = Rc<Follower>> {
+        self.followers.iter().filter_map(Weak::upgrade)
+    }
+
+    fn lag(&self, follower: &Follower, index: usize) -> u64 {
+        self.outputs[index].length().saturating_sub(follower.offsets[index].get())
+    }
+
+    fn owner_lag(&self, index: usize) -> u64 {
+        let owner = self.followers().find(|follower| follower.is_owner.get());
+        owner.map_or(0, |owner| self.lag(&owner, index))
+    }
+
+    /// The followers that the program must wait for.
+    fn lagging(&self, index: usize) -> impl Iterator<Item = Rc<Follower>> {
+        self.followers().filter(move |follower| {
+            !follower.left_behind.get() && self.lag(follower, index) > MAX_LAG
+        })
     }
 }

@@ -1,9 +1,8 @@
 //! A cell's calls to its caller's tools. One is open at a time, and the cell's clock stops for it.
 
 use berth_wire::message::{ToolAnswer, ToolRequest};
-use tokio::time::{Instant, timeout};
 
-use super::{Execution, Stop};
+use super::Execution;
 
 #[derive(Default)]
 pub struct Requests {
@@ -30,23 +29,5 @@ impl Execution {
                 state.requests.answer = Some(answer);
             }
         });
-    }
-
-    /// Starts the clock.
-    pub async fn stopped_or_timed_out(&self) {
-        let Some(mut left) = self.timeout else { return self.stopped().await };
-        let until_asking_is = |asking| {
-            self.wait_for(move |state| {
-                (state.stop.is_some() || state.requests.open.is_some() == asking).then_some(())
-            })
-        };
-        while !self.is_stopped() {
-            let start = Instant::now();
-            if timeout(left, until_asking_is(true)).await.is_err() {
-                return self.stop(Stop::TimedOut);
-            }
-            left = left.saturating_sub(start.elapsed());
-            until_asking_is(false).await;
-        }
     }
 }

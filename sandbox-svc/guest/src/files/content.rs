@@ -5,12 +5,12 @@ use std::io::{self, ErrorKind, Read as _, Seek, SeekFrom, Write as _};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicU64, Ordering};
 
 use berth_wire::message::{Cause, Content, Edit, Fault, Outcome, Read, Write};
 use memchr::memmem;
 
 use super::At;
+use super::draft::Draft;
 use crate::execution::{Done, Ending};
 
 const MAX_EDITED_BYTES: usize = 32 << 20;
@@ -33,6 +33,17 @@ pub fn read(request: &Read) -> Result<Content, Fault> {
 pub fn write(request: &Write) -> Ending {
     replace(request.path.as_ref(), |file| file.write_all(&request.data)).at(&request.path)?;
     Ok(Done::default())
+}
+
+/// Writes a new file, under another name if its own is taken.
+pub fn add(request: &Write) -> Ending {
+    let add = || {
+        let (draft, mut file) = create_draft(request.path.clone().into())?;
+        file.write_all(&request.data)?;
+        draft.add_beside_target()
+    };
+    let path = add().at(&request.path)?.to_string_lossy().into_owned();
+    Ok(Outcome { path, ..Outcome::default() }.into())
 }
 
 pub fn edit(request: &Edit) -> Ending {
@@ -104,27 +115,24 @@ pub fn open(path: &Path, options: &mut OpenOptions) -> io::Result<File> {
 
 /// Gives a file new content all at once or not at all, keeping its mode and any symlink to it.
 pub fn replace(path: &Path, fill: impl FnOnce(&mut File) -> io::Result<()>) -> io::Result<()> {
-    static NEXT: AtomicU64 = AtomicU64::new(0);
     let permissions = match open(path, OpenOptions::new().write(true)) {
         Ok(existing) => Some(existing.metadata()?.permissions()),
         Err(error) if error.kind() == ErrorKind::NotFound => None,
         Err(error) => return Err(error),
     };
-    let path = follow_links(path);
-    let folder = path.parent().unwrap_or(&path);
-    fs::create_dir_all(folder)?;
-    let (draft, mut file) = loop {
-        let draft = folder.join(format!(".berth-{}.part", NEXT.fetch_add(1, Ordering::Relaxed)));
-        match File::create_new(&draft) {
-            Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
-            created => break (draft, created?),
-        }
-    };
-    let replaced = permissions
-        .map_or(Ok(()), |permissions| file.set_permissions(permissions))
-        .and_then(|()| fill(&mut file))
-        .and_then(|()| fs::rename(&draft, &path));
-    replaced.inspect_err(|_| drop(fs::remove_file(&draft)))
+    let (draft, mut file) = create_draft(follow_links(path))?;
+    if let Some(permissions) = permissions {
+        file.set_permissions(permissions)?;
+    }
+    fill(&mut file)?;
+    draft.replace_target()
+}
+
+fn create_draft(target: PathBuf) -> io::Result<(Draft, File)> {
+    fs::create_dir_all(target.parent().unwrap_or(&target))?;
+    let draft = Draft::of(target);
+    let file = File::create_new(draft.path())?;
+    Ok((draft, file))
 }
 
 fn follow_links(path: &Path) -> PathBuf {

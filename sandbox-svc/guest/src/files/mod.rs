@@ -2,15 +2,18 @@
 //! decides what each may touch, and what they create is the user's.
 
 mod content;
+mod draft;
 mod entries;
 mod search;
 mod transfer;
+mod unpack;
+mod written;
 
 use std::io;
 use std::path::Path;
 
 use berth_wire::message::Fault;
-pub use content::{edit, read, write};
+pub use content::{add, edit, read, write};
 pub use entries::{list, remove, rename, stat};
 pub use search::{glob, grep};
 pub use transfer::{download, upload};

@@ -1,18 +1,22 @@
 //! Lasting shells and Python interpreters, by name. Each runs one program at a time, in order.
+//!
+//! A command that waits for a slow reader keeps its shell but holds up no other: those behind it run
+//! in copies of the shell.
 
 mod reports;
 mod session;
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
-use std::io::Read;
+use std::io::{Read, Write};
 use std::path::PathBuf;
 use std::rc::Rc;
+use std::time::Duration;
 
 use berth_wire::message::{Cause, Fault, Limit, Program};
 use nix::sys::signal::Signal;
 use session::Session;
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, watch};
 
 use crate::environment::find_program_of_image;
 use crate::execution::{Done, Ending, Execution, Kind};
@@ -24,6 +28,8 @@ use crate::{Guest, limits};
 pub const INTERRUPT: Signal = Signal::SIGURG;
 const MAX_INTERPRETERS: usize = 64;
 const MAX_STATE_BYTES: u64 = 4 << 20;
+/// How long a command may wait for its reader before others stop waiting for its shell.
+const MAX_STALL: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Language {
@@ -50,6 +56,8 @@ struct Interpreter {
     scratch: Scratch,
     session: Mutex<Option<Session>>,
     used: Cell<bool>,
+    /// Whether the program that it is running has a slow reader.
+    stalled: watch::Sender<bool>,
 }
 
 impl Language {
@@ -104,16 +112,20 @@ impl Interpreters {
             );
             return Err(Fault::new(Cause::Exhausted, problem));
         }
-        let scratch = Scratch::new().map_err(cannot_start)?;
-        scratch.file("state").map_err(cannot_start)?;
-        let interpreter =
-            Rc::new(Interpreter { scratch, session: Mutex::default(), used: Cell::new(false) });
+        let interpreter = Rc::new(Interpreter::new(&[])?);
         interpreters.insert(key, interpreter.clone());
         Ok(interpreter)
     }
 }
 
 impl Interpreter {
+    fn new(state: &[u8]) -> Result<Self, Fault> {
+        let scratch = Scratch::new().map_err(cannot_start)?;
+        scratch.file("state").and_then(|mut file| file.write_all(state)).map_err(cannot_start)?;
+        let stalled = watch::Sender::new(false);
+        Ok(Self { scratch, session: Mutex::default(), used: Cell::new(false), stalled })
+    }
+
     fn is_alive(&self) -> bool {
         self.session.try_lock().is_ok_and(|session| session.as_ref().is_some_and(Session::is_alive))
     }
@@ -134,12 +146,41 @@ pub fn prepare_default_shell(guest: &Guest) {
 pub async fn run(guest: &Guest, execution: &Execution, mut program: Program) -> Ending {
     let python = execution.kind == Kind::Cell;
     let name = std::mem::take(&mut program.interpreter);
-    let interpreter = guest.interpreters.get(Key { python, name })?;
-    let mut slot = tokio::select! {
+    let named = guest.interpreters.get(Key { python, name: name.clone() })?;
+    let mut stalled = named.stalled.subscribe();
+    let slot = tokio::select! {
         biased;
         () = execution.stopped() => return Ok(Done::default()),
-        slot = interpreter.session.lock() => slot,
+        slot = named.session.lock() => Some(slot),
+        _ = stalled.wait_for(|stalled| *stalled), if !python && !program.restart => None,
     };
+    let Some(mut slot) = slot else {
+        let copy = Interpreter::new(&guest.interpreters.saved_state(&name))?;
+        copy.used.set(true);
+        return run_in(guest, &copy, &mut None, execution, program).await;
+    };
+    let mark_stall = async {
+        execution.held_for(MAX_STALL).await;
+        named.stalled.send_replace(true);
+        std::future::pending().await
+    };
+    let ending = tokio::select! {
+        biased;
+        ending = run_in(guest, &named, &mut slot, execution, program) => ending,
+        never = mark_stall => never,
+    };
+    named.stalled.send_replace(false);
+    ending
+}
+
+async fn run_in(
+    guest: &Guest,
+    interpreter: &Interpreter,
+    slot: &mut Option<Session>,
+    execution: &Execution,
+    program: Program,
+) -> Ending {
+    let python = execution.kind == Kind::Cell;
     if program.restart {
         if let Some(old) = slot.take() {
             old.end_with_its_jobs().await;
@@ -185,7 +226,7 @@ async fn start(guest: &Guest, scratch: &Scratch, python: bool) -> Result<Session
 async fn make_room_for_processes(guest: &Guest) {
     limits::free_process_slots(guest);
     // A killed process keeps its slot until it has died and been reaped.
-    tokio::time::sleep(std::time::Duration::from_millis(250)).await;
+    tokio::time::sleep(Duration::from_millis(250)).await;
 }
 
 fn cannot_start(error: std::io::Error) -> Fault {

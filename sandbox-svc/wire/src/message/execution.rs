@@ -17,7 +17,7 @@ pub struct Execute {
     #[prost(string, tag = "1")]
     pub id: String,
     /// Without one, the execution must exist.
-    #[prost(oneof = "Job", tags = "2, 3, 4, 5, 6")]
+    #[prost(oneof = "Job", tags = "2, 3, 4, 5, 6, 10")]
     pub job: Option<Job>,
     /// Zero means no limit.
     #[prost(uint64, tag = "7")]
@@ -43,6 +43,9 @@ pub enum Job {
     Write(Write),
     #[prost(message, tag = "6")]
     Edit(Edit),
+    /// A write that takes another name rather than replace anything.
+    #[prost(message, tag = "10")]
+    Add(Write),
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -128,6 +131,9 @@ pub struct Outcome {
     /// How many occurrences an edit replaced.
     #[prost(uint32, tag = "9")]
     pub replacements: u32,
+    /// Where an added file went.
+    #[prost(string, tag = "10")]
+    pub path: String,
 }
 
 /// A whole stream in `head`, or its two ends.

@@ -126,3 +126,24 @@ pub struct Transfer {
     #[prost(bool, tag = "2")]
     pub archive: bool,
 }
+
+/// The most paths in [`Stored`], and their total size.
+pub const MAX_STORED_PATHS: usize = 20_000;
+pub const MAX_STORED_BYTES: usize = 1 << 20;
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Stored {
+    /// The files and links that an upload wrote, or folders that hold them, with NULs between.
+    #[prost(string, tag = "1")]
+    pub paths: String,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Packed {
+    /// One for each file that changed or was left out, with NULs between.
+    #[prost(string, tag = "1")]
+    pub warnings: String,
+    /// Empty unless a file could not be read.
+    #[prost(string, tag = "2")]
+    pub failure: String,
+}

@@ -82,10 +82,10 @@ pub enum Call {
     /// Answered with a list of [`Hit`].
     #[prost(message, tag = "26")]
     Grep(Search),
-    /// Followed by raw messages, and answered once they are finished and stored.
+    /// Followed by raw messages, and answered with [`Stored`] once they are finished.
     #[prost(message, tag = "27")]
     Upload(Transfer),
-    /// Answered with raw messages.
+    /// Answered with raw messages. If there are warnings, an empty one and [`Packed`] follow.
     #[prost(message, tag = "28")]
     Download(Transfer),
 }

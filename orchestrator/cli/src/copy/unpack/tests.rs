@@ -88,7 +88,9 @@ fn a_download_that_is_cut_short_replaces_nothing() {
     let target = home.path().join("report");
     fs::write(&target, "old").unwrap();
     let archive = archive(&[(Regular, "report", "new text")]);
-    assert!(unpack(&archive[..515], &target).is_err());
+    for length in [515, 1024] {
+        assert!(unpack(&archive[..length], &target).is_err());
+    }
     assert_eq!(fs::read_to_string(&target).unwrap(), "old");
     unpack(&archive[..], &target).unwrap();
     assert_eq!(fs::read_to_string(&target).unwrap(), "new text");

@@ -1,0 +1,52 @@
+//! Reads files of ignore patterns.
+
+use std::{
+    fs::File,
+    io,
+    path::{Path, PathBuf},
+};
+
+use ignore::gitignore::{Gitignore, GitignoreBuilder};
+
+use crate::input;
+
+const MAX_FILE_MIB: u64 = 16;
+
+/// The patterns of those `files` that exist, relative to `folder`. Later ones win.
+/// A file that cannot be read is an error, since going on would send what it is there to keep back.
+pub fn read(
+    folder: &Path,
+    files: &[PathBuf],
+    ignores_case: bool,
+    notes: &mut Vec<String>,
+) -> io::Result<Gitignore> {
+    let mut rules = GitignoreBuilder::new(folder);
+    rules.case_insensitive(ignores_case).map_err(io::Error::other)?;
+    for file in files.iter().filter(|file| file.is_file()) {
+        let read = || input::bytes(File::open(file)?, MAX_FILE_MIB);
+        let bytes = read().map_err(|error| {
+            io::Error::other(format!("{}: {error}; fix that, or use --no-ignore", file.display()))
+        })?;
+        // The crate's own reader stops at the first line that is not UTF-8.
+        let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
+        for (number, line) in (1..).zip(text.lines()) {
+            if let Err(error) = rules.add_line(None, &escape_braces(line)) {
+                notes.push(format!("line {number} of {} is not applied: {error}", file.display()));
+            }
+        }
+    }
+    rules.build().map_err(io::Error::other)
+}
+
+/// To the crate `{a,b}` is a choice. To git it is five characters.
+fn escape_braces(line: &str) -> String {
+    let (mut escaped, mut is_escaped) = (String::new(), false);
+    for character in line.chars() {
+        if matches!(character, '{' | '}') && !is_escaped {
+            escaped.push('\\');
+        }
+        is_escaped = character == '\\' && !is_escaped;
+        escaped.push(character);
+    }
+    escaped
+}

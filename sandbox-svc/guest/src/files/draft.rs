@@ -1,0 +1,83 @@
+//! New content is written under a temporary name beside its file, and takes the file's name only
+//! when it is whole. So a broken stream or a full disk leaves the old file.
+
+use std::fs;
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
+
+const MAX_NAME_BYTES: usize = 255;
+/// What follows a dot is not taken for an extension if it is longer.
+const MAX_EXTENSION_BYTES: usize = 32;
+
+/// A temporary name. Whatever has it is removed when this is dropped.
+pub struct Draft {
+    path: PathBuf,
+    target: PathBuf,
+}
+
+impl Draft {
+    /// Creates nothing yet.
+    pub fn of(target: PathBuf) -> Self {
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        loop {
+            let name = format!(".berth-{}.part", NEXT.fetch_add(1, Ordering::Relaxed));
+            let path = target.with_file_name(name);
+            if path.symlink_metadata().is_err() {
+                return Self { path, target };
+            }
+        }
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn target(&self) -> &Path {
+        &self.target
+    }
+
+    pub fn replace_target(&self) -> io::Result<()> {
+        fs::rename(&self.path, &self.target)
+    }
+
+    /// Takes the target's name, or the first numbered one that is free. Returns the path.
+    pub fn add_beside_target(&self) -> io::Result<PathBuf> {
+        let name = self.target.file_name().unwrap_or_default().to_string_lossy();
+        let (mut path, mut number) = (self.target.clone(), 1);
+        loop {
+            // Unlike a rename, a link fails if the name is taken, so two writers cannot both win.
+            match fs::hard_link(&self.path, &path) {
+                Err(error) if error.kind() == ErrorKind::AlreadyExists => number += 1,
+                linked => return linked.map(|()| path),
+            }
+            path.set_file_name(numbered(&name, number));
+        }
+    }
+}
+
+impl Drop for Draft {
+    fn drop(&mut self) {
+        let _ = fs::remove_file(&self.path);
+    }
+}
+
+fn numbered(name: &str, number: u64) -> String {
+    let mut dots = name.match_indices('.').map(|(at, _)| at);
+    let dot = dots.find(|&at| at > 0 && name.len() - at <= MAX_EXTENSION_BYTES);
+    let (stem, extension) = name.split_at(dot.unwrap_or(name.len()));
+    let ending = format!("-{number}{extension}");
+    format!("{}{ending}", &stem[..stem.floor_char_boundary(MAX_NAME_BYTES - ending.len())])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_numbered_name_keeps_its_extension_and_fits() {
+        let names = ["a.csv", "a.tar.gz", ".env", "Makefile"].map(|name| numbered(name, 2));
+        assert_eq!(names, ["a-2.csv", "a-2.tar.gz", ".env-2", "Makefile-2"]);
+        assert_eq!(numbered(&("é".repeat(125) + ".json"), 2), "é".repeat(124) + "-2.json");
+    }
+}

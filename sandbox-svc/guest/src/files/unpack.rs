@@ -1,0 +1,114 @@
+//! Unpacks an uploaded archive. Each file is replaced all at once or not at all.
+
+use std::fs;
+use std::io::{self, BufRead, ErrorKind, Read};
+use std::path::{Component, Path, PathBuf};
+
+use berth_archive::MustNotEnd;
+use berth_wire::message::Fault;
+use tar::{Archive, Entry};
+
+use super::At;
+use super::draft::Draft;
+use super::written::Written;
+
+pub fn unpack(input: &mut impl BufRead, folder: &Path) -> Result<Written, Fault> {
+    if input.fill_buf().at(folder)?.starts_with(b"\x1F\x8B") {
+        return Err(Fault::invalid("data", "the archive is compressed; send a plain tar"));
+    }
+    fs::create_dir_all(folder).at(folder)?;
+    let folder = &folder.canonicalize().at(folder)?;
+    let mut archive = Archive::new(MustNotEnd(input));
+    let mut written = Written::default();
+    let mut commit = |draft: Draft| -> Result<(), Fault> {
+        draft.replace_target().at(draft.target())?;
+        written.add(draft.target());
+        Ok(())
+    };
+    // A file waits for the next entry, since one of the same name supersedes it. That is how a
+    // packer takes back a file that shrank while it was sent.
+    let mut waiting: Option<(PathBuf, Draft)> = None;
+    // A folder's mode may forbid filling it, so folders are finished last.
+    let mut folders = Vec::new();
+    for entry in archive.entries().map_err(damaged)? {
+        let mut entry = entry.map_err(damaged)?;
+        let name = relative(&entry.path().map_err(damaged)?)?;
+        let kind = entry.header().entry_type();
+        if let Some((earlier, draft)) = waiting.take()
+            && (earlier != name || kind.is_hard_link())
+        {
+            commit(draft)?;
+        }
+        if kind.is_dir() || entry.path_bytes().ends_with(b"/") {
+            folders.push((name, entry));
+        } else if !kind.is_pax_global_extensions() && name.file_name().is_some() {
+            let draft = write_draft(&mut entry, folder, &name)?;
+            waiting = Some((name, draft));
+        }
+    }
+    if let Some((_, draft)) = waiting {
+        commit(draft)?;
+    }
+    folders.sort_by(|(a, _), (b, _)| b.cmp(a));
+    for (name, mut entry) in folders {
+        entry.unpack_in(folder).map_err(root_cause).at(folder.join(name))?;
+    }
+    Ok(written)
+}
+
+fn write_draft(entry: &mut Entry<impl Read>, folder: &Path, name: &Path) -> Result<Draft, Fault> {
+    let draft = Draft::of(place(folder, name)?);
+    let unpacked = if entry.header().entry_type().is_hard_link() {
+        let original = relative(&entry.link_name().map_err(damaged)?.unwrap_or_default())?;
+        fs::hard_link(place(folder, &original)?, draft.path())
+    } else {
+        entry.unpack(draft.path()).map(drop).map_err(root_cause)
+    };
+    match unpacked {
+        // Errors from the system have a kind. The tar crate's own do not.
+        Err(error) if error.kind() == ErrorKind::Other => Err(damaged(error)),
+        unpacked => unpacked.at(draft.target()).map(|()| draft),
+    }
+}
+
+/// The real path of an entry, with its parent folders made. Links may not take it out of `folder`.
+fn place(folder: &Path, name: &Path) -> Result<PathBuf, Fault> {
+    let path = folder.join(name);
+    let parent = path.parent().unwrap_or(folder);
+    let existing = parent.ancestors().find(|it| it.symlink_metadata().is_ok()).unwrap_or(folder);
+    let mut real = existing.canonicalize().at(existing)?;
+    if !real.starts_with(folder) {
+        return Err(leads_out(name));
+    }
+    real.extend(parent.iter().skip(existing.iter().count()));
+    if existing != parent {
+        fs::create_dir_all(&real).at(parent)?;
+    }
+    real.extend(name.file_name());
+    Ok(real)
+}
+
+/// As in tar, a leading `/` is dropped.
+fn relative(name: &Path) -> Result<PathBuf, Fault> {
+    if name.components().any(|part| part == Component::ParentDir) {
+        return Err(leads_out(name));
+    }
+    Ok(name.components().filter(|part| matches!(part, Component::Normal(_))).collect())
+}
+
+fn leads_out(name: &Path) -> Fault {
+    Fault::invalid(
+        "data",
+        format!("the archive's entry {} leads out of the folder", name.display()),
+    )
+}
+
+fn damaged(error: io::Error) -> Fault {
+    Fault::invalid("data", format!("it is not a whole tar archive: {error}"))
+}
+
+/// The tar crate's outer errors say only that it failed.
+fn root_cause(error: io::Error) -> io::Error {
+    let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |e| e.source());
+    io::Error::new(error.kind(), causes.last().map(ToString::to_string).unwrap_or_default())
+}
