@@ -53,6 +53,22 @@ def test_files_and_folders_go_both_ways(sandbox, tmp_path):
     assert sandbox.grep("thr").matches[0].line == "one three"
 
 
+def test_a_download_brings_all_that_can_be_read(sandbox, tmp_path, caplog):
+    sandbox.exec("touch a locked z; chmod 0 locked")
+    with pytest.raises(berth.Error, match="cannot read /workspace/locked"):
+        sandbox.download_folder(".", tmp_path)
+    assert sorted(os.listdir(tmp_path)) == ["a", "z"]
+    assert "/workspace/locked was left out" in caplog.text
+
+
+def test_a_stream_with_a_gap_is_an_error(sandbox):
+    command = "head -c 5000000 /dev/zero"
+    updates = sandbox.stream(command, execution_id="big")
+    assert sum(len(update.stdout.data) for update in updates) == 5_000_000
+    with pytest.raises(berth.Error, match="DATA_LOSS"):
+        list(sandbox.stream(command, execution_id="big"))
+
+
 def test_files_are_kept_by_parking_snapshots_and_forks(connect, sandboxes, sandbox):
     sandbox.write("note", "first")
     snapshot = sandbox.snapshot(lifetime=600).snapshot_id

@@ -1,34 +1,101 @@
 """Folders as archives. One that comes from a sandbox is not trusted."""
 
 import io
+import os
+import stat
 import tarfile
+import tempfile
 import zipfile
 from pathlib import Path, PurePosixPath
+from typing import IO
 
 from ._endpoint import log
 
 MAX_SKILL_MIB = 32
+MAX_BUFFERED_BYTES = 1 << 20
 
 
-def pack(folder: Path, archive: Path) -> None:
+def pack(folder: Path, archive: Path) -> list[OSError]:
+    """A file that changes, vanishes or cannot be read costs no other, and is named in the log.
+
+    Returns the errors of those that are still there and could not be read.
+    """
+    errors, unread = [], sorted(folder.iterdir(), reverse=True)
     with tarfile.open(archive, "w") as tar:
-        for child in sorted(folder.iterdir()):
-            tar.add(child, child.name)
+        while unread:
+            path = unread.pop()
+            # A size comes before its bytes, so each file is copied to where it cannot change.
+            with tempfile.SpooledTemporaryFile(MAX_BUFFERED_BYTES) as copy:
+                try:
+                    info = describe(path, copy)
+                    if info is not None and info.isdir():
+                        unread += sorted(path.iterdir(), reverse=True)
+                except (FileNotFoundError, NotADirectoryError):
+                    log.warning("%s was left out: it vanished during the copy", path)
+                    continue
+                except OSError as error:
+                    log.warning("%s was left out: %s", path, error.strerror)
+                    errors.append(error)
+                    continue
+                if info is None:
+                    log.warning("%s was left out: it is a pipe, socket or device", path)
+                    continue
+                info.name = path.relative_to(folder).as_posix()
+                tar.addfile(info, copy)
+    return errors
+
+
+def describe(path: Path, copy: IO[bytes]) -> tarfile.TarInfo | None:
+    """The entry for a folder, a link or a file, whose content goes into `copy`."""
+    info, before = tarfile.TarInfo(), path.lstat()
+    info.mode, info.mtime = stat.S_IMODE(before.st_mode), int(before.st_mtime)
+    if stat.S_ISDIR(before.st_mode):
+        info.type = tarfile.DIRTYPE
+    elif stat.S_ISLNK(before.st_mode):
+        info.type, info.linkname = tarfile.SYMTYPE, os.readlink(path)
+    elif stat.S_ISREG(before.st_mode):
+        with path.open("rb") as file:
+            while piece := file.read(min(MAX_BUFFERED_BYTES, before.st_size - info.size)):
+                info.size += copy.write(piece)
+            warn_if_changed(path, before, os.fstat(file.fileno()))
+        copy.seek(0)
+    else:
+        return None
+    return info
+
+
+def warn_if_changed(path: Path, before: os.stat_result, after: os.stat_result) -> None:
+    is_same = (before.st_size, before.st_mtime_ns) == (after.st_size, after.st_mtime_ns)
+    if stat.S_ISREG(before.st_mode) and not is_same:
+        log.warning("%s changed while it was read; copy it again once it is at rest", path)
 
 
 def unpack(archive: Path, folder: Path) -> None:
-    """Puts the contents of the archive's top folder into `folder`: files and folders only."""
+    """Puts the contents of the archive's top folder into `folder`: files and folders only.
+
+    Each file is replaced all at once or not at all.
+    """
     with tarfile.open(archive, "r:") as tar:
         top, *members = tar.getmembers()
         if not top.isdir():
             raise NotADirectoryError(f"{top.name} is not a folder; use download() for a file")
         folder.mkdir(parents=True, exist_ok=True)
-        for member in members:
-            if member.isfile() or member.isdir():
-                member.name = str(PurePosixPath(member.name).relative_to(top.name))
-                tar.extract(member, folder, filter="data")
-            else:
+        # A later entry supersedes an earlier one of its name.
+        for member in {member.name: member for member in members}.values():
+            if not (member.isfile() or member.isdir()):
                 log.warning("left out %r, which is neither a file nor a folder", member.name)
+                continue
+            member.name = str(PurePosixPath(member.name).relative_to(top.name))
+            # This raises if the name, or a link that is already there, leads out of the folder.
+            target = folder / tarfile.data_filter(member, str(folder)).name
+            if member.isdir():
+                target.mkdir(parents=True, exist_ok=True)
+                continue
+            target.parent.mkdir(parents=True, exist_ok=True)
+            with tempfile.TemporaryDirectory(dir=target.parent, prefix=".berth-") as scratch:
+                member.name = "draft"
+                tar.extract(member, scratch, filter="data")
+                Path(scratch, "draft").replace(target)
 
 
 def skill_zip(path: Path) -> bytes:

@@ -8,7 +8,7 @@ from typing import BinaryIO, Protocol, Self, TypeVar
 
 import grpc
 
-from .._endpoint import CHANNEL_OPTIONS, Options, Patience, target
+from .._endpoint import CHANNEL_OPTIONS, Options, Patience, log, target
 from .._error import Error
 
 
@@ -153,6 +153,8 @@ class Connection:
             try:
                 async for piece in method(request, metadata=self._metadata):
                     into.write(piece.data)
+                    for warning in getattr(piece, "warnings", ()):
+                        log.warning("%s", warning)
                 return
             except grpc.RpcError as failure:
                 await self._wait_out(failure, patience)

@@ -59,7 +59,10 @@ class Executions:
         shell: str = "",
         execution_id: str = "",
     ) -> AsyncIterator[v1.StreamExecutionResponse]:
-        """Runs a command, and yields its `stdout` and `stderr` and last its result, `exec`."""
+        """Runs a command, and yields its `stdout` and `stderr` and last its result, `exec`.
+
+        The command waits for a slow reader. If output was lost in an outage, this raises.
+        """
         request = v1.StreamExecutionRequest(
             exec=self._command(command, timeout, stdin, shell, execution_id)
         )
@@ -162,6 +165,9 @@ class Executions:
     ) -> AsyncIterator[v1.StreamExecutionResponse]:
         method = self._service.StreamExecution
         async for update in self._connection._stream(method, request, patience):
+            if request.HasField("exec") and has_gap(request, update):
+                message = "some of the command's output is no longer kept; `follow` gives the rest"
+                raise Error(grpc.StatusCode.DATA_LOSS, message, "OUTPUT_LOST")
             if update.HasField("stdout"):
                 request.stdout_offset = update.stdout.offset + len(update.stdout.data)
             if update.HasField("stderr"):
@@ -207,3 +213,7 @@ class Executions:
                 "the sandbox was restarted since this was first sent, so it may or may not have run"
             )
             raise Error(error.code, message, "OUTCOME_UNKNOWN") from error
+
+
+def has_gap(read: v1.StreamExecutionRequest, update: v1.StreamExecutionResponse) -> bool:
+    return update.stdout.offset > read.stdout_offset or update.stderr.offset > read.stderr_offset
