@@ -10,7 +10,8 @@ use berth_provider::{image, pdf};
 use berth_shared::status::invalid;
 use tonic::Status;
 
-use super::{Api, Result, checks, workspace};
+use super::workspace::{self, NewFile};
+use super::{Api, Result, checks};
 use crate::ids::SessionKey;
 
 const FOLDER: &str = "/workspace/attachments";
@@ -43,18 +44,22 @@ pub fn check(attachments: &[Attachment]) -> Result<()> {
     }
 }
 
-/// Stores the files, and returns what goes before the message's text. Not called for a repeat.
+/// Stores the files, and returns what goes before the message's text. Nothing in the workspace is
+/// replaced. A repeat gets here only if the first try has not reached the inbox.
 pub async fn store(
     api: &Api,
     session: &SessionKey,
+    request_id: &str,
     attachments: Vec<Attachment>,
 ) -> Result<Vec<ContentBlock>> {
-    let sorted = tokio::task::spawn_blocking(|| {
-        Vec::from_iter(attachments.into_iter().map(|file| (kind(&file.data), file)))
+    let request_id = request_id.to_owned();
+    let sorted = tokio::task::spawn_blocking(move || {
+        let sort = |file: Attachment| (kind(&file.data), execution_id(&request_id, &file), file);
+        Vec::from_iter(attachments.into_iter().map(sort))
     });
     let sorted = sorted.await.map_err(|error| Status::internal(error.to_string()))?;
-    let (mut content, mut files, mut notes) = (Vec::new(), Vec::new(), Vec::new());
-    for (kind, Attachment { name, data }) in sorted {
+    let (mut content, mut files, mut details) = (Vec::new(), Vec::new(), Vec::new());
+    for (kind, execution_id, Attachment { name, data }) in sorted {
         match kind {
             Kind::Image(media_type) => {
                 let blob_id = api.store().put_blob(session, data).await?;
@@ -66,18 +71,25 @@ pub async fn store(
                 content.push(Block::Document(Document { media_type, blob_id, name }));
             }
             Kind::File(problem) => {
-                let (path, size) = (format!("{FOLDER}/{name}"), data.len());
                 let why = problem.map(|why| format!(" Not shown: {why}.")).unwrap_or_default();
-                notes.push(format!("[Attached: {path} ({size} bytes).{why}]"));
-                files.push((path, data));
+                details.push(format!("({} bytes).{why}", data.len()));
+                files.push(NewFile { path: format!("{FOLDER}/{name}"), data, execution_id });
             }
         }
     }
     if !files.is_empty() {
-        workspace::put(api, session, files).await?;
+        let paths = workspace::add(api, session, files).await?;
+        let note = |(path, details)| format!("[Attached: {path} {details}]");
+        let notes = Vec::from_iter(paths.iter().zip(details).map(note));
         content.push(Block::Text(notes.join("\n")));
     }
     Ok(content.into_iter().map(block).collect())
+}
+
+fn execution_id(request_id: &str, Attachment { name, data }: &Attachment) -> String {
+    let mut hasher = blake3::Hasher::new();
+    hasher.update(format!("{request_id}/{name}/").as_bytes()).update(data);
+    hasher.finalize().to_hex().to_string()
 }
 
 /// By content: names mislead.

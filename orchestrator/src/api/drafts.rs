@@ -62,8 +62,11 @@ impl Draft {
                 .receipt(&Ticket::of_message(session, request_id.into()))
                 .await?
                 .is_none();
-        let mut content =
-            if is_new { attachments::store(api, session, attachments).await? } else { Vec::new() };
+        let mut content = if is_new {
+            attachments::store(api, session, request_id, attachments).await?
+        } else {
+            Vec::new()
+        };
         content.push(block(Block::Text(text)));
         let message = MessageReceived {
             request_id: request_id.into(),

@@ -82,12 +82,38 @@ async fn other_files_go_to_the_workspace_once() {
 
     let message = SendMessageRequest {
         session_id: chat.id.clone(),
-        text: "$ cat attachments/empty".into(),
+        text: "$ cat attachments/empty attachments/empty-2".into(),
         attachments: vec![file("empty", b"newer")],
         ..Default::default()
     };
     chat.client().send_message(message).await.unwrap();
-    assert_eq!(chat.turn(2).await.output, "newer");
+    assert_eq!(chat.turn(2).await.output, "changed\nnewer");
+    let told = stack.model.last_request().user_texts().join("\n");
+    assert_says(&told, &["[Attached: /workspace/attachments/empty-2 (5 bytes).]"]);
+}
+
+#[tokio::test]
+async fn messages_at_once_each_keep_their_file_and_their_repeats_add_none() {
+    let stack = Stack::start().await;
+    let chat = stack.chat("a");
+    chat.ask("$ mkdir attachments; printf mine > attachments/data.csv").await;
+    let sends = ["x", "yy", "zzz", "x", "yy", "zzz"].map(async |id| {
+        let request = task("Look", vec![file("data.csv", id.as_bytes())]);
+        chat.run_with(RunTaskRequest { request_id: id.into(), ..request }).await.unwrap()
+    });
+    futures::future::join_all(sends).await;
+    let listed = chat.ask("$ ls -A attachments | wc -l; cat attachments/data.csv").await;
+    assert_eq!(listed, "4\nmine");
+    let told = stack.model.last_request().user_texts().join("\n");
+    let mut contents = Vec::new();
+    for note in told.lines().filter_map(|line| line.strip_prefix("[Attached: ")) {
+        let (path, size) = note.split_once(' ').unwrap();
+        let content = String::from_utf8(chat.download(path).await.unwrap()).unwrap();
+        assert_eq!(size, format!("({} bytes).]", content.len()));
+        contents.push(content);
+    }
+    contents.sort();
+    assert_eq!(contents, ["x", "yy", "zzz"]);
 }
 
 #[tokio::test]

@@ -6,13 +6,14 @@ use std::{
     pin::pin,
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use berth_api::v1::{DownloadRequest, DownloadResponse};
+use berth_shared::{reason, status};
 use futures::{
     StreamExt, TryStreamExt,
     stream::{self, BoxStream},
 };
-use tokio::task::spawn_blocking;
+use tokio::{sync::oneshot, task::spawn_blocking};
 use tokio_util::{
     io::{StreamReader, SyncIoBridge},
     sync::CancellationToken,
@@ -37,11 +38,21 @@ pub async fn download(
     // Ctrl-C fails the download like any other break, so that its scratch folder is removed.
     let stop = CancellationToken::new();
     let stopped = stop.clone();
+    let (incomplete, mut why_incomplete) = oneshot::channel();
     let archive = reader(Box::pin(async_stream::try_stream! {
         while let Some(piece) = stopped.run_until_cancelled(pieces.next()).await
             .ok_or_else(|| Status::cancelled("interrupted"))?
         {
-            yield piece?;
+            // This comes after a whole archive of all the other files.
+            if let Some(error) = piece.as_ref().err().filter(|error| is_incomplete(error)) {
+                let _unheard = incomplete.send(error.message().to_owned());
+                break;
+            }
+            let piece = piece?;
+            for warning in &piece.warnings {
+                view::note(format!("[{warning}]"));
+            }
+            yield piece;
         }
     }));
     let failure = format!("cannot copy to {}", target.display());
@@ -57,7 +68,11 @@ pub async fn download(
     for link in skipped?.context(failure)? {
         view::note(format!("[left out {}, a link to nothing in the copy]", link.display()));
     }
-    Ok(())
+    why_incomplete.try_recv().map_or(Ok(()), |why| bail!(why))
+}
+
+fn is_incomplete(error: &Status) -> bool {
+    status::reason(error).as_deref() == Some(reason::FILES_UNREADABLE)
 }
 
 /// Reads no more of the path's archive than its first header.

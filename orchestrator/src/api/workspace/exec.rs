@@ -1,4 +1,5 @@
-//! A client's command in a session's sandbox.
+//! A client's command in a session's sandbox. Output is read from the sandbox only as fast as the
+//! client takes it, and the guest holds the command back meanwhile.
 
 use async_stream::try_stream;
 use berth_api::sandbox::v1 as sandbox;
@@ -6,8 +7,9 @@ use berth_api::sandbox::v1::stream_execution_request::Execution;
 use berth_api::sandbox::v1::stream_execution_response::Update as Progress;
 use berth_api::v1::exec_response::Update;
 use berth_api::v1::{ExecOutput, ExecRequest, ExecResponse};
+use berth_shared::status::with_reason;
 use tokio::sync::oneshot;
-use tonic::Status;
+use tonic::{Code, Status};
 
 use super::{Access, Workspace};
 use crate::access::Caller;
@@ -45,10 +47,12 @@ pub async fn exec(
     let mut progress =
         client.stream_execution(fleet::request(&caller.tenant, request)).await?.into_inner();
     Ok(Box::pin(try_stream! {
-        while let Some(response) = progress.message().await? {
+        let (mut stdout, mut stderr) = (0, 0);
+        loop {
+            let response = progress.message().await?.ok_or_else(output_lost)?;
             let update = match response.update {
-                Some(Progress::Stdout(output)) => Update::Stdout(ExecOutput { data: output.data }),
-                Some(Progress::Stderr(output)) => Update::Stderr(ExecOutput { data: output.data }),
+                Some(Progress::Stdout(output)) => Update::Stdout(next_output(&mut stdout, output)?),
+                Some(Progress::Stderr(output)) => Update::Stderr(next_output(&mut stderr, output)?),
                 Some(Progress::Exec(result)) => {
                     let _unheard = finished.send(());
                     closed.await.map_err(|error| Status::internal(error.to_string()))??;
@@ -60,6 +64,20 @@ pub async fn exec(
             yield ExecResponse { update: Some(update) };
         }
     }))
+}
+
+/// Refuses output that does not start at `offset`, and moves that to its end.
+fn next_output(offset: &mut i64, output: sandbox::Output) -> Result<ExecOutput> {
+    if output.offset != *offset {
+        return Err(output_lost());
+    }
+    *offset += output.data.len() as i64;
+    Ok(ExecOutput { data: output.data })
+}
+
+fn output_lost() -> Status {
+    let message = "some of the command's output was lost; write it to a file and download that";
+    with_reason(Code::DataLoss, "OUTPUT_LOST", message)
 }
 
 /// Kills the command if its caller hangs up. Either way the workspace is held until it has ended.
@@ -78,4 +96,19 @@ async fn close_after(
         drop(workspace.client.cancel_execution(cancel).await);
     }
     workspace.close(Vec::new()).await
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_gap_in_the_output_is_an_error() {
+        let mut offset = 0;
+        let codes = [0, 2, 5].map(|start| {
+            let output = sandbox::Output { offset: start, data: "ab".into() };
+            next_output(&mut offset, output).err().map(|status| status.code())
+        });
+        assert_eq!(codes, [None, None, Some(Code::DataLoss)]);
+    }
 }

@@ -2,6 +2,7 @@
 //! straight to its service. Meanwhile a hold keeps the sandbox there, and its end tells the session
 //! of changes, so that it checkpoints them.
 
+mod add;
 mod exec;
 mod transfer;
 
@@ -19,8 +20,9 @@ use tokio::task::JoinHandle;
 use tokio::time::timeout;
 use tonic::{Code, Status};
 
+pub use self::add::{NewFile, add};
 pub use self::exec::exec;
-pub use self::transfer::{download, put, upload};
+pub use self::transfer::{download, upload};
 use super::{Api, Result, errors, sessions};
 use crate::access::Caller;
 use crate::fleet::Client;
@@ -121,7 +123,7 @@ impl Holder {
             }
         };
         let client =
-            timeout(NODE_WAIT, self.api.runtime.fleet.reach(&node)).await.map_err(|_| {
+            timeout(NODE_WAIT, self.api.runtime.fleet.reach_alone(&node)).await.map_err(|_| {
                 let message = format!("the sandbox service {node:?} is not answering");
                 with_reason(Code::Unavailable, "SANDBOX_UNAVAILABLE", message)
             })?;

@@ -4,7 +4,6 @@ use async_stream::try_stream;
 use berth_api::sandbox::v1 as sandbox;
 use berth_api::v1::{DownloadRequest, DownloadResponse, UploadRequest, UploadResponse};
 use berth_shared::status::invalid;
-use bytes::Bytes;
 use tokio::sync::oneshot;
 use tonic::{Response, Streaming};
 
@@ -12,7 +11,6 @@ use super::{Access, Workspace};
 use crate::access::Caller;
 use crate::api::{Api, Result, Updates};
 use crate::fleet;
-use crate::ids::SessionKey;
 
 pub async fn upload(
     api: &Api,
@@ -44,23 +42,11 @@ pub async fn upload(
         Ok(status) = broken => Err(status),
     };
     let (size_bytes, paths) = match uploaded.map(Response::into_inner) {
-        Ok(uploaded) => (Ok(uploaded.size_bytes), Vec::new()),
+        Ok(uploaded) => (Ok(uploaded.size_bytes), uploaded.paths),
         Err(status) => (Err(status), Vec::new()),
     };
     workspace.close(paths).await?;
     Ok(UploadResponse { size_bytes: size_bytes? })
-}
-
-/// Writes each file at its path, in place of any that is there.
-pub async fn put(api: &Api, session: &SessionKey, files: Vec<(String, Bytes)>) -> Result<()> {
-    let mut workspace = Workspace::of(api, session.clone(), Access::Write).await?;
-    let paths = files.iter().map(|(path, _)| path.clone()).collect();
-    for (path, data) in files {
-        let pieces =
-            futures::stream::iter(fleet::upload_pieces(&workspace.sandbox_id, path, false, &data));
-        workspace.client.upload(fleet::request(&session.tenant, pieces)).await?;
-    }
-    workspace.close(paths).await
 }
 
 pub async fn download(
@@ -82,7 +68,7 @@ pub async fn download(
     Ok(Box::pin(try_stream! {
         let end = loop {
             match pieces.message().await {
-                Ok(Some(piece)) => yield DownloadResponse { data: piece.data },
+                Ok(Some(piece)) => yield DownloadResponse { data: piece.data, warnings: piece.warnings },
                 end => break end,
             }
         };
