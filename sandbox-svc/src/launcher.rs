@@ -2,21 +2,20 @@
 
 use std::sync::Arc;
 
-use berth_api::sandbox::v1::NetworkMode;
-
 use crate::engine::{Blueprint, Engine, Role};
 use crate::error::{Error, Result};
 use crate::holds::{Hold, Holds};
 use crate::ids::FilesId;
 use crate::link::{Link, LinkError, Settings};
-use crate::registry::{Registry, Spec};
+use crate::network::Egress;
+use crate::registry::{Record, Registry, Spec};
 
 pub struct Launcher {
     pub engine: Arc<Engine>,
     pub registry: Arc<Registry>,
     pub holds: Holds,
     pub runtime: Option<String>,
-    pub open_network: String,
+    pub egress: Arc<Egress>,
 }
 
 /// A running container and the connection to it.
@@ -33,10 +32,29 @@ pub struct Spare {
 }
 
 impl Launcher {
+    /// The part of a spec that is fixed when a container starts. The rest goes to its guest, and
+    /// only once the container belongs to a sandbox.
+    pub fn container_spec(&self, spec: &Spec) -> Spec {
+        let joins_network = self.egress.docker_network(&spec.network).is_some();
+        Spec {
+            image: spec.image.clone(),
+            setup: spec.setup.clone(),
+            resources: spec.resources,
+            network: if joins_network { spec.network.clone() } else { Default::default() },
+            variables: Default::default(),
+        }
+    }
+
+    /// What the guest of such a sandbox is told, secrets aside.
+    pub fn settings(&self, spec: &Spec) -> Settings {
+        let proxy = self.egress.uses_proxy(&spec.network);
+        Settings { env: spec.variables.clone(), proxy, ..Default::default() }
+    }
+
     /// Leaves nothing behind if it fails. It must not be dropped halfway.
-    pub async fn spare(&self, spec: &Spec, image_id: String) -> Result<Spare> {
+    pub async fn spare(&self, spec: &Spec, image_id: String, settings: Settings) -> Result<Spare> {
         let hold = self.holds.mint();
-        match self.boot(Role::Spare, hold.files, spec, &image_id).await {
+        match self.boot(Role::Spare, hold.files, spec, &image_id, settings).await {
             Ok(guest) => Ok(Spare { hold, image_id, guest }),
             Err(error) => {
                 self.purge_or_leave_to_sweep(hold.files).await;
@@ -50,11 +68,16 @@ impl Launcher {
     }
 
     /// Starts a new container on files that exist, in place of any that has them now.
-    pub async fn replace(&self, files: FilesId, spec: &Spec, image_id: &str) -> Result<Guest> {
+    pub async fn replace(&self, files: FilesId, record: &Record, image_id: &str) -> Result<Guest> {
+        let settings = Settings {
+            restarted: true,
+            needs_secrets: record.needs_secrets,
+            ..self.settings(&record.spec)
+        };
         let mut attempts = 1..5;
         loop {
             self.engine.remove_containers_of(files).await?;
-            match self.boot(Role::Sandbox, files, spec, image_id).await {
+            match self.boot(Role::Sandbox, files, &record.spec, image_id, settings.clone()).await {
                 Ok(guest) => return Ok(guest),
                 // The engine is still creating the container that a killed run asked for.
                 Err(Error::Engine(error)) if error.is_conflict() && attempts.next().is_some() => {
@@ -68,28 +91,32 @@ impl Launcher {
         }
     }
 
-    async fn boot(&self, role: Role, files: FilesId, spec: &Spec, image_id: &str) -> Result<Guest> {
+    async fn boot(
+        &self,
+        role: Role,
+        files: FilesId,
+        spec: &Spec,
+        image_id: &str,
+        settings: Settings,
+    ) -> Result<Guest> {
         let blueprint = Blueprint {
             role,
             files,
             image_id,
             resources: spec.resources,
-            network: (spec.network.mode() == NetworkMode::Open).then_some(&self.open_network),
+            network: self.egress.network_to_join(&self.engine, &spec.network).await?,
             runtime: self.runtime.as_deref(),
         };
         let container = self.engine.start(&blueprint).await?;
-        self.connect(container, spec, role != Role::Spare).await.map_err(|error| match error {
+        self.connect(container, settings).await.map_err(|error| match error {
             Error::Link(cause) => Error::GuestDidNotStart { image: spec.image.clone(), cause },
             error => error,
         })
     }
 
-    /// `restarted` tells a guest that is new that its sandbox has had another before it.
     #[tracing::instrument(name = "connect to guest", skip_all)]
-    pub async fn connect(&self, container: String, spec: &Spec, restarted: bool) -> Result<Guest> {
+    pub async fn connect(&self, container: String, settings: Settings) -> Result<Guest> {
         let attachment = self.engine.attach(&container).await?;
-        let settings =
-            Settings { env: spec.variables.clone(), proxy: spec.uses_proxy(), restarted };
         // The engine attaches to a container that has just stopped, and then says nothing.
         let link = tokio::select! {
             biased;

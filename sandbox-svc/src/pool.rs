@@ -1,6 +1,7 @@
 //! Containers started ahead of time: a shelf of them for each tenant and environment in use.
 //!
-//! A container leaves the pool once and never comes back.
+//! A container leaves the pool once and never comes back. Until then neither it nor its shelf knows
+//! any sandbox's variables, secrets or hosts.
 
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
@@ -17,7 +18,7 @@ use tokio_util::sync::CancellationToken;
 use crate::error::{Error, Result};
 use crate::images::{ImageError, Images};
 use crate::launcher::{Launcher, Spare};
-use crate::link::Link;
+use crate::link::{Link, Settings};
 use crate::registry::Spec;
 
 /// The longest wait before an image that keeps failing is tried again.
@@ -56,7 +57,11 @@ impl Retry {
     fn put_off(&mut self, error: &Error) {
         let dear = matches!(
             error,
-            Error::Image(ImageError::Unavailable { .. } | ImageError::Setup { .. })
+            Error::Image(
+                ImageError::Unavailable { .. }
+                    | ImageError::Denied { .. }
+                    | ImageError::Setup { .. }
+            )
         );
         self.last_wait = if dear { (self.last_wait * 2).clamp(1, MAX_CHECKS_TO_WAIT) } else { 1 };
         self.left = self.last_wait;
@@ -85,8 +90,9 @@ impl Pool {
 
     /// A waiting container, of the given image if one is given.
     pub fn take(&self, tenant: &str, spec: &Spec, image_id: Option<&str>) -> Option<Spare> {
+        let key = shelf_key(tenant, &self.launcher.container_spec(spec));
         let mut stock = self.stock.lock();
-        let spares = &mut stock.shelves.get_mut(&shelf_key(tenant, spec))?.spares;
+        let spares = &mut stock.shelves.get_mut(&key)?.spares;
         let fits = |spare: &Spare| {
             !spare.guest.link.is_closed() && image_id.is_none_or(|id| id == spare.image_id)
         };
@@ -107,6 +113,7 @@ impl Pool {
         if self.settings.size == 0 {
             return;
         }
+        let spec = &self.launcher.container_spec(spec);
         let mut stock = self.stock.lock();
         let new = || Shelf {
             spec: spec.clone(),
@@ -184,7 +191,7 @@ impl Pool {
             !stock.paused && stock.shelves.get(key).is_some_and(is_short)
         };
         if has_room {
-            let spare = self.launcher.spare(spec, image_id).await?;
+            let spare = self.launcher.spare(spec, image_id, Settings::default()).await?;
             let mut stock = self.stock.lock();
             match stock.shelves.get_mut(key) {
                 Some(shelf) => shelf.spares.push_back(spare),

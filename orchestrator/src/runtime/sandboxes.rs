@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use berth_api::sandbox::v1::{
-    BootCause, CreateSandboxRequest, ExecRequest, RunPythonRequest, Sandbox, WakeSandboxRequest,
+    BootCause, CreateSandboxRequest, ExecRequest, RunPythonRequest, Sandbox,
 };
 use berth_api::v1::{Environment, SandboxPlaced};
 use berth_machine::{Checkpoint, Location, Outcome, SandboxFault};
@@ -70,7 +70,10 @@ pub async fn create(job: Job, placed: SandboxPlaced, environment: Environment) -
 }
 
 pub async fn wake(job: Job, sandbox: Location) -> Outcome {
-    let request = WakeSandboxRequest { sandbox_id: sandbox.sandbox_id.clone() };
+    let request = match job.wake_request(&sandbox.sandbox_id).await {
+        Ok(request) => request,
+        Err(fault) => return Outcome::NotStarted(fault),
+    };
     let woken = job.call(&sandbox.node, request, |mut client, request| async move {
         client.wake_sandbox(request).await
     });

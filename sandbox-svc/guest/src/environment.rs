@@ -1,22 +1,27 @@
 //! The variables that the user's programs start with.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 
-use berth_wire::message::Settings;
+use berth_wire::message::{Cause, Fault, Secrets, Settings};
 use berth_wire::{HOME, WORKSPACE};
 
-use crate::{account, proxy};
+use crate::account;
 
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 type Variables = BTreeMap<OsString, OsString>;
 
 #[derive(Default)]
-pub struct Environment(RefCell<Variables>);
+pub struct Environment {
+    variables: RefCell<Variables>,
+    /// The only copy on this node, so it outlasts a restart of the service.
+    secrets: RefCell<Option<Secrets>>,
+    needs_secrets: Cell<bool>,
+}
 
 impl Environment {
     /// Returns whether anything changed.
@@ -32,26 +37,39 @@ impl Environment {
         // Where `pip install --user` puts programs.
         set("PATH", &format!("{HOME}/.local/bin:{}", image_path()));
         if settings.proxy {
-            for name in ["HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"] {
-                set(name, &format!("http://{}", proxy::ADDRESS));
-            }
-            for name in ["NO_PROXY", "no_proxy"] {
-                set(name, "localhost,127.0.0.1,::1");
+            for (name, value) in berth_wire::proxy_variables() {
+                set(name, &value);
             }
         }
-        for (name, value) in &settings.env {
+        self.needs_secrets.set(settings.needs_secrets);
+        let mut secrets = self.secrets.borrow_mut();
+        if settings.secrets.is_some() {
+            *secrets = settings.secrets;
+        }
+        for (name, value) in settings.env.iter().chain(secrets.iter().flat_map(|all| &all.env)) {
             set(name, value);
         }
-        self.0.replace(variables.clone()) != variables
+        self.variables.replace(variables.clone()) != variables
+    }
+
+    /// A shell that started without the sandbox's secrets would lack them for the whole boot.
+    pub fn check_secrets(&self) -> Result<(), Fault> {
+        if self.needs_secrets.get() && self.secrets.borrow().is_none() {
+            let problem = "the sandbox has restarted and its secrets are not stored, so nothing \
+                           was run; give them again with WakeSandbox";
+            return Err(Fault::new(Cause::Unready, problem));
+        }
+        Ok(())
     }
 
     pub fn variables(&self) -> Variables {
-        self.0.borrow().clone()
+        self.variables.borrow().clone()
     }
 
     /// Looks on the configured `PATH`, and then in the usual places.
     pub fn find_program(&self, name: &str) -> Option<PathBuf> {
-        let path = self.0.borrow().get(&OsString::from("PATH")).cloned().unwrap_or_default();
+        let path =
+            self.variables.borrow().get(&OsString::from("PATH")).cloned().unwrap_or_default();
         find_in(std::env::split_paths(&path), name)
     }
 }

@@ -18,13 +18,14 @@ mod limits;
 mod process;
 mod proxy;
 mod scratch;
+mod set_up;
 
 use std::os::fd::AsFd;
 use std::process::ExitCode;
 use std::time::Duration;
 use std::{fs, io};
 
-use berth_wire::{Connection, MAX_PAYLOAD, greeting};
+use berth_wire::{Connection, MAX_PAYLOAD, SET_UP_ARGUMENT, Stream, greeting};
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::io::BufReader;
@@ -52,7 +53,8 @@ fn main() -> ExitCode {
         eprintln!("berth-guest runs only as PID 1 of a container, started by berth-sandbox");
         return ExitCode::FAILURE;
     }
-    let Err(error) = run();
+    let is_set_up = std::env::args_os().nth(1).is_some_and(|argument| argument == SET_UP_ARGUMENT);
+    let Err(error) = if is_set_up { set_up::run() } else { run() };
     eprintln!("berth-guest: {error}");
     ExitCode::FAILURE
 }
@@ -87,14 +89,14 @@ fn run() -> io::Result<std::convert::Infallible> {
     let ended = LocalSet::new().block_on(&runtime, async {
         spawn_local(guest.children.reap(signal(SignalKind::child())?));
         spawn_local(limits::watch(guest));
-        spawn_local(serve(guest)).await?
+        spawn_local(serve(move |stream| drop(spawn_local(calls::answer(guest, stream))))).await?
     });
     runtime.shutdown_background();
     ended
 }
 
 /// Serves one connection after another.
-async fn serve(guest: &'static Guest) -> io::Result<std::convert::Infallible> {
+async fn serve(accept: impl Fn(Stream) + Copy) -> io::Result<std::convert::Infallible> {
     let input = pipe::Receiver::from_owned_fd(io::stdin().as_fd().try_clone_to_owned()?)?;
     let mut output = pipe::Sender::from_owned_fd(io::stdout().as_fd().try_clone_to_owned()?)?;
     // With room for a whole frame, an upload costs the engine fewer wake-ups. The kernel may refuse.
@@ -103,7 +105,6 @@ async fn serve(guest: &'static Guest) -> io::Result<std::convert::Infallible> {
     loop {
         greeting::answer(&mut input, &mut output, greeting::VERSION).await?;
         let connection = Connection::new();
-        let accept = |stream| drop(spawn_local(calls::answer(guest, stream)));
         connection.run(&mut input, &mut output, Some(accept)).await;
         connection.close();
     }

@@ -1,12 +1,10 @@
-//! The guest's half of the limited network: a port on loopback whose connections go to the service.
+//! The guest's half of the network: a port on loopback whose connections go to the service.
 
 use std::cell::OnceCell;
 
-use berth_wire::Stream;
 use berth_wire::message::{Cause, Fault};
+use berth_wire::{PROXY_ADDRESS as ADDRESS, Stream};
 use tokio::net::TcpListener;
-
-pub const ADDRESS: &str = "127.0.0.1:3128";
 
 #[derive(Default)]
 pub struct Proxy(OnceCell<TcpListener>);

@@ -6,6 +6,7 @@ use berth_shared::{page, spec};
 use futures::StreamExt;
 use tokio_stream::wrappers::BroadcastStream;
 
+use super::spec::variables;
 use super::target::{Tenant, chosen_or_minted, lease};
 use super::{Answer, Answers, Api};
 use crate::error::Error;
@@ -13,10 +14,11 @@ use crate::error::Error;
 pub async fn create_sandbox(
     api: &Api,
     tenant: Tenant,
-    request: pb::CreateSandboxRequest,
+    mut request: pb::CreateSandboxRequest,
 ) -> Answer<pb::CreateSandboxResponse> {
     let key = tenant.sandbox(&chosen_or_minted("sandbox_id", &request.sandbox_id)?)?;
-    let record = api.sandboxes.create(&key, api.policy.new_sandbox(request)?).await?;
+    let secrets = variables("secrets", std::mem::take(&mut request.secrets))?;
+    let record = api.sandboxes.create_with(&key, api.policy.new_sandbox(request)?, secrets).await?;
     Ok(pb::CreateSandboxResponse { sandbox: Some(record.describe()) })
 }
 
@@ -47,7 +49,13 @@ pub async fn wake_sandbox(
     tenant: Tenant,
     request: pb::WakeSandboxRequest,
 ) -> Answer<pb::WakeSandboxResponse> {
-    let record = api.sandboxes.wake(&tenant.sandbox(&request.sandbox_id)?).await?;
+    let key = tenant.sandbox(&request.sandbox_id)?;
+    let checked = |field, given: Option<pb::Variables>| {
+        given.map(|given| variables(field, given.values)).transpose()
+    };
+    let plain = checked("variables.values", request.variables)?;
+    let secrets = checked("secrets.values", request.secrets)?;
+    let record = api.sandboxes.wake_with(&key, plain, secrets).await?;
     Ok(pb::WakeSandboxResponse { sandbox: Some(record.describe()) })
 }
 

@@ -26,11 +26,11 @@ pub async fn drain_node(
 
 async fn describe(api: &Api) -> pb::Node {
     let parts = &api.sandboxes.parts;
-    let (ping, _) = tokio::join!(
-        timeout(PROBE_TIMEOUT, parts.launcher.engine.ping()),
+    let (checked, _) = tokio::join!(
+        timeout(PROBE_TIMEOUT, parts.launcher.engine.check()),
         timeout(PROBE_TIMEOUT, parts.store.id()),
     );
     // An engine that is merely slow is not reported.
-    let engine_error = ping.ok().and_then(Result::err).map(|error| error.to_string());
+    let engine_error = checked.ok().and_then(Result::err).map(|error| error.to_string());
     pb::Node { engine_error: engine_error.unwrap_or_default(), ..api.sandboxes.node() }
 }

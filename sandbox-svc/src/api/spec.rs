@@ -8,11 +8,11 @@ use berth_api::sandbox::v1::{CreateSandboxRequest, Network, NetworkMode, Resourc
 use berth_shared::duration;
 use berth_shared::id::ClientId;
 use berth_shared::spec::{self, at_most};
-use berth_shared::status::invalid;
+use berth_shared::status::{self, invalid};
 use tonic::Status;
 
 use crate::registry::Spec;
-use crate::sandboxes::NewSandbox;
+use crate::sandboxes::{NewSandbox, Variables};
 
 pub const MAX_LIFETIME: Duration = Duration::from_secs(3650 * 86_400);
 
@@ -79,6 +79,15 @@ impl Policy {
     }
 }
 
+/// Checks variables that came in a field of another name than `variables`.
+pub fn variables(field: &str, values: Variables) -> Result<Variables, Status> {
+    spec::variables(values).map_err(|refusal| {
+        let named = status::field(&refusal).unwrap_or_default();
+        let problem = refusal.message().trim_start_matches(&format!("{named}: "));
+        invalid(named.replacen("variables", field, 1), problem)
+    })
+}
+
 fn within<T: Display + PartialOrd>(
     field: &str,
     flag: &str,
@@ -102,8 +111,6 @@ fn labels(labels: BTreeMap<String, String>) -> Result<BTreeMap<String, String>, 
 
 #[cfg(test)]
 mod tests {
-    use berth_shared::status;
-
     use super::*;
 
     fn check(change: impl FnOnce(&mut CreateSandboxRequest)) -> Result<Spec, String> {

@@ -12,6 +12,8 @@ use clap::builder::NonEmptyStringValueParser;
 use clap::{Args, ValueEnum, value_parser};
 use ipnet::IpNet;
 
+use crate::images::Grant;
+use crate::network::Route;
 use crate::snapshots::Location;
 
 #[derive(Args)]
@@ -40,9 +42,13 @@ pub struct Flags {
     #[arg(long, value_name = "FILE", help_heading = "Images")]
     pub registry_auth_file: Option<PathBuf>,
 
-    /// The Docker network that an environment's set-up runs on, or `none`
-    #[arg(long, value_name = "NAME", default_value = "bridge", help_heading = "Images")]
-    pub build_network: String,
+    /// Keeps the images under a prefix for a tenant (`*` for all), and lets it pull them with those credentials
+    #[arg(long, value_name = "TENANT=PREFIX", value_delimiter = ',', help_heading = "Images")]
+    pub grant_image: Vec<Grant>,
+
+    /// How an environment's set-up reaches out: `proxy`, `none`, or a Docker network that you have confined
+    #[arg(long, value_name = "NAME", default_value = "proxy", help_heading = "Images")]
+    pub build_network: Route,
 
     /// Variables for set-up steps, such as a proxy or a package index; not kept in the image
     #[arg(long, value_name = "NAME=VALUE", value_parser = variable, hide_env_values = true, help_heading = "Images")]
@@ -96,13 +102,21 @@ pub struct Flags {
     #[arg(long, value_name = "NAME", help_heading = "Isolation")]
     pub runtime: Option<String>,
 
-    /// The Docker network of sandboxes in the open mode, or `none` to refuse that mode
-    #[arg(long, value_name = "NAME", default_value = "bridge", help_heading = "Isolation")]
-    pub open_network: String,
+    /// How the open mode reaches out: `proxy`, `none` to refuse it, or a Docker network that you have confined
+    #[arg(long, value_name = "NAME", default_value = "proxy", help_heading = "Isolation")]
+    pub open_network: Route,
 
-    /// Private addresses that allowed hosts may resolve to in the limited mode
+    /// Private addresses that sandboxes with a network, and set-ups, may reach
     #[arg(long, value_name = "CIDR", value_delimiter = ',', help_heading = "Isolation")]
     pub allow_private_range: Vec<IpNet>,
+
+    /// An HTTP proxy that this machine needs to reach the internet, for sandboxes and set-ups
+    #[arg(long, value_name = "URL", help_heading = "Isolation")]
+    pub upstream_proxy: Option<String>,
+
+    /// Domains and ranges to reach without that proxy, as in NO_PROXY
+    #[arg(long, value_name = "HOST", value_delimiter = ',', help_heading = "Isolation")]
+    pub upstream_no_proxy: Vec<String>,
 
     /// A directory, or s3://BUCKET/PREFIX with the AWS_* variables [default: DATA_DIR/snapshots]
     #[arg(long, value_name = "PLACE", help_heading = "Snapshots and clean-up")]

@@ -19,7 +19,7 @@ use crate::engine::Engine;
 use crate::holds::Holds;
 use crate::images::{ImageSettings, Images};
 use crate::launcher::Launcher;
-use crate::network::AddressGuard;
+use crate::network::{Egress, Route, Upstream};
 use crate::pool::{Pool, PoolSettings};
 use crate::reconcile::Patience;
 use crate::registry::Registry;
@@ -32,7 +32,7 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
     let shutdown = Shutdown::on_signals(flags.server.shutdown_timeout)?;
     let policy = Policy {
         default_image: flags.image.clone(),
-        allows_open_network: flags.open_network != "none",
+        allows_open_network: flags.open_network != Route::None,
         ceilings: Resources {
             memory_bytes: flags.max_sandbox_memory,
             cpus: flags.max_sandbox_cpus,
@@ -71,17 +71,24 @@ fn parts(flags: &Flags) -> anyhow::Result<Parts> {
     let engine = Arc::new(Engine::new(registry.instance(flags.instance.as_deref())?));
     let holds = Holds::default();
 
+    let sandbox_egress = egress(flags, &flags.open_network, &[]).context("--upstream-proxy")?;
+    // On a Docker network, set-ups use the proxy in their variables by themselves.
+    let overrides = if flags.build_network == Route::Proxy { &flags.build_env[..] } else { &[] };
+    let build_egress = egress(flags, &flags.build_network, overrides).context("--build-env")?;
+
     let image_settings = ImageSettings {
+        default_image: flags.image.trim().into(),
+        grants: flags.grant_image.clone(),
         may_pull: flags.pull == Pull::Missing,
         registry_auth_file: flags.registry_auth_file.clone(),
-        build_network: flags.build_network.clone(),
+        build_egress,
         build_variables: flags.build_env.clone(),
         build_timeout: flags.build_timeout,
         runtime: flags.runtime.clone(),
     };
     let images = Images::new(engine.clone(), holds.clone(), image_settings);
-    let (runtime, open_network) = (flags.runtime.clone(), flags.open_network.clone());
-    let launcher = Arc::new(Launcher { engine, registry, holds, runtime, open_network });
+    let runtime = flags.runtime.clone();
+    let launcher = Arc::new(Launcher { engine, registry, holds, runtime, egress: sandbox_egress });
     let pool_settings = PoolSettings {
         size: flags.warm.into(),
         max_shelves: flags.warm_pools.into(),
@@ -97,9 +104,14 @@ fn parts(flags: &Flags) -> anyhow::Result<Parts> {
         store: Store::open(flags.snapshot_store.as_ref().unwrap_or(&own_store))?,
         capacity: Capacity::new(limit),
         free_space: FreeSpace::new(flags.min_free_space.as_u64()),
-        address_guard: AddressGuard::allowing(flags.allow_private_range.clone()),
         quarantine: flags.quarantine,
     })
+}
+
+fn egress(flags: &Flags, route: &Route, overrides: &[String]) -> anyhow::Result<Arc<Egress>> {
+    let upstream =
+        Upstream::new(flags.upstream_proxy.as_deref(), &flags.upstream_no_proxy, overrides)?;
+    Ok(Egress::new(route.clone(), flags.allow_private_range.clone(), upstream))
 }
 
 fn default_data_dir() -> Option<PathBuf> {

@@ -28,7 +28,7 @@ pub enum Role {
     /// of the service remove its volumes with no quarantine.
     Spare,
     Sandbox,
-    /// Runs an environment's set-up as root. It has no volumes and no guest.
+    /// Runs an environment's set-up as root. It has no volumes, and its guest only offers the proxy.
     Build,
 }
 
@@ -42,6 +42,13 @@ pub struct Blueprint<'a> {
     pub runtime: Option<&'a str>,
 }
 
+impl Blueprint<'_> {
+    /// A set-up needs the engine's hosts file, since one of ours would stay in its image.
+    fn skips_network(&self) -> bool {
+        self.network.is_none() && self.role != Role::Build
+    }
+}
+
 /// Names are unique in the engine, so no two containers ever share a sandbox's volumes.
 pub(super) fn name(files: FilesId, role: Role) -> String {
     format!("berth-{files}{}", if role == Role::Spare { SPARE_SUFFIX } else { "" })
@@ -51,16 +58,20 @@ impl Engine {
     pub(super) fn describe(&self, blueprint: &Blueprint<'_>) -> ContainerCreateBody {
         let Blueprint { files, resources, network, .. } = *blueprint;
         let (entrypoint, capabilities, mounts) = match blueprint.role {
-            Role::Build => ("sh", &BUILD_CAPABILITIES[..], Vec::new()),
+            Role::Build => (
+                strings([GUEST_PATH, berth_wire::SET_UP_ARGUMENT]),
+                &BUILD_CAPABILITIES[..],
+                Vec::new(),
+            ),
             Role::Spare | Role::Sandbox => {
-                (GUEST_PATH, &link::CAPABILITIES[..], self.mounts(files))
+                (strings([GUEST_PATH]), &link::CAPABILITIES[..], self.mounts(files))
             }
         };
         ContainerCreateBody {
             image: Some(blueprint.image_id.into()),
             labels: Some(self.labels(files)),
             hostname: Some(HOSTNAME.into()),
-            entrypoint: strings([entrypoint]),
+            entrypoint,
             cmd: strings([]),
             user: Some("0:0".into()),
             working_dir: Some("/".into()),
@@ -71,7 +82,7 @@ impl Engine {
             open_stdin: Some(true),
             stdin_once: Some(false),
             // Skipping the engine's network set-up more than halves the time to start.
-            network_disabled: Some(network.is_none() && blueprint.role != Role::Build),
+            network_disabled: Some(blueprint.skips_network()),
             host_config: Some(HostConfig {
                 network_mode: Some(network.unwrap_or("none").into()),
                 runtime: blueprint.runtime.map(String::from),
@@ -121,7 +132,7 @@ pub(super) fn additions(blueprint: &Blueprint<'_>) -> Bytes {
         let hosts = format!("127.0.0.1\tlocalhost\n::1\tlocalhost\n127.0.1.1\t{HOSTNAME}\n");
         archive(&[GUEST, ("/etc/hosts", 0o644, hosts.as_bytes())])
     });
-    if blueprint.network.is_some() { WITH_NETWORK.clone() } else { WITHOUT_NETWORK.clone() }
+    if blueprint.skips_network() { WITHOUT_NETWORK.clone() } else { WITH_NETWORK.clone() }
 }
 
 fn archive(files: &[(&str, u32, &[u8])]) -> Bytes {

@@ -32,6 +32,8 @@ pub struct Container {
     /// Whether it is still named as one that no user has had.
     pub spare: bool,
     pub running: bool,
+    /// The Docker network that it is on.
+    pub network: Option<String>,
     pub created: SystemTime,
 }
 
@@ -42,21 +44,22 @@ pub struct Attachment {
 }
 
 impl Engine {
-    /// Creates and starts a container, and returns its id. On failure the caller removes what is
-    /// labelled with the blueprint's files.
+    /// Creates a container, starts it if the engine has kept its limits, and returns its id. On
+    /// failure the caller removes what is labelled with the blueprint's files.
     #[tracing::instrument(name = "start container", skip_all)]
     pub async fn start(&self, blueprint: &Blueprint<'_>) -> Result<String> {
         let docker = self.client().await?;
         let name = Some(blueprint::name(blueprint.files, blueprint.role));
         let options = CreateContainerOptions { name, ..Default::default() };
-        let id = self
-            .checked(docker.create_container(Some(options), self.describe(blueprint)).await)?
-            .id;
-        if blueprint.role != Role::Build {
-            let root = UploadToContainerOptions { path: "/".into(), ..Default::default() };
-            let archive = bollard::body_full(blueprint::additions(blueprint));
-            self.checked(docker.upload_to_container(&id, Some(root), archive).await)?;
-        }
+        self.check_limit_support().await?;
+        let description = self.describe(blueprint);
+        let asked = description.host_config.clone().unwrap_or_default();
+        let created = self.checked(docker.create_container(Some(options), description).await)?;
+        let id = created.id;
+        self.check_limits(&id, &asked, created.warnings).await?;
+        let root = UploadToContainerOptions { path: "/".into(), ..Default::default() };
+        let archive = bollard::body_full(blueprint::additions(blueprint));
+        self.checked(docker.upload_to_container(&id, Some(root), archive).await)?;
         self.checked(docker.start_container(&id, None).await)?;
         Ok(id)
     }
@@ -187,6 +190,10 @@ fn summarise(summary: ContainerSummary) -> Option<Container> {
         id: summary.id?,
         files: labels.get(FILES).and_then(|files| FilesId::parse(files)),
         spare: summary.names.iter().flatten().any(|name| name.ends_with(SPARE_SUFFIX)),
+        network: summary
+            .host_config
+            .and_then(|host| host.network_mode)
+            .filter(|name| name != "none"),
         running: summary.state == Some(ContainerSummaryStateEnum::RUNNING),
         created: SystemTime::UNIX_EPOCH + created,
     })

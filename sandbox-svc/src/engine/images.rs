@@ -10,7 +10,7 @@ use bollard::query_parameters::{
 };
 use futures::StreamExt;
 
-use super::{Engine, FILES, INSTANCE, Result, labelled};
+use super::{Engine, EngineError, FILES, INSTANCE, Result, labelled, strings};
 
 /// The repository of built images. Their tags are hashes of what went into them.
 const BUILT: &str = "berth-env";
@@ -23,6 +23,11 @@ pub struct Image {
     pub id: String,
     /// The tenant whose set-up made it, if it is a built one.
     pub built_for: Option<String>,
+    /// Every name that it has, by tag or by digest.
+    pub names: Vec<String>,
+    /// Those of its names that came from a registry. Empty unless `pulls_are_known`.
+    pub pulled_as: Vec<String>,
+    pub pulls_are_known: bool,
 }
 
 impl Engine {
@@ -30,8 +35,28 @@ impl Engine {
         let inspected = self.found(self.client().await?.inspect_image(name).await)?;
         Ok(inspected.and_then(|image| {
             let mut labels = image.config.and_then(|config| config.labels).unwrap_or_default();
-            Some(Image { id: image.id?, built_for: labels.remove(BUILT_FOR) })
+            let digests = image.repo_digests.unwrap_or_default();
+            let names = [image.repo_tags.unwrap_or_default(), digests.clone()].concat();
+            // The containerd store, which alone has descriptors, gives local builds a digest too.
+            let pulls_are_known = image.descriptor.is_none();
+            let pulled_as = if pulls_are_known { digests } else { Vec::new() };
+            Some(Image {
+                id: image.id?,
+                built_for: labels.remove(BUILT_FOR),
+                names,
+                pulled_as,
+                pulls_are_known,
+            })
         }))
+    }
+
+    /// Whether the image's registry serves it to a caller with no credentials.
+    pub async fn is_public(&self, name: &str) -> Result<bool> {
+        match self.checked(self.client().await?.inspect_registry_image(name, None).await) {
+            Ok(_) => Ok(true),
+            Err(EngineError::Refused { .. }) => Ok(false),
+            Err(error) => Err(error),
+        }
     }
 
     pub async fn built_image(&self, tag: &str) -> Result<Option<Image>> {
@@ -72,7 +97,9 @@ impl Engine {
         // somebody starts from the image, and a sweep would take that for an orphan of ours.
         let labels = [(INSTANCE, ""), (FILES, ""), (BUILT_BY, &self.instance), (BUILT_FOR, tenant)];
         let labels = labels.map(|(name, value)| (name.into(), value.into())).into();
-        let config = ContainerConfig { labels: Some(labels), ..Default::default() };
+        // The container's own entry point, the guest, is no longer among its files.
+        let entrypoint = strings(["sh"]);
+        let config = ContainerConfig { labels: Some(labels), entrypoint, ..Default::default() };
         // The engine says nothing until it has copied every file.
         let patient = self.client().await?.clone().with_timeout(Duration::from_secs(3600));
         Ok(self.checked(patient.commit_container(options, config).await)?.id)

@@ -3,6 +3,8 @@
 mod blueprint;
 mod containers;
 mod images;
+mod limits;
+mod networks;
 mod volumes;
 
 use std::collections::HashMap;
@@ -31,6 +33,18 @@ pub enum EngineError {
     Unreachable { host: String, cause: String },
     #[error("the Docker engine refused: {message}")]
     Refused { status: u16, message: String },
+    #[error(
+        "the Docker engine does not enforce a container's limits ({0}), so no sandbox is started \
+         on it; enable the kernel's memory, pids and cpu control groups, and for a rootless engine \
+         delegate them to its user"
+    )]
+    LimitsDiscarded(String),
+    #[error(
+        "a container on the Docker network '{network}' would reach {subnet}, which \
+         --allow-private-range does not cover; allow that range, or leave out --open-network and \
+         --build-network to use the proxy"
+    )]
+    NetworkNotAllowed { network: String, subnet: ipnet::IpNet },
 }
 
 impl EngineError {
@@ -50,21 +64,25 @@ pub struct Engine {
     instance: String,
     /// Made at the first use, so that the service can start before the engine does.
     client: OnceCell<Docker>,
+    /// Set once the engine has said that it can limit containers.
+    can_limit: OnceCell<()>,
 }
 
 impl Engine {
     pub fn new(instance: String) -> Self {
         let host = std::env::var("DOCKER_HOST").ok().filter(|host| !host.is_empty());
         let host = host.unwrap_or_else(|| "unix:///var/run/docker.sock".into());
-        Self { host, instance, client: OnceCell::new() }
+        Self { host, instance, client: OnceCell::new(), can_limit: OnceCell::new() }
     }
 
     pub fn instance(&self) -> &str {
         &self.instance
     }
 
-    pub async fn ping(&self) -> Result<()> {
-        self.checked(self.client().await?.ping().await).map(drop)
+    /// Whether the engine answers, and can limit containers.
+    pub async fn check(&self) -> Result<()> {
+        self.checked(self.client().await?.ping().await)?;
+        self.check_limit_support().await
     }
 
     async fn client(&self) -> Result<&Docker> {

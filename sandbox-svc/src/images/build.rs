@@ -4,14 +4,21 @@
 //! package names would have to be quoted into a Dockerfile.
 
 use berth_api::sandbox::v1::prepare_image_response::Update;
-use berth_api::sandbox::v1::{Resources, Setup};
+use berth_api::sandbox::v1::{Network, NetworkMode, Resources, Setup};
 use tokio::time::{Instant, timeout_at};
+use tokio_util::sync::DropGuard;
 
 use super::{ImageError, Images, Progress};
 use crate::engine::{Blueprint, Role};
+use crate::ids::Key;
+use crate::link::{Link, LinkError, Settings};
+use crate::network::is_proxy_variable;
 
 const LIMITS: Resources =
     Resources { memory_bytes: 4 << 30, cpus: 4.0, processes: 2048, disk_bytes: 0 };
+
+/// What a set-up may reach, whatever its sandbox may.
+static NETWORK: Network = Network { mode: NetworkMode::Open as i32, allowed_hosts: Vec::new() };
 
 /// How much of a failing step's log fits in an error. `PrepareImage` streams all of it.
 const LOG_TAIL_BYTES: usize = 1000;
@@ -42,10 +49,11 @@ impl Images {
                 files: hold.files,
                 image_id: base_id,
                 resources: LIMITS,
-                network: Some(&self.settings.build_network),
+                network: self.settings.build_egress.network_to_join(&self.engine, &NETWORK).await?,
                 runtime: self.settings.runtime.as_deref(),
             };
             let container = self.engine.start(&blueprint).await?;
+            let _proxy = self.start_proxy(tenant, &container).await?;
             let deadline = Instant::now() + self.settings.build_timeout;
             let script = Vec::from_iter((!setup.script.is_empty()).then(|| setup.script.clone()));
             let steps =
@@ -67,6 +75,45 @@ impl Images {
         built
     }
 
+    /// Serves the container's connections until the result is dropped.
+    async fn start_proxy(
+        &self,
+        tenant: &str,
+        container: &str,
+    ) -> Result<Option<DropGuard>, ImageError> {
+        let egress = &self.settings.build_egress;
+        if !egress.uses_proxy(&NETWORK) {
+            return Ok(None);
+        }
+        let attachment = self.engine.attach(container).await?;
+        let settings = Settings { proxy: true, ..Default::default() };
+        let link = tokio::select! {
+            biased;
+            link = Link::connect(attachment.output, attachment.input, settings) => link,
+            () = self.engine.stopped(container) => Err(LinkError::Lost),
+        };
+        let link = link.map_err(|cause| ImageError::Setup {
+            step: "first",
+            outcome: "did not start: the image must be for Linux and for this processor".into(),
+            log: cause.to_string(),
+        })?;
+        let owner = Key { tenant: tenant.into(), id: "(set-up)".into() };
+        Ok(egress.serve(owner, &NETWORK, link))
+    }
+
+    fn step_variables(&self) -> Vec<String> {
+        let mut variables =
+            [&VARIABLES.map(String::from)[..], &self.settings.build_variables].concat();
+        if self.settings.build_egress.uses_proxy(&NETWORK) {
+            // A proxy that the operator named there is the upstream of ours.
+            variables.retain(|pair| !is_proxy_variable(pair));
+            variables.extend(
+                berth_wire::proxy_variables().map(|(name, value)| format!("{name}={value}")),
+            );
+        }
+        variables
+    }
+
     async fn run_step(
         &self,
         container: &str,
@@ -76,9 +123,8 @@ impl Images {
         progress: &Progress,
     ) -> Result<(), ImageError> {
         let _ = progress.send(Update::Step(step.into()));
-        let variables = [&VARIABLES.map(String::from)[..], &self.settings.build_variables].concat();
         let mut tail = Vec::new();
-        let running = self.engine.run(container, command, variables, |output| {
+        let running = self.engine.run(container, command, self.step_variables(), |output| {
             let _ = progress.send(Update::Log(String::from_utf8_lossy(output).into()));
             tail.extend_from_slice(output);
             tail.drain(..tail.len().saturating_sub(LOG_TAIL_BYTES));

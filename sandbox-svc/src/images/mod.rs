@@ -2,10 +2,12 @@
 //!
 //! Callers that want the same thing share one job, which goes on if they all hang up.
 
+mod access;
 mod build;
+mod names;
 mod pull;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -19,8 +21,10 @@ use prost::Message;
 use tokio::sync::{Semaphore, broadcast};
 use tracing::Instrument;
 
+pub use self::access::Grant;
 use crate::engine::{Engine, EngineError};
 use crate::holds::Holds;
+use crate::network::Egress;
 
 const MAX_JOBS: usize = 256;
 const CONCURRENT_BUILDS: usize = 2;
@@ -30,6 +34,11 @@ const PROGRESS_BACKLOG: usize = 256;
 pub enum ImageError {
     #[error("the image '{image}' is not on the Docker engine: {advice}")]
     Unavailable { image: String, advice: String },
+    #[error(
+        "the tenant '{tenant}' may not use the image '{image}'; check its name, or ask the operator \
+         for --grant-image {tenant}=PREFIX"
+    )]
+    Denied { tenant: String, image: String },
     #[error("the set-up's {step} step {outcome}. Its log ends:\n{log}")]
     Setup { step: &'static str, outcome: String, log: String },
     #[error("{MAX_JOBS} images are already being prepared; try again when some are ready")]
@@ -39,9 +48,12 @@ pub enum ImageError {
 }
 
 pub struct ImageSettings {
+    /// Every tenant may use it.
+    pub default_image: String,
+    pub grants: Vec<Grant>,
     pub may_pull: bool,
     pub registry_auth_file: Option<PathBuf>,
-    pub build_network: String,
+    pub build_egress: Arc<Egress>,
     pub build_variables: Vec<String>,
     pub build_timeout: Duration,
     pub runtime: Option<String>,
@@ -54,6 +66,8 @@ pub struct Images {
     jobs: Mutex<HashMap<String, (Outcome, Progress)>>,
     build_slots: Semaphore,
     last_used: Mutex<HashMap<String, SystemTime>>,
+    /// The names and ids of images that their registries serve without credentials.
+    known_public: Mutex<HashSet<(String, String)>>,
 }
 
 /// The id of the finished image.
@@ -63,8 +77,8 @@ type Progress = broadcast::Sender<Update>;
 impl Images {
     pub fn new(engine: Arc<Engine>, holds: Holds, settings: ImageSettings) -> Arc<Self> {
         let build_slots = Semaphore::new(CONCURRENT_BUILDS);
-        let (jobs, last_used) = Default::default();
-        Arc::new(Self { engine, holds, settings, jobs, build_slots, last_used })
+        let (jobs, last_used, known_public) = Default::default();
+        Arc::new(Self { engine, holds, settings, jobs, build_slots, last_used, known_public })
     }
 
     pub async fn resolve(
@@ -117,10 +131,10 @@ impl Images {
     ) -> Result<String, ImageError> {
         let base = match self.engine.image(image).await? {
             Some(base) => base,
-            None => self.pull(image, progress).await?,
+            None => self.pull(tenant, image, progress).await?,
         };
-        if base.built_for.is_some_and(|owner| owner != tenant) {
-            return Err(unavailable(image, "check its name"));
+        if !self.may_use(tenant, image, &base).await? {
+            return Err(denied(tenant, image));
         }
         if *setup == Setup::default() {
             return Ok(base.id);
@@ -159,6 +173,10 @@ impl Images {
         hasher.update(format!("{}\0{tenant}\0{image}\0", self.engine.instance()).as_bytes());
         hasher.update(&setup.encode_to_vec()).finalize().to_hex()[..32].to_owned()
     }
+}
+
+fn denied(tenant: &str, image: &str) -> ImageError {
+    ImageError::Denied { tenant: tenant.into(), image: image.into() }
 }
 
 fn unavailable(image: &str, advice: impl Into<String>) -> ImageError {

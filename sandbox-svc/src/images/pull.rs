@@ -1,4 +1,4 @@
-//! Pulls a missing image, with the operator's credentials for its registry.
+//! Pulls a missing image, with the operator's credentials if the tenant has been granted it.
 
 use std::collections::BTreeMap;
 
@@ -8,14 +8,23 @@ use base64::prelude::BASE64_STANDARD;
 use berth_api::sandbox::v1::prepare_image_response::Update;
 use bollard::auth::DockerCredentials;
 
-use super::{ImageError, Images, Progress, unavailable};
+use super::access::Right;
+use super::names::{Repository, with_tag};
+use super::{ImageError, Images, Progress, denied, unavailable};
 use crate::engine::{EngineError, Image};
-
-const DOCKER_HUB: &str = "docker.io";
 
 impl Images {
     #[tracing::instrument(name = "pull image", skip(self, progress))]
-    pub(super) async fn pull(&self, image: &str, progress: &Progress) -> Result<Image, ImageError> {
+    pub(super) async fn pull(
+        &self,
+        tenant: &str,
+        image: &str,
+        progress: &Progress,
+    ) -> Result<Image, ImageError> {
+        let right = self.right(tenant, image);
+        if right == Right::Reserved {
+            return Err(denied(tenant, image));
+        }
         let reference = with_tag(image);
         if reference == "berth-base:latest" {
             return Err(unavailable(image, "make it with `berth-sandbox build-image`"));
@@ -23,20 +32,30 @@ impl Images {
         if !self.settings.may_pull {
             return Err(unavailable(image, "pull or build it there, since --pull is `never`"));
         }
-        let credentials = self.credentials(image).await.map_err(|error| {
+        // Docker Hub limits anonymous pulls, and none of its official images is private.
+        let may_log_in = right == Right::Granted || Repository::of(image).is_official();
+        let credentials = if may_log_in { self.credentials(image).await } else { Ok(None) };
+        let credentials = credentials.map_err(|error| {
             unavailable(image, format!("--registry-auth-file cannot be used: {error:#}"))
         })?;
+        let grant =
+            if may_log_in { String::new() } else { format!(" and --grant-image {tenant}=PREFIX") };
         let _ = progress.send(Update::Step("pull".into()));
         let report = |status| drop(progress.send(Update::Log(status)));
         match self.engine.pull(&reference, credentials, report).await {
             Ok(()) => {
-                self.engine.image(image).await?.ok_or(unavailable(image, "it was just removed"))
+                let pulled = self.engine.image(image).await?;
+                let pulled = pulled.ok_or(unavailable(image, "it was just removed"))?;
+                if !may_log_in {
+                    self.note_public(image, &pulled);
+                }
+                Ok(pulled)
             }
             Err(EngineError::Refused { message, .. }) => Err(unavailable(
                 image,
                 format!(
                     "pulling it failed ({message}); check its name, and for a private registry \
-                     give the service --registry-auth-file"
+                     give the service --registry-auth-file{grant}"
                 ),
             )),
             Err(error) => Err(error.into()),
@@ -44,9 +63,12 @@ impl Images {
     }
 
     /// The file is read for each pull, so a rotated password needs no restart.
-    async fn credentials(&self, image: &str) -> anyhow::Result<Option<DockerCredentials>> {
+    pub(super) async fn credentials(
+        &self,
+        image: &str,
+    ) -> anyhow::Result<Option<DockerCredentials>> {
         let Some(path) = &self.settings.registry_auth_file else { return Ok(None) };
-        credentials_in(&tokio::fs::read_to_string(path).await?, registry_of(image))
+        credentials_in(&tokio::fs::read_to_string(path).await?, &Repository::of(image).registry)
     }
 }
 
@@ -66,7 +88,7 @@ fn credentials_in(config: &str, registry: &str) -> anyhow::Result<Option<DockerC
         })?;
     let is_wanted = |address: &str| {
         let address = address.split_once("://").map_or(address, |(_, rest)| rest);
-        registry_of(&format!("{address}/")) == registry
+        Repository::of(&format!("{address}/")).registry == registry
     };
     let Some((address, mut found)) =
         config.auths.into_iter().find(|(address, _)| is_wanted(address))
@@ -83,19 +105,6 @@ fn credentials_in(config: &str, registry: &str) -> anyhow::Result<Option<DockerC
     Ok(Some(DockerCredentials { serveraddress: Some(address), ..found }))
 }
 
-fn registry_of(image: &str) -> &str {
-    match image.split_once('/') {
-        Some(("index.docker.io" | "registry-1.docker.io", _)) => DOCKER_HUB,
-        Some((host, _)) if host.contains(['.', ':']) || host == "localhost" => host,
-        _ => DOCKER_HUB,
-    }
-}
-
-fn with_tag(image: &str) -> String {
-    let last = image.rsplit('/').next().unwrap_or(image);
-    if last.contains([':', '@']) { image.into() } else { format!("{image}:latest") }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -105,7 +114,7 @@ mod tests {
         \"registry.test:5000\": {\"username\": \"me\", \"password\": \"secret\"}}}";
 
     fn login(image: &str) -> Option<(String, String)> {
-        let found = credentials_in(CONFIG, registry_of(image)).unwrap()?;
+        let found = credentials_in(CONFIG, &Repository::of(image).registry).unwrap()?;
         found.username.zip(found.password)
     }
 
@@ -121,12 +130,5 @@ mod tests {
     fn a_bad_file_is_not_quoted() {
         let error = credentials_in(r#"{"auths": {"a.test": "secret"}}"#, "a.test").unwrap_err();
         assert!(!format!("{error:#}").contains("secret"), "{error:#}");
-    }
-
-    #[test]
-    fn a_port_is_not_a_tag() {
-        assert_eq!(with_tag("registry.test:5000/tool"), "registry.test:5000/tool:latest");
-        assert_eq!(with_tag("tool:1"), "tool:1");
-        assert_eq!(with_tag("tool@sha256:00"), "tool@sha256:00");
     }
 }

@@ -12,8 +12,8 @@ use std::io;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-pub use berth_wire::message::Settings;
 use berth_wire::message::{self, Boot};
+pub use berth_wire::message::{Secrets, Settings};
 use berth_wire::{Connection, Stream, greeting};
 pub use berth_wire::{HOME, WORKSPACE};
 use bytes::Bytes;
@@ -40,6 +40,7 @@ const PIPE_BUFFER: usize = 256 << 10;
 pub struct Link {
     shared: Arc<Shared>,
     boot_id: Arc<str>,
+    takes_secrets: bool,
 }
 
 struct Shared {
@@ -96,11 +97,21 @@ impl Link {
             }
         });
 
-        let Boot { id: boot_id } = shared.control(message::Call::Configure(settings)).await?;
+        let Boot { id: boot_id, takes_secrets } =
+            shared.control(message::Call::Configure(settings)).await?;
         if berth_shared::id::ClientId::parse("boot_id", &boot_id).is_err() {
             return Err(LinkError::Misbehaved("a boot id that is not an id"));
         }
-        Ok(Self { shared, boot_id: boot_id.into() })
+        Ok(Self { shared, boot_id: boot_id.into(), takes_secrets })
+    }
+
+    /// Changes how the guest starts programs from now on.
+    pub async fn configure(&self, settings: Settings) -> Result<(), LinkError> {
+        self.shared.control::<Boot>(message::Call::Configure(settings)).await.map(drop)
+    }
+
+    pub fn takes_secrets(&self) -> bool {
+        self.takes_secrets
     }
 
     /// Names this start of the guest.

@@ -33,7 +33,11 @@ async fn guest<F: Future<Output = ()> + Send + 'static>(
         tokio::spawn(async move {
             match stream.receiver.receive::<Request>().await.unwrap().call.unwrap() {
                 Call::Configure(_) | Call::Ping(()) | Call::Cancel(_) => {
-                    stream.sender.send(&Boot { id: "boot".into() }).await.unwrap();
+                    stream
+                        .sender
+                        .send(&Boot { id: "boot".into(), takes_secrets: true })
+                        .await
+                        .unwrap();
                 }
                 _ => answer(stream.sender).await,
             }

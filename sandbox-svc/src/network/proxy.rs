@@ -1,4 +1,4 @@
-//! An HTTP proxy for one sandbox: `CONNECT` tunnels, and plain requests with an absolute URL.
+//! An HTTP proxy for one sandbox or set-up: `CONNECT` tunnels, and plain requests with an absolute URL.
 
 mod request;
 
@@ -9,18 +9,21 @@ use std::time::Duration;
 
 use berth_shared::egress::{AllowedHosts, Refusal};
 use bytes::Bytes;
+use http::header::{HOST, PROXY_AUTHORIZATION};
 use http::{Method, Request, Response, StatusCode};
-use http_body_util::{Either, Full};
-use hyper::body::Incoming;
+use http_body_util::{Either, Empty, Full};
+use hyper::body::{Body, Incoming};
 use hyper::service::service_fn;
+use hyper_util::client::proxy::matcher::Intercept;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::TcpStream;
+use tokio::net::{TcpStream, ToSocketAddrs};
 use tokio::time::timeout;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use self::request::{destination, rewrite};
-use super::AddressGuard;
+use super::Egress;
+use super::upstream::may_be_public;
 use crate::ids::Key;
 use crate::link::Link;
 
@@ -31,16 +34,21 @@ type Reply = Response<Either<Incoming, Full<Bytes>>>;
 
 pub struct Proxy {
     sandbox: Key,
-    hosts: AllowedHosts,
-    guard: AddressGuard,
+    /// `None` allows any host.
+    hosts: Option<AllowedHosts>,
+    egress: Arc<Egress>,
     closed: CancellationToken,
 }
 
 impl Proxy {
     /// Serves the sandbox's connections until the result is dropped.
-    pub fn start(sandbox: Key, hosts: &[String], guard: AddressGuard, link: Link) -> DropGuard {
-        let hosts = AllowedHosts::new(hosts);
-        let proxy = Arc::new(Self { sandbox, hosts, guard, closed: CancellationToken::new() });
+    pub fn start(
+        sandbox: Key,
+        hosts: Option<AllowedHosts>,
+        egress: Arc<Egress>,
+        link: Link,
+    ) -> DropGuard {
+        let proxy = Arc::new(Self { sandbox, hosts, egress, closed: CancellationToken::new() });
         let accepting = proxy.clone();
         proxy.spawn(async move {
             while let Ok(connection) = link.accept_proxy_connection().await {
@@ -72,19 +80,38 @@ impl Proxy {
             let problem = "expected CONNECT or a request for an http:// URL";
             return Ok(explain(StatusCode::BAD_REQUEST, problem));
         };
-        let mut upstream = self.connect(&host, port).await?;
-        if request.method() != Method::CONNECT {
-            return self.forward(request, upstream).await.ok_or(Refusal::Unreachable(host));
-        }
-        self.spawn(async move {
-            let mut tunnel = TokioIo::new(hyper::upgrade::on(request).await.ok()?);
-            tokio::io::copy_bidirectional(&mut tunnel, &mut upstream).await.ok()
-        });
-        Ok(Response::new(Either::Right(Full::default())))
+        let is_tunnel = request.method() == Method::CONNECT;
+        let authority =
+            if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") };
+        let upstream = self.egress.upstream.choose(&authority, is_tunnel);
+        let addresses = self.decide(&host, port, upstream.is_some()).await?;
+        let reply = async {
+            let stream = match &upstream {
+                Some(upstream) => dial_upstream(upstream).await?,
+                None => dial_any(addresses).await?,
+            };
+            match &upstream {
+                _ if !is_tunnel => self.forward(request, stream, upstream.as_ref()).await,
+                Some(upstream) => {
+                    Some(self.splice(request, self.tunnel(stream, upstream, &authority).await?))
+                }
+                None => Some(self.splice(request, stream)),
+            }
+        };
+        reply.await.ok_or(Refusal::Unreachable(host))
     }
 
-    async fn connect(&self, host: &str, port: u16) -> Result<TcpStream, Refusal> {
-        let permitted = self.permitted_addresses(host, port).await;
+    async fn decide(
+        &self,
+        host: &str,
+        port: u16,
+        has_upstream: bool,
+    ) -> Result<Vec<SocketAddr>, Refusal> {
+        let permitted = match self.permitted_addresses(host, port).await {
+            // A machine that needs a proxy often has no public DNS.
+            Err(Refusal::Unreachable(_)) if has_upstream && may_be_public(host) => Ok(Vec::new()),
+            permitted => permitted,
+        };
         let decision = match &permitted {
             Ok(_) => "allowed",
             Err(Refusal::Private(_)) => "private_address",
@@ -96,29 +123,104 @@ impl Proxy {
         tracing::info!(tenant, sandbox_id, host = shown, port, decision, "network request");
         metrics::counter!("berth_sandbox_network_requests_total", "decision" => decision)
             .increment(1);
-
-        // The addresses that were checked are the ones dialled; the name is not looked up again.
-        for address in permitted? {
-            if let Ok(Ok(stream)) = timeout(CONNECT_TIMEOUT, TcpStream::connect(address)).await {
-                let _ = stream.set_nodelay(true);
-                return Ok(stream);
-            }
-        }
-        Err(Refusal::Unreachable(host.into()))
+        permitted
     }
 
     async fn permitted_addresses(&self, host: &str, port: u16) -> Result<Vec<SocketAddr>, Refusal> {
-        self.hosts.check(host, port)?;
-        self.guard.resolve(host, port).await
+        if let Some(hosts) = &self.hosts {
+            hosts.check(host, port)?;
+        }
+        self.egress.guard.resolve(host, port).await
     }
 
-    async fn forward(&self, mut request: Request<Incoming>, upstream: TcpStream) -> Option<Reply> {
-        rewrite(&mut request)?;
-        let handshake = hyper::client::conn::http1::handshake(TokioIo::new(upstream));
-        let (mut sender, connection) = handshake.await.ok()?;
-        self.spawn(connection);
-        Some(sender.send_request(request).await.ok()?.map(Either::Left))
+    /// Accepts a `CONNECT`, and copies bytes both ways from then on.
+    fn splice(
+        &self,
+        request: Request<Incoming>,
+        mut server: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+    ) -> Reply {
+        self.spawn(async move {
+            let mut client = TokioIo::new(hyper::upgrade::on(request).await.ok()?);
+            tokio::io::copy_bidirectional(&mut client, &mut server).await.ok()
+        });
+        Response::new(Either::Right(Full::default()))
     }
+
+    /// Asks the upstream proxy for a tunnel.
+    async fn tunnel(
+        &self,
+        stream: TcpStream,
+        upstream: &Intercept,
+        authority: &str,
+    ) -> Option<TokioIo<hyper::upgrade::Upgraded>> {
+        let request = Request::connect(authority).header(HOST, authority);
+        let request = request.body(Empty::<Bytes>::new()).ok()?;
+        let response =
+            timeout(CONNECT_TIMEOUT, self.send(stream, request, Some(upstream))).await.ok()??;
+        if !response.status().is_success() {
+            tracing::warn!(status = %response.status(), "the upstream proxy refused a tunnel");
+            return None;
+        }
+        hyper::upgrade::on(response).await.ok().map(TokioIo::new)
+    }
+
+    async fn forward(
+        &self,
+        mut request: Request<Incoming>,
+        stream: TcpStream,
+        upstream: Option<&Intercept>,
+    ) -> Option<Reply> {
+        rewrite(&mut request)?;
+        if upstream.is_some() {
+            let server = request.headers().get(HOST)?.to_str().ok()?;
+            *request.uri_mut() = format!("http://{server}{}", request.uri()).parse().ok()?;
+        }
+        Some(self.send(stream, request, upstream).await?.map(Either::Left))
+    }
+
+    async fn send<B>(
+        &self,
+        stream: TcpStream,
+        mut request: Request<B>,
+        upstream: Option<&Intercept>,
+    ) -> Option<Response<Incoming>>
+    where
+        B: Body<Data = Bytes> + Send + 'static,
+        B::Error: std::error::Error + Send + Sync,
+    {
+        if let Some(login) = upstream.and_then(Intercept::basic_auth) {
+            request.headers_mut().insert(PROXY_AUTHORIZATION, login.clone());
+        }
+        let handshake = hyper::client::conn::http1::handshake(TokioIo::new(stream));
+        let (mut sender, connection) = handshake.await.ok()?;
+        self.spawn(connection.with_upgrades());
+        sender.send_request(request).await.ok()
+    }
+}
+
+/// The addresses that were checked are the ones dialled; the name is not looked up again.
+async fn dial_any(addresses: Vec<SocketAddr>) -> Option<TcpStream> {
+    for address in addresses {
+        if let Some(stream) = dial(address).await {
+            return Some(stream);
+        }
+    }
+    None
+}
+
+async fn dial_upstream(upstream: &Intercept) -> Option<TcpStream> {
+    let url = upstream.uri();
+    let stream = dial(format!("{}:{}", url.host()?, url.port_u16().unwrap_or(80))).await;
+    if stream.is_none() {
+        tracing::warn!(%url, "the upstream proxy does not answer");
+    }
+    stream
+}
+
+async fn dial(address: impl ToSocketAddrs) -> Option<TcpStream> {
+    let stream = timeout(CONNECT_TIMEOUT, TcpStream::connect(address)).await.ok()?.ok()?;
+    let _ = stream.set_nodelay(true);
+    Some(stream)
 }
 
 fn refuse(refusal: Refusal) -> Reply {

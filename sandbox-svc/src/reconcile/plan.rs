@@ -142,6 +142,7 @@ mod tests {
             files: Some(files),
             spare: false,
             running: true,
+            network: None,
             created: at(0),
         };
         (

@@ -3,12 +3,11 @@
 use std::collections::BTreeMap;
 use std::time::SystemTime;
 
-use berth_api::sandbox::v1::{self as pb, BootCause, NetworkMode, SandboxState};
+use berth_api::sandbox::v1::{self as pb, BootCause, SandboxState};
 use prost::Message;
 use prost_types::Timestamp;
 
-/// What a sandbox is made of, checked and with its defaults filled in. Sandboxes of one tenant
-/// with equal specs share a warm pool.
+/// What a sandbox is made of, checked and with its defaults filled in. It holds no secret.
 #[derive(Clone, PartialEq, Message)]
 pub struct Spec {
     #[prost(string, tag = "1")]
@@ -26,10 +25,6 @@ pub struct Spec {
 impl Spec {
     pub fn memory(&self) -> u64 {
         self.resources.memory_bytes.unsigned_abs()
-    }
-
-    pub fn uses_proxy(&self) -> bool {
-        self.network.mode() == NetworkMode::Limited
     }
 }
 
@@ -69,6 +64,9 @@ pub struct Record {
     /// Its volumes were found missing, and no boot has said so yet.
     #[prost(bool, tag = "14")]
     pub files_lost: bool,
+    /// It was last given secrets, so each new boot waits for them. Only its guest has the values.
+    #[prost(bool, tag = "15")]
+    pub needs_secrets: bool,
 }
 
 impl Record {

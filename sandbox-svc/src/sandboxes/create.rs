@@ -9,10 +9,11 @@ use berth_api::sandbox::v1::BootCause;
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
-use super::{Sandbox, Sandboxes, Turn};
+use super::{Sandbox, Sandboxes, Turn, Variables};
 use crate::error::{Error, Result};
 use crate::ids::Key;
 use crate::launcher::Spare;
+use crate::link::{Secrets, Settings};
 use crate::registry::{Record, Spec};
 
 pub struct NewSandbox {
@@ -28,14 +29,27 @@ pub struct NewSandbox {
 impl Sandboxes {
     /// Returns the sandbox of this name, running: the one that exists, or else a new one.
     pub async fn create(self: &Arc<Self>, key: &Key, new: NewSandbox) -> Result<Arc<Record>> {
+        self.create_with(key, new, Variables::new()).await
+    }
+
+    pub async fn create_with(
+        self: &Arc<Self>,
+        key: &Key,
+        new: NewSandbox,
+        secrets: Variables,
+    ) -> Result<Arc<Record>> {
         let hung_up = CancellationToken::new();
         let _on_drop = hung_up.clone().drop_guard();
         self.in_turn(key, async move |this, turn| {
             if let Ok(existing) = this.get(turn.key()) {
-                this.make_ready(&turn).await?;
+                let link = this.make_ready(&turn).await?;
+                // The boot that the first try gave them to may have ended.
+                if existing.record().needs_secrets && !secrets.is_empty() {
+                    this.set_variables(&existing, &link, None, Some(secrets)).await?;
+                }
                 return Ok(existing.record());
             }
-            this.create_new(&turn, new, &hung_up).await
+            this.create_new(&turn, new, secrets, &hung_up).await
         })
         .await
     }
@@ -51,6 +65,7 @@ impl Sandboxes {
         self: &Arc<Self>,
         turn: &Turn,
         new: NewSandbox,
+        secrets: Variables,
         hung_up: &CancellationToken,
     ) -> Result<Arc<Record>> {
         let (key, started) = (turn.key(), Instant::now());
@@ -60,7 +75,13 @@ impl Sandboxes {
             Some(id) => Some(self.contents_that_fit(&key.sibling(id), &new.spec).await?),
             None => None,
         };
-        let (spare, source) = self.obtain_spare(key, &new, hung_up).await?;
+        let needs_secrets = !secrets.is_empty();
+        let settings = Settings {
+            secrets: needs_secrets.then_some(Secrets { env: secrets }),
+            needs_secrets,
+            ..self.parts.launcher.settings(&new.spec)
+        };
+        let (spare, source) = self.obtain_spare(key, &new, settings, hung_up).await?;
 
         let record = Record {
             tenant: key.tenant.clone(),
@@ -77,6 +98,7 @@ impl Sandboxes {
             restoring: new.snapshot_id,
             forked_from: new.forked_from,
             files_lost: false,
+            needs_secrets,
         };
         if let Err(error) = self.commit(&spare, record.clone()).await {
             self.parts.launcher.discard(spare).await;
@@ -87,7 +109,7 @@ impl Sandboxes {
         let (container, link) = (guest.container.clone(), guest.link.clone());
         let registry = self.parts.launcher.registry.clone();
         let sandbox = Sandbox::new(registry, hold.files, record, Some(reservation));
-        sandbox.connect(guest, &self.parts.address_guard);
+        sandbox.connect(guest, &self.parts.launcher.egress);
         self.table.write().insert(key.clone(), sandbox.clone());
 
         let filling = async {
@@ -116,15 +138,21 @@ impl Sandboxes {
         &self,
         key: &Key,
         new: &NewSandbox,
+        settings: Settings,
         hung_up: &CancellationToken,
     ) -> Result<(Spare, &'static str)> {
         let NewSandbox { spec, image_id, .. } = new;
         if let Some(spare) = self.parts.pool.take(&key.tenant, spec, image_id.as_deref()) {
-            return Ok((spare, "warm"));
+            if settings == Settings::default()
+                || spare.guest.link.configure(settings.clone()).await.is_ok()
+            {
+                return Ok((spare, "warm"));
+            }
+            self.parts.launcher.discard(spare).await;
         }
         let image = self.image_for(&key.tenant, spec, image_id.as_deref());
         let image_id = hung_up.run_until_cancelled(image).await.ok_or(Error::Cancelled)??;
-        Ok((self.parts.launcher.spare(spec, image_id).await?, "cold"))
+        Ok((self.parts.launcher.spare(spec, image_id, settings).await?, "cold"))
     }
 
     /// The preferred image if the engine still has it, or else whatever the spec now means.

@@ -11,6 +11,7 @@ mod retire;
 mod sandbox;
 mod snapshots;
 mod turns;
+mod variables;
 mod wake;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -28,13 +29,13 @@ pub use capacity::{Capacity, Load};
 pub use create::NewSandbox;
 pub use sandbox::Sandbox;
 pub use turns::Turn;
+pub use variables::Variables;
 
 use crate::disk::FreeSpace;
 use crate::error::{Error, Result};
 use crate::ids::Key;
 use crate::images::Images;
 use crate::launcher::Launcher;
-use crate::network::AddressGuard;
 use crate::pool::Pool;
 use crate::snapshots::Store;
 
@@ -46,7 +47,6 @@ pub struct Parts {
     pub store: Store,
     pub capacity: Capacity,
     pub free_space: FreeSpace,
-    pub address_guard: AddressGuard,
     pub quarantine: Duration,
 }
 

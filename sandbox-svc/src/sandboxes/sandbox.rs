@@ -11,7 +11,7 @@ use crate::error::{Error, Result};
 use crate::ids::{FilesId, Key};
 use crate::launcher::Guest;
 use crate::link::Link;
-use crate::network::{AddressGuard, Proxy};
+use crate::network::Egress;
 use crate::registry::{Record, Registry};
 
 pub struct Sandbox {
@@ -64,11 +64,9 @@ impl Sandbox {
         self.link().filter(|_| self.record().restoring.is_none())
     }
 
-    pub fn connect(&self, guest: Guest, guard: &AddressGuard) {
-        let spec = &self.record().spec;
-        let (key, hosts) = (self.key.clone(), &spec.network.allowed_hosts);
-        let proxy = || Proxy::start(key, hosts, guard.clone(), guest.link.clone());
-        let _proxy = spec.uses_proxy().then(proxy);
+    pub fn connect(&self, guest: Guest, egress: &Arc<Egress>) {
+        let _proxy =
+            egress.serve(self.key.clone(), &self.record().spec.network, guest.link.clone());
         let _watch =
             AbortOnDropHandle::new(tokio::spawn(report_loss(self.key.clone(), guest.link.clone())));
         self.state.lock().connection = Some(Connection { guest, _proxy, _watch });

@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use berth_api::sandbox::v1::{BootCause, Lease};
 
-use super::{Sandbox, Sandboxes, Turn};
+use super::{Sandbox, Sandboxes, Turn, Variables};
 use crate::error::{Error, Result};
 use crate::ids::Key;
 use crate::launcher::Guest;
-use crate::link::{Link, LinkError};
+use crate::link::{Link, LinkError, Settings};
 use crate::registry::Record;
 
 /// The pauses before attaching again to a running container whose connection broke at once.
@@ -46,8 +46,25 @@ impl Sandboxes {
     }
 
     pub async fn wake(self: &Arc<Self>, key: &Key) -> Result<Arc<Record>> {
-        self.link(key, None, "").await?;
-        Ok(self.get(key)?.record())
+        self.wake_with(key, None, None).await
+    }
+
+    /// Also replaces its variables and its secrets, where they are given.
+    pub async fn wake_with(
+        self: &Arc<Self>,
+        key: &Key,
+        variables: Option<Variables>,
+        secrets: Option<Variables>,
+    ) -> Result<Arc<Record>> {
+        let link = self.link(key, None, "").await?;
+        let sandbox = self.get(key)?;
+        self.set_variables(&sandbox, &link, variables, secrets).await?;
+        let record = sandbox.record();
+        // The caller must not hear of a later boot, which has not been given these secrets.
+        if record.boot_id != link.boot_id() {
+            return Err(LinkError::Closed.into());
+        }
+        Ok(record)
     }
 
     /// Connects, and finishes a restore that was cut short.
@@ -83,14 +100,26 @@ impl Sandboxes {
     /// `None` if there is no guest worth keeping. An engine that fails proves nothing of the kind.
     async fn reattach(&self, sandbox: &Sandbox) -> Result<Option<Guest>> {
         let (launcher, record) = (&self.parts.launcher, sandbox.record());
-        let restarted = record.boot_cause() != BootCause::Created;
+        let settings = Settings {
+            restarted: record.boot_cause() != BootCause::Created,
+            needs_secrets: record.needs_secrets,
+            ..launcher.settings(&record.spec)
+        };
         let mut pauses = REATTACH_PAUSES.into_iter();
         loop {
             let containers = launcher.engine.containers(Some(sandbox.files)).await?;
             let Some(container) = containers.into_iter().find(|container| container.running) else {
                 return Ok(None);
             };
-            let error = match launcher.connect(container.id, &record.spec, restarted).await {
+            if container.network.as_deref() != launcher.egress.docker_network(&record.spec.network)
+            {
+                tracing::warn!(
+                    sandbox_id = sandbox.key.id,
+                    "replacing a container on another network"
+                );
+                return Ok(None);
+            }
+            let error = match launcher.connect(container.id, settings.clone()).await {
                 Ok(guest) => return Ok(Some(guest)),
                 Err(Error::Engine(error)) if error.is_not_found() => return Ok(None),
                 Err(Error::Link(error)) => error,
@@ -123,7 +152,7 @@ impl Sandboxes {
     pub(super) async fn new_guest(&self, sandbox: &Sandbox) -> Result<Guest> {
         let record = sandbox.record();
         let image_id = self.image_for(&record.tenant, &record.spec, Some(&record.image_id)).await?;
-        self.parts.launcher.replace(sandbox.files, &record.spec, &image_id).await
+        self.parts.launcher.replace(sandbox.files, &record, &image_id).await
     }
 
     async fn begin_boot(
@@ -148,7 +177,7 @@ impl Sandboxes {
 
     fn install(&self, sandbox: &Sandbox, guest: Guest) -> Link {
         let link = guest.link.clone();
-        sandbox.connect(guest, &self.parts.address_guard);
+        sandbox.connect(guest, &self.parts.launcher.egress);
         link
     }
 }

@@ -21,3 +21,15 @@ pub use stream::{Receiver, Sender, Stream, StreamError};
 pub const WORKSPACE: &str = "/workspace";
 /// The home of the sandbox's user.
 pub const HOME: &str = "/home/user";
+/// Where a guest offers its HTTP proxy.
+pub const PROXY_ADDRESS: &str = "127.0.0.1:3128";
+/// The argument that starts a guest for an environment's set-up, where it only offers the proxy.
+pub const SET_UP_ARGUMENT: &str = "set-up";
+
+/// The variables that send programs to the guest's proxy.
+pub fn proxy_variables() -> impl Iterator<Item = (&'static str, String)> {
+    let proxies = ["HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"]
+        .map(|name| (name, format!("http://{PROXY_ADDRESS}")));
+    let exceptions = ["NO_PROXY", "no_proxy"].map(|name| (name, "localhost,127.0.0.1,::1".into()));
+    proxies.into_iter().chain(exceptions)
+}

@@ -38,7 +38,7 @@ fn on(image: &str, setup: Option<pb::Setup>) -> pb::CreateSandboxRequest {
 }
 
 /// The steps, the log and the image's id.
-async fn prepare(
+pub async fn prepare(
     service: &Service,
     image: &str,
     setup: Option<pb::Setup>,
@@ -128,7 +128,7 @@ async fn a_missing_image_is_pulled_with_the_credentials_for_its_registry() {
     let auth_file = tempfile::NamedTempFile::new().unwrap();
     let launch = Launch::sandbox().flag("pull", "missing");
     let service = launch.flag("registry-auth-file", auth_file.path().display()).start().await;
-    let registry = start_registry(&service, "me:right").await;
+    let registry = start_registry(&service, Some("me:right")).await;
     let log_in = |login: &str| {
         let config = json!({"auths": {&registry: {"auth": BASE64_STANDARD.encode(login)}}});
         std::fs::write(&auth_file, config.to_string()).unwrap();
@@ -148,8 +148,98 @@ async fn a_missing_image_is_pulled_with_the_credentials_for_its_registry() {
     );
 }
 
-/// Serves busybox as `private:latest` on loopback, and returns the address.
-async fn start_registry(service: &Service, login: &str) -> String {
+/// A service with the operator's credentials for a registry, and that registry's address.
+async fn logged_in(auth_file: &tempfile::NamedTempFile) -> (Service, String) {
+    let launch = Launch::sandbox().flag("pull", "missing").flag("build-network", "none");
+    let service = launch.flag("registry-auth-file", auth_file.path().display()).start().await;
+    let registry = start_registry(&service, Some("me:right")).await;
+    let config = json!({"auths": {&registry: {"auth": BASE64_STANDARD.encode("me:right")}}});
+    std::fs::write(auth_file, config.to_string()).unwrap();
+    (service, registry)
+}
+
+/// Whether the tenant gets a sandbox. A refusal must be about the image.
+async fn runs(service: &Service, tenant: &str, request: pb::CreateSandboxRequest) -> bool {
+    let sandbox = service.sandbox("probe").of_tenant(tenant);
+    let created = sandbox.try_create(request).await;
+    if created.is_err() {
+        assert_eq!(reason(created), "IMAGE_UNAVAILABLE");
+        return false;
+    }
+    sandbox.delete().await;
+    true
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_private_image_is_only_for_the_tenants_that_it_is_granted_to() {
+    let auth_file = tempfile::NamedTempFile::new().unwrap();
+    let (mut service, registry) = logged_in(&auth_file).await;
+    let image = format!("{registry}/acme/private");
+    let refusal = service.sandbox("a").of_tenant("acme").try_create(on(&image, None)).await;
+    assert!(refusal.unwrap_err().message().contains("--grant-image acme="));
+
+    // From here on the engine has it.
+    let (_, _, id) = prepare(&service, &image, None).await;
+    let digest = docker(&["image", "inspect", "--format={{index .RepoDigests 0}}", &image]);
+    let names = [&image, &digest, &id, &id["sha256:".len()..][..12]];
+    let assert_only_for = async |service: &Service, owner: &str, stranger: &str| {
+        for name in names {
+            assert!(runs(service, owner, on(name, None)).await, "{owner} {name}");
+            assert!(!runs(service, stranger, on(name, None)).await, "{stranger} {name}");
+            assert!(!runs(service, stranger, on(name, script("true"))).await, "{stranger} {name}");
+        }
+    };
+    assert_only_for(&service, "default", "acme").await;
+
+    // It stays private when the service no longer has the credentials that it was pulled with.
+    let login = std::fs::read(&auth_file).unwrap();
+    std::fs::write(&auth_file, r#"{"auths": {}}"#).unwrap();
+    assert!(!runs(&service, "acme", on(&image, None)).await);
+    std::fs::write(&auth_file, login).unwrap();
+
+    docker(&["rmi", &image]);
+    service.set_flag("grant-image", format!("acme={registry}/acme"));
+    service.restart().await;
+    assert!(!runs(&service, "default", on(&image, None)).await);
+    assert_only_for(&service, "acme", "default").await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn public_and_locally_built_images_need_no_grant() {
+    let mut service = Launch::sandbox().flag("pull", "missing").start().await;
+    let public = format!("{}/public", start_registry(&service, None).await);
+    assert!(runs(&service, "acme", on(&public, None)).await);
+    service.restart().await;
+    assert!(runs(&service, "other", on(&public, None)).await);
+    assert!(runs(&service, "other", on(BUSYBOX, None)).await);
+
+    service.set_flag("grant-image", format!("acme={BUSYBOX}"));
+    service.restart().await;
+    assert!(runs(&service, "acme", on(BUSYBOX, None)).await);
+    assert!(!runs(&service, "other", on(BUSYBOX, None)).await);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_private_image_is_not_had_by_claiming_its_id_in_another_registry() {
+    let launch = Launch::sandbox().flag("pull", "missing");
+    let auth_file = tempfile::NamedTempFile::new().unwrap();
+    let service = launch.flag("registry-auth-file", auth_file.path().display()).start().await;
+    let blobs = busybox_blobs(&service);
+    let (private, own) = (serve(blobs.clone(), Some("me:right")).await, serve(blobs, None).await);
+    let config = json!({"auths": {&private: {"auth": BASE64_STANDARD.encode("me:right")}}});
+    std::fs::write(&auth_file, config.to_string()).unwrap();
+    assert!(runs(&service, "default", on(&format!("{private}/tool"), None)).await);
+    assert!(!runs(&service, "other", on(&format!("{own}/tool"), None)).await);
+}
+
+const MANIFEST_TYPE: &str = "application/vnd.oci.image.manifest.v1+json";
+
+/// Serves busybox under every name on loopback, and returns the address.
+async fn start_registry(service: &Service, login: Option<&str>) -> String {
+    serve(busybox_blobs(service), login).await
+}
+
+fn busybox_blobs(service: &Service) -> HashMap<String, Vec<u8>> {
     let owner = format!("--label=berth.instance={}", service.instance());
     let container = docker(&["create", &owner, "--memory=32m", "--pids-limit=16", BUSYBOX]);
     let layer = Command::new("docker").args(["export", &container]).output().unwrap().stdout;
@@ -163,10 +253,9 @@ async fn start_registry(service: &Service, login: &str) -> String {
     });
     let config = config.to_string().into_bytes();
     let describe = |kind, blob: &[u8]| json!({"mediaType": format!("application/vnd.oci.image.{kind}"), "size": blob.len(), "digest": digest(blob)});
-    let manifest_type = "application/vnd.oci.image.manifest.v1+json";
     let manifest = json!({
         "schemaVersion": 2,
-        "mediaType": manifest_type,
+        "mediaType": MANIFEST_TYPE,
         "config": describe("config.v1+json", &config),
         "layers": [describe("layer.v1.tar", &layer)],
     });
@@ -174,16 +263,21 @@ async fn start_registry(service: &Service, login: &str) -> String {
     let mut blobs =
         HashMap::from([(String::new(), Vec::new()), ("latest".into(), manifest.clone())]);
     blobs.extend([manifest, config, layer].map(|blob| (digest(&blob), blob)));
+    blobs
+}
 
-    let expected = format!("Basic {}", BASE64_STANDARD.encode(login));
+async fn serve(blobs: HashMap<String, Vec<u8>>, login: Option<&str>) -> String {
+    let expected = login.map(|login| format!("Basic {}", BASE64_STANDARD.encode(login)));
     let answer = move |uri: Uri, headers: HeaderMap| {
-        let allowed = headers.get(AUTHORIZATION).is_some_and(|given| *given == expected);
+        let allowed = expected.as_ref().is_none_or(|expected| {
+            headers.get(AUTHORIZATION).is_some_and(|given| given == expected)
+        });
         std::future::ready(match blobs.get(uri.path().rsplit('/').next().unwrap()) {
             _ if !allowed => {
                 (StatusCode::UNAUTHORIZED, [(WWW_AUTHENTICATE, "Basic realm=\"test\"")])
                     .into_response()
             }
-            Some(blob) => ([(CONTENT_TYPE, manifest_type)], blob.clone()).into_response(),
+            Some(blob) => ([(CONTENT_TYPE, MANIFEST_TYPE)], blob.clone()).into_response(),
             None => StatusCode::NOT_FOUND.into_response(),
         })
     };

@@ -1,12 +1,15 @@
 //! The sandbox service's control plane: what happens to sandboxes, as opposed to in them.
 
 mod churn;
+mod discarded_limits;
 mod images;
 mod isolation;
 mod lifecycle;
 mod network;
+mod open_network;
 mod pools;
 mod reconcile;
+mod secrets;
 mod snapshots;
 
 use berth_api::sandbox::v1 as pb;

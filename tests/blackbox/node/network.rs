@@ -3,11 +3,11 @@
 use std::process::Command;
 
 use berth_api::sandbox::v1::{self as pb, NetworkMode};
-use berth_tests::{Launch, Port, Process, docker, eventually, run, unique_name};
+use berth_tests::{Launch, Port, Process, docker, eventually, reason, run, unique_name};
 
 use super::MAKE_WHEEL;
 
-fn with_network(mode: NetworkMode, hosts: &[String]) -> pb::CreateSandboxRequest {
+pub fn with_network(mode: NetworkMode, hosts: &[String]) -> pb::CreateSandboxRequest {
     let network = Some(pb::Network { mode: mode.into(), allowed_hosts: hosts.into() });
     pb::CreateSandboxRequest { network, ..Default::default() }
 }
@@ -77,6 +77,13 @@ impl OwnNetwork {
         docker(&["network", "create", "--internal", &network.0]);
         network
     }
+
+    /// A service whose open sandboxes join this network.
+    pub fn allowed(&self) -> Launch {
+        let subnets = "--format={{range .IPAM.Config}}{{.Subnet}} {{end}}";
+        let subnets = docker(&["network", "inspect", subnets, &self.0]).trim().replace(' ', ",");
+        Launch::sandbox().flag("open-network", &self.0).flag("allow-private-range", subnets)
+    }
 }
 
 impl Drop for OwnNetwork {
@@ -86,9 +93,32 @@ impl Drop for OwnNetwork {
 }
 
 #[tokio::test]
+async fn a_docker_network_is_joined_only_once_its_range_is_allowed() {
+    let network = OwnNetwork::create();
+    let launch = Launch::sandbox().flag("open-network", &network.0);
+    let service = launch.flag("build-network", &network.0).start().await;
+    let setup = Some(pb::Setup { script: "true".into(), ..Default::default() });
+    let with_set_up = pb::CreateSandboxRequest { setup, ..Default::default() };
+    for request in [with_network(NetworkMode::Open, &[]), with_set_up] {
+        assert_eq!(reason(service.sandbox("a").try_create(request).await), "NETWORK_NOT_ALLOWED");
+    }
+}
+
+#[tokio::test]
+async fn a_running_sandbox_leaves_a_network_that_the_service_no_longer_names() {
+    let network = OwnNetwork::create();
+    let mut service = network.allowed().start().await;
+    let sandbox = service.sandbox("a").create_with(with_network(NetworkMode::Open, &[])).await;
+    assert_eq!(sandbox.sh("echo kept > f; ls /sys/class/net").await, "eth0\nlo");
+    service.set_flag("open-network", "proxy");
+    service.restart().await;
+    assert_eq!(service.sandbox("a").sh("cat f; ls /sys/class/net").await, "kept\nlo");
+}
+
+#[tokio::test]
 async fn only_the_open_mode_joins_a_network() {
     let network = OwnNetwork::create();
-    let service = Launch::sandbox().flag("open-network", &network.0).start().await;
+    let service = network.allowed().start().await;
     let open = || with_network(NetworkMode::Open, &[]);
     let (server, client, closed) = tokio::join!(
         service.sandbox("server").create_with(open()),

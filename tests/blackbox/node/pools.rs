@@ -3,12 +3,12 @@ use berth_tests::{Launch, Service, docker, eventually};
 
 use super::{metric, node, sweeping};
 
-async fn warm_containers(service: &Service, count: i32) {
+pub async fn warm_containers(service: &Service, count: i32) {
     let is_full = async || (node(service).await.warm_containers == count).then_some(());
     eventually("the pool to have its size", is_full).await;
 }
 
-async fn creates(service: &Service) -> [f64; 2] {
+pub async fn creates(service: &Service) -> [f64; 2] {
     let count = |source| format!("berth_sandbox_create_seconds_count{{source=\"{source}\"}}");
     [metric(service, &count("warm")).await, metric(service, &count("cold")).await]
 }
@@ -33,6 +33,7 @@ async fn each_tenant_and_environment_has_a_pool_and_no_container_is_used_twice()
     service.sandbox("first").of_tenant("other").create().await;
     let special = || pb::CreateSandboxRequest {
         variables: [("A".into(), "1".into())].into(),
+        resources: Some(pb::Resources { processes: 100, ..Default::default() }),
         ..Default::default()
     };
     service.sandbox("special").create_with(special()).await;

@@ -65,7 +65,7 @@ async fn a_sandbox_whose_container_is_lost_comes_back_and_says_what_it_lost() {
 #[tokio::test]
 async fn a_loss_of_files_is_remembered_if_the_start_that_finds_it_fails() {
     let own = OwnNetwork::create();
-    let mut service = Launch::sandbox().flag("open-network", &own.0).start().await;
+    let mut service = own.allowed().start().await;
     let network = Some(pb::Network { mode: pb::NetworkMode::Open.into(), ..Default::default() });
     let open = pb::CreateSandboxRequest { network, ..Default::default() };
     service.sandbox("a").create_with(open).await.park().await;

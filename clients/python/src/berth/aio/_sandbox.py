@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from functools import partial
 from typing import BinaryIO, Self
 
@@ -36,6 +36,21 @@ class Sandbox(Executions, Files):
         request = v1.ParkSandboxRequest(sandbox_id=self.id)
         await self._connection.call(self._service.ParkSandbox, request)
         self._boot_id = ""
+
+    async def wake(
+        self,
+        *,
+        variables: Mapping[str, str] | None = None,
+        secrets: Mapping[str, str] | None = None,
+    ) -> None:
+        """Starts it unless it is running, and replaces whichever of the two is given."""
+        request = v1.WakeSandboxRequest(
+            sandbox_id=self.id,
+            variables=None if variables is None else v1.Variables(values=variables),
+            secrets=None if secrets is None else v1.Variables(values=secrets),
+        )
+        woken = await self._connection.call(self._service.WakeSandbox, request)
+        self._boot_id = woken.sandbox.boot_id
 
     async def snapshot(
         self, snapshot_id: str = "", *, lifetime: Seconds | None = None

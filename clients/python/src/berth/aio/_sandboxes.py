@@ -36,18 +36,23 @@ class Sandboxes(Connection):
         image: str = "",
         resources: v1.Resources | None = None,
         variables: Mapping[str, str] | None = None,
+        secrets: Mapping[str, str] | None = None,
         network: v1.Network | None = None,
         setup: v1.Setup | None = None,
         labels: Mapping[str, str] | None = None,
         snapshot_id: str = "",
         lifetime: Seconds | None = None,
     ) -> Sandbox:
-        """Creates a sandbox, or returns the one that has this id."""
+        """Creates a sandbox, or returns the one that has this id.
+
+        `secrets` are variables that are never stored: after a park or a reset, pass them to `wake`.
+        """
         request = v1.CreateSandboxRequest(
             sandbox_id=sandbox_id or new_id(),
             image=image,
             resources=resources,
             variables=variables,
+            secrets=secrets,
             network=network,
             setup=setup,
             labels=labels,

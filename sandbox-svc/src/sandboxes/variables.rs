@@ -1,0 +1,47 @@
+//! Gives a sandbox new variables and secrets.
+//!
+//! The service passes secrets to the guest and keeps no copy, on disk or in memory. So no boot can
+//! start with old values: it waits until a caller gives it the current ones.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::{Sandbox, Sandboxes};
+use crate::error::Result;
+use crate::link::{Link, Secrets, Settings};
+
+pub type Variables = BTreeMap<String, String>;
+
+impl Sandboxes {
+    /// Replaces whichever of the two is given. It needs no turn, so a snapshot does not hold it up.
+    pub(super) async fn set_variables(
+        &self,
+        sandbox: &Arc<Sandbox>,
+        link: &Link,
+        variables: Option<Variables>,
+        secrets: Option<Variables>,
+    ) -> Result<()> {
+        // A guest that 0.1.0 started has its secrets among its variables, and keeps both until its
+        // boot ends.
+        if !link.takes_secrets() || (variables.is_none() && secrets.is_none()) {
+            return Ok(());
+        }
+        let needs_secrets = secrets.as_ref().map(|secrets| !secrets.is_empty());
+        sandbox
+            .update(move |record| {
+                if let Some(variables) = variables {
+                    record.spec.variables = variables;
+                }
+                record.needs_secrets = needs_secrets.unwrap_or(record.needs_secrets);
+                Ok(())
+            })
+            .await?;
+        let record = sandbox.record();
+        let settings = Settings {
+            secrets: secrets.map(|env| Secrets { env }),
+            needs_secrets: record.needs_secrets,
+            ..self.parts.launcher.settings(&record.spec)
+        };
+        Ok(link.configure(settings).await?)
+    }
+}
