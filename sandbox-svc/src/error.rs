@@ -83,8 +83,12 @@ impl From<Error> for Status {
             Error::Engine(error) | Error::Image(ImageError::Engine(error)) => match error {
                 EngineError::Unreachable { .. } => (Code::Unavailable, reason::ENGINE_UNAVAILABLE),
                 EngineError::Refused { .. } => (Code::FailedPrecondition, "ENGINE_REFUSED"),
+                EngineError::LimitsDiscarded(_) => (Code::FailedPrecondition, "LIMITS_DISCARDED"),
+                EngineError::NetworkNotAllowed { .. } => {
+                    (Code::FailedPrecondition, "NETWORK_NOT_ALLOWED")
+                }
             },
-            Error::Image(ImageError::Unavailable { .. }) => {
+            Error::Image(ImageError::Unavailable { .. } | ImageError::Denied { .. }) => {
                 (Code::FailedPrecondition, "IMAGE_UNAVAILABLE")
             }
             Error::Image(ImageError::Setup { .. }) => (Code::FailedPrecondition, "SETUP_FAILED"),

@@ -149,12 +149,21 @@ impl Store {
         self.select("given_secrets WHERE session_id = $1", &[session]).await
     }
 
+    /// Notes them for the session's parents and all their sub-agents too, which may share its sandbox.
     pub async fn give_secrets(&self, session: &SessionId, secrets: Vec<Sealed>) -> Result<()> {
         let session = session.clone();
         self.db.write(move |tx| Box::pin(async move {
             for secret in &secrets {
                 let insert = format!(
-                    "INSERT INTO given_secrets ({COLUMNS}, session_id) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9) ON CONFLICT DO NOTHING"
+                    "WITH RECURSIVE above (id, parent_id) AS (
+                         SELECT id, parent_id FROM sessions WHERE id = $9
+                         UNION SELECT s.id, s.parent_id FROM sessions s JOIN above ON s.id = above.parent_id
+                     ), family (id) AS (
+                         SELECT id FROM above
+                         UNION SELECT s.id FROM sessions s JOIN family ON s.tenant = $1 AND s.parent_id = family.id
+                     )
+                     INSERT INTO given_secrets ({COLUMNS}, session_id)
+                     SELECT $1, $2, $3, $4, $5, $6, $7, $8, id FROM family WHERE TRUE ON CONFLICT DO NOTHING"
                 );
                 with_columns(insert, secret).bind(&*session).execute(&mut *tx).await?;
             }

@@ -99,7 +99,7 @@ async fn configure(guest: &'static Guest, settings: Settings) -> Result<Boot, Fa
     if guest.environment.configure(settings) {
         interpreter::prepare_default_shell(guest);
     }
-    Ok(Boot { id: guest.boot_id.clone() })
+    Ok(Boot { id: guest.boot_id.clone(), takes_secrets: true })
 }
 
 async fn execute(guest: &'static Guest, request: Execute, to: &Sender) -> Result<(), Fault> {
@@ -109,6 +109,9 @@ async fn execute(guest: &'static Guest, request: Execute, to: &Sender) -> Result
     let execution = match job {
         None => guest.executions.find(&id)?,
         Some(job) => {
+            if matches!(job, Job::Command(_) | Job::Cell(_) | Job::Process(_)) {
+                guest.environment.check_secrets()?;
+            }
             guest.executions.start(&id, Kind::of(&job), timeout_ms, |execution| async move {
                 execution.settle(run(guest, &execution, job).await);
             })?

@@ -26,6 +26,11 @@ pub async fn exec(
 ) -> Result<Updates<ExecResponse>> {
     let ExecRequest { session_id, command, timeout, stdin } = request;
     let workspace = Workspace::open(api, &caller, &session_id, Access::Write).await?;
+    // The sandbox may have restarted unknown to the session, and then has no secrets.
+    let wake = api.runtime.wake_request(&workspace.session, &workspace.sandbox_id).await?;
+    if wake.secrets.is_some() {
+        workspace.client.clone().wake_sandbox(fleet::request(&caller.tenant, wake)).await?;
+    }
     let (sandbox_id, execution_id) = (workspace.sandbox_id.clone(), ids::mint());
     let exec = sandbox::ExecRequest {
         sandbox_id,

@@ -102,6 +102,25 @@ pub struct Settings {
     /// The sandbox had an earlier boot, so the first result of each interpreter says that it restarted.
     #[prost(bool, tag = "3")]
     pub restarted: bool,
+    /// Added to `env`. Without them the guest keeps those that it has, since the service keeps none.
+    #[prost(message, optional, tag = "4")]
+    pub secrets: Option<Secrets>,
+    /// Start no program until this boot has been given secrets.
+    #[prost(bool, tag = "5")]
+    pub needs_secrets: bool,
+}
+
+#[derive(Clone, PartialEq, Message)]
+#[prost(skip_debug)]
+pub struct Secrets {
+    #[prost(btree_map = "string, string", tag = "1")]
+    pub env: BTreeMap<String, String>,
+}
+
+impl std::fmt::Debug for Secrets {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.debug_set().entries(self.env.keys()).finish()
+    }
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -109,6 +128,9 @@ pub struct Boot {
     /// New at each start of the guest.
     #[prost(string, tag = "1")]
     pub id: String,
+    /// Whether the guest reads [`Settings::secrets`]. One that 0.1.0 started does not.
+    #[prost(bool, tag = "2")]
+    pub takes_secrets: bool,
 }
 
 /// Selects up to `size` items whose names sort after `after`.

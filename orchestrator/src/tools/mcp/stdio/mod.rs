@@ -8,7 +8,7 @@ use std::time::Duration;
 use berth_api::sandbox::v1::stream_execution_request::Execution;
 use berth_api::sandbox::v1::{
     CancelExecutionRequest, ExecutionName, ListProcessesRequest, StartProcessRequest,
-    StreamExecutionRequest, StreamExecutionResponse, WakeSandboxRequest, WriteProcessInputRequest,
+    StreamExecutionRequest, StreamExecutionResponse, WriteProcessInputRequest,
 };
 use berth_api::v1::{McpServer, mcp_server};
 use berth_machine::{Boot, SandboxFault};
@@ -53,12 +53,12 @@ pub fn is_used_by(server: &McpServer) -> bool {
 }
 
 pub(super) async fn current_boot(job: &Job, logged: Boot) -> Result<Boot, Unavailable> {
-    let woken = job.runtime.fleet.call(&logged.sandbox.node, |mut client| {
-        let sandbox_id = logged.sandbox.sandbox_id.clone();
-        async move { client.wake_sandbox(job.request(WakeSandboxRequest { sandbox_id })).await }
+    let wake = job.wake_request(&logged.sandbox.sandbox_id).await.map_err(Unavailable::Sandbox)?;
+    let woken = job.call(&logged.sandbox.node, wake, |mut client, wake| async move {
+        client.wake_sandbox(wake).await
     });
     let woken = woken.await.map_err(|error| unavailable(job, &logged, &error))?;
-    Ok(Boot { id: woken.into_inner().sandbox.unwrap_or_default().boot_id, ..logged })
+    Ok(Boot { id: woken.sandbox.unwrap_or_default().boot_id, ..logged })
 }
 
 pub(super) async fn connect(
