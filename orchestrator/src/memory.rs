@@ -117,19 +117,29 @@ async fn find(store: &Store, scope: &memories::Scope, query: &Query, wanted: &Wa
 
 pub async fn remember(job: Job, scope: Scope, memory_id: String, text: String) -> Outcome {
     let text = &text[..text.floor_char_boundary(MAX_TEXT_BYTES)];
-    Outcome::Remembered(save(&job, &scope, &memory_id, text).await)
+    Outcome::Remembered(match storable(text) {
+        Ok(text) => save(&job, &scope, &memory_id, text).await,
+        Err(problem) => Err(problem),
+    })
 }
 
 pub async fn use_tool(job: Job, scope: Scope, execution_id: String, call: MemoryCall) -> Outcome {
     let result = match call {
-        MemoryCall::Search { query } => search(&job, &scope, &query).await,
-        MemoryCall::Save { text } => {
-            save(&job, &scope, &execution_id, &text).await.map(|id| format!("Saved as {id}."))
-        }
+        MemoryCall::Search { query } => search(&job, &scope, &query).await.map(ToolOutput::ok),
+        MemoryCall::Save { text } => match storable(&text) {
+            Ok(text) => {
+                let saved = save(&job, &scope, &execution_id, text).await;
+                saved.map(|id| ToolOutput::ok(format!("Saved as {id}.")))
+            }
+            Err(problem) => {
+                return Outcome::ToolEnded { end: CallEnd::not_run(problem), fault: None };
+            }
+        },
         MemoryCall::Forget { memory_id } => forget(&job, &scope, &memory_id).await,
     };
-    let output = result.map_or_else(ToolOutput::error, ToolOutput::ok);
-    Outcome::ToolEnded { end: CallEnd::Ran(output), fault: None }
+    // A write that failed or was given up on may still have been made.
+    let unanswered = |error| CallEnd::Unanswered(format!("The outcome is unknown: {error}"));
+    Outcome::ToolEnded { end: result.map_or_else(unanswered, CallEnd::Ran), fault: None }
 }
 
 async fn search(job: &Job, scope: &Scope, query: &str) -> Result<String, String> {
@@ -143,13 +153,17 @@ async fn search(job: &Job, scope: &Scope, query: &str) -> Result<String, String>
     Ok(if lines.is_empty() { "No memory has any of those words.".into() } else { lines.join("\n") })
 }
 
-/// `key` tells this save from the session's others. Returns the memory's id.
-async fn save(job: &Job, scope: &Scope, key: &str, text: &str) -> Result<String, String> {
+fn storable(text: &str) -> Result<String, String> {
     // PostgreSQL cannot store a NUL.
     let text = text.replace('\0', " ").trim().to_owned();
     if !(1..=MAX_TEXT_BYTES).contains(&text.len()) {
         return Err(format!("text has {} bytes; a memory takes 1 to {MAX_TEXT_BYTES}", text.len()));
     }
+    Ok(text)
+}
+
+/// `key` tells this save from the session's others. Returns the memory's id.
+async fn save(job: &Job, scope: &Scope, key: &str, text: String) -> Result<String, String> {
     let (scope, session) = (stored(job, scope), job.session.clone());
     let id = scope.memory_id([&session.id, key]);
     attempt(job, move |store| async move {
@@ -158,16 +172,17 @@ async fn save(job: &Job, scope: &Scope, key: &str, text: &str) -> Result<String,
     .await
 }
 
-async fn forget(job: &Job, scope: &Scope, memory_id: &str) -> Result<String, String> {
-    let unknown = || "memory_id names no memory here; search for the memory to get its id".into();
-    let id = ClientId::parse("memory_id", memory_id.trim()).map_err(|_| unknown())?;
+async fn forget(job: &Job, scope: &Scope, memory_id: &str) -> Result<ToolOutput, String> {
+    let unknown =
+        ToolOutput::error("memory_id names no memory here; search for the memory to get its id");
+    let Ok(id) = ClientId::parse("memory_id", memory_id.trim()) else { return Ok(unknown) };
     let (scope, done) = (stored(job, scope), format!("Forgot {id}."));
     let forgot =
         attempt(
             job,
             move |store| async move { store.forget_memory(&scope, &id, clock::now()).await },
         );
-    forgot.await?.then_some(done).ok_or_else(unknown)
+    Ok(if forgot.await? { ToolOutput::ok(done) } else { unknown })
 }
 
 fn stored(job: &Job, scope: &Scope) -> memories::Scope {

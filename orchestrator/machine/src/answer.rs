@@ -119,6 +119,7 @@ pub fn release(state: &State, turn: &Turn) -> Ruling {
 
 /// An event without the parts that checks have yet to pass, or have refused.
 pub fn for_clients(mut event: Event) -> Event {
+    crate::calls::sealed::strip(&mut event);
     match &mut event.kind {
         Some(Kind::ModelCallFinished(reply)) if reply.held => {
             reply.content.retain(|part| matches!(part.block, Some(Block::ToolCall(_))))

@@ -11,6 +11,7 @@ use berth_api::v1::{
     SessionRewound, ToolResult,
 };
 
+use crate::calls::sealed;
 use crate::context::size;
 
 const USER: &str = "user";
@@ -187,7 +188,9 @@ impl Conversation {
             }
             Kind::ModelCallFinished(reply) => {
                 self.has_held_replies |= reply.held;
-                return Some((Role::Assistant, self.author().into(), reply.content.clone()));
+                let mut content = reply.content.clone();
+                sealed::strip_content(&mut content);
+                return Some((Role::Assistant, self.author().into(), content));
             }
             Kind::OutputReleased(released) if self.is_for_clients => {
                 return Some((
@@ -226,7 +229,7 @@ pub(crate) fn pruned(message: &Message) -> Option<Message> {
     };
     (result.text.len() >= MIN_PRUNED_BYTES || !result.images.is_empty()).then(|| {
         let (call_id, is_error) = (result.call_id.clone(), result.is_error);
-        let note = ToolResult { call_id, is_error, text: PRUNED.into(), images: Vec::new() };
+        let note = ToolResult { call_id, is_error, text: PRUNED.into(), ..Default::default() };
         Message {
             content: vec![block(Block::ToolResult(note))],
             author: message.author.clone(),

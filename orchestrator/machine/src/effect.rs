@@ -92,6 +92,8 @@ pub struct ToolRun {
     pub start_sequence: i64,
     /// Whether watchers may see its output as it comes.
     pub is_live: bool,
+    /// Whether a cell made the call. It is in the same sandbox, so it gets the result unmasked.
+    pub is_nested: bool,
     pub cell: CellPlan,
 }
 

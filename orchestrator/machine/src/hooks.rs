@@ -7,6 +7,7 @@ use berth_api::v1::event::Kind;
 use berth_api::v1::{
     DecideRequest, Decision, Event, HookAnswered, HookCalled, HookCaller, HookPoint, ObserveRequest,
 };
+use prost::bytes::Bytes;
 
 use crate::calls::{self, OpenCall, Stage};
 use crate::seams::Verdict;
@@ -64,7 +65,7 @@ pub fn apply(state: &mut State, event: &Event, kind: &Kind) {
                 .clone()
                 .filter(|_| matches!(answer.decision(), Decision::Allow | Decision::Ask))
             {
-                replace(state, &called, replacement);
+                replace(state, &called, replacement, answer.sealed_replacement.clone());
             }
             state
                 .hooks
@@ -249,17 +250,19 @@ fn work(state: &State, called: &HookCalled, sequence: i64) -> Option<Work> {
     Some(Work::Decide { hook, request: Box::new(request) })
 }
 
-fn replace(state: &mut State, called: &HookCalled, replacement: String) {
+fn replace(state: &mut State, called: &HookCalled, replacement: String, sealed: Bytes) {
     match (called.point(), &mut state.turn) {
         (HookPoint::Input, _) => state.conversation.rewrite(&called.subject, replacement),
-        (HookPoint::BeforeTool, Some(turn)) => {
-            turn.calls.change(&called.subject, |open| open.call.arguments_json = replacement)
-        }
+        (HookPoint::BeforeTool, Some(turn)) => turn.calls.change(&called.subject, |open| {
+            open.call.arguments_json = replacement;
+            open.call.sealed_arguments = sealed;
+        }),
         (HookPoint::AfterTool, Some(turn)) => turn.calls.change(&called.subject, |open| {
             if let Stage::Returned(held) = &mut open.stage
                 && let Some(result) = &mut held.result
             {
                 (result.text, result.images) = (replacement, Vec::new());
+                result.sealed_text = sealed;
             }
         }),
         (HookPoint::Output, Some(turn)) if turn.answer.subject() == called.subject => {

@@ -35,6 +35,7 @@ mod seams;
 mod settings;
 mod side;
 mod skills;
+pub mod stand_in;
 mod state;
 mod summary;
 mod threads;
@@ -46,7 +47,8 @@ mod usage;
 
 pub use answer::for_clients;
 pub use berth_api::v1::Checkpoint;
-pub use calls::{CallEnd, CellAnswer, CellPlan, ToolOutput};
+pub use calls::sealed::{Cipher, client_calls};
+pub use calls::{CallEnd, CellAnswer, CellPlan, MAX_NESTED_RESULT_CHARACTERS, ToolOutput};
 pub use context::sources::MAX_SOURCES;
 pub use conversation::{Conversation, block, text_of};
 pub use deliveries::Delivery;

@@ -7,7 +7,7 @@ use crate::calls::{Cell, OpenCall};
 use crate::context::{layers, sources};
 use crate::guards::{follow_up, nudges, repeats};
 use crate::turn::Turn;
-use crate::{Events, State, answer, calls, context, hooks, inbox, limits, mcp, policy};
+use crate::{Events, State, answer, calls, context, hooks, inbox, limits, mcp, policy, stand_in};
 use crate::{compaction, deliveries, frame, goal, memory, outcome, round, skills, threads};
 
 /// A rule's answer at a boundary. After `Emit`, the seam is asked again from its start.
@@ -48,7 +48,7 @@ impl Verdict {
 }
 
 type Rule = fn(&State, &Turn) -> Ruling;
-/// The last parameter is the call's checked arguments.
+/// The last parameter is the arguments that the call would run with, which may hold secrets.
 type Gate = fn(&State, &Turn, &OpenCall, &str) -> Verdict;
 type Section = fn(&State, &Turn) -> Option<String>;
 
@@ -64,6 +64,7 @@ pub const BEFORE_MODEL_CALL: &[Rule] = &[
     context::open,
     memory::recall,
     sources::tell,
+    stand_in::tell,
     deliveries::report_failure,
     goal::before_step,
     frame::tell,
@@ -78,6 +79,7 @@ pub const PROMPT: &[Section] = &[
     layers::behaviour,
     layers::language,
     layers::results_are_data,
+    layers::stand_ins,
     skills::section,
     layers::knowledge,
     layers::agent,
@@ -88,7 +90,7 @@ pub const PROMPT: &[Section] = &[
 pub const CARRIED: &[fn(&State) -> Vec<String>] =
     &[sources::carried, skills::carried, threads::carried, frame::carried, goal::carried];
 
-pub const TOOL_GATE: &[Gate] = &[Cell::gate, policy::gate, hooks::gate];
+pub const TOOL_GATE: &[Gate] = &[Cell::gate, stand_in::gate, policy::gate, hooks::gate];
 
 pub const BEFORE_FINISHING: &[Rule] = &[
     outcome::reach_verdict,

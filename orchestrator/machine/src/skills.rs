@@ -6,6 +6,7 @@ use berth_api::v1::event::Kind;
 use berth_api::v1::{ReleaseReason, Skill};
 
 use crate::State;
+use crate::calls::sealed;
 use crate::deliveries::{self, Delivery};
 use crate::tools::{Builtin, SessionCall};
 use crate::turn::Turn;
@@ -29,7 +30,7 @@ pub fn apply(state: &mut State, kind: &Kind) {
             let result = finished.result.as_ref().filter(|result| !result.is_error);
             let call = result
                 .zip(state.turn.as_ref())
-                .and_then(|(result, turn)| turn.session_call(&result.call_id));
+                .and_then(|(result, turn)| sealed::exact_session_call(turn, &result.call_id));
             if let Some(SessionCall::LoadSkill { name }) = call {
                 state.skills.0.insert(name, Files::Promised);
             }

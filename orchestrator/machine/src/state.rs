@@ -47,6 +47,7 @@ pub struct State {
     pub(crate) usage: Usage,
     pub(crate) sandbox: Sandbox,
     pub(crate) hooks: Hooks,
+    pub(crate) sealing: calls::sealed::Sealing,
     pub(crate) mcp: Listings,
     /// The last turn's model, with any change since.
     pub(crate) last_model: ModelSettings,
@@ -126,6 +127,7 @@ impl State {
             self.turn = Some(turn);
         }
         hooks::apply(self, event, kind);
+        calls::sealed::apply(self, kind);
         mail::apply(self, kind, id);
         deliveries::apply(self, kind, id);
         self.child.apply(kind);

@@ -175,11 +175,11 @@ impl Part {
                 // The arguments decide, since servers misreport why they stopped.
                 let parsed = serde_json::from_str::<IgnoredAny>(&self.text);
                 Some(Block::ToolCall(ToolCall {
-                    call_id: String::new(),
                     name: self.name,
                     incomplete: self.cut || parsed.is_err_and(|error| error.is_eof()),
                     arguments_json: self.text,
                     provider_call_id: self.call_id,
+                    ..Default::default()
                 }))
             }
         };

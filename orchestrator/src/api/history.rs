@@ -5,7 +5,7 @@ use berth_machine::{Conversation, for_clients};
 use berth_shared::id::ClientId;
 use berth_shared::page;
 
-use super::{Api, Result, errors, paginate, sessions};
+use super::{Api, Result, client_calls, errors, paginate, sessions};
 use crate::access::Caller;
 
 pub async fn events(
@@ -16,7 +16,8 @@ pub async fn events(
     let (size, after) =
         (page::size(request.page_size)?, page::cursor(&request.page_token)?.unwrap_or(0));
     let session = sessions::find(api, &caller.tenant, &request.session_id).await?;
-    let events = api.store().events(&session.key.id, after, size).await?;
+    let mut events = api.store().events(&session.key.id, after, size).await?;
+    client_calls::reveal_waiting(api, &session.key.id, &mut events).await?;
     let unfinished = events.last().filter(|last| last.sequence < session.summary.last_sequence);
     Ok(ListEventsResponse {
         next_page_token: unfinished.map(|last| page::token(last.sequence)).unwrap_or_default(),

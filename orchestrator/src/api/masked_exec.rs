@@ -1,4 +1,4 @@
-//! A client's command in a session's sandbox, with its output masked as a tool's is.
+//! A client's command in a session's sandbox, with the secrets in its output turned to stars.
 
 use async_stream::try_stream;
 use berth_api::v1::exec_response::Update;
@@ -8,6 +8,10 @@ use futures::TryStreamExt;
 use super::{Api, Result, Updates, sessions, workspace};
 use crate::access::Caller;
 use crate::secrets::{Flow, Secrets};
+
+/// Ends the error output, so that nobody takes a masked stream for the command's exact bytes.
+const MASKED: &str = "\n[berth: secrets in this output were replaced by *; \
+    for the exact bytes, write them to a file and download it with `berth cp`]\n";
 
 pub async fn run(api: &Api, caller: Caller, request: ExecRequest) -> Result<Updates<ExecResponse>> {
     let session = sessions::find(api, &caller.tenant, &request.session_id).await?.key;
@@ -21,10 +25,14 @@ pub async fn run(api: &Api, caller: Caller, request: ExecRequest) -> Result<Upda
                 Some(Update::Stdout(more)) => vec![Update::Stdout(output(stdout.push(&mask, &more.data)))],
                 Some(Update::Stderr(more)) => vec![Update::Stderr(output(stderr.push(&mask, &more.data)))],
                 Some(Update::Result(mut result)) => {
-                    mask.text(&mut result.stdout);
-                    mask.text(&mut result.stderr);
-                    let (stdout, stderr) = (output(stdout.finish(&mask)), output(stderr.finish(&mask)));
-                    vec![Update::Stdout(stdout), Update::Stderr(stderr), Update::Result(result)]
+                    mask.stars(&mut result.stdout);
+                    mask.stars(&mut result.stderr);
+                    let (last_out, mut last_err) = (stdout.finish(&mask), stderr.finish(&mask));
+                    if stdout.has_masked() || stderr.has_masked() {
+                        last_err.extend(MASKED.bytes());
+                        result.stderr += MASKED;
+                    }
+                    vec![Update::Stdout(output(last_out)), Update::Stderr(output(last_err)), Update::Result(result)]
                 }
                 None => continue,
             };

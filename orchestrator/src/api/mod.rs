@@ -5,6 +5,7 @@ mod actions;
 mod attachments;
 mod blueprint;
 mod checks;
+mod client_calls;
 mod commands;
 mod context;
 mod definitions;

@@ -9,8 +9,8 @@ use berth_api::v1::*;
 use tonic::Streaming;
 
 use super::{
-    actions, context, definitions, diff, forks, goals, history, masked_exec, messages, sessions,
-    streams, vaults, workspace,
+    actions, client_calls, context, definitions, diff, goals, history, masked_exec, messages,
+    sessions, streams, vaults, workspace,
 };
 
 /// Each handler is `async fn(&Api, Caller, Request) -> Result<Response>`.
@@ -30,7 +30,7 @@ pub(super) use service;
 service!(SessionService {
     type StreamEventsStream = StreamEventsResponse;
     type StreamTurnsStream = StreamTurnsResponse;
-    fn run_task(RunTaskRequest) -> RunTaskResponse = messages::run_task;
+    fn run_task(RunTaskRequest) -> RunTaskResponse = client_calls::run_task;
     fn send_message(SendMessageRequest) -> SendMessageResponse = messages::send;
     fn list_pending_messages(ListPendingMessagesRequest) -> ListPendingMessagesResponse = messages::list_pending;
     fn withdraw_message(WithdrawMessageRequest) -> WithdrawMessageResponse = messages::withdraw;
@@ -38,16 +38,16 @@ service!(SessionService {
     fn cancel_tool_call(CancelToolCallRequest) -> CancelToolCallResponse = messages::cancel_tool_call;
     fn submit_tool_result(SubmitToolResultRequest) -> SubmitToolResultResponse = actions::submit_tool_result;
     fn resolve_approval(ResolveApprovalRequest) -> ResolveApprovalResponse = actions::resolve_approval;
-    fn create_session(CreateSessionRequest) -> CreateSessionResponse = sessions::create;
-    fn get_session(GetSessionRequest) -> GetSessionResponse = sessions::get;
-    fn list_sessions(ListSessionsRequest) -> ListSessionsResponse = sessions::list;
+    fn create_session(CreateSessionRequest) -> CreateSessionResponse = client_calls::create;
+    fn get_session(GetSessionRequest) -> GetSessionResponse = client_calls::get;
+    fn list_sessions(ListSessionsRequest) -> ListSessionsResponse = client_calls::list;
     fn archive_session(ArchiveSessionRequest) -> ArchiveSessionResponse = sessions::archive;
     fn delete_session(DeleteSessionRequest) -> DeleteSessionResponse = sessions::delete;
     fn list_events(ListEventsRequest) -> ListEventsResponse = history::events;
     fn list_messages(ListMessagesRequest) -> ListMessagesResponse = history::messages;
     fn get_blob(GetBlobRequest) -> GetBlobResponse = history::blob;
-    fn fork_session(ForkSessionRequest) -> ForkSessionResponse = forks::fork;
-    fn rewind(RewindRequest) -> RewindResponse = forks::rewind;
+    fn fork_session(ForkSessionRequest) -> ForkSessionResponse = client_calls::fork;
+    fn rewind(RewindRequest) -> RewindResponse = client_calls::rewind;
     fn compact(CompactRequest) -> CompactResponse = context::compact;
     fn set_context(SetContextRequest) -> SetContextResponse = context::set;
     fn set_model(SetModelRequest) -> SetModelResponse = context::set_model;

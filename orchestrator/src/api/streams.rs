@@ -14,7 +14,7 @@ use berth_api::v1::*;
 use berth_shared::page;
 use berth_shared::status::invalid;
 
-use super::{Api, Result, Updates, checks, sessions};
+use super::{Api, Result, Updates, checks, client_calls, sessions};
 use crate::access::Caller;
 use crate::store::Update;
 
@@ -49,8 +49,9 @@ pub async fn events(
                 }
             };
             while cursor.sequence < head {
-                let events = api.store().events(&id, cursor.sequence, PAGE.min((head - cursor.sequence) as usize)).await?;
+                let mut events = api.store().events(&id, cursor.sequence, PAGE.min((head - cursor.sequence) as usize)).await?;
                 events.first().ok_or(crate::store::Error::NoSession)?;
+                client_calls::reveal_waiting(&api, &id, &mut events).await?;
                 for event in events {
                     cursor.pass(&event);
                     yield StreamEventsResponse { update: Some(Item::Event(berth_machine::for_clients(event))) };

@@ -78,7 +78,10 @@ async fn drive(
         return Ok(());
     }
     let Some(lease) = runtime.store.claim(id, &runtime.replica).await? else { return Ok(()) };
-    let mut state = seat.state.take().unwrap_or_else(|| Box::new(State::new(&**id)));
+    let mut state = seat
+        .state
+        .take()
+        .unwrap_or_else(|| Box::new(State::new(&**id).with_cipher(runtime.keyring.masking())));
     runtime.store.replay(id, state.head(), |event| state.apply(event)).await?;
 
     let mut observer = Observer::new(&lease.session, &state);

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use berth_api::v1::{HookAnswered, ModelCallFailed, ModelFailure};
-use berth_machine::{CallEnd, Outcome, SandboxFault, State, ToolOutput, Work};
+use berth_machine::{CallEnd, Outcome, SandboxFault, State, Work};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use tracing::{Instrument, Span};
@@ -14,7 +14,7 @@ use super::{
     parking, sandboxes,
 };
 use crate::ids::SessionKey;
-use crate::secrets::{self, Secrets};
+use crate::secrets::{self, HookSubject, Secrets};
 use crate::store::{self, Lease};
 use crate::{memory, skills, tools};
 
@@ -45,6 +45,7 @@ impl Runtime {
         let (runtime, session, slot) = (self.clone(), lease.session.clone(), job.secrets.clone());
         let vault_ids = state.created().vault_ids.clone();
         let unopened = (!vault_ids.is_empty()).then(|| work.clone());
+        let mut subject = HookSubject::Other;
         let outcome = match work {
             Work::CallModel => model_call::run(job, state.prompt()).boxed(),
             Work::RunTool(call) => tools::run(job, call).boxed(),
@@ -56,7 +57,10 @@ impl Runtime {
             }
             Work::ListMcpTools { server, boot } => tools::mcp::list(job, server, boot).boxed(),
             Work::CallMcp(call) => tools::mcp::call(job, call).boxed(),
-            Work::Decide { hook, request } => hooks::decide(job, hook, request).boxed(),
+            Work::Decide { hook, mut request } => {
+                subject = HookSubject::take(&mut request);
+                hooks::decide(job, hook, request).boxed()
+            }
             Work::Observe { hook, request } => hooks::observe(job, hook, request).boxed(),
             Work::PlaceSandbox { checkpoint } => sandboxes::place(job, checkpoint).boxed(),
             Work::CreateSandbox(placed) => {
@@ -94,7 +98,8 @@ impl Runtime {
             {
                 return refused;
             }
-            slot.get_or_init(|| opened.unwrap_or_default()).mask_outcome(outcome.await)
+            let secrets = opened.unwrap_or_else(|_| Secrets::none(&runtime, &session.tenant));
+            slot.get_or_init(|| secrets).mask_outcome(outcome.await, subject)
         };
         masked.instrument(span).boxed()
     }
@@ -124,7 +129,9 @@ fn refusal(work: &Work, is_first: bool, error: String) -> Option<Outcome> {
             let failure = ModelFailure::Permanent.into();
             Outcome::ModelFailed(ModelCallFailed { failure, error, ..Default::default() })
         }
-        Work::RunTool(_) | Work::CallMcp(_) if !is_first => {
+        Work::RunTool(_) | Work::CallMcp(_) | Work::UseWeb { .. } | Work::UseMemory { .. }
+            if !is_first =>
+        {
             Outcome::ToolEnded { end: CallEnd::Unknown, fault: None }
         }
         Work::RunTool(_)
@@ -132,7 +139,7 @@ fn refusal(work: &Work, is_first: bool, error: String) -> Option<Outcome> {
         | Work::UseWeb { .. }
         | Work::UseMemory { .. }
         | Work::LoadSkill { .. } => {
-            Outcome::ToolEnded { end: CallEnd::Ran(ToolOutput::error(error)), fault: None }
+            Outcome::ToolEnded { end: CallEnd::not_run(error), fault: None }
         }
         Work::ListMcpTools { .. } => Outcome::McpListed(Err(error)),
         Work::Decide { .. } | Work::Observe { .. } => {

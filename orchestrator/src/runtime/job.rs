@@ -73,7 +73,7 @@ impl Job {
     }
 
     pub fn secrets(&self) -> &Secrets {
-        self.secrets.get_or_init(Secrets::default)
+        self.secrets.get_or_init(|| Secrets::none(&self.runtime, &self.session.tenant))
     }
 
     /// Lets the sandbox service refuse this driver once a successor has been there.

@@ -1,4 +1,8 @@
 //! Publishes one effect's live output, masked.
+//!
+//! A tool's output is read again from an offset after a crash, perhaps by another replica, so its
+//! secrets become stars, which keep every offset. A model's reply is never resumed, so its secrets
+//! become the stand-ins that the logged reply will have.
 
 use std::sync::Arc;
 
@@ -60,16 +64,21 @@ impl Live {
         Self { bus, session, effect, mask, flows: Mutex::default() }
     }
 
-    pub fn text(&self, offset: usize, words: &str) {
-        self.push(Kind::Text, offset as i64, words.as_bytes());
+    pub fn text(&self, words: &str) {
+        self.say(Kind::Text, words);
     }
 
-    pub fn reasoning(&self, offset: usize, words: &str) {
-        self.push(Kind::Reasoning, offset as i64, words.as_bytes());
+    pub fn reasoning(&self, words: &str) {
+        self.say(Kind::Reasoning, words);
     }
 
     pub fn output(&self, stream: Stream, offset: i64, data: &[u8]) {
-        self.push(stream.into(), offset, data);
+        let kind = Kind::from(stream);
+        let (flow, sent) = &mut self.flows.lock()[kind as usize];
+        if offset != sent.saturating_add(flow.held() as i64) {
+            (*flow, *sent) = (Flow::default(), offset);
+        }
+        self.publish(kind, sent, &flow.push(&self.mask, data));
     }
 
     /// Forgets the bytes that are held back, for whoever goes on to read again, and counts them.
@@ -77,12 +86,9 @@ impl Live {
         std::mem::take(&mut self.flows.lock()[Kind::from(stream) as usize].0).held() as i64
     }
 
-    fn push(&self, kind: Kind, offset: i64, data: &[u8]) {
+    fn say(&self, kind: Kind, words: &str) {
         let (flow, sent) = &mut self.flows.lock()[kind as usize];
-        if offset != sent.saturating_add(flow.held() as i64) {
-            (*flow, *sent) = (Flow::default(), offset);
-        }
-        self.publish(kind, sent, &flow.push(&self.mask, data));
+        self.publish(kind, sent, &flow.push_with_stand_ins(&self.mask, words.as_bytes()));
     }
 
     fn publish(&self, kind: Kind, offset: &mut i64, mut data: &[u8]) {

@@ -65,17 +65,13 @@ async fn call(job: &Job, prompt: Prompt) -> Outcome {
         cache_key: job.session.id.to_string(),
     };
 
-    let (live, mut text, mut reasoning_bytes) =
-        (is_live.then(|| job.live(job.id.0)), String::new(), 0);
+    let (live, mut text) = (is_live.then(|| job.live(job.id.0)), String::new());
     let call = job.runtime.providers.call(&request, |delta| match delta {
         Delta::Text(more) => {
-            live.iter().for_each(|live| live.text(text.len(), more));
+            live.iter().for_each(|live| live.text(more));
             text.push_str(more);
         }
-        Delta::Reasoning(more) => {
-            live.iter().for_each(|live| live.reasoning(reasoning_bytes, more));
-            reasoning_bytes += more.len();
-        }
+        Delta::Reasoning(more) => live.iter().for_each(|live| live.reasoning(more)),
     });
     match job.cancel.run_until_cancelled(call).await {
         Some(Ok(reply)) => Outcome::Replied(ModelCallFinished {

@@ -1,70 +1,70 @@
 //! Well-known kinds of key, each a prefix and then a run of certain characters.
 
-use std::ops::RangeInclusive;
+use std::ops::{Range, RangeInclusive};
 use std::sync::LazyLock;
 
 use aho_corasick::AhoCorasick;
 
-use super::mask::{Findings, cut_off};
+use super::examples;
+use super::mask::{Findings, Found, cut_off};
 
 struct Format {
+    /// What its stand-ins are called.
+    label: &'static str,
     prefixes: &'static [&'static str],
     body: fn(&u8) -> bool,
     length: RangeInclusive<usize>,
 }
 
-static FORMATS: [Format; 8] = [
-    // GitHub, Hugging Face, npm, and OpenAI's older keys.
+pub const PRIVATE_KEY: &str = "private-key";
+/// A line of a real private key has at least this much base64.
+const MIN_PEM_LINE: usize = 32;
+pub const MAX_TOKEN_BYTES: usize = 512;
+
+const fn letters(label: &'static str, prefixes: &'static [&'static str], least: usize) -> Format {
+    Format { label, prefixes, body: u8::is_ascii_alphanumeric, length: least..=MAX_TOKEN_BYTES }
+}
+
+const fn token(label: &'static str, prefixes: &'static [&'static str], least: usize) -> Format {
+    Format { label, prefixes, body: is_token, length: least..=MAX_TOKEN_BYTES }
+}
+
+static FORMATS: [Format; 16] = [
+    letters("github-token", &["ghp_", "gho_", "ghu_", "ghs_", "ghr_"], 32),
+    token("github-token", &["github_pat_"], 32),
+    letters("hugging-face-token", &["hf_"], 32),
+    letters("npm-token", &["npm_"], 32),
+    letters("openai-key", &["sk-"], 32),
+    token("openai-key", &["sk-proj-", "sk-svcacct-", "sk-admin-"], 32),
+    token("anthropic-key", &["sk-ant-"], 32),
+    token("openrouter-key", &["sk-or-"], 32),
+    token("pypi-token", &["pypi-AgE"], 32),
+    token("gitlab-token", &["glpat-"], 20),
+    token("slack-token", &["xoxb-", "xoxp-", "xapp-"], 20),
+    letters("stripe-key", &["sk_live_", "rk_live_"], 20),
     Format {
-        prefixes: &["ghp_", "gho_", "ghu_", "ghs_", "ghr_", "hf_", "npm_", "sk-"],
-        body: u8::is_ascii_alphanumeric,
-        length: 32..=512,
-    },
-    // Anthropic, OpenAI, OpenRouter, GitHub and PyPI.
-    Format {
-        prefixes: &[
-            "sk-ant-",
-            "sk-proj-",
-            "sk-svcacct-",
-            "sk-admin-",
-            "sk-or-",
-            "github_pat_",
-            "pypi-AgE",
-        ],
-        body: is_token,
-        length: 32..=512,
-    },
-    // GitLab and Slack.
-    Format { prefixes: &["glpat-", "xoxb-", "xoxp-", "xapp-"], body: is_token, length: 20..=512 },
-    // Stripe.
-    Format {
-        prefixes: &["sk_live_", "rk_live_"],
-        body: u8::is_ascii_alphanumeric,
-        length: 20..=512,
-    },
-    // Berth.
-    Format {
+        label: "berth-key",
         prefixes: &["berth_"],
         body: |byte| byte.is_ascii_hexdigit() || *byte == b'_',
         length: 66..=128,
     },
-    // AWS.
     Format {
+        label: "aws-key-id",
         prefixes: &["AKIA", "ASIA"],
         body: |byte| byte.is_ascii_uppercase() || byte.is_ascii_digit(),
         length: 16..=16,
     },
-    // Google.
-    Format { prefixes: &["AIza"], body: is_token, length: 35..=35 },
+    Format { label: "google-key", prefixes: &["AIza"], body: is_token, length: 35..=35 },
     // PEM, whether plain, with its lines numbered, or in a JSON string.
     Format {
+        label: PRIVATE_KEY,
         prefixes: &[
             "BEGIN PRIVATE KEY-----",
             "BEGIN RSA PRIVATE KEY-----",
             "BEGIN EC PRIVATE KEY-----",
             "BEGIN OPENSSH PRIVATE KEY-----",
         ],
-        body: |byte| byte.is_ascii_alphanumeric() || b"+/=\\ \t\r\n".contains(byte),
+        body: is_pem,
         length: 60..=16 << 10,
     },
 ];
@@ -77,20 +77,30 @@ static SEARCHER: LazyLock<AhoCorasick> = LazyLock::new(|| {
     AhoCorasick::new(PREFIXES.iter().map(|(prefix, _)| prefix)).expect("the prefixes are few")
 });
 
-/// Finds the keys that start at or after `from`. Their prefixes stay visible.
+/// Finds the keys that start at or after `from`.
 pub fn find(bytes: &[u8], from: usize, findings: &mut Findings) {
     let can_start = |at: &usize| *at >= from && starts_word(&bytes[..*at]);
     for prefix in SEARCHER.find_overlapping_iter(bytes).filter(|it| can_start(&it.start())) {
-        let Format { body, length, .. } = PREFIXES[prefix.pattern().as_usize()].1;
+        let (name, Format { label, body, length, .. }) = PREFIXES[prefix.pattern().as_usize()];
         let rest = &bytes[prefix.end()..];
         let run = rest.iter().take(length.end() + 1).take_while(|byte| body(byte)).count();
         if run == rest.len() && run <= *length.end() {
             findings.undecided_from(prefix.start());
         }
-        if length.contains(&run) {
-            // A last backslash escapes what follows the key.
-            let escapes = rest[..run].iter().rev().take_while(|byte| **byte == b'\\').count();
-            findings.keys.push((prefix.start(), prefix.end()..prefix.end() + run - escapes));
+        if !length.contains(&run) {
+            continue;
+        }
+        let (start, end) = (prefix.start(), prefix.end() + run);
+        if *label == PRIVATE_KEY {
+            let lines = pem_lines(bytes, prefix.end()..end);
+            let is_real = |line: &Range<usize>| {
+                line.len() >= MIN_PEM_LINE && !examples::is_filler(&bytes[line.clone()])
+            };
+            if lines.iter().any(is_real) {
+                findings.keys.extend(lines.into_iter().map(|range| Found { start, range, label }));
+            }
+        } else if !examples::is_harmless(name, &rest[..run]) {
+            findings.keys.push(Found { start, range: start..end, label });
         }
     }
     for (prefix, _) in PREFIXES.iter() {
@@ -98,6 +108,31 @@ pub fn find(bytes: &[u8], from: usize, findings: &mut Findings) {
             findings.undecided_from(at);
         }
     }
+}
+
+/// The base64 in a PEM body, without the line numbers and escapes around it. A line is thus the same
+/// secret however it is shown.
+pub fn pem_lines(bytes: &[u8], body: Range<usize>) -> Vec<Range<usize>> {
+    let (mut lines, mut at) = (Vec::new(), body.start);
+    while at < body.end {
+        let rest = &bytes[at..body.end];
+        let run = rest.iter().take_while(|byte| is_base64(byte)).count();
+        let is_number = rest[..run].iter().all(u8::is_ascii_digit)
+            && matches!(rest[run..], [b'\t', ..] | [b'\\', b't', ..]);
+        if run > 0 && !is_number {
+            lines.push(at..at + run);
+        }
+        at += if matches!(rest, [b'\\', b'n' | b'r' | b't', ..]) { 2 } else { run.max(1) };
+    }
+    lines
+}
+
+pub fn is_pem(byte: &u8) -> bool {
+    is_base64(byte) || b"\\ \t\r\n".contains(byte)
+}
+
+fn is_base64(byte: &u8) -> bool {
+    byte.is_ascii_alphanumeric() || b"+/=".contains(byte)
 }
 
 /// How much of what comes before a key decides whether it is one.
@@ -108,6 +143,6 @@ fn starts_word(before: &[u8]) -> bool {
         || !before.last().is_some_and(u8::is_ascii_alphanumeric)
 }
 
-fn is_token(byte: &u8) -> bool {
+pub fn is_token(byte: &u8) -> bool {
     byte.is_ascii_alphanumeric() || b"_-".contains(byte)
 }

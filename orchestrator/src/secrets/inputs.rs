@@ -1,5 +1,6 @@
 //! Which texts are masked on their way into a session. Events are made from these alone, so what
-//! the log, the model, hooks and clients get is masked already.
+//! the log, the model, hooks and clients get is masked already. The arguments of calls are
+//! masked in [`super::sealing`], which also keeps them exact.
 
 use berth_api::v1::content_block::Block;
 use berth_api::v1::{ContentBlock, HookAnswered};
@@ -42,9 +43,9 @@ pub fn of_outcome(outcome: &mut Outcome) -> Vec<&mut String> {
         }
         Outcome::McpListed(Ok(tools)) => {
             let tools = tools.iter_mut().filter_map(|tool| tool.definition.as_mut());
-            tools.flat_map(|tool| [&mut tool.description, &mut tool.input_schema_json]).collect()
+            tools.map(|tool| &mut tool.description).collect()
         }
-        Outcome::McpListed(Err(error)) => vec![error],
+        Outcome::McpListed(Err(error)) | Outcome::Posted(Err(error)) => vec![error],
         Outcome::HookAnswered(HookAnswered { reason, error, replacement, .. }) => {
             [reason, error].into_iter().chain(replacement).collect()
         }
@@ -62,7 +63,7 @@ pub fn of_outcome(outcome: &mut Outcome) -> Vec<&mut String> {
         }
         Outcome::CellStopped { .. }
         | Outcome::Placed(_)
-        | Outcome::Posted(_)
+        | Outcome::Posted(Ok(()))
         | Outcome::Remembered(_)
         | Outcome::SkillProposed(_)
         | Outcome::Started { .. }
@@ -76,9 +77,8 @@ fn of_content(content: &mut [ContentBlock]) -> Vec<&mut String> {
         // Its provider refuses signed reasoning that has changed.
         Block::Reasoning(_) if part.provider_json.contains(r#""signature":"#) => None,
         Block::Reasoning(reasoning) => Some(&mut reasoning.text),
-        Block::ToolCall(call) => Some(&mut call.arguments_json),
         Block::ToolResult(result) => Some(&mut result.text),
-        Block::Image(_) | Block::Document(_) => None,
+        Block::ToolCall(_) | Block::Image(_) | Block::Document(_) => None,
     });
     texts.collect()
 }
@@ -88,8 +88,11 @@ fn of_end(end: &mut CallEnd) -> Option<&mut String> {
         CallEnd::Ran(output) | CallEnd::Cancelled(output) | CallEnd::Yielded { output, .. } => {
             Some(&mut output.text)
         }
-        CallEnd::Asked { arguments_json, .. } => Some(arguments_json),
-        CallEnd::CancelUnconfirmed | CallEnd::Undelivered | CallEnd::Unknown => None,
+        CallEnd::NotRun(text) | CallEnd::Unanswered(text) => Some(text),
+        CallEnd::Asked { .. }
+        | CallEnd::CancelUnconfirmed
+        | CallEnd::Undelivered
+        | CallEnd::Unknown => None,
     }
 }
 

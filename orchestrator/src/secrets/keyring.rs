@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::{Context, anyhow};
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -12,6 +13,7 @@ use ring::aead::{AES_256_GCM, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
 use ring::rand::{SystemRandom, generate};
 
 use super::Error;
+use super::masking_key::MaskingKeys;
 use crate::ids::Tenant;
 use crate::store::Store;
 
@@ -35,7 +37,12 @@ pub struct Sealed {
     pub bytes: Vec<u8>,
 }
 
-pub struct Keyring(Vec<Key>);
+pub struct Keyring {
+    keys: VaultKeys,
+    masking: Arc<MaskingKeys>,
+}
+
+pub(super) struct VaultKeys(Vec<Key>);
 
 struct Key {
     id: String,
@@ -45,17 +52,32 @@ struct Key {
 impl Keyring {
     /// The keys of `--vault-key`. With none, a SQLite database has one in a file beside it.
     pub async fn load(flag: &[String], store: &Store) -> anyhow::Result<Self> {
-        let mut keyring = Self::parse(flag).context("cannot use --vault-key")?;
+        let mut keyring = VaultKeys::parse(flag).context("cannot use --vault-key")?;
         if let Some(database) = store.sqlite_path().filter(|_| keyring.0.is_empty()) {
             let file = database.with_added_extension("vault-key");
             keyring = read_or_create(&file)
-                .and_then(|key| Self::parse(&[key]))
+                .and_then(|key| VaultKeys::parse(&[key]))
                 .with_context(|| format!("cannot use the vault key in {}", file.display()))?;
         }
         keyring.reseal(store).await?;
-        Ok(keyring)
+        let masking = Arc::new(MaskingKeys::load(&keyring, store).await?);
+        Ok(Self { keys: keyring, masking })
     }
 
+    pub fn seal(&self, label: Label, value: &str) -> Result<Sealed, Error> {
+        self.keys.seal(label, value)
+    }
+
+    pub fn open(&self, sealed: &Sealed) -> Result<String, Error> {
+        self.keys.open(sealed)
+    }
+
+    pub fn masking(&self) -> Arc<MaskingKeys> {
+        self.masking.clone()
+    }
+}
+
+impl VaultKeys {
     fn parse(keys: &[String]) -> anyhow::Result<Self> {
         let parse = |text: &str| {
             let bytes = BASE64_STANDARD.decode(text).ok()?;
@@ -140,7 +162,7 @@ fn read_or_create(path: &Path) -> anyhow::Result<String> {
     Ok(fs::read_to_string(path)?)
 }
 
-fn random<const N: usize>() -> [u8; N] {
+pub(super) fn random<const N: usize>() -> [u8; N] {
     generate(&SystemRandom::new()).expect("the system gives random bytes").expose()
 }
 
@@ -148,9 +170,9 @@ fn random<const N: usize>() -> [u8; N] {
 mod tests {
     use super::*;
 
-    fn keyring(seeds: &[u8]) -> Keyring {
+    fn keyring(seeds: &[u8]) -> VaultKeys {
         let keys = seeds.iter().map(|seed| BASE64_STANDARD.encode([*seed; 32]));
-        Keyring::parse(&Vec::from_iter(keys)).unwrap()
+        VaultKeys::parse(&Vec::from_iter(keys)).unwrap()
     }
 
     #[test]

@@ -1,123 +1,191 @@
-//! Hides secrets in text and in streams.
+//! Finds secrets in text, and puts stand-ins in their place.
 //!
-//! Each hidden byte becomes `*`. Lengths and line breaks stay, so offsets into live output mean the
-//! same before and after, on every replica, and however the output was cut into pieces.
+//! Each line of a secret gets a stand-in of its own, so line numbers stay right and a line can be
+//! restored alone. A stand-in's tag is a keyed hash of exactly the bytes that it replaces.
 
 use std::ops::Range;
 
 use aho_corasick::{AhoCorasick, AhoCorasickKind};
+use berth_machine::stand_in::{self, TAG_DIGITS};
 
-use super::formats::{self, CONTEXT_BYTES};
+use super::{cuts, formats};
 
 /// Tools number and filter lines, so the lines of a value are hidden alone too, from this length.
 const MIN_LINE_BYTES: usize = 32;
 
-/// Finds a session's values, and well-known kinds of key. The default finds only those.
-#[derive(Default)]
+/// Finds a session's values, and well-known kinds of key.
 pub struct Mask {
-    values: Vec<String>,
+    /// Each way that a value may be written, and its secret's name.
+    pub(super) values: Vec<(String, String)>,
     searcher: Option<AhoCorasick>,
+    tag_key: [u8; 32],
 }
 
-pub(super) struct Findings {
-    values: Vec<Range<usize>>,
-    /// Where each starts, and the part of it to hide.
-    pub keys: Vec<(usize, Range<usize>)>,
+#[derive(Clone)]
+pub(super) struct Found<'a> {
+    /// Where the text that gives it away starts, such as a private key's header.
+    pub start: usize,
+    /// What to hide.
+    pub range: Range<usize>,
+    pub label: &'a str,
+}
+
+pub(super) struct Findings<'a> {
+    pub values: Vec<Found<'a>>,
+    pub keys: Vec<Found<'a>>,
     /// From here on, what to hide depends on bytes that have not come yet.
-    undecided: usize,
-}
-
-/// Masks one stream, holding back an end that may be the start of a secret.
-#[derive(Default)]
-pub struct Flow {
-    /// Unmasked: `context` bytes that are already out, then those held back.
-    tail: Vec<u8>,
-    context: usize,
-    /// What must be hidden in `tail` for the sake of a secret that began before it.
-    owed: usize,
+    pub undecided: usize,
 }
 
 impl Mask {
-    pub fn new<'a>(secrets: impl IntoIterator<Item = &'a str>) -> Self {
+    /// `secrets` are names and values.
+    pub fn new<'a>(
+        tag_key: [u8; 32],
+        secrets: impl IntoIterator<Item = (&'a str, &'a str)>,
+    ) -> Self {
         let mut values = Vec::new();
-        for secret in secrets {
+        for (name, secret) in secrets {
             let lines = secret.lines().map(str::trim).filter(|line| line.len() >= MIN_LINE_BYTES);
-            values.extend(lines.chain([secret]).map(String::from).chain([in_json(secret)]));
+            let unix = secret.replace("\r\n", "\n");
+            let forms = [secret.into(), in_json(secret), unix.replace('\n', "\r\n"), unix];
+            values.extend(lines.map(String::from).chain(forms).map(|form| (form, name.to_owned())));
         }
         values.sort();
-        values.dedup();
+        values.dedup_by(|later, earlier| later.0 == earlier.0);
         // The kind that is quickest to build, since a mask serves one call.
         let mut builder = AhoCorasick::builder();
         builder.kind(Some(AhoCorasickKind::NoncontiguousNFA));
-        let build = || builder.build(&values).expect("vaults are far below the searcher's limit");
-        Self { searcher: (!values.is_empty()).then(build), values }
+        let patterns = values.iter().map(|(value, _)| value);
+        let build = || builder.build(patterns).expect("vaults are far below the searcher's limit");
+        Self { searcher: (!values.is_empty()).then(build), values, tag_key }
     }
 
+    /// Masking a text twice is the same as masking it once.
     pub fn text(&self, text: &mut String) {
-        let Findings { mut values, keys, .. } = self.find(text.as_bytes(), 0);
-        values.extend(keys.into_iter().map(|(_, body)| body));
-        if !values.is_empty() {
-            *text = String::from_utf8_lossy(&hide(text.as_bytes(), &values)).into();
+        let hidden = self.hidden(text, Vec::new());
+        if !hidden.is_empty() {
+            *text = self.replace_in(text, &hidden);
         }
     }
 
-    fn find(&self, bytes: &[u8], from: usize) -> Findings {
+    /// Masks text that may have been cut off at its end.
+    pub fn excerpt(&self, text: &str, is_cut: bool) -> String {
+        let rest = if is_cut { cuts::before(self, text, text.len()) } else { None };
+        self.replace_in(text, &self.hidden(text, Vec::from_iter(rest)))
+    }
+
+    /// Masks neighbouring lines. `cut` at either end of one shows that it goes on there.
+    pub fn lines(&self, lines: &[&str], cut: char) -> Vec<String> {
+        let (text, mut rests, mut start) = (lines.join("\n"), Vec::new(), 0);
+        for line in lines {
+            if line.starts_with(cut) {
+                rests.extend(cuts::after(self, &text, start + cut.len_utf8()));
+            }
+            if let Some(kept) = line.strip_suffix(cut) {
+                rests.extend(cuts::before(self, &text, start + kept.len()));
+            }
+            start += line.len() + 1;
+        }
+        let masked = self.replace_in(&text, &self.hidden(&text, rests));
+        masked.split('\n').map(String::from).collect()
+    }
+
+    /// Masks with a `*` for each byte, as a stream of the same text is masked.
+    pub fn stars(&self, text: &mut String) {
+        for Found { range, .. } in self.hidden(text, Vec::new()) {
+            text.replace_range(range.clone(), &"*".repeat(range.len()));
+        }
+    }
+
+    /// What gets a stand-in in `text`, in order. `more` is hidden too.
+    pub(super) fn hidden<'a>(&'a self, text: &str, more: Vec<Found<'a>>) -> Vec<Found<'a>> {
+        let Findings { values, keys, .. } = self.find(text.as_bytes(), 0);
+        let mut found = [values, keys, more, cuts::at_gaps(self, text)].concat();
+        if !found.is_empty() {
+            // A short value may also be part of a stand-in's own wording.
+            let masked = Vec::from_iter(stand_in::find(text).map(|stand_in| stand_in.range));
+            found.retain(|Found { range, .. }| {
+                let next = masked.partition_point(|masked| masked.end < range.end);
+                masked.get(next).is_none_or(|masked| masked.start > range.start)
+            });
+        }
+        by_line(text.as_bytes(), found)
+    }
+
+    pub(super) fn find(&self, bytes: &[u8], from: usize) -> Findings<'_> {
         let mut findings =
             Findings { values: Vec::new(), keys: Vec::new(), undecided: bytes.len() };
         formats::find(bytes, from, &mut findings);
         // They come in the order of their ends, and are joined so that there are few.
         for found in self.searcher.iter().flat_map(|searcher| searcher.find_overlapping_iter(bytes))
         {
-            let touched = findings.values.pop_if(|last| last.end >= found.start());
-            let start = touched.map_or(found.start(), |last| last.start.min(found.start()));
-            findings.values.push(start..found.end());
+            let (mut start, mut label) = (found.start(), &*self.values[found.pattern()].1);
+            if let Some(last) = findings.values.pop_if(|last| last.range.end > start)
+                && last.start < start
+            {
+                (start, label) = (last.start, last.label);
+            }
+            findings.values.push(Found { start, range: start..found.end(), label });
         }
-        for value in &self.values {
+        for (value, _) in &self.values {
             if let Some(at) = cut_off(bytes, value.as_bytes()).find(|at| *at >= from) {
                 findings.undecided_from(at);
             }
         }
         findings
     }
+
+    pub(super) fn tag(&self, secret: &[u8]) -> String {
+        blake3::keyed_hash(&self.tag_key, secret).to_hex()[..TAG_DIGITS].into()
+    }
+
+    /// `bytes[part]` with stand-ins. `hidden` is in order, and within `part`.
+    pub(super) fn replace(&self, bytes: &[u8], part: Range<usize>, hidden: &[Found]) -> Vec<u8> {
+        let (mut masked, mut copied) = (Vec::with_capacity(part.len()), part.start);
+        for Found { range, label, .. } in hidden {
+            masked.extend(&bytes[copied..range.start]);
+            masked.extend(stand_in::format(label, &self.tag(&bytes[range.clone()])).bytes());
+            copied = range.end;
+        }
+        masked.extend(&bytes[copied..part.end]);
+        masked
+    }
+
+    fn replace_in(&self, text: &str, hidden: &[Found]) -> String {
+        String::from_utf8_lossy(&self.replace(text.as_bytes(), 0..text.len(), hidden)).into()
+    }
 }
 
-impl Findings {
+impl Findings<'_> {
     pub fn undecided_from(&mut self, at: usize) {
         self.undecided = self.undecided.min(at);
     }
 }
 
-impl Flow {
-    /// Takes the next bytes, and gives those that are now safe to show.
-    pub fn push(&mut self, mask: &Mask, more: &[u8]) -> Vec<u8> {
-        self.tail.extend(more);
-        let findings = mask.find(&self.tail, self.context);
-        self.release(findings.undecided, findings)
+/// Joins what overlaps, and then splits it into lines, less the white space around each.
+pub(super) fn by_line<'a>(bytes: &[u8], mut found: Vec<Found<'a>>) -> Vec<Found<'a>> {
+    // The sort is stable, so a vault's name for a key wins over its format's.
+    found.sort_by_key(|found| found.range.start);
+    found.dedup_by(|later, earlier| {
+        let overlaps = later.range.start < earlier.range.end;
+        if overlaps {
+            earlier.range.end = earlier.range.end.max(later.range.end);
+        }
+        overlaps
+    });
+    let mut lines = Vec::new();
+    for Found { start, range, label } in found {
+        let mut at = range.start;
+        for line in bytes[range].split_inclusive(|byte| b"\r\n".contains(byte)) {
+            let first = at + line.len() - line.trim_ascii_start().len();
+            let range = first..first + line.trim_ascii().len();
+            if !range.is_empty() {
+                lines.push(Found { start, range, label });
+            }
+            at += line.len();
+        }
     }
-
-    /// Gives the rest, when no more will come.
-    pub fn finish(&mut self, mask: &Mask) -> Vec<u8> {
-        self.release(self.tail.len(), mask.find(&self.tail, self.context))
-    }
-
-    pub fn held(&self) -> usize {
-        self.tail.len() - self.context
-    }
-
-    fn release(
-        &mut self,
-        end: usize,
-        Findings { values: mut hidden, keys, .. }: Findings,
-    ) -> Vec<u8> {
-        hidden.extend(keys.into_iter().filter(|(start, _)| *start < end).map(|(_, body)| body));
-        hidden.push(0..self.owed);
-        let shown = hide(&self.tail, &hidden)[self.context..end].to_vec();
-        let owed = hidden.iter().filter(|range| range.start <= end).map(|range| range.end).max();
-        let dropped = end.saturating_sub(CONTEXT_BYTES);
-        self.tail.drain(..dropped);
-        (self.context, self.owed) = (end - dropped, owed.unwrap_or(0).saturating_sub(dropped));
-        shown
-    }
+    lines
 }
 
 /// The places from which the rest of `bytes` is a start of `pattern`, but not all of it.
@@ -126,18 +194,7 @@ pub(super) fn cut_off(bytes: &[u8], pattern: &[u8]) -> impl Iterator<Item = usiz
     (first..bytes.len()).filter(|at| pattern.starts_with(&bytes[*at..]))
 }
 
-fn hide(bytes: &[u8], ranges: &[Range<usize>]) -> Vec<u8> {
-    let mut bytes = bytes.to_vec();
-    for range in ranges {
-        bytes[range.clone()]
-            .iter_mut()
-            .filter(|byte| **byte != b'\n')
-            .for_each(|byte| *byte = b'*');
-    }
-    bytes
-}
-
-/// As it stands in a tool's arguments, or in a result that is JSON.
+/// As it stands in a result that is JSON.
 fn in_json(value: &str) -> String {
     let escapes = [('\\', r"\\"), ('"', r#"\""#), ('\n', r"\n"), ('\r', r"\r"), ('\t', r"\t")];
     escapes
@@ -146,93 +203,79 @@ fn in_json(value: &str) -> String {
 }
 
 #[cfg(test)]
-mod tests {
+pub(super) mod tests {
     use super::*;
 
-    fn masked(secrets: &[&str], text: &str) -> String {
+    pub fn mask(secrets: &[&str]) -> Mask {
+        Mask::new([7; 32], secrets.iter().map(|secret| ("NAME", *secret)))
+    }
+
+    pub fn masked(secrets: &[&str], text: &str) -> String {
         let mut text = text.into();
-        Mask::new(secrets.iter().copied()).text(&mut text);
+        mask(secrets).text(&mut text);
         text
+    }
+
+    /// With `#` for each stand-in.
+    pub fn outline(text: &str) -> String {
+        stand_in::find(text).fold(text.into(), |text: String, it| text.replace(it.text, "#"))
+    }
+
+    pub fn made_up(length: usize, seed: u64) -> String {
+        let mut random = fastrand::Rng::with_seed(seed);
+        (0..length).map(|_| random.alphanumeric()).collect()
+    }
+
+    pub fn pem() -> String {
+        let body = [made_up(64, 1), made_up(64, 2), "Qz==".into()].join("\n");
+        format!("-----BEGIN EC PRIVATE KEY-----\n{body}\n-----END EC PRIVATE KEY-----\n")
     }
 
     #[test]
     fn values_are_hidden_where_they_overlap_and_in_json() {
-        assert_eq!(masked(&["abcdefgh", "efghijkl"], "<abcdefghijkl>"), "<************>");
-        assert_eq!(masked(&["pa\"ss\\word"], r#"{"a":"pa\"ss\\word"}"#), r#"{"a":"************"}"#);
-        assert_eq!(masked(&["pässwort"], "é pässwort é"), "é ********* é");
+        let shown = |secrets: &[&str], text| outline(&masked(secrets, text));
+        assert_eq!(shown(&["abcdefgh", "efghijkl"], "<abcdefghijkl>"), "<#>");
+        assert_eq!(
+            shown(&["pa\"ss\\word"], r#"{"a":"pa\"ss\\word"}"#),
+            r#"{"a":"#.to_owned() + "\"#\"}"
+        );
+        assert_eq!(shown(&["pässwort"], "é pässwort é"), "é # é");
+        assert_eq!(shown(&["one\n  two\n\nend"], "one\r\n  two\r\n\r\nend"), "#\r\n  #\r\n\r\n#");
     }
 
     #[test]
     fn a_long_line_of_a_value_is_hidden_alone() {
         let line = "x".repeat(MIN_LINE_BYTES);
-        let stars = "*".repeat(MIN_LINE_BYTES);
-        assert_eq!(
-            masked(&[&format!("{{\n  {line}\n}}")], &format!("{{ 2\t{line}")),
-            format!("{{ 2\t{stars}")
-        );
+        let shown = masked(&[&format!("{{\n  {line}\n}}")], &format!("{{ 2\t{line}"));
+        assert_eq!(outline(&shown), "{ 2\t#");
     }
 
     #[test]
-    fn well_known_keys_keep_only_their_prefix() {
-        let pem = "-----BEGIN EC PRIVATE KEY-----";
-        for (prefix, length) in
-            [("ghp_", 36), (r"\nsk-ant-", 95), ("=AKIA", 16), ("AIza", 35), (pem, 64)]
-        {
-            let with = |body: &str| format!("{prefix}{}.", body.repeat(length));
-            assert_eq!(masked(&[], &with("Z")), with("*"));
+    fn a_stand_in_depends_on_the_value_and_on_the_key() {
+        let secrets = ["password-1", "password-2"];
+        let [one, two] = secrets.map(|secret| masked(&secrets, secret));
+        assert!(one.starts_with("[masked-secret:NAME:") && one != two, "{one} {two}");
+        assert_eq!(masked(&secrets[..1], secrets[0]), one);
+        let mut other = secrets[0].into();
+        Mask::new([8; 32], [("NAME", secrets[0])]).text(&mut other);
+        assert_ne!(other, one);
+    }
+
+    #[test]
+    fn a_stand_in_is_not_masked_again() {
+        let once = masked(&["d-secret"], "a d-secret");
+        assert_eq!(masked(&["d-secret"], &once), once);
+    }
+
+    #[test]
+    fn a_private_key_has_the_same_stand_ins_however_it_is_shown() {
+        let tags = |text: &str| {
+            Vec::from_iter(stand_in::find(&masked(&[], text)).map(|it| it.tag.to_owned()))
+        };
+        let numbered = pem().lines().zip(9..).map(|(it, n)| format!("{n:>6}\t{it}\n")).collect();
+        assert_eq!(tags(&pem()).len(), 3);
+        for shown in [numbered, pem().replace('\n', "\r\n"), in_json(&pem())] {
+            assert_eq!(tags(&shown), tags(&pem()), "{shown}");
         }
-    }
-
-    #[test]
-    fn what_only_resembles_a_key_is_left() {
-        let hash = "0123456789abcdef".repeat(2);
-        for text in
-            [&format!("task-{hash}"), "sk-learn", "hf_hub_download", "ASIANDEVELOPMENTBANKREPORT"]
-        {
-            assert_eq!(masked(&[], text), text);
-        }
-    }
-
-    #[test]
-    fn a_stream_is_masked_as_the_whole_is_however_it_is_cut() {
-        let secrets = ["abababab", "babXghp_12", "two\nlines é", "ZZ sk-ant"];
-        let parts = [
-            "ab",
-            "b",
-            "X",
-            "ghp_",
-            "12",
-            "AKIA",
-            "ZZZZZZZZ",
-            " ",
-            "sk-",
-            "ant",
-            "-",
-            r"\n",
-            "two\nlines é",
-        ];
-        let (mask, mut random) = (Mask::new(secrets), fastrand::Rng::with_seed(1));
-        for _ in 0..500 {
-            let text: String = (0..30)
-                .map(|_| parts[random.usize(..parts.len())].repeat(random.usize(1..5)))
-                .collect();
-            let (mut flow, mut shown) = (Flow::default(), Vec::new());
-            for piece in text.as_bytes().chunks(random.usize(1..40)) {
-                shown.extend(flow.push(&mask, piece));
-            }
-            shown.extend(flow.finish(&mask));
-            let mut whole = text.clone();
-            mask.text(&mut whole);
-            assert_eq!(String::from_utf8_lossy(&shown), whole, "{text:?}");
-        }
-    }
-
-    #[test]
-    fn a_stream_holds_back_only_what_may_be_a_secret() {
-        let (mask, mut flow) = (Mask::new(["hunter2hunter2"]), Flow::default());
-        assert_eq!(flow.push(&mask, b"cats"), b"cats");
-        assert_eq!(flow.push(&mask, b" hunt"), b" ");
-        assert_eq!(flow.push(&mask, b"ed sk-"), b"hunted ");
-        assert_eq!(flow.push(&mask, &[b'a'; 600]).len(), 603);
     }
 }

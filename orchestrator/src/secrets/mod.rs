@@ -3,23 +3,33 @@
 //! They are read afresh for each effect, so a change to a vault reaches running sessions. A session
 //! with no vaults reads nothing.
 
+mod arguments;
+mod cuts;
+mod examples;
+mod flow;
 mod formats;
 mod inputs;
 mod keyring;
 mod mask;
+mod masking_key;
 mod provision;
 mod repository;
+mod restore;
+mod sealing;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use berth_api::v1::SessionCreated;
 use berth_api::v1::event::Kind;
-use berth_machine::{Command, Outcome};
+use berth_machine::Command;
 
+pub use self::flow::Flow;
 pub use self::keyring::{Keyring, Label, Sealed};
-pub use self::mask::{Flow, Mask};
+pub use self::mask::Mask;
+use self::masking_key::MaskingKeys;
 pub use self::provision::provision;
+pub use self::sealing::HookSubject;
 use crate::ids::{SessionId, SessionKey, Tenant};
 use crate::runtime::{Job, Runtime};
 use crate::store;
@@ -38,10 +48,10 @@ pub enum Error {
     Store(#[from] store::Error),
 }
 
-#[derive(Default)]
 pub struct Secrets {
     by_name: BTreeMap<String, (Sealed, String)>,
     pub mask: Arc<Mask>,
+    masking: Arc<MaskingKeys>,
 }
 
 impl Secrets {
@@ -56,16 +66,29 @@ impl Secrets {
         for vault in vault_ids {
             for sealed in runtime.store.secrets(tenant, vault).await? {
                 let value = runtime.keyring.open(&sealed)?;
-                values.push(value.clone());
+                values.push((sealed.label.name.clone(), value.clone()));
                 by_name.insert(sealed.label.name.clone(), (sealed, value));
             }
         }
         if let Some(session) = session.filter(|_| !vault_ids.is_empty()) {
             for given in runtime.store.given_secrets(session).await? {
-                values.push(runtime.keyring.open(&given)?);
+                values.push((given.label.name.clone(), runtime.keyring.open(&given)?));
             }
         }
-        Ok(Self { by_name, mask: Arc::new(Mask::new(values.iter().map(String::as_str))) })
+        Ok(Self { by_name, ..Self::masking(runtime, tenant, &values) })
+    }
+
+    /// Those of a session with no vaults. Well-known kinds of key are still masked.
+    pub fn none(runtime: &Runtime, tenant: &Tenant) -> Self {
+        Self::masking(runtime, tenant, &[])
+    }
+
+    /// `values` are names and values.
+    fn masking(runtime: &Runtime, tenant: &Tenant, values: &[(String, String)]) -> Self {
+        let masking = runtime.keyring.masking();
+        let values = values.iter().map(|(name, value)| (name.as_str(), value.as_str()));
+        let mask = Arc::new(Mask::new(masking.tag_key(tenant), values));
+        Self { by_name: BTreeMap::new(), mask, masking }
     }
 
     /// For callers that do not hold the session's state.
@@ -92,11 +115,6 @@ impl Secrets {
                 "names a secret that is not for this host; set it again with the repository's host as its repository_host",
             ),
         }
-    }
-
-    pub fn mask_outcome(&self, mut outcome: Outcome) -> Outcome {
-        inputs::of_outcome(&mut outcome).into_iter().for_each(|text| self.mask.text(text));
-        outcome
     }
 }
 

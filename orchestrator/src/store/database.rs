@@ -29,6 +29,7 @@ const MIGRATIONS: &[[&str; 4]] = &[
     ],
     ["skills", include_str!("../../migrations/0004_skills.sql"), "", ""],
     ["checkpoints", include_str!("../../migrations/0005_checkpoints.sql"), "", ""],
+    ["masking_keys", include_str!("../../migrations/0006_masking_keys.sql"), "", ""],
 ];
 
 const SQLITE_SETUP: &str =

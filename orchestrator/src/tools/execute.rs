@@ -63,8 +63,7 @@ pub async fn python(call: &Call, code: &str) -> Result<CallEnd, CallError> {
 
 async fn execute(call: &Call, execution: Execution) -> Result<CallEnd, CallError> {
     let CellPlan { tools, answer, streamed, shown, yield_at, .. } = call.run.cell.clone();
-    let answer =
-        answer.map(|CellAnswer { index, text, is_error }| ToolAnswer { index, text, is_error });
+    let answer = answer.map(|answer| unmasked(call, answer));
     let attach = StreamExecutionRequest {
         execution: Some(execution),
         tools,
@@ -97,10 +96,30 @@ async fn execute(call: &Call, execution: Execution) -> Result<CallEnd, CallError
             (result.cancelled, describe_cell(call, result).await)
         }
         Ended::Asked(ToolRequest { index, name, arguments_json }, streamed) => {
-            return Ok(CallEnd::Asked { index, name, arguments_json, streamed });
+            return Ok(CallEnd::Asked {
+                index,
+                name,
+                arguments_json,
+                sealed: Default::default(),
+                streamed,
+            });
         }
     };
     Ok(if cancelled { CallEnd::Cancelled(output) } else { CallEnd::Ran(output) })
+}
+
+fn unmasked(call: &Call, CellAnswer { index, text, sealed, is_error }: CellAnswer) -> ToolAnswer {
+    if sealed.is_empty() {
+        return ToolAnswer { index, text, is_error };
+    }
+    match call.job.secrets().open(&sealed) {
+        Some(text) => ToolAnswer { index, text, is_error },
+        None => {
+            let text =
+                "The call ran, but its result is encrypted under a key that this server lacks.";
+            ToolAnswer { index, text: text.into(), is_error: true }
+        }
+    }
 }
 
 enum Ended {
@@ -173,7 +192,7 @@ async fn peek(
             _ => break,
         };
         let (flow, kept) = &mut printed[index];
-        kept.extend(flow.push(&call.job.secrets().mask, &output.data));
+        kept.extend(flow.push_with_stand_ins(&call.job.secrets().mask, &output.data));
         offsets[index] =
             output.offset.saturating_add(output.data.len() as i64 - flow.held() as i64);
         kept.drain(..kept.len().saturating_sub(MAX_PEEKED_BYTES));
@@ -187,7 +206,7 @@ fn drop_shown(text: &mut String, bytes: i64) {
     text.drain(..text.floor_char_boundary(bytes.try_into().unwrap_or(0)));
 }
 
-async fn kill(call: &Call) -> Result<(), CallError> {
+pub async fn kill(call: &Call) -> Result<(), CallError> {
     let request = CancelExecutionRequest {
         sandbox_id: call.run.sandbox.sandbox_id.clone(),
         execution_id: call.run.execution_id.clone(),

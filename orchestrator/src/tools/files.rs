@@ -1,24 +1,33 @@
 //! `write`, `edit`, `glob` and `grep`.
 
-use berth_api::sandbox::v1::{EditFileRequest, GlobRequest, GrepRequest, WriteFileRequest};
-use berth_machine::ToolOutput;
+use berth_api::sandbox::v1::{
+    EditFileRequest, GlobRequest, GrepMatch, GrepRequest, WriteFileRequest,
+};
+use berth_machine::{CallEnd, ToolOutput};
 
-use super::Call;
+use super::{Call, stand_ins};
 use crate::fleet::CallError;
 
-pub async fn write(call: &Call, path: &str, content: &str) -> Result<ToolOutput, CallError> {
-    let request = WriteFileRequest {
-        sandbox_id: call.run.sandbox.sandbox_id.clone(),
-        execution_id: call.run.execution_id.clone(),
-        boot_id: call.run.boot_id.clone(),
-        lease: call.job.lease(),
-        path: path.into(),
-        data: content.to_owned().into(),
-        ..Default::default()
-    };
-    call.send(request, |mut client, request| async move { client.write_file(request).await })
-        .await?;
-    Ok(ToolOutput::ok(format!("Wrote {} bytes to {path}.", content.len())))
+/// What the sandbox puts at an end of a long line that it has cut.
+const CUT: char = '…';
+
+pub async fn write(call: &Call, path: &str, content: &str) -> Result<CallEnd, CallError> {
+    stand_ins::restored(call, path, [content], |[content]| async move {
+        let report = format!("Wrote {} bytes to {path}.", content.len());
+        let request = WriteFileRequest {
+            sandbox_id: call.run.sandbox.sandbox_id.clone(),
+            execution_id: call.run.execution_id.clone(),
+            boot_id: call.run.boot_id.clone(),
+            lease: call.job.lease(),
+            path: path.into(),
+            data: content.into(),
+            ..Default::default()
+        };
+        call.send(request, |mut client, request| async move { client.write_file(request).await })
+            .await?;
+        Ok(report)
+    })
+    .await
 }
 
 pub async fn edit(
@@ -27,24 +36,24 @@ pub async fn edit(
     old: &str,
     new: &str,
     replace_all: bool,
-) -> Result<ToolOutput, CallError> {
-    let request = EditFileRequest {
-        sandbox_id: call.run.sandbox.sandbox_id.clone(),
-        execution_id: call.run.execution_id.clone(),
-        boot_id: call.run.boot_id.clone(),
-        lease: call.job.lease(),
-        path: path.into(),
-        old_text: old.into(),
-        new_text: new.into(),
-        replace_all,
-    };
-    let edited = call
-        .send(request, |mut client, request| async move { client.edit_file(request).await })
-        .await?;
-    Ok(ToolOutput::ok(format!(
-        "Replaced {} occurrence(s) in {path}.",
-        edited.into_inner().replacements
-    )))
+) -> Result<CallEnd, CallError> {
+    stand_ins::restored(call, path, [old, new], |[old_text, new_text]| async move {
+        let request = EditFileRequest {
+            sandbox_id: call.run.sandbox.sandbox_id.clone(),
+            execution_id: call.run.execution_id.clone(),
+            boot_id: call.run.boot_id.clone(),
+            lease: call.job.lease(),
+            path: path.into(),
+            old_text,
+            new_text,
+            replace_all,
+        };
+        let edited = call
+            .send(request, |mut client, request| async move { client.edit_file(request).await })
+            .await?;
+        Ok(format!("Replaced {} occurrence(s) in {path}.", edited.into_inner().replacements))
+    })
+    .await
 }
 
 pub async fn glob(call: &Call, pattern: &str, path: String) -> Result<ToolOutput, CallError> {
@@ -70,11 +79,21 @@ pub async fn grep(call: &Call, pattern: &str, path: String) -> Result<ToolOutput
         .send(request, |mut client, request| async move { client.grep(request).await })
         .await?
         .into_inner();
-    let lines = found
-        .matches
-        .into_iter()
-        .map(|found| format!("{}:{}:{}", found.path, found.line_number, found.line));
-    Ok(listing(lines.collect(), found.truncated))
+    let place = |found: &GrepMatch| format!("{}:{}:", found.path, found.line_number);
+    let exact = found.matches.iter().map(|found| place(found) + &found.line);
+    let mut output = listing(exact.collect(), found.truncated);
+    // Neighbouring lines are masked together, since a secret may span them.
+    let neighbours = found.matches.chunk_by(|one, next| {
+        one.path == next.path && one.line_number.saturating_add(1) == next.line_number
+    });
+    let mut shown = Vec::new();
+    for matches in neighbours {
+        let lines = Vec::from_iter(matches.iter().map(|found| found.line.as_str()));
+        let masked = call.job.secrets().mask.lines(&lines, CUT);
+        shown.extend(matches.iter().zip(masked).map(|(found, line)| place(found) + &line));
+    }
+    call.show(&mut output, listing(shown, found.truncated).text);
+    Ok(output)
 }
 
 fn listing(mut lines: Vec<String>, truncated: bool) -> ToolOutput {

@@ -9,13 +9,14 @@ mod files;
 mod images;
 pub mod mcp;
 mod read;
+mod stand_ins;
 pub mod web;
 mod wording;
 
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
-use berth_machine::tools::Invocation;
+use berth_machine::tools::{Builtin, Invocation};
 use berth_machine::{CallEnd, Outcome, SandboxFault, ToolOutput, ToolRun};
 use tonic::{Code, Status};
 use tracing::{Span, field};
@@ -42,10 +43,13 @@ pub async fn run(job: Job, run: ToolRun) -> Outcome {
     let (start, tool) = (Instant::now(), run.invocation.tool());
     let call = Call { job, run, sent: AtomicU32::new(0) };
     let grace = if tool.is_read_only() { Duration::ZERO } else { CANCEL_GRACE };
-    let (end, fault) = tokio::select! {
+    let (mut end, fault) = tokio::select! {
         ended = call.invoke() => ended.map_or_else(|error| call.failed(&error), |end| (end, None)),
         () = call.job.cancelled_for(grace) => (if call.is_harmless(0) { CallEnd::Undelivered } else { CallEnd::CancelUnconfirmed }, None),
     };
+    if let CallEnd::Ran(output) | CallEnd::Cancelled(output) = &mut end {
+        call.keep_exact(output);
+    }
     measure(tool.name(), start, &end);
     Outcome::ToolEnded { end, fault }
 }
@@ -58,7 +62,8 @@ fn measure(tool: &'static str, start: Instant, end: &CallEnd) {
         CallEnd::Ran(_) => "error",
         CallEnd::Cancelled(_) | CallEnd::CancelUnconfirmed => "cancelled",
         CallEnd::Undelivered => "undelivered",
-        CallEnd::Unknown => "unknown",
+        CallEnd::NotRun(_) => "not_run",
+        CallEnd::Unknown | CallEnd::Unanswered(_) => "unknown",
     };
     if result != "ok" {
         Span::current().record("otel.status_code", "error");
@@ -85,11 +90,11 @@ impl Call {
                 read::file(self, file_path, *view_range).await
             }
             Invocation::Write { file_path, content } => {
-                files::write(self, file_path, content).await
+                return files::write(self, file_path, content).await;
             }
             Invocation::Edit { file_path, old_string, new_string, replace_all } => {
-                files::edit(self, file_path, old_string, new_string, replace_all.unwrap_or(false))
-                    .await
+                let replace_all = replace_all.unwrap_or(false);
+                return files::edit(self, file_path, old_string, new_string, replace_all).await;
             }
             Invocation::Glob { pattern, path } => {
                 files::glob(self, pattern, path.clone().unwrap_or_default()).await
@@ -99,6 +104,23 @@ impl Call {
             }
         };
         output.map(CallEnd::Ran)
+    }
+
+    /// Seals a result for the cell that asked for it, which is to get it as the sandbox gave it.
+    fn keep_exact(&self, output: &mut ToolOutput) {
+        if self.run.is_nested && output.sealed.is_empty() {
+            let mut masked = output.text.clone();
+            self.job.secrets().mask.text(&mut masked);
+            self.show(output, masked);
+        }
+    }
+
+    /// Puts `masked` in place of a result's exact text.
+    fn show(&self, output: &mut ToolOutput, masked: String) {
+        let exact = std::mem::replace(&mut output.text, masked);
+        if self.run.is_nested && exact != output.text {
+            output.sealed = self.job.secrets().seal_result(exact);
+        }
     }
 
     /// Sends a request that names the execution or changes nothing, until it has an answer.
@@ -150,8 +172,54 @@ impl Call {
                 | Code::Unavailable
                 | Code::DeadlineExceeded,
             ) => (unsettled(0), fault()),
-            // The model's own mistake, such as a path that does not exist.
-            _ => (CallEnd::Ran(ToolOutput::error(status.message())), None),
+            _ => (refused(self.run.invocation.tool(), status, self.is_harmless(1)), None),
+        }
+    }
+}
+
+/// What it means that a working sandbox service answered a call with an error.
+fn refused(tool: Builtin, status: &Status, is_only_sending: bool) -> CallEnd {
+    let message = status.message().to_owned();
+    // A command that starts gives a result. A file tool's own failures have no reason.
+    let is_command = matches!(tool, Builtin::Bash | Builtin::Python);
+    let is_from_tool = !is_command && berth_shared::status::reason(status).is_none();
+    match status.code() {
+        Code::Cancelled => CallEnd::Unknown,
+        Code::InvalidArgument
+        | Code::NotFound
+        | Code::AlreadyExists
+        | Code::PermissionDenied
+        | Code::FailedPrecondition
+            if is_from_tool =>
+        {
+            CallEnd::Ran(ToolOutput::error(message))
+        }
+        // Any earlier sending was the same, and so was refused too.
+        Code::InvalidArgument => CallEnd::not_run(message),
+        _ if is_only_sending => CallEnd::not_run(message),
+        _ => CallEnd::Unknown,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use berth_shared::status::with_reason;
+
+    use super::*;
+
+    #[test]
+    fn only_a_file_tools_own_failure_counts_as_having_run() {
+        let missing = Status::not_found("no such file");
+        assert_eq!(
+            refused(Builtin::Edit, &missing, true),
+            CallEnd::Ran(ToolOutput::error("no such file"))
+        );
+        let unwoken = with_reason(Code::FailedPrecondition, "ENGINE_REFUSED", "no");
+        for status in [unwoken, Status::resource_exhausted("no")] {
+            for tool in [Builtin::Bash, Builtin::Write] {
+                assert_eq!(refused(tool, &status, true), CallEnd::not_run("no"));
+                assert_eq!(refused(tool, &status, false), CallEnd::Unknown);
+            }
         }
     }
 }

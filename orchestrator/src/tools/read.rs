@@ -8,11 +8,14 @@ use berth_machine::ToolOutput;
 
 use super::{Call, images};
 use crate::fleet::CallError;
+use crate::secrets::Mask;
 
 /// How far into a file a range may reach.
 const MAX_SCANNED_BYTES: i64 = 256 << 20;
 /// More than the model is ever shown.
 const MAX_KEPT_BYTES: usize = 1 << 20;
+/// How much around a range is masked with it. No secret is longer.
+const MARGIN_BYTES: usize = 32 << 10;
 
 pub async fn file(
     call: &Call,
@@ -45,11 +48,13 @@ pub async fn file(
     loop {
         lines.feed(&piece.data);
         offset += piece.data.len() as i64;
-        if lines.are_complete() || offset >= piece.size_bytes || piece.data.is_empty() {
-            return Ok(lines.render(true));
-        }
-        if lines.kept.len() >= MAX_KEPT_BYTES || offset >= MAX_SCANNED_BYTES {
-            return Ok(lines.render(false));
+        let has_ended = offset >= piece.size_bytes || piece.data.is_empty();
+        let is_whole = lines.are_complete() || has_ended;
+        if is_whole || lines.kept.len() >= MAX_KEPT_BYTES || offset >= MAX_SCANNED_BYTES {
+            let mut output = lines.render(&String::from_utf8_lossy(&lines.kept), is_whole);
+            let masked = lines.masked(&call.job.secrets().mask, !has_ended);
+            call.show(&mut output, lines.render(&masked, is_whole).text);
+            return Ok(output);
         }
         piece = fetch(call, path, offset).await?;
     }
@@ -74,29 +79,45 @@ struct Lines {
     /// The line that the next byte belongs to.
     current: i64,
     kept: Vec<u8>,
+    before: Vec<u8>,
+    after: Vec<u8>,
 }
 
 impl Lines {
     fn new(wanted: RangeInclusive<i64>) -> Self {
-        Self { wanted, current: 1, kept: Vec::new() }
+        Self { wanted, current: 1, kept: Vec::new(), before: Vec::new(), after: Vec::new() }
     }
 
     fn feed(&mut self, piece: &[u8]) {
         for part in piece.split_inclusive(|byte| *byte == b'\n') {
             if self.wanted.contains(&self.current) {
                 self.kept.extend_from_slice(part);
+            } else if self.current < *self.wanted.start() {
+                self.before.extend_from_slice(part);
+            } else if self.after.len() < MARGIN_BYTES {
+                self.after.extend_from_slice(part);
             }
             self.current += i64::from(part.ends_with(b"\n"));
         }
+        self.before.drain(..self.before.len().saturating_sub(MARGIN_BYTES));
     }
 
     fn are_complete(&self) -> bool {
         self.current > *self.wanted.end()
     }
 
-    fn render(self, is_whole: bool) -> ToolOutput {
+    /// The range, masked before its lines are numbered and together with what is around it, so that a
+    /// secret of several lines is found. Masking keeps line breaks.
+    fn masked(&self, mask: &Mask, is_cut: bool) -> String {
+        let all = [&self.before[..], &self.kept, &self.after].concat();
+        let masked = mask.excerpt(&String::from_utf8_lossy(&all), is_cut);
+        let count = |bytes: &[u8]| bytes.split_inclusive(|byte| *byte == b'\n').count();
+        masked.split_inclusive('\n').skip(count(&self.before)).take(count(&self.kept)).collect()
+    }
+
+    fn render(&self, kept: &str, is_whole: bool) -> ToolOutput {
         let mut text = String::new();
-        for (line, number) in String::from_utf8_lossy(&self.kept).lines().zip(self.wanted.clone()) {
+        for (line, number) in kept.lines().zip(self.wanted.clone()) {
             let _infallible = writeln!(text, "{number:>6}\t{line}");
         }
         match (is_whole, text.is_empty(), *self.wanted.start()) {
@@ -120,7 +141,8 @@ mod tests {
         for size in 1..=file.len() {
             let mut lines = Lines::new(2..=3);
             file.chunks(size).for_each(|piece| lines.feed(piece));
-            assert_eq!(lines.render(true), ToolOutput::ok("     2\ttwö\n     3\tthree\n"));
+            let masked = lines.masked(&Mask::new([0; 32], []), false);
+            assert_eq!(lines.render(&masked, true), ToolOutput::ok("     2\ttwö\n     3\tthree\n"));
         }
     }
 }

@@ -19,8 +19,8 @@ pub fn describe_command(call: &Call, result: ExecResponse) -> ToolOutput {
     let is_error = result.exit_code != 0 || cut_short.is_some();
     ToolOutput {
         text: compose([result.stdout, labelled("stderr", result.stderr)], notes),
-        images: Vec::new(),
         is_error,
+        ..Default::default()
     }
 }
 
@@ -61,7 +61,7 @@ pub async fn describe_cell(call: &Call, result: RunPythonResponse) -> ToolOutput
         result.result,
         error.unwrap_or_default(),
     ];
-    ToolOutput { text: compose(parts, notes), images: pictures, is_error }
+    ToolOutput { text: compose(parts, notes), images: pictures, is_error, ..Default::default() }
 }
 
 fn cut_short(call: &Call, timed_out: bool, cancelled: bool) -> Option<String> {

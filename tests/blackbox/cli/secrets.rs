@@ -4,7 +4,7 @@ use berth_tests::{Launch, model::Model};
 
 use super::{Outcome, User, obedient};
 use crate::secrets::{
-    STARS, VALUE,
+    VALUE, labels,
     repositories::{origin, sh},
 };
 
@@ -44,7 +44,7 @@ async fn a_run_starts_from_a_repository_and_its_diff_applies() {
 
     let from = format!("--repo {} --repo-ref side --repo-token-secret GIT_TOKEN", repository.url);
     let run = format!("run -s fix --vault work {from} '$ echo fixed >>kept; echo $KEY'");
-    assert_eq!(user.ok(&run).await, format!("Result: {STARS}\n"));
+    assert_eq!(labels(&user.ok(&run).await), "Result: <GIT_TOKEN>\n");
     std::fs::write(origin.path().join("fix.patch"), user.ok("diff fix").await).unwrap();
     let applied = sh(origin.path(), "git checkout -q side; git apply fix.patch; cat kept");
     assert_eq!(applied, "side\nfixed");

@@ -30,6 +30,12 @@ async fn a_broken_store_fails_no_turn(fixture: Fixture) {
         let (said, is_error) = fixture.call("ann", tool, json!({ argument: "tea" })).await;
         assert!(is_error && said.contains("the database failed"), "{said}");
     }
+    let chat = fixture.chat("saves");
+    for text in ["tea", " "] {
+        let task = format!("!{SAVE} {}", json!({ "text": text }));
+        chat.run_with(task_for("ann", &task)).await.unwrap();
+    }
+    assert_eq!(chat.outcomes().await, [ToolOutcome::Unknown, ToolOutcome::NotRun]);
     assert!(fixture.berth.metrics().await.contains("berth_memory_failures_total"));
 
     fixture.sql(

@@ -55,6 +55,7 @@ fn take_step(request: &mut Request, mut content: Vec<ContentBlock>, random: &mut
             text: pick(random, &["", "Result"]).into(),
             images: vec![image; random.usize(..2)],
             is_error: random.bool(),
+            ..Default::default()
         };
         next.push((Role::Tool, Block::ToolResult(result)));
     }

@@ -1,4 +1,4 @@
-//! Secrets reach the sandbox, and come back only as stars.
+//! Secrets reach the sandbox, and come back only masked.
 
 use std::time::Duration;
 
@@ -10,7 +10,7 @@ use berth_shared::duration;
 use berth_tests::model::{Barrier, Reply};
 use futures::TryStreamExt;
 
-use super::{STARS, VALUE, assert_nowhere, chat_with_token, create, set};
+use super::{STARS, VALUE, assert_nowhere, chat_with_token, create, github_token, labels, set};
 use crate::control::HookServer;
 use crate::sessions::Stack;
 
@@ -22,12 +22,15 @@ async fn only_variables_reach_the_sandbox_and_the_later_vault_wins() {
     set(&chat, "w", "TOKEN", &format!("\u{feff}{VALUE}\r\n"), true).await.unwrap();
     set(&chat, "w", "KEPT_OUT", "not-for-the-sandbox", false).await.unwrap();
     create(&chat, &["v", "w"], None).await.unwrap();
-    assert_eq!(chat.ask("$ printf %s \"$TOKEN$KEPT_OUT\" | tee seen").await, STARS);
+    let stand_in = chat.ask("$ printf %s \"$TOKEN$KEPT_OUT\" | tee seen").await;
+    assert_eq!(labels(&stand_in), "<TOKEN>");
     assert_eq!(chat.download("seen").await.unwrap(), VALUE.as_bytes());
 
-    assert!(chat.ask(r#"!read {"file_path": "seen"}"#).await.contains(STARS));
-    assert!(chat.ask(">>> import os; raise ValueError(os.environ['TOKEN'])").await.contains(STARS));
-    assert_eq!(chat.ask(&format!("I pasted {VALUE}")).await, format!("I pasted {STARS}"));
+    assert!(chat.ask(r#"!read {"file_path": "seen"}"#).await.contains(&stand_in));
+    assert!(
+        chat.ask(">>> import os; raise ValueError(os.environ['TOKEN'])").await.contains(&stand_in)
+    );
+    assert_eq!(chat.ask(&format!("I pasted {VALUE}")).await, format!("I pasted {stand_in}"));
     assert_nowhere(VALUE, &stack, &chat).await;
 }
 
@@ -37,7 +40,7 @@ async fn a_value_that_a_sandbox_was_given_stays_masked_after_it_is_replaced() {
     let chat = chat_with_token(&stack).await;
     chat.ask("$ true").await;
     set(&chat, "v", "TOKEN", "its-successor", true).await.unwrap();
-    assert_eq!(chat.ask("$ echo $TOKEN its-succ''essor").await, format!("{STARS} *************"));
+    assert_eq!(labels(&chat.ask("$ echo $TOKEN its-succ''essor").await), "<TOKEN> <TOKEN>");
 }
 
 #[tokio::test]
@@ -51,7 +54,7 @@ async fn a_value_split_between_pieces_of_output_is_masked_for_watchers_and_for_e
     assert_eq!(watcher.delta().await, Content::Stdout("<".into()));
     chat.upload("go", b"x").await.unwrap();
     assert_eq!(watcher.delta().await, Content::Stdout(format!("{STARS}>").into()));
-    assert_eq!(chat.turn(1).await.output, format!("<{STARS}>"));
+    assert_eq!(labels(&chat.turn(1).await.output), "<<TOKEN>>");
 
     let request =
         ExecRequest { session_id: chat.id.clone(), command: command.into(), ..Default::default() };
@@ -61,9 +64,45 @@ async fn a_value_split_between_pieces_of_output_is_masked_for_watchers_and_for_e
     assert_eq!(next().await, Update::Stdout(ExecOutput { data: "<".into() }));
     chat.upload("go", b"x").await.unwrap();
     assert_eq!(next().await, Update::Stdout(ExecOutput { data: format!("{STARS}>").into() }));
-    assert!(
-        matches!(next().await, Update::Result(result) if result.stdout == format!("<{STARS}>"))
-    );
+    let Update::Stderr(note) = next().await else { panic!("the masking is not reported") };
+    assert!(String::from_utf8_lossy(&note.data).contains("secrets in this output were replaced"));
+    let Update::Result(result) = next().await else { panic!("there is no result") };
+    assert_eq!((result.stdout, result.stderr.as_bytes()), (format!("<{STARS}>"), &note.data[..]));
+}
+
+#[tokio::test]
+async fn exec_passes_on_binary_output_with_no_secret_untouched() {
+    let stack = Stack::start().await;
+    let chat = chat_with_token(&stack).await;
+    let mut data = Vec::from_iter((0..300_000).map(|_| fastrand::u8(..)));
+    data.extend(b" AKIAIOSFODNN7EXAMPLE correct-horse");
+    chat.upload("data", &data).await.unwrap();
+    let (session_id, command) = (chat.id.clone(), "cat data".into());
+    let request = ExecRequest { session_id, command, ..Default::default() };
+    let mut responses = chat.workspace().exec(request).await.unwrap().into_inner();
+    let mut stdout = Vec::new();
+    while let Some(response) = responses.try_next().await.unwrap() {
+        match response.update.unwrap() {
+            Update::Stdout(more) => stdout.extend(more.data),
+            Update::Stderr(more) => panic!("{more:?}"),
+            Update::Result(result) => assert_eq!(result.stderr, ""),
+        }
+    }
+    assert!(stdout == data);
+}
+
+#[tokio::test]
+async fn no_part_of_a_value_is_left_where_long_output_is_cut() {
+    let stack = Stack::start().await;
+    let chat = stack.chat("a");
+    let value = super::made_up(4_000, 1);
+    set(&chat, "v", "TOKEN", &value, true).await.unwrap();
+    create(&chat, &["v"], None).await.unwrap();
+    let output = chat.ask("$ for i in $(seq 500); do printf %s $TOKEN; done").await;
+    assert!(labels(&output).contains("<cut-off>\n[the middle of"), "{output}");
+    for part in [&value[..12], &value[value.len() - 12..]] {
+        assert_nowhere(part, &stack, &chat).await;
+    }
 }
 
 #[tokio::test]
@@ -102,7 +141,7 @@ async fn a_value_split_by_a_cells_tool_call_or_by_its_yielding_is_masked() {
 
     let blocked = split("[time.sleep(0.02) for _ in iter(lambda: os.path.exists('go'), True)]");
     let output = chat.ask(&format!("{blocked}\n$ touch go{waits}")).await;
-    assert!(output.contains(&format!("{STARS}>")), "{output}");
+    assert!(labels(&output).contains("<TOKEN>>"), "{output}");
     assert_nowhere(&VALUE[..9], &stack, &chat).await;
 }
 
@@ -121,7 +160,7 @@ async fn a_hook_is_sent_its_token_and_cannot_put_it_in_a_log() {
             _ => None,
         })
         .await;
-    assert!(error.contains(&format!("Bearer {STARS}")), "{error}");
+    assert!(labels(&error).contains("Bearer <TOKEN>"), "{error}");
     assert_nowhere(VALUE, &stack, &chat).await;
 }
 
@@ -138,22 +177,23 @@ async fn a_models_words_and_errors_are_masked() {
         live += &more;
     }
     barrier.release();
-    assert_eq!(live, format!("It is {STARS}."));
+    assert_eq!(labels(&live), "It is <TOKEN>.");
     assert_eq!(chat.turn(1).await.output, live);
     let failed = chat.run("Again").await.unwrap();
-    assert!(failed.error.contains(&format!("bad {STARS}")), "{failed:?}");
+    assert!(labels(&failed.error).contains("bad <TOKEN>"), "{failed:?}");
     assert_nowhere(VALUE, &stack, &chat).await;
 }
 
 #[tokio::test]
 async fn well_known_keys_are_masked_with_no_vault_and_signed_reasoning_goes_back_intact() {
-    let thought = format!("Such a key looks like ghp_{}", "b".repeat(36));
-    let print = Reply::reasoning(thought).and_bash("printf ghp_%036d 7");
+    let thought = format!("Such a key looks like {}", github_token(1));
+    let token = github_token(2);
+    let print = Reply::reasoning(thought).and_bash(format!("printf {token}"));
     let stack = Stack::replying([print, Reply::text("Done")]).await;
     let chat = stack.chat("a");
     assert_eq!(chat.ask("Go").await, "Done");
-    assert_eq!(stack.model.last_request().last_result(), Some(&*format!("ghp_{}", "*".repeat(36))));
-    assert_nowhere(&format!("ghp_{:036}", 7), &stack, &chat).await;
+    assert_eq!(labels(stack.model.last_request().last_result().unwrap()), "<github-token>");
+    assert_nowhere(&token, &stack, &chat).await;
 }
 
 #[tokio::test]
@@ -182,6 +222,6 @@ async fn a_client_tools_result_is_masked() {
     let (session_id, text) = (chat.id.clone(), VALUE.into());
     let result = SubmitToolResultRequest { session_id, call_id, text, ..Default::default() };
     chat.client().submit_tool_result(result).await.unwrap();
-    assert_eq!(chat.turn(1).await.output, STARS);
+    assert_eq!(labels(&chat.turn(1).await.output), "<TOKEN>");
     assert_nowhere(VALUE, &stack, &chat).await;
 }

@@ -1,18 +1,64 @@
 //! Vaults, masking and repositories.
 
+mod exact_calls;
 mod masking;
 pub mod repositories;
+mod stand_ins;
 mod traces;
 mod vaults;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use berth_api::v1::vault_service_client::VaultServiceClient;
 use berth_api::v1::*;
+use berth_machine::stand_in;
+use berth_tests::model::{Message, Model, Reply};
+use serde_json::{Value, json};
 use tonic::Status;
 
-use crate::sessions::{Chat, Stack};
+use crate::sessions::{Chat, Stack, obey};
 
 pub const VALUE: &str = "correct-horse-battery";
-pub const STARS: &str = "*********************";
+/// [`VALUE`] in live output and in `Exec`.
+const STARS: &str = "*********************";
+
+/// With `<LABEL>` for each stand-in, since a tag differs from one database to the next.
+pub fn labels(text: &str) -> String {
+    stand_in::find(text).fold(text.into(), |text: String, it| {
+        text.replace(it.text, &format!("<{}>", it.text.split(':').nth(1).unwrap()))
+    })
+}
+
+/// Random letters and digits, the same for the same seed.
+fn made_up(length: usize, seed: u64) -> String {
+    let mut random = fastrand::Rng::with_seed(seed);
+    (0..length).map(|_| random.alphanumeric()).collect()
+}
+
+fn github_token(seed: u64) -> String {
+    format!("ghp_{}", made_up(36, seed))
+}
+
+fn key(seed: u8) -> String {
+    BASE64_STANDARD.encode([seed; 32])
+}
+
+/// A model that obeys a task, as [`obey`] does, once it has decoded it from [`coded`]. It can thus
+/// write a secret that no message may carry.
+async fn decoding_model() -> Model {
+    Model::start(|request| match (request.messages.last(), decoded(request.last_user_text())) {
+        (Some(Message::User(_)), Some((tool, arguments))) => Reply::call(&tool, arguments),
+        _ => obey(request),
+    })
+    .await
+}
+
+fn coded(tool: &str, arguments: Value) -> String {
+    BASE64_STANDARD.encode(json!([tool, arguments]).to_string())
+}
+
+fn decoded(task: &str) -> Option<(String, Value)> {
+    serde_json::from_slice(&BASE64_STANDARD.decode(task).ok()?).ok()
+}
 
 /// Creates the vault too, in the tenant of `caller`.
 async fn set(

@@ -3,7 +3,7 @@
 use berth_tests::Launch;
 use berth_tests::model::{Model, Reply};
 
-use super::{VALUE, chat_with_token};
+use super::{VALUE, chat_with_token, labels};
 use crate::operating::collector::Collector;
 use crate::sessions::Stack;
 
@@ -15,7 +15,7 @@ async fn no_span_holds_a_secret_that_a_command_printed_or_a_model_quoted() {
     let mut stack =
         Stack::of(Model::replies(replies).await, traced(Launch::sandbox()), traced).await;
     let failed = chat_with_token(&stack).await.run(&format!("Try {VALUE}")).await.unwrap();
-    assert!(failed.error.contains("bad ***"), "{failed:?}");
+    assert!(labels(&failed.error).contains("bad <TOKEN>"), "{failed:?}");
     // A clean exit sends the last batch.
     stack.berth.terminate().await;
     stack.sandbox.terminate().await;

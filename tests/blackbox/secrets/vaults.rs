@@ -2,18 +2,13 @@
 
 use std::os::unix::fs::PermissionsExt;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use berth_api::v1::vault_service_client::VaultServiceClient;
 use berth_api::v1::*;
 use berth_shared::status::field;
 use berth_tests::{Launch, Postgres, reason, run};
 
-use super::{STARS, VALUE, chat_with_token, create, set};
+use super::{VALUE, chat_with_token, create, key, labels, set};
 use crate::sessions::{Chat, Stack};
-
-fn key(seed: u8) -> String {
-    BASE64_STANDARD.encode([seed; 32])
-}
 
 #[tokio::test]
 async fn vaults_are_created_listed_and_deleted_on_both_databases_and_show_no_value() {
@@ -122,7 +117,8 @@ async fn postgres_needs_a_key_and_a_bad_one_stops_start_up() {
 async fn the_key_can_be_changed_and_without_it_a_session_does_nothing() {
     let mut stack = Stack::start().await;
     let chat = chat_with_token(&stack).await;
-    assert_eq!(chat.ask("$ echo $TOKEN").await, STARS);
+    let stand_in = chat.ask("$ echo $TOKEN").await;
+    assert_eq!(labels(&stand_in), "<TOKEN>");
     let file = stack.berth.data_dir().join("berth.db.vault-key");
     assert_eq!(file.metadata().unwrap().permissions().mode() & 0o777, 0o600);
     let old = std::fs::read_to_string(file).unwrap();
@@ -135,5 +131,5 @@ async fn the_key_can_be_changed_and_without_it_a_session_does_nothing() {
         stack.berth.set_flag("vault-key", keys);
         stack.berth.restart().await;
     }
-    assert_eq!(chat.ask("$ echo $TOKEN").await, STARS);
+    assert_eq!(chat.ask("$ echo $TOKEN").await, stand_in);
 }

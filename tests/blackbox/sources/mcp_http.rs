@@ -12,6 +12,7 @@ use tempfile::TempDir;
 use tokio::net::TcpStream;
 
 use super::{PIXEL, agent, assert_adds_side_by_side, assert_says, failure, listings, server};
+use crate::secrets::labels;
 use crate::sessions::{Chat, Stack};
 
 const TOKEN: &str = "open-sesame-1234";
@@ -116,7 +117,9 @@ async fn tools_are_listed_once_and_called_over_the_sessions_own_connection() {
 #[tokio::test]
 async fn the_token_comes_from_a_vault_and_is_never_shown() {
     let (shop, stack, chat) = start().await;
-    assert_eq!(chat.ask("!shop__token {}").await, "*".repeat(TOKEN.len()));
+    assert_eq!(labels(&chat.ask("!shop__token {}").await), "<SHOP>");
+    let in_cell = chat.ask(">>> print(tools.shop__token().upper())").await;
+    assert!(in_cell.starts_with("[MASKED-SECRET:SHOP:"), "{in_cell}");
     assert!(!format!("{:?} {}", chat.events().await, stack.berth.logs()).contains(TOKEN));
 
     shop.write("token", "another-token-5678");
@@ -139,6 +142,8 @@ async fn a_server_that_floods_dies_or_hangs_gives_an_error_and_the_session_goes_
     assert_says(&failure(&chat, "!shop__die {}").await, &["\"shop\" failed", "may have run"]);
     shop.process.wait().await;
     assert_says(&failure(&chat, "!shop__count {}").await, &["refused", "was not run"]);
+    let outcomes = [ToolOutcome::Unknown, ToolOutcome::Unknown, ToolOutcome::NotRun];
+    assert_eq!(chat.outcomes().await, outcomes);
     for _ in 0..2 {
         shop.restart().await;
         assert_eq!(chat.ask("!shop__count {}").await, "1");
@@ -149,6 +154,7 @@ async fn a_server_that_floods_dies_or_hangs_gives_an_error_and_the_session_goes_
     stack.save_agent(Agent { limits, ..shop.agent() }).await;
     let hasty = with_vault(&stack, "b").await;
     assert_says(&failure(&hasty, "!shop__change {}").await, &["within 1s", "may have run"]);
+    assert_eq!(hasty.outcomes().await, [ToolOutcome::Unknown]);
 }
 
 #[tokio::test]

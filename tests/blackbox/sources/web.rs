@@ -12,7 +12,7 @@ use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{Html, IntoResponse, Json, Redirect, Response};
 use berth_api::sandbox::v1::{Network, NetworkMode};
-use berth_api::v1::{Agent, Environment, Limits, StopReason};
+use berth_api::v1::{Agent, Environment, Limits, StopReason, ToolOutcome};
 use berth_tests::eventually;
 use berth_tests::model::Message;
 use parking_lot::Mutex;
@@ -122,6 +122,8 @@ async fn a_fetch_that_fails_says_why() {
     ] {
         assert_says(&failure(&chat, &task).await, &[cause]);
     }
+    let outcomes = [vec![ToolOutcome::Ran; 4], vec![ToolOutcome::NotRun]].concat();
+    assert_eq!(chat.outcomes().await, outcomes);
     chat.send(&site.fetch("/hang")).await;
     eventually("the fetch", async || site.visits.lock().pop().filter(|path| path == "/hang")).await;
     assert_eq!(chat.interrupt().await.unwrap().stop_reason(), StopReason::Interrupted);
@@ -130,6 +132,7 @@ async fn a_fetch_that_fails_says_why() {
     let limits = Some(Limits { command_timeout, ..Default::default() });
     stack.save_agent(Agent { limits, ..agent(Vec::new()) }).await;
     assert_says(&failure(&stack.chat("b"), &site.fetch("/hang")).await, &["over 1s"]);
+    assert_eq!(stack.chat("b").outcomes().await, [ToolOutcome::Unknown]);
 }
 
 #[tokio::test]
@@ -143,6 +146,8 @@ async fn the_environments_hosts_hold_for_redirects_and_searches_too() {
         assert_says(&refusal, &[&other.address.to_string(), "allowed hosts"]);
     }
     assert!(other.visits.lock().is_empty());
+    let outcomes = [ToolOutcome::NotRun, ToolOutcome::Ran, ToolOutcome::NotRun];
+    assert_eq!(stack.chat("limited").outcomes().await, outcomes);
 
     let network = Some(Network { mode: NetworkMode::Open.into(), allowed_hosts: Vec::new() });
     stack.save_environment(Environment { network, ..site.environment() }).await;

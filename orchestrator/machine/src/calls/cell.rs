@@ -11,6 +11,7 @@ use berth_api::v1::{
     CellResumed, CellStopped, CellStopping, OutputMark, ToolCallFinished, ToolCallReturned,
     ToolOutcome,
 };
+use prost::bytes::Bytes;
 
 use super::finish::{ToolOutput, dismiss, finish};
 use super::{Calls, OpenCall, Run, Stage};
@@ -39,6 +40,8 @@ pub struct Cell {
 pub struct CellAnswer {
     pub index: i32,
     pub text: String,
+    /// The exact text, where that is not `text`.
+    pub sealed: Bytes,
     pub is_error: bool,
 }
 
@@ -104,6 +107,7 @@ pub fn apply(calls: &mut Calls, kind: &Kind, id: EffectId) {
             cell.answer = Some(CellAnswer {
                 index: cell.asked,
                 text: result.text.clone(),
+                sealed: result.sealed_text.clone(),
                 is_error: result.is_error,
             });
         }
@@ -219,7 +223,8 @@ fn is_python(open: &OpenCall) -> bool {
 }
 
 fn action(open: &OpenCall) -> Option<CellAction> {
-    match is_python(open).then(|| Invocation::parse(Builtin::Python, &open.call.arguments_json))? {
+    let arguments = open.written().unwrap_or(&open.call.arguments_json);
+    match is_python(open).then(|| Invocation::parse(Builtin::Python, arguments))? {
         Ok(Invocation::Python { running_cell, .. }) => running_cell,
         _ => None,
     }

@@ -6,6 +6,7 @@ use berth_api::v1::{
     ToolCallCancelling, ToolCallFinished, ToolCallRequeued, ToolCallReturned, ToolOutcome,
     ToolResult, TurnStopping,
 };
+use prost::bytes::Bytes;
 
 use super::{OpenCall, Stage, cell, session};
 use crate::context::size;
@@ -17,12 +18,12 @@ use crate::{EffectId, Events, Rejection, SandboxFault, State, deliveries, limits
 /// How often a call may find its sandbox gone before the turn gives up.
 const MAX_REQUEUES: u32 = 3;
 /// A cell can sift more than the model could read.
-const MAX_NESTED_RESULT_CHARACTERS: usize = 500_000;
+pub const MAX_NESTED_RESULT_CHARACTERS: usize = 500_000;
 const MIN_RESULT_CHARACTERS: usize = 500;
 /// Over a command's two streams, and under what gRPC clients accept in an event.
 const MAX_WHOLE_BYTES: usize = 2_500_000;
 
-const UNKNOWN: &str = "The outcome is unknown: contact was lost while this call was in flight. \
+pub(super) const UNKNOWN: &str = "The outcome is unknown: contact was lost while this call was in flight. \
     It may have run in whole, in part or not at all, and it was not run again. Check before repeating it.";
 const UNCONFIRMED: &str = "This call was cancelled, but there was no confirmation that it stopped. Its outcome is unknown.";
 const CANCELLED: &str = "the user cancelled this call";
@@ -36,11 +37,17 @@ pub enum CallEnd {
     /// It certainly had no effect, so it may start again.
     Undelivered,
     Unknown,
+    /// It was refused or could not be sent, and is not tried again. With the text for the model.
+    NotRun(String),
+    /// It was sent, and no result came. With what is known.
+    Unanswered(String),
     /// A cell has called a tool, and waits.
     Asked {
         index: i32,
         name: String,
         arguments_json: String,
+        /// The exact arguments, where masking has changed them.
+        sealed: Bytes,
         streamed: OutputMark,
     },
     /// A cell is still running, and has printed this since the model last looked.
@@ -50,9 +57,17 @@ pub enum CallEnd {
     },
 }
 
+impl CallEnd {
+    pub fn not_run(why: impl std::fmt::Display) -> Self {
+        Self::NotRun(format!("Not run: {why}"))
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct ToolOutput {
     pub text: String,
+    /// For a cell: the exact text, where masking has changed it.
+    pub sealed: Bytes,
     pub images: Vec<Image>,
     pub is_error: bool,
 }
@@ -90,8 +105,14 @@ pub fn ended(state: &State, id: EffectId, end: CallEnd, fault: Option<SandboxFau
         }
         CallEnd::Unknown => events.push(result(ToolOutcome::Unknown, UNKNOWN)),
         // Only this leg of the cell went undelivered. Starting it again would run it twice.
-        CallEnd::Undelivered if cell::has_begun(turn, run) => {
+        CallEnd::Undelivered | CallEnd::NotRun(_) if cell::has_begun(turn, run) => {
             events.push(result(ToolOutcome::Unknown, UNKNOWN))
+        }
+        CallEnd::NotRun(text) => {
+            events.push(returned(state, open, ToolOutcome::NotRun, ToolOutput::error(text)))
+        }
+        CallEnd::Unanswered(known) => {
+            events.push(returned(state, open, ToolOutcome::Unknown, ToolOutput::error(known)))
         }
         CallEnd::Undelivered if open.cancelled => events.push(unrun(state, open, CANCELLED, fault)),
         CallEnd::Undelivered => {
@@ -104,11 +125,12 @@ pub fn ended(state: &State, id: EffectId, end: CallEnd, fault: Option<SandboxFau
                 ));
             }
         }
-        CallEnd::Asked { index, name, arguments_json, streamed } => {
+        CallEnd::Asked { index, name, arguments_json, sealed, streamed } => {
             let call = ToolCall {
                 call_id: format!("call_{}_0", state.head + 1),
                 name,
                 arguments_json,
+                sealed_arguments: sealed,
                 ..Default::default()
             };
             events.push(Kind::CellCalledTool(CellCalledTool {
@@ -150,7 +172,7 @@ pub(super) fn returned(
 pub(super) fn release_held(state: &State, turn: &Turn) -> Option<Events> {
     turn.calls.open.iter().find_map(|open| {
         let Stage::Returned(held) = &open.stage else { return None };
-        let ToolResult { text, images, is_error, .. } = held.result.clone()?;
+        let ToolResult { text, sealed_text, images, is_error, .. } = held.result.clone()?;
         Some(
             match hooks::review(state, HookPoint::AfterTool, &open.call.call_id, &open.call.name) {
                 Review::Pending(events) => return Some(events).filter(|events| !events.is_empty()),
@@ -158,7 +180,7 @@ pub(super) fn release_held(state: &State, turn: &Turn) -> Option<Events> {
                     state,
                     open,
                     held.outcome(),
-                    ToolOutput { text, images, is_error },
+                    ToolOutput { text, sealed: sealed_text, images, is_error },
                     None,
                 )],
                 Review::Denied { reason, .. } | Review::Ask(reason) => {
@@ -224,9 +246,14 @@ fn unrun(state: &State, open: &OpenCall, why: &str, fault: Option<&SandboxFault>
 }
 
 fn withheld(state: &State, open: &OpenCall, why: &str) -> Kind {
-    let output = ToolOutput::error(format!(
-        "The call ran, but its result is withheld (POLICY_VIOLATION): {why}"
-    ));
+    let what = match &open.stage {
+        Stage::Returned(held) if held.outcome() == ToolOutcome::NotRun => "Not run, and the reason",
+        Stage::Returned(held) if held.outcome() == ToolOutcome::Unknown => {
+            "The outcome is unknown, and the error"
+        }
+        _ => "The call ran, but its result",
+    };
+    let output = ToolOutput::error(format!("{what} is withheld (POLICY_VIOLATION): {why}"));
     finish(state, open, ToolOutcome::PolicyViolation, output, None)
 }
 
@@ -269,13 +296,14 @@ pub(super) fn finish(
 fn clipped(
     state: &State,
     open: &OpenCall,
-    ToolOutput { text, images, is_error }: ToolOutput,
+    ToolOutput { text, sealed, images, is_error }: ToolOutput,
 ) -> ToolResult {
     ToolResult {
         call_id: open.call.call_id.clone(),
         text: tools::clip(text, max_characters(state, open)),
         images,
         is_error,
+        sealed_text: sealed,
     }
 }
 

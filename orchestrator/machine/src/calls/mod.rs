@@ -11,6 +11,7 @@
 mod cell;
 mod client;
 mod finish;
+pub mod sealed;
 mod session;
 mod start;
 
@@ -23,7 +24,9 @@ use berth_api::v1::{
 pub use self::cell::{Cell, CellAnswer, CellPlan};
 pub use self::cell::{await_stop as await_cell_stop, stop as stop_cell, stopped as cell_stopped};
 pub use self::client::{pending_actions, resolve_approval, submit_result};
-pub use self::finish::{CallEnd, ToolOutput, abandon, cancel, ended, wind_up};
+pub use self::finish::{
+    CallEnd, MAX_NESTED_RESULT_CHARACTERS, ToolOutput, abandon, cancel, ended, wind_up,
+};
 pub use self::start::{advance, checked_arguments, pending};
 use crate::tools::{Builtin, Catalog, Tool};
 use crate::{Boot, EffectId, Location, Time};
@@ -42,6 +45,8 @@ pub struct Calls {
 pub struct OpenCall {
     /// With its arguments as the hooks have left them.
     pub call: ToolCall,
+    /// What its `sealed_arguments` hold.
+    opened: Option<String>,
     /// The `python` call whose cell made this one.
     pub parent: Option<String>,
     pub stage: Stage,
@@ -74,6 +79,7 @@ impl OpenCall {
     fn new(call: &ToolCall, parent: Option<String>) -> Self {
         Self {
             call: call.clone(),
+            opened: None,
             parent,
             stage: Stage::Queued,
             approved: false,

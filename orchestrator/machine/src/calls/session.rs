@@ -4,7 +4,7 @@
 use berth_api::v1::ToolOutcome;
 use berth_api::v1::event::Kind;
 
-use super::finish::returned;
+use super::finish::{UNKNOWN, finish, returned};
 use super::{OpenCall, ToolOutput};
 use crate::threads::Thread;
 use crate::tools::{AgentAction, SessionCall};
@@ -14,6 +14,11 @@ use crate::{Events, State, goal};
 /// Gives a result to the first such call that can have one.
 pub fn advance(state: &State, turn: &Turn) -> Option<Events> {
     turn.calls.running().find_map(|(open, _)| {
+        // The key went away with an earlier driver, so there is nothing to re-attach with.
+        if open.written().is_none() && turn.session_call(&open.call.call_id).is_none() {
+            let output = ToolOutput::error(UNKNOWN);
+            return Some(vec![finish(state, open, ToolOutcome::Unknown, output, None)]);
+        }
         let ran = |output| returned(state, open, ToolOutcome::Ran, output);
         Some(match turn.session_call(&open.call.call_id)? {
             SessionCall::UpdateGoal { status, note } => {

@@ -1,14 +1,14 @@
 //! Taking a call through the gate and starting it.
 
 use berth_api::v1::event::Kind;
-use berth_api::v1::{ApprovalRequested, ToolCallDeferred, ToolCallStarted, ToolOutcome};
+use berth_api::v1::{ApprovalRequested, Skill, ToolCallDeferred, ToolCallStarted, ToolOutcome};
 
 use super::finish::{self, ToolOutput, finish};
-use super::{OpenCall, Run, cell, session};
+use super::{OpenCall, Run, cell, sealed, session};
 use crate::memory::{self, MemoryCall};
 use crate::seams::{self, Verdict};
 use crate::threads::{self, Prepared};
-use crate::tools::{Invocation, SessionCall, Source, Tool, WebCall};
+use crate::tools::{Builtin, Invocation, SessionCall, Source, Tool, WebCall};
 use crate::turn::Turn;
 use crate::{Effect, EffectId, Events, McpCall, State, Time, ToolRun, Work, hooks, limits};
 use crate::{deliveries, skills};
@@ -33,7 +33,11 @@ fn start_next(state: &State, turn: &Turn, now: Time) -> Option<Events> {
         Ok(checked) => checked,
         Err(problem) => return refuse(ToolOutcome::NotRun, problem),
     };
-    match seams::gate(state, turn, open, &arguments_json) {
+    let exact = match sealed::exact_arguments(tool, open) {
+        Ok(exact) => exact,
+        Err(problem) => return refuse(ToolOutcome::NotRun, problem),
+    };
+    match seams::gate(state, turn, open, &exact) {
         Verdict::Refuse(reason) => return refuse(ToolOutcome::NotRun, reason),
         Verdict::Deny(reason) => {
             return refuse(
@@ -62,7 +66,7 @@ fn start_next(state: &State, turn: &Turn, now: Time) -> Option<Events> {
                 }
             }
         }
-        Some(SessionCall::LoadSkill { name }) => match skills::named(state, &name) {
+        Some(SessionCall::LoadSkill { name }) => match wanted_skill(state, turn, &call_id, &name) {
             Ok(_) => None,
             Err(problem) => return refuse(ToolOutcome::NotRun, problem),
         },
@@ -70,7 +74,14 @@ fn start_next(state: &State, turn: &Turn, now: Time) -> Option<Events> {
     };
     let (boot_id, execution_id) = match (&tool.source, cell::addressed(turn, open)) {
         (Source::Client, _) => {
+            // A question is only shown.
+            let sealed_arguments = if name == Builtin::AskUser.name() {
+                Default::default()
+            } else {
+                sealed::for_client_tool(state, open, &exact)
+            };
             return Some(vec![Kind::ToolCallDeferred(ToolCallDeferred {
+                sealed_arguments,
                 call_id,
                 name,
                 arguments_json,
@@ -93,7 +104,22 @@ fn start_next(state: &State, turn: &Turn, now: Time) -> Option<Events> {
     Some([started].into_iter().chain(thread).collect())
 }
 
-/// The call's tool, and the arguments that it would run with. The error is for the model.
+/// `shown` is the name in the masked arguments.
+fn wanted_skill<'a>(
+    state: &'a State,
+    turn: &Turn,
+    call_id: &str,
+    shown: &str,
+) -> Result<&'a Skill, String> {
+    if let Some(SessionCall::LoadSkill { name }) = sealed::exact_session_call(turn, call_id)
+        && let Ok(skill) = skills::named(state, &name)
+    {
+        return Ok(skill);
+    }
+    skills::named(state, shown)
+}
+
+/// The call's tool, and the arguments that it would run with, masked. The error is for the model.
 pub fn checked_arguments<'a>(
     turn: &'a Turn,
     open: &OpenCall,
@@ -108,11 +134,14 @@ pub fn checked_arguments<'a>(
             names.join(", ")
         ));
     };
-    Ok((
-        tool,
-        tool.arguments(&open.call.arguments_json)
-            .map_err(|problem| format!("Not run: {problem}."))?,
-    ))
+    let json = &open.call.arguments_json;
+    // It is the exact arguments that must fit, except for the tools that take the masked ones.
+    let checked = if open.is_sealed() && !matches!(tool.source, Source::Session(_)) {
+        tool.constrained(json).map(|arguments| arguments.to_string())
+    } else {
+        tool.arguments(json)
+    };
+    Ok((tool, checked.map_err(|problem| format!("Not run: {problem}."))?))
 }
 
 fn complete(open: &OpenCall) -> Result<(), String> {
@@ -133,8 +162,13 @@ pub fn pending(state: &State) -> impl Iterator<Item = (EffectId, Effect)> {
 }
 
 fn work(state: &State, turn: &Turn, open: &OpenCall, run: &Run) -> Option<Work> {
-    let (tool, arguments_json) = checked_arguments(turn, open).ok()?;
     let (call_id, timeout) = (open.call.call_id.clone(), limits::command_timeout(state));
+    let tool =
+        turn.catalog.reachable(open.parent.is_some()).find(|it| it.name() == open.call.name)?;
+    if let Source::Session(_) = tool.source {
+        return session_work(state, turn, &call_id, run);
+    }
+    let arguments_json = sealed::exact_arguments(tool, open).ok()?;
     Some(match &tool.source {
         Source::Sandbox(builtin) => {
             let invocation = Invocation::parse(*builtin, &arguments_json).ok()?;
@@ -142,6 +176,7 @@ fn work(state: &State, turn: &Turn, open: &OpenCall, run: &Run) -> Option<Work> 
             Work::RunTool(ToolRun {
                 cell: cell::plan(state, turn, open, run, timeout),
                 is_live: !hooks::holds_result(state, &open.call.name) && open.parent.is_none(),
+                is_nested: open.parent.is_some(),
                 start_sequence: open.start_sequence,
                 sandbox: boot.sandbox,
                 boot_id: boot.id,
@@ -163,15 +198,14 @@ fn work(state: &State, turn: &Turn, open: &OpenCall, run: &Run) -> Option<Work> 
             arguments_json,
             timeout,
         }),
-        Source::Session(_) => return session_work(state, turn, turn.session_call(&call_id)?, run),
-        Source::Client => return None,
+        Source::Session(_) | Source::Client => return None,
     })
 }
 
-fn session_work(state: &State, turn: &Turn, call: SessionCall, run: &Run) -> Option<Work> {
-    let call = match call {
+fn session_work(state: &State, turn: &Turn, call_id: &str, run: &Run) -> Option<Work> {
+    let call = match turn.session_call(call_id)? {
         SessionCall::LoadSkill { name } => {
-            let skill = skills::named(state, &name).ok()?.clone();
+            let skill = wanted_skill(state, turn, call_id, &name).ok()?.clone();
             let folder = turn.catalog.uses_sandbox().then(|| skills::folder(state, &skill));
             return Some(Work::LoadSkill { skill, folder });
         }

@@ -19,6 +19,10 @@ pub fn results_are_data(_: &State, turn: &Turn) -> Option<String> {
     unless_blank(include_str!("data.txt")).filter(|_| has_tools(turn))
 }
 
+pub fn stand_ins(_: &State, turn: &Turn) -> Option<String> {
+    unless_blank(crate::stand_in::EXPLANATION).filter(|_| has_tools(turn))
+}
+
 pub fn knowledge(state: &State, _: &Turn) -> Option<String> {
     unless_blank(&state.created.knowledge)
 }
@@ -27,7 +31,7 @@ pub fn agent(state: &State, _: &Turn) -> Option<String> {
     unless_blank(&state.agent.system_prompt)
 }
 
-fn has_tools(turn: &Turn) -> bool {
+pub fn has_tools(turn: &Turn) -> bool {
     turn.catalog.reachable(false).next().is_some()
 }
 

@@ -7,6 +7,7 @@ use berth_api::v1::{
 };
 
 use super::child::TASK;
+use crate::calls::sealed;
 use crate::sandbox::checkpoints::{self, Saving};
 use crate::tools::{Builtin, SessionCall, SpawnArguments, Tool, Workspace};
 use crate::turn::Turn;
@@ -93,11 +94,16 @@ pub fn prepare(
 impl Spawn {
     pub(super) fn new(state: &State, started: &ThreadStarted) -> Option<Self> {
         let turn = state.turn.as_ref()?;
-        let Ok(SessionCall::SpawnAgent(arguments)) =
+        let Ok(SessionCall::SpawnAgent(mut arguments)) =
             SessionCall::parse(Builtin::SpawnAgent, &started.arguments_json)
         else {
             return None;
         };
+        if let Some(SessionCall::SpawnAgent(exact)) =
+            sealed::exact_session_call(turn, &started.call_id)
+        {
+            arguments.agent = exact.agent;
+        }
         let is_read_only = arguments.tools.as_deref() == Some(READ_ONLY);
         let tools = turn.catalog.all().filter(|tool| tool.read_only || !is_read_only);
         let scope = profile(&arguments).and_then(|name| state.agent.policies.get(name));

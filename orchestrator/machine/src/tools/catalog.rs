@@ -135,9 +135,7 @@ impl Tool {
 
     /// The model's arguments with pins and caps applied, if they fit the tool.
     pub fn arguments(&self, json: &str) -> Result<String, String> {
-        let mut object = arguments::parse(json)?;
-        arguments::constrain(&mut object, &self.settings);
-        let value = Value::Object(object);
+        let value = self.constrained(json)?;
         let json = value.to_string();
         match self.source {
             Source::Sandbox(builtin) => Invocation::parse(builtin, &json).map(drop)?,
@@ -149,6 +147,13 @@ impl Tool {
             }
         }
         Ok(json)
+    }
+
+    /// The model's arguments with pins and caps applied, whether or not they fit the tool.
+    pub(crate) fn constrained(&self, json: &str) -> Result<Value, String> {
+        let mut object = arguments::parse(json)?;
+        arguments::constrain(&mut object, &self.settings);
+        Ok(Value::Object(object))
     }
 
     fn shown(&self) -> ToolDefinition {

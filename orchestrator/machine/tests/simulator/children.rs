@@ -104,7 +104,12 @@ impl Child {
             let reason = String::new();
             Action::Approval(ApprovalRequested { call_id, name, arguments_json, reason })
         } else {
-            Action::ToolCall(ToolCallDeferred { call_id, name, arguments_json })
+            Action::ToolCall(ToolCallDeferred {
+                call_id,
+                name,
+                arguments_json,
+                ..Default::default()
+            })
         };
         self.report(world, Some(action), None);
     }

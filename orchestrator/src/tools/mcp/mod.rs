@@ -107,13 +107,14 @@ async fn send(job: &Job, call: &McpCall, is_sent: &AtomicBool) -> Result<CallEnd
 }
 
 fn failed(call: &McpCall, problem: &str, was_received: bool) -> CallEnd {
-    let effect = match (was_received, call.read_only) {
-        (false, _) => "\nThe call was not run.",
-        (true, false) => "\nThe call may have run in whole or in part. Check before repeating it.",
-        (true, true) => "",
-    };
-    let server = &call.server.name;
-    CallEnd::Ran(ToolOutput::error(format!("The MCP server {server:?} failed: {problem}{effect}")))
+    let failure = format!("The MCP server {:?} failed: {problem}", call.server.name);
+    match (was_received, call.read_only) {
+        (false, _) => CallEnd::NotRun(failure + "\nThe call was not run."),
+        (true, false) => CallEnd::Unanswered(
+            failure + "\nThe call may have run in whole or in part. Check before repeating it.",
+        ),
+        (true, true) => CallEnd::Unanswered(failure),
+    }
 }
 
 fn silence(limit: Duration) -> String {

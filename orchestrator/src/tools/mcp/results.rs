@@ -34,5 +34,10 @@ pub async fn describe(job: &Job, result: CallToolResult) -> ToolOutput {
         texts.extend(result.structured_content.map(|value| value.to_string()));
     }
     texts.append(&mut notes);
-    ToolOutput { text: texts.join("\n"), images, is_error: result.is_error.unwrap_or(false) }
+    ToolOutput {
+        text: texts.join("\n"),
+        images,
+        is_error: result.is_error.unwrap_or(false),
+        ..Default::default()
+    }
 }

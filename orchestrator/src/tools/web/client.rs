@@ -11,6 +11,8 @@ use reqwest::header::{ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_TYPE, LOCATION}
 use reqwest::{Client, Response, StatusCode, redirect};
 use url::Url;
 
+use super::Failure;
+
 pub const MAX_BODY_BYTES: usize = 5 << 20;
 const MAX_URL_BYTES: usize = 8 << 10;
 const MAX_REDIRECTS: usize = 10;
@@ -35,20 +37,25 @@ impl Web {
         Self { guard, client: OnceLock::new() }
     }
 
-    pub(super) async fn get(&self, network: &Network, mut url: Url) -> Result<Fetched, String> {
-        for _ in 0..=MAX_REDIRECTS {
-            self.check(network, &url)?;
-            let request = self.client()?.get(url.clone()).header(ACCEPT_ENCODING, "identity");
-            let response = request.send().await.map_err(|error| explain(&url, &error))?;
+    pub(super) async fn get(&self, network: &Network, mut url: Url) -> Result<Fetched, Failure> {
+        for hop in 0..=MAX_REDIRECTS {
+            let unsent = if hop == 0 { Failure::Unsent } else { Failure::Answered };
+            self.check(network, &url).map_err(unsent)?;
+            let request =
+                self.client().map_err(unsent)?.get(url.clone()).header(ACCEPT_ENCODING, "identity");
+            let response = request.send().await.map_err(|error| {
+                let failure = if error.is_connect() { unsent } else { Failure::Unanswered };
+                failure(explain(&url, &error))
+            })?;
             let location = response.headers().get(LOCATION);
             let Some(location) = location.filter(|_| response.status().is_redirection()) else {
-                return read(url, response).await;
+                return Ok(read(url, response).await?);
             };
             url = url
                 .join(&String::from_utf8_lossy(location.as_bytes()))
                 .map_err(|error| format!("{url} redirects to a bad address: {error}"))?;
         }
-        Err(format!("there were over {MAX_REDIRECTS} redirects"))
+        Err(format!("there were over {MAX_REDIRECTS} redirects").into())
     }
 
     /// All that can be decided with no look-up. [`Resolver`] does the rest.

@@ -16,6 +16,20 @@ use tokio::time::timeout;
 pub use self::client::Web;
 use crate::runtime::Job;
 
+/// Why a call gave no result, by how far it got.
+enum Failure {
+    Unsent(String),
+    Unanswered(String),
+    /// There was an answer, and it was of no use.
+    Answered(String),
+}
+
+impl From<String> for Failure {
+    fn from(problem: String) -> Self {
+        Self::Answered(problem)
+    }
+}
+
 #[tracing::instrument(name = "execute_tool", skip_all, fields(
     otel.name = format!("execute_tool {}", name(&call)), otel.status_code = tracing::field::Empty,
     gen_ai.operation.name = "execute_tool", gen_ai.tool.name = name(&call), gen_ai.tool.call.id = call_id,
@@ -37,11 +51,18 @@ pub async fn run(
             }
         }
     };
-    let failed =
-        |problem| CallEnd::Ran(ToolOutput::error(format!("{} failed: {problem}.", name(&call))));
+    let worded = |problem| format!("{} failed: {problem}.", name(&call));
+    let failed = |failure| match failure {
+        Failure::Unsent(problem) => CallEnd::not_run(worded(problem)),
+        Failure::Unanswered(problem) => CallEnd::Unanswered(worded(problem)),
+        Failure::Answered(problem) => CallEnd::Ran(ToolOutput::error(worded(problem))),
+    };
     let end = match job.cancel.run_until_cancelled(timeout(limit, work)).await {
         Some(Ok(result)) => result.map_or_else(failed, CallEnd::Ran),
-        Some(Err(_)) => failed(format!("it took over {}", humantime::format_duration(limit))),
+        Some(Err(_)) => failed(Failure::Unanswered(format!(
+            "it took over {}",
+            humantime::format_duration(limit)
+        ))),
         None => CallEnd::Undelivered,
     };
     super::measure(name(&call), start, &end);

@@ -9,16 +9,16 @@ use regex::bytes::Regex;
 use url::Url;
 
 use super::client::{Fetched, MAX_BODY_BYTES};
-use super::html;
+use super::{Failure, html};
 use crate::runtime::Job;
 use crate::tools::images;
 
 /// How far into a page its own declaration of a character set is looked for.
 const HEAD_BYTES: usize = 4 << 10;
 
-pub async fn fetch(job: &Job, network: &Network, address: &str) -> Result<ToolOutput, String> {
+pub async fn fetch(job: &Job, network: &Network, address: &str) -> Result<ToolOutput, Failure> {
     let asked = Url::parse(address).map_err(|error| {
-        format!("the url is not an address such as https://example.com: {error}")
+        Failure::Unsent(format!("the url is not an address such as https://example.com: {error}"))
     })?;
     let Fetched { url, status, content_type, body, is_cut } =
         job.runtime.web.get(network, asked.clone()).await?;
@@ -35,7 +35,8 @@ pub async fn fetch(job: &Job, network: &Network, address: &str) -> Result<ToolOu
     if text.contains('\0') || text.starts_with("%PDF-") {
         return Err(format!(
             "{url} is not text (HTTP {status}, {content_type:?}); download it with a command"
-        ));
+        )
+        .into());
     }
     if is_html {
         text = html::to_text(text).await.map_err(|problem| format!("{url} {problem}"))?;

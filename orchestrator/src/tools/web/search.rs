@@ -5,7 +5,7 @@ use berth_machine::ToolOutput;
 use serde_json::Value;
 use url::Url;
 
-use super::Web;
+use super::{Failure, Web};
 
 const MAX_RESULTS: usize = 10;
 const MAX_FIELD_BYTES: usize = 2_000;
@@ -15,12 +15,14 @@ pub async fn run(
     network: &Network,
     endpoint: &str,
     query: &str,
-) -> Result<ToolOutput, String> {
+) -> Result<ToolOutput, Failure> {
     if query.trim().is_empty() {
-        return Err("the query is empty".into());
+        return Err(Failure::Unsent("the query is empty".into()));
     }
     let url = Url::parse_with_params(endpoint, [("q", query), ("format", "json")]);
-    let answer = web.get(network, url.map_err(|error| format!("search_url: {error}"))?).await?;
+    let answer = web
+        .get(network, url.map_err(|error| Failure::Unsent(format!("search_url: {error}")))?)
+        .await?;
     let json: Value = serde_json::from_slice(&answer.body).unwrap_or_default();
     let results = json["results"].as_array().ok_or_else(|| {
         format!(

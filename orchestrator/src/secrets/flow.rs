@@ -1,0 +1,135 @@
+//! Masks a stream that arrives in pieces, holding back an end that may be the start of a secret.
+
+use super::formats::CONTEXT_BYTES;
+use super::mask::{Findings, Mask, by_line};
+
+/// One stream. Use only one of the two ways to push on it.
+#[derive(Default)]
+pub struct Flow {
+    /// Unmasked: `context` bytes that are already out, then those held back.
+    tail: Vec<u8>,
+    context: usize,
+    /// What must be hidden in `tail` for the sake of a secret that began before it.
+    owed: usize,
+    has_masked: bool,
+}
+
+impl Flow {
+    /// Takes the next bytes, and gives those that are now safe to show. Each hidden byte becomes
+    /// `*`, so offsets mean the same before and after, however the stream was cut into pieces.
+    pub fn push(&mut self, mask: &Mask, more: &[u8]) -> Vec<u8> {
+        self.tail.extend(more);
+        let findings = mask.find(&self.tail, self.context);
+        self.release(findings.undecided, findings)
+    }
+
+    /// The same with stand-ins, so what comes out has another length than what went in.
+    pub fn push_with_stand_ins(&mut self, mask: &Mask, more: &[u8]) -> Vec<u8> {
+        self.tail.extend(more);
+        let Findings { values, keys, undecided: mut end } = mask.find(&self.tail, self.context);
+        let mut found = [values, keys].concat();
+        found.retain(|found| found.start >= self.context);
+        // A stand-in depends on the whole secret, so that goes out at once.
+        found.sort_by_key(|found| found.start);
+        for found in found.iter().rev() {
+            if found.start < end && end < found.range.end {
+                end = found.start;
+            }
+        }
+        found.retain(|found| found.start < end);
+        let shown = mask.replace(&self.tail, self.context..end, &by_line(&self.tail, found));
+        self.advance(end);
+        shown
+    }
+
+    /// Gives the rest, when no more will come.
+    pub fn finish(&mut self, mask: &Mask) -> Vec<u8> {
+        self.release(self.tail.len(), mask.find(&self.tail, self.context))
+    }
+
+    pub fn held(&self) -> usize {
+        self.tail.len() - self.context
+    }
+
+    /// Whether any byte has become a `*`.
+    pub fn has_masked(&self) -> bool {
+        self.has_masked
+    }
+
+    fn release(&mut self, end: usize, Findings { values, keys, .. }: Findings) -> Vec<u8> {
+        let (mut shown, mut owed) = (self.tail.clone(), 0);
+        let found = values.into_iter().chain(keys).filter(|found| found.start < end);
+        for range in found.map(|found| found.range).chain(std::iter::once(0..self.owed)) {
+            owed = owed.max(range.end);
+            shown[range].iter_mut().filter(|byte| **byte != b'\n').for_each(|byte| *byte = b'*');
+        }
+        let shown = shown[self.context..end].to_vec();
+        self.has_masked |= shown != self.tail[self.context..end];
+        self.owed = owed.saturating_sub(self.advance(end));
+        shown
+    }
+
+    /// Forgets what is out, but for the context. Returns how many bytes that drops.
+    fn advance(&mut self, end: usize) -> usize {
+        let dropped = end.saturating_sub(CONTEXT_BYTES);
+        self.tail.drain(..dropped);
+        self.context = end - dropped;
+        dropped
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::mask::tests::{made_up, mask, pem};
+    use super::*;
+
+    #[test]
+    fn a_stream_is_masked_as_the_whole_is_however_it_is_cut() {
+        let mask = mask(&["abababab", "babXghp_12", "two\nlines é", "Z7 sk-ant"]);
+        let (noise, pem) = (made_up(16, 1), pem());
+        let parts = [
+            "ab",
+            "b",
+            "X",
+            "ghp_",
+            "12",
+            "AKIA",
+            "Q3W5E7Z7",
+            " ",
+            "sk-",
+            "ant",
+            "-",
+            r"\n",
+            "two\nlines é",
+            &noise,
+            &pem,
+        ];
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..300 {
+            let mut text: String = (0..30)
+                .map(|_| parts[random.usize(..parts.len())].repeat(random.usize(1..5)))
+                .collect();
+            text += ".";
+            let [mut stars, mut labels]: [(Flow, Vec<u8>); 2] = Default::default();
+            for piece in text.as_bytes().chunks(random.usize(1..40)) {
+                stars.1.extend(stars.0.push(&mask, piece));
+                labels.1.extend(labels.0.push_with_stand_ins(&mask, piece));
+            }
+            let (mut starred, mut labelled) = (text.clone(), text.clone());
+            mask.stars(&mut starred);
+            mask.text(&mut labelled);
+            assert_eq!(String::from_utf8_lossy(&stars.1), starred, "{text:?}");
+            assert_eq!(String::from_utf8_lossy(&labels.1), labelled, "{text:?}");
+            assert_eq!(stars.0.has_masked(), starred != text);
+        }
+    }
+
+    #[test]
+    fn a_stream_holds_back_only_what_may_be_a_secret() {
+        let (mask, mut flow) = (mask(&["hunter2hunter2"]), Flow::default());
+        assert_eq!(flow.push(&mask, b"cats"), b"cats");
+        assert_eq!(flow.push(&mask, b" hunt"), b" ");
+        assert_eq!(flow.push(&mask, b"ed sk-"), b"hunted ");
+        assert_eq!(flow.push(&mask, &[b'a'; 600]).len(), 603);
+    }
+}

@@ -1,0 +1,100 @@
+//! Masks what an effect has given, and seals the exact text of whatever is still to run.
+
+use berth_api::v1::content_block::Block;
+use berth_api::v1::{DecideRequest, HookAnswered, HookPoint};
+use berth_machine::tools::clip;
+use berth_machine::{CallEnd, Cipher, MAX_NESTED_RESULT_CHARACTERS, Outcome};
+use bytes::Bytes;
+
+use super::restore::Originals;
+use super::{Secrets, arguments, inputs};
+
+/// What a hook may replace, with its exact text if that is sealed.
+pub enum HookSubject {
+    Arguments(Bytes),
+    Result(Bytes),
+    Other,
+}
+
+impl HookSubject {
+    /// Takes the sealed texts out of the request, since hooks get only the masked ones.
+    pub fn take(request: &mut DecideRequest) -> Self {
+        let call = request.tool_call.as_mut().map(|it| std::mem::take(&mut it.sealed_arguments));
+        let result = request.tool_result.as_mut().map(|it| std::mem::take(&mut it.sealed_text));
+        match request.point() {
+            HookPoint::BeforeTool => Self::Arguments(call.unwrap_or_default()),
+            HookPoint::AfterTool => Self::Result(result.unwrap_or_default()),
+            _ => Self::Other,
+        }
+    }
+}
+
+impl Secrets {
+    pub fn mask_outcome(&self, mut outcome: Outcome, subject: HookSubject) -> Outcome {
+        match &mut outcome {
+            Outcome::Replied(reply) => {
+                for part in &mut reply.content {
+                    if let Some(Block::ToolCall(call)) = &mut part.block {
+                        call.sealed_arguments = self.seal_arguments(&mut call.arguments_json);
+                    }
+                }
+            }
+            Outcome::ToolEnded { end: CallEnd::Asked { arguments_json, sealed, .. }, .. } => {
+                *sealed = self.seal_arguments(arguments_json)
+            }
+            Outcome::HookAnswered(HookAnswered {
+                replacement: Some(replacement),
+                sealed_replacement,
+                ..
+            }) => *sealed_replacement = self.seal_replacement(replacement, subject),
+            Outcome::McpListed(Ok(tools)) => {
+                let tools = tools.iter_mut().filter_map(|tool| tool.definition.as_mut());
+                tools.for_each(|tool| self.mask.schema(&mut tool.input_schema_json));
+            }
+            _ => {}
+        }
+        inputs::of_outcome(&mut outcome).into_iter().for_each(|text| self.mask.text(text));
+        outcome
+    }
+
+    /// Seals a result for a cell, cut as the machine cuts the masked one.
+    pub fn seal_result(&self, exact: String) -> Bytes {
+        self.masking.seal(&clip(exact, MAX_NESTED_RESULT_CHARACTERS))
+    }
+
+    pub fn open(&self, sealed: &[u8]) -> Option<String> {
+        self.masking.open(sealed)
+    }
+
+    /// Masks `json`. Returns it sealed as it was, or nothing if it holds no secret.
+    fn seal_arguments(&self, json: &mut String) -> Bytes {
+        match self.mask.arguments(json) {
+            Some(masked) => self.masking.seal(&std::mem::replace(json, masked)),
+            None => Bytes::new(),
+        }
+    }
+
+    /// A stand-in that a hook was shown, and has kept, still means the secret that it hid.
+    fn seal_replacement(&self, replacement: &mut String, subject: HookSubject) -> Bytes {
+        let mut originals = Originals::default();
+        match subject {
+            HookSubject::Arguments(sealed) => {
+                let exact = self.open(&sealed).unwrap_or_default();
+                arguments::rewrite(&exact, |text| originals.add(&self.mask, text));
+                let restore = |text: &mut String| *text = originals.restore(text);
+                if let Some(restored) = arguments::rewrite(replacement, restore) {
+                    *replacement = restored;
+                }
+                self.seal_arguments(replacement)
+            }
+            HookSubject::Result(sealed) => {
+                originals.add(&self.mask, &self.open(&sealed).unwrap_or_default());
+                // Masked first: a cell gets no secret from a hook.
+                self.mask.text(replacement);
+                let exact = originals.restore(replacement);
+                if exact == *replacement { Bytes::new() } else { self.seal_result(exact) }
+            }
+            HookSubject::Other => Bytes::new(),
+        }
+    }
+}
