@@ -84,6 +84,7 @@ fn send(world: &mut World, attempt: &Attempt, run: &ToolRun) -> Result<Option<Ca
             index: *index,
             name: job.tool.into(),
             arguments_json: job.arguments(),
+            sealed: Default::default(),
             streamed: OutputMark::default(),
         }),
     })
