@@ -331,9 +331,16 @@ async fn a_blob_goes_with_its_last_session(store: Store) {
 async fn what_a_session_lets_go_of_is_listed_for_removal(store: Store) {
     let mut lease = held(&store, "a").await;
     let checkpoint = |(id, error): (&str, &str)| {
-        let started =
-            CheckpointStarted { snapshot_id: id.into(), snapshot_store_id: "store".into() };
-        let finished = CheckpointFinished { snapshot_id: id.into(), error: error.into() };
+        let started = CheckpointStarted {
+            snapshot_id: id.into(),
+            snapshot_store_id: "store".into(),
+            ..Default::default()
+        };
+        let finished = CheckpointFinished {
+            snapshot_id: id.into(),
+            error: error.into(),
+            ..Default::default()
+        };
         [Kind::CheckpointStarted(started), Kind::CheckpointFinished(finished)]
     };
     let released = |(id, reason): (&str, ReleaseReason)| {
@@ -434,7 +441,9 @@ async fn sweeps_find_only_the_idle_oldest_first(store: Store) {
         last = Some(next);
     }
     assert_eq!(found, ["oldest", "older", "as-old"]);
-    for sweep in [Sweep::Park { idle_since: Time(5) }, Sweep::Move { node: "n".into() }] {
+    for sweep in
+        [Sweep::Park { idle_since: Time(5), node: None }, Sweep::Move { node: "n".into() }]
+    {
         assert_eq!(store.candidates(&sweep, None, 9).await.unwrap(), []);
     }
 }
