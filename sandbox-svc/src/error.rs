@@ -98,6 +98,8 @@ impl From<Error> for Status {
                 SnapshotError::NotFound(_) => (Code::NotFound, "SNAPSHOT_NOT_FOUND"),
                 SnapshotError::Store(_) => (Code::Unavailable, reason::SNAPSHOT_STORE_UNAVAILABLE),
                 SnapshotError::Interrupted(_) => (Code::Unavailable, "SNAPSHOT_INTERRUPTED"),
+                SnapshotError::Full(_) => (Code::ResourceExhausted, "SNAPSHOT_STORE_FULL"),
+                SnapshotError::Cancelled => (Code::Aborted, "SNAPSHOT_CANCELLED"),
                 SnapshotError::Damaged(_) => (Code::DataLoss, "SNAPSHOT_DAMAGED"),
                 SnapshotError::Files(_) => (Code::FailedPrecondition, "SNAPSHOT_REFUSED"),
             },

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use berth_tree::{
-    Entry, MAX_FRAME_BYTES, MAX_PATH_BYTES, Reply, ReplyFrame, Request, RequestFrame,
+    Entry, Kind, MAX_FRAME_BYTES, MAX_LEFT_OUT, MAX_PATH_BYTES, Reply, ReplyFrame, Request,
+    RequestFrame,
 };
 use futures::{SinkExt, StreamExt};
 use prost::Message;
@@ -14,7 +15,7 @@ use tokio_util::codec::{FramedRead, FramedWrite, LengthDelimitedCodec};
 use crate::link::Link;
 use crate::snapshots::Room;
 
-const MAX_ENTRIES: usize = 500_000;
+pub const MAX_ENTRIES: usize = 500_000;
 const MAX_LISTING_BYTES: usize = 64 << 20;
 const PATIENCE: Duration = Duration::from_secs(120);
 
@@ -30,6 +31,25 @@ type Result<T> = std::result::Result<T, TreeError>;
 
 pub const OUT_OF_TURN: TreeError = TreeError::Lost("answered out of turn");
 const GONE: TreeError = TreeError::Lost("went away");
+
+/// Everything in the workspace and home.
+pub struct Scan {
+    /// Sorted by path, so parents come before children.
+    pub entries: Vec<Entry>,
+    pub left_out: LeftOut,
+}
+
+/// The first few paths that could not be read, each with the reason.
+#[derive(Default)]
+pub struct LeftOut(pub Vec<String>);
+
+impl LeftOut {
+    pub fn add(&mut self, path: String) {
+        if self.0.len() < MAX_LEFT_OUT {
+            self.0.push(path.chars().take(400).collect());
+        }
+    }
+}
 
 pub struct Tree {
     pub requests: Requests,
@@ -49,32 +69,64 @@ impl Tree {
         Ok(Self { requests: Requests(output), replies: Replies(input) })
     }
 
-    /// Everything in the workspace and home, sorted by path, so parents come before children.
-    pub async fn scan(&mut self, room: &mut Room<'_>) -> Result<Vec<Entry>> {
-        let (mut entries, mut bytes) = (Vec::new(), 0);
+    /// Lists everything, once there is room for it. The caller must hold no listing meanwhile.
+    pub async fn scan(&mut self, room: &mut Room<'_>) -> Result<Scan> {
+        loop {
+            match self.scan_if_room(room).await? {
+                Ok(scan) => return Ok(scan),
+                Err(memory) => room.wait_for(memory).await,
+            }
+        }
+    }
+
+    /// Lists everything, or else says how much memory that would take.
+    pub async fn scan_if_room(
+        &mut self,
+        room: &mut Room<'_>,
+    ) -> Result<std::result::Result<Scan, usize>> {
+        let (mut entries, mut memory) = (Some(Vec::new()), 0);
+        let keep = |entry: Entry| {
+            memory += Room::for_entry(&entry);
+            match &mut entries {
+                Some(entries) if room.try_fit(memory) => entries.push(entry),
+                _ => entries = None,
+            }
+        };
+        let left_out = self.for_each(keep).await?;
+        let Some(mut entries) = entries else { return Ok(Err(memory)) };
+        // A name that was replaced during the scan can appear twice. A folder has children to keep.
+        let is_leaf = |entry: &Entry| entry.kind() != Kind::Directory;
+        entries.sort_unstable_by(|a, b| (&a.path, is_leaf(a)).cmp(&(&b.path, is_leaf(b))));
+        entries.dedup_by(|a, b| a.path == b.path);
+        Ok(Ok(Scan { entries, left_out }))
+    }
+
+    /// Visits everything in any order, and holds none of it.
+    pub async fn for_each(&mut self, mut visit: impl FnMut(Entry)) -> Result<LeftOut> {
+        let (mut count, mut bytes, mut left_out) = (0, 0, LeftOut::default());
         let mut reply = self.ask(Request::Scan(())).await?;
-        while let Reply::Entry(entry) = reply {
-            bytes += entry.path.len() + entry.target.len();
-            if entries.len() == MAX_ENTRIES || bytes > MAX_LISTING_BYTES {
+        loop {
+            match reply {
+                Reply::Entry(entry)
+                    if entry.path.len().max(entry.target.len()) <= MAX_PATH_BYTES =>
+                {
+                    bytes += entry.path.len() + entry.target.len();
+                    visit(entry);
+                }
+                Reply::LeftOut(path) => left_out.add(path),
+                Reply::End(()) => return Ok(left_out),
+                _ => return Err(OUT_OF_TURN),
+            }
+            count += 1;
+            if count > MAX_ENTRIES || bytes > MAX_LISTING_BYTES {
                 return Err(TreeError::Failed(format!(
                     "there are more than {MAX_ENTRIES} files, or more than {} MiB of paths; \
                      remove some, or keep them under /tmp",
                     MAX_LISTING_BYTES >> 20
                 )));
             }
-            if entry.path.len().max(entry.target.len()) > MAX_PATH_BYTES {
-                return Err(OUT_OF_TURN);
-            }
-            entries.push(entry);
-            room.fit(entries.len(), bytes).await;
             reply = self.replies.next().await?;
         }
-        if reply != Reply::End(()) {
-            return Err(OUT_OF_TURN);
-        }
-        entries.sort_unstable_by(|a, b| a.path.cmp(&b.path));
-        entries.dedup_by(|a, b| a.path == b.path);
-        Ok(entries)
     }
 
     pub async fn bytes_free(&mut self) -> Result<u64> {

@@ -85,16 +85,16 @@ async fn snapshots() {
         node.call("SnapshotSandbox", json!({})).await
     };
     let refused = "FailedPrecondition SNAPSHOT_REFUSED";
-    let lengths = async |n| snapshot_after(format!("truncate -s {n} sparse")).await;
-    tally.refuses("lengths", 2 * MIB, &[refused], lengths).await;
+    let data = async |n| snapshot_after(format!("fallocate -l {n} data")).await;
+    tally.refuses("data", 2 * MIB, &[refused, "twice disk_bytes"], data).await;
     let path = async |n: usize| {
         let folder = format!("{}/", x(199)).repeat(20);
-        let name = x(n - "/workspace/".len() - folder.len());
-        let saved = snapshot_after(format!("mkdir -p {folder}; touch {folder}{name}")).await?;
-        node.call("RestoreSandbox", json!({ "snapshot_id": saved["snapshot"]["snapshot_id"] }))
-            .await
+        let name = x(n - "/workspace/".len() - 3 * folder.len() - 200);
+        let deeper = format!("mkdir -p {folder}; cd -P {folder}; ").repeat(3);
+        let command = format!("({deeper} mkdir {0}; touch {0}/{name})", x(199));
+        snapshot_after(command).await.unwrap()["snapshot"]["left_out"].is_null()
     };
-    tally.refuses("a path", 4_096, &[refused, "4096 bytes"], path).await;
+    tally.cuts("a path", 12_288, path).await;
 }
 
 #[tokio::test]

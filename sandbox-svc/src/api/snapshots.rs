@@ -17,10 +17,8 @@ pub async fn snapshot_sandbox(
     let key = tenant.sandbox(&request.sandbox_id)?;
     let id = chosen_or_minted("snapshot_id", &request.snapshot_id)?;
     let lifetime = duration::positive("lifetime", request.lifetime, MAX_LIFETIME)?;
-    let unless_same_as = match request.unless_same_as.as_str() {
-        "" => None,
-        id => Some(ClientId::parse("unless_same_as", id)?.into()),
-    };
+    let unless_same_as =
+        ClientId::optional("unless_same_as", &request.unless_same_as)?.map(Into::into);
     let options = SaveOptions { lifetime, unless_same_as, verify: request.verify };
     let root = api.sandboxes.snapshot(&key, id.into(), options).await?;
     Ok(pb::SnapshotSandboxResponse { snapshot: Some(root.snapshot) })
@@ -78,8 +76,6 @@ pub async fn delete_snapshot(
     request: pb::DeleteSnapshotRequest,
 ) -> Answer<pb::DeleteSnapshotResponse> {
     let key = tenant.key(ClientId::parse("snapshot_id", &request.snapshot_id)?);
-    let store = &api.sandboxes.parts.store;
-    let root = store.get(&key).await.map_err(Error::from)?;
-    store.delete(&key.tenant, &root).await.map_err(Error::from)?;
+    api.sandboxes.parts.store.delete(&key).await.map_err(Error::from)?;
     Ok(pb::DeleteSnapshotResponse {})
 }

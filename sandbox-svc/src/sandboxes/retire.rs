@@ -9,7 +9,7 @@ use std::time::SystemTime;
 use berth_api::sandbox::v1::Lease;
 
 use super::{Sandbox, Sandboxes, Turn};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::ids::Key;
 use crate::registry::Record;
 
@@ -20,7 +20,9 @@ impl Sandboxes {
         lease: Option<Lease>,
         quarantine: bool,
     ) -> Result<Arc<Record>> {
+        let files_turn = self.turns.wait_for_files(key).await;
         self.in_turn(key, async move |this, turn| {
+            let _files_turn = files_turn;
             let sandbox = this.get(turn.key())?;
             sandbox.admit(lease.as_ref()).await?;
             this.stop(&sandbox).await?;
@@ -40,13 +42,22 @@ impl Sandboxes {
     }
 
     pub async fn delete(self: &Arc<Self>, key: &Key) -> Result<()> {
-        self.in_turn(key, async move |this, turn| this.delete_in(&turn).await).await
+        // A restore has the turn, and so has a snapshot of a parked sandbox.
+        let existed = self.get(key).is_ok();
+        let cancelled = self.parts.store.in_flight.cancel_sandbox(key);
+        match self.in_turn(key, async move |this, turn| this.delete_in(&turn).await).await {
+            // A create whose restore is cancelled removes the sandbox itself.
+            Err(Error::NoSandbox(_)) if existed && cancelled => Ok(()),
+            deleted => deleted,
+        }
     }
 
     pub async fn delete_in(&self, turn: &Turn) -> Result<()> {
         let sandbox = self.get(turn.key())?;
+        self.parts.store.in_flight.cancel_sandbox(&sandbox.key);
         self.stop(&sandbox).await?;
         self.remove(&sandbox).await?;
+        self.delete_fork_snapshot(&sandbox);
         tracing::info!(sandbox_id = sandbox.key.id, "deleted a sandbox");
         Ok(())
     }

@@ -6,68 +6,86 @@ use std::time::{Duration, Instant};
 use berth_api::sandbox::v1::Lease;
 use berth_shared::id::ClientId;
 use bytesize::ByteSize;
+use tracing::Instrument;
 
 use super::{NewSandbox, Sandbox, Sandboxes, Turn};
 use crate::error::{Error, Result};
 use crate::ids::Key;
 use crate::link::Link;
 use crate::registry::{Record, Spec};
-use crate::snapshots::{Contents, Order, Root, SaveOptions, SnapshotError};
+use crate::snapshots::{Contents, Order, Root, SaveOptions, SnapshotError, refuse_left_out};
 
-/// The snapshot that carries a fork is kept this long, as the baseline of both sandboxes.
+/// The snapshot that carries a fork is kept at most this long, as the baseline of both sandboxes.
 const FORK_SNAPSHOT_LIFETIME: Duration = Duration::from_secs(24 * 3600);
 
 impl Sandboxes {
+    /// It goes on if the caller hangs up. Only deleting the sandbox or the snapshot cancels it.
     pub async fn snapshot(
         self: &Arc<Self>,
         key: &Key,
         id: String,
         options: SaveOptions,
     ) -> Result<Root> {
-        self.in_turn(key, async move |this, turn| {
-            let (snapshot, started) = (turn.key().sibling(id), Instant::now());
-            if let Some(existing) = this.parts.store.find(&snapshot).await? {
-                if existing.snapshot.sandbox_id != turn.key().id {
-                    return Err(Error::Taken { kind: "snapshot", id: snapshot.id });
-                }
-                if !options.verify {
-                    return Ok(existing);
-                }
-                match this.parts.store.check(&snapshot).await {
-                    Err(SnapshotError::Damaged(_)) => {
-                        this.parts.store.delete(&snapshot.tenant, &existing).await?;
-                    }
-                    checked => return Ok(checked?),
-                }
-            }
-            let root = this.save(&turn, &snapshot, &options).await?;
+        let ticket = self.parts.store.in_flight.register(key, Some(&id));
+        let files_turn = ticket.unless_cancelled(self.turns.wait_for_files(key)).await?;
+        let (this, key, snapshot) = (self.clone(), key.clone(), key.sibling(id));
+        let work = async move {
+            let (_files_turn, started) = (files_turn, Instant::now());
+            let replaces = match ticket
+                .unless_cancelled(this.taken_before(&key, &snapshot, options.verify))
+                .await?
+            {
+                Ok(Some(existing)) => return Ok(existing),
+                Ok(None) => false,
+                Err(Error::Snapshot(SnapshotError::Damaged(_))) if options.verify => true,
+                Err(error) => return Err(error),
+            };
+            let turn = ticket.unless_cancelled(this.turns.wait(&key)).await?;
+            let sandbox = this.get(&key)?;
+            let order = Order {
+                snapshot: &snapshot,
+                sandbox_id: &key.id,
+                options: &options,
+                replaces,
+                ticket: &ticket,
+                baseline: &this.parts.launcher.registry.baseline_path(sandbox.files),
+                max_bytes: max_snapshot_bytes(&sandbox.record().spec),
+            };
+            let root = this.save(turn, &sandbox, &order).await?;
             metrics::histogram!("berth_sandbox_snapshot_seconds").record(started.elapsed());
             Ok(root)
-        })
-        .await
+        };
+        self.changes.spawn(work.in_current_span()).await?
     }
 
-    async fn save(&self, turn: &Turn, snapshot: &Key, options: &SaveOptions) -> Result<Root> {
-        let sandbox = self.get(turn.key())?;
+    async fn taken_before(&self, key: &Key, snapshot: &Key, verify: bool) -> Result<Option<Root>> {
+        let Some(existing) = self.parts.store.find(snapshot).await? else { return Ok(None) };
+        if existing.snapshot.sandbox_id != key.id {
+            return Err(Error::Taken { kind: "snapshot", id: snapshot.id.clone() });
+        }
+        if verify {
+            self.parts.store.check(snapshot).await?;
+            refuse_left_out(&existing.snapshot.left_out)?;
+        }
+        Ok(Some(existing))
+    }
+
+    async fn save(&self, turn: Turn, sandbox: &Arc<Sandbox>, order: &Order<'_>) -> Result<Root> {
         let record = sandbox.record();
-        let order = Order {
-            snapshot,
-            sandbox_id: &record.sandbox_id,
-            options,
-            baseline: &self.parts.launcher.registry.baseline_path(sandbox.files),
-            max_bytes: max_snapshot_bytes(&record.spec),
-        };
         if !record.is_parked() {
-            return Ok(self.parts.store.save(&self.make_ready(turn).await?, &order).await?);
+            let link = self.make_ready(&turn).await?;
+            // A command needs the turn to reconnect, and must not wait for the copy.
+            drop(turn);
+            return Ok(self.parts.store.save(&link, order).await?);
         }
         // A guest of its own reads the files, so the sandbox stays parked and takes no capacity.
         if record.files_lost || !self.parts.launcher.engine.has_volumes(sandbox.files).await? {
             return Err(Error::FilesLost);
         }
-        let reader = self.new_guest(&sandbox).await?;
+        let reader = self.new_guest(sandbox).await?;
         let saved = async {
-            self.finish_restoring(&sandbox, &reader.link).await?;
-            Ok(self.parts.store.save(&reader.link, &order).await?)
+            self.finish_restoring(sandbox, &reader.link).await?;
+            Ok(self.parts.store.save(&reader.link, order).await?)
         };
         let saved = saved.await;
         self.parts.launcher.engine.remove_container(&reader.container).await?;
@@ -80,12 +98,20 @@ impl Sandboxes {
         id: String,
         lease: Option<Lease>,
     ) -> Result<Arc<Record>> {
+        let ticket = self.parts.store.in_flight.register(key, None);
+        let files_turn = ticket.unless_cancelled(self.turns.wait_for_files(key)).await?;
         self.in_turn(key, async move |this, turn| {
+            let _files_turn = files_turn;
             let (sandbox, started) = (this.get(turn.key())?, Instant::now());
             sandbox.admit(lease.as_ref()).await?;
-            let contents =
-                this.contents_that_fit(&turn.key().sibling(id), &sandbox.record().spec).await?;
-            this.parts.store.check(&turn.key().sibling(contents.id())).await?;
+            // The live files are given up only for a snapshot that has been read to its end.
+            let read = async {
+                let contents =
+                    this.contents_that_fit(&turn.key().sibling(id), &sandbox.record().spec).await?;
+                this.parts.store.check_contents(&contents).await?;
+                Ok::<_, Error>(contents)
+            };
+            let contents = ticket.unless_cancelled(read).await??;
             let link = this.connected(&sandbox).await?;
             set_restoring(&sandbox, Some(contents.id().into())).await?;
             link.kill_all().await?;
@@ -100,7 +126,7 @@ impl Sandboxes {
         let record = self.get(source)?.record();
         if self.get(copy).is_err() {
             self.check_room()?;
-            let id = format!("fork-{}", ClientId::mint());
+            let id = format!("{}{}", fork_prefix(copy), ClientId::mint());
             let options =
                 SaveOptions { lifetime: Some(FORK_SNAPSHOT_LIFETIME), ..Default::default() };
             self.snapshot(source, id.clone(), options).await?;
@@ -109,15 +135,25 @@ impl Sandboxes {
                 image_id: Some(record.image_id.clone()),
                 labels: record.labels.clone(),
                 lifetime_end: record.lifetime_end.and_then(|end| end.try_into().ok()),
-                snapshot_id: Some(id),
+                snapshot_id: Some(id.clone()),
                 forked_from: Some(source.id.clone()),
             };
-            self.create(copy, new).await?;
+            if let Err(error) = self.create(copy, new).await {
+                self.parts.store.delete_later(&copy.tenant, id);
+                return Err(error);
+            }
         }
         if self.get(copy)?.record().forked_from.as_ref() != Some(&source.id) {
             return Err(Error::Taken { kind: "sandbox", id: copy.id.clone() });
         }
         self.wake(copy).await
+    }
+
+    /// Nobody asked for the snapshot that carried a fork, so it must not outlive the copy.
+    pub(super) fn delete_fork_snapshot(&self, copy: &Sandbox) {
+        if copy.record().forked_from.is_some() {
+            self.parts.store.delete_later(&copy.key.tenant, fork_prefix(&copy.key));
+        }
     }
 
     pub(super) async fn contents_that_fit(&self, snapshot: &Key, spec: &Spec) -> Result<Contents> {
@@ -150,7 +186,9 @@ impl Sandboxes {
         contents: Contents,
     ) -> Result<()> {
         let baseline = self.parts.launcher.registry.baseline_path(sandbox.files);
-        conclude(sandbox, self.parts.store.restore(link, contents, &baseline).await).await
+        let ticket = self.parts.store.in_flight.register(&sandbox.key, None);
+        let restored = ticket.unless_cancelled(self.parts.store.restore(link, contents, &baseline));
+        conclude(sandbox, restored.await?).await
     }
 }
 
@@ -168,6 +206,10 @@ async fn set_restoring(sandbox: &Arc<Sandbox>, snapshot_id: Option<String>) -> R
         Ok(())
     };
     sandbox.update(note).await
+}
+
+fn fork_prefix(copy: &Key) -> String {
+    format!("fork-{}-", &blake3::hash(copy.id.as_bytes()).to_hex()[..16])
 }
 
 /// Roomy, since a sandbox that has just overrun its limit should still be able to move.

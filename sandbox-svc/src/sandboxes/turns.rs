@@ -1,4 +1,7 @@
 //! Lets one change at a time happen to each sandbox, including one that does not exist yet.
+//!
+//! A snapshot of a live sandbox changes nothing, and may take long. It gives up the turn and keeps
+//! only the [`FilesTurn`], which restores and parking wait for too. That one is taken first.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
@@ -9,11 +12,17 @@ use tokio::sync::OwnedMutexGuard;
 use crate::ids::Key;
 
 #[derive(Clone, Default)]
-pub struct Turns(Arc<Mutex<HashMap<Key, Weak<Queue>>>>);
+pub struct Turns(Arc<Mutex<HashMap<(Key, Purpose), Weak<Queue>>>>);
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Purpose {
+    Change,
+    Files,
+}
 
 /// Exists while anybody has the turn or waits for it.
 struct Queue {
-    key: Key,
+    key: (Key, Purpose),
     turns: Turns,
     lock: Arc<tokio::sync::Mutex<()>>,
 }
@@ -23,18 +32,30 @@ pub struct Turn {
     queue: Arc<Queue>,
 }
 
+pub struct FilesTurn {
+    _turn: Turn,
+}
+
 impl Turns {
     pub async fn wait(&self, key: &Key) -> Turn {
-        let queue = self.queue(key);
+        self.wait_for(key, Purpose::Change).await
+    }
+
+    pub async fn wait_for_files(&self, key: &Key) -> FilesTurn {
+        FilesTurn { _turn: self.wait_for(key, Purpose::Files).await }
+    }
+
+    async fn wait_for(&self, key: &Key, purpose: Purpose) -> Turn {
+        let queue = self.queue(&(key.clone(), purpose));
         Turn { _guard: queue.lock.clone().lock_owned().await, queue }
     }
 
     pub fn if_free(&self, key: &Key) -> Option<Turn> {
-        let queue = self.queue(key);
+        let queue = self.queue(&(key.clone(), Purpose::Change));
         Some(Turn { _guard: queue.lock.clone().try_lock_owned().ok()?, queue })
     }
 
-    fn queue(&self, key: &Key) -> Arc<Queue> {
+    fn queue(&self, key: &(Key, Purpose)) -> Arc<Queue> {
         let mut queues = self.0.lock();
         queues.get(key).and_then(Weak::upgrade).unwrap_or_else(|| {
             let queue =
@@ -47,7 +68,7 @@ impl Turns {
 
 impl Turn {
     pub fn key(&self) -> &Key {
-        &self.queue.key
+        &self.queue.key.0
     }
 }
 

@@ -3,14 +3,17 @@
 //! This is only a cache: without it the next snapshot or restore copies everything.
 
 use std::collections::{BTreeSet, HashMap};
+use std::fs::{self, File};
+use std::io::Read;
 use std::path::Path;
 
-use berth_tree::{Entry, Kind};
+use berth_tree::Entry;
 use bytes::Bytes;
 use prost::Message;
 
-use super::format::{Chunk, Item};
-use super::{Room, Root};
+use super::format::{Chunk, Item, looks_same};
+use super::store::blocking;
+use super::{Root, reserve};
 
 /// A pack this small is not worth moving out of.
 const SMALL_PACK_BYTES: u64 = 1 << 20;
@@ -18,15 +21,18 @@ const SMALL_PACK_BYTES: u64 = 1 << 20;
 #[derive(Message)]
 pub struct Baseline {
     #[prost(message, required, tag = "1")]
-    pub root: Root,
+    pub(super) root: Root,
     /// The snapshot's listing, sorted by path, with the version of each file in this sandbox.
     #[prost(message, repeated, tag = "2")]
-    pub items: Vec<Item>,
+    pub(super) items: Vec<Item>,
 }
 
 impl Baseline {
-    pub async fn load(path: &Path, room: &mut Room<'_>) -> Self {
-        room.fit(0, tokio::fs::metadata(path).await.map_or(0, |file| file.len() as usize)).await;
+    pub(super) async fn stored_bytes(path: &Path) -> u64 {
+        tokio::fs::metadata(path).await.map_or(0, |file| file.len())
+    }
+
+    pub(super) async fn load(path: &Path) -> Self {
         let stored = tokio::fs::read(path).await.map(Bytes::from).unwrap_or_default();
         // It is written in place and not synced, so a crash can leave any mixture.
         let body = stored.slice(stored.len().min(blake3::OUT_LEN)..);
@@ -34,42 +40,61 @@ impl Baseline {
         intact.then(|| Self::decode(body).ok()).flatten().unwrap_or_default()
     }
 
-    pub async fn save(&self, path: &Path) {
-        let body = self.encode_to_vec();
-        if let Err(error) =
-            tokio::fs::write(path, [blake3::hash(&body).as_bytes(), &body[..]].concat()).await
-        {
+    /// The root at the start of a stored baseline, without the listing that follows it.
+    pub fn peek(path: &Path) -> Option<Root> {
+        let mut file = File::open(path).ok()?;
+        let mut start = Vec::new();
+        (&mut file).take(64).read_to_end(&mut start).ok()?;
+        // After the hash and the field's key.
+        let mut field = start.get(blake3::OUT_LEN + 1..)?.to_vec();
+        let length = prost::decode_length_delimiter(&field[..]).ok()?;
+        file.take(length as u64).read_to_end(&mut field).ok()?;
+        Root::decode_length_delimited(&field[..]).ok()
+    }
+
+    pub(super) async fn save(&self, path: &Path) {
+        let (body, path) = (self.encode_to_vec(), path.to_owned());
+        let write = move || {
+            let _ = fs::remove_file(&path);
+            reserve::check(path.parent().unwrap_or(&path), body.len() as u64, body.len() as u64)?;
+            let written = fs::write(&path, [blake3::hash(&body).as_bytes(), &body[..]].concat());
+            Ok(written.inspect_err(|_| drop(fs::remove_file(&path)))?)
+        };
+        if let Err(error) = blocking(write).await {
             tracing::warn!(%error, "cannot keep a baseline, so the next snapshot will be slower");
         }
     }
 
-    /// The content of a file that has certainly not changed since.
-    pub fn content_of(&self, file: &Entry) -> Option<&[Chunk]> {
-        let found = self.items.binary_search_by(|item| item.entry.path.cmp(&file.path)).ok()?;
-        let item = &self.items[found];
-        (file.version != 0 && item.entry == *file).then_some(&item.chunks)
+    pub(super) fn is_empty(&self) -> bool {
+        self.root.nonce.is_empty()
     }
 
-    /// Whether these are the same files. A folder's time changes with every temporary file in it.
-    pub fn has_same_files(&self, items: &[Item]) -> bool {
-        let same = |(a, b): (&Item, &Item)| {
-            let modified = if a.entry.kind() == Kind::Directory { a } else { b }.entry.modified;
-            a.entry == Entry { version: a.entry.version, modified, ..b.entry.clone() }
-                && a.chunks
-                    .iter()
-                    .map(|chunk| &chunk.hash)
-                    .eq(b.chunks.iter().map(|chunk| &chunk.hash))
-        };
-        self.items.len() == items.len() && self.items.iter().zip(items).all(same)
+    pub(super) fn has_same_files(&self, items: &[Item]) -> bool {
+        self.items.len() == items.len()
+            && self.items.iter().zip(items).all(|(a, b)| a.is_same_as(b))
     }
 
-    pub fn chunks(&self) -> impl Iterator<Item = &Chunk> {
+    /// Takes over the versions of the files that are the same in `others`, and says if any is new.
+    pub(super) fn learn_versions(&mut self, others: &[Item]) -> bool {
+        let mut learnt = false;
+        for item in &mut self.items {
+            if let Some(other) =
+                find(others, &item.entry.path).filter(|other| other.is_same_as(item))
+            {
+                learnt |= item.entry.version != other.entry.version;
+                item.entry.version = other.entry.version;
+            }
+        }
+        learnt
+    }
+
+    pub(super) fn chunks(&self) -> impl Iterator<Item = &Chunk> {
         self.items.iter().flat_map(|item| &item.chunks).chain(&self.root.pages)
     }
 
     /// The packs that are mostly dead. The next snapshot stores their live chunks afresh, or one
     /// small file would keep megabytes from ever being collected.
-    pub fn sparse_packs(&self) -> BTreeSet<u64> {
+    pub(super) fn sparse_packs(&self) -> BTreeSet<u64> {
         let mut live = HashMap::<u64, u64>::new();
         for chunk in self.chunks() {
             *live.entry(chunk.pack).or_default() += u64::from(chunk.length);
@@ -80,4 +105,18 @@ impl Baseline {
         let packs = self.root.packs.iter();
         packs.filter(|(pack, length)| is_sparse(pack, **length)).map(|(pack, _)| *pack).collect()
     }
+}
+
+pub fn find<'a>(sorted: &'a [Item], path: &[u8]) -> Option<&'a Item> {
+    sorted.binary_search_by(|item| item.entry.path[..].cmp(path)).ok().map(|found| &sorted[found])
+}
+
+/// The item with the content of a file that has certainly not changed since it was listed.
+pub fn unchanged<'a>(sorted: &'a [Item], file: &Entry) -> Option<&'a Item> {
+    find(sorted, &file.path).filter(|item| {
+        file.version != 0
+            && file.version == item.entry.version
+            && looks_same(&item.entry, file)
+            && !item.is_hard_link()
+    })
 }

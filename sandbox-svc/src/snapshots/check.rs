@@ -1,43 +1,97 @@
 //! Reads snapshots back, and remembers which packs were found damaged.
 
 use std::collections::BTreeSet;
+use std::pin::pin;
+use std::sync::Arc;
 
 use futures::{TryStreamExt, future};
 use object_store::ObjectStoreExt;
+use prost::Message;
 
-use super::baseline::Baseline;
-use super::store::{DAMAGED, path};
-use super::{Result, Root, Store, packs};
+use super::format::{Chunk, Item, MARKER_PAGE, Page};
+use super::notes::Hold;
+use super::store::{DAMAGED, PINS, number_of, numbered};
+use super::{Result, Root, SnapshotError, Store, packs};
 use crate::ids::Key;
 
+/// A snapshot whose data stays, even if it is deleted, for as long as this does. Its listing is not
+/// kept, since any number of these may wait for a container.
+pub struct Contents {
+    pub(super) tenant: String,
+    pub(super) root: Root,
+    _pin: Arc<Hold>,
+}
+
+impl Contents {
+    /// The disk that its files take.
+    pub fn size(&self) -> u64 {
+        self.root.data_bytes.unwrap_or(self.root.snapshot.size_bytes.unsigned_abs())
+    }
+
+    pub fn id(&self) -> &str {
+        &self.root.snapshot.snapshot_id
+    }
+}
+
 impl Store {
+    /// Reads the listing through, so that a bad id does no harm.
+    pub async fn contents(&self, key: &Key) -> Result<Contents> {
+        let contents = self.pin(key).await?;
+        let pages = packs::read(self, &key.tenant, contents.root.pages.clone());
+        self.copying(pages.try_for_each(|_| future::ok(()))).await?;
+        Ok(contents)
+    }
+
     pub async fn check(&self, key: &Key) -> Result<Root> {
+        let contents = self.pin(key).await?;
+        self.check_contents(&contents).await?;
+        Ok(contents.root)
+    }
+
+    pub async fn check_contents(&self, Contents { tenant, root, .. }: &Contents) -> Result<()> {
         self.copying(async {
-            let mut room = self.rooms.enter().await;
-            let snapshot = self.listing(&key.tenant, self.get(key).await?, &mut room).await?;
-            self.read_back(&key.tenant, &snapshot).await?;
-            Ok(snapshot.root)
+            let _room = self.rooms.enter(root.listing_bytes()).await;
+            let items = self.listing(tenant, root).await?;
+            self.read_back(tenant, items.into_iter().flat_map(|item| item.chunks).collect()).await
         })
         .await
     }
 
-    pub(super) async fn read_back(&self, tenant: &str, snapshot: &Baseline) -> Result<()> {
-        let mut chunks: Vec<_> = snapshot.chunks().cloned().collect();
+    async fn pin(&self, key: &Key) -> Result<Contents> {
+        let root = self.get(key).await?;
+        let _pin = self.notes.hold(&key.tenant, PINS, "", root.needs()).await?;
+        if !self.still_has(&key.tenant, &root).await? {
+            return Err(SnapshotError::NotFound(key.id.clone()));
+        }
+        Ok(Contents { tenant: key.tenant.clone(), root, _pin })
+    }
+
+    pub(super) async fn listing(&self, tenant: &str, root: &Root) -> Result<Vec<Item>> {
+        let mut items = Vec::new();
+        let mut pages = pin!(packs::read(self, tenant, root.pages.clone()));
+        while let Some(page) = pages.try_next().await? {
+            if page != MARKER_PAGE {
+                let page = Page::decode(page);
+                items
+                    .extend(page.map_err(|error| SnapshotError::Damaged(error.to_string()))?.items);
+            }
+        }
+        Ok(items)
+    }
+
+    pub(super) async fn read_back(&self, tenant: &str, mut chunks: Vec<Chunk>) -> Result<()> {
         chunks.sort_unstable_by_key(|chunk| (chunk.pack, chunk.offset));
         chunks.dedup();
         packs::read(self, tenant, chunks).try_for_each(|_| future::ok(())).await
     }
 
     pub(super) async fn note_damage(&self, tenant: &str, pack: u64) {
-        let note = path(tenant, DAMAGED, &format!("{pack:016x}"));
-        if let Err(error) = self.objects.put(&note, "".into()).await {
+        if let Err(error) = self.objects.put(&numbered(tenant, DAMAGED, pack), "".into()).await {
             tracing::warn!(%error, "cannot record that a pack is damaged");
         }
     }
 
     pub(super) async fn damaged_packs(&self, tenant: &str) -> Result<BTreeSet<u64>> {
-        let notes = self.list_objects(tenant, DAMAGED).await?;
-        let names = notes.iter().filter_map(|note| note.location.filename());
-        Ok(names.filter_map(|name| u64::from_str_radix(name, 16).ok()).collect())
+        Ok(self.list_objects(tenant, DAMAGED).await?.iter().filter_map(number_of).collect())
     }
 }

@@ -1,176 +1,267 @@
 //! Frees what no snapshot needs, with no lock, while other services use the same store.
 //!
-//! A new snapshot refers to two kinds of pack. Those that it wrote itself are younger than
-//! [`ABANDONED_AFTER`], and so are spared. The rest belong to its baseline, which it saw to exist
-//! just before it wrote its root. If the baseline is deleted after that, it lies in the trash for
-//! the grace period, and protects its packs from there. Live roots are listed before the trash, so
-//! a root on its way from one to the other is seen in at least one.
+//! A save writes a pin, then reads the condemnations, then sees that its baseline still exists. It
+//! reuses nothing that is condemned, and removes its pin only after it has written its root.
 //!
-//! This assumes that writing one object takes less than the grace period, and that the clocks of
-//! the services and the store differ by much less.
+//! A collection writes a condemnation, then reads the pins, then the roots. It erases only what is
+//! condemned and in none of them.
+//!
+//! Each writes before it reads, so at least one sees the other. A pin whose writer seems to have
+//! crashed is removed before the roots are read. If that writer is alive after all, it finds its
+//! pin gone and fails. So no clock has to be right for data to be safe.
 
-use std::collections::BTreeSet;
-use std::time::{Duration, Instant, SystemTime};
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::time::SystemTime;
 
-use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, future, stream};
 use object_store::ObjectMeta;
 use object_store::path::Path;
+use parking_lot::Mutex;
 
-use super::store::{CONCURRENT_READS, MAX_COPY_TIME, PACKS, SNAPSHOTS, TRASH, pack_path};
+use super::backlog::Work;
+use super::extents::Extents;
+use super::notes::{Note, is_abandoned};
+use super::store::{
+    CONCURRENT_READS, CONDEMNED, PACKS, PINS, SNAPSHOTS, TRASH, number_of, numbered,
+};
 use super::{Result, Root, SnapshotError, Store};
+use crate::ids::Key;
 
-/// When a pack that no root has ever named is taken to be left from a crash.
-const ABANDONED_AFTER: Duration = MAX_COPY_TIME.saturating_mul(24);
+#[derive(Clone, Copy, PartialEq)]
+pub enum Scope {
+    /// What deleted, failed and crashed snapshots are known to have left.
+    Backlog,
+    /// Also any old pack that no root names.
+    Everything,
+}
+
+/// Each tenant's roots as last listed. A root never changes, so a pass reads only the new ones, and
+/// those that share a pack with what it might free.
+#[derive(Default)]
+pub(super) struct KnownRoots(Mutex<HashMap<String, Arc<Roots>>>);
+
+type Roots = HashMap<Path, Arc<Summary>>;
+
+struct Summary {
+    object: ObjectMeta,
+    /// `None` if the root is damaged.
+    nonce: Option<String>,
+    created: Option<SystemTime>,
+    expiry: Option<SystemTime>,
+    packs: Vec<u64>,
+}
 
 impl Store {
-    /// One tenant's failure does not stop the others, and removes nothing of its own.
-    #[tracing::instrument(name = "collect snapshots", skip_all)]
-    pub async fn collect(&self, now: SystemTime, grace: Duration) -> Result<()> {
+    pub async fn tenants(&self) -> Result<Vec<String>> {
         let tenants = self.objects.list_with_delimiter(Some(&Path::from("tenants"))).await?;
-        let mut outcome = Ok(());
-        for tenant in tenants.common_prefixes.iter().filter_map(Path::filename) {
-            outcome = self.collect_tenant(tenant, now, grace).await.and(outcome);
+        Ok(tenants.common_prefixes.iter().filter_map(Path::filename).map(String::from).collect())
+    }
+
+    /// Waits until there may be something to free.
+    pub async fn tenants_with_backlog(&self) -> Vec<String> {
+        self.notes.backlog.tenants().await
+    }
+
+    /// Returns the nonces of the snapshots that it saw. What it cannot free yet stays in the backlog.
+    #[tracing::instrument(name = "collect snapshots", skip_all)]
+    pub async fn collect(
+        &self,
+        tenant: &str,
+        scope: Scope,
+        now: SystemTime,
+    ) -> Result<HashSet<String>> {
+        let mut work = self.notes.backlog.take(tenant);
+        let outcome = self.copying(self.pass(tenant, scope, now, &mut work)).await;
+        if outcome.is_err() || !work.released.is_empty() {
+            self.notes.backlog.put_back(tenant, work);
         }
         outcome
     }
 
-    async fn collect_tenant(&self, tenant: &str, now: SystemTime, grace: Duration) -> Result<()> {
-        let started = Instant::now();
-        let older_than =
-            |object: &ObjectMeta, age| SystemTime::from(object.last_modified) + age < now;
-        let packs_of = |root: Root| root.packs.into_keys().map(|pack| pack_path(tenant, pack));
-
-        let (mut needed, mut released, mut emptied) =
-            (BTreeSet::new(), BTreeSet::new(), Vec::new());
-        let mut live = self.roots(tenant, SNAPSHOTS).await?;
-        while let Some((_, root)) = live.try_next().await? {
-            let expiry = root.snapshot.expire_time.and_then(|time| SystemTime::try_from(time).ok());
-            if expiry.is_some_and(|expiry| expiry <= now) {
-                self.delete(tenant, &root).await?;
-            } else {
-                needed.extend(packs_of(root));
-            }
+    async fn pass(
+        &self,
+        tenant: &str,
+        scope: Scope,
+        now: SystemTime,
+        work: &mut Work,
+    ) -> Result<HashSet<String>> {
+        // 1. Gather what may have lost its last user.
+        let trash = self.read_trash(tenant).await?;
+        for (_, needs, _) in &trash {
+            work.released.add(needs);
         }
-        let mut trash = self.roots(tenant, TRASH).await?;
-        while let Some((object, root)) = trash.try_next().await? {
-            if older_than(&object, grace) {
-                released.extend(packs_of(root));
-                emptied.push(object.location);
-            } else {
-                needed.extend(packs_of(root));
-            }
+        let pins = self.find_notes(tenant, PINS, now).await?;
+        let mut packs = Vec::new();
+        if scope == Scope::Everything || !pins.dead.is_empty() {
+            packs = self.list_objects(tenant, PACKS).await?;
+            let is_left = |pack: &u64| pins.dead.iter().any(|pin| pin.may_write(*pack));
+            work.released.add(&Extents::whole(packs.iter().filter_map(number_of).filter(is_left)));
+            self.remove_dead_notes(tenant, pins.dead, now).await?;
         }
-        // Else another service may have emptied the trash of a root that we had yet to see.
-        if started.elapsed() > grace {
-            return Err(SnapshotError::Interrupted(
-                "listing took longer than --snapshot-grace".into(),
-            ));
+        let roots = self.list_roots(tenant).await?;
+        self.delete_unwanted(tenant, &roots, &work.unwanted, now).await?;
+        work.unwanted.clear();
+        // A damaged root may yet be put back from a backup, and nobody knows which packs are its.
+        if roots.values().all(|root| root.nonce.is_some()) {
+            work.released.add(&abandoned(&packs, &roots, now));
         }
 
-        for pack in self.list_objects(tenant, PACKS).await? {
-            let unwanted = released.contains(&pack.location) || older_than(&pack, ABANDONED_AFTER);
-            if unwanted && !needed.contains(&pack.location) {
-                self.remove(&pack.location).await?;
-                metrics::counter!("berth_sandbox_snapshot_collected_bytes_total")
-                    .increment(pack.size);
+        // 2. Keep what a root needs. What only a copy under way uses has to wait.
+        let candidates = Extents::whole(work.released.packs());
+        let unused = self.unused_by(roots.values().cloned().collect(), candidates).await?;
+        work.released = work.released.within(&unused);
+        let mut waiting = pinned(&work.released, &pins.live);
+
+        // 3. Condemn the rest, look again for users, and erase what has none.
+        let due = Extents::whole(work.released.without(&waiting).packs()).within(&unused);
+        let due = due.without(&pinned(&due, &pins.live));
+        if !due.is_empty() {
+            let _condemnation = self.notes.hold(tenant, CONDEMNED, "", due.clone()).await?;
+            let pins = self.find_notes(tenant, PINS, now).await?;
+            let in_use = pinned(&due, &[pins.live, pins.dead].concat());
+            let latest = self.list_roots(tenant).await?;
+            let is_new = |root: &&Arc<Summary>| {
+                roots.get(&root.object.location).is_none_or(|old| old.object != root.object)
+            };
+            let new = latest.values().filter(is_new).cloned().collect();
+            self.erase(tenant, &self.unused_by(new, due.without(&in_use)).await?).await?;
+            waiting.add(&in_use);
+        }
+        work.released = waiting;
+
+        // 4. Empty the trash of all that is dealt with. A delete may not have removed its root yet.
+        let live: HashSet<_> = roots.values().filter_map(|root| root.nonce.clone()).collect();
+        for (object, needs, nonce) in trash {
+            let is_deleted =
+                !live.contains(&nonce) || is_abandoned(object.last_modified.into(), now);
+            if is_deleted && needs.within(&work.released).is_empty() {
+                self.remove(&object.location).await?;
             }
         }
-        for root in emptied {
-            self.remove(&root).await?;
+        Ok(live)
+    }
+
+    async fn read_trash(&self, tenant: &str) -> Result<Vec<(ObjectMeta, Extents, String)>> {
+        let read = |object: ObjectMeta| async move {
+            let bytes = self.read(&object.location).await?;
+            let root = bytes.and_then(Root::from_bytes).unwrap_or_default();
+            Ok((object, root.needs(), root.nonce))
+        };
+        let objects = stream::iter(self.list_objects(tenant, TRASH).await?);
+        objects.map(read).buffer_unordered(CONCURRENT_READS).try_collect().await
+    }
+
+    async fn remove_dead_notes(
+        &self,
+        tenant: &str,
+        pins: Vec<Arc<Note>>,
+        now: SystemTime,
+    ) -> Result<()> {
+        self.remove_drafts(tenant, pins.clone(), now).await?;
+        for pin in pins {
+            self.remove(&numbered(tenant, PINS, pin.id)).await?;
+        }
+        for condemnation in self.find_notes(tenant, CONDEMNED, now).await?.dead {
+            self.remove(&numbered(tenant, CONDEMNED, condemnation.id)).await?;
         }
         Ok(())
     }
 
-    async fn roots<'a>(
-        &'a self,
-        tenant: &str,
-        kind: &str,
-    ) -> Result<BoxStream<'a, Result<(ObjectMeta, Root)>>> {
-        let read = move |object: ObjectMeta| async move {
-            Result::Ok(self.read_root(&object.location).await?.map(|root| (object, root)))
+    async fn list_roots(&self, tenant: &str) -> Result<Arc<Roots>> {
+        let known = &self.known_roots.0.lock().get(tenant).cloned().unwrap_or_default();
+        let summarise = |object: ObjectMeta| async move {
+            let summary = match known.get(&object.location) {
+                Some(known) if known.object == object && known.nonce.is_some() => {
+                    Some(known.clone())
+                }
+                _ => self.summarise(object).await?.map(Arc::new),
+            };
+            Result::Ok(summary.map(|summary| (summary.object.location.clone(), summary)))
         };
-        let objects = stream::iter(self.list_objects(tenant, kind).await?);
-        Ok(objects.map(read).buffer_unordered(CONCURRENT_READS).try_filter_map(future::ok).boxed())
+        let objects = stream::iter(self.list_objects(tenant, SNAPSHOTS).await?);
+        let roots = objects.map(summarise).buffer_unordered(CONCURRENT_READS);
+        let roots = Arc::new(roots.try_filter_map(future::ok).try_collect::<Roots>().await?);
+        self.known_roots.0.lock().insert(tenant.into(), roots.clone());
+        Ok(roots)
     }
+
+    async fn summarise(&self, object: ObjectMeta) -> Result<Option<Summary>> {
+        let (nonce, root) = match self.read_root(&object.location).await {
+            Ok(None) => return Ok(None),
+            Ok(Some(root)) => (Some(root.nonce.clone()), root),
+            Err(error @ SnapshotError::Damaged(_)) => {
+                tracing::warn!(%error, "put this snapshot back from a backup, or delete it");
+                (None, Root::default())
+            }
+            Err(error) => return Err(error),
+        };
+        let [created, expiry] = [root.snapshot.create_time, root.snapshot.expire_time]
+            .map(|time| SystemTime::try_from(time?).ok());
+        Ok(Some(Summary {
+            object,
+            nonce,
+            created,
+            expiry,
+            packs: root.packs.into_keys().collect(),
+        }))
+    }
+
+    /// Their data is left to the next pass.
+    async fn delete_unwanted(
+        &self,
+        tenant: &str,
+        roots: &Roots,
+        unwanted: &[(String, SystemTime)],
+        now: SystemTime,
+    ) -> Result<()> {
+        for (path, summary) in roots {
+            let id = path.filename().unwrap_or_default();
+            let is_named = |(prefix, before): &(String, SystemTime)| {
+                id.starts_with(prefix) && summary.created.is_some_and(|created| created <= *before)
+            };
+            if summary.expiry.is_some_and(|expiry| expiry <= now) || unwanted.iter().any(is_named) {
+                let key = Key { tenant: tenant.into(), id: id.into() };
+                if let Some(root) = self.find_intact(&key).await?
+                    && summary.nonce.as_ref() == Some(&root.nonce)
+                {
+                    self.delete_root(&key, &root).await?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// The part of `data` that none of `roots` needs.
+    async fn unused_by(&self, mut roots: Vec<Arc<Summary>>, data: Extents) -> Result<Extents> {
+        roots.retain(|root| root.packs.iter().any(|pack| data.touches(*pack)));
+        let paths = Vec::from_iter(roots.iter().map(|root| root.object.location.clone()));
+        let read = |path: Path| async move { self.read_root(&path).await };
+        let roots = stream::iter(paths).map(read).buffer_unordered(CONCURRENT_READS);
+        let subtract = |data: Extents, root: Root| future::ok(data.without(&root.needs()));
+        roots.try_filter_map(future::ok).try_fold(data, subtract).await
+    }
+}
+
+/// The old packs that no root names.
+fn abandoned(packs: &[ObjectMeta], roots: &Roots, now: SystemTime) -> Extents {
+    let old = packs.iter().filter(|pack| is_abandoned(pack.last_modified.into(), now));
+    let mut old: HashSet<_> = old.filter_map(number_of).collect();
+    for pack in roots.values().flat_map(|root| &root.packs) {
+        old.remove(pack);
+    }
+    Extents::whole(old)
+}
+
+/// The part of `data` that copies under way use or are writing.
+fn pinned(data: &Extents, pins: &[Arc<Note>]) -> Extents {
+    let mut used =
+        Extents::whole(data.packs().filter(|pack| pins.iter().any(|pin| pin.may_write(*pack))));
+    for pin in pins {
+        used.add(&data.within(&pin.extents));
+    }
+    data.within(&used)
 }
 
 #[cfg(test)]
-mod tests {
-    use std::sync::Arc;
-
-    use berth_api::sandbox::v1::Snapshot;
-    use object_store::ObjectStoreExt;
-    use object_store::memory::InMemory;
-    use prost::Message;
-
-    use super::super::store::path;
-    use super::*;
-
-    const GRACE: Duration = Duration::from_secs(3600);
-    const SOON: Duration = Duration::from_secs(60);
-    const PAST_GRACE: Duration = Duration::from_secs(7200);
-    const NEXT_WEEK: Duration = Duration::from_secs(7 * 86400);
-
-    async fn store_with_packs(count: u64) -> Store {
-        let store = Store::new(Arc::new(InMemory::new()));
-        for pack in 1..=count {
-            store.objects.put(&pack_path("t", pack), "content".into()).await.unwrap();
-        }
-        store
-    }
-
-    async fn add(store: &Store, id: &str, packs: &[u64], expiry: Option<SystemTime>) -> Root {
-        let expire_time = expiry.map(Into::into);
-        let root = Root {
-            snapshot: Snapshot { snapshot_id: id.into(), expire_time, ..Default::default() },
-            nonce: id.into(),
-            packs: packs.iter().map(|pack| (*pack, 7)).collect(),
-            pages: Vec::new(),
-        };
-        store.create(&path("t", SNAPSHOTS, id), root.encode_to_vec().into()).await.unwrap();
-        root
-    }
-
-    async fn packs_after(store: &Store, wait: Duration) -> Vec<u64> {
-        store.collect(SystemTime::now() + wait, GRACE).await.unwrap();
-        let packs = store.list_objects("t", PACKS).await.unwrap();
-        packs.iter().map(|pack| pack.location.filename().unwrap().parse().unwrap()).collect()
-    }
-
-    #[tokio::test]
-    async fn a_snapshot_whose_baseline_is_deleted_as_it_commits_keeps_its_packs() {
-        let store = store_with_packs(3).await;
-        let baseline = add(&store, "old", &[1, 2], None).await;
-        store.delete("t", &baseline).await.unwrap();
-        assert_eq!(packs_after(&store, SOON).await, [1, 2, 3]);
-        add(&store, "new", &[2, 3], None).await;
-        assert_eq!(packs_after(&store, PAST_GRACE).await, [2, 3]);
-        assert_eq!(packs_after(&store, NEXT_WEEK).await, [2, 3]);
-    }
-
-    #[tokio::test]
-    async fn a_pack_with_no_root_waits_until_its_writer_must_have_died() {
-        let store = store_with_packs(1).await;
-        assert_eq!(packs_after(&store, PAST_GRACE).await, [1]);
-        assert_eq!(packs_after(&store, NEXT_WEEK).await, [0; 0]);
-    }
-
-    #[tokio::test]
-    async fn a_snapshot_goes_when_its_lifetime_ends() {
-        let store = store_with_packs(1).await;
-        add(&store, "brief", &[1], Some(SystemTime::now() + GRACE)).await;
-        assert_eq!(packs_after(&store, SOON).await, [1]);
-        assert_eq!(store.list_objects("t", SNAPSHOTS).await.unwrap().len(), 1);
-        assert_eq!(packs_after(&store, PAST_GRACE).await, [0; 0]);
-        assert_eq!(store.list_objects("t", SNAPSHOTS).await.unwrap().len(), 0);
-    }
-
-    #[tokio::test]
-    async fn a_root_that_cannot_be_read_stops_all_removal() {
-        let store = store_with_packs(1).await;
-        store.create(&path("t", SNAPSHOTS, "torn"), "".into()).await.unwrap();
-        assert!(store.collect(SystemTime::now() + NEXT_WEEK, GRACE).await.is_err());
-        assert_eq!(store.list_objects("t", PACKS).await.unwrap().len(), 1);
-    }
-}
+mod tests;

@@ -1,14 +1,17 @@
 //! Gathers new chunks into packs, and reads chunks back out of them.
 
 use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
 
 use bytes::Bytes;
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 use object_store::ObjectStoreExt;
+use tokio::sync::SemaphorePermit;
 
 use super::format::Chunk;
+use super::notes::Hold;
 use super::store::{CONCURRENT_READS, pack_path};
-use super::{Result, SnapshotError, Store};
+use super::{Result, SnapshotError, Store, reserve};
 
 pub const CHUNK_BYTES: usize = 1 << 20;
 const PACK_BYTES: usize = 8 << 20;
@@ -18,18 +21,19 @@ const READ_BYTES: u64 = 2 << 20;
 
 pub struct PackWriter<'a> {
     store: &'a Store,
-    tenant: &'a str,
+    pin: &'a Arc<Hold>,
     /// What need not be stored again, by hash.
     known: HashMap<Bytes, Chunk>,
-    pack: u64,
     content: Vec<u8>,
+    /// Lets `content` grow to a full pack. Without it, packs are smaller and nobody waits.
+    buffer: Option<SemaphorePermit<'a>>,
     written: BTreeMap<u64, u64>,
 }
 
 impl<'a> PackWriter<'a> {
-    pub fn new(store: &'a Store, tenant: &'a str, known: impl Iterator<Item = Chunk>) -> Self {
+    pub fn new(store: &'a Store, pin: &'a Arc<Hold>, known: impl Iterator<Item = Chunk>) -> Self {
         let known = known.map(|chunk| (chunk.hash.clone(), chunk)).collect();
-        Self { store, tenant, known, pack: mint(), content: Vec::new(), written: BTreeMap::new() }
+        Self { store, pin, known, content: Vec::new(), buffer: None, written: BTreeMap::new() }
     }
 
     pub async fn add(&mut self, data: &[u8]) -> Result<Chunk> {
@@ -37,11 +41,11 @@ impl<'a> PackWriter<'a> {
         if let Some(chunk) = self.known.get(&hash) {
             return Ok(chunk.clone());
         }
-        if self.content.len() + data.len() > PACK_BYTES {
+        if !self.make_space(self.content.len() + data.len()) {
             self.flush().await?;
         }
         let (offset, length) = (self.content.len() as u32, data.len() as u32);
-        let chunk = Chunk { hash: hash.clone(), pack: self.pack, offset, length };
+        let chunk = Chunk { hash: hash.clone(), pack: self.pack(), offset, length };
         self.content.extend_from_slice(data);
         self.known.insert(hash, chunk.clone());
         Ok(chunk)
@@ -53,21 +57,38 @@ impl<'a> PackWriter<'a> {
         Ok(self.written)
     }
 
-    async fn flush(&mut self) -> Result<()> {
-        let content = std::mem::take(&mut self.content);
-        if !content.is_empty() {
-            self.written.insert(self.pack, content.len() as u64);
-            self.store.objects.put(&pack_path(self.tenant, self.pack), content.into()).await?;
-            self.pack = mint();
+    fn pack(&self) -> u64 {
+        self.pin.id.wrapping_add(self.written.len() as u64)
+    }
+
+    fn make_space(&mut self, length: usize) -> bool {
+        if (CHUNK_BYTES + 1..=PACK_BYTES).contains(&length) && self.buffer.is_none() {
+            self.buffer = self.store.rooms.try_buffer(PACK_BYTES);
         }
+        if self.buffer.is_none() {
+            return length <= CHUNK_BYTES;
+        }
+        self.content.reserve_exact(PACK_BYTES.saturating_sub(self.content.len()));
+        length <= PACK_BYTES
+    }
+
+    async fn flush(&mut self) -> Result<()> {
+        let (pack, content) = (self.pack(), std::mem::take(&mut self.content));
+        if content.is_empty() {
+            return Ok(());
+        }
+        let length = content.len() as u64;
+        self.written.insert(pack, length);
+        let _claim = match self.store.directory.clone() {
+            Some(directory) => {
+                Some(reserve::claim(directory, length, self.written.values().sum()).await?)
+            }
+            None => None,
+        };
+        self.pin.put_pack(pack, content.into()).await?;
+        self.buffer = None;
         Ok(())
     }
-}
-
-/// A pack's name is random, not its hash: then none is ever written while it is being collected.
-fn mint() -> u64 {
-    let (high, low) = uuid::Uuid::new_v4().as_u64_pair();
-    high ^ low
 }
 
 /// The content of each chunk, in order and checked against its hash.
@@ -83,8 +104,16 @@ pub fn read<'a>(
             _ => runs.push(vec![chunk]),
         }
     }
-    let reads = stream::iter(runs).map(move |run| read_run(store, tenant, run));
-    let contents = reads.buffered(CONCURRENT_READS);
+    // Reading ahead takes memory. If other copies have it all, this one goes on without.
+    let longest = runs.iter().map(|run| run[run.len() - 1].end() - u64::from(run[0].offset)).max();
+    let ahead = CONCURRENT_READS.min(runs.len()) * longest.unwrap_or(0) as usize;
+    let buffer = store.rooms.try_buffer(ahead);
+    let at_once = if buffer.is_some() { CONCURRENT_READS } else { 1 };
+    let reads = stream::iter(runs).map(move |run| {
+        let _held = &buffer;
+        read_run(store, tenant, run)
+    });
+    let contents = reads.buffered(at_once);
     contents.map_ok(|run| stream::iter(run.into_iter().map(Ok))).try_flatten()
 }
 

@@ -3,8 +3,11 @@
 //! ```text
 //! id                              names the store
 //! tenants/TENANT/snapshots/ID     a snapshot's root
-//! tenants/TENANT/trash/NONCE      the root of a deleted one, until it is collected
-//! tenants/TENANT/packs/PACK       chunks, end to end; never changed
+//! tenants/TENANT/packs/PACK       chunks, end to end; those that no root needs become zeros
+//! tenants/TENANT/trash/NONCE      what a deleted snapshot used, until that has been freed
+//! tenants/TENANT/pins/ID          what a copy under way uses
+//! tenants/TENANT/condemned/ID     what a collection under way may erase
+//! tenants/TENANT/damaged/PACK     empty; says that the pack is not to be reused
 //! ```
 
 use std::fs::DirBuilder;
@@ -22,9 +25,11 @@ use object_store::local::LocalFileSystem;
 use object_store::path::Path;
 use object_store::prefix::PrefixStore;
 use object_store::{Error, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, RetryConfig};
-use prost::Message;
 use tokio::sync::OnceCell;
 
+use super::collect::KnownRoots;
+use super::in_flight::InFlight;
+use super::notes::Notes;
 use super::room::Rooms;
 use super::{Result, Root, SnapshotError};
 use crate::ids::Key;
@@ -32,6 +37,8 @@ use crate::ids::Key;
 pub(super) const SNAPSHOTS: &str = "snapshots";
 pub(super) const TRASH: &str = "trash";
 pub(super) const DAMAGED: &str = "damaged";
+pub(super) const PINS: &str = "pins";
+pub(super) const CONDEMNED: &str = "condemned";
 pub(super) const PACKS: &str = "packs";
 pub(super) const CONCURRENT_READS: usize = 8;
 
@@ -61,13 +68,20 @@ impl FromStr for Location {
 
 pub struct Store {
     pub(super) objects: Arc<dyn ObjectStore>,
+    /// Where the objects are, if they are files.
+    pub(super) directory: Option<PathBuf>,
     id: OnceCell<String>,
     pub(super) rooms: Rooms,
+    pub(super) notes: Arc<Notes>,
+    pub(super) known_roots: KnownRoots,
+    pub in_flight: InFlight,
 }
 
 impl Store {
-    pub fn open(location: &Location) -> anyhow::Result<Self> {
-        Ok(Self::new(match location {
+    /// `instance` lets the service recognise what it left in the store when it last crashed.
+    pub fn open(location: &Location, instance: &str) -> anyhow::Result<Self> {
+        let mut directory = None;
+        let objects: Arc<dyn ObjectStore> = match location {
             Location::Directory(path) => {
                 let unusable = || format!("cannot keep snapshots in {}", path.display());
                 DirBuilder::new()
@@ -75,6 +89,7 @@ impl Store {
                     .mode(0o700)
                     .create(path)
                     .with_context(unusable)?;
+                directory = Some(path.clone());
                 Arc::new(LocalFileSystem::new_with_prefix(path)?.with_fsync(true))
             }
             Location::S3 { bucket, prefix } => {
@@ -86,11 +101,20 @@ impl Store {
                     .context("cannot use S3 for snapshots; check the AWS_* variables")?;
                 Arc::new(PrefixStore::new(s3, prefix.as_str()))
             }
-        }))
+        };
+        Ok(Self { directory, ..Self::new(objects, instance) })
     }
 
-    pub(super) fn new(objects: Arc<dyn ObjectStore>) -> Self {
-        Self { objects, id: OnceCell::new(), rooms: Rooms::new() }
+    pub(super) fn new(objects: Arc<dyn ObjectStore>, instance: &str) -> Self {
+        Self {
+            notes: Notes::new(objects.clone(), instance),
+            objects,
+            directory: None,
+            id: OnceCell::new(),
+            rooms: Rooms::new(),
+            known_roots: KnownRoots::default(),
+            in_flight: InFlight::default(),
+        }
     }
 
     /// The same for every service that shares the store. The first to ask makes it up.
@@ -132,15 +156,18 @@ impl Store {
         Ok((roots.into_iter().flatten().collect(), more))
     }
 
-    /// Moves a root to the trash, from where it still protects its packs for a while.
-    pub async fn delete(&self, tenant: &str, root: &Root) -> Result<()> {
-        self.trash(tenant, root).await?;
-        self.remove(&path(tenant, SNAPSHOTS, &root.snapshot.snapshot_id)).await
+    /// The root, unless it is gone or cannot be made sense of.
+    pub(super) async fn find_intact(&self, key: &Key) -> Result<Option<Root>> {
+        match self.find(key).await {
+            Err(SnapshotError::Damaged(_)) => Ok(None),
+            found => found,
+        }
     }
 
-    pub(super) async fn trash(&self, tenant: &str, root: &Root) -> Result<()> {
-        self.objects.put(&path(tenant, TRASH, &root.nonce), root.encode_to_vec().into()).await?;
-        Ok(())
+    /// Whether this very snapshot is still there, and not merely one of its id.
+    pub async fn still_has(&self, tenant: &str, root: &Root) -> Result<bool> {
+        let key = Key { tenant: tenant.into(), id: root.snapshot.snapshot_id.clone() };
+        Ok(self.find_intact(&key).await?.is_some_and(|found| found.nonce == root.nonce))
     }
 
     /// Runs a save or a restore, for a bounded time.
@@ -156,11 +183,11 @@ impl Store {
 
     pub(super) async fn read_root(&self, path: &Path) -> Result<Option<Root>> {
         let Some(bytes) = self.read(path).await? else { return Ok(None) };
-        let root = Root::decode(bytes).ok().filter(|root| !root.packs.is_empty());
+        let root = Root::from_bytes(bytes);
         root.map(Some).ok_or_else(|| SnapshotError::Damaged(format!("{path} cannot be read")))
     }
 
-    async fn read(&self, path: &Path) -> Result<Option<Bytes>> {
+    pub(super) async fn read(&self, path: &Path) -> Result<Option<Bytes>> {
         match self.objects.get(path).await {
             Err(Error::NotFound { .. }) => Ok(None),
             found => Ok(Some(found?.bytes().await?)),
@@ -188,5 +215,19 @@ pub(super) fn path(tenant: &str, kind: &str, name: &str) -> Path {
 }
 
 pub(super) fn pack_path(tenant: &str, pack: u64) -> Path {
-    path(tenant, PACKS, &format!("{pack:016x}"))
+    numbered(tenant, PACKS, pack)
+}
+
+pub(super) fn numbered(tenant: &str, kind: &str, number: u64) -> Path {
+    path(tenant, kind, &format!("{number:016x}"))
+}
+
+pub(super) fn number_of(object: &ObjectMeta) -> Option<u64> {
+    u64::from_str_radix(object.location.filename()?, 16).ok()
+}
+
+pub(super) async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.map_err(std::io::Error::from)?
 }

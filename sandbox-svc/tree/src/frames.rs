@@ -5,23 +5,24 @@ use prost::{Enumeration, Message, Oneof};
 
 #[derive(Clone, PartialEq, Message)]
 pub struct RequestFrame {
-    #[prost(oneof = "Request", tags = "1, 2, 3, 4, 5, 6, 7")]
+    #[prost(oneof = "Request", tags = "1, 2, 3, 4, 5, 6, 7, 8")]
     pub request: Option<Request>,
 }
 
 #[derive(Clone, PartialEq, Oneof)]
 pub enum Request {
-    /// Answered by an `Entry` for everything in the roots, in any order, and then `End`.
+    /// Answered by an `Entry` or `LeftOut` for everything in the roots, in any order, and `End`.
     #[prost(message, tag = "1")]
     Scan(()),
-    /// Answered by the file's `Entry`, its `Data` and `End`; by `End` alone if it has gone.
+    /// Answered by the file's `Entry`, its `Data` and `Hole`s, and `End`; by `End` alone if it has
+    /// gone. `LeftOut` may end the answer at any point.
     #[prost(bytes, tag = "2")]
     Read(Vec<u8>),
     /// Removes a file, a link or a directory. Not answered.
     #[prost(bytes, tag = "3")]
     Remove(Vec<u8>),
     /// Creates the entry, or gives a directory that exists its mode and time. A file's content
-    /// follows as `Data`. Not answered.
+    /// follows as `Data` and `Hole`s, unless it is a hard link. Not answered.
     #[prost(message, tag = "4")]
     Put(Entry),
     #[prost(bytes = "bytes", tag = "5")]
@@ -32,11 +33,13 @@ pub enum Request {
     /// Answered by `Usage`.
     #[prost(message, tag = "7")]
     Usage(()),
+    #[prost(uint64, tag = "8")]
+    Hole(u64),
 }
 
 #[derive(Clone, PartialEq, Message)]
 pub struct ReplyFrame {
-    #[prost(oneof = "Reply", tags = "1, 2, 3, 4, 5, 6")]
+    #[prost(oneof = "Reply", tags = "1, 2, 3, 4, 5, 6, 7, 8")]
     pub reply: Option<Reply>,
 }
 
@@ -57,6 +60,12 @@ pub enum Reply {
     /// Why a request failed. Nothing follows.
     #[prost(string, tag = "6")]
     Failed(String),
+    /// This many bytes of the file are zeros that take no disk.
+    #[prost(uint64, tag = "7")]
+    Hole(u64),
+    /// A path that cannot be read, and why.
+    #[prost(string, tag = "8")]
+    LeftOut(String),
 }
 
 /// A file, directory or symbolic link. Snapshots store this message, so its tags are permanent.
@@ -76,13 +85,19 @@ pub struct Entry {
     /// Nanoseconds since 1970.
     #[prost(int64, tag = "5")]
     pub modified: i64,
-    /// Where a link points.
+    /// Where a symbolic link points. For a stored file that is a hard link, its first name.
     #[prost(bytes, tag = "6")]
     pub target: Vec<u8>,
     /// A number that differs once a file has been written or replaced, even if its size and
     /// modification time were put back. Zero if the file changed too recently to promise that.
     #[prost(fixed64, tag = "7")]
     pub version: u64,
+    /// The bytes of disk that it takes. Unset by a guest that knows no holes or hard links.
+    #[prost(uint64, optional, tag = "8")]
+    pub allocated: Option<u64>,
+    /// The same for all names of a file that has several, and otherwise zero.
+    #[prost(fixed64, tag = "9")]
+    pub inode: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Enumeration)]

@@ -6,11 +6,13 @@
 
 mod frames;
 mod open;
+mod processes;
 mod read;
 mod usage;
 mod walk;
 mod write;
 
+use std::fmt::Display;
 use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
 
 use prost::Message;
@@ -26,8 +28,15 @@ pub const MAX_DATA_BYTES: usize = 128 * 1024;
 /// The largest frame. Each is preceded by its length, as four bytes in network order.
 pub const MAX_FRAME_BYTES: usize = MAX_DATA_BYTES + 1024;
 
-/// The longest path, which is also the longest that the kernel accepts in one call.
-pub const MAX_PATH_BYTES: usize = 4096;
+/// The longest path: three times what the kernel accepts in one call. With more, one runaway chain
+/// of folders could fill a whole listing.
+pub const MAX_PATH_BYTES: usize = 3 * 4096;
+
+/// How many of the paths that were left out are named.
+pub const MAX_LEFT_OUT: usize = 20;
+
+/// The unit of `st_blocks`.
+const BLOCK_BYTES: u64 = 512;
 
 /// The user and group that own a sandbox's files.
 const OWNER: u32 = 1000;
@@ -57,6 +66,7 @@ fn answer_all(input: &mut BufReader<impl Read>, out: &mut Replies<impl Write>) -
             Request::Remove(path) => write::remove(&mut parents, &path).map_err(at(&path))?,
             Request::Put(entry) => writer.put(&mut parents, &entry).map_err(at(&entry.path))?,
             Request::Data(data) => writer.append(&data)?,
+            Request::Hole(length) => writer.skip(length)?,
             Request::Space(()) => out.send(Reply::Space(usage::bytes_free()?))?,
             Request::Usage(()) => out.send(Reply::Usage(usage::bytes_used()?))?,
         }
@@ -90,8 +100,9 @@ impl<W: Write> Replies<W> {
 
 /// Adds the path to an error's message.
 fn at(path: &[u8]) -> impl Fn(io::Error) -> io::Error {
-    move |error| {
-        let path = String::from_utf8_lossy(&path[..path.len().min(200)]);
-        io::Error::new(error.kind(), format!("{path}: {error}"))
-    }
+    move |error| io::Error::new(error.kind(), about(path, error))
+}
+
+fn about(path: &[u8], cause: impl Display) -> String {
+    format!("{}: {cause}", String::from_utf8_lossy(&path[..path.len().min(200)]))
 }

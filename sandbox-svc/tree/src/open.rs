@@ -1,6 +1,5 @@
 //! Opens paths one name at a time, so that no symbolic link is followed on the way.
 
-use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use rustix::fs::{Mode, OFlags, open, openat};
@@ -26,6 +25,13 @@ pub fn has_gone(error: Errno) -> bool {
     [Errno::NOENT, Errno::NOTDIR, Errno::LOOP, Errno::NXIO].contains(&error)
 }
 
+/// Whether the error is the path's own, so that trying again would not help. A lack of memory or
+/// descriptors is not.
+pub fn is_unreadable(error: Errno) -> bool {
+    use Errno as E;
+    [E::IO, E::ACCESS, E::PERM, E::BADMSG, E::UCLEAN, E::OVERFLOW, E::NAMETOOLONG].contains(&error)
+}
+
 /// Keeps the last directory open, since requests come sorted by path.
 #[derive(Default)]
 pub struct Parents(Option<(Vec<u8>, OwnedFd)>);
@@ -36,6 +42,11 @@ impl Parents {
         let (parent, name) = split(path).ok_or(Errno::INVAL)?;
         let open = match self.0.take() {
             Some(last) if last.0 == parent => last,
+            Some((above, open))
+                if split(parent).is_some_and(|(at, name)| at == above && name != b".") =>
+            {
+                (parent.to_vec(), child(&open, &parent[above.len() + 1..])?)
+            }
             _ => (parent.to_vec(), directory(parent)?),
         };
         Ok((self.0.insert(open).1.as_fd(), name))
@@ -53,10 +64,6 @@ fn split(path: &[u8]) -> Option<(&[u8], &[u8])> {
     }
     let slash = path.iter().rposition(|&byte| byte == b'/')?;
     Some((&path[..slash], &path[slash + 1..]))
-}
-
-pub fn too_long() -> io::Error {
-    io::Error::other(format!("the path is longer than {} bytes", crate::MAX_PATH_BYTES))
 }
 
 #[cfg(test)]

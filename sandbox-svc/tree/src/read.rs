@@ -1,60 +1,124 @@
 //! Lists the tree and reads its files.
 
-use std::fs::File;
-use std::io::{self, Read, Write};
-use std::time::{Duration, SystemTime};
+use std::io::{self, Write};
+use std::ops::Range;
+use std::os::fd::OwnedFd;
+use std::time::{Duration, Instant, SystemTime};
 
-use rustix::fs::{FileType, Mode, OFlags, Stat, fstat, openat, readlinkat};
+use rustix::fs::{FileType, Mode, OFlags, SeekFrom, Stat, fstat, openat, readlinkat, seek};
+use rustix::io::{Errno, pread, retry_on_intr};
 
-use crate::open::{Parents, has_gone, too_long};
+use crate::open::{Parents, has_gone, is_unreadable};
 use crate::walk::walk;
-use crate::{Entry, Kind, MAX_DATA_BYTES, MAX_PATH_BYTES, ROOTS, Replies, Reply, at};
+use crate::{
+    BLOCK_BYTES, Entry, Kind, MAX_DATA_BYTES, MAX_PATH_BYTES, ROOTS, Replies, Reply, about,
+    processes,
+};
+
+/// Longer than the kernel gives the holder of a lease to let go of it.
+const LEASE_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub fn scan(out: &mut Replies<impl Write>) -> io::Result<()> {
-    let now = SystemTime::now();
+    let (now, mapped) = (SystemTime::now(), processes::mapped_for_writing());
     for root in ROOTS {
-        walk(root, |found| {
+        let unread = walk(root, |found| {
             if found.path.len() > MAX_PATH_BYTES {
-                return Err(at(found.path)(too_long()));
+                let cause = format!("the path is longer than {MAX_PATH_BYTES} bytes");
+                return out.send(Reply::LeftOut(about(found.path, cause)));
             }
             let Some(mut entry) = describe(found.path, &found.stat, now) else { return Ok(()) };
+            if mapped.contains(&found.stat.st_ino) {
+                entry.version = 0;
+            }
             if entry.kind() == Kind::Link {
-                let Ok(target) = readlinkat(found.parent, found.name, Vec::new()) else {
-                    return Ok(());
+                entry.target = match readlinkat(found.parent, found.name, Vec::new()) {
+                    Err(error) if has_gone(error) || error == Errno::INVAL => return Ok(()),
+                    Err(error) => return leave_out(found.path, error, out),
+                    Ok(target) => target.into_bytes(),
                 };
-                entry.target = target.into_bytes();
             }
             out.send(Reply::Entry(entry))
         })?;
+        unread.into_iter().try_for_each(|path| out.send(Reply::LeftOut(path)))?;
     }
     out.send(Reply::End(()))
 }
 
 pub fn file(parents: &mut Parents, path: &[u8], out: &mut Replies<impl Write>) -> io::Result<()> {
-    // Without NONBLOCK, a pipe put in the file's place would hold us here for ever.
-    let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
     let now = SystemTime::now();
-    let file = match parents.of(path).and_then(|(at, name)| openat(at, name, flags, Mode::empty()))
-    {
+    let file = match open(parents, path) {
         Err(error) if has_gone(error) => return out.send(Reply::End(())),
-        opened => File::from(opened?),
+        Err(error) => return leave_out(path, error, out),
+        Ok(file) => file,
     };
     let entry = describe(path, &fstat(&file)?, now);
-    if let Some(entry) = entry.filter(|entry| entry.kind() == Kind::File) {
-        // A file that is still growing is read as far as it had got.
-        let mut left = entry.size;
-        out.send(Reply::Entry(entry))?;
-        while left > 0 {
-            let wanted = left.min(MAX_DATA_BYTES as u64);
-            let mut data = Vec::with_capacity(wanted as usize);
-            if (&file).take(wanted).read_to_end(&mut data)? == 0 {
-                break;
+    let Some(entry) = entry.filter(|entry| entry.kind() == Kind::File) else {
+        return out.send(Reply::End(()));
+    };
+    // A file that is still growing is read as far as it had got.
+    let (size, is_sparse) = (entry.size, entry.allocated < Some(entry.size));
+    out.send(Reply::Entry(entry))?;
+
+    let mut position = 0;
+    while position < size {
+        let data = if is_sparse { next_data(&file, position, size)? } else { position..size };
+        if data.start > position {
+            out.send(Reply::Hole(data.start - position))?;
+        }
+        if data.is_empty() {
+            break;
+        }
+        position = data.start;
+        while position < data.end {
+            let mut piece = vec![0; (data.end - position).min(MAX_DATA_BYTES as u64) as usize];
+            match retry_on_intr(|| pread(&file, &mut piece[..], position)) {
+                Ok(0) => return out.send(Reply::End(())),
+                Ok(length) => piece.truncate(length),
+                Err(error) => return leave_out(path, error, out),
             }
-            left -= data.len() as u64;
-            out.send(Reply::Data(data.into()))?;
+            position += piece.len() as u64;
+            out.send(Reply::Data(piece.into()))?;
         }
     }
     out.send(Reply::End(()))
+}
+
+fn open(parents: &mut Parents, path: &[u8]) -> Result<OwnedFd, Errno> {
+    // Without NONBLOCK, a pipe put in the file's place would hold us here for ever.
+    let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    let ((parent, name), started) = (parents.of(path)?, Instant::now());
+    loop {
+        match openat(parent, name, flags, Mode::empty()) {
+            // A process holds a lease on it, and has now been told to give it up.
+            Err(Errno::WOULDBLOCK) if started.elapsed() < LEASE_TIMEOUT => {
+                std::thread::sleep(Duration::from_millis(20));
+            }
+            opened => return opened,
+        }
+    }
+}
+
+/// The first stretch from `position` that is not a hole. If there is none, an empty one at the end.
+fn next_data(file: &OwnedFd, position: u64, size: u64) -> io::Result<Range<u64>> {
+    let start = match seek(file, SeekFrom::Data(position)) {
+        Ok(start) => start.clamp(position, size),
+        Err(Errno::NXIO) => {
+            let end = (fstat(file)?.st_size as u64).clamp(position, size);
+            return Ok(end..end);
+        }
+        // The file system cannot say where holes are.
+        Err(_) => return Ok(position..size),
+    };
+    let end = seek(file, SeekFrom::Hole(start)).unwrap_or(size);
+    Ok(start..end.max(start + 1).min(size))
+}
+
+/// One path that cannot be read must not cost the others.
+fn leave_out(path: &[u8], error: Errno, out: &mut Replies<impl Write>) -> io::Result<()> {
+    if !is_unreadable(error) {
+        return Err(error.into());
+    }
+    out.send(Reply::LeftOut(about(path, error)))
 }
 
 /// `None` for sockets, pipes and devices, which mean nothing without their processes.
@@ -65,6 +129,7 @@ fn describe(path: &[u8], stat: &Stat, now: SystemTime) -> Option<Entry> {
         FileType::Symlink => (Kind::Link, 0, 0),
         _ => return None,
     };
+    let has_other_names = kind == Kind::File && stat.st_nlink > 1;
     Some(Entry {
         path: path.to_vec(),
         kind: kind.into(),
@@ -73,6 +138,8 @@ fn describe(path: &[u8], stat: &Stat, now: SystemTime) -> Option<Entry> {
         modified: nanoseconds(stat.st_mtime, stat.st_mtime_nsec as i64),
         target: Vec::new(),
         version,
+        allocated: Some((stat.st_blocks as u64).saturating_mul(BLOCK_BYTES)),
+        inode: if has_other_names { stat.st_ino ^ stat.st_dev.rotate_left(40) } else { 0 },
     })
 }
 

@@ -2,9 +2,11 @@
 
 use std::ffi::OsStr;
 use std::fs::File;
-use std::io::{self, Write};
-use std::os::fd::AsFd;
+use std::io;
+use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
 
 use rustix::fs::{self, AtFlags, Gid, Mode, OFlags, Timespec, Timestamps, Uid};
 use rustix::io::Errno;
@@ -19,7 +21,11 @@ pub fn remove(parents: &mut Parents, path: &[u8]) -> io::Result<()> {
     let (parent, name) = parents.of(path)?;
     match fs::unlinkat(parent, name, AtFlags::empty()) {
         // A scan leaves out sockets and pipes, so the directory may not be empty yet.
-        Err(Errno::ISDIR) => std::fs::remove_dir_all(OsStr::from_bytes(path)),
+        Err(Errno::ISDIR) => {
+            // By way of the open parent, since the path may be too long for the kernel.
+            let parent = format!("/proc/self/fd/{}", parent.as_raw_fd());
+            std::fs::remove_dir_all(Path::new(&parent).join(OsStr::from_bytes(name)))
+        }
         Err(Errno::NOENT) => Ok(()),
         removed => Ok(removed?),
     }
@@ -54,6 +60,11 @@ impl Writer {
                 fs::chownat(parent, name, USER, GROUP, AtFlags::SYMLINK_NOFOLLOW)?;
                 Ok(fs::utimensat(parent, name, &times(entry), AtFlags::SYMLINK_NOFOLLOW)?)
             }
+            Kind::File if !entry.target.is_empty() => {
+                let mut others = Parents::default();
+                let (first_parent, first_name) = others.of(&entry.target)?;
+                Ok(fs::linkat(first_parent, first_name, parent, name, AtFlags::empty())?)
+            }
             Kind::File => {
                 let flags = flags | OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL;
                 let file = fs::openat(parent, name, flags, Mode::RUSR | Mode::WUSR)?.into();
@@ -64,11 +75,24 @@ impl Writer {
     }
 
     pub fn append(&mut self, data: &[u8]) -> io::Result<()> {
+        self.extend(data.len() as u64, |file, end| file.write_all_at(data, end))
+    }
+
+    /// Leaves a hole.
+    pub fn skip(&mut self, length: u64) -> io::Result<()> {
+        self.extend(length, |file, end| file.set_len(end.saturating_add(length)))
+    }
+
+    fn extend(
+        &mut self,
+        length: u64,
+        write: impl FnOnce(&File, u64) -> io::Result<()>,
+    ) -> io::Result<()> {
         let Some(Unfinished { file, entry, written }) = &mut self.0 else {
             return Err(io::Error::other("content arrived for no file"));
         };
-        file.write_all(data).map_err(at(&entry.path))?;
-        *written += data.len() as u64;
+        write(file, *written).map_err(at(&entry.path))?;
+        *written += length;
         if *written >= entry.size {
             finish(file, entry).map_err(at(&entry.path))?;
             self.0 = None;

@@ -1,9 +1,13 @@
+mod deleting;
+mod files;
+
 use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
 
 use berth_api::sandbox::v1::{self as pb, SandboxState};
 use berth_tests::{Launch, S3, Sandbox, Service, eventually, reason, run};
+use tokio::task::JoinHandle;
 use tonic::Status;
 
 use super::{metric, node, nothing_is_left};
@@ -14,6 +18,7 @@ head -c 3000000 /dev/urandom > big; : > nothing; echo one > src/deep/one; echo i
 echo 'echo hi' > tool; chmod 4750 tool; echo s > locked/secret; chmod 0 locked/secret; chmod 500 locked
 ln -s /etc/passwd outside; ln -s nowhere dangling; echo d > becomes-directory
 echo odd > $'new\nline \xff'; touch -d '1969-07-20 20:17:40.5' old; echo home > ~/.profile
+echo linked > first; ln first second; ln first src/third; echo start > sparse; truncate -s 3M sparse
 "#;
 
 const UPHEAVAL: &str = r#"
@@ -21,11 +26,12 @@ rm -r becomes-file becomes-directory dangling ~/.profile; echo f > becomes-file
 mkdir -p becomes-directory/sub extra; mkfifo extra/pipe dangling; chmod 644 tool; echo more >> big
 cp -p src/deep/one /tmp/time; echo two > src/deep/one; touch -r /tmp/time src/deep/one
 rmdir empty; ln -s /tmp empty
+rm first; cp -p second first; ln -f old nothing; echo filled >> sparse
 "#;
 
-/// Every name, type, mode, owner, time, link and readable content, as the user sees them.
+/// Every name, type, mode, count of names, owner, time, link and readable content, as the user sees them.
 async fn fingerprint(sandbox: &Sandbox) -> String {
-    let list = r#"find /workspace ~ -printf '%p %y %m %u:%g %T@ %l\n' | sort
+    let list = r#"find /workspace ~ -printf '%p %y %m %n %u:%g %T@ %l\n' | sort
         find /workspace ~ -type f -readable -exec md5sum {} + | sort"#;
     sandbox.sh(list).await
 }
@@ -80,9 +86,44 @@ fn from_snapshot(id: &str) -> pb::CreateSandboxRequest {
 /// The default tenant's packs, largest last.
 fn packs(service: &Service) -> Vec<PathBuf> {
     let listed = fs::read_dir(service.data_dir().join("snapshots/tenants/default/packs"));
-    let mut packs: Vec<_> = listed.unwrap().map(|entry| entry.unwrap().path()).collect();
+    let mut packs: Vec<_> =
+        listed.into_iter().flatten().map(|entry| entry.unwrap().path()).collect();
     packs.sort_by_cached_key(|pack| pack.metadata().map_or(0, |pack| pack.len()));
     packs
+}
+
+/// Takes a lease on the file `middle`. The kernel tells it when the guest wants that file, and keeps
+/// the guest out until `/tmp/go` exists.
+const HOLD_THE_MIDDLE: &str = r#"
+rm -f /tmp/held /tmp/reached /tmp/go; echo m > middle
+python3 - > /dev/null 2>&1 <<'END' &
+import fcntl, os, signal, time
+signal.signal(signal.SIGIO, lambda *_: open("/tmp/reached", "w").close())
+file = open("middle", "r+")
+fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_WRLCK)
+open("/tmp/held", "w").close()
+while not os.path.exists("/tmp/go"):
+    time.sleep(0.05)
+END
+until [ -e /tmp/held ]; do sleep 0.02; done
+"#;
+
+type Pending = JoinHandle<Result<pb::Snapshot, Status>>;
+
+/// Starts a snapshot, and returns when it has read the files that sort before `middle`. It goes no
+/// further until [`resume`].
+async fn stalled_snapshot(service: &Service, sandbox_id: &str, id: &str) -> Pending {
+    let sandbox = service.sandbox(sandbox_id);
+    sandbox.sh(HOLD_THE_MIDDLE).await;
+    let (source, id) = (service.sandbox(sandbox_id), id.to_owned());
+    let pending = tokio::spawn(async move { snapshot(&source, &id).await });
+    sandbox.sh("until [ -e /tmp/reached ]; do sleep 0.02; done").await;
+    pending
+}
+
+async fn resume(sandbox: &Sandbox, pending: Pending) -> Result<pb::Snapshot, Status> {
+    sandbox.sh("touch /tmp/go").await;
+    pending.await.unwrap()
 }
 
 #[tokio::test]
@@ -126,7 +167,7 @@ async fn restore_and_fork_give_the_exact_files() {
 
 #[tokio::test]
 async fn a_snapshot_stores_only_what_changed_and_what_none_needs_is_collected() {
-    let service = Launch::sandbox().flag("snapshot-grace", "500ms").start().await;
+    let service = Launch::sandbox().start().await;
     let sandbox = service.sandbox("a").create().await;
     sandbox.sh("head -c 6000000 /dev/urandom | split -b 3000 -d -a 4").await;
     assert!(snapshot(&sandbox, "s1").await.unwrap().added_bytes > 6_000_000);
@@ -184,6 +225,10 @@ async fn two_services_share_a_bucket_and_collect_it_while_they_use_it() {
     })
     .await;
 
+    // The first pack was shared by them all, and has had its dead parts blanked.
+    check(&there, &format!("s{round}")).await.unwrap();
+    let failures = "berth_sandbox_snapshot_collection_failures_total";
+    assert_eq!(metric(&here, failures).await + metric(&there, failures).await, 0.0);
     let moved = there.sandbox("a").create_with(from_snapshot(&format!("s{round}"))).await;
     assert_eq!(fingerprint(&moved).await, fingerprint(&sandbox).await);
     let id =
@@ -218,7 +263,13 @@ async fn a_copy_that_is_cut_short_is_finished_or_leaves_nothing() {
         .await;
     assert_eq!(reason(cancelled.try_get().await), "SANDBOX_NOT_FOUND");
 
-    // A restore begins by ending the sandbox's commands.
+    // A restore ends the sandbox's commands, and then reads its baseline, which now hangs instead.
+    fs::remove_file(&pack).unwrap();
+    fs::write(&pack, &content).unwrap();
+    let baselines = fs::read_dir(service.data_dir().join("baselines"));
+    let baseline = baselines.unwrap().next().unwrap().unwrap().path();
+    fs::remove_file(&baseline).unwrap();
+    run(Command::new("mkfifo").arg(&baseline));
     let victim = pb::ExecRequest {
         command: "touch started; sleep 600".into(),
         shell: "victim".into(),
@@ -233,8 +284,7 @@ async fn a_copy_that_is_cut_short_is_finished_or_leaves_nothing() {
         killed = sandbox.try_exec(victim) => assert_eq!(killed.unwrap().exit_code, 137),
     }
     service.kill();
-    fs::remove_file(&pack).unwrap();
-    fs::write(&pack, &content).unwrap();
+    fs::remove_file(&baseline).unwrap();
     service.restart().await;
     let sandbox = service.sandbox("a");
     assert_eq!(fingerprint(&sandbox).await, wanted);
@@ -246,17 +296,7 @@ async fn a_copy_that_is_cut_short_is_finished_or_leaves_nothing() {
 }
 
 #[tokio::test]
-async fn a_huge_sparse_file_is_refused_without_being_read() {
-    let service = Launch::sandbox().start().await;
-    let sandbox = service.sandbox("a").create().await;
-    sandbox.sh("truncate -s 1T hole").await;
-    assert_eq!(reason(snapshot(&sandbox, "s").await), "SNAPSHOT_REFUSED");
-    sandbox.sh("rm hole").await;
-    assert_eq!(snapshot(&sandbox, "s").await.unwrap().size_bytes, 0);
-}
-
-#[tokio::test]
-async fn copies_of_very_many_files_take_turns_and_all_finish() {
+async fn copies_of_very_many_files_all_finish() {
     let service = Launch::sandbox().start().await;
     let copy = async |id: &str| {
         let sandbox = service.sandbox(id).create().await;
@@ -334,4 +374,24 @@ async fn damage_is_found_costs_no_live_file_and_is_not_built_on() {
     }
     let copy = service.sandbox("b").create_with(from_snapshot("s3")).await;
     assert_eq!(fingerprint(&copy).await, live);
+}
+
+#[tokio::test]
+async fn stalled_snapshots_hold_up_no_neighbour() {
+    let service = Launch::sandbox().start().await;
+    let stall = async |n| {
+        let id = format!("slow{n}");
+        service.sandbox(&id).create().await.sh("head -c 2000000 /dev/urandom > data").await;
+        stalled_snapshot(&service, &id, &id).await
+    };
+    let stalled = futures::future::join_all((0..9).map(stall)).await;
+
+    let neighbour = service.sandbox("neighbour").create().await;
+    neighbour.sh("seq 3000 | xargs touch").await;
+    snapshot(&neighbour, "mine").await.unwrap();
+    restore(&neighbour, "mine").await.unwrap();
+    assert!(stalled.iter().all(|pending| !pending.is_finished()));
+    for (n, pending) in stalled.into_iter().enumerate() {
+        resume(&service.sandbox(&format!("slow{n}")), pending).await.unwrap();
+    }
 }

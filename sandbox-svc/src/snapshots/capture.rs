@@ -1,0 +1,235 @@
+//! Reads a sandbox's files into chunks, while its processes go on changing them.
+
+use std::collections::HashSet;
+use std::collections::hash_map::{self, HashMap};
+
+use berth_tree::{Entry, Kind, Reply, Request};
+
+use super::format::{Hole, Item};
+use super::packs::{CHUNK_BYTES, PackWriter};
+use super::{Result, SnapshotError};
+use crate::tree::{LeftOut, MAX_ENTRIES, OUT_OF_TURN, Replies, Scan, Tree};
+
+/// Less than this between holes joins the next chunk, so scattered blocks do not each make one.
+const MIN_CHUNK_BYTES: usize = 64 << 10;
+
+/// There is at least a block of data between two holes.
+const BLOCK_BYTES: u64 = 4096;
+
+/// How often another name of a file is tried when the first has gone, before all are read apart.
+const LINK_ROUNDS: usize = 3;
+
+pub struct Captured {
+    /// Sorted by path.
+    pub items: Vec<Item>,
+    pub left_out: LeftOut,
+    /// Whether a file went between the scan and its turn to be read. It may only have moved.
+    pub missed_some: bool,
+}
+
+/// `stored` gives the content of a file that need not be read. At most `max_bytes` are real data.
+pub async fn capture<'a>(
+    tree: &mut Tree,
+    Scan { entries, left_out }: Scan,
+    stored: impl Fn(&Entry) -> Option<&'a Item>,
+    packs: &mut PackWriter<'_>,
+    max_bytes: u64,
+) -> Result<Captured> {
+    let mut allowance = Allowance::new(max_bytes);
+    allowance.check_scan(&entries)?;
+    let mut captured = Captured { items: Vec::new(), left_out, missed_some: false };
+    let (mut files, others): (Vec<_>, _) =
+        entries.into_iter().partition(|entry| entry.kind() == Kind::File);
+    captured.items.extend(others.into_iter().map(Item::without_content));
+
+    let mut round = 0;
+    while !files.is_empty() {
+        round += 1;
+        let (first_names, links) =
+            if round <= LINK_ROUNDS { split_links(files) } else { (files, Vec::new()) };
+        let mut unread = Vec::new();
+        for entry in first_names {
+            match stored(&entry) {
+                Some(item) => {
+                    allowance.take(item.data_bytes(), item.holes.len() as u64)?;
+                    captured.items.push(Item {
+                        entry: Entry { target: Vec::new(), ..entry },
+                        ..item.clone()
+                    });
+                }
+                None => unread.push(entry),
+            }
+        }
+
+        // Requests run ahead of the replies, so that small files do not each cost a round trip.
+        let ask = async {
+            for entry in &unread {
+                tree.requests.queue(Request::Read(entry.path.clone())).await?;
+            }
+            Result::Ok(tree.requests.flush().await?)
+        };
+        let receive = async {
+            for entry in &unread {
+                match receive(&mut tree.replies, entry, packs, &mut allowance).await? {
+                    Received::File(item) => captured.items.push(item),
+                    Received::Gone => captured.missed_some = true,
+                    Received::LeftOut(path) => captured.left_out.add(path),
+                }
+            }
+            Ok(())
+        };
+        tokio::try_join!(ask, receive)?;
+        captured.items.sort_unstable_by(|a, b| a.entry.path.cmp(&b.entry.path));
+        files = add_links(&mut captured.items, links);
+    }
+    captured.items.sort_unstable_by(|a, b| a.entry.path.cmp(&b.entry.path));
+    Ok(captured)
+}
+
+/// Sets apart each file's other names, with its first name as their target.
+fn split_links(files: Vec<Entry>) -> (Vec<Entry>, Vec<Entry>) {
+    let (mut seen, mut first_names, mut links) =
+        (HashMap::<_, usize>::new(), Vec::<Entry>::new(), Vec::new());
+    for entry in files {
+        if entry.inode != 0 {
+            // With the version, since a removed file's inode may have been reused during the scan.
+            match seen.entry((entry.inode, entry.version)) {
+                hash_map::Entry::Occupied(first) => {
+                    links.push(Entry { target: first_names[*first.get()].path.clone(), ..entry });
+                    continue;
+                }
+                hash_map::Entry::Vacant(first) => first.insert(first_names.len()),
+            };
+        }
+        first_names.push(entry);
+    }
+    (first_names, links)
+}
+
+/// Adds the links whose first name turned out to be the same file, and returns the others.
+fn add_links(sorted: &mut Vec<Item>, links: Vec<Entry>) -> Vec<Entry> {
+    let (mut added, mut orphans) = (Vec::new(), Vec::new());
+    for link in links {
+        match super::baseline::find(sorted, &link.target) {
+            Some(first) if first.entry.inode == link.inode => {
+                let Entry { path, target, .. } = link;
+                added.push(Item::without_content(Entry { path, target, ..first.entry.clone() }));
+            }
+            _ => orphans.push(link),
+        }
+    }
+    sorted.extend(added);
+    orphans
+}
+
+enum Received {
+    File(Item),
+    Gone,
+    LeftOut(String),
+}
+
+async fn receive(
+    replies: &mut Replies,
+    scanned: &Entry,
+    packs: &mut PackWriter<'_>,
+    allowance: &mut Allowance,
+) -> Result<Received> {
+    let mut item = match replies.next().await? {
+        Reply::End(()) => return Ok(Received::Gone),
+        Reply::LeftOut(path) => return Ok(Received::LeftOut(path)),
+        Reply::Entry(now)
+            if now.path == scanned.path && now.kind() == Kind::File && now.target.is_empty() =>
+        {
+            Item::without_content(now)
+        }
+        _ => return Err(OUT_OF_TURN.into()),
+    };
+    // Only the scan knows whether the file is mapped into memory, and so may change unseen.
+    if item.entry.version != scanned.version {
+        item.entry.version = 0;
+    }
+
+    // Chunks end at fixed offsets, so writing in one place of a file changes only the chunk there.
+    let window = CHUNK_BYTES as u64;
+    let (mut position, mut pending) = (0, Vec::new());
+    loop {
+        let left = item.entry.size - position;
+        match replies.next().await? {
+            Reply::Data(mut data) if data.len() as u64 <= left => {
+                allowance.take(data.len() as u64, 0)?;
+                while !data.is_empty() {
+                    let piece =
+                        data.split_to(data.len().min((window - position % window) as usize));
+                    pending.extend_from_slice(&piece);
+                    position += piece.len() as u64;
+                    if position.is_multiple_of(window) {
+                        end_chunk(&mut item, &mut pending, packs, MIN_CHUNK_BYTES).await?;
+                    }
+                }
+            }
+            Reply::Hole(length) if (1..=left).contains(&length) => {
+                allowance.take(0, 1)?;
+                item.holes.push(Hole { offset: position, length });
+                if length >= window - position % window {
+                    end_chunk(&mut item, &mut pending, packs, MIN_CHUNK_BYTES).await?;
+                }
+                position += length;
+            }
+            Reply::End(()) => break,
+            Reply::LeftOut(path) => return Ok(Received::LeftOut(path)),
+            _ => return Err(OUT_OF_TURN.into()),
+        }
+    }
+    end_chunk(&mut item, &mut pending, packs, 1).await?;
+    item.entry.size = position;
+    Ok(Received::File(item))
+}
+
+async fn end_chunk(
+    item: &mut Item,
+    pending: &mut Vec<u8>,
+    packs: &mut PackWriter<'_>,
+    min_bytes: usize,
+) -> Result<()> {
+    if pending.len() >= min_bytes {
+        item.chunks.push(packs.add(pending).await?);
+        pending.clear();
+    }
+    Ok(())
+}
+
+/// Bounds the work that a sandbox, or a guest that lies, can cause.
+struct Allowance {
+    max_bytes: u64,
+    bytes: u64,
+    holes: u64,
+}
+
+impl Allowance {
+    fn new(max_bytes: u64) -> Self {
+        Self { max_bytes, bytes: 0, holes: 0 }
+    }
+
+    /// Refuses what is plainly too much before any of it is read.
+    fn check_scan(&self, entries: &[Entry]) -> Result<()> {
+        let (mut estimate, mut inodes) = (Self::new(self.max_bytes), HashSet::new());
+        for entry in entries.iter().filter(|entry| entry.inode == 0 || inodes.insert(entry.inode)) {
+            estimate.take(entry.allocated.unwrap_or(entry.size).min(entry.size), 0)?;
+        }
+        Ok(())
+    }
+
+    fn take(&mut self, bytes: u64, holes: u64) -> Result<()> {
+        self.bytes = self.bytes.saturating_add(bytes);
+        self.holes += holes;
+        if self.bytes > self.max_bytes
+            || self.holes > self.max_bytes / BLOCK_BYTES + MAX_ENTRIES as u64
+        {
+            let limit = bytesize::ByteSize(self.max_bytes);
+            return Err(SnapshotError::Files(format!(
+                "they hold more than {limit}, which is twice disk_bytes; remove some"
+            )));
+        }
+        Ok(())
+    }
+}
