@@ -109,7 +109,7 @@ impl Store {
 
         // 2. Keep what a root needs. What only a copy under way uses has to wait.
         let candidates = Extents::whole(work.released.packs());
-        let unused = self.unused_by(roots.values().cloned().collect(), candidates).await?;
+        let unused = self.unused_by(&roots, candidates).await?;
         work.released = work.released.within(&unused);
         let mut waiting = pinned(&work.released, &pins.live);
 
@@ -117,15 +117,18 @@ impl Store {
         let due = Extents::whole(work.released.without(&waiting).packs()).within(&unused);
         let due = due.without(&pinned(&due, &pins.live));
         if !due.is_empty() {
-            let _condemnation = self.notes.hold(tenant, CONDEMNED, "", due.clone()).await?;
+            let condemnation = self.notes.hold(tenant, CONDEMNED, "", due.clone()).await?;
             let pins = self.find_notes(tenant, PINS, now).await?;
             let in_use = pinned(&due, &[pins.live, pins.dead].concat());
             let latest = self.list_roots(tenant).await?;
-            let is_new = |root: &&Arc<Summary>| {
-                roots.get(&root.object.location).is_none_or(|old| old.object != root.object)
-            };
-            let new = latest.values().filter(is_new).cloned().collect();
-            self.erase(tenant, &self.unused_by(new, due.without(&in_use)).await?).await?;
+            let dead = self.unused_by(&latest, due.without(&in_use)).await?;
+            // A directory that was unmounted for a moment looked as if it had no roots.
+            if condemnation.check_stored().is_ok() && !condemnation.stands().await? {
+                return Err(SnapshotError::Interrupted(
+                    "the store changed under a collection".into(),
+                ));
+            }
+            self.erase(tenant, &dead).await?;
             waiting.add(&in_use);
         }
         work.released = waiting;
@@ -233,9 +236,10 @@ impl Store {
     }
 
     /// The part of `data` that none of `roots` needs.
-    async fn unused_by(&self, mut roots: Vec<Arc<Summary>>, data: Extents) -> Result<Extents> {
-        roots.retain(|root| root.packs.iter().any(|pack| data.touches(*pack)));
-        let paths = Vec::from_iter(roots.iter().map(|root| root.object.location.clone()));
+    async fn unused_by(&self, roots: &Roots, data: Extents) -> Result<Extents> {
+        let sharing =
+            roots.values().filter(|root| root.packs.iter().any(|pack| data.touches(*pack)));
+        let paths = Vec::from_iter(sharing.map(|root| root.object.location.clone()));
         let read = |path: Path| async move { self.read_root(&path).await };
         let roots = stream::iter(paths).map(read).buffer_unordered(CONCURRENT_READS);
         let subtract = |data: Extents, root: Root| future::ok(data.without(&root.needs()));
