@@ -87,6 +87,9 @@ async fn secrets_last_for_a_boot_and_the_next_runs_nothing_without_them() {
     assert!(refusal.message().contains("WakeSandbox"), "{refusal}");
     let refusal = wake(&sandbox, giving(&[("A=B", "")])).await.unwrap_err();
     assert_eq!(field(&refusal).unwrap(), "secrets.values[\"A=B\"]");
+    let large = "x".repeat(90 << 10);
+    let too_much = giving(&["A", "B", "C", "D", "E", "F"].map(|name| (name, &*large)));
+    assert_eq!(field(&wake(&sandbox, too_much).await.unwrap_err()).unwrap(), "secrets.values");
     wake(&sandbox, giving(&[("SECOND", "two")])).await.unwrap();
     assert_eq!(sandbox.sh(SHOW).await, "[ TWO]");
 
