@@ -72,6 +72,8 @@ def test_a_stream_with_a_gap_is_an_error(sandbox):
 def test_files_are_kept_by_parking_snapshots_and_forks(connect, sandboxes, sandbox):
     sandbox.write("note", "first")
     snapshot = sandbox.snapshot(lifetime=600).snapshot_id
+    same = sandbox.snapshot(unless_same_as=snapshot, verify=True)
+    assert same == sandboxes.check_snapshot(snapshot)
     sandbox.write("note", "second")
     fork = sandbox.fork()
     sandbox.restore(snapshot)

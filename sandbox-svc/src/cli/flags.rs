@@ -122,7 +122,7 @@ pub struct Flags {
     #[arg(long, value_name = "PLACE", help_heading = "Snapshots and clean-up")]
     pub snapshot_store: Option<Location>,
 
-    /// How long a deleted snapshot's data is kept, and how often the store is collected
+    /// How often the snapshot store is searched for what has expired or was left by a crash
     #[arg(long, value_name = "TIME", default_value = "1h", value_parser = period, help_heading = "Snapshots and clean-up")]
     pub snapshot_grace: Duration,
 

@@ -68,7 +68,8 @@ fn parts(flags: &Flags) -> anyhow::Result<Parts> {
     let data_dir =
         data_dir.context("there is no home directory; name a directory with --data-dir")?;
     let registry = Registry::open(&data_dir)?;
-    let engine = Arc::new(Engine::new(registry.instance(flags.instance.as_deref())?));
+    let instance = registry.instance(flags.instance.as_deref())?;
+    let engine = Arc::new(Engine::new(instance.clone()));
     let holds = Holds::default();
 
     let sandbox_egress = egress(flags, &flags.open_network, &[]).context("--upstream-proxy")?;
@@ -101,7 +102,7 @@ fn parts(flags: &Flags) -> anyhow::Result<Parts> {
         pool: Pool::new(launcher.clone(), images.clone(), pool_settings),
         launcher,
         images,
-        store: Store::open(flags.snapshot_store.as_ref().unwrap_or(&own_store))?,
+        store: Store::open(flags.snapshot_store.as_ref().unwrap_or(&own_store), &instance)?,
         capacity: Capacity::new(limit),
         free_space: FreeSpace::new(flags.min_free_space.as_u64()),
         quarantine: flags.quarantine,

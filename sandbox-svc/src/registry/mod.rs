@@ -80,8 +80,9 @@ impl Registry {
         let path = self.root.join("instance");
         let kept = unless_missing(fs::read_to_string(&path))?.map(|name| name.trim().to_owned());
         let name = match (asked, kept) {
-            (None, Some(kept)) => return Ok(kept),
-            (Some(asked), Some(kept)) if asked != kept && !self.entries(SANDBOXES)?.is_empty() => {
+            // Nothing is written, so the service starts on a full disk and can free it.
+            (_, Some(kept)) if asked.is_none_or(|asked| asked == kept) => return Ok(kept),
+            (Some(asked), Some(kept)) if !self.entries(SANDBOXES)?.is_empty() => {
                 bail!(
                     "the sandboxes in {} belong to the instance '{kept}', not '{asked}'; \
                  start with --instance {kept}, or with another --data-dir",
@@ -89,7 +90,7 @@ impl Registry {
                 )
             }
             (Some(asked), _) => asked.to_owned(),
-            (None, None) => format!("berth-{}", &uuid::Uuid::new_v4().simple().to_string()[..12]),
+            (None, _) => format!("berth-{}", &uuid::Uuid::new_v4().simple().to_string()[..12]),
         };
         replace(&path, name.as_bytes())?;
         Ok(name)

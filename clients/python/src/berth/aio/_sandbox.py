@@ -53,10 +53,20 @@ class Sandbox(Executions, Files):
         self._boot_id = woken.sandbox.boot_id
 
     async def snapshot(
-        self, snapshot_id: str = "", *, lifetime: Seconds | None = None
+        self,
+        snapshot_id: str = "",
+        *,
+        lifetime: Seconds | None = None,
+        unless_same_as: str = "",
+        verify: bool = False,
     ) -> v1.Snapshot:
+        """Saves its files. Returns `unless_same_as` if they equal that snapshot's."""
         request = v1.SnapshotSandboxRequest(
-            sandbox_id=self.id, snapshot_id=snapshot_id or new_id(), lifetime=duration(lifetime)
+            sandbox_id=self.id,
+            snapshot_id=snapshot_id or new_id(),
+            lifetime=duration(lifetime),
+            unless_same_as=unless_same_as,
+            verify=verify,
         )
         return (await self._connection.call(self._service.SnapshotSandbox, request)).snapshot
 

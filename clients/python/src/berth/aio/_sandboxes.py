@@ -74,6 +74,11 @@ class Sandboxes(Connection):
             for sandbox in page.sandboxes:
                 yield sandbox
 
+    async def check_snapshot(self, snapshot_id: str) -> v1.Snapshot:
+        """Reads a snapshot back, and raises if it is damaged or missing."""
+        request = v1.CheckSnapshotRequest(snapshot_id=snapshot_id)
+        return (await self.call(self.service.CheckSnapshot, request)).snapshot
+
     async def delete_snapshot(self, snapshot_id: str) -> None:
         request = v1.DeleteSnapshotRequest(snapshot_id=snapshot_id)
         await self._delete(self.service.DeleteSnapshot, request)
