@@ -29,6 +29,7 @@ services:
       BERTH_REQUIRE_KEYS: "true"
       BERTH_SANDBOX: http://sandbox:7421
       BERTH_SANDBOX_TOKEN: ${BERTH_SANDBOX_TOKEN:?set it in deploy/.env}
+      BERTH_VAULT_KEY: ${BERTH_VAULT_KEY:?set it in deploy/.env to the output of openssl rand -base64 32}
       # With no value here, each is taken from the shell or from .env, if it is set there.
       BERTH_MODEL:
       BERTH_OTLP_ENDPOINT:

@@ -33,12 +33,12 @@ spec:
             - dockerd
             - --host=unix:///var/run/docker.sock
             - --host=tcp://0.0.0.0:2376
-            # A sandbox with an open network can reach this port, and no network policy sees that.
+            # A sandbox on a Docker network (--open-network) can reach this port, unseen by any policy.
             - --tlsverify
             - --tlscacert=/etc/engine/ca.crt
             - --tlscert=/etc/engine/tls.crt
             - --tlskey=/etc/engine/tls.key
-            # Keeps sandboxes with an open network, and builds, from reaching each other.
+            # Keeps sandboxes and builds on a Docker network from reaching each other.
             - --icc=false
             # Fits inside the pod network of any overlay.
             - --mtu=1280

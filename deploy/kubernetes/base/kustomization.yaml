@@ -30,7 +30,7 @@ configMapGenerator:
     literals:
       - BERTH_LOG_FORMAT=json
       - BERTH_IMAGE=python:3.13-slim
-      - BERTH_SNAPSHOT_STORE=s3://berth/snapshots
+      # Your overlay must add BERTH_SNAPSHOT_STORE, with a bucket that you own.
       # The engine sees its node's memory, not its own limit. Keep this 10 GiB below that limit:
       # two builds of 4 GiB, and the engine itself.
       - BERTH_MAX_MEMORY=14GiB

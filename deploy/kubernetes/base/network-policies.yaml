@@ -51,7 +51,7 @@ spec:
           podSelector:
             matchLabels: { app.kubernetes.io/name: berth-sandbox }
       ports: [{ port: docker }]
-  # Image pulls and sandboxes with an open network leave from here. They get names and the
+  # Image pulls leave from here, and so do sandboxes on a Docker network. They get names and the
   # public internet, and not the cluster, your private networks or the cloud's metadata service.
   egress:
     - to:

@@ -49,6 +49,9 @@ spec:
             - name: BERTH_DATABASE
               valueFrom:
                 secretKeyRef: { name: berth-database, key: url }
+            - name: BERTH_VAULT_KEY
+              valueFrom:
+                secretKeyRef: { name: berth-vault-key, key: key }
             - name: BERTH_SANDBOX
               value: https://berth-sandbox.berth.svc:7421
             - name: BERTH_SANDBOX_CA

@@ -51,6 +51,11 @@ spec:
             # AWS_* variables. Not needed where the pod has an identity of its own.
             - secretRef: { name: berth-s3, optional: true }
           env:
+            # Named here so that the pod does not start without it. Each replica would otherwise keep
+            # checkpoints on its own volume, where no other could go on from them.
+            - name: BERTH_SNAPSHOT_STORE
+              valueFrom:
+                configMapKeyRef: { name: berth-sandbox, key: BERTH_SNAPSHOT_STORE }
             - name: POD_NAME
               valueFrom:
                 fieldRef: { fieldPath: metadata.name }

@@ -11,6 +11,7 @@ use berth_tests::{
 use tempfile::NamedTempFile;
 use tonic::Code;
 
+use super::vault::run_with_a_vault;
 use crate::one_task::OneTask;
 
 struct Stack {
@@ -30,6 +31,7 @@ impl Stack {
             ("POSTGRES_IMAGE", format!("{name}-postgres")),
             ("POSTGRES_PASSWORD", "database-password".into()),
             ("BERTH_SANDBOX_TOKEN", "sandbox-token".into()),
+            ("BERTH_VAULT_KEY", "YSBrZXkgZm9yIHRlc3RzIGFuZCBub3RoaW5nIGVsc2U=".into()),
             ("BERTH_INSTANCE", name.clone()),
             ("BERTH_PORT", stack.port.number().to_string()),
             ("DOCKER_GID", std::fs::metadata(&socket).unwrap().gid().to_string()),
@@ -106,7 +108,7 @@ async fn the_stack_comes_up_as_non_root_wants_a_key_and_completes_a_task() {
     .await;
 
     let key = run(&mut stack.compose("exec -T berth berth keys create --role admin"));
-    task.run(channel(Some(key.clone()))).await;
+    run_with_a_vault(&task, channel(Some(key.clone()))).await;
     task.run_by(stack.compose(&format!("exec -T -e BERTH_API_KEY={key} berth berth"))).await;
 
     for service in ["berth", "sandbox"] {

@@ -10,12 +10,13 @@ use super::{
     cluster::Cluster,
     engine,
     pod::{Pod, items, text},
+    vault::run_with_a_vault,
 };
 use crate::one_task::OneTask;
 
 /// Applies an overlay and its secrets, as docs/kubernetes.md does.
 fn apply(cluster: &Cluster, overlay: &str, secrets: &[&str]) {
-    let apply = format!("apply --validate=strict --server-side -k deploy/kubernetes/{overlay}");
+    let apply = format!("apply --validate=strict --server-side -k {overlay}");
     run(&mut cluster.kubectl(&apply, ""));
     let mut make_secrets = isolated(repository().join("deploy/kubernetes/make-secrets"));
     let path = format!("{}:/usr/bin:/bin", tool("kubectl").parent().unwrap().display());
@@ -94,8 +95,8 @@ async fn check_workloads(cluster: &Cluster, task: &OneTask, database: (&str, Str
     }
     let key = run(berth_service.sibling().args(["keys", "create", "--role", "admin"]));
     let ca = Some(berth.path("/etc/berth/tls/ca.crt"));
-    task.run(berth_service.channel_as(&Credentials { token: Some(key), ca, ..Default::default() }))
-        .await;
+    let credentials = Credentials { token: Some(key), ca, ..Default::default() };
+    run_with_a_vault(task, berth_service.channel_as(&credentials)).await;
 }
 
 fn create_secret(cluster: &Cluster, name: &str, data: impl IntoIterator<Item = (String, String)>) {
@@ -107,10 +108,23 @@ fn create_secret(cluster: &Cluster, name: &str, data: impl IntoIterator<Item = (
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn the_base_is_admitted_and_its_settings_complete_a_task() {
+async fn the_base_with_a_bucket_is_admitted_and_its_settings_complete_a_task() {
     let (cluster, postgres, s3, task) =
         tokio::join!(Cluster::start(), Postgres::start(), S3::start(), OneTask::new());
-    apply(&cluster, "base", &[]);
+    let base = run(&mut cluster.kubectl("kustomize deploy/kubernetes/base", ""));
+    assert!(!base.contains("s3://"), "anyone may own a bucket that the manifests name");
+    let overlay = tempfile::tempdir().unwrap();
+    let settings = json!({
+        "name": "berth-sandbox", "namespace": "berth", "behavior": "merge",
+        "literals": ["BERTH_SNAPSHOT_STORE=s3://berth/snapshots"],
+    });
+    let kustomization = json!({"resources": ["base"], "configMapGenerator": [settings]});
+    std::fs::write(overlay.path().join("kustomization.yaml"), kustomization.to_string()).unwrap();
+    run(isolated("cp")
+        .arg("-r")
+        .arg(repository().join("deploy/kubernetes/base"))
+        .arg(overlay.path()));
+    apply(&cluster, overlay.path().to_str().unwrap(), &[]);
     create_secret(&cluster, "berth-model", task.variables());
     create_secret(&cluster, "berth-s3", s3.variables());
     create_secret(&cluster, "berth-database", [("url".into(), "postgres://yours".into())]);
@@ -121,7 +135,7 @@ async fn the_base_is_admitted_and_its_settings_complete_a_task() {
 async fn the_trial_overlay_is_admitted_and_its_settings_complete_a_task() {
     let (cluster, postgres, task) =
         tokio::join!(Cluster::start(), Postgres::start(), OneTask::new());
-    apply(&cluster, "trial", &["--trial"]);
+    apply(&cluster, "deploy/kubernetes/trial", &["--trial"]);
     create_secret(&cluster, "berth-model", task.variables());
     create_secret(&cluster, "berth-s3", []);
     admit(&cluster, "berth", &Pod::of(&cluster, "berth", "statefulset/berth-postgres")).unwrap();

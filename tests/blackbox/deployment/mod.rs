@@ -6,3 +6,4 @@ mod engine;
 mod install;
 mod kubernetes;
 mod pod;
+mod vault;

@@ -56,6 +56,10 @@ impl Pod {
             let value = match (source.get("secretKeyRef"), source["fieldRef"]["fieldPath"].as_str())
             {
                 (Some(secret), _) => data("secret", &secret["name"])[text(&secret["key"])].clone(),
+                _ if source.get("configMapKeyRef").is_some() => {
+                    let entry = &source["configMapKeyRef"];
+                    data("configmap", &entry["name"])[text(&entry["key"])].clone()
+                }
                 (_, Some("metadata.name")) => unique_name(),
                 (_, Some("metadata.labels['apps.kubernetes.io/pod-index']")) => "0".to_owned(),
                 _ => pod.expand(text(&variable["value"])),
