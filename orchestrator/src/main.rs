@@ -17,7 +17,7 @@ use std::process::ExitCode;
 
 use berth_shared::config;
 
-use crate::commands::{doctor, keys, serve, tenants};
+use crate::commands::{backup, doctor, keys, serve, tenants};
 
 /// A self-hosted runtime for AI agents
 #[derive(clap::Parser)]
@@ -29,6 +29,8 @@ enum Command {
     Serve(Box<serve::Args>),
     /// Check the database, sandbox services, image and model
     Doctor(serve::Needs),
+    /// Copy the database to a new file, while the server runs
+    Backup(backup::Args),
     /// Create, list and revoke API keys
     #[command(subcommand)]
     Keys(keys::Command),
@@ -46,6 +48,7 @@ async fn main() -> ExitCode {
         Command::Client(command) => return berth_cli::run(*command).await,
         Command::Serve(args) => serve::run(*args, &file).await,
         Command::Doctor(needs) => doctor::run(needs, &file).await,
+        Command::Backup(args) => backup::run(args).await,
         Command::Keys(command) => keys::run(command).await,
         Command::Tenants(command) => tenants::run(command).await,
         Command::Completions { shell } => {

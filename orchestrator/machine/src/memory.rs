@@ -14,6 +14,7 @@ use crate::turn::Turn;
 use crate::{Effect, EffectId, Events, State, Time, Work, text_of};
 
 pub(crate) const PROFILE: &str = "profile";
+const PRIVATE: &str = "berth-session:";
 const ABOUT: &str = "About the user:";
 /// How many of its own summaries a recall looks past.
 const MAX_OWN_SUMMARIES: i32 = 50;
@@ -87,8 +88,22 @@ fn identity(state: &State) -> &str {
 pub(crate) fn scope(state: &State) -> Option<Scope> {
     let settings = state.agent.memory.as_ref()?;
     let store_id = if settings.store_id.is_empty() { "default" } else { &settings.store_id };
-    let identity = if settings.shared { "" } else { identity(state) };
-    Some(Scope { store_id: store_id.into(), identity: identity.into() })
+    let identity = match identity(state) {
+        _ if settings.shared => String::new(),
+        "" => private_identity(&state.id),
+        identity => identity.into(),
+    };
+    Some(Scope { store_id: store_id.into(), identity })
+}
+
+/// Sessions with no user may be different people's, so each has an identity of its own.
+pub fn private_identity(session_id: &str) -> String {
+    format!("{PRIVATE}{session_id}")
+}
+
+/// The id of the session that an identity is private to, if it is.
+pub fn private_to(identity: &str) -> Option<&str> {
+    identity.strip_prefix(PRIVATE)
 }
 
 pub(crate) fn recall(state: &State, turn: &Turn) -> Ruling {

@@ -8,7 +8,7 @@ use berth_shared::id::ClientId;
 use super::DatabaseArgs;
 use crate::clock;
 use crate::ids::{self, Tenant};
-use crate::store::Role;
+use crate::store::{Role, Store};
 
 #[derive(Clone, Debug, clap::Subcommand)]
 pub enum Command {
@@ -38,22 +38,28 @@ pub enum Command {
 }
 
 pub async fn run(command: Command) -> anyhow::Result<()> {
+    let (Command::Create { database, .. }
+    | Command::List(database)
+    | Command::Revoke { database, .. }) = command.clone();
+    database.with_store(async |store| apply(command, store).await).await
+}
+
+async fn apply(command: Command, store: Store) -> anyhow::Result<()> {
     match command {
-        Command::Create { tenant, role, note, database } => {
-            let (id, secret) =
-                database.store().await?.create_key(&tenant, role, &note, clock::now()).await?;
+        Command::Create { tenant, role, note, .. } => {
+            let (id, secret) = store.create_key(&tenant, role, &note, clock::now()).await?;
             eprintln!(
                 "Created the {} key {id} for the tenant {tenant}. It is not shown again.",
                 role.name()
             );
             println!("{secret}");
         }
-        Command::List(database) => {
+        Command::List(_) => {
             println!(
                 "{:<10}{:<18}{:<7}{:<22}{:<9}NOTE",
                 "ID", "TENANT", "ROLE", "CREATED", "STATE"
             );
-            for key in database.store().await?.keys().await? {
+            for key in store.keys().await? {
                 let created = humantime::format_rfc3339_seconds(
                     SystemTime::UNIX_EPOCH
                         + Duration::from_micros(key.create_time.0.unsigned_abs()),
@@ -68,8 +74,8 @@ pub async fn run(command: Command) -> anyhow::Result<()> {
                 );
             }
         }
-        Command::Revoke { id, database } => {
-            let revoked = database.store().await?.revoke_key(&id, clock::now()).await?;
+        Command::Revoke { id, .. } => {
+            let revoked = store.revoke_key(&id, clock::now()).await?;
             ensure!(revoked, "no key has that id; `berth keys list` shows them");
         }
     }

@@ -1,5 +1,6 @@
 //! The operator's commands. Those for clients are in `berth-cli`.
 
+pub mod backup;
 pub mod doctor;
 pub mod keys;
 pub mod serve;
@@ -20,11 +21,16 @@ impl DatabaseArgs {
         Database::open(&self.database).await
     }
 
-    async fn store(&self) -> anyhow::Result<Store> {
-        // A key in the wrong database would leave the server open.
+    /// Closes the database whatever `work` returns.
+    async fn with_store(
+        &self,
+        work: impl AsyncFnOnce(Store) -> anyhow::Result<()>,
+    ) -> anyhow::Result<()> {
         let database = self.open().await?;
+        // A key in the wrong database would leave the server open.
         eprintln!("Using {}.", database.describe());
-        Ok(Store::new(database))
+        let result = work(Store::new(database.clone())).await;
+        result.and(database.close().await)
     }
 }
 

@@ -139,8 +139,17 @@ pub async fn run(args: Args, file: &ConfigFile) -> anyhow::Result<()> {
     let database = args.needs.database.open().await?;
     let _lock = database.lock().await?;
     tracing::info!("using {}", database.describe());
+    let served = serve(args, Store::new(database.clone()), providers, discovery, shutdown).await;
+    served.and(database.close().await)
+}
 
-    let store = Store::new(database);
+async fn serve(
+    args: Args,
+    store: Store,
+    providers: Providers,
+    discovery: Discovery,
+    shutdown: Shutdown,
+) -> anyhow::Result<()> {
     let keyring = Keyring::load(&args.vault_key, &store).await?;
     let access = Arc::new(Access::new(store.clone(), args.require_keys).await?);
     let server = Server::bind(&args.server, access.clone()).await?;
@@ -164,6 +173,7 @@ pub async fn run(args: Args, file: &ConfigFile) -> anyhow::Result<()> {
         shutdown.token(),
     )
     .await?;
+    let _upkeep = runtime.store.start_upkeep().await;
     let watched = runtime.clone();
     tokio::spawn(async move { discovery.run(&watched.fleet).await });
 

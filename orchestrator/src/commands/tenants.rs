@@ -2,7 +2,7 @@
 
 use super::DatabaseArgs;
 use crate::ids::Tenant;
-use crate::store::Quota;
+use crate::store::{Quota, Store};
 
 #[derive(Clone, Debug, clap::Subcommand)]
 pub enum Command {
@@ -27,15 +27,13 @@ pub enum Command {
 }
 
 pub async fn run(command: Command) -> anyhow::Result<()> {
+    let (Command::Set { database, .. } | Command::List(database)) = command.clone();
+    database.with_store(async |store| apply(command, store).await).await
+}
+
+async fn apply(command: Command, store: Store) -> anyhow::Result<()> {
     match command {
-        Command::Set {
-            name,
-            max_sessions,
-            max_running_sessions,
-            requests_per_second,
-            database,
-        } => {
-            let store = database.store().await?;
+        Command::Set { name, max_sessions, max_running_sessions, requests_per_second, .. } => {
             let old = store
                 .tenants()
                 .await?
@@ -52,10 +50,10 @@ pub async fn run(command: Command) -> anyhow::Result<()> {
             };
             store.set_quota(&name, quota).await?;
         }
-        Command::List(database) => {
+        Command::List(_) => {
             let shown = |limit: i64| if limit == 0 { "-".into() } else { limit.to_string() };
             println!("{:<24}{:<10}{:<10}REQUESTS/S", "TENANT", "SESSIONS", "RUNNING");
-            for (name, quota) in database.store().await?.tenants().await? {
+            for (name, quota) in store.tenants().await? {
                 let [sessions, running, rate] =
                     [quota.max_sessions, quota.max_running_sessions, quota.requests_per_second]
                         .map(shown);

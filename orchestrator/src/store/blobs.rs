@@ -6,6 +6,11 @@ use sqlx::AnyConnection;
 use super::{Result, Store, sessions};
 use crate::ids::{SessionId, SessionKey};
 
+pub(super) struct Blob {
+    tenant: String,
+    hash: String,
+}
+
 impl Store {
     /// Stores `data` for as long as the session exists, and returns its id.
     pub async fn put_blob(&self, session: &SessionKey, data: Bytes) -> Result<String> {
@@ -34,20 +39,32 @@ impl Store {
     }
 }
 
-/// Removes the blobs that only this session uses.
-pub(super) async fn purge(tx: &mut AnyConnection, session: &SessionKey) -> Result<()> {
-    let used = sqlx::query_scalar("DELETE FROM blob_uses WHERE session_id = $1 RETURNING hash")
-        .bind(&*session.id);
-    let mut hashes: Vec<String> = used.fetch_all(&mut *tx).await?;
-    hashes.sort();
-    for hash in hashes {
-        // Locking first lets the second of two purges see that the first one's use is gone.
-        for sql in [
-            "UPDATE blobs SET hash = hash WHERE tenant = $1 AND hash = $2",
-            "DELETE FROM blobs WHERE tenant = $1 AND hash = $2 AND NOT EXISTS (SELECT 1 FROM blob_uses WHERE tenant = $1 AND hash = $2)",
-        ] {
-            sqlx::query(sql).bind(&*session.tenant).bind(&hash).execute(&mut *tx).await?;
-        }
+/// The first few blobs that the session uses, each with its size. They come in one order, so that
+/// two transactions that release them cannot deadlock.
+pub(super) async fn used_by(
+    tx: &mut AnyConnection,
+    id: &SessionId,
+    limit: i64,
+) -> Result<Vec<(Blob, i64)>> {
+    let rows = sqlx::query_as(
+        "SELECT tenant, hash, CAST(LENGTH(data) AS BIGINT) FROM blob_uses JOIN blobs USING (tenant, hash)
+         WHERE session_id = $1 ORDER BY hash LIMIT $2",
+    );
+    let rows: Vec<(String, String, i64)> = rows.bind(&**id).bind(limit).fetch_all(tx).await?;
+    Ok(rows.into_iter().map(|(tenant, hash, size)| (Blob { tenant, hash }, size)).collect())
+}
+
+/// Ends the session's use of the blob, and removes the blob if no other session uses it.
+pub(super) async fn release(tx: &mut AnyConnection, id: &SessionId, blob: &Blob) -> Result<()> {
+    let used = sqlx::query("DELETE FROM blob_uses WHERE session_id = $1 AND hash = $2");
+    used.bind(&**id).bind(&blob.hash).execute(&mut *tx).await?;
+    // Locking first lets the second of two releases see that the first one's use is gone.
+    let lock = "UPDATE blobs SET hash = hash WHERE tenant = $1 AND hash = $2";
+    let delete = "DELETE FROM blobs WHERE tenant = $1 AND hash = $2 AND NOT EXISTS (SELECT 1 FROM blob_uses WHERE tenant = $1 AND hash = $2)";
+    // SQLite has one writer, and would copy the whole row for the lock.
+    let needs_lock = tx.backend_name() != "SQLite";
+    for sql in needs_lock.then_some(lock).into_iter().chain([delete]) {
+        sqlx::query(sql).bind(&blob.tenant).bind(&blob.hash).execute(&mut *tx).await?;
     }
     Ok(())
 }

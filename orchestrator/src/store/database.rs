@@ -1,20 +1,21 @@
 //! Opening the database, and the little that differs between its two kinds.
 
-use std::fs::{DirBuilder, File, TryLockError};
-use std::os::unix::fs::DirBuilderExt;
+use std::fs::File;
 use std::path::PathBuf;
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, bail};
 use futures::future::BoxFuture;
 use sqlx::any::AnyPoolOptions;
 use sqlx::migrate::{Migration, MigrationType, Migrator};
-use sqlx::{AnyConnection, AnyPool, AssertSqlSafe, Executor, SqlSafeStr, SqlStr};
+use sqlx::{AnyConnection, AnyPool, AssertSqlSafe, Executor, Row, SqlSafeStr, SqlStr};
+use tokio::time::timeout;
 use url::Url;
 
-use super::Result;
 use super::reader::Reader;
 use super::writer::Writer;
+use super::{Result, sqlite};
 
 /// A released migration is never edited, and only adds, so two versions can run side by side.
 /// After its name and its SQL come additions for SQLite alone, and for PostgreSQL alone.
@@ -30,23 +31,32 @@ const MIGRATIONS: &[[&str; 4]] = &[
     ["skills", include_str!("../../migrations/0004_skills.sql"), "", ""],
     ["checkpoints", include_str!("../../migrations/0005_checkpoints.sql"), "", ""],
     ["masking_keys", include_str!("../../migrations/0006_masking_keys.sql"), "", ""],
+    [
+        "deletion",
+        include_str!("../../migrations/0007_deletion.sql"),
+        include_str!("../../migrations/0007_deletion.sqlite.sql"),
+        include_str!("../../migrations/0007_deletion.postgres.sql"),
+    ],
 ];
 
-const SQLITE_SETUP: &str =
-    "PRAGMA busy_timeout = 5000; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL";
 /// A replica that freezes inside a transaction must not keep its row locks.
 const POSTGRES_SETUP: &str =
     "SET idle_in_transaction_session_timeout = '2s'; SET statement_timeout = '30s'";
+/// Says `on` on a standby, and on a primary that has been fenced off.
+pub(super) const IS_READ_ONLY: &str = "SHOW transaction_read_only";
 
 const ACQUIRE_TIMEOUT: Duration = Duration::from_secs(5);
 /// Longer than PostgreSQL lets a statement run, so only a silent connection gets this far.
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(35);
-const PREDECESSOR_WAIT: Duration = Duration::from_secs(7);
+/// For each stage of closing.
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
 pub struct Database {
     pub(super) pool: AnyPool,
     pub(super) dialect: Dialect,
+    /// `None` on PostgreSQL.
+    pub(super) files: Option<Arc<sqlite::Files>>,
     writer: Writer,
 }
 
@@ -61,35 +71,45 @@ impl Database {
     pub async fn open(url: &str) -> anyhow::Result<Self> {
         sqlx::any::install_default_drivers();
         let dialect = Dialect::parse(url)?;
-        let (url, setup, connections) = match &dialect {
-            Dialect::Sqlite { path } => (sqlite_url(path)?, SQLITE_SETUP, 5),
-            Dialect::Postgres { url } => (url.clone(), POSTGRES_SETUP, 16),
+        let (url, options, files) = match &dialect {
+            Dialect::Sqlite { path } => {
+                (sqlite::url(path)?, sqlite_pool(), Some(Arc::new(sqlite::Files::open(path)?)))
+            }
+            Dialect::Postgres { url } => (url.clone(), postgres_pool(), None),
         };
-        let pool = AnyPoolOptions::new()
-            .max_connections(connections)
-            .acquire_timeout(ACQUIRE_TIMEOUT)
-            .test_before_acquire(matches!(dialect, Dialect::Postgres { .. }))
-            .after_connect(move |connection, _| {
-                Box::pin(async move { connection.execute(setup).await.map(drop) })
-            })
-            .connect(&url)
-            .await
-            .with_context(|| {
-                format!(
-                    "cannot open {}; check --database, and that it is running",
-                    dialect.describe()
-                )
-            })?;
+        let pool = options.acquire_timeout(ACQUIRE_TIMEOUT).connect(&url).await;
+        let pool = pool.with_context(|| {
+            let name = dialect.describe();
+            format!("cannot open {name}; check --database, and that it is running and takes writes")
+        })?;
         dialect
             .migrator()
             .run(&pool)
             .await
             .context("cannot bring the database's schema up to date")?;
-        let writer = match dialect {
-            Dialect::Sqlite { .. } => Writer::grouped(pool.clone()),
-            Dialect::Postgres { .. } => Writer::Concurrent(pool.clone()),
+        let writer = match &files {
+            Some(files) => Writer::grouped(pool.clone(), files.writing.clone()),
+            None => Writer::Concurrent(pool.clone()),
         };
-        Ok(Self { pool, dialect, writer })
+        Ok(Self { pool, dialect, files, writer })
+    }
+
+    /// Ends all use of the database. Afterwards SQLite's main file holds everything, unless
+    /// another process has it open, which does the same when it closes.
+    pub async fn close(&self) -> anyhow::Result<()> {
+        if let Some(files) = &self.files {
+            // The next start does it otherwise.
+            drop(timeout(CLOSE_TIMEOUT, files.scrub()).await);
+        }
+        drop(timeout(CLOSE_TIMEOUT, self.pool.close()).await);
+        let Some(files) = &self.files else { return Ok(()) };
+        let is_whole = files.close().await.with_context(|| {
+            format!("nothing is lost, but {} is whole only with its -wal file", self.describe())
+        })?;
+        if !is_whole {
+            tracing::warn!("another process is reading the database, so its -wal file stays");
+        }
+        Ok(())
     }
 
     /// Names the database without its password.
@@ -100,25 +120,13 @@ impl Database {
     /// Makes this process the only server on a SQLite file, for as long as the result is kept.
     /// Its predecessors are then known to be dead, so their leases need not run out.
     pub async fn lock(&self) -> anyhow::Result<Option<File>> {
-        let Dialect::Sqlite { path } = &self.dialect else { return Ok(None) };
-        let lock = File::create(path.with_added_extension("lock"))?;
-        let start = Instant::now();
-        loop {
-            match lock.try_lock() {
-                Ok(()) => break,
-                Err(TryLockError::Error(error)) => {
-                    return Err(error).context("cannot lock the database");
-                }
-                Err(TryLockError::WouldBlock) if start.elapsed() > PREDECESSOR_WAIT => {
-                    bail!(
-                        "another `berth serve` is using {}; replicas need PostgreSQL",
-                        path.display()
-                    )
-                }
-                Err(TryLockError::WouldBlock) => {
-                    tokio::time::sleep(Duration::from_millis(50)).await
-                }
-            }
+        let Some(files) = &self.files else { return Ok(None) };
+        let lock = files.lock().await?;
+        if let Err(error) = files.make_shrinkable().await {
+            tracing::warn!(
+                %error,
+                "could not rewrite the database, so it may hold deleted data; free twice its size on the disk and restart"
+            );
         }
         self.pool.execute("DELETE FROM replicas").await?;
         Ok(Some(lock))
@@ -151,13 +159,48 @@ impl Database {
     }
 }
 
+fn sqlite_pool() -> AnyPoolOptions {
+    AnyPoolOptions::new().max_connections(5).test_before_acquire(false).after_connect(
+        |connection, _| Box::pin(async move { connection.execute(sqlite::SETUP).await.map(drop) }),
+    )
+}
+
+/// After a failover the old primary may keep its connections open. Dropping them makes the next
+/// ones look the host up again. The check takes the place of the pool's own ping.
+fn postgres_pool() -> AnyPoolOptions {
+    async fn check(connection: &mut AnyConnection) -> sqlx::Result<()> {
+        check_writable(connection.fetch_one(IS_READ_ONLY).await?.try_get(0)?)
+    }
+    AnyPoolOptions::new()
+        .max_connections(16)
+        .test_before_acquire(false)
+        .before_acquire(|connection, _| {
+            Box::pin(async move { check(connection).await.map(|()| true) })
+        })
+        .after_connect(|connection, _| {
+            Box::pin(async move {
+                connection.execute(POSTGRES_SETUP).await?;
+                check(connection).await
+            })
+        })
+}
+
+/// Takes the answer to [`IS_READ_ONLY`].
+pub(super) fn check_writable(read_only: String) -> sqlx::Result<()> {
+    if read_only != "off" {
+        let problem = "the PostgreSQL server is read-only; waiting for a primary at its address";
+        return Err(sqlx::Error::Configuration(problem.into()));
+    }
+    Ok(())
+}
+
 pub(super) async fn in_time<T>(work: impl Future<Output = sqlx::Result<T>>) -> sqlx::Result<T> {
-    let result = tokio::time::timeout(SILENCE_TIMEOUT, work).await;
+    let result = timeout(SILENCE_TIMEOUT, work).await;
     result.unwrap_or_else(|elapsed| Err(sqlx::Error::Io(elapsed.into())))
 }
 
 impl Dialect {
-    fn parse(url: &str) -> anyhow::Result<Self> {
+    pub(super) fn parse(url: &str) -> anyhow::Result<Self> {
         match url.trim().split_once("://") {
             Some(("sqlite", path)) if path.starts_with('~') => {
                 bail!("--database: no shell expands `~` there, so write the folder out")
@@ -170,7 +213,7 @@ impl Dialect {
         }
     }
 
-    fn describe(&self) -> String {
+    pub(super) fn describe(&self) -> String {
         match self {
             Self::Sqlite { path } => format!("the SQLite database {}", path.display()),
             Self::Postgres { url } => match Url::parse(url) {
@@ -203,17 +246,4 @@ impl Dialect {
         migrator.set_ignore_missing(true);
         migrator
     }
-}
-
-fn sqlite_url(path: &std::path::Path) -> anyhow::Result<String> {
-    if let Some(folder) = path.parent() {
-        // It will hold every conversation.
-        DirBuilder::new()
-            .recursive(true)
-            .mode(0o700)
-            .create(folder)
-            .with_context(|| format!("cannot create {}; check --database", folder.display()))?;
-    }
-    let file = Url::from_file_path(path).ok().context("--database has no usable path")?;
-    Ok(format!("sqlite://{}?mode=rwc", file.path()))
 }

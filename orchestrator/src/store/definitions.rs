@@ -129,7 +129,7 @@ impl Store {
     ) -> Result<bool> {
         let (tenant, name) = (tenant.clone(), name.to_owned());
         self.db
-            .write(move |tx| {
+            .delete(move |tx| {
                 Box::pin(async move {
                     let delete = sqlx::query(
                         "DELETE FROM definitions WHERE tenant = $1 AND kind = $2 AND name = $3",

@@ -5,7 +5,7 @@ use berth_api::v1::{DropReason, MessageReceived, MessageState, SessionState};
 use berth_machine::{Command, Rejection};
 use sqlx::AnyConnection;
 
-use super::{Error, Lease, READER, Result, Store, Taken, tenants};
+use super::{Error, Lease, READER, Result, Store, Taken, check_reader, tenants};
 use crate::ids::{SessionId, SessionKey};
 
 const MAX_PENDING_MESSAGES: i64 = 100;
@@ -21,6 +21,8 @@ pub struct Ticket {
     pub session: SessionKey,
     kind: &'static str,
     pub request_id: String,
+    /// Stored with the command, to tell a repeat from another request. Empty for none.
+    pub fingerprint: String,
 }
 
 #[derive(Debug, PartialEq)]
@@ -31,6 +33,8 @@ pub struct Receipt {
     pub message_state: MessageState,
     /// The turn that a message was delivered in, or that was running for any other command.
     pub turn: i32,
+    /// That of the first ticket with this id.
+    pub fingerprint: String,
 }
 
 impl Ticket {
@@ -42,11 +46,11 @@ impl Ticket {
             Command::Interrupt(_) => "interrupt",
             _ => "other",
         };
-        Self { session: session.clone(), kind, request_id }
+        Self { session: session.clone(), kind, request_id, fingerprint: String::new() }
     }
 
     pub fn of_message(session: &SessionKey, request_id: String) -> Self {
-        Self { session: session.clone(), kind: MESSAGE, request_id }
+        Self { session: session.clone(), kind: MESSAGE, request_id, fingerprint: String::new() }
     }
 }
 
@@ -55,21 +59,19 @@ impl Store {
     pub async fn enqueue(&self, ticket: &Ticket, command: &Command) -> Result<()> {
         let mut bytes = Vec::new();
         command.encode(&mut bytes);
-        let Ticket { session, kind, request_id } = ticket.clone();
+        let Ticket { session, kind, request_id, fingerprint } = ticket.clone();
         let is_held = self.db.write(move |tx| Box::pin(async move {
             // Writing the session's row locks it, which orders this with its holder's commits.
             let row = sqlx::query_as("UPDATE sessions SET inbox_head = inbox_head WHERE id = $1 RETURNING inbox_head, inbox_done, state, owner, min_reader");
             let (head, done, session_state, owner, min_reader): (i64, i64, i64, String, i64) =
                 row.bind(&*session.id).fetch_optional(&mut *tx).await?.ok_or(Error::NoSession)?;
-            if min_reader > READER {
-                return Err(Error::TooNew);
-            }
+            check_reader(min_reader)?;
             let state = if kind == MESSAGE { MessageState::Pending } else { MessageState::Unspecified };
             let inserted = sqlx::query(
-                "INSERT INTO inbox (session_id, kind, request_id, position, command, message_state)
-                 VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT DO NOTHING",
+                "INSERT INTO inbox (session_id, kind, request_id, position, command, message_state, fingerprint)
+                 VALUES ($1, $2, $3, $4, $5, $6, $7) ON CONFLICT DO NOTHING",
             )
-            .bind(&*session.id).bind(kind).bind(request_id).bind(head + 1).bind(bytes).bind(state as i64)
+            .bind(&*session.id).bind(kind).bind(request_id).bind(head + 1).bind(bytes).bind(state as i64).bind(fingerprint)
             .execute(&mut *tx).await?;
             if inserted.rows_affected() == 0 {
                 return Ok(false);
@@ -78,6 +80,12 @@ impl Store {
                 return Err(Error::InboxFull(MAX_UNREAD_COMMANDS));
             }
             sqlx::query("UPDATE sessions SET inbox_head = inbox_head + 1 WHERE id = $1").bind(&*session.id).execute(&mut *tx).await?;
+            if min_reader < READER {
+                // A claim raises it, so any holder is an older version, which could misread the
+                // command. It loses the lease, and a replica that can read the command takes over.
+                sqlx::query("UPDATE sessions SET min_reader = $2, owner = '', epoch = epoch + 1 WHERE id = $1")
+                    .bind(&*session.id).bind(READER).execute(&mut *tx).await?;
+            }
             if kind == MESSAGE {
                 check_message(tx, &session, SessionState::try_from(session_state as i32).unwrap_or_default(), done).await?;
             }
@@ -105,15 +113,16 @@ impl Store {
 
     /// `None` if there is no such command, or no such session any more.
     pub async fn receipt(&self, ticket: &Ticket) -> Result<Option<Receipt>> {
-        let row: Option<(i64, i64, i64, i64)> = sqlx::query_as(
-            "SELECT taken_at, rejection, message_state, turn FROM inbox WHERE session_id = $1 AND kind = $2 AND request_id = $3",
+        let row: Option<(i64, i64, i64, i64, String)> = sqlx::query_as(
+            "SELECT taken_at, rejection, message_state, turn, fingerprint FROM inbox WHERE session_id = $1 AND kind = $2 AND request_id = $3",
         )
         .bind(&*ticket.session.id).bind(ticket.kind).bind(&ticket.request_id).fetch_optional(self.db.reader()).await?;
-        Ok(row.map(|(taken_at, rejection, state, turn)| Receipt {
+        Ok(row.map(|(taken_at, rejection, state, turn, fingerprint)| Receipt {
             taken_at: Some(taken_at).filter(|head| *head > 0),
             rejection: Rejection::try_from(rejection as i32).ok(),
             message_state: MessageState::try_from(state as i32).unwrap_or_default(),
             turn: turn as i32,
+            fingerprint,
         }))
     }
 

@@ -94,7 +94,7 @@ impl Store {
         // epochs that sandboxes remember. A holder waits for its own row rather than skip it, since
         // nobody else would come for that session.
         let sql = self.db.sql(
-            "UPDATE sessions SET owner = $2, epoch = CASE WHEN epoch < {now} THEN {now} ELSE epoch + 1 END
+            "UPDATE sessions SET owner = $2, min_reader = $3, epoch = CASE WHEN epoch < {now} THEN {now} ELSE epoch + 1 END
              WHERE id = $1 AND (busy = 1 OR inbox_head > inbox_done) AND min_reader <= $3 AND (owner = $2 OR id IN (
                  SELECT id FROM sessions WHERE id = $1 AND $2 IN (SELECT id FROM replicas WHERE expires_at > {now})
                  AND owner NOT IN (SELECT id FROM replicas WHERE expires_at > {now}) {skip_locked}

@@ -11,7 +11,8 @@ use sqlx::{AnyConnection, AssertSqlSafe};
 
 use super::database::in_time;
 use super::{
-    Error, Lease, Removal, Result, Retention, Store, checkpoints, decode, inbox, removals, turns,
+    Error, Lease, READER, Removal, Result, Retention, Store, check_reader, checkpoints, decode,
+    inbox, removals, turns,
 };
 use crate::ids::{SessionId, SessionKey};
 
@@ -116,8 +117,9 @@ impl Store {
 
     /// The events after a sequence: at most `limit`, and fewer if they are large.
     pub async fn events(&self, id: &SessionId, after: i64, limit: usize) -> Result<Vec<Event>> {
-        let bodies: Vec<Vec<u8>> = sqlx::query_scalar(
-            "SELECT body FROM events WHERE session_id = $1 AND sequence > $2 AND sequence <= (
+        let rows: Vec<(Vec<u8>, i64)> = sqlx::query_as(
+            "SELECT body, (SELECT min_reader FROM sessions WHERE id = $1) FROM events
+             WHERE session_id = $1 AND sequence > $2 AND sequence <= (
                  SELECT MAX(sequence) FROM (
                      SELECT sequence, SUM(size) OVER (ORDER BY sequence) AS total
                      FROM events WHERE session_id = $1 AND sequence > $2 AND sequence <= $3
@@ -130,7 +132,7 @@ impl Store {
         .bind(PAGE_BYTES)
         .fetch_all(self.db.reader())
         .await?;
-        bodies.into_iter().map(decode).collect()
+        rows.into_iter().map(read).collect()
     }
 
     /// Passes every event after a sequence to `apply`.
@@ -143,15 +145,16 @@ impl Store {
         loop {
             let end = after.saturating_add(EVENTS_A_REPLAY_QUERY);
             // Streamed, so memory needs no bound in bytes, and reading overlaps with applying.
-            let mut bodies = sqlx::query_scalar(
-                "SELECT body FROM events WHERE session_id = $1 AND sequence > $2 AND sequence <= $3 ORDER BY sequence",
+            let mut rows = sqlx::query_as(
+                "SELECT body, (SELECT min_reader FROM sessions WHERE id = $1) FROM events
+                 WHERE session_id = $1 AND sequence > $2 AND sequence <= $3 ORDER BY sequence",
             )
             .bind(&**id)
             .bind(after)
             .bind(end)
             .fetch(&self.db.pool);
-            while let Some(body) = in_time(bodies.try_next()).await? {
-                let event: Event = decode(body)?;
+            while let Some(row) = in_time(rows.try_next()).await? {
+                let event = read(row)?;
                 after = event.sequence;
                 apply(&event);
             }
@@ -162,19 +165,27 @@ impl Store {
     }
 }
 
+/// Takes an event's body and its session's `min_reader`. Decoding drops what this version does not
+/// know, so such an event is refused rather than passed on with parts missing.
+fn read((body, min_reader): (Vec<u8>, i64)) -> Result<Event> {
+    check_reader(min_reader)?;
+    let event: Event = decode(body)?;
+    if event.kind.is_none() { Err(Error::TooNew) } else { Ok(event) }
+}
+
 async fn fence(tx: &mut AnyConnection, lease: &Lease, commit: &Commit) -> Result<Committed> {
     let Commit { events, summary, busy, hand_over, .. } = commit;
     let sandbox = summary.sandbox.clone().unwrap_or_default();
     let row = sqlx::query_as(
         "UPDATE sessions SET head = $4, summary = $5, state = $6, busy = $7, node = $8, sandbox_id = $9,
-             sandbox_running = $10, active_at = $11, inbox_done = $12,
+             sandbox_running = $10, active_at = $11, inbox_done = $12, min_reader = $14,
              owner = CASE WHEN $13 = 1 OR ($7 = 0 AND inbox_head = $12) THEN '' ELSE owner END
-         WHERE id = $1 AND epoch = $2 AND head = $3 AND owner <> '' RETURNING owner, inbox_head",
+         WHERE id = $1 AND epoch = $2 AND head = $3 AND owner <> '' AND min_reader <= $14 RETURNING owner, inbox_head",
     )
     .bind(&*lease.session.id).bind(lease.epoch).bind(summary.last_sequence - events.len() as i64)
     .bind(summary.last_sequence).bind(summary.encode_to_vec()).bind(i64::from(summary.state)).bind(i64::from(*busy))
     .bind(sandbox.node).bind(sandbox.sandbox_id).bind(i64::from(sandbox.running))
-    .bind(Time::from(summary.active_time.unwrap_or_default()).0).bind(lease.inbox_done).bind(i64::from(*hand_over));
+    .bind(Time::from(summary.active_time.unwrap_or_default()).0).bind(lease.inbox_done).bind(i64::from(*hand_over)).bind(READER);
     let (owner, inbox_head): (String, i64) = row.fetch_optional(tx).await?.ok_or(Error::Fenced)?;
     Ok(Committed {
         released: owner.is_empty(),
@@ -188,10 +199,11 @@ async fn fence(tx: &mut AnyConnection, lease: &Lease, commit: &Commit) -> Result
 async fn advance(tx: &mut AnyConnection, lease: &Lease, commit: &Commit) -> Result<Committed> {
     let Commit { events, summary, .. } = commit;
     let row = sqlx::query_scalar(
-        "UPDATE sessions SET head = $4, summary = $5 WHERE id = $1 AND epoch = $2 AND head = $3 AND owner <> '' RETURNING inbox_head",
+        "UPDATE sessions SET head = $4, summary = $5, min_reader = $6
+         WHERE id = $1 AND epoch = $2 AND head = $3 AND owner <> '' AND min_reader <= $6 RETURNING inbox_head",
     )
     .bind(&*lease.session.id).bind(lease.epoch).bind(summary.last_sequence - events.len() as i64)
-    .bind(summary.last_sequence).bind(summary.encode_to_vec());
+    .bind(summary.last_sequence).bind(summary.encode_to_vec()).bind(READER);
     let inbox_head: i64 = row.fetch_optional(tx).await?.ok_or(Error::Fenced)?;
     Ok(Committed {
         released: false,

@@ -5,19 +5,21 @@ mod terms;
 
 use berth_api::v1::Memory;
 use berth_machine::Time;
+use berth_machine::memory::private_to;
 use serde_json::Value;
 use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, AssertSqlSafe, Row};
 
 pub use self::search::Query;
 use super::database::Dialect;
-use super::{Error, Result, Store};
+use super::{Error, Result, Store, sessions};
 use crate::ids::{self, Tenant};
 
 pub const MAX_TEXT_BYTES: usize = 4 << 10;
 const MAX_ITEMS: i64 = 10_000_000;
 /// How long a deleted memory's id is kept from being saved again.
 const FORGOTTEN_MICROS: i64 = 30 * 24 * 3_600 * 1_000_000;
+const DELETED_AT_ONCE: usize = 16;
 
 const COLUMNS: &str = "id, store, identity, text, session_name, created_at, updated_at";
 
@@ -58,6 +60,10 @@ impl Store {
         let [id, text, session_name] = [id, text, session_name].map(String::from);
         self.db.write(move |tx| Box::pin(async move {
             let Scope { tenant, store, identity, hash } = &scope;
+            // A session's own memories go with it, so none may be added after its delete.
+            if let Some(session) = private_to(identity) {
+                sessions::lock(tx, &session.into()).await?;
+            }
             lock(tx, tenant).await?;
             let insert = format!(
                 "INSERT INTO memories (tenant, scope, terms, {COLUMNS}, position)
@@ -91,7 +97,7 @@ impl Store {
         let (dialect, tenant, terms) =
             (self.db.dialect.clone(), tenant.clone(), terms::of(text).join(" "));
         let [id, text] = [id, text].map(String::from);
-        self.db.write(move |tx| Box::pin(async move {
+        self.db.replace(move |tx| Box::pin(async move {
             lock(tx, &tenant).await?;
             let old: Option<(String, String)> = sqlx::query_as("SELECT scope, terms FROM memories WHERE tenant = $1 AND id = $2")
                 .bind(&*tenant).bind(&id).fetch_optional(&mut *tx).await?;
@@ -107,19 +113,30 @@ impl Store {
     /// Whether there was such a memory.
     pub async fn delete_memory(&self, tenant: &Tenant, id: &str, now: Time) -> Result<bool> {
         let (dialect, tenant, id) = (self.db.dialect.clone(), tenant.clone(), id.to_owned());
-        self.db.write(move |tx| Box::pin(async move {
-            lock(tx, &tenant).await?;
-            let old: Option<(String, String)> = sqlx::query_as("DELETE FROM memories WHERE tenant = $1 AND id = $2 RETURNING scope, terms")
-                .bind(&*tenant).bind(&id).fetch_optional(&mut *tx).await?;
-            let Some((scope, terms)) = old else { return Ok(false) };
-            count_items(tx, &tenant, -1).await?;
-            count_terms(tx, &dialect, &scope, &terms, -1).await?;
-            sqlx::query("DELETE FROM forgotten_memories WHERE tenant = $1 AND forgotten_at < $2")
-                .bind(&*tenant).bind(now.0 - FORGOTTEN_MICROS).execute(&mut *tx).await?;
-            sqlx::query("INSERT INTO forgotten_memories (tenant, id, scope, forgotten_at) VALUES ($1, $2, $3, $4)")
-                .bind(&*tenant).bind(id).bind(scope).bind(now.0).execute(tx).await?;
-            Ok(true)
-        })).await
+        let deleted = self.db.delete(move |tx| {
+            Box::pin(async move { delete(tx, &dialect, &tenant, &id, now).await })
+        });
+        deleted.await
+    }
+
+    /// Deletes all of a scope's memories, a few at a time. The caller scrubs.
+    pub(super) async fn delete_memories(&self, scope: &Scope, now: Time) -> Result<()> {
+        loop {
+            let batch = self.recent_memories(scope, i64::MAX, DELETED_AT_ONCE).await?;
+            if batch.is_empty() {
+                return Ok(());
+            }
+            let (dialect, tenant) = (self.db.dialect.clone(), scope.tenant.clone());
+            let deleted = self.db.delete_part(move |tx| {
+                Box::pin(async move {
+                    for (_, memory) in batch {
+                        delete(tx, &dialect, &tenant, &memory.memory_id, now).await?;
+                    }
+                    Ok(())
+                })
+            });
+            deleted.await?;
+        }
     }
 
     /// Deletes a memory only if it is in `scope`. Says whether it is or was, so a repeat agrees.
@@ -169,35 +186,64 @@ impl Store {
     ) -> Result<bool> {
         let (tenant, identity, text) =
             (tenant.clone(), identity.to_owned(), text.map(String::from));
-        self.db
-            .write(move |tx| {
-                Box::pin(async move {
-                    lock(tx, &tenant).await?;
-                    let existed =
-                        sqlx::query("DELETE FROM profiles WHERE tenant = $1 AND identity = $2")
-                            .bind(&*tenant)
-                            .bind(&identity)
-                            .execute(&mut *tx)
-                            .await?
-                            .rows_affected()
-                            > 0;
-                    if let Some(text) = &text {
-                        sqlx::query(
-                            "INSERT INTO profiles (tenant, identity, text) VALUES ($1, $2, $3)",
-                        )
-                        .bind(&*tenant)
-                        .bind(&identity)
-                        .bind(text)
-                        .execute(&mut *tx)
-                        .await?;
-                    }
-                    count_items(tx, &tenant, i64::from(text.is_some()) - i64::from(existed))
-                        .await?;
-                    Ok(existed)
-                })
-            })
-            .await
+        match text {
+            Some(text) => {
+                self.db.replace(|tx| Box::pin(put_profile(tx, tenant, identity, Some(text)))).await
+            }
+            None => self.db.delete(|tx| Box::pin(put_profile(tx, tenant, identity, None))).await,
+        }
     }
+}
+
+async fn put_profile(
+    tx: &mut AnyConnection,
+    tenant: Tenant,
+    identity: String,
+    text: Option<String>,
+) -> Result<bool> {
+    lock(tx, &tenant).await?;
+    let delete = sqlx::query("DELETE FROM profiles WHERE tenant = $1 AND identity = $2");
+    let existed =
+        delete.bind(&*tenant).bind(&identity).execute(&mut *tx).await?.rows_affected() > 0;
+    if let Some(text) = &text {
+        let insert =
+            sqlx::query("INSERT INTO profiles (tenant, identity, text) VALUES ($1, $2, $3)");
+        insert.bind(&*tenant).bind(&identity).bind(text).execute(&mut *tx).await?;
+    }
+    count_items(tx, &tenant, i64::from(text.is_some()) - i64::from(existed)).await?;
+    Ok(existed)
+}
+
+async fn delete(
+    tx: &mut AnyConnection,
+    dialect: &Dialect,
+    tenant: &Tenant,
+    id: &str,
+    now: Time,
+) -> Result<bool> {
+    lock(tx, tenant).await?;
+    let old =
+        sqlx::query_as("DELETE FROM memories WHERE tenant = $1 AND id = $2 RETURNING scope, terms");
+    let old: Option<(String, String)> =
+        old.bind(&**tenant).bind(id).fetch_optional(&mut *tx).await?;
+    let Some((scope, terms)) = old else { return Ok(false) };
+    count_items(tx, tenant, -1).await?;
+    count_terms(tx, dialect, &scope, &terms, -1).await?;
+    sqlx::query("DELETE FROM forgotten_memories WHERE tenant = $1 AND forgotten_at < $2")
+        .bind(&**tenant)
+        .bind(now.0 - FORGOTTEN_MICROS)
+        .execute(&mut *tx)
+        .await?;
+    sqlx::query(
+        "INSERT INTO forgotten_memories (tenant, id, scope, forgotten_at) VALUES ($1, $2, $3, $4)",
+    )
+    .bind(&**tenant)
+    .bind(id)
+    .bind(scope)
+    .bind(now.0)
+    .execute(tx)
+    .await?;
+    Ok(true)
 }
 
 /// Holds off other changes to the tenant's memories until the transaction ends.

@@ -4,12 +4,15 @@
 //! epoch and head. All other rows about a session are derived from its events in the same
 //! transaction.
 
+pub mod backup;
 mod blobs;
 mod bus;
 pub mod candidates;
 mod checkpoints;
 mod database;
 mod definitions;
+mod deletion;
+mod erasing;
 mod forks;
 mod inbox;
 mod keys;
@@ -22,6 +25,7 @@ mod relay;
 mod removals;
 mod sessions;
 mod skills;
+mod sqlite;
 mod sweeps;
 mod tenants;
 mod turns;
@@ -47,9 +51,12 @@ pub use self::sessions::{SessionFilter, StoredSession};
 pub use self::sweeps::Sweep;
 pub use self::tenants::Quota;
 
-/// The newest format of events and commands that this build understands. Raise it, and a session's
-/// `min_reader` with it, when an older replica would misread what this one writes.
-const READER: i64 = 1;
+/// The newest format of events and commands that this build understands. Raise it when an older
+/// replica would misread what this one writes. Every write to a session raises the session's
+/// `min_reader` to it, and a replica leaves alone a session whose `min_reader` is above its own.
+const READER: i64 = 2;
+/// The `min_reader` of a deleted session whose rows are still being removed.
+const DELETED: i64 = i64::MAX;
 
 #[derive(Clone)]
 pub struct Store {
@@ -68,7 +75,9 @@ pub enum Error {
     Fenced,
     #[error("the session does not exist")]
     NoSession,
-    #[error("a newer version of Berth wrote this session")]
+    #[error(
+        "a newer version of Berth wrote this session; call a newer replica, or upgrade this one"
+    )]
     TooNew,
     #[error("the session is closed")]
     Closed,
@@ -109,6 +118,14 @@ impl Store {
                 .await?;
             Ok(sqlx::query_scalar("SELECT id FROM deployment").fetch_one(tx).await?)
         })).await
+    }
+}
+
+fn check_reader(min_reader: i64) -> Result<()> {
+    match min_reader {
+        ..=READER => Ok(()),
+        DELETED => Err(Error::NoSession),
+        _ => Err(Error::TooNew),
     }
 }
 

@@ -10,20 +10,20 @@ use berth_api::v1::Delta;
 use parking_lot::Mutex;
 use prost::Message;
 use sqlx::postgres::PgListener;
-use sqlx::{AnyPool, Executor};
+use sqlx::{AnyPool, Executor, Row};
 use tokio::sync::mpsc;
-use tokio::time::timeout;
+use tokio::time::timeout_at;
 
 use super::bus::{Bus, POLL_INTERVAL};
-use super::database::{Database, Dialect, in_time};
+use super::database::{Database, Dialect, IS_READ_ONLY, check_writable, in_time};
 use super::reader::Reader;
 
 const CHANNEL: &str = "berth";
 /// NOTIFY takes under 8,000 bytes, and base64 adds a third.
 const MAX_PACKET_BYTES: usize = 5_800;
 const MAX_QUEUED: usize = 4_096;
-/// How long the listener may hear nothing before it checks that it is still connected.
-const QUIET: Duration = Duration::from_secs(30);
+/// How often the listener checks that it is still connected to a primary.
+const CHECK_INTERVAL: Duration = Duration::from_secs(2);
 const WATCH_TTL: Duration = POLL_INTERVAL.saturating_mul(10);
 
 /// Replicas of two versions exchange these, so a tag is never changed or reused.
@@ -130,9 +130,14 @@ async fn notify(pool: AnyPool, sender: u64, mut queued: mpsc::Receiver<Note>) {
 async fn listen(url: &str, us: u64, bus: &Weak<Bus>) -> sqlx::Result<()> {
     let mut listener = in_time(PgListener::connect(url)).await?;
     in_time(listener.listen(CHANNEL)).await?;
+    let mut next_check = Instant::now();
     loop {
-        let Ok(notification) = timeout(QUIET, listener.recv()).await else {
-            in_time(listener.execute("SELECT 1")).await?;
+        // A demoted primary keeps the connection, and never hears what is sent to the new one.
+        if Instant::now() >= next_check {
+            check_writable(in_time(listener.fetch_one(IS_READ_ONLY)).await?.try_get(0)?)?;
+            next_check = Instant::now() + CHECK_INTERVAL;
+        }
+        let Ok(notification) = timeout_at(next_check.into(), listener.recv()).await else {
             continue;
         };
         let notification = notification?;

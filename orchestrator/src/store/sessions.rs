@@ -1,4 +1,4 @@
-//! Creating, finding, listing and deleting sessions.
+//! Creating, finding and listing sessions.
 
 use std::collections::BTreeMap;
 
@@ -8,9 +8,7 @@ use berth_machine::{State, Time};
 use prost::Message;
 use sqlx::{AnyConnection, AssertSqlSafe};
 
-use super::{
-    Error, READER, Removal, Result, Store, blobs, checkpoints, decode, log, removals, tenants,
-};
+use super::{DELETED, Error, READER, Result, Store, check_reader, decode, log, tenants};
 use crate::ids::{SessionId, SessionKey, Tenant};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -67,7 +65,9 @@ impl Store {
     }
 
     pub async fn summary(&self, id: &SessionId) -> Result<Session> {
-        let row = sqlx::query_scalar("SELECT summary FROM sessions WHERE id = $1").bind(&**id);
+        let row =
+            sqlx::query_scalar("SELECT summary FROM sessions WHERE id = $1 AND min_reader <> $2");
+        let row = row.bind(&**id).bind(DELETED);
         decode(row.fetch_optional(self.db.reader()).await?.ok_or(Error::NoSession)?)
     }
 
@@ -116,68 +116,6 @@ impl Store {
             query.bind(limit as i64).fetch_all(self.db.reader()).await?;
         rows.into_iter().map(|(id, summary)| Ok((id.into(), decode(summary)?))).collect()
     }
-
-    /// Removes the rows of the session and its sub-agents at once, which also fences their holders.
-    /// Returns their sandboxes and snapshots, which stay listed until someone has deleted them.
-    pub async fn delete_session(&self, key: &SessionKey) -> Result<Vec<Removal>> {
-        let root = key.clone();
-        let (deleted, removals) = self
-            .db
-            .write(move |tx| {
-                Box::pin(async move {
-                    let tree = lock_tree(tx, root).await?;
-                    let mut left = Vec::new();
-                    for (session, node, sandbox_id) in &tree {
-                        left.extend(
-                            removals::discard_sandbox(tx, &session.tenant, node, sandbox_id)
-                                .await?,
-                        );
-                        left.extend(checkpoints::discard_all(tx, session).await?);
-                        blobs::purge(tx, session).await?;
-                        sqlx::query("DELETE FROM sessions WHERE id = $1")
-                            .bind(&*session.id)
-                            .execute(&mut *tx)
-                            .await?;
-                    }
-                    Ok((tree, left))
-                })
-            })
-            .await?;
-        deleted.iter().for_each(|(session, ..)| self.bus.deleted(&session.id));
-        Ok(removals)
-    }
-}
-
-/// A session and all below it, each with its sandbox's node and id. Every row is locked before the
-/// tenant's is, as in a commit, and before its children are listed, so that it gains none.
-async fn lock_tree(
-    tx: &mut AnyConnection,
-    root: SessionKey,
-) -> Result<Vec<(SessionKey, String, String)>> {
-    let (mut tree, mut unvisited) = (Vec::new(), vec![root]);
-    while let Some(session) = unvisited.pop() {
-        let row = sqlx::query_as(
-            "UPDATE sessions SET epoch = epoch + 1 WHERE id = $1 RETURNING node, sandbox_id, min_reader",
-        );
-        let (node, sandbox_id, min_reader): (String, String, i64) =
-            row.bind(&*session.id).fetch_optional(&mut *tx).await?.ok_or(Error::NoSession)?;
-        // It may own things that this version would not know to remove.
-        if min_reader > READER {
-            return Err(Error::TooNew);
-        }
-        let children =
-            sqlx::query_as("SELECT id, name FROM sessions WHERE tenant = $1 AND parent_id = $2");
-        let children: Vec<(String, String)> =
-            children.bind(&*session.tenant).bind(&*session.id).fetch_all(&mut *tx).await?;
-        let key = |(id, name): (String, String)| SessionKey {
-            id: id.into(),
-            tenant: session.tenant.clone(),
-            name: name.into(),
-        };
-        unvisited.extend(children.into_iter().map(key));
-        tree.push((session, node, sandbox_id));
-    }
-    Ok(tree)
 }
 
 /// A new session and its log.
@@ -227,8 +165,9 @@ pub(super) async fn insert(
 }
 
 /// Holds the session's row until the transaction ends, so that it is neither written nor deleted.
+/// Fails for a newer version's session, since what this one adds or copies could be wrong.
 pub(super) async fn lock(tx: &mut AnyConnection, id: &SessionId) -> Result<()> {
     let row =
-        sqlx::query("UPDATE sessions SET head = head WHERE id = $1 RETURNING head").bind(&**id);
-    row.fetch_optional(tx).await?.map(drop).ok_or(Error::NoSession)
+        sqlx::query_scalar("UPDATE sessions SET head = head WHERE id = $1 RETURNING min_reader");
+    check_reader(row.bind(&**id).fetch_optional(tx).await?.ok_or(Error::NoSession)?)
 }

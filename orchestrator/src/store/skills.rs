@@ -89,18 +89,25 @@ impl Store {
         Ok(rows.into_iter().map(skill).collect())
     }
 
-    /// Whether there was anything to delete.
+    /// Whether there was anything to delete. A version can be large, so they go one at a time, and
+    /// the latest last.
     pub async fn delete_skill(&self, tenant: &Tenant, name: &str) -> Result<bool> {
-        let (tenant, name) = (tenant.clone(), name.to_owned());
-        self.db
-            .write(move |tx| {
-                Box::pin(async move {
-                    tenants::lock(tx, &tenant).await?;
-                    let delete = sqlx::query("DELETE FROM skills WHERE tenant = $1 AND name = $2");
-                    Ok(delete.bind(&*tenant).bind(name).execute(tx).await?.rows_affected() > 0)
-                })
-            })
-            .await
+        let mut existed = false;
+        loop {
+            let (tenant, name) = (tenant.clone(), name.to_owned());
+            let deleted = self.db.delete_part(move |tx| Box::pin(async move {
+                tenants::lock(tx, &tenant).await?;
+                let delete = sqlx::query(
+                    "DELETE FROM skills WHERE tenant = $1 AND name = $2 AND version = (SELECT MIN(version) FROM skills WHERE tenant = $1 AND name = $2)",
+                );
+                Ok(delete.bind(&*tenant).bind(name).execute(tx).await?.rows_affected() > 0)
+            }));
+            if !deleted.await? {
+                self.db.scrub().await;
+                return Ok(existed);
+            }
+            existed = true;
+        }
     }
 }
 

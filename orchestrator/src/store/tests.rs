@@ -39,6 +39,9 @@ suite![
     what_a_session_lets_go_of_is_listed_for_removal,
     the_turn_feed_skips_nothing_that_commits_late,
     a_session_from_a_newer_version_is_left_alone,
+    every_write_keeps_older_versions_off_the_session,
+    an_event_of_an_unknown_kind_is_never_skipped,
+    a_session_of_many_batches_is_deleted_whole,
     quotas_hold_under_a_race,
     sweeps_find_only_the_idle_oldest_first,
     definitions_and_keys_are_kept_by_tenant,
@@ -400,7 +403,9 @@ async fn the_turn_feed_skips_nothing_that_commits_late(store: Store) {
 }
 
 async fn a_session_from_a_newer_version_is_left_alone(store: Store) {
-    let (busy, _idle) = (held(&store, "busy").await.session, create(&store, "idle").await);
+    let (mut lease, _idle) = (held(&store, "busy").await, create(&store, "idle").await);
+    let busy = lease.session.clone();
+    store.commit(&mut lease, after(1, [])).await.unwrap();
     store.resign(&"one".into()).await.unwrap();
     let noticed = async || {
         let expired = store.candidates(&Sweep::Expire { idle_since: Time(1) }, None, 9).await;
@@ -411,6 +416,78 @@ async fn a_session_from_a_newer_version_is_left_alone(store: Store) {
     assert_eq!((noticed().await, claim(&store, &busy, "two").await), ([0, 0], None));
     assert!(matches!(enqueue(&store, &busy, "m", message()).await, Err(Error::TooNew)));
     assert!(matches!(store.delete_session(&busy).await, Err(Error::TooNew)));
+    // First as a step that changes no index, then as one that does.
+    for _ in 0..2 {
+        let commit = store.commit(&mut lease, after(1, [notice("late")])).await;
+        assert!(matches!(commit, Err(Error::Fenced)), "{commit:?}");
+    }
+    assert!(matches!(store.events(&busy.id, 0, 9).await, Err(Error::TooNew)));
+    assert!(matches!(fork(&store, &busy, "fork").await, Err(Error::TooNew)));
+    let child = store.create_thread(&busy, SessionCreated::default(), Time(0)).await;
+    assert!(matches!(child, Err(Error::TooNew)));
+}
+
+async fn fork(store: &Store, source: &SessionKey, name: &str) -> Result<SessionKey> {
+    let created = SessionCreated { session_id: name.into(), ..Default::default() };
+    let through = store.summary(&source.id).await?.last_sequence;
+    let forked = SessionForked::default();
+    let fork = store.fork_session(source, created, String::new(), through, forked, Time(0)).await;
+    Ok(fork?.unwrap().key)
+}
+
+async fn every_write_keeps_older_versions_off_the_session(store: Store) {
+    let age = async || store.db.pool.execute("UPDATE sessions SET min_reader = 1").await.unwrap();
+    let raised = async || count(&store, &format!("sessions WHERE min_reader = {READER}")).await;
+    let mut lease = held(&store, "a").await;
+    let session = lease.session.clone();
+    for head in [1, 2] {
+        age().await;
+        store.commit(&mut lease, after(head, [notice("new")])).await.unwrap();
+        assert_eq!(raised().await, 1);
+    }
+
+    // The holder is now an older version, which must not get to read the command.
+    age().await;
+    enqueue(&store, &session, "m", message()).await.unwrap();
+    assert_eq!(raised().await, 1);
+    assert!(matches!(store.commit(&mut lease, after(3, [])).await, Err(Error::Fenced)));
+
+    age().await;
+    claim(&store, &session, "two").await.unwrap();
+    assert_eq!(raised().await, 1);
+
+    age().await;
+    fork(&store, &session, "fork").await.unwrap();
+    store.create_thread(&session, SessionCreated::default(), Time(0)).await.unwrap();
+    assert_eq!(raised().await, 2);
+}
+
+async fn an_event_of_an_unknown_kind_is_never_skipped(store: Store) {
+    let mut lease = held(&store, "a").await;
+    let session = lease.session.clone();
+    store.commit(&mut lease, after(1, [notice("a"), notice("b")])).await.unwrap();
+    let mut body = prost::Message::encode_to_vec(&Event { sequence: 2, time: None, kind: None });
+    prost::encoding::string::encode(9_999, &"from the future".into(), &mut body);
+    let replace = sqlx::query("UPDATE events SET body = $1 WHERE sequence = 2").bind(body);
+    replace.execute(&store.db.pool).await.unwrap();
+
+    assert!(matches!(store.events(&session.id, 0, 9).await, Err(Error::TooNew)));
+    assert!(matches!(store.replay(&session.id, 0, |_| {}).await, Err(Error::TooNew)));
+    assert!(matches!(fork(&store, &session, "fork").await, Err(Error::TooNew)));
+}
+
+async fn a_session_of_many_batches_is_deleted_whole(store: Store) {
+    let mut lease = held(&store, "a").await;
+    let large = (0..3).map(|_| notice(&"x".repeat(3 << 20)));
+    let events = (0..1_100).map(|_| notice("x")).chain(large);
+    store.commit(&mut lease, after(1, events)).await.unwrap();
+    for byte in 0..3 {
+        store.put_blob(&lease.session, vec![byte; 3 << 20].into()).await.unwrap();
+    }
+    store.delete_session(&lease.session).await.unwrap();
+    for table in ["blobs", "events", "inbox", "sessions"] {
+        assert_eq!(count(&store, table).await, 0, "{table}");
+    }
 }
 
 async fn quotas_hold_under_a_race(store: Store) {

@@ -4,7 +4,7 @@ use berth_api::v1::event::Kind;
 use berth_api::v1::{Event, TurnResult};
 use sqlx::AnyConnection;
 
-use super::{Result, Store, decode};
+use super::{DELETED, Result, Store, decode};
 use crate::ids::{SessionId, SessionKey, Tenant};
 
 const PAGE: i64 = 32;
@@ -36,11 +36,12 @@ impl Store {
         let rows: Vec<(i64, String, Vec<u8>)> = sqlx::query_as(
             "SELECT position, name, body FROM turns JOIN sessions ON sessions.id = turns.session_id
              JOIN events ON events.session_id = turns.session_id AND sequence = end_sequence
-             WHERE turns.tenant = $1 AND position > $2 ORDER BY position LIMIT $3",
+             WHERE turns.tenant = $1 AND sessions.min_reader <> $4 AND position > $2 ORDER BY position LIMIT $3",
         )
         .bind(&**tenant)
         .bind(after)
         .bind(PAGE)
+        .bind(DELETED)
         .fetch_all(self.db.reader())
         .await?;
         rows.into_iter()

@@ -108,7 +108,7 @@ impl Store {
 
     async fn delete_one(&self, sql: &'static str, key: Vec<String>) -> Result<bool> {
         self.db
-            .write(move |tx| {
+            .delete(move |tx| {
                 Box::pin(async move {
                     let delete =
                         key.into_iter().fold(sqlx::query(sql), |query, part| query.bind(part));
@@ -120,7 +120,7 @@ impl Store {
 
     /// Whether there is such a vault.
     pub async fn set_secret(&self, secret: Sealed) -> Result<bool> {
-        self.db.write(move |tx| Box::pin(async move {
+        self.db.replace(move |tx| Box::pin(async move {
             let Label { tenant, vault, .. } = &secret.label;
             let lock = sqlx::query("UPDATE vaults SET created_at = created_at WHERE tenant = $1 AND name = $2");
             if lock.bind(&**tenant).bind(vault).execute(&mut *tx).await?.rows_affected() == 0 {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use sqlx::{AnyConnection, AnyPool, Connection, Executor};
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{Mutex, mpsc, oneshot};
 
 use super::database::in_time;
 use super::{Error, Result};
@@ -34,11 +34,13 @@ pub enum Writer {
 }
 
 impl Writer {
-    pub fn grouped(pool: AnyPool) -> Self {
+    /// Whoever else holds `writing` holds the writer back.
+    pub fn grouped(pool: AnyPool, writing: Arc<Mutex<()>>) -> Self {
         let (queue, mut queued) = mpsc::channel(MAX_QUEUED);
         tokio::spawn(async move {
             let mut group = Vec::new();
             while queued.recv_many(&mut group, MAX_GROUP).await > 0 {
+                let _writing = writing.lock().await;
                 let (jobs, failures): (_, Vec<oneshot::Sender<_>>) = group.drain(..).unzip();
                 if let Err(error) = commit(&pool, "BEGIN IMMEDIATE", jobs).await.map_err(Arc::new) {
                     failures.into_iter().for_each(|failure| drop(failure.send(error.clone())));

@@ -9,7 +9,29 @@ on_both_databases!(
     a_later_session_recalls_what_an_earlier_one_did,
     the_profile_comes_first_and_the_most_recent_stand_in_for_no_match,
     the_tools_reach_only_the_memories_of_their_own_scope,
+    a_session_with_no_user_has_memories_of_its_own_which_go_with_it,
 );
+
+async fn a_session_with_no_user_has_memories_of_its_own_which_go_with_it(fixture: Fixture) {
+    fixture.configure(MemorySettings::default()).await.unwrap();
+    let (first, second) = (fixture.chat("first"), fixture.chat("second"));
+    let summary = first.run("My boat is called Petrel").await.unwrap().memory.unwrap();
+    first.ask(&format!("!{SAVE} {}", json!({ "text": "The boat is in Leith" }))).await;
+    let search = format!("!{SEARCH} {}", json!({ "query": "boat" }));
+    let found = first.ask(&search).await;
+    assert!(found.contains("Petrel") && found.contains("Leith"), "{found}");
+
+    second.ask(&search).await;
+    let request = fixture.model.last_request().json.to_string();
+    assert!(!request.contains("Petrel") && !request.contains("Leith"), "{request}");
+    assert_eq!(fixture.texts("", "").await, [""; 0]);
+
+    let correct = async || fixture.update(&summary.stored_memory_id, "A boat").await;
+    let identity = correct().await.unwrap().identity;
+    first.delete().await;
+    assert_eq!(berth_tests::reason(correct().await), "MEMORY_NOT_FOUND");
+    assert_eq!(fixture.texts(&identity, "").await, [""; 0]);
+}
 
 async fn a_later_session_recalls_what_an_earlier_one_did(fixture: Fixture) {
     fixture.configure(MemorySettings::default()).await.unwrap();
@@ -131,6 +153,8 @@ async fn the_agent_and_the_session_choose_the_scope() {
     };
     assert_eq!(shown("ann", "ticket").await, ["A nurse", "Of Ann"]);
     assert_eq!(shown("", "ticket").await, ["Of the ticket"]);
+    assert_eq!(shown("", "").await, [""; 0]);
+    fixture.configure(MemorySettings { shared: true, ..saving(SavePolicy::Never) }).await.unwrap();
     assert_eq!(shown("", "").await, ["Of nobody"]);
 
     let team = MemorySettings { store_id: "team".into(), shared: true, ..Default::default() };

@@ -4,11 +4,12 @@ use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
 use berth_api::v1::Delivery;
-use berth_tests::{Postgres, binary, eventually, reason, run};
+use berth_tests::model::Model;
+use berth_tests::{Launch, Postgres, Proxy, binary, eventually, isolated, reason, run};
 
 use super::inbox::waiting;
 use super::recovery::{assert_ran_once, running};
-use super::{Chat, Stack};
+use super::{Chat, Stack, obey};
 
 async fn assert_refuses_input(chat: &Chat) {
     let refused = chat.try_send("refused", "Refused", Delivery::NextTurn).await;
@@ -64,4 +65,27 @@ async fn a_database_outage_refuses_input_and_the_turn_and_its_caller_ride_it_out
     assert_eq!(caller.await.unwrap().unwrap().output, "Acknowledged");
     assert_ran_once(&chat).await;
     assert!(!stack.model.last_request().user_texts().contains(&"Refused"));
+}
+
+#[tokio::test]
+async fn after_a_failover_no_connection_stays_on_the_read_only_server() {
+    let (old, new) = tokio::join!(Postgres::start(), Postgres::start());
+    let address = Proxy::to(old.address()).await;
+    let database = format!("postgres://berth@{}/postgres", address.address());
+    let model = Model::start(obey).await;
+    let berth = Launch::orchestrator_alone().model(&model).flag("database", database).start().await;
+    let chat = Chat::new(&berth, "a");
+    chat.ask("Before").await;
+
+    old.query("ALTER SYSTEM SET default_transaction_read_only = on");
+    old.query("SELECT pg_reload_conf()");
+    let copy = "pg_dump \"$0\" | psql -X --set=ON_ERROR_STOP=1 \"$1\"";
+    run(isolated("sh").args(["-c", copy, &old.url(), &new.url()]));
+    address.redirect(new.address());
+
+    // The pool's connections, and the one that listens for other replicas.
+    let others = "SELECT COUNT(*) FROM pg_stat_activity WHERE backend_type = 'client backend' AND pid <> pg_backend_pid()";
+    eventually("the connections to go", async || (old.query(others) == "0").then_some(())).await;
+    assert_eq!(chat.ask("After").await, "After");
+    assert_eq!(new.query("SELECT COUNT(*) FROM turns"), "2");
 }

@@ -42,7 +42,7 @@ async fn upload(berth: &Service, files: Files<'_>) -> Result<Skill, Status> {
     Ok(client(berth).upload_skill(request).await?.into_inner().skill.unwrap())
 }
 
-async fn save(berth: &Service, name: &str, instructions: &str) -> Skill {
+pub async fn save(berth: &Service, name: &str, instructions: &str) -> Skill {
     upload(berth, &[("SKILL.md", &manifest(name, instructions))]).await.unwrap()
 }
 

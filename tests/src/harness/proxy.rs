@@ -15,6 +15,7 @@ pub struct Proxy {
     port: Port,
     /// Whether it lets connections through. Any change ends those that are open.
     open: watch::Sender<bool>,
+    target: watch::Sender<Arc<Target>>,
     task: JoinHandle<()>,
 }
 
@@ -34,7 +35,7 @@ impl Proxy {
     }
 
     async fn start(target: Target) -> Self {
-        let (port, target) = (Port::reserve(), Arc::new(target));
+        let (port, (target, current)) = (Port::reserve(), watch::channel(Arc::new(target)));
         let listener = TcpListener::bind(port.address()).await.expect("the port is reserved");
         let (open, mut is_open) = watch::channel(true);
         let task = tokio::spawn(async move {
@@ -45,12 +46,12 @@ impl Proxy {
                     Ok(()) = is_open.changed() => connections.abort_all(),
                     Some(_) = connections.join_next() => {}
                     Ok((client, _)) = listener.accept() => if *is_open.borrow() {
-                        connections.spawn(forward(client, target.clone()));
+                        connections.spawn(forward(client, current.borrow().clone()));
                     },
                 }
             }
         });
-        Self { port, open, task }
+        Self { port, open, target, task }
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -60,6 +61,11 @@ impl Proxy {
     /// Ends the open connections, and hangs up on new ones.
     pub fn cut(&self) {
         self.open.send_replace(false);
+    }
+
+    /// Sends new connections to another server and leaves the open ones, as a changed DNS name does.
+    pub fn redirect(&self, server: SocketAddr) {
+        self.target.send_replace(Arc::new(Target::Tcp(server)));
     }
 
     pub fn mend(&self) {

@@ -1,0 +1,131 @@
+//! Writes that remove a user's data. On SQLite they work on a full disk, and the data has left the
+//! files when they return. On PostgreSQL they are ordinary writes, and autovacuum does the rest.
+
+use std::time::{Duration, Instant};
+
+use futures::future::BoxFuture;
+use sqlx::AnyConnection;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{Database, Error, Result, Store, sqlite};
+
+const UPKEEP_PAUSE: Duration = Duration::from_secs(2);
+/// Searching a large file for stray copies may take a tenth of the time.
+const PAUSE_PER_SCRUB: u32 = 9;
+
+impl Database {
+    /// Like [`Self::write`], for a job that only deletes. It may be run twice.
+    pub(super) async fn delete<T, F>(&self, job: F) -> Result<T>
+    where
+        T: Send + 'static,
+        F: for<'c> FnOnce(&'c mut AnyConnection) -> BoxFuture<'c, Result<T>>,
+        F: Clone + Send + 'static,
+    {
+        let value = self.delete_part(job).await?;
+        self.scrub().await;
+        Ok(value)
+    }
+
+    /// One of several deletes, after which the caller calls [`Self::scrub`].
+    pub(super) async fn delete_part<T, F>(&self, job: F) -> Result<T>
+    where
+        T: Send + 'static,
+        F: for<'c> FnOnce(&'c mut AnyConnection) -> BoxFuture<'c, Result<T>>,
+        F: Clone + Send + 'static,
+    {
+        let Some(files) = self.files.clone() else { return self.write(job).await };
+        let db = self.clone();
+        detached(async move {
+            let value = match db.write(job.clone()).await {
+                // A full disk shows as several errors, and fails a whole group of jobs.
+                Err(Error::Database(_)) => files.delete_on_full_disk(job).await?,
+                deleted => deleted?,
+            };
+            db.shrink().await;
+            files.note_delete();
+            Ok(value)
+        })
+        .await
+    }
+
+    /// Like [`Self::write`], for a job that overwrites a user's data.
+    pub(super) async fn replace<T, F>(&self, job: F) -> Result<T>
+    where
+        T: Send + 'static,
+        F: for<'c> FnOnce(&'c mut AnyConnection) -> BoxFuture<'c, Result<T>> + Send + 'static,
+    {
+        let db = self.clone();
+        detached(async move {
+            let value = db.write(job).await?;
+            db.files.iter().for_each(|files| files.note_delete());
+            db.scrub().await;
+            Ok(value)
+        })
+        .await
+    }
+
+    /// The rows are gone already, so a failure is only logged, and upkeep tries again.
+    pub(super) async fn scrub(&self) {
+        let Some(files) = self.files.clone() else { return };
+        let scrubbed = detached(async move {
+            if files.scrub_after_delete().await.is_err() {
+                make_room(&files).await?;
+                files.scrub_after_delete().await?;
+            }
+            Ok(())
+        });
+        report(scrubbed.await);
+    }
+
+    async fn shrink(&self) {
+        let Some(files) = &self.files else { return };
+        loop {
+            match self.write(|tx| Box::pin(async move { Ok(sqlite::shrink(tx).await?) })).await {
+                Ok(true) => {}
+                Ok(false) => return,
+                Err(_) => return report(make_room(files).await),
+            }
+        }
+    }
+}
+
+impl Store {
+    /// Finishes the deletes that a crash, a failure or a long read cut short, until it is dropped.
+    pub async fn start_upkeep(&self) -> AbortOnDropHandle<()> {
+        if let Some(files) = &self.db.files {
+            files.start_serving().await;
+        }
+        let store = self.clone();
+        AbortOnDropHandle::new(tokio::spawn(async move {
+            loop {
+                if let Err(error) = store.purge_deleted_sessions().await {
+                    tracing::debug!(%error, "could not finish deleting sessions");
+                }
+                let start = Instant::now();
+                if let Some(files) = &store.db.files {
+                    files.fill_reserve().await;
+                    report(files.scrub().await.map_err(Into::into));
+                }
+                tokio::time::sleep(UPKEEP_PAUSE.max(start.elapsed() * PAUSE_PER_SCRUB)).await;
+            }
+        }))
+    }
+}
+
+/// Shrinks the file and empties the log in the reserve's space.
+async fn make_room(files: &sqlite::Files) -> Result<()> {
+    files.delete_on_full_disk(|_| Box::pin(async { Ok(()) })).await
+}
+
+/// Runs `work` to its end even if the caller goes away.
+async fn detached<T: Send + 'static>(
+    work: impl Future<Output = Result<T>> + Send + 'static,
+) -> Result<T> {
+    tokio::spawn(work).await.unwrap_or_else(|_| Err(sqlx::Error::WorkerCrashed.into()))
+}
+
+fn report(result: Result<()>) {
+    if let Err(error) = result {
+        tracing::warn!(%error, "deleted data is still in the database's files; trying again soon");
+    }
+}

@@ -1,0 +1,130 @@
+//! `berth backup`, and restoring as docs/database.md says.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::process::{Command, Output};
+
+use berth_api::v1::vault_service_client::VaultServiceClient;
+use berth_api::v1::*;
+use berth_tests::{Launch, Postgres, Service, isolated, run, tool};
+use tempfile::TempDir;
+
+use super::database::sql;
+use crate::sessions::{Chat, Stack};
+
+const VAULT_KEY: &str = "YSBrZXkgZm9yIHRlc3RzIGFuZCBub3RoaW5nIGVsc2U=";
+
+fn backup(berth: &Service, file: &Path) -> Command {
+    let mut backup = berth.sibling();
+    backup.arg("backup").arg(file).env("BERTH_DATABASE", berth.flag("database").unwrap());
+    backup
+}
+
+fn refusal(command: &mut Command) -> String {
+    let Output { status, stderr, .. } = command.output().unwrap();
+    assert_eq!(status.code(), Some(1));
+    String::from_utf8(stderr).unwrap()
+}
+
+/// Gives the session `a` a file and a secret, then backs up while another session writes. Leaves
+/// `backup` and `snapshots` in the result, and returns what the command said.
+async fn use_and_back_up(stack: &Stack) -> (TempDir, String) {
+    let mut vaults = VaultServiceClient::new(stack.berth.channel());
+    vaults.create_vault(CreateVaultRequest { vault_id: "v".into() }).await.unwrap();
+    let (vault_id, name, value) = ("v".into(), "TOKEN".into(), "open-sesame".into());
+    let secret = SetSecretRequest { vault_id, name, value, variable: true, ..Default::default() };
+    vaults.set_secret(secret).await.unwrap();
+    let (task, vault_ids) = ("$ echo kept > note".into(), vec!["v".into()]);
+    let first = RunTaskRequest { task, vault_ids, ..Default::default() };
+    assert!(stack.chat("a").run_with(first).await.unwrap().success);
+
+    let (saved, busy) = (TempDir::new().unwrap(), stack.chat("busy"));
+    busy.ask("Hello").await;
+    let mut backup =
+        tokio::process::Command::from(backup(&stack.berth, &saved.path().join("backup")));
+    let output = tokio::select! {
+        output = backup.output() => output.unwrap(),
+        () = async { loop { busy.ask("Hello").await; } } => unreachable!(),
+    };
+    assert!(output.status.success(), "{output:?}");
+    let snapshots = stack.sandbox.data_dir().join("snapshots");
+    run(Command::new("cp").arg("-a").arg(snapshots).arg(saved.path()));
+    let mode = saved.path().join("backup").metadata().unwrap().permissions().mode();
+    assert_eq!((mode & 0o777, fs::read_dir(&saved).unwrap().count()), (0o600, 2));
+    stack.chat("a").ask("$ echo later > note").await;
+    (saved, String::from_utf8(output.stderr).unwrap())
+}
+
+/// Starts again on another machine, which has only what was saved.
+async fn assert_goes_on(stack: Stack, saved: &Path, flags: impl FnOnce(Launch) -> Launch) {
+    let Stack { model, .. } = stack;
+    let node = Launch::sandbox().flag("snapshot-store", saved.join("snapshots").display());
+    let stack = Stack::of(model, node, |launch| flags(launch.flag("node-deadline", "2s"))).await;
+    let chat = stack.chat("a");
+    assert_eq!(chat.get().await.turns, 1);
+    let output = chat.ask("$ echo $(cat note) $(echo $TOKEN | tr a-z A-Z)").await;
+    assert!(output.contains("kept OPEN-SESAME"), "{output}");
+    assert_eq!(stack.model.last_request().user_texts()[0], "$ echo kept > note");
+    let busy = stack.chat("busy");
+    assert_eq!(busy.ask("Again").await, "Again");
+    assert_eq!(busy.events().await.len() as i64, busy.get().await.last_sequence);
+}
+
+#[tokio::test]
+async fn a_session_goes_on_from_a_sqlite_backup_with_its_files_and_its_vault() {
+    let stack = Stack::start().await;
+    let (saved, said) = use_and_back_up(&stack).await;
+    let key = stack.berth.data_dir().join("berth.db.vault-key");
+    assert!(said.contains(key.to_str().unwrap()) && said.contains("snapshot store"), "{said}");
+
+    let folder = TempDir::new().unwrap();
+    let file = folder.path().join("berth.db");
+    fs::copy(saved.path().join("backup"), &file).unwrap();
+    fs::copy(key, folder.path().join("berth.db.vault-key")).unwrap();
+    assert_eq!(sql(&file, "PRAGMA integrity_check"), "ok");
+    let database = format!("sqlite://{}", file.display());
+    assert_goes_on(stack, saved.path(), |launch| launch.flag("database", database)).await;
+}
+
+#[tokio::test]
+async fn a_session_goes_on_from_a_postgres_backup_with_its_files_and_its_vault() {
+    let (old, new) = tokio::join!(Postgres::start(), Postgres::start());
+    let on = |postgres: &Postgres, launch: Launch| {
+        launch.flag("database", postgres.url()).flag("vault-key", VAULT_KEY).flag("lease", "3s")
+    };
+    let stack = Stack::with(|launch| on(&old, launch)).await;
+    let (saved, _) = use_and_back_up(&stack).await;
+    let said = refusal(backup(&stack.berth, &saved.path().join("other")).env("PATH", "/nowhere"));
+    assert!(said.contains("pg_dump --format=custom") && said.contains(&old.url()), "{said}");
+
+    let mut restore = isolated(tool("pg_restore"));
+    restore.args(["--single-transaction", "--no-owner", "--dbname", &new.url()]);
+    run(restore.arg(saved.path().join("backup")));
+    assert_goes_on(stack, saved.path(), |launch| on(&new, launch)).await;
+}
+
+#[tokio::test]
+async fn a_backup_replaces_nothing_and_one_that_fails_leaves_nothing() {
+    let (berth, folder) = (Launch::orchestrator_alone().start().await, TempDir::new().unwrap());
+    Chat::new(&berth, "a").create().await;
+    let [old, new, absent] = ["old", "new", "absent.db"].map(|name| folder.path().join(name));
+    fs::write(&old, "precious").unwrap();
+    assert!(refusal(&mut backup(&berth, &old)).contains("name a new file"));
+    for wrong in [&absent, &old] {
+        let database = format!("sqlite://{}", wrong.display());
+        assert!(
+            refusal(backup(&berth, &new).env("BERTH_DATABASE", database)).contains("--database")
+        );
+    }
+
+    // A limit on the size of files stands in for a disk that fills up half-way.
+    let whole = backup(&berth, &new);
+    let mut cut = isolated("sh");
+    cut.args(["-c", "trap '' XFSZ; ulimit -f 128; exec \"$@\"", "sh"]).arg(whole.get_program());
+    cut.args(whole.get_args()).env("BERTH_DATABASE", berth.flag("database").unwrap());
+    assert!(refusal(&mut cut).contains("cannot back up"));
+
+    assert_eq!(fs::read_dir(&folder).unwrap().count(), 1);
+    assert_eq!(fs::read_to_string(old).unwrap(), "precious");
+}
