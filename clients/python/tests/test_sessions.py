@@ -18,6 +18,9 @@ def test_a_session_keeps_its_files_and_its_history(client, session):
     second = session.run("$ wc -c <out.txt")
     assert (second.success, second.turn, second.output.strip()) == (True, 2, "4")
     assert session.run("$ cat in.txt in.txt >out.txt", request_id="first").turn == first.turn
+    assert session.run(request_id="first").turn == first.turn
+    with pytest.raises(berth.Error, match="ALREADY_EXISTS: request_id"):
+        session.run("$ rm in.txt", request_id="first")
     assert session.read("out.txt") == "éé".encode()
 
     roles = [v1.ROLE_USER, v1.ROLE_ASSISTANT, v1.ROLE_TOOL, v1.ROLE_ASSISTANT]

@@ -6,6 +6,7 @@ use berth_machine::{Command, State};
 use berth_shared::id::ClientId;
 use berth_shared::status::{reason, with_reason};
 
+use super::repeats::Fingerprint;
 use super::{Api, Result, errors};
 use crate::ids::{self, SessionKey};
 use crate::runtime::Slot;
@@ -15,6 +16,7 @@ use crate::store::{self, Receipt, Subscription, Ticket};
 pub struct Submitted<'a> {
     api: &'a Api,
     ticket: Ticket,
+    fingerprint: Fingerprint,
     pub updates: Subscription,
 }
 
@@ -25,7 +27,8 @@ impl Api {
         request_id: String,
         command: Command,
     ) -> Result<Submitted<'_>> {
-        self.submit_in(None, session, request_id, command).await
+        let fingerprint = Fingerprint::of(&command);
+        self.submit_in(None, session, request_id, command, fingerprint).await
     }
 
     pub(super) async fn submit_in(
@@ -34,12 +37,28 @@ impl Api {
         session: &SessionKey,
         request_id: String,
         command: Command,
+        fingerprint: Fingerprint,
     ) -> Result<Submitted<'_>> {
-        let ticket = Ticket::new(session, request_id, &command);
+        let mut ticket = Ticket::new(session, request_id, &command);
+        ticket.fingerprint = fingerprint.seal(&self.runtime.keyring, &ticket);
         // Listening starts first, so that no hint falls between the write and the wait.
         let updates = self.store().bus.watch_session(&session.id, false);
         self.runtime.submit(ticket.clone(), command, slot).await?;
-        Ok(Submitted { api: self, ticket, updates })
+        Ok(Submitted { api: self, ticket, fingerprint, updates })
+    }
+
+    /// The message that was sent under this id before, if one was. Fails if it is another.
+    pub(super) async fn repeated_message(
+        &self,
+        session: &SessionKey,
+        request_id: &str,
+        fingerprint: Fingerprint,
+    ) -> Result<Option<Submitted<'_>>> {
+        let ticket = Ticket::of_message(session, request_id.into());
+        let updates = self.store().bus.watch_session(&session.id, false);
+        let Some(first) = self.store().receipt(&ticket).await? else { return Ok(None) };
+        fingerprint.check(&self.runtime.keyring, &ticket, &first.fingerprint)?;
+        Ok(Some(Submitted { api: self, ticket, fingerprint, updates }))
     }
 
     /// Returns once the session has taken the command, for one that is harmless to repeat.
@@ -127,6 +146,7 @@ impl Submitted<'_> {
             Err(store::Error::Database(_)) => return Ok(None),
             found => found?.ok_or(store::Error::NoSession)?,
         };
+        self.fingerprint.check(&self.api.runtime.keyring, &self.ticket, &receipt.fingerprint)?;
         receipt.rejection.map_or(Ok(Some(receipt)), |rejection| Err(errors::rejected(rejection)))
     }
 

@@ -5,13 +5,16 @@ use berth_api::v1::{Attachment, Delivery, MessageReceived, ModelSettings, TurnOp
 use berth_machine::{Command, SendMessage, block};
 use berth_shared::status::{invalid, with_reason};
 use berth_shared::telemetry;
+use prost::Message;
 use tonic::Code;
 
+use super::commands::Submitted;
 use super::definitions::toolsets;
+use super::repeats::Fingerprint;
 use super::{Api, Result, attachments, checks, teams};
 use crate::ids::SessionKey;
+use crate::runtime::Slot;
 use crate::secrets;
-use crate::store::Ticket;
 
 #[derive(Default)]
 pub struct Draft {
@@ -42,8 +45,44 @@ impl Draft {
         Ok(Self { delivery: self.delivery.max(Delivery::NextTurn), ..self })
     }
 
-    /// `turn` is the one that a steer is meant for.
-    pub async fn into_command(
+    /// With no text, a request can only be a repeat.
+    pub fn is_blank(&self) -> bool {
+        self.text.trim().is_empty()
+    }
+
+    /// Leaves out the delivery and the client's tools: a caller may wait for a steer with `RunTask`,
+    /// and may bring its tools only when it comes back to answer.
+    pub fn fingerprint(&self) -> Fingerprint {
+        let text = if self.is_blank() { "" } else { &self.text };
+        let options =
+            TurnOptions { client_tools: Vec::new(), ..self.options.clone().unwrap_or_default() };
+        let mut files = Vec::new();
+        for Attachment { name, data } in &self.attachments {
+            files.extend(blake3::hash(name.as_bytes()).as_bytes());
+            files.extend(blake3::hash(data).as_bytes());
+        }
+        Fingerprint::default()
+            .with_optional("task", text)
+            .with_optional("set of attachments", files)
+            .with_optional("model", self.model.clone().unwrap_or_default().encode_to_vec())
+            .with_optional("set of options", options.encode_to_vec())
+    }
+
+    /// Stores a message that is not known to be a repeat. `turn` is the one that a steer is meant for.
+    pub async fn submit<'a>(
+        self,
+        api: &'a Api,
+        slot: Option<Slot>,
+        session: &SessionKey,
+        request_id: &str,
+        turn: i32,
+    ) -> Result<Submitted<'a>> {
+        let fingerprint = self.fingerprint();
+        let command = self.into_command(api, session, request_id, turn).await?;
+        api.submit_in(slot, session, request_id.into(), command, fingerprint).await
+    }
+
+    async fn into_command(
         self,
         api: &Api,
         session: &SessionKey,
@@ -55,17 +94,9 @@ impl Draft {
         if delivery == Delivery::NextTurn {
             require_model(api, model.as_ref(), pinned_model(api, session)).await?;
         }
-        // A repeat must not put a file back over what the agent has made of it.
-        let is_new = !attachments.is_empty()
-            && api
-                .store()
-                .receipt(&Ticket::of_message(session, request_id.into()))
-                .await?
-                .is_none();
-        let mut content = if is_new {
-            attachments::store(api, session, request_id, attachments).await?
-        } else {
-            Vec::new()
+        let mut content = match attachments.is_empty() {
+            true => Vec::new(),
+            false => attachments::store(api, session, request_id, attachments).await?,
         };
         content.push(block(Block::Text(text)));
         let message = MessageReceived {

@@ -9,7 +9,7 @@ use berth_shared::{MAX_MESSAGE_BYTES, page};
 use tonic::Code;
 
 use super::routes::service;
-use super::{Api, Result, checks, errors, paginate};
+use super::{Api, Result, checks, errors, paginate, repeats};
 use crate::access::Caller;
 use crate::store::memories::{MAX_TEXT_BYTES, Query, Scope};
 use crate::{clock, ids};
@@ -56,6 +56,7 @@ async fn create(
         let message = "request_id: the memory that this request made has been deleted; use a new id to save it again";
         with_reason(Code::NotFound, "MEMORY_NOT_FOUND", message)
     })?;
+    repeats::check_memory(&memory, &text)?;
     Ok(CreateMemoryResponse { memory: Some(memory) })
 }
 

@@ -11,10 +11,11 @@ use berth_shared::status::with_reason;
 use tonic::Code;
 
 use super::blueprint::Blueprint;
+use super::commands::Submitted;
 use super::drafts::{Draft, require_model};
 use super::{Api, Result, checks, errors, paginate, sessions};
 use crate::access::Caller;
-use crate::ids::{self, SessionKey};
+use crate::ids::{self, SessionKey, Tenant};
 use crate::store::{Receipt, Ticket};
 
 /// How long `SendMessage` waits to learn more than that its message is stored.
@@ -45,8 +46,7 @@ pub async fn run_task(
         user_id,
         correlation_id,
     } = request;
-    let draft =
-        Draft { text: task, model, options, attachments, ..Draft::default() }.check(api, "task")?;
+    let draft = Draft { text: task, model, options, attachments, ..Draft::default() };
     let blueprint = Blueprint::check(
         &tenant,
         CreateSessionRequest {
@@ -64,23 +64,9 @@ pub async fn run_task(
             correlation_id,
         },
     )?;
-    let mut slot = None;
-    let session = match api.store().find_session(&tenant, &blueprint.name).await? {
-        Some(session) => session,
-        None => {
-            // A file for the workspace starts the driver, which takes a slot of its own. So a task
-            // with attachments only checks for room here, and may yet be refused.
-            slot = Some(api.runtime.reserve()?).filter(|_| draft.attachments.is_empty());
-            let agent = blueprint.agent(api, &tenant).await?;
-            require_model(api, draft.model.as_ref(), async { Ok(agent.model.clone()) }).await?;
-            blueprint.build(api, &tenant, agent).await?.0
-        }
-    };
-    blueprint.check_against(api, &session).await?;
-
-    let request_id = blueprint.request_id.map_or_else(ids::mint, Into::into);
-    let message = draft.into_command(api, &session.key, &request_id, 0).await?;
-    let mut submitted = api.submit_in(slot, &session.key, request_id.clone(), message).await?;
+    let request_id = blueprint.request_id.clone().map_or_else(ids::mint, Into::into);
+    let (session, mut submitted) =
+        submit_task(api, &tenant, &blueprint, draft, &request_id).await?;
     let (result, summary) = loop {
         let receipt = submitted.taken().await?;
         let (ended, summary) = submitted.progress(receipt.turn).await?;
@@ -96,7 +82,7 @@ pub async fn run_task(
                 })
             }
             MessageState::PolicyViolation => {
-                return Err(violation(api, &session.key, &request_id, &receipt).await?);
+                return Err(violation(api, &session, &request_id, &receipt).await?);
             }
             _ => {
                 return Err(with_reason(
@@ -143,6 +129,41 @@ pub async fn run_task(
     })
 }
 
+/// Finds the task if the request is a repeat, and otherwise stores it, in a new session if need be.
+async fn submit_task<'a>(
+    api: &'a Api,
+    tenant: &Tenant,
+    blueprint: &Blueprint,
+    draft: Draft,
+    request_id: &str,
+) -> Result<(SessionKey, Submitted<'a>)> {
+    let found = api.store().find_session(tenant, &blueprint.name).await?;
+    if let Some(session) = &found
+        && blueprint.request_id.is_some()
+        && let Some(first) =
+            api.repeated_message(&session.key, request_id, draft.fingerprint()).await?
+    {
+        blueprint.check_against(api, session).await?;
+        return Ok((session.key.clone(), first));
+    }
+    let draft = draft.check(api, "task")?;
+    let mut slot = None;
+    let session = match found {
+        Some(session) => session,
+        None => {
+            // A file for the workspace starts the driver, which takes a slot of its own. So a task
+            // with attachments only checks for room here, and may yet be refused.
+            slot = Some(api.runtime.reserve()?).filter(|_| draft.attachments.is_empty());
+            let agent = blueprint.agent(api, tenant).await?;
+            require_model(api, draft.model.as_ref(), async { Ok(agent.model.clone()) }).await?;
+            blueprint.build(api, tenant, agent).await?.0
+        }
+    };
+    blueprint.check_against(api, &session).await?;
+    let submitted = draft.submit(api, slot, &session.key, request_id, 0).await?;
+    Ok((session.key, submitted))
+}
+
 pub async fn send(
     api: &Api,
     caller: Caller,
@@ -160,10 +181,13 @@ pub async fn send(
     } = request;
     checks::within("turn", Some(turn), 0..=i32::MAX)?;
     let delivery = checks::known::<Delivery>("delivery", delivery)?.max(Delivery::NextTurn);
-    let draft =
-        Draft { text: text.clone(), delivery, model, options, attachments }.check(api, "text")?;
-    let request_id =
-        ClientId::optional("request_id", &request_id)?.map_or_else(ids::mint, Into::into);
+    let mut draft = Draft { text: text.clone(), delivery, model, options, attachments };
+    let chosen_id = ClientId::optional("request_id", &request_id)?;
+    let may_be_repeat = chosen_id.is_some();
+    if !(may_be_repeat && draft.is_blank()) {
+        draft = draft.check(api, "text")?;
+    }
+    let request_id = chosen_id.map_or_else(ids::mint, Into::into);
     let session = sessions::find(api, &caller.tenant, &session_id).await?;
 
     // A steer that waits in the inbox must not land in a later turn than the one that its sender saw.
@@ -172,8 +196,17 @@ pub async fn send(
     } else {
         turn
     };
-    let message = draft.into_command(api, &session.key, &request_id, turn).await?;
-    let mut submitted = api.submit(&session.key, request_id.clone(), message).await?;
+    let first = match may_be_repeat {
+        true => api.repeated_message(&session.key, &request_id, draft.fingerprint()).await?,
+        false => None,
+    };
+    let mut submitted = match first {
+        Some(first) => first,
+        None => {
+            checks::message_text("text", &text)?;
+            draft.submit(api, None, &session.key, &request_id, turn).await?
+        }
+    };
     let (state, turn) = match tokio::time::timeout(RECEIPT_WAIT, submitted.taken()).await {
         Ok(Ok(receipt)) if receipt.message_state == MessageState::PolicyViolation => {
             return Err(violation(api, &session.key, &request_id, &receipt).await?);

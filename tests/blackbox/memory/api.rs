@@ -58,6 +58,10 @@ async fn a_repeated_request_saves_once_and_revives_nothing(fixture: Fixture) {
     let saved = fixture.list(listing("ann", "")).await.unwrap();
     assert_eq!(saved.len(), 1);
     answers.into_iter().for_each(|answer| assert_eq!(answer.unwrap(), saved[0]));
+    let other = CreateMemoryRequest { text: "Likes coffee".into(), ..request.clone() };
+    assert_eq!(reason(fixture.create(other).await), "REQUEST_ID_REUSED");
+    let corrected = fixture.update(&saved[0].memory_id, "Likes green tea").await.unwrap();
+    assert_eq!(fixture.create(request.clone()).await.unwrap(), corrected);
 
     fixture.delete(&saved[0].memory_id).await.unwrap();
     assert_eq!(reason(fixture.create(request).await), "MEMORY_NOT_FOUND");

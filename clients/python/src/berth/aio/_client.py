@@ -40,7 +40,7 @@ class Client(Connection):
 
     async def run(
         self,
-        task: str,
+        task: str = "",
         *,
         session_id: str = "",
         request_id: str = "",
@@ -49,7 +49,8 @@ class Client(Connection):
         """Finds or creates a session, and runs one turn. Check `success` in the result.
 
         If the turn waits for something that no option answers, the stop reason is `WAITING`.
-        Repeat the call with the result's `request_id` to go on.
+        Repeat the call with the result's `request_id` to go on. A repeat needs no task, and is
+        refused if it has another.
         """
         check(options, TaskOptions)
         request = v1.RunTaskRequest(
