@@ -24,7 +24,7 @@ pub fn is_harmless(prefix: &str, body: &[u8]) -> bool {
     let is_name = match prefix {
         // An AWS id has one case, so chance makes it look like words far more often.
         "AKIA" => text.starts_with("YOUR"),
-        "ASIA" => words(body).len() <= 3 && reads_as_words(body),
+        "ASIA" => words(body).len() <= 2 && reads_as_words(body),
         _ => reads_as_words(body),
     };
     is_name
@@ -62,14 +62,17 @@ fn reads_as_words(body: &[u8]) -> bool {
         && words.iter().all(can_be_said)
 }
 
-/// Splits at separators, before a capital that follows a small letter, and around numbers.
+/// Splits at separators, around numbers, and in mixed case before each capital.
 fn words(body: &[u8]) -> Vec<&[u8]> {
-    let joins = |one: &u8, next: &u8| {
-        (one.is_ascii_digit() && next.is_ascii_digit())
-            || (one.is_ascii_alphabetic() && next.is_ascii_lowercase())
-            || (one.is_ascii_uppercase() && next.is_ascii_uppercase())
-    };
-    body.chunk_by(joins).filter(|word| word.iter().all(u8::is_ascii_alphanumeric)).collect()
+    let mut words = Vec::new();
+    for part in body.split(|byte| !byte.is_ascii_alphanumeric()) {
+        let is_upper_case = !part.iter().any(u8::is_ascii_lowercase);
+        words.extend(part.chunk_by(|one, next| {
+            one.is_ascii_digit() == next.is_ascii_digit()
+                && (is_upper_case || !next.is_ascii_uppercase())
+        }));
+    }
+    words
 }
 
 #[cfg(test)]
@@ -117,10 +120,10 @@ mod tests {
             ("sk-ant-api03-", base62, 95, 0),
             ("xoxb-1234567890-", base62, 24, 0),
             ("AIza", base62, 35, 0),
-            ("glpat-", base62, 20, 4),
+            ("glpat-", base62, 20, 1),
             ("AKIA", base32, 16, 0),
             ("ASIA", "0123456789ABCDEF", 16, 0),
-            ("ASIA", base32, 16, 40),
+            ("ASIA", base32, 16, 30),
         ] {
             let missed = (0..2_000).filter(|_| {
                 let body = (0..length).map(|_| alphabet.as_bytes()[random.usize(..alphabet.len())]);
