@@ -8,7 +8,8 @@ use berth_shared::status::{invalid, with_reason};
 use tonic::Code;
 
 use super::commands::request_key;
-use super::{Api, Result, blueprint, checks, moments, sessions};
+use super::repeats::Fingerprint;
+use super::{Api, Result, blueprint, checks, moments, repeats, sessions};
 use crate::access::Caller;
 use crate::ids::SessionKey;
 use crate::store::{self, Ticket};
@@ -44,11 +45,12 @@ pub async fn fork(
     }
     let session = match created {
         Some(session) => session,
-        None => sessions::repeated(
-            sessions::find(api, &tenant, &name).await?,
-            "new_session_id",
-            &request_id,
-        )?,
+        None => {
+            let first = sessions::find(api, &tenant, &name).await?;
+            let first = sessions::repeated(first, "new_session_id", &request_id)?;
+            repeats::check_fork(api, &first.key, &source, turn).await?;
+            first
+        }
     };
     Ok(ForkSessionResponse { session: Some(session.summary) })
 }
@@ -84,7 +86,10 @@ pub async fn rewind(api: &Api, caller: Caller, request: RewindRequest) -> Result
     if api.store().receipt(&Ticket::new(&session, key.clone(), &command)).await?.is_none() {
         command = Command::Rewind(Box::new(prepare(api, &session, target, scope).await?));
     }
-    let mut submitted = api.submit(&session, key, command).await?;
+    let fingerprint = Fingerprint::default()
+        .with("turn", format!("{}/{}", request.turn.unwrap_or_default(), request.undo_sequence))
+        .with("scope", scope.as_str_name());
+    let mut submitted = api.submit_in(None, &session, key, command, fingerprint).await?;
     let taken_at = submitted.taken().await?.taken_at.unwrap_or_default();
     // Only the release of the sandbox can come before the rewind's own event.
     let next = api.store().events(&session.id, taken_at, 1).await?;

@@ -19,6 +19,7 @@ mod masked_exec;
 mod memories;
 mod messages;
 mod moments;
+mod repeats;
 mod routes;
 mod sessions;
 mod skills;

@@ -43,7 +43,9 @@ pub async fn create(
     let session = if is_new {
         session
     } else {
-        repeated(session, "session_id", &blueprint.request.request_id)?
+        let first = repeated(session, "session_id", &blueprint.request.request_id)?;
+        blueprint.check_against(api, &first).await?;
+        first
     };
     Ok(CreateSessionResponse { session: Some(session.summary) })
 }

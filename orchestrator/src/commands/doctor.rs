@@ -49,7 +49,9 @@ async fn check(name: &str, check: impl Future<Output = Result<String>>) -> bool 
 
 async fn database(needs: &Needs) -> Result<String> {
     let database = needs.database.open().await?;
-    crate::store::Store::new(database.clone()).deployment_id().await?;
+    let written = crate::store::Store::new(database.clone()).deployment_id().await;
+    database.close().await?;
+    written?;
     Ok(format!("{} can be read and written", database.describe()))
 }
 

@@ -15,6 +15,7 @@ mod interrupts;
 mod lifecycle;
 mod outages;
 mod recovery;
+mod repeats;
 mod replicas;
 mod shutdown;
 mod stack;

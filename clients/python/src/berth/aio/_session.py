@@ -33,7 +33,7 @@ class Session(Context, Files):
         return (await self._client.call(self._service.GetSession, request)).session
 
     async def run(
-        self, task: str, *, request_id: str = "", **options: Unpack[TurnOptions]
+        self, task: str = "", *, request_id: str = "", **options: Unpack[TurnOptions]
     ) -> v1.RunTaskResponse:
         """Runs one turn, as `Client.run` does."""
         check(options, TurnOptions)
