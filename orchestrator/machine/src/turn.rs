@@ -192,8 +192,7 @@ impl Turn {
                 self.unconfirmed_cleanup = Some("a cancelled command may still be running".into());
             }
             Kind::CheckpointFinished(checkpoint) => {
-                self.unsaved_files = (!checkpoint.error.is_empty())
-                    .then(|| format!("the turn's files were not saved: {}", checkpoint.error));
+                self.unsaved_files = checkpoints::shortfall(checkpoint)
             }
             _ => {}
         }

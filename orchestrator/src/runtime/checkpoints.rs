@@ -56,9 +56,7 @@ async fn snapshot(
     if now.await?.sandbox.unwrap_or_default().boot_cause() == BootCause::FilesLost {
         return Ok(None);
     }
-    Ok(Some(if snapshot.snapshot_id == snapshot_id {
-        Saved::New { added_bytes: snapshot.added_bytes }
-    } else {
-        Saved::Unchanged
-    }))
+    let unchanged = snapshot.snapshot_id != snapshot_id;
+    let added_bytes = if unchanged { 0 } else { snapshot.added_bytes };
+    Ok(Some(Saved { unchanged, added_bytes, left_out: snapshot.left_out }))
 }

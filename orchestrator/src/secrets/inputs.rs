@@ -53,6 +53,7 @@ pub fn of_outcome(outcome: &mut Outcome) -> Vec<&mut String> {
             Vec::from_iter(of_fault(fault))
         }
         Outcome::Delivered { error } => Vec::from_iter(error),
+        Outcome::Checkpointed(Ok(saved)) => saved.left_out.iter_mut().collect(),
         Outcome::Parked { lost_paths, .. } => lost_paths.iter_mut().collect(),
         Outcome::Inspected(found) => {
             let outputs = found.checks.iter_mut().map(|check| &mut check.output);
@@ -66,8 +67,7 @@ pub fn of_outcome(outcome: &mut Outcome) -> Vec<&mut String> {
         | Outcome::Posted(Ok(()))
         | Outcome::Remembered(_)
         | Outcome::SkillProposed(_)
-        | Outcome::Started { .. }
-        | Outcome::Checkpointed(Ok(_)) => Vec::new(),
+        | Outcome::Started { .. } => Vec::new(),
     }
 }
 

@@ -518,8 +518,7 @@ async fn sweeps_find_only_the_idle_oldest_first(store: Store) {
         last = Some(next);
     }
     assert_eq!(found, ["oldest", "older", "as-old"]);
-    for sweep in
-        [Sweep::Park { idle_since: Time(5), node: None }, Sweep::Move { node: "n".into() }]
+    for sweep in [Sweep::Park { idle_since: Time(5), node: None }, Sweep::Move { node: "n".into() }]
     {
         assert_eq!(store.candidates(&sweep, None, 9).await.unwrap(), []);
     }

@@ -119,6 +119,20 @@ async fn a_sandbox_that_has_lost_its_volumes_is_not_saved_over_the_last_checkpoi
     assert_eq!(chat.fork_at(None).await.unwrap().sh("cat report").await, "work");
 }
 
+#[tokio::test]
+async fn a_file_that_cannot_be_saved_is_named_costs_no_other_and_keeps_its_sandbox() {
+    let stack = Stack::start().await;
+    let chat = stack.chat("a");
+    let deep =
+        "(mkdir deep; cd deep; d=$(printf %0200d 0); for _ in $(seq 70); do mkdir $d; cd $d; done)";
+    let answer = chat.run(&format!("$ echo work > report; {deep}")).await.unwrap();
+    assert!(!answer.success && answer.error.contains("/workspace/deep/"), "{answer:?}");
+    assert_eq!(chat.fork_at(Some(1)).await.unwrap().sh("cat report").await, "work");
+    assert_eq!(reason(chat.archive().await), "FILES_NOT_SAVED");
+    chat.ask("$ rm -r deep").await;
+    chat.archive().await.unwrap();
+}
+
 fn remove_volumes(stack: &Stack) {
     for volume in stack.sandbox.volumes() {
         docker(&["volume", "rm", &volume]);

@@ -22,13 +22,13 @@ const MAX_BACKOFF: Duration = Duration::from_secs(300);
 const TRIES_IN_TURN: u32 = 3;
 
 /// How a checkpoint succeeded.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Saved {
-    New {
-        added_bytes: i64,
-    },
-    /// The previous checkpoint already holds these files.
-    Unchanged,
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Saved {
+    /// The previous checkpoint already holds these files, so nothing was stored.
+    pub unchanged: bool,
+    pub added_bytes: i64,
+    /// The files that could not be read, each with the reason.
+    pub left_out: Vec<String>,
 }
 
 /// How a checkpoint that is wanted in mid-turn stands.
@@ -144,10 +144,9 @@ pub fn finished(state: &State, result: Result<Saved, SandboxFault>) -> Events {
     let mut then = Vec::new();
     match result.map_err(|fault| sandbox.judge(fault)) {
         Ok(saved) => {
-            match saved {
-                Saved::New { added_bytes } => finished.added_bytes = added_bytes,
-                Saved::Unchanged => finished.unchanged = true,
-            }
+            finished.unchanged = saved.unchanged;
+            finished.added_bytes = saved.added_bytes;
+            finished.left_out = saved.left_out;
             if in_flight.purpose == CheckpointPurpose::Park && can_park(state) {
                 then = sandbox.park();
             }
@@ -165,6 +164,20 @@ pub fn finished(state: &State, result: Result<Saved, SandboxFault>) -> Events {
         }
     }
     [vec![Kind::CheckpointFinished(finished)], then].concat()
+}
+
+/// What a checkpoint did not save, for the turn's result.
+pub fn shortfall(finished: &CheckpointFinished) -> Option<String> {
+    if !finished.error.is_empty() {
+        Some(format!("the turn's files were not saved: {}", finished.error))
+    } else if !finished.left_out.is_empty() {
+        Some(format!(
+            "some files were not saved; move or remove them: {}",
+            finished.left_out.join("; ")
+        ))
+    } else {
+        None
+    }
 }
 
 fn can_park(state: &State) -> bool {

@@ -109,10 +109,11 @@ fn perform(world: &mut World, work: &Work, attempt: &mut Attempt) -> Option<Outc
                 Err(SandboxFault::Gone("no such sandbox".into()))
             } else if world.fails() || (world.is_store_down && !world.is_calm) {
                 Err(SandboxFault::Broken("the snapshot store is away".into()))
-            } else if previous.is_some() && world.chance(0.3) {
-                Ok(Saved::Unchanged)
             } else {
-                Ok(Saved::New { added_bytes: 1 })
+                Ok(Saved {
+                    unchanged: previous.is_some() && world.chance(0.3),
+                    ..Default::default()
+                })
             })
         }
         other => {
