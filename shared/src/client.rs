@@ -1,9 +1,11 @@
 //! Channels to a Berth service. They connect at the first call, and again after any failure.
 
-use std::{net::SocketAddr, path::PathBuf, time::Duration};
+use std::{io, net::SocketAddr, path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result, bail};
 use http::Uri;
+use hyper_util::rt::TokioIo;
+use tokio::net::TcpStream;
 use tonic::{
     Request, Status,
     metadata::AsciiMetadataValue,
@@ -11,6 +13,7 @@ use tonic::{
     transport::{ClientTlsConfig, Endpoint},
 };
 
+use crate::egress::AddressGuard;
 use crate::{CONNECTION_WINDOW_BYTES, REQUEST_ID_HEADER, STREAM_WINDOW_BYTES, pem, telemetry};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -66,11 +69,22 @@ impl Connector {
         Ok(InterceptedService::new(self.transport(url, Some(address))?, self.headers.clone()))
     }
 
+    /// A channel that connects only to addresses that `guard` permits, each time that it connects.
+    pub fn guarded_channel(&self, url: &str, guard: AddressGuard) -> Result<Channel> {
+        let dial = tower::service_fn(move |uri| dial(guard.clone(), uri));
+        let transport = self.endpoint(url, None)?.connect_with_connector_lazy(dial);
+        Ok(InterceptedService::new(transport, self.headers.clone()))
+    }
+
     pub(crate) fn transport(
         &self,
         url: &str,
         via: Option<SocketAddr>,
     ) -> Result<tonic::transport::Channel> {
+        Ok(self.endpoint(url, via)?.connect_lazy())
+    }
+
+    fn endpoint(&self, url: &str, via: Option<SocketAddr>) -> Result<Endpoint> {
         let uri: Uri = url.parse().unwrap_or_default();
         let (Some(scheme @ ("http" | "https")), Some(host)) = (uri.scheme_str(), uri.host()) else {
             bail!("{url:?} is not a server's URL; write http://HOST:PORT or https://HOST:PORT");
@@ -91,9 +105,17 @@ impl Connector {
             .http2_keep_alive_interval(KEEPALIVE)
             .keep_alive_timeout(KEEPALIVE)
             .initial_stream_window_size(STREAM_WINDOW_BYTES)
-            .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
-            .connect_lazy())
+            .initial_connection_window_size(CONNECTION_WINDOW_BYTES))
     }
+}
+
+async fn dial(guard: AddressGuard, uri: Uri) -> io::Result<TokioIo<TcpStream>> {
+    let host = uri.host().unwrap_or_default().trim_matches(['[', ']']);
+    let port = uri.port_u16().unwrap_or(if uri.scheme_str() == Some("https") { 443 } else { 80 });
+    let addresses = guard.resolve(host, port).await.map_err(io::Error::other)?;
+    let stream = TcpStream::connect(&addresses[..]).await?;
+    stream.set_nodelay(true)?;
+    Ok(TokioIo::new(stream))
 }
 
 fn authorization(token: &str) -> Result<AsciiMetadataValue> {

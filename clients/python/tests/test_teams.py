@@ -42,6 +42,8 @@ def test_an_outcome_decides_success(session):
     assert (unmet.success, unmet.stop_reason) == (False, v1.STOP_REASON_OUTCOME_NOT_MET)
     met = session.run("$ touch done", outcome=outcome)
     assert (met.success, met.evaluation.verdict) == (True, v1.EVALUATION_VERDICT_SATISFIED)
+    changed = session.run("$ echo yes > done", outcome=outcome).evaluation
+    assert (changed.changed_files, changed.deleted_files) == (["done"], [])
 
 
 def test_an_empty_round_or_outcome_is_refused_rather_than_left_out(session):

@@ -67,7 +67,7 @@ pub async fn warn_of_absent_paths(client: &Client, message: &SendMessageRequest)
         if let Some(Update::Result(result)) = response.update {
             for path in result.stdout.lines() {
                 view::note(format!(
-                    "[--protect {path}: /workspace has no such path, so it is only kept absent]"
+                    "[--protect {path}: /workspace has no such path; unless an earlier try at the outcome had it, it is only kept absent]"
                 ));
             }
         }

@@ -33,7 +33,7 @@ impl Run {
         let task = input::text_or_stdin(self.task, MAX_TASK_MIB).context("cannot read the task")?;
         ensure!(!task.trim().is_empty(), "the task is blank; say what the agent is to do");
         let client = self.connection.open()?;
-        let mut started = self.start.session(&client, view::gist(&task, TITLE_CHARACTERS)).await?;
+        let mut started = self.start.session(&client, view::title(&task, TITLE_CHARACTERS)).await?;
         let message = started.message(&task);
         let session_id = &message.session_id;
         // The turn reports whatever is wrong with the sandbox.

@@ -1,15 +1,14 @@
 //! The turn's answer, and the checks between the model's giving it and a client's seeing it.
 
-use berth_api::v1::content_block::Block;
 use berth_api::v1::event::Kind;
-use berth_api::v1::{Event, HookPoint, OutputReleased, StopReason, ToolResult};
+use berth_api::v1::{HookPoint, OutputReleased, StopReason};
 use serde_json::Value;
 
 use crate::guards::guardrails;
 use crate::hooks::{self, Review};
 use crate::seams::{Ruling, notice};
 use crate::turn::{Turn, stop};
-use crate::{State, limits, patterns};
+use crate::{State, held, limits, patterns};
 
 pub const SCHEMA: &str = "schema";
 
@@ -60,16 +59,13 @@ pub fn fits_schema(state: &State, turn: &Turn) -> Ruling {
     else {
         return Ruling::Pass;
     };
-    let feedback = format!(
-        "Your answer does not fit the schema: {faults}. Answer again, with the JSON alone."
-    );
-    send_back(
-        state,
-        turn,
-        "schema_retry",
-        feedback,
-        stop(StopReason::InvalidOutput, format!("the answer never fitted the schema: {faults}")),
-    )
+    let feedback = |faults: &str| {
+        format!("Your answer does not fit the schema: {faults}. Answer again, with the JSON alone.")
+    };
+    let give_up = |faults: &str| {
+        stop(StopReason::InvalidOutput, format!("the answer never fitted the schema: {faults}"))
+    };
+    send_back(state, turn, "schema_retry", &faults, feedback, give_up)
 }
 
 pub fn completion_gate(state: &State, turn: &Turn) -> Ruling {
@@ -77,13 +73,10 @@ pub fn completion_gate(state: &State, turn: &Turn) -> Ruling {
         Review::Passed => Ruling::Pass,
         Review::Pending(events) => Ruling::Emit(events),
         Review::Denied { reason, failed: true } => Ruling::Emit(vec![violation(&reason)]),
-        Review::Denied { reason, .. } | Review::Ask(reason) => send_back(
-            state,
-            turn,
-            "completion",
-            format!("The work is not accepted yet: {reason}"),
-            violation(&reason),
-        ),
+        Review::Denied { reason, .. } | Review::Ask(reason) => {
+            let feedback = |reason: &str| format!("The work is not accepted yet: {reason}");
+            send_back(state, turn, "completion", &reason, feedback, violation)
+        }
     }
 }
 
@@ -110,41 +103,29 @@ pub fn release(state: &State, turn: &Turn) -> Ruling {
         .map_or(Ok(text.as_str()), |schema| structured(schema, &text))
     {
         Ok(text) => Kind::OutputReleased(OutputReleased { text: text.into() }),
-        Err(faults) => stop(
-            StopReason::InvalidOutput,
-            format!("once rewritten, the answer does not fit the schema: {faults}"),
-        ),
+        Err(faults) => {
+            let faults = held::passed(state, &faults).unwrap_or_else(|| held::WITHHELD.into());
+            let error = format!("once rewritten, the answer does not fit the schema: {faults}");
+            stop(StopReason::InvalidOutput, error)
+        }
     }])
 }
 
-/// An event without the parts that checks have yet to pass, or have refused.
-pub fn for_clients(mut event: Event) -> Event {
-    crate::calls::sealed::strip(&mut event);
-    match &mut event.kind {
-        Some(Kind::ModelCallFinished(reply)) if reply.held => {
-            reply.content.retain(|part| matches!(part.block, Some(Block::ToolCall(_))))
-        }
-        Some(Kind::ToolCallReturned(held)) => {
-            held.result = held
-                .result
-                .take()
-                .map(|result| ToolResult { call_id: result.call_id, ..Default::default() });
-        }
-        Some(Kind::HookAnswered(answer)) => {
-            answer.replacement = answer.replacement.take().map(|_| String::new())
-        }
-        Some(Kind::SideCallFinished(finished)) => finished.text.clear(),
-        Some(Kind::ContextCompacted(compacted)) if compacted.held => compacted.text.clear(),
-        Some(Kind::SessionRewound(rewound)) => rewound.messages.clear(),
-        Some(Kind::ThreadAnswered(answer)) => answer.text.clear(),
-        _ => {}
-    }
-    event
-}
-
-fn send_back(state: &State, turn: &Turn, topic: &str, feedback: String, give_up: Kind) -> Ruling {
-    let may_retry = turn.notices(topic) < limits::max_output_retries(state);
-    Ruling::Emit(vec![if may_retry { notice(topic, feedback) } else { give_up }])
+/// `feedback` and `give_up` are given `why`: the first as it is, and the second as clients may see it.
+fn send_back(
+    state: &State,
+    turn: &Turn,
+    topic: &str,
+    why: &str,
+    feedback: impl FnOnce(&str) -> String,
+    give_up: impl FnOnce(&str) -> Kind,
+) -> Ruling {
+    let public = held::comment(state, turn, why);
+    Ruling::Emit(vec![if held::times_told(turn, topic) < limits::max_output_retries(state) {
+        held::tell(topic, feedback(why), public != why)
+    } else {
+        give_up(&public)
+    }])
 }
 
 fn violation(reason: &str) -> Kind {

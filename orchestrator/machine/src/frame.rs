@@ -7,7 +7,7 @@ use berth_api::v1::{RewindScope, TaskFrame, ToolOutcome};
 use crate::seams::{Ruling, notice_ahead};
 use crate::tools::clip;
 use crate::turn::Turn;
-use crate::{State, text_of};
+use crate::{State, held, text_of};
 
 const TOPIC: &str = "task_frame";
 const MAX_REQUEST_CHARACTERS: usize = 1_000;
@@ -56,11 +56,10 @@ pub fn apply(state: &mut State, kind: &Kind) {
                 return;
             };
             let Some(open) = turn.calls.get(&result.call_id) else { return };
-            let call = format!(
-                "{} {}",
-                open.call.name,
-                clip(open.call.arguments_json.clone(), MAX_LINE_CHARACTERS)
-            );
+            let is_held = !turn.answer.is_public && held::is_speech(&open.call.name);
+            let arguments = if is_held { "{}" } else { &open.call.arguments_json };
+            let call =
+                format!("{} {}", open.call.name, clip(arguments.into(), MAX_LINE_CHARACTERS));
             if finished.outcome() == ToolOutcome::Ran || turn.stopping.is_none() {
                 task.progress.push(if result.is_error { format!("{call} (failed)") } else { call });
                 task.progress.drain(..task.progress.len().saturating_sub(MAX_PROGRESS));

@@ -7,7 +7,7 @@ use berth_api::v1::{Goal, GoalChanged, GoalState, RewindScope, StopReason};
 use crate::seams::{Ruling, notice, notice_ahead};
 use crate::tools::GoalStatus;
 use crate::turn::{Turn, stop};
-use crate::{ChangeGoal, Events, Rejection, State, usage};
+use crate::{ChangeGoal, Events, Rejection, State, held, usage};
 
 const MAX_CONTINUATIONS: i32 = 20;
 const NEWS: &str = "goal";
@@ -83,6 +83,11 @@ pub fn update(state: &State, status: GoalStatus, note: String) -> Result<Kind, &
         GoalStatus::Completed => GoalState::Completed,
         GoalStatus::Blocked => GoalState::Blocked,
         GoalStatus::Paused => GoalState::Paused,
+    };
+    // The note is the model's word to the user, like an answer.
+    let note = match note.as_str() {
+        "" => note,
+        note => held::passed(state, note).unwrap_or_else(|| held::WITHHELD.into()),
     };
     let goal = Some(Goal { state: settled.into(), note, ..goal });
     Ok(Kind::GoalChanged(GoalChanged { goal, by_agent: true }))

@@ -6,15 +6,15 @@ use berth_api::v1::{
     ModelSettings, NoticeAdded, TurnStarted,
 };
 
-use crate::conversation::{set_text, text_of};
-use crate::guards::guardrails;
+use crate::guards::inbound;
 use crate::hooks::{self, Review};
 use crate::seams::Ruling;
 use crate::settings::overlay;
 use crate::turn::Turn;
 use crate::{Events, Rejection, SendMessage, State, limits};
 
-pub fn receive(state: &State, send: SendMessage) -> Events {
+pub fn receive(state: &State, mut send: SendMessage) -> Events {
+    inbound::screen_message(&state.agent.input_guardrails, &mut send, &[]);
     let mut message = *send.message;
     let agent = overlay(state.chosen_model.clone(), state.agent.model.clone().unwrap_or_default());
     let server = ModelSettings {
@@ -24,16 +24,9 @@ pub fn receive(state: &State, send: SendMessage) -> Events {
     };
     message.model = Some(overlay(overlay(message.model.unwrap_or_default(), agent), server));
 
-    if !state.agent.input_guardrails.is_empty() {
-        // Applied before logging, so that what a guardrail removes is never in the log.
-        match guardrails::apply(&state.agent.input_guardrails, text_of(&message.content)) {
-            Ok(text) => set_text(&mut message.content, text),
-            Err(reason) => {
-                message.content.clear();
-                let refusal = refused(&message, reason);
-                return vec![Kind::MessageReceived(message), refusal];
-            }
-        }
+    if !send.refusal.is_empty() {
+        let refusal = refused(&message, send.refusal);
+        return vec![Kind::MessageReceived(message), refusal];
     }
 
     let steerable = |turn: &Turn| turn.stopping.is_none() && [0, turn.number].contains(&send.turn);

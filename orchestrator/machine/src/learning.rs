@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use berth_api::v1::content_block::Block;
 use berth_api::v1::event::Kind;
 use berth_api::v1::{Message, Role, SideCallPurpose, SkillProposed, TurnResult};
 
+use crate::conversation::BERTH;
 use crate::side::{self, Ended, Fit, Status};
-use crate::{Effect, EffectId, Events, State, Work, answer, transcript};
+use crate::{Effect, EffectId, Events, State, Work, answer, held, transcript};
 
 const MIN_TOOL_CALLS: i32 = 2;
 
@@ -27,8 +27,9 @@ pub fn question(state: &State, sequence: i64, fit: Fit) -> (String, String) {
     let is_held = state.conversation.has_held_replies();
     let readable = turn.iter().filter(|message| message.turn > 0).map(|message| {
         let mut message = Message::clone(message);
-        if is_held && message.role() == Role::Assistant {
-            message.content.retain(|part| matches!(part.block, Some(Block::ToolCall(_))));
+        let is_notice = message.role() == Role::User && message.author == BERTH;
+        if is_held && (message.role() == Role::Assistant || is_notice) {
+            held::withhold(&mut message.content);
         }
         Arc::new(message)
     });

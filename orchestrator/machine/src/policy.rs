@@ -1,6 +1,6 @@
 //! The session's policy profile, and those of the sessions above it, as a tool gate.
 
-use berth_api::v1::{Policy, PolicyAction, PolicyRule};
+use berth_api::v1::{Agent, Policy, PolicyAction, PolicyRule, SessionCreated};
 use serde_json::Value;
 
 use crate::calls::OpenCall;
@@ -8,8 +8,46 @@ use crate::seams::Verdict;
 use crate::turn::Turn;
 use crate::{State, patterns};
 
+const DEFAULT: &str = "default";
+
 fn profile(state: &State) -> &str {
-    Some(state.created.policy.as_str()).filter(|name| !name.is_empty()).unwrap_or("default")
+    Some(state.created.policy.as_str()).filter(|name| !name.is_empty()).unwrap_or(DEFAULT)
+}
+
+/// Whether a session of `agent` may use the profile `name`, which is empty if it names none.
+pub fn check_profile(agent: &Agent, name: &str) -> Result<(), String> {
+    let profiles = &agent.policies;
+    let wanted = if name.is_empty() { DEFAULT } else { name };
+    if profiles.contains_key(wanted) || (profiles.is_empty() && wanted == DEFAULT) {
+        return Ok(());
+    }
+    let (agent_id, names) = (&agent.agent_id, profiles.keys());
+    Err(if profiles.is_empty() {
+        format!("the agent {agent_id:?} has no profile {wanted:?}, nor any other; name none")
+    } else {
+        format!("the agent {agent_id:?} has no profile {wanted:?}; name one of {names:?}")
+    })
+}
+
+/// Gives the sub-agent `child`, which is a saved agent, its profile. `scope` is the `tools` argument
+/// of its spawn, and `is_known` says whether that means anything to its caller.
+pub fn for_named_agent(
+    child: &mut SessionCreated,
+    scope: &str,
+    is_known: bool,
+) -> Result<(), String> {
+    let Some((agent, parent)) = child.agent.as_ref().zip(child.parent.as_mut()) else {
+        return Ok(());
+    };
+    let profiles = &agent.policies;
+    match profiles.get(scope) {
+        Some(_) if !profiles.contains_key(DEFAULT) => child.policy = scope.into(),
+        // A model may add to the agent's default profile, but not choose a laxer one instead.
+        Some(profile) => parent.policies.push(profile.clone()),
+        None => check_profile(agent, if is_known { "" } else { scope })
+            .map_err(|problem| format!("{problem} as `tools`"))?,
+    }
+    Ok(())
 }
 
 /// Every policy that the session must keep.
@@ -19,6 +57,12 @@ pub fn binding(state: &State) -> impl Iterator<Item = &Policy> {
 }
 
 pub fn gate(state: &State, _: &Turn, open: &OpenCall, arguments_json: &str) -> Verdict {
+    // No such session can be created, but one may be in the database.
+    if let Err(problem) = check_profile(&state.agent, &state.created.policy) {
+        return Verdict::Deny(format!(
+            "this session may call no tool, since {problem} in a new session"
+        ));
+    }
     let whose = match state.created.parent {
         Some(_) => "your policy".into(),
         None => format!("the policy {:?}", profile(state)),
@@ -78,9 +122,47 @@ fn collect(value: &Value, values: &mut Vec<String>) {
 
 #[cfg(test)]
 mod tests {
+    use berth_api::v1::content_block::Block;
+    use berth_api::v1::event::Kind;
+    use berth_api::v1::{ClientTool, Event, ModelCallFinished, ToolCall};
     use serde_json::json;
 
     use super::*;
+    use crate::{Command, Input, Outcome, SendMessage, Time, block};
+
+    /// The events that follow from the model's calling a client tool, under the profile `policy`.
+    fn call_under(policy: &str) -> Vec<Event> {
+        let agent = Agent {
+            policies: [("open".into(), Policy::default())].into(),
+            client_tools: vec![ClientTool { name: "lookup".into(), ..Default::default() }],
+            ..Default::default()
+        };
+        let created =
+            SessionCreated { agent: Some(agent), policy: policy.into(), ..Default::default() };
+        let (mut state, mut log) = (State::new("s"), Vec::new());
+        state.record(vec![Kind::SessionCreated(created)], Time(0), &mut log);
+        let mut admit = |state: &mut State, input| {
+            state.record(state.admit(input).unwrap(), Time(0), &mut log);
+            state.run(Time(0), &mut log, |_| true);
+        };
+        admit(&mut state, Input::Command(Command::Send(SendMessage::default())));
+        let call =
+            ToolCall { name: "lookup".into(), arguments_json: "{}".into(), ..Default::default() };
+        let content = vec![block(Block::ToolCall(call))];
+        let reply = Outcome::Replied(ModelCallFinished { content, ..Default::default() });
+        let (id, _) = state.pending().pop_first().unwrap();
+        admit(&mut state, Input::Outcome(id, reply));
+        log
+    }
+
+    #[test]
+    fn a_stored_session_with_none_of_its_agents_profiles_may_call_nothing() {
+        for (policy, runs) in [("", false), ("default", false), ("open", true)] {
+            let log = format!("{:?}", call_under(policy));
+            assert_eq!(log.contains("ToolCallDeferred"), runs, "{log}");
+            assert_eq!(log.contains("may call no tool"), !runs, "{log}");
+        }
+    }
 
     #[test]
     fn allowing_takes_every_value_and_denying_takes_one() {

@@ -14,8 +14,10 @@ use crate::context::sources::{self, Sources};
 use crate::deliveries::{self, Deliveries};
 use crate::frame::{self, Frame};
 use crate::goal::{self, Pursuit};
+use crate::guards::inbound;
 use crate::hooks::Hooks;
 use crate::mcp::Listings;
+use crate::outcome::{baseline, copy};
 use crate::sandbox::{Sandbox, checkpoints, holds};
 use crate::side::{self, SideCalls};
 use crate::threads::child::{self, Child};
@@ -23,7 +25,7 @@ use crate::threads::mail::{self, Outbox};
 use crate::turn::Turn;
 use crate::{Command, Conversation, Effect, EffectId, Input, Outcome, Rejection, Time};
 use crate::{calls, hooks, inbox, limits, mcp, model, sandbox, settings, turn, usage};
-use crate::{history, learning, memory, outcome, skills, threads};
+use crate::{held, history, learning, memory, skills, threads};
 
 /// Events that have no sequence or time yet.
 pub type Events = Vec<Kind>;
@@ -63,7 +65,7 @@ pub struct State {
     pub(crate) threads_started: i32,
     pub(crate) outbox: Outbox,
     pub(crate) child: Child,
-    pub(crate) unmet: outcome::Unmet,
+    pub(crate) baseline: baseline::Baseline,
 }
 
 impl State {
@@ -131,7 +133,7 @@ impl State {
         mail::apply(self, kind, id);
         deliveries::apply(self, kind, id);
         self.child.apply(kind);
-        self.unmet.apply(kind);
+        baseline::apply(self, kind, id);
         self.sources.apply(kind);
         self.side_calls.apply(kind, id, time);
         self.compaction.apply(kind);
@@ -175,7 +177,7 @@ impl State {
             .chain(hooks::pending(self))
             .chain(mcp::pending(self))
             .chain(memory::pending(self))
-            .chain(outcome::pending(self))
+            .chain(copy::pending(self))
             .chain(self.background())
             .collect()
     }
@@ -310,8 +312,10 @@ impl State {
         }
     }
 
-    pub(crate) fn settle(&self, id: EffectId, outcome: Outcome) -> Events {
+    pub(crate) fn settle(&self, id: EffectId, mut outcome: Outcome) -> Events {
+        held::screen(self, id, &mut outcome);
         match outcome {
+            _ if copy::has(self, id) => copy::settle(self, outcome),
             _ if self.side_calls.has(id) => side::settle(self, id, outcome),
             Outcome::Replied(reply) => model::replied(self, id, reply),
             Outcome::ModelFailed(failure) => model::failed(self, id, failure),
@@ -328,8 +332,10 @@ impl State {
             Outcome::Checkpointed(result) => checkpoints::finished(self, result),
             Outcome::Delivered { error } => deliveries::delivered(error),
             Outcome::Posted(result) => mail::posted(self, id, result),
-            Outcome::Inspected(inspection) => vec![Kind::InspectionFinished(inspection)],
-            Outcome::Recalled { diagnostics, profile, memories } => {
+            // Only the copy's effects end so.
+            Outcome::Inspected(_) => Vec::new(),
+            Outcome::Recalled { diagnostics, mut profile, mut memories } => {
+                inbound::screen_recalled(&self.agent.input_guardrails, &mut profile, &mut memories);
                 memory::recalled(self, diagnostics, &profile, &memories)
             }
             Outcome::Remembered(result) => memory::remembered(self, result),

@@ -3,6 +3,7 @@
 use std::fmt::Debug;
 
 use berth_api::v1::*;
+use berth_machine::{check_profile, inbound};
 use berth_shared::id::ClientId;
 use berth_shared::status::{invalid, with_reason};
 use berth_shared::telemetry;
@@ -12,6 +13,7 @@ use super::definitions::toolsets;
 use super::{Api, Result, checks, definitions, sessions, vaults};
 use crate::clock;
 use crate::ids::{self, Tenant};
+use crate::runtime::SubmitError;
 use crate::store::StoredSession;
 
 const MAX_TITLE_BYTES: usize = 1_024;
@@ -56,14 +58,10 @@ impl Blueprint {
         agent: Agent,
     ) -> Result<(StoredSession, bool)> {
         let policy = &self.request.policy;
-        if !policy.is_empty() && policy != ids::DEFAULT && !agent.policies.contains_key(policy) {
-            return Err(invalid(
-                "policy",
-                format!("the agent has no profile {policy:?}; it has {:?}", agent.policies.keys()),
-            ));
-        }
+        check_profile(&agent, policy).map_err(|problem| invalid("policy", problem))?;
         let mut title = self.request.title.clone();
         vaults::check_session(api, tenant, &self.request).await?.mask.text(&mut title);
+        inbound::screen_title(&agent.input_guardrails, &mut title).map_err(SubmitError::Blocked)?;
         let mut created = SessionCreated {
             user_id: self.request.user_id.clone(),
             correlation_id: self.request.correlation_id.clone(),

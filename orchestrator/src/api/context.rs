@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use berth_api::v1::content_block::Block;
 use berth_api::v1::event::Kind;
 use berth_api::v1::*;
-use berth_machine::{Command, State, block};
+use berth_machine::{Command, State, block, held_message};
 use berth_shared::id::ClientId;
 use berth_shared::status::{invalid, with_reason};
 use tonic::Code;
@@ -70,26 +70,15 @@ pub async fn prompt(
 ) -> Result<GetPromptResponse> {
     checks::size("text", request.text.len(), checks::MAX_TEXT_BYTES)?;
     let session = sessions::find(api, &caller.tenant, &request.session_id).await?.key;
-    let (mut state, mut held, mut has_held_summary) =
-        (State::new(&*session.id), BTreeSet::new(), false);
+    let (mut state, mut held) = (State::new(&*session.id), BTreeSet::new());
     let read = |event: &Event| {
-        match &event.kind {
-            Some(Kind::ModelCallFinished(reply)) if reply.held => _ = held.insert(event.sequence),
-            Some(Kind::ContextCompacted(compacted)) => has_held_summary |= compacted.held,
-            _ => {}
-        }
+        held.extend(held_message(event));
         state.apply(event);
     };
     api.store().replay(&session.id, 0, read).await?;
-    // A summary stands before every event.
-    held.extend(has_held_summary.then_some(0));
 
     let content =
         Vec::from_iter((!request.text.is_empty()).then(|| block(Block::Text(request.text))));
     let message = drafts::send(api, MessageReceived { content, ..Default::default() }, 0);
-    let mut prompt = state.preview(message, clock::now());
-    for message in prompt.messages.iter_mut().filter(|message| held.contains(&message.sequence)) {
-        message.content.retain(|part| matches!(part.block, Some(Block::ToolCall(_))));
-    }
-    Ok(prompt)
+    Ok(state.preview(message, held, clock::now()))
 }

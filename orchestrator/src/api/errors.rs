@@ -37,6 +37,9 @@ impl From<SubmitError> for Status {
         match error {
             SubmitError::Stopping => stopping(),
             SubmitError::Full(_) => with_reason(Code::ResourceExhausted, "POOL_FULL", error),
+            SubmitError::Blocked(_) => {
+                with_reason(Code::InvalidArgument, "POLICY_VIOLATION", error)
+            }
             SubmitError::Store(error) => error.into(),
             SubmitError::Secrets(error) => error.into(),
         }

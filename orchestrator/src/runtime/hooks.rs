@@ -8,6 +8,7 @@ use berth_api::v1::{
 };
 use berth_machine::Outcome;
 use berth_shared::client::{Channel, Connector, Credentials};
+use berth_shared::egress::AddressGuard;
 use hashlink::LruCache;
 use parking_lot::Mutex;
 use tonic::{Request, Response, Status};
@@ -18,8 +19,9 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_ANSWER_BYTES: usize = 1 << 20;
 const MAX_CONNECTIONS: usize = 256;
 
-/// One connection for each address, shared by every session.
-pub struct Connections(Mutex<LruCache<String, Channel>>);
+/// One connection for each address, shared by every session. One that was made with no guard is not
+/// used once there is a guard.
+pub struct Connections(Mutex<LruCache<(String, bool), Channel>>);
 
 impl Default for Connections {
     fn default() -> Self {
@@ -28,11 +30,22 @@ impl Default for Connections {
 }
 
 impl Connections {
-    fn client(&self, url: &str) -> anyhow::Result<HookServiceClient<Channel>> {
-        let known = self.0.lock().get(url).cloned();
-        let channel =
-            known.map_or_else(|| Connector::new(&Credentials::default())?.channel(url), Ok)?;
-        self.0.lock().insert(url.into(), channel.clone());
+    fn client(
+        &self,
+        url: &str,
+        guard: Option<&AddressGuard>,
+    ) -> anyhow::Result<HookServiceClient<Channel>> {
+        let key = (url.to_owned(), guard.is_some());
+        let connect = || {
+            let connector = Connector::new(&Credentials::default())?;
+            match guard {
+                Some(guard) => connector.guarded_channel(url, guard.clone()),
+                None => connector.channel(url),
+            }
+        };
+        let known = self.0.lock().get(&key).cloned();
+        let channel = known.map_or_else(connect, Ok)?;
+        self.0.lock().insert(key, channel.clone());
         Ok(HookServiceClient::new(channel).max_decoding_message_size(MAX_ANSWER_BYTES))
     }
 }
@@ -83,7 +96,9 @@ async fn call<M, T, F>(
 where
     F: Future<Output = Result<Response<T>, Status>>,
 {
-    let client = job.runtime.hooks.client(&hook.url).map_err(|error| format!("{error:#}"))?;
+    let guard = job.runtime.address_guard().await;
+    let client =
+        job.runtime.hooks.client(&hook.url, guard).map_err(|error| format!("{error:#}"))?;
     let mut request = Request::new(message);
     if !hook.token_secret.is_empty() {
         let token = format!("Bearer {}", job.secret(&hook.token_secret).await?.trim());

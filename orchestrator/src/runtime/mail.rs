@@ -1,7 +1,7 @@
 //! Carries letters between a session and its sub-agents, through the recipient's inbox.
 
 use berth_api::v1::{Agent, SessionCreated};
-use berth_machine::{Mail, Outcome, Spawn};
+use berth_machine::{Mail, Outcome, Spawn, inbound};
 use tokio::time::sleep;
 use tonic::{Code, Status};
 
@@ -24,7 +24,7 @@ pub async fn post(job: Job, to: String, mail: Mail) -> Outcome {
 async fn deliver(job: &Job, to: &str, mail: &Mail) -> Result<(), Status> {
     let store = &job.runtime.store;
     let find = || store.find_session(&job.session.tenant, to);
-    let (request_id, command) = match mail {
+    let (request_id, mut command) = match mail {
         Mail::Command(command) => (format!("{}-{}", job.session.id, job.id.0), command.clone()),
         Mail::Spawn(spawn) => {
             if job.is_first || find().await?.is_none() {
@@ -35,6 +35,10 @@ async fn deliver(job: &Job, to: &str, mail: &Mail) -> Result<(), Status> {
         }
     };
     let recipient = find().await?.ok_or(store::Error::NoSession)?.key;
+    // A client's answer was screened for its reader when it arrived.
+    if matches!(mail, Mail::Spawn(_)) {
+        job.runtime.screen(&recipient, &mut command).await?;
+    }
     match store.enqueue(&Ticket::new(&recipient, request_id, &command), &command).await {
         Err(full @ store::Error::InboxFull(_)) => {
             return Err(Status::unavailable(full.to_string()));
@@ -54,6 +58,12 @@ async fn create(job: &Job, spawn: &Spawn) -> Result<(), Status> {
         skills::pin(store, tenant, &mut created).await?;
         let SessionCreated { agent, skills, knowledge, .. } = created;
         created = SessionCreated { skills, knowledge, ..spawn.session(agent) };
+        spawn.choose_profile(&mut created).map_err(Status::invalid_argument)?;
+    }
+    // The title is the start of the task, whose refusal the child reports.
+    let guardrails = created.agent.as_ref().map_or(&[][..], |agent| &agent.input_guardrails);
+    if inbound::screen_title(guardrails, &mut created.title).is_err() {
+        created.title.clear();
     }
     let model = created.agent.as_ref().and_then(|agent| agent.model.clone()).unwrap_or_default();
     let checked = job.runtime.providers.check(&model);

@@ -15,15 +15,19 @@ mod model_call;
 mod observe;
 mod parking;
 mod pool;
+mod reach;
 mod removals;
 mod sandboxes;
+mod screening;
 mod sweeper;
 mod tasks;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use berth_machine::Command;
+use berth_machine::inbound::Blocked;
 use berth_provider::Providers;
 use berth_shared::egress::AddressGuard;
 use tokio_util::sync::CancellationToken;
@@ -50,6 +54,7 @@ pub struct Settings {
     pub checkpoints_kept: u32,
     pub shutdown_timeout: Duration,
     pub address_guard: AddressGuard,
+    pub require_keys: bool,
 }
 
 pub struct Runtime {
@@ -67,6 +72,8 @@ pub struct Runtime {
     replica: ReplicaId,
     pool: Pool,
     hooks: hooks::Connections,
+    /// Once true, stays true.
+    requires_keys: AtomicBool,
     drivers: TaskTracker,
 }
 
@@ -76,6 +83,8 @@ pub enum SubmitError {
     Stopping,
     #[error("this orchestrator is running its limit of {0} sessions; try again shortly")]
     Full(usize),
+    #[error("POLICY_VIOLATION: {0}")]
+    Blocked(Blocked),
     #[error(transparent)]
     Store(#[from] store::Error),
     #[error(transparent)]
@@ -98,6 +107,7 @@ impl Runtime {
             pool: Pool::new(settings.max_live_sessions),
             stopped: CancellationToken::new(),
             hooks: hooks::Connections::default(),
+            requires_keys: settings.require_keys.into(),
             mcp: mcp::Connections::default(),
             web: web::Web::new(settings.address_guard.clone()),
             drivers: TaskTracker::new(),
@@ -145,6 +155,7 @@ impl Runtime {
             return Err(SubmitError::Stopping);
         }
         secrets::mask_command(self, &ticket.session, &mut command).await?;
+        self.screen(&ticket.session, &mut command).await?;
         let slot = slot.or_else(|| self.pool.reserve(&ticket.session.id));
         // Only new work is refused: a full replica must still be able to interrupt.
         if slot.is_none()

@@ -12,6 +12,7 @@ const AGENT: &str = "agent_id: default
 toolset: {default_enabled: false, overrides: [{name: ask_user, enabled: true}]}
 client_tools: [{name: refund, input_schema: {type: object, required: [order]}}]
 policies:
+  default: {}
   careful: {rules: [{tool: refund, action: ask, reason: it moves money}]}
 input_guardrails: [{pattern: password, reason: no passwords}]
 ";

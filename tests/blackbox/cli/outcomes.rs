@@ -118,3 +118,19 @@ async fn a_protected_path_that_is_absent_is_pointed_out() {
     let ran = ran.exited(0).said("--protect test: /workspace has no such path");
     assert!(!ran.stderr.contains("--protect tests"), "{ran:?}");
 }
+
+#[tokio::test]
+async fn running_again_keeps_the_baseline_and_a_pass_names_the_files_that_were_touched() {
+    let model = Model::start(obedient).await;
+    let user = User::with_sandbox(&model).await;
+    user.write("tests/a.sh", "test -e fixed");
+    user.write("tests/b.sh", "true");
+    let run = "run -s s --check 'sh tests/a.sh' --protect tests --max-revisions 0";
+    let gut = "'$ echo true > tests/a.sh; rm tests/b.sh'";
+    user.berth(&format!("{run} --file tests {gut}")).await.exited(5);
+    let result = user.berth(&format!("{run} --json again")).await.exited(5).stdout;
+    let result: serde_json::Value = serde_json::from_str(&result).unwrap();
+    assert_eq!(result["evaluation"]["changed_files"], json!(["tests/a.sh"]));
+    let passed = user.berth(&format!("{run} '$ touch fixed'")).await.exited(0);
+    passed.said("[changed tests/a.sh]\n[deleted tests/b.sh]\n[completed");
+}

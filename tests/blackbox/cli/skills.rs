@@ -57,6 +57,7 @@ async fn a_pack_is_applied_and_an_agent_that_may_surprise_gets_a_note() {
     user.write("all.yaml", "pack_id: shop\nknowledge: We close at six.\n---\nagent_id: default\npack_ids: [shop]\npolicies: {defualt: {}}");
     let applied = user.berth("apply all.yaml").await.exited(0).said("no policy named `default`");
     assert!(applied.stdout.starts_with("pack shop created (version 1)"), "{applied:?}");
-    user.ok("run hi").await;
+    user.berth("run hi").await.exited(1).said(r#"name one of ["defualt"]"#);
+    user.ok("run --policy defualt hi").await;
     assert!(model.last_request().system.contains("We close at six."));
 }

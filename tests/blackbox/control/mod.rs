@@ -1,8 +1,10 @@
 //! Toolsets, client tools, code mode, policy, hooks and guards.
 
+mod addresses;
 mod client_tools;
 mod code_mode;
 mod definitions;
+mod guardrails;
 mod guards;
 pub mod hook_server;
 mod hooks;

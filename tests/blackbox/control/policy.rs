@@ -4,6 +4,7 @@ use berth_api::v1::stream_events_response::Update;
 use berth_api::v1::*;
 use berth_shared::status;
 use berth_tests::model::Reply;
+use serde_json::json;
 
 use super::{agent, resolve, rule, submit, visible, waiting, with_rules};
 use crate::sessions::Stack;
@@ -47,11 +48,50 @@ async fn a_session_selects_its_profile() {
     };
     let output = stack.chat("a").run_with(under("locked")).await.unwrap().output;
     assert!(output.contains(r#"the policy "locked" forbids"#), "{output}");
-    assert_eq!(waiting(&stack.chat("b").run_with(under("")).await.unwrap()).len(), 1);
-    assert_eq!(
-        status::field(&stack.chat("c").run_with(under("loked")).await.unwrap_err()).unwrap(),
-        "policy"
-    );
+    for policy in ["", "default", "loked"] {
+        let refusal = stack.chat("b").run_with(under(policy)).await.unwrap_err();
+        assert_eq!(status::field(&refusal).unwrap(), "policy");
+        assert!(refusal.message().contains(r#"name one of ["locked"]"#), "{refusal}");
+    }
+    stack.chat("b").try_create().await.unwrap_err();
+
+    let fork = ForkSessionRequest {
+        session_id: "a".into(),
+        new_session_id: "b".into(),
+        ..Default::default()
+    };
+    stack.chat("a").client().fork_session(fork).await.unwrap();
+    assert!(stack.chat("b").run_with(under("")).await.unwrap().output.contains("forbids"));
+}
+
+#[tokio::test]
+async fn a_sub_agent_with_no_default_profile_must_be_given_one() {
+    let stack = Stack::start().await;
+    let denying = |reason: &str| Policy {
+        rules: vec![PolicyRule { reason: reason.into(), ..rule("lookup", "", PolicyAction::Deny) }],
+        ..Default::default()
+    };
+    let policies = [("locked".into(), denying("it is locked"))].into();
+    stack.save_agent(Agent { agent_id: "picky".into(), policies, ..agent() }).await;
+    let policies = [("default".into(), denying("by default")), ("open".into(), Policy::default())];
+    stack.save_agent(Agent { agent_id: "firm".into(), policies: policies.into(), ..agent() }).await;
+    stack.save_agent(agent()).await;
+    let chat = stack.chat("a");
+    for (agent, tools, told) in [
+        ("picky", "full", r#"no profile "default"; name one of ["locked"] as `tools`"#),
+        ("picky", "read_only", r#"no profile "default""#),
+        ("picky", "loked", r#"no profile "loked""#),
+        ("picky", "locked", "it is locked"),
+        ("firm", "opne", r#"no profile "opne""#),
+        ("firm", "open", "by default"),
+        ("default", "open", r#"no profile "open""#),
+    ] {
+        let prompt = r#"!lookup {"id":1}"#;
+        let spawn =
+            json!({ "agent": agent, "tools": tools, "prompt": prompt, "workspace": "fork" });
+        let output = chat.ask(&format!("!spawn_agent {spawn}")).await;
+        assert!(output.contains(told), "{agent}, {tools}: {output}");
+    }
 }
 
 fn guardrails() -> Vec<Guardrail> {

@@ -1,5 +1,6 @@
 //! Sub-agents, round-robin turns and outcomes.
 
+mod baselines;
 mod outcomes;
 mod round_robin;
 mod threads;

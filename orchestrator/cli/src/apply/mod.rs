@@ -118,7 +118,7 @@ fn surprises(agent: &Agent) -> impl Iterator<Item = &'static str> {
         (!has_tools, "it has no tools; `toolset: {}` gives it the built-in ones"),
         (
             lacks_default,
-            "it has no policy named `default`, so a session that names none may do anything",
+            "it has no policy named `default`, so each session and sub-agent must name one",
         ),
     ];
     notes.into_iter().filter_map(|(applies, note)| applies.then_some(note))

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use berth_api::v1::{Image, StopReason, ToolCall, TurnResult, Usage};
+use berth_api::v1::{Evaluation, Image, StopReason, ToolCall, TurnResult, Usage};
 use serde_json::{Map, Value};
 
 use crate::schema;
@@ -16,6 +16,15 @@ pub(super) const LINE_CHARACTERS: usize = 400;
 pub fn gist(text: &str, limit: usize) -> String {
     let words = text.split(|it: char| it.is_whitespace() || it.is_control());
     clip(&words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" "), limit)
+}
+
+/// A [`gist`] that ends with a whole word, since a guardrail would not recognise half of one.
+pub fn title(text: &str, limit: usize) -> String {
+    let gist = gist(text, limit);
+    match gist.strip_suffix('…') {
+        Some(cut) => format!("{}…", cut.rsplit_once(' ').unwrap_or_default().0),
+        None => gist,
+    }
 }
 
 pub(super) fn clip(line: &str, limit: usize) -> String {
@@ -87,8 +96,16 @@ pub(super) fn turn_result(result: &TurnResult) -> String {
         result.tool_calls,
         tokens(result.usage),
     );
-    match result.error.as_str() {
-        "" => format!("[{summary}]"),
-        error => format!("[{summary}]\n{error}"),
-    }
+    let files = result.evaluation.iter().flat_map(touched_files);
+    let error = Some(result.error.clone()).filter(|error| !error.is_empty());
+    Vec::from_iter(files.chain([format!("[{summary}]")]).chain(error)).join("\n")
+}
+
+/// A line for each file that was there before the agent's work, and is no longer as it was.
+fn touched_files(evaluation: &Evaluation) -> Vec<String> {
+    let changed = evaluation.changed_files.iter().map(|path| format!("[changed {path}]"));
+    let deleted = evaluation.deleted_files.iter().map(|path| format!("[deleted {path}]"));
+    let unlisted = evaluation.unlisted_files;
+    let more = (unlisted > 0).then(|| format!("[changed or deleted {unlisted} more files]"));
+    changed.chain(deleted).chain(more).collect()
 }

@@ -1,15 +1,23 @@
 //! The next request, worked out on a copy of the session by the rules that will really make it.
 
+use std::collections::BTreeSet;
+
 use berth_api::v1::event::Kind;
 use berth_api::v1::{GetPromptResponse, Message};
 
 use super::size;
 use crate::seams::Ruling;
-use crate::{SendMessage, State, Time, inbox};
+use crate::{SendMessage, State, Time, held, inbox};
 
 impl State {
-    /// An idle session is shown as it would answer `message`.
-    pub fn preview(mut self, message: SendMessage, now: Time) -> GetPromptResponse {
+    /// An idle session is shown as it would answer `message`. `hidden` has what
+    /// [`held::held_message`] found in the log.
+    pub fn preview(
+        mut self,
+        message: SendMessage,
+        mut hidden: BTreeSet<i64>,
+        now: Time,
+    ) -> GetPromptResponse {
         let unlogged = &mut Vec::new();
         if !self.has_turns_to_run() {
             self.record(inbox::receive(&self, message), now, unlogged);
@@ -20,13 +28,18 @@ impl State {
         {
             self.record(opened, now, unlogged);
         }
+        hidden.extend(unlogged.iter().filter_map(held::held_message));
         let prompt = self.prompt();
+        let mut messages = Vec::from_iter(prompt.messages.iter().map(|it| Message::clone(it)));
+        for message in messages.iter_mut().filter(|message| hidden.contains(&message.sequence)) {
+            held::withhold(&mut message.content);
+        }
         GetPromptResponse {
             tokens: Some(size::of_request(&self, &prompt.settings)),
             model: Some(prompt.settings),
             system_prompt: prompt.context.system_prompt.clone(),
             tools: prompt.context.tools.clone(),
-            messages: prompt.messages.iter().map(|message| Message::clone(message)).collect(),
+            messages,
         }
     }
 }

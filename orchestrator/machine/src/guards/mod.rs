@@ -2,5 +2,6 @@
 
 pub mod follow_up;
 pub mod guardrails;
+pub mod inbound;
 pub mod nudges;
 pub mod repeats;

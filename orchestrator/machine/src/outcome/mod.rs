@@ -1,48 +1,40 @@
 //! Outcomes: each answer is judged by checks on a copy of the files, then by a grader, and sent back
 //! until it is satisfied or out of revisions. Whatever cannot be judged has not passed.
 
+pub mod baseline;
+pub mod copy;
 mod grader;
-
-use std::time::Duration;
 
 use berth_api::v1::event::Kind;
 use berth_api::v1::{
-    Checkpoint, CheckpointPurpose, Evaluation, EvaluationStarted, EvaluationVerdict, Inspection,
-    OutcomeCriteria, OutcomeOpened, RewindScope, SideCallPurpose, StopReason,
+    CheckpointPurpose, Evaluation, EvaluationStarted, EvaluationVerdict, Inspection,
+    OutcomeCriteria, OutcomeOpened, SideCallPurpose, StopReason,
 };
 
+use self::copy::Copy;
 pub use self::grader::question;
 use crate::sandbox::checkpoints::{self, Saving};
-use crate::seams::{Ruling, notice, notice_ahead};
+use crate::seams::{Ruling, notice_ahead};
 use crate::side::{self, Status};
 use crate::turn::{Turn, stop};
-use crate::{Effect, EffectId, Events, Location, State, Work, calls, settings, time};
+use crate::{EffectId, Events, Location, State, calls, held, settings};
 
 pub const TOPIC: &str = "outcome";
 const MAX_REVISIONS: i32 = 3;
-const CHECK_TIMEOUT: Duration = Duration::from_secs(600);
-
-/// Copy `source`'s workspace into a sandbox that starts from `baseline`, and run the checks there.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Inspect {
-    pub source: Location,
-    pub baseline: Option<Checkpoint>,
-    pub checks: Vec<String>,
-    pub protected_paths: Vec<String>,
-    pub timeout: Duration,
-    pub wants_changes: bool,
-}
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Judging {
-    opened: Option<OutcomeOpened>,
     has_tried_saving: bool,
+    /// Why uploads cannot be added to the baseline in this turn.
+    amend_error: Option<String>,
     attempt: i32,
     /// The event that gave the answer in hand.
     answer: i64,
-    inspecting: Option<(EffectId, Location)>,
+    copy: Copy,
     inspection: Option<Inspection>,
+    /// As clients may see it.
     pub evaluation: Option<Evaluation>,
+    held_feedback: String,
 }
 
 impl Judging {
@@ -53,56 +45,48 @@ impl Judging {
         answer: i64,
         sandbox: impl FnOnce() -> Option<Location>,
     ) {
+        self.copy.apply(kind, id, sandbox);
         match kind {
             Kind::CheckpointStarted(_) => self.has_tried_saving = true,
-            Kind::OutcomeOpened(opened) => self.opened = Some(opened.clone()),
+            Kind::SandboxReady(_) => self.amend_error = None,
+            Kind::SandboxFailed(failed) => self.amend_error = Some(failed.error.clone()),
+            Kind::BaselineAmended(amended) if !amended.error.is_empty() => {
+                self.amend_error = Some(amended.error.clone())
+            }
             Kind::EvaluationStarted(started) => {
-                (self.attempt, self.answer, self.inspection) = (started.attempt, answer, None);
-                self.inspecting = sandbox().map(|sandbox| (id, sandbox));
+                (self.attempt, self.answer, self.inspection) = (started.attempt, answer, None)
             }
-            Kind::InspectionFinished(inspection) => {
-                (self.inspecting, self.inspection) = (None, Some(inspection.clone()))
+            Kind::InspectionFinished(inspection) => self.inspection = Some(inspection.clone()),
+            Kind::EvaluationFinished(evaluation) => {
+                let mut evaluation = evaluation.clone();
+                self.held_feedback = std::mem::take(&mut evaluation.held_feedback);
+                self.evaluation = Some(evaluation);
             }
-            Kind::EvaluationFinished(evaluation) => self.evaluation = Some(evaluation.clone()),
             _ => {}
         }
     }
 
+    /// Whether a throwaway sandbox is being placed, used or removed.
     pub fn is_inspecting(&self) -> bool {
-        self.inspecting.is_some()
-    }
-}
-
-/// The starting point of an outcome that has not been met. The next one starts there too, or what
-/// the agent did to protected paths meanwhile would count as given.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Unmet(Option<OutcomeOpened>);
-
-impl Unmet {
-    pub fn apply(&mut self, kind: &Kind) {
-        match kind {
-            Kind::OutcomeOpened(opened) => self.0 = Some(opened.clone()),
-            // A verdict alone settles nothing, since a steer can send the agent back to work.
-            Kind::TurnEnded(result) if !result.success || result.evaluation.is_none() => {}
-            Kind::SessionRewound(rewound) if rewound.scope() == RewindScope::Conversation => {}
-            Kind::TurnEnded(_)
-            | Kind::WorkspaceChanged(_)
-            | Kind::SessionRewound(_)
-            | Kind::SessionForked(_) => self.0 = None,
-            _ => {}
-        }
+        self.copy.effect_id().is_some()
     }
 }
 
 /// Saves the files that the turn starts from, and tells the agent what done means.
 pub fn open(state: &State, turn: &Turn) -> Ruling {
-    let Some(criteria) = turn.options.outcome.as_ref().filter(|_| turn.judging.opened.is_none())
-    else {
+    if let Some(events) = baseline::amend(state, turn) {
+        return Ruling::Emit(events);
+    }
+    let Some(criteria) = &turn.options.outcome else { return Ruling::Pass };
+    if let Some(notice) = baseline::report_missed(state) {
+        return Ruling::Emit(vec![notice]);
+    }
+    if turn.notices(TOPIC) > 0 {
         return Ruling::Pass;
-    };
+    }
     let opened =
         |opened| vec![Kind::OutcomeOpened(opened), notice_ahead(TOPIC, briefing(criteria))];
-    if let Some(unmet) = &state.unmet.0 {
+    if let Some(unmet) = state.baseline.unmet() {
         return Ruling::Emit(opened(unmet.clone()));
     }
     let files = &state.sandbox.files;
@@ -146,8 +130,9 @@ pub fn judge(state: &State, turn: &Turn) -> Ruling {
         let sandbox = &state.sandbox;
         let has_files = sandbox.location().is_some() || sandbox.files.last_checkpoint().is_some();
         let needs_sandbox = has_files || !criteria.checks.is_empty();
-        let first =
-            calls::stop_cell(turn).or_else(|| await_sandbox(state).filter(|_| needs_sandbox));
+        let first = calls::stop_cell(turn)
+            .or_else(|| baseline::amend(state, turn))
+            .or_else(|| await_sandbox(state).filter(|_| needs_sandbox));
         let started = Kind::EvaluationStarted(EvaluationStarted { attempt: judging.attempt + 1 });
         return Ruling::Emit(first.unwrap_or(vec![started]));
     };
@@ -155,7 +140,9 @@ pub fn judge(state: &State, turn: &Turn) -> Ruling {
     Ruling::Emit(vec![match evaluation.verdict() {
         EvaluationVerdict::Satisfied => return Ruling::Pass,
         EvaluationVerdict::NeedsRevision if judging.attempt <= max => {
-            notice("revision", format!("The work needs revising. {feedback}"))
+            let is_held = !judging.held_feedback.is_empty();
+            let feedback = if is_held { &judging.held_feedback } else { feedback };
+            held::tell("revision", format!("The work needs revising. {feedback}"), is_held)
         }
         EvaluationVerdict::NeedsRevision => stop(
             StopReason::OutcomeNotMet,
@@ -169,8 +156,10 @@ pub fn judge(state: &State, turn: &Turn) -> Ruling {
 }
 
 fn evaluate(state: &State, turn: &Turn, criteria: &OutcomeCriteria) -> Events {
-    let Inspection { checks, error, .. } = turn.judging.inspection.clone().unwrap_or_default();
+    let Inspection { checks, error, changed_files, deleted_files, unlisted_files, .. } =
+        turn.judging.inspection.clone().unwrap_or_default();
     let mut usage = None;
+    let mut held_feedback = String::new();
     let (verdict, feedback) = match checks.iter().find(|check| !check.passed) {
         Some(failed) => (
             EvaluationVerdict::NeedsRevision,
@@ -193,34 +182,29 @@ fn evaluate(state: &State, turn: &Turn, criteria: &OutcomeCriteria) -> Events {
             Status::Running => return Vec::new(),
             Status::Ended(ended) => {
                 usage = ended.usage;
-                ended.reply.map_or_else(
-                    |error| (EvaluationVerdict::GraderError, error.into()),
-                    grader::read,
-                )
+                match ended.reply.map(grader::read) {
+                    Ok((verdict, feedback)) => {
+                        let public = held::comment(state, turn, &feedback);
+                        if public != feedback {
+                            held_feedback = feedback;
+                        }
+                        (verdict, public)
+                    }
+                    Err(error) => (EvaluationVerdict::GraderError, error.into()),
+                }
             }
         },
     };
-    let attempt = turn.judging.attempt;
-    vec![Kind::EvaluationFinished(Evaluation { attempt, verdict: verdict.into(), feedback, usage })]
-}
-
-pub fn pending(state: &State) -> Option<(EffectId, Effect)> {
-    let turn = state.turn.as_ref()?;
-    let ((id, source), criteria) =
-        turn.judging.inspecting.clone().zip(turn.options.outcome.as_ref())?;
-    let work = Work::Inspect(Inspect {
-        source,
-        baseline: turn.judging.opened.clone().and_then(|opened| opened.checkpoint),
-        checks: criteria.checks.clone(),
-        protected_paths: criteria
-            .protected_paths
-            .iter()
-            .filter_map(|path| workspace_path(path))
-            .collect(),
-        timeout: time::span(criteria.check_timeout).unwrap_or(CHECK_TIMEOUT),
-        wants_changes: !criteria.rubric.trim().is_empty(),
-    });
-    Some((id, Effect { work, cancelled: turn.stopping.is_some() }))
+    vec![Kind::EvaluationFinished(Evaluation {
+        attempt: turn.judging.attempt,
+        verdict: verdict.into(),
+        feedback,
+        usage,
+        changed_files,
+        deleted_files,
+        unlisted_files,
+        held_feedback,
+    })]
 }
 
 /// A path's plainest form, relative to the workspace. `None` unless it is inside it.
@@ -250,28 +234,4 @@ fn briefing(OutcomeCriteria { rubric, checks, protected_paths, .. }: &OutcomeCri
     parts.fold("Your work is judged when you answer.".into(), |all, (heading, text)| {
         format!("{all}\n{heading}:\n{text}")
     })
-}
-
-#[cfg(test)]
-mod tests {
-    use berth_api::v1::TurnResult;
-
-    use super::*;
-
-    #[test]
-    fn only_a_turn_that_ends_with_its_outcome_met_gives_up_the_starting_point() {
-        let satisfied =
-            Evaluation { verdict: EvaluationVerdict::Satisfied.into(), ..Default::default() };
-        for (success, is_judged, is_kept) in
-            [(true, true, false), (false, true, true), (true, false, true)]
-        {
-            let evaluation = is_judged.then(|| satisfied.clone());
-            let mut unmet = Unmet(Some(OutcomeOpened::default()));
-            if is_judged {
-                unmet.apply(&Kind::EvaluationFinished(satisfied.clone()));
-            }
-            unmet.apply(&Kind::TurnEnded(TurnResult { success, evaluation, ..Default::default() }));
-            assert_eq!(unmet.0.is_some(), is_kept, "{success}, {is_judged}");
-        }
-    }
 }
