@@ -92,6 +92,12 @@ pub struct SendMessage {
     /// The server's `--context-window`, which describes that model alone.
     #[prost(int32, optional, tag = "4")]
     pub default_context_window: Option<i32>,
+    /// Whether input guardrails have been applied.
+    #[prost(bool, tag = "10")]
+    pub is_screened: bool,
+    /// Why they blocked the message, which then has no content.
+    #[prost(string, tag = "11")]
+    pub refusal: String,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]

@@ -17,6 +17,7 @@ mod effect;
 mod frame;
 mod goal;
 mod guards;
+mod held;
 pub mod history;
 mod hooks;
 mod inbox;
@@ -45,7 +46,6 @@ mod transcript;
 mod turn;
 mod usage;
 
-pub use answer::for_clients;
 pub use berth_api::v1::Checkpoint;
 pub use calls::sealed::{Cipher, client_calls};
 pub use calls::{CallEnd, CellAnswer, CellPlan, MAX_NESTED_RESULT_CHARACTERS, ToolOutput};
@@ -53,13 +53,17 @@ pub use context::sources::MAX_SOURCES;
 pub use conversation::{Conversation, block, text_of};
 pub use deliveries::Delivery;
 pub use effect::{Effect, EffectId, McpCall, Outcome, ToolRun, Work};
+pub use guards::inbound;
+pub use held::{for_clients, held_message, withhold};
 pub use input::{
     Archive, CancelCall, ChangeGoal, ChangeWorkspace, Command, HoldWorkspace, IdleSince, Input,
     Interrupt, Move, OpenWorkspace, Rejection, ReleaseWorkspace, ResolveApproval, SendMessage,
     StoredCommand, SubmitResult, Withdraw,
 };
 pub use model::Prompt;
-pub use outcome::{Inspect, workspace_path};
+pub use outcome::copy::{Checks, CopyTask, Inspect, Origin};
+pub use outcome::workspace_path;
+pub use policy::check_profile;
 pub use sandbox::checkpoints::Saved;
 pub use sandbox::holds::HOLD_LIFETIME;
 pub use sandbox::{Boot, Location, SandboxFault};

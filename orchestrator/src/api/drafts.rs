@@ -117,6 +117,7 @@ pub fn send(api: &Api, message: MessageReceived, turn: i32) -> SendMessage {
         turn,
         default_model: api.default_model.to_string(),
         default_context_window: api.default_context_window,
+        ..Default::default()
     }
 }
 

@@ -38,7 +38,7 @@ pub struct Args {
     /// The key that encrypts secrets, then older ones that may still open some
     #[arg(long, value_name = "KEY", value_delimiter = ',', hide_env_values = true)]
     vault_key: Vec<String>,
-    /// Private addresses that web_fetch and web_search may reach
+    /// Private addresses that the web tools may reach, and on a server with keys hooks and MCP servers
     #[arg(long, value_name = "CIDR", value_delimiter = ',')]
     allow_private_range: Vec<IpNet>,
     /// How long a dead replica keeps its sessions
@@ -163,6 +163,7 @@ async fn serve(
         checkpoints_kept: args.checkpoints_kept,
         shutdown_timeout: args.server.shutdown_timeout,
         address_guard: AddressGuard::allowing(args.allow_private_range),
+        require_keys: args.require_keys,
     };
     let runtime = Runtime::new(
         store,

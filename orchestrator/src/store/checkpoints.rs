@@ -45,6 +45,17 @@ pub(super) async fn project(
             return finish(tx, session, finished, retention).await;
         }
         Kind::SandboxReleased(_) => set_retry(tx, &session.id, None).await?,
+        // It is no turn's checkpoint, so it ranks just behind the newest.
+        Kind::BaselineAmending(amending) => {
+            let Checkpoint { snapshot_id, snapshot_store_id } =
+                amending.checkpoint.clone().unwrap_or_default();
+            let insert = sqlx::query(
+                "INSERT INTO checkpoints (session_id, snapshot_id, store_id, pinned, sequence)
+                 SELECT $1, $2, $3, 1, COALESCE(MAX(sequence), $4) - 1 FROM checkpoints WHERE session_id = $1",
+            );
+            let insert = insert.bind(&*session.id).bind(snapshot_id).bind(snapshot_store_id);
+            insert.bind(sequence).execute(tx).await?;
+        }
         Kind::OutcomeOpened(opened) => {
             let snapshot_id =
                 opened.checkpoint.as_ref().map_or("", |checkpoint| &checkpoint.snapshot_id);
@@ -130,8 +141,8 @@ pub(super) async fn share(
 ) -> Result<()> {
     let first = first.map_or("", |checkpoint| &checkpoint.snapshot_id);
     let shared = sqlx::query_scalar(
-        "INSERT INTO checkpoints (session_id, snapshot_id, store_id, added_bytes, sequence)
-         SELECT $2, snapshot_id, store_id, added_bytes, CASE WHEN snapshot_id = $3 THEN $4 + 1 ELSE sequence END FROM checkpoints
+        "INSERT INTO checkpoints (session_id, snapshot_id, store_id, added_bytes, pinned, sequence)
+         SELECT $2, snapshot_id, store_id, added_bytes, CASE WHEN $4 > 0 THEN pinned ELSE 0 END, CASE WHEN snapshot_id = $3 THEN $4 + 1 ELSE sequence END FROM checkpoints
          WHERE session_id = $1 AND (snapshot_id = $3 OR sequence <= $4) RETURNING snapshot_id",
     );
     let shared: Vec<String> =

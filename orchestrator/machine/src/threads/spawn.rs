@@ -53,7 +53,9 @@ pub fn prepare(
             "a turn may start {max_threads} agents, and this one has. Do the work yourself"
         ));
     }
+    // A saved agent's own profiles are not known until it is created.
     if let Some(name) = profile(arguments).filter(|name| !state.agent.policies.contains_key(*name))
+        && arguments.agent.as_deref().unwrap_or_default().is_empty()
     {
         let scopes: Vec<&str> = [READ_ONLY, FULL]
             .into_iter()
@@ -169,6 +171,13 @@ impl Spawn {
         agent.learn_skills = false;
         agent.memory.iter_mut().for_each(|memory| memory.set_save(SavePolicy::Never));
         SessionCreated { agent: Some(agent), ..session }
+    }
+
+    /// Gives the session of a named agent its policy profile, or says why it has none.
+    pub fn choose_profile(&self, session: &mut SessionCreated) -> Result<(), String> {
+        let is_callers = |name| self.session.agent.iter().any(|it| it.policies.contains_key(name));
+        let scope = self.arguments.tools.as_deref().unwrap_or_default();
+        policy::for_named_agent(session, scope, profile(&self.arguments).is_none_or(is_callers))
     }
 
     /// The request id and the command that start the child's turn.

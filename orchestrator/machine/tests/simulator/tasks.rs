@@ -2,7 +2,7 @@
 //! `orchestrator/src/runtime/effects.rs` does. A task lives as long as its driver.
 
 use berth_api::v1::{CheckResult, Inspection, SandboxPlaced};
-use berth_machine::{Inspect, Outcome, SandboxFault, Saved, Work};
+use berth_machine::{CopyTask, Inspect, Outcome, SandboxFault, Saved, Work};
 
 use crate::sandboxes::{Refusal, Sandbox};
 use crate::world::{Flaw, World, pick};
@@ -123,7 +123,14 @@ fn perform(world: &mut World, work: &Work, attempt: &mut Attempt) -> Option<Outc
 }
 
 fn inspected(world: &mut World, inspect: &Inspect) -> Outcome {
-    let checks = inspect.checks.iter().map(|command| CheckResult {
+    let commands = match &inspect.task {
+        CopyTask::Check(..) | CopyTask::Amend { .. } if world.risk(0.2) => {
+            return Outcome::NotStarted(SandboxFault::Gone("the node is full".into()));
+        }
+        CopyTask::Check(_, checks) => &checks.commands[..],
+        CopyTask::Amend { .. } | CopyTask::Remove => &[],
+    };
+    let checks = commands.iter().map(|command| CheckResult {
         command: command.clone(),
         passed: !world.risk(0.3),
         ..Default::default()

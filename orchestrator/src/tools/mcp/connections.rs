@@ -53,8 +53,11 @@ impl Connections {
                     "" => None,
                     name => Some(job.secret(name).await.map_err(Unavailable::Server)?),
                 };
-                let made_with = [url.clone(), token.clone().unwrap_or_default()];
-                self.reuse_or(job, server, made_with, self.http.connect(url, token)).await
+                // A connection from before the server had keys may go anywhere, so it is not reused.
+                let guard = job.runtime.address_guard().await;
+                let address = format!("{url} guarded: {}", guard.is_some());
+                let made_with = [address, token.clone().unwrap_or_default()];
+                self.reuse_or(job, server, made_with, self.http.connect(url, token, guard)).await
             }
             (Some(Transport::Command(command)), Some(boot)) => {
                 let made_with = [command.clone(), boot.sandbox.sandbox_id.clone()];

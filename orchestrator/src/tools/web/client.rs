@@ -93,7 +93,7 @@ impl Web {
     }
 }
 
-struct Resolver(AddressGuard);
+pub struct Resolver(pub AddressGuard);
 
 impl Resolve for Resolver {
     fn resolve(&self, name: Name) -> Resolving {

@@ -13,7 +13,7 @@ use berth_machine::tools::WebCall;
 use berth_machine::{CallEnd, Outcome, ToolOutput};
 use tokio::time::timeout;
 
-pub use self::client::Web;
+pub use self::client::{Resolver, Web};
 use crate::runtime::Job;
 
 /// Why a call gave no result, by how far it got.
