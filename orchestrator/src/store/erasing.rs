@@ -67,14 +67,8 @@ impl Database {
     /// The rows are gone already, so a failure is only logged, and upkeep tries again.
     pub(super) async fn scrub(&self) {
         let Some(files) = self.files.clone() else { return };
-        let scrubbed = detached(async move {
-            if files.scrub_after_delete().await.is_err() {
-                make_room(&files).await?;
-                files.scrub_after_delete().await?;
-            }
-            Ok(())
-        });
-        report(scrubbed.await);
+        let scrub = async move { with_room(&files, || files.scrub_after_delete()).await };
+        report(detached(scrub).await);
     }
 
     async fn shrink(&self) {
@@ -104,12 +98,24 @@ impl Store {
                 let start = Instant::now();
                 if let Some(files) = &store.db.files {
                     files.fill_reserve().await;
-                    report(files.scrub().await.map_err(Into::into));
+                    report(with_room(files, || files.scrub()).await);
                 }
                 tokio::time::sleep(UPKEEP_PAUSE.max(start.elapsed() * PAUSE_PER_SCRUB)).await;
             }
         }))
     }
+}
+
+/// Tries `scrub` again after making room, since emptying the log can grow the main file.
+async fn with_room<F>(files: &sqlite::Files, scrub: impl Fn() -> F) -> Result<()>
+where
+    F: Future<Output = sqlx::Result<()>>,
+{
+    if scrub().await.is_err() {
+        make_room(files).await?;
+        scrub().await?;
+    }
+    Ok(())
 }
 
 /// Shrinks the file and empties the log in the reserve's space.
