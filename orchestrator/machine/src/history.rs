@@ -146,7 +146,9 @@ impl Search {
     pub fn needs_checkpoint(&self) -> bool {
         let sandbox = &self.state.sandbox;
         if self.is_now() {
-            sandbox.summary().is_some_and(|it| it.running) || !sandbox.files.are_saved()
+            sandbox.summary().is_some_and(|it| it.running)
+                || sandbox.files.is_saving()
+                || sandbox.files.have_only_copy()
         } else {
             self.awaits_files() && !sandbox.files.is_saving()
         }
@@ -155,7 +157,7 @@ impl Search {
     /// Whether work is under way that decides which files the moment has.
     pub fn is_settling(&self) -> bool {
         if self.is_now() {
-            self.state.sandbox.is_settling()
+            self.state.sandbox.is_in_transit() || self.state.sandbox.files.is_awaited()
         } else {
             self.awaits_files() && self.state.sandbox.files.is_saving()
         }
@@ -170,7 +172,13 @@ impl Search {
     /// `None` if the log has no such moment.
     pub fn moment(self) -> Option<Moment> {
         if self.is_now() {
-            return Some(Moment::of(&self.state));
+            let files = &self.state.sandbox.files;
+            let mut moment = Moment::of(&self.state);
+            // A client's writes since the caller asked for a checkpoint are no part of its present.
+            if !files.have_failed() {
+                moment.files = Files::Saved(files.last_checkpoint());
+            }
+            return Some(moment);
         }
         let found = self.found?;
         Some(Moment { files: self.left_behind.unwrap_or(found.files), ..found })

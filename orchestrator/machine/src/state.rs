@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use berth_api::v1::event::Kind;
 use berth_api::v1::{
-    Agent, CloseReason, Environment, Event, ModelSettings, SessionClosed, SessionCreated,
-    StopReason, Usage,
+    Agent, CheckpointPurpose, CloseReason, Environment, Event, ModelSettings, SessionClosed,
+    SessionCreated, StopReason, Usage,
 };
 
 use crate::compaction::{self, Compaction};
@@ -290,10 +290,14 @@ impl State {
             Command::SubmitResult(result) => calls::submit_result(self, result),
             Command::ResolveApproval(answer) => calls::resolve_approval(self, answer),
             Command::Archive(_) if !self.has_turns_to_run() => close(CloseReason::Archived),
+            // The files come first, and a later sweep asks again.
+            Command::Expire(_) if self.sandbox.files.have_failed() => {
+                checkpoints::save(self, CheckpointPurpose::Unspecified)
+            }
             Command::Expire(idle) if idle_since(idle.micros) && !self.has_turns_to_run() => {
                 close(CloseReason::Expired)
             }
-            Command::Park(idle) if idle_since(idle.micros) => checkpoints::save_and_park(self),
+            Command::Park(idle) if idle_since(idle.micros) => Ok(checkpoints::save_and_park(self)),
             Command::Archive(_) | Command::Expire(_) | Command::Park(_) => Err(Rejection::Busy),
             Command::Move(from) => Ok(self.sandbox.leave(&from.node)),
             Command::Save(request) => checkpoints::save(self, request.purpose()),

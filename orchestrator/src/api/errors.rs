@@ -74,7 +74,7 @@ pub fn rejected(rejection: Rejection) -> Status {
             "SESSION_BUSY",
             "session_id: a client's command or transfer is running in the session's sandbox; wait for it or stop it",
         ),
-        Rejection::Unsaved => return not_saved("the latest checkpoint failed"),
+        Rejection::Unsaved => return not_saved("the latest checkpoint failed, or left files out"),
         Rejection::NoSuchPendingMessage => (
             Code::FailedPrecondition,
             "MESSAGE_NOT_PENDING",

@@ -207,6 +207,15 @@ impl CallError {
         }
     }
 
+    /// Whether the node takes no new sandbox now, though another might.
+    pub fn is_full_or_closed(&self) -> bool {
+        matches!(self, Self::Refused(status) if status.code() == Code::ResourceExhausted)
+            || matches!(
+                self.reason().as_deref(),
+                Some(reason::DRAINING | reason::ENGINE_UNAVAILABLE)
+            )
+    }
+
     pub fn message(&self) -> String {
         match self {
             Self::Refused(status) => status.message().into(),

@@ -3,6 +3,8 @@
 use berth_api::sandbox::v1::{BootCause, GetSandboxRequest, SnapshotSandboxRequest};
 use berth_api::v1::CheckpointPurpose;
 use berth_machine::{Checkpoint, Location, Outcome, SandboxFault, Saved};
+use berth_shared::status;
+use tonic::{Code, Status};
 
 use super::Job;
 use crate::fleet::{CallError, reason};
@@ -16,19 +18,18 @@ pub async fn save(
     previous: Option<Checkpoint>,
     purpose: CheckpointPurpose,
 ) -> Outcome {
-    let is_release = purpose == CheckpointPurpose::Release;
     let request = SnapshotSandboxRequest {
         sandbox_id: sandbox.sandbox_id.clone(),
         snapshot_id,
         unless_same_as: previous.unwrap_or_default().snapshot_id,
-        verify: is_release,
+        verify: purpose == CheckpointPurpose::Release,
         lifetime: None,
     };
     let result = match snapshot(&job, &sandbox.node, request).await {
         Ok(Some(saved)) => Ok(saved),
         Ok(None) => Err(SandboxFault::Gone(VOLUMES_REMOVED.into())),
-        // The node may come back with the only copy, and nobody is waiting to move on.
-        Err(CallError::Away(error)) if !is_release => Err(SandboxFault::Broken(error)),
+        // The node may come back with the only copy. Only a call that needs the sandbox gives it up.
+        Err(CallError::Away(error)) => Err(SandboxFault::Broken(error)),
         Err(error) => Err(job.fault(&sandbox, &error)),
     };
     if let Err(fault) = &result {
@@ -45,8 +46,9 @@ async fn snapshot(
     request: SnapshotSandboxRequest,
 ) -> Result<Option<Saved>, CallError> {
     let (sandbox_id, snapshot_id) = (request.sandbox_id.clone(), request.snapshot_id.clone());
-    let saved = job
-        .call(node, request, |mut client, save| async move { client.snapshot_sandbox(save).await });
+    let saved = job.call(node, request, |mut client, save| async move {
+        client.snapshot_sandbox(save).await.map_err(as_answer)
+    });
     let snapshot = match saved.await {
         Err(error) if error.reason().as_deref() == Some(reason::FILES_LOST) => return Ok(None),
         saved => saved?.snapshot.unwrap_or_default(),
@@ -59,4 +61,15 @@ async fn snapshot(
     let unchanged = snapshot.snapshot_id != snapshot_id;
     let added_bytes = if unchanged { 0 } else { snapshot.added_bytes };
     Ok(Some(Saved { unchanged, added_bytes, left_out: snapshot.left_out }))
+}
+
+/// A service that gives a reason has answered. The session retries that with back-off, where the
+/// fleet would repeat the call at once.
+fn as_answer(refusal: Status) -> Status {
+    match status::reason(&refusal) {
+        Some(reason) if refusal.code() == Code::Unavailable => {
+            status::with_reason(Code::Aborted, &reason, refusal.message())
+        }
+        _ => refusal,
+    }
 }

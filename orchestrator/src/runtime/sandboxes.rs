@@ -8,7 +8,6 @@ use berth_api::sandbox::v1::{
 use berth_api::v1::{Environment, SandboxPlaced};
 use berth_machine::{Checkpoint, Location, Outcome, SandboxFault};
 use tokio::time::{sleep, timeout};
-use tonic::Code;
 
 use super::Job;
 use crate::fleet::{CallError, DEPLOYMENT_LABEL, reason};
@@ -135,13 +134,7 @@ impl Job {
 
     /// The same for a sandbox that is being made, which another node may have room for.
     pub fn placement_fault(&self, placed: &SandboxPlaced, error: &CallError) -> SandboxFault {
-        let is_full =
-            matches!(error, CallError::Refused(status) if status.code() == Code::ResourceExhausted);
-        let is_closed = matches!(
-            error.reason().as_deref(),
-            Some(reason::DRAINING | reason::ENGINE_UNAVAILABLE)
-        );
-        if is_full || is_closed {
+        if error.is_full_or_closed() {
             SandboxFault::Gone(error.message())
         } else {
             self.fault(&placed.into(), error)

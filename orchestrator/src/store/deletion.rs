@@ -51,6 +51,7 @@ impl Store {
                     left.extend(
                         removals::discard_sandbox(tx, &session.tenant, &node, &sandbox_id).await?,
                     );
+                    left.extend(removals::discard_abandoned(tx, &session).await?);
                     left.extend(checkpoints::discard_all(tx, &session).await?);
                     hide(tx, &session.id).await?;
                     hidden.push(session.id);

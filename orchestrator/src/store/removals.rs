@@ -1,12 +1,16 @@
 //! Sandboxes and snapshots that no session needs any more. Each is listed in the transaction that
 //! lets go of it, so a crash cannot leak one.
 
-use berth_api::v1::ReleaseReason;
 use berth_api::v1::event::Kind;
+use berth_api::v1::{Event, ReleaseReason};
 use sqlx::AnyConnection;
 
-use super::{Result, Store};
-use crate::ids::Tenant;
+use super::{Result, Store, decode};
+use crate::ids::{SessionKey, Tenant};
+
+/// Field numbers in `berth.v1.Event`, which the column `kind` holds.
+const SANDBOX_RELEASED: i64 = 27;
+const SESSION_FORKED: i64 = 55;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Removal {
@@ -77,6 +81,31 @@ pub(super) async fn project(
         }
         _ => Ok(None),
     }
+}
+
+/// The sandboxes that the session gave up, which may still be in quarantine. Those in the part of
+/// its log that a fork copied belong to its source.
+pub(super) async fn discard_abandoned(
+    tx: &mut AnyConnection,
+    session: &SessionKey,
+) -> Result<Vec<Removal>> {
+    let select = sqlx::query_scalar(
+        "SELECT body FROM events WHERE session_id = $1 AND kind IN ($2, $3) ORDER BY sequence DESC",
+    );
+    let select = select.bind(&*session.id).bind(SANDBOX_RELEASED).bind(SESSION_FORKED);
+    let mut removals = Vec::new();
+    for body in select.fetch_all(&mut *tx).await? {
+        // A session that cannot be read can still be deleted.
+        match decode::<Event>(body).ok().and_then(|event| event.kind) {
+            Some(Kind::SessionForked(_)) => break,
+            Some(Kind::SandboxReleased(it)) if it.reason() == ReleaseReason::Abandoned => {
+                removals
+                    .extend(discard_sandbox(tx, &session.tenant, &it.node, &it.sandbox_id).await?);
+            }
+            _ => {}
+        }
+    }
+    Ok(removals)
 }
 
 pub(super) async fn discard_sandbox(

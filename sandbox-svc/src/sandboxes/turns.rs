@@ -12,7 +12,9 @@ use tokio::sync::OwnedMutexGuard;
 use crate::ids::Key;
 
 #[derive(Clone, Default)]
-pub struct Turns(Arc<Mutex<HashMap<(Key, Purpose), Weak<Queue>>>>);
+pub struct Turns(Arc<Mutex<Queues>>);
+
+type Queues = HashMap<(Key, Purpose), Weak<Queue>>;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Purpose {

@@ -274,7 +274,7 @@ async fn a_recalled_profile_is_screened() {
     let memory = Some(MemorySettings::default());
     stack.save_agent(Agent { input_guardrails: guardrails(), memory, ..agent() }).await;
     for (user, text) in [("ann", format!("pays by {CARD}")), ("bob", BANNED.into())] {
-        let profile = Some(Profile { identity: user.into(), text, ..Default::default() });
+        let profile = Some(Profile { identity: user.into(), text });
         let mut memories = MemoryServiceClient::new(stack.berth.channel());
         memories.set_profile(SetProfileRequest { profile }).await.unwrap();
         let request =

@@ -4,9 +4,10 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use berth_api::v1::SessionState;
-use berth_tests::{docker, eventually, reason};
+use berth_tests::model::Model;
+use berth_tests::{Launch, docker, eventually, reason};
 
-use crate::sessions::Stack;
+use crate::sessions::{Stack, obey};
 
 #[tokio::test]
 async fn a_background_jobs_work_is_in_a_fork_of_the_present_and_outlives_an_archive() {
@@ -121,13 +122,15 @@ async fn a_sandbox_that_has_lost_its_volumes_is_not_saved_over_the_last_checkpoi
 
 #[tokio::test]
 async fn a_file_that_cannot_be_saved_is_named_costs_no_other_and_keeps_its_sandbox() {
-    let stack = Stack::start().await;
+    let sandbox = Launch::sandbox().flag("max-sandboxes", 1);
+    let stack = Stack::of(Model::start(obey).await, sandbox, |launch| launch).await;
     let chat = stack.chat("a");
     let deep =
         "(mkdir deep; cd deep; d=$(printf %0200d 0); for _ in $(seq 70); do mkdir $d; cd $d; done)";
     let answer = chat.run(&format!("$ echo work > report; {deep}")).await.unwrap();
     assert!(!answer.success && answer.error.contains("/workspace/deep/"), "{answer:?}");
     assert_eq!(chat.fork_at(Some(1)).await.unwrap().sh("cat report").await, "work");
+    chat.until_parked().await;
     assert_eq!(reason(chat.archive().await), "FILES_NOT_SAVED");
     chat.ask("$ rm -r deep").await;
     chat.archive().await.unwrap();

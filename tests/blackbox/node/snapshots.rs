@@ -382,7 +382,8 @@ async fn stalled_snapshots_hold_up_no_neighbour() {
     let stall = async |n| {
         let id = format!("slow{n}");
         service.sandbox(&id).create().await.sh("head -c 2000000 /dev/urandom > data").await;
-        stalled_snapshot(&service, &id, &id).await
+        let pending = stalled_snapshot(&service, &id, &id).await;
+        (id, pending)
     };
     let stalled = futures::future::join_all((0..9).map(stall)).await;
 
@@ -390,8 +391,8 @@ async fn stalled_snapshots_hold_up_no_neighbour() {
     neighbour.sh("seq 3000 | xargs touch").await;
     snapshot(&neighbour, "mine").await.unwrap();
     restore(&neighbour, "mine").await.unwrap();
-    assert!(stalled.iter().all(|pending| !pending.is_finished()));
-    for (n, pending) in stalled.into_iter().enumerate() {
-        resume(&service.sandbox(&format!("slow{n}")), pending).await.unwrap();
+    assert!(stalled.iter().all(|(_, pending)| !pending.is_finished()));
+    for (id, pending) in stalled {
+        resume(&service.sandbox(&id), pending).await.unwrap();
     }
 }

@@ -2,9 +2,9 @@
 
 use berth_api::sandbox::v1::{DrainNodeRequest, SandboxState};
 use berth_api::v1::event::Kind;
-use berth_api::v1::{SessionState, StopReason, ToolOutcome};
+use berth_api::v1::{ForkSessionRequest, SessionState, StopReason, ToolOutcome};
 use berth_tests::model::Model;
-use berth_tests::{Launch, Port, Service, eventually};
+use berth_tests::{Launch, Port, Service, eventually, reason};
 use tempfile::TempDir;
 
 use super::lifecycle::emptied;
@@ -190,4 +190,30 @@ async fn a_lost_nodes_session_goes_on_from_its_checkpoint_and_the_old_copy_is_fe
     assert_eq!(fleet.nodes[0].sandbox(&old).get().await.state(), SandboxState::Quarantined);
     assert!(!gate.is_waiting() && !fleet.nodes[0].volumes().is_empty());
     assert_eq!((chat.ask("$ ls").await, fleet.node_of(&chat).await), ("saved".into(), 1));
+
+    // The old copy goes with its session, and not with a fork that has the same log.
+    let fork = ForkSessionRequest {
+        session_id: "a".into(),
+        new_session_id: "b".into(),
+        ..Default::default()
+    };
+    chat.client().fork_session(fork).await.unwrap();
+    Chat::new(&fleet.berth, "b").delete().await;
+    assert!(!fleet.nodes[0].volumes().is_empty());
+    chat.delete().await;
+    emptied(&fleet.nodes[0]).await;
+}
+
+#[tokio::test]
+async fn an_archive_gives_up_no_sandbox_on_a_node_that_is_away() {
+    let mut fleet = Fleet::start(|launch| launch.flag("node-deadline", "1s")).await;
+    let chat = Chat::new(&fleet.berth, "a");
+    chat.ask("$ true").await;
+    let sandbox = chat.get().await.sandbox.unwrap();
+    fleet.nodes[0].sandbox(&sandbox.sandbox_id).sh("touch unsaved").await;
+    fleet.nodes[0].kill();
+    assert_eq!(reason(chat.archive().await), "FILES_NOT_SAVED");
+    fleet.nodes[0].restart().await;
+    fleet.seen(2).await;
+    assert_eq!(chat.ask("$ ls").await, "unsaved");
 }

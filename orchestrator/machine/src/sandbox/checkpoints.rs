@@ -54,12 +54,9 @@ pub fn save(state: &State, purpose: CheckpointPurpose) -> Result<Events, Rejecti
 }
 
 /// The sandbox is parked when this checkpoint holds, if it is still idle then.
-pub fn save_and_park(state: &State) -> Result<Events, Rejection> {
-    if state.sandbox.files.have_failed() {
-        return Err(Rejection::Unsaved);
-    }
+pub fn save_and_park(state: &State) -> Events {
     let is_running = state.sandbox.exists && state.sandbox.awake;
-    Ok(Vec::from_iter(is_running.then(|| request(CheckpointPurpose::Park))))
+    Vec::from_iter(is_running.then(|| request(CheckpointPurpose::Park)))
 }
 
 /// Starts the checkpoint that is due, or the retry of one that failed.
@@ -112,13 +109,14 @@ pub fn save_now(state: &State, is_stale: bool) -> Saving {
 pub fn wind_up(state: &State, stopping: &TurnStopping) -> Option<Events> {
     let files = &state.sandbox.files;
     let has_failed = files.have_failed() && !state.sandbox.is_borrowed;
-    let is_untried = has_failed && files.failures() == 0 && files.in_flight().is_none();
-    if files.due().is_none() && (files.were_read() || is_untried) {
+    let is_untried = has_failed && files.failures() == 0 && !files.is_saving();
+    if files.were_read() || is_untried {
         return Some(vec![request(CheckpointPurpose::Unspecified)]);
     }
-    let will_retry = files.retry_at().is_some() && files.failures() < TRIES_IN_TURN;
+    let will_retry = files.is_saving() || files.retry_at().is_some();
+    let awaits_retry = has_failed && will_retry && files.failures() < TRIES_IN_TURN;
     let is_completed = stopping.stop_reason() == StopReason::Completed;
-    (is_completed && (files.is_saving() || will_retry)).then(Vec::new)
+    (is_completed && (files.is_awaited() || awaits_retry)).then(Vec::new)
 }
 
 pub fn pending(state: &State) -> Option<(EffectId, Effect)> {

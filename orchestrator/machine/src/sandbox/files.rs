@@ -21,6 +21,9 @@ pub struct Files {
     saved_version: Version,
     /// The checkpoint that is to be started.
     due: Option<CheckpointPurpose>,
+    /// Whether a turn or a call waits for that one. None waits for a client's later writes, which
+    /// may never end.
+    is_due_awaited: bool,
     in_flight: Option<InFlight>,
     failure: Option<Failure>,
     /// Failures in a row, counted afresh when a turn stops.
@@ -29,6 +32,8 @@ pub struct Files {
     were_read: bool,
     /// The running turn began while earlier changes were being saved.
     is_catching_up: bool,
+    /// The last checkpoint left out files that could not be read.
+    are_incomplete: bool,
     /// With the turn that it was taken in or after.
     last: Option<(Checkpoint, i32)>,
 }
@@ -39,6 +44,7 @@ pub struct InFlight {
     pub snapshot_id: String,
     pub purpose: CheckpointPurpose,
     version: Version,
+    is_awaited: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -57,10 +63,13 @@ impl Files {
         placement: Option<&SandboxPlaced>,
     ) {
         match kind {
-            Kind::CellResumed(_)
-            | Kind::CellStopping(_)
-            | Kind::FilesDelivering(_)
-            | Kind::WorkspaceChanged(_) => self.note_write(),
+            Kind::CellResumed(_) | Kind::CellStopping(_) | Kind::FilesDelivering(_) => {
+                self.note_write()
+            }
+            Kind::WorkspaceChanged(_) => {
+                self.version.0 += 1;
+                self.due.get_or_insert_default();
+            }
             Kind::ThreadEnded(_) if placement.is_some() => self.note_write(),
             Kind::ToolCallStarted(started) if !started.boot_id.is_empty() => {
                 if Builtin::named(&started.name).is_some_and(Builtin::is_read_only) {
@@ -76,6 +85,10 @@ impl Files {
                 self.start_from(&rewound.checkpoint, rewound.turn)
             }
             Kind::TurnStarted(_) => {
+                self.is_due_awaited = self.due.is_some();
+                if let Some(in_flight) = &mut self.in_flight {
+                    in_flight.is_awaited = true;
+                }
                 self.is_catching_up = self.is_saving();
                 self.were_read = false;
             }
@@ -88,6 +101,7 @@ impl Files {
                     snapshot_id: started.snapshot_id.clone(),
                     purpose: started.purpose(),
                     version: self.version,
+                    is_awaited: std::mem::take(&mut self.is_due_awaited),
                 });
             }
             Kind::CheckpointFinished(finished) => self.finish(finished, time, turn, placement),
@@ -103,6 +117,7 @@ impl Files {
 
     pub(super) fn request(&mut self, purpose: CheckpointPurpose) {
         self.due = self.due.max(Some(purpose));
+        self.is_due_awaited = true;
     }
 
     fn start_from(&mut self, checkpoint: &Option<Checkpoint>, turn: i32) {
@@ -117,7 +132,7 @@ impl Files {
         placement: Option<&SandboxPlaced>,
     ) {
         let Some(in_flight) = self.in_flight.take() else { return };
-        self.is_catching_up &= self.due.is_some();
+        self.is_catching_up &= self.is_due_awaited;
         if !finished.error.is_empty() {
             let wait = time::span(finished.retry_after).filter(|wait| *wait <= MAX_DRIVEN_WAIT);
             let retry_at = wait.map(|wait| time + wait);
@@ -128,6 +143,7 @@ impl Files {
         self.failure = None;
         self.failures = 0;
         self.saved_version = in_flight.version;
+        self.are_incomplete = !finished.left_out.is_empty();
         let checkpoint = match placement {
             Some(placed) if !finished.unchanged => Some(Checkpoint {
                 snapshot_id: finished.snapshot_id.clone(),
@@ -141,6 +157,7 @@ impl Files {
     /// A sub-agent in its parent's sandbox saves the files only in order to fork them.
     pub(super) fn leave_to_owner(&mut self) {
         self.due = None;
+        self.is_due_awaited = false;
         self.were_read = false;
         if let Some(failure) = &mut self.failure {
             failure.retry_at = None;
@@ -160,6 +177,16 @@ impl Files {
         self.due.is_some() || self.in_flight.is_some()
     }
 
+    /// Whether a checkpoint that a turn or a call waits for is due or in flight.
+    pub fn is_awaited(&self) -> bool {
+        self.is_due_awaited || self.in_flight().is_some_and(|it| it.is_awaited)
+    }
+
+    /// Whether the sandbox is known to have files that the last checkpoint could not take.
+    pub fn have_only_copy(&self) -> bool {
+        self.have_failed() || self.are_incomplete
+    }
+
     pub fn are_saved(&self) -> bool {
         !self.is_saving() && !self.have_failed()
     }
@@ -176,8 +203,9 @@ impl Files {
         self.failure.as_ref()?.retry_at
     }
 
+    /// Whether a call has read files that no coming checkpoint is sure to hold.
     pub fn were_read(&self) -> bool {
-        self.were_read
+        self.were_read && !self.is_due_awaited
     }
 
     pub fn is_catching_up(&self) -> bool {

@@ -8,6 +8,8 @@ pub mod checkpoints;
 mod files;
 pub mod holds;
 mod loss;
+#[cfg(test)]
+mod tests;
 
 use berth_api::v1::event::Kind;
 use berth_api::v1::{
@@ -147,8 +149,9 @@ impl Sandbox {
             }
             // A session that cannot move yet goes on where it is; the sweeper asks again.
             (Kind::CheckpointFinished(checkpoint), _) if !checkpoint.error.is_empty() => {
-                self.leaving = self.leaving.filter(|departure| *departure == Departure::Closing);
+                self.stay()
             }
+            (Kind::WorkspaceHeld(_), _) => self.stay(),
             (Kind::SandboxReleased(_), _) => {
                 (self.phase, self.placement, self.leaving) = (Phase::Stopped, None, None);
                 (self.exists, self.awake) = (false, false);
@@ -163,6 +166,10 @@ impl Sandbox {
         if self.exists {
             self.files.request(CheckpointPurpose::Release);
         }
+    }
+
+    fn stay(&mut self) {
+        self.leaving.take_if(|departure| *departure == Departure::Moving);
     }
 
     pub fn location(&self) -> Option<Location> {
@@ -182,7 +189,7 @@ impl Sandbox {
         if !self.holds.is_empty() {
             return Err(Rejection::WorkspaceInUse);
         }
-        if self.files.have_failed() {
+        if self.files.have_only_copy() {
             return Err(Rejection::Unsaved);
         }
         Ok(())
@@ -216,8 +223,12 @@ impl Sandbox {
 
     /// Whether it is being started, stopped, saved or given up.
     pub fn is_settling(&self) -> bool {
-        let is_leaving = self.leaving.is_some() && !self.files.have_failed();
-        self.is_changing() || is_leaving || self.files.is_saving()
+        self.is_in_transit() || self.files.is_saving()
+    }
+
+    /// Whether it is being started, stopped or given up.
+    pub fn is_in_transit(&self) -> bool {
+        self.is_changing() || (self.leaving.is_some() && !self.files.have_failed())
     }
 
     pub fn boot(&self) -> Option<Boot> {
@@ -259,7 +270,7 @@ impl Sandbox {
     pub fn leave(&self, node: &str) -> Events {
         let is_there =
             self.exists && self.placement.as_ref().is_some_and(|placed| placed.node == node);
-        if is_there && self.leaving.is_none() {
+        if is_there && self.leaving.is_none() && self.holds.is_empty() {
             vec![Kind::SandboxMoving(SandboxMoving {})]
         } else {
             Vec::new()

@@ -19,7 +19,7 @@ use berth_machine::{CopyTask, Inspect, Location, Origin, Outcome, SandboxFault};
 use berth_shared::duration;
 use futures::{StreamExt, TryStreamExt, stream};
 use tokio::sync::oneshot;
-use tonic::{Code, Status};
+use tonic::Status;
 
 use super::Job;
 use crate::fleet::{CallError, Client, reason};
@@ -142,7 +142,7 @@ impl<'a> Copy<'a> {
             Ok(created) => created.sandbox,
             // No earlier driver can have run a check there.
             Err(CallError::Away(error)) if job.is_first => return Err(Failure::TurnedAway(error)),
-            Err(error) if is_full_or_closed(&error) => {
+            Err(error) if error.is_full_or_closed() => {
                 // One that is there already may be running a check, and must be the one to finish.
                 let get = GetSandboxRequest { sandbox_id: sandbox_id.clone() };
                 let found =
@@ -262,11 +262,6 @@ impl<'a> Copy<'a> {
         self.job.secrets().mask.text(&mut output);
         clip(output, MAX_OUTPUT_CHARACTERS)
     }
-}
-
-fn is_full_or_closed(error: &CallError) -> bool {
-    matches!(error, CallError::Refused(status) if status.code() == Code::ResourceExhausted)
-        || matches!(error.reason().as_deref(), Some(reason::DRAINING | reason::ENGINE_UNAVAILABLE))
 }
 
 fn passed(result: &ExecResponse) -> bool {
