@@ -25,9 +25,8 @@ pub struct Image {
     pub built_for: Option<String>,
     /// Every name that it has, by tag or by digest.
     pub names: Vec<String>,
-    /// Those of its names that came from a registry. Empty unless `pulls_are_known`.
+    /// Those of its names that came from a registry, or all if the engine cannot tell.
     pub pulled_as: Vec<String>,
-    pub pulls_are_known: bool,
 }
 
 impl Engine {
@@ -38,15 +37,8 @@ impl Engine {
             let digests = image.repo_digests.unwrap_or_default();
             let names = [image.repo_tags.unwrap_or_default(), digests.clone()].concat();
             // The containerd store, which alone has descriptors, gives local builds a digest too.
-            let pulls_are_known = image.descriptor.is_none();
-            let pulled_as = if pulls_are_known { digests } else { Vec::new() };
-            Some(Image {
-                id: image.id?,
-                built_for: labels.remove(BUILT_FOR),
-                names,
-                pulled_as,
-                pulls_are_known,
-            })
+            let pulled_as = if image.descriptor.is_none() { digests } else { names.clone() };
+            Some(Image { id: image.id?, built_for: labels.remove(BUILT_FOR), names, pulled_as })
         }))
     }
 

@@ -166,7 +166,7 @@ impl Images {
         if was_pulled(image, &repository) {
             return true;
         }
-        if repository.is_on_docker_hub() && image.pulls_are_known {
+        if repository.is_on_docker_hub() {
             return false;
         }
         // It may have been loaded from an archive. A file that cannot be read may hold anything.

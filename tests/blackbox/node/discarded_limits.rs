@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use crate::sessions::obey;
 
 /// Returns a `DOCKER_HOST` whose answers to paths that end in `path` have `value` at `pointer`.
-async fn engine_saying(path: &'static str, pointer: &'static str, value: Value) -> String {
+pub async fn engine_saying(path: &'static str, pointer: &'static str, value: Value) -> String {
     berth_shared::install_crypto_provider();
     let client = reqwest::Client::builder().unix_socket(docker_socket()).build().unwrap();
     let forward = move |method: Method, uri: Uri, body: Bytes| {
@@ -24,9 +24,10 @@ async fn engine_saying(path: &'static str, pointer: &'static str, value: Value) 
             let (status, mut body) = (response.status(), response.bytes().await.unwrap());
             if uri.path().ends_with(path)
                 && let Ok(mut answer) = serde_json::from_slice::<Value>(&body)
-                && let Some(field) = answer.pointer_mut(pointer)
+                && let Some((parent, field)) = pointer.rsplit_once('/')
+                && let Some(Value::Object(parent)) = answer.pointer_mut(parent)
             {
-                *field = value;
+                parent.insert(field.into(), value);
                 body = answer.to_string().into();
             }
             (status, [(CONTENT_TYPE, "application/json")], body)

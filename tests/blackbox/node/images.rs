@@ -232,6 +232,28 @@ async fn a_private_image_is_not_had_by_claiming_its_id_in_another_registry() {
     assert!(!runs(&service, "other", on(&format!("{own}/tool"), None)).await);
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn a_pulled_image_stays_private_on_an_engine_that_does_not_say_what_it_pulled() {
+    let auth_file = tempfile::NamedTempFile::new().unwrap();
+    let (operator, registry) = logged_in(&auth_file).await;
+    let image = format!("{registry}/private");
+    let (_, _, id) = prepare(&operator, &image, None).await;
+
+    // As on the containerd store. This service has never had the credentials.
+    let descriptor = json!({"mediaType": MANIFEST_TYPE});
+    let engine = super::discarded_limits::engine_saying("/json", "/Descriptor", descriptor).await;
+    let service = Launch::sandbox().env("DOCKER_HOST", engine).start().await;
+    let stranger = service.sandbox("a").of_tenant("other");
+    let try_prepare = async |image: &str| {
+        let request =
+            stranger.request(pb::PrepareImageRequest { image: image.into(), setup: None });
+        stranger.client().prepare_image(request).await?.into_inner().try_collect::<Vec<_>>().await
+    };
+    assert_eq!(reason(try_prepare(&image).await), "IMAGE_UNAVAILABLE");
+    assert_eq!(reason(try_prepare(&id).await), "IMAGE_UNAVAILABLE");
+    try_prepare(BUSYBOX).await.unwrap();
+}
+
 const MANIFEST_TYPE: &str = "application/vnd.oci.image.manifest.v1+json";
 
 /// Serves busybox under every name on loopback, and returns the address.
