@@ -9,7 +9,7 @@ use prost::Message;
 use tokio::io::DuplexStream;
 use tokio::sync::OwnedSemaphorePermit;
 
-use super::{LinkError, PIPE_BUFFER, Shared};
+use super::{LinkError, Shared};
 
 /// What a client accepts in one response unless told otherwise, less room for the wrapping.
 const MAX_LIST_BYTES: usize = 3 << 20;
@@ -18,7 +18,7 @@ pub struct Call {
     stream: Stream,
     link: Arc<Shared>,
     /// Its place among the calls that one guest may have at once.
-    room: Option<OwnedSemaphorePermit>,
+    _room: Option<OwnedSemaphorePermit>,
 }
 
 impl Call {
@@ -30,7 +30,7 @@ impl Call {
         let stream = link.connection.open().ok_or(LinkError::Closed)?;
         // If this fails, so does whatever the caller does next, and that says why.
         let _ = stream.sender.send(&Request { call: Some(request) }).await;
-        Ok(Self { stream, link: link.clone(), room })
+        Ok(Self { stream, link: link.clone(), _room: room })
     }
 
     pub async fn receive<M: Message + Default>(&mut self) -> Result<M, LinkError> {
@@ -81,9 +81,14 @@ impl Call {
         LinkError::Misbehaved(what)
     }
 
-    pub(super) fn into_pipe(self) -> DuplexStream {
-        let (ours, theirs) = tokio::io::duplex(PIPE_BUFFER);
-        let Self { stream, room, .. } = self;
+    /// The pipe holds `room` in place of the call's own.
+    pub(super) fn into_pipe(
+        self,
+        buffer: usize,
+        room: Option<OwnedSemaphorePermit>,
+    ) -> DuplexStream {
+        let (ours, theirs) = tokio::io::duplex(buffer);
+        let Self { stream, .. } = self;
         tokio::spawn(async move {
             stream.splice(ours).await;
             drop(room);

@@ -32,8 +32,11 @@ pub const CAPABILITIES: [&str; 6] = ["CHOWN", "DAC_OVERRIDE", "FOWNER", "KILL", 
 /// How long a guest may take over anything that does not wait for the user's code.
 const PATIENCE: Duration = Duration::from_secs(30);
 const MAX_CALLS: usize = 256;
-const MAX_PROXY_CONNECTIONS: usize = 128;
-const PIPE_BUFFER: usize = 256 << 10;
+pub const MAX_PROXY_CONNECTIONS: usize = 1024;
+/// How many connections past that limit are being told so at once.
+const MAX_PROXY_REFUSALS: usize = 128;
+const TREE_BUFFER: usize = 256 << 10;
+const PROXY_BUFFER: usize = 64 << 10;
 
 /// Dropping the last clone ends the connection. The guest goes on.
 #[derive(Clone)]
@@ -43,12 +46,19 @@ pub struct Link {
     takes_secrets: bool,
 }
 
+pub enum ProxyConnection {
+    Admitted(DuplexStream),
+    /// It is closed when this is dropped.
+    OneTooMany(Call),
+}
+
 struct Shared {
     connection: Arc<Connection>,
     /// Why the link ended, once it has.
     ended: watch::Sender<Option<LinkError>>,
     calls: Arc<Semaphore>,
     proxy_connections: Arc<Semaphore>,
+    proxy_refusals: Arc<Semaphore>,
     patience: Duration,
 }
 
@@ -82,6 +92,7 @@ impl Link {
             ended: watch::Sender::new(None),
             calls: Arc::new(Semaphore::new(MAX_CALLS)),
             proxy_connections: Arc::new(Semaphore::new(MAX_PROXY_CONNECTIONS)),
+            proxy_refusals: Arc::new(Semaphore::new(MAX_PROXY_REFUSALS)),
             patience,
         });
         let (connection, owner) = (shared.connection.clone(), Arc::downgrade(&shared));
@@ -152,17 +163,22 @@ impl Link {
 
     /// A pipe to `berth_tree::serve`.
     pub async fn open_tree(&self) -> Result<DuplexStream, LinkError> {
-        Ok(Call::start(&self.shared, message::Call::OpenTree(()), None).await?.into_pipe())
+        Ok(Call::start(&self.shared, message::Call::OpenTree(()), None)
+            .await?
+            .into_pipe(TREE_BUFFER, None))
     }
 
     /// The next connection that a program makes to the guest's proxy port.
-    pub async fn accept_proxy_connection(&self) -> Result<DuplexStream, LinkError> {
-        let room = self.shared.proxy_connections.clone().acquire_owned().await;
+    pub async fn accept_proxy_connection(&self) -> Result<ProxyConnection, LinkError> {
+        let room = self.shared.proxy_refusals.clone().acquire_owned().await;
         let room = room.map_err(|_| self.shared.reason())?;
         let accept = message::Call::AcceptProxyConnection(());
         let mut call = Call::start(&self.shared, accept, Some(room)).await?;
         call.receive::<()>().await?;
-        Ok(call.into_pipe())
+        Ok(match self.shared.proxy_connections.clone().try_acquire_owned() {
+            Ok(room) => ProxyConnection::Admitted(call.into_pipe(PROXY_BUFFER, Some(room))),
+            Err(_) => ProxyConnection::OneTooMany(call),
+        })
     }
 
     /// Starts a call on behalf of a client.
@@ -193,7 +209,7 @@ impl Shared {
     fn end(&self, reason: LinkError) {
         self.ended.send_if_modified(|ended| ended.is_none() && ended.replace(reason).is_none());
         self.connection.close();
-        self.proxy_connections.close();
+        self.proxy_refusals.close();
     }
 
     fn reason(&self) -> LinkError {

@@ -25,10 +25,12 @@ use self::request::{destination, rewrite};
 use super::Egress;
 use super::upstream::may_be_public;
 use crate::ids::Key;
-use crate::link::Link;
+use crate::link::{Call, Link, MAX_PROXY_CONNECTIONS, ProxyConnection};
 
 const MAX_HEAD_BYTES: usize = 64 * 1024;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long a connection that is refused has to send its request first.
+const REFUSAL_TIMEOUT: Duration = Duration::from_secs(2);
 
 type Reply = Response<Either<Incoming, Full<Bytes>>>;
 
@@ -52,7 +54,12 @@ impl Proxy {
         let accepting = proxy.clone();
         proxy.spawn(async move {
             while let Ok(connection) = link.accept_proxy_connection().await {
-                accepting.spawn(accepting.clone().serve(connection));
+                match connection {
+                    ProxyConnection::Admitted(pipe) => {
+                        accepting.spawn(accepting.clone().serve(pipe))
+                    }
+                    ProxyConnection::OneTooMany(call) => accepting.spawn(turn_away(call)),
+                }
             }
         });
         proxy.closed.clone().drop_guard()
@@ -221,6 +228,23 @@ async fn dial(address: impl ToSocketAddrs) -> Option<TcpStream> {
     let stream = timeout(CONNECT_TIMEOUT, TcpStream::connect(address)).await.ok()?.ok()?;
     let _ = stream.set_nodelay(true);
     Some(stream)
+}
+
+/// It does not wait for the client to close, or those that never do would keep others from an answer.
+async fn turn_away(mut call: Call) {
+    metrics::counter!("berth_sandbox_network_requests_total", "decision" => "too_many")
+        .increment(1);
+    let problem = format!(
+        "Berth: this sandbox has {MAX_PROXY_CONNECTIONS} connections open, which is the limit; \
+         close some and try again\n"
+    );
+    // For a tunnel, most clients show only the first line.
+    let reply = format!(
+        "HTTP/1.1 503 Too Many Open Connections\r\nConnection: close\r\nContent-Length: {}\r\n\r\n{problem}",
+        problem.len()
+    );
+    let _ = timeout(REFUSAL_TIMEOUT, call.receive_bytes()).await;
+    let _ = call.send_bytes(reply.as_bytes()).await;
 }
 
 fn refuse(refusal: Refusal) -> Reply {

@@ -166,3 +166,29 @@ async fn the_operators_proxy_carries_what_is_allowed_and_its_password_stays_with
     }
     assert!(!service.logs().contains("hidden"));
 }
+
+#[tokio::test]
+async fn a_connection_past_the_limit_is_refused_at_once_and_a_closed_one_makes_room() {
+    let listener = TcpListener::bind((ALLOWED, 0)).await.unwrap();
+    let address = listener.local_addr().unwrap();
+    // A tunnel stays open for as long as its client does.
+    tokio::spawn(async move { while listener.accept().await.is_ok() {} });
+    let service = allowing().start().await;
+    let sandbox = service.sandbox("a").create_with(with_network(NetworkMode::Open, &[])).await;
+    let script = format!(
+        r#"python3 - <<'END'
+import socket
+held = []
+def connect():
+    held.append(socket.create_connection(("127.0.0.1", 3128)))
+    held[-1].sendall(b"CONNECT {address} HTTP/1.1\r\n\r\n")
+    return held[-1].recv(4096).decode()
+statuses = [connect().split()[1] for _ in range(1200)]
+print(statuses == ["200"] * 1024 + ["503"] * 176, "1024 connections" in connect())
+held[0].close()
+while " 200 " not in connect():
+    held.pop().close()
+END"#
+    );
+    assert_eq!(sandbox.sh(&script).await, "True True");
+}
