@@ -37,6 +37,8 @@ pub struct Scan {
     /// Sorted by path, so parents come before children.
     pub entries: Vec<Entry>,
     pub left_out: LeftOut,
+    /// Whether names changed meanwhile, so that something that only moved may be missing.
+    pub missed_some: bool,
 }
 
 /// The first few paths that could not be read, each with the reason.
@@ -92,17 +94,18 @@ impl Tree {
                 _ => entries = None,
             }
         };
-        let left_out = self.for_each(keep).await?;
+        let (left_out, missed_some) = self.for_each(keep).await?;
         let Some(mut entries) = entries else { return Ok(Err(memory)) };
         // A name that was replaced during the scan can appear twice. A folder has children to keep.
         let is_leaf = |entry: &Entry| entry.kind() != Kind::Directory;
         entries.sort_unstable_by(|a, b| (&a.path, is_leaf(a)).cmp(&(&b.path, is_leaf(b))));
         entries.dedup_by(|a, b| a.path == b.path);
-        Ok(Ok(Scan { entries, left_out }))
+        Ok(Ok(Scan { entries, left_out, missed_some }))
     }
 
-    /// Visits everything in any order, and holds none of it.
-    pub async fn for_each(&mut self, mut visit: impl FnMut(Entry)) -> Result<LeftOut> {
+    /// Visits everything in any order, and holds none of it. Returns the rest of a [`Scan`].
+    pub async fn for_each(&mut self, mut visit: impl FnMut(Entry)) -> Result<(LeftOut, bool)> {
+        let mut missed_some = false;
         let (mut count, mut bytes, mut left_out) = (0, 0, LeftOut::default());
         let mut reply = self.ask(Request::Scan(())).await?;
         loop {
@@ -114,7 +117,12 @@ impl Tree {
                     visit(entry);
                 }
                 Reply::LeftOut(path) => left_out.add(path),
-                Reply::End(()) => return Ok(left_out),
+                Reply::Missed(()) if !missed_some => {
+                    missed_some = true;
+                    reply = self.replies.next().await?;
+                    continue;
+                }
+                Reply::End(()) => return Ok((left_out, missed_some)),
                 _ => return Err(OUT_OF_TURN),
             }
             count += 1;
@@ -127,6 +135,16 @@ impl Tree {
             }
             reply = self.replies.next().await?;
         }
+    }
+
+    /// Stops the user's processes until [`Self::resume`], or until this is dropped.
+    pub async fn pause(&mut self) -> Result<()> {
+        self.requests.queue(Request::Pause(())).await
+    }
+
+    pub async fn resume(&mut self) -> Result<()> {
+        self.requests.queue(Request::Resume(())).await?;
+        self.requests.flush().await
     }
 
     pub async fn bytes_free(&mut self) -> Result<u64> {

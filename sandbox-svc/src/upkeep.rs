@@ -43,14 +43,19 @@ async fn every<F: Future<Output = ()>>(pause: Duration, job: impl Fn() -> F) {
 
 /// Finds what nobody told this service about: expired snapshots, and what a crash left.
 async fn collect_all(sandboxes: &Sandboxes, grace: Duration) {
+    let mut is_first_round = true;
     loop {
         let Some(tenants) = unless_failed(sandboxes.parts.store.tenants().await) else {
             tokio::time::sleep(grace.min(STORE_RETRY_PAUSE)).await;
             continue;
         };
         for tenant in tenants {
+            if is_first_round {
+                sandboxes.delete_left_fork_snapshots(&tenant);
+            }
             collect(sandboxes, &tenant, Scope::Everything).await;
         }
+        is_first_round = false;
         tokio::time::sleep(grace).await;
     }
 }

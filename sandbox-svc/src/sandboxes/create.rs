@@ -72,7 +72,13 @@ impl Sandboxes {
         self.check_room()?;
         let reservation = self.parts.capacity.reserve(new.spec.memory())?;
         let contents = match &new.snapshot_id {
-            Some(id) => Some(self.contents_that_fit(&key.sibling(id), &new.spec).await?),
+            Some(id) => {
+                let (ticket, snapshot) =
+                    (self.parts.store.in_flight.register(key, None), key.sibling(id));
+                let contents =
+                    ticket.unless_cancelled(self.contents_that_fit(&snapshot, &new.spec));
+                Some((contents.await??, ticket))
+            }
             None => None,
         };
         let needs_secrets = !secrets.is_empty();
@@ -114,7 +120,9 @@ impl Sandboxes {
 
         let filling = async {
             match contents {
-                Some(contents) => self.put_files_back(&sandbox, &link, contents).await,
+                Some((contents, ticket)) => {
+                    self.put_files_back(&sandbox, &link, contents, &ticket).await
+                }
                 None => Ok(()),
             }
         };

@@ -6,6 +6,7 @@
 
 mod capacity;
 mod create;
+mod fork;
 mod leases;
 mod retire;
 mod sandbox;
@@ -18,7 +19,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use berth_api::sandbox::v1::{self as pb, SandboxState};
 use parking_lot::RwLock;
@@ -56,6 +57,7 @@ pub struct Sandboxes {
     turns: turns::Turns,
     changes: TaskTracker,
     draining: AtomicBool,
+    started: SystemTime,
 }
 
 impl Sandboxes {
@@ -77,6 +79,7 @@ impl Sandboxes {
             turns: turns::Turns::default(),
             changes: TaskTracker::new(),
             draining: draining.into(),
+            started: SystemTime::now(),
         }))
     }
 

@@ -43,18 +43,23 @@ impl Sandboxes {
 
     pub async fn delete(self: &Arc<Self>, key: &Key) -> Result<()> {
         // A restore has the turn, and so has a snapshot of a parked sandbox.
-        let existed = self.get(key).is_ok();
-        let cancelled = self.parts.store.in_flight.cancel_sandbox(key);
-        match self.in_turn(key, async move |this, turn| this.delete_in(&turn).await).await {
-            // A create whose restore is cancelled removes the sandbox itself.
-            Err(Error::NoSandbox(_)) if existed && cancelled => Ok(()),
-            deleted => deleted,
-        }
+        let deletion = self.parts.store.in_flight.cancel_sandbox(key);
+        self.in_turn(key, async move |this, turn| {
+            let deleted = match this.delete_in(&turn).await {
+                // A create whose restore is cancelled removes the sandbox itself.
+                Err(Error::NoSandbox(_)) if deletion.has_cancelled() => Ok(()),
+                deleted => deleted,
+            };
+            // The next to have the turn may create another sandbox of this name.
+            drop(deletion);
+            deleted
+        })
+        .await
     }
 
     pub async fn delete_in(&self, turn: &Turn) -> Result<()> {
         let sandbox = self.get(turn.key())?;
-        self.parts.store.in_flight.cancel_sandbox(&sandbox.key);
+        let _deletion = self.parts.store.in_flight.cancel_sandbox(&sandbox.key);
         self.stop(&sandbox).await?;
         self.remove(&sandbox).await?;
         self.delete_fork_snapshot(&sandbox);

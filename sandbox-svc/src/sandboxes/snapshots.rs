@@ -1,22 +1,20 @@
-//! Snapshot, restore and fork, as they affect a sandbox's lifecycle.
+//! Snapshot and restore, as they affect a sandbox's lifecycle.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use berth_api::sandbox::v1::Lease;
-use berth_shared::id::ClientId;
 use bytesize::ByteSize;
 use tracing::Instrument;
 
-use super::{NewSandbox, Sandbox, Sandboxes, Turn};
+use super::{Sandbox, Sandboxes, Turn};
 use crate::error::{Error, Result};
 use crate::ids::Key;
 use crate::link::Link;
 use crate::registry::{Record, Spec};
-use crate::snapshots::{Contents, Order, Root, SaveOptions, SnapshotError, refuse_left_out};
-
-/// The snapshot that carries a fork is kept at most this long, as the baseline of both sandboxes.
-const FORK_SNAPSHOT_LIFETIME: Duration = Duration::from_secs(24 * 3600);
+use crate::snapshots::{
+    Contents, Order, Root, SaveOptions, SnapshotError, Ticket, refuse_left_out,
+};
 
 impl Sandboxes {
     /// It goes on if the caller hangs up. Only deleting the sandbox or the snapshot cancels it.
@@ -64,6 +62,9 @@ impl Sandboxes {
             return Err(Error::Taken { kind: "snapshot", id: snapshot.id.clone() });
         }
         if verify {
+            if existing.missed_some {
+                return Err(SnapshotError::Damaged("it may lack files that moved".into()).into());
+            }
             self.parts.store.check(snapshot).await?;
             refuse_left_out(&existing.snapshot.left_out)?;
         }
@@ -115,45 +116,11 @@ impl Sandboxes {
             let link = this.connected(&sandbox).await?;
             set_restoring(&sandbox, Some(contents.id().into())).await?;
             link.kill_all().await?;
-            this.put_files_back(&sandbox, &link, contents).await?;
+            this.put_files_back(&sandbox, &link, contents, &ticket).await?;
             metrics::histogram!("berth_sandbox_restore_seconds").record(started.elapsed());
             Ok(sandbox.record())
         })
         .await
-    }
-
-    pub async fn fork(self: &Arc<Self>, source: &Key, copy: &Key) -> Result<Arc<Record>> {
-        let record = self.get(source)?.record();
-        if self.get(copy).is_err() {
-            self.check_room()?;
-            let id = format!("{}{}", fork_prefix(copy), ClientId::mint());
-            let options =
-                SaveOptions { lifetime: Some(FORK_SNAPSHOT_LIFETIME), ..Default::default() };
-            self.snapshot(source, id.clone(), options).await?;
-            let new = NewSandbox {
-                spec: record.spec.clone(),
-                image_id: Some(record.image_id.clone()),
-                labels: record.labels.clone(),
-                lifetime_end: record.lifetime_end.and_then(|end| end.try_into().ok()),
-                snapshot_id: Some(id.clone()),
-                forked_from: Some(source.id.clone()),
-            };
-            if let Err(error) = self.create(copy, new).await {
-                self.parts.store.delete_later(&copy.tenant, id);
-                return Err(error);
-            }
-        }
-        if self.get(copy)?.record().forked_from.as_ref() != Some(&source.id) {
-            return Err(Error::Taken { kind: "sandbox", id: copy.id.clone() });
-        }
-        self.wake(copy).await
-    }
-
-    /// Nobody asked for the snapshot that carried a fork, so it must not outlive the copy.
-    pub(super) fn delete_fork_snapshot(&self, copy: &Sandbox) {
-        if copy.record().forked_from.is_some() {
-            self.parts.store.delete_later(&copy.key.tenant, fork_prefix(&copy.key));
-        }
     }
 
     pub(super) async fn contents_that_fit(&self, snapshot: &Key, spec: &Spec) -> Result<Contents> {
@@ -170,10 +137,11 @@ impl Sandboxes {
     /// Carries on with the restore that the record names, if it names one.
     pub(super) async fn finish_restoring(&self, sandbox: &Arc<Sandbox>, link: &Link) -> Result<()> {
         let Some(id) = sandbox.record().restoring.clone() else { return Ok(()) };
-        match self.parts.store.contents(&sandbox.key.sibling(id)).await {
+        let ticket = self.parts.store.in_flight.register(&sandbox.key, None);
+        match ticket.unless_cancelled(self.parts.store.contents(&sandbox.key.sibling(id))).await? {
             Ok(contents) => {
                 link.kill_all().await?;
-                self.put_files_back(sandbox, link, contents).await
+                self.put_files_back(sandbox, link, contents, &ticket).await
             }
             Err(error) => conclude(sandbox, Err(error)).await,
         }
@@ -184,9 +152,9 @@ impl Sandboxes {
         sandbox: &Arc<Sandbox>,
         link: &Link,
         contents: Contents,
+        ticket: &Ticket,
     ) -> Result<()> {
         let baseline = self.parts.launcher.registry.baseline_path(sandbox.files);
-        let ticket = self.parts.store.in_flight.register(&sandbox.key, None);
         let restored = ticket.unless_cancelled(self.parts.store.restore(link, contents, &baseline));
         conclude(sandbox, restored.await?).await
     }
@@ -206,10 +174,6 @@ async fn set_restoring(sandbox: &Arc<Sandbox>, snapshot_id: Option<String>) -> R
         Ok(())
     };
     sandbox.update(note).await
-}
-
-fn fork_prefix(copy: &Key) -> String {
-    format!("fork-{}-", &blake3::hash(copy.id.as_bytes()).to_hex()[..16])
 }
 
 /// Roomy, since a sandbox that has just overrun its limit should still be able to move.

@@ -21,8 +21,27 @@ pub struct Backlog {
 pub struct Work {
     /// Data that has lost a user, and may have no other.
     pub released: Extents,
-    /// Snapshots to delete: those whose ids start so, and that were taken before that time.
-    pub unwanted: Vec<(String, SystemTime)>,
+    pub unwanted: Vec<Unwanted>,
+}
+
+/// Snapshots to delete, by how their ids start.
+pub struct Unwanted {
+    pub prefix: String,
+    /// Longer prefixes, of those that stay.
+    pub except: Vec<String>,
+    pub begun_before: SystemTime,
+}
+
+impl Unwanted {
+    pub fn starting_with(prefix: String) -> Self {
+        Self { prefix, except: Vec::new(), begun_before: SystemTime::now() }
+    }
+
+    pub(super) fn covers(&self, id: &str, begun: SystemTime) -> bool {
+        id.starts_with(&self.prefix)
+            && begun <= self.begun_before
+            && !self.except.iter().any(|prefix| id.starts_with(prefix))
+    }
 }
 
 impl Backlog {

@@ -5,9 +5,10 @@ use std::collections::hash_map::{self, HashMap};
 
 use berth_tree::{Entry, Kind, Reply, Request};
 
+use super::baseline::unchanged;
 use super::format::{Hole, Item};
 use super::packs::{CHUNK_BYTES, PackWriter};
-use super::{Result, SnapshotError};
+use super::{Result, Room, SnapshotError};
 use crate::tree::{LeftOut, MAX_ENTRIES, OUT_OF_TURN, Replies, Scan, Tree};
 
 /// Less than this between holes joins the next chunk, so scattered blocks do not each make one.
@@ -19,25 +20,28 @@ const BLOCK_BYTES: u64 = 4096;
 /// How often another name of a file is tried when the first has gone, before all are read apart.
 const LINK_ROUNDS: usize = 3;
 
+/// Pausing does not hold back a call that arrives meanwhile, so one such pass may not be enough.
+const PAUSED_PASSES: usize = 3;
+
 pub struct Captured {
     /// Sorted by path.
     pub items: Vec<Item>,
     pub left_out: LeftOut,
-    /// Whether a file went between the scan and its turn to be read. It may only have moved.
+    /// Whether something went during the scan, or before its turn to be read. It may only have moved.
     pub missed_some: bool,
 }
 
 /// `stored` gives the content of a file that need not be read. At most `max_bytes` are real data.
 pub async fn capture<'a>(
     tree: &mut Tree,
-    Scan { entries, left_out }: Scan,
+    Scan { entries, left_out, missed_some }: Scan,
     stored: impl Fn(&Entry) -> Option<&'a Item>,
     packs: &mut PackWriter<'_>,
     max_bytes: u64,
 ) -> Result<Captured> {
     let mut allowance = Allowance::new(max_bytes);
     allowance.check_scan(&entries)?;
-    let mut captured = Captured { items: Vec::new(), left_out, missed_some: false };
+    let mut captured = Captured { items: Vec::new(), left_out, missed_some };
     let (mut files, others): (Vec<_>, _) =
         entries.into_iter().partition(|entry| entry.kind() == Kind::File);
     captured.items.extend(others.into_iter().map(Item::without_content));
@@ -71,7 +75,11 @@ pub async fn capture<'a>(
         let receive = async {
             for entry in &unread {
                 match receive(&mut tree.replies, entry, packs, &mut allowance).await? {
-                    Received::File(item) => captured.items.push(item),
+                    Received::File(item) => {
+                        // As when a log is moved aside and begun again.
+                        captured.missed_some |= item.entry.size < entry.size;
+                        captured.items.push(item);
+                    }
                     Received::Gone => captured.missed_some = true,
                     Received::LeftOut(path) => captured.left_out.add(path),
                 }
@@ -84,6 +92,53 @@ pub async fn capture<'a>(
     }
     captured.items.sort_unstable_by(|a, b| a.entry.path.cmp(&b.entry.path));
     Ok(captured)
+}
+
+/// Scans again, and reads what has changed since `earlier`.
+pub async fn capture_again(
+    tree: &mut Tree,
+    room: &mut Room<'_>,
+    earlier: &Captured,
+    packs: &mut PackWriter<'_>,
+    max_bytes: u64,
+) -> Result<Captured> {
+    // Waiting for room while holding a listing would overrun the memory that copies share.
+    let Ok(scan) = tree.scan_if_room(room).await? else {
+        return Err(SnapshotError::Interrupted("other copies have the memory for listings".into()));
+    };
+    capture(tree, scan, |entry| unchanged(&earlier.items, entry), packs, max_bytes).await
+}
+
+/// Catches up with `earlier` while the user's processes are stopped. The result misses nothing.
+pub async fn capture_paused(
+    tree: &mut Tree,
+    room: &mut Room<'_>,
+    mut earlier: Captured,
+    packs: &mut PackWriter<'_>,
+    max_bytes: u64,
+) -> Result<Captured> {
+    // An older guest can neither pause nor say what it missed, so two passes have to agree.
+    let can_pause = earlier.items.iter().all(|item| item.entry.allocated.is_some());
+    for _ in 0..PAUSED_PASSES {
+        if can_pause {
+            tree.pause().await?;
+        }
+        let latest = capture_again(tree, room, &earlier, packs, max_bytes).await?;
+        if can_pause {
+            tree.resume().await?;
+        }
+        if !latest.missed_some && (can_pause || latest.paths().eq(earlier.paths())) {
+            return Ok(latest);
+        }
+        earlier = latest;
+    }
+    Err(SnapshotError::Interrupted("files kept being moved or removed".into()))
+}
+
+impl Captured {
+    fn paths(&self) -> impl Iterator<Item = &[u8]> {
+        self.items.iter().map(|item| &item.entry.path[..])
+    }
 }
 
 /// Sets apart each file's other names, with its first name as their target.

@@ -19,7 +19,7 @@ use object_store::ObjectMeta;
 use object_store::path::Path;
 use parking_lot::Mutex;
 
-use super::backlog::Work;
+use super::backlog::{Unwanted, Work};
 use super::extents::Extents;
 use super::notes::{Note, is_abandoned};
 use super::store::{
@@ -102,10 +102,11 @@ impl Store {
         let roots = self.list_roots(tenant).await?;
         self.delete_unwanted(tenant, &roots, &work.unwanted, now).await?;
         work.unwanted.clear();
-        // A damaged root may yet be put back from a backup, and nobody knows which packs are its.
-        if roots.values().all(|root| root.nonce.is_some()) {
-            work.released.add(&abandoned(&packs, &roots, now));
+        let live: HashSet<_> = roots.values().filter_map(|root| root.nonce.clone()).collect();
+        if has_damage(&roots) {
+            return Ok(live);
         }
+        work.released.add(&abandoned(&packs, &roots, now));
 
         // 2. Keep what a root needs. What only a copy under way uses has to wait.
         let candidates = Extents::whole(work.released.packs());
@@ -121,6 +122,9 @@ impl Store {
             let pins = self.find_notes(tenant, PINS, now).await?;
             let in_use = pinned(&due, &[pins.live, pins.dead].concat());
             let latest = self.list_roots(tenant).await?;
+            if has_damage(&latest) {
+                return Ok(live);
+            }
             let dead = self.unused_by(&latest, due.without(&in_use)).await?;
             // A directory that was unmounted for a moment looked as if it had no roots.
             if condemnation.check_stored().is_ok() && !condemnation.stands().await? {
@@ -134,7 +138,6 @@ impl Store {
         work.released = waiting;
 
         // 4. Empty the trash of all that is dealt with. A delete may not have removed its root yet.
-        let live: HashSet<_> = roots.values().filter_map(|root| root.nonce.clone()).collect();
         for (object, needs, nonce) in trash {
             let is_deleted =
                 !live.contains(&nonce) || is_abandoned(object.last_modified.into(), now);
@@ -178,7 +181,10 @@ impl Store {
                 Some(known) if known.object == object && known.nonce.is_some() => {
                     Some(known.clone())
                 }
-                _ => self.summarise(object).await?.map(Arc::new),
+                known => {
+                    let is_news = known.is_none_or(|known| known.nonce.is_some());
+                    self.summarise(object, is_news).await?.map(Arc::new)
+                }
             };
             Result::Ok(summary.map(|summary| (summary.object.location.clone(), summary)))
         };
@@ -189,12 +195,18 @@ impl Store {
         Ok(roots)
     }
 
-    async fn summarise(&self, object: ObjectMeta) -> Result<Option<Summary>> {
+    async fn summarise(&self, object: ObjectMeta, warn: bool) -> Result<Option<Summary>> {
         let (nonce, root) = match self.read_root(&object.location).await {
             Ok(None) => return Ok(None),
             Ok(Some(root)) => (Some(root.nonce.clone()), root),
             Err(error @ SnapshotError::Damaged(_)) => {
-                tracing::warn!(%error, "put this snapshot back from a backup, or delete it");
+                if warn {
+                    tracing::warn!(
+                        %error,
+                        "none of this tenant's data is erased until this snapshot is put back from \
+                         a backup, or deleted"
+                    );
+                }
                 (None, Root::default())
             }
             Err(error) => return Err(error),
@@ -215,13 +227,13 @@ impl Store {
         &self,
         tenant: &str,
         roots: &Roots,
-        unwanted: &[(String, SystemTime)],
+        unwanted: &[Unwanted],
         now: SystemTime,
     ) -> Result<()> {
         for (path, summary) in roots {
             let id = path.filename().unwrap_or_default();
-            let is_named = |(prefix, before): &(String, SystemTime)| {
-                id.starts_with(prefix) && summary.created.is_some_and(|created| created <= *before)
+            let is_named = |unwanted: &Unwanted| {
+                summary.created.is_some_and(|created| unwanted.covers(id, created))
             };
             if summary.expiry.is_some_and(|expiry| expiry <= now) || unwanted.iter().any(is_named) {
                 let key = Key { tenant: tenant.into(), id: id.into() };
@@ -245,6 +257,11 @@ impl Store {
         let subtract = |data: Extents, root: Root| future::ok(data.without(&root.needs()));
         roots.try_filter_map(future::ok).try_fold(data, subtract).await
     }
+}
+
+/// A damaged root may yet be put back from a backup, and it may need any of the tenant's data.
+fn has_damage(roots: &Roots) -> bool {
+    roots.values().any(|root| root.nonce.is_none())
 }
 
 /// The old packs that no root names.

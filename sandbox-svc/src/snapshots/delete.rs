@@ -4,7 +4,7 @@ use std::time::SystemTime;
 
 use object_store::ObjectStoreExt;
 
-use super::backlog::Work;
+use super::backlog::{Unwanted, Work};
 use super::store::{PINS, SNAPSHOTS, TRASH, numbered, path};
 use super::{Result, Root, SnapshotError, Store};
 use crate::ids::Key;
@@ -28,10 +28,15 @@ impl Store {
         Err(SnapshotError::NotFound(key.id.clone()))
     }
 
-    /// Has the snapshots whose ids start with `prefix` deleted, without waiting for the store.
-    pub fn delete_later(&self, tenant: &str, prefix: String) {
-        let unwanted = vec![(prefix, SystemTime::now())];
-        self.notes.backlog.add(tenant, Work { unwanted, ..Default::default() });
+    /// Has snapshots deleted, without waiting for the store.
+    pub fn delete_later(&self, tenant: &str, unwanted: Unwanted) {
+        self.notes.backlog.add(tenant, Work { unwanted: vec![unwanted], ..Default::default() });
+    }
+
+    /// The same for one snapshot, which this service may still be taking.
+    pub fn abandon(&self, key: &Key) {
+        self.in_flight.cancel_snapshot(key);
+        self.delete_later(&key.tenant, Unwanted::starting_with(key.id.clone()));
     }
 
     /// Says whether there was one.

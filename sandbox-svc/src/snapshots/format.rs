@@ -36,6 +36,9 @@ pub struct Root {
     /// The files' bytes without holes, each file counted once. Unset means `size_bytes`.
     #[prost(uint64, optional, tag = "6")]
     pub data_bytes: Option<u64>,
+    /// Whether names were still changing in its last pass, so that it may lack something.
+    #[prost(bool, tag = "7")]
+    pub missed_some: bool,
 }
 
 impl Root {

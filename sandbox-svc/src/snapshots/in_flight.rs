@@ -1,5 +1,6 @@
 //! The copies that this service has queued or begun, so that a delete can cancel them.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
@@ -9,7 +10,19 @@ use super::{Result, SnapshotError};
 use crate::ids::Key;
 
 #[derive(Default)]
-pub struct InFlight(Mutex<Vec<Weak<Ticket>>>);
+pub struct InFlight(Mutex<State>);
+
+#[derive(Default)]
+struct State {
+    tickets: Vec<Weak<Ticket>>,
+    deletions: Vec<Weak<Deletion>>,
+}
+
+/// Until this is dropped, any copy that begins for the sandbox is cancelled too.
+pub struct Deletion {
+    sandbox: Key,
+    has_cancelled: AtomicBool,
+}
 
 /// Stands for one copy until it is dropped.
 pub struct Ticket {
@@ -26,30 +39,49 @@ impl InFlight {
             snapshot: snapshot_id.map(|id| sandbox.sibling(id)),
             cancelled: CancellationToken::new(),
         });
-        let mut tickets = self.0.lock();
-        tickets.retain(|ticket| ticket.strong_count() > 0);
-        tickets.push(Arc::downgrade(&ticket));
+        let mut state = self.0.lock();
+        for deletion in state.deletions.iter().filter_map(Weak::upgrade) {
+            deletion.apply_to(&ticket);
+        }
+        state.tickets.retain(|ticket| ticket.strong_count() > 0);
+        state.tickets.push(Arc::downgrade(&ticket));
         ticket
     }
 
+    pub fn cancel_sandbox(&self, key: &Key) -> Arc<Deletion> {
+        let deletion = Arc::new(Deletion { sandbox: key.clone(), has_cancelled: false.into() });
+        let mut state = self.0.lock();
+        for ticket in state.tickets.iter().filter_map(Weak::upgrade) {
+            deletion.apply_to(&ticket);
+        }
+        state.deletions.retain(|deletion| deletion.strong_count() > 0);
+        state.deletions.push(Arc::downgrade(&deletion));
+        deletion
+    }
+
     /// Says whether there was anything to cancel.
-    pub fn cancel_sandbox(&self, key: &Key) -> bool {
-        self.cancel(|ticket| ticket.sandbox == *key)
-    }
-
     pub(super) fn cancel_snapshot(&self, key: &Key) -> bool {
-        self.cancel(|ticket| ticket.snapshot.as_ref() == Some(key))
-    }
-
-    fn cancel(&self, is_meant: impl Fn(&Ticket) -> bool) -> bool {
         let mut found = false;
-        for ticket in self.0.lock().iter().filter_map(Weak::upgrade) {
-            if is_meant(&ticket) {
+        for ticket in self.0.lock().tickets.iter().filter_map(Weak::upgrade) {
+            if ticket.snapshot.as_ref() == Some(key) {
                 ticket.cancelled.cancel();
                 found = true;
             }
         }
         found
+    }
+}
+
+impl Deletion {
+    pub fn has_cancelled(&self) -> bool {
+        self.has_cancelled.load(Ordering::SeqCst)
+    }
+
+    fn apply_to(&self, ticket: &Ticket) {
+        if ticket.sandbox == self.sandbox {
+            self.has_cancelled.store(true, Ordering::SeqCst);
+            ticket.cancelled.cancel();
+        }
     }
 }
 
@@ -63,5 +95,21 @@ impl Ticket {
 
     pub fn is_cancelled(&self) -> bool {
         self.cancelled.is_cancelled()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_delete_cancels_what_begins_while_it_waits_and_nothing_later() {
+        let [key, other] = ["a", "b"].map(|id| Key { tenant: "t".into(), id: id.into() });
+        let in_flight = InFlight::default();
+        let deletion = in_flight.cancel_sandbox(&key);
+        assert!(!in_flight.register(&other, None).is_cancelled() && !deletion.has_cancelled());
+        assert!(in_flight.register(&key, None).is_cancelled() && deletion.has_cancelled());
+        drop(deletion);
+        assert!(!in_flight.register(&key, None).is_cancelled());
     }
 }

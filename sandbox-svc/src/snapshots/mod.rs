@@ -27,10 +27,12 @@ mod store;
 use std::error::Error;
 use std::io::{self, ErrorKind};
 
+pub use backlog::Unwanted;
 pub use baseline::Baseline;
 pub use check::Contents;
 pub use collect::Scope;
 pub use format::Root;
+pub use in_flight::Ticket;
 pub use room::Room;
 pub use save::{Order, SaveOptions, refuse_left_out};
 pub use store::{Location, Store};

@@ -11,7 +11,7 @@ use berth_tree::Entry;
 use prost::Message;
 
 use super::baseline::{Baseline, unchanged};
-use super::capture::{Captured, capture};
+use super::capture::{Captured, capture, capture_again, capture_paused};
 use super::extents::Extents;
 use super::format::{Chunk, Item, MARKER_PAGE, Page, looks_same};
 use super::in_flight::Ticket;
@@ -34,7 +34,7 @@ pub struct SaveOptions {
     pub lifetime: Option<Duration>,
     /// The snapshot to return if the files equal its own.
     pub unless_same_as: Option<String>,
-    /// Whether to read everything back before answering.
+    /// Whether to miss no file, and to read everything back before answering.
     pub verify: bool,
 }
 
@@ -43,7 +43,7 @@ pub struct Order<'a> {
     pub snapshot: &'a Key,
     pub sandbox_id: &'a str,
     pub options: &'a SaveOptions,
-    /// Whether a damaged snapshot has the id now.
+    /// Whether a damaged or incomplete snapshot has the id now.
     pub replaces: bool,
     pub ticket: &'a Ticket,
     pub baseline: &'a Path,
@@ -198,14 +198,12 @@ impl Store {
         };
         let mut captured = capture(tree, scan, stored, &mut packs, order.max_bytes).await?;
         // A file or folder that was renamed meanwhile is found under its new name.
-        if captured.missed_some
-            && let Ok(scan) = tree.scan_if_room(room).await?
-        {
-            let first = std::mem::take(&mut captured.items);
-            let stored = |entry: &Entry| unchanged(&first, entry);
-            captured = capture(tree, scan, stored, &mut packs, order.max_bytes).await?;
+        if options.verify {
+            captured = capture_paused(tree, room, captured, &mut packs, order.max_bytes).await?;
+        } else if captured.missed_some {
+            captured = capture_again(tree, room, &captured, &mut packs, order.max_bytes).await?;
         }
-        let Captured { items, left_out, .. } = captured;
+        let Captured { items, left_out, missed_some } = captured;
         if options.verify {
             refuse_left_out(&left_out.0)?;
         }
@@ -238,7 +236,7 @@ impl Store {
         };
         let nonce = uuid::Uuid::new_v4().simple().to_string();
         let data_bytes = Some(items.iter().map(Item::data_bytes).sum());
-        let root = Root { snapshot, nonce, pages, data_bytes, ..Default::default() };
+        let root = Root { snapshot, nonce, pages, data_bytes, missed_some, ..Default::default() };
         let mut next = Baseline { root, items };
         let extents = Extents::of_chunks(next.chunks());
         let length = |pack| written.get(&pack).or(baseline.root.packs.get(&pack)).copied();

@@ -5,13 +5,14 @@ use prost::{Enumeration, Message, Oneof};
 
 #[derive(Clone, PartialEq, Message)]
 pub struct RequestFrame {
-    #[prost(oneof = "Request", tags = "1, 2, 3, 4, 5, 6, 7, 8")]
+    #[prost(oneof = "Request", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10")]
     pub request: Option<Request>,
 }
 
 #[derive(Clone, PartialEq, Oneof)]
 pub enum Request {
     /// Answered by an `Entry` or `LeftOut` for everything in the roots, in any order, and `End`.
+    /// `Missed` may come before that.
     #[prost(message, tag = "1")]
     Scan(()),
     /// Answered by the file's `Entry`, its `Data` and `Hole`s, and `End`; by `End` alone if it has
@@ -35,11 +36,16 @@ pub enum Request {
     Usage(()),
     #[prost(uint64, tag = "8")]
     Hole(u64),
+    /// Stops the user's processes until `Resume`, a failure or the end of the input. Not answered.
+    #[prost(message, tag = "9")]
+    Pause(()),
+    #[prost(message, tag = "10")]
+    Resume(()),
 }
 
 #[derive(Clone, PartialEq, Message)]
 pub struct ReplyFrame {
-    #[prost(oneof = "Reply", tags = "1, 2, 3, 4, 5, 6, 7, 8")]
+    #[prost(oneof = "Reply", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9")]
     pub reply: Option<Reply>,
 }
 
@@ -66,6 +72,9 @@ pub enum Reply {
     /// A path that cannot be read, and why.
     #[prost(string, tag = "8")]
     LeftOut(String),
+    /// Names changed during the scan, so it may lack something that only moved.
+    #[prost(message, tag = "9")]
+    Missed(()),
 }
 
 /// A file, directory or symbolic link. Snapshots store this message, so its tags are permanent.

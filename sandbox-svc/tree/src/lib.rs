@@ -6,6 +6,7 @@
 
 mod frames;
 mod open;
+mod pause;
 mod processes;
 mod read;
 mod usage;
@@ -59,6 +60,7 @@ pub fn serve(input: impl Read, output: impl Write) -> io::Result<()> {
 fn answer_all(input: &mut BufReader<impl Read>, out: &mut Replies<impl Write>) -> io::Result<()> {
     let mut parents = open::Parents::default();
     let mut writer = write::Writer::default();
+    let mut pause = None;
     while let Some(request) = receive(input)? {
         match request {
             Request::Scan(()) => read::scan(out)?,
@@ -69,6 +71,11 @@ fn answer_all(input: &mut BufReader<impl Read>, out: &mut Replies<impl Write>) -
             Request::Hole(length) => writer.skip(length)?,
             Request::Space(()) => out.send(Reply::Space(usage::bytes_free()?))?,
             Request::Usage(()) => out.send(Reply::Usage(usage::bytes_used()?))?,
+            Request::Pause(()) => {
+                drop(pause.take());
+                pause = Some(pause::Pause::begin()?);
+            }
+            Request::Resume(()) => drop(pause.take()),
         }
         if input.buffer().is_empty() {
             out.0.flush()?;

@@ -41,7 +41,7 @@ fn writable_inode(line: &str) -> Option<u64> {
     fields.nth(2)?.parse().ok()
 }
 
-fn processes() -> impl Iterator<Item = PathBuf> {
+pub fn processes() -> impl Iterator<Item = PathBuf> {
     let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
     let is_process = |name: &[u8]| name.iter().all(u8::is_ascii_digit);
     entries

@@ -9,7 +9,7 @@ use rustix::fs::{FileType, Mode, OFlags, SeekFrom, Stat, fstat, openat, readlink
 use rustix::io::{Errno, pread, retry_on_intr};
 
 use crate::open::{Parents, has_gone, is_unreadable};
-use crate::walk::walk;
+use crate::walk::{file_clock, walk};
 use crate::{
     BLOCK_BYTES, Entry, Kind, MAX_DATA_BYTES, MAX_PATH_BYTES, ROOTS, Replies, Reply, about,
     processes,
@@ -20,8 +20,9 @@ const LEASE_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub fn scan(out: &mut Replies<impl Write>) -> io::Result<()> {
     let (now, mapped) = (SystemTime::now(), processes::mapped_for_writing());
+    let (started, mut missed_some) = (file_clock()?, false);
     for root in ROOTS {
-        let unread = walk(root, |found| {
+        let gaps = walk(root, |found| {
             if found.path.len() > MAX_PATH_BYTES {
                 let cause = format!("the path is longer than {MAX_PATH_BYTES} bytes");
                 return out.send(Reply::LeftOut(about(found.path, cause)));
@@ -32,14 +33,21 @@ pub fn scan(out: &mut Replies<impl Write>) -> io::Result<()> {
             }
             if entry.kind() == Kind::Link {
                 entry.target = match readlinkat(found.parent, found.name, Vec::new()) {
-                    Err(error) if has_gone(error) || error == Errno::INVAL => return Ok(()),
+                    Err(error) if has_gone(error) || error == Errno::INVAL => {
+                        missed_some = true;
+                        return Ok(());
+                    }
                     Err(error) => return leave_out(found.path, error, out),
                     Ok(target) => target.into_bytes(),
                 };
             }
             out.send(Reply::Entry(entry))
         })?;
-        unread.into_iter().try_for_each(|path| out.send(Reply::LeftOut(path)))?;
+        missed_some |= gaps.may_have_missed_some(started);
+        gaps.unread.into_iter().try_for_each(|path| out.send(Reply::LeftOut(path)))?;
+    }
+    if missed_some {
+        out.send(Reply::Missed(()))?;
     }
     out.send(Reply::End(()))
 }

@@ -22,13 +22,13 @@ pub fn bytes_used() -> io::Result<u64> {
     let mut total = 0;
     let mut devices = HashSet::new();
     for root in ROOTS.into_iter().chain(SCRATCH) {
-        let unread = walk(root, |found| {
+        let gaps = walk(root, |found| {
             let names = if found.name == b"." { 1 } else { found.stat.st_nlink.max(1) };
             total += INODE_BYTES + found.stat.st_blocks as u64 * BLOCK_BYTES / names as u64;
             devices.insert(found.stat.st_dev);
             Ok(())
         })?;
-        if let Some(path) = unread.into_iter().next() {
+        if let Some(path) = gaps.unread.into_iter().next() {
             return Err(io::Error::other(path));
         }
     }

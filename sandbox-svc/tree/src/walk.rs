@@ -3,11 +3,15 @@
 use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::time::{Duration, SystemTime};
 
 use rustix::fs::{AtFlags, FileType, RawDir, Stat, fstat, statat};
 use rustix::io::Errno;
 
 use crate::{MAX_LEFT_OUT, about, at, open};
+
+/// The longest step of the clock that stamps files.
+const MAX_TICK: Duration = Duration::from_millis(10);
 
 pub struct Found<'a> {
     pub path: &'a [u8],
@@ -24,41 +28,37 @@ struct Level {
     unvisited: Vec<Vec<u8>>,
 }
 
-/// Calls `visit` for `root` and all below it. What disappears meanwhile is passed over. Returns
-/// the first few paths that could not be read, each with the reason.
+/// Calls `visit` for `root` and all below it. What disappears meanwhile is passed over.
 ///
 /// It keeps one directory open and moves one step at a time, so no tree is too deep for it.
-pub fn walk(
-    root: &str,
-    mut visit: impl FnMut(Found<'_>) -> io::Result<()>,
-) -> io::Result<Vec<String>> {
-    let mut unread = Unread::default();
+pub fn walk(root: &str, mut visit: impl FnMut(Found<'_>) -> io::Result<()>) -> io::Result<Gaps> {
+    let mut gaps = Gaps::default();
     let mut buffer = vec![MaybeUninit::uninit(); 32 * 1024];
     let mut path = root.as_bytes().to_vec();
     let mut here = match open::directory(&path) {
-        Err(error) if open::has_gone(error) => return Ok(Vec::new()),
+        Err(error) if open::has_gone(error) => return Ok(gaps),
         opened => opened.map_err(io::Error::from).map_err(at(&path))?,
     };
-    let mut levels = vec![list(here.as_fd(), &mut path, &mut buffer, &mut unread, &mut visit)?];
+    let mut levels = vec![list(here.as_fd(), &mut path, &mut buffer, &mut gaps, &mut visit)?];
     while let Some(level) = levels.last_mut() {
         if let Some(name) = level.unvisited.pop() {
             enter(&mut path, level.path_bytes, &name);
-            if let Some(below) = unread.unless_gone(open::child(&here, &name), &path)? {
+            if let Some(below) = gaps.unless_gone(open::child(&here, &name), &path)? {
                 here = below;
-                levels.push(list(here.as_fd(), &mut path, &mut buffer, &mut unread, &mut visit)?);
+                levels.push(list(here.as_fd(), &mut path, &mut buffer, &mut gaps, &mut visit)?);
             }
             continue;
         }
         levels.pop();
         while let Some(level) = levels.last() {
-            if let Some(above) = climb(&here, level, &path[..level.path_bytes], &mut unread)? {
+            if let Some(above) = climb(&here, level, &path[..level.path_bytes], &mut gaps)? {
                 here = above;
                 break;
             }
             levels.pop();
         }
     }
-    Ok(unread.0)
+    Ok(gaps)
 }
 
 /// Visits a directory and all in it but other directories.
@@ -66,7 +66,7 @@ fn list(
     parent: BorrowedFd<'_>,
     path: &mut Vec<u8>,
     buffer: &mut [MaybeUninit<u8>],
-    unread: &mut Unread,
+    gaps: &mut Gaps,
     visit: &mut impl FnMut(Found<'_>) -> io::Result<()>,
 ) -> io::Result<Level> {
     let stat = fstat(parent)?;
@@ -76,19 +76,20 @@ fn list(
 
     let mut children = RawDir::new(parent, buffer);
     while let Some(child) = children.next() {
-        let Some(child) = unread.unless_gone(child, &path[..level.path_bytes])? else { break };
+        let Some(child) = gaps.unless_gone(child, &path[..level.path_bytes])? else { break };
         let name = child.file_name().to_bytes();
         if matches!(name, b"." | b"..") {
             continue;
         }
         enter(path, level.path_bytes, name);
         let stat = statat(parent, child.file_name(), AtFlags::SYMLINK_NOFOLLOW);
-        let Some(stat) = unread.unless_gone(stat, path)? else { continue };
+        let Some(stat) = gaps.unless_gone(stat, path)? else { continue };
         match FileType::from_raw_mode(stat.st_mode) {
             FileType::Directory => level.unvisited.push(name.to_vec()),
             _ => visit(Found { path, parent, name, stat })?,
         }
     }
+    gaps.note_listed(&fstat(parent)?);
     Ok(level)
 }
 
@@ -97,13 +98,13 @@ fn climb(
     here: &OwnedFd,
     level: &Level,
     path: &[u8],
-    unread: &mut Unread,
+    gaps: &mut Gaps,
 ) -> io::Result<Option<OwnedFd>> {
     match open::child(here, b"..") {
         Ok(above) if fstat(&above).is_ok_and(|stat| identity(&stat) == level.identity) => {
             Ok(Some(above))
         }
-        _ => unread.unless_gone(open::directory(path), path),
+        _ => gaps.unless_gone(open::directory(path), path),
     }
 }
 
@@ -117,20 +118,100 @@ fn identity(stat: &Stat) -> (u64, u64) {
     (stat.st_dev, stat.st_ino)
 }
 
-#[derive(Default)]
-struct Unread(Vec<String>);
+/// When a file last changed, in seconds and nanoseconds.
+type ChangeTime = (i64, i64);
 
-impl Unread {
+fn change_time(stat: &Stat) -> ChangeTime {
+    (stat.st_ctime, stat.st_ctime_nsec as i64)
+}
+
+/// Now, by the clock that stamps files. It lags the system's by up to a tick.
+pub fn file_clock() -> io::Result<ChangeTime> {
+    // A new pipe is stamped by it too. The bound is for a kernel that gives pipes no time.
+    Ok(change_time(&fstat(io::pipe()?.0)?).max(from_system(SystemTime::now() - MAX_TICK)))
+}
+
+fn from_system(time: SystemTime) -> ChangeTime {
+    let time = time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+    (time.as_secs() as i64, time.subsec_nanos().into())
+}
+
+/// What a walk did not see.
+#[derive(Default)]
+pub struct Gaps {
+    /// The first few paths that could not be read, each with the reason.
+    pub unread: Vec<String>,
+    some_went: bool,
+    /// The latest change to a directory, as seen just after listing each.
+    last_change: ChangeTime,
+}
+
+impl Gaps {
+    /// A move from a directory that is still to come into one that is done leaves no other trace
+    /// than the first one's change time.
+    pub fn may_have_missed_some(&self, started: ChangeTime) -> bool {
+        self.some_went || self.last_change >= started
+    }
+
+    fn note_listed(&mut self, directory: &Stat) {
+        // After the clock has been set back, old changes lie in the future.
+        if change_time(directory) <= from_system(SystemTime::now()) {
+            self.last_change = self.last_change.max(change_time(directory));
+        }
+    }
+
     fn unless_gone<T>(&mut self, result: Result<T, Errno>, path: &[u8]) -> io::Result<Option<T>> {
         match result {
-            Err(error) if open::has_gone(error) => Ok(None),
+            Err(error) if open::has_gone(error) => {
+                self.some_went = true;
+                Ok(None)
+            }
             Err(error) if open::is_unreadable(error) => {
-                if self.0.len() < MAX_LEFT_OUT {
-                    self.0.push(about(path, error));
+                if self.unread.len() < MAX_LEFT_OUT {
+                    self.unread.push(about(path, error));
                 }
                 Ok(None)
             }
             result => result.map(Some).map_err(io::Error::from).map_err(at(path)),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+
+    /// Walks the folders `a` and `b`, which each hold a folder `sub`. On reaching the first `sub`,
+    /// renames what `choose` makes of that folder's name and the other's.
+    fn notices(test: &str, choose: impl Fn(&str, &str) -> Option<[String; 2]>) -> bool {
+        let name = format!("berth-walk-{}-{test}", std::process::id());
+        let root = std::env::temp_dir().canonicalize().unwrap().join(name);
+        for folder in ["a/sub", "b/sub"] {
+            fs::create_dir_all(root.join(folder)).unwrap();
+        }
+        let made = change_time(&rustix::fs::stat(root.join("b")).unwrap());
+        let mut clock = std::iter::repeat_with(|| file_clock().unwrap());
+        let (started, mut is_first) = (clock.find(|now| *now > made).unwrap(), true);
+        let gaps = walk(root.to_str().unwrap(), |found| {
+            if found.path.ends_with(b"/sub") && std::mem::take(&mut is_first) {
+                let (done, due) =
+                    if found.path.ends_with(b"a/sub") { ("a", "b") } else { ("b", "a") };
+                if let Some([from, to]) = choose(done, due) {
+                    fs::rename(root.join(from), root.join(to))?;
+                }
+            }
+            Ok(())
+        });
+        fs::remove_dir_all(root).unwrap();
+        gaps.unwrap().may_have_missed_some(started)
+    }
+
+    #[test]
+    fn a_folder_that_moves_out_of_the_walks_way_is_noticed() {
+        assert!(!notices("still", |_, _| None));
+        assert!(notices("renamed", |_, due| Some([due.into(), "c".into()])));
+        assert!(notices("moved", |done, due| Some([format!("{due}/sub"), format!("{done}/new")])));
     }
 }

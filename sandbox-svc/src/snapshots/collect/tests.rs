@@ -156,12 +156,25 @@ async fn a_snapshot_goes_when_its_lifetime_ends() {
 }
 
 #[tokio::test]
-async fn a_damaged_root_keeps_unknown_packs_until_it_is_deleted_and_blocks_no_other_delete() {
+async fn a_damaged_root_keeps_what_it_may_need_until_it_is_repaired() {
+    let (here, _) = services(&["ab", "cd"]).await;
+    add(&here, root("old", &[(1, 0), (1, 1), (2, 0)])).await;
+    let torn = path("t", SNAPSHOTS, "torn");
+    here.create(&torn, "".into()).await.unwrap();
+    here.delete(&key("old")).await.unwrap();
+    assert_eq!(packs_after(&here, IN_TWO_HOURS).await, ["ab", "cd"]);
+    here.objects.put(&torn, root("torn", &[(1, 0)]).to_bytes().into()).await.unwrap();
+    assert_eq!(packs_after(&here, NOW).await, ["a_"]);
+}
+
+#[tokio::test]
+async fn deleting_a_damaged_root_frees_what_it_kept() {
     let (here, _) = services(&["ab", "cd"]).await;
     here.create(&path("t", SNAPSHOTS, "torn"), "".into()).await.unwrap();
     add(&here, root("other", &[(2, 0)])).await;
     here.delete(&key("other")).await.unwrap();
-    assert_eq!(packs_after(&here, IN_TWO_HOURS).await, ["ab"]);
+    assert_eq!(packs_after(&here, IN_TWO_HOURS).await, ["ab", "cd"]);
     here.delete(&key("torn")).await.unwrap();
+    assert_eq!(packs_after(&here, NOW).await, ["ab"]);
     assert_eq!(packs_after(&here, IN_TWO_HOURS).await, NONE);
 }

@@ -160,3 +160,68 @@ async fn snapshots_stop_short_of_a_full_disk_and_a_full_disk_can_be_freed() {
     sandbox.delete().await;
     nothing_is_left(&service).await;
 }
+
+#[tokio::test]
+async fn a_fork_that_is_abandoned_or_crashes_leaves_no_snapshot() {
+    let mut service = Launch::sandbox().start().await;
+    let sandbox = service.sandbox("a").create().await;
+    sandbox.sh(&format!("{A_PACK_AND_MORE}{HOLD_THE_MIDDLE}")).await;
+    let fork =
+        |id: &str| pb::ForkSandboxRequest { sandbox_id: "a".into(), new_sandbox_id: id.into() };
+    let mut api = service.sandboxes();
+    tokio::select! {
+        early = api.fork_sandbox(fork("abandoned")) => panic!("ended early: {early:?}"),
+        _ = sandbox.sh("until [ -e /tmp/reached ]; do sleep 0.02; done") => {}
+    }
+    sandbox.sh("touch /tmp/go").await;
+    the_store_empties(&service).await;
+
+    // A crash just after a copy was deleted leaves its snapshot as it is put back here.
+    let folder = service.data_dir().join("snapshots/tenants/default/snapshots");
+    api.fork_sandbox(fork("deleted")).await.unwrap();
+    let left = files_under(&folder).remove(0);
+    let root = fs::read(&left).unwrap();
+    api.fork_sandbox(fork("kept")).await.unwrap();
+    service.sandbox("deleted").delete().await;
+    eventually("its snapshot to go", async || (!left.exists()).then_some(())).await;
+    service.kill();
+    fs::write(&left, root).unwrap();
+    // A service that does not have the copy must leave its snapshot alone.
+    let store = service.data_dir().join("snapshots");
+    let _other = Launch::sandbox().flag("snapshot-store", store.display()).start().await;
+    service.restart().await;
+    eventually("it to go again", async || (!left.exists()).then_some(())).await;
+    assert_eq!(files_under(&folder).len(), 1);
+}
+
+#[tokio::test]
+async fn deleting_a_sandbox_waits_for_no_part_of_a_restore_or_a_create() {
+    let service = Launch::sandbox().start().await;
+    let sandbox = service.sandbox("a").create().await;
+    snapshot(&sandbox, "s").await.unwrap();
+    let hang = |path: &Path| {
+        fs::remove_file(path).unwrap();
+        run(Command::new("mkfifo").arg(path));
+    };
+
+    // The delete comes while the restore starts a container, between its two readings.
+    sandbox.park().await;
+    hang(&files_under(&service.data_dir().join("baselines"))[0]);
+    let deleting = async {
+        eventually("a container", async || service.containers().pop()).await;
+        sandbox.delete().await;
+    };
+    let (restored, ()) = tokio::join!(restore(&sandbox, "s"), deleting);
+    assert_eq!(reason(restored), "SNAPSHOT_CANCELLED");
+
+    let pins = || files_under(&service.data_dir().join("snapshots/tenants/default/pins"));
+    eventually("its pin to go", async || pins().is_empty().then_some(())).await;
+    hang(&packs(&service)[0]);
+    let deleting = async {
+        eventually("the create to begin", async || pins().pop()).await;
+        sandbox.delete().await;
+    };
+    let (created, ()) = tokio::join!(sandbox.try_create(from_snapshot("s")), deleting);
+    assert_eq!(reason(created), "SNAPSHOT_CANCELLED");
+    nothing_is_left(&service).await;
+}

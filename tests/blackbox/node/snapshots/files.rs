@@ -120,3 +120,51 @@ async fn long_paths_are_kept_and_one_that_is_too_long_is_named() {
     restore(&sandbox, "longer").await.unwrap();
     assert_eq!(sandbox.sh(&descend(40, "print(open('deep').read())")).await, "kept");
 }
+
+#[tokio::test]
+async fn a_verified_snapshot_misses_nothing_that_a_job_keeps_moving() {
+    let service = Launch::sandbox().start().await;
+    let sandbox = service.sandbox("a").create().await;
+    let start = r#"mkdir -p left/out right; echo precious > left/out/result
+for side in left right; do mkdir $side/{1..200}; done
+sleep 1000 & asleep=$!; kill -STOP $asleep
+python3 - > /dev/null 2>&1 <<'END' &
+import itertools, os
+places = ["left/out", "left/out.tmp", "right/out"]
+for n in itertools.count():
+    os.rename(places[n % 3], places[(n + 1) % 3])
+    open(f"passing{n}", "w").close()
+    os.remove(f"passing{n}")
+    open("/tmp/alive", "w").close()
+END"#;
+    sandbox.sh(start).await;
+    let copy = service.sandbox("b").create().await;
+    for round in 0..8 {
+        let id = format!("s{round}");
+        sandbox.sh("rm -f /tmp/alive; until [ -e /tmp/alive ]; do sleep 0.02; done").await;
+        snapshot_with(&sandbox, &id, "", true).await.unwrap();
+        restore(&copy, &id).await.unwrap();
+        assert_eq!(copy.sh("cat */out*/result").await, "precious");
+    }
+    assert_eq!(sandbox.sh("cut -d' ' -f3 /proc/$asleep/stat").await, "T");
+}
+
+#[tokio::test]
+async fn a_snapshot_that_is_cancelled_in_its_last_pass_lets_the_processes_go_on() {
+    let service = Launch::sandbox().start().await;
+    let sandbox = service.sandbox("a").create().await;
+    sandbox.sh(HOLD_THE_MIDDLE).await;
+    let source = service.sandbox("a");
+    let pending = tokio::spawn(async move { snapshot_with(&source, "s", "", true).await });
+    // The first pass does not know of this file. The last waits for its lease, whose holder is stopped.
+    sandbox.sh("until [ -e /tmp/reached ]; do sleep 0.02; done").await;
+    sandbox.sh(&HOLD_THE_MIDDLE.replace("middle", "late").replace("/tmp/", "/tmp/late-")).await;
+    let container = &service.containers()[0];
+    let inside = |script| berth_tests::docker(&["exec", container, "sh", "-c", script]);
+    inside("touch /tmp/go");
+    let is_paused = || inside("cat /proc/[0-9]*/stat 2> /dev/null; true").contains("(python3) T");
+    eventually("the pause", async || is_paused().then_some(())).await;
+    delete(&service, "s").await;
+    assert_eq!(reason(pending.await.unwrap()), "SNAPSHOT_CANCELLED");
+    sandbox.sh("touch /tmp/late-go; wait").await;
+}
