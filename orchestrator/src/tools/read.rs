@@ -4,7 +4,7 @@ use std::fmt::Write;
 use std::ops::RangeInclusive;
 
 use berth_api::sandbox::v1::{ReadFileRequest, ReadFileResponse};
-use berth_machine::ToolOutput;
+use berth_machine::{MAX_NESTED_RESULT_CHARACTERS, ToolOutput};
 
 use super::{Call, images};
 use crate::fleet::CallError;
@@ -44,7 +44,7 @@ pub async fn file(
             piece.size_bytes
         )));
     }
-    let (mut lines, mut offset) = (Lines::new(wanted), 0);
+    let (mut lines, mut offset) = (Lines::new(wanted, call.run.is_nested), 0);
     loop {
         lines.feed(&piece.data);
         offset += piece.data.len() as i64;
@@ -52,6 +52,9 @@ pub async fn file(
         let is_whole = lines.are_complete() || has_ended;
         if is_whole || lines.kept.len() >= MAX_KEPT_BYTES || offset >= MAX_SCANNED_BYTES {
             let mut output = lines.render(&String::from_utf8_lossy(&lines.kept), is_whole);
+            if let Some(why) = lines.why_inexact(&output.text, is_whole) {
+                return Ok(ToolOutput::error(format!("{path} {why}; read it with open().")));
+            }
             let masked = lines.masked(&call.job.secrets().mask, !has_ended);
             call.show(&mut output, lines.render(&masked, is_whole).text);
             return Ok(output);
@@ -76,6 +79,8 @@ async fn fetch(call: &Call, path: &str, offset: i64) -> Result<ReadFileResponse,
 /// Keeps a range of lines from a file that arrives in pieces.
 struct Lines {
     wanted: RangeInclusive<i64>,
+    /// A cell may write back what it reads, so it gets the lines exactly or not at all.
+    is_for_cell: bool,
     /// The line that the next byte belongs to.
     current: i64,
     kept: Vec<u8>,
@@ -84,8 +89,9 @@ struct Lines {
 }
 
 impl Lines {
-    fn new(wanted: RangeInclusive<i64>) -> Self {
-        Self { wanted, current: 1, kept: Vec::new(), before: Vec::new(), after: Vec::new() }
+    fn new(wanted: RangeInclusive<i64>, is_for_cell: bool) -> Self {
+        let (kept, before, after) = Default::default();
+        Self { wanted, is_for_cell, current: 1, kept, before, after }
     }
 
     fn feed(&mut self, piece: &[u8]) {
@@ -115,10 +121,24 @@ impl Lines {
         masked.split_inclusive('\n').skip(count(&self.before)).take(count(&self.kept)).collect()
     }
 
+    fn why_inexact(&self, rendered: &str, is_whole: bool) -> Option<&'static str> {
+        if !self.is_for_cell {
+            None
+        } else if !is_whole || rendered.chars().nth(MAX_NESTED_RESULT_CHARACTERS).is_some() {
+            Some("is too long for one result")
+        } else {
+            str::from_utf8(&self.kept).is_err().then_some("is not UTF-8")
+        }
+    }
+
     fn render(&self, kept: &str, is_whole: bool) -> ToolOutput {
         let mut text = String::new();
-        for (line, number) in kept.lines().zip(self.wanted.clone()) {
-            let _infallible = writeln!(text, "{number:>6}\t{line}");
+        for (line, number) in kept.split_inclusive('\n').zip(self.wanted.clone()) {
+            let _infallible = if self.is_for_cell {
+                write!(text, "{number:>6}\t{line}")
+            } else {
+                writeln!(text, "{number:>6}\t{}", line.lines().next().unwrap_or_default())
+            };
         }
         match (is_whole, text.is_empty(), *self.wanted.start()) {
             (false, ..) => {
@@ -139,7 +159,7 @@ mod tests {
     fn a_range_is_the_same_wherever_the_pieces_break() {
         let file = "one\ntwö\nthree\nfour".as_bytes();
         for size in 1..=file.len() {
-            let mut lines = Lines::new(2..=3);
+            let mut lines = Lines::new(2..=3, false);
             file.chunks(size).for_each(|piece| lines.feed(piece));
             let masked = lines.masked(&Mask::new([0; 32], []), false);
             assert_eq!(lines.render(&masked, true), ToolOutput::ok("     2\ttwö\n     3\tthree\n"));

@@ -132,6 +132,28 @@ print(tools.grep(pattern='AKIA|ghp_', path='a.py'))";
     }
 }
 
+#[tokio::test]
+async fn a_cell_reads_a_file_exactly_or_not_at_all() {
+    let stack = Stack::start().await;
+    let chat = chat_with_token(&stack).await;
+    let windows = format!("\u{feff}one\r\n{VALUE}\r\nlast");
+    chat.upload("windows", windows.as_bytes()).await.unwrap();
+    chat.upload("latin", b"caf\xe9\n").await.unwrap();
+    chat.upload("long", "a line\n".repeat(50_000).as_bytes()).await.unwrap();
+    let cell = r"import re
+for path in ['windows', 'latin', 'long']:
+    try:
+        tools.write(file_path=path, content=re.sub(r'(?m)^ *\d+\t', '', tools.read(file_path=path)))
+    except tools.ToolError as error:
+        print(error)";
+    assert_eq!(
+        chat.ask(&call("python", json!({ "code": cell }))).await,
+        "latin is not UTF-8; read it with open().\n\
+         long is too long for one result; read it with open()."
+    );
+    assert_eq!(content(&chat, "windows").await, windows);
+}
+
 /// The edit takes the secret out, so the file no longer says what the stand-in meant.
 #[tokio::test]
 async fn an_edit_that_a_crash_kept_out_of_the_log_still_counts_as_run() {
