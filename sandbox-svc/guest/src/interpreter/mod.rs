@@ -1,13 +1,14 @@
 //! Lasting shells and Python interpreters, by name. Each runs one program at a time, in order.
 //!
-//! A command that waits for a slow reader keeps its shell but holds up no other: those behind it run
-//! in copies of the shell.
+//! A command that waits for a slow reader holds up no other. If another comes, a copy of the shell
+//! takes over the name, and the slow command finishes in the old one.
 
 mod reports;
 mod session;
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::HashMap;
+use std::convert::Infallible;
 use std::io::{Read, Write};
 use std::path::PathBuf;
 use std::rc::Rc;
@@ -16,7 +17,7 @@ use std::time::Duration;
 use berth_wire::message::{Cause, Fault, Limit, Program};
 use nix::sys::signal::Signal;
 use session::Session;
-use tokio::sync::{Mutex, watch};
+use tokio::sync::{Mutex, Notify};
 
 use crate::environment::find_program_of_image;
 use crate::execution::{Done, Ending, Execution, Kind};
@@ -40,7 +41,7 @@ pub enum Language {
 
 #[derive(Default)]
 pub struct Interpreters {
-    by_name: RefCell<HashMap<Key, Rc<Interpreter>>>,
+    by_name: RefCell<HashMap<Key, Rc<Named>>>,
     /// Whether an earlier boot had interpreters that callers may still be counting on.
     pub follow_earlier_boot: Cell<bool>,
 }
@@ -51,13 +52,21 @@ struct Key {
     name: String,
 }
 
+struct Named {
+    /// Keeps the programs that wait in order, whichever interpreter each comes to run in.
+    queue: Mutex<()>,
+    current: RefCell<Rc<Interpreter>>,
+}
+
 struct Interpreter {
     /// Outlives each process, and with it a shell's saved state.
     scratch: Scratch,
     session: Mutex<Option<Session>>,
     used: Cell<bool>,
-    /// Whether the program that it is running has a slow reader.
-    stalled: watch::Sender<bool>,
+    /// Told each time that its program has waited another [`MAX_STALL`] for its reader.
+    stalled: Notify,
+    /// Whether a restart took its name while it was busy.
+    ends_with_its_jobs: Cell<bool>,
 }
 
 impl Language {
@@ -88,23 +97,21 @@ impl Language {
 impl Interpreters {
     /// A script that restores the named shell's directory and exported variables.
     pub fn saved_state(&self, name: &str) -> Vec<u8> {
-        let mut state = Vec::new();
-        if let Some(shell) =
-            self.by_name.borrow().get(&Key { python: false, name: name.to_owned() })
-            && let Ok(file) = std::fs::File::open(shell.scratch.path().join("state"))
-        {
-            let _ = file.take(MAX_STATE_BYTES).read_to_end(&mut state);
-        }
-        state
+        let key = Key { python: false, name: name.to_owned() };
+        self.by_name
+            .borrow()
+            .get(&key)
+            .map(|named| named.current().saved_state())
+            .unwrap_or_default()
     }
 
-    fn get(&self, key: Key) -> Result<Rc<Interpreter>, Fault> {
+    fn get(&self, key: Key) -> Result<Rc<Named>, Fault> {
         let mut interpreters = self.by_name.borrow_mut();
         if let Some(interpreter) = interpreters.get(&key) {
             return Ok(interpreter.clone());
         }
         if interpreters.len() >= MAX_INTERPRETERS {
-            interpreters.retain(|_, each| Rc::strong_count(each) > 1 || each.is_alive());
+            interpreters.retain(|_, each| Rc::strong_count(each) > 1 || each.current().is_alive());
         }
         if interpreters.len() >= MAX_INTERPRETERS {
             let problem = format!(
@@ -112,9 +119,16 @@ impl Interpreters {
             );
             return Err(Fault::new(Cause::Exhausted, problem));
         }
-        let interpreter = Rc::new(Interpreter::new(&[])?);
-        interpreters.insert(key, interpreter.clone());
-        Ok(interpreter)
+        let current = RefCell::new(Rc::new(Interpreter::new(&[])?));
+        let named = Rc::new(Named { queue: Mutex::default(), current });
+        interpreters.insert(key, named.clone());
+        Ok(named)
+    }
+}
+
+impl Named {
+    fn current(&self) -> Rc<Interpreter> {
+        self.current.borrow().clone()
     }
 }
 
@@ -122,8 +136,30 @@ impl Interpreter {
     fn new(state: &[u8]) -> Result<Self, Fault> {
         let scratch = Scratch::new().map_err(cannot_start)?;
         scratch.file("state").and_then(|mut file| file.write_all(state)).map_err(cannot_start)?;
-        let stalled = watch::Sender::new(false);
-        Ok(Self { scratch, session: Mutex::default(), used: Cell::new(false), stalled })
+        Ok(Self {
+            scratch,
+            session: Mutex::default(),
+            used: Cell::new(false),
+            stalled: Notify::new(),
+            ends_with_its_jobs: Cell::new(false),
+        })
+    }
+
+    fn saved_state(&self) -> Vec<u8> {
+        let mut state = Vec::new();
+        if let Ok(file) = std::fs::File::open(self.scratch.path().join("state")) {
+            let _ = file.take(MAX_STATE_BYTES).read_to_end(&mut state);
+        }
+        state
+    }
+
+    async fn announce_stalls(&self, execution: &Execution) -> Infallible {
+        let mut limit = Duration::ZERO;
+        loop {
+            limit += MAX_STALL;
+            execution.held_for(limit).await;
+            self.stalled.notify_waiters();
+        }
     }
 
     fn is_alive(&self) -> bool {
@@ -133,7 +169,10 @@ impl Interpreter {
 
 /// Starts the default shell ahead of its first command. If that fails, so will the command.
 pub fn prepare_default_shell(guest: &Guest) {
-    if let Ok(shell) = guest.interpreters.get(Key { python: false, name: String::new() })
+    if let Ok(shell) = guest
+        .interpreters
+        .get(Key { python: false, name: String::new() })
+        .map(|named| named.current())
         && let Ok(mut session) = shell.session.try_lock()
         && !shell.used.get()
         && let Ok((language, program)) = Language::shell()
@@ -146,30 +185,40 @@ pub fn prepare_default_shell(guest: &Guest) {
 pub async fn run(guest: &Guest, execution: &Execution, mut program: Program) -> Ending {
     let python = execution.kind == Kind::Cell;
     let name = std::mem::take(&mut program.interpreter);
-    let named = guest.interpreters.get(Key { python, name: name.clone() })?;
-    let mut stalled = named.stalled.subscribe();
-    let slot = tokio::select! {
+    let named = guest.interpreters.get(Key { python, name })?;
+    let first_in_line = tokio::select! {
         biased;
         () = execution.stopped() => return Ok(Done::default()),
-        slot = named.session.lock() => Some(slot),
-        _ = stalled.wait_for(|stalled| *stalled), if !python && !program.restart => None,
+        first_in_line = named.queue.lock() => first_in_line,
     };
-    let Some(mut slot) = slot else {
-        let copy = Interpreter::new(&guest.interpreters.saved_state(&name))?;
-        copy.used.set(true);
-        return run_in(guest, &copy, &mut None, execution, program).await;
-    };
-    let mark_stall = async {
-        execution.held_for(MAX_STALL).await;
-        named.stalled.send_replace(true);
-        std::future::pending().await
-    };
-    let ending = tokio::select! {
+    let (current, copy) = (named.current(), OnceCell::new());
+    let mut slot = tokio::select! {
         biased;
-        ending = run_in(guest, &named, &mut slot, execution, program) => ending,
-        never = mark_stall => never,
+        () = execution.stopped() => return Ok(Done::default()),
+        slot = current.session.lock() => slot,
+        () = current.stalled.notified(), if !python => {
+            let new = Rc::new(Interpreter::new(&current.saved_state())?);
+            new.used.set(true);
+            current.ends_with_its_jobs.set(program.restart);
+            named.current.replace(new.clone());
+            copy.get_or_init(|| new).session.lock().await
+        }
     };
-    named.stalled.send_replace(false);
+    drop(first_in_line);
+
+    let interpreter = copy.get().unwrap_or(&current);
+    let lost_state = copy.get().is_some() && !program.restart;
+    let mut ending = tokio::select! {
+        biased;
+        ending = run_in(guest, interpreter, &mut slot, execution, program) => ending,
+        never = interpreter.announce_stalls(execution) => match never {},
+    };
+    if let Ok(done) = &mut ending {
+        done.outcome.restarted |= lost_state;
+    }
+    if let Some(session) = slot.take_if(|_| interpreter.ends_with_its_jobs.get()) {
+        session.end_with_its_jobs().await;
+    }
     ending
 }
 
