@@ -20,6 +20,7 @@ async fn shells_and_commands_survive_a_service_killed_in_the_middle_of_transfers
     sandbox.api().upload(pieces("data", false, &content)).await.unwrap();
     sandbox.sh("plain=kept").await;
     sandbox.py("x = 1").await;
+    sandbox.sh(&watch_drafts(".")).await;
     let command = "echo x >> runs; echo before; until [ -e go ]; do sleep 0.1; done; echo after";
     let long =
         request!(ExecRequest { command: command, execution_id: "long", timeout: seconds(600.0) });
@@ -33,9 +34,9 @@ async fn shells_and_commands_survive_a_service_killed_in_the_middle_of_transfers
         let flood = request!(ExecRequest { command: "yes", shell: "flood", execution_id: "flood" });
         let mut flood = sandbox.stream(Execution::Exec(flood), 0).await.0;
         tokio::spawn(async move { while let Ok(Some(_)) = flood.message().await {} });
-        sandbox.until("find . -name '.berth-*' -size +2M | grep .").await;
+        sandbox.until("grep -q www$ /tmp/drafts").await;
         sandbox.kill_and_restart_service().await;
-        sandbox.until("[ \"$(ls -A)\" = $'data\\nruns' ]").await;
+        sandbox.until("grep -q c$ /tmp/drafts && [ \"$(ls -A)\" = $'data\\nruns' ]").await;
     }
 
     sandbox.cancel("flood").await;

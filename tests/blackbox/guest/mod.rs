@@ -177,3 +177,22 @@ fn assert_refused<T: std::fmt::Debug>(
 fn assert_reason(error: &Status, reason: &str) {
     assert_eq!(status::reason(error).as_deref(), Some(reason), "{error:?}");
 }
+
+/// A command that has `/tmp/drafts` get a `w` for each write to a file in `folder`, and a `c` when
+/// one is closed. A file that is being uploaded has no name, so there is no other way to see it.
+pub fn watch_drafts(folder: &str) -> String {
+    format!(
+        r#"python3 - > /dev/null 2>&1 <<END &
+import ctypes, os, struct
+libc = ctypes.CDLL(None)
+watch = libc.inotify_init()
+libc.inotify_add_watch(watch, b"{folder}", 2 | 8)
+events, log = os.fdopen(watch, "rb"), open("/tmp/drafts", "ab", 0)
+while True:
+    _, kind, _, length = struct.unpack("iIII", events.read(16))
+    events.read(length)
+    log.write(b"c" if kind == 8 else b"w")
+END
+until [ -e /tmp/drafts ]; do sleep 0.01; done"#
+    )
+}

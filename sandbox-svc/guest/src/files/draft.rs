@@ -1,19 +1,27 @@
-//! New content is written under a temporary name beside its file, and takes the file's name only
-//! when it is whole. So a broken stream or a full disk leaves the old file.
+//! New content is written to a file with no name, and takes its target's only when it is whole. So a
+//! broken stream or a full disk leaves the old file, and a snapshot or a kill finds no half of one.
 
-use std::fs;
+use std::fs::{self, File};
 use std::io::{self, ErrorKind};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
+
+use nix::fcntl::{AT_FDCWD, AtFlags};
+use nix::libc::{EISDIR, EOPNOTSUPP, O_TMPFILE};
+use nix::unistd::linkat;
 
 const MAX_NAME_BYTES: usize = 255;
 /// What follows a dot is not taken for an extension if it is longer.
 const MAX_EXTENSION_BYTES: usize = 32;
 
-/// A temporary name. Whatever has it is removed when this is dropped.
+/// Has a temporary name beside its target. Whatever has that is removed when this is dropped.
 pub struct Draft {
     path: PathBuf,
     target: PathBuf,
+    /// The content, if it has no name yet.
+    unnamed: Option<File>,
 }
 
 impl Draft {
@@ -24,9 +32,23 @@ impl Draft {
             let name = format!(".berth-{}.part", NEXT.fetch_add(1, Ordering::Relaxed));
             let path = target.with_file_name(name);
             if path.symlink_metadata().is_err() {
-                return Self { path, target };
+                return Self { path, target, unnamed: None };
             }
         }
+    }
+
+    /// An empty file. It has the temporary name from the start only if the file system needs one.
+    pub fn create(target: PathBuf) -> io::Result<(Self, File)> {
+        let mut draft = Self::of(target);
+        let folder = draft.path.parent().unwrap_or(&draft.path);
+        let file = match File::options().write(true).custom_flags(O_TMPFILE).open(folder) {
+            Ok(file) => draft.unnamed.insert(file).try_clone()?,
+            Err(error) if matches!(error.raw_os_error(), Some(EOPNOTSUPP | EISDIR)) => {
+                File::create_new(&draft.path)?
+            }
+            Err(error) => return Err(error),
+        };
+        Ok((draft, file))
     }
 
     pub fn path(&self) -> &Path {
@@ -38,6 +60,9 @@ impl Draft {
     }
 
     pub fn replace_target(&self) -> io::Result<()> {
+        if self.unnamed.is_some() {
+            self.link_as(&self.path)?;
+        }
         fs::rename(&self.path, &self.target)
     }
 
@@ -47,12 +72,19 @@ impl Draft {
         let (mut path, mut number) = (self.target.clone(), 1);
         loop {
             // Unlike a rename, a link fails if the name is taken, so two writers cannot both win.
-            match fs::hard_link(&self.path, &path) {
+            match self.link_as(&path) {
                 Err(error) if error.kind() == ErrorKind::AlreadyExists => number += 1,
                 linked => return linked.map(|()| path),
             }
             path.set_file_name(numbered(&name, number));
         }
+    }
+
+    fn link_as(&self, path: &Path) -> io::Result<()> {
+        let Some(file) = &self.unnamed else { return fs::hard_link(&self.path, path) };
+        // Linking the descriptor itself takes a capability.
+        let source = format!("/proc/self/fd/{}", file.as_raw_fd());
+        Ok(linkat(AT_FDCWD, source.as_str(), AT_FDCWD, path, AtFlags::AT_SYMLINK_FOLLOW)?)
     }
 }
 
