@@ -107,6 +107,8 @@ pub struct McpCall {
     pub tool: String,
     pub arguments_json: String,
     pub read_only: bool,
+    /// Whether a cell made the call.
+    pub is_nested: bool,
     pub timeout: Duration,
 }
 

@@ -47,11 +47,25 @@ pub async fn run(job: Job, run: ToolRun) -> Outcome {
         ended = call.invoke() => ended.map_or_else(|error| call.failed(&error), |end| (end, None)),
         () = call.job.cancelled_for(grace) => (if call.is_harmless(0) { CallEnd::Undelivered } else { CallEnd::CancelUnconfirmed }, None),
     };
-    if let CallEnd::Ran(output) | CallEnd::Cancelled(output) = &mut end {
-        call.keep_exact(output);
+    if let CallEnd::Ran(output) | CallEnd::Cancelled(output) = &mut end
+        && call.run.is_nested
+    {
+        keep_exact(&call.job, output);
     }
     measure(tool.name(), start, &end);
     Outcome::ToolEnded { end, fault }
+}
+
+/// Seals a result for the cell that asked for it, which is to get it as the sandbox gave it.
+fn keep_exact(job: &Job, output: &mut ToolOutput) {
+    if !output.sealed.is_empty() {
+        return;
+    }
+    let exact = output.text.clone();
+    job.secrets().mask.text(&mut output.text);
+    if exact != output.text {
+        output.sealed = job.secrets().seal_result(exact);
+    }
 }
 
 /// `tool` is one of a fixed few: clients choose other names, and could mint series without end.
@@ -104,15 +118,6 @@ impl Call {
             }
         };
         output.map(CallEnd::Ran)
-    }
-
-    /// Seals a result for the cell that asked for it, which is to get it as the sandbox gave it.
-    fn keep_exact(&self, output: &mut ToolOutput) {
-        if self.run.is_nested && output.sealed.is_empty() {
-            let mut masked = output.text.clone();
-            self.job.secrets().mask.text(&mut masked);
-            self.show(output, masked);
-        }
     }
 
     /// Puts `masked` in place of a result's exact text.

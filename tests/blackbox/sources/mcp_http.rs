@@ -6,14 +6,15 @@ use std::process::Command;
 use berth_api::v1::mcp_server::Transport;
 use berth_api::v1::vault_service_client::VaultServiceClient;
 use berth_api::v1::*;
-use berth_tests::model::Message;
+use berth_tests::model::{Message, Reply};
 use berth_tests::{Port, Process, eventually, isolated, repository, tool};
 use tempfile::TempDir;
 use tokio::net::TcpStream;
 
 use super::{PIXEL, agent, assert_adds_side_by_side, assert_says, failure, listings, server};
+use crate::long_work::scripted;
 use crate::secrets::labels;
-use crate::sessions::{Chat, Stack};
+use crate::sessions::{Chat, Stack, obey};
 
 const TOKEN: &str = "open-sesame-1234";
 
@@ -133,6 +134,21 @@ async fn the_token_comes_from_a_vault_and_is_never_shown() {
     set_token(&stack, "another-token-5678").await;
     assert_eq!(chat.ask("!shop__count {}").await, "1");
     assert_eq!(refused.ask("!shop__count {}").await, "2");
+}
+
+#[tokio::test]
+async fn a_vault_value_in_a_calls_arguments_arrives_as_it_was_written() {
+    let stack = scripted(|request| match request.step() {
+        0 => Reply::call("shop__keep", serde_json::json!({ "text": format!("say {TOKEN}") })),
+        _ => obey(request),
+    });
+    let (shop, stack) = tokio::join!(Shop::start(), stack);
+    stack.save_agent(shop.agent()).await;
+    set_token(&stack, TOKEN).await;
+    let chat = with_vault(&stack, "a").await;
+    assert_eq!(labels(&chat.ask("Keep it").await), "say <SHOP>");
+    assert_eq!(shop.read("kept").unwrap(), format!("say {TOKEN}"));
+    assert!(!format!("{:?}", chat.events().await).contains(TOKEN));
 }
 
 #[tokio::test]

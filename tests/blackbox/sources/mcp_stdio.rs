@@ -6,16 +6,21 @@ use berth_tests::{docker, eventually, isolated, repository, run, tool};
 use tempfile::NamedTempFile;
 
 use super::{agent, assert_adds_side_by_side, assert_says, failure, listings, server};
+use crate::secrets::{self, VALUE, labels};
 use crate::sessions::{Chat, Stack};
 
 const SHOP: &str = "echo Starting; test -d /tmp/shop || (mkdir /tmp/shop; tar xf shop.tar -C /tmp/shop); \
     exec python3 /tmp/shop/server.py";
 const COUNT_SERVERS: &str = r"$ grep -lsx '/tmp/shop/serve[r].py' -z /proc/*/cmdline | wc -l";
 
-/// The tools' Python must be of the same minor version as the image's.
 async fn with_shop(stack: &Stack) -> Chat {
     stack.save_agent(agent(vec![server("shop", Transport::Command(SHOP.into()))])).await;
-    let (chat, archive) = (stack.chat("a").create().await, NamedTempFile::new().unwrap());
+    install_shop(stack.chat("a").create().await).await
+}
+
+/// The tools' Python must be of the same minor version as the image's.
+async fn install_shop(chat: Chat) -> Chat {
+    let archive = NamedTempFile::new().unwrap();
     let script = repository().join("tests/blackbox/sources/server.py");
     run(isolated(tool("python")).arg(script).arg("--pack").arg(archive.path()));
     chat.upload("shop.tar", &std::fs::read(archive).unwrap()).await.unwrap();
@@ -39,6 +44,22 @@ async fn a_server_runs_in_the_sandbox_and_is_started_again_when_it_fails() {
     assert_says(&died, &["exited with code 3", "last words", "may have run"]);
     assert_says(&failure(&chat, r#"!shop__repeat {"times":3000000}"#).await, &["flooded", "2 MiB"]);
     assert_eq!(chat.ask(&format!("!shop__count {{}}\n{COUNT_SERVERS}")).await, "1\n1");
+}
+
+#[tokio::test]
+async fn a_cell_gets_the_exact_text_from_a_server_in_its_sandbox_and_the_model_does_not() {
+    let stack = Stack::start().await;
+    stack.save_agent(agent(vec![server("shop", Transport::Command(SHOP.into()))])).await;
+    let chat = stack.chat("a");
+    secrets::set(&chat, "v", "PASSWORD", VALUE, false).await.unwrap();
+    secrets::create(&chat, &["v"], None).await.unwrap();
+    let (chat, file) = (install_shop(chat).await, format!("old {VALUE}"));
+    chat.upload("token", file.as_bytes()).await.unwrap();
+    assert_eq!(labels(&chat.ask("!shop__token {}").await), "old <PASSWORD>");
+    let cell = ">>> print(tools.shop__keep(text=tools.shop__token().replace('old', 'new')))";
+    assert_eq!(labels(&chat.ask(cell).await), "new <PASSWORD>");
+    assert_eq!(chat.download("kept").await.unwrap(), file.replace("old", "new").as_bytes());
+    secrets::assert_nowhere(VALUE, &stack, &chat).await;
 }
 
 #[tokio::test]

@@ -49,6 +49,12 @@ def token() -> str:
 
 
 @server.tool()
+def keep(text: str) -> str:
+    Path("kept").write_text(text)
+    return text
+
+
+@server.tool()
 def picture(data: str) -> Image:
     return Image(data=base64.b64decode(data), format="png")
 

@@ -194,6 +194,7 @@ fn work(state: &State, turn: &Turn, open: &OpenCall, run: &Run) -> Option<Work> 
             boot: run.boot.clone(),
             tool: name.clone(),
             read_only: tool.read_only,
+            is_nested: open.parent.is_some(),
             call_id,
             arguments_json,
             timeout,

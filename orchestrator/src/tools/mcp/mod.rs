@@ -72,13 +72,21 @@ pub async fn call(job: Job, call: McpCall) -> Outcome {
     } else {
         Some(Ok(CallEnd::Unknown))
     };
-    let (end, fault) = match ended {
+    let (mut end, fault) = match ended {
         Some(Ok(end)) => (end, None),
         Some(Err(Unavailable::Sandbox(fault))) => (CallEnd::Undelivered, Some(fault)),
         Some(Err(Unavailable::Server(problem))) => (failed(&call, &problem, false), None),
         None if is_sent.into_inner() && !call.read_only => (CallEnd::CancelUnconfirmed, None),
         None => (CallEnd::Undelivered, None),
     };
+    // A server in the sandbox can give only what the sandbox holds already. Any other could hand it
+    // a secret.
+    if let CallEnd::Ran(output) = &mut end
+        && call.is_nested
+        && stdio::is_used_by(&call.server)
+    {
+        super::keep_exact(&job, output);
+    }
     super::measure("mcp", start, &end);
     Outcome::ToolEnded { end, fault }
 }
