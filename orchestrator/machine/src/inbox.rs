@@ -14,7 +14,7 @@ use crate::turn::Turn;
 use crate::{Events, Rejection, SendMessage, State, limits};
 
 pub fn receive(state: &State, mut send: SendMessage) -> Events {
-    inbound::screen_message(&state.agent.input_guardrails, &mut send, &[]);
+    inbound::screen_message(&state.agent.input_guardrails, &mut send, &[], Vec::new());
     let mut message = *send.message;
     let agent = overlay(state.chosen_model.clone(), state.agent.model.clone().unwrap_or_default());
     let server = ModelSettings {

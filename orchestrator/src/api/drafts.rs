@@ -89,25 +89,35 @@ impl Draft {
         request_id: &str,
         turn: i32,
     ) -> Result<Command> {
-        let Self { text, delivery, model, mut options, attachments } = self;
+        let Self { text, delivery, model, mut options, mut attachments } = self;
         teams::complete(api, session, options.as_mut()).await?;
         if delivery == Delivery::NextTurn {
             require_model(api, model.as_ref(), pinned_model(api, session)).await?;
         }
-        let mut content = match attachments.is_empty() {
-            true => Vec::new(),
-            false => attachments::store(api, session, request_id, attachments).await?,
-        };
-        content.push(block(Block::Text(text)));
         let message = MessageReceived {
             request_id: request_id.into(),
-            content,
+            content: vec![block(Block::Text(text))],
             delivery: delivery.into(),
             model,
             options,
             traceparent: telemetry::traceparent(),
         };
-        Ok(Command::Send(send(api, message, turn)))
+        let mut command = Command::Send(send(api, message, turn));
+        if attachments.is_empty() {
+            return Ok(command);
+        }
+        let names = attachments.iter_mut().map(|file| &mut file.name).collect();
+        api.runtime.mask_and_screen(session, &mut command, names).await?;
+        if let Command::Send(send) = &mut command
+            && send.refusal.is_empty()
+        {
+            // A guardrail may have rewritten the names.
+            attachments::check(&attachments)?;
+            let mut content = attachments::store(api, session, request_id, attachments).await?;
+            content.append(&mut send.message.content);
+            send.message.content = content;
+        }
+        Ok(command)
     }
 }
 

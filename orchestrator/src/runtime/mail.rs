@@ -37,7 +37,7 @@ async fn deliver(job: &Job, to: &str, mail: &Mail) -> Result<(), Status> {
     let recipient = find().await?.ok_or(store::Error::NoSession)?.key;
     // A client's answer was screened for its reader when it arrived.
     if matches!(mail, Mail::Spawn(_)) {
-        job.runtime.screen(&recipient, &mut command).await?;
+        job.runtime.screen(&recipient, &mut command, Vec::new()).await?;
     }
     match store.enqueue(&Ticket::new(&recipient, request_id, &command), &command).await {
         Err(full @ store::Error::InboxFull(_)) => {

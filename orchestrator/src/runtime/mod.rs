@@ -154,8 +154,7 @@ impl Runtime {
         if self.stopping.is_cancelled() {
             return Err(SubmitError::Stopping);
         }
-        secrets::mask_command(self, &ticket.session, &mut command).await?;
-        self.screen(&ticket.session, &mut command).await?;
+        self.mask_and_screen(&ticket.session, &mut command, Vec::new()).await?;
         let slot = slot.or_else(|| self.pool.reserve(&ticket.session.id));
         // Only new work is refused: a full replica must still be able to interrupt.
         if slot.is_none()

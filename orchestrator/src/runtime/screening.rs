@@ -8,10 +8,23 @@ use crate::ids::SessionKey;
 use crate::{secrets, store};
 
 impl Runtime {
+    /// For a client's command. A message with attachments comes here before they are stored.
+    pub async fn mask_and_screen(
+        &self,
+        session: &SessionKey,
+        command: &mut Command,
+        attachment_names: Vec<&mut String>,
+    ) -> Result<(), SubmitError> {
+        // First, or a guardrail could rewrite part of a secret and leave the rest unrecognised.
+        secrets::mask_command(self, session, command).await?;
+        self.screen(session, command, attachment_names).await
+    }
+
     pub(super) async fn screen(
         &self,
         session: &SessionKey,
         command: &mut Command,
+        attachment_names: Vec<&mut String>,
     ) -> Result<(), SubmitError> {
         if !inbound::has_text(command) {
             return Ok(());
@@ -22,7 +35,7 @@ impl Runtime {
             return Ok(());
         }
         let saved_prompts = self.saved_prompts(session, command).await?;
-        inbound::screen(&agent.input_guardrails, command, &saved_prompts)
+        inbound::screen(&agent.input_guardrails, command, &saved_prompts, attachment_names)
             .map_err(SubmitError::Blocked)
     }
 

@@ -209,6 +209,26 @@ async fn a_pending_message_is_listed_as_it_passed() {
 }
 
 #[tokio::test]
+async fn attachments_are_stored_only_once_their_message_and_their_names_have_passed() {
+    let stack = Stack::start().await;
+    stack.save_agent(Agent { input_guardrails: guardrails(), ..agent() }).await;
+    let chat = stack.chat("s").create().await;
+    let attach = async |task: &str, name: &str| {
+        let attachments = vec![Attachment { name: name.into(), data: "text".into() }];
+        chat.run_with(RunTaskRequest { task: task.into(), attachments, ..Default::default() }).await
+    };
+    assert_blocked(attach(BANNED, "notes.txt").await, "no fish");
+    assert_blocked(attach("Read it", &format!("{BANNED}.txt")).await, "attachments.name: no fish");
+    assert!(stack.sandbox.containers().is_empty());
+
+    attach(&format!("Pay with {CARD}"), &format!("{CARD}.txt")).await.unwrap();
+    let told = stack.model.last_request().json.to_string();
+    assert!(told.contains("/workspace/attachments/[card].txt") && told.contains("Pay with [card]"));
+    assert_eq!(chat.ask("$ ls attachments").await, "[card].txt");
+    assert_never_taken_in(&stack);
+}
+
+#[tokio::test]
 async fn a_turns_options_are_screened_and_what_must_stay_exact_is_refused_instead() {
     let stack = scripted(|request| match is_grader(request) {
         true => Reply::text(r#"{"verdict": "satisfied"}"#),

@@ -50,14 +50,16 @@ pub fn has_text(command: &mut Command) -> bool {
 }
 
 /// A message that is blocked loses its texts and goes on, so that the log records its refusal.
-/// `saved_prompts` came from saved agents rather than from the client.
+/// `saved_prompts` came from saved agents rather than from the client. `attachment_names` are those
+/// of a message's files, which are yet to be stored.
 pub fn screen(
     guardrails: &[Guardrail],
     command: &mut Command,
     saved_prompts: &[String],
+    attachment_names: Vec<&mut String>,
 ) -> Result<(), Blocked> {
     if let Command::Send(send) = command {
-        screen_message(guardrails, send, saved_prompts);
+        screen_message(guardrails, send, saved_prompts, attachment_names);
         return Ok(());
     }
     apply(guardrails, of_command(command, saved_prompts))
@@ -68,11 +70,16 @@ pub(crate) fn screen_message(
     guardrails: &[Guardrail],
     send: &mut SendMessage,
     saved_prompts: &[String],
+    attachment_names: Vec<&mut String>,
 ) {
     if std::mem::replace(&mut send.is_screened, true) {
         return;
     }
-    if let Err(blocked) = apply(guardrails, of_message(&mut send.message, saved_prompts)) {
+    let mut texts = of_message(&mut send.message, saved_prompts);
+    for name in attachment_names {
+        texts.push(("attachments.name", Rewrite::ButNotToNothing, name));
+    }
+    if let Err(blocked) = apply(guardrails, texts) {
         send.message.content.clear();
         send.message.options = None;
         send.refusal = blocked.to_string();
