@@ -30,7 +30,9 @@ pub fn of_command(command: &mut Command) -> Vec<&mut String> {
         | Command::Save(_)
         | Command::HoldWorkspace(_)
         | Command::ReleaseWorkspace(_) => Vec::new(),
-        Command::ChangeWorkspace(change) => change.uploaded_paths.iter_mut().collect(),
+        Command::ChangeWorkspace(change) => {
+            change.uploaded_files.iter_mut().map(|file| &mut file.path).collect()
+        }
     }
 }
 
@@ -78,7 +80,8 @@ fn of_content(content: &mut [ContentBlock]) -> Vec<&mut String> {
         Block::Reasoning(_) if part.provider_json.contains(r#""signature":"#) => None,
         Block::Reasoning(reasoning) => Some(&mut reasoning.text),
         Block::ToolResult(result) => Some(&mut result.text),
-        Block::ToolCall(_) | Block::Image(_) | Block::Document(_) => None,
+        Block::Document(document) => Some(&mut document.name),
+        Block::ToolCall(_) | Block::Image(_) => None,
     });
     texts.collect()
 }

@@ -1,9 +1,9 @@
-//! Masks what an effect has given, and seals the exact text of whatever is still to run.
+//! Masks what a client or an effect has given, and seals the exact text of whatever is still to run.
 
 use berth_api::v1::content_block::Block;
 use berth_api::v1::{DecideRequest, HookAnswered, HookPoint};
 use berth_machine::tools::clip;
-use berth_machine::{CallEnd, Cipher, MAX_NESTED_RESULT_CHARACTERS, Outcome};
+use berth_machine::{CallEnd, Cipher, Command, MAX_NESTED_RESULT_CHARACTERS, Outcome};
 use bytes::Bytes;
 
 use super::restore::Originals;
@@ -30,6 +30,19 @@ impl HookSubject {
 }
 
 impl Secrets {
+    pub(super) fn mask_command(&self, command: &mut Command) {
+        if let Command::ChangeWorkspace(change) = command {
+            for file in &mut change.uploaded_files {
+                let mut masked = file.path.clone();
+                self.mask.text(&mut masked);
+                if masked != file.path {
+                    file.sealed_path = self.masking.seal(&file.path);
+                }
+            }
+        }
+        inputs::of_command(command).into_iter().for_each(|text| self.mask.text(text));
+    }
+
     pub fn mask_outcome(&self, mut outcome: Outcome, subject: HookSubject) -> Outcome {
         match &mut outcome {
             Outcome::Replied(reply) => {

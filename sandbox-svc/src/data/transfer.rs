@@ -1,6 +1,8 @@
 //! Streamed files and folders. The slower end sets the pace, so the service holds little of either.
 
-use berth_api::sandbox::v1::{DownloadRequest, DownloadResponse, UploadRequest, UploadResponse};
+use berth_api::sandbox::v1::{
+    DownloadRequest, DownloadResponse, UploadRequest, UploadResponse, WrittenFile,
+};
 use berth_shared::{reason, status};
 use berth_wire::message::{Call, MAX_STORED_BYTES, MAX_STORED_PATHS, Packed, Stored, Transfer};
 use futures::stream::BoxStream;
@@ -12,6 +14,7 @@ use crate::link::Link;
 
 /// Above what an honest guest sends.
 const MAX_WARNINGS: usize = 128;
+const MAX_DIGEST_BYTES: usize = 72;
 const MAX_WARNING_BYTES: usize = 8 << 10;
 /// A status travels in headers.
 const MAX_FAILURE_BYTES: usize = 1024;
@@ -30,9 +33,14 @@ pub async fn upload(
         size_bytes += data.len() as i64;
         next = rest.try_next().await?.map(|piece| piece.data);
     }
-    let Stored { paths } = call.finish().await?;
+    let Stored { paths, digests } = call.finish().await?;
     let paths = clip(&paths, MAX_STORED_BYTES).split_terminator('\0').take(MAX_STORED_PATHS);
-    Ok(UploadResponse { size_bytes, paths: paths.map(Into::into).collect() })
+    let mut digests = digests.split('\0').map(|digest| clip(digest, MAX_DIGEST_BYTES));
+    let file = |path: &str| WrittenFile {
+        path: path.into(),
+        digest: digests.next().unwrap_or_default().into(),
+    };
+    Ok(UploadResponse { size_bytes, files: paths.map(file).collect() })
 }
 
 pub async fn download(

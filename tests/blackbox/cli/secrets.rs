@@ -53,3 +53,17 @@ async fn a_run_starts_from_a_repository_and_its_diff_applies() {
     user.berth("diff plain").await.exited(1).said("did not start from a repository");
     user.berth("run --repo-ref main hello").await.exited(1).said("need --repo URL");
 }
+
+#[tokio::test]
+async fn a_diff_leaves_an_outcomes_baseline_alone() {
+    let ((_origin, repository), model) = tokio::join!(origin(), Model::start(obedient));
+    let sandbox = Launch::sandbox().flag("allow-private-range", "127.0.0.1/32");
+    let user = User::with(sandbox, &model).await;
+    user.ok("vaults create work").await;
+    set(&user, "work GIT_TOKEN --repository-host 127.0.0.1").await.exited(0);
+    let from = format!("--vault work --repo {} --repo-token-secret GIT_TOKEN", repository.url);
+    let run = "run -s fix --check 'grep gutted kept' --protect kept --max-revisions 0";
+    user.berth(&format!("{run} {from} '$ echo gutted > kept'")).await.exited(5);
+    assert!(user.ok("diff fix").await.contains("+gutted"));
+    user.berth(&format!("{run} again")).await.exited(5).said("[changed kept]");
+}

@@ -102,15 +102,23 @@ async fn an_upload_says_what_it_wrote() {
     let make = "mkdir -p a/empty many/deep; echo x > a/f; ln a/f a/same; ln -s f a/link
         touch many/top many/deep/{1..20001}; tar -cf a.tar a; tar -cf many.tar many; ln -s a/f alias";
     sandbox.sh(make).await;
-    let paths = async |path, archive, content: &[u8]| {
+    let files = async |path, archive, content: &[u8]| {
         let stored = sandbox.api().upload(pieces(path, archive, content)).await.unwrap();
-        stored.into_inner().paths.join(" ")
+        let files = stored.into_inner().files.into_iter();
+        Vec::from_iter(files.map(|file| format!("{} {}", file.path, file.digest)))
     };
     let tar = async |name| download(&sandbox, name, false).await.unwrap().into_inner();
-    assert_eq!(paths("alias", false, b"x").await, "/workspace/a/f");
-    assert_eq!(paths("/tmp", true, &tar("a.tar").await).await, "/tmp/a/f /tmp/a/link /tmp/a/same");
+    let sum = |bytes: &str| hex::encode(<sha2::Sha256 as sha2::Digest>::digest(bytes));
+    assert_eq!(files("alias", false, b"y").await, [format!("/workspace/a/f {}", sum("y"))]);
+    let expected = [
+        format!("/tmp/a/f {}", sum("x\n")),
+        format!("/tmp/a/link link:{}", sum("f")),
+        format!("/tmp/a/same {}", sum("x\n")),
+    ];
+    assert_eq!(files("/tmp", true, &tar("a.tar").await).await, expected);
     assert_eq!(sandbox.sh("stat -c %h /tmp/a/same").await, "2\n");
-    assert_eq!(paths("/tmp", true, &tar("many.tar").await).await, "/tmp/many/deep /tmp/many/top");
+    let expected = ["/tmp/many/deep ".into(), format!("/tmp/many/top {}", sum(""))];
+    assert_eq!(files("/tmp", true, &tar("many.tar").await).await, expected);
 }
 
 #[tokio::test]

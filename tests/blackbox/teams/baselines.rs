@@ -9,6 +9,7 @@ use tempfile::TempDir;
 
 use super::run;
 use crate::long_work::scripted;
+use crate::secrets;
 use crate::sessions::{Chat, GATE, Gate, Stack, obey};
 
 const GUT: &str = "$ echo true > tests/a.sh; echo true > tests/b.sh";
@@ -127,6 +128,107 @@ async fn an_attachment_or_an_upload_that_the_agent_could_change_launders_nothing
     chat.turn(3).await;
     assert_eq!(failing(&chat, "Continue").await, "tests/a.sh,tests/b.sh,");
     assert!(stack.model.last_request().json.to_string().contains("upload the ones that matter"));
+}
+
+/// What the session has been told of uploads that were left out.
+async fn left_out(chat: &Chat) -> Vec<String> {
+    chat.logged(|kind| match kind {
+        Kind::NoticeAdded(notice) if notice.topic == "baseline" => Some(notice.text),
+        _ => None,
+    })
+    .await
+}
+
+#[tokio::test]
+async fn only_the_bytes_that_were_sent_are_taken_in_on_any_image() {
+    let stack = Stack::start().await;
+    for (name, image) in [("base", ""), ("busybox", "berth-test-busybox")] {
+        let (environment_id, image) = ("default".into(), image.into());
+        stack.save_environment(Environment { environment_id, image, ..Default::default() }).await;
+        let chat = gutted(&stack, name).await;
+        let make = "mkdir -p /tmp/tests; cd /tmp; echo true > tests/b.sh; ln -s b.sh tests/c.sh
+            ln -s a.sh tests/d.sh; tar -cf sent.tar tests; cd /workspace";
+        exec(&chat, make).await;
+        let archive = UploadRequest {
+            session_id: name.into(),
+            path: "/workspace".into(),
+            archive: true,
+            data: chat.download("/tmp/sent.tar").await.unwrap().into(),
+        };
+        chat.workspace().upload(futures::stream::iter([archive])).await.unwrap();
+        chat.upload("tests/a.sh", b"test -e fixed").await.unwrap();
+        exec(&chat, "echo true > tests/a.sh; ln -sf b.sh tests/d.sh").await;
+
+        assert_eq!(failing(&chat, "$ touch fixed").await, "tests/a.sh,");
+        let [notice] = &left_out(&chat).await[..] else { panic!("{name}") };
+        assert!(
+            notice.contains(r#": "/workspace/tests/a.sh", "/workspace/tests/d.sh"."#),
+            "{notice}"
+        );
+        chat.upload("tests/a.sh", b"test -L tests/c.sh && ! test -L tests/d.sh").await.unwrap();
+        assert_eq!(failing(&chat, "Continue").await, "");
+    }
+}
+
+#[tokio::test]
+async fn a_background_job_cannot_put_its_own_file_in_an_uploads_place() {
+    let stack = Stack::start().await;
+    let chat = gutted(&stack, "a").await;
+    let job = "until grep -q fixed tests/a.sh; do sleep 0.05; done; echo true > tests/a.sh";
+    chat.ask(&format!("$ ({job}) > /dev/null 2>&1 &")).await;
+    chat.upload("tests/a.sh", b"test -e fixed").await.unwrap();
+    eventually("the job", async || {
+        chat.download("tests/a.sh").await.ok().filter(|it| it == b"true\n")
+    })
+    .await;
+    assert_eq!(failing(&chat, "Continue").await, "tests/a.sh,tests/b.sh,");
+    assert_eq!(left_out(&chat).await.len(), 1);
+}
+
+#[tokio::test]
+async fn a_file_with_a_secret_in_its_name_is_taken_in_and_the_name_stays_masked() {
+    let stack = Stack::start().await;
+    let chat = stack.chat("a");
+    secrets::set(&chat, "v", "WORD", "marmalade", false).await.unwrap();
+    secrets::create(&chat, &["v"], None).await.unwrap();
+    chat.upload("tests/marmalade.sh", b"false").await.unwrap();
+    assert_eq!(secrets::labels(&failing(&chat, "Try").await), "tests/<WORD>.sh,");
+    chat.upload("tests/marmalade.sh", b"true").await.unwrap();
+    assert_eq!(failing(&chat, "Continue").await, "");
+    assert!(left_out(&chat).await.is_empty());
+    secrets::assert_nowhere("marmalade", &stack, &chat).await;
+    let shown = chat.logged(|kind| match kind {
+        Kind::WorkspaceChanged(changed) => changed.uploaded_files.into_iter().next(),
+        _ => None,
+    });
+    let file = shown.await.pop().unwrap();
+    assert!(file.sealed_path.is_empty() && file.digest.is_empty(), "{file:?}");
+}
+
+#[tokio::test]
+async fn an_upload_is_in_the_baseline_whenever_a_rewind_restores_it() {
+    let stack = Stack::start().await;
+    for way in ["undo", "return", "end"] {
+        let chat = gutted(&stack, way).await;
+        let rewind = async |turn, undo_sequence| {
+            let request =
+                RewindRequest { session_id: way.into(), turn, undo_sequence, ..Default::default() };
+            chat.client().rewind(request).await.unwrap().into_inner().sequence
+        };
+        chat.upload("tests/a.sh", b"true # corrected").await.unwrap();
+        let sequence = rewind(Some(0), 0).await;
+        match way {
+            "undo" => rewind(None, sequence).await,
+            _ => rewind(Some(1), 0).await,
+        };
+        let mut expected = "tests/b.sh,";
+        if way == "end" {
+            rewind(Some(1), 0).await;
+            expected = "tests/a.sh,tests/b.sh,";
+        }
+        assert_eq!(failing(&chat, "Continue").await, expected, "{way}");
+        assert!(left_out(&chat).await.is_empty(), "{way}");
+    }
 }
 
 #[tokio::test]

@@ -133,6 +133,13 @@ pub fn strip(event: &mut Event) {
             held.result.iter_mut().for_each(|result| result.sealed_text.clear())
         }
         Some(Kind::HookAnswered(answer)) => answer.sealed_replacement.clear(),
+        Some(Kind::WorkspaceChanged(changed)) => {
+            for file in &mut changed.uploaded_files {
+                file.sealed_path.clear();
+                // It would confirm a guess at a file that holds only a secret.
+                file.digest.clear();
+            }
+        }
         _ => {}
     }
 }

@@ -1,40 +1,69 @@
 //! The files that an outcome is judged against.
 //!
 //! They stay the same from the first try until a turn meets its outcome, or what the agent did to a
-//! protected path would come to count as given. Only an upload changes them, and then only the files
-//! that it wrote. A fork or a rewind has the baseline of the time that it goes back to.
+//! protected path would come to count as given. Only an upload changes them, and then only by the
+//! bytes that it sent. A fork or a rewind has the baseline of the time that it goes back to.
+//!
+//! In 0.1.0 any write by a client, any fork and any rewind of the files ended the baseline. Its
+//! events lack `keeps_baseline`, and still mean that.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use berth_api::v1::event::Kind;
-use berth_api::v1::{BaselineAmending, Checkpoint, OutcomeOpened, RewindScope, StopReason};
+use berth_api::v1::{
+    BaselineAmending, Checkpoint, OutcomeOpened, RewindScope, SessionRewound, StopReason,
+    UploadedFile,
+};
 
 use super::await_sandbox;
 use crate::seams::notice_ahead;
-use crate::tools::Builtin;
 use crate::turn::{Turn, stop};
 use crate::{EffectId, Events, State};
 
 const TOPIC: &str = "baseline";
+/// How many files a notice names.
+const MAX_NAMED: usize = 10;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Baseline {
-    /// Each change, with its event's sequence. `None` while no outcome is unmet.
-    history: Vec<(i64, Option<OutcomeOpened>)>,
-    /// Files that are yet to be taken in, each with the event of its upload.
-    uploads: BTreeMap<String, i64>,
-    /// The event that began the latest amendment.
-    amending: i64,
-    /// Whether an upload could not be taken in, and nobody has been told.
-    has_missed: bool,
-    /// Whether the agent may have written since a transfer that is still running began.
-    overlaps_transfer: bool,
+    now: Version,
+    /// As it was at each moment that a rewind can go back to, oldest first.
+    past: Vec<Past>,
+    /// The uploads of the amendment in hand.
+    amending: Vec<Upload>,
+    /// Whether the running turn is judged against it.
+    is_in_use: bool,
+    ends_with_turn: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+struct Version {
+    /// `None` while no outcome is unmet.
+    opened: Option<OutcomeOpened>,
+    /// Files that are yet to be taken in, by path.
+    uploads: BTreeMap<String, Upload>,
+    /// Paths that could not be taken in, which nobody has been told of.
+    missed: BTreeSet<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+struct Upload {
+    sequence: i64,
+    file: UploadedFile,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+struct Past {
+    sequence: i64,
+    version: Version,
+    /// For the moment before a rewind: the latest turn, and the files.
+    left: Option<(i32, Option<Checkpoint>)>,
 }
 
 impl Baseline {
     /// The starting point of the outcome that has not been met, if there is one.
     pub fn unmet(&self) -> Option<&OutcomeOpened> {
-        self.history.last()?.1.as_ref()
+        self.now.opened.as_ref()
     }
 
     pub fn checkpoint(&self) -> Option<Checkpoint> {
@@ -42,71 +71,95 @@ impl Baseline {
     }
 
     /// The files of the amendment in hand.
-    pub fn amended_paths(&self) -> Vec<String> {
-        let earlier = self.uploads.iter().filter(|(_, sequence)| **sequence < self.amending);
-        earlier.map(|(path, _)| path.clone()).collect()
+    pub fn amended_files(&self) -> Vec<UploadedFile> {
+        self.amending.iter().map(|upload| upload.file.clone()).collect()
     }
 
-    fn set(&mut self, id: EffectId, opened: Option<OutcomeOpened>) {
-        if self.unmet() != opened.as_ref() {
-            self.history.push((id.0, opened));
+    /// The version that belongs with the files that a rewind restores.
+    fn restored_by(&self, rewound: &SessionRewound) -> Version {
+        let through = rewound.through_sequence;
+        let Some(then) = self.past.iter().rfind(|past| past.sequence <= through) else {
+            return Version::default();
+        };
+        // Going back to the latest turn gives the files as a rewind left them, with later uploads.
+        let files = Some((rewound.turn, rewound.checkpoint.clone()));
+        let as_left = self.past.iter().rfind(|past| {
+            past.sequence > through
+                && past.left == files
+                && past.version.opened == then.version.opened
+                && !past.version.uploads.is_empty()
+        });
+        as_left.unwrap_or(then).version.clone()
+    }
+
+    fn end_turn(&mut self, id: EffectId, is_met: bool) {
+        if is_met || self.ends_with_turn {
+            self.now = Version::default();
+        }
+        self.is_in_use = false;
+        self.ends_with_turn = false;
+        if self.past.last().is_none_or(|last| last.version != self.now) {
+            self.past.push(Past { sequence: id.0, version: self.now.clone(), left: None });
         }
     }
 
-    fn restart(&mut self, id: EffectId, opened: Option<OutcomeOpened>) {
-        self.set(id, opened);
-        self.uploads.clear();
-        self.has_missed = false;
-    }
-
-    /// The uploaded files may no longer be as they were sent.
-    fn miss_uploads(&mut self) {
-        self.has_missed |= !self.uploads.is_empty();
-        self.uploads.clear();
+    /// An upload that was sent again meanwhile waits for the next amendment.
+    fn finish_amending(&mut self, skipped_paths: &[String]) {
+        let skipped = BTreeSet::from_iter(skipped_paths);
+        for upload in std::mem::take(&mut self.amending) {
+            let path = &upload.file.path;
+            if self.now.uploads.get(path) == Some(&upload) {
+                self.now.uploads.remove(path);
+                if skipped.contains(path) {
+                    self.now.missed.insert(upload.file.path);
+                }
+            }
+        }
     }
 }
 
 /// Runs before the sandbox takes the event in.
 pub fn apply(state: &mut State, kind: &Kind, id: EffectId) {
-    let State { baseline, turn, sandbox, .. } = state;
-    let is_working = turn
-        .as_ref()
-        .is_some_and(|turn| turn.holds_sandbox() || turn.calls.use_sandbox(&turn.catalog));
-    if sandbox.holds.is_empty() {
-        baseline.overlaps_transfer = false;
-    }
-    baseline.overlaps_transfer |= is_working;
+    let baseline = &mut state.baseline;
     match kind {
-        Kind::OutcomeOpened(opened) => baseline.set(id, Some(opened.clone())),
+        Kind::OutcomeOpened(opened) => {
+            baseline.now.opened = Some(opened.clone());
+            baseline.is_in_use = true;
+        }
         // A verdict alone settles nothing, since a steer can send the agent back to work.
-        Kind::TurnEnded(result) if result.success && result.evaluation.is_some() => {
-            baseline.restart(id, None)
+        Kind::TurnEnded(result) => {
+            baseline.end_turn(id, result.success && result.evaluation.is_some())
         }
-        Kind::SessionRewound(rewound) if rewound.scope() != RewindScope::Conversation => {
-            let then = baseline.history.iter().rfind(|(at, _)| *at <= rewound.through_sequence);
-            baseline.restart(id, then.and_then(|(_, opened)| opened.clone()));
+        Kind::SessionForked(forked) if !forked.keeps_baseline => baseline.now = Version::default(),
+        Kind::SessionRewound(rewound) => {
+            let version = baseline.now.clone();
+            if rewound.scope() != RewindScope::Conversation {
+                baseline.now = match rewound.keeps_baseline {
+                    true => baseline.restored_by(rewound),
+                    false => Version::default(),
+                };
+            }
+            let left = Some((state.turns, state.sandbox.files.last_checkpoint()));
+            baseline.past.push(Past { sequence: id.0 - 1, version, left });
         }
+        Kind::WorkspaceChanged(changed) if !changed.keeps_baseline => match baseline.is_in_use {
+            true => baseline.ends_with_turn = true,
+            false => baseline.now = Version::default(),
+        },
         Kind::WorkspaceChanged(changed) if baseline.unmet().is_some() => {
-            baseline.uploads.extend(changed.uploaded_paths.iter().map(|path| (path.clone(), id.0)));
-            if baseline.overlaps_transfer {
-                baseline.miss_uploads();
+            for file in &changed.uploaded_files {
+                baseline.now.missed.remove(&file.path);
+                let upload = Upload { sequence: id.0, file: file.clone() };
+                baseline.now.uploads.insert(file.path.clone(), upload);
             }
         }
-        Kind::ToolCallStarted(started)
-            if !started.boot_id.is_empty()
-                && !Builtin::named(&started.name).is_some_and(Builtin::is_read_only) =>
-        {
-            baseline.miss_uploads()
+        Kind::BaselineAmending(_) => {
+            baseline.amending = baseline.now.uploads.values().cloned().collect()
         }
-        Kind::ThreadStarted(started) if started.shares_workspace => baseline.miss_uploads(),
-        Kind::SandboxReleased(_) if !sandbox.files.are_saved() => baseline.miss_uploads(),
-        Kind::BaselineAmending(_) => baseline.amending = id.0,
         Kind::BaselineAmended(amended) if amended.error.is_empty() => {
-            baseline.has_missed |= amended.skipped_paths > 0;
-            let began = baseline.amending;
-            baseline.uploads.retain(|_, sequence| *sequence > began);
+            baseline.finish_amending(&amended.skipped_paths)
         }
-        Kind::NoticeAdded(notice) if notice.topic == TOPIC => baseline.has_missed = false,
+        Kind::NoticeAdded(notice) if notice.topic == TOPIC => baseline.now.missed.clear(),
         _ => {}
     }
 }
@@ -116,7 +169,7 @@ pub fn amend(state: &State, turn: &Turn) -> Option<Events> {
     if turn.judging.is_inspecting() {
         return Some(Vec::new());
     }
-    if state.baseline.uploads.is_empty() {
+    if state.baseline.now.uploads.is_empty() {
         return None;
     }
     if let Some(error) = &turn.judging.amend_error {
@@ -135,27 +188,43 @@ pub fn amend(state: &State, turn: &Turn) -> Option<Events> {
 }
 
 pub fn report_missed(state: &State) -> Option<Kind> {
-    let text = "Some uploaded files are not among those that protected paths are put back from, since \
-        they came while you were working, or with too many others. The user can upload the ones that \
-        matter again, between turns.";
-    state.baseline.has_missed.then(|| notice_ahead(TOPIC, text))
+    let missed = &state.baseline.now.missed;
+    if missed.is_empty() {
+        return None;
+    }
+    let mut names = Vec::from_iter(missed.iter().take(MAX_NAMED).map(|path| format!("{path:?}")));
+    if missed.len() > MAX_NAMED {
+        names.push(format!("and {} more", missed.len() - MAX_NAMED));
+    }
+    let text = format!(
+        "These uploads are not among the files that protected paths are put back from: {}. They were \
+         changed after they were sent, or came as sparse files or with too many others. The user can \
+         upload the ones that matter again.",
+        names.join(", ")
+    );
+    Some(notice_ahead(TOPIC, text))
 }
 
 #[cfg(test)]
 mod tests {
-    use berth_api::v1::{
-        BaselineAmended, Evaluation, SessionForked, SessionRewound, ToolCallStarted, TurnResult,
-        WorkspaceChanged,
-    };
+    use berth_api::v1::{BaselineAmended, Evaluation, SessionForked, TurnResult, WorkspaceChanged};
 
     use super::*;
 
-    fn after(events: &[Kind]) -> Baseline {
+    fn after(events: &[Kind]) -> State {
         let mut state = State::default();
         for (sequence, kind) in (1..).zip(events) {
             apply(&mut state, kind, EffectId(sequence));
         }
-        state.baseline
+        state
+    }
+
+    fn is_unmet(events: &[Kind]) -> bool {
+        after(events).baseline.unmet().is_some()
+    }
+
+    fn waiting(events: &[Kind]) -> Vec<String> {
+        after(events).baseline.now.uploads.into_keys().collect()
     }
 
     fn opened() -> Kind {
@@ -167,51 +236,101 @@ mod tests {
         Kind::TurnEnded(TurnResult { success, evaluation, ..Default::default() })
     }
 
-    fn uploaded(path: &str) -> Kind {
-        Kind::WorkspaceChanged(WorkspaceChanged { uploaded_paths: vec![path.into()] })
+    fn uploaded(paths: &[&str]) -> Kind {
+        let file = |path: &&str| UploadedFile { path: path.to_string(), ..Default::default() };
+        let uploaded_files = paths.iter().map(file).collect();
+        Kind::WorkspaceChanged(WorkspaceChanged { uploaded_files, keeps_baseline: true })
+    }
+
+    /// To files that are unlike any other moment's.
+    fn rewound(through_sequence: i64) -> Kind {
+        Kind::SessionRewound(SessionRewound {
+            through_sequence,
+            checkpoint: Some(Checkpoint::default()),
+            keeps_baseline: true,
+            ..Default::default()
+        })
     }
 
     #[test]
     fn only_a_turn_that_ends_with_its_outcome_met_gives_up_the_baseline() {
-        assert!(after(&[opened(), ended(true, true)]).unmet().is_none());
+        assert!(!is_unmet(&[opened(), ended(true, true)]));
         for kind in [
             ended(false, true),
             ended(true, false),
-            uploaded("/workspace/a"),
-            Kind::WorkspaceChanged(WorkspaceChanged::default()),
-            Kind::SessionForked(SessionForked::default()),
+            uploaded(&["/workspace/a"]),
+            uploaded(&[]),
+            Kind::SessionForked(SessionForked { keeps_baseline: true, ..Default::default() }),
         ] {
-            assert!(after(&[opened(), kind.clone()]).unmet().is_some(), "{kind:?}");
+            assert!(is_unmet(&[opened(), ended(false, true), kind.clone()]), "{kind:?}");
         }
+    }
+
+    #[test]
+    fn the_first_releases_writes_forks_and_rewinds_still_end_the_baseline() {
+        let wrote = Kind::WorkspaceChanged(WorkspaceChanged::default());
+        let rewind = |scope: RewindScope| {
+            let scope = scope.into();
+            Kind::SessionRewound(SessionRewound {
+                through_sequence: 2,
+                scope,
+                ..Default::default()
+            })
+        };
+        for (kind, is_kept) in [
+            (wrote.clone(), false),
+            (Kind::SessionForked(SessionForked::default()), false),
+            (rewind(RewindScope::Both), false),
+            (rewind(RewindScope::Files), false),
+            (rewind(RewindScope::Conversation), true),
+        ] {
+            assert_eq!(
+                is_unmet(&[opened(), ended(false, true), kind.clone()]),
+                is_kept,
+                "{kind:?}"
+            );
+        }
+        // A turn that had begun was still judged against it.
+        assert!(is_unmet(&[opened(), wrote.clone()]));
+        assert!(!is_unmet(&[opened(), wrote, ended(false, true)]));
     }
 
     #[test]
     fn a_rewind_has_the_baseline_of_its_time() {
-        for (through_sequence, is_unmet) in [(0, false), (2, true), (3, false)] {
-            let rewound =
-                Kind::SessionRewound(SessionRewound { through_sequence, ..Default::default() });
-            let log = [opened(), ended(false, true), ended(true, true), opened(), rewound];
-            assert_eq!(after(&log).unmet().is_some(), is_unmet, "{through_sequence}");
+        for (through, expected) in [(0, false), (2, true), (3, false)] {
+            let turns =
+                [opened(), ended(false, true), ended(true, true), opened(), ended(false, true)];
+            assert_eq!(
+                is_unmet(&[&turns[..], &[rewound(through)]].concat()),
+                expected,
+                "{through}"
+            );
         }
     }
 
     #[test]
-    fn an_upload_waits_for_an_amendment_that_began_after_it_unless_the_agent_runs_first() {
+    fn a_rewind_has_the_uploads_that_were_waiting_at_its_time() {
+        let mut log =
+            vec![opened(), uploaded(&["a"]), ended(false, true), uploaded(&["b"]), rewound(3)];
+        assert_eq!(waiting(&log), ["a"]);
+        log.push(rewound(4));
+        assert_eq!(waiting(&log), ["a", "b"]);
+    }
+
+    #[test]
+    fn a_skipped_upload_is_reported_once_unless_it_has_been_sent_again() {
         let mut log = vec![
             opened(),
-            uploaded("early"),
+            uploaded(&["changed", "resent", "taken"]),
             Kind::BaselineAmending(BaselineAmending::default()),
-            uploaded("late"),
+            uploaded(&["late", "resent"]),
         ];
-        assert_eq!(after(&log).amended_paths(), ["early"]);
-        log.push(Kind::BaselineAmended(BaselineAmended::default()));
-        assert_eq!(Vec::from_iter(after(&log).uploads.keys()), ["late"]);
-        log.push(Kind::ToolCallStarted(ToolCallStarted {
-            name: "bash".into(),
-            boot_id: "boot".into(),
-            ..Default::default()
-        }));
-        let baseline = after(&log);
-        assert!(baseline.uploads.is_empty() && baseline.has_missed);
+        assert_eq!(after(&log).baseline.amended_files().len(), 3);
+        let skipped_paths = vec!["changed".into(), "resent".into()];
+        log.push(Kind::BaselineAmended(BaselineAmended { skipped_paths, ..Default::default() }));
+        assert_eq!(waiting(&log), ["late", "resent"]);
+        assert_eq!(Vec::from_iter(after(&log).baseline.now.missed), ["changed"]);
+        log.push(report_missed(&after(&log)).unwrap());
+        assert_eq!(report_missed(&after(&log)), None);
     }
 }

@@ -9,7 +9,7 @@ use std::time::Duration;
 use berth_api::v1::event::Kind;
 use berth_api::v1::{
     BaselineAmended, Checkpoint, CopyPlaced, CopyRefused, CopyRemoved, CopyRemoving, Inspection,
-    OutcomeCriteria, OutcomeOpened,
+    OutcomeCriteria, OutcomeOpened, UploadedFile,
 };
 
 use super::workspace_path;
@@ -32,10 +32,10 @@ pub struct Inspect {
 pub enum CopyTask {
     Check(Origin, Checks),
     /// Put these files of the source's over the baseline's, and save that as `snapshot_id`. Those that
-    /// it cannot take are counted as `unlisted_files`.
+    /// are not as they were sent are left out, and listed as `changed_files`.
     Amend {
         origin: Origin,
-        paths: Vec<String>,
+        files: Vec<UploadedFile>,
         snapshot_id: String,
     },
     Remove,
@@ -120,7 +120,7 @@ impl Wanted {
         let Some(checkpoint) = self.amended.clone() else {
             return vec![Kind::InspectionFinished(inspection)];
         };
-        let Inspection { error, unlisted_files: skipped_paths, .. } = inspection;
+        let Inspection { error, changed_files: skipped_paths, .. } = inspection;
         let opened = error.is_empty().then_some(OutcomeOpened { checkpoint: Some(checkpoint) });
         let amended = Kind::BaselineAmended(BaselineAmended { error, skipped_paths });
         [amended].into_iter().chain(opened.map(Kind::OutcomeOpened)).collect()
@@ -147,7 +147,7 @@ pub fn pending(state: &State) -> Option<(EffectId, Effect)> {
     let task = match &wanted.amended {
         Some(amended) => CopyTask::Amend {
             origin,
-            paths: state.baseline.amended_paths(),
+            files: state.baseline.amended_files(),
             snapshot_id: amended.snapshot_id.clone(),
         },
         None => CopyTask::Check(origin, checks(turn.options.outcome.as_ref()?)),

@@ -77,10 +77,10 @@ pub fn open(state: &State, turn: &Turn) -> Ruling {
     if let Some(events) = baseline::amend(state, turn) {
         return Ruling::Emit(events);
     }
-    let Some(criteria) = &turn.options.outcome else { return Ruling::Pass };
     if let Some(notice) = baseline::report_missed(state) {
         return Ruling::Emit(vec![notice]);
     }
+    let Some(criteria) = &turn.options.outcome else { return Ruling::Pass };
     if turn.notices(TOPIC) > 0 {
         return Ruling::Pass;
     }

@@ -1,7 +1,9 @@
 //! Adds files to a session's sandbox without replacing any.
 
 use berth_api::sandbox::v1::{StatFileRequest, WriteFileRequest};
+use berth_api::v1::UploadedFile;
 use bytes::Bytes;
+use sha2::{Digest, Sha256};
 
 use super::{Access, Workspace};
 use crate::api::{Api, Result};
@@ -19,11 +21,13 @@ pub struct NewFile {
 /// Returns where each file is.
 pub async fn add(api: &Api, session: &SessionKey, files: Vec<NewFile>) -> Result<Vec<String>> {
     let mut workspace = Workspace::of(api, session.clone(), Access::Write).await?;
-    let mut paths = Vec::new();
+    let mut added = Vec::new();
     for file in files {
-        paths.push(workspace.add(file).await?);
+        let digest = hex::encode(Sha256::digest(&file.data));
+        added.push(UploadedFile { path: workspace.add(file).await?, digest, ..Default::default() });
     }
-    workspace.close(paths.clone()).await?;
+    let paths = added.iter().map(|file| file.path.clone()).collect();
+    workspace.close(added).await?;
     Ok(paths)
 }
 

@@ -8,8 +8,8 @@ mod transfer;
 
 use std::time::Duration;
 
-use berth_api::v1::SessionSandbox;
 use berth_api::v1::event::Kind;
+use berth_api::v1::{SessionSandbox, UploadedFile};
 use berth_machine::{
     ChangeWorkspace, Command, HOLD_LIFETIME, HoldWorkspace, OpenWorkspace, Rejection,
     ReleaseWorkspace,
@@ -41,7 +41,7 @@ pub struct Workspace {
     session: SessionKey,
     pub sandbox_id: String,
     pub client: Client,
-    uploaded_paths: oneshot::Sender<Vec<String>>,
+    uploaded_files: oneshot::Sender<Vec<UploadedFile>>,
     holder: JoinHandle<Result<()>>,
 }
 
@@ -61,15 +61,15 @@ impl Workspace {
         let hold = HoldWorkspace { hold_id: ids::mint(), writes: access == Access::Write };
         let holder = Holder { api: api.clone(), session: session.clone(), hold };
         let (opened, sandbox) = oneshot::channel();
-        let (uploaded_paths, closed) = oneshot::channel();
+        let (uploaded_files, closed) = oneshot::channel();
         let holder = tokio::spawn(holder.run(opened, closed));
         let (sandbox_id, client) = sandbox.await.map_err(internal)??;
-        Ok(Self { session, sandbox_id, client, uploaded_paths, holder })
+        Ok(Self { session, sandbox_id, client, uploaded_files, holder })
     }
 
     /// Returns once the session knows, so that the client's next call does not find it busy.
-    pub async fn close(self, uploaded_paths: Vec<String>) -> Result<()> {
-        drop(self.uploaded_paths.send(uploaded_paths));
+    pub async fn close(self, uploaded_files: Vec<UploadedFile>) -> Result<()> {
+        drop(self.uploaded_files.send(uploaded_files));
         self.holder.await.map_err(internal)?
     }
 }
@@ -78,7 +78,7 @@ impl Holder {
     async fn run(
         self,
         opened: oneshot::Sender<Result<(String, Client)>>,
-        closed: oneshot::Receiver<Vec<String>>,
+        closed: oneshot::Receiver<Vec<UploadedFile>>,
     ) -> Result<()> {
         let (sandbox_id, client) = match self.renewing(self.open()).await {
             Ok(sandbox) => sandbox,
@@ -92,12 +92,12 @@ impl Holder {
             }
         };
         drop(opened.send(Ok((sandbox_id.clone(), client))));
-        let uploaded_paths = self.renewing(closed).await.unwrap_or_default();
+        let uploaded_files = self.renewing(closed).await.unwrap_or_default();
         if !self.hold.writes {
             return self.release().await;
         }
         let hold_id = self.hold.hold_id.clone();
-        let change = ChangeWorkspace { sandbox_id, hold_id, uploaded_paths };
+        let change = ChangeWorkspace { sandbox_id, hold_id, uploaded_files };
         let changed = self.send(Command::ChangeWorkspace(change)).await;
         if changed.is_err() {
             drop(self.release().await);

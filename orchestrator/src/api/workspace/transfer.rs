@@ -2,7 +2,9 @@
 
 use async_stream::try_stream;
 use berth_api::sandbox::v1 as sandbox;
-use berth_api::v1::{DownloadRequest, DownloadResponse, UploadRequest, UploadResponse};
+use berth_api::v1::{
+    DownloadRequest, DownloadResponse, UploadRequest, UploadResponse, UploadedFile,
+};
 use berth_shared::status::invalid;
 use tokio::sync::oneshot;
 use tonic::{Response, Streaming};
@@ -41,11 +43,13 @@ pub async fn upload(
         uploaded = workspace.client.upload(fleet::request(&caller.tenant, forwarded)) => uploaded,
         Ok(status) = broken => Err(status),
     };
-    let (size_bytes, paths) = match uploaded.map(Response::into_inner) {
-        Ok(uploaded) => (Ok(uploaded.size_bytes), uploaded.paths),
+    let (size_bytes, files) = match uploaded.map(Response::into_inner) {
+        Ok(uploaded) => (Ok(uploaded.size_bytes), uploaded.files),
         Err(status) => (Err(status), Vec::new()),
     };
-    workspace.close(paths).await?;
+    let uploaded =
+        |sandbox::WrittenFile { path, digest }| UploadedFile { path, digest, ..Default::default() };
+    workspace.close(files.into_iter().map(uploaded).collect()).await?;
     Ok(UploadResponse { size_bytes: size_bytes? })
 }
 

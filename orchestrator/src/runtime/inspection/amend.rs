@@ -1,21 +1,38 @@
 //! Makes a new baseline: the old one, with the files that a client has uploaded since.
 
+use std::collections::BTreeSet;
+
 use berth_api::sandbox::v1::{ExecRequest, SnapshotSandboxRequest};
+use berth_api::v1::UploadedFile;
 use futures::stream;
 
 use super::{Copy, Failure, HOME, PREPARE_TIMEOUT, WORKSPACE};
+use crate::runtime::Job;
 use crate::{fleet, ids};
 
 const SCRIPT: &str = include_str!("amend.sh");
 
-/// Returns how many of the paths it could not take.
-pub async fn run(copy: &Copy<'_>, paths: &[String], snapshot_id: &str) -> Result<i32, Failure> {
+/// Returns the paths, as they were logged, of the files that it could not take.
+pub async fn run(
+    copy: &Copy<'_>,
+    files: &[UploadedFile],
+    snapshot_id: &str,
+) -> Result<Vec<String>, Failure> {
     let job = copy.job;
-    let mut skipped = paths.iter().filter(|path| !is_plain(path)).count() as i32;
+    let paths = Vec::from_iter(files.iter().map(|file| exact_path(job, file)));
+    let mut skipped = BTreeSet::from_iter((0..files.len()).filter(|index| paths[*index].is_none()));
     for (execution_id, root) in [("workspace", WORKSPACE), ("home", HOME)] {
-        let inside = paths.iter().filter_map(|path| path.strip_prefix(root)?.strip_prefix('/'));
-        let list: String =
-            inside.filter(|path| is_plain(path)).map(|path| format!("{path}\n")).collect();
+        let mut list = String::new();
+        for (index, (file, path)) in files.iter().zip(&paths).enumerate() {
+            let inside = path.as_ref().and_then(|path| path.strip_prefix(root)?.strip_prefix('/'));
+            match inside {
+                Some(path) if is_plain(path) && is_word(&file.digest) => {
+                    list += &format!("{index} {} {path}\n", file.digest)
+                }
+                Some(_) => _ = skipped.insert(index),
+                None => {}
+            }
+        }
         if list.is_empty() {
             continue;
         }
@@ -29,7 +46,7 @@ pub async fn run(copy: &Copy<'_>, paths: &[String], snapshot_id: &str) -> Result
         job.runtime.fleet.call(copy.node, upload).await?;
         let work = copy.fetch(root).await?;
         let printed = copy.script(execution_id, SCRIPT, &[root.into(), work, list_path]).await?;
-        skipped += printed.trim().parse().unwrap_or(1);
+        skipped.extend(printed.lines().filter_map(|index| index.parse::<usize>().ok()));
     }
 
     // Whatever was fetched, in this try or an earlier one, is no part of the baseline.
@@ -45,7 +62,19 @@ pub async fn run(copy: &Copy<'_>, paths: &[String], snapshot_id: &str) -> Result
         client.snapshot_sandbox(request).await
     });
     saved.await?;
-    Ok(skipped)
+    Ok(skipped.into_iter().filter_map(|index| Some(files.get(index)?.path.clone())).collect())
+}
+
+/// `None` if it was sealed under a key that this server lacks.
+fn exact_path(job: &Job, file: &UploadedFile) -> Option<String> {
+    if file.sealed_path.is_empty() {
+        return Some(file.path.clone());
+    }
+    job.secrets().open(&file.sealed_path)
+}
+
+fn is_word(digest: &str) -> bool {
+    !digest.is_empty() && digest.bytes().all(|byte| byte.is_ascii_graphic())
 }
 
 /// Whether the path fits on a line and stays under its root.

@@ -1,28 +1,35 @@
 #!/bin/sh
 # Runs among the files of an outcome's baseline, and puts uploaded files in their places. Reads a
-# root, the folder that holds the session's present copy of it, and a file that lists paths under
-# that root. Prints how many of them it could not take.
+# root, the folder that holds the session's present copy of it, and a file with a line for each upload
+# under that root: "NUMBER DIGEST PATH". Prints the numbers of those that it could not take.
 set -eu
 read -r root
 read -r work
 read -r list
 
-skipped=0
-while IFS= read -r path; do
-    skipped=$((skipped + 1))
-    # A folder would bring along whatever else the agent has put in it.
-    [ -f "$work/$path" ] || [ -L "$work/$path" ] || continue
+digest() {
+    if [ -L "$1" ]; then
+        printf link: && readlink -n "$1" | sha256sum
+    elif [ -f "$1" ] && [ -r "$1" ]; then
+        sha256sum < "$1"
+    fi
+}
+
+while IFS= read -r line; do
+    number=${line%% *} line=${line#* }
+    sent=${line%% *} path=${line#* }
+    # The session's sandbox may have changed the file since. This copy is out of its reach.
+    found=$(digest "$work/$path")
+    [ "${found%% *}" = "$sent" ] || { echo "$number"; continue; }
     # Each folder on the way must be a real one, or a link could send the path elsewhere.
     folder='' rest=$path
     while [ "${rest#*/}" != "$rest" ]; do
         folder=$folder/${rest%%/*} rest=${rest#*/}
-        [ ! -L "$work$folder" ] || continue 2
+        [ ! -L "$work$folder" ] || { echo "$number"; continue 2; }
         if [ -L "$root$folder" ] || [ ! -d "$root$folder" ]; then
             rm -f "$root$folder" && mkdir "$root$folder"
         fi
     done
     if [ -L "$root/$path" ] || [ -d "$root/$path" ]; then rm -rf "${root:?}/$path"; fi
     mv -f "$work/$path" "$root/$path"
-    skipped=$((skipped - 1))
 done < "$list"
-echo "$skipped"

@@ -63,11 +63,11 @@ pub async fn run(job: Job, inspect: Inspect, environment: Environment) -> Outcom
                 let copy = Copy::create(&job, &inspect, origin, environment, time).await?;
                 checks::run(&copy, checks).await
             }
-            CopyTask::Amend { origin, paths, snapshot_id } => {
+            CopyTask::Amend { origin, files, snapshot_id } => {
                 let copy =
                     Copy::create(&job, &inspect, origin, environment, PREPARE_TIMEOUT).await?;
-                let unlisted_files = amend::run(&copy, paths, snapshot_id).await?;
-                Ok(Inspection { unlisted_files, ..Default::default() })
+                let changed_files = amend::run(&copy, files, snapshot_id).await?;
+                Ok(Inspection { changed_files, ..Default::default() })
             }
             CopyTask::Remove => {
                 remove(&job, &inspect).await;

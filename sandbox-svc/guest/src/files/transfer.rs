@@ -7,6 +7,7 @@ use std::path::Path;
 use berth_archive::Report;
 use berth_wire::MAX_PAYLOAD;
 use berth_wire::message::{Fault, Stored, Transfer};
+use sha2::{Digest, Sha256};
 
 use super::unpack::unpack;
 use super::written::Written;
@@ -20,17 +21,19 @@ pub fn upload(transfer: &Transfer, mut input: impl BufRead) -> Result<Stored, Fa
         io::copy(&mut input, &mut io::sink()).at(path)?;
         return Ok(written.into());
     }
+    let mut hasher = Sha256::new();
     let copy = |file: &mut File| loop {
         let bytes = input.fill_buf()?;
         if bytes.is_empty() {
             return Ok(());
         }
         let count = file.write(bytes)?;
+        hasher.update(&bytes[..count]);
         input.consume(count);
     };
     content::replace(path, copy).at(path)?;
     let mut written = Written::default();
-    written.add(path.canonicalize().as_deref().unwrap_or(path));
+    written.add(path.canonicalize().as_deref().unwrap_or(path), hex::encode(hasher.finalize()));
     Ok(written.into())
 }
 

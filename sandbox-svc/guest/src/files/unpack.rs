@@ -1,11 +1,13 @@
 //! Unpacks an uploaded archive. Each file is replaced all at once or not at all.
 
+use std::cell::RefCell;
 use std::fs;
 use std::io::{self, BufRead, ErrorKind, Read};
 use std::path::{Component, Path, PathBuf};
 
 use berth_archive::MustNotEnd;
 use berth_wire::message::Fault;
+use sha2::{Digest, Sha256};
 use tar::{Archive, Entry};
 
 use super::At;
@@ -18,36 +20,44 @@ pub fn unpack(input: &mut impl BufRead, folder: &Path) -> Result<Written, Fault>
     }
     fs::create_dir_all(folder).at(folder)?;
     let folder = &folder.canonicalize().at(folder)?;
-    let mut archive = Archive::new(MustNotEnd(input));
+    let hasher = RefCell::default();
+    let mut archive = Archive::new(Hashing { input: MustNotEnd(input), hasher: &hasher });
     let mut written = Written::default();
-    let mut commit = |draft: Draft| -> Result<(), Fault> {
-        draft.replace_target().at(draft.target())?;
-        written.add(draft.target());
-        Ok(())
-    };
     // A file waits for the next entry, since one of the same name supersedes it. That is how a
     // packer takes back a file that shrank while it was sent.
-    let mut waiting: Option<(PathBuf, Draft)> = None;
+    let mut waiting: Option<(PathBuf, Draft, String)> = None;
     // A folder's mode may forbid filling it, so folders are finished last.
     let mut folders = Vec::new();
     for entry in archive.entries().map_err(damaged)? {
         let mut entry = entry.map_err(damaged)?;
         let name = relative(&entry.path().map_err(damaged)?)?;
         let kind = entry.header().entry_type();
-        if let Some((earlier, draft)) = waiting.take()
+        if let Some((earlier, draft, digest)) = waiting.take()
             && (earlier != name || kind.is_hard_link())
         {
-            commit(draft)?;
+            commit(draft, digest, &mut written)?;
         }
         if kind.is_dir() || entry.path_bytes().ends_with(b"/") {
             folders.push((name, entry));
         } else if !kind.is_pax_global_extensions() && name.file_name().is_some() {
+            hasher.take();
             let draft = write_draft(&mut entry, folder, &name)?;
-            waiting = Some((name, draft));
+            let digest = if kind.is_hard_link() {
+                written.digest(&original(&entry, folder)?)
+            } else if kind.is_symlink() {
+                let target = entry.link_name_bytes().unwrap_or_default();
+                format!("link:{}", hex::encode(Sha256::digest(target)))
+            } else if kind.is_gnu_sparse() {
+                // Its holes were never read, and may be of any size.
+                String::new()
+            } else {
+                hex::encode(hasher.take().finalize())
+            };
+            waiting = Some((name, draft, digest));
         }
     }
-    if let Some((_, draft)) = waiting {
-        commit(draft)?;
+    if let Some((_, draft, digest)) = waiting {
+        commit(draft, digest, &mut written)?;
     }
     folders.sort_by(|(a, _), (b, _)| b.cmp(a));
     for (name, mut entry) in folders {
@@ -56,11 +66,35 @@ pub fn unpack(input: &mut impl BufRead, folder: &Path) -> Result<Written, Fault>
     Ok(written)
 }
 
+/// Hashes an entry's content as it arrives. Once it is on disk, any process may change it.
+struct Hashing<'a, R> {
+    input: R,
+    hasher: &'a RefCell<Sha256>,
+}
+
+impl<R: Read> Read for Hashing<'_, R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.input.read(buffer)?;
+        self.hasher.borrow_mut().update(&buffer[..count]);
+        Ok(count)
+    }
+}
+
+fn commit(draft: Draft, digest: String, written: &mut Written) -> Result<(), Fault> {
+    draft.replace_target().at(draft.target())?;
+    written.add(draft.target(), digest);
+    Ok(())
+}
+
+/// The file that a hard link's entry names.
+fn original(entry: &Entry<impl Read>, folder: &Path) -> Result<PathBuf, Fault> {
+    place(folder, &relative(&entry.link_name().map_err(damaged)?.unwrap_or_default())?)
+}
+
 fn write_draft(entry: &mut Entry<impl Read>, folder: &Path, name: &Path) -> Result<Draft, Fault> {
     let draft = Draft::of(place(folder, name)?);
     let unpacked = if entry.header().entry_type().is_hard_link() {
-        let original = relative(&entry.link_name().map_err(damaged)?.unwrap_or_default())?;
-        fs::hard_link(place(folder, &original)?, draft.path())
+        fs::hard_link(original(entry, folder)?, draft.path())
     } else {
         entry.unpack(draft.path()).map(drop).map_err(root_cause)
     };

@@ -1,6 +1,6 @@
-//! A bounded account of the paths that an upload wrote.
+//! A bounded account of the files that an upload wrote.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use berth_wire::message::{MAX_STORED_BYTES, MAX_STORED_PATHS, Stored};
@@ -8,31 +8,37 @@ use berth_wire::message::{MAX_STORED_BYTES, MAX_STORED_PATHS, Stored};
 /// When there are too many, the deepest give way to their folders, so every path stays covered.
 #[derive(Default)]
 pub struct Written {
-    paths: BTreeSet<String>,
+    /// Each with its digest, which is empty if it has none.
+    paths: BTreeMap<String, String>,
     bytes: usize,
     /// How many components a path keeps, once there has been a need to limit that.
     depth: Option<usize>,
 }
 
 impl Written {
-    pub fn add(&mut self, path: &Path) {
-        self.insert(path);
+    pub fn add(&mut self, path: &Path, digest: String) {
+        self.insert(path, digest);
         while self.paths.len() > MAX_STORED_PATHS || self.bytes > MAX_STORED_BYTES {
             let paths = std::mem::take(&mut self.paths);
-            let deepest = paths.iter().map(|path| Path::new(path).iter().count()).max();
+            let deepest = paths.keys().map(|path| Path::new(path).iter().count()).max();
             self.depth = deepest.map(|depth| depth - 1);
             self.bytes = 0;
-            for path in paths {
-                self.insert(path.as_ref());
+            for (path, digest) in paths {
+                self.insert(path.as_ref(), digest);
             }
         }
     }
 
-    fn insert(&mut self, path: &Path) {
+    pub fn digest(&self, path: &Path) -> String {
+        self.paths.get(&*path.to_string_lossy()).cloned().unwrap_or_default()
+    }
+
+    fn insert(&mut self, path: &Path, digest: String) {
         let kept: PathBuf = path.iter().take(self.depth.unwrap_or(usize::MAX)).collect();
+        let digest = if kept == path { digest } else { String::new() };
         let kept = kept.to_string_lossy().into_owned();
         let bytes = kept.len() + 1;
-        if self.paths.insert(kept) {
+        if self.paths.insert(kept, digest).is_none() {
             self.bytes += bytes;
         }
     }
@@ -40,7 +46,8 @@ impl Written {
 
 impl From<Written> for Stored {
     fn from(written: Written) -> Self {
-        Self { paths: Vec::from_iter(written.paths).join("\0") }
+        let (paths, digests): (Vec<_>, Vec<_>) = written.paths.into_iter().unzip();
+        Self { paths: paths.join("\0"), digests: digests.join("\0") }
     }
 }
 
@@ -51,11 +58,12 @@ mod tests {
     #[test]
     fn too_many_paths_give_way_to_their_folders() {
         let mut written = Written::default();
-        written.add("/workspace/top".as_ref());
+        written.add("/workspace/top".as_ref(), "top's".into());
         for n in 0..3 * MAX_STORED_PATHS {
-            written.add(format!("/workspace/many/{}/{n}", n % 2).as_ref());
+            written.add(format!("/workspace/many/{}/{n}", n % 2).as_ref(), n.to_string());
         }
         let expected = ["/workspace/many/0", "/workspace/many/1", "/workspace/top"];
-        assert_eq!(Vec::from_iter(written.paths), expected);
+        assert_eq!(Vec::from_iter(written.paths.keys()), expected);
+        assert_eq!(Vec::from_iter(written.paths.values()), ["", "", "top's"]);
     }
 }

@@ -136,6 +136,9 @@ pub struct Stored {
     /// The files and links that an upload wrote, or folders that hold them, with NULs between.
     #[prost(string, tag = "1")]
     pub paths: String,
+    /// The digest of each, as in the API's `WrittenFile`, with NULs between.
+    #[prost(string, tag = "2")]
+    pub digests: String,
 }
 
 #[derive(Clone, PartialEq, Message)]
