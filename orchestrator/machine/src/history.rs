@@ -192,6 +192,7 @@ impl Moment {
             through_sequence: state.head,
             goal: state.goal().cloned(),
             task_frame: Some(state.frame.task.clone()),
+            keeps_baseline: true,
             ..Default::default()
         };
         let files = &state.sandbox.files;

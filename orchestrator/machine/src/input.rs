@@ -2,7 +2,7 @@
 
 use berth_api::v1::{
     CheckpointRequested, CompactionRequested, ContextSet, Goal, MessageReceived, ModelChanged,
-    SessionRewound, ThreadReport,
+    SessionRewound, ThreadReport, UploadedFile,
 };
 
 use crate::{EffectId, Outcome};
@@ -165,8 +165,8 @@ pub struct ChangeWorkspace {
     pub sandbox_id: String,
     #[prost(string, tag = "2")]
     pub hold_id: String,
-    #[prost(string, repeated, tag = "3")]
-    pub uploaded_paths: Vec<String>,
+    #[prost(message, repeated, tag = "3")]
+    pub uploaded_files: Vec<UploadedFile>,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]

@@ -30,7 +30,8 @@ pub async fn fork(
         let target = turn.map_or(Target::Present, Target::Turn);
         let SessionRewound { turn, through_sequence, checkpoint, .. } =
             moment(moments::search(api, &source, target).await?, target, RewindScope::Files)?;
-        let forked = SessionForked { source_session_id: session_id, turn, checkpoint };
+        let forked =
+            SessionForked { source_session_id: session_id, turn, checkpoint, keeps_baseline: true };
         created = api
             .store()
             .fork_session(

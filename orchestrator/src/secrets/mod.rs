@@ -131,10 +131,8 @@ pub async fn mask_command(
     session: &SessionKey,
     command: &mut Command,
 ) -> Result<(), Error> {
-    let texts = inputs::of_command(command);
-    if !texts.is_empty() {
-        let mask = Secrets::of(runtime, session).await?.mask;
-        texts.into_iter().for_each(|text| mask.text(text));
+    if !inputs::of_command(command).is_empty() {
+        Secrets::of(runtime, session).await?.mask_command(command);
     }
     Ok(())
 }

@@ -61,7 +61,7 @@ fn decoded(task: &str) -> Option<(String, Value)> {
 }
 
 /// Creates the vault too, in the tenant of `caller`.
-async fn set(
+pub async fn set(
     caller: &Chat,
     vault_id: &str,
     name: &str,
@@ -78,7 +78,7 @@ async fn set(
         .map(drop)
 }
 
-async fn create(
+pub async fn create(
     chat: &Chat,
     vault_ids: &[&str],
     repository: Option<Repository>,
@@ -98,7 +98,7 @@ async fn chat_with_token(stack: &Stack) -> Chat {
 }
 
 /// Not in the session's events, the model's requests, a server's log or the database's files.
-async fn assert_nowhere(secret: &str, stack: &Stack, chat: &Chat) {
+pub async fn assert_nowhere(secret: &str, stack: &Stack, chat: &Chat) {
     let mut places =
         vec![format!("{:?}", chat.events().await), stack.berth.logs(), stack.sandbox.logs()];
     places.extend(stack.model.requests().iter().map(|request| request.json.to_string()));

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use berth_api::v1::event::Kind;
-use berth_api::v1::{WorkspaceChanged, WorkspaceHeld, WorkspaceReleased};
+use berth_api::v1::{UploadedFile, WorkspaceChanged, WorkspaceHeld, WorkspaceReleased};
 
 use crate::{ChangeWorkspace, Events, HoldWorkspace, Rejection, State, Time, time};
 
@@ -54,13 +54,17 @@ pub fn hold(HoldWorkspace { hold_id, writes }: HoldWorkspace) -> Kind {
 }
 
 pub fn changed(state: &State, change: ChangeWorkspace) -> Result<Events, Rejection> {
-    let ChangeWorkspace { sandbox_id, hold_id, uploaded_paths } = change;
+    let ChangeWorkspace { sandbox_id, hold_id, uploaded_files } = change;
     if state.sandbox.placement().is_none_or(|placed| placed.sandbox_id != sandbox_id) {
         return Err(Rejection::SandboxReplaced);
     }
-    let mut events = vec![Kind::WorkspaceChanged(WorkspaceChanged { uploaded_paths })];
+    let mut events = vec![wrote(uploaded_files)];
     events.extend(state.sandbox.holds.release(&hold_id));
     Ok(events)
+}
+
+fn wrote(uploaded_files: Vec<UploadedFile>) -> Kind {
+    Kind::WorkspaceChanged(WorkspaceChanged { uploaded_files, keeps_baseline: true })
 }
 
 /// Ends a hold that was not renewed. What it may have written is saved.
@@ -69,7 +73,7 @@ pub fn lapse(state: &State, now: Time) -> Option<Events> {
     let (hold_id, hold) = holds.0.iter().find(|(_, hold)| hold.lapse_time <= now)?;
     let mut events = holds.release(hold_id);
     if hold.writes && state.sandbox.exists {
-        events.push(Kind::WorkspaceChanged(WorkspaceChanged::default()));
+        events.push(wrote(Vec::new()));
     }
     Some(events)
 }

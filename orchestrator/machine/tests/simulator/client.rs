@@ -64,7 +64,9 @@ pub fn meddle(world: &mut World) {
         22 => Command::ChangeWorkspace(ChangeWorkspace {
             sandbox_id: sandbox.sandbox_id,
             hold_id: hold(world).hold_id,
-            uploaded_paths: Vec::from_iter(world.chance(0.5).then(|| "/workspace/test".into())),
+            uploaded_files: Vec::from_iter(world.chance(0.5).then(|| {
+                berth_api::v1::UploadedFile { path: "/workspace/test".into(), ..Default::default() }
+            })),
         }),
         23..29 => return adjust(world),
         29 => return rewind(world),
