@@ -133,12 +133,13 @@ async fn a_broken_cp_leaves_the_old_file_and_a_changing_one_costs_no_other() {
     }
     let db = fs::File::options().write(true).open(user.path("data/db")).unwrap();
     db.set_len(2 << 30).unwrap();
-    let begun = "exec s 'until [ -s data/.berth-*.part ]; do sleep 0.01; done'";
+    user.ok(&format!("exec s '{}'", crate::guest::watch_drafts("data"))).await;
+    let begun = "exec s 'until grep -q w$ /tmp/drafts; do sleep 0.01; done'";
     for line in ["cp data/db s:data/db", "cp data s:"] {
         let copy = user.start(line);
         user.ok(begun).await;
         drop(copy);
-        let settled = "exec s 'until [ \"$(ls -A data)\" = db ]; do sleep 0.01; done; cat data/db'";
+        let settled = "exec s 'until grep -q c$ /tmp/drafts; do sleep 0.01; done; cat data/db'";
         assert_eq!(user.ok(settled).await, "precious\n");
     }
 

@@ -95,16 +95,33 @@ async fn a_command_that_prints_without_end_still_times_out() {
 }
 
 #[tokio::test]
-async fn a_command_that_waits_for_its_reader_can_be_cancelled_and_keeps_its_shell() {
+async fn a_command_that_waits_for_its_reader_leaves_its_shells_name_to_a_lasting_copy() {
     let sandbox = Fixture::start().await;
     sandbox.sh("cd /tmp; export shared=1; private=2").await;
     let exec = request!(ExecRequest { command: "yes", execution_id: "held" });
     let mut unread = sandbox.stream(Execution::Exec(exec), 0).await;
     unread.next().await;
-    assert_eq!(sandbox.sh("echo $PWD $shared $private; cd /").await, "/tmp 1\n");
+    let first = sandbox.run("echo $PWD $shared $private; cd /usr; private=3").await;
+    assert_eq!((first.stdout.as_str(), first.shell_restarted), ("/tmp 1\n", true));
+    assert_eq!(sandbox.sh("echo $PWD $shared $private").await, "/usr 1 3\n");
     sandbox.cancel("held").await;
-    assert_eq!(sandbox.sh("echo $PWD $shared $private").await, "/tmp 1 2\n");
     assert!(unread.rest().await.1.cancelled);
+    assert_eq!(sandbox.sh("echo $PWD $shared $private").await, "/usr 1 3\n");
+}
+
+#[tokio::test]
+async fn a_command_whose_reader_has_caught_up_is_waited_for() {
+    let sandbox = Fixture::start().await;
+    // The reader comes only when the command has been held for longer than others would wait.
+    let command = "timeout 4 yes; touch held; echo end; until [ -e go ]; do sleep 0.02; done; x=1";
+    let exec = request!(ExecRequest { command: command });
+    let mut slow = sandbox.stream(Execution::Exec(exec), 0).await;
+    sandbox.until("[ -e held ]").await;
+    while !slow.next_stdout().await.data.ends_with(b"end\n") {}
+    let next =
+        sandbox.stream(Execution::Exec(request!(ExecRequest { command: "echo $x" })), 0).await;
+    sandbox.until("touch go").await;
+    assert_eq!(next.rest().await.0, b"1\n");
 }
 
 #[tokio::test]

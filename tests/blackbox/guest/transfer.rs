@@ -52,14 +52,17 @@ async fn a_file_of_any_size_goes_in_and_comes_out_the_same() {
 async fn an_upload_that_is_abandoned_blocks_nothing_and_leaves_the_old_file() {
     let sandbox = Fixture::start().await;
     sandbox.sh("echo old > file").await;
+    sandbox.sh(&watch_drafts(".")).await;
     for _ in 0..10 {
         let (mut api, unfinished) =
             (sandbox.api(), pieces("file", false, b"half").chain(stream::pending()));
         let upload = tokio::spawn(async move { api.upload(unfinished).await });
-        sandbox.until("grep -q half .berth-*").await;
+        sandbox.until("grep -q w$ /tmp/drafts").await;
+        // So there is nothing for a snapshot to save, or for a kill to leave.
+        assert_eq!(sandbox.sh("ls -A").await, "file\n");
         upload.abort();
-        sandbox.until("[ \"$(ls -A)\" = file ]").await;
-        assert_eq!(sandbox.sh("cat file").await, "old\n");
+        sandbox.until("grep -q c$ /tmp/drafts").await;
+        assert_eq!(sandbox.sh("ls -A; cat file").await, "file\nold\n");
     }
 }
 
@@ -136,11 +139,13 @@ async fn an_archive_that_breaks_off_or_is_cut_short_leaves_each_file_old_or_whol
         assert_eq!(state().await, format!("a b {a} old "));
     }
 
+    sandbox.sh(&watch_drafts("old")).await;
     let (mut api, half) = (sandbox.api(), pieces("old", true, &archive[..99_000]));
     let upload = tokio::spawn(async move { api.upload(half.chain(stream::pending())).await });
-    sandbox.until("grep -q 1000 old/.berth-*").await;
+    sandbox.until("grep -q cw /tmp/drafts").await;
+    assert_eq!(state().await, "a b new old ");
     upload.abort();
-    sandbox.until("! ls old/.berth-*").await;
+    sandbox.until("grep -q c.*c /tmp/drafts").await;
     assert_eq!(state().await, "a b new old ");
 }
 

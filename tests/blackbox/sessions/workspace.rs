@@ -53,14 +53,15 @@ async fn an_upload_whose_client_hangs_up_leaves_the_old_file() {
     let sandbox = stack.sandbox.sandbox(&chat.get().await.sandbox.unwrap().sandbox_id);
     let (session_id, path, data) = ("a".into(), "f".into(), "half".into());
     let half = UploadRequest { session_id, path, data, ..Default::default() };
+    sandbox.sh(&crate::guest::watch_drafts(".")).await;
     // Whether the server first sees the request end or the call go is a race.
     for _ in 0..10 {
         let (mut workspace, pieces) = (chat.workspace(), stream::iter([half.clone()]));
         tokio::select! {
             ended = workspace.upload(pieces.chain(stream::pending())) => panic!("{ended:?}"),
-            _ = sandbox.sh("until grep -qs half .berth-*; do sleep 0.01; done") => {}
+            _ = sandbox.sh("until grep -q w$ /tmp/drafts; do sleep 0.01; done") => {}
         }
-        let settled = sandbox.sh("until [ \"$(ls -A)\" = f ]; do sleep 0.01; done; cat f").await;
+        let settled = sandbox.sh("until grep -q c$ /tmp/drafts; do sleep 0.01; done; cat f").await;
         assert_eq!(settled, "whole");
     }
 }

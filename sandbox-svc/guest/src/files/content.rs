@@ -130,9 +130,7 @@ pub fn replace(path: &Path, fill: impl FnOnce(&mut File) -> io::Result<()>) -> i
 
 fn create_draft(target: PathBuf) -> io::Result<(Draft, File)> {
     fs::create_dir_all(target.parent().unwrap_or(&target))?;
-    let draft = Draft::of(target);
-    let file = File::create_new(draft.path())?;
-    Ok((draft, file))
+    Draft::create(target)
 }
 
 fn follow_links(path: &Path) -> PathBuf {

@@ -3,7 +3,9 @@
 use std::cell::RefCell;
 use std::fs;
 use std::io::{self, BufRead, ErrorKind, Read};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Component, Path, PathBuf};
+use std::time::{Duration, SystemTime};
 
 use berth_archive::MustNotEnd;
 use berth_wire::message::Fault;
@@ -92,17 +94,37 @@ fn original(entry: &Entry<impl Read>, folder: &Path) -> Result<PathBuf, Fault> {
 }
 
 fn write_draft(entry: &mut Entry<impl Read>, folder: &Path, name: &Path) -> Result<Draft, Fault> {
-    let draft = Draft::of(place(folder, name)?);
-    let unpacked = if entry.header().entry_type().is_hard_link() {
-        fs::hard_link(original(entry, folder)?, draft.path())
+    let (target, kind) = (place(folder, name)?, entry.header().entry_type());
+    let unpacked = if kind.is_hard_link() {
+        let draft = Draft::of(target.clone());
+        fs::hard_link(original(entry, folder)?, draft.path()).map(|()| draft)
+    } else if kind.is_symlink() || kind.is_gnu_sparse() {
+        // Only the tar crate knows where a sparse entry's holes are, and it needs a path.
+        let draft = Draft::of(target.clone());
+        entry.unpack(draft.path()).map(|_| draft).map_err(root_cause)
     } else {
-        entry.unpack(draft.path()).map(drop).map_err(root_cause)
+        write_file(entry, &target)
     };
     match unpacked {
         // Errors from the system have a kind. The tar crate's own do not.
         Err(error) if error.kind() == ErrorKind::Other => Err(damaged(error)),
-        unpacked => unpacked.at(draft.target()).map(|()| draft),
+        unpacked => unpacked.at(target),
     }
+}
+
+fn write_file(entry: &mut Entry<impl Read>, target: &Path) -> io::Result<Draft> {
+    let (draft, mut file) = Draft::create(target.into())?;
+    io::copy(entry, &mut file)?;
+    if let Ok(mode) = entry.header().mode() {
+        file.set_permissions(fs::Permissions::from_mode(mode & 0o777))?;
+    }
+    // Some tools take a time of zero for none.
+    if let Ok(seconds) = entry.header().mtime()
+        && let Some(time) = SystemTime::UNIX_EPOCH.checked_add(Duration::from_secs(seconds.max(1)))
+    {
+        file.set_modified(time)?;
+    }
+    Ok(draft)
 }
 
 /// The real path of an entry, with its parent folders made. Links may not take it out of `folder`.
