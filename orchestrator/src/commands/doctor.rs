@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail, ensure};
 use berth_api::sandbox::v1::{
-    CreateSandboxRequest, DeleteSandboxRequest, ExecRequest, RunPythonRequest,
+    CreateSandboxRequest, DeleteSandboxRequest, DeleteSnapshotRequest, ExecRequest,
+    RunPythonRequest, Sandbox, SnapshotSandboxRequest,
 };
 use berth_api::v1::content_block::Block;
 use berth_api::v1::{Message, ModelSettings, Role};
@@ -29,7 +30,9 @@ pub async fn run(needs: Needs, file: &ConfigFile) -> Result<()> {
         .into_iter()
         .filter(|node| node.status.engine_error.is_empty() && !node.status.draining)
     {
-        healthy &= check(&format!("image on {}", node.status.instance), image(node.client)).await;
+        let instance = &node.status.instance;
+        healthy &= check(&format!("image on {instance}"), image(node.client.clone())).await
+            && check(&format!("snapshot store of {instance}"), snapshot_store(node.client)).await;
     }
     healthy &= check("model", model(&needs, file)).await;
     ensure!(healthy, "some checks failed");
@@ -82,19 +85,33 @@ async fn sandbox_services(needs: &Needs, fleet: &Fleet) -> Result<String> {
     Ok(described.collect::<Vec<_>>().join(", "))
 }
 
-async fn image(mut client: Client) -> Result<String> {
-    let explain = |status: Status| anyhow!("{}", status.message());
-    let create = CreateSandboxRequest {
+fn explain(status: Status) -> anyhow::Error {
+    anyhow!("{}", status.message())
+}
+
+async fn create_sandbox(client: &mut Client) -> Result<Sandbox> {
+    let lifetime = Some(duration::to_proto(TIME_LIMIT));
+    let created = client.create_sandbox(CreateSandboxRequest { lifetime, ..Default::default() });
+    Ok(created.await.map_err(explain)?.into_inner().sandbox.unwrap_or_default())
+}
+
+async fn snapshot_store(mut client: Client) -> Result<String> {
+    let sandbox_id = create_sandbox(&mut client).await?.sandbox_id;
+    let save = SnapshotSandboxRequest {
+        sandbox_id: sandbox_id.clone(),
         lifetime: Some(duration::to_proto(TIME_LIMIT)),
+        verify: true,
         ..Default::default()
     };
-    let sandbox = client
-        .create_sandbox(create)
-        .await
-        .map_err(explain)?
-        .into_inner()
-        .sandbox
-        .unwrap_or_default();
+    let saved = client.snapshot_sandbox(save).await;
+    client.delete_sandbox(DeleteSandboxRequest { sandbox_id }).await.map_err(explain)?;
+    let snapshot_id = saved.map_err(explain)?.into_inner().snapshot.unwrap_or_default().snapshot_id;
+    client.delete_snapshot(DeleteSnapshotRequest { snapshot_id }).await.map_err(explain)?;
+    Ok("a snapshot can be saved, read back and deleted".into())
+}
+
+async fn image(mut client: Client) -> Result<String> {
+    let sandbox = create_sandbox(&mut client).await?;
     let sandbox_id = sandbox.sandbox_id;
     let shell = client
         .exec(ExecRequest {

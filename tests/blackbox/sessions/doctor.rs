@@ -41,10 +41,12 @@ async fn the_doctor_tries_everything_and_leaves_nothing_behind() {
         ("ok    database", "SQLite"),
         ("ok    sandbox services", node.instance()),
         ("ok    image", "runs commands and Python"),
+        ("ok    snapshot store", "read back"),
         ("ok    model", "answers"),
     ];
     assert_lines(&lines, &expected);
     assert!(passed && node.containers().is_empty() && node.volumes().is_empty());
+    assert!(super::snapshots(&node).await.is_empty());
 }
 
 #[tokio::test]
@@ -61,6 +63,14 @@ async fn the_doctor_says_how_to_mend_each_fault() {
     assert_lines(&lines, &expected);
     assert!(!passed);
     model.take_rejections();
+
+    let node = Launch::sandbox().start().await;
+    let store = node.data_dir().join("snapshots");
+    std::fs::rename(&store, node.data_dir().join("away")).unwrap();
+    std::fs::write(store, "").unwrap();
+    let (passed, lines) = doctor(&model, Model::KEY, &database_beside(&node), &node.url()).await;
+    assert_lines(&lines[3..4], &[("FAIL  snapshot store", "--snapshot-store")]);
+    assert!(!passed && node.containers().is_empty());
 
     let image = unique_name();
     let node = Launch::sandbox().flag("image", &image).start().await;
