@@ -7,7 +7,7 @@ use berth_shared::{duration, page};
 use super::target::{Tenant, chosen_or_minted, lease};
 use super::{Answer, Api, MAX_LIFETIME};
 use crate::error::Error;
-use crate::snapshots::SaveOptions;
+use crate::snapshots::{Root, SaveOptions};
 
 pub async fn snapshot_sandbox(
     api: &Api,
@@ -54,8 +54,11 @@ pub async fn list_snapshots(
     let size = page::size(request.page_size)?;
     let after = tenant.key(page::cursor::<String>(&request.page_token)?.unwrap_or_default());
     let (roots, last) = api.sandboxes.parts.store.list(&after, size).await.map_err(Error::from)?;
+    let is_wanted = |root: &Root| {
+        request.labels.iter().all(|(name, value)| root.labels.get(name) == Some(value))
+    };
     Ok(pb::ListSnapshotsResponse {
-        snapshots: roots.into_iter().map(|root| root.snapshot).collect(),
+        snapshots: roots.into_iter().filter(is_wanted).map(|root| root.snapshot).collect(),
         next_page_token: last.map(page::token).unwrap_or_default(),
     })
 }

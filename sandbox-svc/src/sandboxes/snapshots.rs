@@ -43,6 +43,7 @@ impl Sandboxes {
             let order = Order {
                 snapshot: &snapshot,
                 sandbox_id: &key.id,
+                labels: &sandbox.record().labels,
                 options: &options,
                 replaces,
                 ticket: &ticket,

@@ -39,6 +39,9 @@ pub struct Root {
     /// Whether names were still changing in its last pass, so that it may lack something.
     #[prost(bool, tag = "7")]
     pub missed_some: bool,
+    /// Its sandbox's.
+    #[prost(btree_map = "string, string", tag = "8")]
+    pub labels: BTreeMap<String, String>,
 }
 
 impl Root {

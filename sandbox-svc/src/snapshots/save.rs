@@ -42,6 +42,7 @@ pub struct SaveOptions {
 pub struct Order<'a> {
     pub snapshot: &'a Key,
     pub sandbox_id: &'a str,
+    pub labels: &'a BTreeMap<String, String>,
     pub options: &'a SaveOptions,
     /// Whether a damaged or incomplete snapshot has the id now.
     pub replaces: bool,
@@ -236,7 +237,15 @@ impl Store {
         };
         let nonce = uuid::Uuid::new_v4().simple().to_string();
         let data_bytes = Some(items.iter().map(Item::data_bytes).sum());
-        let root = Root { snapshot, nonce, pages, data_bytes, missed_some, ..Default::default() };
+        let root = Root {
+            snapshot,
+            nonce,
+            pages,
+            data_bytes,
+            missed_some,
+            labels: order.labels.clone(),
+            ..Default::default()
+        };
         let mut next = Baseline { root, items };
         let extents = Extents::of_chunks(next.chunks());
         let length = |pack| written.get(&pack).or(baseline.root.packs.get(&pack)).copied();

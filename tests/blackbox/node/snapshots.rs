@@ -182,7 +182,11 @@ async fn a_snapshot_stores_only_what_changed_and_what_none_needs_is_collected() 
     let list = pb::ListSnapshotsRequest { page_size: 3, ..Default::default() };
     let page = service.sandboxes().list_snapshots(list).await.unwrap().into_inner();
     assert_eq!((page.snapshots.len(), &page.snapshots[1]), (3, &second));
-    let list = pb::ListSnapshotsRequest { page_size: 3, page_token: page.next_page_token };
+    let list = pb::ListSnapshotsRequest {
+        page_size: 3,
+        page_token: page.next_page_token,
+        ..Default::default()
+    };
     let rest = service.sandboxes().list_snapshots(list).await.unwrap().into_inner();
     assert_eq!((&*rest.snapshots[0].snapshot_id, &*rest.next_page_token), ("s4", ""));
     for id in ["s1", "s2", "s3"] {

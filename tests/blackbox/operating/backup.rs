@@ -7,11 +7,11 @@ use std::process::{Command, Output};
 
 use berth_api::v1::vault_service_client::VaultServiceClient;
 use berth_api::v1::*;
-use berth_tests::{Launch, Postgres, Service, isolated, run, tool};
+use berth_tests::{Launch, Postgres, Service, eventually, isolated, run, tool};
 use tempfile::TempDir;
 
-use super::database::sql;
-use crate::sessions::{Chat, Stack};
+use super::database::{holds, sql};
+use crate::sessions::{Chat, Stack, snapshots};
 
 const VAULT_KEY: &str = "YSBrZXkgZm9yIHRlc3RzIGFuZCBub3RoaW5nIGVsc2U=";
 
@@ -102,6 +102,60 @@ async fn a_session_goes_on_from_a_postgres_backup_with_its_files_and_its_vault()
     restore.args(["--single-transaction", "--no-owner", "--dbname", &new.url()]);
     run(restore.arg(saved.path().join("backup")));
     assert_goes_on(stack, saved.path(), |launch| on(&new, launch)).await;
+}
+
+#[tokio::test]
+async fn a_restore_into_a_used_store_brings_back_what_was_deleted_and_frees_what_came_later() {
+    let mut stack = Stack::with(|launch| launch.flag("sweep-interval", "200ms")).await;
+    let (saved, store) = (TempDir::new().unwrap(), stack.sandbox.data_dir().join("snapshots"));
+    let count_is = async |node: &Service, count| {
+        eventually("checkpoints", async || (snapshots(node).await.len() == count).then_some(()))
+            .await
+    };
+    stack.chat("known").ask("$ echo one > note").await;
+    stack.chat("deleted").ask("$ echo ERASED > note").await;
+    count_is(&stack.sandbox, 2).await;
+    let file = saved.path().join("berth.db");
+    run(&mut backup(&stack.berth, &file));
+    run(Command::new("cp").arg("-a").arg(&store).arg(saved.path()));
+
+    stack.chat("known").ask("$ echo two > note").await;
+    stack.chat("later").ask("$ echo three > note").await;
+    stack.chat("deleted").delete().await;
+    // Neither of these is a checkpoint of this deployment.
+    let own = stack.chat("later").get().await.sandbox.unwrap().sandbox_id;
+    let foreign = stack.sandbox.sandbox("foreign").create().await.id;
+    let others = [format!("{}-1-1", "0".repeat(32)), "by-hand".into()];
+    for (sandbox_id, snapshot_id) in [foreign, own].into_iter().zip(others.clone()) {
+        let save = berth_api::sandbox::v1::SnapshotSandboxRequest {
+            sandbox_id,
+            snapshot_id,
+            ..Default::default()
+        };
+        stack.sandbox.sandboxes().snapshot_sandbox(save).await.unwrap();
+    }
+    count_is(&stack.sandbox, 5).await;
+    let packs = store.join("tenants/default/packs");
+    eventually("erasure", async || (!holds(&packs, "ERASED")).then_some(())).await;
+
+    stack.berth.kill();
+    stack.sandbox.kill();
+    run(Command::new("cp").arg("-a").arg(saved.path().join("snapshots/.")).arg(&store));
+    stack.berth.set_flag("database", format!("sqlite://{}", file.display()));
+    stack.sandbox.restart().await;
+    stack.berth.restart().await;
+    let found =
+        async || (sql(&file, "SELECT COUNT(*) FROM unclaimed_snapshots") == "2").then_some(());
+    eventually("the search", found).await;
+    assert_eq!(snapshots(&stack.sandbox).await.len(), 6);
+    assert!(stack.chat("deleted").ask("$ cat note").await.contains("ERASED"));
+
+    stack.chat("known").delete().await;
+    stack.chat("deleted").delete().await;
+    count_is(&stack.sandbox, 3).await;
+    sql(&file, "UPDATE unclaimed_snapshots SET found_at = 0");
+    count_is(&stack.sandbox, 2).await;
+    assert_eq!(snapshots(&stack.sandbox).await, others);
 }
 
 #[tokio::test]

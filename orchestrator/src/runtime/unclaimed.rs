@@ -1,0 +1,86 @@
+//! Finds this deployment's checkpoints that its database does not know, such as those taken after
+//! the backup that it was restored from.
+//!
+//! The database may be the one that is wrong, so they are kept for a week, or until their session
+//! is deleted. This runs beside the sweep, since reading a large store takes long.
+
+use std::collections::{BTreeSet, HashMap};
+use std::time::{Duration, Instant};
+
+use berth_api::sandbox::v1::ListSnapshotsRequest;
+use tokio::time::{sleep, timeout};
+
+use super::Runtime;
+use super::sweeper::{STEP_TIMEOUT, report};
+use crate::clock;
+use crate::fleet::{self, DEPLOYMENT_LABEL, Node};
+use crate::ids::{self, Tenant};
+
+const SEARCH_INTERVAL: Duration = Duration::from_secs(3600);
+const KEPT_FOR: Duration = Duration::from_secs(7 * 24 * 3600);
+const LISTING_PAGE: i32 = 1_000;
+
+pub async fn run(runtime: &Runtime) {
+    let mut searched = HashMap::<String, Instant>::new();
+    // The first search comes soon, to see each session before somebody deletes it.
+    let mut pause = runtime.settings.sweep_interval.min(Duration::from_secs(2));
+    loop {
+        sleep(pause).await;
+        let nodes = runtime.fleet.up();
+        for node in &nodes {
+            let store_id = &node.status.snapshot_store_id;
+            let is_due = searched.get(store_id).is_none_or(|last| last.elapsed() > SEARCH_INTERVAL);
+            if is_due && !store_id.is_empty() {
+                searched.insert(store_id.clone(), Instant::now());
+                report(search_store(runtime, node, &nodes).await);
+            }
+        }
+        let discarded = runtime.store.discard_unclaimed(clock::now().before(KEPT_FOR)).await;
+        report(discarded.map_err(Into::into));
+        pause = runtime.settings.sweep_interval;
+    }
+}
+
+async fn search_store(runtime: &Runtime, node: &Node, nodes: &[Node]) -> anyhow::Result<()> {
+    let mut tenants = BTreeSet::from([Tenant::from(ids::DEFAULT)]);
+    tenants.extend(runtime.store.tenants().await?.into_iter().map(|(tenant, _)| tenant));
+    let on_nodes = nodes.iter().flat_map(|node| &node.status.tenants);
+    let is_name = |name: &&String| berth_shared::id::ClientId::parse("tenant", name).is_ok();
+    tenants.extend(on_nodes.filter(is_name).map(Tenant::from));
+    for tenant in tenants {
+        report(search(runtime, node, &tenant).await);
+    }
+    Ok(())
+}
+
+async fn search(runtime: &Runtime, node: &Node, tenant: &Tenant) -> anyhow::Result<()> {
+    let (mut client, store_id) = (node.client.clone(), &node.status.snapshot_store_id);
+    let mut listing = ListSnapshotsRequest {
+        page_size: LISTING_PAGE,
+        page_token: String::new(),
+        labels: [(DEPLOYMENT_LABEL.into(), runtime.deployment.clone())].into(),
+    };
+    loop {
+        let page = client.list_snapshots(fleet::request(tenant, listing.clone()));
+        let page = timeout(STEP_TIMEOUT, page).await??.into_inner();
+        for id in page.snapshots.iter().map(|snapshot| &snapshot.snapshot_id) {
+            if let Some(session_id) = session_of(id) {
+                runtime.store.note_if_unclaimed(tenant, store_id, session_id, id).await?;
+            }
+        }
+        if page.next_page_token.is_empty() {
+            return Ok(());
+        }
+        listing.page_token = page.next_page_token;
+    }
+}
+
+/// A checkpoint's id is `SESSION-SEQUENCE-TIME`. Any other snapshot is somebody's own.
+fn session_of(snapshot_id: &str) -> Option<&str> {
+    let [session, sequence, time] = Vec::from_iter(snapshot_id.split('-'))[..] else { return None };
+    let is_checkpoint = session.len() == 32
+        && u128::from_str_radix(session, 16).is_ok()
+        && sequence.parse::<u64>().is_ok()
+        && u64::from_str_radix(time, 16).is_ok();
+    is_checkpoint.then_some(session)
+}
