@@ -21,6 +21,7 @@ mod sandboxes;
 mod screening;
 mod sweeper;
 mod tasks;
+mod unclaimed;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;

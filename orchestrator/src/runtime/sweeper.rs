@@ -28,6 +28,10 @@ const LISTING_PAGE: i32 = 1_000;
 type Bookmarks = HashMap<(String, Tenant), String>;
 
 pub async fn run(runtime: &Arc<Runtime>) {
+    tokio::join!(keep_sweeping(runtime), super::unclaimed::run(runtime));
+}
+
+async fn keep_sweeping(runtime: &Arc<Runtime>) {
     let mut bookmarks = Bookmarks::new();
     // The first sweep comes soon, to finish what a crash cut short, but after the nodes are known.
     let mut pause = runtime.settings.sweep_interval.min(Duration::from_secs(2));

@@ -37,6 +37,7 @@ const MIGRATIONS: &[[&str; 4]] = &[
         include_str!("../../migrations/0007_deletion.sqlite.sql"),
         include_str!("../../migrations/0007_deletion.postgres.sql"),
     ],
+    ["unclaimed_snapshots", include_str!("../../migrations/0008_unclaimed_snapshots.sql"), "", ""],
 ];
 
 /// A replica that freezes inside a transaction must not keep its row locks.

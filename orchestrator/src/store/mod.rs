@@ -29,6 +29,7 @@ mod sqlite;
 mod sweeps;
 mod tenants;
 mod turns;
+mod unclaimed;
 mod vaults;
 mod writer;
 
