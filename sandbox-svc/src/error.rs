@@ -95,7 +95,7 @@ impl From<Error> for Status {
             Error::Image(ImageError::Busy) => (Code::ResourceExhausted, "AT_CAPACITY"),
             Error::Link(error) => return error.into(),
             Error::Snapshot(error) => match error {
-                SnapshotError::NotFound(_) => (Code::NotFound, "SNAPSHOT_NOT_FOUND"),
+                SnapshotError::NotFound(_) => (Code::NotFound, reason::SNAPSHOT_NOT_FOUND),
                 SnapshotError::Store(_) => (Code::Unavailable, reason::SNAPSHOT_STORE_UNAVAILABLE),
                 SnapshotError::Interrupted(_) => (Code::Unavailable, "SNAPSHOT_INTERRUPTED"),
                 SnapshotError::Full(_) => (Code::ResourceExhausted, "SNAPSHOT_STORE_FULL"),

@@ -62,7 +62,7 @@ pub fn rejected(rejection: Rejection) -> Status {
         Rejection::Closed => (
             Code::FailedPrecondition,
             "SESSION_CLOSED",
-            "session_id: the session is archived or expired; start a new one",
+            "session_id: the session is archived or expired; fork it to go on with its files, or start a new one",
         ),
         Rejection::Busy => (
             Code::FailedPrecondition,

@@ -21,6 +21,8 @@ pub const DATABASE_PAUSE: Duration = Duration::from_millis(200);
 /// A node with no idle sandbox may have one that is being deleted, or is finishing its checkpoint.
 const CAPACITY_WAITS: u32 = 12;
 const CAPACITY_PAUSE: Duration = Duration::from_millis(250);
+const NONE_TO_PARK: &str = "None could be parked: each is busy, or its files cannot be saved; \
+    `berth doctor` checks the snapshot store";
 
 /// What every effect knows.
 pub struct Job {
@@ -57,15 +59,20 @@ impl Job {
         let attempt = |client| rpc(client, self.request(message.clone()));
         let mut waits = 0..CAPACITY_WAITS;
         loop {
-            let answer = self.runtime.fleet.call(node, attempt).await;
-            let is_full = matches!(&answer, Err(CallError::Refused(refusal))
-                if status::remedy(refusal).as_deref() == Some(reason::PARK_ANOTHER));
-            if !is_full {
-                return answer.map(Response::into_inner);
-            }
+            let full = match self.runtime.fleet.call(node, attempt).await {
+                Err(CallError::Refused(refusal))
+                    if status::remedy(&refusal).as_deref() == Some(reason::PARK_ANOTHER) =>
+                {
+                    refusal
+                }
+                answer => return answer.map(Response::into_inner),
+            };
             if !self.runtime.make_room(node).await {
                 if waits.next().is_none() {
-                    return answer.map(Response::into_inner);
+                    let message = format!("{}. {NONE_TO_PARK}", full.message());
+                    let details = full.details().to_vec().into();
+                    let full = Status::with_details(full.code(), message, details);
+                    return Err(CallError::Refused(full));
                 }
                 tokio::time::sleep(CAPACITY_PAUSE).await;
             }

@@ -65,6 +65,12 @@ pub async fn create(job: Job, placed: SandboxPlaced, environment: Environment) -
         },
         () = deserted => CallError::Away(format!("the sandbox service {:?} is not answering", placed.node)),
     };
+    if error.reason().as_deref() == Some(reason::SNAPSHOT_NOT_FOUND) {
+        return Outcome::NotStarted(SandboxFault::Broken(format!(
+            "the session's last checkpoint is not in the snapshot store; put the store's backup back, or rewind to another turn: {}",
+            error.message()
+        )));
+    }
     Outcome::NotStarted(job.placement_fault(&placed, &error))
 }
 

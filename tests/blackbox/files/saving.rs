@@ -3,6 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use berth_api::sandbox::v1::DeleteSnapshotRequest;
 use berth_api::v1::SessionState;
 use berth_tests::model::Model;
 use berth_tests::{Launch, docker, eventually, reason};
@@ -106,6 +107,21 @@ async fn a_damaged_checkpoint_replaces_no_sandbox() {
     chat.until_released().await;
     let fork = chat.fork_at(None).await.unwrap();
     assert_eq!(fork.sh("sha256sum data; cat report").await, format!("{sum}\nwork"));
+}
+
+#[tokio::test]
+async fn a_missing_checkpoint_is_named_and_an_earlier_one_still_serves() {
+    let stack = Stack::start().await;
+    let chat = stack.chat("a");
+    chat.ask("$ echo v1 > report").await;
+    chat.ask("$ echo v2 > report").await;
+    let fork = chat.fork_at(Some(2)).await.unwrap();
+    let snapshot_id = chat.checkpoints().await.remove(1).snapshot_id;
+    stack.sandbox.sandboxes().delete_snapshot(DeleteSnapshotRequest { snapshot_id }).await.unwrap();
+    let failed = fork.run("$ cat report").await.unwrap();
+    assert!(failed.error.contains("last checkpoint is not in the snapshot store"), "{failed:?}");
+    fork.rewind_to(1).await.unwrap();
+    assert_eq!(fork.sh("cat report").await, "v1");
 }
 
 #[tokio::test]

@@ -112,6 +112,8 @@ async fn the_conversation_or_the_files_can_be_rewound_alone_and_a_rewind_undone(
     rewind(&chat, 0, RewindScope::Files).await.unwrap();
     assert_eq!(chat.ask("$ echo *").await, "given");
     assert_eq!(heard(&stack).len(), 3);
+    let told = stack.model.last_request().user_texts().concat();
+    assert!(told.contains("were rewound") && !told.contains("still there"), "{told}");
 
     rewind(&chat, 2, RewindScope::Both).await.unwrap();
     let listed = chat

@@ -77,6 +77,7 @@ async fn sandboxes_go_where_there_is_room_and_are_found_again() {
     }
     let refused = chats[4].run("$ true").await.unwrap();
     assert!(!refused.success && refused.error.contains("--max-sandboxes"), "{refused:?}");
+    assert!(refused.error.contains("None could be parked"), "{refused:?}");
 }
 
 #[tokio::test]

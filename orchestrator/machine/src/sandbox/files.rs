@@ -85,6 +85,10 @@ impl Files {
                 self.start_from(&rewound.checkpoint, rewound.turn)
             }
             Kind::TurnStarted(_) => {
+                // The last chance to save the earlier turn's files as they are.
+                if self.have_failed() && !self.is_saving() {
+                    self.due = Some(CheckpointPurpose::Unspecified);
+                }
                 self.is_due_awaited = self.due.is_some();
                 if let Some(in_flight) = &mut self.in_flight {
                     in_flight.is_awaited = true;
@@ -158,6 +162,7 @@ impl Files {
     pub(super) fn leave_to_owner(&mut self) {
         self.due = None;
         self.is_due_awaited = false;
+        self.is_catching_up &= self.in_flight.is_some();
         self.were_read = false;
         if let Some(failure) = &mut self.failure {
             failure.retry_at = None;

@@ -1,8 +1,8 @@
 //! Tells the model, once, what its sandbox has lost: with the next tool result, or before the next
 //! user message.
 
-use berth_api::v1::ReleaseReason;
 use berth_api::v1::event::Kind;
+use berth_api::v1::{ReleaseReason, RewindScope};
 
 use super::SandboxFault;
 use super::files::Files;
@@ -24,6 +24,8 @@ pub struct Loss {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Lost {
     Processes,
+    /// A notice of its own says which.
+    RewoundFiles,
     UnsavedFiles,
 }
 
@@ -39,6 +41,9 @@ impl Loss {
             }
             Kind::SandboxReleased(_) | Kind::SandboxStopped(_) | Kind::SessionForked(_) => {
                 self.used.then_some(Lost::Processes)
+            }
+            Kind::SessionRewound(rewound) if rewound.scope() == RewindScope::Files => {
+                self.untold.and(Some(Lost::RewoundFiles))
             }
             Kind::ToolCallStarted(started) if !started.boot_id.is_empty() => {
                 return self.used = true;
@@ -66,6 +71,7 @@ impl Loss {
         };
         let files = match (self.untold.max(found)?, files.last_saved_turn()) {
             (Lost::Processes, _) => KEPT.into(),
+            (Lost::RewoundFiles, _) => "/workspace and your home were rewound.".into(),
             (Lost::UnsavedFiles, None) => {
                 "Its machine was lost before any checkpoint, so its files are gone too.".into()
             }

@@ -22,6 +22,7 @@ impl Session {
         let mut session = Self { state: State::new("id"), log: Vec::new() };
         session.record(vec![
             Kind::SessionCreated(SessionCreated::default()),
+            Kind::SandboxRequested(SandboxRequested {}),
             Kind::SandboxPlaced(placed),
             Kind::SandboxReady(SandboxReady { boot_id: "b".into() }),
         ]);
@@ -95,6 +96,22 @@ fn a_failure_that_was_logged_with_no_retry_is_retried_by_a_sweep() {
         session.send(sweep).unwrap();
         assert!(session.state.closed.is_none() && session.state.sandbox.files.is_saving());
     }
+}
+
+#[test]
+fn a_turn_retries_a_failed_checkpoint_before_it_changes_the_files() {
+    let mut session = Session::with_sandbox();
+    session.client_writes();
+    let failed = CheckpointFinished { error: "away".into(), ..Default::default() };
+    session.record(vec![
+        Kind::CheckpointFinished(failed),
+        Kind::MessageReceived(MessageReceived::default()),
+        Kind::TurnStarted(TurnStarted { turn: 1, ..Default::default() }),
+    ]);
+    assert_eq!(session.state.sandbox.usable_boot(false), None);
+    session.finish_checkpoint(Saved::default());
+    assert!(session.state.sandbox.files.are_saved());
+    assert_eq!(session.state.sandbox.usable_boot(false), Some("b"));
 }
 
 #[test]
