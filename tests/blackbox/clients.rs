@@ -38,6 +38,7 @@ impl Deployment {
             .model(model)
             .tls(&certificates)
             .switch("require-keys")
+            .flag("allow-private-range", "127.0.0.1/32")
             .flag("lease", "2s")
             .flag("sandbox-token", TOKEN)
             .flag("sandbox-ca", certificates.ca.display())

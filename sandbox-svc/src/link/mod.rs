@@ -32,7 +32,8 @@ pub const CAPABILITIES: [&str; 6] = ["CHOWN", "DAC_OVERRIDE", "FOWNER", "KILL", 
 /// How long a guest may take over anything that does not wait for the user's code.
 const PATIENCE: Duration = Duration::from_secs(30);
 const MAX_CALLS: usize = 256;
-pub const MAX_PROXY_CONNECTIONS: usize = 1024;
+/// One that stalls holds about 1 MiB of the service's memory.
+pub const MAX_PROXY_CONNECTIONS: usize = 256;
 /// How many connections past that limit are being told so at once.
 const MAX_PROXY_REFUSALS: usize = 128;
 const TREE_BUFFER: usize = 256 << 10;

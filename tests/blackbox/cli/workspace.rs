@@ -106,8 +106,11 @@ async fn exec_loses_no_byte_to_a_slow_reader_who_holds_up_nobody() {
     let user = User::with_sandbox(&model).await;
     user.ok("run -s s hello").await;
     let numbers: String = (1..=2_000_000).map(|n| format!("{n}\n")).collect();
-    let both = "printf x; seq 2000000 >&2 & seq 2000000; wait; touch finished";
+    // The first byte is read before the error output can fill its pipe.
+    let both = "echo; until [ -e /tmp/go ]; do sleep 0.01; done; \
+                seq 2000000 >&2 & seq 2000000; wait; touch finished";
     let slow = paused(&user, &format!("exec --timeout 12s s '{both}'"));
+    user.ok("run -s s '$ touch /tmp/go'").await;
 
     assert!(user.ok("run -s s '$ echo the agent works'").await.contains("the agent works"));
     // The pause outlasts the timeout, and the time for which the guest waits for a mere watcher.

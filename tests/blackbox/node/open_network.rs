@@ -183,8 +183,8 @@ def connect():
     held.append(socket.create_connection(("127.0.0.1", 3128)))
     held[-1].sendall(b"CONNECT {address} HTTP/1.1\r\n\r\n")
     return held[-1].recv(4096).decode()
-statuses = [connect().split()[1] for _ in range(1200)]
-print(statuses == ["200"] * 1024 + ["503"] * 176, "1024 connections" in connect())
+statuses = [connect().split()[1] for _ in range(432)]
+print(statuses == ["200"] * 256 + ["503"] * 176, "256 connections" in connect())
 held[0].close()
 while " 200 " not in connect():
     held.pop().close()
