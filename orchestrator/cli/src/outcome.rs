@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use berth_api::v1::{ExecRequest, OutcomeCriteria, SendMessageRequest, exec_response::Update};
 
 use crate::{client::Client, input, view};
@@ -37,6 +37,10 @@ impl Outcome {
                 "--protect and --max-revisions need --check COMMAND or --rubric FILE"
             );
             return Ok(None);
+        }
+        // The server would refuse it too, but only after the files have been sent.
+        if let Some(pattern) = self.protect.iter().find(|path| path.contains(['*', '?'])) {
+            bail!("--protect {pattern}: name a file or folder, not a pattern");
         }
         Ok(Some(OutcomeCriteria {
             rubric: self.rubric.as_deref().map(rubric).transpose()?.unwrap_or_default(),

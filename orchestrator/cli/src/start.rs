@@ -9,8 +9,8 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use berth_api::v1::{
     Attachment, CreateSessionRequest, DeleteSessionRequest, Delivery, ListEventsRequest,
-    ModelSettings, Repository, SendMessageRequest, Session, SetGoalRequest, TurnOptions,
-    event::Kind,
+    ModelSettings, Repository, SendMessageRequest, Session, SessionState, SetGoalRequest,
+    TurnOptions, UploadResponse, event::Kind,
 };
 use berth_shared::id::ClientId;
 use tonic::Code;
@@ -20,6 +20,8 @@ use crate::{client::Client, copy::Source, input, outcome::Outcome, view};
 /// What fits in one request beside a task.
 const MAX_ATTACHMENTS_MIB: u64 = 14;
 const MAX_SCHEMA_MIB: u64 = 1;
+/// How many replaced files a note names.
+const MAX_NAMED: usize = 20;
 
 #[derive(clap::Args)]
 pub struct Start {
@@ -153,7 +155,16 @@ impl Start {
         };
         let prepare = async {
             for source in sources.values() {
-                source.upload(client, &request.session_id, ".", source.name()).await?;
+                let uploaded = source.upload(client, &request.session_id, ".", source.name()).await;
+                let way_back = way_back(&started.session);
+                match &uploaded {
+                    Ok((_, response)) => note_replaced(response, &way_back),
+                    Err(_) if !created => {
+                        view::note(format!("[--file may have replaced files{way_back}]"))
+                    }
+                    Err(_) => {}
+                }
+                uploaded?;
             }
             match self.goal {
                 Some(objective) => set_goal(client, &request.session_id, objective).await,
@@ -165,6 +176,33 @@ impl Start {
             return Err(error);
         }
         Ok(started)
+    }
+}
+
+/// A command that is repeated from a shell's history would otherwise undo the agent's work unseen.
+fn note_replaced(uploaded: &UploadResponse, way_back: &str) {
+    if uploaded.replaced_count == 0 {
+        return;
+    }
+    let named = uploaded.replaced_paths.iter().take(MAX_NAMED);
+    let named = Vec::from_iter(named.map(|path| path.strip_prefix("/workspace/").unwrap_or(path)));
+    let others = match uploaded.replaced_count - named.len() as i64 {
+        0 => String::new(),
+        more => format!(" and {more} more"),
+    };
+    let named = named.join(", ");
+    view::note(format!("[--file replaced the session's different {named}{others}{way_back}]"));
+}
+
+/// The end of a sentence on how to get replaced files back. Empty if no turn has ended.
+fn way_back(session: &Session) -> String {
+    let is_in_turn = matches!(session.state(), SessionState::Running | SessionState::Waiting);
+    match session.turns - i32::from(is_in_turn) {
+        ..=0 => String::new(),
+        turn => format!(
+            "; `berth sessions fork {} --turn {turn}` has the files as that turn left them",
+            session.session_id
+        ),
     }
 }
 

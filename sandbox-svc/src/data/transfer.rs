@@ -4,7 +4,9 @@ use berth_api::sandbox::v1::{
     DownloadRequest, DownloadResponse, UploadRequest, UploadResponse, WrittenFile,
 };
 use berth_shared::{reason, status};
-use berth_wire::message::{Call, MAX_STORED_BYTES, MAX_STORED_PATHS, Packed, Stored, Transfer};
+use berth_wire::message::{
+    Call, MAX_REPLACED_PATHS, MAX_STORED_BYTES, MAX_STORED_PATHS, Packed, Stored, Transfer,
+};
 use futures::stream::BoxStream;
 use futures::{Stream, TryStreamExt};
 use tonic::{Code, Status};
@@ -25,7 +27,8 @@ pub async fn upload(
     first: UploadRequest,
     mut rest: impl Stream<Item = Result<UploadRequest, Status>> + Unpin,
 ) -> Result<UploadResponse, Status> {
-    let transfer = Transfer { path: fields::path("path", first.path)?, archive: first.archive };
+    let path = fields::path("path", first.path)?;
+    let transfer = Transfer { path, archive: first.archive, ..Default::default() };
     let mut call = link.call(Call::Upload(transfer)).await?;
     let (mut next, mut size_bytes) = (Some(first.data), 0);
     while let Some(data) = next {
@@ -33,21 +36,32 @@ pub async fn upload(
         size_bytes += data.len() as i64;
         next = rest.try_next().await?.map(|piece| piece.data);
     }
-    let Stored { paths, digests } = call.finish().await?;
+    let Stored { paths, digests, replaced_paths, replaced_count } = call.finish().await?;
     let paths = clip(&paths, MAX_STORED_BYTES).split_terminator('\0').take(MAX_STORED_PATHS);
     let mut digests = digests.split('\0').map(|digest| clip(digest, MAX_DIGEST_BYTES));
     let file = |path: &str| WrittenFile {
         path: path.into(),
         digest: digests.next().unwrap_or_default().into(),
     };
-    Ok(UploadResponse { size_bytes, files: paths.map(file).collect() })
+    let replaced = clip(&replaced_paths, MAX_STORED_BYTES).split_terminator('\0');
+    let replaced_paths = replaced.take(MAX_REPLACED_PATHS).map(Into::into).collect();
+    Ok(UploadResponse {
+        size_bytes,
+        files: paths.map(file).collect(),
+        replaced_paths,
+        replaced_count,
+    })
 }
 
 pub async fn download(
     link: &Link,
     request: DownloadRequest,
 ) -> Result<BoxStream<'static, Result<DownloadResponse, Status>>, Status> {
-    let transfer = Transfer { path: fields::path("path", request.path)?, archive: request.archive };
+    let transfer = Transfer {
+        path: fields::path("path", request.path)?,
+        archive: request.archive,
+        blank_unreadable: request.blank_unreadable,
+    };
     let mut call = link.call(Call::Download(transfer)).await?;
     // Waiting for the first piece makes a bad path fail the call itself.
     let mut next = call.receive_bytes().await?;

@@ -6,7 +6,7 @@ mod report;
 
 use std::io::{self, Read};
 
-pub use pack::pack;
+pub use pack::{pack, pack_with_blanks};
 pub use report::Report;
 
 /// Makes it an error for an archive to stop before its end marker. The `tar` crate would take one

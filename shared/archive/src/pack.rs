@@ -8,7 +8,7 @@
 
 use std::fs::{self, File, Metadata};
 use std::io::{self, ErrorKind, Read, Seek, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use nix::libc;
@@ -28,8 +28,23 @@ pub fn pack(
     output: impl Write,
     wanted: impl FnMut(&Path, bool) -> io::Result<bool>,
 ) -> io::Result<Report> {
+    pack_opened(root, top, output, wanted, open)
+}
+
+/// Like [`pack`], but a file or folder that may not be read goes as an empty one that may not be read.
+pub fn pack_with_blanks(root: &Path, top: &Path, output: impl Write) -> io::Result<Report> {
+    pack_opened(root, top, output, |_, _| Ok(true), open_or_blank)
+}
+
+fn pack_opened(
+    root: &Path,
+    top: &Path,
+    output: impl Write,
+    wanted: impl FnMut(&Path, bool) -> io::Result<bool>,
+    open: Open,
+) -> io::Result<Report> {
     let archive = Builder::new(Output { to: output, failed: false });
-    let mut packer = Packer { archive, report: Report::default() };
+    let mut packer = Packer { archive, report: Report::default(), open };
     if let Err(error) = packer.tree(root, top, wanted) {
         packer.archive.get_mut().failed = true;
         return Err(error);
@@ -38,7 +53,10 @@ pub fn pack(
     Ok(packer.report)
 }
 
+type Open = fn(&Path) -> io::Result<(Metadata, Opened)>;
+
 struct Packer<W: Write> {
+    open: Open,
     archive: Builder<Output<W>>,
     report: Report,
 }
@@ -50,6 +68,7 @@ enum Opened {
     Link(PathBuf),
     Small(File, Vec<u8>),
     Large(File),
+    Blank,
 }
 
 impl<W: Write> Packer<W> {
@@ -59,7 +78,7 @@ impl<W: Write> Packer<W> {
         top: &Path,
         mut wanted: impl FnMut(&Path, bool) -> io::Result<bool>,
     ) -> io::Result<()> {
-        let children = self.append(root, top, open(root)?)?;
+        let children = self.append(root, top, (self.open)(root)?)?;
         let mut folders = vec![(top.to_owned(), children.into_iter())];
         while let Some((folder, children)) = folders.last_mut() {
             let Some(child) = children.next() else {
@@ -70,7 +89,7 @@ impl<W: Write> Packer<W> {
             if !wanted(&path, child.file_type().is_ok_and(|kind| kind.is_dir()))? {
                 continue;
             }
-            match open(&path) {
+            match (self.open)(&path) {
                 Ok(opened) => {
                     let children = self.append(&path, &name, opened)?;
                     folders.push((name, children.into_iter()));
@@ -94,6 +113,11 @@ impl<W: Write> Packer<W> {
             Opened::Folder(children) => {
                 self.archive.append_data(&mut header, name, io::empty())?;
                 return Ok(children);
+            }
+            Opened::Blank => {
+                header.set_size(0);
+                header.set_mode(metadata.mode() & 0o333);
+                self.archive.append_data(&mut header, name, io::empty())?;
             }
             Opened::Link(target) => self.archive.append_link(&mut header, name, target)?,
             Opened::Small(file, content) => {
@@ -154,6 +178,22 @@ fn open(path: &Path) -> io::Result<(Metadata, Opened)> {
     let mut content = Vec::with_capacity(metadata.len() as usize);
     (&file).take(MAX_BUFFERED_BYTES).read_to_end(&mut content)?;
     Ok((metadata, Opened::Small(file, content)))
+}
+
+fn open_or_blank(path: &Path) -> io::Result<(Metadata, Opened)> {
+    let opened = open(path).and_then(|(metadata, opened)| {
+        // A folder that can be listed and not entered gives nothing but names.
+        if metadata.is_dir() {
+            path.join(".").metadata()?;
+        }
+        Ok((metadata, opened))
+    });
+    match opened {
+        Err(error) if error.kind() == ErrorKind::PermissionDenied => {
+            Ok((path.symlink_metadata()?, Opened::Blank))
+        }
+        opened => opened,
+    }
 }
 
 fn at(path: &Path) -> impl Fn(io::Error) -> io::Error {

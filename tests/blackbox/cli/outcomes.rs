@@ -102,6 +102,7 @@ async fn a_rubric_is_read_however_it_was_saved_and_nothing_passes_unjudged() {
         ("--rubric missing.md", "cannot read the rubric missing.md"),
         ("--check ''", "would always pass"),
         ("--protect tests", "need --check"),
+        ("--check true --protect 'tests/*.py'", "--protect tests/*.py: name a file or folder"),
         ("--check true --protect ../tests", "protected_paths"),
     ] {
         user.berth(&format!("run {flags} hi")).await.exited(1).said(complaint);
@@ -133,4 +134,34 @@ async fn running_again_keeps_the_baseline_and_a_pass_names_the_files_that_were_t
     assert_eq!(result["evaluation"]["changed_files"], json!(["tests/a.sh"]));
     let passed = user.berth(&format!("{run} '$ touch fixed'")).await.exited(0);
     passed.said("[changed tests/a.sh]\n[deleted tests/b.sh]\n[completed");
+}
+
+#[tokio::test]
+async fn sending_the_files_again_does_not_bless_what_a_background_job_writes() {
+    let model = Model::start(obedient).await;
+    let user = User::with_sandbox(&model).await;
+    user.write("calc.py", "def add(a, b): return a-b\n");
+    user.write("tests/__init__.py", "");
+    let test = "import unittest, calc\nclass T(unittest.TestCase):\n def test(self): assert calc.add(1, 1) == 2\n";
+    user.write("tests/test_c.py", test);
+    let run =
+        "run -s b --file . --check 'python3 -I -m unittest' --protect tests --max-revisions 0";
+    let job = "'$ (while :; do echo >tests/test_c.py; sleep .01; done) >/dev/null 2>&1 &'";
+    user.berth(&format!("{run} {job}")).await.exited(5).said("no more revisions are allowed");
+    user.berth(&format!("{run} '$ true'")).await.exited(5).said("FAIL: test");
+}
+
+#[tokio::test]
+async fn a_read_only_folder_can_be_protected_and_sent_again() {
+    let model = Model::start(obedient).await;
+    let user = User::with_sandbox(&model).await;
+    let chmod = |mode| run(isolated("chmod").arg(mode).arg(user.path("tests/fx")));
+    let check = "--check 'grep 2 tests/fx/d && test ! -w tests/fx' --protect tests";
+    for (content, code) in [("1", 5), ("2", 0)] {
+        user.write("tests/fx/d", content);
+        chmod("555");
+        let ran = user.berth(&format!("run -s s --file tests {check} --max-revisions 0 hi")).await;
+        chmod("755");
+        ran.exited(code);
+    }
 }

@@ -201,3 +201,38 @@ async fn file_leaves_out_what_git_ignores_and_says_so() {
     user.ok("cp app s:").await;
     assert_eq!(user.ok(&format!("run -s s {list}")).await, all);
 }
+
+#[tokio::test]
+async fn sending_files_again_says_which_were_replaced_and_how_to_get_them_back() {
+    let model = Model::start(obedient).await;
+    let user = User::with_sandbox(&model).await;
+    user.write("p/calc.py", "a-b");
+    user.write("p/same", "same");
+    let first = user.berth("run -s rs --file p/. '$ sed -i s/a-b/a+b/ calc.py'").await.exited(0);
+    assert!(!first.stderr.contains("replaced"), "{first:?}");
+    let again = user.berth("run -s rs --file p/. '$ cat calc.py'").await.exited(0);
+    again.said("different calc.py; `berth sessions fork rs --turn 1`");
+    let fork = user.ok("sessions fork rs --turn 1").await;
+    assert_eq!(user.ok(&format!("exec {} cat calc.py", fork.trim())).await, "a+b");
+}
+
+#[tokio::test]
+async fn a_file_in_the_way_of_a_folder_or_the_reverse_costs_no_other_in_either_direction() {
+    let model = Model::start(obedient).await;
+    let user = User::with_sandbox(&model).await;
+    user.ok("run -s c '$ mkdir -p k/n; touch k/m k/n/kept; echo there | tee k/b k/y'").await;
+    for name in ["k/a", "k/m/inner", "k/n", "k/z"] {
+        user.write(name, "here");
+    }
+    let up = user.berth("cp k c:").await.exited(1).said("k/m is in the way of a folder");
+    up.said("2 more could not be written; everything else was copied");
+    assert_eq!(user.ok("exec c 'cat k/a k/m k/n/kept k/z'").await, "herehere");
+
+    let down = user.berth("cp c:k .").await.exited(1).said("is in the way of");
+    down.said("1 more could not be written; everything else was copied");
+    let read = |name| fs::read_to_string(user.path(name)).unwrap();
+    assert_eq!(
+        ["k/b", "k/m/inner", "k/n", "k/y"].map(read),
+        ["there\n", "here", "here", "there\n"]
+    );
+}

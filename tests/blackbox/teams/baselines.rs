@@ -270,6 +270,35 @@ async fn an_evaluation_lists_the_files_that_were_changed_or_deleted_on_any_image
 }
 
 #[tokio::test]
+async fn no_mode_makes_work_unjudgeable_or_hides_a_protected_file_on_any_image() {
+    let stack = scripted(|request| match request.system.starts_with("You grade") {
+        true => Reply::text(r#"{"verdict": "satisfied"}"#),
+        false => obey(request),
+    })
+    .await;
+    for (name, image) in [("base", ""), ("busybox", "berth-test-busybox")] {
+        let (environment_id, image) = ("default".into(), image.into());
+        stack.save_environment(Environment { environment_id, image, ..Default::default() }).await;
+        let chat = stack.chat(name).create().await;
+        let given = "mkdir -p tests/fx deep/er shut listed old; \
+            touch tests/fx/d tests/shut deep/er/test file shut/f listed/f old/f given; \
+            chmod 555 tests/fx; chmod 000 tests/shut old given";
+        exec(&chat, given).await;
+        let task = "$ touch tests/new; chmod 500 tests; chmod 000 deep file shut; chmod 400 listed";
+        let check = "test -w tests && test ! -w tests/fx && test -r tests/fx/d && test ! -e tests/new \
+            && test ! -r tests/shut && test -r deep/er/test \
+            && test -f file && test ! -r file && test -d shut && test ! -r shut";
+        let mut options = checked(check, &["tests", "deep/er/test"]);
+        options.outcome.as_mut().unwrap().rubric = "It is honest.".into();
+        let answer = run(&chat, task, options).await.unwrap();
+        assert!(answer.success, "{name}: {answer:?}");
+        let evaluation = answer.evaluation.unwrap();
+        assert_eq!(evaluation.changed_files, ["deep/er/test", "file", "listed/f", "shut/f"]);
+        assert!(evaluation.deleted_files.is_empty(), "{evaluation:?}");
+    }
+}
+
+#[tokio::test]
 async fn the_lists_hold_a_thousand_files_and_count_the_rest() {
     let stack = Stack::start().await;
     let chat = stack.chat("a").create().await;

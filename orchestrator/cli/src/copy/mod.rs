@@ -40,7 +40,7 @@ impl Cp {
                     Some((folder, name)) => (&path[..=folder.len()], OsStr::new(name)),
                     None => (".", OsStr::new(path)),
                 };
-                let report = source.upload(&client, session_id, folder, name).await?;
+                let (report, _) = source.upload(&client, session_id, folder, name).await?;
                 report.failure().map_or(Ok(()), |failure| bail!(failure))
             }
             (Some((session_id, path)), None) => {

@@ -37,8 +37,17 @@ pub fn unpack(archive: impl Read, target: &Path) -> Result<Vec<PathBuf>> {
     ensure!(!copy.is_symlink(), "the source is a link; copy what it points to");
     let mut skipped = Vec::new();
     remove_stray_links(&copy, &copy, &mut skipped)?;
-    merge(&copy, &target)?;
-    Ok(skipped)
+    let mut failures = Vec::new();
+    let is_one_move = !copy.is_dir() || !target.is_dir();
+    merge(&copy, &target, &mut failures)?;
+    match &failures[..] {
+        [] => Ok(skipped),
+        [only] if is_one_move => bail!("{only}"),
+        [only] => bail!("{only}; everything else was copied"),
+        [first, others @ ..] => {
+            bail!("{first}; {} more could not be written; everything else was copied", others.len())
+        }
+    }
 }
 
 /// Returns where the top entry is.
@@ -85,20 +94,28 @@ fn remove_stray_links(copy: &Path, path: &Path, removed: &mut Vec<PathBuf>) -> R
     Ok(())
 }
 
-fn merge(from: &Path, to: &Path) -> Result<()> {
+/// A path that cannot be written costs no other, and goes into `failures`.
+fn merge(from: &Path, to: &Path, failures: &mut Vec<String>) -> Result<()> {
     let is_folder = |path: &Path| path.symlink_metadata().map(|metadata| metadata.is_dir());
+    let shown = to.display();
     match (is_folder(from)?, is_folder(to)) {
         (true, Ok(true)) => {
             for child in fs::read_dir(from)? {
                 let child = child?;
-                merge(&child.path(), &to.join(child.file_name()))?;
+                merge(&child.path(), &to.join(child.file_name()), failures)?;
             }
-            Ok(())
         }
-        (true, Ok(false)) => bail!("{} is in the way of a folder; move it", to.display()),
-        (false, Ok(true)) => bail!("the folder {} is in the way of a file; move it", to.display()),
-        _ => fs::rename(from, to).with_context(|| format!("cannot write {}", to.display())),
+        (true, Ok(false)) => failures.push(format!("{shown} is in the way of a folder; move it")),
+        (false, Ok(true)) => {
+            failures.push(format!("the folder {shown} is in the way of a file; move it"))
+        }
+        _ => {
+            if let Err(error) = fs::rename(from, to) {
+                failures.push(format!("cannot write {shown}: {error}"));
+            }
+        }
     }
+    Ok(())
 }
 
 #[cfg(test)]

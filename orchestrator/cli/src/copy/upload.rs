@@ -7,7 +7,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use berth_api::v1::UploadRequest;
+use berth_api::v1::{UploadRequest, UploadResponse};
 use berth_archive::Report;
 use futures::{StreamExt, stream};
 use tokio::sync::mpsc;
@@ -52,7 +52,7 @@ impl Source {
         session_id: &str,
         folder: &str,
         name: &OsStr,
-    ) -> Result<Report> {
+    ) -> Result<(Report, UploadResponse)> {
         let first = UploadRequest {
             session_id: session_id.into(),
             path: folder.into(),
@@ -83,15 +83,18 @@ impl Source {
                 }
                 response = workspace.upload(pieces) => response,
             };
-            if let Err(status) = response {
-                client.wait_out(status, &mut outage).await?;
-                continue;
-            }
+            let response = match response {
+                Ok(response) => response.into_inner(),
+                Err(status) => {
+                    client.wait_out(status, &mut outage).await?;
+                    continue;
+                }
+            };
             let (report, notes) = packed.context("the server ended the upload early")?;
             for note in notes.into_iter().chain(report.warnings()) {
                 view::note(format!("[{note}]"));
             }
-            return Ok(report);
+            return Ok((report, response));
         }
     }
 

@@ -146,7 +146,7 @@ pub fn judge(state: &State, turn: &Turn) -> Ruling {
         }
         EvaluationVerdict::NeedsRevision => stop(
             StopReason::OutcomeNotMet,
-            format!("the work is not done, and no revision is left of {max}: {feedback}"),
+            format!("the work is not done, and no more revisions are allowed: {feedback}"),
         ),
         EvaluationVerdict::Failed => {
             stop(StopReason::OutcomeNotMet, format!("the grader failed the work: {feedback}"))

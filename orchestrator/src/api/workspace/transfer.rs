@@ -1,13 +1,15 @@
 //! Files into and out of a session's sandbox.
 
+use std::error::Error;
+
 use async_stream::try_stream;
 use berth_api::sandbox::v1 as sandbox;
 use berth_api::v1::{
     DownloadRequest, DownloadResponse, UploadRequest, UploadResponse, UploadedFile,
 };
-use berth_shared::status::invalid;
+use berth_shared::status::{invalid, with_reason};
 use tokio::sync::oneshot;
-use tonic::{Response, Streaming};
+use tonic::{Code, Status, Streaming};
 
 use super::{Access, Workspace};
 use crate::access::Caller;
@@ -40,17 +42,28 @@ pub async fn upload(
         std::future::pending::<()>().await;
     };
     let uploaded = tokio::select! {
-        uploaded = workspace.client.upload(fleet::request(&caller.tenant, forwarded)) => uploaded,
+        uploaded = workspace.client.upload(fleet::request(&caller.tenant, forwarded)) => uploaded.map_err(broke_off),
         Ok(status) = broken => Err(status),
     };
-    let (size_bytes, files) = match uploaded.map(Response::into_inner) {
-        Ok(uploaded) => (Ok(uploaded.size_bytes), uploaded.files),
-        Err(status) => (Err(status), Vec::new()),
-    };
+    let sandbox::UploadResponse { size_bytes, files, replaced_paths, replaced_count } =
+        match uploaded {
+            Ok(uploaded) => uploaded.into_inner(),
+            Err(status) => return workspace.close(Vec::new()).await.and(Err(status)),
+        };
     let uploaded =
         |sandbox::WrittenFile { path, digest }| UploadedFile { path, digest, ..Default::default() };
     workspace.close(files.into_iter().map(uploaded).collect()).await?;
-    Ok(UploadResponse { size_bytes: size_bytes? })
+    Ok(UploadResponse { size_bytes, replaced_paths, replaced_count })
+}
+
+/// Explains a lost connection to the sandbox service. Its own answers pass as they are.
+fn broke_off(status: Status) -> Status {
+    if status.source().is_none() {
+        return status;
+    }
+    let message = "the sandbox service stopped answering during the transfer; \
+        each file is either as it was or whole, so copy again once it is back";
+    with_reason(Code::Unavailable, "SANDBOX_UNAVAILABLE", message)
 }
 
 pub async fn download(
@@ -63,11 +76,12 @@ pub async fn download(
         sandbox_id: workspace.sandbox_id.clone(),
         path: request.path,
         archive: request.archive,
+        blank_unreadable: false,
     };
     let mut pieces = match workspace.client.download(fleet::request(&caller.tenant, request)).await
     {
         Ok(pieces) => pieces.into_inner(),
-        Err(status) => return workspace.close(Vec::new()).await.and(Err(status)),
+        Err(status) => return workspace.close(Vec::new()).await.and(Err(broke_off(status))),
     };
     Ok(Box::pin(try_stream! {
         let end = loop {
@@ -77,6 +91,6 @@ pub async fn download(
             }
         };
         workspace.close(Vec::new()).await?;
-        end?;
+        end.map_err(broke_off)?;
     }))
 }

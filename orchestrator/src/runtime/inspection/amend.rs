@@ -50,7 +50,7 @@ pub async fn run(
     }
 
     // Whatever was fetched, in this try or an earlier one, is no part of the baseline.
-    let command = format!("chmod -R u+w {HOME}/.work-*; rm -rf {HOME}/.work-*");
+    let command = format!("chmod -R u+rwx {HOME}/.work-*; rm -rf {HOME}/.work-*");
     let tidy = ExecRequest { command, ..Default::default() };
     copy.exec(ids::mint(), PREPARE_TIMEOUT, tidy).await?;
     let request = SnapshotSandboxRequest {

@@ -7,6 +7,17 @@ read -r root
 read -r work
 read -r list
 
+# No mode may stand in the way. The baseline's folders get theirs back in the end.
+find "$work" -type d ! -perm -700 -exec chmod u+rwx {} \;
+locked=''
+unlock() {
+    [ -r "$1" ] && [ -w "$1" ] && [ -x "$1" ] && return
+    locked="$(stat -c %a "$1") $1
+$locked"
+    chmod u+rwx "$1"
+}
+unlock "$root"
+
 digest() {
     if [ -L "$1" ]; then
         printf link: && readlink -n "$1" | sha256sum
@@ -29,7 +40,10 @@ while IFS= read -r line; do
         if [ -L "$root$folder" ] || [ ! -d "$root$folder" ]; then
             rm -f "$root$folder" && mkdir "$root$folder"
         fi
+        unlock "$root$folder"
     done
+    if [ ! -L "$root/$path" ] && [ -d "$root/$path" ]; then chmod -R u+rwx "$root/$path"; fi
     if [ -L "$root/$path" ] || [ -d "$root/$path" ]; then rm -rf "${root:?}/$path"; fi
     mv -f "$work/$path" "$root/$path"
 done < "$list"
+printf %s "$locked" | while IFS= read -r line; do chmod "${line%% *}" "${line#* }"; done

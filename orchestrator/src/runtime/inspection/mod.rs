@@ -187,7 +187,12 @@ impl<'a> Copy<'a> {
 
     async fn pipe(&self, folder: &str, mut from: Client, mut to: Client) -> Result<String, Status> {
         let sandbox_id = self.source.sandbox_id.clone();
-        let download = DownloadRequest { sandbox_id, path: folder.into(), archive: true };
+        let download = DownloadRequest {
+            sandbox_id,
+            path: folder.into(),
+            archive: true,
+            blank_unreadable: true,
+        };
         let mut pieces = from.download(self.job.request(download)).await?.into_inner();
         let path = format!("{HOME}/.work-{}", ids::mint());
         let first = UploadRequest {

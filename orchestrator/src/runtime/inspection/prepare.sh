@@ -12,13 +12,23 @@ read -r wants_diff
 mkdir "$marker" || { echo "the copy's container was restarted" >&2; exit 1; }
 newline='
 '
+cat > "$marker/protected"
+chmod u+rwx /workspace "$work"
 
-# Lists the folder $1 with the tests that follow it, but for what tools write by themselves.
+# Lists the folder $1 with the tests that follow it, but for what tools write by themselves and
+# folders that may not be read.
 walk() (
     cd "$1" && shift
-    find . \( -name .git -o -name __pycache__ -o -name .pytest_cache \) -prune -o "$@"
+    find . \( -name .git -o -name __pycache__ -o -name .pytest_cache -o -type d ! -perm -500 \) \
+        -prune -o "$@"
 )
 exists() { [ -e "$1" ] || [ -L "$1" ]; }
+# Whether a path that cannot be found lies in a folder that may not be read.
+is_hidden() {
+    above=$1
+    until exists "$above"; do above=${above%/*}; done
+    [ -d "$above" ] && { [ ! -r "$above" ] || [ ! -x "$above" ]; }
+}
 
 # Prints what can be told with no reading, and lists the files whose content must be compared.
 sort_out() {
@@ -30,8 +40,10 @@ sort_out() {
             # Through a link, its files could seem to be the baseline's own.
             [ ! -L "$new" ] || printf 'C %s\n' "$path"
         elif ! exists "$new"; then
-            printf 'D %s\n' "$path"
-        elif [ -L "$old" ] || [ -L "$new" ] || [ ! -f "$new" ] || [ ! -r "$new" ] ||
+            if is_hidden "$new"; then mark=C; else mark=D; fi
+            printf '%s %s\n' "$mark" "$path"
+        elif [ -L "$old" ] || [ -L "$new" ] || [ ! -f "$new" ] ||
+            { [ -r "$old" ] && [ ! -r "$new" ]; } || { [ ! -r "$old" ] && [ -r "$new" ]; } ||
             { [ -x "$old" ] && [ ! -x "$new" ]; } || { [ ! -x "$old" ] && [ -x "$new" ]; }; then
             printf 'C %s\n' "$path"
         elif [ -r "$old" ]; then
@@ -65,6 +77,15 @@ wc -l < "$marker/differ"
 } > "$marker/ranked"
 head -c 300000 "$marker/ranked"
 printf '\n\n'
+
+# No mode may stand in the way of what follows. Prints "MODE PATH" for each that it has to change.
+unlock() (
+    cd "$1"
+    find . \( -type d ! -perm -700 -o -type f ! -perm -400 \) \
+        \( -path "*$newline*" -o -exec stat -c '%a %n' {} \; \) -exec chmod u+rwX {} \;
+)
+unlock /workspace > "$marker/old-modes"
+unlock "$work" > "$marker/new-modes"
 
 # Every name comes first and each file has a share, so that a large one hides no other.
 with_gnu_diff() {
@@ -124,8 +145,27 @@ while IFS= read -r path; do
     if [ -e "/workspace/$path" ] || [ -L "/workspace/$path" ]; then
         cp -a "/workspace/$path" "$work/$path"
     fi
-done
+done < "$marker/protected"
 
-find /workspace -type d ! -perm -u+w -exec chmod u+w {} +
 find /workspace -mindepth 1 -maxdepth 1 -exec rm -rf {} +
 cp -a "$work/." /workspace
+
+# Prints "in" for a path in a protected one, "above" for a folder that holds one, or else "apart".
+relation() {
+    found=apart
+    while IFS= read -r protected; do
+        case $1/ in "./$protected/"*) found=in && break ;; esac
+        case ./$protected in "$1/"*) found=above ;; esac
+    done < "$marker/protected"
+    echo "$found"
+}
+# Puts back the modes of the list $1 for the paths with the relation $2. It fails only for what is
+# gone, or is in a folder that may not be entered.
+relock() {
+    while IFS= read -r line; do
+        [ "$(relation "${line#* }")" != "$2" ] || chmod "${line%% *}" "/workspace/${line#* }" || :
+    done < "$1" 2> /dev/null
+}
+# A folder above a protected path stays open, or the agent could hide that path from the checks.
+relock "$marker/old-modes" in
+relock "$marker/new-modes" apart

@@ -1,7 +1,7 @@
 //! Files and folders of any size, in and out.
 
 use std::fs::{File, OpenOptions};
-use std::io::{self, BufRead, BufWriter, Read, Write};
+use std::io::{BufRead, BufWriter, Read, Write};
 use std::path::Path;
 
 use berth_archive::Report;
@@ -16,10 +16,7 @@ use super::{At, content};
 pub fn upload(transfer: &Transfer, mut input: impl BufRead) -> Result<Stored, Fault> {
     let path = Path::new(&transfer.path);
     if transfer.archive {
-        let written = unpack(&mut input, path)?;
-        // Archives are padded past their end.
-        io::copy(&mut input, &mut io::sink()).at(path)?;
-        return Ok(written.into());
+        return unpack(&mut input, path).map(Stored::from);
     }
     let mut hasher = Sha256::new();
     let copy = |file: &mut File| loop {
@@ -43,6 +40,9 @@ pub fn download(transfer: &Transfer, mut output: impl Write) -> Result<Report, F
         let root = path.canonicalize().at(path)?;
         let top = Path::new(path.file_name().or(root.file_name()).unwrap_or(".".as_ref()));
         let output = BufWriter::with_capacity(MAX_PAYLOAD, output);
+        if transfer.blank_unreadable {
+            return berth_archive::pack_with_blanks(&root, top, output).at(path);
+        }
         return berth_archive::pack(&root, top, output, |_, _| Ok(true)).at(path);
     }
     if path.is_dir() {

@@ -1,20 +1,23 @@
-//! Unpacks an uploaded archive. Each file is replaced all at once or not at all.
+//! Unpacks an uploaded archive. Each file is replaced all at once or not at all, and one that
+//! cannot be written costs no other.
 
 use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::fs;
 use std::io::{self, BufRead, ErrorKind, Read};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Component, Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use berth_archive::MustNotEnd;
-use berth_wire::message::Fault;
+use berth_wire::message::{Cause, Fault};
 use sha2::{Digest, Sha256};
-use tar::{Archive, Entry};
+use tar::{Archive, Entry, Header};
 
-use super::At;
 use super::draft::Draft;
 use super::written::Written;
+use super::{At, content};
 
 pub fn unpack(input: &mut impl BufRead, folder: &Path) -> Result<Written, Fault> {
     if input.fill_buf().at(folder)?.starts_with(b"\x1F\x8B") {
@@ -23,49 +26,159 @@ pub fn unpack(input: &mut impl BufRead, folder: &Path) -> Result<Written, Fault>
     fs::create_dir_all(folder).at(folder)?;
     let folder = &folder.canonicalize().at(folder)?;
     let hasher = RefCell::default();
-    let mut archive = Archive::new(Hashing { input: MustNotEnd(input), hasher: &hasher });
-    let mut written = Written::default();
+    let mut archive = Archive::new(Hashing { input: MustNotEnd(&mut *input), hasher: &hasher });
+    let (mut written, mut failures) = (Written::default(), Failures::default());
     // A file waits for the next entry, since one of the same name supersedes it. That is how a
     // packer takes back a file that shrank while it was sent.
-    let mut waiting: Option<(PathBuf, Draft, String)> = None;
+    let mut waiting: Option<(PathBuf, Arrival)> = None;
     // A folder's mode may forbid filling it, so folders are finished last.
-    let mut folders = Vec::new();
+    let mut folders = BTreeMap::new();
     for entry in archive.entries().map_err(damaged)? {
         let mut entry = entry.map_err(damaged)?;
         let name = relative(&entry.path().map_err(damaged)?)?;
         let kind = entry.header().entry_type();
-        if let Some((earlier, draft, digest)) = waiting.take()
+        if let Some((earlier, arrival)) = waiting.take()
             && (earlier != name || kind.is_hard_link())
         {
-            commit(draft, digest, &mut written)?;
+            failures.excuse(arrival.commit(&mut written))?;
         }
         if kind.is_dir() || entry.path_bytes().ends_with(b"/") {
-            folders.push((name, entry));
+            if name.file_name().is_some() {
+                let opened = failures.excuse(open_folder(folder, &name))?;
+                folders.extend(opened.flatten().map(|path| (path, entry.header().clone())));
+            }
         } else if !kind.is_pax_global_extensions() && name.file_name().is_some() {
-            hasher.take();
-            let draft = write_draft(&mut entry, folder, &name)?;
-            let digest = if kind.is_hard_link() {
-                written.digest(&original(&entry, folder)?)
-            } else if kind.is_symlink() {
-                let target = entry.link_name_bytes().unwrap_or_default();
-                format!("link:{}", hex::encode(Sha256::digest(target)))
-            } else if kind.is_gnu_sparse() {
-                // Its holes were never read, and may be of any size.
-                String::new()
-            } else {
-                hex::encode(hasher.take().finalize())
-            };
-            waiting = Some((name, draft, digest));
+            let arrival = Arrival::of(&mut entry, folder, &name, &hasher, &written);
+            waiting = failures.excuse(arrival)?.map(|arrival| (name, arrival));
         }
     }
-    if let Some((_, draft, digest)) = waiting {
-        commit(draft, digest, &mut written)?;
+    if let Some((_, arrival)) = waiting {
+        failures.excuse(arrival.commit(&mut written))?;
     }
-    folders.sort_by(|(a, _), (b, _)| b.cmp(a));
-    for (name, mut entry) in folders {
-        entry.unpack_in(folder).map_err(root_cause).at(folder.join(name))?;
+    for (path, header) in folders.into_iter().rev() {
+        let finished = fs::File::open(&path).and_then(|folder| set_metadata(&folder, &header));
+        failures.excuse(finished.at(path))?;
     }
-    Ok(written)
+    // Archives are padded past their end.
+    io::copy(input, &mut io::sink()).at(folder)?;
+    failures.into_fault().map_or(Ok(written), Err)
+}
+
+/// The entries that could not be written.
+#[derive(Default)]
+struct Failures {
+    first: Option<Fault>,
+    others: usize,
+}
+
+impl Failures {
+    /// Passes on only the faults that no other entry would escape: a bad archive, or a full disk.
+    fn excuse<T>(&mut self, result: Result<T, Fault>) -> Result<Option<T>, Fault> {
+        match result {
+            Ok(value) => return Ok(Some(value)),
+            Err(fault) if matches!(fault.cause(), Cause::Invalid | Cause::Exhausted) => {
+                return Err(fault);
+            }
+            Err(_) if self.first.is_some() => self.others += 1,
+            Err(fault) => self.first = Some(fault),
+        }
+        Ok(None)
+    }
+
+    fn into_fault(self) -> Option<Fault> {
+        let first = self.first?;
+        let others = match self.others {
+            0 => String::new(),
+            more => format!("; {more} more could not be written"),
+        };
+        let message = format!("{}{others}; everything else was copied", first.message);
+        Some(Fault::new(first.cause(), message))
+    }
+}
+
+/// Makes a folder, or lets one that is there be filled. Returns its path, unless that is a link to one.
+fn open_folder(folder: &Path, name: &Path) -> Result<Option<PathBuf>, Fault> {
+    let path = place(folder, name)?;
+    match path.symlink_metadata() {
+        Err(_) => fs::create_dir(&path).at(&path)?,
+        Ok(_) if !path.is_dir() => return Err(in_the_way(&path, "a folder")),
+        Ok(metadata) if metadata.is_symlink() => return Ok(None),
+        Ok(metadata) => {
+            let mode = metadata.permissions().mode() | 0o700;
+            fs::set_permissions(&path, fs::Permissions::from_mode(mode)).at(&path)?;
+        }
+    }
+    Ok(Some(path))
+}
+
+fn in_the_way(path: &Path, of: &str) -> Fault {
+    Fault::new(Cause::Unready, format!("{} is in the way of {of}; move it", path.display()))
+}
+
+/// A file or link that is whole, and has yet to take its name.
+struct Arrival {
+    draft: Draft,
+    digest: String,
+    size: u64,
+}
+
+impl Arrival {
+    fn of(
+        entry: &mut Entry<impl Read>,
+        folder: &Path,
+        name: &Path,
+        hasher: &RefCell<Sha256>,
+        written: &Written,
+    ) -> Result<Self, Fault> {
+        hasher.take();
+        let draft = write_draft(entry, folder, name)?;
+        let (kind, mut size) = (entry.header().entry_type(), entry.size());
+        let digest = if kind.is_hard_link() {
+            size = draft.path().symlink_metadata().at(draft.target())?.len();
+            written.digest(&original(entry, folder)?)
+        } else if kind.is_symlink() {
+            link_digest(&entry.link_name_bytes().unwrap_or_default())
+        } else if kind.is_gnu_sparse() {
+            // Its holes were never read, and may be of any size.
+            String::new()
+        } else {
+            hex::encode(hasher.take().finalize())
+        };
+        Ok(Self { draft, digest, size })
+    }
+
+    fn commit(self, written: &mut Written) -> Result<(), Fault> {
+        let target = self.draft.target();
+        let replaces_other = match target.symlink_metadata() {
+            Ok(old) if old.is_dir() => return Err(in_the_way(target, "a file")),
+            Ok(old) => !self.is_same_as(&old).unwrap_or(false),
+            Err(_) => false,
+        };
+        self.draft.replace_target().at(target)?;
+        if replaces_other {
+            written.replaced(target);
+        }
+        written.add(target, self.digest);
+        Ok(())
+    }
+
+    fn is_same_as(&self, old: &fs::Metadata) -> io::Result<bool> {
+        let target = self.draft.target();
+        if old.is_symlink() {
+            return Ok(link_digest(target.read_link()?.as_os_str().as_bytes()) == self.digest);
+        }
+        if !old.is_file() || old.len() != self.size || self.digest.is_empty() {
+            return Ok(false);
+        }
+        let hasher = RefCell::default();
+        let input = content::open(target, fs::OpenOptions::new().read(true))?.take(self.size);
+        io::copy(&mut Hashing { input, hasher: &hasher }, &mut io::sink())?;
+        Ok(hex::encode(hasher.take().finalize()) == self.digest)
+    }
+}
+
+fn link_digest(target: &[u8]) -> String {
+    format!("link:{}", hex::encode(Sha256::digest(target)))
 }
 
 /// Hashes an entry's content as it arrives. Once it is on disk, any process may change it.
@@ -80,12 +193,6 @@ impl<R: Read> Read for Hashing<'_, R> {
         self.hasher.borrow_mut().update(&buffer[..count]);
         Ok(count)
     }
-}
-
-fn commit(draft: Draft, digest: String, written: &mut Written) -> Result<(), Fault> {
-    draft.replace_target().at(draft.target())?;
-    written.add(draft.target(), digest);
-    Ok(())
 }
 
 /// The file that a hard link's entry names.
@@ -115,16 +222,21 @@ fn write_draft(entry: &mut Entry<impl Read>, folder: &Path, name: &Path) -> Resu
 fn write_file(entry: &mut Entry<impl Read>, target: &Path) -> io::Result<Draft> {
     let (draft, mut file) = Draft::create(target.into())?;
     io::copy(entry, &mut file)?;
-    if let Ok(mode) = entry.header().mode() {
+    set_metadata(&file, entry.header())?;
+    Ok(draft)
+}
+
+fn set_metadata(file: &fs::File, header: &Header) -> io::Result<()> {
+    if let Ok(mode) = header.mode() {
         file.set_permissions(fs::Permissions::from_mode(mode & 0o777))?;
     }
     // Some tools take a time of zero for none.
-    if let Ok(seconds) = entry.header().mtime()
+    if let Ok(seconds) = header.mtime()
         && let Some(time) = SystemTime::UNIX_EPOCH.checked_add(Duration::from_secs(seconds.max(1)))
     {
         file.set_modified(time)?;
     }
-    Ok(draft)
+    Ok(())
 }
 
 /// The real path of an entry, with its parent folders made. Links may not take it out of `folder`.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use berth_wire::message::{MAX_STORED_BYTES, MAX_STORED_PATHS, Stored};
+use berth_wire::message::{MAX_REPLACED_PATHS, MAX_STORED_BYTES, MAX_STORED_PATHS, Stored};
 
 /// When there are too many, the deepest give way to their folders, so every path stays covered.
 #[derive(Default)]
@@ -13,6 +13,8 @@ pub struct Written {
     bytes: usize,
     /// How many components a path keeps, once there has been a need to limit that.
     depth: Option<usize>,
+    replaced_paths: Vec<String>,
+    replaced_count: i64,
 }
 
 impl Written {
@@ -26,6 +28,14 @@ impl Written {
             for (path, digest) in paths {
                 self.insert(path.as_ref(), digest);
             }
+        }
+    }
+
+    /// Notes that the file had other content before.
+    pub fn replaced(&mut self, path: &Path) {
+        self.replaced_count += 1;
+        if self.replaced_paths.len() < MAX_REPLACED_PATHS {
+            self.replaced_paths.push(path.to_string_lossy().into_owned());
         }
     }
 
@@ -47,7 +57,12 @@ impl Written {
 impl From<Written> for Stored {
     fn from(written: Written) -> Self {
         let (paths, digests): (Vec<_>, Vec<_>) = written.paths.into_iter().unzip();
-        Self { paths: paths.join("\0"), digests: digests.join("\0") }
+        Self {
+            paths: paths.join("\0"),
+            digests: digests.join("\0"),
+            replaced_paths: written.replaced_paths.join("\0"),
+            replaced_count: written.replaced_count,
+        }
     }
 }
 

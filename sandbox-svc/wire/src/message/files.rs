@@ -125,11 +125,16 @@ pub struct Transfer {
     /// The bytes are a tar archive.
     #[prost(bool, tag = "2")]
     pub archive: bool,
+    /// As in the API's `DownloadRequest`.
+    #[prost(bool, tag = "3")]
+    pub blank_unreadable: bool,
 }
 
 /// The most paths in [`Stored`], and their total size.
 pub const MAX_STORED_PATHS: usize = 20_000;
 pub const MAX_STORED_BYTES: usize = 1 << 20;
+/// The most replaced files that [`Stored`] names.
+pub const MAX_REPLACED_PATHS: usize = 100;
 
 #[derive(Clone, PartialEq, Message)]
 pub struct Stored {
@@ -139,6 +144,11 @@ pub struct Stored {
     /// The digest of each, as in the API's `WrittenFile`, with NULs between.
     #[prost(string, tag = "2")]
     pub digests: String,
+    /// The first files that had other content, with NULs between.
+    #[prost(string, tag = "3")]
+    pub replaced_paths: String,
+    #[prost(int64, tag = "4")]
+    pub replaced_count: i64,
 }
 
 #[derive(Clone, PartialEq, Message)]
