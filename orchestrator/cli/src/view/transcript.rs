@@ -17,6 +17,7 @@ use super::{
 /// How many lines of a tool's output are shown as they come, and how many more at its end.
 const LIVE_LINES: usize = 40;
 const FINAL_LINES: usize = 20;
+const STAND_IN_START: &str = "[masked-secret:";
 
 #[derive(Default)]
 pub struct Transcript {
@@ -215,10 +216,11 @@ impl Transcript {
         }
         self.announce(&result.call_id);
         let mut shown = self.running.remove(&finished.start_sequence).unwrap_or_default().shown;
-        let mut rest: Vec<_> = result.text.lines().map(output_line).collect();
-        rest.retain(|line| {
-            shown.iter().position(|it| it == line).map(|at| shown.swap_remove(at)).is_none()
-        });
+        let unseen = result
+            .text
+            .lines()
+            .filter(|line| position_among(&shown, line).map(|at| shown.swap_remove(at)).is_none());
+        let rest: Vec<_> = unseen.map(output_line).collect();
         let skipped = rest.len().saturating_sub(FINAL_LINES);
         if skipped > 0 {
             self.line(&format!("{OUTPUT_MARGIN}… {skipped} more lines"));
@@ -246,9 +248,27 @@ impl Transcript {
 }
 
 fn output_line(line: &str) -> String {
-    // Of a progress bar, only its last state.
-    let line = line.trim_end_matches('\r').rsplit('\r').next().unwrap_or_default();
-    format!("{OUTPUT_MARGIN}{}", clip(line, LINE_CHARACTERS))
+    format!("{OUTPUT_MARGIN}{}", clip(last_state(line), LINE_CHARACTERS))
+}
+
+/// Of a progress bar.
+fn last_state(line: &str) -> &str {
+    line.trim_end_matches('\r').rsplit('\r').next().unwrap_or_default()
+}
+
+/// Finds a line of a result among those shown live, which have stars where it has stand-ins.
+fn position_among(shown: &[String], line: &str) -> Option<usize> {
+    let exact = output_line(line);
+    shown.iter().position(|it| *it == exact).or_else(|| {
+        let (start, rest) = last_state(line).split_once(STAND_IN_START)?;
+        let rest = rest.split(STAND_IN_START).filter_map(|part| Some(part.split_once(']')?.1));
+        let bare = |text: &str| text.replace(|it: char| it == '*' || it.is_whitespace(), "");
+        let line = bare(&String::from_iter([OUTPUT_MARGIN, start].into_iter().chain(rest)));
+        shown.iter().position(|live| {
+            let is_start = |start: &str| line.starts_with(&bare(start));
+            live.contains('*') && bare(live) == line || live.strip_suffix('…').is_some_and(is_start)
+        })
+    })
 }
 
 #[cfg(test)]

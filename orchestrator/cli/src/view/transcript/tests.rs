@@ -68,6 +68,16 @@ fn a_result_adds_only_the_lines_that_were_not_shown_live() {
 }
 
 #[test]
+fn a_line_with_a_secret_is_shown_once() {
+    let output = |secret: &str| {
+        format!("one\n{secret}\na={secret} b={secret}\n{secret}{}\n", "-".repeat(LINE_CHARACTERS))
+    };
+    let (live, stand_in) = (output("********"), "[masked-secret:KEY:3fa91c07be52]");
+    let shown = tool_shows(&[(0, &live)], &format!("{}late {stand_in}", output(stand_in)));
+    assert_eq!(shown, format!("{}  │ late {stand_in}\n", tool_shows(&[(0, &live)], &live)));
+}
+
+#[test]
 fn long_output_keeps_its_head_and_tail() {
     let output: String = (1..=100).map(|number| format!("{number}\n")).collect();
     let shown = tool_shows(&[(0, &output)], &output);
