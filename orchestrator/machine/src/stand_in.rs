@@ -20,10 +20,13 @@ use crate::{State, text_of};
 pub const TAG_DIGITS: usize = 12;
 pub(crate) const EXPLANATION: &str = include_str!("context/masking.txt");
 const MARK: &str = "masked-secret:";
+/// How [`EXPLANATION`] describes one.
+const TEMPLATE: &str = "[masked-secret:NAME:TAG]";
 
 /// Looser than what [`format`] makes, so that one that was copied badly is noticed too.
 static SHAPE: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(&format!(r"\[?{MARK}[A-Za-z0-9_-]{{1,64}}:([0-9a-f]{{6,}})\]?"))
+    let name = format!("{MARK}[A-Za-z0-9_-]{{1,64}}");
+    Regex::new(&format!(r"\[?{name}:([0-9a-f]{{6,}})\]?|\[{name}(?::[A-Za-z0-9.…*]{{0,12}})?\]"))
         .expect("the pattern is valid")
 });
 
@@ -31,6 +34,7 @@ static SHAPE: LazyLock<Regex> = LazyLock::new(|| {
 pub struct StandIn<'a> {
     pub range: Range<usize>,
     pub text: &'a str,
+    /// Empty if it was left out.
     pub tag: &'a str,
 }
 
@@ -40,25 +44,16 @@ pub fn format(label: &str, tag: &str) -> String {
 
 pub fn find(text: &str) -> impl Iterator<Item = StandIn<'_>> {
     SHAPE.captures_iter(text).filter_map(|parts| {
-        let (whole, tag) = (parts.get(0)?, parts.get(1)?);
-        Some(StandIn { range: whole.range(), text: whole.as_str(), tag: tag.as_str() })
+        let (whole, tag) = (parts.get(0)?, parts.get(1).map_or("", |tag| tag.as_str()));
+        let text = whole.as_str();
+        (text != TEMPLATE).then(|| StandIn { range: whole.range(), text, tag })
     })
 }
 
 impl StandIn<'_> {
-    /// Whether it has both brackets, so that it is clear which text it covers.
+    /// Whether it has its tag and both brackets, so that it is clear what it means and covers.
     pub fn is_whole(&self) -> bool {
-        self.text.starts_with('[') && self.text.ends_with(']')
-    }
-
-    /// Why a call that holds it is not run.
-    pub fn refusal(&self) -> String {
-        format!(
-            "{} is a stand-in for a secret, not its value. It is restored only when you copy it \
-             exactly into a write or edit of a file that holds the secret. Use the secret's \
-             environment variable if it has one, or have a command read it from where it is.",
-            self.text
-        )
+        self.tag.len() == TAG_DIGITS && self.text.starts_with('[') && self.text.ends_with(']')
     }
 }
 
@@ -67,7 +62,8 @@ pub(crate) fn gate(_: &State, turn: &Turn, open: &OpenCall, arguments_json: &str
         return Verdict::Allow;
     }
     let mut arguments = parse_arguments(arguments_json).unwrap_or_default();
-    match turn.catalog.get(&open.call.name).map(|tool| &tool.source) {
+    let source = turn.catalog.get(&open.call.name).map(|tool| &tool.source);
+    match source {
         // These take words for a reader, in which a stand-in means what it did for the writer.
         Some(Source::Session(_)) => return Verdict::Allow,
         Some(Source::Client) if open.call.name == Builtin::AskUser.name() => return Verdict::Allow,
@@ -77,8 +73,23 @@ pub(crate) fn gate(_: &State, turn: &Turn, open: &OpenCall, arguments_json: &str
         }
         _ => {}
     }
-    match find(&Value::Object(arguments).to_string()).next() {
-        Some(stand_in) => Verdict::Refuse(format!("Not run: {}", stand_in.refusal())),
+    let first = |value: &Value| find(&value.to_string()).next().map(|it| it.text.to_owned());
+    let path = arguments.get("file_path").or_else(|| arguments.get("path"));
+    if matches!(source, Some(Source::Sandbox(_)))
+        && let Some(stand_in) = path.and_then(first)
+    {
+        return Verdict::Refuse(format!(
+            "Not run: this path has a secret's value in it, and {stand_in} is only a stand-in for \
+             that. Reach the file with bash: in its place put a glob such as *, or the secret's \
+             environment variable if it has one."
+        ));
+    }
+    match first(&Value::Object(arguments)) {
+        Some(stand_in) => Verdict::Refuse(format!(
+            "Not run: {stand_in} is a stand-in for a secret, not its value. Use the secret's \
+             environment variable if it has one, or have a command read it from where it is. In \
+             the name of a file or folder, a glob such as * can take its place."
+        )),
         None => Verdict::Allow,
     }
 }

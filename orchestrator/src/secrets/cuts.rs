@@ -50,11 +50,12 @@ pub fn after(mask: &Mask, text: &str, cut: usize) -> Option<Found<'static>> {
 
 /// A key that has lost its prefix is known only by its look, or by a private key's footer.
 fn key_end(rest: &[u8]) -> Option<usize> {
-    let base64 = rest.iter().take_while(|byte| formats::is_pem(byte)).count();
+    let is_body = |byte: &&u8| formats::pem::is_base64(byte) || b"=\\ \t\r\n".contains(byte);
+    let base64 = rest.iter().take_while(is_body).count();
     let footer = rest[base64..].strip_prefix(b"-----END ").unwrap_or_default();
     let name = footer.split(|byte| *byte == b'-').next().unwrap_or_default();
     if name.ends_with(b"PRIVATE KEY") {
-        return formats::pem_lines(rest, 0..base64).last().map(|line| line.end);
+        return Some(base64);
     }
     let word = &rest[..rest.iter().take_while(|byte| formats::is_token(byte)).count()];
     let is_mixed = word.iter().any(u8::is_ascii_alphabetic)

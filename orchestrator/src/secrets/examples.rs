@@ -1,6 +1,10 @@
 //! Tells a real key from text that only has a key's format: a published example, a placeholder, or
 //! an ordinary name. A real key is random, and these are not.
 
+use std::sync::LazyLock;
+
+use regex::Regex;
+
 /// What follows the prefix in the keys that GitHub, Google and Stripe print in their documentation.
 /// AWS marks its own with `EXAMPLE`.
 const PUBLISHED: [&str; 5] = [
@@ -14,8 +18,36 @@ const MARKS: [&str; 4] = ["example", "placeholder", "redacted", "changeme"];
 
 /// Fewer characters than this, apart from filler, are too few to be a secret.
 const MIN_RANDOM: usize = 8;
+const MIN_PASSWORD: usize = 4;
 const MIN_FILLER_RUN: usize = 5;
 const MAX_CONSONANTS_IN_A_ROW: usize = 4;
+
+/// A variable, a template's field, a name in capitals, or the words that examples use.
+static EXAMPLE_PASSWORD: LazyLock<Regex> = LazyLock::new(|| {
+    let words = "my|your|the|some|db|user|admin|root|test|dev|api|access|app|pass|password|passwd|\
+        pwd|pw|secret|token|key|here|postgres|mysql|guest|foo|bar|x-oauth-basic";
+    let variable = r"\$[A-Za-z_]+[0-9]?|\$[0-9]|.*\$\(.*|.*\{.*\}.*|%s|%\(.*|%[A-Z_]+%";
+    Regex::new(&format!(r"^({variable}|[A-Z_]+|[*.xX]*|(?i-u:({words})[-_]?)+(1234?)?)$"))
+        .expect("the pattern is valid")
+});
+
+/// Both are ASCII.
+pub fn is_example_password(user: &[u8], password: &[u8]) -> bool {
+    let text = String::from_utf8_lossy(password);
+    let lower = text.to_ascii_lowercase();
+    password == user
+        || password.len() < MIN_PASSWORD
+        || EXAMPLE_PASSWORD.is_match(&text)
+        || MARKS.iter().any(|mark| lower.contains(mark))
+}
+
+/// Whether base64 could encode random bytes. A hash in hex has one case.
+pub fn is_random(text: &[u8]) -> bool {
+    text.iter().any(u8::is_ascii_lowercase)
+        && text.iter().any(u8::is_ascii_uppercase)
+        && !is_filler(text)
+        && !reads_as_words(text)
+}
 
 /// `body` is ASCII, and follows `prefix`.
 pub fn is_harmless(prefix: &str, body: &[u8]) -> bool {
@@ -34,7 +66,7 @@ pub fn is_harmless(prefix: &str, body: &[u8]) -> bool {
 }
 
 /// Whether nearly all of it repeats or counts, as `xxxxxxxx` and `1234567890abcdef` do.
-pub fn is_filler(body: &[u8]) -> bool {
+fn is_filler(body: &[u8]) -> bool {
     let follows = |one: &u8, next: &u8| {
         let (one, next) = (one.to_ascii_lowercase(), next.to_ascii_lowercase());
         next == one || next == one.wrapping_add(1) || (one, next) == (b'9', b'0')

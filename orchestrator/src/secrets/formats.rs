@@ -1,6 +1,10 @@
-//! Well-known kinds of key, each a prefix and then a run of certain characters.
+//! Well-known kinds of key, each a prefix and then a run of certain characters. Private
+//! keys and passwords in URLs have modules of their own.
 
-use std::ops::{Range, RangeInclusive};
+pub mod pem;
+mod url;
+
+use std::ops::RangeInclusive;
 use std::sync::LazyLock;
 
 use aho_corasick::AhoCorasick;
@@ -16,9 +20,6 @@ struct Format {
     length: RangeInclusive<usize>,
 }
 
-pub const PRIVATE_KEY: &str = "private-key";
-/// A line of a real private key has at least this much base64.
-const MIN_PEM_LINE: usize = 32;
 pub const MAX_TOKEN_BYTES: usize = 512;
 
 const fn letters(label: &'static str, prefixes: &'static [&'static str], least: usize) -> Format {
@@ -29,7 +30,7 @@ const fn token(label: &'static str, prefixes: &'static [&'static str], least: us
     Format { label, prefixes, body: is_token, length: least..=MAX_TOKEN_BYTES }
 }
 
-static FORMATS: [Format; 16] = [
+static FORMATS: [Format; 15] = [
     letters("github-token", &["ghp_", "gho_", "ghu_", "ghs_", "ghr_"], 32),
     token("github-token", &["github_pat_"], 32),
     letters("hugging-face-token", &["hf_"], 32),
@@ -55,18 +56,6 @@ static FORMATS: [Format; 16] = [
         length: 16..=16,
     },
     Format { label: "google-key", prefixes: &["AIza"], body: is_token, length: 35..=35 },
-    // PEM, whether plain, with its lines numbered, or in a JSON string.
-    Format {
-        label: PRIVATE_KEY,
-        prefixes: &[
-            "BEGIN PRIVATE KEY-----",
-            "BEGIN RSA PRIVATE KEY-----",
-            "BEGIN EC PRIVATE KEY-----",
-            "BEGIN OPENSSH PRIVATE KEY-----",
-        ],
-        body: is_pem,
-        length: 60..=16 << 10,
-    },
 ];
 
 static PREFIXES: LazyLock<Vec<(&str, &Format)>> = LazyLock::new(|| {
@@ -91,15 +80,7 @@ pub fn find(bytes: &[u8], from: usize, findings: &mut Findings) {
             continue;
         }
         let (start, end) = (prefix.start(), prefix.end() + run);
-        if *label == PRIVATE_KEY {
-            let lines = pem_lines(bytes, prefix.end()..end);
-            let is_real = |line: &Range<usize>| {
-                line.len() >= MIN_PEM_LINE && !examples::is_filler(&bytes[line.clone()])
-            };
-            if lines.iter().any(is_real) {
-                findings.keys.extend(lines.into_iter().map(|range| Found { start, range, label }));
-            }
-        } else if !examples::is_harmless(name, &rest[..run]) {
+        if !examples::is_harmless(name, &rest[..run]) {
             findings.keys.push(Found { start, range: start..end, label });
         }
     }
@@ -108,35 +89,12 @@ pub fn find(bytes: &[u8], from: usize, findings: &mut Findings) {
             findings.undecided_from(at);
         }
     }
-}
-
-/// The base64 in a PEM body, without the line numbers and escapes around it. A line is thus the same
-/// secret however it is shown.
-pub fn pem_lines(bytes: &[u8], body: Range<usize>) -> Vec<Range<usize>> {
-    let (mut lines, mut at) = (Vec::new(), body.start);
-    while at < body.end {
-        let rest = &bytes[at..body.end];
-        let run = rest.iter().take_while(|byte| is_base64(byte)).count();
-        let is_number = rest[..run].iter().all(u8::is_ascii_digit)
-            && matches!(rest[run..], [b'\t', ..] | [b'\\', b't', ..]);
-        if run > 0 && !is_number {
-            lines.push(at..at + run);
-        }
-        at += if matches!(rest, [b'\\', b'n' | b'r' | b't', ..]) { 2 } else { run.max(1) };
-    }
-    lines
-}
-
-pub fn is_pem(byte: &u8) -> bool {
-    is_base64(byte) || b"\\ \t\r\n".contains(byte)
-}
-
-fn is_base64(byte: &u8) -> bool {
-    byte.is_ascii_alphanumeric() || b"+/=".contains(byte)
+    url::find(bytes, from, findings);
+    pem::find(bytes, from, findings);
 }
 
 /// How much of what comes before a key decides whether it is one.
-pub const CONTEXT_BYTES: usize = 2;
+pub const CONTEXT_BYTES: usize = 256;
 
 fn starts_word(before: &[u8]) -> bool {
     matches!(before, [.., b'\\', b'n' | b'r' | b't'])

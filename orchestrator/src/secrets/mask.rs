@@ -3,15 +3,14 @@
 //! Each line of a secret gets a stand-in of its own, so line numbers stay right and a line can be
 //! restored alone. A stand-in's tag is a keyed hash of exactly the bytes that it replaces.
 
+mod forms;
+
 use std::ops::Range;
 
 use aho_corasick::{AhoCorasick, AhoCorasickKind};
 use berth_machine::stand_in::{self, TAG_DIGITS};
 
 use super::{cuts, formats};
-
-/// Tools number and filter lines, so the lines of a value are hidden alone too, from this length.
-const MIN_LINE_BYTES: usize = 32;
 
 /// Finds a session's values, and well-known kinds of key.
 pub struct Mask {
@@ -34,7 +33,10 @@ pub(super) struct Findings<'a> {
     pub values: Vec<Found<'a>>,
     pub keys: Vec<Found<'a>>,
     /// From here on, what to hide depends on bytes that have not come yet.
+    /// They may be the start of a secret.
     pub undecided: usize,
+    /// A stream waits from here, which may be earlier: what follows base64 can show that it is a key.
+    pub held: usize,
 }
 
 impl Mask {
@@ -45,10 +47,7 @@ impl Mask {
     ) -> Self {
         let mut values = Vec::new();
         for (name, secret) in secrets {
-            let lines = secret.lines().map(str::trim).filter(|line| line.len() >= MIN_LINE_BYTES);
-            let unix = secret.replace("\r\n", "\n");
-            let forms = [secret.into(), in_json(secret), unix.replace('\n', "\r\n"), unix];
-            values.extend(lines.map(String::from).chain(forms).map(|form| (form, name.to_owned())));
+            values.extend(forms::of(secret).into_iter().map(|form| (form, name.to_owned())));
         }
         values.sort();
         values.dedup_by(|later, earlier| later.0 == earlier.0);
@@ -103,7 +102,9 @@ impl Mask {
         let mut found = [values, keys, more, cuts::at_gaps(self, text)].concat();
         if !found.is_empty() {
             // A short value may also be part of a stand-in's own wording.
-            let masked = Vec::from_iter(stand_in::find(text).map(|stand_in| stand_in.range));
+            let masked = Vec::from_iter(
+                stand_in::find(text).filter(|it| !it.tag.is_empty()).map(|it| it.range),
+            );
             found.retain(|Found { range, .. }| {
                 let next = masked.partition_point(|masked| masked.end < range.end);
                 masked.get(next).is_none_or(|masked| masked.start > range.start)
@@ -113,9 +114,9 @@ impl Mask {
     }
 
     pub(super) fn find(&self, bytes: &[u8], from: usize) -> Findings<'_> {
+        let end = bytes.len();
         let mut findings =
-            Findings { values: Vec::new(), keys: Vec::new(), undecided: bytes.len() };
-        formats::find(bytes, from, &mut findings);
+            Findings { values: Vec::new(), keys: Vec::new(), undecided: end, held: end };
         // They come in the order of their ends, and are joined so that there are few.
         for found in self.searcher.iter().flat_map(|searcher| searcher.find_overlapping_iter(bytes))
         {
@@ -132,6 +133,7 @@ impl Mask {
                 findings.undecided_from(at);
             }
         }
+        formats::find(bytes, from, &mut findings);
         findings
     }
 
@@ -159,6 +161,11 @@ impl Mask {
 impl Findings<'_> {
     pub fn undecided_from(&mut self, at: usize) {
         self.undecided = self.undecided.min(at);
+        self.hold_from(at);
+    }
+
+    pub fn hold_from(&mut self, at: usize) {
+        self.held = self.held.min(at);
     }
 }
 
@@ -192,14 +199,6 @@ pub(super) fn by_line<'a>(bytes: &[u8], mut found: Vec<Found<'a>>) -> Vec<Found<
 pub(super) fn cut_off(bytes: &[u8], pattern: &[u8]) -> impl Iterator<Item = usize> {
     let first = (bytes.len() + 1).saturating_sub(pattern.len());
     (first..bytes.len()).filter(|at| pattern.starts_with(&bytes[*at..]))
-}
-
-/// As it stands in a result that is JSON.
-fn in_json(value: &str) -> String {
-    let escapes = [('\\', r"\\"), ('"', r#"\""#), ('\n', r"\n"), ('\r', r"\r"), ('\t', r"\t")];
-    escapes
-        .iter()
-        .fold(value.into(), |text: String, (plain, escaped)| text.replace(*plain, escaped))
 }
 
 #[cfg(test)]
@@ -244,13 +243,6 @@ pub(super) mod tests {
     }
 
     #[test]
-    fn a_long_line_of_a_value_is_hidden_alone() {
-        let line = "x".repeat(MIN_LINE_BYTES);
-        let shown = masked(&[&format!("{{\n  {line}\n}}")], &format!("{{ 2\t{line}"));
-        assert_eq!(outline(&shown), "{ 2\t#");
-    }
-
-    #[test]
     fn a_stand_in_depends_on_the_value_and_on_the_key() {
         let secrets = ["password-1", "password-2"];
         let [one, two] = secrets.map(|secret| masked(&secrets, secret));
@@ -274,7 +266,8 @@ pub(super) mod tests {
         };
         let numbered = pem().lines().zip(9..).map(|(it, n)| format!("{n:>6}\t{it}\n")).collect();
         assert_eq!(tags(&pem()).len(), 3);
-        for shown in [numbered, pem().replace('\n', "\r\n"), in_json(&pem())] {
+        for shown in [numbered, pem().replace('\n', "\r\n"), serde_json::to_string(&pem()).unwrap()]
+        {
             assert_eq!(tags(&shown), tags(&pem()), "{shown}");
         }
     }

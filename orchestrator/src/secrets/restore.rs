@@ -6,6 +6,7 @@ use std::collections::{HashMap, HashSet};
 use berth_machine::stand_in;
 
 use super::Mask;
+use super::formats::pem;
 
 /// The secrets in some texts, by their stand-ins' tags.
 #[derive(Default)]
@@ -13,8 +14,9 @@ pub struct Originals(HashMap<String, String>);
 
 impl Originals {
     pub fn add(&mut self, mask: &Mask, text: &str) {
-        for found in mask.hidden(text, Vec::new()) {
-            let secret = &text[found.range];
+        let hidden = mask.hidden(text, Vec::new()).into_iter().map(|found| found.range);
+        for range in hidden.chain(pem::possible_lines(text.as_bytes())) {
+            let secret = &text[range];
             self.0.insert(mask.tag(secret.as_bytes()), secret.into());
         }
     }
@@ -49,7 +51,22 @@ impl Mask {
         for stand_in in texts.into_iter().flat_map(stand_in::find) {
             match (originals.get(&stand_in), literal.contains(stand_in.text)) {
                 (Some(_), false) | (None, true) => {}
-                (None, false) => return Err(stand_in.refusal()),
+                (None, false) if stand_in.is_whole() => {
+                    return Err(format!(
+                        "{} is a stand-in for a secret that this file does not hold now. It is \
+                         restored only from the file itself, so not once a change has taken the \
+                         secret out. Have a command write it from its environment variable or from \
+                         where else it is, or ask the user to put it back.",
+                        stand_in.text
+                    ));
+                }
+                (None, false) => {
+                    return Err(format!(
+                        "{} is not a whole stand-in, so it cannot be turned back into its secret. \
+                         Read the file, and copy the stand-in exactly, with its tag and brackets.",
+                        stand_in.text
+                    ));
+                }
                 (Some(_), true) => {
                     return Err(format!(
                         "the file holds both the text {} and the secret that it stands for, so it \
@@ -91,5 +108,17 @@ mod tests {
         for copied_badly in [&stand_in[1..], &stand_in.replace(']', "0]")] {
             assert!(mask.restore([copied_badly], "postgres").is_err(), "{copied_badly}");
         }
+        assert!(mask.restore([&stand_in], "").unwrap_err().contains("does not hold now"));
+    }
+
+    #[test]
+    fn a_stand_in_with_no_tag_is_refused_unless_the_file_has_that_text() {
+        let mask = mask(&VALUES);
+        for end in ["]", ":]", ":3fa]", ":TAG]", ":...]"] {
+            let text = format!("[masked-secret:DB_PASSWORD{end}");
+            assert!(mask.restore([&text], "postgres").unwrap_err().contains("with its tag"));
+            assert_eq!(mask.restore([&text], &text), Ok([text.clone()]));
+        }
+        assert!(mask.restore(["[masked-secret:NAME:TAG]"], "").is_ok());
     }
 }

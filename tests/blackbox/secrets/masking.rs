@@ -35,6 +35,24 @@ async fn only_variables_reach_the_sandbox_and_the_later_vault_wins() {
 }
 
 #[tokio::test]
+async fn a_quoted_value_and_a_password_in_an_address_are_masked() {
+    let stack = Stack::start().await;
+    let chat = stack.chat("a");
+    set(&chat, "v", "ODD", r#"p@ss"w\ord/Zq91+x $it's"#, true).await.unwrap();
+    create(&chat, &["v"], None).await.unwrap();
+    for task in [
+        ">>> import json, os, urllib.parse; odd = os.environ['ODD']; odd",
+        ">>> json.dumps(odd), urllib.parse.quote(odd), urllib.parse.quote_plus(odd)",
+        "$ export -p | grep ODD; set | grep ^ODD; printf %q \"$ODD\"",
+    ] {
+        assert!(labels(&chat.ask(task).await).contains("<ODD>"), "{task}");
+    }
+    chat.upload("remote", b"https://u:Zq91kT7w@host/a.git").await.unwrap();
+    assert_eq!(labels(&chat.ask("$ cat remote").await), "https://u:<url-password>@host/a.git");
+    assert_nowhere("Zq91", &stack, &chat).await;
+}
+
+#[tokio::test]
 async fn a_value_that_a_sandbox_was_given_stays_masked_after_it_is_replaced() {
     let stack = Stack::start().await;
     let chat = chat_with_token(&stack).await;

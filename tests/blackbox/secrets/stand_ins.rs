@@ -107,6 +107,50 @@ async fn anywhere_else_a_stand_in_is_refused_and_gives_no_secret() {
 }
 
 #[tokio::test]
+async fn a_refusal_says_what_fits_the_case() {
+    let stack = Stack::start().await;
+    let chat = chat_with_token(&stack).await;
+    let file = chat.ask("$ mkdir $TOKEN; echo kept > $TOKEN/a; echo A=$TOKEN | tee .env").await;
+    let path = format!("{}/a", chat.ask("$ ls").await);
+    for task in [call("read", json!({ "file_path": path })), format!("$ cat {path}")] {
+        assert!(chat.ask(&task).await.contains("a glob such as *"), "{task}");
+    }
+    assert_eq!(chat.ask("$ cat */a").await, "kept");
+
+    assert!(chat.ask(&write(".env", "A=[masked-secret:TOKEN]")).await.contains("with its tag"));
+    assert_eq!(content(&chat, ".env").await, format!("A={VALUE}\n"));
+    chat.ask(&write(".env", "A=")).await;
+    assert!(chat.ask(&write(".env", &file)).await.contains("this file does not hold now"));
+}
+
+#[tokio::test]
+async fn no_line_of_a_private_key_gets_out_when_it_is_decorated_or_partly_shown() {
+    let stack = Stack::start().await;
+    let chat = chat_with_token(&stack).await;
+    let lines = Vec::from_iter((1..9).map(|seed| made_up(64, seed)).chain([made_up(24, 9)]));
+    let body = lines.join("\n");
+    let key = format!("-----BEGIN PRIVATE KEY-----\n{body}\n-----END PRIVATE KEY-----\n");
+    chat.upload("key.pem", key.as_bytes()).await.unwrap();
+    for task in [
+        "$ sed s/^/-/ key.pem",
+        "$ grep -n . key.pem",
+        "$ tail -3 key.pem",
+        ">>> print(open('key.pem').readlines())",
+        ">>> print(tools.read(file_path='key.pem', view_range=[3, 4]))",
+        ">>> tools.grep(pattern='^[A-Za-m]', path='key.pem')",
+        r#"!grep {"pattern": "^[A-Za-m]", "path": "key.pem"}"#,
+    ] {
+        assert!(labels(&chat.ask(task).await).contains("<private-key>"), "{task}");
+    }
+    let seen = chat.ask("$ sed -n 3p key.pem").await;
+    chat.ask(&edit("key.pem", &seen, &format!("{seen} "))).await;
+    assert_eq!(content(&chat, "key.pem").await, key.replace(&lines[1], &format!("{} ", lines[1])));
+    for line in &lines {
+        assert_nowhere(line, &stack, &chat).await;
+    }
+}
+
+#[tokio::test]
 async fn a_cell_rewrites_a_project_and_only_the_intended_bytes_change() {
     let stack = Stack::start().await;
     let chat = chat_with_token(&stack).await;
