@@ -87,3 +87,29 @@ async fn a_clients_command_has_its_own_shell_and_is_killed_if_the_client_hangs_u
     }
     assert_eq!((&stdout[..], exit_code), (&b"whole\xff"[..], Some(1)));
 }
+
+#[tokio::test]
+async fn an_upload_that_the_sandbox_service_dies_in_says_so() {
+    let mut stack = Stack::start().await;
+    let chat = stack.chat("a").create().await;
+    let piece = UploadRequest {
+        session_id: "a".into(),
+        path: "made/file".into(),
+        data: "half".into(),
+        ..Default::default()
+    };
+    let pieces = stream::iter([piece]).chain(stream::pending());
+    let mut workspace = chat.workspace();
+    let upload = tokio::spawn(async move { workspace.upload(pieces).await });
+    let folder = || {
+        let request =
+            DownloadRequest { session_id: "a".into(), path: "made".into(), archive: true };
+        async { chat.workspace().download(request).await.ok() }
+    };
+    eventually("the upload to begin", async || folder().await).await;
+    stack.sandbox.kill();
+    let broken = upload.await.unwrap().unwrap_err();
+    assert_eq!(broken.code(), Code::Unavailable, "{broken}");
+    assert!(broken.message().contains("sandbox service stopped answering"), "{broken}");
+    stack.sandbox.restart().await;
+}
