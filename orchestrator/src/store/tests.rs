@@ -372,8 +372,8 @@ async fn what_a_session_lets_go_of_is_listed_for_removal(store: Store) {
     for removal in listed().await {
         store.finish_removal(removal).await.unwrap();
     }
-    assert_eq!(store.delete_session(&lease.session).await.unwrap().len(), 3);
-    assert_eq!(names(listed().await), ["2", "3", "last"]);
+    assert_eq!(store.delete_session(&lease.session).await.unwrap().len(), 4);
+    assert_eq!(names(listed().await), ["2", "3", "last", "lost"]);
 }
 
 async fn the_turn_feed_skips_nothing_that_commits_late(store: Store) {

@@ -160,7 +160,7 @@ impl<'a> Copy<'a> {
                     found => found?.sandbox,
                 }
             }
-            Err(error) if error.reason().as_deref() == Some("SNAPSHOT_NOT_FOUND") => {
+            Err(error) if error.reason().as_deref() == Some(reason::SNAPSHOT_NOT_FOUND) => {
                 return Err(Failure::Other(
                     "the files that the outcome started from are no longer kept; \
                      rewind to a turn that met its outcome, or start a new session"
