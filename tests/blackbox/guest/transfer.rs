@@ -142,7 +142,8 @@ async fn an_archive_that_breaks_off_or_is_cut_short_leaves_each_file_old_or_whol
     sandbox.sh(&watch_drafts("old")).await;
     let (mut api, half) = (sandbox.api(), pieces("old", true, &archive[..99_000]));
     let upload = tokio::spawn(async move { api.upload(half.chain(stream::pending())).await });
-    sandbox.until("grep -q cw /tmp/drafts").await;
+    // The first file is closed only once the second has begun.
+    sandbox.until("grep -q c /tmp/drafts").await;
     assert_eq!(state().await, "a b new old ");
     upload.abort();
     sandbox.until("grep -q c.*c /tmp/drafts").await;

@@ -160,9 +160,14 @@ async fn a_snapshot_that_is_cancelled_in_its_last_pass_lets_the_processes_go_on(
     sandbox.sh("until [ -e /tmp/reached ]; do sleep 0.02; done").await;
     sandbox.sh(&HOLD_THE_MIDDLE.replace("middle", "late").replace("/tmp/", "/tmp/late-")).await;
     let container = &service.containers()[0];
-    let inside = |script| berth_tests::docker(&["exec", container, "sh", "-c", script]);
-    inside("touch /tmp/go");
-    let is_paused = || inside("cat /proc/[0-9]*/stat 2> /dev/null; true").contains("(python3) T");
+    // No process is started in the container from here on, since the pause would stop it too.
+    let go = berth_api::sandbox::v1::WriteFileRequest {
+        sandbox_id: "a".into(),
+        path: "/tmp/go".into(),
+        ..Default::default()
+    };
+    service.sandboxes().write_file(go).await.unwrap();
+    let is_paused = || berth_tests::docker(&["top", container, "-o", "pid,s"]).contains('T');
     eventually("the pause", async || is_paused().then_some(())).await;
     delete(&service, "s").await;
     assert_eq!(reason(pending.await.unwrap()), "SNAPSHOT_CANCELLED");
