@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use berth_api::v1::RunTaskRequest;
+use berth_api::v1::event::Kind;
 use berth_shared::status;
 use berth_tests::reason;
 use futures::future::join_all;
@@ -98,6 +99,9 @@ async fn no_rpc_shows_or_changes_anything_of_another_tenant() {
     let seen = join_all(reads.clone().map(|method| owner.call(method))).await;
     let revealing = seen.iter().flatten().filter(|text| text.contains(SECRET) || text.contains(ID));
     assert!(revealing.count() >= 13, "{seen:?}");
+    // The download was left unfinished, so its end is logged later.
+    let released = |kind| matches!(kind, Kind::WorkspaceReleased(_)).then_some(());
+    stack.chat(ID).with_key(&key).until("the download's end", released).await;
     let view = async || {
         let unary = reads.clone().filter(|method| !method.is_server_streaming());
         let answers = join_all(unary.map(|method| owner.call(method))).await;
