@@ -1,4 +1,4 @@
-# Berth on one machine, with PostgreSQL. docs/deployment.md says what to put in .env.
+# Berth on one machine, with PostgreSQL. docs/operations/deployment.md says what to put in .env.
 
 x-build: &build
   context: ..

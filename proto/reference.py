@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Writes the API reference in docs/ from the protos. With --check, fails if it is out of date."""
+"""Writes the API reference from the protos. With --check, fails if it is out of date."""
 
 import json
 import subprocess
@@ -108,11 +108,11 @@ def main() -> None:
     descriptors = json.loads(subprocess.check_output(build, cwd=ROOT))["file"]
     descriptors.sort(key=lambda file: file["name"])
     for package, (name, title) in PAGES.items():
-        path, text = ROOT / "docs" / name, page(package, title, descriptors)
+        path, text = ROOT / "docs/reference" / name, page(package, title, descriptors)
         if "--check" not in sys.argv:
             path.write_text(text, encoding="utf-8")
         elif path.read_text(encoding="utf-8") != text:
-            sys.exit(f"docs/{name} is out of date; run proto/reference.py")
+            sys.exit(f"docs/reference/{name} is out of date; run proto/reference.py")
 
 
 if __name__ == "__main__":

@@ -26,7 +26,7 @@ print(len(orders) - len(priced), "of", len(orders), "orders have no amount")"#;
 
 const HELP: &str = "I am a script, not a model. I can run a task that starts with `$ ` in the \
                     shell, or with `>>> ` in Python. Anything else needs a real model: see \
-                    docs/models.md.";
+                    docs/guides/models.md.";
 
 /// Serves the scripted model, and prints the variables that point Berth at it.
 #[derive(Parser)]

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).resolve().parents[3]
-PAGES = [ROOT / "docs/clients.md", ROOT / "clients/python/README.md"]
+PAGES = [ROOT / "docs/guides/clients.md", ROOT / "clients/python/README.md"]
 SNIPPETS = re.findall(r"```python\n(.*?)```", "".join(page.read_text() for page in PAGES), re.S)
 assert SNIPPETS
 

@@ -1,5 +1,5 @@
 # The Docker engines that run the sandboxes. They are a workload of their own, so that upgrading
-# Berth restarts no container. They are privileged: read docs/kubernetes.md first.
+# Berth restarts no container. They are privileged: read docs/operations/kubernetes.md first.
 apiVersion: apps/v1
 kind: StatefulSet
 metadata:

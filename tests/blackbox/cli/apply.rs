@@ -8,7 +8,7 @@ use super::{User, obedient};
 async fn the_examples_and_the_docs_apply_and_take_effect() {
     let model = Model::start(obedient).await;
     let user = User::with_sandbox(&model).await;
-    let page = fs::read_to_string(repository().join("docs/agents.md")).unwrap();
+    let page = fs::read_to_string(repository().join("docs/guides/agents.md")).unwrap();
     let snippets = page.split("```yaml\n").skip(1).map(|rest| rest.split("```").next().unwrap());
     user.write("docs.yaml", snippets.collect::<Vec<_>>().join("---\n"));
     user.ok("apply docs.yaml").await;

@@ -35,7 +35,7 @@ async fn the_docs_fork_and_rewind_take_files_and_conversation_back() {
     for word in ["one", "two", "three"] {
         user.ok(&format!("run -s demo '$ echo {word} >n'")).await;
     }
-    let [fork, rewind] = &User::lines_of("docs/fork.md")[..] else { panic!() };
+    let [fork, rewind] = &User::lines_of("docs/guides/fork.md")[..] else { panic!() };
     assert_eq!(user.ok(fork).await, "other-way\n");
     assert_eq!(user.ok(rewind).await, "rewound the conversation and files to the end of turn 1\n");
     assert_eq!(user.ok("exec other-way cat n").await, "two\n");

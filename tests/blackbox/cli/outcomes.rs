@@ -44,7 +44,7 @@ async fn the_example_and_the_docs_fix_a_project_until_its_own_tests_pass() {
     assert_eq!(fixed.stdout, "Fixed.\n");
     assert!(user.ok("sessions show fix").await.contains("[evaluation 2: satisfied"));
 
-    let [documented] = &User::lines_of("docs/outcomes.md")[..] else { panic!() };
+    let [documented] = &User::lines_of("docs/guides/outcomes.md")[..] else { panic!() };
     user.berth(documented).await.exited(0).said("[evaluation 2: satisfied");
 
     user.ok(fetch).await;

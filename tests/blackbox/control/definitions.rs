@@ -72,7 +72,7 @@ async fn a_bad_schema_pattern_or_name_is_refused_with_its_field() {
 async fn the_agents_in_the_docs_apply() {
     let berth = Launch::orchestrator_alone().start().await;
     let file = tempfile::NamedTempFile::with_suffix(".yaml").unwrap();
-    for page in ["docs/tools.md", "docs/control.md"] {
+    for page in ["docs/guides/tools.md", "docs/guides/control.md"] {
         let text = std::fs::read_to_string(repository().join(page)).unwrap();
         let agents = Vec::from_iter(
             text.split("```yaml\n").skip(1).map(|rest| rest.split("```").next().unwrap()),

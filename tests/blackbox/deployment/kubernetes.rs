@@ -14,7 +14,7 @@ use super::{
 };
 use crate::one_task::OneTask;
 
-/// Applies an overlay and its secrets, as docs/kubernetes.md does.
+/// Applies an overlay and its secrets, as docs/operations/kubernetes.md does.
 fn apply(cluster: &Cluster, overlay: &str, secrets: &[&str]) {
     let apply = format!("apply --validate=strict --server-side -k {overlay}");
     run(&mut cluster.kubectl(&apply, ""));

@@ -1,4 +1,4 @@
-//! The examples in `docs/sandbox.md` run as they are written.
+//! The examples in `docs/guides/sandbox.md` run as they are written.
 
 use berth_tests::{isolated, run, tool};
 
@@ -6,7 +6,7 @@ use super::*;
 
 #[tokio::test]
 async fn the_examples_run_in_order() {
-    let blocks = include_str!("../../../docs/sandbox.md").split("```sh\n").skip(1);
+    let blocks = include_str!("../../../docs/guides/sandbox.md").split("```sh\n").skip(1);
     let script: String = blocks.map(|block| block.split("```").next().unwrap()).collect();
     let service = Launch::sandbox().start().await;
     let mut bash = isolated("bash");

@@ -1,4 +1,4 @@
-//! `berth backup`, and restoring as docs/database.md says.
+//! `berth backup`, and restoring as docs/operations/database.md says.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;

@@ -58,7 +58,8 @@ async fn help_shows_no_secret_from_the_file_or_a_variable() {
 
 #[tokio::test]
 async fn every_server_flag_has_a_variable_and_a_row_in_the_manual() {
-    let manual = std::fs::read_to_string(repository().join("docs/configuration.md")).unwrap();
+    let manual =
+        std::fs::read_to_string(repository().join("docs/reference/configuration.md")).unwrap();
     for program in ["berth", "berth-sandbox"] {
         let help = output(program, &["serve", "--help"]).await;
         let flags =
@@ -69,7 +70,7 @@ async fn every_server_flag_has_a_variable_and_a_row_in_the_manual() {
             let variable = format!("BERTH_{}]", flag.to_uppercase().replace('-', "_"));
             assert!(help.contains(&variable), "{program} --{flag} has no variable");
             let documented = manual.contains(&format!("`--{flag}`"));
-            assert!(documented, "docs/configuration.md lacks {program} --{flag}");
+            assert!(documented, "docs/reference/configuration.md lacks {program} --{flag}");
         }
     }
 }

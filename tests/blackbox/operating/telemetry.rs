@@ -73,9 +73,10 @@ async fn metrics_count_the_task_and_each_is_in_the_manual() {
     ] {
         assert!(page.contains(series), "{series} is not in {page}");
     }
-    let manual = std::fs::read_to_string(repository().join("docs/telemetry.md")).unwrap();
+    let manual =
+        std::fs::read_to_string(repository().join("docs/operations/telemetry.md")).unwrap();
     for name in page.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next()) {
-        assert!(manual.contains(&format!("`{name}`")), "docs/telemetry.md lacks {name}");
+        assert!(manual.contains(&format!("`{name}`")), "docs/operations/telemetry.md lacks {name}");
     }
 }
 

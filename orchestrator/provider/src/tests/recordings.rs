@@ -1,4 +1,4 @@
-//! Checks the adapters against exchanges recorded from real services. See `docs/models.md`.
+//! Checks the adapters against exchanges recorded from real services. See `docs/guides/models.md`.
 
 use std::path::PathBuf;
 use std::time::SystemTime;
