@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use sqlx::AnyConnection;
 
-use super::{Result, Store, sessions};
+use super::{Database, Result, sessions};
 use crate::ids::{SessionId, SessionKey};
 
 pub(super) struct Blob {
@@ -11,9 +11,14 @@ pub(super) struct Blob {
     hash: String,
 }
 
-impl Store {
+#[derive(Clone)]
+pub struct Blobs {
+    pub(super) db: Database,
+}
+
+impl Blobs {
     /// Stores `data` for as long as the session exists, and returns its id.
-    pub async fn put_blob(&self, session: &SessionKey, data: Bytes) -> Result<String> {
+    pub async fn put(&self, session: &SessionKey, data: Bytes) -> Result<String> {
         let session = session.clone();
         let hash = blake3::hash(&data).to_string();
         self.db.write(move |tx| Box::pin(async move {
@@ -29,7 +34,7 @@ impl Store {
     }
 
     /// `None` unless this session uses the blob.
-    pub async fn blob(&self, id: &SessionId, hash: &str) -> Result<Option<Bytes>> {
+    pub async fn get(&self, id: &SessionId, hash: &str) -> Result<Option<Bytes>> {
         let data = sqlx::query_scalar(
             "SELECT data FROM blob_uses JOIN blobs USING (tenant, hash) WHERE session_id = $1 AND hash = $2",
         );

@@ -6,7 +6,7 @@ use prost::Message;
 use sqlx::{Any, AnyConnection, Executor};
 
 use super::skills::{find, holds, save};
-use super::{Result, Store, decode, sessions, tenants};
+use super::{Database, Result, decode, sessions, tenants};
 use crate::ids::{SessionKey, Tenant};
 use crate::skills::Bundle;
 
@@ -19,13 +19,14 @@ pub enum Unreviewed {
     NameTaken(String),
 }
 
-impl Store {
+#[derive(Clone)]
+pub struct SkillCandidates {
+    pub(super) db: Database,
+}
+
+impl SkillCandidates {
     /// Does nothing if the candidate exists.
-    pub async fn add_candidate(
-        &self,
-        session: &SessionKey,
-        candidate: SkillCandidate,
-    ) -> Result<()> {
+    pub async fn add(&self, session: &SessionKey, candidate: SkillCandidate) -> Result<()> {
         let session = session.clone();
         self.db.write(move |tx| Box::pin(async move {
             sessions::lock(tx, &session.id).await?;
@@ -37,12 +38,12 @@ impl Store {
         })).await
     }
 
-    pub async fn candidate(&self, tenant: &Tenant, id: &str) -> Result<Option<SkillCandidate>> {
+    pub async fn get(&self, tenant: &Tenant, id: &str) -> Result<Option<SkillCandidate>> {
         candidate(self.db.reader(), tenant, id).await
     }
 
     /// In order of [`place`], then of id.
-    pub async fn list_candidates(
+    pub async fn list(
         &self,
         tenant: &Tenant,
         state: SkillCandidateState,
@@ -57,7 +58,7 @@ impl Store {
     }
 
     /// Saves `bundle` as what the candidate became. Doing so again returns the same skill.
-    pub async fn promote_candidate(
+    pub async fn promote(
         &self,
         tenant: &Tenant,
         id: &str,
@@ -94,7 +95,7 @@ impl Store {
             .await
     }
 
-    pub async fn reject_candidate(
+    pub async fn reject(
         &self,
         tenant: &Tenant,
         id: &str,

@@ -7,7 +7,7 @@ use berth_api::v1::{Checkpoint, CheckpointFinished, CheckpointPurpose};
 use berth_machine::Time;
 use sqlx::AnyConnection;
 
-use super::{Error, Remnant, Removal, Result, Store, removals, tenants};
+use super::{Database, Error, Remnant, Removal, Result, removals, tenants};
 use crate::clock;
 use crate::ids::{SessionId, SessionKey};
 
@@ -19,7 +19,12 @@ pub struct Retention {
     pub bytes: i64,
 }
 
-impl Store {
+#[derive(Clone)]
+pub struct Checkpoints {
+    pub(super) db: Database,
+}
+
+impl Checkpoints {
     pub async fn check_kept(&self, session: &SessionId, checkpoint: &Checkpoint) -> Result<()> {
         let kept =
             sqlx::query("SELECT 1 FROM checkpoints WHERE session_id = $1 AND snapshot_id = $2");

@@ -1,7 +1,7 @@
 //! Opening the database, and the little that differs between its two kinds.
 
 use std::fs::File;
-use std::path::PathBuf;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -63,8 +63,8 @@ pub struct Database {
 
 #[derive(Clone)]
 pub(super) enum Dialect {
-    Sqlite { path: PathBuf },
-    Postgres { url: String },
+    Sqlite { path: Arc<Path> },
+    Postgres { url: Arc<str> },
 }
 
 impl Database {
@@ -76,7 +76,7 @@ impl Database {
             Dialect::Sqlite { path } => {
                 (sqlite::url(path)?, sqlite_pool(), Some(Arc::new(sqlite::Files::open(path)?)))
             }
-            Dialect::Postgres { url } => (url.clone(), postgres_pool(), None),
+            Dialect::Postgres { url } => (url.to_string(), postgres_pool(), None),
         };
         let pool = options.acquire_timeout(ACQUIRE_TIMEOUT).connect(&url).await;
         let pool = pool.with_context(|| {
@@ -111,6 +111,29 @@ impl Database {
             tracing::warn!("another process is reading the database, so its -wal file stays");
         }
         Ok(())
+    }
+
+    /// The same for every replica on this database, and for no other database.
+    pub async fn deployment_id(&self) -> Result<String> {
+        self.write(|tx| {
+            Box::pin(async move {
+                sqlx::query(
+                    "INSERT INTO deployment (singleton, id) VALUES (1, $1) ON CONFLICT DO NOTHING",
+                )
+                .bind(crate::ids::mint())
+                .execute(&mut *tx)
+                .await?;
+                Ok(sqlx::query_scalar("SELECT id FROM deployment").fetch_one(tx).await?)
+            })
+        })
+        .await
+    }
+
+    pub fn sqlite_path(&self) -> Option<&Path> {
+        match &self.dialect {
+            Dialect::Sqlite { path } => Some(path),
+            Dialect::Postgres { .. } => None,
+        }
     }
 
     /// Names the database without its password.
@@ -207,7 +230,7 @@ impl Dialect {
                 bail!("--database: no shell expands `~` there, so write the folder out")
             }
             Some(("sqlite", path)) if !path.is_empty() => {
-                Ok(Self::Sqlite { path: std::path::absolute(path)? })
+                Ok(Self::Sqlite { path: std::path::absolute(path)?.into() })
             }
             Some(("postgres" | "postgresql", _)) => Ok(Self::Postgres { url: url.trim().into() }),
             _ => bail!("--database must be sqlite://PATH or postgres://USER:PASSWORD@HOST/NAME"),

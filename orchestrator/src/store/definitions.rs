@@ -1,15 +1,18 @@
 //! Agents and environments: named, versioned, and never changed in place.
 
-use berth_api::v1::{Agent, Environment};
+use std::marker::PhantomData;
+
+use berth_api::v1::{Agent, Environment, Pack};
 use berth_machine::Time;
 use prost_types::Timestamp;
 use sqlx::{Any, Executor};
 
-use super::{Error, Result, Store, decode, tenants};
+use super::{Database, Error, Result, Store, decode, tenants};
 use crate::ids::Tenant;
 
 pub trait Definition: prost::Message + Clone + Default + PartialEq + 'static {
     const KIND: &str;
+    fn handle(store: &Store) -> &Definitions<Self>;
     fn name(&self) -> &str;
     fn version(&self) -> i32;
     /// The same content with other output-only fields.
@@ -29,6 +32,10 @@ pub fn default_agent() -> Agent {
 impl Definition for Agent {
     const KIND: &str = "agent";
 
+    fn handle(store: &Store) -> &Definitions<Self> {
+        store.agents()
+    }
+
     fn name(&self) -> &str {
         &self.agent_id
     }
@@ -45,8 +52,32 @@ impl Definition for Agent {
 impl Definition for Environment {
     const KIND: &str = "environment";
 
+    fn handle(store: &Store) -> &Definitions<Self> {
+        store.environments()
+    }
+
     fn name(&self) -> &str {
         &self.environment_id
+    }
+
+    fn version(&self) -> i32 {
+        self.version
+    }
+
+    fn stamped(self, version: i32, update_time: Option<Timestamp>) -> Self {
+        Self { version, update_time, ..self }
+    }
+}
+
+impl Definition for Pack {
+    const KIND: &str = "pack";
+
+    fn handle(store: &Store) -> &Definitions<Self> {
+        store.packs()
+    }
+
+    fn name(&self) -> &str {
+        &self.pack_id
     }
 
     fn version(&self) -> i32 {
@@ -66,15 +97,19 @@ pub enum Save {
     OverVersion(i32),
 }
 
-impl Store {
+#[derive(Clone)]
+pub struct Definitions<D> {
+    db: Database,
+    kind: PhantomData<D>,
+}
+
+impl<D: Definition> Definitions<D> {
+    pub(super) fn new(db: Database) -> Self {
+        Self { db, kind: PhantomData }
+    }
+
     /// Saves a new version, unless the latest has the same content, which is then returned.
-    pub async fn save_definition<D: Definition>(
-        &self,
-        tenant: &Tenant,
-        definition: D,
-        save: Save,
-        now: Time,
-    ) -> Result<D> {
+    pub async fn save(&self, tenant: &Tenant, definition: D, save: Save, now: Time) -> Result<D> {
         let tenant = tenant.clone();
         self.db.write(move |tx| Box::pin(async move {
             tenants::lock(tx, &tenant).await?;
@@ -96,22 +131,12 @@ impl Store {
     }
 
     /// Version 0 means the latest.
-    pub async fn definition<D: Definition>(
-        &self,
-        tenant: &Tenant,
-        name: &str,
-        version: i32,
-    ) -> Result<Option<D>> {
+    pub async fn get(&self, tenant: &Tenant, name: &str, version: i32) -> Result<Option<D>> {
         find(self.db.reader(), tenant, name, version).await
     }
 
     /// The latest version of each, by name.
-    pub async fn list_definitions<D: Definition>(
-        &self,
-        tenant: &Tenant,
-        after: &str,
-        limit: usize,
-    ) -> Result<Vec<D>> {
+    pub async fn list(&self, tenant: &Tenant, after: &str, limit: usize) -> Result<Vec<D>> {
         let bodies: Vec<Vec<u8>> = sqlx::query_scalar(
             "SELECT body FROM definitions AS listed WHERE tenant = $1 AND kind = $2 AND name > $3 AND version = (
                  SELECT MAX(version) FROM definitions WHERE tenant = $1 AND kind = $2 AND name = listed.name
@@ -122,11 +147,7 @@ impl Store {
     }
 
     /// Whether there was anything to delete.
-    pub async fn delete_definition<D: Definition>(
-        &self,
-        tenant: &Tenant,
-        name: &str,
-    ) -> Result<bool> {
+    pub async fn delete(&self, tenant: &Tenant, name: &str) -> Result<bool> {
         let (tenant, name) = (tenant.clone(), name.to_owned());
         self.db
             .delete(move |tx| {

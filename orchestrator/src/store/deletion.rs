@@ -9,7 +9,7 @@ use sqlx::{AnyConnection, AssertSqlSafe};
 
 use super::memories::Scope;
 use super::{
-    DELETED, Error, Removal, Result, Store, blobs, check_reader, checkpoints, decode, removals,
+    DELETED, Error, Removal, Result, Sessions, blobs, check_reader, checkpoints, decode, removals,
 };
 use crate::clock;
 use crate::ids::{SessionId, SessionKey};
@@ -27,11 +27,11 @@ const GROWING: [[&str; 3]; 3] = [
     ["events", "sequence", "size"],
 ];
 
-impl Store {
+impl Sessions {
     /// Deletes the session and its sub-agents at once, which also fences their holders. Returns
     /// their sandboxes and snapshots, which stay listed until someone has deleted them.
-    pub async fn delete_session(&self, key: &SessionKey) -> Result<Vec<Removal>> {
-        let (hidden, removals) = self.hide_session(key).await?;
+    pub async fn delete(&self, key: &SessionKey) -> Result<Vec<Removal>> {
+        let (hidden, removals) = self.hide(key).await?;
         hidden.iter().for_each(|id| self.bus.deleted(id));
         if let Err(error) = self.purge_all(&hidden).await {
             tracing::warn!(%error, "a deleted session's rows are still stored; trying again soon");
@@ -39,10 +39,7 @@ impl Store {
         Ok(removals)
     }
 
-    pub(super) async fn hide_session(
-        &self,
-        key: &SessionKey,
-    ) -> Result<(Vec<SessionId>, Vec<Removal>)> {
+    pub(super) async fn hide(&self, key: &SessionKey) -> Result<(Vec<SessionId>, Vec<Removal>)> {
         let root = key.clone();
         let hidden = self.db.delete_part(move |tx| {
             Box::pin(async move {
@@ -62,7 +59,7 @@ impl Store {
         hidden.await
     }
 
-    pub(super) async fn purge_deleted_sessions(&self) -> Result<()> {
+    pub(super) async fn purge_deleted(&self) -> Result<()> {
         let hidden = sqlx::query_scalar("SELECT id FROM sessions WHERE tenant = '' LIMIT 100");
         let hidden: Vec<String> = hidden.fetch_all(self.db.reader()).await?;
         if hidden.is_empty() {
@@ -98,7 +95,7 @@ impl Store {
         };
         let Some(settings) = created.agent.and_then(|agent| agent.memory) else { return Ok(()) };
         let scope = Scope::new(&tenant.into(), &settings.store_id, &private_identity(id));
-        self.delete_memories(&scope, clock::now()).await
+        self.memories.delete_all(&scope, clock::now()).await
     }
 }
 

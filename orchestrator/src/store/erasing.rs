@@ -1,17 +1,10 @@
 //! Writes that remove a user's data. On SQLite they work on a full disk, and the data has left the
 //! files when they return. On PostgreSQL they are ordinary writes, and autovacuum does the rest.
 
-use std::time::{Duration, Instant};
-
 use futures::future::BoxFuture;
 use sqlx::AnyConnection;
-use tokio_util::task::AbortOnDropHandle;
 
-use super::{Database, Error, Result, Store, sqlite};
-
-const UPKEEP_PAUSE: Duration = Duration::from_secs(2);
-/// Searching a large file for stray copies may take a tenth of the time.
-const PAUSE_PER_SCRUB: u32 = 9;
+use super::{Database, Error, Result, sqlite};
 
 impl Database {
     /// Like [`Self::write`], for a job that only deletes. It may be run twice.
@@ -83,31 +76,8 @@ impl Database {
     }
 }
 
-impl Store {
-    /// Finishes the deletes that a crash, a failure or a long read cut short, until it is dropped.
-    pub async fn start_upkeep(&self) -> AbortOnDropHandle<()> {
-        if let Some(files) = &self.db.files {
-            files.start_serving().await;
-        }
-        let store = self.clone();
-        AbortOnDropHandle::new(tokio::spawn(async move {
-            loop {
-                if let Err(error) = store.purge_deleted_sessions().await {
-                    tracing::debug!(%error, "could not finish deleting sessions");
-                }
-                let start = Instant::now();
-                if let Some(files) = &store.db.files {
-                    files.fill_reserve().await;
-                    report(with_room(files, || files.scrub()).await);
-                }
-                tokio::time::sleep(UPKEEP_PAUSE.max(start.elapsed() * PAUSE_PER_SCRUB)).await;
-            }
-        }))
-    }
-}
-
 /// Tries `scrub` again after making room, since emptying the log can grow the main file.
-async fn with_room<F>(files: &sqlite::Files, scrub: impl Fn() -> F) -> Result<()>
+pub(super) async fn with_room<F>(files: &sqlite::Files, scrub: impl Fn() -> F) -> Result<()>
 where
     F: Future<Output = sqlx::Result<()>>,
 {
@@ -130,7 +100,7 @@ async fn detached<T: Send + 'static>(
     tokio::spawn(work).await.unwrap_or_else(|_| Err(sqlx::Error::WorkerCrashed.into()))
 }
 
-fn report(result: Result<()>) {
+pub(super) fn report(result: Result<()>) {
     if let Err(error) = result {
         tracing::warn!(%error, "deleted data is still in the database's files; trying again soon");
     }

@@ -5,12 +5,12 @@ use berth_api::v1::{SessionCreated, SessionForked};
 use berth_machine::{State, Time};
 
 use super::sessions::{self, StoredSession};
-use super::{Result, Store, checkpoints, log};
+use super::{Result, Sessions, checkpoints, log};
 use crate::ids::SessionKey;
 
-impl Store {
+impl Sessions {
     /// Copies the source's log from `created` up to the event `through`. `None` if the name is taken.
-    pub async fn fork_session(
+    pub async fn fork(
         &self,
         source: &SessionKey,
         created: SessionCreated,
@@ -22,12 +22,13 @@ impl Store {
         let key = SessionKey::mint(&source.tenant, &created.session_id);
         let (mut state, mut events) = (State::new(&*key.id), Vec::new());
         state.record(vec![Kind::SessionCreated(created)], now, &mut events);
-        self.replay(&source.id, 1, |event| {
-            if event.sequence <= through {
-                state.apply(event)
-            }
-        })
-        .await?;
+        self.log
+            .replay(&source.id, 1, |event| {
+                if event.sequence <= through {
+                    state.apply(event)
+                }
+            })
+            .await?;
         let checkpoint = forked.checkpoint.clone();
         state.record(vec![Kind::SessionForked(forked)], now, &mut events);
         let (source, session) = (
@@ -57,7 +58,7 @@ impl Store {
     }
 
     /// Does nothing if the name is taken.
-    pub async fn create_thread(
+    pub async fn create_subagent(
         &self,
         parent: &SessionKey,
         created: SessionCreated,

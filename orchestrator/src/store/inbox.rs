@@ -1,11 +1,13 @@
 //! A session's inbox: commands on their way to its lease holder, and what became of each.
 
+use std::sync::Arc;
+
 use berth_api::v1::event::Kind;
 use berth_api::v1::{DropReason, MessageReceived, MessageState, SessionState};
 use berth_machine::{Command, Rejection};
 use sqlx::AnyConnection;
 
-use super::{Error, Lease, READER, Result, Store, Taken, check_reader, tenants};
+use super::{Bus, Database, Error, Lease, READER, Result, Taken, check_reader, tenants};
 use crate::ids::{SessionId, SessionKey};
 
 const MAX_PENDING_MESSAGES: i64 = 100;
@@ -54,7 +56,13 @@ impl Ticket {
     }
 }
 
-impl Store {
+#[derive(Clone)]
+pub struct Inbox {
+    pub(super) db: Database,
+    pub(super) bus: Arc<Bus>,
+}
+
+impl Inbox {
     /// Stores a command, unless its ticket is there already.
     pub async fn enqueue(&self, ticket: &Ticket, command: &Command) -> Result<()> {
         let mut bytes = Vec::new();

@@ -4,7 +4,7 @@ use berth_machine::Time;
 use clap::ValueEnum;
 use uuid::Uuid;
 
-use super::{Result, Store, tenants};
+use super::{Database, Result, tenants};
 use crate::ids::Tenant;
 
 /// Each role may do all that the ones before it may.
@@ -55,9 +55,14 @@ impl From<Row> for ApiKey {
     }
 }
 
-impl Store {
+#[derive(Clone)]
+pub struct ApiKeys {
+    pub(super) db: Database,
+}
+
+impl ApiKeys {
     /// Returns the key's id and the key itself, which cannot be had again.
-    pub async fn create_key(
+    pub async fn create(
         &self,
         tenant: &Tenant,
         role: Role,
@@ -75,14 +80,14 @@ impl Store {
         })).await
     }
 
-    pub async fn find_key(&self, secret: &str) -> Result<Option<ApiKey>> {
+    pub async fn find(&self, secret: &str) -> Result<Option<ApiKey>> {
         let row = sqlx::query_as::<_, Row>(
             "SELECT id, tenant, role, note, created_at, revoked_at FROM api_keys WHERE hash = $1",
         );
         Ok(row.bind(hash(secret)).fetch_optional(self.db.reader()).await?.map(ApiKey::from))
     }
 
-    pub async fn keys(&self) -> Result<Vec<ApiKey>> {
+    pub async fn list(&self) -> Result<Vec<ApiKey>> {
         let rows = sqlx::query_as::<_, Row>(
             "SELECT id, tenant, role, note, created_at, revoked_at FROM api_keys ORDER BY created_at",
         );
@@ -90,7 +95,7 @@ impl Store {
     }
 
     /// Revoked keys count, so that revoking the last one does not open the server to everyone.
-    pub async fn has_keys(&self) -> Result<bool> {
+    pub async fn any_exist(&self) -> Result<bool> {
         Ok(sqlx::query("SELECT 1 FROM api_keys LIMIT 1")
             .fetch_optional(self.db.reader())
             .await?
@@ -98,7 +103,7 @@ impl Store {
     }
 
     /// Whether there is such a key.
-    pub async fn revoke_key(&self, id: &str, now: Time) -> Result<bool> {
+    pub async fn revoke(&self, id: &str, now: Time) -> Result<bool> {
         let id = id.to_owned();
         self.db
             .write(move |tx| {
@@ -110,12 +115,6 @@ impl Store {
                 })
             })
             .await
-    }
-
-    pub async fn requests_per_second(&self, tenant: &Tenant) -> Result<i64> {
-        let rate = sqlx::query_scalar("SELECT requests_per_second FROM tenants WHERE name = $1")
-            .bind(&**tenant);
-        Ok(rate.fetch_optional(self.db.reader()).await?.unwrap_or(0))
     }
 }
 

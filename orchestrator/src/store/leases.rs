@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use super::log::Standing;
-use super::{READER, Result, Store};
+use super::{Database, READER, Result};
 use crate::ids::{ReplicaId, SessionId, SessionKey};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -17,7 +17,12 @@ pub struct Lease {
     pub(super) standing: Option<Standing>,
 }
 
-impl Store {
+#[derive(Clone)]
+pub struct Leases {
+    pub(super) db: Database,
+}
+
+impl Leases {
     /// Renews all of the replica's leases.
     pub async fn heartbeat(&self, replica: &ReplicaId, lease: Duration) -> Result<()> {
         let replica = replica.clone();

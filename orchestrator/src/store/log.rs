@@ -11,8 +11,8 @@ use sqlx::{AnyConnection, AssertSqlSafe};
 
 use super::database::in_time;
 use super::{
-    Error, Lease, READER, Removal, Result, Retention, Store, check_reader, checkpoints, decode,
-    inbox, removals, turns,
+    Bus, Database, Error, Lease, READER, Removal, Result, Retention, check_reader, checkpoints,
+    decode, inbox, removals, turns,
 };
 use crate::ids::{SessionId, SessionKey};
 
@@ -60,7 +60,13 @@ pub struct Committed {
     pub removals: Vec<Removal>,
 }
 
-impl Store {
+#[derive(Clone)]
+pub struct Log {
+    pub(super) db: Database,
+    pub(super) bus: Arc<Bus>,
+}
+
+impl Log {
     /// Appends events and marks commands as taken, all or nothing, if the lease is still good.
     pub async fn commit(&self, lease: &mut Lease, commit: Commit) -> Result<Committed> {
         lease.inbox_done = commit.taken.last().map_or(lease.inbox_done, |taken| taken.position);

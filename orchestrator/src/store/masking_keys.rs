@@ -1,6 +1,6 @@
 //! The keys that masking uses. They come and go sealed, like a vault's values.
 
-use super::{Result, Store};
+use super::{Database, Result};
 
 #[derive(Clone)]
 pub struct StoredMaskingKey {
@@ -9,9 +9,14 @@ pub struct StoredMaskingKey {
     pub sealed: Vec<u8>,
 }
 
-impl Store {
+#[derive(Clone)]
+pub struct MaskingKeys {
+    pub(super) db: Database,
+}
+
+impl MaskingKeys {
     /// Oldest first.
-    pub async fn masking_keys(&self) -> Result<Vec<StoredMaskingKey>> {
+    pub async fn list(&self) -> Result<Vec<StoredMaskingKey>> {
         let select = "SELECT generation, key_id, sealed FROM masking_keys ORDER BY generation";
         let rows: Vec<(i64, String, Vec<u8>)> =
             sqlx::query_as(select).fetch_all(self.db.reader()).await?;
@@ -20,13 +25,13 @@ impl Store {
     }
 
     /// Does nothing if another replica has added that generation.
-    pub async fn add_masking_key(&self, key: StoredMaskingKey) -> Result<()> {
+    pub async fn add(&self, key: StoredMaskingKey) -> Result<()> {
         let insert = "INSERT INTO masking_keys (generation, key_id, sealed) VALUES ($1, $2, $3)
             ON CONFLICT DO NOTHING";
         self.write_masking_key(insert, key).await
     }
 
-    pub async fn reseal_masking_key(&self, key: StoredMaskingKey) -> Result<()> {
+    pub async fn reseal(&self, key: StoredMaskingKey) -> Result<()> {
         let update = "UPDATE masking_keys SET key_id = $2, sealed = $3 WHERE generation = $1";
         self.write_masking_key(update, key).await
     }

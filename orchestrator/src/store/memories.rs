@@ -12,7 +12,7 @@ use sqlx::{AnyConnection, AssertSqlSafe, Row};
 
 pub use self::search::Query;
 use super::database::Dialect;
-use super::{Error, Result, Store, sessions};
+use super::{Database, Error, Result, sessions};
 use crate::ids::{self, Tenant};
 
 pub const MAX_TEXT_BYTES: usize = 4 << 10;
@@ -45,9 +45,14 @@ impl Scope {
     }
 }
 
-impl Store {
+#[derive(Clone)]
+pub struct Memories {
+    pub(super) db: Database,
+}
+
+impl Memories {
     /// If the id has been used, this changes nothing and returns what it names now.
-    pub async fn add_memory(
+    pub async fn add(
         &self,
         scope: &Scope,
         id: &str,
@@ -87,7 +92,7 @@ impl Store {
     }
 
     /// `None` if there is no such memory.
-    pub async fn update_memory(
+    pub async fn update(
         &self,
         tenant: &Tenant,
         id: &str,
@@ -111,7 +116,7 @@ impl Store {
     }
 
     /// Whether there was such a memory.
-    pub async fn delete_memory(&self, tenant: &Tenant, id: &str, now: Time) -> Result<bool> {
+    pub async fn delete(&self, tenant: &Tenant, id: &str, now: Time) -> Result<bool> {
         let (dialect, tenant, id) = (self.db.dialect.clone(), tenant.clone(), id.to_owned());
         let deleted = self.db.delete(move |tx| {
             Box::pin(async move { delete(tx, &dialect, &tenant, &id, now).await })
@@ -120,9 +125,9 @@ impl Store {
     }
 
     /// Deletes all of a scope's memories, a few at a time. The caller scrubs.
-    pub(super) async fn delete_memories(&self, scope: &Scope, now: Time) -> Result<()> {
+    pub(super) async fn delete_all(&self, scope: &Scope, now: Time) -> Result<()> {
         loop {
-            let batch = self.recent_memories(scope, i64::MAX, DELETED_AT_ONCE).await?;
+            let batch = self.recent(scope, i64::MAX, DELETED_AT_ONCE).await?;
             if batch.is_empty() {
                 return Ok(());
             }
@@ -140,7 +145,7 @@ impl Store {
     }
 
     /// Deletes a memory only if it is in `scope`. Says whether it is or was, so a repeat agrees.
-    pub async fn forget_memory(&self, scope: &Scope, id: &str, now: Time) -> Result<bool> {
+    pub async fn forget(&self, scope: &Scope, id: &str, now: Time) -> Result<bool> {
         let owner: Option<String> = sqlx::query_scalar(
             "SELECT scope FROM memories WHERE tenant = $1 AND id = $2
              UNION ALL SELECT scope FROM forgotten_memories WHERE tenant = $1 AND id = $2",
@@ -151,13 +156,13 @@ impl Store {
         .await?;
         let is_here = owner.as_ref() == Some(&scope.hash);
         if is_here {
-            self.delete_memory(&scope.tenant, id, now).await?;
+            self.delete(&scope.tenant, id, now).await?;
         }
         Ok(is_here)
     }
 
     /// The newest first, each with its position.
-    pub async fn recent_memories(
+    pub async fn recent(
         &self,
         scope: &Scope,
         before: i64,

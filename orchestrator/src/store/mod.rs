@@ -14,10 +14,13 @@ mod definitions;
 mod deletion;
 mod erasing;
 mod forks;
+mod forward;
+mod handles;
 mod inbox;
 mod keys;
 mod leases;
 mod log;
+mod maintenance;
 mod masking_keys;
 pub mod memories;
 mod reader;
@@ -38,19 +41,27 @@ mod tests;
 
 use std::sync::Arc;
 
+pub use self::blobs::Blobs;
 pub use self::bus::{Bus, Subscription, Update};
-pub use self::checkpoints::Retention;
+pub use self::candidates::SkillCandidates;
+pub use self::checkpoints::{Checkpoints, Retention};
 pub use self::database::Database;
-pub use self::definitions::{Definition, Save, default_agent};
-pub use self::inbox::{Receipt, Ticket};
-pub use self::keys::{ApiKey, Role};
-pub use self::leases::Lease;
-pub use self::log::{Commit, Committed, Taken};
-pub use self::masking_keys::StoredMaskingKey;
-pub use self::removals::{Remnant, Removal};
-pub use self::sessions::{SessionFilter, StoredSession};
-pub use self::sweeps::Sweep;
-pub use self::tenants::Quota;
+pub use self::definitions::{Definition, Definitions, Save, default_agent};
+pub use self::handles::Store;
+pub use self::inbox::{Inbox, Receipt, Ticket};
+pub use self::keys::{ApiKey, ApiKeys, Role};
+pub use self::leases::{Lease, Leases};
+pub use self::log::{Commit, Committed, Log, Taken};
+pub use self::maintenance::Maintenance;
+pub use self::masking_keys::{MaskingKeys, StoredMaskingKey};
+pub use self::memories::Memories;
+pub use self::removals::{Cleanup, Remnant, Removal};
+pub use self::sessions::{SessionFilter, Sessions, StoredSession};
+pub use self::skills::Skills;
+pub use self::sweeps::{Sweep, Sweeps};
+pub use self::tenants::{Quota, Tenants};
+pub use self::turns::Turns;
+pub use self::vaults::Vaults;
 
 /// The newest format of events and commands that this build understands. Raise it when an older
 /// replica would misread what this one writes. Every write to a session raises the session's
@@ -58,12 +69,6 @@ pub use self::tenants::Quota;
 const READER: i64 = 2;
 /// The `min_reader` of a deleted session whose rows are still being removed.
 const DELETED: i64 = i64::MAX;
-
-#[derive(Clone)]
-pub struct Store {
-    db: Database,
-    pub bus: Arc<Bus>,
-}
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -103,24 +108,6 @@ impl From<sqlx::Error> for Error {
 }
 
 pub type Result<T> = std::result::Result<T, Error>;
-
-impl Store {
-    pub fn new(db: Database) -> Self {
-        let bus = relay::connect(&db);
-        Self { db, bus }
-    }
-
-    /// The same for every replica on this database, and for no other database.
-    pub async fn deployment_id(&self) -> Result<String> {
-        self.db.write(|tx| Box::pin(async move {
-            sqlx::query("INSERT INTO deployment (singleton, id) VALUES (1, $1) ON CONFLICT DO NOTHING")
-                .bind(crate::ids::mint())
-                .execute(&mut *tx)
-                .await?;
-            Ok(sqlx::query_scalar("SELECT id FROM deployment").fetch_one(tx).await?)
-        })).await
-    }
-}
 
 fn check_reader(min_reader: i64) -> Result<()> {
     match min_reader {

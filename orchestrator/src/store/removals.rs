@@ -5,7 +5,7 @@ use berth_api::v1::event::Kind;
 use berth_api::v1::{Event, ReleaseReason};
 use sqlx::AnyConnection;
 
-use super::{Result, Store, decode};
+use super::{Database, Result, decode};
 use crate::ids::{SessionKey, Tenant};
 
 /// Field numbers in `berth.v1.Event`, which the column `kind` holds.
@@ -34,9 +34,14 @@ impl Remnant {
     }
 }
 
-impl Store {
+#[derive(Clone)]
+pub struct Cleanup {
+    pub(super) db: Database,
+}
+
+impl Cleanup {
     /// The next removals by name.
-    pub async fn removals(&self, after: &str, limit: usize) -> Result<Vec<Removal>> {
+    pub async fn pending_removals(&self, after: &str, limit: usize) -> Result<Vec<Removal>> {
         let rows: Vec<(String, String, String, String)> = sqlx::query_as(
             "SELECT tenant, name, kind, place FROM removals WHERE name > $1 AND kind IN ('sandbox', 'snapshot') ORDER BY name LIMIT $2",
         )

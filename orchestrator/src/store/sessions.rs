@@ -1,6 +1,7 @@
 //! Creating, finding and listing sessions.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use berth_api::v1::event::Kind;
 use berth_api::v1::{Event, Session, SessionCreated, SessionState};
@@ -8,7 +9,10 @@ use berth_machine::{State, Time};
 use prost::Message;
 use sqlx::{AnyConnection, AssertSqlSafe};
 
-use super::{DELETED, Error, READER, Result, Store, check_reader, decode, log, tenants};
+use super::{
+    Bus, DELETED, Database, Error, Log, Memories, READER, Result, check_reader, decode, log,
+    tenants,
+};
 use crate::ids::{SessionId, SessionKey, Tenant};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -28,9 +32,17 @@ pub struct SessionFilter {
     pub parent: Option<SessionId>,
 }
 
-impl Store {
+#[derive(Clone)]
+pub struct Sessions {
+    pub(super) db: Database,
+    pub(super) bus: Arc<Bus>,
+    pub(super) log: Log,
+    pub(super) memories: Memories,
+}
+
+impl Sessions {
     /// `None` if the name is taken.
-    pub async fn create_session(
+    pub async fn create(
         &self,
         tenant: &Tenant,
         created: SessionCreated,
@@ -51,7 +63,7 @@ impl Store {
             .await
     }
 
-    pub async fn find_session(&self, tenant: &Tenant, name: &str) -> Result<Option<StoredSession>> {
+    pub async fn find(&self, tenant: &Tenant, name: &str) -> Result<Option<StoredSession>> {
         let row: Option<(String, Vec<u8>, String)> = sqlx::query_as(
             "SELECT id, summary, create_request_id FROM sessions WHERE tenant = $1 AND name = $2",
         )
@@ -72,7 +84,7 @@ impl Store {
     }
 
     /// Newest first: ids sort by the time that they were minted.
-    pub async fn list_sessions(
+    pub async fn list(
         &self,
         tenant: &Tenant,
         filter: &SessionFilter,
@@ -115,6 +127,12 @@ impl Store {
         let rows: Vec<(String, Vec<u8>)> =
             query.bind(limit as i64).fetch_all(self.db.reader()).await?;
         rows.into_iter().map(|(id, summary)| Ok((id.into(), decode(summary)?))).collect()
+    }
+
+    /// Whether the session is busy, or has commands to take.
+    pub async fn has_work(&self, id: &SessionId) -> Result<bool> {
+        let busy = "SELECT 1 FROM sessions WHERE id = $1 AND (busy = 1 OR inbox_head > inbox_done)";
+        Ok(sqlx::query(busy).bind(&**id).fetch_optional(self.db.reader()).await?.is_some())
     }
 }
 

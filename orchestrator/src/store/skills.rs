@@ -1,39 +1,27 @@
 //! Skills and packs.
 
-use berth_api::v1::{Pack, Skill};
+use berth_api::v1::Skill;
 use berth_machine::Time;
 use bytes::Bytes;
-use prost_types::Timestamp;
 use sqlx::{Any, AnyConnection, Executor};
 
-use super::{Definition, Error, Result, Store, tenants};
+use super::{Database, Error, Result, tenants};
 use crate::ids::Tenant;
 use crate::skills::{Bundle, Contents};
 
 /// Over all versions of a tenant's skills.
 const MAX_SKILL_BYTES: i64 = 4 << 30;
 
-impl Definition for Pack {
-    const KIND: &str = "pack";
-
-    fn name(&self) -> &str {
-        &self.pack_id
-    }
-
-    fn version(&self) -> i32 {
-        self.version
-    }
-
-    fn stamped(self, version: i32, update_time: Option<Timestamp>) -> Self {
-        Self { version, update_time, ..self }
-    }
-}
-
 type Row = (String, i64, String, i64);
 
-impl Store {
+#[derive(Clone)]
+pub struct Skills {
+    pub(super) db: Database,
+}
+
+impl Skills {
     /// Saves a new version, unless the latest has the same files, which is then returned.
-    pub async fn save_skill(&self, tenant: &Tenant, bundle: Bundle, now: Time) -> Result<Skill> {
+    pub async fn save(&self, tenant: &Tenant, bundle: Bundle, now: Time) -> Result<Skill> {
         let tenant = tenant.clone();
         self.db
             .write(move |tx| {
@@ -46,12 +34,12 @@ impl Store {
     }
 
     /// Version 0 means the latest.
-    pub async fn skill(&self, tenant: &Tenant, name: &str, version: i32) -> Result<Option<Skill>> {
+    pub async fn get(&self, tenant: &Tenant, name: &str, version: i32) -> Result<Option<Skill>> {
         find(self.db.reader(), tenant, name, version).await
     }
 
     /// `None` once the skill is deleted, even if another has since taken its name and version.
-    pub async fn skill_contents(&self, tenant: &Tenant, skill: &Skill) -> Result<Option<Contents>> {
+    pub async fn contents(&self, tenant: &Tenant, skill: &Skill) -> Result<Option<Contents>> {
         let row: Option<(String, String)> = sqlx::query_as(
             "SELECT instructions, files FROM skills WHERE tenant = $1 AND name = $2 AND version = $3 AND updated_at = $4",
         )
@@ -63,8 +51,8 @@ impl Store {
         }))
     }
 
-    /// `None` as for [`Self::skill_contents`].
-    pub async fn skill_tar(&self, tenant: &Tenant, skill: &Skill) -> Result<Option<Bytes>> {
+    /// `None` as for [`Self::contents`].
+    pub async fn tar(&self, tenant: &Tenant, skill: &Skill) -> Result<Option<Bytes>> {
         let tar: Option<Vec<u8>> = sqlx::query_scalar(
             "SELECT tar FROM skills WHERE tenant = $1 AND name = $2 AND version = $3 AND updated_at = $4",
         )
@@ -74,12 +62,7 @@ impl Store {
     }
 
     /// The latest version of each, by name.
-    pub async fn list_skills(
-        &self,
-        tenant: &Tenant,
-        after: &str,
-        limit: usize,
-    ) -> Result<Vec<Skill>> {
+    pub async fn list(&self, tenant: &Tenant, after: &str, limit: usize) -> Result<Vec<Skill>> {
         let rows = sqlx::query_as(
             "SELECT name, version, description, updated_at FROM skills AS listed WHERE tenant = $1 AND name > $2 AND version = (
                  SELECT MAX(version) FROM skills WHERE tenant = $1 AND name = listed.name
@@ -91,7 +74,7 @@ impl Store {
 
     /// Whether there was anything to delete. A version can be large, so they go one at a time, and
     /// the latest last.
-    pub async fn delete_skill(&self, tenant: &Tenant, name: &str) -> Result<bool> {
+    pub async fn delete(&self, tenant: &Tenant, name: &str) -> Result<bool> {
         let mut existed = false;
         loop {
             let (tenant, name) = (tenant.clone(), name.to_owned());

@@ -3,8 +3,8 @@
 
 use berth_machine::Time;
 
-use super::{READER, Result, Store};
-use crate::ids::{SessionId, SessionKey};
+use super::{Database, READER, Result};
+use crate::ids::SessionKey;
 
 #[derive(Clone, Debug)]
 pub enum Sweep {
@@ -32,7 +32,12 @@ pub struct Candidate {
     active_at: i64,
 }
 
-impl Store {
+#[derive(Clone)]
+pub struct Sweeps {
+    pub(super) db: Database,
+}
+
+impl Sweeps {
     /// The next batch, longest idle first. It is only a guess: each session decides for itself.
     pub async fn candidates(
         &self,
@@ -78,16 +83,5 @@ impl Store {
                 active_at,
             };
         Ok(rows.into_iter().map(candidate).collect())
-    }
-
-    /// Whether the session is busy, or has commands to take.
-    pub async fn has_work(&self, id: &SessionId) -> Result<bool> {
-        let busy = "SELECT 1 FROM sessions WHERE id = $1 AND (busy = 1 OR inbox_head > inbox_done)";
-        Ok(sqlx::query(busy).bind(&**id).fetch_optional(self.db.reader()).await?.is_some())
-    }
-
-    pub async fn is_sandbox_claimed(&self, sandbox_id: &str) -> Result<bool> {
-        let claim = sqlx::query("SELECT 1 FROM sessions WHERE sandbox_id = $1").bind(sandbox_id);
-        Ok(claim.fetch_optional(self.db.reader()).await?.is_some())
     }
 }

@@ -2,7 +2,7 @@
 
 use sqlx::AnyConnection;
 
-use super::{Error, Result, Store};
+use super::{Database, Error, Result};
 use crate::ids::Tenant;
 
 /// Zero means no limit.
@@ -13,7 +13,12 @@ pub struct Quota {
     pub requests_per_second: i64,
 }
 
-impl Store {
+#[derive(Clone)]
+pub struct Tenants {
+    pub(super) db: Database,
+}
+
+impl Tenants {
     pub async fn set_quota(&self, tenant: &Tenant, quota: Quota) -> Result<()> {
         let tenant = tenant.clone();
         self.db.write(move |tx| Box::pin(async move {
@@ -25,7 +30,7 @@ impl Store {
         })).await
     }
 
-    pub async fn tenants(&self) -> Result<Vec<(Tenant, Quota)>> {
+    pub async fn list(&self) -> Result<Vec<(Tenant, Quota)>> {
         let rows: Vec<(String, i64, i64, i64)> =
             sqlx::query_as("SELECT name, max_sessions, max_running_sessions, requests_per_second FROM tenants ORDER BY name")
                 .fetch_all(self.db.reader()).await?;
@@ -34,6 +39,12 @@ impl Store {
                 (name.into(), Quota { max_sessions, max_running_sessions, requests_per_second })
             };
         Ok(rows.into_iter().map(tenant).collect())
+    }
+
+    pub async fn requests_per_second(&self, tenant: &Tenant) -> Result<i64> {
+        let rate = sqlx::query_scalar("SELECT requests_per_second FROM tenants WHERE name = $1")
+            .bind(&**tenant);
+        Ok(rate.fetch_optional(self.db.reader()).await?.unwrap_or(0))
     }
 }
 

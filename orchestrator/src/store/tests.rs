@@ -1,6 +1,7 @@
 //! One suite, run on SQLite and on PostgreSQL.
 
 use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
 use std::time::Duration;
 
 use berth_api::v1::event::Kind;
@@ -50,7 +51,7 @@ suite![
 async fn open(url: &str) -> Store {
     let store = Store::new(Database::open(url).await.unwrap());
     for replica in ["one", "two"] {
-        store.heartbeat(&replica.into(), HOUR).await.unwrap();
+        store.leases().heartbeat(&replica.into(), HOUR).await.unwrap();
     }
     store
 }
@@ -61,7 +62,7 @@ async fn run_suite(mut empty_database: impl FnMut(usize) -> String) {
         let store = open(&empty_database(index)).await;
         let ran = AssertUnwindSafe(case(store.clone())).catch_unwind().await;
         failed.extend(ran.err().map(|_| *name));
-        store.db.pool.close().await;
+        store.database().pool.close().await;
     }
     assert!(failed.is_empty(), "{failed:#?}");
 }
@@ -88,7 +89,7 @@ fn tenant() -> Tenant {
 
 async fn try_create(store: &Store, name: &str, time: i64) -> Result<SessionKey> {
     let created = SessionCreated { session_id: name.into(), ..Default::default() };
-    Ok(store.create_session(&tenant(), created, String::new(), Time(time)).await?.unwrap().key)
+    Ok(store.sessions().create(&tenant(), created, String::new(), Time(time)).await?.unwrap().key)
 }
 
 async fn create(store: &Store, name: &str) -> SessionKey {
@@ -96,7 +97,7 @@ async fn create(store: &Store, name: &str) -> SessionKey {
 }
 
 async fn enqueue(store: &Store, session: &SessionKey, id: &str, command: Command) -> Result<()> {
-    store.enqueue(&Ticket::new(session, id.into(), &command), &command).await
+    store.inbox().enqueue(&Ticket::new(session, id.into(), &command), &command).await
 }
 
 fn message() -> Command {
@@ -104,7 +105,7 @@ fn message() -> Command {
 }
 
 async fn claim(store: &Store, session: &SessionKey, replica: &str) -> Option<Lease> {
-    store.claim(&session.id, &ReplicaId::from(replica)).await.unwrap()
+    store.leases().claim(&session.id, &ReplicaId::from(replica)).await.unwrap()
 }
 
 /// A new session with one unread command, held by the replica `one`.
@@ -139,13 +140,13 @@ fn notice(text: &str) -> Kind {
 
 async fn count(store: &Store, table: &str) -> i64 {
     let sql = AssertSqlSafe(format!("SELECT COUNT(*) FROM {table}"));
-    sqlx::query_scalar(sql).fetch_one(store.db.reader()).await.unwrap()
+    sqlx::query_scalar(sql).fetch_one(store.database().reader()).await.unwrap()
 }
 
 /// Runs `sql` in a transaction that stays open until the result is dropped.
 async fn hold(store: &Store, sql: &'static str) -> oneshot::Sender<()> {
     let ((release, released), (begin, begun)) = (oneshot::channel(), oneshot::channel());
-    let db = store.db.clone();
+    let db = store.database().clone();
     tokio::spawn(async move {
         db.write(move |tx| {
             Box::pin(async move {
@@ -162,26 +163,29 @@ async fn hold(store: &Store, sql: &'static str) -> oneshot::Sender<()> {
 
 async fn a_new_holder_fences_the_old_one(store: Store) {
     let mut old = held(&store, "a").await;
-    store.resign(&"one".into()).await.unwrap();
+    store.leases().resign(&"one".into()).await.unwrap();
     let mut new = claim(&store, &old.session, "two").await.unwrap();
     assert!(new.epoch > old.epoch);
     let stale =
-        store.commit(&mut old, Commit { taken: taken(1), ..after(1, [notice("old")]) }).await;
+        store.log().commit(&mut old, Commit { taken: taken(1), ..after(1, [notice("old")]) }).await;
     assert!(matches!(stale, Err(Error::Fenced)), "{stale:?}");
-    assert!(matches!(store.unread(&old).await, Err(Error::Fenced)));
-    assert_eq!(store.unread(&new).await.unwrap().len(), 1);
+    assert!(matches!(store.inbox().unread(&old).await, Err(Error::Fenced)));
+    assert_eq!(store.inbox().unread(&new).await.unwrap().len(), 1);
 
-    store.commit(&mut new, after(1, [notice("new")])).await.unwrap();
-    assert_eq!(store.events(&new.session.id, 1, 9).await.unwrap()[0].kind, Some(notice("new")));
-    store.delete_session(&new.session).await.unwrap();
-    assert!(matches!(store.commit(&mut new, after(2, [])).await, Err(Error::Fenced)));
+    store.log().commit(&mut new, after(1, [notice("new")])).await.unwrap();
+    assert_eq!(
+        store.log().events(&new.session.id, 1, 9).await.unwrap()[0].kind,
+        Some(notice("new"))
+    );
+    store.sessions().delete(&new.session).await.unwrap();
+    assert!(matches!(store.log().commit(&mut new, after(2, [])).await, Err(Error::Fenced)));
 }
 
 async fn a_commit_on_a_stale_head_changes_nothing(store: Store) {
     let mut lease = held(&store, "a").await;
-    store.commit(&mut lease, after(1, [notice("once")])).await.unwrap();
+    store.log().commit(&mut lease, after(1, [notice("once")])).await.unwrap();
     for head in [1, 3] {
-        let stale = store.commit(&mut lease, after(head, [notice("twice")])).await;
+        let stale = store.log().commit(&mut lease, after(head, [notice("twice")])).await;
         assert!(matches!(stale, Err(Error::Fenced)), "{stale:?}");
     }
     assert_eq!(count(&store, "events").await, 2);
@@ -189,13 +193,13 @@ async fn a_commit_on_a_stale_head_changes_nothing(store: Store) {
 
 async fn a_lease_lasts_as_long_as_its_heartbeat(store: Store) {
     let session = held(&store, "a").await.session;
-    let offered = async || store.sessions_with_work(&"two".into(), 9).await.unwrap();
+    let offered = async || store.leases().sessions_with_work(&"two".into(), 9).await.unwrap();
     assert_eq!((offered().await, claim(&store, &session, "two").await), (vec![], None));
-    store.heartbeat(&"one".into(), Duration::from_millis(20)).await.unwrap();
+    store.leases().heartbeat(&"one".into(), Duration::from_millis(20)).await.unwrap();
     eventually("the lease to run out", async || offered().await.pop()).await;
     assert_eq!(claim(&store, &session, "one with no heartbeat").await, None);
 
-    store.heartbeat(&"three".into(), HOUR).await.unwrap();
+    store.leases().heartbeat(&"three".into(), HOUR).await.unwrap();
     let (two, three) =
         tokio::join!(claim(&store, &session, "two"), claim(&store, &session, "three"));
     assert!(two.is_some() != three.is_some(), "{two:?} {three:?}");
@@ -213,12 +217,12 @@ async fn a_command_is_stored_once_and_keeps_its_session_held(store: Store) {
     let session = lease.session.clone();
     let repeats = join_all((0..8).map(|_| enqueue(&store, &session, "first", message()))).await;
     assert!(repeats.iter().all(Result::is_ok), "{repeats:?}");
-    assert_eq!(store.unread(&lease).await.unwrap().len(), 2, "each kind has its own ids");
+    assert_eq!(store.inbox().unread(&lease).await.unwrap().len(), 2, "each kind has its own ids");
 
     let idle = |position| Commit { taken: taken(position), busy: false, ..after(1, []) };
-    let committed = store.commit(&mut lease, idle(1)).await.unwrap();
+    let committed = store.log().commit(&mut lease, idle(1)).await.unwrap();
     assert_eq!(committed, Committed { released: false, has_commands: true, removals: Vec::new() });
-    let committed = store.commit(&mut lease, idle(2)).await.unwrap();
+    let committed = store.log().commit(&mut lease, idle(2)).await.unwrap();
     assert_eq!(committed, Committed { released: true, has_commands: false, removals: Vec::new() });
     enqueue(&store, &session, "first", message()).await.unwrap();
     assert_eq!(claim(&store, &session, "one").await, None);
@@ -231,9 +235,12 @@ async fn a_message_is_refused_rather_than_dropped_later(store: Store) {
     assert!(matches!(enqueue(&store, &session, "m", message()).await, Err(Error::Closing)));
     let mut closed = Commit { taken: taken(2), ..after(1, []) };
     closed.summary.set_state(SessionState::Archived);
-    store.commit(&mut lease, closed).await.unwrap();
+    store.log().commit(&mut lease, closed).await.unwrap();
     assert!(matches!(enqueue(&store, &session, "m", message()).await, Err(Error::Closed)));
-    assert_eq!(store.receipt(&Ticket::of_message(&session, "m".into())).await.unwrap(), None);
+    assert_eq!(
+        store.inbox().receipt(&Ticket::of_message(&session, "m".into())).await.unwrap(),
+        None
+    );
 }
 
 /// Writes a row, then runs `sql`.
@@ -252,7 +259,7 @@ async fn insert_then(store: &Store, name: &'static str, sql: &'static str) -> Re
 }
 
 async fn tenant_names(store: &Store) -> Vec<String> {
-    store.tenants().await.unwrap().into_iter().map(|(name, _)| name.to_string()).collect()
+    store.tenants().list().await.unwrap().into_iter().map(|(name, _)| name.to_string()).collect()
 }
 
 async fn a_job_that_fails_or_panics_is_undone_alone(store: Store) {
@@ -290,23 +297,28 @@ async fn a_full_sqlite_file_acknowledges_only_what_it_kept_and_heals() {
 async fn a_page_of_events_is_bounded_in_bytes(store: Store) {
     let mut lease = held(&store, "a").await;
     let sizes = [1 << 20, 1 << 20, 4 << 20, 1, 1, 1];
-    store.commit(&mut lease, after(1, sizes.map(|size| notice(&"x".repeat(size))))).await.unwrap();
+    store
+        .log()
+        .commit(&mut lease, after(1, sizes.map(|size| notice(&"x".repeat(size)))))
+        .await
+        .unwrap();
     let (id, mut lengths) = (&lease.session.id, Vec::new());
     for (after, limit) in [(0, 9), (3, 9), (4, 9), (4, 2), (7, 9), (i64::MAX, 9)] {
-        lengths.push(store.events(id, after, limit).await.unwrap().len());
+        lengths.push(store.log().events(id, after, limit).await.unwrap().len());
     }
     assert_eq!(lengths, [3, 1, 3, 2, 0, 0]);
     let mut replayed = Vec::new();
-    store.replay(id, 0, |event| replayed.push(event.sequence)).await.unwrap();
+    store.log().replay(id, 0, |event| replayed.push(event.sequence)).await.unwrap();
     assert_eq!(replayed, Vec::from_iter(1..=7));
 }
 
 async fn a_long_replay_has_each_event_once(store: Store) {
     let mut lease = held(&store, "a").await;
-    store.commit(&mut lease, after(1, (0..2_048).map(|_| notice("x")))).await.unwrap();
+    store.log().commit(&mut lease, after(1, (0..2_048).map(|_| notice("x")))).await.unwrap();
     for start in [0, 1, 2, 1_025, 2_049] {
         let mut replayed = Vec::new();
         store
+            .log()
             .replay(&lease.session.id, start, |event| replayed.push(event.sequence))
             .await
             .unwrap();
@@ -317,15 +329,19 @@ async fn a_long_replay_has_each_event_once(store: Store) {
 async fn a_blob_goes_with_its_last_session(store: Store) {
     let sessions = join_all(["a", "b", "c"].map(|name| create(&store, name))).await;
     let [a, b, c] = &sessions[..] else { unreachable!() };
-    let own = store.put_blob(a, "own".into()).await.unwrap();
-    let shared = join_all([a, b, c].map(|session| store.put_blob(session, "shared".into()))).await;
-    assert_eq!((count(&store, "blobs").await, store.blob(&b.id, &own).await.unwrap()), (2, None));
+    let own = store.blobs().put(a, "own".into()).await.unwrap();
+    let shared =
+        join_all([a, b, c].map(|session| store.blobs().put(session, "shared".into()))).await;
+    assert_eq!(
+        (count(&store, "blobs").await, store.blobs().get(&b.id, &own).await.unwrap()),
+        (2, None)
+    );
 
-    store.delete_session(a).await.unwrap();
-    assert!(matches!(store.put_blob(a, "late".into()).await, Err(Error::NoSession)));
-    let kept = store.blob(&b.id, shared[0].as_ref().unwrap()).await.unwrap();
+    store.sessions().delete(a).await.unwrap();
+    assert!(matches!(store.blobs().put(a, "late".into()).await, Err(Error::NoSession)));
+    let kept = store.blobs().get(&b.id, shared[0].as_ref().unwrap()).await.unwrap();
     assert_eq!((count(&store, "blobs").await, kept), (1, Some("shared".into())));
-    tokio::try_join!(store.delete_session(b), store.delete_session(c)).unwrap();
+    tokio::try_join!(store.sessions().delete(b), store.sessions().delete(c)).unwrap();
     for table in ["blobs", "blob_uses", "events", "sessions"] {
         assert_eq!(count(&store, table).await, 0, "{table}");
     }
@@ -359,20 +375,20 @@ async fn what_a_session_lets_go_of_is_listed_for_removal(store: Store) {
     let mut commit = after(1, checkpoints.into_iter().chain(sandboxes));
     commit.summary.sandbox =
         Some(SessionSandbox { node: "n".into(), sandbox_id: "last".into(), running: true });
-    store.commit(&mut lease, commit).await.unwrap();
-    let listed = async || store.removals("", 9).await.unwrap();
+    store.log().commit(&mut lease, commit).await.unwrap();
+    let listed = async || store.cleanup().pending_removals("", 9).await.unwrap();
     let names =
         |removals: Vec<Removal>| Vec::from_iter(removals.into_iter().map(|removal| removal.name));
     assert_eq!(names(listed().await), ["1", "4", "saved"]);
     assert!(
-        store.is_sandbox_claimed("last").await.unwrap()
-            && !store.is_sandbox_claimed("lost").await.unwrap()
+        store.cleanup().is_sandbox_claimed("last").await.unwrap()
+            && !store.cleanup().is_sandbox_claimed("lost").await.unwrap()
     );
 
     for removal in listed().await {
-        store.finish_removal(removal).await.unwrap();
+        store.cleanup().finish_removal(removal).await.unwrap();
     }
-    assert_eq!(store.delete_session(&lease.session).await.unwrap().len(), 4);
+    assert_eq!(store.sessions().delete(&lease.session).await.unwrap().len(), 4);
     assert_eq!(names(listed().await), ["2", "3", "last", "lost"]);
 }
 
@@ -382,15 +398,19 @@ async fn the_turn_feed_skips_nothing_that_commits_late(store: Store) {
         for turn in 1..=10 {
             // What follows a turn's end keeps its transaction open for a varying time.
             let ended = Kind::TurnEnded(TurnResult { turn, ..Default::default() });
-            let head = store.summary(&lease.session.id).await.unwrap().last_sequence;
+            let head = store.sessions().summary(&lease.session.id).await.unwrap().last_sequence;
             let later = (0..session).map(|_| Kind::MessageSteered(MessageSteered::default()));
-            store.commit(&mut lease, after(head, [ended].into_iter().chain(later))).await.unwrap();
+            store
+                .log()
+                .commit(&mut lease, after(head, [ended].into_iter().chain(later)))
+                .await
+                .unwrap();
         }
     });
     let reader = async {
         let (mut position, mut last_turns) = (0, [0; 8]);
         while position < 80 {
-            for ended in store.ended_turns(&tenant(), position).await.unwrap() {
+            for ended in store.turns().ended(&tenant(), position).await.unwrap() {
                 let last = &mut last_turns[ended.session_name.parse::<usize>().unwrap()];
                 (position, *last) = (position + 1, *last + 1);
                 assert_eq!((ended.position, ended.result.turn), (position, *last));
@@ -398,51 +418,57 @@ async fn the_turn_feed_skips_nothing_that_commits_late(store: Store) {
         }
     };
     tokio::join!(join_all(writers), reader);
-    assert_eq!(store.last_turn_position(&tenant()).await.unwrap(), 80);
-    assert_eq!(store.ended_turns(&"other".into(), 0).await.unwrap(), []);
+    assert_eq!(store.turns().last_position(&tenant()).await.unwrap(), 80);
+    assert_eq!(store.turns().ended(&"other".into(), 0).await.unwrap(), []);
 }
 
 async fn a_session_from_a_newer_version_is_left_alone(store: Store) {
     let (mut lease, _idle) = (held(&store, "busy").await, create(&store, "idle").await);
     let busy = lease.session.clone();
-    store.commit(&mut lease, after(1, [])).await.unwrap();
-    store.resign(&"one".into()).await.unwrap();
+    store.log().commit(&mut lease, after(1, [])).await.unwrap();
+    store.leases().resign(&"one".into()).await.unwrap();
     let noticed = async || {
-        let expired = store.candidates(&Sweep::Expire { idle_since: Time(1) }, None, 9).await;
-        [expired.unwrap().len(), store.sessions_with_work(&"two".into(), 9).await.unwrap().len()]
+        let expired =
+            store.sweeps().candidates(&Sweep::Expire { idle_since: Time(1) }, None, 9).await;
+        [
+            expired.unwrap().len(),
+            store.leases().sessions_with_work(&"two".into(), 9).await.unwrap().len(),
+        ]
     };
     assert_eq!(noticed().await, [1, 1]);
-    store.db.pool.execute("UPDATE sessions SET min_reader = min_reader + 1").await.unwrap();
+    store.database().pool.execute("UPDATE sessions SET min_reader = min_reader + 1").await.unwrap();
     assert_eq!((noticed().await, claim(&store, &busy, "two").await), ([0, 0], None));
     assert!(matches!(enqueue(&store, &busy, "m", message()).await, Err(Error::TooNew)));
-    assert!(matches!(store.delete_session(&busy).await, Err(Error::TooNew)));
+    assert!(matches!(store.sessions().delete(&busy).await, Err(Error::TooNew)));
     // First as a step that changes no index, then as one that does.
     for _ in 0..2 {
-        let commit = store.commit(&mut lease, after(1, [notice("late")])).await;
+        let commit = store.log().commit(&mut lease, after(1, [notice("late")])).await;
         assert!(matches!(commit, Err(Error::Fenced)), "{commit:?}");
     }
-    assert!(matches!(store.events(&busy.id, 0, 9).await, Err(Error::TooNew)));
+    assert!(matches!(store.log().events(&busy.id, 0, 9).await, Err(Error::TooNew)));
     assert!(matches!(fork(&store, &busy, "fork").await, Err(Error::TooNew)));
-    let child = store.create_thread(&busy, SessionCreated::default(), Time(0)).await;
+    let child = store.sessions().create_subagent(&busy, SessionCreated::default(), Time(0)).await;
     assert!(matches!(child, Err(Error::TooNew)));
 }
 
 async fn fork(store: &Store, source: &SessionKey, name: &str) -> Result<SessionKey> {
     let created = SessionCreated { session_id: name.into(), ..Default::default() };
-    let through = store.summary(&source.id).await?.last_sequence;
+    let through = store.sessions().summary(&source.id).await?.last_sequence;
     let forked = SessionForked::default();
-    let fork = store.fork_session(source, created, String::new(), through, forked, Time(0)).await;
+    let fork =
+        store.sessions().fork(source, created, String::new(), through, forked, Time(0)).await;
     Ok(fork?.unwrap().key)
 }
 
 async fn every_write_keeps_older_versions_off_the_session(store: Store) {
-    let age = async || store.db.pool.execute("UPDATE sessions SET min_reader = 1").await.unwrap();
+    let age =
+        async || store.database().pool.execute("UPDATE sessions SET min_reader = 1").await.unwrap();
     let raised = async || count(&store, &format!("sessions WHERE min_reader = {READER}")).await;
     let mut lease = held(&store, "a").await;
     let session = lease.session.clone();
     for head in [1, 2] {
         age().await;
-        store.commit(&mut lease, after(head, [notice("new")])).await.unwrap();
+        store.log().commit(&mut lease, after(head, [notice("new")])).await.unwrap();
         assert_eq!(raised().await, 1);
     }
 
@@ -450,7 +476,7 @@ async fn every_write_keeps_older_versions_off_the_session(store: Store) {
     age().await;
     enqueue(&store, &session, "m", message()).await.unwrap();
     assert_eq!(raised().await, 1);
-    assert!(matches!(store.commit(&mut lease, after(3, [])).await, Err(Error::Fenced)));
+    assert!(matches!(store.log().commit(&mut lease, after(3, [])).await, Err(Error::Fenced)));
 
     age().await;
     claim(&store, &session, "two").await.unwrap();
@@ -458,21 +484,21 @@ async fn every_write_keeps_older_versions_off_the_session(store: Store) {
 
     age().await;
     fork(&store, &session, "fork").await.unwrap();
-    store.create_thread(&session, SessionCreated::default(), Time(0)).await.unwrap();
+    store.sessions().create_subagent(&session, SessionCreated::default(), Time(0)).await.unwrap();
     assert_eq!(raised().await, 2);
 }
 
 async fn an_event_of_an_unknown_kind_is_never_skipped(store: Store) {
     let mut lease = held(&store, "a").await;
     let session = lease.session.clone();
-    store.commit(&mut lease, after(1, [notice("a"), notice("b")])).await.unwrap();
+    store.log().commit(&mut lease, after(1, [notice("a"), notice("b")])).await.unwrap();
     let mut body = prost::Message::encode_to_vec(&Event { sequence: 2, time: None, kind: None });
     prost::encoding::string::encode(9_999, &"from the future".into(), &mut body);
     let replace = sqlx::query("UPDATE events SET body = $1 WHERE sequence = 2").bind(body);
-    replace.execute(&store.db.pool).await.unwrap();
+    replace.execute(&store.database().pool).await.unwrap();
 
-    assert!(matches!(store.events(&session.id, 0, 9).await, Err(Error::TooNew)));
-    assert!(matches!(store.replay(&session.id, 0, |_| {}).await, Err(Error::TooNew)));
+    assert!(matches!(store.log().events(&session.id, 0, 9).await, Err(Error::TooNew)));
+    assert!(matches!(store.log().replay(&session.id, 0, |_| {}).await, Err(Error::TooNew)));
     assert!(matches!(fork(&store, &session, "fork").await, Err(Error::TooNew)));
 }
 
@@ -480,11 +506,11 @@ async fn a_session_of_many_batches_is_deleted_whole(store: Store) {
     let mut lease = held(&store, "a").await;
     let large = (0..3).map(|_| notice(&"x".repeat(3 << 20)));
     let events = (0..1_100).map(|_| notice("x")).chain(large);
-    store.commit(&mut lease, after(1, events)).await.unwrap();
+    store.log().commit(&mut lease, after(1, events)).await.unwrap();
     for byte in 0..3 {
-        store.put_blob(&lease.session, vec![byte; 3 << 20].into()).await.unwrap();
+        store.blobs().put(&lease.session, vec![byte; 3 << 20].into()).await.unwrap();
     }
-    store.delete_session(&lease.session).await.unwrap();
+    store.sessions().delete(&lease.session).await.unwrap();
     for table in ["blobs", "events", "inbox", "sessions"] {
         assert_eq!(count(&store, table).await, 0, "{table}");
     }
@@ -492,7 +518,7 @@ async fn a_session_of_many_batches_is_deleted_whole(store: Store) {
 
 async fn quotas_hold_under_a_race(store: Store) {
     let quota = Quota { max_sessions: 5, max_running_sessions: 2, ..Default::default() };
-    store.set_quota(&tenant(), quota).await.unwrap();
+    store.tenants().set_quota(&tenant(), quota).await.unwrap();
     let created =
         join_all((0..12).map(async |name| try_create(&store, &name.to_string(), 0).await));
     let sessions = Vec::from_iter(created.await.into_iter().flatten());
@@ -513,14 +539,15 @@ async fn sweeps_find_only_the_idle_oldest_first(store: Store) {
     }
     held(&store, "busy").await;
     let (sweep, mut last, mut found) = (Sweep::Expire { idle_since: Time(5) }, None, Vec::new());
-    while let Some(next) = store.candidates(&sweep, last.as_ref(), 1).await.unwrap().pop() {
+    while let Some(next) = store.sweeps().candidates(&sweep, last.as_ref(), 1).await.unwrap().pop()
+    {
         found.push(next.session.name.to_string());
         last = Some(next);
     }
     assert_eq!(found, ["oldest", "older", "as-old"]);
     for sweep in [Sweep::Park { idle_since: Time(5), node: None }, Sweep::Move { node: "n".into() }]
     {
-        assert_eq!(store.candidates(&sweep, None, 9).await.unwrap(), []);
+        assert_eq!(store.sweeps().candidates(&sweep, None, 9).await.unwrap(), []);
     }
 }
 
@@ -529,18 +556,21 @@ async fn definitions_and_keys_are_kept_by_tenant(store: Store) {
     let saves = (0..4).map(|n: u8| {
         let agent =
             Agent { agent_id: "a".into(), description: n.to_string(), ..Default::default() };
-        store.save_definition(&ours, agent, Save::OverAnything, Time(0))
+        store.definitions().save(&ours, agent, Save::OverAnything, Time(0))
     });
     assert!(join_all(saves).await.iter().all(Result::is_ok));
-    let listed = store.list_definitions::<Agent>(&ours, "", 9).await.unwrap();
+    let listed = store.agents().list(&ours, "", 9).await.unwrap();
     assert_eq!(Vec::from_iter(listed.iter().map(|agent| agent.version)), [4]);
-    assert_eq!(store.definition::<Agent>(&ours, "a", 2).await.unwrap().unwrap().version, 2);
-    assert_eq!(store.definition::<Environment>(&ours, "a", 0).await.unwrap(), None);
-    assert!(!store.delete_definition::<Agent>(&theirs, "a").await.unwrap());
+    assert_eq!(store.agents().get(&ours, "a", 2).await.unwrap().unwrap().version, 2);
+    assert_eq!(store.environments().get(&ours, "a", 0).await.unwrap(), None);
+    assert!(!store.agents().delete(&theirs, "a").await.unwrap());
 
-    let (id, secret) = store.create_key(&theirs, Role::Run, "", Time(1)).await.unwrap();
-    assert!(store.revoke_key(&id, Time(2)).await.unwrap() && store.has_keys().await.unwrap());
-    let key = store.find_key(&secret).await.unwrap().unwrap();
+    let (id, secret) = store.api_keys().create(&theirs, Role::Run, "", Time(1)).await.unwrap();
+    assert!(
+        store.api_keys().revoke(&id, Time(2)).await.unwrap()
+            && store.api_keys().any_exist().await.unwrap()
+    );
+    let key = store.api_keys().find(&secret).await.unwrap().unwrap();
     assert_eq!((key.tenant, key.role, key.revoked), (theirs, Role::Run, true));
-    assert_eq!(store.find_key(&id).await.unwrap(), None);
+    assert_eq!(store.api_keys().find(&id).await.unwrap(), None);
 }

@@ -4,7 +4,7 @@ use berth_api::v1::event::Kind;
 use berth_api::v1::{Event, TurnResult};
 use sqlx::AnyConnection;
 
-use super::{DELETED, Result, Store, decode};
+use super::{DELETED, Database, Result, decode};
 use crate::ids::{SessionId, SessionKey, Tenant};
 
 const PAGE: i64 = 32;
@@ -16,9 +16,14 @@ pub struct EndedTurn {
     pub result: TurnResult,
 }
 
-impl Store {
+#[derive(Clone)]
+pub struct Turns {
+    pub(super) db: Database,
+}
+
+impl Turns {
     /// `None` until the turn has ended.
-    pub async fn turn_result(&self, id: &SessionId, turn: i32) -> Result<Option<TurnResult>> {
+    pub async fn result(&self, id: &SessionId, turn: i32) -> Result<Option<TurnResult>> {
         let body = sqlx::query_scalar(
             "SELECT body FROM turns JOIN events ON events.session_id = turns.session_id AND sequence = end_sequence
              WHERE turns.session_id = $1 AND turn = $2",
@@ -32,7 +37,7 @@ impl Store {
     }
 
     /// The next few turns after a position. No turn ever appears behind one already seen.
-    pub async fn ended_turns(&self, tenant: &Tenant, after: i64) -> Result<Vec<EndedTurn>> {
+    pub async fn ended(&self, tenant: &Tenant, after: i64) -> Result<Vec<EndedTurn>> {
         let rows: Vec<(i64, String, Vec<u8>)> = sqlx::query_as(
             "SELECT position, name, body FROM turns JOIN sessions ON sessions.id = turns.session_id
              JOIN events ON events.session_id = turns.session_id AND sequence = end_sequence
@@ -51,7 +56,7 @@ impl Store {
             .collect()
     }
 
-    pub async fn last_turn_position(&self, tenant: &Tenant) -> Result<i64> {
+    pub async fn last_position(&self, tenant: &Tenant) -> Result<i64> {
         let position = sqlx::query_scalar("SELECT last_turn_position FROM tenants WHERE name = $1")
             .bind(&**tenant);
         Ok(position.fetch_optional(self.db.reader()).await?.unwrap_or(0))

@@ -2,13 +2,13 @@
 
 use berth_machine::Time;
 
-use super::{Remnant, Result, Store, removals};
+use super::{Cleanup, Remnant, Result, removals};
 use crate::clock;
 use crate::ids::Tenant;
 
 const BATCH: i64 = 1_000;
 
-impl Store {
+impl Cleanup {
     /// A checkpoint gets its row before it is taken, so one with no row will never be wanted.
     pub async fn note_if_unclaimed(
         &self,
@@ -63,5 +63,10 @@ impl Store {
             discarded.await?;
         }
         Ok(())
+    }
+
+    pub async fn is_sandbox_claimed(&self, sandbox_id: &str) -> Result<bool> {
+        let claim = sqlx::query("SELECT 1 FROM sessions WHERE sandbox_id = $1").bind(sandbox_id);
+        Ok(claim.fetch_optional(self.db.reader()).await?.is_some())
     }
 }

@@ -1,7 +1,6 @@
 //! Vaults and their secrets. Values come and go sealed: the store has no key.
 
 use std::collections::HashMap;
-use std::path::Path;
 
 use berth_api::v1::{Secret, Vault};
 use berth_machine::Time;
@@ -9,8 +8,7 @@ use sqlx::any::AnyArguments;
 use sqlx::query::Query;
 use sqlx::{Any, AssertSqlSafe};
 
-use super::database::Dialect;
-use super::{Error, Result, Store, tenants};
+use super::{Database, Error, Result, tenants};
 use crate::ids::{SessionId, Tenant};
 use crate::secrets::{Label, Sealed};
 
@@ -24,16 +22,14 @@ const TABLES: [&str; 2] = ["secrets", "given_secrets"];
 /// [`COLUMNS`].
 type Row = (String, String, String, i64, i64, String, Vec<u8>, String);
 
-impl Store {
-    pub fn sqlite_path(&self) -> Option<&Path> {
-        match &self.db.dialect {
-            Dialect::Sqlite { path } => Some(path),
-            Dialect::Postgres { .. } => None,
-        }
-    }
+#[derive(Clone)]
+pub struct Vaults {
+    pub(super) db: Database,
+}
 
+impl Vaults {
     /// Does nothing if the vault exists.
-    pub async fn create_vault(&self, tenant: &Tenant, name: &str, now: Time) -> Result<()> {
+    pub async fn create(&self, tenant: &Tenant, name: &str, now: Time) -> Result<()> {
         let (tenant, name) = (tenant.clone(), name.to_owned());
         self.db.write(move |tx| Box::pin(async move {
             tenants::lock(tx, &tenant).await?;
@@ -44,19 +40,14 @@ impl Store {
         })).await
     }
 
-    pub async fn vault(&self, tenant: &Tenant, name: &str) -> Result<Option<Vault>> {
+    pub async fn get(&self, tenant: &Tenant, name: &str) -> Result<Option<Vault>> {
         let row =
             sqlx::query_as("SELECT name, created_at FROM vaults WHERE tenant = $1 AND name = $2");
         let rows = row.bind(&**tenant).bind(name).fetch_all(self.db.reader()).await?;
         Ok(self.with_secrets(tenant, rows).await?.pop())
     }
 
-    pub async fn list_vaults(
-        &self,
-        tenant: &Tenant,
-        after: &str,
-        limit: usize,
-    ) -> Result<Vec<Vault>> {
+    pub async fn list(&self, tenant: &Tenant, after: &str, limit: usize) -> Result<Vec<Vault>> {
         let rows = sqlx::query_as(
             "SELECT name, created_at FROM vaults WHERE tenant = $1 AND name > $2 ORDER BY name LIMIT $3",
         );
@@ -95,7 +86,7 @@ impl Store {
     }
 
     /// Whether there was such a vault.
-    pub async fn delete_vault(&self, tenant: &Tenant, name: &str) -> Result<bool> {
+    pub async fn delete(&self, tenant: &Tenant, name: &str) -> Result<bool> {
         let delete = "DELETE FROM vaults WHERE tenant = $1 AND name = $2";
         self.delete_one(delete, vec![tenant.to_string(), name.into()]).await
     }

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 use super::{COLUMNS, Scope, memory, sql, terms};
 use crate::store::database::Dialect;
-use crate::store::{Result, Store};
+use crate::store::{Memories, Result};
 
 const MAX_QUERY_BYTES: usize = 4 << 10;
 const MAX_QUERY_TERMS: usize = 128;
@@ -54,14 +54,9 @@ struct Term<'q> {
     weight: i64,
 }
 
-impl Store {
+impl Memories {
     /// The best first. If no more than `limit` match, these are all of them.
-    pub async fn search_memories(
-        &self,
-        scope: &Scope,
-        query: &Query,
-        limit: usize,
-    ) -> Result<Vec<Memory>> {
+    pub async fn search(&self, scope: &Scope, query: &Query, limit: usize) -> Result<Vec<Memory>> {
         let (terms, wanted) = (self.weigh(scope, query).await?, limit.max(MIN_CANDIDATES));
         let mut matches = 0;
         let rare = terms.iter().take_while(|term| {

@@ -27,13 +27,14 @@ impl Fixture {
 
     async fn create(&self, name: &str) -> SessionKey {
         let created = SessionCreated { session_id: name.into(), ..Default::default() };
-        let created = self.store.create_session(&"t".into(), created, String::new(), Time(0)).await;
+        let created =
+            self.store.sessions().create(&"t".into(), created, String::new(), Time(0)).await;
         created.unwrap().unwrap().key
     }
 
     /// Adds an event of so many marks to each session.
     async fn append(&self, first_sequence: i64, events: Vec<(SessionKey, usize)>) {
-        let appended = self.store.db.write(move |tx| {
+        let appended = self.store.database().write(move |tx| {
             Box::pin(async move {
                 for ((session, marks), sequence) in events.iter().zip(first_sequence..) {
                     let text = mark(session).repeat(*marks);
@@ -48,7 +49,7 @@ impl Fixture {
 
     /// Reads through the descriptor that is never closed, which keeps SQLite's locks.
     fn holds(&self, session: &SessionKey) -> bool {
-        let files = self.store.db.files.as_ref().unwrap();
+        let files = self.store.database().files.as_ref().unwrap();
         let mut bytes = vec![0; files.main.metadata().unwrap().len() as usize];
         drop(std::os::unix::fs::FileExt::read_at(files.main, &mut bytes, 0));
         bytes.extend(std::fs::read(&files.log).unwrap());
@@ -82,7 +83,7 @@ async fn sessions_that_share_pages_leave_no_copy_and_harm_no_other() {
     let deleting = async {
         for session in &sessions {
             assert!(fixture.holds(session));
-            fixture.store.delete_session(session).await.unwrap();
+            fixture.store.sessions().delete(session).await.unwrap();
             assert!(!fixture.holds(session), "{}", session.name);
         }
     };
@@ -93,10 +94,10 @@ async fn sessions_that_share_pages_leave_no_copy_and_harm_no_other() {
         Some(Kind::NoticeAdded(notice)) => texts.push(notice.text.clone()),
         kind => panic!("{kind:?}"),
     };
-    fixture.store.replay(&busy.id, 1, read).await.unwrap();
+    fixture.store.log().replay(&busy.id, 1, read).await.unwrap();
     assert!(texts.len() as i64 >= written && texts.iter().all(|it| *it == mark(&busy).repeat(20)));
     let verdict = sqlx::query_scalar::<_, String>("PRAGMA integrity_check");
-    assert_eq!(verdict.fetch_one(fixture.store.db.reader()).await.unwrap(), "ok");
+    assert_eq!(verdict.fetch_one(fixture.store.database().reader()).await.unwrap(), "ok");
 }
 
 #[tokio::test]
@@ -104,16 +105,16 @@ async fn a_delete_that_a_crash_cut_short_is_finished_and_frees_its_space() {
     let fixture = Fixture::open().await;
     let session = fixture.create("a").await;
     fixture.append(2, vec![(session.clone(), 100_000); 10]).await;
-    fixture.store.hide_session(&session).await.unwrap();
-    assert!(matches!(fixture.store.summary(&session.id).await, Err(Error::NoSession)));
-    assert!(matches!(fixture.store.events(&session.id, 0, 1).await, Err(Error::NoSession)));
+    fixture.store.sessions().hide(&session).await.unwrap();
+    assert!(matches!(fixture.store.sessions().summary(&session.id).await, Err(Error::NoSession)));
+    assert!(matches!(fixture.store.log().events(&session.id, 0, 1).await, Err(Error::NoSession)));
     let successor = fixture.create("a").await;
     assert!(fixture.holds(&session));
 
-    let _upkeep = fixture.store.start_upkeep().await;
+    let _upkeep = fixture.store.maintenance().start().await;
     eventually("the rest to go", async || (!fixture.holds(&session)).then_some(())).await;
     assert!(fixture.path.metadata().unwrap().len() < 1 << 20);
-    fixture.store.summary(&successor.id).await.unwrap();
+    fixture.store.sessions().summary(&successor.id).await.unwrap();
 }
 
 #[tokio::test]
@@ -121,12 +122,12 @@ async fn a_long_read_delays_the_scrub_but_not_the_delete_or_other_writes() {
     let fixture = Fixture::open().await;
     let session = fixture.create("a").await;
     fixture.append(2, vec![(session.clone(), 10)]).await;
-    let mut reader = fixture.store.db.pool.acquire().await.unwrap();
+    let mut reader = fixture.store.database().pool.acquire().await.unwrap();
     let mut reading = reader.begin().await.unwrap();
     reading.execute("SELECT COUNT(*) FROM events").await.unwrap();
 
-    let _upkeep = fixture.store.start_upkeep().await;
-    fixture.store.delete_session(&session).await.unwrap();
+    let _upkeep = fixture.store.maintenance().start().await;
+    fixture.store.sessions().delete(&session).await.unwrap();
     fixture.create("b").await;
     assert!(fixture.holds(&session));
     reading.rollback().await.unwrap();

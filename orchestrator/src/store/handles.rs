@@ -1,0 +1,173 @@
+//! [`Store`], which opens every handle on one database and hands them out.
+
+use std::sync::Arc;
+
+use berth_api::v1::{Agent, Environment, Pack};
+
+use super::{
+    ApiKeys, Blobs, Bus, Checkpoints, Cleanup, Database, Definition, Definitions, Inbox, Leases,
+    Log, Maintenance, MaskingKeys, Memories, Sessions, SkillCandidates, Skills, Sweeps, Tenants,
+    Turns, Vaults, relay,
+};
+
+/// All of the store's handles. Code that needs only one or two should take those instead.
+#[derive(Clone)]
+pub struct Store {
+    handles: Arc<Handles>,
+    pub bus: Arc<Bus>,
+}
+
+struct Handles {
+    db: Database,
+    log: Log,
+    inbox: Inbox,
+    leases: Leases,
+    sessions: Sessions,
+    turns: Turns,
+    blobs: Blobs,
+    checkpoints: Checkpoints,
+    sweeps: Sweeps,
+    cleanup: Cleanup,
+    agents: Definitions<Agent>,
+    environments: Definitions<Environment>,
+    packs: Definitions<Pack>,
+    vaults: Vaults,
+    masking_keys: MaskingKeys,
+    memories: Memories,
+    skills: Skills,
+    skill_candidates: SkillCandidates,
+    api_keys: ApiKeys,
+    tenants: Tenants,
+    maintenance: Maintenance,
+}
+
+impl Store {
+    pub fn new(db: Database) -> Self {
+        let bus = relay::connect(&db);
+        let log = Log { db: db.clone(), bus: bus.clone() };
+        let memories = Memories { db: db.clone() };
+        let sessions = Sessions {
+            db: db.clone(),
+            bus: bus.clone(),
+            log: log.clone(),
+            memories: memories.clone(),
+        };
+        let handles = Handles {
+            inbox: Inbox { db: db.clone(), bus: bus.clone() },
+            leases: Leases { db: db.clone() },
+            turns: Turns { db: db.clone() },
+            blobs: Blobs { db: db.clone() },
+            checkpoints: Checkpoints { db: db.clone() },
+            sweeps: Sweeps { db: db.clone() },
+            cleanup: Cleanup { db: db.clone() },
+            agents: Definitions::new(db.clone()),
+            environments: Definitions::new(db.clone()),
+            packs: Definitions::new(db.clone()),
+            vaults: Vaults { db: db.clone() },
+            masking_keys: MaskingKeys { db: db.clone() },
+            skills: Skills { db: db.clone() },
+            skill_candidates: SkillCandidates { db: db.clone() },
+            api_keys: ApiKeys { db: db.clone() },
+            tenants: Tenants { db: db.clone() },
+            maintenance: Maintenance { db: db.clone(), sessions: sessions.clone() },
+            log,
+            sessions,
+            memories,
+            db,
+        };
+        Self { handles: Arc::new(handles), bus }
+    }
+
+    pub fn database(&self) -> &Database {
+        &self.handles.db
+    }
+
+    pub fn bus(&self) -> &Arc<Bus> {
+        &self.bus
+    }
+
+    pub fn log(&self) -> &Log {
+        &self.handles.log
+    }
+
+    pub fn inbox(&self) -> &Inbox {
+        &self.handles.inbox
+    }
+
+    pub fn leases(&self) -> &Leases {
+        &self.handles.leases
+    }
+
+    pub fn sessions(&self) -> &Sessions {
+        &self.handles.sessions
+    }
+
+    pub fn turns(&self) -> &Turns {
+        &self.handles.turns
+    }
+
+    pub fn blobs(&self) -> &Blobs {
+        &self.handles.blobs
+    }
+
+    pub fn checkpoints(&self) -> &Checkpoints {
+        &self.handles.checkpoints
+    }
+
+    pub fn sweeps(&self) -> &Sweeps {
+        &self.handles.sweeps
+    }
+
+    pub fn cleanup(&self) -> &Cleanup {
+        &self.handles.cleanup
+    }
+
+    pub fn agents(&self) -> &Definitions<Agent> {
+        &self.handles.agents
+    }
+
+    pub fn environments(&self) -> &Definitions<Environment> {
+        &self.handles.environments
+    }
+
+    pub fn packs(&self) -> &Definitions<Pack> {
+        &self.handles.packs
+    }
+
+    pub fn vaults(&self) -> &Vaults {
+        &self.handles.vaults
+    }
+
+    pub fn masking_keys(&self) -> &MaskingKeys {
+        &self.handles.masking_keys
+    }
+
+    pub fn memories(&self) -> &Memories {
+        &self.handles.memories
+    }
+
+    pub fn skills(&self) -> &Skills {
+        &self.handles.skills
+    }
+
+    pub fn skill_candidates(&self) -> &SkillCandidates {
+        &self.handles.skill_candidates
+    }
+
+    pub fn api_keys(&self) -> &ApiKeys {
+        &self.handles.api_keys
+    }
+
+    pub fn tenants(&self) -> &Tenants {
+        &self.handles.tenants
+    }
+
+    pub fn maintenance(&self) -> &Maintenance {
+        &self.handles.maintenance
+    }
+
+    /// The agents, environments or packs, for code that is generic over the kind.
+    pub fn definitions<D: Definition>(&self) -> &Definitions<D> {
+        D::handle(self)
+    }
+}
