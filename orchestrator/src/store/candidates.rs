@@ -5,10 +5,9 @@ use berth_machine::Time;
 use prost::Message;
 use sqlx::{Any, AnyConnection, Executor};
 
-use super::skills::{find, holds, save};
+use super::skills::{NewSkill, find, holds, save};
 use super::{Database, Result, decode, sessions, tenants};
 use crate::ids::{SessionKey, Tenant};
-use crate::skills::Bundle;
 
 /// Why a candidate was not promoted or rejected.
 #[derive(Debug)]
@@ -57,12 +56,12 @@ impl SkillCandidates {
         bodies.into_iter().map(decode).collect()
     }
 
-    /// Saves `bundle` as what the candidate became. Doing so again returns the same skill.
+    /// Saves `new` as what the candidate became. Doing so again returns the same skill.
     pub async fn promote(
         &self,
         tenant: &Tenant,
         id: &str,
-        bundle: Bundle,
+        new: NewSkill,
         may_replace: bool,
         now: Time,
     ) -> Result<std::result::Result<Skill, Unreviewed>> {
@@ -74,7 +73,7 @@ impl SkillCandidates {
                     let mut candidate = match pending(tx, &tenant, &id).await? {
                         Ok(candidate) => candidate,
                         Err(Unreviewed::Promoted(skill)) => {
-                            let is_repeat = holds(tx, &tenant, &skill, &bundle).await?;
+                            let is_repeat = holds(tx, &tenant, &skill, &new).await?;
                             return Ok(if is_repeat {
                                 Ok(skill)
                             } else {
@@ -83,10 +82,10 @@ impl SkillCandidates {
                         }
                         Err(why) => return Ok(Err(why)),
                     };
-                    if !may_replace && find(&mut *tx, &tenant, &bundle.name, 0).await?.is_some() {
-                        return Ok(Err(Unreviewed::NameTaken(bundle.name)));
+                    if !may_replace && find(&mut *tx, &tenant, &new.name, 0).await?.is_some() {
+                        return Ok(Err(Unreviewed::NameTaken(new.name)));
                     }
-                    let skill = save(tx, &tenant, &bundle, now).await?;
+                    let skill = save(tx, &tenant, &new, now).await?;
                     candidate.skill = Some(skill.clone());
                     settle(tx, &tenant, candidate, SkillCandidateState::Promoted).await?;
                     Ok(Ok(skill))

@@ -38,6 +38,12 @@ impl<'a> IntoFuture for &'a MaskingKeys {
     }
 }
 
+fn convert(
+    Bundle { name, description, contents: Contents { instructions, files }, tar, digest }: Bundle,
+) -> NewSkill {
+    NewSkill { name, description, contents: SkillContents { instructions, files }, tar, digest }
+}
+
 impl Store {
     pub async fn put_blob(&self, session: &SessionKey, data: Bytes) -> Result<String> {
         self.blobs().put(session, data).await
@@ -72,7 +78,7 @@ impl Store {
         may_replace: bool,
         now: Time,
     ) -> Result<std::result::Result<Skill, Unreviewed>> {
-        self.skill_candidates().promote(tenant, id, bundle, may_replace, now).await
+        self.skill_candidates().promote(tenant, id, convert(bundle), may_replace, now).await
     }
     pub async fn reject_candidate(
         &self,
@@ -306,13 +312,17 @@ impl Store {
         self.sessions().list(tenant, filter, limit).await
     }
     pub async fn save_skill(&self, tenant: &Tenant, bundle: Bundle, now: Time) -> Result<Skill> {
-        self.skills().save(tenant, bundle, now).await
+        self.skills().save(tenant, convert(bundle), now).await
     }
     pub async fn skill(&self, tenant: &Tenant, name: &str, version: i32) -> Result<Option<Skill>> {
         self.skills().get(tenant, name, version).await
     }
     pub async fn skill_contents(&self, tenant: &Tenant, skill: &Skill) -> Result<Option<Contents>> {
-        self.skills().contents(tenant, skill).await
+        Ok(self
+            .skills()
+            .contents(tenant, skill)
+            .await?
+            .map(|SkillContents { instructions, files }| Contents { instructions, files }))
     }
     pub async fn skill_tar(&self, tenant: &Tenant, skill: &Skill) -> Result<Option<Bytes>> {
         self.skills().tar(tenant, skill).await

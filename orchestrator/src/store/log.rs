@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use berth_api::v1::event::Kind;
-use berth_api::v1::{Event, Session, SessionSandbox, SessionState};
+use berth_api::v1::{Event, Session, SessionCreated, SessionSandbox, SessionState};
 use berth_machine::{Rejection, Time};
 use futures::TryStreamExt;
 use prost::Message;
@@ -139,6 +139,14 @@ impl Log {
         .fetch_all(self.db.reader())
         .await?;
         rows.into_iter().map(read).collect()
+    }
+
+    /// The first event of a session, which holds its config.
+    pub async fn created(&self, id: &SessionId) -> Result<SessionCreated> {
+        match self.events(id, 0, 1).await?.pop().and_then(|event| event.kind) {
+            Some(Kind::SessionCreated(created)) => Ok(created),
+            _ => Err(Error::NoSession),
+        }
     }
 
     /// Passes every event after a sequence to `apply`.

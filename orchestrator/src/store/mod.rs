@@ -57,7 +57,7 @@ pub use self::masking_keys::{MaskingKeys, StoredMaskingKey};
 pub use self::memories::Memories;
 pub use self::removals::{Cleanup, Remnant, Removal};
 pub use self::sessions::{SessionFilter, Sessions, StoredSession};
-pub use self::skills::Skills;
+pub use self::skills::{NewSkill, SkillContents, Skills};
 pub use self::sweeps::{Sweep, Sweeps};
 pub use self::tenants::{Quota, Tenants};
 pub use self::turns::Turns;

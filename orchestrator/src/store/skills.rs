@@ -7,10 +7,28 @@ use sqlx::{Any, AnyConnection, Executor};
 
 use super::{Database, Error, Result, tenants};
 use crate::ids::Tenant;
-use crate::skills::{Bundle, Contents};
 
 /// Over all versions of a tenant's skills.
 const MAX_SKILL_BYTES: i64 = 4 << 30;
+
+/// A version of a skill, checked and ready to be saved.
+#[derive(Clone, Debug)]
+pub struct NewSkill {
+    pub name: String,
+    pub description: String,
+    pub contents: SkillContents,
+    pub tar: Bytes,
+    /// A hash of `tar`, which tells whether a version with the same files is already saved.
+    pub digest: String,
+}
+
+/// What the model is shown when it loads a skill.
+#[derive(Clone, Debug)]
+pub struct SkillContents {
+    pub instructions: String,
+    /// The paths of the skill's files.
+    pub files: Vec<String>,
+}
 
 type Row = (String, i64, String, i64);
 
@@ -21,13 +39,13 @@ pub struct Skills {
 
 impl Skills {
     /// Saves a new version, unless the latest has the same files, which is then returned.
-    pub async fn save(&self, tenant: &Tenant, bundle: Bundle, now: Time) -> Result<Skill> {
+    pub async fn save(&self, tenant: &Tenant, new: NewSkill, now: Time) -> Result<Skill> {
         let tenant = tenant.clone();
         self.db
             .write(move |tx| {
                 Box::pin(async move {
                     tenants::lock(tx, &tenant).await?;
-                    save(tx, &tenant, &bundle, now).await
+                    save(tx, &tenant, &new, now).await
                 })
             })
             .await
@@ -39,13 +57,13 @@ impl Skills {
     }
 
     /// `None` once the skill is deleted, even if another has since taken its name and version.
-    pub async fn contents(&self, tenant: &Tenant, skill: &Skill) -> Result<Option<Contents>> {
+    pub async fn contents(&self, tenant: &Tenant, skill: &Skill) -> Result<Option<SkillContents>> {
         let row: Option<(String, String)> = sqlx::query_as(
             "SELECT instructions, files FROM skills WHERE tenant = $1 AND name = $2 AND version = $3 AND updated_at = $4",
         )
         .bind(&**tenant).bind(&skill.skill_id).bind(i64::from(skill.version)).bind(saved_at(skill))
         .fetch_optional(self.db.reader()).await?;
-        Ok(row.map(|(instructions, files)| Contents {
+        Ok(row.map(|(instructions, files)| SkillContents {
             instructions,
             files: files.lines().map(Into::into).collect(),
         }))
@@ -119,15 +137,15 @@ pub(super) async fn find(
     Ok(row.bind(&**tenant).bind(name).bind(i64::from(version)).fetch_optional(db).await?.map(skill))
 }
 
-/// Whether that version has exactly the bundle's files.
+/// Whether that version has exactly the new's files.
 pub(super) async fn holds(
     tx: &mut AnyConnection,
     tenant: &Tenant,
     skill: &Skill,
-    bundle: &Bundle,
+    new: &NewSkill,
 ) -> Result<bool> {
     let row = sqlx::query("SELECT version FROM skills WHERE tenant = $1 AND name = $2 AND version = $3 AND digest = $4")
-        .bind(&**tenant).bind(&skill.skill_id).bind(i64::from(skill.version)).bind(&bundle.digest);
+        .bind(&**tenant).bind(&skill.skill_id).bind(i64::from(skill.version)).bind(&new.digest);
     Ok(row.fetch_optional(tx).await?.is_some())
 }
 
@@ -135,15 +153,15 @@ pub(super) async fn holds(
 pub(super) async fn save(
     tx: &mut AnyConnection,
     tenant: &Tenant,
-    bundle: &Bundle,
+    new: &NewSkill,
     now: Time,
 ) -> Result<Skill> {
-    let version = match find(&mut *tx, tenant, &bundle.name, 0).await? {
-        Some(latest) if holds(tx, tenant, &latest, bundle).await? => return Ok(latest),
+    let version = match find(&mut *tx, tenant, &new.name, 0).await? {
+        Some(latest) if holds(tx, tenant, &latest, new).await? => return Ok(latest),
         Some(latest) => i64::from(latest.version) + 1,
         None => 1,
     };
-    let size = bundle.tar.len() as i64;
+    let size = new.tar.len() as i64;
     let used: i64 = sqlx::query_scalar(
         "SELECT CAST(COALESCE(SUM(size), 0) AS BIGINT) FROM skills WHERE tenant = $1",
     )
@@ -157,8 +175,8 @@ pub(super) async fn save(
         "INSERT INTO skills (tenant, name, version, updated_at, digest, size, description, instructions, files, tar)
          VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)",
     )
-    .bind(&**tenant).bind(&bundle.name).bind(version).bind(now.0).bind(&bundle.digest).bind(size)
-    .bind(&bundle.description).bind(&bundle.contents.instructions).bind(bundle.contents.files.join("\n")).bind(&*bundle.tar)
+    .bind(&**tenant).bind(&new.name).bind(version).bind(now.0).bind(&new.digest).bind(size)
+    .bind(&new.description).bind(&new.contents.instructions).bind(new.contents.files.join("\n")).bind(&*new.tar)
     .execute(tx).await?;
-    Ok(skill((bundle.name.clone(), version, bundle.description.clone(), now.0)))
+    Ok(skill((new.name.clone(), version, new.description.clone(), now.0)))
 }
