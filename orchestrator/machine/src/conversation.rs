@@ -11,8 +11,8 @@ use berth_api::v1::{
     SessionRewound, ToolResult,
 };
 
-use crate::calls::sealed;
 use crate::context::size;
+use crate::projection;
 
 const USER: &str = "user";
 pub(crate) const BERTH: &str = "berth";
@@ -189,7 +189,7 @@ impl Conversation {
             Kind::ModelCallFinished(reply) => {
                 self.has_held_replies |= reply.held;
                 let mut content = reply.content.clone();
-                sealed::strip_content(&mut content);
+                projection::strip_sealed(&mut content);
                 return Some((Role::Assistant, self.author().into(), content));
             }
             Kind::OutputReleased(released) if self.is_for_clients => {

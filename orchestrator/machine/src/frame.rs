@@ -7,7 +7,7 @@ use berth_api::v1::{RewindScope, TaskFrame, ToolOutcome};
 use crate::seams::{Ruling, notice_ahead};
 use crate::tools::clip;
 use crate::turn::Turn;
-use crate::{State, held, text_of};
+use crate::{State, projection, text_of};
 
 const TOPIC: &str = "task_frame";
 const MAX_REQUEST_CHARACTERS: usize = 1_000;
@@ -56,7 +56,7 @@ pub fn apply(state: &mut State, kind: &Kind) {
                 return;
             };
             let Some(open) = turn.calls.get(&result.call_id) else { return };
-            let is_held = !turn.answer.is_public && held::is_speech(&open.call.name);
+            let is_held = !turn.answer.is_public && projection::speaks_to_user(&open.call.name);
             let arguments = if is_held { "{}" } else { &open.call.arguments_json };
             let call =
                 format!("{} {}", open.call.name, clip(arguments.into(), MAX_LINE_CHARACTERS));

@@ -7,7 +7,7 @@ use berth_api::v1::{Message, Role, SideCallPurpose, SkillProposed, TurnResult};
 
 use crate::conversation::BERTH;
 use crate::side::{self, Ended, Fit, Status};
-use crate::{Effect, EffectId, Events, State, Work, answer, held, transcript};
+use crate::{Effect, EffectId, Events, State, Work, answer, projection, transcript};
 
 const MIN_TOOL_CALLS: i32 = 2;
 
@@ -29,7 +29,7 @@ pub fn question(state: &State, sequence: i64, fit: Fit) -> (String, String) {
         let mut message = Message::clone(message);
         let is_notice = message.role() == Role::User && message.author == BERTH;
         if is_held && (message.role() == Role::Assistant || is_notice) {
-            held::withhold(&mut message.content);
+            projection::withhold(&mut message.content);
         }
         Arc::new(message)
     });

@@ -30,6 +30,7 @@ mod model;
 mod outcome;
 pub mod patterns;
 mod policy;
+pub mod projection;
 mod round;
 mod sandbox;
 mod seams;
@@ -47,14 +48,13 @@ mod turn;
 mod usage;
 
 pub use berth_api::v1::Checkpoint;
-pub use calls::sealed::{Cipher, client_calls};
+pub use calls::sealed::Cipher;
 pub use calls::{CallEnd, CellAnswer, CellPlan, MAX_NESTED_RESULT_CHARACTERS, ToolOutput};
 pub use context::sources::MAX_SOURCES;
 pub use conversation::{Conversation, block, text_of};
 pub use deliveries::Delivery;
 pub use effect::{Effect, EffectId, McpCall, Outcome, ToolRun, Work};
 pub use guards::inbound;
-pub use held::{for_clients, held_message, withhold};
 pub use input::{
     Archive, CancelCall, ChangeGoal, ChangeWorkspace, Command, HoldWorkspace, IdleSince, Input,
     Interrupt, Move, OpenWorkspace, Rejection, ReleaseWorkspace, ResolveApproval, SendMessage,
@@ -64,6 +64,7 @@ pub use model::Prompt;
 pub use outcome::copy::{Checks, CopyTask, Inspect, Origin};
 pub use outcome::workspace_path;
 pub use policy::check_profile;
+pub use projection::for_clients;
 pub use sandbox::checkpoints::Saved;
 pub use sandbox::holds::HOLD_LIFETIME;
 pub use sandbox::{Boot, Location, SandboxFault};

@@ -5,7 +5,8 @@
 
 use berth_api::v1::pending_action::Action;
 use berth_api::v1::*;
-use berth_machine::{Cipher, client_calls};
+use berth_machine::Cipher;
+use berth_machine::projection::client_calls;
 
 use super::{Api, Result, forks, messages, sessions};
 use crate::access::Caller;

@@ -7,10 +7,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use berth_api::v1::content_block::Block;
 use berth_api::v1::event::Kind;
-use berth_api::v1::pending_action::Action;
-use berth_api::v1::{ContentBlock, Event, ThreadReport, ThreadWaiting, ToolCallDeferred};
 use prost::bytes::Bytes;
 
 use super::{OpenCall, checked_arguments};
@@ -97,57 +94,5 @@ pub(super) fn for_client_tool(state: &State, open: &OpenCall, exact: &str) -> By
     match &state.sealing.0 {
         Some(cipher) if open.is_sealed() => cipher.seal(exact),
         _ => Bytes::new(),
-    }
-}
-
-/// The calls in an event that wait for a client to run them.
-pub fn client_calls(event: &mut Event) -> Vec<&mut ToolCallDeferred> {
-    match &mut event.kind {
-        Some(Kind::ToolCallDeferred(call)) => vec![call],
-        Some(
-            Kind::ThreadWaiting(ThreadWaiting { pending_actions, .. })
-            | Kind::ParentTold(ThreadReport { pending_actions, .. }),
-        ) => {
-            let calls = pending_actions.iter_mut().filter_map(|it| match &mut it.action {
-                Some(Action::ToolCall(call)) => Some(call),
-                _ => None,
-            });
-            calls.collect()
-        }
-        _ => Vec::new(),
-    }
-}
-
-/// Takes every sealed text out of an event.
-pub fn strip(event: &mut Event) {
-    client_calls(event).into_iter().for_each(|call| call.sealed_arguments.clear());
-    match &mut event.kind {
-        Some(Kind::ModelCallFinished(reply)) => strip_content(&mut reply.content),
-        Some(Kind::CellCalledTool(called)) => {
-            called.call.iter_mut().for_each(|call| call.sealed_arguments.clear())
-        }
-        Some(Kind::ToolCallFinished(finished)) => {
-            finished.result.iter_mut().for_each(|result| result.sealed_text.clear())
-        }
-        Some(Kind::ToolCallReturned(held)) => {
-            held.result.iter_mut().for_each(|result| result.sealed_text.clear())
-        }
-        Some(Kind::HookAnswered(answer)) => answer.sealed_replacement.clear(),
-        Some(Kind::WorkspaceChanged(changed)) => {
-            for file in &mut changed.uploaded_files {
-                file.sealed_path.clear();
-                // It would confirm a guess at a file that holds only a secret.
-                file.digest.clear();
-            }
-        }
-        _ => {}
-    }
-}
-
-pub fn strip_content(content: &mut [ContentBlock]) {
-    for part in content {
-        if let Some(Block::ToolCall(call)) = &mut part.block {
-            call.sealed_arguments = Bytes::new();
-        }
     }
 }

@@ -7,11 +7,11 @@ use berth_api::v1::{GetPromptResponse, Message};
 
 use super::size;
 use crate::seams::Ruling;
-use crate::{SendMessage, State, Time, held, inbox};
+use crate::{SendMessage, State, Time, inbox, projection};
 
 impl State {
     /// An idle session is shown as it would answer `message`. `hidden` has what
-    /// [`held::held_message`] found in the log.
+    /// [`projection::held_message`] found in the log.
     pub fn preview(
         mut self,
         message: SendMessage,
@@ -28,11 +28,11 @@ impl State {
         {
             self.record(opened, now, unlogged);
         }
-        hidden.extend(unlogged.iter().filter_map(held::held_message));
+        hidden.extend(unlogged.iter().filter_map(projection::held_message));
         let prompt = self.prompt();
         let mut messages = Vec::from_iter(prompt.messages.iter().map(|it| Message::clone(it)));
         for message in messages.iter_mut().filter(|message| hidden.contains(&message.sequence)) {
-            held::withhold(&mut message.content);
+            projection::withhold(&mut message.content);
         }
         GetPromptResponse {
             tokens: Some(size::of_request(&self, &prompt.settings)),
