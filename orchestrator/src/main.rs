@@ -1,7 +1,5 @@
 //! `berth`: the orchestrator, its operator's commands, and the command-line client.
 
-mod access;
-mod api;
 mod clock;
 mod commands;
 mod fleet;
@@ -9,6 +7,7 @@ mod ids;
 mod memory;
 mod runtime;
 mod secrets;
+mod service;
 mod skills;
 mod store;
 mod tools;

@@ -17,11 +17,11 @@ use clap::value_parser;
 use ipnet::IpNet;
 
 use super::DatabaseArgs;
-use crate::access::Access;
-use crate::api::Api;
 use crate::fleet::{Discovery, Fleet};
 use crate::runtime::{Runtime, Settings};
 use crate::secrets::Keyring;
+use crate::service::Api;
+use crate::service::access::Access;
 use crate::store::Store;
 
 #[derive(Clone, Debug, clap::Args)]

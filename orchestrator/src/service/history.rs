@@ -6,7 +6,7 @@ use berth_shared::id::ClientId;
 use berth_shared::page;
 
 use super::{Api, Result, client_calls, errors, paginate, sessions};
-use crate::access::Caller;
+use crate::service::access::Caller;
 
 pub async fn events(
     api: &Api,

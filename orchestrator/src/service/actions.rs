@@ -6,7 +6,7 @@ use berth_shared::id::ClientId;
 
 use super::commands::request_key;
 use super::{Api, Result, checks, sessions};
-use crate::access::Caller;
+use crate::service::access::Caller;
 
 const MAX_REASON_BYTES: usize = 16 << 10;
 

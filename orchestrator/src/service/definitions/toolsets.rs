@@ -10,7 +10,7 @@ use berth_shared::id::ClientId;
 use berth_shared::status::invalid;
 use serde_json::{Map, Value};
 
-use crate::api::{Result, checks};
+use crate::service::{Result, checks};
 
 const MAX_TOOLS: usize = 256;
 const MAX_MCP_SERVERS: usize = 32;

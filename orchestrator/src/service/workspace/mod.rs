@@ -24,9 +24,9 @@ pub use self::add::{NewFile, add};
 pub use self::exec::exec;
 pub use self::transfer::{download, upload};
 use super::{Api, Result, errors, sessions};
-use crate::access::Caller;
 use crate::fleet::Client;
 use crate::ids::{self, SessionKey};
+use crate::service::access::Caller;
 
 const NODE_WAIT: Duration = Duration::from_secs(10);
 

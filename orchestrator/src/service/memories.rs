@@ -10,7 +10,7 @@ use tonic::Code;
 
 use super::routes::service;
 use super::{Api, Result, checks, errors, paginate, repeats};
-use crate::access::Caller;
+use crate::service::access::Caller;
 use crate::store::memories::{MAX_TEXT_BYTES, Query, Scope};
 use crate::{clock, ids};
 

@@ -6,9 +6,9 @@ use berth_shared::page;
 use berth_shared::status::{invalid, with_reason};
 use tonic::{Code, Status};
 
-use crate::access::Caller;
-use crate::api::{Api, Result, checks, errors, paginate};
 use crate::clock;
+use crate::service::access::Caller;
+use crate::service::{Api, Result, checks, errors, paginate};
 use crate::skills::{Bundle, library};
 use crate::store::candidates::{Unreviewed, place};
 

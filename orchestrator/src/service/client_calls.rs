@@ -9,8 +9,8 @@ use berth_machine::Cipher;
 use berth_machine::projection::client_calls;
 
 use super::{Api, Result, forks, messages, sessions};
-use crate::access::Caller;
 use crate::ids::SessionId;
+use crate::service::access::Caller;
 
 /// Wraps each handler whose response has sessions in this field.
 macro_rules! with_sessions {

@@ -13,8 +13,8 @@ use tonic::Code;
 
 use super::commands::request_key;
 use super::{Api, Result, checks, drafts, sessions};
-use crate::access::Caller;
 use crate::clock;
+use crate::service::access::Caller;
 
 pub async fn set(
     api: &Api,

@@ -7,7 +7,7 @@ use berth_shared::status::invalid;
 
 use super::commands::request_key;
 use super::{Api, Result, checks, sessions};
-use crate::access::Caller;
+use crate::service::access::Caller;
 
 pub async fn set(api: &Api, caller: Caller, request: SetGoalRequest) -> Result<SetGoalResponse> {
     let SetGoalRequest { session_id, objective, budget, request_id } = request;

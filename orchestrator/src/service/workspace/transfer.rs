@@ -12,9 +12,9 @@ use tokio::sync::oneshot;
 use tonic::{Code, Status, Streaming};
 
 use super::{Access, Workspace};
-use crate::access::Caller;
-use crate::api::{Api, Result, Updates};
 use crate::fleet;
+use crate::service::access::Caller;
+use crate::service::{Api, Result, Updates};
 
 pub async fn upload(
     api: &Api,

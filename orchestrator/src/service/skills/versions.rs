@@ -7,9 +7,9 @@ use berth_shared::status::{invalid, with_reason};
 use tokio::sync::Semaphore;
 use tonic::{Code, Status};
 
-use crate::access::Caller;
-use crate::api::{Api, Result, errors, paginate};
 use crate::clock;
+use crate::service::access::Caller;
+use crate::service::{Api, Result, errors, paginate};
 use crate::skills::{Bundle, Contents, library};
 
 /// A small zip can unpack to many times its size, and stays in memory until it is saved.

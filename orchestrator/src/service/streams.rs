@@ -15,7 +15,7 @@ use berth_shared::page;
 use berth_shared::status::invalid;
 
 use super::{Api, Result, Updates, checks, client_calls, sessions};
-use crate::access::Caller;
+use crate::service::access::Caller;
 use crate::store::Update;
 
 const PAGE: usize = 256;

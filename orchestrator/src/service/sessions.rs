@@ -10,8 +10,8 @@ use tonic::Code;
 
 use super::blueprint::Blueprint;
 use super::{Api, Result, checks, errors, moments, paginate};
-use crate::access::Caller;
 use crate::ids::{SessionId, Tenant};
+use crate::service::access::Caller;
 use crate::store::{SessionFilter, StoredSession};
 
 /// A session that has the wanted name, if this very request created it.

@@ -3,8 +3,8 @@
 use berth_api::v1::*;
 
 use super::{Resource, controls, toolsets};
-use crate::access::Caller;
-use crate::api::{Api, Result, checks, memories, skills};
+use crate::service::access::Caller;
+use crate::service::{Api, Result, checks, memories, skills};
 use crate::store;
 
 impl Resource for Agent {

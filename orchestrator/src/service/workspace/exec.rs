@@ -12,8 +12,8 @@ use tokio::sync::oneshot;
 use tonic::{Code, Status};
 
 use super::{Access, Workspace};
-use crate::access::Caller;
-use crate::api::{Api, Result, Updates};
+use crate::service::access::Caller;
+use crate::service::{Api, Result, Updates};
 use crate::{fleet, ids};
 
 /// A person's commands keep out of the agent's shell, which may be busy.

@@ -10,8 +10,8 @@ use tonic::Code;
 use super::commands::request_key;
 use super::repeats::Fingerprint;
 use super::{Api, Result, blueprint, checks, moments, repeats, sessions};
-use crate::access::Caller;
 use crate::ids::SessionKey;
+use crate::service::access::Caller;
 use crate::store::{self, Ticket};
 use crate::{clock, secrets};
 

@@ -6,10 +6,10 @@ use berth_shared::page;
 use berth_shared::status::invalid;
 
 use super::{Api, Result, checks, errors, paginate};
-use crate::access::Caller;
 use crate::clock;
 use crate::ids::Tenant;
 use crate::secrets::{Label, Secrets};
+use crate::service::access::Caller;
 
 const MAX_NAME_BYTES: usize = 64;
 /// Masking a shorter value would garble ordinary text, and so give the value away.

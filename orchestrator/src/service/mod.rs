@@ -1,6 +1,7 @@
 //! The gRPC services. Requests are checked here, once, and become commands in a session's inbox
 //! or reads of the store, so any replica can answer any call.
 
+pub mod access;
 mod actions;
 mod attachments;
 mod blueprint;
@@ -41,8 +42,8 @@ use futures::stream::BoxStream;
 use prost::Message;
 use tonic::Status;
 
-use crate::access::Access;
 use crate::runtime::Runtime;
+use crate::service::access::Access;
 use crate::store::Store;
 
 /// A page stops here, to stay under the 4 MiB that gRPC clients accept by default.

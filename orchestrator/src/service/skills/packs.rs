@@ -7,10 +7,10 @@ use berth_shared::page;
 use berth_shared::status::{self, invalid};
 use prost::Message;
 
-use crate::access::Caller;
-use crate::api::definitions::toolsets;
-use crate::api::{Api, Result, checks, errors, paginate};
 use crate::clock;
+use crate::service::access::Caller;
+use crate::service::definitions::toolsets;
+use crate::service::{Api, Result, checks, errors, paginate};
 use crate::skills::requirements::{host_and_port, is_package_character};
 use crate::store::Save;
 

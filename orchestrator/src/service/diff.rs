@@ -11,8 +11,8 @@ use futures::TryStreamExt;
 use tonic::Code;
 
 use super::{Api, Result, Updates, sessions, workspace};
-use crate::access::Caller;
 use crate::secrets::{self, Secrets};
+use crate::service::access::Caller;
 
 const SCRIPT: &str = include_str!("diff.sh");
 const TIMEOUT: Duration = Duration::from_secs(10 * 60);

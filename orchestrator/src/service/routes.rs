@@ -17,10 +17,10 @@ use super::{
 macro_rules! service {
     ($service:ident { $(type $stream:ident = $item:ty;)* $(fn $rpc:ident($request:ty) -> $response:ty = $handler:path;)* }) => {
         #[tonic::async_trait]
-        impl $service for $crate::api::Api {
-            $(type $stream = $crate::api::Updates<$item>;)*
-            $(async fn $rpc(&self, request: tonic::Request<$request>) -> $crate::api::Result<tonic::Response<$response>> {
-                $handler(self, $crate::access::Caller::of(&request)?, request.into_inner()).await.map(tonic::Response::new)
+        impl $service for $crate::service::Api {
+            $(type $stream = $crate::service::Updates<$item>;)*
+            $(async fn $rpc(&self, request: tonic::Request<$request>) -> $crate::service::Result<tonic::Response<$response>> {
+                $handler(self, $crate::service::access::Caller::of(&request)?, request.into_inner()).await.map(tonic::Response::new)
             })*
         }
     };

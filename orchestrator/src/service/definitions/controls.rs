@@ -12,7 +12,7 @@ use berth_shared::id::ClientId;
 use berth_shared::status::invalid;
 
 use super::toolsets::{argument, unique, watched_tool};
-use crate::api::{Result, checks};
+use crate::service::{Result, checks};
 
 const DAY: Duration = Duration::from_secs(86_400);
 const MAX_RULES: usize = 256;

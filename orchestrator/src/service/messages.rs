@@ -14,8 +14,8 @@ use super::blueprint::Blueprint;
 use super::commands::Submitted;
 use super::drafts::{Draft, require_model};
 use super::{Api, Result, checks, errors, paginate, sessions};
-use crate::access::Caller;
 use crate::ids::{self, SessionKey, Tenant};
+use crate::service::access::Caller;
 use crate::store::{Receipt, Ticket};
 
 /// How long `SendMessage` waits to learn more than that its message is stored.

@@ -6,8 +6,8 @@ use berth_api::v1::{ExecOutput, ExecRequest, ExecResponse};
 use futures::TryStreamExt;
 
 use super::{Api, Result, Updates, sessions, workspace};
-use crate::access::Caller;
 use crate::secrets::{Flow, Secrets};
+use crate::service::access::Caller;
 
 /// Ends the error output, so that nobody takes a masked stream for the command's exact bytes.
 const MASKED: &str = "\n[berth: secrets in this output were replaced by *; \

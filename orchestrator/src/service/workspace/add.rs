@@ -6,9 +6,9 @@ use bytes::Bytes;
 use sha2::{Digest, Sha256};
 
 use super::{Access, Workspace};
-use crate::api::{Api, Result};
 use crate::fleet;
 use crate::ids::SessionKey;
+use crate::service::{Api, Result};
 
 pub struct NewFile {
     /// If this is taken, the name is numbered.

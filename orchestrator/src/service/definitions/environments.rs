@@ -4,9 +4,9 @@ use berth_api::v1::*;
 use berth_shared::spec;
 
 use super::Resource;
-use crate::access::Caller;
-use crate::api::{Api, Result};
 use crate::ids;
+use crate::service::access::Caller;
+use crate::service::{Api, Result};
 
 impl Resource for Environment {
     fn built_in() -> Self {
@@ -19,7 +19,7 @@ impl Resource for Environment {
 
     fn check(&self, _: &Api) -> Result<()> {
         if !self.search_url.is_empty() {
-            crate::api::checks::http_url("environment.search_url", &self.search_url)?;
+            crate::service::checks::http_url("environment.search_url", &self.search_url)?;
         }
         let checks = [
             spec::image(&self.image).err(),
