@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
+use crate::egress::Egress;
 use crate::engine::{Blueprint, Engine, Role};
 use crate::error::{Error, Result};
 use crate::holds::{Hold, Holds};
 use crate::ids::FilesId;
 use crate::link::{Link, LinkError, Settings};
-use crate::network::Egress;
 use crate::registry::{Record, Registry, Spec};
 
 pub struct Launcher {

@@ -12,8 +12,8 @@ use clap::builder::NonEmptyStringValueParser;
 use clap::{Args, ValueEnum, value_parser};
 use ipnet::IpNet;
 
+use crate::egress::Route;
 use crate::images::Grant;
-use crate::network::Route;
 use crate::snapshots::Location;
 
 #[derive(Args)]

@@ -9,10 +9,10 @@ use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::DropGuard;
 
 use super::{ImageError, Images, Progress};
+use crate::egress::is_proxy_variable;
 use crate::engine::{Blueprint, Role};
 use crate::ids::Key;
 use crate::link::{Link, LinkError, Settings};
-use crate::network::is_proxy_variable;
 
 const LIMITS: Resources =
     Resources { memory_bytes: 4 << 30, cpus: 4.0, processes: 2048, disk_bytes: 0 };

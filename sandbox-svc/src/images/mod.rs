@@ -22,9 +22,9 @@ use tokio::sync::{Semaphore, broadcast};
 use tracing::Instrument;
 
 pub use self::access::Grant;
+use crate::egress::Egress;
 use crate::engine::{Engine, EngineError};
 use crate::holds::Holds;
-use crate::network::Egress;
 
 const MAX_JOBS: usize = 256;
 const CONCURRENT_BUILDS: usize = 2;

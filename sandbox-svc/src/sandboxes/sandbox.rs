@@ -7,11 +7,11 @@ use tokio_util::sync::DropGuard;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::capacity::Reservation;
+use crate::egress::Egress;
 use crate::error::{Error, Result};
 use crate::ids::{FilesId, Key};
 use crate::launcher::Guest;
 use crate::link::Link;
-use crate::network::Egress;
 use crate::registry::{Record, Registry};
 
 pub struct Sandbox {

@@ -10,7 +10,7 @@
 
 extern crate berth_fuzz as berth_shared;
 
-#[path = "../../../sandbox-svc/src/network/proxy/request.rs"]
+#[path = "../../../sandbox-svc/src/egress/proxy/request.rs"]
 mod request;
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
