@@ -33,6 +33,8 @@ mod policy;
 pub mod projection;
 mod round;
 mod sandbox;
+#[cfg(test)]
+mod scenarios;
 mod seams;
 mod settings;
 mod side;
@@ -40,6 +42,8 @@ mod skills;
 pub mod stand_in;
 mod state;
 mod summary;
+#[cfg(test)]
+mod testing;
 mod threads;
 mod time;
 pub mod tools;

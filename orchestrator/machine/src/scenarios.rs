@@ -1,0 +1,1 @@
+//! Lists the scenario tests of the core and of each feature.
