@@ -8,34 +8,15 @@ use std::sync::Arc;
 
 use anyhow::{Context, anyhow};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use berth_machine::Time;
 use ring::aead::{AES_256_GCM, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
 use ring::rand::{SystemRandom, generate};
 
 use super::Error;
 use super::masking_key::MaskingKeys;
-use crate::ids::Tenant;
 use crate::store::Store;
+pub use crate::store::{Label, Sealed};
 
 const RESEAL_BATCH: usize = 100;
-
-/// All of a secret but its value.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Label {
-    pub tenant: Tenant,
-    pub vault: String,
-    pub name: String,
-    pub variable: bool,
-    pub repository_host: String,
-    pub update_time: Time,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Sealed {
-    pub label: Label,
-    pub key_id: String,
-    pub bytes: Vec<u8>,
-}
 
 pub struct Keyring {
     keys: VaultKeys,
@@ -168,6 +149,8 @@ pub(super) fn random<const N: usize>() -> [u8; N] {
 
 #[cfg(test)]
 mod tests {
+    use berth_machine::Time;
+
     use super::*;
 
     fn keyring(seeds: &[u8]) -> VaultKeys {

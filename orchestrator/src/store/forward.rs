@@ -19,7 +19,6 @@ use super::sweeps::Candidate;
 use super::turns::EndedTurn;
 use super::*;
 use crate::ids::{ReplicaId, SessionId, SessionKey, Tenant};
-use crate::secrets::Sealed;
 use crate::skills::{Bundle, Contents};
 
 impl<'a> IntoFuture for &'a Tenants {

@@ -61,7 +61,7 @@ pub use self::skills::{NewSkill, SkillContents, Skills};
 pub use self::sweeps::{Sweep, Sweeps};
 pub use self::tenants::{Quota, Tenants};
 pub use self::turns::Turns;
-pub use self::vaults::Vaults;
+pub use self::vaults::{Label, Sealed, Vaults};
 
 /// The newest format of events and commands that this build understands. Raise it when an older
 /// replica would misread what this one writes. Every write to a session raises the session's

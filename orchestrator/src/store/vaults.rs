@@ -10,7 +10,6 @@ use sqlx::{Any, AssertSqlSafe};
 
 use super::{Database, Error, Result, tenants};
 use crate::ids::{SessionId, Tenant};
-use crate::secrets::{Label, Sealed};
 
 const MAX_VAULTS: i64 = 100_000;
 const MAX_SECRETS: i64 = 100;
@@ -21,6 +20,25 @@ const TABLES: [&str; 2] = ["secrets", "given_secrets"];
 
 /// [`COLUMNS`].
 type Row = (String, String, String, i64, i64, String, Vec<u8>, String);
+
+/// All of a secret but its value.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Label {
+    pub tenant: Tenant,
+    pub vault: String,
+    pub name: String,
+    pub variable: bool,
+    pub repository_host: String,
+    pub update_time: Time,
+}
+
+/// A secret whose value is encrypted with the key `key_id`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Sealed {
+    pub label: Label,
+    pub key_id: String,
+    pub bytes: Vec<u8>,
+}
 
 #[derive(Clone)]
 pub struct Vaults {
