@@ -1,4 +1,5 @@
-//! Who is calling. Health and reflection are open to all; every other call passes through here.
+//! Authentication of incoming calls. Every call except health checks and reflection passes through
+//! an [`Authenticator`] before it reaches a handler.
 
 use http::header::AUTHORIZATION;
 pub use http::{Extensions, HeaderMap};
@@ -8,10 +9,11 @@ use crate::status;
 
 #[tonic::async_trait]
 pub trait Authenticator: Send + Sync + 'static {
-    /// Whether a call with no credentials is refused. If not, the server stays on loopback.
+    /// Whether a call without credentials is rejected. If not, the server listens only on loopback,
+    /// unless it uses mutual TLS or `--insecure`.
     fn requires_credentials(&self) -> bool;
 
-    /// Admits or refuses a call to `method` (`/package.Service/Rpc`). What it puts into
+    /// Accepts or rejects a call to `method` (`/package.Service/Rpc`). Anything inserted into
     /// `extensions` reaches the handler as `Request::extensions`.
     async fn authenticate(
         &self,
@@ -27,16 +29,15 @@ pub fn bearer(headers: &HeaderMap) -> Option<&str> {
     scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
 }
 
-/// Admits whoever holds one of a few tokens; with none, everyone. Two allow a rotation.
+/// Accepts a caller that presents one of the configured tokens, or every caller if there are none.
+/// Configuring two tokens allows rotation.
 pub struct SharedToken(Vec<blake3::Hash>);
 
 impl SharedToken {
     pub fn new(tokens: impl IntoIterator<Item = String>) -> Self {
         // A token made with `echo` and put into a secret ends in a newline.
-        let hash = |token: String| {
-            Some(token.trim()).filter(|t| !t.is_empty()).map(|t| blake3::hash(t.as_bytes()))
-        };
-        Self(tokens.into_iter().filter_map(hash).collect())
+        let tokens = tokens.into_iter().filter(|token| !token.trim().is_empty());
+        Self(tokens.map(|token| blake3::hash(token.trim().as_bytes())).collect())
     }
 }
 
@@ -67,7 +68,7 @@ impl Authenticator for SharedToken {
 mod tests {
     use super::*;
 
-    async fn admits(tokens: &[&str], authorization: Option<&str>) -> bool {
+    async fn accepts(tokens: &[&str], authorization: Option<&str>) -> bool {
         let headers = authorization.iter().map(|v| (AUTHORIZATION, v.parse().unwrap())).collect();
         SharedToken::new(tokens.iter().map(|token| token.to_string()))
             .authenticate("/a.B/C", &headers, &mut Extensions::new())
@@ -76,18 +77,18 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn any_listed_token_is_admitted_and_nothing_else() {
+    async fn only_a_configured_token_is_accepted() {
         let tokens = ["old", "new\n", ""];
-        assert!(admits(&tokens, Some("Bearer old")).await);
-        assert!(admits(&tokens, Some("bearer new")).await);
+        assert!(accepts(&tokens, Some("Bearer old")).await);
+        assert!(accepts(&tokens, Some("bearer new")).await);
         for wrong in [None, Some("Bearer "), Some("Bearer ol"), Some("Basic old"), Some("old")] {
-            assert!(!admits(&tokens, wrong).await, "{wrong:?}");
+            assert!(!accepts(&tokens, wrong).await, "{wrong:?}");
         }
-        assert!(admits(&[], None).await);
+        assert!(accepts(&[], None).await);
     }
 
     #[test]
-    fn a_blank_token_is_no_authentication() {
+    fn a_blank_token_does_not_enable_authentication() {
         assert!(!SharedToken::new([" ".to_owned()]).requires_credentials());
     }
 }

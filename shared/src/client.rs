@@ -1,4 +1,5 @@
-//! Channels to a Berth service. They connect at the first call, and again after any failure.
+//! gRPC channels to a Berth service. A channel connects on its first call and reconnects after any
+//! failure. Every call carries the credentials, the trace context and the request id.
 
 use std::{io, net::SocketAddr, path::PathBuf, time::Duration};
 
@@ -17,7 +18,7 @@ use crate::egress::AddressGuard;
 use crate::{CONNECTION_WINDOW_BYTES, REQUEST_ID_HEADER, STREAM_WINDOW_BYTES, pem, telemetry};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-/// A frozen or cut-off server fails its calls after at most twice this long.
+/// Calls to a frozen or unreachable server fail after at most twice this long.
 const KEEPALIVE: Duration = Duration::from_secs(10);
 
 pub type Channel = InterceptedService<tonic::transport::Channel, CallHeaders>;
@@ -26,7 +27,7 @@ pub type Channel = InterceptedService<tonic::transport::Channel, CallHeaders>;
 pub struct Credentials {
     /// Sent with every call as a bearer token.
     pub token: Option<String>,
-    /// Who must have signed an `https` server's certificate, in place of the system's roots.
+    /// The CA that must have signed an `https` server's certificate. Replaces the system's roots.
     pub ca: Option<PathBuf>,
     /// Our own certificate, for mutual TLS.
     pub cert: Option<PathBuf>,
@@ -69,7 +70,7 @@ impl Connector {
         Ok(InterceptedService::new(self.transport(url, Some(address))?, self.headers.clone()))
     }
 
-    /// A channel that connects only to addresses that `guard` permits, each time that it connects.
+    /// A channel that connects only to addresses that `guard` permits. Every reconnect is checked.
     pub fn guarded_channel(&self, url: &str, guard: AddressGuard) -> Result<Channel> {
         let dial = tower::service_fn(move |uri| dial(guard.clone(), uri));
         let transport = self.endpoint(url, None)?.connect_with_connector_lazy(dial);
@@ -136,13 +137,14 @@ pub struct CallHeaders {
 
 impl Interceptor for CallHeaders {
     fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
-        let traceparent = Some(telemetry::traceparent()).filter(|value| !value.is_empty());
+        let traceparent = telemetry::traceparent().parse().ok();
         for (name, value) in [
             ("authorization", self.authorization.clone()),
-            (telemetry::TRACEPARENT_HEADER, traceparent.and_then(|value| value.parse().ok())),
+            (telemetry::TRACEPARENT_HEADER, traceparent),
             (REQUEST_ID_HEADER, telemetry::request_id().and_then(|value| value.parse().ok())),
         ] {
             if let Some(value) = value
+                && !value.is_empty()
                 && !request.metadata().contains_key(name)
             {
                 request.metadata_mut().insert(name, value);

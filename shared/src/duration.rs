@@ -1,4 +1,5 @@
-//! `google.protobuf.Duration` at the edge of the API.
+//! Converts between `google.protobuf.Duration` and [`Duration`]. Any value that a client sends is
+//! either accepted or rejected with its field's name, and none overflows.
 
 use std::time::Duration;
 
@@ -12,13 +13,13 @@ pub fn positive(
     value: Option<prost_types::Duration>,
     max: Duration,
 ) -> Result<Option<Duration>, Status> {
-    let refuse = |fault: &str| {
+    let refuse = |problem: &str| {
         // humantime would write 3,650 days in years, months, days, hours, minutes and seconds.
         let max = match (max.as_secs() / 86_400, max.as_secs() % 86_400) {
             (days @ 1.., 0) => format!("{days}d"),
             _ => humantime::format_duration(max).to_string(),
         };
-        status::invalid(field, format!("{fault}; use up to {max}, or leave it unset"))
+        status::invalid(field, format!("{problem}; use up to {max}, or leave it unset"))
     };
     // Not prost's conversion, which overflows on the most negative value.
     let prost_types::Duration { seconds, nanos } = value.unwrap_or_default();

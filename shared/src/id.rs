@@ -1,4 +1,4 @@
-//! Ids that a client may choose.
+//! Ids that a client may choose. A [`ClientId`] has always been validated.
 
 use std::{fmt, ops::Deref};
 
@@ -13,10 +13,10 @@ pub const MAX_LENGTH: usize = 64;
 pub struct ClientId(String);
 
 impl ClientId {
-    /// Checks the value of a required field, which a refusal names.
+    /// Validates a required field. The error names `field`.
     pub fn parse(field: &str, value: &str) -> Result<Self, Status> {
         let allowed = |c: char| c.is_ascii_alphanumeric() || c == '-' || c == '_';
-        let fault = if value.is_empty() {
+        let problem = if value.is_empty() {
             "is empty".to_owned()
         } else if let Some(c) = value.chars().find(|c| !allowed(*c)) {
             format!("contains {c:?}")
@@ -26,7 +26,7 @@ impl ClientId {
             return Ok(Self(value.to_owned()));
         };
         let rule = format!("use 1 to {MAX_LENGTH} letters, digits, '-' and '_'");
-        Err(status::invalid(field, format!("{fault}; {rule}")))
+        Err(status::invalid(field, format!("{problem}; {rule}")))
     }
 
     /// Checks the value of a field that may be left empty.
@@ -34,7 +34,7 @@ impl ClientId {
         (!value.is_empty()).then(|| Self::parse(field, value)).transpose()
     }
 
-    /// A new id, never given before. Ids sort by the time they were minted.
+    /// Generates a unique id. Generated ids sort by creation time.
     pub fn mint() -> Self {
         Self(uuid::Uuid::now_v7().simple().to_string())
     }
@@ -69,7 +69,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn chosen_and_minted_ids_pass() {
+    fn chosen_and_generated_ids_are_valid() {
         for id in ["a", "Run-7_b", &"x".repeat(64), &ClientId::mint()] {
             assert_eq!(ClientId::parse("id", id).unwrap().as_str(), id);
         }
@@ -77,18 +77,18 @@ mod tests {
     }
 
     #[test]
-    fn a_refusal_names_the_field_and_the_fault() {
+    fn an_error_names_the_field_and_the_problem() {
         let long = "x".repeat(65);
-        for (id, fault) in [
+        for (id, problem) in [
             ("", "is empty"),
             ("../etc", "contains '.'"),
             ("a\n", "contains '\\n'"),
             ("é", "contains 'é'"),
             (&long, "is 65 characters long"),
         ] {
-            let refusal = ClientId::parse("session_id", id).unwrap_err();
-            assert!(refusal.message().starts_with(&format!("session_id: {fault};")), "{refusal}");
-            assert_eq!(status::field(&refusal).as_deref(), Some("session_id"));
+            let error = ClientId::parse("session_id", id).unwrap_err();
+            assert!(error.message().starts_with(&format!("session_id: {problem};")), "{error}");
+            assert_eq!(status::field(&error).as_deref(), Some("session_id"));
         }
     }
 }

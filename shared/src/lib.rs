@@ -13,6 +13,7 @@ pub mod server;
 pub mod shutdown;
 pub mod spec;
 pub mod status;
+pub mod suggest;
 pub mod telemetry;
 
 /// The largest gRPC message that a service accepts. Files travel as streams of smaller ones.

@@ -1,4 +1,5 @@
-//! The `page_size` and `page_token` of a list call (AIP-158).
+//! Pagination for list calls (AIP-158): bounds `page_size`, and encodes a cursor as an opaque
+//! `page_token`.
 
 use std::{fmt::Display, str::FromStr};
 

@@ -22,10 +22,10 @@ pub fn identity(cert: Option<&Path>, key: Option<&Path>) -> Result<Option<Identi
     }
 }
 
-fn read<T: PemObject>(path: &Path, what: &str) -> Result<Vec<u8>> {
+fn read<T: PemObject>(path: &Path, what: &str) -> Result<String> {
     let name = path.display();
     let bytes = std::fs::read(path).with_context(|| format!("cannot read the {what} {name}"))?;
-    let pem = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
-    T::from_pem_slice(pem).map_err(|_| anyhow!("{name} holds no {what} in PEM form"))?;
-    Ok(pem.to_vec())
+    let (pem, _) = encoding_rs::UTF_8.decode_with_bom_removal(&bytes);
+    T::from_pem_slice(pem.as_bytes()).map_err(|_| anyhow!("{name} holds no {what} in PEM form"))?;
+    Ok(pem.into_owned())
 }

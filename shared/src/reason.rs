@@ -1,4 +1,5 @@
-//! The reasons in the sandbox service's refusals that change what the orchestrator does next.
+//! The error reasons from the sandbox service that the orchestrator branches on. Both sides use
+//! these constants, so they cannot drift apart.
 
 pub const BOOT_MISMATCH: &str = "BOOT_MISMATCH";
 pub const DRAINING: &str = "DRAINING";
@@ -12,5 +13,5 @@ pub const SNAPSHOT_STORE_UNAVAILABLE: &str = "SNAPSHOT_STORE_UNAVAILABLE";
 pub const STALE_LEASE: &str = "STALE_LEASE";
 pub const TOO_MANY_CALLS: &str = "TOO_MANY_CALLS";
 
-/// The remedy for `AT_CAPACITY` when parking another sandbox would make room.
+/// The remedy for `AT_CAPACITY` when parking another sandbox would free enough capacity.
 pub const PARK_ANOTHER: &str = "PARK_ANOTHER";

@@ -1,4 +1,5 @@
-//! Stopping: the first SIGTERM or SIGINT asks, a deadline insists, and a second signal exits.
+//! Graceful shutdown. The first SIGTERM or SIGINT requests it and starts a deadline for work in
+//! flight. A second signal exits the process immediately.
 
 use std::{io, time::Duration};
 
@@ -12,16 +13,18 @@ pub struct Shutdown {
 }
 
 impl Shutdown {
-    /// Takes over both signals. `timeout` is how long work in flight gets after the first.
+    /// Installs handlers for both signals. `timeout` is how long work in flight gets after the
+    /// first.
     pub fn on_signals(timeout: Duration) -> io::Result<Self> {
         let mut terminate = signal(SignalKind::terminate())?;
         let mut interrupt = signal(SignalKind::interrupt())?;
-        let (requested, overdue) = (CancellationToken::new(), CancellationToken::new());
+        let requested = CancellationToken::new();
+        let overdue = CancellationToken::new();
         let shutdown = Self { requested: requested.clone(), overdue: overdue.clone() };
 
-        let asked = requested.clone();
+        let started = requested.clone();
         tokio::spawn(async move {
-            asked.cancelled().await;
+            started.cancelled().await;
             tokio::time::sleep(timeout).await;
             overdue.cancel();
         });
@@ -51,7 +54,7 @@ impl Shutdown {
         self.requested.cancelled().await;
     }
 
-    /// Runs `work` to its end, or until a shutdown's time is up.
+    /// Runs `work` to completion, or returns `None` if the shutdown deadline passes first.
     pub async fn within_deadline<T>(&self, work: impl Future<Output = T>) -> Option<T> {
         self.overdue.run_until_cancelled(work).await
     }

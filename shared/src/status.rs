@@ -1,4 +1,5 @@
-//! Statuses whose details a program can act on (AIP-193), so that nobody parses a message.
+//! Builds and reads gRPC statuses with machine-readable details (AIP-193), so that no caller has to
+//! parse a message. Messages are truncated to fit in headers.
 
 use std::{collections::HashMap, fmt::Display};
 
@@ -8,13 +9,14 @@ use tonic_types::{ErrorDetails, StatusExt};
 const DOMAIN: &str = "berth";
 const REMEDY: &str = "remedy";
 
-/// A status travels in headers, of which common clients accept 8 KiB. The message is there
-/// three times at most, once percent-encoded, so a longer one could turn into a transport error.
+/// A status is sent in headers, and common clients accept 8 KiB of those. The message appears in
+/// them up to three times, once percent-encoded, so a longer one could cause a transport error.
 const MAX_MESSAGE_BYTES: usize = 1200;
 
 /// `INVALID_ARGUMENT`, with the field named in the message and in a `BadRequest` detail.
 pub fn invalid(field: impl Display, description: impl Display) -> Status {
-    let (field, description) = (shorten(field, 200), shorten(description, MAX_MESSAGE_BYTES - 200));
+    let field = shorten(field, 200);
+    let description = shorten(description, MAX_MESSAGE_BYTES - 200);
     let message = format!("{field}: {description}");
     let details = ErrorDetails::with_bad_request_violation(field, description);
     Status::with_error_details(Code::InvalidArgument, message, details)
@@ -25,7 +27,7 @@ pub fn with_reason(code: Code, reason: &str, message: impl Display) -> Status {
     with_info(code, reason, HashMap::new(), message)
 }
 
-/// The same, for a refusal that the caller can overcome by doing what `remedy` names.
+/// Like [`with_reason`], for an error that the caller can resolve by doing what `remedy` names.
 pub fn with_remedy(code: Code, reason: &str, remedy: &str, message: impl Display) -> Status {
     with_info(code, reason, [(REMEDY.into(), remedy.into())].into(), message)
 }
@@ -73,18 +75,18 @@ mod tests {
 
     #[test]
     fn a_reason_is_read_back() {
-        let full = with_reason(Code::ResourceExhausted, "FULL", "no room");
-        assert_eq!((reason(&full).as_deref(), full.message()), (Some("FULL"), "no room"));
+        let full = with_reason(Code::ResourceExhausted, "FULL", "no capacity");
+        assert_eq!((reason(&full).as_deref(), full.message()), (Some("FULL"), "no capacity"));
         assert_eq!(reason(&Status::internal("FULL")), None);
     }
 
     #[test]
     fn a_huge_value_in_a_message_still_fits_in_headers() {
         let huge = "語".repeat(100_000);
-        let refusal = invalid(&huge, format!("{huge} is unknown; list them"));
-        assert!(refusal.message().ends_with("is unknown; list them"));
+        let error = invalid(&huge, format!("{huge} is unknown; list them"));
+        assert!(error.message().ends_with("is unknown; list them"));
         let mut headers = http::HeaderMap::new();
-        refusal.add_header(&mut headers).unwrap();
+        error.add_header(&mut headers).unwrap();
         assert!(headers.values().map(|value| value.len()).sum::<usize>() < 7500);
     }
 }

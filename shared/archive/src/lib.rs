@@ -1,5 +1,5 @@
-//! The tar archives in which folders travel to and from a sandbox. The command-line client and the
-//! guest both pack with this, so the two directions behave alike.
+//! Packs folders into tar archives for transfer to and from a sandbox. The command-line client and
+//! the guest both use this crate, so uploads and downloads behave the same.
 
 mod pack;
 mod report;
@@ -9,8 +9,8 @@ use std::io::{self, Read};
 pub use pack::{pack, pack_with_blanks};
 pub use report::Report;
 
-/// Makes it an error for an archive to stop before its end marker. The `tar` crate would take one
-/// that is cut between two entries for a whole one.
+/// Turns end of input into an error, so that an archive must reach its end marker. The `tar` crate
+/// would otherwise accept an archive that was truncated between two entries.
 pub struct MustNotEnd<R>(pub R);
 
 impl<R: Read> Read for MustNotEnd<R> {

@@ -1,10 +1,12 @@
 //! Packs files that other programs may be changing.
 //!
-//! A file that grows, shrinks, vanishes or cannot be read costs no other file, and is reported.
+//! A file that grows, shrinks, vanishes or cannot be read is reported, and does not affect the
+//! other files.
 //!
-//! An entry's size comes before its bytes. A small file is read first, so the two always agree. A
-//! large one is streamed, and if it ends early, its entry is filled with zeros and followed at once
-//! by another of the same name, made from a private copy. Every tar reader keeps the later one.
+//! A tar entry's size is written before its content. A small file is read first, so the two always
+//! agree. A large file is streamed. If it ends early, its entry is padded with zeros and followed
+//! by a second entry of the same name, made from a temporary copy. Tar readers keep the later
+//! entry.
 
 use std::fs::{self, File, Metadata};
 use std::io::{self, ErrorKind, Read, Seek, Write};
@@ -20,8 +22,8 @@ const MAX_BUFFERED_BYTES: u64 = 1 << 20;
 
 /// Writes an archive whose top entry is `root` under the name `top`. Links are not followed.
 ///
-/// `wanted` is asked about each path below `root`, and whether it is a folder, depth first. Nothing
-/// is read below a folder that it refuses. After an error the archive has no end marker.
+/// `wanted` is called depth first with each path below `root` and whether it is a folder. Nothing
+/// is read below a folder that it rejects. After an error the archive has no end marker.
 pub fn pack(
     root: &Path,
     top: &Path,
@@ -31,7 +33,8 @@ pub fn pack(
     pack_opened(root, top, output, wanted, open)
 }
 
-/// Like [`pack`], but a file or folder that may not be read goes as an empty one that may not be read.
+/// Like [`pack`], but a file or folder without read permission is packed as an empty one, also
+/// without read permission.
 pub fn pack_with_blanks(root: &Path, top: &Path, output: impl Write) -> io::Result<Report> {
     pack_opened(root, top, output, |_, _| Ok(true), open_or_blank)
 }
@@ -61,9 +64,9 @@ struct Packer<W: Write> {
     report: Report,
 }
 
-/// What has been learned of a path before any of its entry is written.
+/// What was read from a path before any of its entry is written.
 enum Opened {
-    /// With its children, in order.
+    /// Holds the folder's children, sorted by name.
     Folder(Vec<fs::DirEntry>),
     Link(PathBuf),
     Small(File, Vec<u8>),
@@ -128,11 +131,11 @@ impl<W: Write> Packer<W> {
             Opened::Large(file) => {
                 let mut content = (&file).take(metadata.len());
                 let padded = (&mut content).chain(io::repeat(0)).take(metadata.len());
-                self.archive.append_data(&mut header, name, padded).map_err(at(path))?;
+                self.archive.append_data(&mut header, name, padded).map_err(with_path(path))?;
                 if content.limit() == 0 {
                     self.report.check_unchanged(path, &file, &metadata);
                 } else {
-                    self.append_again(name, &file, metadata.len()).map_err(at(path))?;
+                    self.append_again(name, &file, metadata.len()).map_err(with_path(path))?;
                     self.report.changed(path);
                 }
             }
@@ -140,12 +143,12 @@ impl<W: Write> Packer<W> {
         Ok(Vec::new())
     }
 
-    fn append_again(&mut self, name: &Path, mut file: &File, most: u64) -> io::Result<()> {
+    fn append_again(&mut self, name: &Path, mut file: &File, max_bytes: u64) -> io::Result<()> {
         let mut header = Header::new_gnu();
         header.set_metadata(&file.metadata()?);
         let mut copy = tempfile::tempfile()?;
         file.rewind()?;
-        header.set_size(io::copy(&mut file.take(most), &mut copy)?);
+        header.set_size(io::copy(&mut file.take(max_bytes), &mut copy)?);
         copy.rewind()?;
         self.archive.append_data(&mut header, name, copy)
     }
@@ -165,7 +168,7 @@ fn open(path: &Path) -> io::Result<(Metadata, Opened)> {
     if !metadata.is_file() {
         return Err(special());
     }
-    // Something else may have taken its place by now.
+    // The path may have been replaced since the check above.
     let flags = libc::O_NOFOLLOW | libc::O_NONBLOCK | libc::O_NOCTTY;
     let file = File::options().read(true).custom_flags(flags).open(path)?;
     let metadata = file.metadata()?;
@@ -182,7 +185,7 @@ fn open(path: &Path) -> io::Result<(Metadata, Opened)> {
 
 fn open_or_blank(path: &Path) -> io::Result<(Metadata, Opened)> {
     let opened = open(path).and_then(|(metadata, opened)| {
-        // A folder that can be listed and not entered gives nothing but names.
+        // Without execute permission a folder can be listed, but its children cannot be read.
         if metadata.is_dir() {
             path.join(".").metadata()?;
         }
@@ -196,11 +199,12 @@ fn open_or_blank(path: &Path) -> io::Result<(Metadata, Opened)> {
     }
 }
 
-fn at(path: &Path) -> impl Fn(io::Error) -> io::Error {
+fn with_path(path: &Path) -> impl Fn(io::Error) -> io::Error {
     move |error| io::Error::new(error.kind(), format!("{}: {error}", path.display()))
 }
 
-/// A dropped [`Builder`] writes the end marker, which would make a failed archive look whole.
+/// Blocks writes after a failure. A dropped [`Builder`] writes the end marker, which would make a
+/// failed archive look complete.
 struct Output<W> {
     to: W,
     failed: bool,

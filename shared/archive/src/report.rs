@@ -1,4 +1,5 @@
-//! What the user must be told about the files of a transfer.
+//! Collects the warnings and errors about individual files in a transfer, to show to the user. The
+//! number of warnings kept is bounded.
 
 use std::fmt::Display;
 use std::fs::{File, Metadata};
@@ -16,7 +17,7 @@ pub struct Report {
 }
 
 impl Report {
-    /// The most files that are named.
+    /// The maximum number of files that warnings name.
     pub const MAX_NAMED: usize = 100;
 
     /// One line for each file that changed or was left out, and then a count of any others.
@@ -37,7 +38,7 @@ impl Report {
         Some(format!("cannot read {}{others}; everything else was copied", self.first_unreadable))
     }
 
-    /// Warns if `file`, which has now been read, is no longer as it was `before`.
+    /// Adds a warning if the size or modification time of `file` has changed since `before`.
     pub fn check_unchanged(&mut self, path: &Path, file: &File, before: &Metadata) {
         let version = |it: &Metadata| (it.len(), it.mtime(), it.mtime_nsec());
         if !file.metadata().is_ok_and(|after| version(&after) == version(before)) {

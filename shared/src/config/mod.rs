@@ -1,6 +1,8 @@
-//! Settings. One rule holds for all: a flag, else its `BERTH_*` variable, else its key in the
-//! `--config` file, else the default. Variables and keys are derived from the clap definition.
+//! Reads a binary's settings. For every setting, the flag takes precedence, then its `BERTH_*`
+//! variable, then its key in the `--config` file, then the default. Variables and keys are derived
+//! from the clap definition.
 
+mod error;
 mod file;
 #[cfg(test)]
 mod tests;
@@ -10,7 +12,7 @@ use std::{ffi::OsString, path::PathBuf};
 use clap::{Arg, ArgAction, Command, Parser, builder::BoolishValueParser};
 pub use clap_complete::Shell;
 
-pub use self::file::{ConfigError, ConfigFile};
+pub use self::{error::ConfigError, file::ConfigFile};
 
 const CONFIG: &str = "config";
 const PREFIX: &str = "BERTH_";
@@ -27,8 +29,9 @@ pub fn print_completions<T: Parser>(shell: Shell) {
     clap_complete::generate(shell, &mut command, &name, &mut script);
     // For bash, clap_complete 4.6 spells a hyphen in the program's name in two ways, and the
     // script then matches no subcommand.
-    let spelt = |hyphen| name.replace('-', hyphen);
-    let script = String::from_utf8_lossy(&script).replace(&spelt("__subcmd__"), &spelt("__"));
+    let with_separator = |hyphen| name.replace('-', hyphen);
+    let script = String::from_utf8_lossy(&script)
+        .replace(&with_separator("__subcmd__"), &with_separator("__"));
     // A closed pipe, as with `| head`, is no error.
     let _ = std::io::Write::write_all(&mut std::io::stdout(), script.as_bytes());
 }
@@ -80,14 +83,14 @@ fn with_variable(arg: Arg) -> Arg {
     arg.env(variable).hide_env_values(true)
 }
 
-/// Compose and CI systems pass a variable that nobody set as an empty one.
+/// Treats an empty variable as unset, since that is how Compose and CI systems pass unset ones.
 fn without_empty_variable(arg: Arg) -> Arg {
     let value = arg.get_env().and_then(std::env::var_os);
     if value.is_some_and(|value| value.is_empty()) { arg.env(None) } else { arg }
 }
 
-/// A flag's key follows its variable, so a flag that means something else in one subcommand
-/// stays apart in both by naming a variable of its own.
+/// A flag's key in the file is derived from its variable. So if two subcommands use one flag name
+/// for different things, giving one its own variable also gives it its own key.
 fn key(arg: &Arg) -> Option<String> {
     let name = arg.get_env()?.to_str()?.strip_prefix(PREFIX)?;
     Some(name.to_lowercase().replace('_', "-")).filter(|key| key != CONFIG)
@@ -99,7 +102,8 @@ fn keys(command: &Command) -> Vec<String> {
     own.chain(command.get_subcommands().flat_map(keys)).collect()
 }
 
-/// Makes the file's values the defaults of the subcommand being run, which is their precedence.
+/// Makes the file's values the defaults of the subcommand being run, so that flags and variables
+/// override them.
 fn with_defaults_from(
     file: &ConfigFile,
     mut command: Command,

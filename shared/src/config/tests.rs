@@ -1,3 +1,5 @@
+//! The precedence of settings, and the errors reported for a `--config` file.
+
 use std::collections::BTreeMap;
 
 use super::*;
@@ -45,7 +47,7 @@ fn serve(file: impl AsRef<[u8]>, flags: &str) -> Result<(Box<Serve>, Providers),
 }
 
 #[test]
-fn a_flag_beats_the_file_which_beats_the_default() {
+fn a_flag_overrides_the_file_which_overrides_the_default() {
     let file =
         "listen = '127.0.0.1:2'\nmax_calls = 1_000\ninsecure = true\npeer = [1, 2]\nquick = true";
     let (args, _) = serve(file, "--listen 127.0.0.1:3").unwrap();
@@ -75,7 +77,7 @@ fn a_file_saved_on_windows_reads_the_same() {
 }
 
 #[test]
-fn a_mistake_is_reported_with_its_line_and_a_way_out() {
+fn an_error_is_reported_with_its_line_and_a_hint() {
     for (file, expected) in [
         ("\nlisen = 'x'", ":2: unknown key `lisen`; did you mean `listen`?"),
         ("zzz = 1", ":1: unknown key `zzz`; the keys are the flags' names, which --help lists"),

@@ -1,11 +1,12 @@
-//! Keeps a listed name from leading to the operator's own network.
+//! Refuses addresses that are not on the public internet, unless the operator allowed their range.
+//! This keeps an allowed host name from resolving to the operator's own network.
 
 use std::net::{IpAddr, Ipv4Addr};
 use std::sync::LazyLock;
 
 use ipnet::IpNet;
 
-/// What is not the public internet, after IANA's registries of special-purpose addresses.
+/// The ranges outside the public internet, from IANA's registries of special-purpose addresses.
 const NOT_PUBLIC: [&str; 23] = [
     "0.0.0.0/8",
     "10.0.0.0/8",
@@ -54,7 +55,7 @@ impl AddressGuard {
     }
 }
 
-/// Where packets end up: mapped and NAT64 addresses stand for IPv4 ones.
+/// The address that packets really go to: IPv4-mapped and NAT64 addresses embed an IPv4 one.
 fn destination(address: IpAddr) -> IpAddr {
     match address {
         IpAddr::V6(address) if address.segments()[..6] == [0x64, 0xff9b, 0, 0, 0, 0] => {
@@ -110,7 +111,7 @@ mod tests {
     }
 
     #[test]
-    fn an_allowed_range_opens_nothing_else() {
+    fn allowing_a_range_allows_no_other_private_address() {
         assert!(permits(&["10.1.0.0/16"], "10.1.2.3"));
         assert!(permits(&["10.1.0.0/16"], "::ffff:10.1.2.3"));
         assert!(!permits(&["10.1.0.0/16"], "10.2.0.1"));

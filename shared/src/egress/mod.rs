@@ -1,5 +1,6 @@
-//! Where a connection made for an agent may go. The sandbox service's proxy and the orchestrator's
-//! web tools both decide it here.
+//! Decides which hosts and addresses a connection made for an agent may reach. The sandbox
+//! service's proxy and the orchestrator's web tools both use this module, so they apply the same
+//! rules.
 
 mod addresses;
 
@@ -31,8 +32,8 @@ impl AllowedHosts {
         Self(hosts.iter().filter_map(|host| host.parse().ok()).collect())
     }
 
-    /// Comes before any look-up, since the name in a query can itself carry data out. `host` is
-    /// [`canonical`](crate::spec::hosts::canonical).
+    /// Call this before any DNS lookup, since the name in a query can itself leak data. `host` must
+    /// be [`canonical`](crate::spec::hosts::canonical).
     pub fn check(&self, host: &str, port: u16) -> Result<(), Refusal> {
         let is_listed = self.0.iter().any(|pattern| pattern.matches(host, port));
         is_listed.then_some(()).ok_or_else(|| Refusal::NotListed(format!("{host}:{port}")))
@@ -40,7 +41,7 @@ impl AllowedHosts {
 }
 
 impl AddressGuard {
-    /// The host's permitted addresses. Dial these: a second look-up could give others.
+    /// The host's permitted addresses. Connect to these, since a second lookup could return others.
     pub async fn resolve(&self, host: &str, port: u16) -> Result<Vec<SocketAddr>, Refusal> {
         let Ok(Ok(found)) = timeout(LOOKUP_TIMEOUT, lookup_host((host, port))).await else {
             return Err(Refusal::Unreachable(host.into()));

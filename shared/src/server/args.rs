@@ -1,4 +1,5 @@
-//! The flags that both servers take.
+//! The flags that both servers take, and the check that keeps an unauthenticated server on
+//! loopback.
 
 use std::{net::SocketAddr, num::NonZeroU32, path::PathBuf, time::Duration};
 
@@ -51,7 +52,7 @@ impl<const DEFAULT_PORT: u16> ServerArgs<DEFAULT_PORT> {
         self.listen.ip().to_canonical().is_loopback()
     }
 
-    /// Refuses to let anyone on the network run code unless the operator said so.
+    /// Refuses to serve the network without authentication, unless `--insecure` is set.
     pub(super) fn check_exposure(&self, requires_credentials: bool) -> Result<()> {
         let authenticated = requires_credentials || self.tls_client_ca.is_some();
         if !(self.is_loopback() || authenticated || self.insecure) {

@@ -1,4 +1,5 @@
-//! Refuses, at once and in plain words, a call too many or a message too large.
+//! Bounds the number of calls in flight and the size of a request. A call over either limit fails
+//! immediately with `RESOURCE_EXHAUSTED` and a message that says what to do.
 
 use std::{num::NonZeroU32, sync::Arc};
 
@@ -48,7 +49,7 @@ pub async fn enforce(State(limit): State<CallLimit>, request: Request, next: Nex
         return status::with_reason(Code::ResourceExhausted, "REQUEST_TOO_LARGE", message)
             .into_http();
     }
-    // A stream counts for as long as its body lives.
+    // The response body owns the permit, so a stream counts as in flight until it ends.
     response.map(|body| {
         Body::new(body.map_err(move |error| {
             let _held = &permit;

@@ -1,7 +1,7 @@
 //! The gRPC server around a binary's own services.
 //!
 //! A call passes these tower layers, outermost first: [`observe`] (request id, span, metrics,
-//! panics), [`limits`], and the binary's [`Authenticator`]. Health and reflection pass none,
+//! panics), [`limits`], and the binary's [`Authenticator`]. Health and reflection skip them,
 //! so a probe is answered however busy the server is.
 
 mod args;
@@ -59,7 +59,7 @@ pub struct Server {
 }
 
 impl Server {
-    /// Checks the flags and takes the port. Call it early: connections wait until [`Self::serve`].
+    /// Checks the flags and binds the port. Call it early: connections wait until [`Self::serve`].
     pub async fn bind<const DEFAULT_PORT: u16>(
         args: &ServerArgs<DEFAULT_PORT>,
         authenticator: Arc<dyn Authenticator>,
@@ -124,7 +124,7 @@ impl Server {
         }
 
         let api = (self.routes.into_axum_router())
-            .layer(map_request(report_hang_up))
+            .layer(map_request(report_disconnect))
             .layer(from_fn_with_state(self.authenticator, authenticate))
             .layer(from_fn_with_state(self.limit, limits::enforce))
             .layer(from_fn_with_state(Methods::of_api()?, observe::call));
@@ -171,10 +171,11 @@ fn reflection(services: &[&str]) -> tonic_reflection::server::Builder<'static> {
     services.iter().chain(&standard).fold(descriptors, |all, name| all.with_service_name(*name))
 }
 
-/// tonic takes a cancelled request for one that ended, which would make half an upload look whole.
-async fn report_hang_up(request: Request) -> Request {
-    let broke_off = |error| Status::unavailable(format!("the request broke off: {error}"));
-    request.map(|body| Body::new(body.map_err(broke_off)))
+/// Turns a client's disconnect into an error. tonic treats a cancelled request stream as one that
+/// ended normally, which would make a partial upload look complete.
+async fn report_disconnect(request: Request) -> Request {
+    let disconnected = |error| Status::unavailable(format!("the request broke off: {error}"));
+    request.map(|body| Body::new(body.map_err(disconnected)))
 }
 
 async fn authenticate(
@@ -185,6 +186,6 @@ async fn authenticate(
     let (mut head, body) = request.into_parts();
     match authenticator.authenticate(head.uri.path(), &head.headers, &mut head.extensions).await {
         Ok(()) => next.run(Request::from_parts(head, body)).await,
-        Err(refusal) => refusal.into_http(),
+        Err(status) => status.into_http(),
     }
 }

@@ -1,5 +1,5 @@
-//! The port for Prometheus and for probes, neither of which has our credentials.
-//! It stays up until the process exits, so a shutdown can be seen there.
+//! The unauthenticated port for Prometheus and health probes. It stays up until the process exits,
+//! so a shutdown can be observed there.
 
 use std::{net::SocketAddr, time::Duration};
 
@@ -9,14 +9,15 @@ use http::{StatusCode, header::CONTENT_TYPE};
 use metrics_exporter_prometheus::{Matcher, PrometheusBuilder, PrometheusHandle};
 use tonic::{service::Routes, transport::server::TcpIncoming};
 
-/// From a warm command to a long turn.
+/// Histogram buckets that cover everything from a fast command to a long turn.
 const SECONDS_BUCKETS: &[f64] = &[
     0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0,
     120.0, 300.0, 900.0, 3600.0,
 ];
 
-/// Samples pile up in the recorder until they are folded into buckets, scraped or not.
-const UPKEEP_INTERVAL: Duration = Duration::from_secs(5);
+/// How often samples are aggregated into buckets. They accumulate in the recorder until then, even
+/// if nothing scrapes it.
+const AGGREGATION_INTERVAL: Duration = Duration::from_secs(5);
 
 pub struct Monitor {
     incoming: TcpIncoming,
@@ -38,7 +39,7 @@ impl Monitor {
         let metrics = self.metrics.clone();
         tokio::spawn(async move {
             loop {
-                tokio::time::sleep(UPKEEP_INTERVAL).await;
+                tokio::time::sleep(AGGREGATION_INTERVAL).await;
                 metrics.run_upkeep();
             }
         });

@@ -1,5 +1,6 @@
-//! Gives each call a request id and a span, and records how it ended. A call ends with the last
-//! frame of its response, so streams are measured whole. A panic ends its own call and no other.
+//! Gives each call a request id and a span, and records its status and duration. A call ends with
+//! the last frame of its response, so a stream is measured in full. A panic fails only the call in
+//! which it happened.
 
 use std::{
     collections::HashSet,
@@ -25,7 +26,8 @@ use tracing::{Instrument, Span, field::Empty};
 
 use crate::{REQUEST_ID_HEADER, id::ClientId, telemetry};
 
-/// The API's methods. Any other path is "unknown", or a caller could mint metrics without end.
+/// The API's method names, used as metric labels. Any other path is labelled "unknown", so that a
+/// caller cannot create an unbounded number of series.
 #[derive(Clone)]
 pub struct Methods(Arc<HashSet<Arc<str>>>);
 
@@ -86,7 +88,7 @@ fn panicked() -> Status {
     Status::internal("Berth hit a bug; the server's log has it under this call's x-request-id")
 }
 
-/// Reports when it is dropped, which also happens when the client goes away.
+/// Logs the call and records its metrics on drop, which also covers a client that disconnects.
 struct Call {
     method: Arc<str>,
     span: Span,
@@ -212,7 +214,7 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn a_request_id_unfit_for_a_log_is_replaced() {
+    async fn an_invalid_request_id_is_replaced() {
         let response = observed(Body::empty, "x level=ERROR").await;
         assert_eq!(response.headers()[REQUEST_ID_HEADER].len(), 32);
     }

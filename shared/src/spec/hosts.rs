@@ -1,4 +1,5 @@
-//! The list of hosts that a sandbox may reach.
+//! Parses and matches the entries in a sandbox's list of allowed hosts. Hosts are compared in one
+//! canonical form, so a different spelling cannot change the result.
 
 use std::net::{IpAddr, Ipv6Addr};
 use std::str::FromStr;
@@ -34,10 +35,16 @@ impl FromStr for HostPattern {
 }
 
 impl HostPattern {
-    /// `host` is [`canonical`].
+    /// Whether the pattern starts with `*.`, and so stands for more than one host.
+    pub fn is_wildcard(&self) -> bool {
+        self.wildcard
+    }
+
+    /// `host` must be [`canonical`].
     pub fn matches(&self, host: &str, port: u16) -> bool {
         let same_host = if self.wildcard {
-            is_name(host) && host.strip_suffix(&self.host).is_some_and(|front| front.ends_with('.'))
+            is_name(host)
+                && host.strip_suffix(&self.host).is_some_and(|subdomain| subdomain.ends_with('.'))
         } else {
             host == self.host
         };
@@ -54,7 +61,7 @@ pub fn host_and_port(text: &str) -> Option<(String, Option<u16>)> {
     nothing_else.then(|| (canonical(authority.host()), port))
 }
 
-/// One spelling for each host: lower case, with no final dot and no brackets.
+/// The canonical form of a host: lower case, with no trailing dot and no brackets.
 pub fn canonical(host: &str) -> String {
     let bare = host.strip_prefix('[').and_then(|host| host.strip_suffix(']')).unwrap_or(host);
     match bare.parse::<Ipv6Addr>() {
@@ -63,7 +70,8 @@ pub fn canonical(host: &str) -> String {
     }
 }
 
-/// A name ends in a word; resolvers read `127.1` and `0x7f000001` as addresses.
+/// Whether `host` is a DNS name. Its last label must not be a number, because resolvers read
+/// `127.1` and `0x7f000001` as addresses.
 fn is_name(host: &str) -> bool {
     let allowed = |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_');
     let is_label = |label: &str| (1..=63).contains(&label.len()) && label.bytes().all(allowed);
@@ -90,7 +98,7 @@ mod tests {
     }
 
     #[test]
-    fn a_wildcard_matches_only_names_below() {
+    fn a_wildcard_matches_only_subdomains() {
         assert!(allows("*.example.com", "a.example.com", 443));
         assert!(allows("*.example.com", "a.b.example.com", 443));
         for other in ["example.com", "aexample.com", ".example.com", "evil.test%00.example.com"] {
@@ -99,13 +107,13 @@ mod tests {
     }
 
     #[test]
-    fn a_listed_port_is_the_only_one() {
+    fn a_pattern_with_a_port_matches_only_that_port() {
         assert!(allows("example.com:8443", "example.com", 8443));
         assert!(!allows("example.com:8443", "example.com", 443));
     }
 
     #[test]
-    fn what_is_not_a_host_is_refused() {
+    fn invalid_patterns_are_refused() {
         for text in [
             "",
             "*",

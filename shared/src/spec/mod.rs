@@ -1,7 +1,8 @@
-//! Checks the parts of a sandbox's description, and gives each its one normal form.
+//! Validates and normalizes the parts of a sandbox's specification.
 //!
-//! The sandbox service applies these to a create. The orchestrator applies them when an
-//! environment is saved, so that a mistake does not wait for the first tool call.
+//! The sandbox service applies these checks when it creates a sandbox. The orchestrator applies
+//! them when an environment is saved, so that an error is reported then and not at the first tool
+//! call.
 
 pub mod hosts;
 
@@ -10,6 +11,7 @@ use std::fmt::Display;
 use std::ops::RangeInclusive;
 
 use berth_api::sandbox::v1::{Network, NetworkMode, Resources, Setup};
+use encoding_rs::UTF_8;
 use tonic::Status;
 
 use self::hosts::HostPattern;
@@ -27,14 +29,15 @@ const MAX_SCRIPT_BYTES: usize = 100 << 10;
 const MAX_VARIABLE_BYTES: usize = 100 << 10;
 const MAX_ALL_VARIABLES_BYTES: usize = 512 << 10;
 
-/// Makes a refusal from this module name its field within the message `parent`.
-pub fn within(parent: &str, refusal: &Status) -> Status {
-    let field = status::field(refusal).unwrap_or_default();
-    let description = refusal.message().trim_start_matches(&format!("{field}: "));
+/// Prefixes the field that an error from this module names with `parent`.
+pub fn within(parent: &str, error: &Status) -> Status {
+    let field = status::field(error).unwrap_or_default();
+    let description = error.message().trim_start_matches(&format!("{field}: "));
     invalid(format!("{parent}.{field}"), description)
 }
 
-/// Empty stays empty. A name becomes part of a URL on the engine's API, and must not lead elsewhere in it.
+/// An empty name stays empty. The name becomes part of a URL in the engine's API, so it must not be
+/// able to change that URL's path or query.
 pub fn image(name: &str) -> Result<String, Status> {
     let name = name.trim();
     let is_part = |part: &str| {
@@ -79,8 +82,9 @@ pub fn setup(setup: Option<Setup>) -> Result<Setup, Status> {
     let Setup { apt, pip, script } = setup.unwrap_or_default();
     at_most("setup.script", script.len(), MAX_SCRIPT_BYTES, "bytes")?;
     no_nul("setup.script", &script)?;
-    // A script saved on Windows should do what it appears to.
-    let script = script.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+    // A script saved on Windows must behave like the same script saved elsewhere.
+    let (script, _) = UTF_8.decode_with_bom_removal(script.as_bytes());
+    let script = script.replace("\r\n", "\n");
     let script = if script.trim().is_empty() { String::new() } else { script };
     Ok(Setup { apt: packages("setup.apt", &apt)?, pip: packages("setup.pip", &pip)?, script })
 }
@@ -90,8 +94,10 @@ fn packages(field: &str, names: &[String]) -> Result<Vec<String>, Status> {
     at_most(field, names.len(), MAX_LIST_ENTRIES, "entries")?;
     let mut packages = Vec::new();
     for (index, name) in names.iter().enumerate() {
-        let (field, name) =
-            (format!("{field}[{index}]"), name.trim_start_matches('\u{feff}').trim());
+        let field = format!("{field}[{index}]");
+        // The first name may be the first line of a file that starts with a byte order mark.
+        let (name, _) = UTF_8.decode_with_bom_removal(name.as_bytes());
+        let name = name.trim();
         at_most(&field, name.len(), MAX_PACKAGE_BYTES, "bytes")?;
         if name.is_empty() || name.starts_with('-') || name.contains(char::is_control) {
             return Err(invalid(
@@ -106,30 +112,36 @@ fn packages(field: &str, names: &[String]) -> Result<Vec<String>, Status> {
     Ok(packages)
 }
 
-pub fn resources(asked: Option<Resources>) -> Result<Resources, Status> {
+pub fn resources(requested: Option<Resources>) -> Result<Resources, Status> {
     fn choose<T: Copy + Default + Display + PartialOrd>(
         name: &str,
-        asked: T,
+        requested: T,
         default: T,
         range: RangeInclusive<T>,
     ) -> Result<T, Status> {
-        let value = if asked == T::default() { default } else { asked };
+        let value = if requested == T::default() { default } else { requested };
         range.contains(&value).then_some(value).ok_or_else(|| {
             let advice = format!("use {} to {}, or 0 for {default}", range.start(), range.end());
             invalid(format!("resources.{name}"), format!("is {value}; {advice}"))
         })
     }
-    let (asked, default) = (asked.unwrap_or_default(), DEFAULT_RESOURCES);
+    let requested = requested.unwrap_or_default();
+    let default = DEFAULT_RESOURCES;
     Ok(Resources {
         memory_bytes: choose(
             "memory_bytes",
-            asked.memory_bytes,
+            requested.memory_bytes,
             default.memory_bytes,
             32 << 20..=1 << 44,
         )?,
-        cpus: choose("cpus", asked.cpus, default.cpus, 0.01..=1024.0)?,
-        processes: choose("processes", asked.processes, default.processes, 16..=1 << 20)?,
-        disk_bytes: choose("disk_bytes", asked.disk_bytes, default.disk_bytes, 1 << 20..=1 << 48)?,
+        cpus: choose("cpus", requested.cpus, default.cpus, 0.01..=1024.0)?,
+        processes: choose("processes", requested.processes, default.processes, 16..=1 << 20)?,
+        disk_bytes: choose(
+            "disk_bytes",
+            requested.disk_bytes,
+            default.disk_bytes,
+            1 << 20..=1 << 48,
+        )?,
     })
 }
 
@@ -173,7 +185,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_set_up_saved_on_windows_is_the_same_set_up() {
+    fn a_setup_saved_on_windows_is_normalized() {
         let typed = |pip: [&str; 2], script: &str| {
             setup(Some(Setup {
                 pip: pip.map(Into::into).into(),
@@ -186,7 +198,7 @@ mod tests {
     }
 
     #[test]
-    fn an_image_name_cannot_leave_its_place_in_a_url() {
+    fn an_image_name_cannot_change_the_rest_of_a_url() {
         assert!(image("registry.test:5000/a/b_c:1.0@sha256:00").is_ok());
         for name in ["../containers/x", "a/../b", "a?b", "a#b", "a%2f", "/a", "a//b", "a b"] {
             assert!(image(name).is_err(), "{name}");
@@ -194,9 +206,9 @@ mod tests {
     }
 
     #[test]
-    fn a_refusal_can_name_its_parent() {
-        let refusal = within("environment", &image("a b").unwrap_err());
-        assert_eq!(status::field(&refusal).unwrap(), "environment.image");
-        assert!(refusal.message().starts_with("environment.image: \"a b\" is not"), "{refusal}");
+    fn an_error_can_name_its_parent_field() {
+        let error = within("environment", &image("a b").unwrap_err());
+        assert_eq!(status::field(&error).unwrap(), "environment.image");
+        assert!(error.message().starts_with("environment.image: \"a b\" is not"), "{error}");
     }
 }

@@ -27,7 +27,7 @@ pub fn request_id() -> Option<String> {
     })?
 }
 
-/// Such fields are there for the trace, and would be noise on every line of a log.
+/// Whether a field is meant only for exported traces. It would be noise on every log line.
 pub fn is_for_exporter(field: &str) -> bool {
     field.starts_with("otel.") || field.starts_with("gen_ai.")
 }
@@ -70,9 +70,10 @@ impl Visit for Fields {
     }
 }
 
-pub struct Keeper;
+/// The layer that stores each span's [`Fields`] in its extensions.
+pub struct SpanFields;
 
-impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Keeper {
+impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for SpanFields {
     fn on_new_span(&self, attributes: &Attributes<'_>, id: &Id, context: Context<'_, S>) {
         if let Some(span) = context.span(id) {
             let mut fields = Fields::default();

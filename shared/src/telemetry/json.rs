@@ -1,5 +1,6 @@
-//! One flat JSON object a line. The fields of enclosing spans stand at the top level, so that
-//! `session_id` is found under the same key on every line, however deep it was logged.
+//! Writes the log as one flat JSON object per line. The fields of enclosing spans are at the top
+//! level, so `session_id` is under the same key on every line. Each key appears once, with the
+//! innermost value, and fields meant only for traces are left out.
 
 use std::{io::Write, time::SystemTime};
 

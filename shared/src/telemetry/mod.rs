@@ -49,12 +49,13 @@ pub enum LogFormat {
     Json,
 }
 
-/// Left to itself, the filter takes a misspelt level for a module's name and logs nothing.
+/// Checks the bare levels first, because `Targets` would take a misspelt level for a module's name
+/// and log nothing.
 fn parse_levels(text: &str) -> Result<Targets> {
     for level in text.split(',').filter(|part| !part.contains('=')) {
         level.parse::<LevelFilter>()?;
     }
-    // The MCP client quotes what servers send, secrets unmasked, so it logs only if it is named.
+    // The MCP client logs what servers send without masking secrets, so it is off unless named.
     Ok(format!("rmcp=off,{text}").parse()?)
 }
 
@@ -70,8 +71,8 @@ impl Telemetry {
         let endpoint = args.otlp_endpoint.as_deref();
         let traces = endpoint.map(|url| trace::exporter(service, url)).transpose()?;
 
-        // Our spans exist at every log level, since they carry the ids. Events are never
-        // exported: a trace holds only what was chosen to be a span's field.
+        // Our spans are enabled at every log level, since they carry the ids. Events are never
+        // exported, so a trace holds only span fields.
         let our_spans = filter_fn(is_our_span).with_max_level_hint(LevelFilter::INFO);
         let export = traces.as_ref().map(|traces| {
             tracing_opentelemetry::layer()
@@ -97,7 +98,7 @@ impl Telemetry {
                 .boxed(),
         };
         tracing_subscriber::registry()
-            .with(fields::Keeper.with_filter(our_spans.clone()))
+            .with(fields::SpanFields.with_filter(our_spans.clone()))
             .with(export)
             .with(log.with_filter(args.log_level.clone().or(our_spans)))
             .try_init()?;

@@ -20,7 +20,8 @@ pub fn traceparent() -> String {
     headers.remove(TRACEPARENT_HEADER).unwrap_or_default()
 }
 
-/// Makes a span that has not been entered yet continue the trace of `traceparent`, if that is one.
+/// Makes `span` continue the trace in `traceparent`, if that is valid. Call it before the span is
+/// entered.
 pub fn set_parent(span: &Span, traceparent: &str) {
     if !traceparent.is_empty() {
         let headers = HashMap::from([(TRACEPARENT_HEADER.to_owned(), traceparent.to_owned())]);
@@ -29,7 +30,7 @@ pub fn set_parent(span: &Span, traceparent: &str) {
     }
 }
 
-/// An attribute for the trace that the log does without.
+/// Sets an attribute that appears in the trace but not in the log.
 pub fn set_attribute(span: &Span, key: &'static str, value: &'static str) {
     span.set_attribute(key, value);
 }

@@ -1,3 +1,5 @@
+//! Packs a folder while its files are being changed.
+
 use std::collections::BTreeMap;
 
 use super::*;
@@ -5,16 +7,16 @@ use crate::MustNotEnd;
 
 const LARGE: usize = 3 << 20;
 
-/// Calls `meddle` once, in the middle of the large file.
-struct Meddler<F> {
+/// Calls `change` once, in the middle of the large file.
+struct InterruptedOutput<F> {
     archive: Vec<u8>,
-    meddle: Option<F>,
+    change: Option<F>,
 }
 
-impl<F: FnOnce()> Write for Meddler<F> {
+impl<F: FnOnce()> Write for InterruptedOutput<F> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        if let Some(meddle) = self.meddle.take_if(|_| self.archive.len() > LARGE / 2) {
-            meddle();
+        if let Some(change) = self.change.take_if(|_| self.archive.len() > LARGE / 2) {
+            change();
         }
         self.archive.write(bytes)
     }
@@ -25,14 +27,14 @@ impl<F: FnOnce()> Write for Meddler<F> {
 }
 
 /// Packs `a`, `large`, `y` and `z`. Returns the files as a reader would leave them, and the warnings.
-fn pack_while(meddle: impl FnOnce(&Path)) -> (BTreeMap<String, Vec<u8>>, String) {
+fn pack_while(change: impl FnOnce(&Path)) -> (BTreeMap<String, Vec<u8>>, String) {
     let folder = tempfile::tempdir().unwrap();
     let root = folder.path();
     fs::write(root.join("large"), vec![7; LARGE]).unwrap();
     for name in ["a", "y", "z"] {
         fs::write(root.join(name), name).unwrap();
     }
-    let mut output = Meddler { archive: Vec::new(), meddle: Some(|| meddle(root)) };
+    let mut output = InterruptedOutput { archive: Vec::new(), change: Some(|| change(root)) };
     let report = pack(root, ".".as_ref(), &mut output, |_, _| Ok(true)).unwrap();
     assert_eq!(report.failure(), None);
     let mut files = BTreeMap::new();
@@ -53,20 +55,20 @@ fn resize(length: usize) -> impl FnOnce(&Path) {
 }
 
 #[test]
-fn files_at_rest_get_no_warning() {
+fn unchanged_files_get_no_warning() {
     let (files, warnings) = pack_while(|_| ());
     assert_eq!((files.len(), warnings.as_str()), (4, ""));
 }
 
 #[test]
-fn a_file_that_grows_goes_as_it_was() {
+fn a_file_that_grows_is_packed_at_its_original_size() {
     let (files, warnings) = pack_while(resize(2 * LARGE));
     assert!(files["large"] == vec![7; LARGE]);
     assert!(warnings.contains("/large changed"), "{warnings}");
 }
 
 #[test]
-fn a_file_that_shrinks_goes_as_it_is_and_not_padded() {
+fn a_file_that_shrinks_is_packed_without_padding() {
     let (files, warnings) = pack_while(resize(10));
     assert_eq!(files["large"], [7; 10]);
     assert!(warnings.contains("/large changed"), "{warnings}");
@@ -84,7 +86,7 @@ fn a_file_that_vanishes_or_becomes_a_pipe_is_left_out() {
 }
 
 #[test]
-fn an_archive_that_fails_does_not_look_whole() {
+fn a_failed_archive_has_no_end_marker() {
     let folder = tempfile::tempdir().unwrap();
     fs::write(folder.path().join("file"), "x").unwrap();
     let mut archive = Vec::new();
