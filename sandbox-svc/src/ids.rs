@@ -1,6 +1,9 @@
-//! The names by which the service knows things.
+//! The identifiers of sandboxes, snapshots and a sandbox's files.
 
 use std::fmt;
+
+/// The tenant of a request that names none.
+pub const DEFAULT_TENANT: &str = "default";
 
 /// A sandbox or a snapshot, as clients name it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -10,13 +13,16 @@ pub struct Key {
 }
 
 impl Key {
-    /// Another name in the same tenant.
+    /// Another key in the same tenant.
     pub fn sibling(&self, id: impl Into<String>) -> Self {
         Self { tenant: self.tenant.clone(), id: id.into() }
     }
 }
 
-/// A pair of volumes, and whichever container has them mounted.
+/// Identifies a sandbox's files, and whichever container uses them. An id is never reused.
+///
+/// The backend knows a sandbox only by this id, because a warm container is created before its
+/// sandbox has a name.
 ///
 /// The engine knows a sandbox only by this, since a warm container is made before its sandbox has
 /// a name and labels cannot be changed later. It is never used twice.
@@ -24,7 +30,7 @@ impl Key {
 pub struct FilesId(uuid::Uuid);
 
 impl FilesId {
-    pub fn mint() -> Self {
+    pub fn generate() -> Self {
         Self(uuid::Uuid::now_v7())
     }
 

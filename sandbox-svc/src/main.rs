@@ -1,34 +1,34 @@
-//! `berth-sandbox`: runs commands and Python in containers on one Docker engine.
+//! `berth-sandbox`: runs commands and Python in containers, over gRPC.
 //!
-//! A request goes from [`api`] to [`sandboxes`], which finds, creates or wakes the sandbox, and
-//! then through [`data`] and [`link`] to the guest in its container. [`upkeep`] runs the warm
-//! [`pool`], the sweep in [`reconcile`] and the [`disk`] watch. Only [`engine`] speaks to Docker.
+//! The modules are layers, and each imports only those after it in this list:
+//!
+//! - [`cli`] parses the command line and wires the service together.
+//! - [`api`] checks requests, and converts results and errors to the API's types.
+//! - [`sandboxes`] creates, wakes, parks and deletes sandboxes, keeps the warm pools, and
+//!   reconciles its records with the backend.
+//! - [`snapshots`] saves and restores a sandbox's files, and [`egress`] controls what a sandbox may
+//!   reach. Neither imports the other.
+//! - [`backend`] runs containers. Only its `docker` module talks to Docker.
+//! - [`link`] is the connection to the guest in one container.
+//! - [`ids`] names things.
+//!
+//! A command for a running sandbox goes from `api` to that sandbox's `link` with no call to the
+//! backend.
 
 mod api;
+mod backend;
 mod cli;
-mod data;
-mod disk;
 mod egress;
-mod engine;
-mod error;
-mod holds;
 mod ids;
-mod images;
-mod launcher;
 mod link;
-mod pool;
-mod reconcile;
-mod registry;
 mod sandboxes;
 mod snapshots;
-mod tree;
-mod upkeep;
 
 use std::process::ExitCode;
 
 fn main() -> ExitCode {
     #[cfg(target_env = "gnu")]
-    share_heaps();
+    limit_malloc_arenas();
     match cli::run() {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
@@ -38,11 +38,11 @@ fn main() -> ExitCode {
     }
 }
 
-/// glibc gives each thread a heap of its own, and each keeps the pack buffers that passed through
-/// it. After a few large snapshots that triples the service's memory.
+/// By default glibc gives each thread its own heap, and each heap retains the pack buffers that
+/// passed through it. After a few large snapshots that triples the service's memory.
 #[cfg(target_env = "gnu")]
 #[allow(unsafe_code, reason = "the setting has no safe wrapper")]
-fn share_heaps() {
+fn limit_malloc_arenas() {
     // SAFETY: this takes no pointers, and no other thread exists yet.
     unsafe { nix::libc::mallopt(nix::libc::M_ARENA_MAX, 2) };
 }

@@ -7,16 +7,17 @@ use futures::StreamExt;
 use tokio_stream::wrappers::BroadcastStream;
 
 use super::spec::variables;
-use super::target::{Tenant, chosen_or_minted, lease};
-use super::{Answer, Answers, Api};
-use crate::error::Error;
+use super::target::{Tenant, chosen_or_new, lease};
+use super::{Api, RpcResult, RpcStream};
+use crate::backend::Progress;
+use crate::sandboxes::Error;
 
 pub async fn create_sandbox(
     api: &Api,
     tenant: Tenant,
     mut request: pb::CreateSandboxRequest,
-) -> Answer<pb::CreateSandboxResponse> {
-    let key = tenant.sandbox(&chosen_or_minted("sandbox_id", &request.sandbox_id)?)?;
+) -> RpcResult<pb::CreateSandboxResponse> {
+    let key = tenant.sandbox(&chosen_or_new("sandbox_id", &request.sandbox_id)?)?;
     let secrets = variables("secrets", std::mem::take(&mut request.secrets))?;
     let record = api.sandboxes.create_with(&key, api.policy.new_sandbox(request)?, secrets).await?;
     Ok(pb::CreateSandboxResponse { sandbox: Some(record.describe()) })
@@ -26,7 +27,7 @@ pub async fn get_sandbox(
     api: &Api,
     tenant: Tenant,
     request: pb::GetSandboxRequest,
-) -> Answer<pb::GetSandboxResponse> {
+) -> RpcResult<pb::GetSandboxResponse> {
     let sandbox = api.sandboxes.get(&tenant.sandbox(&request.sandbox_id)?)?;
     Ok(pb::GetSandboxResponse { sandbox: Some(sandbox.record().describe()) })
 }
@@ -35,7 +36,7 @@ pub async fn list_sandboxes(
     api: &Api,
     tenant: Tenant,
     request: pb::ListSandboxesRequest,
-) -> Answer<pb::ListSandboxesResponse> {
+) -> RpcResult<pb::ListSandboxesResponse> {
     let size = page::size(request.page_size)?;
     let after = tenant.key(page::cursor::<String>(&request.page_token)?.unwrap_or_default());
     let mut sandboxes = api.sandboxes.list(&after, &request.labels, size + 1);
@@ -48,14 +49,14 @@ pub async fn wake_sandbox(
     api: &Api,
     tenant: Tenant,
     request: pb::WakeSandboxRequest,
-) -> Answer<pb::WakeSandboxResponse> {
+) -> RpcResult<pb::WakeSandboxResponse> {
     let key = tenant.sandbox(&request.sandbox_id)?;
     let checked = |field, given: Option<pb::Variables>| {
         given.map(|given| variables(field, given.values)).transpose()
     };
-    let plain = checked("variables.values", request.variables)?;
+    let new_variables = checked("variables.values", request.variables)?;
     let secrets = checked("secrets.values", request.secrets)?;
-    let record = api.sandboxes.wake_with(&key, plain, secrets).await?;
+    let record = api.sandboxes.wake_with(&key, new_variables, secrets).await?;
     Ok(pb::WakeSandboxResponse { sandbox: Some(record.describe()) })
 }
 
@@ -63,7 +64,7 @@ pub async fn park_sandbox(
     api: &Api,
     tenant: Tenant,
     request: pb::ParkSandboxRequest,
-) -> Answer<pb::ParkSandboxResponse> {
+) -> RpcResult<pb::ParkSandboxResponse> {
     let (key, lease) = (tenant.sandbox(&request.sandbox_id)?, lease(request.lease.as_ref())?);
     let record = api.sandboxes.park(&key, lease.cloned(), request.quarantine).await?;
     Ok(pb::ParkSandboxResponse { sandbox: Some(record.describe()) })
@@ -73,7 +74,7 @@ pub async fn delete_sandbox(
     api: &Api,
     tenant: Tenant,
     request: pb::DeleteSandboxRequest,
-) -> Answer<pb::DeleteSandboxResponse> {
+) -> RpcResult<pb::DeleteSandboxResponse> {
     api.sandboxes.delete(&tenant.sandbox(&request.sandbox_id)?).await?;
     Ok(pb::DeleteSandboxResponse {})
 }
@@ -82,16 +83,22 @@ pub async fn prepare_image(
     api: &Api,
     tenant: Tenant,
     request: pb::PrepareImageRequest,
-) -> Answer<Answers<pb::PrepareImageResponse>> {
+) -> RpcResult<RpcStream<pb::PrepareImageResponse>> {
     let (image, setup) = (api.policy.image(&request.image)?, spec::setup(request.setup)?);
-    let job = api.sandboxes.parts.images.prepare(&tenant.0, &image, &setup);
-    let (outcome, progress) = job.map_err(Error::from)?;
-    // The progress ends when the job does.
-    let progress = BroadcastStream::new(progress).filter_map(async |update| update.ok().map(Ok));
+    let (job, progress) = api.sandboxes.parts.images.prepare(&tenant.0, &image, &setup)?;
+    // This stream ends when the job does. A client that falls behind misses some progress.
+    let progress = BroadcastStream::new(progress).filter_map(async |progress| {
+        Some(Ok(match progress.ok()? {
+            Progress::Step(name) => Update::Step(name.into()),
+            Progress::Log(text) => Update::Log(text),
+        }))
+    });
     let result = async {
-        Ok(Update::Image(pb::PreparedImage { image_id: outcome.await.map_err(Error::from)? }))
+        let image_id = job.await.map_err(Error::from)?.as_str().into();
+        Ok(Update::Image(pb::PreparedImage { image_id }))
     };
     let updates = progress.chain(futures::stream::once(result));
-    let respond = |update: Answer<Update>| Ok(pb::PrepareImageResponse { update: Some(update?) });
+    let respond =
+        |update: RpcResult<Update>| Ok(pb::PrepareImageResponse { update: Some(update?) });
     Ok(api.until_shutdown(updates.map(respond).boxed()))
 }

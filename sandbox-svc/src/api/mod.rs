@@ -1,10 +1,15 @@
-//! `berth.sandbox.v1.SandboxService`: checks each request and hands it to the lifecycle, or to
-//! [`crate::data`] with the link of its sandbox.
+//! The gRPC service, `berth.sandbox.v1.SandboxService`.
+//!
+//! Every request is checked here, and is scoped to the tenant in its metadata. *Control* calls go
+//! to [`Sandboxes`]. *Guest* calls get their sandbox's link, which wakes the sandbox if necessary,
+//! and go to [`guest`].
 
+mod guest;
 mod lifecycle;
 mod node;
 mod snapshots;
 mod spec;
+mod status;
 mod target;
 
 use std::sync::Arc;
@@ -18,15 +23,13 @@ use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status, Streaming};
 
 pub use spec::{MAX_LIFETIME, Policy};
-pub use target::DEFAULT_TENANT;
 use target::{Targeted, Tenant};
 
-use crate::data;
 use crate::link::Link;
 use crate::sandboxes::Sandboxes;
 
-type Answer<T> = Result<T, Status>;
-type Answers<T> = BoxStream<'static, Answer<T>>;
+type RpcResult<T> = Result<T, Status>;
+type RpcStream<T> = BoxStream<'static, RpcResult<T>>;
 
 pub struct Api {
     pub sandboxes: Arc<Sandboxes>,
@@ -35,19 +38,19 @@ pub struct Api {
 }
 
 impl Api {
-    async fn link(&self, tenant: &Tenant, request: &impl Targeted) -> Answer<Link> {
+    async fn link(&self, tenant: &Tenant, request: &impl Targeted) -> RpcResult<Link> {
         let target = request.target()?;
         let key = tenant.sandbox(target.sandbox_id)?;
         Ok(self.sandboxes.link(&key, target.lease, target.boot_id).await?)
     }
 
-    /// Ends a stream that could go on for hours when the service is told to stop.
-    fn until_shutdown<T: Send + 'static>(&self, mut answers: Answers<T>) -> Answers<T> {
+    /// Ends a long-lived stream with `UNAVAILABLE` when the service shuts down.
+    fn until_shutdown<T: Send + 'static>(&self, mut responses: RpcStream<T>) -> RpcStream<T> {
         let shutdown = self.shutdown.clone();
         Box::pin(async_stream::stream! {
             loop {
-                match shutdown.run_until_cancelled(answers.next()).await {
-                    Some(Some(answer)) => yield answer,
+                match shutdown.run_until_cancelled(responses.next()).await {
+                    Some(Some(response)) => yield response,
                     Some(None) => break,
                     None => {
                         yield Err(Status::unavailable("the service is stopping; repeat the call"));
@@ -59,7 +62,7 @@ impl Api {
     }
 }
 
-/// Writes the trait's methods, which differ only in their names and types.
+/// Generates the trait's methods, which differ only in their names and types.
 macro_rules! service {
     (
         $(control: $control:ident::$method:ident($request:ident) -> $response:ty;)*
@@ -68,14 +71,14 @@ macro_rules! service {
     ) => {
         #[tonic::async_trait]
         impl SandboxService for Api {
-            $(async fn $method(&self, request: Request<pb::$request>) -> Answer<Response<$response>> {
-                let (tenant, request) = target::open(request)?;
+            $(async fn $method(&self, request: Request<pb::$request>) -> RpcResult<Response<$response>> {
+                let (tenant, request) = target::split(request)?;
                 $control::$method(self, tenant, request).await.map(Response::new)
             })*
-            $(async fn $handler(&self, request: Request<pb::$guest_request>) -> Answer<Response<$guest_response>> {
-                let (tenant, request) = target::open(request)?;
+            $(async fn $handler(&self, request: Request<pb::$guest_request>) -> RpcResult<Response<$guest_response>> {
+                let (tenant, request) = target::split(request)?;
                 let link = self.link(&tenant, &request).await?;
-                data::$handler(&link, request).await.map(Response::new)
+                guest::$handler(&link, request).await.map(Response::new)
             })*
             $($rest)*
         }
@@ -118,28 +121,28 @@ service! {
     guest: download(DownloadRequest) -> Self::DownloadStream;
 
     {
-        type PrepareImageStream = Answers<pb::PrepareImageResponse>;
-        type DownloadStream = Answers<pb::DownloadResponse>;
-        type StreamExecutionStream = Answers<pb::StreamExecutionResponse>;
+        type PrepareImageStream = RpcStream<pb::PrepareImageResponse>;
+        type DownloadStream = RpcStream<pb::DownloadResponse>;
+        type StreamExecutionStream = RpcStream<pb::StreamExecutionResponse>;
 
         async fn stream_execution(
             &self,
             request: Request<pb::StreamExecutionRequest>,
-        ) -> Answer<Response<Self::StreamExecutionStream>> {
-            let (tenant, request) = target::open(request)?;
+        ) -> RpcResult<Response<Self::StreamExecutionStream>> {
+            let (tenant, request) = target::split(request)?;
             let link = self.link(&tenant, &request).await?;
-            Ok(Response::new(self.until_shutdown(data::stream_execution(&link, request).await?)))
+            Ok(Response::new(self.until_shutdown(guest::stream_execution(&link, request).await?)))
         }
 
         async fn upload(
             &self,
             request: Request<Streaming<pb::UploadRequest>>,
-        ) -> Answer<Response<pb::UploadResponse>> {
-            let (tenant, mut pieces) = target::open(request)?;
+        ) -> RpcResult<Response<pb::UploadResponse>> {
+            let (tenant, mut pieces) = target::split(request)?;
             let first = pieces.message().await?;
             let first = first.ok_or_else(|| invalid("sandbox_id", "send at least one message"))?;
             let link = self.link(&tenant, &first).await?;
-            data::upload(&link, first, pieces).await.map(Response::new)
+            guest::upload(&link, first, pieces).await.map(Response::new)
         }
     }
 }

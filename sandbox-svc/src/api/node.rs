@@ -1,4 +1,4 @@
-//! The calls about the service as a whole. They are the operator's, and no tenant's.
+//! The calls about the node as a whole. They are for the operator, and ignore the tenant.
 
 use std::time::Duration;
 
@@ -6,12 +6,16 @@ use berth_api::sandbox::v1 as pb;
 use tokio::time::timeout;
 
 use super::target::Tenant;
-use super::{Answer, Api};
+use super::{Api, RpcResult};
 
-/// An engine or a store that hangs must not make the service look dead.
+/// Keeps a hung backend or snapshot store from making the service itself look dead.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(1);
 
-pub async fn get_node(api: &Api, _: Tenant, _: pb::GetNodeRequest) -> Answer<pb::GetNodeResponse> {
+pub async fn get_node(
+    api: &Api,
+    _: Tenant,
+    _: pb::GetNodeRequest,
+) -> RpcResult<pb::GetNodeResponse> {
     Ok(pb::GetNodeResponse { node: Some(describe(api).await) })
 }
 
@@ -19,7 +23,7 @@ pub async fn drain_node(
     api: &Api,
     _: Tenant,
     request: pb::DrainNodeRequest,
-) -> Answer<pb::DrainNodeResponse> {
+) -> RpcResult<pb::DrainNodeResponse> {
     api.sandboxes.set_draining(!request.cancel).await?;
     Ok(pb::DrainNodeResponse { node: Some(describe(api).await) })
 }
@@ -27,10 +31,10 @@ pub async fn drain_node(
 async fn describe(api: &Api) -> pb::Node {
     let parts = &api.sandboxes.parts;
     let (checked, _) = tokio::join!(
-        timeout(PROBE_TIMEOUT, parts.launcher.engine.check()),
+        timeout(PROBE_TIMEOUT, parts.backend.check()),
         timeout(PROBE_TIMEOUT, parts.store.id()),
     );
-    // An engine that is merely slow is not reported.
+    // A backend that is only slow is not reported as failing.
     let engine_error = checked.ok().and_then(Result::err).map(|error| error.to_string());
     pb::Node { engine_error: engine_error.unwrap_or_default(), ..api.sandboxes.node() }
 }

@@ -4,18 +4,18 @@ use berth_api::sandbox::v1 as pb;
 use berth_shared::id::ClientId;
 use berth_shared::{duration, page};
 
-use super::target::{Tenant, chosen_or_minted, lease};
-use super::{Answer, Api, MAX_LIFETIME};
-use crate::error::Error;
+use super::target::{Tenant, chosen_or_new, lease};
+use super::{Api, MAX_LIFETIME, RpcResult};
+use crate::sandboxes::Error;
 use crate::snapshots::{Root, SaveOptions};
 
 pub async fn snapshot_sandbox(
     api: &Api,
     tenant: Tenant,
     request: pb::SnapshotSandboxRequest,
-) -> Answer<pb::SnapshotSandboxResponse> {
+) -> RpcResult<pb::SnapshotSandboxResponse> {
     let key = tenant.sandbox(&request.sandbox_id)?;
-    let id = chosen_or_minted("snapshot_id", &request.snapshot_id)?;
+    let id = chosen_or_new("snapshot_id", &request.snapshot_id)?;
     let lifetime = duration::positive("lifetime", request.lifetime, MAX_LIFETIME)?;
     let unless_same_as =
         ClientId::optional("unless_same_as", &request.unless_same_as)?.map(Into::into);
@@ -28,7 +28,7 @@ pub async fn restore_sandbox(
     api: &Api,
     tenant: Tenant,
     request: pb::RestoreSandboxRequest,
-) -> Answer<pb::RestoreSandboxResponse> {
+) -> RpcResult<pb::RestoreSandboxResponse> {
     let (key, lease) = (tenant.sandbox(&request.sandbox_id)?, lease(request.lease.as_ref())?);
     let id = ClientId::parse("snapshot_id", &request.snapshot_id)?;
     let record = api.sandboxes.restore(&key, id.into(), lease.cloned()).await?;
@@ -39,9 +39,9 @@ pub async fn fork_sandbox(
     api: &Api,
     tenant: Tenant,
     request: pb::ForkSandboxRequest,
-) -> Answer<pb::ForkSandboxResponse> {
+) -> RpcResult<pb::ForkSandboxResponse> {
     let source = tenant.sandbox(&request.sandbox_id)?;
-    let copy = tenant.key(chosen_or_minted("new_sandbox_id", &request.new_sandbox_id)?);
+    let copy = tenant.key(chosen_or_new("new_sandbox_id", &request.new_sandbox_id)?);
     let record = api.sandboxes.fork(&source, &copy).await?;
     Ok(pb::ForkSandboxResponse { sandbox: Some(record.describe()) })
 }
@@ -50,7 +50,7 @@ pub async fn list_snapshots(
     api: &Api,
     tenant: Tenant,
     request: pb::ListSnapshotsRequest,
-) -> Answer<pb::ListSnapshotsResponse> {
+) -> RpcResult<pb::ListSnapshotsResponse> {
     let size = page::size(request.page_size)?;
     let after = tenant.key(page::cursor::<String>(&request.page_token)?.unwrap_or_default());
     let (roots, last) = api.sandboxes.parts.store.list(&after, size).await.map_err(Error::from)?;
@@ -67,7 +67,7 @@ pub async fn check_snapshot(
     api: &Api,
     tenant: Tenant,
     request: pb::CheckSnapshotRequest,
-) -> Answer<pb::CheckSnapshotResponse> {
+) -> RpcResult<pb::CheckSnapshotResponse> {
     let key = tenant.key(ClientId::parse("snapshot_id", &request.snapshot_id)?);
     let root = api.sandboxes.parts.store.check(&key).await.map_err(Error::from)?;
     Ok(pb::CheckSnapshotResponse { snapshot: Some(root.snapshot) })
@@ -77,7 +77,7 @@ pub async fn delete_snapshot(
     api: &Api,
     tenant: Tenant,
     request: pb::DeleteSnapshotRequest,
-) -> Answer<pb::DeleteSnapshotResponse> {
+) -> RpcResult<pb::DeleteSnapshotResponse> {
     let key = tenant.key(ClientId::parse("snapshot_id", &request.snapshot_id)?);
     api.sandboxes.parts.store.delete(&key).await.map_err(Error::from)?;
     Ok(pb::DeleteSnapshotResponse {})

@@ -11,7 +11,7 @@ use berth_shared::spec::{self, at_most};
 use berth_shared::status::{self, invalid};
 use tonic::Status;
 
-use crate::registry::Spec;
+use crate::sandboxes::Spec;
 use crate::sandboxes::{NewSandbox, Variables};
 
 pub const MAX_LIFETIME: Duration = Duration::from_secs(3650 * 86_400);
@@ -19,7 +19,7 @@ pub const MAX_LIFETIME: Duration = Duration::from_secs(3650 * 86_400);
 const MAX_LABELS: usize = 64;
 const MAX_LABEL_BYTES: usize = 1024;
 
-/// What the operator has chosen.
+/// The operator's defaults and limits for new sandboxes.
 pub struct Policy {
     pub default_image: String,
     pub allows_open_network: bool,
@@ -51,19 +51,20 @@ impl Policy {
         spec::image(if name.trim().is_empty() { &self.default_image } else { name })
     }
 
-    fn resources(&self, asked: Option<Resources>) -> Result<Resources, Status> {
-        let (filled, asked) = (spec::resources(asked)?, asked.unwrap_or_default());
-        let most = self.ceilings;
-        within("memory_bytes", "memory", asked.memory_bytes, most.memory_bytes)?;
-        within("cpus", "cpus", asked.cpus, most.cpus)?;
-        within("processes", "processes", asked.processes, most.processes)?;
-        within("disk_bytes", "disk", asked.disk_bytes, most.disk_bytes)?;
-        // A default above a ceiling is lowered, since nobody asked for it.
+    fn resources(&self, requested: Option<Resources>) -> Result<Resources, Status> {
+        let (filled, requested) = (spec::resources(requested)?, requested.unwrap_or_default());
+        let ceiling = self.ceilings;
+        check_ceiling("memory_bytes", "memory", requested.memory_bytes, ceiling.memory_bytes)?;
+        check_ceiling("cpus", "cpus", requested.cpus, ceiling.cpus)?;
+        check_ceiling("processes", "processes", requested.processes, ceiling.processes)?;
+        check_ceiling("disk_bytes", "disk", requested.disk_bytes, ceiling.disk_bytes)?;
+        // A default that exceeds a ceiling is lowered rather than refused, since the caller did not
+        // ask for it.
         Ok(Resources {
-            memory_bytes: filled.memory_bytes.min(most.memory_bytes),
-            cpus: filled.cpus.min(most.cpus),
-            processes: filled.processes.min(most.processes),
-            disk_bytes: filled.disk_bytes.min(most.disk_bytes),
+            memory_bytes: filled.memory_bytes.min(ceiling.memory_bytes),
+            cpus: filled.cpus.min(ceiling.cpus),
+            processes: filled.processes.min(ceiling.processes),
+            disk_bytes: filled.disk_bytes.min(ceiling.disk_bytes),
         })
     }
 
@@ -79,23 +80,24 @@ impl Policy {
     }
 }
 
-/// Checks variables that came in a field of another name than `variables`.
+/// Checks variables, and reports a problem under `field` rather than `variables`.
 pub fn variables(field: &str, values: Variables) -> Result<Variables, Status> {
-    spec::variables(values).map_err(|refusal| {
-        let named = status::field(&refusal).unwrap_or_default();
-        let problem = refusal.message().trim_start_matches(&format!("{named}: "));
+    spec::variables(values).map_err(|error| {
+        let named = status::field(&error).unwrap_or_default();
+        let problem = error.message().trim_start_matches(&format!("{named}: "));
         invalid(named.replacen("variables", field, 1), problem)
     })
 }
 
-fn within<T: Display + PartialOrd>(
+fn check_ceiling<T: Display + PartialOrd>(
     field: &str,
     flag: &str,
-    asked: T,
-    most: T,
+    requested: T,
+    ceiling: T,
 ) -> Result<(), Status> {
-    if asked > most {
-        let problem = format!("is {asked}; this service allows {most} (--max-sandbox-{flag})");
+    if requested > ceiling {
+        let problem =
+            format!("is {requested}; this service allows {ceiling} (--max-sandbox-{flag})");
         return Err(invalid(format!("resources.{field}"), problem));
     }
     Ok(())
@@ -126,18 +128,18 @@ mod tests {
     }
 
     #[test]
-    fn spelling_out_the_defaults_gives_the_same_pool() {
-        let spelled = check(|request| {
+    fn explicit_defaults_give_the_same_spec() {
+        let explicit = check(|request| {
             request.image = "berth-base\n".into();
             request.resources = spec::resources(None).ok();
             request.network.get_or_insert_default().set_mode(NetworkMode::None);
             request.setup.get_or_insert_default().script = " \r\n".into();
         });
-        assert_eq!(spelled, check(|_| {}));
+        assert_eq!(explicit, check(|_| {}));
     }
 
     #[test]
-    fn each_refusal_names_its_field() {
+    fn each_error_names_its_field() {
         type Change = fn(&mut CreateSandboxRequest);
         let cases: [(&str, Change); 10] = [
             ("resources.cpus", |r| r.resources.get_or_insert_default().cpus = f64::NAN),

@@ -1,4 +1,4 @@
-//! Reads whom a request is from and which sandbox it is for.
+//! Extracts a request's tenant, and the sandbox, lease and boot that it is addressed to.
 
 use berth_api::sandbox::v1::stream_execution_request::Execution;
 use berth_api::sandbox::v1::{self as pb, Lease};
@@ -9,15 +9,14 @@ use berth_shared::status::invalid;
 use berth_shared::telemetry;
 use tonic::{Request, Status};
 
-use crate::ids::Key;
+use crate::ids::{DEFAULT_TENANT, Key};
 
-pub const DEFAULT_TENANT: &str = "default";
 const MAX_HOLDER_BYTES: usize = 256;
 
 pub struct Tenant(pub String);
 
 /// Splits a request into its tenant and its message.
-pub fn open<T>(request: Request<T>) -> Result<(Tenant, T), Status> {
+pub fn split<T>(request: Request<T>) -> Result<(Tenant, T), Status> {
     let tenant = match request.metadata().get(TENANT_HEADER) {
         Some(name) => {
             ClientId::parse(TENANT_HEADER, &String::from_utf8_lossy(name.as_bytes()))?.into()
@@ -41,10 +40,11 @@ impl Tenant {
 }
 
 /// The id that the client chose, or else a new one.
-pub fn chosen_or_minted(field: &str, id: &str) -> Result<ClientId, Status> {
+pub fn chosen_or_new(field: &str, id: &str) -> Result<ClientId, Status> {
     Ok(ClientId::optional(field, id)?.unwrap_or_else(ClientId::mint))
 }
 
+/// Checks a request's lease. An empty one counts as none.
 pub fn lease(lease: Option<&Lease>) -> Result<Option<&Lease>, Status> {
     let Some(lease) = lease.filter(|lease| **lease != Lease::default()) else { return Ok(None) };
     if lease.holder.is_empty() {
@@ -54,7 +54,7 @@ pub fn lease(lease: Option<&Lease>) -> Result<Option<&Lease>, Status> {
     Ok(Some(lease))
 }
 
-/// The fields by which a request for a guest finds it.
+/// The fields that say which guest a request is for.
 #[derive(Default)]
 pub struct Target<'a> {
     pub sandbox_id: &'a str,

@@ -1,4 +1,5 @@
-//! `berth-sandbox build-image`: runs the recipe of `deploy/`, from a copy inside this binary.
+//! `berth-sandbox build-image`: runs the script `deploy/build-image`, from a copy embedded in this
+//! binary.
 
 use std::fs;
 
@@ -7,12 +8,12 @@ use clap::Args;
 use clap::builder::FalseyValueParser;
 use tokio::process::Command;
 
-macro_rules! recipe {
+macro_rules! embed {
     ($($path:literal),*) => { [$(($path, include_str!(concat!("../../../deploy/", $path)))),*] };
 }
 
-const RECIPE: [(&str, &str); 4] =
-    recipe!("build-image", "base-image/Dockerfile", "base-image/packages", "base-image/finish");
+const BUILD_FILES: [(&str, &str); 4] =
+    embed!("build-image", "base-image/Dockerfile", "base-image/packages", "base-image/finish");
 
 #[derive(Args)]
 pub struct Flags {
@@ -32,7 +33,7 @@ pub struct Flags {
 pub async fn run(flags: Flags) -> anyhow::Result<()> {
     let directory = tempfile::tempdir().context("cannot make a temporary directory")?;
     fs::create_dir(directory.path().join("base-image"))?;
-    for (path, content) in RECIPE {
+    for (path, content) in BUILD_FILES {
         fs::write(directory.path().join(path), content)?;
     }
     let mut script = Command::new("bash");

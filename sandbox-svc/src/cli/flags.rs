@@ -1,4 +1,5 @@
-//! The settings of `berth-sandbox serve`.
+//! The flags of `berth-sandbox serve`. Each is parsed into a checked type here, so a bad value
+//! stops the service at start-up.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -12,8 +13,8 @@ use clap::builder::NonEmptyStringValueParser;
 use clap::{Args, ValueEnum, value_parser};
 use ipnet::IpNet;
 
+use crate::backend::{Grant, Variable};
 use crate::egress::Route;
-use crate::images::Grant;
 use crate::snapshots::Location;
 
 #[derive(Args)]
@@ -51,8 +52,8 @@ pub struct Flags {
     pub build_network: Route,
 
     /// Variables for set-up steps, such as a proxy or a package index; not kept in the image
-    #[arg(long, value_name = "NAME=VALUE", value_parser = variable, hide_env_values = true, help_heading = "Images")]
-    pub build_env: Vec<String>,
+    #[arg(long, value_name = "NAME=VALUE", hide_env_values = true, help_heading = "Images")]
+    pub build_env: Vec<Variable>,
 
     /// The longest that an environment's set-up may take
     #[arg(long, value_name = "TIME", default_value = "30m", value_parser = period, help_heading = "Images")]
@@ -151,55 +152,85 @@ pub enum Pull {
     Never,
 }
 
-fn instance(name: &str) -> Result<String, &'static str> {
-    let allowed = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
-    let valid = (1..=253).contains(&name.len()) && name.chars().all(allowed);
-    valid.then(|| name.into()).ok_or("use letters, digits, '-', '_' and '.'")
+#[derive(Debug, thiserror::Error)]
+pub enum InvalidValue {
+    #[error("use letters, digits, '-', '_' and '.'")]
+    InstanceName,
+    #[error("expected a number")]
+    NotANumber,
+    #[error("expected a whole number")]
+    NotAWholeNumber,
+    #[error("{explanation}")]
+    NotASize { explanation: String },
+    #[error(transparent)]
+    NotADuration(#[from] humantime::DurationError),
+    #[error("use more than zero")]
+    Zero,
+    #[error("use at most 3650d")]
+    TooLong,
+    #[error("{}", .0.message())]
+    OutOfRange(tonic::Status),
 }
 
-fn memory(text: &str) -> Result<i64, String> {
+fn instance(name: &str) -> Result<String, InvalidValue> {
+    let allowed = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
+    if !(1..=253).contains(&name.len()) || !name.chars().all(allowed) {
+        return Err(InvalidValue::InstanceName);
+    }
+    Ok(name.into())
+}
+
+fn memory(text: &str) -> Result<i64, InvalidValue> {
     ceiling(size(text)?, |resources| &mut resources.memory_bytes)
 }
 
-fn cpus(text: &str) -> Result<f64, String> {
-    ceiling(text.parse().map_err(|_| "expected a number")?, |resources| &mut resources.cpus)
+fn cpus(text: &str) -> Result<f64, InvalidValue> {
+    let cpus = text.parse().map_err(|_| InvalidValue::NotANumber)?;
+    ceiling(cpus, |resources| &mut resources.cpus)
 }
 
-fn processes(text: &str) -> Result<i32, String> {
-    let count = text.parse().map_err(|_| "expected a whole number")?;
+fn processes(text: &str) -> Result<i32, InvalidValue> {
+    let count = text.parse().map_err(|_| InvalidValue::NotAWholeNumber)?;
     ceiling(count, |resources| &mut resources.processes)
 }
 
-fn disk(text: &str) -> Result<i64, String> {
+fn disk(text: &str) -> Result<i64, InvalidValue> {
     ceiling(size(text)?, |resources| &mut resources.disk_bytes)
 }
 
-fn size(text: &str) -> Result<i64, String> {
-    Ok(text.parse::<ByteSize>()?.as_u64().try_into().unwrap_or(i64::MAX))
+fn size(text: &str) -> Result<i64, InvalidValue> {
+    let size: ByteSize =
+        text.parse().map_err(|explanation| InvalidValue::NotASize { explanation })?;
+    Ok(size.as_u64().try_into().unwrap_or(i64::MAX))
 }
 
-/// A ceiling must be a value that a sandbox could ask for.
+/// Checks that a ceiling is a value that a sandbox could ask for.
 fn ceiling<T: Copy + Default + PartialEq>(
     value: T,
     field: fn(&mut Resources) -> &mut T,
-) -> Result<T, String> {
+) -> Result<T, InvalidValue> {
     if value == T::default() {
-        return Err("use more than zero".into());
+        return Err(InvalidValue::Zero);
     }
     let mut resources = Resources::default();
     *field(&mut resources) = value;
-    spec::resources(Some(resources)).map(|_| value).map_err(|refusal| refusal.message().into())
+    spec::resources(Some(resources)).map_err(InvalidValue::OutOfRange)?;
+    Ok(value)
 }
 
-fn variable(text: &str) -> Result<String, &'static str> {
-    text.find('=').filter(|at| *at > 0).map(|_| text.into()).ok_or("expected NAME=VALUE")
+pub fn time(text: &str) -> Result<Duration, InvalidValue> {
+    let time = humantime::parse_duration(text)?;
+    if time > crate::api::MAX_LIFETIME {
+        return Err(InvalidValue::TooLong);
+    }
+    Ok(time)
 }
 
-pub fn time(text: &str) -> Result<Duration, String> {
-    let time = humantime::parse_duration(text).map_err(|error| error.to_string())?;
-    (time <= crate::api::MAX_LIFETIME).then_some(time).ok_or("use at most 3650d".into())
-}
-
-fn period(text: &str) -> Result<Duration, String> {
-    Some(time(text)?).filter(|time| !time.is_zero()).ok_or("use more than zero".into())
+/// A time that must not be zero.
+fn period(text: &str) -> Result<Duration, InvalidValue> {
+    let time = time(text)?;
+    if time.is_zero() {
+        return Err(InvalidValue::Zero);
+    }
+    Ok(time)
 }

@@ -1,4 +1,5 @@
-//! Puts the service together from its settings, and runs it until it is told to stop.
+//! `berth-sandbox serve`: builds the service from its flags, and runs it until it is told to stop.
+//! Every setting is checked before the service listens.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -13,19 +14,16 @@ use berth_shared::shutdown::Shutdown;
 use berth_shared::telemetry::Telemetry;
 
 use super::flags::{Flags, Pull};
-use crate::api::{Api, DEFAULT_TENANT, Policy};
-use crate::disk::FreeSpace;
+use crate::api::{Api, Policy};
+use crate::backend::{Backend, BackendSettings, ImagePolicy, Variable};
 use crate::egress::{Egress, Route, Upstream};
-use crate::engine::Engine;
-use crate::holds::Holds;
-use crate::images::{ImageSettings, Images};
-use crate::launcher::Launcher;
-use crate::pool::{Pool, PoolSettings};
-use crate::reconcile::Patience;
-use crate::registry::Registry;
-use crate::sandboxes::{Capacity, Load, Parts, Sandboxes};
+use crate::ids::DEFAULT_TENANT;
+use crate::sandboxes::maintenance::{self, Schedule};
+use crate::sandboxes::{
+    BuildSettings, Capacity, FreeSpace, GracePeriods, Holds, Images, Launcher, Load, Parts,
+    PoolSettings, Registry, Sandboxes, WarmPools,
+};
 use crate::snapshots::{Location, Store};
-use crate::upkeep::{self, Schedule};
 
 pub async fn run(flags: Flags) -> anyhow::Result<()> {
     let _telemetry = Telemetry::start("berth-sandbox", &flags.telemetry)?;
@@ -45,21 +43,26 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
 
     let sandboxes = Sandboxes::load(parts(&flags)?)?;
     let server = Server::bind(&flags.server, Arc::new(SharedToken::new(flags.token))).await?;
-    tracing::info!(instance = sandboxes.parts.launcher.engine.instance(), "starting");
-    sandboxes.parts.pool.keep(DEFAULT_TENANT, &default.spec);
+    tracing::info!(instance = sandboxes.parts.backend.instance(), "starting");
+    sandboxes.parts.pools.keep(DEFAULT_TENANT, &default.spec);
 
     let schedule = Schedule {
         sweep_interval: flags.sweep_interval,
-        patience: Patience { orphan_grace: flags.orphan_grace, quarantine: flags.quarantine },
+        grace_periods: GracePeriods {
+            orphan_grace: flags.orphan_grace,
+            quarantine: flags.quarantine,
+        },
         snapshot_grace: flags.snapshot_grace,
     };
-    let upkeep = tokio::spawn(upkeep::run(sandboxes.clone(), schedule, shutdown.token()));
+    let maintenance = tokio::spawn(maintenance::run(sandboxes.clone(), schedule, shutdown.token()));
     let api = Api { sandboxes: sandboxes.clone(), policy, shutdown: shutdown.token() };
     let service = SandboxServiceServer::new(api).max_decoding_message_size(MAX_MESSAGE_BYTES);
     server.add(service).serve(&shutdown).await?;
 
-    // Sandboxes stay running, for the next start to adopt.
-    shutdown.within_deadline(futures::future::join(upkeep, sandboxes.settle())).await;
+    // Sandboxes keep running, and the next run of the service reconnects to them.
+    shutdown
+        .within_deadline(futures::future::join(maintenance, sandboxes.wait_for_changes()))
+        .await;
     Ok(())
 }
 
@@ -69,37 +72,38 @@ fn parts(flags: &Flags) -> anyhow::Result<Parts> {
         data_dir.context("there is no home directory; name a directory with --data-dir")?;
     let registry = Registry::open(&data_dir)?;
     let instance = registry.instance(flags.instance.as_deref())?;
-    let engine = Arc::new(Engine::new(instance.clone()));
+    let backend = Arc::new(Backend::new(backend_settings(flags, instance.clone())));
     let holds = Holds::default();
 
     let sandbox_egress = egress(flags, &flags.open_network, &[]).context("--upstream-proxy")?;
-    // On a Docker network, set-ups use the proxy in their variables by themselves.
+    // On a named network, a set-up's programs read the proxy variables themselves.
     let overrides = if flags.build_network == Route::Proxy { &flags.build_env[..] } else { &[] };
     let build_egress = egress(flags, &flags.build_network, overrides).context("--build-env")?;
 
-    let image_settings = ImageSettings {
-        default_image: flags.image.trim().into(),
-        grants: flags.grant_image.clone(),
-        may_pull: flags.pull == Pull::Missing,
-        registry_auth_file: flags.registry_auth_file.clone(),
-        build_egress,
-        build_variables: flags.build_env.clone(),
-        build_timeout: flags.build_timeout,
-        runtime: flags.runtime.clone(),
+    let build_settings = BuildSettings {
+        egress: build_egress,
+        variables: flags.build_env.clone(),
+        timeout: flags.build_timeout,
     };
-    let images = Images::new(engine.clone(), holds.clone(), image_settings);
-    let runtime = flags.runtime.clone();
-    let launcher = Arc::new(Launcher { engine, registry, holds, runtime, egress: sandbox_egress });
+    let images = Images::new(backend.clone(), holds.clone(), build_settings);
+    let launcher = Arc::new(Launcher {
+        backend: backend.clone(),
+        registry: registry.clone(),
+        holds,
+        egress: sandbox_egress,
+    });
     let pool_settings = PoolSettings {
         size: flags.warm.into(),
-        max_shelves: flags.warm_pools.into(),
+        max_pools: flags.warm_pools.into(),
         idle_timeout: flags.warm_timeout,
         check_interval: flags.sweep_interval,
     };
     let own_store = Location::Directory(data_dir.join("snapshots"));
     let limit = Load { sandboxes: flags.max_sandboxes, memory_bytes: flags.max_memory.as_u64() };
     Ok(Parts {
-        pool: Pool::new(launcher.clone(), images.clone(), pool_settings),
+        backend,
+        registry,
+        pools: WarmPools::new(launcher.clone(), images.clone(), pool_settings),
         launcher,
         images,
         store: Store::open(flags.snapshot_store.as_ref().unwrap_or(&own_store), &instance)?,
@@ -109,7 +113,21 @@ fn parts(flags: &Flags) -> anyhow::Result<Parts> {
     })
 }
 
-fn egress(flags: &Flags, route: &Route, overrides: &[String]) -> anyhow::Result<Arc<Egress>> {
+fn backend_settings(flags: &Flags, instance: String) -> BackendSettings {
+    BackendSettings {
+        instance,
+        runtime: flags.runtime.clone(),
+        allowed_ranges: flags.allow_private_range.clone(),
+        images: ImagePolicy {
+            default_image: flags.image.trim().into(),
+            grants: flags.grant_image.clone(),
+            may_pull: flags.pull == Pull::Missing,
+            registry_auth_file: flags.registry_auth_file.clone(),
+        },
+    }
+}
+
+fn egress(flags: &Flags, route: &Route, overrides: &[Variable]) -> anyhow::Result<Arc<Egress>> {
     let upstream =
         Upstream::new(flags.upstream_proxy.as_deref(), &flags.upstream_no_proxy, overrides)?;
     Ok(Egress::new(route.clone(), flags.allow_private_range.clone(), upstream))

@@ -1,8 +1,9 @@
-//! What a sandbox or a set-up can reach.
+//! Controls what a sandbox or a set-up can reach.
 //!
-//! Its container has no interface. The guest offers an HTTP proxy on its loopback and passes each
-//! connection here, where the host list and the address guard apply. The one exception is a Docker
-//! network that the operator names for the `open` mode or for set-ups.
+//! Its container has no network interface but the loopback. There the guest offers an HTTP proxy,
+//! and passes each connection to this module, which applies the list of allowed hosts and the guard
+//! against private addresses. The one exception is a network that the operator names for the `open`
+//! mode or for set-ups: a container joins that directly, and its traffic is not filtered.
 
 mod proxy;
 mod upstream;
@@ -18,17 +19,16 @@ use tokio_util::sync::DropGuard;
 
 use self::proxy::Proxy;
 pub use self::upstream::{Upstream, is_proxy_variable};
-use crate::engine::{Engine, EngineError};
 use crate::ids::Key;
 use crate::link::Link;
 
-/// The way out for the `open` mode, or for set-ups.
+/// How the `open` mode, or a set-up, reaches the outside.
 #[derive(Clone, PartialEq)]
 pub enum Route {
     None,
     Proxy,
-    /// A Docker network, which Berth cannot filter.
-    Docker(String),
+    /// A network of the backend's, by name. Berth cannot filter its traffic.
+    Network(String),
 }
 
 impl FromStr for Route {
@@ -38,22 +38,21 @@ impl FromStr for Route {
         Ok(match text {
             "none" => Self::None,
             "proxy" | "" => Self::Proxy,
-            name => Self::Docker(name.into()),
+            name => Self::Network(name.into()),
         })
     }
 }
 
 pub struct Egress {
     open_route: Route,
-    allowed_ranges: Vec<IpNet>,
     guard: AddressGuard,
     upstream: Upstream,
 }
 
 impl Egress {
     pub fn new(open_route: Route, allowed_ranges: Vec<IpNet>, upstream: Upstream) -> Arc<Self> {
-        let guard = AddressGuard::allowing(allowed_ranges.clone());
-        Arc::new(Self { open_route, allowed_ranges, guard, upstream })
+        let guard = AddressGuard::allowing(allowed_ranges);
+        Arc::new(Self { open_route, guard, upstream })
     }
 
     pub fn uses_proxy(&self, network: &Network) -> bool {
@@ -64,31 +63,15 @@ impl Egress {
         }
     }
 
-    /// The Docker network that such a container belongs on.
-    pub fn docker_network(&self, network: &Network) -> Option<&str> {
+    /// The operator's network that a container with these settings joins, if any.
+    pub fn named_network(&self, network: &Network) -> Option<&str> {
         match (&self.open_route, network.mode()) {
-            (Route::Docker(name), NetworkMode::Open) => Some(name),
+            (Route::Network(name), NetworkMode::Open) => Some(name),
             _ => None,
         }
     }
 
-    /// The same for a new container, which joins only a network whose addresses are allowed.
-    pub async fn network_to_join(
-        &self,
-        engine: &Engine,
-        network: &Network,
-    ) -> Result<Option<&str>, EngineError> {
-        let Some(name) = self.docker_network(network) else { return Ok(None) };
-        let is_allowed =
-            |subnet: &IpNet| self.allowed_ranges.iter().any(|range| range.contains(subnet));
-        // If there is no such network, the engine says so when the container starts.
-        match engine.subnets(name).await?.into_iter().find(|subnet| !is_allowed(subnet)) {
-            Some(subnet) => Err(EngineError::NetworkNotAllowed { network: name.into(), subnet }),
-            None => Ok(Some(name)),
-        }
-    }
-
-    /// Serves the guest's proxy, if it has one, until the result is dropped.
+    /// Serves the guest's proxy, if it has one, until the returned guard is dropped.
     pub fn serve(self: &Arc<Self>, owner: Key, network: &Network, link: Link) -> Option<DropGuard> {
         if !self.uses_proxy(network) {
             return None;

@@ -1,4 +1,5 @@
-//! An HTTP proxy for one sandbox or set-up: `CONNECT` tunnels, and plain requests with an absolute URL.
+//! The HTTP proxy for one sandbox or set-up. It serves `CONNECT` tunnels and plain requests with an
+//! absolute URL, and checks each destination before it connects.
 
 mod request;
 
@@ -29,7 +30,7 @@ use crate::link::{Call, Link, MAX_PROXY_CONNECTIONS, ProxyConnection};
 
 const MAX_HEAD_BYTES: usize = 64 * 1024;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-/// How long a connection that is refused has to send its request first.
+/// How long a connection over the limit may take to send its request before it gets the error.
 const REFUSAL_TIMEOUT: Duration = Duration::from_secs(2);
 
 type Reply = Response<Either<Incoming, Full<Bytes>>>;
@@ -43,7 +44,7 @@ pub struct Proxy {
 }
 
 impl Proxy {
-    /// Serves the sandbox's connections until the result is dropped.
+    /// Serves the sandbox's connections until the returned guard is dropped.
     pub fn start(
         sandbox: Key,
         hosts: Option<AllowedHosts>,
@@ -58,7 +59,7 @@ impl Proxy {
                     ProxyConnection::Admitted(pipe) => {
                         accepting.spawn(accepting.clone().serve(pipe))
                     }
-                    ProxyConnection::OneTooMany(call) => accepting.spawn(turn_away(call)),
+                    ProxyConnection::OverLimit(call) => accepting.spawn(reject_over_limit(call)),
                 }
             }
         });
@@ -75,7 +76,9 @@ impl Proxy {
     ) {
         let answer = service_fn(move |request| {
             let proxy = self.clone();
-            async move { Ok::<_, Infallible>(proxy.answer(request).await.unwrap_or_else(refuse)) }
+            async move {
+                Ok::<_, Infallible>(proxy.answer(request).await.unwrap_or_else(refusal_response))
+            }
         });
         let mut server = hyper::server::conn::http1::Builder::new();
         server.timer(TokioTimer::new()).max_buf_size(MAX_HEAD_BYTES).half_close(true);
@@ -85,13 +88,13 @@ impl Proxy {
     async fn answer(&self, request: Request<Incoming>) -> Result<Reply, Refusal> {
         let Some((host, port)) = destination(&request) else {
             let problem = "expected CONNECT or a request for an http:// URL";
-            return Ok(explain(StatusCode::BAD_REQUEST, problem));
+            return Ok(error_response(StatusCode::BAD_REQUEST, problem));
         };
         let is_tunnel = request.method() == Method::CONNECT;
         let authority =
             if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") };
         let upstream = self.egress.upstream.choose(&authority, is_tunnel);
-        let addresses = self.decide(&host, port, upstream.is_some()).await?;
+        let addresses = self.authorize(&host, port, upstream.is_some()).await?;
         let reply = async {
             let stream = match &upstream {
                 Some(upstream) => dial_upstream(upstream).await?,
@@ -108,14 +111,16 @@ impl Proxy {
         reply.await.ok_or(Refusal::Unreachable(host))
     }
 
-    async fn decide(
+    /// Decides whether the destination is allowed, logs the decision, and returns the addresses to
+    /// connect to.
+    async fn authorize(
         &self,
         host: &str,
         port: u16,
         has_upstream: bool,
     ) -> Result<Vec<SocketAddr>, Refusal> {
         let permitted = match self.permitted_addresses(host, port).await {
-            // A machine that needs a proxy often has no public DNS.
+            // A machine that needs an upstream proxy often has no public DNS.
             Err(Refusal::Unreachable(_)) if has_upstream && may_be_public(host) => Ok(Vec::new()),
             permitted => permitted,
         };
@@ -205,7 +210,7 @@ impl Proxy {
     }
 }
 
-/// The addresses that were checked are the ones dialled; the name is not looked up again.
+/// Connects to the addresses that were checked. Resolving the name again could give others.
 async fn dial_any(addresses: Vec<SocketAddr>) -> Option<TcpStream> {
     for address in addresses {
         if let Some(stream) = dial(address).await {
@@ -230,8 +235,9 @@ async fn dial(address: impl ToSocketAddrs) -> Option<TcpStream> {
     Some(stream)
 }
 
-/// It does not wait for the client to close, or those that never do would keep others from an answer.
-async fn turn_away(mut call: Call) {
+/// Answers with a 503. This does not wait for the client to close, since clients that never do
+/// would keep others from getting their answer.
+async fn reject_over_limit(mut call: Call) {
     metrics::counter!("berth_sandbox_network_requests_total", "decision" => "too_many")
         .increment(1);
     let problem = format!(
@@ -247,15 +253,15 @@ async fn turn_away(mut call: Call) {
     let _ = call.send_bytes(reply.as_bytes()).await;
 }
 
-fn refuse(refusal: Refusal) -> Reply {
+fn refusal_response(refusal: Refusal) -> Reply {
     let status = match refusal {
         Refusal::NotListed(_) | Refusal::Private(_) => StatusCode::FORBIDDEN,
         Refusal::Unreachable(_) => StatusCode::BAD_GATEWAY,
     };
-    explain(status, &refusal.to_string())
+    error_response(status, &refusal.to_string())
 }
 
-fn explain(status: StatusCode, problem: &str) -> Reply {
+fn error_response(status: StatusCode, problem: &str) -> Reply {
     let mut reply = Response::new(Either::Right(format!("Berth: {problem}\n").into()));
     *reply.status_mut() = status;
     reply

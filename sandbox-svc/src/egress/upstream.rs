@@ -2,33 +2,40 @@
 
 use std::net::IpAddr;
 
-use anyhow::ensure;
 use berth_shared::spec::hosts::HostPattern;
 use http::Uri;
 use http::uri::Scheme;
 use hyper_util::client::proxy::matcher::{Intercept, Matcher};
+
+use crate::backend::Variable;
 
 const PROXY_VARIABLES: [&str; 4] = ["http_proxy", "https_proxy", "all_proxy", "no_proxy"];
 const LOCAL_DOMAINS: [&str; 5] = [".arpa", ".internal", ".local", ".localdomain", ".localhost"];
 
 pub struct Upstream(Matcher);
 
+/// The value may hold a password, so the message does not quote it.
+#[derive(Debug, thiserror::Error)]
+#[error("a proxy must be given as http://[USER:PASSWORD@]HOST:PORT")]
+pub struct InvalidProxy;
+
 impl Upstream {
-    /// The usual proxy variables among `overrides`, each `NAME=VALUE`, win over `url` and `bypass`.
-    pub fn new(url: Option<&str>, bypass: &[String], overrides: &[String]) -> anyhow::Result<Self> {
-        let variable = |wanted: &str| {
-            let mut pairs = overrides.iter().filter_map(|pair| pair.split_once('='));
-            let found =
-                pairs.rfind(|(name, value)| name.eq_ignore_ascii_case(wanted) && !value.is_empty());
-            found.map(|(_, value)| value)
+    /// The standard proxy variables among `overrides` take precedence over `url` and `bypass`.
+    pub fn new(
+        url: Option<&str>,
+        bypass: &[String],
+        overrides: &[Variable],
+    ) -> Result<Self, InvalidProxy> {
+        let variable = |name: &str| {
+            let is_set =
+                |it: &&Variable| it.name.eq_ignore_ascii_case(name) && !it.value.is_empty();
+            overrides.iter().rfind(is_set).map(|found| found.value.as_str())
         };
         let either = variable("all_proxy").or(url);
         let (http, https) = (variable("http_proxy").or(either), variable("https_proxy").or(either));
-        // The value may hold a password, so the error does not quote it.
-        ensure!(
-            http.into_iter().chain(https).all(is_plain_http),
-            "a proxy must be given as http://[USER:PASSWORD@]HOST:PORT"
-        );
+        if !http.into_iter().chain(https).all(is_plain_http) {
+            return Err(InvalidProxy);
+        }
         let bypass = variable("no_proxy").map_or_else(|| bypass.join(","), String::from);
         let matcher = Matcher::builder().http(http.unwrap_or_default());
         Ok(Self(matcher.https(https.unwrap_or_default()).no(bypass).build()))
@@ -41,13 +48,12 @@ impl Upstream {
     }
 }
 
-/// Whether `NAME=VALUE` is one of the usual proxy variables.
-pub fn is_proxy_variable(pair: &str) -> bool {
-    let name = pair.split('=').next().unwrap_or(pair);
+/// Whether `name` is one of the standard proxy variables, in any case.
+pub fn is_proxy_variable(name: &str) -> bool {
     PROXY_VARIABLES.iter().any(|known| known.eq_ignore_ascii_case(name))
 }
 
-/// Whether a host that this machine cannot look up may be left for the upstream proxy to look up.
+/// Whether a host that this machine cannot resolve may be passed to the upstream proxy to resolve.
 pub fn may_be_public(host: &str) -> bool {
     let is_name = host.parse::<HostPattern>().is_ok() && host.parse::<IpAddr>().is_err();
     is_name
@@ -68,8 +74,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_variables_of_set_ups_win_over_the_flags() {
-        let overrides = ["HTTPS_PROXY=http://own.test:2".into(), "A=b".into()];
+    fn build_variables_override_the_flags() {
+        let overrides =
+            [Variable::new("HTTPS_PROXY", "http://own.test:2"), Variable::new("A", "b")];
         let upstream =
             Upstream::new(Some("general.test:1"), &["near.test".into()], &overrides).unwrap();
         let chosen = |authority, is_tunnel| {

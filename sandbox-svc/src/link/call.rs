@@ -1,4 +1,5 @@
-//! One call to a guest. Dropping it hangs up, which does not stop an execution.
+//! One call to a guest. Dropping a [`Call`] closes its stream, but does not stop an execution that
+//! it started.
 
 use std::sync::Arc;
 
@@ -11,46 +12,46 @@ use tokio::sync::OwnedSemaphorePermit;
 
 use super::{LinkError, Shared};
 
-/// What a client accepts in one response unless told otherwise, less room for the wrapping.
+/// A gRPC client's default limit on one response, less a margin for the enclosing message.
 const MAX_LIST_BYTES: usize = 3 << 20;
 
 pub struct Call {
     stream: Stream,
     link: Arc<Shared>,
-    /// Its place among the calls that one guest may have at once.
-    _room: Option<OwnedSemaphorePermit>,
+    /// Counts this call against the limit on concurrent calls to one guest.
+    _permit: Option<OwnedSemaphorePermit>,
 }
 
 impl Call {
     pub(super) async fn start(
         link: &Arc<Shared>,
         request: message::Call,
-        room: Option<OwnedSemaphorePermit>,
+        permit: Option<OwnedSemaphorePermit>,
     ) -> Result<Self, LinkError> {
         let stream = link.connection.open().ok_or(LinkError::Closed)?;
-        // If this fails, so does whatever the caller does next, and that says why.
+        // If the send fails, so does the caller's next operation, which reports the cause.
         let _ = stream.sender.send(&Request { call: Some(request) }).await;
-        Ok(Self { stream, link: link.clone(), _room: room })
+        Ok(Self { stream, link: link.clone(), _permit: permit })
     }
 
     pub async fn receive<M: Message + Default>(&mut self) -> Result<M, LinkError> {
-        self.stream.receiver.receive().await.map_err(|error| self.explain(error))
+        self.stream.receiver.receive().await.map_err(|error| self.link_error(error))
     }
 
     /// The next raw message, or `None` at the end.
     pub async fn receive_bytes(&mut self) -> Result<Option<Bytes>, LinkError> {
-        self.stream.receiver.receive_bytes().await.map_err(|error| self.explain(error))
+        self.stream.receiver.receive_bytes().await.map_err(|error| self.link_error(error))
     }
 
-    /// Up to `most` items of a list, and whether there were more.
+    /// Receives up to `limit` items of a list. Also returns whether there were more.
     pub async fn receive_list<M: Message + Default>(
         mut self,
-        most: usize,
+        limit: usize,
     ) -> Result<(Vec<M>, bool), LinkError> {
         let (mut items, mut size) = (Vec::new(), 0);
         while let Some(bytes) = self.receive_bytes().await? {
             size += bytes.len();
-            if items.len() == most || size > MAX_LIST_BYTES {
+            if items.len() == limit || size > MAX_LIST_BYTES {
                 return Ok((items, true));
             }
             items.push(M::decode(bytes).map_err(|_| self.reject("an item that does not decode"))?);
@@ -75,28 +76,28 @@ impl Call {
         self.receive().await
     }
 
-    /// Ends the whole link, because the guest sent `what`.
+    /// Closes the whole link, because the guest broke the protocol by sending `what`.
     pub fn reject(&self, what: &'static str) -> LinkError {
         self.link.end(LinkError::Misbehaved(what));
         LinkError::Misbehaved(what)
     }
 
-    /// The pipe holds `room` in place of the call's own.
+    /// Turns the call into a byte pipe, which holds `permit` in place of the call's own.
     pub(super) fn into_pipe(
         self,
         buffer: usize,
-        room: Option<OwnedSemaphorePermit>,
+        permit: Option<OwnedSemaphorePermit>,
     ) -> DuplexStream {
         let (ours, theirs) = tokio::io::duplex(buffer);
         let Self { stream, .. } = self;
         tokio::spawn(async move {
             stream.splice(ours).await;
-            drop(room);
+            drop(permit);
         });
         theirs
     }
 
-    fn explain(&self, error: StreamError) -> LinkError {
+    fn link_error(&self, error: StreamError) -> LinkError {
         match error {
             StreamError::Gone => self.link.reason(),
             StreamError::Fault(fault) => LinkError::Refused(fault),

@@ -1,12 +1,7 @@
-//! What can go wrong with a call to a guest, and how a client hears of it.
+//! What can go wrong with a call to a guest.
 
-use berth_shared::status;
-use berth_wire::message::{Cause, Fault};
+use berth_wire::message::Fault;
 use berth_wire::{Broken, greeting};
-use tonic::{Code, Status};
-
-/// A status travels in headers, which clients limit to 8 KiB once it is escaped and repeated.
-const MAX_STATUS_TEXT: usize = 1024;
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum LinkError {
@@ -23,21 +18,9 @@ pub enum LinkError {
     Version { guest: u32 },
     #[error("the sandbox has {} calls in progress; let some end", super::MAX_CALLS)]
     Busy,
-    /// The guest is well, and answered with this.
+    /// The guest is healthy, and answered the call with this error.
     #[error("{}", .0.message)]
     Refused(Fault),
-}
-
-impl LinkError {
-    /// The status for a call that must not simply be repeated if it may have reached the guest.
-    pub fn into_status_of_effect(self) -> Status {
-        match self {
-            Self::Lost | Self::Misbehaved(_) | Self::Silent => {
-                outcome_unknown(format!("{self}, so the outcome is unknown"))
-            }
-            Self::Closed | Self::Version { .. } | Self::Busy | Self::Refused(_) => self.into(),
-        }
-    }
 }
 
 impl From<Broken> for LinkError {
@@ -47,32 +30,4 @@ impl From<Broken> for LinkError {
             Broken::Violation(what) => Self::Misbehaved(what),
         }
     }
-}
-
-impl From<LinkError> for Status {
-    fn from(error: LinkError) -> Self {
-        let mut fault = match error {
-            LinkError::Refused(fault) => fault,
-            LinkError::Busy => return Status::resource_exhausted(error.to_string()),
-            _ => return Status::unavailable(error.to_string()),
-        };
-        let mut message = std::mem::take(&mut fault.message);
-        message.truncate(message.floor_char_boundary(MAX_STATUS_TEXT));
-        let code = match fault.cause() {
-            Cause::Invalid => return status::invalid(&fault.field, message),
-            Cause::Expired => return outcome_unknown(message),
-            Cause::Internal => Code::Internal,
-            Cause::NotFound => Code::NotFound,
-            Cause::Exists => Code::AlreadyExists,
-            Cause::Denied => Code::PermissionDenied,
-            Cause::Unready | Cause::Unsupported => Code::FailedPrecondition,
-            Cause::Exhausted => Code::ResourceExhausted,
-            Cause::Cancelled => Code::Cancelled,
-        };
-        Status::new(code, message)
-    }
-}
-
-fn outcome_unknown(message: String) -> Status {
-    status::with_reason(Code::Aborted, berth_shared::reason::OUTCOME_UNKNOWN, message)
 }

@@ -1,12 +1,16 @@
 //! The service's end of the connection to one guest.
 //!
-//! A guest shares its container with the user's code, so nothing that it says is trusted. Whatever
-//! it sends, or fails to send, ends at most its own link.
+//! A guest shares its container with the user's code, so nothing that it sends is trusted. Whatever
+//! it sends or fails to send, the worst result is that its own link is closed. The link works over
+//! any pair of byte streams, and knows nothing of containers.
 
 mod call;
 mod error;
 #[cfg(test)]
+pub mod fake_guest;
+#[cfg(test)]
 mod tests;
+pub mod tree;
 
 use std::io;
 use std::sync::{Arc, Weak};
@@ -26,20 +30,21 @@ use tokio_util::io::StreamReader;
 
 /// The guest, as a static executable.
 pub static GUEST_BINARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/guest"));
-/// What the guest needs to start and kill the user's processes, and to save and restore their files.
+/// The capabilities that the guest needs to start and kill the user's processes, and to save and
+/// restore their files.
 pub const CAPABILITIES: [&str; 6] = ["CHOWN", "DAC_OVERRIDE", "FOWNER", "KILL", "SETGID", "SETUID"];
 
-/// How long a guest may take over anything that does not wait for the user's code.
-const PATIENCE: Duration = Duration::from_secs(30);
+/// The timeout for any call that does not wait for the user's code.
+const CONTROL_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_CALLS: usize = 256;
-/// One that stalls holds about 1 MiB of the service's memory.
+/// The limit for one guest. Each stalled connection holds about 1 MiB of the service's memory.
 pub const MAX_PROXY_CONNECTIONS: usize = 256;
-/// How many connections past that limit are being told so at once.
+/// How many connections over that limit may be waiting for their error response at once.
 const MAX_PROXY_REFUSALS: usize = 128;
 const TREE_BUFFER: usize = 256 << 10;
 const PROXY_BUFFER: usize = 64 << 10;
 
-/// Dropping the last clone ends the connection. The guest goes on.
+/// A handle to the connection. Dropping the last clone closes it, and the guest keeps running.
 #[derive(Clone)]
 pub struct Link {
     shared: Arc<Shared>,
@@ -49,8 +54,8 @@ pub struct Link {
 
 pub enum ProxyConnection {
     Admitted(DuplexStream),
-    /// It is closed when this is dropped.
-    OneTooMany(Call),
+    /// The guest already has too many connections. Dropping the call closes this one.
+    OverLimit(Call),
 }
 
 struct Shared {
@@ -60,28 +65,28 @@ struct Shared {
     calls: Arc<Semaphore>,
     proxy_connections: Arc<Semaphore>,
     proxy_refusals: Arc<Semaphore>,
-    patience: Duration,
+    control_timeout: Duration,
 }
 
 impl Link {
-    /// Greets and configures the guest whose standard output and input these are.
+    /// Does the handshake with a guest over its `output` and `input`, and sends it `settings`.
     pub async fn connect(
         output: impl futures::Stream<Item = io::Result<Bytes>> + Send + Unpin + 'static,
         input: impl AsyncWrite + Send + Unpin + 'static,
         settings: Settings,
     ) -> Result<Self, LinkError> {
-        Self::connect_with_patience(output, input, settings, PATIENCE).await
+        Self::connect_with_timeout(output, input, settings, CONTROL_TIMEOUT).await
     }
 
-    async fn connect_with_patience(
+    async fn connect_with_timeout(
         output: impl futures::Stream<Item = io::Result<Bytes>> + Send + Unpin + 'static,
         mut to_guest: impl AsyncWrite + Send + Unpin + 'static,
         settings: Settings,
-        patience: Duration,
+        control_timeout: Duration,
     ) -> Result<Self, LinkError> {
         let mut from_guest = StreamReader::new(output);
         let greet = greeting::greet(&mut from_guest, &mut to_guest, uuid::Uuid::new_v4().as_u128());
-        match timeout(patience, greet).await {
+        match timeout(control_timeout, greet).await {
             Ok(Ok(greeting::VERSION)) => {}
             Ok(Ok(guest)) => return Err(LinkError::Version { guest }),
             Ok(Err(_)) => return Err(LinkError::Lost),
@@ -94,14 +99,14 @@ impl Link {
             calls: Arc::new(Semaphore::new(MAX_CALLS)),
             proxy_connections: Arc::new(Semaphore::new(MAX_PROXY_CONNECTIONS)),
             proxy_refusals: Arc::new(Semaphore::new(MAX_PROXY_REFUSALS)),
-            patience,
+            control_timeout,
         });
         let (connection, owner) = (shared.connection.clone(), Arc::downgrade(&shared));
         let mut ended = shared.ended.subscribe();
         tokio::spawn(async move {
             let reason = tokio::select! {
                 broken = connection.run(&mut from_guest, &mut to_guest, None::<fn(Stream)>) => broken.into(),
-                () = silence(&owner, patience) => LinkError::Silent,
+                () = until_unresponsive(&owner, control_timeout) => LinkError::Silent,
                 _ = ended.changed() => return,
             };
             if let Some(shared) = owner.upgrade() {
@@ -126,7 +131,7 @@ impl Link {
         self.takes_secrets
     }
 
-    /// Names this start of the guest.
+    /// Identifies this run of the guest. It changes whenever the guest restarts.
     pub fn boot_id(&self) -> &str {
         &self.boot_id
     }
@@ -146,13 +151,13 @@ impl Link {
         self.shared.end(LinkError::Lost);
     }
 
-    /// Returns when the execution has ended or can never start. It is never refused as one call too
-    /// many, since it is how a caller makes room.
+    /// Returns once the execution has ended or can never start. This is exempt from the limit on
+    /// calls, since cancelling is how a caller gets back under it.
     pub async fn cancel(&self, execution_id: &str) -> Result<(), LinkError> {
         self.shared.control(message::Call::Cancel(execution_id.to_owned())).await
     }
 
-    /// Returns when every process of the user's is gone.
+    /// Kills all of the user's processes, and returns once they are gone.
     pub async fn kill_all(&self) -> Result<(), LinkError> {
         self.shared.control(message::Call::KillAll(())).await
     }
@@ -162,8 +167,8 @@ impl Link {
         self.shared.control(message::Call::StopWriters(())).await
     }
 
-    /// A pipe to `berth_tree::serve`.
-    pub async fn open_tree(&self) -> Result<DuplexStream, LinkError> {
+    /// Opens a pipe to `berth_tree::serve` in the guest.
+    async fn open_tree(&self) -> Result<DuplexStream, LinkError> {
         Ok(Call::start(&self.shared, message::Call::OpenTree(()), None)
             .await?
             .into_pipe(TREE_BUFFER, None))
@@ -171,21 +176,21 @@ impl Link {
 
     /// The next connection that a program makes to the guest's proxy port.
     pub async fn accept_proxy_connection(&self) -> Result<ProxyConnection, LinkError> {
-        let room = self.shared.proxy_refusals.clone().acquire_owned().await;
-        let room = room.map_err(|_| self.shared.reason())?;
+        let permit = self.shared.proxy_refusals.clone().acquire_owned().await;
+        let permit = permit.map_err(|_| self.shared.reason())?;
         let accept = message::Call::AcceptProxyConnection(());
-        let mut call = Call::start(&self.shared, accept, Some(room)).await?;
+        let mut call = Call::start(&self.shared, accept, Some(permit)).await?;
         call.receive::<()>().await?;
         Ok(match self.shared.proxy_connections.clone().try_acquire_owned() {
-            Ok(room) => ProxyConnection::Admitted(call.into_pipe(PROXY_BUFFER, Some(room))),
-            Err(_) => ProxyConnection::OneTooMany(call),
+            Ok(permit) => ProxyConnection::Admitted(call.into_pipe(PROXY_BUFFER, Some(permit))),
+            Err(_) => ProxyConnection::OverLimit(call),
         })
     }
 
     /// Starts a call on behalf of a client.
     pub async fn call(&self, request: message::Call) -> Result<Call, LinkError> {
-        let room = self.shared.calls.clone().try_acquire_owned().map_err(|_| LinkError::Busy)?;
-        Call::start(&self.shared, request, Some(room)).await
+        let permit = self.shared.calls.clone().try_acquire_owned().map_err(|_| LinkError::Busy)?;
+        Call::start(&self.shared, request, Some(permit)).await
     }
 
     /// Makes a call that has one answer.
@@ -203,10 +208,10 @@ impl Shared {
         request: message::Call,
     ) -> Result<M, LinkError> {
         let ask = async { Call::start(self, request, None).await?.receive().await };
-        timeout(self.patience, ask).await.unwrap_or(Err(LinkError::Silent))
+        timeout(self.control_timeout, ask).await.unwrap_or(Err(LinkError::Silent))
     }
 
-    /// The first reason stands.
+    /// Closes the link. Only the first reason is kept.
     fn end(&self, reason: LinkError) {
         self.ended.send_if_modified(|ended| ended.is_none() && ended.replace(reason).is_none());
         self.connection.close();
@@ -225,16 +230,20 @@ impl Drop for Shared {
 }
 
 /// Resolves when the guest has stopped answering.
-async fn silence(link: &Weak<Shared>, patience: Duration) {
-    // Counting misses, and not time, keeps a service that was itself frozen from blaming the guest.
-    const MISSES: u32 = 3;
+async fn until_unresponsive(link: &Weak<Shared>, control_timeout: Duration) {
+    // Count missed pings rather than elapsed time, so that a service which was itself suspended
+    // does not blame the guest.
+    const MAX_MISSED_PINGS: u32 = 3;
     let mut missed = 0;
-    while missed < MISSES {
+    while missed < MAX_MISSED_PINGS {
         if missed == 0 {
-            sleep(patience / MISSES).await;
+            sleep(control_timeout / MAX_MISSED_PINGS).await;
         }
         let Some(link) = link.upgrade() else { return };
-        let ping = timeout(patience / MISSES, link.control::<()>(message::Call::Ping(())));
+        let ping = timeout(
+            control_timeout / MAX_MISSED_PINGS,
+            link.control::<()>(message::Call::Ping(())),
+        );
         missed = if matches!(ping.await, Ok(Ok(()))) { 0 } else { missed + 1 };
     }
 }

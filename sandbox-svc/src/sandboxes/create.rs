@@ -1,4 +1,5 @@
-//! Creates a sandbox, from the warm pool if it can. One that fails or is cancelled leaves nothing.
+//! Creates a sandbox, from a warm pool if possible. A create that fails or is cancelled leaves
+//! nothing behind, and repeating one returns the sandbox that exists.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -9,17 +10,18 @@ use berth_api::sandbox::v1::BootCause;
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
-use super::{Sandbox, Sandboxes, Turn, Variables};
-use crate::error::{Error, Result};
+use super::error::{Error, Result};
+use super::launcher::Spare;
+use super::registry::{Record, Spec};
+use super::{Sandbox, SandboxGuard, Sandboxes, Variables};
+use crate::backend::{ContainerId, ImageId};
 use crate::ids::Key;
-use crate::launcher::Spare;
 use crate::link::{Secrets, Settings};
-use crate::registry::{Record, Spec};
 
 pub struct NewSandbox {
     pub spec: Spec,
-    /// Use exactly this image, whatever the spec's name for it now means.
-    pub image_id: Option<String>,
+    /// Use exactly this image, even if the spec's name now refers to another.
+    pub image_id: Option<ImageId>,
     pub labels: BTreeMap<String, String>,
     pub lifetime_end: Option<SystemTime>,
     pub snapshot_id: Option<String>,
@@ -38,23 +40,25 @@ impl Sandboxes {
         new: NewSandbox,
         secrets: Variables,
     ) -> Result<Arc<Record>> {
-        let hung_up = CancellationToken::new();
-        let _on_drop = hung_up.clone().drop_guard();
-        self.in_turn(key, async move |this, turn| {
-            if let Ok(existing) = this.get(turn.key()) {
-                let link = this.make_ready(&turn).await?;
-                // The boot that the first try gave them to may have ended.
+        let caller_gone = CancellationToken::new();
+        let _on_drop = caller_gone.clone().drop_guard();
+        self.with_lock(key, async move |this, guard| {
+            if let Ok(existing) = this.get(guard.key()) {
+                let link = this.make_ready(&guard).await?;
+                // This is a retry, and the boot that the first attempt gave the secrets to may have
+                // ended.
                 if existing.record().needs_secrets && !secrets.is_empty() {
                     this.set_variables(&existing, &link, None, Some(secrets)).await?;
                 }
                 return Ok(existing.record());
             }
-            this.create_new(&turn, new, secrets, &hung_up).await
+            this.create_new(&guard, new, secrets, &caller_gone).await
         })
         .await
     }
 
-    pub(super) fn check_room(&self) -> Result<()> {
+    /// Fails if the node is draining or short of disk.
+    pub(super) fn check_accepting(&self) -> Result<()> {
         if self.draining.load(Ordering::Relaxed) {
             return Err(Error::Draining);
         }
@@ -63,21 +67,20 @@ impl Sandboxes {
 
     async fn create_new(
         self: &Arc<Self>,
-        turn: &Turn,
+        guard: &SandboxGuard,
         new: NewSandbox,
         secrets: Variables,
-        hung_up: &CancellationToken,
+        caller_gone: &CancellationToken,
     ) -> Result<Arc<Record>> {
-        let (key, started) = (turn.key(), Instant::now());
-        self.check_room()?;
+        let (key, started) = (guard.key(), Instant::now());
+        self.check_accepting()?;
         let reservation = self.parts.capacity.reserve(new.spec.memory())?;
         let contents = match &new.snapshot_id {
             Some(id) => {
-                let (ticket, snapshot) =
-                    (self.parts.store.in_flight.register(key, None), key.sibling(id));
-                let contents =
-                    ticket.unless_cancelled(self.contents_that_fit(&snapshot, &new.spec));
-                Some((contents.await??, ticket))
+                let copy = self.parts.store.in_flight.register(key, None);
+                let snapshot = key.sibling(id);
+                let contents = copy.unless_cancelled(self.contents_that_fit(&snapshot, &new.spec));
+                Some((contents.await??, copy))
             }
             None => None,
         };
@@ -87,13 +90,13 @@ impl Sandboxes {
             needs_secrets,
             ..self.parts.launcher.settings(&new.spec)
         };
-        let (spare, source) = self.obtain_spare(key, &new, settings, hung_up).await?;
+        let (spare, source) = self.obtain_spare(key, &new, settings, caller_gone).await?;
 
         let record = Record {
             tenant: key.tenant.clone(),
             sandbox_id: key.id.clone(),
             spec: new.spec,
-            image_id: spare.image_id.clone(),
+            image_id: spare.image_id.as_str().into(),
             labels: new.labels,
             create_time: SystemTime::now().into(),
             lifetime_end: new.lifetime_end.map(Into::into),
@@ -106,28 +109,28 @@ impl Sandboxes {
             files_lost: false,
             needs_secrets,
         };
-        if let Err(error) = self.commit(&spare, record.clone()).await {
+        if let Err(error) = self.save_record(&spare, record.clone()).await {
             self.parts.launcher.discard(spare).await;
             return Err(error);
         }
-        // The hold outlasts the insert, so a sweep always finds one of the two.
+        // The hold is kept until after the insert, so a sweep always sees one or the other.
         let Spare { hold, guest, .. } = spare;
         let (container, link) = (guest.container.clone(), guest.link.clone());
-        let registry = self.parts.launcher.registry.clone();
+        let registry = self.parts.registry.clone();
         let sandbox = Sandbox::new(registry, hold.files, record, Some(reservation));
         sandbox.connect(guest, &self.parts.launcher.egress);
         self.table.write().insert(key.clone(), sandbox.clone());
 
-        let filling = async {
+        let restoring = async {
             match contents {
-                Some((contents, ticket)) => {
-                    self.put_files_back(&sandbox, &link, contents, &ticket).await
+                Some((contents, copy)) => {
+                    self.restore_files(&sandbox, &link, contents, &copy).await
                 }
                 None => Ok(()),
             }
         };
         if let Err(error) =
-            hung_up.run_until_cancelled(filling).await.unwrap_or(Err(Error::Cancelled))
+            caller_gone.run_until_cancelled(restoring).await.unwrap_or(Err(Error::Cancelled))
         {
             sandbox.disconnect();
             self.remove(&sandbox).await?;
@@ -142,15 +145,16 @@ impl Sandboxes {
         Ok(record)
     }
 
+    /// A spare with `settings` applied, and whether it was `warm` or `cold`.
     async fn obtain_spare(
         &self,
         key: &Key,
         new: &NewSandbox,
         settings: Settings,
-        hung_up: &CancellationToken,
+        caller_gone: &CancellationToken,
     ) -> Result<(Spare, &'static str)> {
         let NewSandbox { spec, image_id, .. } = new;
-        if let Some(spare) = self.parts.pool.take(&key.tenant, spec, image_id.as_deref()) {
+        if let Some(spare) = self.parts.pools.take(&key.tenant, spec, image_id.as_ref()) {
             if settings == Settings::default()
                 || spare.guest.link.configure(settings.clone()).await.is_ok()
             {
@@ -158,38 +162,40 @@ impl Sandboxes {
             }
             self.parts.launcher.discard(spare).await;
         }
-        let image = self.image_for(&key.tenant, spec, image_id.as_deref());
-        let image_id = hung_up.run_until_cancelled(image).await.ok_or(Error::Cancelled)??;
-        Ok((self.parts.launcher.spare(spec, image_id, settings).await?, "cold"))
+        let image = self.image_for(&key.tenant, spec, image_id.as_ref());
+        let image_id = caller_gone.run_until_cancelled(image).await.ok_or(Error::Cancelled)??;
+        Ok((self.parts.launcher.start_spare(spec, image_id, settings).await?, "cold"))
     }
 
-    /// The preferred image if the engine still has it, or else whatever the spec now means.
+    /// The preferred image if the backend still has it, or else the one that the spec resolves to
+    /// now.
     pub(super) async fn image_for(
         &self,
         tenant: &str,
         spec: &Spec,
-        preferred: Option<&str>,
-    ) -> Result<String> {
+        preferred: Option<&ImageId>,
+    ) -> Result<ImageId> {
         if let Some(id) = preferred
-            && let Some(image) = self.parts.launcher.engine.image(id).await?
+            && self.parts.backend.has_image(id).await?
         {
-            return Ok(image.id);
+            return Ok(id.clone());
         }
-        Ok(self.parts.images.resolve(tenant, &spec.image, &spec.setup).await?)
+        self.parts.images.resolve(tenant, &spec.image, &spec.setup).await
     }
 
-    async fn commit(&self, spare: &Spare, record: Record) -> Result<()> {
+    async fn save_record(&self, spare: &Spare, record: Record) -> Result<()> {
         self.parts.free_space.measure_if_unknown(&spare.guest.link).await;
-        self.check_room()?;
+        self.check_accepting()?;
         let files = spare.hold.files;
-        Ok(self.parts.launcher.registry.with(move |registry| registry.save(files, &record)).await?)
+        Ok(self.parts.registry.with(move |registry| registry.save(files, &record)).await?)
     }
 
-    /// What needs the engine, and so waits until the caller has its answer.
-    async fn after_create(self: Arc<Self>, sandbox: Arc<Sandbox>, container: String) {
-        if let Err(error) = self.parts.launcher.engine.mark_used(&container, sandbox.files).await {
-            tracing::debug!(%error, "renaming a container is left to the next sweep");
+    /// The part of a create that calls the backend. It runs in the background, to keep a warm
+    /// create fast.
+    async fn after_create(self: Arc<Self>, sandbox: Arc<Sandbox>, container: ContainerId) {
+        if let Err(error) = self.parts.backend.mark_used(&container, sandbox.files).await {
+            tracing::debug!(%error, "marking a container as used is left to the next sweep");
         }
-        self.parts.pool.note_use(&sandbox.key.tenant, &sandbox.record().spec);
+        self.parts.pools.record_use(&sandbox.key.tenant, &sandbox.record().spec);
     }
 }

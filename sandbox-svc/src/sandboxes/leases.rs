@@ -1,18 +1,19 @@
-//! Fences out a caller that has been replaced.
+//! Rejects calls from a caller whose lease has passed to another. The record keeps each holder's
+//! highest epoch, so this holds across restarts.
 
 use std::sync::Arc;
 
 use berth_api::sandbox::v1::Lease;
 
 use super::Sandbox;
-use crate::error::{Error, Result};
+use super::error::{Error, Result};
 
-/// Past this, the holder whose epoch rose longest ago is forgotten.
+/// Beyond this many holders, the one whose epoch was raised longest ago is forgotten.
 const MAX_HOLDERS: usize = 1024;
 
 impl Sandbox {
-    /// Refuses a stale lease. Only the first call of a new epoch writes to disk.
-    pub(super) async fn admit(self: &Arc<Self>, lease: Option<&Lease>) -> Result<()> {
+    /// Fails if the lease is stale. Only the first call with a new epoch writes to disk.
+    pub(super) async fn check_lease(self: &Arc<Self>, lease: Option<&Lease>) -> Result<()> {
         let Some(lease) = lease else { return Ok(()) };
         if is_current(&self.record().leases, lease)? {
             return Ok(());

@@ -1,17 +1,26 @@
-//! The sandboxes of this service, and their lifecycle.
+//! This node's sandboxes and their lifecycle.
 //!
-//! A call to a live sandbox costs one look-up. Anything that changes a sandbox first waits for its
-//! [`Turn`], and then runs in a task of its own, so that a caller who hangs up cannot leave it half
-//! done. Only a crash can, and a sweep mends that.
+//! A call to a running sandbox costs one table look-up. Anything that changes a sandbox first takes
+//! its lock, and then runs in a task of its own, so a caller that disconnects cannot leave the
+//! change half done. A crash can, and the sweep in [`reconcile`] then finishes or undoes it.
 
 mod capacity;
 mod create;
+mod disk;
+mod error;
 mod fork;
+mod holds;
+mod images;
+mod launcher;
 mod leases;
-mod retire;
+mod locks;
+pub mod maintenance;
+mod pools;
+mod reconcile;
+mod registry;
 mod sandbox;
 mod snapshots;
-mod turns;
+mod teardown;
 mod variables;
 mod wake;
 
@@ -26,25 +35,31 @@ use parking_lot::RwLock;
 use tokio_util::task::TaskTracker;
 use tracing::Instrument;
 
-pub use capacity::{Capacity, Load};
-pub use create::NewSandbox;
-pub use sandbox::Sandbox;
-pub use turns::Turn;
-pub use variables::Variables;
-
-use crate::disk::FreeSpace;
-use crate::error::{Error, Result};
+pub use self::capacity::{Capacity, Load};
+pub use self::create::NewSandbox;
+pub use self::disk::FreeSpace;
+pub use self::error::Error;
+use self::error::Result;
+pub use self::holds::Holds;
+pub use self::images::{BuildSettings, Images};
+pub use self::launcher::Launcher;
+use self::locks::{Locks, SandboxGuard};
+pub use self::pools::{PoolSettings, WarmPools};
+pub use self::reconcile::GracePeriods;
+pub use self::registry::{Registry, Spec};
+use self::sandbox::Sandbox;
+pub use self::variables::Variables;
+use crate::backend::Backend;
 use crate::ids::Key;
-use crate::images::Images;
-use crate::launcher::Launcher;
-use crate::pool::Pool;
 use crate::snapshots::Store;
 
-/// What the lifecycle works with.
+/// The components that the lifecycle uses.
 pub struct Parts {
+    pub backend: Arc<Backend>,
+    pub registry: Arc<Registry>,
     pub launcher: Arc<Launcher>,
     pub images: Arc<Images>,
-    pub pool: Pool,
+    pub pools: WarmPools,
     pub store: Store,
     pub capacity: Capacity,
     pub free_space: FreeSpace,
@@ -54,16 +69,16 @@ pub struct Parts {
 pub struct Sandboxes {
     pub parts: Parts,
     table: RwLock<BTreeMap<Key, Arc<Sandbox>>>,
-    turns: turns::Turns,
+    locks: Locks,
     changes: TaskTracker,
     draining: AtomicBool,
     started: SystemTime,
 }
 
 impl Sandboxes {
-    /// Reads the records. Each sandbox is reconnected by the first sweep or the first call.
+    /// Loads the records. Each sandbox is reconnected later, by the first sweep or the first call.
     pub fn load(parts: Parts) -> anyhow::Result<Arc<Self>> {
-        let registry = &parts.launcher.registry;
+        let registry = &parts.registry;
         let mut table = BTreeMap::new();
         for (files, record) in registry.records()? {
             let reservation =
@@ -72,11 +87,11 @@ impl Sandboxes {
             table.insert(sandbox.key.clone(), sandbox);
         }
         let draining = registry.is_draining();
-        parts.pool.set_paused(draining);
+        parts.pools.set_paused(draining);
         Ok(Arc::new(Self {
             parts,
             table: RwLock::new(table),
-            turns: turns::Turns::default(),
+            locks: Locks::default(),
             changes: TaskTracker::new(),
             draining: draining.into(),
             started: SystemTime::now(),
@@ -111,15 +126,15 @@ impl Sandboxes {
             .collect()
     }
 
-    /// What is known without asking the engine or the snapshot store.
+    /// The node's status, as far as it is known without asking the backend or the snapshot store.
     pub fn node(&self) -> pb::Node {
-        let Parts { launcher, pool, store, capacity, free_space, .. } = &self.parts;
+        let Parts { backend, pools, store, capacity, free_space, .. } = &self.parts;
         let (used, table) = (capacity.used(), self.table.read());
         let parked =
             table.values().filter(|sandbox| sandbox.record().state() == SandboxState::Parked);
         let tenants: BTreeSet<_> = table.keys().map(|key| &key.tenant).collect();
         pb::Node {
-            instance: launcher.engine.instance().into(),
+            instance: backend.instance().into(),
             draining: self.draining.load(Ordering::Relaxed),
             running_sandboxes: used.sandboxes as i32,
             max_sandboxes: capacity.limit.sandboxes as i32,
@@ -129,40 +144,37 @@ impl Sandboxes {
             tenants: tenants.into_iter().cloned().collect(),
             engine_error: String::new(),
             parked_sandboxes: parked.count() as i32,
-            warm_containers: pool.links().len() as i32,
+            warm_containers: pools.links().len() as i32,
             disk_low: free_space.check().is_err(),
         }
     }
 
     pub async fn set_draining(&self, draining: bool) -> Result<()> {
-        self.parts.launcher.registry.with(move |registry| registry.set_draining(draining)).await?;
+        self.parts.registry.with(move |registry| registry.set_draining(draining)).await?;
         self.draining.store(draining, Ordering::Relaxed);
-        self.parts.pool.set_paused(draining);
+        self.parts.pools.set_paused(draining);
         tracing::info!(draining, "draining was set");
         Ok(())
     }
 
-    /// The sandbox's turn, unless something is happening to it.
-    pub fn free_turn(&self, key: &Key) -> Option<Turn> {
-        self.turns.if_free(key)
-    }
-
-    /// Waits for the changes that are under way.
-    pub async fn settle(&self) {
+    /// Waits for the changes that are in progress.
+    pub async fn wait_for_changes(&self) {
         self.changes.close();
         self.changes.wait().await;
     }
 
-    async fn in_turn<T, F>(
+    /// Runs `change` under the sandbox's lock, in a task that finishes even if the caller is
+    /// dropped.
+    async fn with_lock<T, F>(
         self: &Arc<Self>,
         key: &Key,
-        change: impl FnOnce(Arc<Self>, Turn) -> F,
+        change: impl FnOnce(Arc<Self>, SandboxGuard) -> F,
     ) -> Result<T>
     where
         T: Send + 'static,
         F: Future<Output = Result<T>> + Send + 'static,
     {
-        let turn = self.turns.wait(key).await;
-        self.changes.spawn(change(self.clone(), turn).in_current_span()).await?
+        let guard = self.locks.lock(key).await;
+        self.changes.spawn(change(self.clone(), guard).in_current_span()).await?
     }
 }

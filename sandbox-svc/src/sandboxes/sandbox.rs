@@ -1,4 +1,5 @@
-//! One sandbox: its record, and its guest while it has one.
+//! One sandbox: its record, and the connection to its guest while it has one. The record in memory
+//! changes only after the one on disk has.
 
 use std::sync::Arc;
 
@@ -7,20 +8,20 @@ use tokio_util::sync::DropGuard;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::capacity::Reservation;
+use super::error::{Error, Result};
+use super::registry::{Record, Registry};
+use crate::backend::Guest;
 use crate::egress::Egress;
-use crate::error::{Error, Result};
 use crate::ids::{FilesId, Key};
-use crate::launcher::Guest;
 use crate::link::Link;
-use crate::registry::{Record, Registry};
 
 pub struct Sandbox {
     pub key: Key,
     pub files: FilesId,
     registry: Arc<Registry>,
-    /// Never held across I/O, so a call to a live sandbox does not wait for it.
+    /// Never held across I/O, so a call to a running sandbox does not wait for the disk.
     state: Mutex<State>,
-    /// Whether the record has been dropped. Held while the record is written.
+    /// Whether the record has been deleted. This lock is held while the record is written.
     deleted: Mutex<bool>,
 }
 
@@ -59,7 +60,7 @@ impl Sandbox {
         (!link.is_closed()).then(|| link.clone())
     }
 
-    /// The connection, if calls may use it as it is.
+    /// The connection, if it is up and no restore is pending.
     pub fn ready_link(&self) -> Option<Link> {
         self.link().filter(|_| self.record().restoring.is_none())
     }
@@ -84,7 +85,8 @@ impl Sandbox {
         self.state.lock().reservation = reservation;
     }
 
-    /// Changes the record: on disk first, then in memory. It finishes even if it is dropped.
+    /// Changes the record, on disk first and then in memory. The change completes even if the
+    /// future is dropped.
     pub async fn update(
         self: &Arc<Self>,
         change: impl FnOnce(&mut Record) -> Result<()> + Send + 'static,
@@ -107,12 +109,12 @@ impl Sandbox {
         tokio::task::spawn_blocking(write).await?
     }
 
-    /// Drops the record, and leaves a note in its place that the files are to be removed.
-    pub async fn doom(self: &Arc<Self>) -> Result<()> {
+    /// Replaces the record with a marker that says that the files are to be deleted.
+    pub async fn delete_record(self: &Arc<Self>) -> Result<()> {
         let sandbox = self.clone();
         let write = move || {
             let mut deleted = sandbox.deleted.lock();
-            sandbox.registry.doom(sandbox.files)?;
+            sandbox.registry.mark_pending_delete(sandbox.files)?;
             *deleted = true;
             sandbox.set_reservation(None);
             Ok(())
@@ -121,7 +123,7 @@ impl Sandbox {
     }
 }
 
-/// The next call or sweep reconnects.
+/// Logs the loss of a connection. The next call or sweep reconnects.
 async fn report_loss(Key { tenant, id: sandbox_id }: Key, link: Link) {
     let cause = link.closed().await;
     tracing::warn!(tenant, sandbox_id, %cause, "lost a sandbox's guest");

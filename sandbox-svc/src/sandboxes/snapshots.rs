@@ -1,4 +1,7 @@
-//! Snapshot and restore, as they affect a sandbox's lifecycle.
+//! Takes and restores a sandbox's snapshots under the right locks.
+//!
+//! A restore is noted in the record before it changes any file. So one that is interrupted is
+//! resumed before the sandbox serves another call.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -7,30 +10,34 @@ use berth_api::sandbox::v1::Lease;
 use bytesize::ByteSize;
 use tracing::Instrument;
 
-use super::{Sandbox, Sandboxes, Turn};
-use crate::error::{Error, Result};
+use super::error::{Error, Result};
+use super::registry::{Record, Spec};
+use super::{Sandbox, SandboxGuard, Sandboxes};
+use crate::backend::FilesStatus;
 use crate::ids::Key;
 use crate::link::Link;
-use crate::registry::{Record, Spec};
 use crate::snapshots::{
-    Contents, Order, Root, SaveOptions, SnapshotError, Ticket, refuse_left_out,
+    Contents, CopyHandle, Damage, FilesProblem, Root, SaveOptions, SaveRequest, SnapshotError,
+    fail_if_left_out,
 };
 
 impl Sandboxes {
-    /// It goes on if the caller hangs up. Only deleting the sandbox or the snapshot cancels it.
+    /// Takes a snapshot. This continues if the caller disconnects, and only deleting the sandbox or
+    /// the snapshot cancels it.
     pub async fn snapshot(
         self: &Arc<Self>,
         key: &Key,
         id: String,
         options: SaveOptions,
     ) -> Result<Root> {
-        let ticket = self.parts.store.in_flight.register(key, Some(&id));
-        let files_turn = ticket.unless_cancelled(self.turns.wait_for_files(key)).await?;
+        let copy = self.parts.store.in_flight.register(key, Some(&id));
+        let files_guard = copy.unless_cancelled(self.locks.lock_files(key)).await?;
         let (this, key, snapshot) = (self.clone(), key.clone(), key.sibling(id));
         let work = async move {
-            let (_files_turn, started) = (files_turn, Instant::now());
-            let replaces = match ticket
-                .unless_cancelled(this.taken_before(&key, &snapshot, options.verify))
+            let _files_guard = files_guard;
+            let started = Instant::now();
+            let replaces = match copy
+                .unless_cancelled(this.existing_snapshot(&key, &snapshot, options.verify))
                 .await?
             {
                 Ok(Some(existing)) => return Ok(existing),
@@ -38,59 +45,71 @@ impl Sandboxes {
                 Err(Error::Snapshot(SnapshotError::Damaged(_))) if options.verify => true,
                 Err(error) => return Err(error),
             };
-            let turn = ticket.unless_cancelled(this.turns.wait(&key)).await?;
+            let guard = copy.unless_cancelled(this.locks.lock(&key)).await?;
             let sandbox = this.get(&key)?;
-            let order = Order {
+            let request = SaveRequest {
                 snapshot: &snapshot,
                 sandbox_id: &key.id,
                 labels: &sandbox.record().labels,
                 options: &options,
                 replaces,
-                ticket: &ticket,
-                baseline: &this.parts.launcher.registry.baseline_path(sandbox.files),
+                copy: &copy,
+                baseline: &this.parts.registry.baseline_path(sandbox.files),
                 max_bytes: max_snapshot_bytes(&sandbox.record().spec),
             };
-            let root = this.save(turn, &sandbox, &order).await?;
+            let root = this.save(guard, &sandbox, &request).await?;
             metrics::histogram!("berth_sandbox_snapshot_seconds").record(started.elapsed());
             Ok(root)
         };
         self.changes.spawn(work.in_current_span()).await?
     }
 
-    async fn taken_before(&self, key: &Key, snapshot: &Key, verify: bool) -> Result<Option<Root>> {
+    async fn existing_snapshot(
+        &self,
+        key: &Key,
+        snapshot: &Key,
+        verify: bool,
+    ) -> Result<Option<Root>> {
         let Some(existing) = self.parts.store.find(snapshot).await? else { return Ok(None) };
         if existing.snapshot.sandbox_id != key.id {
             return Err(Error::Taken { kind: "snapshot", id: snapshot.id.clone() });
         }
         if verify {
             if existing.missed_some {
-                return Err(SnapshotError::Damaged("it may lack files that moved".into()).into());
+                return Err(SnapshotError::Damaged(Damage::MayBeIncomplete).into());
             }
             self.parts.store.check(snapshot).await?;
-            refuse_left_out(&existing.snapshot.left_out)?;
+            fail_if_left_out(&existing.snapshot.left_out)?;
         }
         Ok(Some(existing))
     }
 
-    async fn save(&self, turn: Turn, sandbox: &Arc<Sandbox>, order: &Order<'_>) -> Result<Root> {
+    async fn save(
+        &self,
+        guard: SandboxGuard,
+        sandbox: &Arc<Sandbox>,
+        request: &SaveRequest<'_>,
+    ) -> Result<Root> {
         let record = sandbox.record();
         if !record.is_parked() {
-            let link = self.make_ready(&turn).await?;
-            // A command needs the turn to reconnect, and must not wait for the copy.
-            drop(turn);
-            return Ok(self.parts.store.save(&link, order).await?);
+            let link = self.make_ready(&guard).await?;
+            // A command needs the lock to reconnect, and must not wait for the copy.
+            drop(guard);
+            return Ok(self.parts.store.save(&link, request).await?);
         }
-        // A guest of its own reads the files, so the sandbox stays parked and takes no capacity.
-        if record.files_lost || !self.parts.launcher.engine.has_volumes(sandbox.files).await? {
+        // A temporary guest reads the files, so the sandbox stays parked and uses no capacity.
+        if record.files_lost
+            || self.parts.backend.files_status(sandbox.files).await? != FilesStatus::Intact
+        {
             return Err(Error::FilesLost);
         }
         let reader = self.new_guest(sandbox).await?;
         let saved = async {
             self.finish_restoring(sandbox, &reader.link).await?;
-            Ok(self.parts.store.save(&reader.link, order).await?)
+            Ok(self.parts.store.save(&reader.link, request).await?)
         };
         let saved = saved.await;
-        self.parts.launcher.engine.remove_container(&reader.container).await?;
+        self.parts.backend.stop_container(&reader.container).await?;
         saved
     }
 
@@ -100,24 +119,27 @@ impl Sandboxes {
         id: String,
         lease: Option<Lease>,
     ) -> Result<Arc<Record>> {
-        let ticket = self.parts.store.in_flight.register(key, None);
-        let files_turn = ticket.unless_cancelled(self.turns.wait_for_files(key)).await?;
-        self.in_turn(key, async move |this, turn| {
-            let _files_turn = files_turn;
-            let (sandbox, started) = (this.get(turn.key())?, Instant::now());
-            sandbox.admit(lease.as_ref()).await?;
-            // The live files are given up only for a snapshot that has been read to its end.
+        let copy = self.parts.store.in_flight.register(key, None);
+        let files_guard = copy.unless_cancelled(self.locks.lock_files(key)).await?;
+        self.with_lock(key, async move |this, guard| {
+            let _files_guard = files_guard;
+            let sandbox = this.get(guard.key())?;
+            let started = Instant::now();
+            sandbox.check_lease(lease.as_ref()).await?;
+            // Read the whole snapshot first, so that the current files are never replaced by a
+            // damaged one.
             let read = async {
-                let contents =
-                    this.contents_that_fit(&turn.key().sibling(id), &sandbox.record().spec).await?;
+                let contents = this
+                    .contents_that_fit(&guard.key().sibling(id), &sandbox.record().spec)
+                    .await?;
                 this.parts.store.check_contents(&contents).await?;
                 Ok::<_, Error>(contents)
             };
-            let contents = ticket.unless_cancelled(read).await??;
+            let contents = copy.unless_cancelled(read).await??;
             let link = this.connected(&sandbox).await?;
             set_restoring(&sandbox, Some(contents.id().into())).await?;
             link.kill_all().await?;
-            this.put_files_back(&sandbox, &link, contents, &ticket).await?;
+            this.restore_files(&sandbox, &link, contents, &copy).await?;
             metrics::histogram!("berth_sandbox_restore_seconds").record(started.elapsed());
             Ok(sandbox.record())
         })
@@ -128,56 +150,55 @@ impl Sandboxes {
         let contents = self.parts.store.contents(snapshot).await?;
         if contents.size() > max_snapshot_bytes(spec) {
             let size = ByteSize(contents.size());
-            let cause =
-                format!("the snapshot holds {size}; use a sandbox with a larger disk_bytes");
-            return Err(SnapshotError::Files(cause).into());
+            return Err(SnapshotError::Files(FilesProblem::SnapshotTooLarge { size }).into());
         }
         Ok(contents)
     }
 
-    /// Carries on with the restore that the record names, if it names one.
+    /// Resumes the restore that the record names, if there is one.
     pub(super) async fn finish_restoring(&self, sandbox: &Arc<Sandbox>, link: &Link) -> Result<()> {
         let Some(id) = sandbox.record().restoring.clone() else { return Ok(()) };
-        let ticket = self.parts.store.in_flight.register(&sandbox.key, None);
-        match ticket.unless_cancelled(self.parts.store.contents(&sandbox.key.sibling(id))).await? {
+        let copy = self.parts.store.in_flight.register(&sandbox.key, None);
+        match copy.unless_cancelled(self.parts.store.contents(&sandbox.key.sibling(id))).await? {
             Ok(contents) => {
                 link.kill_all().await?;
-                self.put_files_back(sandbox, link, contents, &ticket).await
+                self.restore_files(sandbox, link, contents, &copy).await
             }
-            Err(error) => conclude(sandbox, Err(error)).await,
+            Err(error) => end_restore(sandbox, Err(error)).await,
         }
     }
 
-    pub(super) async fn put_files_back(
+    pub(super) async fn restore_files(
         &self,
         sandbox: &Arc<Sandbox>,
         link: &Link,
         contents: Contents,
-        ticket: &Ticket,
+        copy: &CopyHandle,
     ) -> Result<()> {
-        let baseline = self.parts.launcher.registry.baseline_path(sandbox.files);
-        let restored = ticket.unless_cancelled(self.parts.store.restore(link, contents, &baseline));
-        conclude(sandbox, restored.await?).await
+        let baseline = self.parts.registry.baseline_path(sandbox.files);
+        let restored = copy.unless_cancelled(self.parts.store.restore(link, contents, &baseline));
+        end_restore(sandbox, restored.await?).await
     }
 }
 
-/// A restore that may yet succeed stays due. One that never will must not lock the sandbox for ever.
-async fn conclude(sandbox: &Arc<Sandbox>, outcome: Result<(), SnapshotError>) -> Result<()> {
-    if !outcome.as_ref().is_err_and(SnapshotError::is_passing) {
+/// Clears the pending restore, unless it failed in a way that a retry may fix. A restore that can
+/// never succeed must not block the sandbox forever.
+async fn end_restore(sandbox: &Arc<Sandbox>, result: Result<(), SnapshotError>) -> Result<()> {
+    if !result.as_ref().is_err_and(SnapshotError::is_transient) {
         set_restoring(sandbox, None).await?;
     }
-    Ok(outcome?)
+    Ok(result?)
 }
 
 async fn set_restoring(sandbox: &Arc<Sandbox>, snapshot_id: Option<String>) -> Result<()> {
-    let note = |record: &mut Record| {
+    let change = |record: &mut Record| {
         record.restoring = snapshot_id;
         Ok(())
     };
-    sandbox.update(note).await
+    sandbox.update(change).await
 }
 
-/// Roomy, since a sandbox that has just overrun its limit should still be able to move.
+/// Twice the disk limit, so that a sandbox which has just exceeded it can still be moved.
 fn max_snapshot_bytes(spec: &Spec) -> u64 {
     spec.resources.disk_bytes.unsigned_abs().saturating_mul(2)
 }

@@ -1,19 +1,19 @@
 //! Gives a sandbox new variables and secrets.
 //!
-//! The service passes secrets to the guest and keeps no copy, on disk or in memory. So no boot can
-//! start with old values: it waits until a caller gives it the current ones.
+//! The service passes secrets to the guest and keeps no copy, on disk or in memory. So a new boot
+//! can never start with old values: it waits until a caller sends the current ones.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::error::Result;
 use super::{Sandbox, Sandboxes};
-use crate::error::Result;
 use crate::link::{Link, Secrets, Settings};
 
 pub type Variables = BTreeMap<String, String>;
 
 impl Sandboxes {
-    /// Replaces whichever of the two is given. It needs no turn, so a snapshot does not hold it up.
+    /// Replaces whichever of the two is given. This takes no lock, so a snapshot does not delay it.
     pub(super) async fn set_variables(
         &self,
         sandbox: &Arc<Sandbox>,

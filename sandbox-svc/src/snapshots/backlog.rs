@@ -1,4 +1,5 @@
-//! What this service knows to be ready for collection.
+//! The queue of work for the collector: data that may now be unused, and snapshots to delete. It is
+//! only in memory. After a crash, a full collection finds the data again.
 
 use std::collections::HashMap;
 use std::time::{Duration, SystemTime};
@@ -8,8 +9,8 @@ use tokio::sync::Notify;
 
 use super::extents::Extents;
 
-/// The wait before trying again what failed, or what another service's copy still used.
-const RETRY_PAUSE: Duration = Duration::from_secs(3);
+/// The wait before retrying work that failed, or data that another service's copy was still using.
+const RETRY_DELAY: Duration = Duration::from_secs(3);
 
 #[derive(Default)]
 pub struct Backlog {
@@ -19,25 +20,25 @@ pub struct Backlog {
 
 #[derive(Default)]
 pub struct Work {
-    /// Data that has lost a user, and may have no other.
+    /// Data that a snapshot or copy has stopped using. Another may still use it.
     pub released: Extents,
-    pub unwanted: Vec<Unwanted>,
+    pub to_delete: Vec<Selector>,
 }
 
-/// Snapshots to delete, by how their ids start.
-pub struct Unwanted {
+/// Selects snapshots by the prefix of their id and by when they were begun.
+pub struct Selector {
     pub prefix: String,
-    /// Longer prefixes, of those that stay.
+    /// Longer prefixes to exclude.
     pub except: Vec<String>,
     pub begun_before: SystemTime,
 }
 
-impl Unwanted {
+impl Selector {
     pub fn starting_with(prefix: String) -> Self {
         Self { prefix, except: Vec::new(), begun_before: SystemTime::now() }
     }
 
-    pub(super) fn covers(&self, id: &str, begun: SystemTime) -> bool {
+    pub(super) fn matches(&self, id: &str, begun: SystemTime) -> bool {
         id.starts_with(&self.prefix)
             && begun <= self.begun_before
             && !self.except.iter().any(|prefix| id.starts_with(prefix))
@@ -50,15 +51,15 @@ impl Backlog {
         self.added.notify_one();
     }
 
-    /// Adds work that is not worth trying again at once.
+    /// Adds work without waking the collector, so it is retried after a delay.
     pub fn put_back(&self, tenant: &str, work: Work) {
         let mut tenants = self.tenants.lock();
         let waiting = tenants.entry(tenant.into()).or_default();
         waiting.released.add(&work.released);
-        waiting.unwanted.extend(work.unwanted);
+        waiting.to_delete.extend(work.to_delete);
     }
 
-    /// Has the tenant's work tried now, if there is any.
+    /// Wakes the collector if the tenant has work waiting.
     pub fn retry(&self, tenant: &str) {
         if self.tenants.lock().contains_key(tenant) {
             self.added.notify_one();
@@ -71,7 +72,7 @@ impl Backlog {
 
     /// Waits until work may be due, and returns the tenants that have some.
     pub async fn tenants(&self) -> Vec<String> {
-        let _ = tokio::time::timeout(RETRY_PAUSE, self.added.notified()).await;
+        let _ = tokio::time::timeout(RETRY_DELAY, self.added.notified()).await;
         self.tenants.lock().keys().cloned().collect()
     }
 }

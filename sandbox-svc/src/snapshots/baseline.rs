@@ -1,6 +1,7 @@
-//! What a sandbox's files were when it last matched a snapshot.
+//! A sandbox's baseline: the listing of the snapshot that it last matched, kept in the data
+//! directory.
 //!
-//! This is only a cache: without it the next snapshot or restore copies everything.
+//! This is only a cache. Without it, the next snapshot or restore copies everything.
 
 use std::collections::{BTreeSet, HashMap};
 use std::fs::{self, File};
@@ -15,7 +16,7 @@ use super::format::{Chunk, Item, looks_same};
 use super::store::blocking;
 use super::{Root, reserve};
 
-/// A pack this small is not worth moving out of.
+/// A pack this small is never treated as sparse.
 const SMALL_PACK_BYTES: u64 = 1 << 20;
 
 #[derive(Message)]
@@ -34,7 +35,8 @@ impl Baseline {
 
     pub(super) async fn load(path: &Path) -> Self {
         let stored = tokio::fs::read(path).await.map(Bytes::from).unwrap_or_default();
-        // It is written in place and not synced, so a crash can leave any mixture.
+        // The file is written in place and not synced, so a crash can corrupt it. The hash detects
+        // that.
         let body = stored.slice(stored.len().min(blake3::OUT_LEN)..);
         let intact = stored.starts_with(blake3::hash(&body).as_bytes());
         intact.then(|| Self::decode(body).ok()).flatten().unwrap_or_default()
@@ -45,7 +47,7 @@ impl Baseline {
         let mut file = File::open(path).ok()?;
         let mut start = Vec::new();
         (&mut file).take(64).read_to_end(&mut start).ok()?;
-        // After the hash and the field's key.
+        // Skip the hash and the field's key.
         let mut field = start.get(blake3::OUT_LEN + 1..)?.to_vec();
         let length = prost::decode_length_delimiter(&field[..]).ok()?;
         file.take(length as u64).read_to_end(&mut field).ok()?;
@@ -74,26 +76,27 @@ impl Baseline {
             && self.items.iter().zip(items).all(|(a, b)| a.is_same_as(b))
     }
 
-    /// Takes over the versions of the files that are the same in `others`, and says if any is new.
-    pub(super) fn learn_versions(&mut self, others: &[Item]) -> bool {
-        let mut learnt = false;
+    /// Copies the version of each file that is the same in `others`. Returns whether any version
+    /// changed.
+    pub(super) fn update_versions(&mut self, others: &[Item]) -> bool {
+        let mut changed = false;
         for item in &mut self.items {
             if let Some(other) =
                 find(others, &item.entry.path).filter(|other| other.is_same_as(item))
             {
-                learnt |= item.entry.version != other.entry.version;
+                changed |= item.entry.version != other.entry.version;
                 item.entry.version = other.entry.version;
             }
         }
-        learnt
+        changed
     }
 
     pub(super) fn chunks(&self) -> impl Iterator<Item = &Chunk> {
         self.items.iter().flat_map(|item| &item.chunks).chain(&self.root.pages)
     }
 
-    /// The packs that are mostly dead. The next snapshot stores their live chunks afresh, or one
-    /// small file would keep megabytes from ever being collected.
+    /// The packs that are mostly unused. The next snapshot stores their live chunks again, since
+    /// otherwise one small file could keep megabytes from being collected.
     pub(super) fn sparse_packs(&self) -> BTreeSet<u64> {
         let mut live = HashMap::<u64, u64>::new();
         for chunk in self.chunks() {
@@ -111,7 +114,7 @@ pub fn find<'a>(sorted: &'a [Item], path: &[u8]) -> Option<&'a Item> {
     sorted.binary_search_by(|item| item.entry.path[..].cmp(path)).ok().map(|found| &sorted[found])
 }
 
-/// The item with the content of a file that has certainly not changed since it was listed.
+/// The item for `file`, if the file has certainly not changed since that item was listed.
 pub fn unchanged<'a>(sorted: &'a [Item], file: &Entry) -> Option<&'a Item> {
     find(sorted, &file.path).filter(|item| {
         file.version != 0

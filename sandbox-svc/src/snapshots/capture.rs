@@ -1,4 +1,5 @@
-//! Reads a sandbox's files into chunks, while its processes go on changing them.
+//! Reads a sandbox's files into chunks, while its processes may still be changing them. The amount
+//! that a guest can make the service read is bounded.
 
 use std::collections::HashSet;
 use std::collections::hash_map::{self, HashMap};
@@ -6,32 +7,38 @@ use std::collections::hash_map::{self, HashMap};
 use berth_tree::{Entry, Kind, Reply, Request};
 
 use super::baseline::unchanged;
+use super::error::{FilesProblem, Interruption};
 use super::format::{Hole, Item};
+use super::memory::MemoryPermit;
 use super::packs::{CHUNK_BYTES, PackWriter};
-use super::{Result, Room, SnapshotError};
-use crate::tree::{LeftOut, MAX_ENTRIES, OUT_OF_TURN, Replies, Scan, Tree};
+use super::scan::{Scan, ScanAttempt, try_scan};
+use super::{Result, SnapshotError};
+use crate::link::tree::{LeftOut, MAX_ENTRIES, Replies, Tree, UNEXPECTED_REPLY};
 
-/// Less than this between holes joins the next chunk, so scattered blocks do not each make one.
+/// Data between holes that is smaller than this joins the next chunk, so that scattered blocks do
+/// not each become a chunk.
 const MIN_CHUNK_BYTES: usize = 64 << 10;
 
 /// There is at least a block of data between two holes.
 const BLOCK_BYTES: u64 = 4096;
 
-/// How often another name of a file is tried when the first has gone, before all are read apart.
+/// How many times to try another hard link to a file whose first name has gone, before reading each
+/// name as a separate file.
 const LINK_ROUNDS: usize = 3;
 
-/// Pausing does not hold back a call that arrives meanwhile, so one such pass may not be enough.
+/// Pausing does not block calls that arrive later, so one paused pass may not be enough.
 const PAUSED_PASSES: usize = 3;
 
 pub struct Captured {
     /// Sorted by path.
     pub items: Vec<Item>,
     pub left_out: LeftOut,
-    /// Whether something went during the scan, or before its turn to be read. It may only have moved.
+    /// Whether a file disappeared during the scan or before it was read. It may only have moved.
     pub missed_some: bool,
 }
 
-/// `stored` gives the content of a file that need not be read. At most `max_bytes` are real data.
+/// Reads the scanned files. `stored` returns the existing item for a file that need not be read.
+/// Fails if the files hold more than `max_bytes` of data, not counting holes.
 pub async fn capture<'a>(
     tree: &mut Tree,
     Scan { entries, left_out, missed_some }: Scan,
@@ -39,8 +46,8 @@ pub async fn capture<'a>(
     packs: &mut PackWriter<'_>,
     max_bytes: u64,
 ) -> Result<Captured> {
-    let mut allowance = Allowance::new(max_bytes);
-    allowance.check_scan(&entries)?;
+    let mut budget = ReadBudget::new(max_bytes);
+    budget.check_scan(&entries)?;
     let mut captured = Captured { items: Vec::new(), left_out, missed_some };
     let (mut files, others): (Vec<_>, _) =
         entries.into_iter().partition(|entry| entry.kind() == Kind::File);
@@ -55,7 +62,7 @@ pub async fn capture<'a>(
         for entry in first_names {
             match stored(&entry) {
                 Some(item) => {
-                    allowance.take(item.data_bytes(), item.holes.len() as u64)?;
+                    budget.take(item.data_bytes(), item.holes.len() as u64)?;
                     captured.items.push(Item {
                         entry: Entry { target: Vec::new(), ..entry },
                         ..item.clone()
@@ -65,7 +72,7 @@ pub async fn capture<'a>(
             }
         }
 
-        // Requests run ahead of the replies, so that small files do not each cost a round trip.
+        // Requests are pipelined, so that small files do not each cost a round trip.
         let ask = async {
             for entry in &unread {
                 tree.requests.queue(Request::Read(entry.path.clone())).await?;
@@ -74,9 +81,9 @@ pub async fn capture<'a>(
         };
         let receive = async {
             for entry in &unread {
-                match receive(&mut tree.replies, entry, packs, &mut allowance).await? {
+                match receive(&mut tree.replies, entry, packs, &mut budget).await? {
                     Received::File(item) => {
-                        // As when a log is moved aside and begun again.
+                        // A file that shrank may have been replaced, as when a log is rotated.
                         captured.missed_some |= item.entry.size < entry.size;
                         captured.items.push(item);
                     }
@@ -97,33 +104,34 @@ pub async fn capture<'a>(
 /// Scans again, and reads what has changed since `earlier`.
 pub async fn capture_again(
     tree: &mut Tree,
-    room: &mut Room<'_>,
+    memory: &mut MemoryPermit<'_>,
     earlier: &Captured,
     packs: &mut PackWriter<'_>,
     max_bytes: u64,
 ) -> Result<Captured> {
-    // Waiting for room while holding a listing would overrun the memory that copies share.
-    let Ok(scan) = tree.scan_if_room(room).await? else {
-        return Err(SnapshotError::Interrupted("other copies have the memory for listings".into()));
+    // Do not wait for memory here: this copy still holds its earlier listing, so waiting would
+    // exceed the shared budget.
+    let ScanAttempt::Complete(scan) = try_scan(tree, memory).await? else {
+        return Err(SnapshotError::Interrupted(Interruption::NoMemory));
     };
     capture(tree, scan, |entry| unchanged(&earlier.items, entry), packs, max_bytes).await
 }
 
-/// Catches up with `earlier` while the user's processes are stopped. The result misses nothing.
+/// Brings `earlier` up to date while the user's processes are stopped, so that no file is missed.
 pub async fn capture_paused(
     tree: &mut Tree,
-    room: &mut Room<'_>,
+    memory: &mut MemoryPermit<'_>,
     mut earlier: Captured,
     packs: &mut PackWriter<'_>,
     max_bytes: u64,
 ) -> Result<Captured> {
-    // An older guest can neither pause nor say what it missed, so two passes have to agree.
+    // An older guest can neither pause nor report missed files, so two passes must agree instead.
     let can_pause = earlier.items.iter().all(|item| item.entry.allocated.is_some());
     for _ in 0..PAUSED_PASSES {
         if can_pause {
             tree.pause().await?;
         }
-        let latest = capture_again(tree, room, &earlier, packs, max_bytes).await?;
+        let latest = capture_again(tree, memory, &earlier, packs, max_bytes).await?;
         if can_pause {
             tree.resume().await?;
         }
@@ -132,7 +140,7 @@ pub async fn capture_paused(
         }
         earlier = latest;
     }
-    Err(SnapshotError::Interrupted("files kept being moved or removed".into()))
+    Err(SnapshotError::Interrupted(Interruption::FilesKeptMoving))
 }
 
 impl Captured {
@@ -141,13 +149,15 @@ impl Captured {
     }
 }
 
-/// Sets apart each file's other names, with its first name as their target.
+/// Separates each file's first name from its other hard links, whose target becomes that first
+/// name.
 fn split_links(files: Vec<Entry>) -> (Vec<Entry>, Vec<Entry>) {
     let (mut seen, mut first_names, mut links) =
         (HashMap::<_, usize>::new(), Vec::<Entry>::new(), Vec::new());
     for entry in files {
         if entry.inode != 0 {
-            // With the version, since a removed file's inode may have been reused during the scan.
+            // The version is part of the key, since a removed file's inode may have been reused
+            // during the scan.
             match seen.entry((entry.inode, entry.version)) {
                 hash_map::Entry::Occupied(first) => {
                     links.push(Entry { target: first_names[*first.get()].path.clone(), ..entry });
@@ -163,18 +173,18 @@ fn split_links(files: Vec<Entry>) -> (Vec<Entry>, Vec<Entry>) {
 
 /// Adds the links whose first name turned out to be the same file, and returns the others.
 fn add_links(sorted: &mut Vec<Item>, links: Vec<Entry>) -> Vec<Entry> {
-    let (mut added, mut orphans) = (Vec::new(), Vec::new());
+    let (mut added, mut unmatched) = (Vec::new(), Vec::new());
     for link in links {
         match super::baseline::find(sorted, &link.target) {
             Some(first) if first.entry.inode == link.inode => {
                 let Entry { path, target, .. } = link;
                 added.push(Item::without_content(Entry { path, target, ..first.entry.clone() }));
             }
-            _ => orphans.push(link),
+            _ => unmatched.push(link),
         }
     }
     sorted.extend(added);
-    orphans
+    unmatched
 }
 
 enum Received {
@@ -187,7 +197,7 @@ async fn receive(
     replies: &mut Replies,
     scanned: &Entry,
     packs: &mut PackWriter<'_>,
-    allowance: &mut Allowance,
+    budget: &mut ReadBudget,
 ) -> Result<Received> {
     let mut item = match replies.next().await? {
         Reply::End(()) => return Ok(Received::Gone),
@@ -197,7 +207,7 @@ async fn receive(
         {
             Item::without_content(now)
         }
-        _ => return Err(OUT_OF_TURN.into()),
+        _ => return Err(UNEXPECTED_REPLY.into()),
     };
     // Only the scan knows whether the file is mapped into memory, and so may change unseen.
     if item.entry.version != scanned.version {
@@ -211,7 +221,7 @@ async fn receive(
         let left = item.entry.size - position;
         match replies.next().await? {
             Reply::Data(mut data) if data.len() as u64 <= left => {
-                allowance.take(data.len() as u64, 0)?;
+                budget.take(data.len() as u64, 0)?;
                 while !data.is_empty() {
                     let piece =
                         data.split_to(data.len().min((window - position % window) as usize));
@@ -223,7 +233,7 @@ async fn receive(
                 }
             }
             Reply::Hole(length) if (1..=left).contains(&length) => {
-                allowance.take(0, 1)?;
+                budget.take(0, 1)?;
                 item.holes.push(Hole { offset: position, length });
                 if length >= window - position % window {
                     end_chunk(&mut item, &mut pending, packs, MIN_CHUNK_BYTES).await?;
@@ -232,7 +242,7 @@ async fn receive(
             }
             Reply::End(()) => break,
             Reply::LeftOut(path) => return Ok(Received::LeftOut(path)),
-            _ => return Err(OUT_OF_TURN.into()),
+            _ => return Err(UNEXPECTED_REPLY.into()),
         }
     }
     end_chunk(&mut item, &mut pending, packs, 1).await?;
@@ -253,19 +263,19 @@ async fn end_chunk(
     Ok(())
 }
 
-/// Bounds the work that a sandbox, or a guest that lies, can cause.
-struct Allowance {
+/// Bounds the work that a sandbox or a malicious guest can cause.
+struct ReadBudget {
     max_bytes: u64,
     bytes: u64,
     holes: u64,
 }
 
-impl Allowance {
+impl ReadBudget {
     fn new(max_bytes: u64) -> Self {
         Self { max_bytes, bytes: 0, holes: 0 }
     }
 
-    /// Refuses what is plainly too much before any of it is read.
+    /// Fails early if the scan alone shows that the files are too large.
     fn check_scan(&self, entries: &[Entry]) -> Result<()> {
         let (mut estimate, mut inodes) = (Self::new(self.max_bytes), HashSet::new());
         for entry in entries.iter().filter(|entry| entry.inode == 0 || inodes.insert(entry.inode)) {
@@ -281,9 +291,7 @@ impl Allowance {
             || self.holes > self.max_bytes / BLOCK_BYTES + MAX_ENTRIES as u64
         {
             let limit = bytesize::ByteSize(self.max_bytes);
-            return Err(SnapshotError::Files(format!(
-                "they hold more than {limit}, which is twice disk_bytes; remove some"
-            )));
+            return Err(SnapshotError::Files(FilesProblem::FilesTooLarge { limit }));
         }
         Ok(())
     }

@@ -1,4 +1,5 @@
-//! Reads snapshots back, and remembers which packs were found damaged.
+//! Reads snapshots back to verify them, and records which packs were found damaged so that they are
+//! not reused.
 
 use std::collections::BTreeSet;
 use std::pin::pin;
@@ -8,22 +9,23 @@ use futures::{TryStreamExt, future};
 use object_store::ObjectStoreExt;
 use prost::Message;
 
+use super::error::Damage;
 use super::format::{Chunk, Item, MARKER_PAGE, Page};
-use super::notes::Hold;
+use super::notes::NoteGuard;
 use super::store::{DAMAGED, PINS, number_of, numbered};
 use super::{Result, Root, SnapshotError, Store, packs};
 use crate::ids::Key;
 
-/// A snapshot whose data stays, even if it is deleted, for as long as this does. Its listing is not
-/// kept, since any number of these may wait for a container.
+/// A pinned snapshot: its data is kept while this value exists, even if the snapshot is deleted.
+/// The listing is not held in memory, since any number of these may be waiting for a container.
 pub struct Contents {
     pub(super) tenant: String,
     pub(super) root: Root,
-    _pin: Arc<Hold>,
+    _pin: Arc<NoteGuard>,
 }
 
 impl Contents {
-    /// The disk that its files take.
+    /// The disk space that its files take.
     pub fn size(&self) -> u64 {
         self.root.data_bytes.unwrap_or(self.root.snapshot.size_bytes.unsigned_abs())
     }
@@ -34,11 +36,12 @@ impl Contents {
 }
 
 impl Store {
-    /// Reads the listing through, so that a bad id does no harm.
+    /// Pins a snapshot and verifies its listing, so that a wrong id or a damaged listing fails
+    /// before anything is changed.
     pub async fn contents(&self, key: &Key) -> Result<Contents> {
         let contents = self.pin(key).await?;
         let pages = packs::read(self, &key.tenant, contents.root.pages.clone());
-        self.copying(pages.try_for_each(|_| future::ok(()))).await?;
+        self.with_copy_timeout(pages.try_for_each(|_| future::ok(()))).await?;
         Ok(contents)
     }
 
@@ -49,8 +52,8 @@ impl Store {
     }
 
     pub async fn check_contents(&self, Contents { tenant, root, .. }: &Contents) -> Result<()> {
-        self.copying(async {
-            let _room = self.rooms.enter(root.listing_bytes()).await;
+        self.with_copy_timeout(async {
+            let _memory = self.memory.acquire(root.listing_bytes()).await;
             let items = self.listing(tenant, root).await?;
             self.read_back(tenant, items.into_iter().flat_map(|item| item.chunks).collect()).await
         })
@@ -59,7 +62,7 @@ impl Store {
 
     async fn pin(&self, key: &Key) -> Result<Contents> {
         let root = self.get(key).await?;
-        let _pin = self.notes.hold(&key.tenant, PINS, "", root.needs()).await?;
+        let _pin = self.notes.write(&key.tenant, PINS, "", root.needs()).await?;
         if !self.still_has(&key.tenant, &root).await? {
             return Err(SnapshotError::NotFound(key.id.clone()));
         }
@@ -71,9 +74,8 @@ impl Store {
         let mut pages = pin!(packs::read(self, tenant, root.pages.clone()));
         while let Some(page) = pages.try_next().await? {
             if page != MARKER_PAGE {
-                let page = Page::decode(page);
-                items
-                    .extend(page.map_err(|error| SnapshotError::Damaged(error.to_string()))?.items);
+                let page = Page::decode(page).map_err(Damage::PageUnreadable);
+                items.extend(page.map_err(SnapshotError::Damaged)?.items);
             }
         }
         Ok(items)
@@ -85,7 +87,7 @@ impl Store {
         packs::read(self, tenant, chunks).try_for_each(|_| future::ok(())).await
     }
 
-    pub(super) async fn note_damage(&self, tenant: &str, pack: u64) {
+    pub(super) async fn mark_damaged(&self, tenant: &str, pack: u64) {
         if let Err(error) = self.objects.put(&numbered(tenant, DAMAGED, pack), "".into()).await {
             tracing::warn!(%error, "cannot record that a pack is damaged");
         }

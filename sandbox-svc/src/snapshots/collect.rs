@@ -1,14 +1,15 @@
-//! Frees what no snapshot needs, with no lock, while other services use the same store.
+//! Garbage collection: frees the data that no snapshot needs. It takes no lock, and other services
+//! may be using the same store.
 //!
-//! A save writes a pin, then reads the condemnations, then sees that its baseline still exists. It
-//! reuses nothing that is condemned, and removes its pin only after it has written its root.
+//! A save writes a pin, then reads the condemnations, then checks that its baseline still exists.
+//! It reuses nothing that is condemned, and removes its pin only after it has written its root.
 //!
-//! A collection writes a condemnation, then reads the pins, then the roots. It erases only what is
-//! condemned and in none of them.
+//! A collection writes a condemnation, then reads the pins, then the roots. It erases only data
+//! that is condemned and that no pin or root uses.
 //!
-//! Each writes before it reads, so at least one sees the other. A pin whose writer seems to have
-//! crashed is removed before the roots are read. If that writer is alive after all, it finds its
-//! pin gone and fails. So no clock has to be right for data to be safe.
+//! Each side writes before it reads, so at least one of them sees the other. A pin whose writer
+//! seems to have crashed is removed before the roots are read. If that writer is in fact alive, it
+//! finds its pin gone and fails. So the safety of data does not depend on any clock.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -19,7 +20,8 @@ use object_store::ObjectMeta;
 use object_store::path::Path;
 use parking_lot::Mutex;
 
-use super::backlog::{Unwanted, Work};
+use super::backlog::{Selector, Work};
+use super::error::Interruption;
 use super::extents::Extents;
 use super::notes::{Note, is_abandoned};
 use super::store::{
@@ -30,7 +32,7 @@ use crate::ids::Key;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Scope {
-    /// What deleted, failed and crashed snapshots are known to have left.
+    /// Only the data that deleted, failed and crashed snapshots are known to have left.
     Backlog,
     /// Also any old pack that no root names.
     Everything,
@@ -63,7 +65,8 @@ impl Store {
         self.notes.backlog.tenants().await
     }
 
-    /// Returns the nonces of the snapshots that it saw. What it cannot free yet stays in the backlog.
+    /// Runs one collection for a tenant, and returns the nonces of the snapshots that it saw. Data
+    /// that cannot be freed yet stays in the backlog.
     #[tracing::instrument(name = "collect snapshots", skip_all)]
     pub async fn collect(
         &self,
@@ -72,11 +75,11 @@ impl Store {
         now: SystemTime,
     ) -> Result<HashSet<String>> {
         let mut work = self.notes.backlog.take(tenant);
-        let outcome = self.copying(self.pass(tenant, scope, now, &mut work)).await;
-        if outcome.is_err() || !work.released.is_empty() {
+        let result = self.with_copy_timeout(self.pass(tenant, scope, now, &mut work)).await;
+        if result.is_err() || !work.released.is_empty() {
             self.notes.backlog.put_back(tenant, work);
         }
-        outcome
+        result
     }
 
     async fn pass(
@@ -86,7 +89,7 @@ impl Store {
         now: SystemTime,
         work: &mut Work,
     ) -> Result<HashSet<String>> {
-        // 1. Gather what may have lost its last user.
+        // 1. Gather the data that may no longer be used.
         let trash = self.read_trash(tenant).await?;
         for (_, needs, _) in &trash {
             work.released.add(needs);
@@ -95,20 +98,21 @@ impl Store {
         let mut packs = Vec::new();
         if scope == Scope::Everything || !pins.dead.is_empty() {
             packs = self.list_objects(tenant, PACKS).await?;
-            let is_left = |pack: &u64| pins.dead.iter().any(|pin| pin.may_write(*pack));
-            work.released.add(&Extents::whole(packs.iter().filter_map(number_of).filter(is_left)));
+            let is_leftover = |pack: &u64| pins.dead.iter().any(|pin| pin.may_write(*pack));
+            work.released
+                .add(&Extents::whole(packs.iter().filter_map(number_of).filter(is_leftover)));
             self.remove_dead_notes(tenant, pins.dead, now).await?;
         }
         let roots = self.list_roots(tenant).await?;
-        self.delete_unwanted(tenant, &roots, &work.unwanted, now).await?;
-        work.unwanted.clear();
+        self.delete_expired_or_selected(tenant, &roots, &work.to_delete, now).await?;
+        work.to_delete.clear();
         let live: HashSet<_> = roots.values().filter_map(|root| root.nonce.clone()).collect();
         if has_damage(&roots) {
             return Ok(live);
         }
         work.released.add(&abandoned(&packs, &roots, now));
 
-        // 2. Keep what a root needs. What only a copy under way uses has to wait.
+        // 2. Keep what a root needs. Data that only a copy in progress uses must wait.
         let candidates = Extents::whole(work.released.packs());
         let unused = self.unused_by(&roots, candidates).await?;
         work.released = work.released.within(&unused);
@@ -118,7 +122,7 @@ impl Store {
         let due = Extents::whole(work.released.without(&waiting).packs()).within(&unused);
         let due = due.without(&pinned(&due, &pins.live));
         if !due.is_empty() {
-            let condemnation = self.notes.hold(tenant, CONDEMNED, "", due.clone()).await?;
+            let condemnation = self.notes.write(tenant, CONDEMNED, "", due.clone()).await?;
             let pins = self.find_notes(tenant, PINS, now).await?;
             let in_use = pinned(&due, &[pins.live, pins.dead].concat());
             let latest = self.list_roots(tenant).await?;
@@ -126,18 +130,18 @@ impl Store {
                 return Ok(live);
             }
             let dead = self.unused_by(&latest, due.without(&in_use)).await?;
-            // A directory that was unmounted for a moment looked as if it had no roots.
-            if condemnation.check_stored().is_ok() && !condemnation.stands().await? {
-                return Err(SnapshotError::Interrupted(
-                    "the store changed under a collection".into(),
-                ));
+            // If the store's directory was briefly unmounted, it appeared to have no roots. The
+            // condemnation is then missing too.
+            if condemnation.check_stored().is_ok() && !condemnation.exists().await? {
+                return Err(SnapshotError::Interrupted(Interruption::StoreChanged));
             }
             self.erase(tenant, &dead).await?;
             waiting.add(&in_use);
         }
         work.released = waiting;
 
-        // 4. Empty the trash of all that is dealt with. A delete may not have removed its root yet.
+        // 4. Remove the trash entries whose data is dealt with. Keep one whose delete has not yet
+        // removed the root.
         for (object, needs, nonce) in trash {
             let is_deleted =
                 !live.contains(&nonce) || is_abandoned(object.last_modified.into(), now);
@@ -164,7 +168,7 @@ impl Store {
         pins: Vec<Arc<Note>>,
         now: SystemTime,
     ) -> Result<()> {
-        self.remove_drafts(tenant, pins.clone(), now).await?;
+        self.remove_partial_writes(tenant, pins.clone(), now).await?;
         for pin in pins {
             self.remove(&numbered(tenant, PINS, pin.id)).await?;
         }
@@ -182,8 +186,8 @@ impl Store {
                     Some(known.clone())
                 }
                 known => {
-                    let is_news = known.is_none_or(|known| known.nonce.is_some());
-                    self.summarise(object, is_news).await?.map(Arc::new)
+                    let newly_seen = known.is_none_or(|known| known.nonce.is_some());
+                    self.summarise(object, newly_seen).await?.map(Arc::new)
                 }
             };
             Result::Ok(summary.map(|summary| (summary.object.location.clone(), summary)))
@@ -222,20 +226,22 @@ impl Store {
         }))
     }
 
-    /// Their data is left to the next pass.
-    async fn delete_unwanted(
+    /// Deletes only the roots. The next pass frees their data.
+    async fn delete_expired_or_selected(
         &self,
         tenant: &str,
         roots: &Roots,
-        unwanted: &[Unwanted],
+        selectors: &[Selector],
         now: SystemTime,
     ) -> Result<()> {
         for (path, summary) in roots {
             let id = path.filename().unwrap_or_default();
-            let is_named = |unwanted: &Unwanted| {
-                summary.created.is_some_and(|created| unwanted.covers(id, created))
+            let is_selected = |selector: &Selector| {
+                summary.created.is_some_and(|created| selector.matches(id, created))
             };
-            if summary.expiry.is_some_and(|expiry| expiry <= now) || unwanted.iter().any(is_named) {
+            if summary.expiry.is_some_and(|expiry| expiry <= now)
+                || selectors.iter().any(is_selected)
+            {
                 let key = Key { tenant: tenant.into(), id: id.into() };
                 if let Some(root) = self.find_intact(&key).await?
                     && summary.nonce.as_ref() == Some(&root.nonce)
@@ -259,7 +265,7 @@ impl Store {
     }
 }
 
-/// A damaged root may yet be put back from a backup, and it may need any of the tenant's data.
+/// A damaged root may still be restored from a backup, and it could need any of the tenant's data.
 fn has_damage(roots: &Roots) -> bool {
     roots.values().any(|root| root.nonce.is_none())
 }
@@ -274,7 +280,7 @@ fn abandoned(packs: &[ObjectMeta], roots: &Roots, now: SystemTime) -> Extents {
     Extents::whole(old)
 }
 
-/// The part of `data` that copies under way use or are writing.
+/// The part of `data` that copies in progress use or are writing.
 fn pinned(data: &Extents, pins: &[Arc<Note>]) -> Extents {
     let mut used =
         Extents::whole(data.packs().filter(|pack| pins.iter().any(|pin| pin.may_write(*pack))));

@@ -1,10 +1,10 @@
-//! Deletes snapshots. Their data is left to [`super::collect`], which is woken for it.
+//! Deletes snapshots by removing their roots. [`super::collect`] is then woken to free their data.
 
 use std::time::SystemTime;
 
 use object_store::ObjectStoreExt;
 
-use super::backlog::{Unwanted, Work};
+use super::backlog::{Selector, Work};
 use super::store::{PINS, SNAPSHOTS, TRASH, numbered, path};
 use super::{Result, Root, SnapshotError, Store};
 use crate::ids::Key;
@@ -16,7 +16,8 @@ impl Store {
         if self.delete_stored(key).await? {
             return Ok(());
         }
-        // A save looks for its pin after it has written its root, so one of us removes that root.
+        // A save checks its pin after writing its root, so either it or this call removes that
+        // root.
         let mut pins = self.find_notes(&key.tenant, PINS, SystemTime::now()).await?.live;
         pins.retain(|pin| pin.snapshot_id == key.id);
         for pin in &pins {
@@ -28,23 +29,23 @@ impl Store {
         Err(SnapshotError::NotFound(key.id.clone()))
     }
 
-    /// Has snapshots deleted, without waiting for the store.
-    pub fn delete_later(&self, tenant: &str, unwanted: Unwanted) {
-        self.notes.backlog.add(tenant, Work { unwanted: vec![unwanted], ..Default::default() });
+    /// Queues snapshots for deletion, without waiting for the store.
+    pub fn delete_later(&self, tenant: &str, selector: Selector) {
+        self.notes.backlog.add(tenant, Work { to_delete: vec![selector], ..Default::default() });
     }
 
-    /// The same for one snapshot, which this service may still be taking.
+    /// Cancels a snapshot that this service may still be taking, and queues it for deletion.
     pub fn abandon(&self, key: &Key) {
         self.in_flight.cancel_snapshot(key);
-        self.delete_later(&key.tenant, Unwanted::starting_with(key.id.clone()));
+        self.delete_later(&key.tenant, Selector::starting_with(key.id.clone()));
     }
 
-    /// Says whether there was one.
+    /// Returns whether the snapshot existed.
     pub(super) async fn delete_stored(&self, key: &Key) -> Result<bool> {
         match self.find(key).await {
             Ok(None) => return Ok(false),
             Ok(Some(root)) => self.delete_root(key, &root).await?,
-            // Nobody knows its packs, so they go when they count as abandoned.
+            // Its packs are unknown, so they are freed later, as abandoned.
             Err(SnapshotError::Damaged(_)) => {
                 self.remove(&path(&key.tenant, SNAPSHOTS, &key.id)).await?;
             }
@@ -54,11 +55,13 @@ impl Store {
     }
 
     pub(super) async fn delete_root(&self, key: &Key, root: &Root) -> Result<()> {
-        // The trash only lets the work survive a crash, so a full disk does without it.
+        // The trash entry only helps after a crash, so on a full disk the delete goes ahead without
+        // it.
         let Root { nonce, packs, extents, .. } = root.clone();
         let remains = Root { nonce, packs, extents, ..Default::default() }.to_bytes();
-        let noted = self.objects.put(&path(&key.tenant, TRASH, &root.nonce), remains.into()).await;
-        if let Err(error) = noted.map_err(SnapshotError::from)
+        let trashed =
+            self.objects.put(&path(&key.tenant, TRASH, &root.nonce), remains.into()).await;
+        if let Err(error) = trashed.map_err(SnapshotError::from)
             && !matches!(error, SnapshotError::Full(_))
         {
             return Err(error);

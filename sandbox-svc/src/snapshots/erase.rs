@@ -6,13 +6,15 @@ use std::ops::Range;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
+use backon::{ConstantBuilder, Retryable};
 use futures::{StreamExt, stream};
 use nix::errno::Errno;
 use nix::fcntl::{FallocateFlags, fallocate};
 use object_store::{Error, ObjectMeta, ObjectStoreExt, PutMode, UpdateVersion};
 
+use super::error::Interruption;
 use super::extents::Extents;
 use super::notes::{Note, is_abandoned};
 use super::store::{
@@ -21,10 +23,12 @@ use super::store::{
 };
 use super::{Result, SnapshotError, Store};
 
-const REWRITE_ATTEMPTS: usize = 5;
+/// Five attempts with no delay: a conflict means that the other writer has already finished.
+const REWRITE_RETRIES: ConstantBuilder =
+    ConstantBuilder::new().with_delay(Duration::ZERO).with_max_times(4);
 
 impl Store {
-    /// One pack's failure does not stop the others.
+    /// Erases `dead`. A failure on one pack does not stop the others.
     pub(super) async fn erase(&self, tenant: &str, dead: &Extents) -> Result<()> {
         let damaged = &self.damaged_packs(tenant).await?;
         let erase = |pack| async move {
@@ -37,8 +41,8 @@ impl Store {
             Ok(())
         };
         let erasures = stream::iter(Vec::from_iter(dead.packs())).map(erase);
-        let outcomes: Vec<_> = erasures.buffer_unordered(CONCURRENT_READS).collect().await;
-        outcomes.into_iter().collect()
+        let results: Vec<_> = erasures.buffer_unordered(CONCURRENT_READS).collect().await;
+        results.into_iter().collect()
     }
 
     async fn remove_pack(&self, tenant: &str, pack: u64, is_damaged: bool) -> Result<u64> {
@@ -51,27 +55,28 @@ impl Store {
         Ok(size)
     }
 
-    /// Turns parts of a pack into zeros. The rest stays where it is, so no root has to change.
+    /// Overwrites parts of a pack with zeros, and returns the bytes freed. The rest keeps its
+    /// offsets, so no root has to change.
     async fn blank(&self, tenant: &str, pack: u64, ranges: Vec<Range<u32>>) -> Result<u64> {
         if let Some(directory) = &self.directory {
             let file =
                 directory.join("tenants").join(tenant).join(PACKS).join(format!("{pack:016x}"));
             return blocking(move || Ok(punch_holes(&file, &ranges)?)).await;
         }
-        // A bucket's pack keeps its size, until a later snapshot moves out of it.
-        for _ in 0..REWRITE_ATTEMPTS {
-            if self.rewrite(tenant, pack, &ranges).await? {
-                return Ok(0);
-            }
-        }
-        Err(SnapshotError::Interrupted("the bucket refused a conditional write (If-Match)".into()))
+        // In a bucket the pack keeps its size, until later snapshots stop using it.
+        let is_conflict = |error: &SnapshotError| {
+            matches!(error, SnapshotError::Interrupted(Interruption::ConditionalWriteRefused))
+        };
+        let rewrite = || self.rewrite(tenant, pack, &ranges);
+        rewrite.retry(REWRITE_RETRIES).when(is_conflict).await?;
+        Ok(0)
     }
 
-    /// False if another service changed the pack first. Writing over that would undo its erasure.
-    async fn rewrite(&self, tenant: &str, pack: u64, ranges: &[Range<u32>]) -> Result<bool> {
+    /// Fails if another service changed the pack first, since overwriting would undo its erasure.
+    async fn rewrite(&self, tenant: &str, pack: u64, ranges: &[Range<u32>]) -> Result<()> {
         let path = pack_path(tenant, pack);
         let stored = match self.objects.get(&path).await {
-            Err(Error::NotFound { .. }) => return Ok(true),
+            Err(Error::NotFound { .. }) => return Ok(()),
             stored => stored?,
         };
         let ObjectMeta { e_tag, version, .. } = stored.meta.clone();
@@ -81,17 +86,20 @@ impl Store {
             content[range.start as usize..range.end as usize].fill(0);
         }
         if content == before {
-            return Ok(true);
+            return Ok(());
         }
         let unchanged = PutMode::Update(UpdateVersion { e_tag, version });
         match self.objects.put_opts(&path, content.into(), unchanged.into()).await {
-            Err(Error::Precondition { .. }) => Ok(false),
-            written => Ok(written.map(|_| true)?),
+            Err(Error::Precondition { .. }) => {
+                Err(SnapshotError::Interrupted(Interruption::ConditionalWriteRefused))
+            }
+            written => Ok(written.map(drop)?),
         }
     }
 
-    /// A directory's objects are written as `NAME#N` and then renamed, and no listing shows those.
-    pub(super) async fn remove_drafts(
+    /// Removes the temporary files of writes that a crash interrupted. In a directory, an object is
+    /// written as `NAME#N` and then renamed, and listings do not show such names.
+    pub(super) async fn remove_partial_writes(
         &self,
         tenant: &str,
         dead_pins: Vec<Arc<Note>>,
@@ -120,7 +128,7 @@ impl Store {
     }
 }
 
-/// Returns the bytes of disk that were freed. It needs none to be free.
+/// Returns the bytes of disk that were freed. This works on a full disk.
 fn punch_holes(path: &Path, ranges: &[Range<u32>]) -> io::Result<u64> {
     let file = match File::options().write(true).open(path) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(0),

@@ -1,4 +1,5 @@
-//! Sets of byte ranges within packs.
+//! Sets of byte ranges within packs, with union, difference and intersection. The collector uses
+//! them to work out which data is unused.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -9,14 +10,14 @@ use super::format::Chunk;
 
 #[derive(Clone, PartialEq, Message)]
 pub struct Extents {
-    /// No pack's ranges are empty.
+    /// A pack with no ranges has no entry.
     #[prost(btree_map = "fixed64, message", tag = "1")]
     packs: BTreeMap<u64, Ranges>,
 }
 
 #[derive(Clone, PartialEq, Message)]
 struct Ranges {
-    /// Start, end, start, end, strictly rising.
+    /// Alternating starts and ends, strictly increasing.
     #[prost(uint32, repeated, tag = "1")]
     bounds: Vec<u32>,
 }

@@ -1,4 +1,4 @@
-//! The messages in the store. Their tags are permanent.
+//! The messages in the snapshot store. Their tags must never change.
 
 use std::collections::BTreeMap;
 
@@ -10,18 +10,19 @@ use prost::Message;
 use super::extents::Extents;
 
 /// The first page of a snapshot that has holes or hard links. It does not decode, so a release that
-/// knows neither refuses the snapshot rather than restore wrong content.
+/// supports neither refuses the snapshot instead of restoring wrong content.
 pub const MARKER_PAGE: &[u8] = b"\0holes and hard links";
 
-/// Starts a field 15 of 32 bytes, which ends a stored root and is the hash of all before it.
+/// The protobuf header of field 15 with a length of 32. That field ends a stored root, and holds
+/// the hash of everything before it.
 const CHECKSUM_FIELD: [u8; 2] = [15 << 3 | 2, 32];
 
-/// The one object that names a snapshot.
+/// A snapshot's top-level object, stored under its id.
 #[derive(Clone, PartialEq, Message)]
 pub struct Root {
     #[prost(message, required, tag = "1")]
     pub snapshot: Snapshot,
-    /// Tells this snapshot from any other that has had the same id.
+    /// Distinguishes this snapshot from any other that has had the same id.
     #[prost(string, tag = "2")]
     pub nonce: String,
     /// Chunks that each hold a [`Page`], in order.
@@ -36,10 +37,10 @@ pub struct Root {
     /// The files' bytes without holes, each file counted once. Unset means `size_bytes`.
     #[prost(uint64, optional, tag = "6")]
     pub data_bytes: Option<u64>,
-    /// Whether names were still changing in its last pass, so that it may lack something.
+    /// Whether files were still being moved during the last pass, so that some may be missing.
     #[prost(bool, tag = "7")]
     pub missed_some: bool,
-    /// Its sandbox's.
+    /// The labels of its sandbox.
     #[prost(btree_map = "string, string", tag = "8")]
     pub labels: BTreeMap<String, String>,
 }
@@ -58,7 +59,8 @@ impl Root {
         [&body[..], &checksum(&body)].concat().into()
     }
 
-    /// `None` if it is damaged. What `extents` leaves out is erased, so they must be right.
+    /// Returns `None` if the root is damaged. Data outside `extents` gets erased, so a root that
+    /// has them must also have a valid checksum.
     pub(super) fn from_bytes(bytes: Bytes) -> Option<Self> {
         let root = Self::decode(bytes.clone()).ok()?;
         let body = bytes.len().saturating_sub(CHECKSUM_FIELD.len() + blake3::OUT_LEN);
@@ -85,7 +87,7 @@ pub struct Item {
     /// A file's content without its holes. Only the first of a file's names has any.
     #[prost(message, repeated, tag = "2")]
     pub chunks: Vec<Chunk>,
-    /// In order.
+    /// Sorted by offset.
     #[prost(message, repeated, tag = "3")]
     pub holes: Vec<Hole>,
 }
@@ -116,7 +118,7 @@ impl Item {
         self.chunks.iter().map(|chunk| u64::from(chunk.length)).sum()
     }
 
-    /// Whether a user could tell the two apart, a folder's time aside.
+    /// Whether the two look the same to a user, ignoring a directory's modification time.
     pub fn is_same_as(&self, other: &Self) -> bool {
         let hashes = self.chunks.iter().map(|chunk| &chunk.hash);
         looks_same(&self.entry, &other.entry)
@@ -126,16 +128,17 @@ impl Item {
     }
 }
 
-/// Compares all but content and links. A folder's time changes with every temporary file in it.
+/// Compares everything but content and link targets. A directory's time is ignored, since every
+/// temporary file in it changes that.
 pub fn looks_same(a: &Entry, b: &Entry) -> bool {
     (&a.path, a.kind, a.mode, a.size) == (&b.path, b.kind, b.mode, b.size)
         && (a.modified == b.modified || a.kind() == Kind::Directory)
 }
 
-/// Some bytes, and where they are.
+/// A piece of content, and its place in a pack.
 #[derive(Clone, PartialEq, Message)]
 pub struct Chunk {
-    /// BLAKE3.
+    /// The BLAKE3 hash of the content.
     #[prost(bytes = "bytes", tag = "1")]
     pub hash: Bytes,
     #[prost(fixed64, tag = "2")]

@@ -1,4 +1,5 @@
-//! The copies that this service has queued or begun, so that a delete can cancel them.
+//! Tracks the copies (saves and restores) that this service has queued or started, so that a delete
+//! can cancel them.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
@@ -14,7 +15,7 @@ pub struct InFlight(Mutex<State>);
 
 #[derive(Default)]
 struct State {
-    tickets: Vec<Weak<Ticket>>,
+    copies: Vec<Weak<CopyHandle>>,
     deletions: Vec<Weak<Deletion>>,
 }
 
@@ -24,8 +25,8 @@ pub struct Deletion {
     has_cancelled: AtomicBool,
 }
 
-/// Stands for one copy until it is dropped.
-pub struct Ticket {
+/// Keeps one copy registered until it is dropped.
+pub struct CopyHandle {
     sandbox: Key,
     /// The snapshot that is being taken, if one is.
     snapshot: Option<Key>,
@@ -33,38 +34,38 @@ pub struct Ticket {
 }
 
 impl InFlight {
-    pub fn register(&self, sandbox: &Key, snapshot_id: Option<&str>) -> Arc<Ticket> {
-        let ticket = Arc::new(Ticket {
+    pub fn register(&self, sandbox: &Key, snapshot_id: Option<&str>) -> Arc<CopyHandle> {
+        let copy = Arc::new(CopyHandle {
             sandbox: sandbox.clone(),
             snapshot: snapshot_id.map(|id| sandbox.sibling(id)),
             cancelled: CancellationToken::new(),
         });
         let mut state = self.0.lock();
         for deletion in state.deletions.iter().filter_map(Weak::upgrade) {
-            deletion.apply_to(&ticket);
+            deletion.apply_to(&copy);
         }
-        state.tickets.retain(|ticket| ticket.strong_count() > 0);
-        state.tickets.push(Arc::downgrade(&ticket));
-        ticket
+        state.copies.retain(|copy| copy.strong_count() > 0);
+        state.copies.push(Arc::downgrade(&copy));
+        copy
     }
 
     pub fn cancel_sandbox(&self, key: &Key) -> Arc<Deletion> {
         let deletion = Arc::new(Deletion { sandbox: key.clone(), has_cancelled: false.into() });
         let mut state = self.0.lock();
-        for ticket in state.tickets.iter().filter_map(Weak::upgrade) {
-            deletion.apply_to(&ticket);
+        for copy in state.copies.iter().filter_map(Weak::upgrade) {
+            deletion.apply_to(&copy);
         }
         state.deletions.retain(|deletion| deletion.strong_count() > 0);
         state.deletions.push(Arc::downgrade(&deletion));
         deletion
     }
 
-    /// Says whether there was anything to cancel.
+    /// Returns whether there was anything to cancel.
     pub(super) fn cancel_snapshot(&self, key: &Key) -> bool {
         let mut found = false;
-        for ticket in self.0.lock().tickets.iter().filter_map(Weak::upgrade) {
-            if ticket.snapshot.as_ref() == Some(key) {
-                ticket.cancelled.cancel();
+        for copy in self.0.lock().copies.iter().filter_map(Weak::upgrade) {
+            if copy.snapshot.as_ref() == Some(key) {
+                copy.cancelled.cancel();
                 found = true;
             }
         }
@@ -77,15 +78,15 @@ impl Deletion {
         self.has_cancelled.load(Ordering::SeqCst)
     }
 
-    fn apply_to(&self, ticket: &Ticket) {
-        if ticket.sandbox == self.sandbox {
+    fn apply_to(&self, copy: &CopyHandle) {
+        if copy.sandbox == self.sandbox {
             self.has_cancelled.store(true, Ordering::SeqCst);
-            ticket.cancelled.cancel();
+            copy.cancelled.cancel();
         }
     }
 }
 
-impl Ticket {
+impl CopyHandle {
     pub async fn unless_cancelled<T>(&self, work: impl Future<Output = T>) -> Result<T> {
         match self.cancelled.run_until_cancelled(work).await {
             Some(done) if !self.is_cancelled() => Ok(done),
@@ -103,7 +104,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_delete_cancels_what_begins_while_it_waits_and_nothing_later() {
+    fn a_pending_delete_cancels_new_copies_until_it_is_dropped() {
         let [key, other] = ["a", "b"].map(|id| Key { tenant: "t".into(), id: id.into() });
         let in_flight = InFlight::default();
         let deletion = in_flight.cancel_sandbox(&key);

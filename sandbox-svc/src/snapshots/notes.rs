@@ -1,8 +1,8 @@
-//! Notes in the store by which services tell each other what they are doing.
+//! Notes: small objects in the store, through which the services that share it coordinate.
 //!
-//! A *pin* says that a copy uses some data, and may write packs numbered from the pin's id. A
-//! *condemnation* says that a collection may erase some data. [`super::collect`] explains how the
-//! two keep each other safe.
+//! A *pin* says that a copy is using some data, and may write packs numbered from the pin's id. A
+//! *condemnation* says that a collection may erase some data. [`super::collect`] explains why the
+//! two are enough to keep data safe.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -17,6 +17,7 @@ use parking_lot::Mutex;
 use prost::Message;
 
 use super::backlog::{Backlog, Work};
+use super::error::NoSpace;
 use super::extents::Extents;
 use super::store::{CONCURRENT_READS, MAX_COPY_TIME, PINS, number_of, numbered, pack_path};
 use super::{Result, SnapshotError, Store};
@@ -24,7 +25,8 @@ use super::{Result, SnapshotError, Store};
 /// More packs than any one snapshot writes.
 const PACKS_PER_PIN: u64 = 1 << 24;
 
-/// When whoever wrote a note, or a pack that has no root, must have stopped. Allows for slow clocks.
+/// The age at which the writer of a note, or of a pack with no root, must have stopped. It includes
+/// a margin for clock skew.
 pub const ABANDONED_AFTER: Duration = MAX_COPY_TIME.saturating_add(Duration::from_secs(600));
 
 #[derive(Clone, Message)]
@@ -71,8 +73,9 @@ pub struct Found {
     pub dead: Vec<Arc<Note>>,
 }
 
-/// Keeps a note in the store until it is dropped, and then frees the packs that no root has claimed.
-pub struct Hold {
+/// Keeps a note in the store. Dropping it removes the note, and frees any packs written under it
+/// that no root uses.
+pub struct NoteGuard {
     notes: Arc<Notes>,
     tenant: String,
     path: Path,
@@ -86,24 +89,24 @@ impl Notes {
         Arc::new(Self {
             objects,
             instance: instance.into(),
-            run: mint(),
+            run: random_id(),
             started: now_in_milliseconds(),
             held: Mutex::default(),
             backlog: Backlog::default(),
         })
     }
 
-    /// On a full disk the note is known only to this service, so that reading and deleting go on.
-    /// No other service can begin a save there either.
-    pub async fn hold(
+    /// Writes a note. On a full disk it is kept only in memory, so that reads and deletes still
+    /// work. That is safe because no other service can start a save on that disk either.
+    pub async fn write(
         self: &Arc<Self>,
         tenant: &str,
         kind: &str,
         snapshot_id: &str,
         extents: Extents,
-    ) -> Result<Arc<Hold>> {
+    ) -> Result<Arc<NoteGuard>> {
         let note = Note {
-            id: mint(),
+            id: random_id(),
             instance: self.instance.clone(),
             run: self.run,
             written: now_in_milliseconds(),
@@ -111,7 +114,7 @@ impl Notes {
             extents,
         };
         let content = note.encode_to_vec();
-        let hold = Arc::new(Hold {
+        let guard = Arc::new(NoteGuard {
             notes: self.clone(),
             tenant: tenant.into(),
             path: numbered(tenant, kind, note.id),
@@ -119,16 +122,16 @@ impl Notes {
             is_stored: AtomicBool::new(false),
             unclaimed: Mutex::default(),
         });
-        self.held.lock().insert(hold.path.clone(), Arc::new(note));
-        match hold.put(hold.path.clone(), content.into()).await {
-            Ok(()) => hold.is_stored.store(true, Ordering::Relaxed),
+        self.held.lock().insert(guard.path.clone(), Arc::new(note));
+        match guard.put(guard.path.clone(), content.into()).await {
+            Ok(()) => guard.is_stored.store(true, Ordering::Relaxed),
             Err(SnapshotError::Full(_)) => {}
             Err(error) => return Err(error),
         }
-        Ok(hold)
+        Ok(guard)
     }
 
-    /// For a note that this service does not hold.
+    /// Whether the writer has stopped, for a note that this service does not hold.
     fn is_dead(&self, note: &Note, object: &ObjectMeta, now: SystemTime) -> bool {
         note.run == self.run
             || (note.instance == self.instance && note.written <= self.started)
@@ -146,8 +149,8 @@ impl Store {
         let mut listed = self.list_objects(tenant, kind).await?;
         let mut found = Found::default();
         {
-            let (held, folder) =
-                (self.notes.held.lock(), Path::from_iter(["tenants", tenant, kind]));
+            let held = self.notes.held.lock();
+            let folder = Path::from_iter(["tenants", tenant, kind]);
             listed.retain(|object| !held.contains_key(&object.location));
             let own = held.iter().filter(|(path, _)| path.prefix_matches(&folder));
             found.live.extend(own.map(|(_, note)| note.clone()));
@@ -163,13 +166,14 @@ impl Store {
         let notes: Vec<_> = notes.try_filter_map(future::ok).try_collect().await?;
         for (object, note) in notes {
             let is_dead = self.notes.is_dead(&note, &object, now);
-            if is_dead { &mut found.dead } else { &mut found.live }.push(Arc::new(note));
+            let list = if is_dead { &mut found.dead } else { &mut found.live };
+            list.push(Arc::new(note));
         }
         Ok(found)
     }
 }
 
-impl Hold {
+impl NoteGuard {
     pub async fn put_pack(self: &Arc<Self>, pack: u64, content: Bytes) -> Result<()> {
         self.check_stored()?;
         self.unclaimed.lock().add(&Extents::whole([pack]));
@@ -178,34 +182,35 @@ impl Hold {
 
     pub fn check_stored(&self) -> Result<()> {
         if !self.is_stored.load(Ordering::Relaxed) {
-            return Err(SnapshotError::Full("no space is left".into()));
+            return Err(SnapshotError::Full(NoSpace::PinNotStored));
         }
         Ok(())
     }
 
-    /// Whether it is still in the store. Removing a pin is how another service cancels a save.
-    pub async fn stands(&self) -> Result<bool> {
+    /// Whether the note is still in the store. Another service cancels a save by removing its pin.
+    pub async fn exists(&self) -> Result<bool> {
         match self.notes.objects.head(&self.path).await {
             Err(Error::NotFound { .. }) => Ok(false),
             found => Ok(found.map(|_| true)?),
         }
     }
 
-    /// Says that a root now uses all of its packs but for `unused`.
-    pub fn leave_only(&self, unused: Extents) {
+    /// Records that a root now uses all of the packs written under this pin, except for `unused`.
+    pub fn set_unclaimed(&self, unused: Extents) {
         *self.unclaimed.lock() = unused;
     }
 
-    /// A write cannot be called back, so the hold outlasts it even if the caller is cancelled.
+    /// A write cannot be cancelled, so it runs in a task that keeps the note alive even if the
+    /// caller is dropped.
     async fn put(self: &Arc<Self>, path: Path, content: Bytes) -> Result<()> {
-        let hold = self.clone();
-        let put = tokio::spawn(async move { hold.notes.objects.put(&path, content.into()).await });
+        let guard = self.clone();
+        let put = tokio::spawn(async move { guard.notes.objects.put(&path, content.into()).await });
         put.await.map_err(std::io::Error::from)??;
         Ok(())
     }
 }
 
-impl Drop for Hold {
+impl Drop for NoteGuard {
     fn drop(&mut self) {
         // If the service is stopping, its next start finds the note.
         let Ok(runtime) = tokio::runtime::Handle::try_current() else { return };
@@ -228,8 +233,8 @@ pub fn is_abandoned(written: SystemTime, now: SystemTime) -> bool {
     now.duration_since(written).is_ok_and(|age| age > ABANDONED_AFTER)
 }
 
-/// Packs are numbered from a random id, not named by hash: then none is written twice.
-fn mint() -> u64 {
+/// Packs are numbered from a random id rather than named by hash, so no pack is ever written twice.
+fn random_id() -> u64 {
     let (high, low) = uuid::Uuid::new_v4().as_u64_pair();
     high ^ low
 }

@@ -1,4 +1,5 @@
-//! Gathers new chunks into packs, and reads chunks back out of them.
+//! Gathers new chunks into packs, and reads chunks back out of them. Every chunk that is read is
+//! checked against its hash.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -8,8 +9,9 @@ use futures::{Stream, StreamExt, TryStreamExt, stream};
 use object_store::ObjectStoreExt;
 use tokio::sync::SemaphorePermit;
 
+use super::error::Damage;
 use super::format::Chunk;
-use super::notes::Hold;
+use super::notes::NoteGuard;
 use super::store::{CONCURRENT_READS, pack_path};
 use super::{Result, SnapshotError, Store, reserve};
 
@@ -21,17 +23,22 @@ const READ_BYTES: u64 = 2 << 20;
 
 pub struct PackWriter<'a> {
     store: &'a Store,
-    pin: &'a Arc<Hold>,
-    /// What need not be stored again, by hash.
+    pin: &'a Arc<NoteGuard>,
+    /// The chunks that are already stored, by hash.
     known: HashMap<Bytes, Chunk>,
     content: Vec<u8>,
-    /// Lets `content` grow to a full pack. Without it, packs are smaller and nobody waits.
+    /// The memory that lets `content` grow to a full pack. If none is free, smaller packs are
+    /// written instead of waiting.
     buffer: Option<SemaphorePermit<'a>>,
     written: BTreeMap<u64, u64>,
 }
 
 impl<'a> PackWriter<'a> {
-    pub fn new(store: &'a Store, pin: &'a Arc<Hold>, known: impl Iterator<Item = Chunk>) -> Self {
+    pub fn new(
+        store: &'a Store,
+        pin: &'a Arc<NoteGuard>,
+        known: impl Iterator<Item = Chunk>,
+    ) -> Self {
         let known = known.map(|chunk| (chunk.hash.clone(), chunk)).collect();
         Self { store, pin, known, content: Vec::new(), buffer: None, written: BTreeMap::new() }
     }
@@ -63,7 +70,7 @@ impl<'a> PackWriter<'a> {
 
     fn make_space(&mut self, length: usize) -> bool {
         if (CHUNK_BYTES + 1..=PACK_BYTES).contains(&length) && self.buffer.is_none() {
-            self.buffer = self.store.rooms.try_buffer(PACK_BYTES);
+            self.buffer = self.store.memory.try_buffer(PACK_BYTES);
         }
         if self.buffer.is_none() {
             return length <= CHUNK_BYTES;
@@ -104,20 +111,21 @@ pub fn read<'a>(
             _ => runs.push(vec![chunk]),
         }
     }
-    // Reading ahead takes memory. If other copies have it all, this one goes on without.
+    // Reading ahead takes memory. If none is free, read one run at a time.
     let longest = runs.iter().map(|run| run[run.len() - 1].end() - u64::from(run[0].offset)).max();
     let ahead = CONCURRENT_READS.min(runs.len()) * longest.unwrap_or(0) as usize;
-    let buffer = store.rooms.try_buffer(ahead);
-    let at_once = if buffer.is_some() { CONCURRENT_READS } else { 1 };
+    let buffer = store.memory.try_buffer(ahead);
+    let concurrency = if buffer.is_some() { CONCURRENT_READS } else { 1 };
     let reads = stream::iter(runs).map(move |run| {
         let _held = &buffer;
         read_run(store, tenant, run)
     });
-    let contents = reads.buffered(at_once);
+    let contents = reads.buffered(concurrency);
     contents.map_ok(|run| stream::iter(run.into_iter().map(Ok))).try_flatten()
 }
 
-/// Whether one read can take in `next` too. Skipping a small gap is cheaper than a second read.
+/// Whether `next` can be added to the same read. Skipping a small gap is cheaper than a second
+/// read.
 fn continues(run: &[Chunk], next: &Chunk) -> bool {
     let (first, last) = (&run[0], &run[run.len() - 1]);
     next.pack == last.pack
@@ -128,7 +136,7 @@ fn continues(run: &[Chunk], next: &Chunk) -> bool {
 async fn read_run(store: &Store, tenant: &str, run: Vec<Chunk>) -> Result<Vec<Bytes>> {
     let contents = try_read_run(store, tenant, &run).await;
     if let Err(SnapshotError::Damaged(_)) = contents {
-        store.note_damage(tenant, run[0].pack).await;
+        store.mark_damaged(tenant, run[0].pack).await;
     }
     contents
 }
@@ -138,10 +146,10 @@ async fn try_read_run(store: &Store, tenant: &str, run: &[Chunk]) -> Result<Vec<
     let path = pack_path(tenant, run[0].pack);
     let bytes = match store.objects.get_range(&path, start..end).await {
         Err(object_store::Error::NotFound { .. }) => {
-            return Err(SnapshotError::Damaged(format!("{path} is missing")));
+            return Err(SnapshotError::Damaged(Damage::PackMissing(path)));
         }
         Err(_) if store.objects.head(&path).await.is_ok_and(|pack| pack.size < end) => {
-            return Err(SnapshotError::Damaged(format!("{path} is cut short")));
+            return Err(SnapshotError::Damaged(Damage::PackTruncated(path)));
         }
         bytes => bytes?,
     };
@@ -151,5 +159,5 @@ async fn try_read_run(store: &Store, tenant: &str, run: &[Chunk]) -> Result<Vec<
         Some(bytes.slice_ref(data))
     };
     let contents = run.iter().map(cut).collect::<Option<_>>();
-    contents.ok_or_else(|| SnapshotError::Damaged(format!("{path} does not match its hashes")))
+    contents.ok_or(SnapshotError::Damaged(Damage::HashMismatch(path)))
 }

@@ -1,4 +1,5 @@
-//! Keeps snapshots from filling a disk, which the records and a database may share.
+//! Keeps a reserve of free space on a directory store's disk, which the records and a database may
+//! share.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -6,24 +7,27 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytesize::ByteSize;
 
+use super::error::NoSpace;
 use super::store::blocking;
 use super::{Result, SnapshotError};
 
 const MAX_RESERVE_BYTES: u64 = 1 << 30;
 
-/// A snapshot this small may use half of the reserve, so a large one cannot lock it out.
+/// A snapshot this small may use half of the reserve, so that a large one cannot block it.
 const SMALL_SNAPSHOT_BYTES: u64 = 1 << 20;
 
-/// The bytes of the writes under way, which the disk may not show yet.
+/// The bytes of the writes in progress, which the disk's free space may not show yet.
 static CLAIMED: AtomicU64 = AtomicU64::new(0);
 
-/// Held while the write goes on.
+/// Counts a write's bytes as used until it is dropped.
 pub struct Claim(u64);
 
-/// Allows a write of `bytes`, which brings its snapshot to `snapshot_bytes`.
+/// Claims space for a write of `bytes`, which brings its snapshot to `snapshot_bytes`.
 pub async fn claim(directory: PathBuf, bytes: u64, snapshot_bytes: u64) -> Result<Claim> {
-    let (others, claim) = (CLAIMED.fetch_add(bytes, Ordering::Relaxed), Claim(bytes));
-    // A small write need not wait for large ones, which stop well short of where it does.
+    let others = CLAIMED.fetch_add(bytes, Ordering::Relaxed);
+    let claim = Claim(bytes);
+    // A small snapshot can ignore the large writes in progress, since those leave the whole reserve
+    // free.
     let others = if snapshot_bytes <= SMALL_SNAPSHOT_BYTES { 0 } else { others };
     blocking(move || check(&directory, others + bytes, snapshot_bytes)).await?;
     Ok(claim)
@@ -43,9 +47,7 @@ pub fn check(directory: &Path, bytes: u64, snapshot_bytes: u64) -> Result<()> {
     // Some network file systems report no size at all.
     if disk.blocks() > 0 && free < reserve + bytes {
         let (free, reserve) = (ByteSize(free), ByteSize(reserve));
-        return Err(SnapshotError::Full(format!(
-            "{free} is free, and {reserve} is kept in reserve"
-        )));
+        return Err(SnapshotError::Full(NoSpace::BelowReserve { free, reserve }));
     }
     Ok(())
 }

@@ -9,29 +9,28 @@ use bytes::Bytes;
 use futures::{Stream, TryStreamExt};
 
 use super::baseline::{Baseline, find, unchanged};
+use super::error::FilesProblem;
 use super::format::Item;
+use super::scan::scan;
 use super::{Contents, Result, SnapshotError, Store, packs};
 use crate::link::Link;
-use crate::tree::{Requests, Tree};
+use crate::link::tree::{Requests, Tree};
 
 impl Store {
-    /// Nothing else may be writing in the sandbox. If this is cut short, running it again is safe.
+    /// Restores a snapshot. Nothing else may be writing in the sandbox. If this is interrupted, it
+    /// is safe to run again.
     #[tracing::instrument(name = "restore snapshot", skip_all)]
     pub async fn restore(&self, link: &Link, contents: Contents, baseline: &Path) -> Result<()> {
         let Contents { tenant, root, .. } = &contents;
-        self.copying(async {
+        self.with_copy_timeout(async {
             let stored = root.listing_bytes().max(Baseline::stored_bytes(baseline).await);
-            let mut room = self.rooms.enter(stored).await;
+            let mut memory = self.memory.acquire(stored).await;
             let mut tree = Tree::open(link).await?;
-            let present = tree.scan(&mut room).await?.entries;
+            let present = scan(&mut tree, &mut memory).await?.entries;
             let mut items = self.listing(tenant, root).await?;
             let is_old_guest = present.iter().any(|entry| entry.allocated.is_none());
             if is_old_guest && !items.iter().all(Item::is_plain) {
-                return Err(SnapshotError::Files(
-                    "the sandbox was started by an older release, which cannot write holes or \
-                     hard links; park it and try again"
-                        .into(),
-                ));
+                return Err(SnapshotError::Files(FilesProblem::GuestTooOld));
             }
             let changes = changes(&present, &Baseline::load(baseline).await.items, &items);
 
@@ -43,18 +42,18 @@ impl Store {
             for item in changes.write {
                 put(&mut tree.requests, item, &mut content).await?;
             }
-            // Last, since writing in a directory changes its time.
+            // Directories come last, since writing in one changes its modification time.
             for item in items.iter().filter(|item| item.entry.kind() == Kind::Directory) {
                 tree.requests.queue(Request::Put(item.entry.clone())).await?;
             }
 
             // The scan also waits for the writes, and fails if any of them did.
-            let note_version = |now: Entry| {
+            let record_version = |now: Entry| {
                 if let Ok(found) = items.binary_search_by(|item| item.entry.path.cmp(&now.path)) {
                     items[found].entry.version = now.version;
                 }
             };
-            tree.for_each(note_version).await?;
+            tree.for_each(record_version).await?;
             Baseline { root: root.clone(), items }.save(baseline).await;
             Ok(())
         })

@@ -1,4 +1,7 @@
-//! Takes a snapshot.
+//! Takes a snapshot, storing only what its baseline lacks.
+//!
+//! The data is written first, under a pin, and the root last. So a save that fails, is cancelled or
+//! crashes leaves no snapshot, and its data is collected.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -12,43 +15,47 @@ use prost::Message;
 
 use super::baseline::{Baseline, unchanged};
 use super::capture::{Captured, capture, capture_again, capture_paused};
+use super::error::FilesProblem;
 use super::extents::Extents;
 use super::format::{Chunk, Item, MARKER_PAGE, Page, looks_same};
-use super::in_flight::Ticket;
-use super::notes::Hold;
+use super::in_flight::CopyHandle;
+use super::memory::MemoryPermit;
+use super::notes::NoteGuard;
 use super::packs::PackWriter;
+use super::scan::{Scan, scan};
 use super::store::{CONDEMNED, PINS, SNAPSHOTS, path};
-use super::{Result, Room, Root, SnapshotError, Store};
+use super::{Result, Root, SnapshotError, Store};
 use crate::ids::Key;
 use crate::link::Link;
-use crate::tree::{OUT_OF_TURN, Scan, Tree};
+use crate::link::tree::{Tree, UNEXPECTED_REPLY};
 
 /// The mean number of entries in a page.
 const PAGE_ENTRIES: u64 = 256;
 
 /// How long after a failure a bucket might still carry out the write.
-const LATE_WRITE: Duration = Duration::from_secs(120);
+const LATE_WRITE_WINDOW: Duration = Duration::from_secs(120);
 
 #[derive(Default)]
 pub struct SaveOptions {
     pub lifetime: Option<Duration>,
-    /// The snapshot to return if the files equal its own.
+    /// If the files equal this snapshot's, return it instead of taking a new one.
     pub unless_same_as: Option<String>,
-    /// Whether to miss no file, and to read everything back before answering.
+    /// Whether to pause the sandbox so that no file is missed, and to read everything back before
+    /// returning.
     pub verify: bool,
 }
 
 /// What to take a snapshot of, and what to call it.
-pub struct Order<'a> {
+pub struct SaveRequest<'a> {
     pub snapshot: &'a Key,
     pub sandbox_id: &'a str,
     pub labels: &'a BTreeMap<String, String>,
     pub options: &'a SaveOptions,
-    /// Whether a damaged or incomplete snapshot has the id now.
+    /// Whether to replace a damaged or incomplete snapshot that has the same id.
     pub replaces: bool,
-    pub ticket: &'a Ticket,
+    pub copy: &'a CopyHandle,
     pub baseline: &'a Path,
-    /// The most real data that the files may hold.
+    /// The most data that the files may hold, not counting holes.
     pub max_bytes: u64,
 }
 
@@ -56,105 +63,112 @@ enum Draft {
     /// The files equal the baseline's.
     Same { baseline: Baseline, has_new_versions: bool },
     /// All but the root is in the store.
-    New { next: Baseline, pin: Arc<Hold>, written: BTreeMap<u64, u64> },
+    New { next: Baseline, pin: Arc<NoteGuard>, written: BTreeMap<u64, u64> },
 }
 
 impl Store {
     #[tracing::instrument(name = "save snapshot", skip_all)]
-    pub async fn save(&self, link: &Link, order: &Order<'_>) -> Result<Root> {
-        let (draft, _room) =
-            order.ticket.unless_cancelled(self.copying(self.draft(link, order))).await??;
-        // What follows is never dropped half way, so that it can undo itself.
+    pub async fn save(&self, link: &Link, request: &SaveRequest<'_>) -> Result<Root> {
+        let (draft, _memory) = request
+            .copy
+            .unless_cancelled(self.with_copy_timeout(self.draft(link, request)))
+            .await??;
+        // The rest is never cancelled halfway, so that it can always undo what it did.
         let (saved, is_new) = match draft {
             Draft::Same { baseline, has_new_versions: false } => return Ok(baseline.root),
             Draft::Same { baseline, .. } => (baseline, false),
             Draft::New { next, pin, written } => {
-                if let Some(earlier) = self.commit(&next.root, pin, &written, order).await? {
+                if let Some(earlier) = self.commit(&next.root, pin, &written, request).await? {
                     return Ok(earlier);
                 }
                 (next, true)
             }
         };
-        saved.save(order.baseline).await;
-        if order.ticket.is_cancelled() {
-            let _ = tokio::fs::remove_file(order.baseline).await;
+        saved.save(request.baseline).await;
+        if request.copy.is_cancelled() {
+            let _ = tokio::fs::remove_file(request.baseline).await;
             if is_new {
-                self.delete_root(order.snapshot, &saved.root).await?;
+                self.delete_root(request.snapshot, &saved.root).await?;
             }
             return Err(SnapshotError::Cancelled);
         }
         Ok(saved.root)
     }
 
-    async fn draft(&self, link: &Link, order: &Order<'_>) -> Result<(Draft, Room<'_>)> {
-        let same_as = match &order.options.unless_same_as {
-            Some(id) => self.find_intact(&order.snapshot.sibling(id)).await?,
+    async fn draft(
+        &self,
+        link: &Link,
+        request: &SaveRequest<'_>,
+    ) -> Result<(Draft, MemoryPermit<'_>)> {
+        let same_as = match &request.options.unless_same_as {
+            Some(id) => self.find_intact(&request.snapshot.sibling(id)).await?,
             None => None,
         };
-        let stored = Baseline::stored_bytes(order.baseline).await;
-        let mut room =
-            self.rooms.enter(stored.max(same_as.as_ref().map_or(0, Root::listing_bytes))).await;
+        let stored = Baseline::stored_bytes(request.baseline).await;
+        let mut memory =
+            self.memory.acquire(stored.max(same_as.as_ref().map_or(0, Root::listing_bytes))).await;
         let mut tree = Tree::open(link).await?;
 
         let started = SystemTime::now();
-        let scan = tree.scan(&mut room).await?;
-        let (baseline, pin) = self.choose_baseline(order, same_as).await?;
+        let scanned = scan(&mut tree, &mut memory).await?;
+        let (baseline, pin) = self.choose_baseline(request, same_as).await?;
         let builds_on_another = !baseline.is_empty();
         let draft = match self
-            .write(&mut tree, &mut room, scan, (baseline, pin), order, started)
+            .write(&mut tree, &mut memory, scanned, (baseline, pin), request, started)
             .await
         {
             Err(SnapshotError::Damaged(cause)) if builds_on_another => {
-                tracing::warn!(cause, "storing a whole snapshot, since its baseline is damaged");
-                let scan = tree.scan(&mut room).await?;
+                tracing::warn!(%cause, "storing a whole snapshot, since its baseline is damaged");
+                let scanned = scan(&mut tree, &mut memory).await?;
                 self.write(
                     &mut tree,
-                    &mut room,
-                    scan,
-                    self.no_baseline(order).await?,
-                    order,
+                    &mut memory,
+                    scanned,
+                    self.no_baseline(request).await?,
+                    request,
                     started,
                 )
                 .await
             }
             draft => draft,
         };
-        Ok((draft?, room))
+        Ok((draft?, memory))
     }
 
     /// The snapshot to build on, and the pin that keeps its data and the new packs.
     async fn choose_baseline(
         &self,
-        order: &Order<'_>,
+        request: &SaveRequest<'_>,
         same_as: Option<Root>,
-    ) -> Result<(Baseline, Arc<Hold>)> {
-        let Key { tenant, id } = order.snapshot;
-        let cached = Baseline::load(order.baseline).await;
+    ) -> Result<(Baseline, Arc<NoteGuard>)> {
+        let Key { tenant, id } = request.snapshot;
+        let cached = Baseline::load(request.baseline).await;
         let root = same_as.unwrap_or_else(|| cached.root.clone());
-        let pin = self.notes.hold(tenant, PINS, id, root.needs()).await?;
+        let pin = self.notes.write(tenant, PINS, id, root.needs()).await?;
         if root.nonce.is_empty() {
             return Ok((Baseline::default(), pin));
         }
         if !self.may_reuse(tenant, &root).await? {
-            return self.no_baseline(order).await;
+            return self.no_baseline(request).await;
         }
         if root.nonce == cached.root.nonce {
             return Ok((cached, pin));
         }
         let mut baseline = match self.listing(tenant, &root).await {
-            Err(SnapshotError::Damaged(_)) => return self.no_baseline(order).await,
+            Err(SnapshotError::Damaged(_)) => return self.no_baseline(request).await,
             items => Baseline { items: items?, root },
         };
-        baseline.learn_versions(&cached.items);
+        baseline.update_versions(&cached.items);
         Ok((baseline, pin))
     }
 
-    async fn no_baseline(&self, order: &Order<'_>) -> Result<(Baseline, Arc<Hold>)> {
-        let Key { tenant, id } = order.snapshot;
-        Ok((Baseline::default(), self.notes.hold(tenant, PINS, id, Extents::default()).await?))
+    async fn no_baseline(&self, request: &SaveRequest<'_>) -> Result<(Baseline, Arc<NoteGuard>)> {
+        let Key { tenant, id } = request.snapshot;
+        Ok((Baseline::default(), self.notes.write(tenant, PINS, id, Extents::default()).await?))
     }
 
-    /// To be asked once the root's data is pinned. The order matters: see [`super::collect`].
+    /// Whether a new snapshot may reuse the root's data. Call this only after pinning that data:
+    /// [`super::collect`] explains why.
     pub(super) async fn may_reuse(&self, tenant: &str, root: &Root) -> Result<bool> {
         let (damaged, condemned) = tokio::try_join!(
             self.damaged_packs(tenant),
@@ -173,14 +187,14 @@ impl Store {
     async fn write(
         &self,
         tree: &mut Tree,
-        room: &mut Room<'_>,
+        memory: &mut MemoryPermit<'_>,
         scan: Scan,
-        (mut baseline, pin): (Baseline, Arc<Hold>),
-        order: &Order<'_>,
+        (mut baseline, pin): (Baseline, Arc<NoteGuard>),
+        request: &SaveRequest<'_>,
         started: SystemTime,
     ) -> Result<Draft> {
-        let (tenant, options) = (&order.snapshot.tenant, order.options);
-        let may_be_same = !order.replaces
+        let (tenant, options) = (&request.snapshot.tenant, request.options);
+        let may_be_same = !request.replaces
             && options.unless_same_as.as_ref() == Some(&baseline.root.snapshot.snapshot_id)
             && scan.entries.len() == baseline.items.len()
             && scan
@@ -189,7 +203,7 @@ impl Store {
                 .zip(&baseline.items)
                 .all(|(now, item)| looks_same(now, &item.entry));
 
-        // Moving out of sparse packs is a waste if the result is then thrown away.
+        // Rewriting the chunks of sparse packs would be wasted if no new snapshot results.
         let sparse = if may_be_same { BTreeSet::new() } else { baseline.sparse_packs() };
         let reusable = |chunk: &Chunk| !sparse.contains(&chunk.pack);
         let known = baseline.chunks().filter(|chunk| reusable(chunk)).cloned();
@@ -197,16 +211,18 @@ impl Store {
         let stored = |entry: &Entry| {
             unchanged(&baseline.items, entry).filter(|item| item.chunks.iter().all(reusable))
         };
-        let mut captured = capture(tree, scan, stored, &mut packs, order.max_bytes).await?;
-        // A file or folder that was renamed meanwhile is found under its new name.
+        let mut captured = capture(tree, scan, stored, &mut packs, request.max_bytes).await?;
+        // Another pass finds the files that were renamed during the first.
         if options.verify {
-            captured = capture_paused(tree, room, captured, &mut packs, order.max_bytes).await?;
+            captured =
+                capture_paused(tree, memory, captured, &mut packs, request.max_bytes).await?;
         } else if captured.missed_some {
-            captured = capture_again(tree, room, &captured, &mut packs, order.max_bytes).await?;
+            captured =
+                capture_again(tree, memory, &captured, &mut packs, request.max_bytes).await?;
         }
         let Captured { items, left_out, missed_some } = captured;
         if options.verify {
-            refuse_left_out(&left_out.0)?;
+            fail_if_left_out(&left_out.0)?;
         }
 
         if may_be_same
@@ -216,9 +232,10 @@ impl Store {
             if options.verify {
                 self.read_back(tenant, baseline.chunks().cloned().collect()).await?;
             }
-            // It may have been deleted while the files were read. Then its data makes a new one.
+            // The baseline may have been deleted while the files were read. Then a new snapshot is
+            // made from its data.
             if self.still_has(tenant, &baseline.root).await? {
-                let has_new_versions = baseline.learn_versions(&items);
+                let has_new_versions = baseline.update_versions(&items);
                 return Ok(Draft::Same { baseline, has_new_versions });
             }
         }
@@ -227,11 +244,11 @@ impl Store {
         let written = packs.finish().await?;
         let lengths = items.iter().fold(0, |sum: u64, item| sum.saturating_add(item.entry.size));
         let snapshot = Snapshot {
-            snapshot_id: order.snapshot.id.clone(),
+            snapshot_id: request.snapshot.id.clone(),
             create_time: Some(started.into()),
             size_bytes: lengths.try_into().unwrap_or(i64::MAX),
             added_bytes: written.values().sum::<u64>() as i64,
-            sandbox_id: order.sandbox_id.into(),
+            sandbox_id: request.sandbox_id.into(),
             left_out: left_out.0,
             expire_time: options.lifetime.map(|lifetime| (started + lifetime).into()),
         };
@@ -243,7 +260,7 @@ impl Store {
             pages,
             data_bytes,
             missed_some,
-            labels: order.labels.clone(),
+            labels: request.labels.clone(),
             ..Default::default()
         };
         let mut next = Baseline { root, items };
@@ -252,7 +269,7 @@ impl Store {
         next.root.packs = extents.packs().map(|pack| (pack, length(pack).unwrap_or(0))).collect();
         next.root.extents = Some(extents);
         if next.items.is_empty() {
-            return Err(OUT_OF_TURN.into());
+            return Err(UNEXPECTED_REPLY.into());
         }
         if options.verify {
             self.read_back(tenant, next.chunks().cloned().collect()).await?;
@@ -264,56 +281,61 @@ impl Store {
     async fn commit(
         &self,
         root: &Root,
-        pin: Arc<Hold>,
+        pin: Arc<NoteGuard>,
         written: &BTreeMap<u64, u64>,
-        order: &Order<'_>,
+        request: &SaveRequest<'_>,
     ) -> Result<Option<Root>> {
-        let key = order.snapshot;
+        let key = request.snapshot;
         pin.check_stored()?;
-        if !pin.stands().await? {
+        if !pin.exists().await? {
             return Err(SnapshotError::Cancelled);
         }
-        if order.replaces {
+        if request.replaces {
             self.delete_stored(key).await?;
         }
         let created = self.create(&path(&key.tenant, SNAPSHOTS, &key.id), root.to_bytes()).await;
         if created.is_err() && self.directory.is_none() {
-            // A root that arrives late must not find its packs gone.
+            // The bucket may still apply the write, and the root must not then find its packs
+            // erased.
             let pin = pin.clone();
             tokio::spawn(async move {
-                tokio::time::sleep(LATE_WRITE).await;
+                tokio::time::sleep(LATE_WRITE_WINDOW).await;
                 drop(pin);
             });
         }
         if !created? {
             let earlier = self.get(key).await?;
-            // The client may have repeated our own write.
+            // The S3 client may have retried our own write, in which case this root is ours.
             if earlier.nonce != root.nonce {
                 return Ok(Some(earlier));
             }
         }
-        if !pin.stands().await? {
+        if !pin.exists().await? {
             self.delete_root(key, root).await?;
             return Err(SnapshotError::Cancelled);
         }
-        // The content of a file that was read twice, or only in part, is in the packs too.
+        // The packs also hold the content of files that were read twice or only in part. Release
+        // that.
         let span = |(&pack, &length): (&u64, &u64)| Chunk {
             pack,
             length: length as u32,
             ..Default::default()
         };
         let spans: Vec<_> = written.iter().map(span).collect();
-        pin.leave_only(Extents::of_chunks(&spans).without(&root.needs()));
+        pin.set_unclaimed(Extents::of_chunks(&spans).without(&root.needs()));
         let added = root.snapshot.added_bytes.unsigned_abs();
         metrics::counter!("berth_sandbox_snapshot_added_bytes_total").increment(added);
         Ok(None)
     }
 }
 
-/// Whoever asks for verification is about to give up the files.
-pub fn refuse_left_out(left_out: &[String]) -> Result<()> {
+/// Fails if any file was left out. A caller that asks for verification is about to discard the
+/// originals.
+pub fn fail_if_left_out(left_out: &[String]) -> Result<()> {
     match left_out.first() {
-        Some(path) => Err(SnapshotError::Files(format!("{path}; remove or rename it"))),
+        Some(path) => {
+            Err(SnapshotError::Files(FilesProblem::LeftOut { path_and_reason: path.clone() }))
+        }
         None => Ok(()),
     }
 }
@@ -326,7 +348,7 @@ async fn write_pages(items: &[Item], packs: &mut PackWriter<'_>) -> Result<Vec<C
     }
     for items in items.split_inclusive(ends_page) {
         let mut items = items.to_vec();
-        // These mean something only in one sandbox.
+        // These fields are meaningful only inside one sandbox.
         for Item { entry, .. } in &mut items {
             entry.version = 0;
             entry.inode = 0;

@@ -1,12 +1,12 @@
 //! Where snapshots are kept. Any number of services may share a store.
 //!
 //! ```text
-//! id                              names the store
+//! id                              identifies the store
 //! tenants/TENANT/snapshots/ID     a snapshot's root
 //! tenants/TENANT/packs/PACK       chunks, end to end; those that no root needs become zeros
 //! tenants/TENANT/trash/NONCE      what a deleted snapshot used, until that has been freed
-//! tenants/TENANT/pins/ID          what a copy under way uses
-//! tenants/TENANT/condemned/ID     what a collection under way may erase
+//! tenants/TENANT/pins/ID          what a copy in progress uses
+//! tenants/TENANT/condemned/ID     what a collection in progress may erase
 //! tenants/TENANT/damaged/PACK     empty; says that the pack is not to be reused
 //! ```
 
@@ -28,9 +28,10 @@ use object_store::{Error, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, Retr
 use tokio::sync::OnceCell;
 
 use super::collect::KnownRoots;
+use super::error::{Damage, Interruption};
 use super::in_flight::InFlight;
+use super::memory::MemoryBudget;
 use super::notes::Notes;
-use super::room::Rooms;
 use super::{Result, Root, SnapshotError};
 use crate::ids::Key;
 
@@ -51,8 +52,12 @@ pub enum Location {
     S3 { bucket: String, prefix: String },
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("expected a directory or s3://BUCKET/PREFIX")]
+pub struct InvalidLocation;
+
 impl FromStr for Location {
-    type Err = &'static str;
+    type Err = InvalidLocation;
 
     fn from_str(text: &str) -> std::result::Result<Self, Self::Err> {
         match text.split_once("://") {
@@ -61,17 +66,17 @@ impl FromStr for Location {
                 let (bucket, prefix) = rest.split_once('/').unwrap_or((rest, ""));
                 Ok(Self::S3 { bucket: bucket.into(), prefix: prefix.into() })
             }
-            _ => Err("expected a directory or s3://BUCKET/PREFIX"),
+            _ => Err(InvalidLocation),
         }
     }
 }
 
 pub struct Store {
     pub(super) objects: Arc<dyn ObjectStore>,
-    /// Where the objects are, if they are files.
+    /// The store's directory, unless it is a bucket.
     pub(super) directory: Option<PathBuf>,
     id: OnceCell<String>,
-    pub(super) rooms: Rooms,
+    pub(super) memory: MemoryBudget,
     pub(super) notes: Arc<Notes>,
     pub(super) known_roots: KnownRoots,
     pub in_flight: InFlight,
@@ -111,13 +116,14 @@ impl Store {
             objects,
             directory: None,
             id: OnceCell::new(),
-            rooms: Rooms::new(),
+            memory: MemoryBudget::new(),
             known_roots: KnownRoots::default(),
             in_flight: InFlight::default(),
         }
     }
 
-    /// The same for every service that shares the store. The first to ask makes it up.
+    /// The store's id, which is the same for every service that shares it. The first to ask
+    /// generates it.
     pub async fn id(&self) -> Result<&str> {
         let id = self.id.get_or_try_init(async || {
             let path = Path::from("id");
@@ -156,7 +162,7 @@ impl Store {
         Ok((roots.into_iter().flatten().collect(), more))
     }
 
-    /// The root, unless it is gone or cannot be made sense of.
+    /// The root, unless it is missing or damaged.
     pub(super) async fn find_intact(&self, key: &Key) -> Result<Option<Root>> {
         match self.find(key).await {
             Err(SnapshotError::Damaged(_)) => Ok(None),
@@ -164,16 +170,19 @@ impl Store {
         }
     }
 
-    /// Whether this very snapshot is still there, and not merely one of its id.
+    /// Whether this exact snapshot still exists, rather than another with the same id.
     pub async fn still_has(&self, tenant: &str, root: &Root) -> Result<bool> {
         let key = Key { tenant: tenant.into(), id: root.snapshot.snapshot_id.clone() };
         Ok(self.find_intact(&key).await?.is_some_and(|found| found.nonce == root.nonce))
     }
 
-    /// Runs a save or a restore, for a bounded time.
-    pub(super) async fn copying<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
-        let late = |_| SnapshotError::Interrupted("it took more than an hour".into());
-        tokio::time::timeout(MAX_COPY_TIME, work).await.map_err(late)?
+    /// Runs a save or a restore, and fails it after [`MAX_COPY_TIME`].
+    pub(super) async fn with_copy_timeout<T>(
+        &self,
+        work: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        let timed_out = |_| SnapshotError::Interrupted(Interruption::TimedOut);
+        tokio::time::timeout(MAX_COPY_TIME, work).await.map_err(timed_out)?
     }
 
     pub(super) async fn list_objects(&self, tenant: &str, kind: &str) -> Result<Vec<ObjectMeta>> {
@@ -184,7 +193,7 @@ impl Store {
     pub(super) async fn read_root(&self, path: &Path) -> Result<Option<Root>> {
         let Some(bytes) = self.read(path).await? else { return Ok(None) };
         let root = Root::from_bytes(bytes);
-        root.map(Some).ok_or_else(|| SnapshotError::Damaged(format!("{path} cannot be read")))
+        root.map(Some).ok_or_else(|| SnapshotError::Damaged(Damage::RootUnreadable(path.clone())))
     }
 
     pub(super) async fn read(&self, path: &Path) -> Result<Option<Bytes>> {
@@ -194,7 +203,7 @@ impl Store {
         }
     }
 
-    /// Writes an object unless there is one, and says whether it did.
+    /// Writes an object unless it exists, and returns whether it was written.
     pub(super) async fn create(&self, path: &Path, content: Bytes) -> Result<bool> {
         match self.objects.put_opts(path, content.into(), PutMode::Create.into()).await {
             Err(Error::AlreadyExists { .. }) => Ok(false),

@@ -1,3 +1,5 @@
+//! Tests of garbage collection, with two services that share an in-memory store.
+
 use std::time::Duration;
 
 use berth_api::sandbox::v1::Snapshot;
@@ -45,7 +47,7 @@ async fn add(store: &Store, root: Root) -> Root {
 
 /// The content of the packs after a collection, with `_` for what was blanked.
 async fn packs_after(store: &Store, wait: Duration) -> Vec<String> {
-    // Lets the notes that were dropped go.
+    // Let the tasks that remove dropped notes run.
     tokio::task::yield_now().await;
     store.collect("t", Scope::Everything, SystemTime::now() + wait).await.unwrap();
     let mut packs = Vec::new();
@@ -62,7 +64,7 @@ async fn a_delete_frees_exactly_what_no_other_snapshot_needs() {
     add(&here, root("old", &[(1, 0), (1, 1), (2, 0), (2, 1)])).await;
     add(&here, root("new", &[(2, 1)])).await;
     here.delete(&key("old")).await.unwrap();
-    // The other service has only the trash to go by, as this one would after a crash.
+    // The other service knows of the delete only from the trash, as this one would after a crash.
     assert_eq!(packs_after(&there, NOW).await, ["_d"]);
     assert!(there.list_objects("t", TRASH).await.unwrap().is_empty());
 }
@@ -80,7 +82,7 @@ async fn a_root_without_extents_keeps_its_packs_whole() {
 async fn another_services_save_keeps_its_deleted_baseline_until_it_ends() {
     let (here, there) = services(&["ab"]).await;
     let baseline = add(&here, root("old", &[(1, 0), (1, 1)])).await;
-    let pin = there.notes.hold("t", PINS, "new", baseline.needs()).await.unwrap();
+    let pin = there.notes.write("t", PINS, "new", baseline.needs()).await.unwrap();
     assert!(there.may_reuse("t", &baseline).await.unwrap());
     here.delete(&key("old")).await.unwrap();
     assert_eq!(packs_after(&here, NOW).await, ["ab"]);
@@ -93,16 +95,16 @@ async fn another_services_save_keeps_its_deleted_baseline_until_it_ends() {
 #[tokio::test]
 async fn a_save_reuses_nothing_that_another_service_has_condemned() {
     let (here, there) = services(&["ab"]).await;
-    let (kept, doomed) = (root("kept", &[(1, 0)]), root("doomed", &[(1, 1)]));
-    let _condemnation = here.notes.hold("t", CONDEMNED, "", doomed.needs()).await.unwrap();
+    let (kept, condemned) = (root("kept", &[(1, 0)]), root("condemned", &[(1, 1)]));
+    let _condemnation = here.notes.write("t", CONDEMNED, "", condemned.needs()).await.unwrap();
     assert!(there.may_reuse("t", &add(&here, kept).await).await.unwrap());
-    assert!(!there.may_reuse("t", &add(&here, doomed).await).await.unwrap());
+    assert!(!there.may_reuse("t", &add(&here, condemned).await).await.unwrap());
 }
 
 #[tokio::test]
 async fn a_save_that_fails_frees_its_packs_at_once() {
     let (here, _) = services(&[]).await;
-    let pin = here.notes.hold("t", PINS, "s", Extents::default()).await.unwrap();
+    let pin = here.notes.write("t", PINS, "s", Extents::default()).await.unwrap();
     pin.put_pack(pin.id, "ab".into()).await.unwrap();
     assert_eq!(packs_after(&here, NOW).await, ["ab"]);
     drop(pin);
@@ -110,10 +112,10 @@ async fn a_save_that_fails_frees_its_packs_at_once() {
 }
 
 #[tokio::test]
-async fn what_a_crash_left_goes_at_the_next_start_or_when_no_copy_could_still_run() {
+async fn data_left_by_a_crash_is_freed_at_the_next_start_or_after_the_copy_timeout() {
     for restarts in [true, false] {
         let (here, there) = services(&[]).await;
-        let pin = here.notes.hold("t", PINS, "s", Extents::default()).await.unwrap();
+        let pin = here.notes.write("t", PINS, "s", Extents::default()).await.unwrap();
         pin.put_pack(pin.id, "ab".into()).await.unwrap();
         assert_eq!(packs_after(&there, SOON).await, ["ab"]);
         let left = match restarts {
@@ -122,29 +124,29 @@ async fn what_a_crash_left_goes_at_the_next_start_or_when_no_copy_could_still_ru
         };
         assert_eq!(left, NONE);
         // Had the writer been alive, it would have noticed.
-        assert!(!pin.stands().await.unwrap());
+        assert!(!pin.exists().await.unwrap());
     }
 }
 
 #[tokio::test]
 async fn a_delete_cancels_another_services_save() {
     let (here, there) = services(&[]).await;
-    let pin = there.notes.hold("t", PINS, "s", Extents::default()).await.unwrap();
+    let pin = there.notes.write("t", PINS, "s", Extents::default()).await.unwrap();
     assert!(matches!(here.delete(&key("other")).await, Err(SnapshotError::NotFound(_))));
-    assert!(pin.stands().await.unwrap());
+    assert!(pin.exists().await.unwrap());
     here.delete(&key("s")).await.unwrap();
-    assert!(!pin.stands().await.unwrap());
+    assert!(!pin.exists().await.unwrap());
 }
 
 #[tokio::test]
-async fn a_pack_with_no_root_or_pin_waits_until_its_writer_must_have_died() {
+async fn a_pack_with_no_root_or_pin_is_kept_until_the_copy_timeout() {
     let (here, _) = services(&["ab"]).await;
     assert_eq!(packs_after(&here, SOON).await, ["ab"]);
     assert_eq!(packs_after(&here, IN_TWO_HOURS).await, NONE);
 }
 
 #[tokio::test]
-async fn a_snapshot_goes_when_its_lifetime_ends() {
+async fn a_snapshot_is_deleted_when_its_lifetime_ends() {
     let (here, _) = services(&["ab"]).await;
     let mut brief = root("brief", &[(1, 0)]);
     brief.snapshot.expire_time = Some((SystemTime::now() + SOON / 2).into());

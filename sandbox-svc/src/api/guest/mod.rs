@@ -1,0 +1,20 @@
+//! The RPCs that a guest carries out: commands, Python, background processes and files.
+//!
+//! Each handler is given the sandbox's link. It checks the rest of the request, makes one call to
+//! the guest, and converts the answer to the API's types. None of them calls the backend.
+
+mod execution;
+mod fields;
+mod files;
+mod processes;
+mod results;
+#[cfg(test)]
+mod tests;
+mod transfer;
+
+pub use execution::{cancel_execution, exec, run_python, stream_execution};
+pub use files::{
+    edit_file, glob, grep, list_files, move_file, read_file, remove_file, stat_file, write_file,
+};
+pub use processes::{list_processes, signal_process, start_process, write_process_input};
+pub use transfer::{download, upload};

@@ -1,0 +1,127 @@
+//! Starts a guest in a new container, or connects to one that is running. The link to a guest
+//! runs over the container's attached standard input and output.
+
+use std::time::Duration;
+
+use backon::{ConstantBuilder, Retryable};
+
+use super::Engine;
+use super::container_spec::{ContainerSpec, Role};
+use super::error::{EngineError, Result};
+use crate::backend::{BackendError, ContainerId, Guest, ReconnectError, SandboxSpec};
+use crate::ids::FilesId;
+use crate::link::{Link, LinkError, Settings};
+
+/// The back-off while another container has the name that a new one needs.
+const NAME_CONFLICT_BACKOFF: ConstantBuilder =
+    ConstantBuilder::new().with_delay(Duration::from_millis(500)).with_max_times(4);
+
+pub(super) enum ConnectError {
+    Engine(EngineError),
+    Guest(LinkError),
+}
+
+enum RestartError {
+    RemovingOld(EngineError),
+    StartingNew(ConnectError),
+}
+
+impl Engine {
+    pub async fn start_spare(
+        &self,
+        spec: &SandboxSpec<'_>,
+        settings: Settings,
+    ) -> Result<Guest, BackendError> {
+        self.start_guest(Role::Spare, spec, settings).await.map_err(|error| error.at_start(spec))
+    }
+
+    pub async fn restart(
+        &self,
+        spec: &SandboxSpec<'_>,
+        settings: Settings,
+    ) -> Result<Guest, BackendError> {
+        let attempt = || async {
+            self.remove_containers_of(spec.files).await.map_err(RestartError::RemovingOld)?;
+            let started = self.start_guest(Role::Sandbox, spec, settings.clone()).await;
+            started.map_err(RestartError::StartingNew)
+        };
+        // The engine may still be creating a container that a killed run of the service asked for.
+        let name_is_taken = |error: &RestartError| match error {
+            RestartError::StartingNew(ConnectError::Engine(error)) => error.is_conflict(),
+            _ => false,
+        };
+        match attempt.retry(NAME_CONFLICT_BACKOFF).when(name_is_taken).await {
+            Ok(guest) => Ok(guest),
+            Err(RestartError::RemovingOld(error)) => Err(error.into()),
+            Err(RestartError::StartingNew(error)) => {
+                let _ = self.remove_containers_of(spec.files).await;
+                Err(error.at_start(spec))
+            }
+        }
+    }
+
+    pub async fn reconnect(
+        &self,
+        files: FilesId,
+        network: Option<&str>,
+        settings: Settings,
+    ) -> Result<Guest, ReconnectError> {
+        let containers = self.containers(Some(files)).await?;
+        let running = containers.into_iter().find(|listed| listed.running);
+        let running = running.ok_or(ReconnectError::NotRunning)?;
+        if running.network.as_deref() != network {
+            return Err(ReconnectError::OtherNetwork);
+        }
+        let container = running.container.id;
+        match self.connect(&container, settings).await {
+            Ok(link) => Ok(Guest { container, link }),
+            Err(ConnectError::Guest(error)) => Err(ReconnectError::Guest(error)),
+            Err(ConnectError::Engine(error)) if error.is_not_found() => {
+                Err(ReconnectError::NotRunning)
+            }
+            Err(ConnectError::Engine(error)) => Err(error.into()),
+        }
+    }
+
+    async fn start_guest(
+        &self,
+        role: Role,
+        spec: &SandboxSpec<'_>,
+        settings: Settings,
+    ) -> Result<Guest, ConnectError> {
+        let SandboxSpec { files, image, resources, network, .. } = *spec;
+        let spec = ContainerSpec { role, files, image, resources, network };
+        let container = self.start_container(&spec).await.map_err(ConnectError::Engine)?;
+        let link = self.connect(&container, settings).await?;
+        Ok(Guest { container, link })
+    }
+
+    #[tracing::instrument(name = "connect to guest", skip_all)]
+    pub(super) async fn connect(
+        &self,
+        container: &ContainerId,
+        settings: Settings,
+    ) -> Result<Link, ConnectError> {
+        let attachment = self.attach(container).await.map_err(ConnectError::Engine)?;
+        // Attaching to a container that has just stopped succeeds, and then no output ever comes.
+        let link = tokio::select! {
+            biased;
+            link = Link::connect(attachment.output, attachment.input, settings) => link,
+            () = self.stopped(container) => Err(LinkError::Lost),
+        };
+        link.map_err(ConnectError::Guest)
+    }
+}
+
+impl ConnectError {
+    /// The error for a container that was just started, where a failed handshake is most likely
+    /// the image's fault.
+    fn at_start(self, spec: &SandboxSpec<'_>) -> BackendError {
+        match self {
+            Self::Engine(error) => error.into(),
+            Self::Guest(cause) => {
+                BackendError::GuestDidNotStart { image: spec.image_name.into(), cause }
+            }
+        }
+    }
+}
