@@ -18,12 +18,12 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
 
     let target = env::var("TARGET")?;
     let profile = if env::var("PROFILE")? == "release" { "guest" } else { "guest-dev" };
-    // Sharing the outer build's directory would deadlock, and OUT_DIR changes too often to keep
-    // compiled dependencies in, so this goes beside `debug` and `release`.
+    // Sharing the outer build's target directory would deadlock, and OUT_DIR changes too often to
+    // cache compiled dependencies, so this build gets a directory beside `debug` and `release`.
     let target_dir = out_dir.ancestors().nth(4).unwrap_or(&out_dir).join("guest-build");
     let mut cargo = Command::new(env::var("CARGO")?);
     cargo.args(["build", "--locked", "--package", "berth-guest", "--profile", profile]);
-    // With an explicit target, the flags stay off build scripts and macros.
+    // With an explicit target, the flags are not applied to build scripts and macros.
     cargo.args(["--target", &target, "--target-dir"]).arg(&target_dir);
     cargo.env("CARGO_ENCODED_RUSTFLAGS", "-Ctarget-feature=+crt-static");
     cargo.env_remove("RUSTC_WORKSPACE_WRAPPER");

@@ -1,6 +1,7 @@
-//! The sandbox's user, and the ways in which the guest acts as that user.
+//! The sandbox's user account, and the ways in which the guest acts as that user.
 //!
-//! The C library changes the ids of every thread at once, so changing one thread's takes raw calls.
+//! The C library changes the ids of every thread at once, so changing those of one thread needs raw
+//! system calls.
 
 #![allow(unsafe_code, reason = "raw system calls that take only integers")]
 
@@ -25,10 +26,11 @@ pub fn prepare() -> io::Result<()> {
         fs::create_dir_all(directory)?;
         chown(directory, Some(ID), Some(ID))?;
     }
-    // The kernel looks for an ACL only if the group has rights. On fuse-overlayfs, looking for that
-    // of `/` is a call to its daemon for every absolute path that the user opens.
+    // The kernel checks a file's ACL only if its group has permissions. On fuse-overlayfs, checking
+    // the ACL of `/` costs a call to the daemon for every absolute path that the user opens.
     let _ = fs::set_permissions("/", Permissions::from_mode(0o705));
-    // A nameless user is a nuisance, but no reason to refuse an image with an unusual /etc.
+    // Ignore failures: a user without a name is inconvenient, but no reason to refuse an image with
+    // an unusual /etc.
     let _ = add_entry("/etc/passwd", &format!("{NAME}:x:{ID}:{ID}::{HOME}:/bin/sh"));
     let _ = add_entry("/etc/group", &format!("{NAME}:x:{ID}:"));
     Ok(())
@@ -54,15 +56,15 @@ fn add_entry(path: &str, entry: &str) -> io::Result<()> {
     writeln!(file, "{separator}{entry}")
 }
 
-/// Leaves this thread the user's rights to files and no capabilities. Its real id stays root, so the
-/// user cannot signal or trace it.
+/// Gives this thread the user's file permissions and no capabilities. Its real id stays root, so
+/// the user cannot signal or trace it.
 pub fn become_user_on_this_thread() {
     set_ids(libc::SYS_setresgid, UNCHANGED, ID);
     set_ids(libc::SYS_setresuid, UNCHANGED, ID);
 }
 
-/// Runs `action` with the user's real ids, which is what `prlimit` asks of its caller.
-/// Meanwhile the user may send the guest signals.
+/// Runs `action` with the user's real ids, which `prlimit` requires of its caller. During that time
+/// the user can send signals to the guest.
 pub fn with_real_ids_of_user<T>(action: impl FnOnce() -> T) -> T {
     set_ids(libc::SYS_setresgid, ID, UNCHANGED);
     set_ids(libc::SYS_setresuid, ID, UNCHANGED);
@@ -75,7 +77,7 @@ pub fn with_real_ids_of_user<T>(action: impl FnOnce() -> T) -> T {
 fn set_ids(call: c_long, real: u32, effective: u32) {
     // SAFETY: both calls take three integers and touch no memory.
     if unsafe { libc::syscall(call, real, effective, UNCHANGED) } != 0 {
-        // Going on with the wrong ids would do the user's work as root.
+        // Continuing with the wrong ids would do the user's work as root.
         eprintln!("berth-guest: cannot change ids: {}", io::Error::last_os_error());
         std::process::exit(1);
     }

@@ -1,4 +1,4 @@
-//! Streams as `Read` and `Write`, for work that runs on a thread of its own.
+//! Adapts streams to blocking `Read` and `Write`, for work that runs on its own thread.
 
 use std::io::{self, BufRead, Read, Write};
 
@@ -7,7 +7,7 @@ use berth_wire::{MAX_PAYLOAD, Receiver, Sender};
 use bytes::{Buf, Bytes};
 use tokio::runtime::Handle;
 
-/// Runs `work` with the rights of the sandbox's user.
+/// Runs `work` on a blocking thread. All of those have the permissions of the sandbox's user.
 pub async fn as_user<T: Send + 'static>(
     work: impl FnOnce() -> Result<T, Fault> + Send + 'static,
 ) -> Result<T, Fault> {

@@ -11,7 +11,8 @@ use crate::execution::{Execution, Kind};
 use crate::process::background;
 use crate::{FILE_THREADS, Guest, files, interpreter, limits};
 
-/// A transfer keeps its thread for as long as its client takes, so some are left for other calls.
+/// A transfer occupies its thread for as long as its client takes, so this limit leaves some
+/// threads for other calls.
 static TRANSFERS: Semaphore = Semaphore::const_new(FILE_THREADS * 3 / 4);
 
 pub async fn answer(guest: &'static Guest, stream: Stream) {
@@ -27,37 +28,37 @@ async fn route(guest: &'static Guest, mut stream: Stream) -> Result<(), Fault> {
     let to = &stream.sender.clone();
     let executions = &guest.executions;
     match call.ok_or_else(|| Fault::new(Cause::Unsupported, old))? {
-        Call::Configure(settings) => one(to, configure(guest, settings).await?).await,
-        Call::Ping(()) => one(to, ()).await,
+        Call::Configure(settings) => reply(to, configure(guest, settings).await?).await,
+        Call::Ping(()) => reply(to, ()).await,
         Call::OpenTree(()) => open_tree(stream),
         Call::AcceptProxyConnection(()) => guest.proxy.tunnel_next_connection(stream).await,
-        Call::KillAll(()) => one(to, limits::kill_all(guest).await?).await,
-        Call::StopWriters(()) => one(to, limits::stop_writers(guest).await?).await,
+        Call::KillAll(()) => reply(to, limits::kill_all(guest).await?).await,
+        Call::StopWriters(()) => reply(to, limits::stop_writers(guest).await?).await,
 
         Call::Execute(request) => execute(guest, request, to).await,
-        Call::Cancel(id) => one(to, executions.cancel(&id).await?).await,
-        Call::ListProcesses(page) => list(to, executions.processes(&page)).await,
-        Call::Signal(signal) => one(to, background::signal(guest, &signal)?).await,
+        Call::Cancel(id) => reply(to, executions.cancel(&id).await?).await,
+        Call::ListProcesses(page) => reply_list(to, executions.processes(&page)).await,
+        Call::Signal(signal) => reply(to, background::signal(guest, &signal)?).await,
         Call::WriteInput(input) => tokio::select! {
-            written = background::write_input(guest, input) => one(to, written?).await,
+            written = background::write_input(guest, input) => reply(to, written?).await,
             () = to.abandoned() => Ok(()),
         },
 
-        Call::Read(request) => one(to, as_user(move || files::read(&request)).await?).await,
-        Call::Stat(path) => one(to, as_user(move || files::stat(path.as_ref())).await?).await,
-        Call::List(request) => list(to, as_user(move || files::list(&request)).await?).await,
-        Call::Move(request) => one(to, as_user(move || files::rename(&request)).await?).await,
-        Call::Remove(request) => one(to, as_user(move || files::remove(&request)).await?).await,
+        Call::Read(request) => reply(to, as_user(move || files::read(&request)).await?).await,
+        Call::Stat(path) => reply(to, as_user(move || files::stat(path.as_ref())).await?).await,
+        Call::List(request) => reply_list(to, as_user(move || files::list(&request)).await?).await,
+        Call::Move(request) => reply(to, as_user(move || files::rename(&request)).await?).await,
+        Call::Remove(request) => reply(to, as_user(move || files::remove(&request)).await?).await,
         Call::Glob(search) => {
-            list(to, as_user(move || files::glob(&search, &stream.sender)).await?).await
+            reply_list(to, as_user(move || files::glob(&search, &stream.sender)).await?).await
         }
         Call::Grep(search) => {
-            list(to, as_user(move || files::grep(&search, &stream.sender)).await?).await
+            reply_list(to, as_user(move || files::grep(&search, &stream.sender)).await?).await
         }
         Call::Upload(transfer) => {
             let _thread = TRANSFERS.acquire().await;
             let content = Reader::new(stream.receiver);
-            one(to, as_user(move || files::upload(&transfer, content)).await?).await
+            reply(to, as_user(move || files::upload(&transfer, content)).await?).await
         }
         Call::Download(transfer) => {
             let _thread = TRANSFERS.acquire().await;
@@ -78,11 +79,11 @@ async fn end_download(to: &Sender, report: &Report) -> Result<(), Fault> {
     Ok(to.finish().await?)
 }
 
-async fn one(to: &Sender, reply: impl Message) -> Result<(), Fault> {
-    Ok(to.send(&reply).await?)
+async fn reply(to: &Sender, message: impl Message) -> Result<(), Fault> {
+    Ok(to.send(&message).await?)
 }
 
-async fn list(to: &Sender, items: Vec<impl Message>) -> Result<(), Fault> {
+async fn reply_list(to: &Sender, items: Vec<impl Message>) -> Result<(), Fault> {
     for item in items {
         to.send(&item).await?;
     }
@@ -94,7 +95,7 @@ async fn configure(guest: &'static Guest, settings: Settings) -> Result<Boot, Fa
         guest.proxy.listen().await?;
     }
     if settings.restarted {
-        guest.interpreters.follow_earlier_boot.set(true);
+        guest.interpreters.had_earlier_boot.set(true);
     }
     if guest.environment.configure(settings) {
         interpreter::prepare_default_shell(guest);
@@ -113,7 +114,7 @@ async fn execute(guest: &'static Guest, request: Execute, to: &Sender) -> Result
                 guest.environment.check_secrets()?;
             }
             guest.executions.start(&id, Kind::of(&job), timeout_ms, |execution| async move {
-                execution.settle(run(guest, &execution, job).await);
+                execution.finish(run(guest, &execution, job).await);
             })?
         }
     };
@@ -123,16 +124,13 @@ async fn execute(guest: &'static Guest, request: Execute, to: &Sender) -> Result
     tokio::select! {
         biased;
         sent = async {
-            match starts_process {
-                true => one(to, execution.started_process().await?).await,
-                false => execution.report(follow, is_owner, to).await,
-            }
+            if starts_process { reply(to, execution.started_process().await?).await } else { execution.report(follow, is_owner, to).await }
         } => sent,
         () = to.abandoned() => Ok(()),
     }
 }
 
-async fn run(guest: &Guest, execution: &Execution, job: Job) -> crate::execution::Ending {
+async fn run(guest: &Guest, execution: &Execution, job: Job) -> crate::execution::WorkResult {
     match job {
         Job::Command(program) | Job::Cell(program) => {
             interpreter::run(guest, execution, program).await
@@ -144,10 +142,10 @@ async fn run(guest: &Guest, execution: &Execution, job: Job) -> crate::execution
     }
 }
 
-/// Snapshots need root, so this takes a thread of its own and not one of the user's.
+/// Snapshots need root, so this uses its own thread rather than one with the user's permissions.
 fn open_tree(stream: Stream) -> Result<(), Fault> {
     let (input, mut output) = (Reader::new(stream.receiver), Writer::new(stream.sender));
-    // It fails only when the service has gone, and then there is nobody to tell.
+    // This fails only when the service has disconnected, so there is nobody to report it to.
     let serve = move || berth_tree::serve(input, &mut output).and_then(|()| output.finish());
     let thread = std::thread::Builder::new().spawn(serve);
     thread.map(drop).map_err(|error| Fault::io("cannot start a thread", &error))

@@ -1,4 +1,4 @@
-//! The variables that the user's programs start with.
+//! The environment variables that the user's programs start with, and how programs are found.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -18,7 +18,7 @@ type Variables = BTreeMap<OsString, OsString>;
 #[derive(Default)]
 pub struct Environment {
     variables: RefCell<Variables>,
-    /// The only copy on this node, so it outlasts a restart of the service.
+    /// The only copy on this node. Keeping it here lets it survive a restart of the service.
     secrets: RefCell<Option<Secrets>>,
     needs_secrets: Cell<bool>,
 }
@@ -52,7 +52,8 @@ impl Environment {
         self.variables.replace(variables.clone()) != variables
     }
 
-    /// A shell that started without the sandbox's secrets would lack them for the whole boot.
+    /// Fails if this boot still needs its secrets. A shell that started without them would lack
+    /// them for the whole boot.
     pub fn check_secrets(&self) -> Result<(), Fault> {
         if self.needs_secrets.get() && self.secrets.borrow().is_none() {
             let problem = "the sandbox has restarted and its secrets are not stored, so nothing \
@@ -74,12 +75,13 @@ impl Environment {
     }
 }
 
-/// Looks only among the image's own files, so that none of the user's is taken for the program.
-pub fn find_program_of_image(name: &str) -> Option<PathBuf> {
-    let is_of_image = |directory: &PathBuf| {
+/// Looks only among the image's own files, so that a file of the user's is never run in the
+/// program's place.
+pub fn find_program_in_image(name: &str) -> Option<PathBuf> {
+    let is_in_image = |directory: &PathBuf| {
         directory.is_absolute() && !directory.starts_with(HOME) && !directory.starts_with(WORKSPACE)
     };
-    find_in(std::env::split_paths(&image_path()).filter(is_of_image), name)
+    find_in(std::env::split_paths(&image_path()).filter(is_in_image), name)
 }
 
 fn image_path() -> String {

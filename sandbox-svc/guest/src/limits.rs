@@ -1,7 +1,8 @@
-//! Notices when the sandbox runs into a limit, and ends the offender.
+//! Detects when the sandbox reaches a limit, and kills the processes responsible.
 //!
-//! The kernel ends a process that takes too much memory, but only refuses forks past the limit on
-//! processes, which would leave the sandbox full for good. Disk is watched by the service.
+//! The kernel kills a process that takes too much memory. At the process limit it only refuses
+//! forks, which would leave the sandbox full permanently. Disk use is monitored by the service,
+//! which asks the guest to act.
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
@@ -16,14 +17,14 @@ use nix::unistd::Pid;
 use crate::Guest;
 use crate::blocking::as_user;
 use crate::execution::Stop;
-use crate::process::family::{Process, Tag, slot_holders, user_processes};
+use crate::process::family::{Process, Tag, user_processes, user_processes_and_zombies};
 
 const WATCH_INTERVAL: Duration = Duration::from_millis(500);
-/// An interpreter with more threads than this is the offender itself, and is not spared.
+/// An interpreter with more threads than this is itself the cause, and is killed too.
 const MAX_SPARED_THREADS: u64 = 32;
-/// Less than this is a log or a lock file, and not what filled the disk.
-const NOTABLE_WRITES: u64 = 1 << 20;
-const EVERYONE: Pid = Pid::from_raw(-1);
+/// Anything smaller is probably a log or a lock file, and not what filled the disk.
+const MIN_SIGNIFICANT_WRITE_BYTES: u64 = 1 << 20;
+const ALL_PROCESSES: Pid = Pid::from_raw(-1);
 
 /// The container's own cgroup files, of version 2 or 1. Some runtimes show neither.
 pub struct Limits {
@@ -92,28 +93,30 @@ pub async fn watch(guest: &Guest) {
     }
 }
 
-/// If a fork was refused and the sandbox is still nearly full, ends the largest family in it.
+/// If a fork was refused and the sandbox is still near its limit, kills the largest process family.
 pub fn free_process_slots(guest: &Guest) {
     let limits = &guest.limits;
     let refusals = counter(&limits.process_events, "max ").unwrap_or(0);
     if limits.refusals_handled.replace(refusals) == refusals {
         return;
     }
-    let (used, most) = (counter(&limits.processes, ""), counter(&limits.max_processes, ""));
-    if used.zip(most).is_none_or(|(used, most)| used < most * 3 / 4) {
+    let (used, max) = (counter(&limits.processes, ""), counter(&limits.max_processes, ""));
+    if used.zip(max).is_none_or(|(used, max)| used < max * 3 / 4) {
         return;
     }
-    // A fork bomb refills each slot that a kill frees, and starves the guest, unless all hold still.
-    let _ = kill(EVERYONE, Signal::SIGSTOP);
-    let processes = slot_holders();
+    // Stop everything first. Otherwise a fork bomb refills each slot that a kill frees, and starves
+    // the guest.
+    let _ = kill(ALL_PROCESSES, Signal::SIGSTOP);
+    let processes = user_processes_and_zombies();
     let sizes = sum_by_family(&processes, |process| process.threads);
     if let Some((&tag, _)) = sizes.iter().max_by_key(|&(_, size)| size) {
-        end_family(guest, &processes, tag, Limit::Processes);
+        kill_family(guest, &processes, tag, Limit::Processes);
     }
-    let _ = kill(EVERYONE, Signal::SIGCONT);
+    let _ = kill(ALL_PROCESSES, Signal::SIGCONT);
 }
 
-/// Ends the families that have written most since the last call, or all if none stands out.
+/// Kills the process families that have written most since the last call, or all if none stands
+/// out.
 pub async fn stop_writers(guest: &Guest) -> Result<(), Fault> {
     let pids: Vec<_> = user_processes().iter().map(|process| process.pid).collect();
     let written = |pid| {
@@ -127,22 +130,23 @@ pub async fn stop_writers(guest: &Guest) -> Result<(), Fault> {
     let growth = sum_by_family(&processes, |Process { pid, .. }| {
         now.get(pid).unwrap_or(&0).saturating_sub(*before.get(pid).unwrap_or(&0))
     });
-    let most = growth.values().copied().max().unwrap_or(0);
+    let max = growth.values().copied().max().unwrap_or(0);
     for (tag, bytes) in growth {
-        if most < NOTABLE_WRITES || bytes >= most / 2 {
-            end_family(guest, &processes, tag, Limit::Disk);
+        if max < MIN_SIGNIFICANT_WRITE_BYTES || bytes >= max / 2 {
+            kill_family(guest, &processes, tag, Limit::Disk);
         }
     }
     Ok(())
 }
 
-/// Ends every execution and process, interpreters too, and returns when they are gone.
+/// Stops every execution and kills every process, including interpreters. Returns when they are
+/// gone.
 pub async fn kill_all(guest: &Guest) -> Result<(), Fault> {
     for execution in guest.executions.running() {
         execution.stop(Stop::Cancelled);
     }
     for _ in 0..2000 {
-        let _ = kill(EVERYONE, Signal::SIGKILL);
+        let _ = kill(ALL_PROCESSES, Signal::SIGKILL);
         if user_processes().is_empty() {
             return Ok(());
         }
@@ -162,7 +166,7 @@ fn sum_by_family(
     sums
 }
 
-fn end_family(guest: &Guest, processes: &[Process], tag: Option<Tag>, limit: Limit) {
+fn kill_family(guest: &Guest, processes: &[Process], tag: Option<Tag>, limit: Limit) {
     let running = guest.executions.running();
     let execution = running.iter().find(|execution| Some(execution.tag) == tag);
     execution.inspect(|execution| execution.stop(Stop::Exceeded(limit)));
@@ -170,7 +174,8 @@ fn end_family(guest: &Guest, processes: &[Process], tag: Option<Tag>, limit: Lim
         if !guest.children.contains(process.pid) || process.threads > MAX_SPARED_THREADS {
             let _ = kill(process.pid, Signal::SIGKILL);
         } else if execution.is_some() {
-            // Its interpreter must hear of the stop before it sees its children die and goes on.
+            // Interrupt the interpreter, or it would see its children die and continue with the
+            // program.
             let _ = kill(process.pid, crate::interpreter::INTERRUPT);
         }
     }

@@ -1,11 +1,12 @@
-//! PID 1 of every sandbox. It runs the user's commands, cells and file operations on behalf of the
-//! sandbox service, which it talks to over stdin and stdout.
+//! The guest: PID 1 of every sandbox. It runs the user's commands, Python cells and file operations
+//! for the sandbox service, which it talks to over stdin and stdout.
 //!
-//! One thread does everything but file work, so state lives in `RefCell`s. The guest is root and the
-//! user is not, so nothing that the user runs can reach the connection or kill the guest.
+//! One thread does everything but file work, so state lives in `RefCell`s. The guest is root and
+//! the user is not, so nothing that the user runs can reach the connection or kill the guest.
 //!
-//! No signal may have a handler that ends the guest. The user can signal it while it borrows their
-//! ids, and the kernel drops only the signals that PID 1 does not handle.
+//! No signal may have a handler that ends the guest. The user can signal the guest while it
+//! temporarily has the user's ids, and the kernel discards only those signals that PID 1 does not
+//! handle.
 
 mod account;
 mod blocking;
@@ -33,7 +34,7 @@ use tokio::net::unix::pipe;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::{LocalSet, spawn_local};
 
-/// File operations that run at once. More wait their turn.
+/// How many file operations run at once. Any more are queued.
 const FILE_THREADS: usize = 32;
 const OPEN_FILES: u64 = 65_536;
 
@@ -71,7 +72,8 @@ fn run() -> io::Result<std::convert::Infallible> {
         .on_thread_start(account::become_user_on_this_thread)
         .thread_keep_alive(Duration::MAX)
         .build()?;
-    // With one thread in hand, file operations still run when the user has taken every process slot.
+    // Start one thread now, so that file operations still work when the user has reached the
+    // process limit.
     runtime.spawn_blocking(|| ());
 
     let guest: &Guest = Box::leak(Box::new(Guest {
@@ -83,9 +85,10 @@ fn run() -> io::Result<std::convert::Infallible> {
         limits: limits::Limits::open(),
         proxy: Default::default(),
     }));
-    // The service knows of a new container, but not that the engine has restarted this one.
-    let mark = fs::File::create_new("/.berth-booted").map(drop).map_err(|error| error.kind());
-    guest.interpreters.follow_earlier_boot.set(mark == Err(io::ErrorKind::AlreadyExists));
+    // The service knows when it has made a new container, but not when the container engine has
+    // restarted this one. A marker file detects that.
+    let marker = fs::File::create_new("/.berth-booted").map(drop).map_err(|error| error.kind());
+    guest.interpreters.had_earlier_boot.set(marker == Err(io::ErrorKind::AlreadyExists));
     let ended = LocalSet::new().block_on(&runtime, async {
         spawn_local(guest.children.reap(signal(SignalKind::child())?));
         spawn_local(limits::watch(guest));
@@ -99,7 +102,8 @@ fn run() -> io::Result<std::convert::Infallible> {
 async fn serve(accept: impl Fn(Stream) + Copy) -> io::Result<std::convert::Infallible> {
     let input = pipe::Receiver::from_owned_fd(io::stdin().as_fd().try_clone_to_owned()?)?;
     let mut output = pipe::Sender::from_owned_fd(io::stdout().as_fd().try_clone_to_owned()?)?;
-    // With room for a whole frame, an upload costs the engine fewer wake-ups. The kernel may refuse.
+    // A pipe that holds a whole frame makes uploads cheaper for the container engine. The kernel
+    // may refuse.
     let _ = fcntl(&input, FcntlArg::F_SETPIPE_SZ(MAX_PAYLOAD as i32));
     let mut input = BufReader::new(input);
     loop {

@@ -1,4 +1,5 @@
-//! The guest's half of the network: a port on loopback whose connections go to the service.
+//! The guest's side of the HTTP proxy: a port on the loopback whose connections are passed to the
+//! service.
 
 use std::cell::OnceCell;
 
@@ -18,7 +19,8 @@ impl Proxy {
         Ok(())
     }
 
-    /// While no service is asking, connections wait in the listener's backlog.
+    /// Accepts one connection and passes it over `stream`. While the service is not accepting,
+    /// connections wait in the listener's backlog.
     pub async fn tunnel_next_connection(&self, stream: Stream) -> Result<(), Fault> {
         let listener = self.0.get().ok_or(Fault::new(Cause::Unready, "the proxy is off"))?;
         let (socket, _) = tokio::select! {

@@ -1,7 +1,8 @@
-//! Where the guest and the programs that it starts exchange code, output and state.
+//! Scratch directories, through which the guest and the programs that it starts exchange code,
+//! output and state.
 //!
-//! This is under `/dev`, which is in memory and belongs to root: a full disk does not stop it, and
-//! the user can use what is in it but cannot remove or replace anything.
+//! They are under `/dev`, which is in memory and belongs to root. So they work on a full disk, and
+//! the user can use the files in them but cannot remove or replace any.
 
 use std::fs::{self, File, OpenOptions};
 use std::io;
@@ -26,7 +27,7 @@ pub fn prepare() -> io::Result<()> {
     fs::write(PYTHON_DRIVER, include_str!("interpreter/driver.py"))
 }
 
-/// A directory that goes when this is dropped.
+/// A directory that is removed when this is dropped.
 pub struct Scratch(PathBuf);
 
 impl Scratch {
@@ -41,33 +42,35 @@ impl Scratch {
         &self.0
     }
 
-    /// An empty file of the user's.
+    /// Creates an empty file that the user owns.
     pub fn file(&self, name: &str) -> io::Result<File> {
         let file = File::create(self.0.join(name))?;
         fchown(&file, Some(account::ID), Some(account::ID))?;
         Ok(file)
     }
 
-    /// A new named pipe of the user's, open for both reading and writing so that nobody's `open`
-    /// waits. Whoever holds an earlier pipe of that name is not connected to this one.
+    /// Creates a named pipe that the user owns. It is opened for both reading and writing, so that
+    /// no other `open` of it blocks. A process that holds an earlier pipe of that name is not
+    /// connected to this one.
     pub fn fifo(&self, name: &str) -> io::Result<File> {
         let path = self.0.join(name);
         let _ = fs::remove_file(&path);
         nix::unistd::mkfifo(&path, Mode::S_IRUSR | Mode::S_IWUSR)?;
-        let fifo = without_waiting().read(true).write(true).open(path)?;
+        let fifo = non_blocking().read(true).write(true).open(path)?;
         fchown(&fifo, Some(account::ID), Some(account::ID))?;
         Ok(fifo)
     }
 
-    /// A new named pipe to read. It does not end before the returned file is closed.
+    /// Creates a named pipe to read from. The reader sees no end of file until the returned file is
+    /// closed.
     pub fn output(&self, name: &str) -> io::Result<(pipe::Receiver, File)> {
         let keep_open = self.fifo(name)?;
-        let reader = without_waiting().read(true).open(self.0.join(name))?;
+        let reader = non_blocking().read(true).open(self.0.join(name))?;
         Ok((pipe::Receiver::from_file_unchecked(reader)?, keep_open))
     }
 }
 
-fn without_waiting() -> OpenOptions {
+fn non_blocking() -> OpenOptions {
     let mut options = OpenOptions::new();
     options.custom_flags(nix::libc::O_NONBLOCK);
     options

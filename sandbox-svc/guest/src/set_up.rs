@@ -1,6 +1,6 @@
-//! The guest of a container that runs an environment's set-up. It only offers the proxy.
+//! The guest's mode for a container that runs an environment's set-up. It only serves the proxy.
 //!
-//! The container's files become an image, so it writes none and removes its own.
+//! The container's files become an image, so the guest writes none, and deletes its own executable.
 
 use std::convert::Infallible;
 use std::{fs, io};

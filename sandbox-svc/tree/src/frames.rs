@@ -1,4 +1,4 @@
-//! What the service and the guest say to each other about the file tree.
+//! The requests and replies that the service and the guest exchange about the file tree.
 
 use prost::bytes::Bytes;
 use prost::{Enumeration, Message, Oneof};
@@ -11,12 +11,12 @@ pub struct RequestFrame {
 
 #[derive(Clone, PartialEq, Oneof)]
 pub enum Request {
-    /// Answered by an `Entry` or `LeftOut` for everything in the roots, in any order, and `End`.
-    /// `Missed` may come before that.
+    /// Answered by an `Entry` or `LeftOut` for everything in the roots, in any order, and then
+    /// `End`. `Missed` may come before `End`.
     #[prost(message, tag = "1")]
     Scan(()),
-    /// Answered by the file's `Entry`, its `Data` and `Hole`s, and `End`; by `End` alone if it has
-    /// gone. `LeftOut` may end the answer at any point.
+    /// Answered by the file's `Entry`, its `Data` and `Hole`s, and `End`; or by `End` alone if the
+    /// file no longer exists. `LeftOut` may end the answer at any point.
     #[prost(bytes, tag = "2")]
     Read(Vec<u8>),
     /// Removes a file, a link or a directory. Not answered.
@@ -72,7 +72,7 @@ pub enum Reply {
     /// A path that cannot be read, and why.
     #[prost(string, tag = "8")]
     LeftOut(String),
-    /// Names changed during the scan, so it may lack something that only moved.
+    /// Names changed during the scan, so a file that was only moved may be missing from it.
     #[prost(message, tag = "9")]
     Missed(()),
 }
@@ -97,11 +97,12 @@ pub struct Entry {
     /// Where a symbolic link points. For a stored file that is a hard link, its first name.
     #[prost(bytes, tag = "6")]
     pub target: Vec<u8>,
-    /// A number that differs once a file has been written or replaced, even if its size and
-    /// modification time were put back. Zero if the file changed too recently to promise that.
+    /// A number that changes whenever a file is written or replaced, even if its size and
+    /// modification time are restored. Zero if the file changed too recently to guarantee that.
     #[prost(fixed64, tag = "7")]
     pub version: u64,
-    /// The bytes of disk that it takes. Unset by a guest that knows no holes or hard links.
+    /// The bytes of disk that it takes. Unset by an older guest, which supports neither holes nor
+    /// hard links.
     #[prost(uint64, optional, tag = "8")]
     pub allocated: Option<u64>,
     /// The same for all names of a file that has several, and otherwise zero.

@@ -1,8 +1,8 @@
-//! Reads and writes a sandbox's whole file tree, for snapshots and the disk watch.
+//! Reads and writes a sandbox's whole file tree, for snapshots and for measuring disk use.
 //!
-//! [`serve`] runs in the guest and answers the [`Request`]s of the service, which shares no path
-//! with the container. It runs as root, so that a file of mode 000 is saved like any other, and
-//! for that reason never follows a link that the user could have made.
+//! [`serve`] runs in the guest and answers the [`Request`]s of the service, which has no other
+//! access to the container's files. It runs as root, so that a file of mode 000 is saved like any
+//! other. For that reason it never follows a link that the user could have made.
 
 mod frames;
 mod open;
@@ -19,6 +19,7 @@ use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
 use prost::Message;
 
 pub use frames::{Entry, Kind, Reply, ReplyFrame, Request, RequestFrame};
+pub use processes::{ProcessStat, list_processes};
 
 /// The directories that outlive a container, and that a snapshot holds.
 pub const ROOTS: [&str; 2] = ["/workspace", "/home/user"];
@@ -29,8 +30,8 @@ pub const MAX_DATA_BYTES: usize = 128 * 1024;
 /// The largest frame. Each is preceded by its length, as four bytes in network order.
 pub const MAX_FRAME_BYTES: usize = MAX_DATA_BYTES + 1024;
 
-/// The longest path: three times what the kernel accepts in one call. With more, one runaway chain
-/// of folders could fill a whole listing.
+/// The longest path, which is three times what the kernel accepts in one call. With a higher limit,
+/// one runaway chain of folders could fill a whole listing.
 pub const MAX_PATH_BYTES: usize = 3 * 4096;
 
 /// How many of the paths that were left out are named.
@@ -44,8 +45,8 @@ const OWNER: u32 = 1000;
 
 /// Answers requests in order until the input ends.
 ///
-/// After a request fails, the rest are read and dropped, so that a service that is still writing
-/// gets as far as reading the reason.
+/// After a request fails, the rest are read and discarded. Otherwise a service that is still
+/// writing would block, and never read the error.
 pub fn serve(input: impl Read, output: impl Write) -> io::Result<()> {
     let mut input = BufReader::with_capacity(MAX_DATA_BYTES, input);
     let mut replies = Replies(BufWriter::with_capacity(MAX_DATA_BYTES / 2, output));
@@ -107,9 +108,9 @@ impl<W: Write> Replies<W> {
 
 /// Adds the path to an error's message.
 fn at(path: &[u8]) -> impl Fn(io::Error) -> io::Error {
-    move |error| io::Error::new(error.kind(), about(path, error))
+    move |error| io::Error::new(error.kind(), describe_error(path, error))
 }
 
-fn about(path: &[u8], cause: impl Display) -> String {
+fn describe_error(path: &[u8], cause: impl Display) -> String {
     format!("{}: {cause}", String::from_utf8_lossy(&path[..path.len().min(200)]))
 }

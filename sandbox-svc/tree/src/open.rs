@@ -25,8 +25,8 @@ pub fn has_gone(error: Errno) -> bool {
     [Errno::NOENT, Errno::NOTDIR, Errno::LOOP, Errno::NXIO].contains(&error)
 }
 
-/// Whether the error is the path's own, so that trying again would not help. A lack of memory or
-/// descriptors is not.
+/// Whether the error is specific to this path, so that retrying would not help. Running out of
+/// memory or descriptors is not such an error.
 pub fn is_unreadable(error: Errno) -> bool {
     use Errno as E;
     [E::IO, E::ACCESS, E::PERM, E::BADMSG, E::UCLEAN, E::OVERFLOW, E::NAMETOOLONG].contains(&error)

@@ -1,19 +1,50 @@
-//! What the user's processes do to files that a walk of the tree cannot see.
+//! Reads `/proc`: which processes exist, and what they do to files that a walk of the tree cannot
+//! see. A process that exits while it is being read is left out.
 
 use std::collections::{HashMap, HashSet};
 use std::fs;
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
 
-use nix::unistd::{Gid, Uid, setfsgid, setfsuid};
+use nix::unistd::{Gid, Pid, Uid, setfsgid, setfsuid};
 
 use crate::{BLOCK_BYTES, OWNER};
 
-/// Counts the bytes of files such as Python's `TemporaryFile`, which have no name.
+/// Some of the fields of `/proc/PID/stat`.
+#[derive(Debug, PartialEq)]
+pub struct ProcessStat {
+    pub pid: Pid,
+    pub parent: Pid,
+    /// The kernel's letter for the state, such as `R` (running), `T` (stopped) or `Z` (zombie).
+    pub state: u8,
+    pub threads: u64,
+    /// When it started, in hundredths of a second since the machine booted.
+    pub started: u64,
+}
+
+/// Every process except the guest, which is PID 1. Zombies are included.
+pub fn list_processes() -> impl Iterator<Item = ProcessStat> {
+    let others = pids().filter(|pid| pid.as_raw() != 1);
+    others.filter_map(|pid| parse_stat(pid, &fs::read(format!("/proc/{pid}/stat")).ok()?))
+}
+
+fn parse_stat(pid: Pid, stat: &[u8]) -> Option<ProcessStat> {
+    // The process's name is in parentheses and may contain any byte, so skip to the last `)`.
+    let after_name = str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?;
+    let fields: Vec<_> = after_name.split_ascii_whitespace().collect();
+    Some(ProcessStat {
+        pid,
+        state: fields.first()?.bytes().next()?,
+        parent: Pid::from_raw(fields.get(1)?.parse().ok()?),
+        threads: fields.get(17)?.parse().ok()?,
+        started: fields.get(19)?.parse().ok()?,
+    })
+}
+
+/// The disk used by files that are open but have no name, such as Python's `TemporaryFile`.
 pub fn deleted_but_open(devices: &HashSet<u64>) -> u64 {
     let blocks: HashMap<_, _> = as_owner(|| {
-        processes()
-            .filter_map(|process| fs::read_dir(process.join("fd")).ok())
+        pids()
+            .filter_map(|pid| fs::read_dir(format!("/proc/{pid}/fd")).ok())
             .flatten()
             .filter_map(|descriptor| fs::metadata(descriptor.ok()?.path()).ok())
             .filter(|file| file.is_file() && file.nlink() == 0 && devices.contains(&file.dev()))
@@ -23,11 +54,12 @@ pub fn deleted_but_open(devices: &HashSet<u64>) -> u64 {
     blocks.values().sum::<u64>() * BLOCK_BYTES
 }
 
-/// The inodes that can be written through memory. Such a write need not change a file's times.
+/// The inodes that some process has mapped shared and writable. A write through such a mapping may
+/// not change the file's times.
 pub fn mapped_for_writing() -> HashSet<u64> {
     let mut inodes = HashSet::new();
     as_owner(|| {
-        for maps in processes().filter_map(|process| fs::read(process.join("maps")).ok()) {
+        for maps in pids().filter_map(|pid| fs::read(format!("/proc/{pid}/maps")).ok()) {
             inodes.extend(String::from_utf8_lossy(&maps).lines().filter_map(writable_inode));
         }
     });
@@ -41,20 +73,33 @@ fn writable_inode(line: &str) -> Option<u64> {
     fields.nth(2)?.parse().ok()
 }
 
-pub fn processes() -> impl Iterator<Item = PathBuf> {
+fn pids() -> impl Iterator<Item = Pid> {
     let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-    let is_process = |name: &[u8]| name.iter().all(u8::is_ascii_digit);
-    entries
-        .filter(move |entry| is_process(entry.file_name().as_encoded_bytes()))
-        .map(|entry| entry.path())
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok().map(Pid::from_raw))
 }
 
-/// Without CAP_SYS_PTRACE only their owner may look. These calls affect this thread alone.
-fn as_owner<T>(look: impl FnOnce() -> T) -> T {
+/// Runs `read` with the user's file system ids, since without CAP_SYS_PTRACE only a process's owner
+/// may read these files. The change affects only this thread.
+fn as_owner<T>(read: impl FnOnce() -> T) -> T {
     let group = setfsgid(Gid::from_raw(OWNER));
     let user = setfsuid(Uid::from_raw(OWNER));
-    let seen = look();
+    let result = read();
     setfsuid(user);
     setfsgid(group);
-    seen
+    result
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_that_imitates_other_fields_does_not_shift_them() {
+        let stat =
+            b"7 (a) Z 9 \xFF) S 3 7 7 0 -1 4194304 90 0 0 0 0 0 0 0 20 0 5 0 1234 8192 100\n";
+        let [pid, parent] = [7, 3].map(Pid::from_raw);
+        let expected = ProcessStat { pid, parent, state: b'S', threads: 5, started: 1234 };
+        assert_eq!(parse_stat(pid, stat), Some(expected));
+        assert_eq!(parse_stat(pid, b"7 (a) S 3"), None);
+    }
 }

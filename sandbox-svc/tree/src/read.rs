@@ -1,4 +1,5 @@
-//! Lists the tree and reads its files.
+//! Lists the tree and reads its files. A path that cannot be read is reported and skipped, and does
+//! not fail the others.
 
 use std::io::{self, Write};
 use std::ops::Range;
@@ -11,11 +12,11 @@ use rustix::io::{Errno, pread, retry_on_intr};
 use crate::open::{Parents, has_gone, is_unreadable};
 use crate::walk::{file_clock, walk};
 use crate::{
-    BLOCK_BYTES, Entry, Kind, MAX_DATA_BYTES, MAX_PATH_BYTES, ROOTS, Replies, Reply, about,
-    processes,
+    BLOCK_BYTES, Entry, Kind, MAX_DATA_BYTES, MAX_PATH_BYTES, ROOTS, Replies, Reply,
+    describe_error, processes,
 };
 
-/// Longer than the kernel gives the holder of a lease to let go of it.
+/// Longer than the kernel gives the holder of a file lease (`F_SETLEASE`) to release it.
 const LEASE_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub fn scan(out: &mut Replies<impl Write>) -> io::Result<()> {
@@ -25,7 +26,7 @@ pub fn scan(out: &mut Replies<impl Write>) -> io::Result<()> {
         let gaps = walk(root, |found| {
             if found.path.len() > MAX_PATH_BYTES {
                 let cause = format!("the path is longer than {MAX_PATH_BYTES} bytes");
-                return out.send(Reply::LeftOut(about(found.path, cause)));
+                return out.send(Reply::LeftOut(describe_error(found.path, cause)));
             }
             let Some(mut entry) = describe(found.path, &found.stat, now) else { return Ok(()) };
             if mapped.contains(&found.stat.st_ino) {
@@ -63,7 +64,7 @@ pub fn file(parents: &mut Parents, path: &[u8], out: &mut Replies<impl Write>) -
     let Some(entry) = entry.filter(|entry| entry.kind() == Kind::File) else {
         return out.send(Reply::End(()));
     };
-    // A file that is still growing is read as far as it had got.
+    // A file that is still growing is read up to its size at this moment.
     let (size, is_sparse) = (entry.size, entry.allocated < Some(entry.size));
     out.send(Reply::Entry(entry))?;
 
@@ -92,12 +93,12 @@ pub fn file(parents: &mut Parents, path: &[u8], out: &mut Replies<impl Write>) -
 }
 
 fn open(parents: &mut Parents, path: &[u8]) -> Result<OwnedFd, Errno> {
-    // Without NONBLOCK, a pipe put in the file's place would hold us here for ever.
+    // Without NONBLOCK, a pipe put in the file's place would block this call forever.
     let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
     let ((parent, name), started) = (parents.of(path)?, Instant::now());
     loop {
         match openat(parent, name, flags, Mode::empty()) {
-            // A process holds a lease on it, and has now been told to give it up.
+            // A process holds a lease on the file, and the kernel has now told it to release that.
             Err(Errno::WOULDBLOCK) if started.elapsed() < LEASE_TIMEOUT => {
                 std::thread::sleep(Duration::from_millis(20));
             }
@@ -106,7 +107,7 @@ fn open(parents: &mut Parents, path: &[u8]) -> Result<OwnedFd, Errno> {
     }
 }
 
-/// The first stretch from `position` that is not a hole. If there is none, an empty one at the end.
+/// The first range of data at or after `position`. If only holes remain, an empty range at the end.
 fn next_data(file: &OwnedFd, position: u64, size: u64) -> io::Result<Range<u64>> {
     let start = match seek(file, SeekFrom::Data(position)) {
         Ok(start) => start.clamp(position, size),
@@ -121,12 +122,12 @@ fn next_data(file: &OwnedFd, position: u64, size: u64) -> io::Result<Range<u64>>
     Ok(start..end.max(start + 1).min(size))
 }
 
-/// One path that cannot be read must not cost the others.
+/// Reports a path that cannot be read, so that it does not fail the others.
 fn leave_out(path: &[u8], error: Errno, out: &mut Replies<impl Write>) -> io::Result<()> {
     if !is_unreadable(error) {
         return Err(error.into());
     }
-    out.send(Reply::LeftOut(about(path, error)))
+    out.send(Reply::LeftOut(describe_error(path, error)))
 }
 
 /// `None` for sockets, pipes and devices, which mean nothing without their processes.
@@ -151,8 +152,8 @@ fn describe(path: &[u8], stat: &Stat, now: SystemTime) -> Option<Entry> {
     })
 }
 
-/// The change time, which no user can set, mixed with the inode. A second write within the same
-/// tick of the file system's clock would leave it as it is, so a recent one vouches for nothing.
+/// The change time, which no user can set, mixed with the inode. A second write within one tick of
+/// the file system's clock would not change it, so a file that changed that recently gets zero.
 fn version(stat: &Stat, now: SystemTime) -> u64 {
     let changed = nanoseconds(stat.st_ctime, stat.st_ctime_nsec as i64) as u64;
     let tick = Duration::from_millis(if stat.st_ctime_nsec == 0 { 2000 } else { 20 });

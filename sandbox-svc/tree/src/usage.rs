@@ -9,7 +9,7 @@ use crate::{BLOCK_BYTES, ROOTS, processes};
 /// Where ordinary images let any user write.
 const SCRATCH: [&str; 3] = ["/tmp", "/var/tmp", "/run/lock"];
 
-/// What a file costs at the least, so that millions of empty ones do not come free.
+/// The least that a file counts as, so that millions of empty ones still add up.
 const INODE_BYTES: u64 = 256;
 
 pub fn bytes_free() -> io::Result<u64> {

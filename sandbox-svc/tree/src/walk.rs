@@ -1,4 +1,5 @@
-//! Visits everything under a directory while the user's processes go on changing it.
+//! Visits everything under a directory while the user's processes may be changing it, and detects
+//! whether such a change could have hidden a file from the walk.
 
 use std::io;
 use std::mem::MaybeUninit;
@@ -8,7 +9,7 @@ use std::time::{Duration, SystemTime};
 use rustix::fs::{AtFlags, FileType, RawDir, Stat, fstat, statat};
 use rustix::io::Errno;
 
-use crate::{MAX_LEFT_OUT, about, at, open};
+use crate::{MAX_LEFT_OUT, at, describe_error, open};
 
 /// The longest step of the clock that stamps files.
 const MAX_TICK: Duration = Duration::from_millis(10);
@@ -28,7 +29,9 @@ struct Level {
     unvisited: Vec<Vec<u8>>,
 }
 
-/// Calls `visit` for `root` and all below it. What disappears meanwhile is passed over.
+/// Calls `visit` for `root` and everything below it. Entries that disappear meanwhile are skipped.
+///
+/// It keeps one directory open and moves one level at a time, so no tree is too deep for it.
 ///
 /// It keeps one directory open and moves one step at a time, so no tree is too deep for it.
 pub fn walk(root: &str, mut visit: impl FnMut(Found<'_>) -> io::Result<()>) -> io::Result<Gaps> {
@@ -61,7 +64,7 @@ pub fn walk(root: &str, mut visit: impl FnMut(Found<'_>) -> io::Result<()>) -> i
     Ok(gaps)
 }
 
-/// Visits a directory and all in it but other directories.
+/// Visits a directory and everything in it except its subdirectories.
 fn list(
     parent: BorrowedFd<'_>,
     path: &mut Vec<u8>,
@@ -89,11 +92,12 @@ fn list(
             _ => visit(Found { path, parent, name, stat })?,
         }
     }
-    gaps.note_listed(&fstat(parent)?);
+    gaps.record_listed(&fstat(parent)?);
     Ok(level)
 }
 
-/// Opens `level` again. If `here` has been moved, `..` is somewhere else, so it goes by path.
+/// Reopens `level`. If `here` has been moved then `..` is another directory, so the path is used
+/// instead.
 fn climb(
     here: &OwnedFd,
     level: &Level,
@@ -125,9 +129,10 @@ fn change_time(stat: &Stat) -> ChangeTime {
     (stat.st_ctime, stat.st_ctime_nsec as i64)
 }
 
-/// Now, by the clock that stamps files. It lags the system's by up to a tick.
+/// The current time by the clock that stamps files, which lags the system clock by up to a tick.
 pub fn file_clock() -> io::Result<ChangeTime> {
-    // A new pipe is stamped by it too. The bound is for a kernel that gives pipes no time.
+    // A new pipe is stamped by the same clock. The lower bound is for kernels that give pipes no
+    // time.
     Ok(change_time(&fstat(io::pipe()?.0)?).max(from_system(SystemTime::now() - MAX_TICK)))
 }
 
@@ -141,19 +146,19 @@ fn from_system(time: SystemTime) -> ChangeTime {
 pub struct Gaps {
     /// The first few paths that could not be read, each with the reason.
     pub unread: Vec<String>,
-    some_went: bool,
+    some_disappeared: bool,
     /// The latest change to a directory, as seen just after listing each.
     last_change: ChangeTime,
 }
 
 impl Gaps {
-    /// A move from a directory that is still to come into one that is done leaves no other trace
-    /// than the first one's change time.
+    /// Whether a file may have been missed. A move from an unvisited directory into a visited one
+    /// shows only in the first directory's change time.
     pub fn may_have_missed_some(&self, started: ChangeTime) -> bool {
-        self.some_went || self.last_change >= started
+        self.some_disappeared || self.last_change >= started
     }
 
-    fn note_listed(&mut self, directory: &Stat) {
+    fn record_listed(&mut self, directory: &Stat) {
         // After the clock has been set back, old changes lie in the future.
         if change_time(directory) <= from_system(SystemTime::now()) {
             self.last_change = self.last_change.max(change_time(directory));
@@ -163,12 +168,12 @@ impl Gaps {
     fn unless_gone<T>(&mut self, result: Result<T, Errno>, path: &[u8]) -> io::Result<Option<T>> {
         match result {
             Err(error) if open::has_gone(error) => {
-                self.some_went = true;
+                self.some_disappeared = true;
                 Ok(None)
             }
             Err(error) if open::is_unreadable(error) => {
                 if self.unread.len() < MAX_LEFT_OUT {
-                    self.unread.push(about(path, error));
+                    self.unread.push(describe_error(path, error));
                 }
                 Ok(None)
             }
@@ -184,7 +189,7 @@ mod tests {
     use super::*;
 
     /// Walks the folders `a` and `b`, which each hold a folder `sub`. On reaching the first `sub`,
-    /// renames what `choose` makes of that folder's name and the other's.
+    /// does the rename that `choose` returns when given the visited folder's name and the other's.
     fn notices(test: &str, choose: impl Fn(&str, &str) -> Option<[String; 2]>) -> bool {
         let name = format!("berth-walk-{}-{test}", std::process::id());
         let root = std::env::temp_dir().canonicalize().unwrap().join(name);
@@ -196,9 +201,9 @@ mod tests {
         let (started, mut is_first) = (clock.find(|now| *now > made).unwrap(), true);
         let gaps = walk(root.to_str().unwrap(), |found| {
             if found.path.ends_with(b"/sub") && std::mem::take(&mut is_first) {
-                let (done, due) =
+                let (done, pending) =
                     if found.path.ends_with(b"a/sub") { ("a", "b") } else { ("b", "a") };
-                if let Some([from, to]) = choose(done, due) {
+                if let Some([from, to]) = choose(done, pending) {
                     fs::rename(root.join(from), root.join(to))?;
                 }
             }
@@ -209,9 +214,12 @@ mod tests {
     }
 
     #[test]
-    fn a_folder_that_moves_out_of_the_walks_way_is_noticed() {
+    fn a_folder_that_is_moved_during_the_walk_is_noticed() {
         assert!(!notices("still", |_, _| None));
-        assert!(notices("renamed", |_, due| Some([due.into(), "c".into()])));
-        assert!(notices("moved", |done, due| Some([format!("{due}/sub"), format!("{done}/new")])));
+        assert!(notices("renamed", |_, pending| Some([pending.into(), "c".into()])));
+        assert!(notices("moved", |done, pending| Some([
+            format!("{pending}/sub"),
+            format!("{done}/new")
+        ])));
     }
 }

@@ -1,4 +1,4 @@
-//! Puts saved entries back, owned by the sandbox's user.
+//! Recreates saved entries, owned by the sandbox's user.
 
 use std::ffi::OsStr;
 use std::fs::File;
@@ -22,7 +22,7 @@ pub fn remove(parents: &mut Parents, path: &[u8]) -> io::Result<()> {
     match fs::unlinkat(parent, name, AtFlags::empty()) {
         // A scan leaves out sockets and pipes, so the directory may not be empty yet.
         Err(Errno::ISDIR) => {
-            // By way of the open parent, since the path may be too long for the kernel.
+            // Go through the open parent, since the full path may be too long for the kernel.
             let parent = format!("/proc/self/fd/{}", parent.as_raw_fd());
             std::fs::remove_dir_all(Path::new(&parent).join(OsStr::from_bytes(name)))
         }
@@ -45,7 +45,8 @@ impl Writer {
     pub fn put(&mut self, parents: &mut Parents, entry: &Entry) -> io::Result<()> {
         let (parent, name) = parents.of(&entry.path)?;
         let flags = OFlags::NOFOLLOW | OFlags::CLOEXEC;
-        // Clears the name of a socket or pipe that the scan left out; a directory stays.
+        // Remove anything but a directory that has this name, such as a socket or pipe that the
+        // scan left out.
         let _ = fs::unlinkat(parent, name, AtFlags::empty());
         match entry.kind() {
             Kind::Directory => {

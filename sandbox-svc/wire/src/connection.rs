@@ -1,8 +1,8 @@
-//! Many streams over one byte pipe.
+//! Multiplexes many streams over one byte pipe, with credit-based flow control for each.
 //!
-//! The reader never waits for a consumer: each stream's peer may send only as much as it has credit
-//! for, and credit returns as messages are consumed. So a stalled upload cannot delay a cancel, and
-//! a connection holds at most `WINDOW` bytes for each stream.
+//! The reader never waits for a consumer: the peer may send on a stream only as much as it has
+//! credit for, and credit is returned as messages are consumed. So a stalled upload cannot delay a
+//! cancel, and a connection buffers at most `WINDOW` bytes for each stream.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -14,14 +14,15 @@ use tokio::sync::{Notify, Semaphore, mpsc};
 use crate::frame::{self, Frame, Kind};
 use crate::stream::Stream;
 
-/// How much a stream's sender may have unconsumed.
+/// How many bytes a stream's sender may have sent that the receiver has not consumed.
 pub const WINDOW: usize = 1 << 20;
 /// What a frame costs beyond its payload, so that empty ones are bounded too.
 pub const FRAME_COST: usize = 128;
 /// How much may wait to be written, over all streams. This is the most that a new call queues behind.
 const OUTBOX: usize = 1 << 20;
 const MAX_FAULT: usize = 16 << 10;
-/// Frames for a stream that we have left may still be on their way, but not without end.
+/// Frames may still be in transit for a stream that we have closed. This bounds how many bytes of
+/// them are tolerated.
 const MAX_STRAY: usize = 256 * WINDOW;
 
 /// Why a connection ended.
@@ -29,7 +30,7 @@ const MAX_STRAY: usize = 256 * WINDOW;
 pub enum Broken {
     /// The pipe closed or failed.
     Ended,
-    /// The peer sent this, against the rules.
+    /// The peer broke the protocol by sending this.
     Violation(&'static str),
 }
 
@@ -52,7 +53,7 @@ impl fmt::Display for Broken {
 pub struct Connection {
     state: Mutex<State>,
     written: Notify,
-    pub(crate) outbox_room: Semaphore,
+    pub(crate) outbox_capacity: Semaphore,
 }
 
 #[derive(Default)]
@@ -60,7 +61,7 @@ struct State {
     streams: HashMap<u64, Slot>,
     last_opened: u64,
     outbox: Vec<u8>,
-    /// How much of `outbox_room` the outbox holds.
+    /// How much of `outbox_capacity` the outbox is using.
     outbox_cost: usize,
     stray_allowance: usize,
     closed: bool,
@@ -77,7 +78,7 @@ struct Slot {
 
 pub struct Signals {
     pub credit: Semaphore,
-    /// Never has a permit, and is closed when the peer is gone.
+    /// Used only as a signal: it never has a permit, and is closed when the peer is gone.
     pub present: Semaphore,
 }
 
@@ -90,8 +91,8 @@ impl Drop for Slot {
 
 impl Connection {
     pub fn new() -> Arc<Self> {
-        let outbox_room = Semaphore::new(OUTBOX);
-        Arc::new(Self { state: Mutex::default(), written: Notify::new(), outbox_room })
+        let outbox_capacity = Semaphore::new(OUTBOX);
+        Arc::new(Self { state: Mutex::default(), written: Notify::new(), outbox_capacity })
     }
 
     /// Starts a stream, unless the connection has ended.
@@ -134,7 +135,7 @@ impl Connection {
                 };
                 output.write_all(&batch).await?;
                 output.flush().await?;
-                self.outbox_room.add_permits(cost);
+                self.outbox_capacity.add_permits(cost);
             }
         };
         let Err(broken): Result<std::convert::Infallible, Broken> = tokio::select! {
@@ -148,7 +149,7 @@ impl Connection {
     /// Fails every stream.
     pub fn close(&self) {
         *self.state() = State { closed: true, ..State::default() };
-        self.outbox_room.close();
+        self.outbox_capacity.close();
     }
 
     fn add(self: &Arc<Self>, state: &mut State, id: u64) -> Stream {
@@ -194,7 +195,8 @@ impl Connection {
         Ok(())
     }
 
-    /// Queues a frame whose cost the caller has taken from the stream's credit and `outbox_room`.
+    /// Queues a frame. The caller has taken its cost from the stream's credit and
+    /// `outbox_capacity`.
     pub(crate) fn send(&self, id: u64, kind: Kind, payload: &[u8]) {
         let cost = payload.len() + FRAME_COST;
         let mut state = self.state();
@@ -215,7 +217,7 @@ impl Connection {
         }
     }
 
-    pub(crate) fn leave(&self, id: u64, fault: &[u8]) {
+    pub(crate) fn close_stream(&self, id: u64, fault: &[u8]) {
         let mut state = self.state();
         if state.forget(id) {
             frame::write(&mut state.outbox, Kind::Close, id, fault);

@@ -1,7 +1,7 @@
-//! Frames: `START kind stream length payload END`.
+//! The frame format: `START kind stream length payload END`.
 //!
-//! `START` and `END` are not zero, so a frame that was cut short and then completed by the zeros of
-//! the next greeting is never taken for a real one.
+//! `START` and `END` are not zero, so a truncated frame that the next greeting's zeros complete is
+//! never mistaken for a real one.
 
 use bytes::{Buf, BufMut, Bytes};
 use tokio::io::{AsyncRead, AsyncReadExt};
@@ -24,7 +24,7 @@ pub enum Kind {
     Message,
     /// The sender has no more messages.
     Finish,
-    /// The sender has left the stream. A payload is the fault that made it leave.
+    /// The sender has closed the stream. A payload is the fault that caused that.
     Close,
     /// The sender has consumed this many more bytes.
     Credit,

@@ -1,9 +1,9 @@
 //! The handshake.
 //!
-//! A guest's stdin and stdout outlive the service, so a new connection may begin in the middle of an
-//! old frame, in both directions. The service first sends enough zeros to complete and spoil any
-//! frame, which sends the guest looking for `HELLO`. The guest's answer repeats the service's nonce,
-//! and the service skips everything before it.
+//! A guest's stdin and stdout outlive the service, so a new connection may begin in the middle of
+//! an old frame, in both directions. The service first sends enough zeros to complete any frame and
+//! make it invalid, so that the guest starts looking for `HELLO`. The guest's answer repeats the
+//! service's nonce, and the service skips everything before it.
 
 use std::io;
 
@@ -11,8 +11,8 @@ use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, AsyncWrite, AsyncWr
 
 use crate::frame::{HEADER, MAX_PAYLOAD};
 
-/// Rises when a change to frames or messages would confuse a guest that is already running. Adding
-/// a field or a call does not. The greeting itself never changes.
+/// Raise this when a change to frames or messages would confuse a guest that is already running.
+/// Adding a field or a call would not. The greeting itself must never change.
 pub const VERSION: u32 = 1;
 
 const HELLO: &[u8] = b"\xB5berth service";
@@ -21,7 +21,7 @@ const PADDING: usize = MAX_PAYLOAD + 2 * HEADER + 1;
 /// Far more than the pipes and the engine can hold of an earlier connection's output.
 const MAX_STALE_BYTES: u64 = 64 << 20;
 
-/// The service's half. Returns the guest's version.
+/// The service's side of the handshake. Returns the guest's version.
 pub async fn greet(
     input: &mut (impl AsyncBufRead + Unpin),
     output: &mut (impl AsyncWrite + Unpin),
@@ -40,7 +40,7 @@ pub async fn greet(
     input.read_u32_le().await
 }
 
-/// The guest's half. Waits for as long as it takes.
+/// The guest's side of the handshake. It has no timeout.
 pub async fn answer(
     input: &mut (impl AsyncBufRead + Unpin),
     output: &mut (impl AsyncWrite + Unpin),

@@ -1,11 +1,11 @@
 //! The protocol between the sandbox service and a guest, over the container's stdin and stdout.
 //!
-//! - [`greeting`] starts a connection, wherever in the byte stream the last one stopped.
+//! - [`greeting`] starts a connection, wherever in the byte stream the previous one stopped.
 //! - [`Connection`] carries many [`Stream`]s at once, each with its own flow control.
-//! - [`message`] is what the streams say. Only the service opens one, and its first message is a
-//!   [`message::Request`].
+//! - [`message`] defines what the streams carry. Only the service opens streams, and the first
+//!   message of each is a [`message::Request`].
 //!
-//! Neither end trusts the other: a peer that breaks a rule or a bound ends the connection.
+//! Neither end trusts the other: the connection is closed if the peer breaks a rule or a limit.
 
 mod connection;
 mod frame;

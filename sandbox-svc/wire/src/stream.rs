@@ -1,4 +1,5 @@
-//! One call's messages, in both directions.
+//! A stream: one call's messages, in both directions. Messages arrive whole and in order, and a
+//! sender waits while its receiver is behind.
 
 use std::sync::Arc;
 use std::{fmt, io};
@@ -12,17 +13,17 @@ use crate::connection::{Connection, FRAME_COST, Signals, WINDOW};
 use crate::frame::{Frame, Kind, MAX_PAYLOAD};
 use crate::message::{Fault, MAX_MESSAGE};
 
-/// Dropping both halves tells the peer that we have left.
+/// Dropping both halves closes the stream, and tells the peer so.
 pub struct Stream {
     pub sender: Sender,
     pub receiver: Receiver,
 }
 
 #[derive(Clone)]
-pub struct Sender(Arc<Membership>);
+pub struct Sender(Arc<Handle>);
 
 pub struct Receiver {
-    membership: Arc<Membership>,
+    handle: Arc<Handle>,
     frames: mpsc::UnboundedReceiver<Frame>,
     /// The message so far. It is kept here so that a cancelled `receive` loses nothing.
     partial: Vec<u8>,
@@ -30,7 +31,7 @@ pub struct Receiver {
     finished: bool,
 }
 
-struct Membership {
+struct Handle {
     connection: Arc<Connection>,
     id: u64,
     signals: Arc<Signals>,
@@ -38,11 +39,11 @@ struct Membership {
 
 #[derive(Debug, PartialEq)]
 pub enum StreamError {
-    /// The peer left the stream, or the connection ended.
+    /// The peer closed the stream, or the connection ended.
     Gone,
-    /// The peer left the stream because of this.
+    /// The peer closed the stream with this error.
     Fault(Fault),
-    /// The peer sent this, which makes no sense.
+    /// The peer sent this invalid data.
     Malformed(&'static str),
 }
 
@@ -53,10 +54,10 @@ impl Stream {
         signals: Arc<Signals>,
         frames: mpsc::UnboundedReceiver<Frame>,
     ) -> Self {
-        let membership = Arc::new(Membership { connection, id, signals });
-        let sender = Sender(membership.clone());
+        let handle = Arc::new(Handle { connection, id, signals });
+        let sender = Sender(handle.clone());
         let receiver =
-            Receiver { membership, frames, partial: Vec::new(), consumed: 0, finished: false };
+            Receiver { handle, frames, partial: Vec::new(), consumed: 0, finished: false };
         Self { sender, receiver }
     }
 
@@ -72,7 +73,8 @@ impl Stream {
             }
             sender.finish().await
         };
-        // A peer that has left may still have bytes in our inbox, so only `inward` ends it early.
+        // After the peer closes, its bytes may still be queued here, so only `inward` may end the
+        // copy early.
         let outward = async {
             tokio::select! { _ = outward => {}, () = sender.abandoned() => {} }
             io::Result::Ok(())
@@ -102,17 +104,17 @@ impl Sender {
         self.send_frame(Kind::Message, message).await
     }
 
-    /// Says that there are no more messages.
+    /// Tells the peer that no more messages follow.
     pub async fn finish(&self) -> Result<(), StreamError> {
         self.send_frame(Kind::Finish, &[]).await
     }
 
-    /// Leaves the stream, saying why.
+    /// Closes the stream with an error.
     pub fn fail(&self, fault: &Fault) {
-        self.0.connection.leave(self.0.id, &fault.encode_to_vec());
+        self.0.connection.close_stream(self.0.id, &fault.encode_to_vec());
     }
 
-    /// Resolves when the peer has left the stream or the connection has ended.
+    /// Resolves when the peer has closed the stream or the connection has ended.
     pub async fn abandoned(&self) {
         let _closed = self.0.signals.present.acquire().await;
     }
@@ -122,11 +124,11 @@ impl Sender {
     }
 
     async fn send_frame(&self, kind: Kind, payload: &[u8]) -> Result<(), StreamError> {
-        let Membership { connection, id, signals } = &*self.0;
+        let Handle { connection, id, signals } = &*self.0;
         let cost = (payload.len() + FRAME_COST) as u32;
         let credit = signals.credit.acquire_many(cost).await.map_err(|_| StreamError::Gone)?;
-        let room = connection.outbox_room.acquire_many(cost).await;
-        room.map_err(|_| StreamError::Gone)?.forget();
+        let capacity = connection.outbox_capacity.acquire_many(cost).await;
+        capacity.map_err(|_| StreamError::Gone)?.forget();
         credit.forget();
         connection.send(*id, kind, payload);
         Ok(())
@@ -134,7 +136,7 @@ impl Sender {
 }
 
 impl Receiver {
-    /// The next message, which must come.
+    /// The next message. It is an error if the peer has finished.
     pub async fn receive<M: Message + Default>(&mut self) -> Result<M, StreamError> {
         let bytes = self.receive_bytes().await?.ok_or(StreamError::Malformed("no message"))?;
         M::decode(bytes).map_err(|_| StreamError::Malformed("a message that does not decode"))
@@ -146,7 +148,7 @@ impl Receiver {
             let Frame { kind, payload, .. } = self.frames.recv().await.ok_or(StreamError::Gone)?;
             self.consumed += payload.len() + FRAME_COST;
             if self.consumed >= WINDOW / 4 {
-                self.membership.connection.grant(self.membership.id, self.consumed);
+                self.handle.connection.grant(self.handle.id, self.consumed);
                 self.consumed = 0;
             }
             match kind {
@@ -175,9 +177,9 @@ impl Receiver {
     }
 }
 
-impl Drop for Membership {
+impl Drop for Handle {
     fn drop(&mut self) {
-        self.connection.leave(self.id, &[]);
+        self.connection.close_stream(self.id, &[]);
     }
 }
 

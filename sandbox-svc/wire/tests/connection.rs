@@ -1,4 +1,4 @@
-//! Both ends of a connection, joined by in-memory pipes.
+//! Tests of both ends of a connection, joined by in-memory pipes.
 
 #![allow(clippy::unwrap_used, reason = "the tests' helpers may fail as the tests do")]
 
@@ -83,7 +83,7 @@ async fn a_frame_cut_at_any_byte_is_dropped_and_the_next_connection_works() {
 }
 
 #[tokio::test]
-async fn what_the_guest_was_saying_to_an_earlier_connection_is_skipped() {
+async fn output_for_an_earlier_connection_is_skipped() {
     let (mut pipe, mut streams) = guest();
     greet(&mut pipe, 1).await;
     pipe.write_all(&recorded_call(b"download").await).await.unwrap();
@@ -99,7 +99,7 @@ async fn what_the_guest_was_saying_to_an_earlier_connection_is_skipped() {
 }
 
 #[tokio::test]
-async fn a_stream_that_nobody_reads_holds_back_only_its_own_sender() {
+async fn an_unread_stream_blocks_only_its_own_sender() {
     let (pipe, mut streams) = guest();
     let connection = connect(pipe).await;
     let upload = connection.open().unwrap();

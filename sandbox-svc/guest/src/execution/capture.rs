@@ -1,7 +1,8 @@
-//! Collects what a program writes while an execution lasts.
+//! Captures what a program writes during an execution.
 //!
-//! Each execution has pipes of its own, so a job that it leaves running cannot write into the next
-//! one's result. Such a job's later output is read and dropped, so that it neither blocks nor dies.
+//! Each execution has its own pipes, so a job that it leaves running cannot write into the next
+//! execution's result. Such a job's later output is read and discarded, so that the job neither
+//! blocks nor gets SIGPIPE.
 
 use std::cell::{Cell, RefCell};
 use std::fs::File;
@@ -45,7 +46,8 @@ impl Capture {
                 execution.update(|state| state.outputs[index].append(bytes));
             }
         };
-        // From here on, all that a shell has to say is which of its jobs the guest has killed.
+        // After a stop, the shell's stderr only lists the jobs that the guest killed, so discard
+        // it.
         let mute_errors_once_stopped = async {
             if execution.kind == Kind::Command {
                 execution.stopped().await;
@@ -56,7 +58,7 @@ impl Capture {
         };
         let pump = async |index: usize| {
             loop {
-                execution.room_for_output(index).await;
+                execution.wait_for_followers(index).await;
                 if !read_when_ready(&pipes[index], |bytes| keep(index, bytes)).await {
                     break;
                 }
@@ -75,7 +77,8 @@ impl Capture {
         if ended == [true, true] {
             return result;
         }
-        // Otherwise a slow reader would use up the time that is meant for the writer.
+        // Wait for the reader first, or a slow one would use up the time that is meant for the
+        // writer.
         execution.owner_caught_up().await;
         if tokio::time::timeout(LINGER, pump_both()).await.is_err() {
             for pipe in pipes {
@@ -110,7 +113,7 @@ async fn read_when_ready(pipe: &Receiver, keep: impl Fn(&[u8])) -> bool {
         Ok(count) => count > 0,
         Err(error) => error.kind() == io::ErrorKind::WouldBlock,
     };
-    // A program that never stops writing must not keep the guest from its other work.
+    // Yield, so that a program which never stops writing cannot starve the guest's other work.
     tokio::task::yield_now().await;
     more
 }

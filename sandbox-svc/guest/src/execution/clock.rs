@@ -1,5 +1,6 @@
-//! An execution's timeout. It counts the program's own time: not the time that it is held back for
-//! its owner to read, nor the time that a cell waits for a tool.
+//! An execution's timeout. It counts only the time that the program can run. The clock stops while
+//! the program is blocked because its owner is slow to read its output, and while a cell waits for
+//! a tool call.
 
 use std::time::Duration;
 
@@ -7,23 +8,23 @@ use tokio::time::{Instant, timeout};
 
 use super::{Execution, Stop};
 
-/// A shorter wait is the pace of the connection and not of the reader. It counts, or a program that
-/// prints without end would outlive its timeout many times over.
-const MIN_HOLD: Duration = Duration::from_millis(50);
+/// A shorter stall is due to the connection's speed rather than the reader's, and still counts
+/// against the timeout. Otherwise a program that prints endlessly would run far past its timeout.
+const MIN_STALL: Duration = Duration::from_millis(50);
 
-/// How long the program has been held back for its owner.
+/// How long the program has been stalled, waiting for its owner to read.
 #[derive(Default)]
-pub struct Holds {
-    /// Both streams can be held at once.
+pub struct Stalls {
+    /// The number of stalls in progress. Both streams can stall at once.
     open: u32,
     since: Option<Instant>,
     earlier: Duration,
 }
 
-impl Holds {
+impl Stalls {
     fn current(&self) -> Duration {
         let waited = self.since.map(|since| since.elapsed()).unwrap_or_default();
-        if waited < MIN_HOLD { Duration::ZERO } else { waited }
+        if waited < MIN_STALL { Duration::ZERO } else { waited }
     }
 
     fn total(&self) -> Duration {
@@ -31,62 +32,62 @@ impl Holds {
     }
 }
 
-/// The program is held back until this is dropped.
-pub struct Hold<'a>(&'a Execution);
+/// The program counts as stalled until this is dropped.
+pub struct StallGuard<'a>(&'a Execution);
 
-impl Drop for Hold<'_> {
+impl Drop for StallGuard<'_> {
     fn drop(&mut self) {
         self.0.update(|state| {
-            let holds = &mut state.holds;
-            holds.open -= 1;
-            if holds.open == 0 {
-                holds.earlier = holds.total();
-                holds.since = None;
+            let stalls = &mut state.stalls;
+            stalls.open -= 1;
+            if stalls.open == 0 {
+                stalls.earlier = stalls.total();
+                stalls.since = None;
             }
         });
     }
 }
 
 impl Execution {
-    pub(super) fn hold(&self) -> Hold<'_> {
+    pub(super) fn begin_stall(&self) -> StallGuard<'_> {
         self.update(|state| {
-            state.holds.open += 1;
-            state.holds.since.get_or_insert_with(Instant::now);
+            state.stalls.open += 1;
+            state.stalls.since.get_or_insert_with(Instant::now);
         });
-        Hold(self)
+        StallGuard(self)
     }
 
-    /// Resolves once the program has been held back this long in all.
-    pub async fn held_for(&self, limit: Duration) {
-        while self.held() < limit {
-            self.wait_for(|state| state.holds.since).await;
-            tokio::time::sleep(limit.saturating_sub(self.held()).max(MIN_HOLD)).await;
+    /// Resolves once the program has been stalled for this long in total.
+    pub async fn stalled_for(&self, limit: Duration) {
+        while self.stalled() < limit {
+            self.wait_for(|state| state.stalls.since).await;
+            tokio::time::sleep(limit.saturating_sub(self.stalled()).max(MIN_STALL)).await;
         }
     }
 
-    /// Starts the clock.
+    /// Starts the timeout, and resolves when it expires or the execution is stopped.
     pub async fn stopped_or_timed_out(&self) {
         let Some(mut left) = self.timeout else { return self.stopped().await };
         while !self.is_stopped() {
-            let (start, held_before) = (Instant::now(), self.held());
-            let asks = self.wait_for(|state| {
+            let (start, stalled_before) = (Instant::now(), self.stalled());
+            let stops_or_calls_tool = self.wait_for(|state| {
                 (state.stop.is_some() || state.requests.open.is_some()).then_some(())
             });
-            let _elapsed = timeout(left, asks).await;
-            let held = self.held().saturating_sub(held_before);
-            left = (left + held).saturating_sub(start.elapsed());
+            let _elapsed = timeout(left, stops_or_calls_tool).await;
+            let stalled = self.stalled().saturating_sub(stalled_before);
+            left = (left + stalled).saturating_sub(start.elapsed());
             if left.is_zero() {
                 return self.stop(Stop::TimedOut);
             }
             let runs_again = self.wait_for(|state| {
-                let runs = state.requests.open.is_none() && state.holds.current().is_zero();
+                let runs = state.requests.open.is_none() && state.stalls.current().is_zero();
                 (runs || state.stop.is_some()).then_some(())
             });
             runs_again.await;
         }
     }
 
-    fn held(&self) -> Duration {
-        self.state.borrow().holds.total()
+    fn stalled(&self) -> Duration {
+        self.state.borrow().stalls.total()
     }
 }

@@ -1,6 +1,7 @@
-//! One piece of work that is kept by id: its output so far, and in the end its outcome.
+//! An execution: one piece of work, kept by id, with its output so far and finally its result.
 //!
-//! An execution belongs to no connection. Any number of calls may watch it, at any time.
+//! An execution belongs to no connection, so it continues if the service disconnects. Any number of
+//! calls may watch it, at any time.
 
 mod capture;
 mod clock;
@@ -13,7 +14,9 @@ use std::cell::RefCell;
 use std::rc::Weak;
 use std::time::Duration;
 
-use berth_wire::message::{Cause, CellResult, Display, Fault, Job, Limit, Outcome, Process};
+use berth_wire::message::{
+    Cause, CellResult, Display, ExecutionResult, Fault, Job, Limit, Process,
+};
 pub use capture::Capture;
 use output::Output;
 use prost::Message;
@@ -42,14 +45,14 @@ pub enum Stop {
     Exceeded(Limit),
 }
 
-/// What the work itself came to. Its output and the reason for a stop are added to this.
+/// What the work itself produced. The captured output and the reason for any stop are added later.
 #[derive(Default)]
 pub struct Done {
-    pub outcome: Outcome,
+    pub result: ExecutionResult,
     pub displays: Vec<Display>,
 }
 
-pub type Ending = Result<Done, Fault>;
+pub type WorkResult = Result<Done, Fault>;
 
 pub struct Execution {
     pub id: String,
@@ -67,11 +70,11 @@ struct State {
     /// Standard output, then standard error.
     outputs: [Output; 2],
     followers: Vec<Weak<report::Follower>>,
-    holds: clock::Holds,
+    stalls: clock::Stalls,
     process: Option<Process>,
     requests: requests::Requests,
     stop: Option<Stop>,
-    ending: Option<Ending>,
+    work_result: Option<WorkResult>,
 }
 
 impl Kind {
@@ -86,9 +89,9 @@ impl Kind {
     }
 }
 
-impl From<Outcome> for Done {
-    fn from(outcome: Outcome) -> Self {
-        Self { outcome, displays: Vec::new() }
+impl From<ExecutionResult> for Done {
+    fn from(result: ExecutionResult) -> Self {
+        Self { result, displays: Vec::new() }
     }
 }
 
@@ -105,10 +108,11 @@ impl Execution {
         }
     }
 
-    /// The first reason stands.
+    /// Asks the execution to stop. Only the first reason is kept.
     pub fn stop(&self, reason: Stop) {
         self.update(|state| {
-            (state.stop, state.requests.open) = (state.stop.or(Some(reason)), None)
+            state.stop.get_or_insert(reason);
+            state.requests.open = None;
         });
     }
 
@@ -120,7 +124,7 @@ impl Execution {
         self.wait_for(|state| state.stop).await;
     }
 
-    pub fn announce(&self, process: Process) {
+    pub fn set_process(&self, process: Process) {
         self.update(|state| state.process = Some(process));
     }
 
@@ -129,7 +133,7 @@ impl Execution {
     }
 
     pub async fn started_process(&self) -> Result<Process, Fault> {
-        self.wait_for(|state| match (&state.process, &state.ending) {
+        self.wait_for(|state| match (&state.process, &state.work_result) {
             (Some(process), _) => Some(Ok(process.clone())),
             (None, Some(Err(fault))) => Some(Err(fault.clone())),
             (None, Some(Ok(_))) => Some(Err(cancelled_before_start(&self.id))),
@@ -138,43 +142,43 @@ impl Execution {
         .await
     }
 
-    pub fn settle(&self, mut ending: Ending) {
+    pub fn finish(&self, mut work_result: WorkResult) {
         if let Ok(mut input) = self.input.try_lock() {
             *input = None;
         }
         self.update(|state| {
-            if let Ok(Done { outcome, .. }) = &mut ending {
+            if let Ok(Done { result, .. }) = &mut work_result {
                 if self.kind == Kind::Cell {
-                    outcome.cell.get_or_insert_with(CellResult::default);
+                    result.cell.get_or_insert_with(CellResult::default);
                 }
                 if let Some(stop) = state.stop {
-                    outcome.exit_code = KILLED;
+                    result.exit_code = KILLED;
                     match stop {
-                        Stop::TimedOut => outcome.timed_out = true,
-                        Stop::Cancelled => outcome.cancelled = true,
-                        Stop::Exceeded(limit) => outcome.set_exceeded(limit),
+                        Stop::TimedOut => result.timed_out = true,
+                        Stop::Cancelled => result.cancelled = true,
+                        Stop::Exceeded(limit) => result.set_exceeded(limit),
                     }
                 }
                 if let Some(process) = &mut state.process {
-                    process.exit_code = Some(outcome.exit_code);
+                    process.exit_code = Some(result.exit_code);
                 }
             }
             state.requests.open = None;
-            state.ending = Some(ending);
+            state.work_result = Some(work_result);
         });
     }
 
-    async fn settled(&self) {
-        self.wait_for(|state| state.ending.as_ref().map(drop)).await;
+    async fn finished(&self) {
+        self.wait_for(|state| state.work_result.as_ref().map(drop)).await;
     }
 
-    /// Roughly the memory that keeping it takes.
+    /// Roughly how much memory it takes to keep.
     fn size(&self) -> usize {
         let state = self.state.borrow();
-        let result = state.ending.iter().flatten().map(|Done { outcome, displays }| {
-            outcome.encoded_len() + displays.iter().map(Message::encoded_len).sum::<usize>()
+        let result_size = state.work_result.iter().flatten().map(|Done { result, displays }| {
+            result.encoded_len() + displays.iter().map(Message::encoded_len).sum::<usize>()
         });
-        state.outputs.iter().map(Output::size).chain(result).sum()
+        state.outputs.iter().map(Output::size).chain(result_size).sum()
     }
 
     fn update(&self, change: impl FnOnce(&mut State)) {
@@ -182,9 +186,9 @@ impl Execution {
         self.changed.notify_waiters();
     }
 
-    async fn wait_for<T>(&self, look: impl Fn(&State) -> Option<T>) -> T {
+    async fn wait_for<T>(&self, check: impl Fn(&State) -> Option<T>) -> T {
         loop {
-            if let Some(found) = look(&self.state.borrow()) {
+            if let Some(found) = check(&self.state.borrow()) {
                 return found;
             }
             self.changed.notified().await;

@@ -1,4 +1,4 @@
-//! What is kept of one output stream: its beginning, and its latest bytes.
+//! A bounded buffer for one output stream. It keeps the stream's beginning and its latest bytes.
 
 use std::collections::VecDeque;
 
@@ -26,7 +26,7 @@ impl Output {
         self.tail.extend(rest);
     }
 
-    /// Counting the bytes that are no longer kept.
+    /// The stream's total length, including bytes that are no longer kept.
     pub fn length(&self) -> u64 {
         self.length
     }
@@ -62,8 +62,8 @@ impl Output {
         Excerpt { head, omitted, tail }
     }
 
-    fn copy_tail(&self, start: usize, most: usize) -> Vec<u8> {
-        let end = self.tail.len().min(start + most);
+    fn copy_tail(&self, start: usize, limit: usize) -> Vec<u8> {
+        let end = self.tail.len().min(start + limit);
         let (first, second) = self.tail.as_slices();
         let split = first.len();
         let first = &first[start.min(split)..end.min(split)];

@@ -1,22 +1,24 @@
-//! Tells one caller about an execution: its output as it comes, and then its outcome, or
-//! the tool call that it is waiting for.
+//! Reports an execution to one caller: its output as it arrives, and then its result or the tool
+//! call that it is waiting for.
 //!
-//! The program is held back for a follower, so that it sees every byte. The *owner* is the latest
-//! call that sent the program itself, and is waited for however long it takes. Any other follower
-//! that stops reading is left behind, and sees its offsets jump.
+//! A *follower* is a call that streams the output. The program is blocked while a follower lags, so
+//! that the follower sees every byte. The *owner* is the latest call that sent the program itself,
+//! and it is waited for without limit. Any other follower that stops reading is left behind after a
+//! timeout, and sees its offsets jump.
 
 use std::cell::Cell;
 use std::rc::{Rc, Weak};
 use std::time::Duration;
 
 use berth_wire::Sender;
-use berth_wire::message::{Event, Fault, Offsets, Outcome, Update};
+use berth_wire::message::{Event, ExecutionResult, Fault, Offsets, Update};
 
 use super::{Done, Execution, State, output};
 
-/// Leaves room in the kept output for what is in the pipe when the program ends.
+/// How far a follower may lag. The rest of the buffer is for what is still in the pipe when the
+/// program ends.
 const MAX_LAG: u64 = output::TAIL as u64 / 4;
-const PATIENCE: Duration = Duration::from_secs(10);
+const FOLLOWER_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Follower {
     offsets: [Cell<u64>; 2],
@@ -24,7 +26,7 @@ pub struct Follower {
     left_behind: Cell<bool>,
 }
 
-/// Releases a program that was waiting for a follower that has gone.
+/// Unblocks a program that was waiting for a follower, when that follower disconnects.
 struct WakeOnDrop<'a>(&'a Execution);
 
 impl Drop for WakeOnDrop<'_> {
@@ -41,7 +43,7 @@ impl Execution {
         to: &Sender,
     ) -> Result<(), Fault> {
         if is_owner {
-            // A caller that has been replaced, and may be frozen, must not hold up its successor.
+            // The previous owner may be frozen, and must not block the one that replaces it.
             self.update(|state| state.followers().for_each(|other| other.is_owner.set(false)));
         }
         if let Some(offsets) = follow {
@@ -52,12 +54,13 @@ impl Execution {
             }
         }
         let events = self.wait_for(|state| {
-            let events = |Done { outcome, displays }: &Done| {
+            let events = |Done { result, displays }: &Done| {
                 let [stdout, stderr] = state.outputs.each_ref().map(output::Output::excerpt);
-                let ended = Event::Ended(Box::new(Outcome { stdout, stderr, ..outcome.clone() }));
+                let ended =
+                    Event::Ended(Box::new(ExecutionResult { stdout, stderr, ..result.clone() }));
                 displays.iter().cloned().map(Event::Display).chain([ended]).collect::<Vec<_>>()
             };
-            Some(state.ending.as_ref()?.as_ref().map(events).map_err(Fault::clone))
+            Some(state.work_result.as_ref()?.as_ref().map(events).map_err(Fault::clone))
         });
         for event in events.await? {
             to.send(&Update { event: Some(event) }).await?;
@@ -80,7 +83,7 @@ impl Execution {
         loop {
             let next = self.wait_for(|state| {
                 let chunks = [0, 1].map(|i| state.outputs[i].chunk_from(follower.offsets[i].get()));
-                (state.ending.is_some()
+                (state.work_result.is_some()
                     || state.requests.open.is_some()
                     || chunks.iter().any(Option::is_some))
                 .then_some(chunks)
@@ -101,15 +104,15 @@ impl Execution {
     }
 
     /// Waits until more of a stream can be kept without a follower missing any.
-    pub(super) async fn room_for_output(&self, index: usize) {
+    pub(super) async fn wait_for_followers(&self, index: usize) {
         loop {
             if self.state.borrow().owner_lag(index) > MAX_LAG {
-                let _hold = self.hold();
+                let _stall = self.begin_stall();
                 self.wait_for(|state| (state.owner_lag(index) <= MAX_LAG).then_some(())).await;
             }
             let caught_up =
                 self.wait_for(|state| state.lagging(index).next().is_none().then_some(()));
-            if tokio::time::timeout(PATIENCE, caught_up).await.is_ok() {
+            if tokio::time::timeout(FOLLOWER_TIMEOUT, caught_up).await.is_ok() {
                 return;
             }
             for follower in self.state.borrow().lagging(index) {
@@ -120,7 +123,7 @@ impl Execution {
 
     /// Waits until the owner has been sent all the output so far, or the execution is stopped.
     pub(super) async fn owner_caught_up(&self) {
-        let _hold = self.hold();
+        let _stall = self.begin_stall();
         let caught_up = |state: &State| state.owner_lag(0) + state.owner_lag(1) == 0;
         self.wait_for(|state| (caught_up(state) || state.stop.is_some()).then_some(())).await;
     }

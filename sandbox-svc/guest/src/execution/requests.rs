@@ -1,4 +1,5 @@
-//! A cell's calls to its caller's tools. One is open at a time, and the cell's clock stops for it.
+//! A cell's calls to its caller's tools. Only one is open at a time, and the cell's timeout is
+//! suspended while it is.
 
 use berth_wire::message::{ToolAnswer, ToolRequest};
 
@@ -12,7 +13,7 @@ pub struct Requests {
 }
 
 impl Execution {
-    /// Waits for whoever follows the execution, now or later, to answer.
+    /// Opens a tool call, and waits for any current or future follower to answer it.
     pub async fn ask(&self, name: String, arguments_json: String) -> ToolAnswer {
         let index = self.state.borrow().requests.made + 1;
         let open = (!self.is_stopped()).then_some(ToolRequest { index, name, arguments_json });
@@ -22,7 +23,7 @@ impl Execution {
         self.state.borrow_mut().requests.answer.take().unwrap_or_else(stopped)
     }
 
-    /// An answer to anything but the open request is a repeat, and changes nothing.
+    /// Answers the open tool call. An answer to any other is a duplicate, and is ignored.
     pub fn answer(&self, answer: ToolAnswer) {
         self.update(|state| {
             if state.requests.open.take_if(|open| open.index == answer.index).is_some() {

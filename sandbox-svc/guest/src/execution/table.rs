@@ -1,5 +1,5 @@
-//! Every execution of this boot. Results are kept within a budget, but an id is never forgotten, so
-//! nothing runs twice however late it is asked for again.
+//! Every execution of this boot. Results are kept within a memory budget, but an id is never
+//! forgotten, so nothing runs twice however late its request is repeated.
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -14,7 +14,7 @@ use crate::process::family::Tag;
 const MAX_RUNNING: usize = 256;
 const MAX_KEPT: usize = 1024;
 const MAX_KEPT_BYTES: usize = 32 << 20;
-/// At about 30 bytes each.
+/// Each remembered id takes about 30 bytes.
 const MAX_IDS: usize = 4_000_000;
 
 #[derive(Default)]
@@ -24,7 +24,7 @@ pub struct Executions(RefCell<Table>);
 struct Table {
     running: BTreeMap<String, Rc<Execution>>,
     kept: BTreeMap<String, Rc<Execution>>,
-    /// The kept ones and their sizes, oldest first.
+    /// The ids and sizes of the kept results, oldest first.
     ages: VecDeque<(String, usize)>,
     kept_bytes: usize,
     expired: BTreeSet<Fingerprint>,
@@ -56,13 +56,13 @@ impl Executions {
         let execution = Rc::new(Execution::new(id, kind, Tag::nth(table.started), timeout_ms));
         if table.cancelled_early.contains(&table.fingerprint(id)) {
             execution.stop(Stop::Cancelled);
-            execution.settle(match kind {
+            execution.finish(match kind {
                 Kind::Command | Kind::Cell | Kind::Process => Ok(Done::default()),
                 Kind::Write | Kind::Edit => Err(cancelled_before_start(id)),
             });
             return Ok(execution);
         }
-        table.check_room_for_id()?;
+        table.check_id_limit()?;
         if table.running.len() >= MAX_RUNNING {
             let problem = format!("{MAX_RUNNING} executions are running or queued; let some end");
             return Err(Fault::new(Cause::Exhausted, problem));
@@ -87,11 +87,11 @@ impl Executions {
         match found {
             Ok(Some(execution)) => {
                 execution.stop(Stop::Cancelled);
-                execution.settled().await;
+                execution.finished().await;
             }
             Ok(None) => {
                 let mut table = self.0.borrow_mut();
-                table.check_room_for_id()?;
+                table.check_id_limit()?;
                 let fingerprint = table.fingerprint(id);
                 table.cancelled_early.insert(fingerprint);
             }
@@ -139,7 +139,7 @@ impl Table {
         }
     }
 
-    fn check_room_for_id(&self) -> Result<(), Fault> {
+    fn check_id_limit(&self) -> Result<(), Fault> {
         if self.expired.len() + self.cancelled_early.len() < MAX_IDS {
             return Ok(());
         }

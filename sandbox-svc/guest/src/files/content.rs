@@ -1,4 +1,4 @@
-//! Reading, writing and editing one file.
+//! Reads, writes and edits one file. Writes and edits are atomic.
 
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, ErrorKind, Read as _, Seek, SeekFrom, Write as _};
@@ -6,12 +6,12 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
-use berth_wire::message::{Cause, Content, Edit, Fault, Outcome, Read, Write};
+use berth_wire::message::{Cause, Content, Edit, ExecutionResult, Fault, Read, Write};
 use memchr::memmem;
 
 use super::At;
 use super::draft::Draft;
-use crate::execution::{Done, Ending};
+use crate::execution::{Done, WorkResult};
 
 const MAX_EDITED_BYTES: usize = 32 << 20;
 const MAX_LINKS: usize = 40;
@@ -23,38 +23,38 @@ pub fn read(request: &Read) -> Result<Content, Fault> {
         file.seek(SeekFrom::Start(request.offset))?;
         let mut data = Vec::new();
         file.take(request.limit).read_to_end(&mut data)?;
-        // Files in /proc claim to be empty.
+        // Files in /proc report a size of zero.
         let end = if data.is_empty() { 0 } else { request.offset + data.len() as u64 };
         Ok(Content { size: size.max(end), data: data.into() })
     };
     read().at(&request.path)
 }
 
-pub fn write(request: &Write) -> Ending {
+pub fn write(request: &Write) -> WorkResult {
     replace(request.path.as_ref(), |file| file.write_all(&request.data)).at(&request.path)?;
     Ok(Done::default())
 }
 
 /// Writes a new file, under another name if its own is taken.
-pub fn add(request: &Write) -> Ending {
+pub fn add(request: &Write) -> WorkResult {
     let add = || {
         let (draft, mut file) = create_draft(request.path.clone().into())?;
         file.write_all(&request.data)?;
         draft.add_beside_target()
     };
     let path = add().at(&request.path)?.to_string_lossy().into_owned();
-    Ok(Outcome { path, ..Outcome::default() }.into())
+    Ok(ExecutionResult { path, ..ExecutionResult::default() }.into())
 }
 
-pub fn edit(request: &Edit) -> Ending {
-    // Two edits of one file at once would each undo the other.
+pub fn edit(request: &Edit) -> WorkResult {
+    // Serialise edits, since two concurrent edits of one file would overwrite each other.
     static EDITING: Mutex<()> = Mutex::new(());
     let _editing = EDITING.lock();
     let Content { data, .. } =
         read(&Read { path: request.path.clone(), offset: 0, limit: MAX_EDITED_BYTES as u64 + 1 })?;
     let (edited, replacements) = substitute(&data, request)?;
     replace(request.path.as_ref(), |file| file.write_all(&edited)).at(&request.path)?;
-    Ok(Outcome { replacements, ..Outcome::default() }.into())
+    Ok(ExecutionResult { replacements, ..ExecutionResult::default() }.into())
 }
 
 fn substitute(content: &[u8], request: &Edit) -> Result<(Vec<u8>, u32), Fault> {
@@ -70,13 +70,14 @@ fn substitute(content: &[u8], request: &Edit) -> Result<(Vec<u8>, u32), Fault> {
         let problem = format!("{path} is UTF-16; convert it with `iconv -f UTF-16 -t UTF-8` first");
         return Err(Fault::new(Cause::Unready, problem));
     }
-    // Callers write "\n" whatever the file uses, and a file that ends its lines in CRLF keeps them.
+    // Callers write "\n" whatever the file uses, and a file with CRLF line endings must keep them.
     let count = |needle: &str| memmem::find_iter(content, needle).count();
     let crlf = |text: &str| text.replace("\r\n", "\n").replace('\n', "\r\n");
     let crlf_lines = count("\r\n");
-    let (old, new) = match crlf_lines > 0 && (crlf_lines == count("\n") || count(old_text) == 0) {
-        true => (crlf(old_text), crlf(new_text)),
-        false => (old_text.clone(), new_text.clone()),
+    let (old, new) = if crlf_lines > 0 && (crlf_lines == count("\n") || count(old_text) == 0) {
+        (crlf(old_text), crlf(new_text))
+    } else {
+        (old_text.clone(), new_text.clone())
     };
     let found = count(&old);
     if found == 0 {
@@ -113,7 +114,7 @@ pub fn open(path: &Path, options: &mut OpenOptions) -> io::Result<File> {
     }
 }
 
-/// Gives a file new content all at once or not at all, keeping its mode and any symlink to it.
+/// Replaces a file's content atomically, keeping its mode and any symlink to it.
 pub fn replace(path: &Path, fill: impl FnOnce(&mut File) -> io::Result<()>) -> io::Result<()> {
     let permissions = match open(path, OpenOptions::new().write(true)) {
         Ok(existing) => Some(existing.metadata()?.permissions()),

@@ -1,5 +1,6 @@
-//! New content is written to a file with no name, and takes its target's only when it is whole. So a
-//! broken stream or a full disk leaves the old file, and a snapshot or a kill finds no half of one.
+//! Atomic file writes. New content goes to a file with no name, which takes the target's name only
+//! when it is complete. So a broken stream or a full disk leaves the old file intact, and neither a
+//! snapshot nor a kill exposes a partial one.
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
@@ -13,10 +14,11 @@ use nix::libc::{EISDIR, EOPNOTSUPP, O_TMPFILE};
 use nix::unistd::linkat;
 
 const MAX_NAME_BYTES: usize = 255;
-/// What follows a dot is not taken for an extension if it is longer.
+/// Anything longer after a dot is not treated as an extension.
 const MAX_EXTENSION_BYTES: usize = 32;
 
-/// Has a temporary name beside its target. Whatever has that is removed when this is dropped.
+/// Content that is not yet in place. It has a temporary name beside its target, and any file with
+/// that name is removed on drop.
 pub struct Draft {
     path: PathBuf,
     target: PathBuf,
@@ -25,7 +27,7 @@ pub struct Draft {
 }
 
 impl Draft {
-    /// Creates nothing yet.
+    /// Picks a temporary name, and creates nothing yet.
     pub fn of(target: PathBuf) -> Self {
         static NEXT: AtomicU64 = AtomicU64::new(0);
         loop {
@@ -37,7 +39,8 @@ impl Draft {
         }
     }
 
-    /// An empty file. It has the temporary name from the start only if the file system needs one.
+    /// Creates an empty file. It gets the temporary name at once only if the file system lacks
+    /// `O_TMPFILE`.
     pub fn create(target: PathBuf) -> io::Result<(Self, File)> {
         let mut draft = Self::of(target);
         let folder = draft.path.parent().unwrap_or(&draft.path);
@@ -82,7 +85,7 @@ impl Draft {
 
     fn link_as(&self, path: &Path) -> io::Result<()> {
         let Some(file) = &self.unnamed else { return fs::hard_link(&self.path, path) };
-        // Linking the descriptor itself takes a capability.
+        // Linking the descriptor directly would need a capability.
         let source = format!("/proc/self/fd/{}", file.as_raw_fd());
         Ok(linkat(AT_FDCWD, source.as_str(), AT_FDCWD, path, AtFlags::AT_SYMLINK_FOLLOW)?)
     }

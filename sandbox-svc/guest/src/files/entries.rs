@@ -1,4 +1,4 @@
-//! Describing, listing, moving and removing what is in folders. Symlinks are not followed.
+//! Describes, lists, moves and removes directory entries. Symlinks are not followed.
 
 use std::collections::BinaryHeap;
 use std::fs;
@@ -51,7 +51,7 @@ pub fn list(request: &List) -> Result<Vec<FileInfo>, Fault> {
 
 pub fn rename(request: &Move) -> Result<(), Fault> {
     let (from, to) = (Path::new(&request.from), Path::new(&request.to));
-    refuse_volume(from, "source")?;
+    refuse_mount(from, "source")?;
     from.symlink_metadata().at(from)?;
     if !request.overwrite && to.symlink_metadata().is_ok() {
         let problem = format!("{} exists; set overwrite to replace it", request.to);
@@ -76,7 +76,7 @@ pub fn rename(request: &Move) -> Result<(), Fault> {
 
 pub fn remove(request: &Remove) -> Result<(), Fault> {
     let path = Path::new(&request.path);
-    refuse_volume(path, "path")?;
+    refuse_mount(path, "path")?;
     if request.recursive || !path.symlink_metadata().at(path)?.is_dir() {
         return remove_tree(path).at(path);
     }
@@ -89,8 +89,9 @@ pub fn remove(request: &Remove) -> Result<(), Fault> {
     }
 }
 
-/// A mount cannot go, and trying would empty it before failing.
-fn refuse_volume(path: &Path, field: &str) -> Result<(), Fault> {
+/// Refuses the workspace, the home and their ancestors. A mount cannot be removed, and trying would
+/// empty it before failing.
+fn refuse_mount(path: &Path, field: &str) -> Result<(), Fault> {
     let real = if path.is_symlink() { None } else { path.canonicalize().ok() };
     if real.is_some_and(|real| [WORKSPACE, HOME].iter().any(|v| Path::new(v).starts_with(&real))) {
         let problem = format!("{} cannot be moved or removed; name what is in it", path.display());

@@ -1,5 +1,5 @@
-//! File operations. They run on threads that have the rights of the sandbox's user, so the kernel
-//! decides what each may touch, and what they create is the user's.
+//! File operations. They run on threads that have the permissions of the sandbox's user, so the
+//! kernel decides what each may access, and the user owns what they create.
 
 mod content;
 mod draft;
@@ -18,7 +18,7 @@ pub use entries::{list, remove, rename, stat};
 pub use search::{glob, grep};
 pub use transfer::{download, upload};
 
-/// Names the path in an error.
+/// Adds the path to an I/O error.
 trait At<T> {
     fn at(self, path: impl AsRef<Path>) -> Result<T, Fault>;
 }

@@ -1,4 +1,5 @@
-//! Finding files by name and lines by content, in the order of their paths.
+//! Finds files by name and lines by content, in path order. A search ends at its time limit, or
+//! when its caller disconnects.
 
 use std::fs::OpenOptions;
 use std::io::{self, BufRead, BufReader, Read};
@@ -17,11 +18,11 @@ const TIME_LIMIT: Duration = Duration::from_secs(60);
 /// A longer line is searched in pieces of this size.
 const MAX_LINE: u64 = 4 << 20;
 const MAX_SHOWN_LINE: usize = 1000;
-const NOT_FILES: [&str; 3] = ["/proc", "/sys", "/dev"];
+const VIRTUAL_FILE_SYSTEMS: [&str; 3] = ["/proc", "/sys", "/dev"];
 
 pub fn glob(search: &Search, caller: &Sender) -> Result<Vec<Hit>, Fault> {
     Path::new(&search.path).metadata().at(&search.path)?;
-    // The walk starts below the pattern's literal folders, which may be absolute or climb.
+    // The walk starts below the pattern's literal folders, which may be absolute or contain `..`.
     let wildcard = search.pattern.find(['*', '?', '[', '{', '\\']).unwrap_or(search.pattern.len());
     let split = search.pattern[..wildcard].rfind('/').map_or(0, |slash| slash + 1);
     let (folders, pattern) = search.pattern.split_at(split);
@@ -32,9 +33,9 @@ pub fn glob(search: &Search, caller: &Sender) -> Result<Vec<Hit>, Fault> {
     let matcher = set.add(glob).build().map_err(|error| Fault::invalid("pattern", error))?;
     let depth = if pattern.contains("**") { usize::MAX } else { pattern.split('/').count() };
 
-    let (mut hits, patience) = (Vec::new(), Patience::new(caller));
+    let (mut hits, deadline) = (Vec::new(), Deadline::new(caller));
     for entry in walk(&root, depth) {
-        patience.check()?;
+        deadline.check()?;
         let relative = entry.path().strip_prefix(&root).unwrap_or(entry.path());
         if entry.depth() > 0 && !entry.file_type().is_dir() && matcher.is_match(relative) {
             hits.push(Hit { path: entry.path().to_string_lossy().into(), ..Hit::default() });
@@ -53,21 +54,21 @@ pub fn grep(search: &Search, caller: &Sender) -> Result<Vec<Hit>, Fault> {
         regex,
         hits: Vec::new(),
         limit: search.limit as usize,
-        patience: Patience::new(caller),
+        deadline: Deadline::new(caller),
     };
     if !root.metadata().at(root)?.is_dir() {
         grep.file(root).at(root)?;
     } else {
         for entry in walk(root, usize::MAX).filter(|entry| entry.file_type().is_file()) {
-            grep.patience.check()?;
-            // Like an unreadable folder, an unreadable file does not spoil the search.
+            grep.deadline.check()?;
+            // An unreadable file is skipped, like an unreadable folder.
             let _ = grep.file(entry.path());
             if grep.hits.len() >= grep.limit {
                 break;
             }
         }
     }
-    grep.patience.check()?;
+    grep.deadline.check()?;
     Ok(grep.hits)
 }
 
@@ -75,7 +76,7 @@ struct Grep<'a> {
     regex: Regex,
     hits: Vec<Hit>,
     limit: usize,
-    patience: Patience<'a>,
+    deadline: Deadline<'a>,
 }
 
 impl Grep<'_> {
@@ -87,12 +88,14 @@ impl Grep<'_> {
                 "it is binary or UTF-16, and only UTF-8 text is searched",
             ));
         }
+        // Skip a byte order mark, so that `^` matches on the first line. The file is searched as
+        // bytes and never decoded.
         if start.starts_with("\u{feff}".as_bytes()) {
             file.consume(3);
         }
         let (mut piece, mut line_number) = (Vec::new(), 1);
         while self.hits.len() < self.limit
-            && self.patience.check().is_ok()
+            && self.deadline.check().is_ok()
             && (&mut file).take(MAX_LINE).read_until(b'\n', &mut piece)? > 0
         {
             let line = piece.strip_suffix(b"\n").unwrap_or(&piece);
@@ -121,7 +124,8 @@ fn around(line: &[u8], position: usize) -> String {
 fn walk(root: &Path, depth: usize) -> impl Iterator<Item = DirEntry> {
     let wanted = |entry: &DirEntry| {
         entry.depth() == 0
-            || (entry.file_name() != ".git" && !NOT_FILES.iter().any(|skip| entry.path() == *skip))
+            || (entry.file_name() != ".git"
+                && !VIRTUAL_FILE_SYSTEMS.iter().any(|skip| entry.path() == *skip))
     };
     WalkDir::new(root)
         .max_depth(depth)
@@ -131,18 +135,18 @@ fn walk(root: &Path, depth: usize) -> impl Iterator<Item = DirEntry> {
         .flatten()
 }
 
-struct Patience<'a> {
+struct Deadline<'a> {
     caller: &'a Sender,
-    deadline: Instant,
+    at: Instant,
 }
 
-impl<'a> Patience<'a> {
+impl<'a> Deadline<'a> {
     fn new(caller: &'a Sender) -> Self {
-        Self { caller, deadline: Instant::now() + TIME_LIMIT }
+        Self { caller, at: Instant::now() + TIME_LIMIT }
     }
 
     fn check(&self) -> Result<(), Fault> {
-        if self.caller.is_abandoned() || Instant::now() > self.deadline {
+        if self.caller.is_abandoned() || Instant::now() > self.at {
             let problem = format!("the search took over {TIME_LIMIT:?}; give a narrower path");
             return Err(Fault::new(Cause::Exhausted, problem));
         }

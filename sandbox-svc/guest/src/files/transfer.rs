@@ -1,4 +1,4 @@
-//! Files and folders of any size, in and out.
+//! Streams uploads and downloads of files and folders, of any size.
 
 use std::fs::{File, OpenOptions};
 use std::io::{BufRead, BufWriter, Read, Write};

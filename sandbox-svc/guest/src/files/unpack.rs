@@ -1,5 +1,5 @@
-//! Unpacks an uploaded archive. Each file is replaced all at once or not at all, and one that
-//! cannot be written costs no other.
+//! Unpacks an uploaded tar archive. Each file is replaced atomically, and one that cannot be
+//! written does not stop the others. No entry can be written outside the target folder.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -28,36 +28,36 @@ pub fn unpack(input: &mut impl BufRead, folder: &Path) -> Result<Written, Fault>
     let hasher = RefCell::default();
     let mut archive = Archive::new(Hashing { input: MustNotEnd(&mut *input), hasher: &hasher });
     let (mut written, mut failures) = (Written::default(), Failures::default());
-    // A file waits for the next entry, since one of the same name supersedes it. That is how a
-    // packer takes back a file that shrank while it was sent.
-    let mut waiting: Option<(PathBuf, Arrival)> = None;
-    // A folder's mode may forbid filling it, so folders are finished last.
+    // A file is committed only after the next entry is seen, since an entry with the same name
+    // supersedes it. That is how the packer withdraws a file that shrank while it was being sent.
+    let mut pending: Option<(PathBuf, Staged)> = None;
+    // A folder's mode may forbid writing in it, so modes are set last.
     let mut folders = BTreeMap::new();
     for entry in archive.entries().map_err(damaged)? {
         let mut entry = entry.map_err(damaged)?;
         let name = relative(&entry.path().map_err(damaged)?)?;
         let kind = entry.header().entry_type();
-        if let Some((earlier, arrival)) = waiting.take()
+        if let Some((earlier, staged)) = pending.take()
             && (earlier != name || kind.is_hard_link())
         {
-            failures.excuse(arrival.commit(&mut written))?;
+            failures.record(staged.commit(&mut written))?;
         }
         if kind.is_dir() || entry.path_bytes().ends_with(b"/") {
             if name.file_name().is_some() {
-                let opened = failures.excuse(open_folder(folder, &name))?;
+                let opened = failures.record(open_folder(folder, &name))?;
                 folders.extend(opened.flatten().map(|path| (path, entry.header().clone())));
             }
         } else if !kind.is_pax_global_extensions() && name.file_name().is_some() {
-            let arrival = Arrival::of(&mut entry, folder, &name, &hasher, &written);
-            waiting = failures.excuse(arrival)?.map(|arrival| (name, arrival));
+            let staged = Staged::of(&mut entry, folder, &name, &hasher, &written);
+            pending = failures.record(staged)?.map(|staged| (name, staged));
         }
     }
-    if let Some((_, arrival)) = waiting {
-        failures.excuse(arrival.commit(&mut written))?;
+    if let Some((_, staged)) = pending {
+        failures.record(staged.commit(&mut written))?;
     }
     for (path, header) in folders.into_iter().rev() {
         let finished = fs::File::open(&path).and_then(|folder| set_metadata(&folder, &header));
-        failures.excuse(finished.at(path))?;
+        failures.record(finished.at(path))?;
     }
     // Archives are padded past their end.
     io::copy(input, &mut io::sink()).at(folder)?;
@@ -72,8 +72,9 @@ struct Failures {
 }
 
 impl Failures {
-    /// Passes on only the faults that no other entry would escape: a bad archive, or a full disk.
-    fn excuse<T>(&mut self, result: Result<T, Fault>) -> Result<Option<T>, Fault> {
+    /// Records a failure and continues. Only faults that would affect every other entry too are
+    /// returned: a bad archive, or a full disk.
+    fn record<T>(&mut self, result: Result<T, Fault>) -> Result<Option<T>, Fault> {
         match result {
             Ok(value) => return Ok(Some(value)),
             Err(fault) if matches!(fault.cause(), Cause::Invalid | Cause::Exhausted) => {
@@ -96,9 +97,10 @@ impl Failures {
     }
 }
 
-/// Makes a folder, or lets one that is there be filled. Returns its path, unless that is a link to one.
+/// Creates a folder, or makes an existing one writable. Returns its path, unless that is a symlink
+/// to a folder.
 fn open_folder(folder: &Path, name: &Path) -> Result<Option<PathBuf>, Fault> {
-    let path = place(folder, name)?;
+    let path = resolve(folder, name)?;
     match path.symlink_metadata() {
         Err(_) => fs::create_dir(&path).at(&path)?,
         Ok(_) if !path.is_dir() => return Err(in_the_way(&path, "a folder")),
@@ -115,14 +117,14 @@ fn in_the_way(path: &Path, of: &str) -> Fault {
     Fault::new(Cause::Unready, format!("{} is in the way of {of}; move it", path.display()))
 }
 
-/// A file or link that is whole, and has yet to take its name.
-struct Arrival {
+/// A file or link that is completely written, but does not have its final name yet.
+struct Staged {
     draft: Draft,
     digest: String,
     size: u64,
 }
 
-impl Arrival {
+impl Staged {
     fn of(
         entry: &mut Entry<impl Read>,
         folder: &Path,
@@ -135,7 +137,7 @@ impl Arrival {
         let (kind, mut size) = (entry.header().entry_type(), entry.size());
         let digest = if kind.is_hard_link() {
             size = draft.path().symlink_metadata().at(draft.target())?.len();
-            written.digest(&original(entry, folder)?)
+            written.digest(&hard_link_target(entry, folder)?)
         } else if kind.is_symlink() {
             link_digest(&entry.link_name_bytes().unwrap_or_default())
         } else if kind.is_gnu_sparse() {
@@ -196,15 +198,15 @@ impl<R: Read> Read for Hashing<'_, R> {
 }
 
 /// The file that a hard link's entry names.
-fn original(entry: &Entry<impl Read>, folder: &Path) -> Result<PathBuf, Fault> {
-    place(folder, &relative(&entry.link_name().map_err(damaged)?.unwrap_or_default())?)
+fn hard_link_target(entry: &Entry<impl Read>, folder: &Path) -> Result<PathBuf, Fault> {
+    resolve(folder, &relative(&entry.link_name().map_err(damaged)?.unwrap_or_default())?)
 }
 
 fn write_draft(entry: &mut Entry<impl Read>, folder: &Path, name: &Path) -> Result<Draft, Fault> {
-    let (target, kind) = (place(folder, name)?, entry.header().entry_type());
+    let (target, kind) = (resolve(folder, name)?, entry.header().entry_type());
     let unpacked = if kind.is_hard_link() {
         let draft = Draft::of(target.clone());
-        fs::hard_link(original(entry, folder)?, draft.path()).map(|()| draft)
+        fs::hard_link(hard_link_target(entry, folder)?, draft.path()).map(|()| draft)
     } else if kind.is_symlink() || kind.is_gnu_sparse() {
         // Only the tar crate knows where a sparse entry's holes are, and it needs a path.
         let draft = Draft::of(target.clone());
@@ -213,7 +215,7 @@ fn write_draft(entry: &mut Entry<impl Read>, folder: &Path, name: &Path) -> Resu
         write_file(entry, &target)
     };
     match unpacked {
-        // Errors from the system have a kind. The tar crate's own do not.
+        // System errors have a specific kind, and the tar crate's own are `Other`.
         Err(error) if error.kind() == ErrorKind::Other => Err(damaged(error)),
         unpacked => unpacked.at(target),
     }
@@ -230,7 +232,7 @@ fn set_metadata(file: &fs::File, header: &Header) -> io::Result<()> {
     if let Ok(mode) = header.mode() {
         file.set_permissions(fs::Permissions::from_mode(mode & 0o777))?;
     }
-    // Some tools take a time of zero for none.
+    // Some tools treat a time of zero as missing.
     if let Ok(seconds) = header.mtime()
         && let Some(time) = SystemTime::UNIX_EPOCH.checked_add(Duration::from_secs(seconds.max(1)))
     {
@@ -239,14 +241,15 @@ fn set_metadata(file: &fs::File, header: &Header) -> io::Result<()> {
     Ok(())
 }
 
-/// The real path of an entry, with its parent folders made. Links may not take it out of `folder`.
-fn place(folder: &Path, name: &Path) -> Result<PathBuf, Fault> {
+/// The real path of an entry, after creating its parent folders. Fails if a symlink leads outside
+/// `folder`.
+fn resolve(folder: &Path, name: &Path) -> Result<PathBuf, Fault> {
     let path = folder.join(name);
     let parent = path.parent().unwrap_or(folder);
     let existing = parent.ancestors().find(|it| it.symlink_metadata().is_ok()).unwrap_or(folder);
     let mut real = existing.canonicalize().at(existing)?;
     if !real.starts_with(folder) {
-        return Err(leads_out(name));
+        return Err(escapes_folder(name));
     }
     real.extend(parent.iter().skip(existing.iter().count()));
     if existing != parent {
@@ -259,12 +262,12 @@ fn place(folder: &Path, name: &Path) -> Result<PathBuf, Fault> {
 /// As in tar, a leading `/` is dropped.
 fn relative(name: &Path) -> Result<PathBuf, Fault> {
     if name.components().any(|part| part == Component::ParentDir) {
-        return Err(leads_out(name));
+        return Err(escapes_folder(name));
     }
     Ok(name.components().filter(|part| matches!(part, Component::Normal(_))).collect())
 }
 
-fn leads_out(name: &Path) -> Fault {
+fn escapes_folder(name: &Path) -> Fault {
     Fault::invalid(
         "data",
         format!("the archive's entry {} leads out of the folder", name.display()),

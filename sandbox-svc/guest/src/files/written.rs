@@ -1,17 +1,18 @@
-//! A bounded account of the files that an upload wrote.
+//! A record, of bounded size, of the files that an upload wrote.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use berth_wire::message::{MAX_REPLACED_PATHS, MAX_STORED_BYTES, MAX_STORED_PATHS, Stored};
 
-/// When there are too many, the deepest give way to their folders, so every path stays covered.
+/// When there are too many paths, the deepest are replaced by their folders, so every file stays
+/// covered.
 #[derive(Default)]
 pub struct Written {
-    /// Each with its digest, which is empty if it has none.
+    /// Each path and its digest, which is empty if it has none.
     paths: BTreeMap<String, String>,
     bytes: usize,
-    /// How many components a path keeps, once there has been a need to limit that.
+    /// How many components of a path are kept, once that has had to be limited.
     depth: Option<usize>,
     replaced_paths: Vec<String>,
     replaced_count: i64,
@@ -31,7 +32,7 @@ impl Written {
         }
     }
 
-    /// Notes that the file had other content before.
+    /// Records that the file had different content before.
     pub fn replaced(&mut self, path: &Path) {
         self.replaced_count += 1;
         if self.replaced_paths.len() < MAX_REPLACED_PATHS {
@@ -71,7 +72,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn too_many_paths_give_way_to_their_folders() {
+    fn too_many_paths_are_replaced_by_their_folders() {
         let mut written = Written::default();
         written.add("/workspace/top".as_ref(), "top's".into());
         for n in 0..3 * MAX_STORED_PATHS {

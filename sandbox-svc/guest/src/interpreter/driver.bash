@@ -1,7 +1,7 @@
-# Runs the guest's commands in one lasting bash. session.rs describes the exchange.
+# Runs the guest's commands in one persistent bash. process.rs describes the protocol.
 #
 # Commands share this shell, so nothing here may depend on their options, functions or aliases. It
-# keeps no descriptor open, and what it needs is opened by path each time.
+# keeps no descriptor open, and opens what it needs by path each time.
 # shellcheck shell=bash disable=SC2016,SC2034,SC2064,SC2154
 
 export -n __berth_scratch
@@ -25,7 +25,8 @@ __berth_save() {
 __berth_next() {
     __berth_status=$?
     builtin local IFS=' ' TMOUT=0 interrupted=''
-    # An interrupt can land between any two commands. After this one it is either known or ignored.
+    # An interrupt can arrive between any two commands. After this line it has either been recorded
+    # or will be ignored.
     __berth_phase=${__berth_phase#running}
     if [[ $__berth_phase == unwinding ]]; then
         interrupted=1
@@ -45,10 +46,10 @@ __berth_next() {
         (($? > 128)) || builtin exit
     done
     IFS='' builtin read -r -d '' __berth_source <"$__berth_scratch/source" || builtin :
-    # Or the next command's errors would tell of the jobs that were killed. Bash misses the death of
-    # a job that dies while it is reporting another's, so it is told to look again.
+    # Flush job notices, or the next command's stderr would list the jobs that were killed. Bash
+    # misses a job that dies while it is reporting another, so SIGCHLD makes it check again.
     [[ $interrupted ]] && builtin kill -s CHLD $$ && builtin jobs
-    # After `set -a`, assigning exports.
+    # After `set -a`, every assignment exports, so undo that for our variables.
     builtin export -n __berth_{number,status,stdin,source,options} __berth_phase=running
 }
 
@@ -59,8 +60,8 @@ __berth_begin() {
     builtin return "$__berth_status"
 }
 
-# Abandons the command but keeps the shell. With extdebug, a DEBUG trap that gives 2 returns from the
-# current function or sourced file, and one that gives 1 skips the command that was about to run.
+# Abandons the command but keeps the shell. With extdebug, a DEBUG trap that returns 2 leaves the
+# current function or sourced file, and one that returns 1 skips the command that was about to run.
 __berth_interrupt='{
 if [[ $__berth_phase == running ]]; then
     __berth_phase=unwinding __berth_options=${-//[!eET]/}
@@ -81,8 +82,9 @@ __berth_give() { builtin return "$1"; }
 trap -- "$__berth_interrupt" URG
 trap __berth_save EXIT
 
-# Under `set -e`, a command that ends in a failed `a && b` does not end a person's shell. Where bash
-# lets `builtin eval` be tested without switching -e off inside it, the same holds here.
+# Under `set -e`, a command that ends in a failed `a && b` does not end an interactive shell. The
+# same holds here, in those versions of bash where `builtin eval` can be tested without switching -e
+# off inside it.
 __berth_tested=''
 set -e
 builtin eval '[[ $- == *e* ]]' && __berth_tested='&& ((1))'

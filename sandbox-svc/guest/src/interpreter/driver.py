@@ -1,6 +1,6 @@
-"""Runs the guest's cells in one lasting interpreter, as a notebook would.
+"""Runs the guest's cells in one persistent interpreter, as a notebook would.
 
-session.rs describes the exchange. This needs only the standard library of Python 3.8 or later.
+process.rs describes the protocol. This needs only the standard library of Python 3.8 or later.
 """
 
 from __future__ import annotations
@@ -125,7 +125,7 @@ class Notebook:
         try:
             return self.loop.run_until_complete(task)
         finally:
-            # An interrupted cell must not go on when the loop next runs.
+            # An interrupted cell must not resume when the loop next runs.
             task.cancel()
 
     def interrupt(self, _signal: int, _frame: types.FrameType | None) -> None:
@@ -145,7 +145,7 @@ class Notebook:
             return True
         found = False
         for media_type, method in REPRESENTATIONS.items():
-            # Asking the type passes over classes, and objects that claim every attribute.
+            # Checking the type skips classes, and objects that claim to have every attribute.
             if not hasattr(type(value), method):
                 continue
             try:
@@ -192,7 +192,7 @@ class ToolError(Exception):
 
 
 class Tools:
-    """The caller's tools, as functions of keyword arguments. They last for as long as a cell."""
+    """The caller's tools, as functions of keyword arguments. They are valid for one cell."""
 
     ToolError = ToolError
 
@@ -206,7 +206,7 @@ class Tools:
         self._calls = 0
 
     def _offer(self, cell: str, offered: bool) -> None:
-        """Waits for a thread's call in flight, so that nothing is reported in the middle of it."""
+        """Sets the cell's tools. Waits for any thread's call, so that reports do not interleave."""
         with self._lock:
             self._cell, self._calls = cell, 0
             self._names = self._read("tools").split() if offered else []
@@ -246,7 +246,7 @@ class Tools:
             self._reports.write(f"{self._cell} call {len(call)}\n".encode() + call)
             self._reports.flush()
             with open(f"{self._scratch}/answers", encoding="ascii") as answers:
-                # An interrupted call leaves its answer behind.
+                # Skip any answer that an interrupted call left unread.
                 ours = f"{self._cell} {self._calls} "
                 failed = next(
                     line for line in answers if line.startswith(ours)
@@ -350,7 +350,7 @@ def shortened(text: str) -> bytes:
 
 
 def redirect(stdout: str, stderr: str) -> None:
-    """Moves the descriptors themselves, so that C code and child processes follow."""
+    """Redirects the descriptors themselves, so that C code and child processes are covered."""
     for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
         # A cell may have closed it, or put anything in its place.
         with contextlib.suppress(Exception):
@@ -377,7 +377,7 @@ def main() -> None:
     vars(builtins).update(
         display=notebook.display,
         __berth_shell__=shell,
-        # Site's versions would close standard input on the way out.
+        # The versions from `site` would close standard input before exiting.
         exit=sys.exit,
         quit=sys.exit,
     )
@@ -398,7 +398,7 @@ def main() -> None:
             if has_tools:
                 vars(builtins).update(tools=tools, ToolError=ToolError)
             with io.FileIO(f"{scratch}/source") as file:
-                source = file.readall().decode("utf-8").lstrip("\ufeff")
+                source = file.readall().decode("utf-8-sig")
             signal.signal(signal.SIGURG, notebook.interrupt)
             redirect(f"{scratch}/stdout", f"{scratch}/stderr")
             find_new_packages()

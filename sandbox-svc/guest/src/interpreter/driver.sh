@@ -1,5 +1,5 @@
-# Runs the guest's commands in one lasting POSIX shell, for images that have no bash. session.rs
-# describes the exchange.
+# Runs the guest's commands in one persistent POSIX shell, for images that have no bash. process.rs
+# describes the protocol.
 # shellcheck shell=sh disable=SC1091,SC2154
 
 __berth_dir=$__berth_scratch
@@ -37,7 +37,7 @@ __berth_begin() {
 
 trap __berth_save EXIT
 
-# The outer loop catches a stray `break`, and `command` makes a syntax error survivable.
+# The outer loop catches a stray `break`, and `command` keeps a syntax error from ending the shell.
 while :; do
     while __berth_next; do
         {

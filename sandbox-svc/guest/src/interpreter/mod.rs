@@ -1,10 +1,10 @@
-//! Lasting shells and Python interpreters, by name. Each runs one program at a time, in order.
+//! Persistent shells and Python interpreters, by name. Each runs one program at a time, in order.
 //!
-//! A command that waits for a slow reader holds up no other. If another comes, a copy of the shell
-//! takes over the name, and the slow command finishes in the old one.
+//! A command that is stalled by a slow reader does not block later ones. When another arrives, a
+//! copy of the shell takes over the name, and the stalled command finishes in the old shell.
 
+mod process;
 mod reports;
-mod session;
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::HashMap;
@@ -16,11 +16,11 @@ use std::time::Duration;
 
 use berth_wire::message::{Cause, Fault, Limit, Program};
 use nix::sys::signal::Signal;
-use session::Session;
+use process::InterpreterProcess;
 use tokio::sync::{Mutex, Notify};
 
-use crate::environment::find_program_of_image;
-use crate::execution::{Done, Ending, Execution, Kind};
+use crate::environment::find_program_in_image;
+use crate::execution::{Done, Execution, Kind, WorkResult};
 use crate::scratch::Scratch;
 use crate::{Guest, limits};
 
@@ -42,8 +42,8 @@ pub enum Language {
 #[derive(Default)]
 pub struct Interpreters {
     by_name: RefCell<HashMap<Key, Rc<Named>>>,
-    /// Whether an earlier boot had interpreters that callers may still be counting on.
-    pub follow_earlier_boot: Cell<bool>,
+    /// Whether the sandbox had an earlier boot, whose interpreters' state callers may still expect.
+    pub had_earlier_boot: Cell<bool>,
 }
 
 #[derive(PartialEq, Eq, Hash)]
@@ -53,27 +53,29 @@ struct Key {
 }
 
 struct Named {
-    /// Keeps the programs that wait in order, whichever interpreter each comes to run in.
+    /// Keeps waiting programs in order, whichever interpreter each ends up running in.
     queue: Mutex<()>,
     current: RefCell<Rc<Interpreter>>,
 }
 
 struct Interpreter {
-    /// Outlives each process, and with it a shell's saved state.
+    /// Outlives each process, so that a shell's saved state does too.
     scratch: Scratch,
-    session: Mutex<Option<Session>>,
+    process: Mutex<Option<InterpreterProcess>>,
     used: Cell<bool>,
-    /// Told each time that its program has waited another [`MAX_STALL`] for its reader.
+    /// Notified each time that its program has been stalled for another [`MAX_STALL`].
     stalled: Notify,
-    /// Whether a restart took its name while it was busy.
-    ends_with_its_jobs: Cell<bool>,
+    /// Set if a restart replaced it while it was busy. It is then killed, with its jobs, after its
+    /// program ends.
+    kill_when_done: Cell<bool>,
 }
 
 impl Language {
-    /// Always the image's: with a broken one of the user's, no command could remove it.
+    /// Finds the shell. It is always the image's own: if a broken shell of the user's were used, no
+    /// command could remove it.
     pub fn shell() -> Result<(Self, PathBuf), Fault> {
         let missing = "the image has neither bash nor sh, so it cannot run commands";
-        let find = |shell: Self| Some((shell, find_program_of_image(shell.program())?));
+        let find = |shell: Self| Some((shell, find_program_in_image(shell.program())?));
         let found = find(Self::Bash).or_else(|| find(Self::Sh));
         found.ok_or_else(|| Fault::new(Cause::Unready, missing))
     }
@@ -138,10 +140,10 @@ impl Interpreter {
         scratch.file("state").and_then(|mut file| file.write_all(state)).map_err(cannot_start)?;
         Ok(Self {
             scratch,
-            session: Mutex::default(),
+            process: Mutex::default(),
             used: Cell::new(false),
             stalled: Notify::new(),
-            ends_with_its_jobs: Cell::new(false),
+            kill_when_done: Cell::new(false),
         })
     }
 
@@ -153,17 +155,19 @@ impl Interpreter {
         state
     }
 
-    async fn announce_stalls(&self, execution: &Execution) -> Infallible {
+    async fn notify_stalls(&self, execution: &Execution) -> Infallible {
         let mut limit = Duration::ZERO;
         loop {
             limit += MAX_STALL;
-            execution.held_for(limit).await;
+            execution.stalled_for(limit).await;
             self.stalled.notify_waiters();
         }
     }
 
     fn is_alive(&self) -> bool {
-        self.session.try_lock().is_ok_and(|session| session.as_ref().is_some_and(Session::is_alive))
+        self.process
+            .try_lock()
+            .is_ok_and(|process| process.as_ref().is_some_and(InterpreterProcess::is_alive))
     }
 }
 
@@ -173,106 +177,111 @@ pub fn prepare_default_shell(guest: &Guest) {
         .interpreters
         .get(Key { python: false, name: String::new() })
         .map(|named| named.current())
-        && let Ok(mut session) = shell.session.try_lock()
+        && let Ok(mut process) = shell.process.try_lock()
         && !shell.used.get()
         && let Ok((language, program)) = Language::shell()
     {
-        *session = None;
-        *session = Session::start(guest, &shell.scratch, language, &program).ok();
+        *process = None;
+        *process = InterpreterProcess::start(guest, &shell.scratch, language, &program).ok();
     }
 }
 
-pub async fn run(guest: &Guest, execution: &Execution, mut program: Program) -> Ending {
+pub async fn run(guest: &Guest, execution: &Execution, mut program: Program) -> WorkResult {
     let python = execution.kind == Kind::Cell;
     let name = std::mem::take(&mut program.interpreter);
     let named = guest.interpreters.get(Key { python, name })?;
-    let first_in_line = tokio::select! {
+    let queue_guard = tokio::select! {
         biased;
         () = execution.stopped() => return Ok(Done::default()),
-        first_in_line = named.queue.lock() => first_in_line,
+        queue_guard = named.queue.lock() => queue_guard,
     };
     let (current, copy) = (named.current(), OnceCell::new());
     let mut slot = tokio::select! {
         biased;
         () = execution.stopped() => return Ok(Done::default()),
-        slot = current.session.lock() => slot,
+        slot = current.process.lock() => slot,
         () = current.stalled.notified(), if !python => {
             let new = Rc::new(Interpreter::new(&current.saved_state())?);
             new.used.set(true);
-            current.ends_with_its_jobs.set(program.restart);
+            current.kill_when_done.set(program.restart);
             named.current.replace(new.clone());
-            copy.get_or_init(|| new).session.lock().await
+            copy.get_or_init(|| new).process.lock().await
         }
     };
-    drop(first_in_line);
+    drop(queue_guard);
 
     let interpreter = copy.get().unwrap_or(&current);
     let lost_state = copy.get().is_some() && !program.restart;
-    let mut ending = tokio::select! {
+    let mut result = tokio::select! {
         biased;
-        ending = run_in(guest, interpreter, &mut slot, execution, program) => ending,
-        never = interpreter.announce_stalls(execution) => match never {},
+        result = run_in(guest, interpreter, &mut slot, execution, program) => result,
+        never = interpreter.notify_stalls(execution) => match never {},
     };
-    if let Ok(done) = &mut ending {
-        done.outcome.restarted |= lost_state;
+    if let Ok(done) = &mut result {
+        done.result.restarted |= lost_state;
     }
-    if let Some(session) = slot.take_if(|_| interpreter.ends_with_its_jobs.get()) {
-        session.end_with_its_jobs().await;
+    if let Some(process) = slot.take_if(|_| interpreter.kill_when_done.get()) {
+        process.kill_with_jobs().await;
     }
-    ending
+    result
 }
 
 async fn run_in(
     guest: &Guest,
     interpreter: &Interpreter,
-    slot: &mut Option<Session>,
+    slot: &mut Option<InterpreterProcess>,
     execution: &Execution,
     program: Program,
-) -> Ending {
+) -> WorkResult {
     let python = execution.kind == Kind::Cell;
     if program.restart {
         if let Some(old) = slot.take() {
-            old.end_with_its_jobs().await;
+            old.kill_with_jobs().await;
         }
         interpreter.scratch.file("state").map_err(cannot_start)?;
     }
 
     guest.children.reap_now();
-    let died_since_last = match interpreter.used.replace(true) {
-        true => slot.as_ref().is_some_and(|last| !last.is_alive()),
-        false => guest.interpreters.follow_earlier_boot.get() && !program.restart,
+    let died_since_last = if interpreter.used.replace(true) {
+        slot.as_ref().is_some_and(|last| !last.is_alive())
+    } else {
+        guest.interpreters.had_earlier_boot.get() && !program.restart
     };
-    let session = match &mut *slot {
-        Some(session) if session.is_alive() => session,
+    let process = match &mut *slot {
+        Some(process) if process.is_alive() => process,
         slot => slot.insert(start(guest, &interpreter.scratch, python).await?),
     };
     let before = guest.limits.counts();
-    let ran = session.run(&interpreter.scratch, execution, &program).await;
+    let ran = process.run(&interpreter.scratch, execution, &program).await;
     let mut done = ran.map_err(|error| Fault::io("cannot pass the code on", &error))?;
-    done.outcome.set_exceeded(guest.limits.exceeded_since(before));
-    if done.outcome.exceeded() == Limit::Processes {
-        make_room_for_processes(guest).await;
+    done.result.set_exceeded(guest.limits.exceeded_since(before));
+    if done.result.exceeded() == Limit::Processes {
+        free_process_slots(guest).await;
     }
-    done.outcome.restarted = died_since_last || !session.is_alive();
-    if !session.is_alive() {
+    done.result.restarted = died_since_last || !process.is_alive();
+    if !process.is_alive() {
         *slot = None;
     }
     Ok(done)
 }
 
-async fn start(guest: &Guest, scratch: &Scratch, python: bool) -> Result<Session, Fault> {
+async fn start(
+    guest: &Guest,
+    scratch: &Scratch,
+    python: bool,
+) -> Result<InterpreterProcess, Fault> {
     let (language, program) = if python { Language::python(guest) } else { Language::shell() }?;
-    match Session::start(guest, scratch, language, &program) {
+    match InterpreterProcess::start(guest, scratch, language, &program) {
         Err(error) if error.kind() == std::io::ErrorKind::WouldBlock => {
-            make_room_for_processes(guest).await;
-            Session::start(guest, scratch, language, &program)
+            free_process_slots(guest).await;
+            InterpreterProcess::start(guest, scratch, language, &program)
         }
         started => started,
     }
     .map_err(cannot_start)
 }
 
-async fn make_room_for_processes(guest: &Guest) {
+async fn free_process_slots(guest: &Guest) {
     limits::free_process_slots(guest);
     // A killed process keeps its slot until it has died and been reaped.
     tokio::time::sleep(Duration::from_millis(250)).await;

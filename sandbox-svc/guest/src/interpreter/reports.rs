@@ -1,7 +1,8 @@
-//! What a driver says about a program, as lines of `NUMBER KIND VALUE`.
+//! Parses a driver script's report on a program, which is lines of `NUMBER KIND VALUE`.
 //!
-//! `exit` ends the report, and its value is the exit status. For every other kind the value is a
-//! length, and that many bytes follow. The user's code can write here too, so all of it is bounded.
+//! `exit` ends the report, and its value is the exit status. For `stdin` the value is unused. For
+//! every other kind it is a length, and that many bytes follow. The user's code can write to this
+//! pipe too, so everything is bounded.
 
 use std::fs::File;
 use std::io;
@@ -24,7 +25,8 @@ impl Reports {
         Ok(Self(BufReader::new(pipe::Receiver::from_file_unchecked(fifo)?)))
     }
 
-    /// Reads the report on program `number` into `done`. After an error the driver is of no use.
+    /// Reads the report on program `number` into `done`. After an error the driver cannot be used
+    /// again.
     pub async fn read(
         &mut self,
         number: u64,
@@ -32,14 +34,14 @@ impl Reports {
         stdin_opened: &Notify,
         mut call_tool: impl AsyncFnMut(String) -> io::Result<()>,
     ) -> io::Result<()> {
-        let mut display_room = MAX_DISPLAY_BYTES;
+        let mut display_bytes_left = MAX_DISPLAY_BYTES;
         loop {
             let mut line = String::new();
             (&mut self.0).take(MAX_LINE).read_line(&mut line).await?;
-            let (about, kind, value) = parse(&line).ok_or(io::ErrorKind::InvalidData)?;
+            let (program, kind, value) = parse(&line).ok_or(io::ErrorKind::InvalidData)?;
             match kind {
                 // An interrupt that arrives as a command ends can make a shell report it twice.
-                _ if about != number => {}
+                _ if program != number => {}
                 "stdin" => stdin_opened.notify_one(),
                 "call" => {
                     call_tool(
@@ -49,16 +51,16 @@ impl Reports {
                     .await?
                 }
                 "exit" => {
-                    done.outcome.exit_code = i32::from(value as u8);
+                    done.result.exit_code = i32::from(value as u8);
                     return Ok(());
                 }
                 media_type if media_type.contains('/') && done.displays.len() < MAX_DISPLAYS => {
-                    let data = self.bytes(value, display_room).await?.into();
-                    display_room -= value;
+                    let data = self.bytes(value, display_bytes_left).await?.into();
+                    display_bytes_left -= value;
                     done.displays.push(Display { media_type: media_type.to_owned(), data });
                 }
                 _ => {
-                    let cell = done.outcome.cell.get_or_insert_default();
+                    let cell = done.result.cell.get_or_insert_default();
                     let field = match kind {
                         "value" => &mut cell.value,
                         "name" => &mut cell.error_name,
@@ -72,8 +74,8 @@ impl Reports {
         }
     }
 
-    async fn bytes(&mut self, length: usize, most: usize) -> io::Result<Vec<u8>> {
-        if length > most {
+    async fn bytes(&mut self, length: usize, limit: usize) -> io::Result<Vec<u8>> {
+        if length > limit {
             return Err(io::ErrorKind::InvalidData.into());
         }
         let mut bytes = vec![0; length];
@@ -83,15 +85,15 @@ impl Reports {
 }
 
 fn parse(line: &str) -> Option<(u64, &str, usize)> {
-    let (about, rest) = line.strip_suffix('\n')?.split_once(' ')?;
+    let (program, rest) = line.strip_suffix('\n')?.split_once(' ')?;
     let (kind, value) = rest.split_once(' ')?;
-    Some((about.parse().ok()?, kind, value.parse().ok()?))
+    Some((program.parse().ok()?, kind, value.parse().ok()?))
 }
 
-/// Gives a cell whose interpreter died an error, so that it is not taken for a success.
-pub fn blame_interpreter(done: &mut Done) {
-    let status = done.outcome.exit_code;
-    let cell = done.outcome.cell.get_or_insert_default();
+/// Gives an error to a cell whose interpreter died, so that it is not mistaken for a success.
+pub fn report_interpreter_exit(done: &mut Done) {
+    let status = done.result.exit_code;
+    let cell = done.result.cell.get_or_insert_default();
     cell.error_name = "InterpreterExit".to_owned();
     cell.error_message = format!("Python ended with status {status}, and its variables are lost");
 }

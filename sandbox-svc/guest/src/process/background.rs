@@ -1,5 +1,5 @@
-//! Background processes: commands that run beside the shell that they take their directory and
-//! variables from, with output that can be followed for as long as they live.
+//! Background processes. Each starts with the working directory and variables of a named shell, but
+//! runs outside it. Its output can be followed for as long as it runs.
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -7,7 +7,7 @@ use std::os::unix::fs::fchown;
 use std::rc::Rc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use berth_wire::message::{Cause, Fault, Input, Outcome, Process, Program, Signal};
+use berth_wire::message::{Cause, ExecutionResult, Fault, Input, Process, Program, Signal};
 use nix::sys::signal;
 use nix::unistd::Pid;
 use tokio::io::AsyncWriteExt;
@@ -15,19 +15,19 @@ use tokio::net::unix::pipe;
 
 use super::family::Family;
 use super::user_command;
-use crate::execution::{Capture, Ending, Execution, Kind};
+use crate::execution::{Capture, Execution, Kind, WorkResult};
 use crate::interpreter::Language;
 use crate::scratch::Scratch;
 use crate::{Guest, account};
 
 const MAX_LISTED_COMMAND: usize = 1024;
 
-/// Waits for a line, by which time it has its tag. Then it becomes the command's own shell, so that
-/// signals reach the command and not a wrapper.
+/// Waits for a line on `go`, by which time the process has been tagged. Then it `exec`s the
+/// command's shell, so that signals reach the command and not a wrapper.
 const LAUNCH: &str =
     r#"read -r _ <"$1/go"; . "$1/state" 2>/dev/null; cd -- "$PWD" 2>/dev/null; exec "$0" -c "$2""#;
 
-pub async fn run(guest: &Guest, execution: &Execution, program: Program) -> Ending {
+pub async fn run(guest: &Guest, execution: &Execution, program: Program) -> WorkResult {
     let (language, shell) = Language::shell()?;
     let state = guest.interpreters.saved_state(&program.interpreter);
     let failed = |error| Fault::io("cannot start the process", &error);
@@ -49,13 +49,13 @@ pub async fn run(guest: &Guest, execution: &Execution, program: Program) -> Endi
     }
     let before = guest.limits.counts();
     let child = guest.children.spawn(command).map_err(failed)?;
-    let family = Family::found(child.pid, execution.tag);
+    let family = Family::start(child.pid, execution.tag);
     go.write_all(b"\n").map_err(failed)?;
 
     let mut command = program.source;
     command.truncate(command.floor_char_boundary(MAX_LISTED_COMMAND));
     let started = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
-    execution.announce(Process {
+    execution.set_process(Process {
         id: execution.id.clone(),
         command,
         pid: child.pid.as_raw(),
@@ -74,17 +74,18 @@ pub async fn run(guest: &Guest, execution: &Execution, program: Program) -> Endi
         }
         let exit_code = child.exited().await;
         if execution.is_stopped() {
-            family.end().await;
+            family.kill_and_wait().await;
         }
         exit_code
     };
     let exit_code = capture.during(execution, supervise).await;
-    let mut outcome = Outcome { exit_code, ..Outcome::default() };
-    // It may have run for days, while other commands ran into limits.
+    let mut result = ExecutionResult { exit_code, ..ExecutionResult::default() };
+    // Blame a limit only on failure. The process may have run for days, while other commands hit
+    // limits.
     if exit_code != 0 {
-        outcome.set_exceeded(guest.limits.exceeded_since(before));
+        result.set_exceeded(guest.limits.exceeded_since(before));
     }
-    Ok(outcome.into())
+    Ok(result.into())
 }
 
 /// Signals the process's group, as a terminal would.

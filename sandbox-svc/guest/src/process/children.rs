@@ -25,25 +25,27 @@ pub struct Child {
     exit_code: watch::Receiver<Option<i32>>,
 }
 
-/// A command that runs as the user, in a session of its own, connected to nothing.
+/// A command that runs as the user, in its own Unix session, with its standard streams on
+/// /dev/null.
 #[allow(unsafe_code, reason = "the steps between fork and exec")]
 pub fn user_command(guest: &Guest, program: &Path) -> Command {
     let mut command = Command::new(program);
     command.env_clear().envs(guest.environment.variables());
     command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
-    let leave_root = || {
-        // When memory runs out, anything of the user's goes before the guest.
+    let drop_privileges = || {
+        // When memory runs out, the kernel must kill the user's processes before the guest.
         let score = nix::fcntl::open(c"/proc/self/oom_score_adj", OFlag::O_WRONLY, Mode::empty());
         let _ = score.and_then(|score| unistd::write(score, b"1000"));
         unistd::setsid()?;
         unistd::setgid(Gid::from_raw(account::ID))?;
         unistd::setuid(Uid::from_raw(account::ID))?;
-        // The user may have locked the workspace, and needs a shell to unlock it.
+        // Ignore failure: the user may have removed their own access to the workspace, and needs a
+        // shell to restore it.
         let _ = unistd::chdir(WORKSPACE);
         Ok(())
     };
     // SAFETY: the closure makes only system calls, and neither allocates nor locks.
-    unsafe { command.pre_exec(leave_root) };
+    unsafe { command.pre_exec(drop_privileges) };
     command
 }
 
@@ -79,9 +81,10 @@ fn next_exited() -> Option<(Pid, i32)> {
     let mut status = 0;
     // SAFETY: `status` is valid for the call to write to.
     let pid = unsafe { libc::waitpid(-1, &mut status, libc::WNOHANG) };
-    let exit_code = match libc::WIFSIGNALED(status) {
-        true => 128 + libc::WTERMSIG(status),
-        false => libc::WEXITSTATUS(status),
+    let exit_code = if libc::WIFSIGNALED(status) {
+        128 + libc::WTERMSIG(status)
+    } else {
+        libc::WEXITSTATUS(status)
     };
     (pid > 0).then_some((Pid::from_raw(pid), exit_code))
 }

@@ -1,20 +1,22 @@
-//! Finds the processes that an execution started, however they have detached themselves.
+//! Finds the *family* of an execution: every process that it started, however they have detached.
 //!
-//! A container cannot make cgroups, and sessions, process groups and variables are all things that
-//! daemons shed. Resource limits are not. Linux ignores the limit on resident memory, so the guest
-//! sets it to a number that names the execution, and every descendant inherits that tag.
+//! A container cannot create cgroups, and a daemon can leave its session and process group and
+//! clear its variables. But it keeps its resource limits. Linux ignores the limit on resident
+//! memory, so the guest sets that to a number which identifies the execution, and every descendant
+//! inherits this *tag*.
 
 use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
 use std::{fs, ptr};
 
+use berth_tree::{ProcessStat, list_processes};
 use nix::libc;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
 use crate::account;
 
-/// Four petabytes, so that a program that does heed the limit is not held back.
+/// Four petabytes, so that a program which does obey the limit is not constrained.
 const FIRST_TAG: u64 = 1 << 52;
 /// Shells set this limit in kibibytes.
 const TAG_STEP: u64 = 1024;
@@ -33,9 +35,9 @@ pub struct Family {
     tag: Tag,
     /// The process that runs the execution. It is not a member.
     root: Pid,
-    /// The user's own `ulimit -m` can displace the tag. The root's children from this moment on, and
-    /// their descendants, are members all the same.
-    founded: Instant,
+    /// The user's own `ulimit -m` can overwrite the tag. Children that the root starts after this
+    /// moment, and their descendants, are members even so.
+    since: Instant,
 }
 
 pub struct Process {
@@ -49,14 +51,15 @@ pub struct Process {
 
 impl Family {
     /// Makes whatever `root` starts from now on a member.
-    pub fn found(root: Pid, tag: Tag) -> Self {
+    pub fn start(root: Pid, tag: Tag) -> Self {
         account::with_real_ids_of_user(|| resident_limit(root, Some(tag)));
-        Self { tag, root, founded: Instant::now() }
+        Self { tag, root, since: Instant::now() }
     }
 
     /// Kills every member, and returns whether there were any.
     pub fn kill(&self) -> bool {
-        // Stopped, members can neither fork out of reach nor act on each other's deaths.
+        // Stop all members first, so that none can fork a process that we miss, or react to
+        // another's death.
         let mut stopped = HashSet::new();
         loop {
             let known = stopped.len();
@@ -75,8 +78,9 @@ impl Family {
         !stopped.is_empty()
     }
 
-    /// Kills every member and waits until they are gone, which a process stuck in I/O may never be.
-    pub async fn end(&self) {
+    /// Kills every member and waits until they are gone. It gives up after about two seconds, since
+    /// a process stuck in I/O may never exit.
+    pub async fn kill_and_wait(&self) {
         for _ in 0..500 {
             if !self.kill() {
                 return;
@@ -88,8 +92,8 @@ impl Family {
     fn members(&self, processes: &[Process]) -> Vec<Pid> {
         let by_pid: HashMap<_, _> =
             processes.iter().map(|process| (process.pid, process)).collect();
-        let founded =
-            ticks_since_boot().saturating_sub(self.founded.elapsed().as_millis() as u64 / 10 + 1);
+        let since =
+            ticks_since_boot().saturating_sub(self.since.elapsed().as_millis() as u64 / 10 + 1);
         let is_member = |process: &&Process| {
             let ancestry =
                 std::iter::successors(Some(*process), |p| by_pid.get(&p.parent).copied());
@@ -98,7 +102,7 @@ impl Family {
             let verdict = ancestry.find_map(|ancestor| match ancestor.tag {
                 Some(tag) => Some(tag == self.tag),
                 None if ancestor.parent != self.root => None,
-                None => Some(ancestor.started >= founded),
+                None => Some(ancestor.started >= since),
             });
             verdict == Some(true)
         };
@@ -108,16 +112,14 @@ impl Family {
 
 /// Every live process but the guest.
 pub fn user_processes() -> Vec<Process> {
-    let mut processes = slot_holders();
+    let mut processes = user_processes_and_zombies();
     processes.retain(|process| !process.dead);
     processes
 }
 
-/// The same, and the dead that nobody has reaped, which count against the limit on processes too.
-pub fn slot_holders() -> Vec<Process> {
-    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-    let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-    let mut processes: Vec<_> = pids.filter(|&pid| pid != 1).filter_map(describe).collect();
+/// Also includes zombies, which count against the process limit too.
+pub fn user_processes_and_zombies() -> Vec<Process> {
+    let mut processes: Vec<_> = list_processes().map(Process::untagged).collect();
     account::with_real_ids_of_user(|| {
         for process in &mut processes {
             let limit = resident_limit(process.pid, None);
@@ -127,21 +129,12 @@ pub fn slot_holders() -> Vec<Process> {
     processes
 }
 
-fn describe(pid: i32) -> Option<Process> {
-    let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
-    // The name comes in parentheses and may hold anything.
-    let after_name = str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?;
-    let fields: Vec<_> = after_name.split_ascii_whitespace().collect();
-    let threads = fields.get(17)?.parse().ok()?;
-    Some(Process {
-        pid: Pid::from_raw(pid),
-        parent: Pid::from_raw(fields[1].parse().ok()?),
-        tag: None,
-        threads,
-        // A process whose first thread has ended shows as a zombie while the others run.
-        dead: fields[0] == "Z" && threads <= 1,
-        started: fields.get(19)?.parse().ok()?,
-    })
+impl Process {
+    fn untagged(ProcessStat { pid, parent, state, threads, started }: ProcessStat) -> Self {
+        // A process whose main thread has ended shows as a zombie while its other threads run.
+        let dead = state == b'Z' && threads <= 1;
+        Self { pid, parent, tag: None, threads, dead, started }
+    }
 }
 
 /// Returns the soft limit, and then sets it if given a tag.
@@ -155,7 +148,7 @@ fn resident_limit(pid: Pid, tag: Option<Tag>) -> Option<u64> {
     (result == 0).then_some(old.rlim_cur)
 }
 
-/// In the hundredths of a second that a process's start time is given in.
+/// The time since the machine booted, in the hundredths of a second that process start times use.
 fn ticks_since_boot() -> u64 {
     let uptime = fs::read_to_string("/proc/uptime").unwrap_or_default();
     uptime.split(' ').next().and_then(|seconds| seconds.replace('.', "").parse().ok()).unwrap_or(0)

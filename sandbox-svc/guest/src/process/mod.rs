@@ -1,4 +1,4 @@
-//! Starting, reaping, finding and killing the user's processes.
+//! Starts, reaps, finds and kills the user's processes.
 
 pub mod background;
 mod children;

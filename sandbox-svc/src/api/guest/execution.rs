@@ -7,8 +7,8 @@ use berth_api::sandbox::v1::{self as api, ExecRequest, RunPythonRequest};
 use berth_shared::id::ClientId;
 use berth_shared::status;
 use berth_wire::message::{
-    self, Chunk, Display, Event, Execute, Job, MAX_DISPLAY_BYTES, MAX_DISPLAYS,
-    MAX_TOOL_REQUEST_BYTES, Offsets, Outcome, Program, ToolAnswer, ToolRequest,
+    self, Chunk, Display, Event, Execute, ExecutionResult, Job, MAX_DISPLAY_BYTES, MAX_DISPLAYS,
+    MAX_TOOL_REQUEST_BYTES, Offsets, Program, ToolAnswer, ToolRequest,
 };
 use futures::StreamExt;
 use futures::stream::BoxStream;
@@ -24,8 +24,8 @@ const MAX_SOURCE_BYTES: usize = 4 << 20;
 
 pub async fn exec(link: &Link, request: ExecRequest) -> Result<api::ExecResponse, Status> {
     let mut watch = Watch::start(link, command(link, request)?).await?;
-    let outcome = watch.outcome().await?;
-    Ok(results::command(watch.id, outcome))
+    let result = watch.result().await?;
+    Ok(results::command(watch.id, result))
 }
 
 pub async fn run_python(
@@ -33,8 +33,8 @@ pub async fn run_python(
     request: RunPythonRequest,
 ) -> Result<api::RunPythonResponse, Status> {
     let mut watch = Watch::start(link, cell(link, request, Vec::new())?).await?;
-    let outcome = watch.outcome().await?;
-    Ok(results::cell(watch.id, outcome, watch.displays))
+    let result = watch.result().await?;
+    Ok(results::cell(watch.id, result, watch.displays))
 }
 
 pub async fn stream_execution(
@@ -73,10 +73,10 @@ pub async fn stream_execution(
                 }),
                 None,
             ),
-            Step::Ended(outcome) if outcome.cell.is_some() => {
-                (Update::Python(results::cell(watch.id, *outcome, watch.displays)), None)
+            Step::Ended(result) if result.cell.is_some() => {
+                (Update::Python(results::cell(watch.id, *result, watch.displays)), None)
             }
-            Step::Ended(outcome) => (Update::Exec(results::command(watch.id, *outcome)), None),
+            Step::Ended(result) => (Update::Exec(results::command(watch.id, *result)), None),
         };
         Ok(Some((api::StreamExecutionResponse { update: Some(update) }, rest)))
     });
@@ -154,7 +154,7 @@ pub struct Watch {
 enum Step {
     Stdout(Chunk),
     Stderr(Chunk),
-    Ended(Box<Outcome>),
+    Ended(Box<ExecutionResult>),
     Asked(ToolRequest),
 }
 
@@ -166,9 +166,9 @@ impl Watch {
     }
 
     /// Waits for the execution to end. Only for a call that did not ask to follow the output.
-    pub async fn outcome(&mut self) -> Result<Outcome, Status> {
+    pub async fn result(&mut self) -> Result<ExecutionResult, Status> {
         match self.next().await? {
-            Step::Ended(outcome) => Ok(*outcome),
+            Step::Ended(result) => Ok(*result),
             _ => Err(status_of_effect(self.call.reject("output that nobody asked for"))),
         }
     }
@@ -179,7 +179,7 @@ impl Watch {
             let problem = match update.map_err(status_of_effect)?.event {
                 Some(Event::Stdout(chunk)) => return Ok(Step::Stdout(chunk)),
                 Some(Event::Stderr(chunk)) => return Ok(Step::Stderr(chunk)),
-                Some(Event::Ended(outcome)) => return Ok(Step::Ended(outcome)),
+                Some(Event::Ended(result)) => return Ok(Step::Ended(result)),
                 Some(Event::Display(Display { media_type, data })) if media_type.len() <= 128 => {
                     // Copy the data, so that a small result cannot keep a large message buffer
                     // alive.

@@ -3,8 +3,8 @@
 use berth_api::sandbox::v1 as api;
 use berth_shared::page;
 use berth_wire::message::{
-    Call, Content, Edit, Execute, FileInfo, FileKind, Hit, Job, List, Move, Outcome, Read, Remove,
-    Search, Write,
+    Call, Content, Edit, Execute, ExecutionResult, FileInfo, FileKind, Hit, Job, List, Move, Read,
+    Remove, Search, Write,
 };
 use tonic::Status;
 
@@ -40,7 +40,7 @@ pub async fn write_file(
     let write = Write { path: fields::path("path", request.path)?, data: request.data };
     let (id, boot_id) = (&request.execution_id, &request.boot_id);
     if request.keep_existing {
-        let Outcome { path, .. } = run_once(link, Job::Add(write), id, boot_id).await?;
+        let ExecutionResult { path, .. } = run_once(link, Job::Add(write), id, boot_id).await?;
         return Ok(api::WriteFileResponse { path: fields::path("path", path)? });
     }
     let path = write.path.clone();
@@ -58,8 +58,8 @@ pub async fn edit_file(
         new_text: request.new_text,
         replace_all: request.replace_all,
     };
-    let outcome = run_once(link, Job::Edit(edit), &request.execution_id, &request.boot_id).await?;
-    Ok(api::EditFileResponse { replacements: outcome.replacements.cast_signed() })
+    let result = run_once(link, Job::Edit(edit), &request.execution_id, &request.boot_id).await?;
+    Ok(api::EditFileResponse { replacements: result.replacements.cast_signed() })
 }
 
 /// Runs a change as an execution, so that repeating its id does not apply it twice.
@@ -68,9 +68,9 @@ async fn run_once(
     job: Job,
     execution_id: &str,
     boot_id: &str,
-) -> Result<Outcome, Status> {
+) -> Result<ExecutionResult, Status> {
     let id = fields::execution_id(link, execution_id, boot_id)?;
-    Watch::start(link, Execute { id, job: Some(job), ..Execute::default() }).await?.outcome().await
+    Watch::start(link, Execute { id, job: Some(job), ..Execute::default() }).await?.result().await
 }
 
 pub async fn stat_file(

@@ -2,33 +2,33 @@
 //! size.
 
 use berth_api::sandbox::v1 as api;
-use berth_wire::message::{Display, EXCERPT_END, Excerpt, Limit, Outcome};
+use berth_wire::message::{Display, EXCERPT_END, Excerpt, ExecutionResult, Limit};
 
-pub fn command(execution_id: String, outcome: Outcome) -> api::ExecResponse {
-    let ([stdout, stderr], truncated) = output(&outcome);
+pub fn command(execution_id: String, result: ExecutionResult) -> api::ExecResponse {
+    let ([stdout, stderr], truncated) = output(&result);
     api::ExecResponse {
-        exit_code: outcome.exit_code,
+        exit_code: result.exit_code,
         stdout,
         stderr,
-        timed_out: outcome.timed_out,
+        timed_out: result.timed_out,
         truncated,
-        cancelled: outcome.cancelled,
-        shell_restarted: outcome.restarted,
-        exceeded: limit(outcome.exceeded()).into(),
+        cancelled: result.cancelled,
+        shell_restarted: result.restarted,
+        exceeded: limit(result.exceeded()).into(),
         execution_id,
     }
 }
 
 pub fn cell(
     execution_id: String,
-    mut outcome: Outcome,
+    mut result: ExecutionResult,
     displays: Vec<Display>,
 ) -> api::RunPythonResponse {
-    let ([stdout, stderr], truncated) = output(&outcome);
-    let cell = outcome.cell.take().unwrap_or_default();
+    let ([stdout, stderr], truncated) = output(&result);
+    let cell = result.cell.take().unwrap_or_default();
     // A timeout or a cancel interrupts the cell. The flags report that, so it is not an error too.
     let interrupted =
-        (outcome.timed_out || outcome.cancelled) && cell.error_name == "KeyboardInterrupt";
+        (result.timed_out || result.cancelled) && cell.error_name == "KeyboardInterrupt";
     let error = (!cell.error_name.is_empty() && !interrupted).then_some(api::PythonError {
         name: cell.error_name,
         message: cell.error_message,
@@ -40,11 +40,11 @@ pub fn cell(
         stderr,
         result: cell.value,
         error,
-        timed_out: outcome.timed_out,
+        timed_out: result.timed_out,
         truncated,
-        cancelled: outcome.cancelled,
-        interpreter_restarted: outcome.restarted,
-        exceeded: limit(outcome.exceeded()).into(),
+        cancelled: result.cancelled,
+        interpreter_restarted: result.restarted,
+        exceeded: limit(result.exceeded()).into(),
         displays: displays.into_iter().map(display).collect(),
         execution_id,
     }
@@ -59,9 +59,8 @@ fn limit(limit: Limit) -> api::Limit {
     }
 }
 
-fn output(outcome: &Outcome) -> ([String; 2], bool) {
-    let ((stdout, stdout_cut), (stderr, stderr_cut)) =
-        (text(&outcome.stdout), text(&outcome.stderr));
+fn output(result: &ExecutionResult) -> ([String; 2], bool) {
+    let ((stdout, stdout_cut), (stderr, stderr_cut)) = (text(&result.stdout), text(&result.stderr));
     ([stdout, stderr], stdout_cut || stderr_cut)
 }
 

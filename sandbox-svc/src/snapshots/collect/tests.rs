@@ -118,9 +118,10 @@ async fn data_left_by_a_crash_is_freed_at_the_next_start_or_after_the_copy_timeo
         let pin = here.notes.write("t", PINS, "s", Extents::default()).await.unwrap();
         pin.put_pack(pin.id, "ab".into()).await.unwrap();
         assert_eq!(packs_after(&there, SOON).await, ["ab"]);
-        let left = match restarts {
-            true => packs_after(&Store::new(here.objects.clone(), "here"), NOW).await,
-            false => packs_after(&there, IN_TWO_HOURS).await,
+        let left = if restarts {
+            packs_after(&Store::new(here.objects.clone(), "here"), NOW).await
+        } else {
+            packs_after(&there, IN_TWO_HOURS).await
         };
         assert_eq!(left, NONE);
         // Had the writer been alive, it would have noticed.

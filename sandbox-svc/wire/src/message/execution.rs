@@ -1,4 +1,4 @@
-//! Work that is kept by id, so that asking twice does it once.
+//! Executions: work that the guest keeps by id, so that requesting it twice runs it once.
 
 use bytes::Bytes;
 use prost::{Enumeration, Message, Oneof};
@@ -16,16 +16,16 @@ pub const MAX_DISPLAY_BYTES: usize = 3 << 20;
 pub struct Execute {
     #[prost(string, tag = "1")]
     pub id: String,
-    /// Without one, the execution must exist.
+    /// If unset, the execution must already exist.
     #[prost(oneof = "Job", tags = "2, 3, 4, 5, 6, 10")]
     pub job: Option<Job>,
     /// Zero means no limit.
     #[prost(uint64, tag = "7")]
     pub timeout_ms: u64,
-    /// Send output from here on, ahead of the outcome.
+    /// Stream the output from these offsets, before the result.
     #[prost(message, optional, tag = "8")]
     pub follow: Option<Offsets>,
-    /// For the tool call that the cell is waiting for.
+    /// The answer to the tool call that the cell is waiting for.
     #[prost(message, optional, tag = "9")]
     pub answer: Option<ToolAnswer>,
 }
@@ -43,7 +43,7 @@ pub enum Job {
     Write(Write),
     #[prost(message, tag = "6")]
     Edit(Edit),
-    /// A write that takes another name rather than replace anything.
+    /// A write that picks another name rather than replace an existing file.
     #[prost(message, tag = "10")]
     Add(Write),
 }
@@ -89,13 +89,13 @@ pub enum Event {
     Stdout(Chunk),
     #[prost(message, tag = "2")]
     Stderr(Chunk),
-    /// These come just before the outcome.
+    /// Displays come just before the result.
     #[prost(message, tag = "3")]
     Display(Display),
-    /// Always the last.
+    /// The result, which is always the last event.
     #[prost(message, tag = "4")]
-    Ended(Box<Outcome>),
-    /// In place of the outcome, for a follower.
+    Ended(Box<ExecutionResult>),
+    /// The cell is waiting for a tool call. A follower gets this instead of the result.
     #[prost(message, tag = "5")]
     Asked(ToolRequest),
 }
@@ -109,7 +109,7 @@ pub struct Chunk {
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub struct Outcome {
+pub struct ExecutionResult {
     #[prost(int32, tag = "1")]
     pub exit_code: i32,
     #[prost(message, required, tag = "2")]
@@ -131,12 +131,12 @@ pub struct Outcome {
     /// How many occurrences an edit replaced.
     #[prost(uint32, tag = "9")]
     pub replacements: u32,
-    /// Where an added file went.
+    /// The path that an added file was given.
     #[prost(string, tag = "10")]
     pub path: String,
 }
 
-/// A whole stream in `head`, or its two ends.
+/// An output stream: all of it in `head`, or else its beginning and its end.
 #[derive(Clone, PartialEq, Message)]
 pub struct Excerpt {
     #[prost(bytes = "vec", tag = "1")]
@@ -180,12 +180,12 @@ pub struct Display {
 pub struct Process {
     #[prost(string, tag = "1")]
     pub id: String,
-    /// Its beginning, if it is long.
+    /// Truncated if it is long.
     #[prost(string, tag = "2")]
     pub command: String,
     #[prost(int32, tag = "3")]
     pub pid: i32,
-    /// Since the Unix epoch.
+    /// Milliseconds since the Unix epoch.
     #[prost(uint64, tag = "4")]
     pub started_ms: u64,
     /// Unset while it runs.

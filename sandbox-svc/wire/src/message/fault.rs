@@ -27,7 +27,7 @@ pub enum Cause {
     NotFound = 2,
     Exists = 3,
     Denied = 4,
-    /// The sandbox is in no state to do this.
+    /// The sandbox's current state does not allow this.
     Unready = 5,
     Exhausted = 6,
     /// The execution ran, but its result is no longer kept.

@@ -19,7 +19,7 @@ pub struct Read {
 pub struct Content {
     #[prost(bytes = "bytes", tag = "1")]
     pub data: Bytes,
-    /// Of the whole file.
+    /// The size of the whole file.
     #[prost(uint64, tag = "2")]
     pub size: u64,
 }
@@ -136,24 +136,26 @@ pub const MAX_STORED_BYTES: usize = 1 << 20;
 /// The most replaced files that [`Stored`] names.
 pub const MAX_REPLACED_PATHS: usize = 100;
 
+/// What an upload wrote.
 #[derive(Clone, PartialEq, Message)]
 pub struct Stored {
-    /// The files and links that an upload wrote, or folders that hold them, with NULs between.
+    /// The files and links that an upload wrote, or folders that hold them, separated by NULs.
     #[prost(string, tag = "1")]
     pub paths: String,
-    /// The digest of each, as in the API's `WrittenFile`, with NULs between.
+    /// The digest of each path, as in the API's `WrittenFile`, separated by NULs.
     #[prost(string, tag = "2")]
     pub digests: String,
-    /// The first files that had other content, with NULs between.
+    /// The first few files whose content was replaced, separated by NULs.
     #[prost(string, tag = "3")]
     pub replaced_paths: String,
     #[prost(int64, tag = "4")]
     pub replaced_count: i64,
 }
 
+/// The problems that a download had.
 #[derive(Clone, PartialEq, Message)]
 pub struct Packed {
-    /// One for each file that changed or was left out, with NULs between.
+    /// One warning for each file that changed or was left out, separated by NULs.
     #[prost(string, tag = "1")]
     pub warnings: String,
     /// Empty unless a file could not be read.

@@ -1,7 +1,10 @@
-//! What the service asks of a guest, and the answers.
+//! The calls that the service makes to a guest, and their answers.
 //!
-//! These are protobuf messages, so that a newer service can adopt an older guest: never reuse a tag.
-//! A call that fails closes its stream with a [`Fault`].
+//! These are protobuf messages, so that a newer service can talk to an older guest that is still
+//! running. Never reuse a tag. A call that fails closes its stream with a [`Fault`].
+//!
+//! No answer has a repeated field, which could decode to many times its size. A list is sent as one
+//! message for each item, and then the stream finishes.
 //!
 //! No answer has a repeated field, which could decode to many times its size. A list is one message
 //! for each item, and then the stream finishes.
@@ -17,7 +20,8 @@ pub use fault::*;
 pub use files::*;
 use prost::{Message, Oneof};
 
-/// The largest message in either direction: the largest gRPC request, and room to wrap it.
+/// The largest message in either direction: the largest gRPC request, plus a margin for wrapping
+/// it.
 pub const MAX_MESSAGE: usize = 17 << 20;
 
 /// The first message of every stream.
@@ -52,7 +56,7 @@ pub enum Call {
     /// Answered with [`Update`]s.
     #[prost(message, tag = "10")]
     Execute(Execute),
-    /// Names an execution.
+    /// Cancels the execution with this id.
     #[prost(string, tag = "11")]
     Cancel(String),
     /// Answered with a list of [`Process`].
@@ -66,7 +70,7 @@ pub enum Call {
     /// Answered with [`Content`].
     #[prost(message, tag = "20")]
     Read(Read),
-    /// Names a path. Answered with [`FileInfo`].
+    /// Describes the file at this path. Answered with [`FileInfo`].
     #[prost(string, tag = "21")]
     Stat(String),
     /// Answered with a list of [`FileInfo`].
@@ -102,7 +106,8 @@ pub struct Settings {
     /// The sandbox had an earlier boot, so the first result of each interpreter says that it restarted.
     #[prost(bool, tag = "3")]
     pub restarted: bool,
-    /// Added to `env`. Without them the guest keeps those that it has, since the service keeps none.
+    /// Added to `env`. If unset, the guest keeps the secrets that it has, since the service keeps
+    /// no copy.
     #[prost(message, optional, tag = "4")]
     pub secrets: Option<Secrets>,
     /// Start no program until this boot has been given secrets.
@@ -125,7 +130,7 @@ impl std::fmt::Debug for Secrets {
 
 #[derive(Clone, PartialEq, Message)]
 pub struct Boot {
-    /// New at each start of the guest.
+    /// Different for each start of the guest.
     #[prost(string, tag = "1")]
     pub id: String,
     /// Whether the guest reads [`Settings::secrets`]. One that 0.1.0 started does not.

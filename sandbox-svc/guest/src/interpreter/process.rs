@@ -1,11 +1,12 @@
-//! One interpreter process, running one of the `driver` scripts.
+//! One interpreter process, which runs one of the `driver` scripts, and the protocol for talking to
+//! it.
 //!
-//! For each program the guest fills the file `source`, makes new pipes `stdout` and `stderr`, and
-//! writes `NUMBER STDIN_PATH` to the pipe `go`. The driver answers on the pipe `reports`.
+//! For each program, the guest writes the file `source`, creates new pipes `stdout` and `stderr`,
+//! and writes `NUMBER STDIN_PATH` to the pipe `go`. The driver answers on the pipe `reports`.
 //!
-//! A cell with tools has their names in the file `tools`, and a third word on its line. It reports
-//! `call` with a name and arguments; the guest then fills the file `answer`, and writes
-//! `NUMBER INDEX IS_ERROR` to the pipe `answers`.
+//! For a cell with tools, their names are in the file `tools`, and the line has a third word. To
+//! call one, the driver reports `call` with a name and arguments. The guest then writes the file
+//! `answer`, and writes `NUMBER INDEX IS_ERROR` to the pipe `answers`.
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -30,10 +31,10 @@ use crate::process::{Child, user_command};
 use crate::scratch::{BASH_DRIVER, PYTHON_DRIVER, SH_DRIVER, Scratch};
 
 /// How long an interpreter has to abandon a program before it is killed and its variables are lost.
-const GRACE: Duration = Duration::from_secs(3);
+const INTERRUPT_GRACE: Duration = Duration::from_secs(3);
 const INTERRUPT_INTERVAL: Duration = Duration::from_millis(250);
 
-pub struct Session {
+pub struct InterpreterProcess {
     language: Language,
     child: Child,
     source: File,
@@ -43,7 +44,7 @@ pub struct Session {
     programs_run: u64,
 }
 
-impl Session {
+impl InterpreterProcess {
     pub fn start(
         guest: &Guest,
         scratch: &Scratch,
@@ -71,7 +72,7 @@ impl Session {
         self.child.is_alive()
     }
 
-    pub async fn end_with_its_jobs(self) {
+    pub async fn kill_with_jobs(self) {
         if self.is_alive() {
             let _ = killpg(self.child.pid, Signal::SIGKILL);
             self.child.exited().await;
@@ -95,7 +96,7 @@ impl Session {
                 (Some(pipe), scratch.path().join("stdin"))
             }
         };
-        let family = Family::found(self.child.pid, execution.tag);
+        let family = Family::start(self.child.pid, execution.tag);
         let number = self.programs_run;
         let mut line = format!("{number} {}", stdin_path.display());
         if !program.tools.is_empty() {
@@ -120,7 +121,7 @@ impl Session {
         let feed = async {
             if let Some(mut pipe) = stdin {
                 let _ = pipe.write_all(&program.stdin).await;
-                // Closed any sooner, the pipe would lose what is in it.
+                // Keep the pipe open until the driver has opened it, or its content would be lost.
                 stdin_opened.notified().await;
             }
             std::future::pending().await
@@ -131,18 +132,18 @@ impl Session {
                 biased;
                 read = self.reports.read(number, &mut done, &stdin_opened, call_tool) => read.is_ok(),
                 _ = self.child.exited() => false,
-                () = enforce(self.language, &self.child, execution, &family) => false,
+                () = interrupt_when_stopped(self.language, &self.child, execution, &family) => false,
                 never = feed => never,
             };
             if !reported {
                 self.child.signal(Signal::SIGKILL);
-                done.outcome.exit_code = self.child.exited().await;
+                done.result.exit_code = self.child.exited().await;
                 if self.language == Language::Python && !execution.is_stopped() {
-                    super::reports::blame_interpreter(&mut done);
+                    super::reports::report_interpreter_exit(&mut done);
                 }
             }
             if execution.is_stopped() {
-                family.end().await;
+                family.kill_and_wait().await;
             }
             done
         };
@@ -150,15 +151,23 @@ impl Session {
     }
 }
 
-/// Once the execution is to stop, interrupts it. Returns when the interpreter itself must go.
-async fn enforce(language: Language, interpreter: &Child, execution: &Execution, family: &Family) {
+/// Waits for a stop or the timeout, and then keeps interrupting the program. Returns if the grace
+/// period ends, and then the interpreter itself must be killed.
+async fn interrupt_when_stopped(
+    language: Language,
+    interpreter: &Child,
+    execution: &Execution,
+    family: &Family,
+) {
     execution.stopped_or_timed_out().await;
-    // Lets the capture see the stop before anything dies.
+    // Let the capture see the stop before any process dies.
     tokio::task::yield_now().await;
     // A POSIX shell has no way to abandon a command.
-    let deadline = Instant::now() + if language == Language::Sh { Duration::ZERO } else { GRACE };
+    let deadline =
+        Instant::now() + if language == Language::Sh { Duration::ZERO } else { INTERRUPT_GRACE };
     while Instant::now() < deadline {
-        // Held still, it cannot start the next step between the signal and the kills.
+        // Stop the interpreter, so that it cannot start another step between the interrupt and the
+        // kills.
         interpreter.signal(Signal::SIGSTOP);
         interpreter.signal(INTERRUPT);
         family.kill();
@@ -169,7 +178,7 @@ async fn enforce(language: Language, interpreter: &Child, execution: &Execution,
     family.kill();
 }
 
-impl Drop for Session {
+impl Drop for InterpreterProcess {
     fn drop(&mut self) {
         self.child.signal(Signal::SIGKILL);
     }
