@@ -23,9 +23,6 @@ impl Key {
 ///
 /// The backend knows a sandbox only by this id, because a warm container is created before its
 /// sandbox has a name.
-///
-/// The engine knows a sandbox only by this, since a warm container is made before its sandbox has
-/// a name and labels cannot be changed later. It is never used twice.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct FilesId(uuid::Uuid);
 

@@ -124,7 +124,11 @@ async fn execute(guest: &'static Guest, request: Execute, to: &Sender) -> Result
     tokio::select! {
         biased;
         sent = async {
-            if starts_process { reply(to, execution.started_process().await?).await } else { execution.report(follow, is_owner, to).await }
+            if starts_process {
+                reply(to, execution.started_process().await?).await
+            } else {
+                execution.report(follow, is_owner, to).await
+            }
         } => sent,
         () = to.abandoned() => Ok(()),
     }
@@ -144,7 +148,8 @@ async fn run(guest: &Guest, execution: &Execution, job: Job) -> crate::execution
 
 /// Snapshots need root, so this uses its own thread rather than one with the user's permissions.
 fn open_tree(stream: Stream) -> Result<(), Fault> {
-    let (input, mut output) = (Reader::new(stream.receiver), Writer::new(stream.sender));
+    let input = Reader::new(stream.receiver);
+    let mut output = Writer::new(stream.sender);
     // This fails only when the service has disconnected, so there is nobody to report it to.
     let serve = move || berth_tree::serve(input, &mut output).and_then(|()| output.finish());
     let thread = std::thread::Builder::new().spawn(serve);

@@ -100,7 +100,8 @@ pub fn free_process_slots(guest: &Guest) {
     if limits.refusals_handled.replace(refusals) == refusals {
         return;
     }
-    let (used, max) = (counter(&limits.processes, ""), counter(&limits.max_processes, ""));
+    let used = counter(&limits.processes, "");
+    let max = counter(&limits.max_processes, "");
     if used.zip(max).is_none_or(|(used, max)| used < max * 3 / 4) {
         return;
     }

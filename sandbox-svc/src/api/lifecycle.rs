@@ -65,7 +65,8 @@ pub async fn park_sandbox(
     tenant: Tenant,
     request: pb::ParkSandboxRequest,
 ) -> RpcResult<pb::ParkSandboxResponse> {
-    let (key, lease) = (tenant.sandbox(&request.sandbox_id)?, lease(request.lease.as_ref())?);
+    let key = tenant.sandbox(&request.sandbox_id)?;
+    let lease = lease(request.lease.as_ref())?;
     let record = api.sandboxes.park(&key, lease.cloned(), request.quarantine).await?;
     Ok(pb::ParkSandboxResponse { sandbox: Some(record.describe()) })
 }
@@ -84,7 +85,8 @@ pub async fn prepare_image(
     tenant: Tenant,
     request: pb::PrepareImageRequest,
 ) -> RpcResult<RpcStream<pb::PrepareImageResponse>> {
-    let (image, setup) = (api.policy.image(&request.image)?, spec::setup(request.setup)?);
+    let image = api.policy.image(&request.image)?;
+    let setup = spec::setup(request.setup)?;
     let (job, progress) = api.sandboxes.parts.images.prepare(&tenant.0, &image, &setup)?;
     // This stream ends when the job does. A client that falls behind misses some progress.
     let progress = BroadcastStream::new(progress).filter_map(async |progress| {

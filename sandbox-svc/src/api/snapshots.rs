@@ -29,7 +29,8 @@ pub async fn restore_sandbox(
     tenant: Tenant,
     request: pb::RestoreSandboxRequest,
 ) -> RpcResult<pb::RestoreSandboxResponse> {
-    let (key, lease) = (tenant.sandbox(&request.sandbox_id)?, lease(request.lease.as_ref())?);
+    let key = tenant.sandbox(&request.sandbox_id)?;
+    let lease = lease(request.lease.as_ref())?;
     let id = ClientId::parse("snapshot_id", &request.snapshot_id)?;
     let record = api.sandboxes.restore(&key, id.into(), lease.cloned()).await?;
     Ok(pb::RestoreSandboxResponse { sandbox: Some(record.describe()) })

@@ -52,7 +52,8 @@ impl Policy {
     }
 
     fn resources(&self, requested: Option<Resources>) -> Result<Resources, Status> {
-        let (filled, requested) = (spec::resources(requested)?, requested.unwrap_or_default());
+        let filled = spec::resources(requested)?;
+        let requested = requested.unwrap_or_default();
         let ceiling = self.ceilings;
         check_ceiling("memory_bytes", "memory", requested.memory_bytes, ceiling.memory_bytes)?;
         check_ceiling("cpus", "cpus", requested.cpus, ceiling.cpus)?;

@@ -56,11 +56,13 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
         return Ok(());
     }
 
-    let (deadline, mut last) = (Instant::now() + wait, None);
+    let deadline = Instant::now() + wait;
+    let mut last = None;
     loop {
         let node = service.get_node(GetNodeRequest {}).await.map_err(failed)?;
         let node = node.into_inner().node.unwrap_or_default();
-        let (running, parked) = (node.running_sandboxes, node.parked_sandboxes);
+        let running = node.running_sandboxes;
+        let parked = node.parked_sandboxes;
         if last.replace((running, parked)) != Some((running, parked)) {
             println!("{} is draining: {running} running, {parked} parked.", node.instance);
         }

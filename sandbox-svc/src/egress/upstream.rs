@@ -32,7 +32,8 @@ impl Upstream {
             overrides.iter().rfind(is_set).map(|found| found.value.as_str())
         };
         let either = variable("all_proxy").or(url);
-        let (http, https) = (variable("http_proxy").or(either), variable("https_proxy").or(either));
+        let http = variable("http_proxy").or(either);
+        let https = variable("https_proxy").or(either);
         if !http.into_iter().chain(https).all(is_plain_http) {
             return Err(InvalidProxy);
         }

@@ -48,7 +48,8 @@ impl Call {
         mut self,
         limit: usize,
     ) -> Result<(Vec<M>, bool), LinkError> {
-        let (mut items, mut size) = (Vec::new(), 0);
+        let mut items = Vec::new();
+        let mut size = 0;
         while let Some(bytes) = self.receive_bytes().await? {
             size += bytes.len();
             if items.len() == limit || size > MAX_LIST_BYTES {

@@ -44,7 +44,8 @@ pub async fn start<F: Future<Output = ()> + Send + 'static>(
     };
     let serving = tokio::spawn(async move {
         let (input, mut output) = split(theirs);
-        let (mut input, connection) = (BufReader::new(input), Connection::new());
+        let mut input = BufReader::new(input);
+        let connection = Connection::new();
         greeting::answer(&mut input, &mut output, greeting::VERSION).await.unwrap();
         tokio::select! {
             _ = connection.run(&mut input, &mut output, Some(accept)) => {}

@@ -101,7 +101,8 @@ impl Link {
             proxy_refusals: Arc::new(Semaphore::new(MAX_PROXY_REFUSALS)),
             control_timeout,
         });
-        let (connection, owner) = (shared.connection.clone(), Arc::downgrade(&shared));
+        let connection = shared.connection.clone();
+        let owner = Arc::downgrade(&shared);
         let mut ended = shared.ended.subscribe();
         tokio::spawn(async move {
             let reason = tokio::select! {

@@ -85,7 +85,9 @@ impl Tree {
     /// whether names changed during the scan, so that a moved file may have been missed.
     pub async fn for_each(&mut self, mut visit: impl FnMut(Entry)) -> Result<(LeftOut, bool)> {
         let mut missed_some = false;
-        let (mut count, mut bytes, mut left_out) = (0, 0, LeftOut::default());
+        let mut count = 0;
+        let mut bytes = 0;
+        let mut left_out = LeftOut::default();
         let mut reply = self.ask(Request::Scan(())).await?;
         loop {
             match reply {

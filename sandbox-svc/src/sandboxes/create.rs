@@ -72,7 +72,8 @@ impl Sandboxes {
         secrets: Variables,
         caller_gone: &CancellationToken,
     ) -> Result<Arc<Record>> {
-        let (key, started) = (guard.key(), Instant::now());
+        let key = guard.key();
+        let started = Instant::now();
         self.check_accepting()?;
         let reservation = self.parts.capacity.reserve(new.spec.memory())?;
         let contents = match &new.snapshot_id {
@@ -115,7 +116,8 @@ impl Sandboxes {
         }
         // The hold is kept until after the insert, so a sweep always sees one or the other.
         let Spare { hold, guest, .. } = spare;
-        let (container, link) = (guest.container.clone(), guest.link.clone());
+        let container = guest.container.clone();
+        let link = guest.link.clone();
         let registry = self.parts.registry.clone();
         let sandbox = Sandbox::new(registry, hold.files, record, Some(reservation));
         sandbox.connect(guest, &self.parts.launcher.egress);

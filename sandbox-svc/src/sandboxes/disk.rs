@@ -84,7 +84,8 @@ pub async fn watch(sandboxes: &Sandboxes, max_interval: Duration) {
     let free_space = &sandboxes.parts.free_space;
     let mut readings = HashMap::<FilesId, Reading>::new();
     let mut walks = JoinSet::new();
-    let (mut consumed, mut last_free) = (0_u64, None::<u64>);
+    let mut consumed = 0_u64;
+    let mut last_free = None::<u64>;
     loop {
         tokio::time::sleep(TICK).await;
         let live =
@@ -138,7 +139,8 @@ async fn walk(
     let measure = async { Tree::open(&link).await?.bytes_used().await };
     let timed_out = Err(TreeError::Guest(GuestFailure::TooSlow));
     let used = timeout(WALK_TIMEOUT, measure).await.unwrap_or(timed_out);
-    let (tenant, sandbox_id) = (&sandbox.key.tenant, &sandbox.key.id);
+    let tenant = &sandbox.key.tenant;
+    let sandbox_id = &sandbox.key.id;
     if let Err(error) = &used
         && !link.is_closed()
     {

@@ -129,7 +129,8 @@ impl Sandboxes {
     /// The node's status, as far as it is known without asking the backend or the snapshot store.
     pub fn node(&self) -> pb::Node {
         let Parts { backend, pools, store, capacity, free_space, .. } = &self.parts;
-        let (used, table) = (capacity.used(), self.table.read());
+        let used = capacity.used();
+        let table = self.table.read();
         let parked =
             table.values().filter(|sandbox| sandbox.record().state() == SandboxState::Parked);
         let tenants: BTreeSet<_> = table.keys().map(|key| &key.tenant).collect();

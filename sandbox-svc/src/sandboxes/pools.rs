@@ -150,18 +150,17 @@ impl WarmPools {
     /// them.
     ///
     /// Resolving an image may need a pull or a build, so pools resolve theirs concurrently.
-    ///
-    /// Looking an image up may mean a pull or a build, so each shelf waits for its own apart.
     pub async fn run(&self, stop: CancellationToken) {
         let mut checks = tokio::time::interval(self.settings.check_interval);
         checks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
-        let (mut lookups, mut waiting) = (FuturesUnordered::new(), HashSet::new());
+        let mut lookups = FuturesUnordered::new();
+        let mut waiting = HashSet::new();
         while !stop.is_cancelled() {
             self.discard_unwanted().await;
             let due = self.state.lock().due(self.settings.size);
             for (key, spec) in due {
                 if waiting.insert(key.clone()) {
-                    lookups.push(self.look_up(key, spec));
+                    lookups.push(self.resolve_image(key, spec));
                 }
             }
             tokio::select! {
@@ -179,7 +178,7 @@ impl WarmPools {
         self.discard_unwanted().await;
     }
 
-    async fn look_up(&self, key: PoolKey, spec: Spec) -> (PoolKey, Spec, Result<ImageId>) {
+    async fn resolve_image(&self, key: PoolKey, spec: Spec) -> (PoolKey, Spec, Result<ImageId>) {
         let image_id = self.images.resolve(&key.0, &spec.image, &spec.setup).await;
         (key, spec, image_id)
     }

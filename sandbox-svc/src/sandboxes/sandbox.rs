@@ -62,7 +62,8 @@ impl Sandbox {
 
     /// The connection, if it is up and no restore is pending.
     pub fn ready_link(&self) -> Option<Link> {
-        self.link().filter(|_| self.record().restoring.is_none())
+        let link = self.link()?;
+        self.record().restoring.is_none().then_some(link)
     }
 
     pub fn connect(&self, guest: Guest, egress: &Arc<Egress>) {

@@ -32,7 +32,9 @@ impl Sandboxes {
     ) -> Result<Root> {
         let copy = self.parts.store.in_flight.register(key, Some(&id));
         let files_guard = copy.unless_cancelled(self.locks.lock_files(key)).await?;
-        let (this, key, snapshot) = (self.clone(), key.clone(), key.sibling(id));
+        let this = self.clone();
+        let key = key.clone();
+        let snapshot = key.sibling(id);
         let work = async move {
             let _files_guard = files_guard;
             let started = Instant::now();

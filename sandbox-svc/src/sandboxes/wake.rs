@@ -33,7 +33,8 @@ impl Sandboxes {
                 return Ok(link);
             }
         }
-        let (lease, boot_id) = (lease.cloned(), boot_id.to_owned());
+        let lease = lease.cloned();
+        let boot_id = boot_id.to_owned();
         self.with_lock(key, async move |this, guard| {
             let sandbox = this.get(guard.key())?;
             sandbox.check_lease(lease.as_ref()).await?;
@@ -103,7 +104,8 @@ impl Sandboxes {
     /// `None` if the guest must be replaced. A backend failure is an error instead, since the guest
     /// may be fine.
     async fn reconnect(&self, sandbox: &Sandbox) -> Result<Option<Guest>> {
-        let (launcher, record) = (&self.parts.launcher, sandbox.record());
+        let launcher = &self.parts.launcher;
+        let record = sandbox.record();
         let settings = Settings {
             restarted: record.boot_cause() != BootCause::Created,
             needs_secrets: record.needs_secrets,

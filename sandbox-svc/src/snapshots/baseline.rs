@@ -55,7 +55,8 @@ impl Baseline {
     }
 
     pub(super) async fn save(&self, path: &Path) {
-        let (body, path) = (self.encode_to_vec(), path.to_owned());
+        let body = self.encode_to_vec();
+        let path = path.to_owned();
         let write = move || {
             let _ = fs::remove_file(&path);
             reserve::check(path.parent().unwrap_or(&path), body.len() as u64, body.len() as u64)?;

@@ -173,7 +173,8 @@ fn split_links(files: Vec<Entry>) -> (Vec<Entry>, Vec<Entry>) {
 
 /// Adds the links whose first name turned out to be the same file, and returns the others.
 fn add_links(sorted: &mut Vec<Item>, links: Vec<Entry>) -> Vec<Entry> {
-    let (mut added, mut unmatched) = (Vec::new(), Vec::new());
+    let mut added = Vec::new();
+    let mut unmatched = Vec::new();
     for link in links {
         match super::baseline::find(sorted, &link.target) {
             Some(first) if first.entry.inode == link.inode => {
@@ -216,7 +217,8 @@ async fn receive(
 
     // Chunks end at fixed offsets, so writing in one place of a file changes only the chunk there.
     let window = CHUNK_BYTES as u64;
-    let (mut position, mut pending) = (0, Vec::new());
+    let mut position = 0;
+    let mut pending = Vec::new();
     loop {
         let left = item.entry.size - position;
         match replies.next().await? {
@@ -277,7 +279,8 @@ impl ReadBudget {
 
     /// Fails early if the scan alone shows that the files are too large.
     fn check_scan(&self, entries: &[Entry]) -> Result<()> {
-        let (mut estimate, mut inodes) = (Self::new(self.max_bytes), HashSet::new());
+        let mut estimate = Self::new(self.max_bytes);
+        let mut inodes = HashSet::new();
         for entry in entries.iter().filter(|entry| entry.inode == 0 || inodes.insert(entry.inode)) {
             estimate.take(entry.allocated.unwrap_or(entry.size).min(entry.size), 0)?;
         }

@@ -1,4 +1,4 @@
-//! Removes data from the store: whole packs, parts of packs, and files that a crash left half written.
+//! Erases data from the store: whole packs, parts of packs, and writes that a crash interrupted.
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};

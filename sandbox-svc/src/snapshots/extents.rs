@@ -96,7 +96,9 @@ impl Extents {
 
 /// A position is inside a set when an odd number of its bounds have been passed.
 fn combine(a: &[u32], b: &[u32], keep: fn(bool, bool) -> bool) -> Vec<u32> {
-    let (mut passed_a, mut passed_b, mut bounds) = (0, 0, Vec::new());
+    let mut passed_a = 0;
+    let mut passed_b = 0;
+    let mut bounds = Vec::new();
     while let Some(&next) = a.get(passed_a).into_iter().chain(b.get(passed_b)).min() {
         passed_a += usize::from(a.get(passed_a) == Some(&next));
         passed_b += usize::from(b.get(passed_b) == Some(&next));

@@ -214,7 +214,9 @@ impl Drop for NoteGuard {
     fn drop(&mut self) {
         // If the service is stopping, its next start finds the note.
         let Ok(runtime) = tokio::runtime::Handle::try_current() else { return };
-        let (notes, path, tenant) = (self.notes.clone(), self.path.clone(), self.tenant.clone());
+        let notes = self.notes.clone();
+        let path = self.path.clone();
+        let tenant = self.tenant.clone();
         let released = std::mem::take(self.unclaimed.get_mut());
         let is_pin = path.prefix_matches(&Path::from_iter(["tenants", &tenant, PINS]));
         runtime.spawn(async move {

@@ -51,7 +51,8 @@ impl<'a> PackWriter<'a> {
         if !self.make_space(self.content.len() + data.len()) {
             self.flush().await?;
         }
-        let (offset, length) = (self.content.len() as u32, data.len() as u32);
+        let offset = self.content.len() as u32;
+        let length = data.len() as u32;
         let chunk = Chunk { hash: hash.clone(), pack: self.pack(), offset, length };
         self.content.extend_from_slice(data);
         self.known.insert(hash, chunk.clone());
@@ -80,7 +81,8 @@ impl<'a> PackWriter<'a> {
     }
 
     async fn flush(&mut self) -> Result<()> {
-        let (pack, content) = (self.pack(), std::mem::take(&mut self.content));
+        let pack = self.pack();
+        let content = std::mem::take(&mut self.content);
         if content.is_empty() {
             return Ok(());
         }
@@ -127,7 +129,8 @@ pub fn read<'a>(
 /// Whether `next` can be added to the same read. Skipping a small gap is cheaper than a second
 /// read.
 fn continues(run: &[Chunk], next: &Chunk) -> bool {
-    let (first, last) = (&run[0], &run[run.len() - 1]);
+    let first = &run[0];
+    let last = &run[run.len() - 1];
     next.pack == last.pack
         && u64::from(next.offset) >= last.end()
         && next.end() - u64::from(first.offset) <= READ_BYTES
@@ -142,7 +145,8 @@ async fn read_run(store: &Store, tenant: &str, run: Vec<Chunk>) -> Result<Vec<By
 }
 
 async fn try_read_run(store: &Store, tenant: &str, run: &[Chunk]) -> Result<Vec<Bytes>> {
-    let (start, end) = (u64::from(run[0].offset), run[run.len() - 1].end());
+    let start = u64::from(run[0].offset);
+    let end = run[run.len() - 1].end();
     let path = pack_path(tenant, run[0].pack);
     let bytes = match store.objects.get_range(&path, start..end).await {
         Err(object_store::Error::NotFound { .. }) => {

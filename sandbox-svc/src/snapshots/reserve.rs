@@ -46,7 +46,8 @@ pub fn check(directory: &Path, bytes: u64, snapshot_bytes: u64) -> Result<()> {
     let reserve = reserve(in_bytes(disk.blocks()), snapshot_bytes);
     // Some network file systems report no size at all.
     if disk.blocks() > 0 && free < reserve + bytes {
-        let (free, reserve) = (ByteSize(free), ByteSize(reserve));
+        let free = ByteSize(free);
+        let reserve = ByteSize(reserve);
         return Err(SnapshotError::Full(NoSpace::BelowReserve { free, reserve }));
     }
     Ok(())

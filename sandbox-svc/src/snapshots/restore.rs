@@ -68,8 +68,10 @@ async fn put(
     content: &mut (impl Stream<Item = Result<Bytes>> + Unpin),
 ) -> Result<()> {
     requests.queue(Request::Put(item.entry.clone())).await?;
-    let (mut holes, mut chunks_left) = (item.holes.iter().peekable(), item.chunks.len());
-    let (mut position, mut data) = (0, Bytes::new());
+    let mut holes = item.holes.iter().peekable();
+    let mut chunks_left = item.chunks.len();
+    let mut position = 0;
+    let mut data = Bytes::new();
     loop {
         if let Some(hole) = holes.next_if(|hole| hole.offset <= position) {
             position += hole.length;
@@ -100,7 +102,8 @@ fn changes<'a>(present: &'a [Entry], baseline: &[Item], wanted: &'a [Item]) -> C
     for entry in present.iter().filter(|entry| entry.inode != 0) {
         first_names.entry(entry.inode).or_insert(&entry.path);
     }
-    let (mut write, mut written) = (Vec::new(), HashSet::new());
+    let mut write = Vec::new();
+    let mut written = HashSet::new();
     for item in wanted {
         let found = present.binary_search_by(|entry| entry.path.cmp(&item.entry.path));
         let is_present = found.map(|found| &present[found]).is_ok_and(|now| {

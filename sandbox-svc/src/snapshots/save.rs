@@ -193,7 +193,8 @@ impl Store {
         request: &SaveRequest<'_>,
         started: SystemTime,
     ) -> Result<Draft> {
-        let (tenant, options) = (&request.snapshot.tenant, request.options);
+        let tenant = &request.snapshot.tenant;
+        let options = request.options;
         let may_be_same = !request.replaces
             && options.unless_same_as.as_ref() == Some(&baseline.root.snapshot.snapshot_id)
             && scan.entries.len() == baseline.items.len()

@@ -27,7 +27,8 @@ pub struct Pause {
 
 impl Pause {
     pub fn begin() -> io::Result<Self> {
-        let ((began, has_begun), (end, has_ended)) = (mpsc::channel(), mpsc::channel());
+        let (began, has_begun) = mpsc::channel();
+        let (end, has_ended) = mpsc::channel();
         let worker = thread::Builder::new().spawn(move || {
             let stopped = stop_all();
             let _ = began.send(());
@@ -54,7 +55,8 @@ impl Drop for Pause {
 
 /// Returns the processes that it stopped. One that the user had already stopped must stay stopped.
 fn stop_all() -> BTreeSet<Pid> {
-    let (mut stopped, started) = (BTreeSet::new(), Instant::now());
+    let mut stopped = BTreeSet::new();
+    let started = Instant::now();
     loop {
         let mut all_stopped = true;
         for ProcessStat { pid, state, .. } in list_processes() {

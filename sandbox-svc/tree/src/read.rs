@@ -20,8 +20,10 @@ use crate::{
 const LEASE_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub fn scan(out: &mut Replies<impl Write>) -> io::Result<()> {
-    let (now, mapped) = (SystemTime::now(), processes::mapped_for_writing());
-    let (started, mut missed_some) = (file_clock()?, false);
+    let now = SystemTime::now();
+    let mapped = processes::mapped_for_writing();
+    let started = file_clock()?;
+    let mut missed_some = false;
     for root in ROOTS {
         let gaps = walk(root, |found| {
             if found.path.len() > MAX_PATH_BYTES {
@@ -65,7 +67,8 @@ pub fn file(parents: &mut Parents, path: &[u8], out: &mut Replies<impl Write>) -
         return out.send(Reply::End(()));
     };
     // A file that is still growing is read up to its size at this moment.
-    let (size, is_sparse) = (entry.size, entry.allocated < Some(entry.size));
+    let size = entry.size;
+    let is_sparse = entry.allocated < Some(entry.size);
     out.send(Reply::Entry(entry))?;
 
     let mut position = 0;
@@ -95,7 +98,8 @@ pub fn file(parents: &mut Parents, path: &[u8], out: &mut Replies<impl Write>) -
 fn open(parents: &mut Parents, path: &[u8]) -> Result<OwnedFd, Errno> {
     // Without NONBLOCK, a pipe put in the file's place would block this call forever.
     let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
-    let ((parent, name), started) = (parents.of(path)?, Instant::now());
+    let (parent, name) = parents.of(path)?;
+    let started = Instant::now();
     loop {
         match openat(parent, name, flags, Mode::empty()) {
             // A process holds a lease on the file, and the kernel has now told it to release that.

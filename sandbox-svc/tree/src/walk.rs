@@ -32,8 +32,6 @@ struct Level {
 /// Calls `visit` for `root` and everything below it. Entries that disappear meanwhile are skipped.
 ///
 /// It keeps one directory open and moves one level at a time, so no tree is too deep for it.
-///
-/// It keeps one directory open and moves one step at a time, so no tree is too deep for it.
 pub fn walk(root: &str, mut visit: impl FnMut(Found<'_>) -> io::Result<()>) -> io::Result<Gaps> {
     let mut gaps = Gaps::default();
     let mut buffer = vec![MaybeUninit::uninit(); 32 * 1024];
@@ -198,7 +196,8 @@ mod tests {
         }
         let made = change_time(&rustix::fs::stat(root.join("b")).unwrap());
         let mut clock = std::iter::repeat_with(|| file_clock().unwrap());
-        let (started, mut is_first) = (clock.find(|now| *now > made).unwrap(), true);
+        let started = clock.find(|now| *now > made).unwrap();
+        let mut is_first = true;
         let gaps = walk(root.to_str().unwrap(), |found| {
             if found.path.ends_with(b"/sub") && std::mem::take(&mut is_first) {
                 let (done, pending) =

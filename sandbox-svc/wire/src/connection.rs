@@ -18,7 +18,7 @@ use crate::stream::Stream;
 pub const WINDOW: usize = 1 << 20;
 /// What a frame costs beyond its payload, so that empty ones are bounded too.
 pub const FRAME_COST: usize = 128;
-/// How much may wait to be written, over all streams. This is the most that a new call queues behind.
+/// How many bytes may wait to be written, over all streams. A new call queues behind at most this.
 const OUTBOX: usize = 1 << 20;
 const MAX_FAULT: usize = 16 << 10;
 /// Frames may still be in transit for a stream that we have closed. This bounds how many bytes of
@@ -163,7 +163,8 @@ impl Connection {
 
     fn deliver(&self, frame: Frame) -> Result<(), Broken> {
         let mut state = self.state();
-        let (id, cost) = (frame.stream, frame.payload.len() + FRAME_COST);
+        let id = frame.stream;
+        let cost = frame.payload.len() + FRAME_COST;
         let Some(slot) = state.streams.get_mut(&id) else {
             let left = state.stray_allowance.checked_sub(cost);
             state.stray_allowance = left.ok_or(Broken::Violation("frames for no stream"))?;

@@ -1,4 +1,4 @@
-//! The handshake.
+//! The handshake that starts a connection.
 //!
 //! A guest's stdin and stdout outlive the service, so a new connection may begin in the middle of
 //! an old frame, in both directions. The service first sends enough zeros to complete any frame and

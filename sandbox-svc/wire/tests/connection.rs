@@ -53,7 +53,8 @@ async fn recorded_call(message: &[u8]) -> Vec<u8> {
     let connection = Connection::new();
     let stream = connection.open().unwrap();
     stream.sender.send_bytes(message).await.unwrap();
-    let (mut bytes, mut input) = (Vec::with_capacity(1 << 20), BufReader::new(input));
+    let mut bytes = Vec::with_capacity(1 << 20);
+    let mut input = BufReader::new(input);
     tokio::select! {
         broken = connection.run(&mut input, &mut output, None::<fn(Stream)>) => panic!("{broken}"),
         _ = recording.read_buf(&mut bytes) => bytes,
@@ -62,8 +63,8 @@ async fn recorded_call(message: &[u8]) -> Vec<u8> {
 
 #[tokio::test]
 async fn a_frame_cut_at_any_byte_is_dropped_and_the_next_connection_works() {
-    let (short, long) =
-        (recorded_call(b"rm -r build").await, recorded_call(&[7; MAX_PAYLOAD]).await);
+    let short = recorded_call(b"rm -r build").await;
+    let long = recorded_call(&[7; MAX_PAYLOAD]).await;
     let short_cuts = (0..short.len()).map(|cut| &short[..cut]);
     for sent in short_cuts.chain([29, 30, long.len() / 2, long.len() - 1].map(|cut| &long[..cut])) {
         let (mut pipe, mut streams) = guest();
@@ -123,7 +124,8 @@ async fn a_fault_arrives_after_the_messages_before_it() {
     let (pipe, mut streams) = guest();
     let mut ours = connect(pipe).await.open().unwrap();
     ours.sender.finish().await.unwrap();
-    let (theirs, fault) = (streams.recv().await.unwrap(), Fault::new(Cause::Denied, "no"));
+    let theirs = streams.recv().await.unwrap();
+    let fault = Fault::new(Cause::Denied, "no");
     theirs.sender.send_bytes(b"half").await.unwrap();
     theirs.sender.fail(&fault);
 
@@ -134,13 +136,15 @@ async fn a_fault_arrives_after_the_messages_before_it() {
 #[tokio::test]
 async fn a_spliced_socket_can_answer_after_its_input_has_ended() {
     let (pipe, mut streams) = guest();
-    let ((mut client, near), (mut server, far)) = (duplex(1024), duplex(1024));
+    let (mut client, near) = duplex(1024);
+    let (mut server, far) = duplex(1024);
     tokio::spawn(connect(pipe).await.open().unwrap().splice(near));
     client.write_all(b"question").await.unwrap();
     client.shutdown().await.unwrap();
     tokio::spawn(streams.recv().await.unwrap().splice(far));
 
-    let (mut question, mut answer) = (String::new(), Vec::new());
+    let mut question = String::new();
+    let mut answer = Vec::new();
     server.read_to_string(&mut question).await.unwrap();
     tokio::spawn(async move { server.write_all(&[1; 3 << 20]).await });
     client.read_to_end(&mut answer).await.unwrap();

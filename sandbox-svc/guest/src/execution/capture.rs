@@ -33,7 +33,8 @@ pub struct Capture {
 
 impl Capture {
     pub fn new(scratch: &Scratch) -> io::Result<Self> {
-        let (stdout, stderr) = (scratch.output("stdout")?, scratch.output("stderr")?);
+        let stdout = scratch.output("stdout")?;
+        let stderr = scratch.output("stderr")?;
         Ok(Self { pipes: [stdout.0, stderr.0], keep_open: [stdout.1, stderr.1] })
     }
 

@@ -69,7 +69,8 @@ impl Execution {
     pub async fn stopped_or_timed_out(&self) {
         let Some(mut left) = self.timeout else { return self.stopped().await };
         while !self.is_stopped() {
-            let (start, stalled_before) = (Instant::now(), self.stalled());
+            let start = Instant::now();
+            let stalled_before = self.stalled();
             let stops_or_calls_tool = self.wait_for(|state| {
                 (state.stop.is_some() || state.requests.open.is_some()).then_some(())
             });

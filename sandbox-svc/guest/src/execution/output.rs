@@ -90,7 +90,8 @@ mod tests {
 
         for omitted in [1, 3 * TAIL] {
             let (bytes, output) = written_in_pieces(2 * EXCERPT_END + omitted);
-            let (head, tail) = (bytes[..EXCERPT_END].into(), bytes[EXCERPT_END + omitted..].into());
+            let head = bytes[..EXCERPT_END].into();
+            let tail = bytes[EXCERPT_END + omitted..].into();
             assert!(output.excerpt() == Excerpt { head, omitted: omitted as u64, tail });
         }
     }
@@ -98,7 +99,8 @@ mod tests {
     #[test]
     fn chunks_are_exact_and_skip_only_what_is_no_longer_kept() {
         let (bytes, output) = written_in_pieces(3 * TAIL + 17);
-        let (mut offset, mut seen) = (5, 0);
+        let mut offset = 5;
+        let mut seen = 0;
         while let Some(Chunk { offset: start, data }) = output.chunk_from(offset) {
             assert!(bytes[start as usize..].starts_with(&data));
             offset = start + data.len() as u64;

@@ -68,7 +68,8 @@ impl Executions {
             return Err(Fault::new(Cause::Exhausted, problem));
         }
         table.running.insert(id.to_owned(), execution.clone());
-        let (work, finished) = (work(execution.clone()), execution.clone());
+        let work = work(execution.clone());
+        let finished = execution.clone();
         tokio::task::spawn_local(async move {
             work.await;
             self.0.borrow_mut().keep(finished);
@@ -125,7 +126,8 @@ impl Table {
     }
 
     fn keep(&mut self, execution: Rc<Execution>) {
-        let (id, size) = (execution.id.clone(), execution.size());
+        let id = execution.id.clone();
+        let size = execution.size();
         self.running.remove(&id);
         self.kept.insert(id.clone(), execution);
         self.ages.push_back((id, size));

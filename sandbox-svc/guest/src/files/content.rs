@@ -94,7 +94,8 @@ fn substitute(content: &[u8], request: &Edit) -> Result<(Vec<u8>, u32), Fault> {
     if size > MAX_EDITED_BYTES {
         return Err(too_large());
     }
-    let (mut edited, mut copied) = (Vec::with_capacity(size), 0);
+    let mut edited = Vec::with_capacity(size);
+    let mut copied = 0;
     for start in memmem::find_iter(content, &old) {
         edited.extend_from_slice(&content[copied..start]);
         edited.extend_from_slice(new.as_bytes());

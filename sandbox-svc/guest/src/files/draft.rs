@@ -72,7 +72,8 @@ impl Draft {
     /// Takes the target's name, or the first numbered one that is free. Returns the path.
     pub fn add_beside_target(&self) -> io::Result<PathBuf> {
         let name = self.target.file_name().unwrap_or_default().to_string_lossy();
-        let (mut path, mut number) = (self.target.clone(), 1);
+        let mut path = self.target.clone();
+        let mut number = 1;
         loop {
             // Unlike a rename, a link fails if the name is taken, so two writers cannot both win.
             match self.link_as(&path) {

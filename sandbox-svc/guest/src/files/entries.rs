@@ -50,7 +50,8 @@ pub fn list(request: &List) -> Result<Vec<FileInfo>, Fault> {
 }
 
 pub fn rename(request: &Move) -> Result<(), Fault> {
-    let (from, to) = (Path::new(&request.from), Path::new(&request.to));
+    let from = Path::new(&request.from);
+    let to = Path::new(&request.to);
     refuse_mount(from, "source")?;
     from.symlink_metadata().at(from)?;
     if !request.overwrite && to.symlink_metadata().is_ok() {

@@ -33,7 +33,8 @@ pub fn glob(search: &Search, caller: &Sender) -> Result<Vec<Hit>, Fault> {
     let matcher = set.add(glob).build().map_err(|error| Fault::invalid("pattern", error))?;
     let depth = if pattern.contains("**") { usize::MAX } else { pattern.split('/').count() };
 
-    let (mut hits, deadline) = (Vec::new(), Deadline::new(caller));
+    let mut hits = Vec::new();
+    let deadline = Deadline::new(caller);
     for entry in walk(&root, depth) {
         deadline.check()?;
         let relative = entry.path().strip_prefix(&root).unwrap_or(entry.path());
@@ -93,7 +94,8 @@ impl Grep<'_> {
         if start.starts_with("\u{feff}".as_bytes()) {
             file.consume(3);
         }
-        let (mut piece, mut line_number) = (Vec::new(), 1);
+        let mut piece = Vec::new();
+        let mut line_number = 1;
         while self.hits.len() < self.limit
             && self.deadline.check().is_ok()
             && (&mut file).take(MAX_LINE).read_until(b'\n', &mut piece)? > 0

@@ -27,7 +27,8 @@ pub fn unpack(input: &mut impl BufRead, folder: &Path) -> Result<Written, Fault>
     let folder = &folder.canonicalize().at(folder)?;
     let hasher = RefCell::default();
     let mut archive = Archive::new(Hashing { input: MustNotEnd(&mut *input), hasher: &hasher });
-    let (mut written, mut failures) = (Written::default(), Failures::default());
+    let mut written = Written::default();
+    let mut failures = Failures::default();
     // A file is committed only after the next entry is seen, since an entry with the same name
     // supersedes it. That is how the packer withdraws a file that shrank while it was being sent.
     let mut pending: Option<(PathBuf, Staged)> = None;
@@ -134,7 +135,8 @@ impl Staged {
     ) -> Result<Self, Fault> {
         hasher.take();
         let draft = write_draft(entry, folder, name)?;
-        let (kind, mut size) = (entry.header().entry_type(), entry.size());
+        let kind = entry.header().entry_type();
+        let mut size = entry.size();
         let digest = if kind.is_hard_link() {
             size = draft.path().symlink_metadata().at(draft.target())?.len();
             written.digest(&hard_link_target(entry, folder)?)
@@ -203,7 +205,8 @@ fn hard_link_target(entry: &Entry<impl Read>, folder: &Path) -> Result<PathBuf, 
 }
 
 fn write_draft(entry: &mut Entry<impl Read>, folder: &Path, name: &Path) -> Result<Draft, Fault> {
-    let (target, kind) = (resolve(folder, name)?, entry.header().entry_type());
+    let target = resolve(folder, name)?;
+    let kind = entry.header().entry_type();
     let unpacked = if kind.is_hard_link() {
         let draft = Draft::of(target.clone());
         fs::hard_link(hard_link_target(entry, folder)?, draft.path()).map(|()| draft)

@@ -195,7 +195,8 @@ pub async fn run(guest: &Guest, execution: &Execution, mut program: Program) -> 
         () = execution.stopped() => return Ok(Done::default()),
         queue_guard = named.queue.lock() => queue_guard,
     };
-    let (current, copy) = (named.current(), OnceCell::new());
+    let current = named.current();
+    let copy = OnceCell::new();
     let mut slot = tokio::select! {
         biased;
         () = execution.stopped() => return Ok(Done::default()),

@@ -51,7 +51,8 @@ impl InterpreterProcess {
         language: Language,
         program: &Path,
     ) -> io::Result<Self> {
-        let (source, go) = (scratch.file("source")?, scratch.fifo("go")?);
+        let source = scratch.file("source")?;
+        let go = scratch.fifo("go")?;
         let answers = scratch.fifo("answers")?;
         let reports = Reports::new(scratch.fifo("reports")?)?;
         let mut command = user_command(guest, program);
@@ -89,12 +90,11 @@ impl InterpreterProcess {
         self.source.write_all_at(program.source.as_bytes(), 0)?;
         self.source.set_len(program.source.len() as u64)?;
         let capture = Capture::new(scratch)?;
-        let (stdin, stdin_path) = match program.stdin.is_empty() {
-            true => (None, "/dev/null".into()),
-            false => {
-                let pipe = pipe::Sender::from_file_unchecked(scratch.fifo("stdin")?)?;
-                (Some(pipe), scratch.path().join("stdin"))
-            }
+        let (stdin, stdin_path) = if program.stdin.is_empty() {
+            (None, "/dev/null".into())
+        } else {
+            let pipe = pipe::Sender::from_file_unchecked(scratch.fifo("stdin")?)?;
+            (Some(pipe), scratch.path().join("stdin"))
         };
         let family = Family::start(self.child.pid, execution.tag);
         let number = self.programs_run;
@@ -132,7 +132,7 @@ impl InterpreterProcess {
                 biased;
                 read = self.reports.read(number, &mut done, &stdin_opened, call_tool) => read.is_ok(),
                 _ = self.child.exited() => false,
-                () = interrupt_when_stopped(self.language, &self.child, execution, &family) => false,
+                () = interrupt_on_stop(self.language, &self.child, execution, &family) => false,
                 never = feed => never,
             };
             if !reported {
@@ -153,7 +153,7 @@ impl InterpreterProcess {
 
 /// Waits for a stop or the timeout, and then keeps interrupting the program. Returns if the grace
 /// period ends, and then the interpreter itself must be killed.
-async fn interrupt_when_stopped(
+async fn interrupt_on_stop(
     language: Language,
     interpreter: &Child,
     execution: &Execution,

@@ -38,7 +38,8 @@ pub async fn write_file(
     request: api::WriteFileRequest,
 ) -> Result<api::WriteFileResponse, Status> {
     let write = Write { path: fields::path("path", request.path)?, data: request.data };
-    let (id, boot_id) = (&request.execution_id, &request.boot_id);
+    let id = &request.execution_id;
+    let boot_id = &request.boot_id;
     if request.keep_existing {
         let ExecutionResult { path, .. } = run_once(link, Job::Add(write), id, boot_id).await?;
         return Ok(api::WriteFileResponse { path: fields::path("path", path)? });
@@ -150,7 +151,8 @@ fn file_info(info: FileInfo) -> api::FileInfo {
         FileKind::Symlink => api::FileType::Symlink,
         FileKind::Other => api::FileType::Other,
     };
-    let (seconds, nanos) = (info.modified_seconds, info.modified_nanos.cast_signed());
+    let seconds = info.modified_seconds;
+    let nanos = info.modified_nanos.cast_signed();
     api::FileInfo {
         path: info.path,
         r#type: kind.into(),

@@ -60,7 +60,8 @@ fn limit(limit: Limit) -> api::Limit {
 }
 
 fn output(result: &ExecutionResult) -> ([String; 2], bool) {
-    let ((stdout, stdout_cut), (stderr, stderr_cut)) = (text(&result.stdout), text(&result.stderr));
+    let (stdout, stdout_cut) = text(&result.stdout);
+    let (stderr, stderr_cut) = text(&result.stderr);
     ([stdout, stderr], stdout_cut || stderr_cut)
 }
 
@@ -88,7 +89,8 @@ mod tests {
     #[test]
     fn truncation_inside_a_character_leaves_no_replacement_character() {
         let bytes = "€".repeat(EXCERPT_END).into_bytes();
-        let (head, tail) = (bytes[..EXCERPT_END].into(), bytes[2 * EXCERPT_END..].into());
+        let head = bytes[..EXCERPT_END].into();
+        let tail = bytes[2 * EXCERPT_END..].into();
         let (text, cut) = text(&Excerpt { head, omitted: EXCERPT_END as u64, tail });
         assert!(cut && text.len() <= 2 * EXCERPT_END);
         assert_eq!(text.trim_matches('€'), "\n[the middle of these 1572864 bytes is left out]\n");

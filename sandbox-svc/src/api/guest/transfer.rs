@@ -31,7 +31,8 @@ pub async fn upload(
     let path = fields::path("path", first.path)?;
     let transfer = Transfer { path, archive: first.archive, ..Default::default() };
     let mut call = link.call(Call::Upload(transfer)).await?;
-    let (mut next, mut size_bytes) = (Some(first.data), 0);
+    let mut next = Some(first.data);
+    let mut size_bytes = 0;
     while let Some(data) = next {
         call.send_bytes(&data).await?;
         size_bytes += data.len() as i64;

@@ -1,4 +1,4 @@
-//! Where a request to the proxy wants to go, and the form in which it is passed on.
+//! Finds the destination of a request to the proxy, and rewrites the request for that server.
 
 use berth_shared::spec::hosts::host_and_port;
 use http::header::{CONNECTION, HOST, PROXY_AUTHORIZATION};
@@ -47,20 +47,20 @@ mod tests {
     }
 
     #[test]
-    fn a_url_leads_to_its_host_and_port() {
+    fn the_destination_is_the_urls_host_and_port() {
         assert_eq!(destination(&get("http://a:b@A.test./")), Some(("a.test".into(), 80)));
         assert_eq!(destination(&get("http://[2001:db8::1]:81")), Some(("2001:db8::1".into(), 81)));
     }
 
     #[test]
-    fn what_is_more_than_a_host_and_port_leads_nowhere() {
+    fn a_malformed_authority_has_no_destination() {
         for server in ["a.test:65536", "a.test:other.test", "[2001:db8::1]other.test:80"] {
             assert_eq!(destination(&get(&format!("http://{server}/"))), None, "{server}");
         }
     }
 
     #[test]
-    fn what_is_passed_on_has_a_path_and_the_host_that_was_checked() {
+    fn a_rewritten_request_has_a_path_and_the_checked_host() {
         for (rest, target) in [("", "/"), ("#f", "/"), ("?q", "/?q"), ("//p?q#f", "//p?q")] {
             let mut request = get(&format!("http://user@a.test:81{rest}"));
             rewrite(&mut request).unwrap();

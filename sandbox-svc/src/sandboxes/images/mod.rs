@@ -86,8 +86,12 @@ impl Images {
         }
         let (progress, updates) = broadcast::channel(PROGRESS_BACKLOG);
         let work = {
-            let (images, key, progress) = (self.clone(), key.clone(), progress.clone());
-            let (tenant, image, setup) = (tenant.to_owned(), image.to_owned(), setup.clone());
+            let images = self.clone();
+            let key = key.clone();
+            let progress = progress.clone();
+            let tenant = tenant.to_owned();
+            let image = image.to_owned();
+            let setup = setup.clone();
             async move {
                 let result = images.run(&tenant, &image, &setup, &progress).await;
                 images.jobs.lock().remove(&key);

@@ -95,7 +95,8 @@ async fn another_services_save_keeps_its_deleted_baseline_until_it_ends() {
 #[tokio::test]
 async fn a_save_reuses_nothing_that_another_service_has_condemned() {
     let (here, there) = services(&["ab"]).await;
-    let (kept, condemned) = (root("kept", &[(1, 0)]), root("condemned", &[(1, 1)]));
+    let kept = root("kept", &[(1, 0)]);
+    let condemned = root("condemned", &[(1, 1)]);
     let _condemnation = here.notes.write("t", CONDEMNED, "", condemned.needs()).await.unwrap();
     assert!(there.may_reuse("t", &add(&here, kept).await).await.unwrap());
     assert!(!there.may_reuse("t", &add(&here, condemned).await).await.unwrap());

@@ -5,9 +5,6 @@
 //!
 //! No answer has a repeated field, which could decode to many times its size. A list is sent as one
 //! message for each item, and then the stream finishes.
-//!
-//! No answer has a repeated field, which could decode to many times its size. A list is one message
-//! for each item, and then the stream finishes.
 
 mod execution;
 mod fault;
@@ -103,7 +100,7 @@ pub struct Settings {
     /// Offer an HTTP proxy on the container's loopback, and name it in the usual variables.
     #[prost(bool, tag = "2")]
     pub proxy: bool,
-    /// The sandbox had an earlier boot, so the first result of each interpreter says that it restarted.
+    /// The sandbox had an earlier boot, so each interpreter's first result reports a restart.
     #[prost(bool, tag = "3")]
     pub restarted: bool,
     /// Added to `env`. If unset, the guest keeps the secrets that it has, since the service keeps

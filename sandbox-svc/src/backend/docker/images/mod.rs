@@ -26,8 +26,8 @@ pub enum ImageError {
     #[error("the image '{image}' is not on the Docker engine: {cause}")]
     Missing { image: String, cause: PullError },
     #[error(
-        "the tenant '{tenant}' may not use the image '{image}'; check its name, or ask the operator \
-         for --grant-image {tenant}=PREFIX"
+        "the tenant '{tenant}' may not use the image '{image}'; check its name, or ask the \
+         operator for --grant-image {tenant}=PREFIX"
     )]
     Denied { tenant: String, image: String },
 }
