@@ -1,4 +1,5 @@
-//! This machine's time. Leases go by the database's clock instead.
+//! The local wall clock. Leases use the database's clock instead, since replicas' clocks may
+//! differ.
 
 use std::time::SystemTime;
 

@@ -1,4 +1,4 @@
-//! The ids that the orchestrator uses inside.
+//! Typed ids, so that one kind cannot be passed for another. All are cheap to clone.
 
 use std::fmt;
 use std::ops::Deref;
@@ -33,12 +33,12 @@ macro_rules! id {
 }
 
 id! {
-    /// Whom a resource belongs to.
+    /// The owner of a resource. Tenants cannot see each other's resources.
     Tenant
 }
 
 id! {
-    /// Minted here and never reused, unlike the name that a client chooses.
+    /// A session's internal id. It is never reused, unlike the name that a client chooses.
     SessionId
 }
 
@@ -47,9 +47,10 @@ id! {
     ReplicaId
 }
 
+/// The name of the tenant, agent, environment or memory store that is used when none is given.
 pub const DEFAULT: &str = "default";
 
-/// Every way of naming one session.
+/// A session's internal id, with the tenant and name by which clients know it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct SessionKey {
     pub id: SessionId,
@@ -63,6 +64,7 @@ impl SessionKey {
     }
 }
 
+/// A new unique id. Ids sort by the time at which they were created.
 pub fn mint() -> String {
     berth_shared::id::ClientId::mint().into()
 }

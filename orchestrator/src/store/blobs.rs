@@ -1,4 +1,7 @@
-//! Large content, stored once for each tenant under its hash.
+//! Large content such as images, stored once for each tenant under its hash.
+//!
+//! A session can read only the blobs that it uses. A blob is deleted with the last session that
+//! uses it.
 
 use bytes::Bytes;
 use sqlx::AnyConnection;
@@ -22,9 +25,9 @@ impl Blobs {
         let session = session.clone();
         let hash = blake3::hash(&data).to_string();
         self.db.write(move |tx| Box::pin(async move {
-            // Locking the session keeps a delete from slipping between the blob and its use.
+            // The lock stops the session from being deleted before its use of the blob is recorded.
             sessions::lock(tx, &session.id).await?;
-            // The update locks a row that exists, so that no purge takes it before its use is written.
+            // The no-op update locks an existing blob, so that a purge cannot delete it meanwhile.
             sqlx::query("INSERT INTO blobs (tenant, hash, data) VALUES ($1, $2, $3) ON CONFLICT (tenant, hash) DO UPDATE SET hash = excluded.hash")
                 .bind(&*session.tenant).bind(&hash).bind(&*data).execute(&mut *tx).await?;
             sqlx::query("INSERT INTO blob_uses (session_id, tenant, hash) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING")
@@ -33,7 +36,7 @@ impl Blobs {
         })).await
     }
 
-    /// `None` unless this session uses the blob.
+    /// Returns `None` unless this session uses the blob.
     pub async fn get(&self, id: &SessionId, hash: &str) -> Result<Option<Bytes>> {
         let data = sqlx::query_scalar(
             "SELECT data FROM blob_uses JOIN blobs USING (tenant, hash) WHERE session_id = $1 AND hash = $2",
@@ -44,8 +47,8 @@ impl Blobs {
     }
 }
 
-/// The first few blobs that the session uses, each with its size. They come in one order, so that
-/// two transactions that release them cannot deadlock.
+/// Returns up to `limit` blobs that the session uses, with their sizes. They are sorted by hash, so
+/// that two transactions that release them cannot deadlock.
 pub(super) async fn used_by(
     tx: &mut AnyConnection,
     id: &SessionId,
@@ -63,10 +66,10 @@ pub(super) async fn used_by(
 pub(super) async fn release(tx: &mut AnyConnection, id: &SessionId, blob: &Blob) -> Result<()> {
     let used = sqlx::query("DELETE FROM blob_uses WHERE session_id = $1 AND hash = $2");
     used.bind(&**id).bind(&blob.hash).execute(&mut *tx).await?;
-    // Locking first lets the second of two releases see that the first one's use is gone.
+    // With the lock, the second of two concurrent releases sees that the first has committed.
     let lock = "UPDATE blobs SET hash = hash WHERE tenant = $1 AND hash = $2";
     let delete = "DELETE FROM blobs WHERE tenant = $1 AND hash = $2 AND NOT EXISTS (SELECT 1 FROM blob_uses WHERE tenant = $1 AND hash = $2)";
-    // SQLite has one writer, and would copy the whole row for the lock.
+    // SQLite has only one writer, so it needs no lock, and the update would copy the whole row.
     let needs_lock = tx.backend_name() != "SQLite";
     for sql in needs_lock.then_some(lock).into_iter().chain([delete]) {
         sqlx::query(sql).bind(&blob.tenant).bind(&blob.hash).execute(&mut *tx).await?;

@@ -1,11 +1,13 @@
-//! What learning proposes, until a person promotes or rejects it.
+//! Skills that sessions have proposed, and that wait for a person to promote or reject them.
+//!
+//! A candidate is reviewed once. Repeating the same review succeeds and changes nothing.
 
 use berth_api::v1::{Skill, SkillCandidate, SkillCandidateState};
 use berth_machine::Time;
 use prost::Message;
 use sqlx::{Any, AnyConnection, Executor};
 
-use super::skills::{NewSkill, find, holds, save};
+use super::skills::{NewSkill, find, has_same_files, save};
 use super::{Database, Result, decode, sessions, tenants};
 use crate::ids::{SessionKey, Tenant};
 
@@ -41,7 +43,7 @@ impl SkillCandidates {
         candidate(self.db.reader(), tenant, id).await
     }
 
-    /// In order of [`place`], then of id.
+    /// Lists the candidates after a ([`place`], id) pair, in that order.
     pub async fn list(
         &self,
         tenant: &Tenant,
@@ -56,7 +58,7 @@ impl SkillCandidates {
         bodies.into_iter().map(decode).collect()
     }
 
-    /// Saves `new` as what the candidate became. Doing so again returns the same skill.
+    /// Promotes the candidate and saves `new` as its skill. A repeat returns the same skill.
     pub async fn promote(
         &self,
         tenant: &Tenant,
@@ -65,7 +67,8 @@ impl SkillCandidates {
         may_replace: bool,
         now: Time,
     ) -> Result<std::result::Result<Skill, Unreviewed>> {
-        let (tenant, id) = (tenant.clone(), id.to_owned());
+        let tenant = tenant.clone();
+        let id = id.to_owned();
         self.db
             .write(move |tx| {
                 Box::pin(async move {
@@ -73,21 +76,21 @@ impl SkillCandidates {
                     let mut candidate = match pending(tx, &tenant, &id).await? {
                         Ok(candidate) => candidate,
                         Err(Unreviewed::Promoted(skill)) => {
-                            let is_repeat = holds(tx, &tenant, &skill, &new).await?;
+                            let is_repeat = has_same_files(tx, &tenant, &skill, &new).await?;
                             return Ok(if is_repeat {
                                 Ok(skill)
                             } else {
                                 Err(Unreviewed::Promoted(skill))
                             });
                         }
-                        Err(why) => return Ok(Err(why)),
+                        Err(reason) => return Ok(Err(reason)),
                     };
                     if !may_replace && find(&mut *tx, &tenant, &new.name, 0).await?.is_some() {
                         return Ok(Err(Unreviewed::NameTaken(new.name)));
                     }
                     let skill = save(tx, &tenant, &new, now).await?;
                     candidate.skill = Some(skill.clone());
-                    settle(tx, &tenant, candidate, SkillCandidateState::Promoted).await?;
+                    record_review(tx, &tenant, candidate, SkillCandidateState::Promoted).await?;
                     Ok(Ok(skill))
                 })
             })
@@ -99,19 +102,20 @@ impl SkillCandidates {
         tenant: &Tenant,
         id: &str,
     ) -> Result<std::result::Result<(), Unreviewed>> {
-        let (tenant, id) = (tenant.clone(), id.to_owned());
+        let tenant = tenant.clone();
+        let id = id.to_owned();
         self.db
             .write(move |tx| {
                 Box::pin(async move {
                     tenants::lock(tx, &tenant).await?;
                     match pending(tx, &tenant, &id).await? {
                         Ok(candidate) => {
-                            settle(tx, &tenant, candidate, SkillCandidateState::Rejected)
+                            record_review(tx, &tenant, candidate, SkillCandidateState::Rejected)
                                 .await
                                 .map(Ok)
                         }
                         Err(Unreviewed::Rejected) => Ok(Ok(())),
-                        Err(why) => Ok(Err(why)),
+                        Err(reason) => Ok(Err(reason)),
                     }
                 })
             })
@@ -119,7 +123,7 @@ impl SkillCandidates {
     }
 }
 
-/// Where a candidate stands in a list: 0 for the highest score.
+/// A candidate's sort key in a list: 0 for the highest score.
 pub fn place(candidate: &SkillCandidate) -> i64 {
     ((1.0 - candidate.score) * 1e6).round() as i64
 }
@@ -147,7 +151,7 @@ async fn pending(
     })
 }
 
-async fn settle(
+async fn record_review(
     tx: &mut AnyConnection,
     tenant: &Tenant,
     mut candidate: SkillCandidate,

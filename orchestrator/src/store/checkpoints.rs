@@ -1,4 +1,7 @@
-//! Which snapshots each session still needs. Forks and sub-agents share their source's.
+//! Tracks which snapshots each session still needs as checkpoints.
+//!
+//! Forks and sub-agents share snapshots with the session that they came from. A snapshot is listed
+//! for removal in the transaction that drops its last checkpoint.
 
 use std::time::Duration;
 
@@ -7,7 +10,7 @@ use berth_api::v1::{Checkpoint, CheckpointFinished, CheckpointPurpose};
 use berth_machine::Time;
 use sqlx::AnyConnection;
 
-use super::{Database, Error, Remnant, Removal, Result, removals, tenants};
+use super::{Database, Error, Remnant, Removal, Result, cleanup, tenants};
 use crate::clock;
 use crate::ids::{SessionId, SessionKey};
 
@@ -15,7 +18,7 @@ use crate::ids::{SessionId, SessionKey};
 #[derive(Clone, Copy, Debug)]
 pub struct Retention {
     pub count: u32,
-    /// What they may have added to the store between them.
+    /// The most bytes that they may have added to the snapshot store in total.
     pub bytes: i64,
 }
 
@@ -25,6 +28,7 @@ pub struct Checkpoints {
 }
 
 impl Checkpoints {
+    /// Fails with [`Error::CheckpointGone`] if the session no longer keeps the checkpoint.
     pub async fn check_kept(&self, session: &SessionId, checkpoint: &Checkpoint) -> Result<()> {
         let kept =
             sqlx::query("SELECT 1 FROM checkpoints WHERE session_id = $1 AND snapshot_id = $2");
@@ -33,7 +37,7 @@ impl Checkpoints {
     }
 }
 
-/// Returns the snapshots that the event lets go of.
+/// Updates the session's checkpoints for one event. Returns the snapshots that are now unused.
 pub(super) async fn project(
     tx: &mut AnyConnection,
     session: &SessionKey,
@@ -50,7 +54,7 @@ pub(super) async fn project(
             return finish(tx, session, finished, retention).await;
         }
         Kind::SandboxReleased(_) => set_retry(tx, &session.id, None).await?,
-        // It is no turn's checkpoint, so it ranks just behind the newest.
+        // This checkpoint belongs to no turn, so it ranks just behind the newest.
         Kind::BaselineAmending(amending) => {
             let Checkpoint { snapshot_id, snapshot_store_id } =
                 amending.checkpoint.clone().unwrap_or_default();
@@ -67,7 +71,7 @@ pub(super) async fn project(
             sqlx::query("UPDATE checkpoints SET pinned = CASE WHEN snapshot_id = $2 THEN 1 ELSE 0 END WHERE session_id = $1")
                 .bind(&*session.id).bind(snapshot_id).execute(tx).await?;
         }
-        // It is the newest again.
+        // The checkpoint that was restored becomes the newest.
         Kind::SessionRewound(rewound) => {
             let snapshot_id =
                 rewound.checkpoint.as_ref().map_or("", |checkpoint| &checkpoint.snapshot_id);
@@ -93,12 +97,12 @@ async fn finish(
 ) -> Result<Vec<Removal>> {
     let wait = finished.retry_after.and_then(|wait| Duration::try_from(wait).ok());
     set_retry(tx, &session.id, wait.map(|wait| clock::now() + wait)).await?;
-    let mut gone = Vec::new();
+    let mut dropped = Vec::new();
     if finished.unchanged || !finished.error.is_empty() {
         let delete = sqlx::query_as(
             "DELETE FROM checkpoints WHERE session_id = $1 AND snapshot_id = $2 RETURNING snapshot_id, store_id",
         );
-        gone = delete.bind(&*session.id).bind(&finished.snapshot_id).fetch_all(&mut *tx).await?;
+        dropped = delete.bind(&*session.id).bind(&finished.snapshot_id).fetch_all(&mut *tx).await?;
     } else {
         sqlx::query(
             "UPDATE checkpoints SET added_bytes = $3 WHERE session_id = $1 AND snapshot_id = $2",
@@ -109,7 +113,7 @@ async fn finish(
         .execute(&mut *tx)
         .await?;
     }
-    // The save before a rewind must not push out the checkpoint that the rewind goes back to.
+    // The checkpoint taken before a rewind must not evict the one that the rewind restores.
     if finished.error.is_empty() && finished.purpose() != CheckpointPurpose::Release {
         let delete = sqlx::query_as(
             "DELETE FROM checkpoints WHERE session_id = $1 AND pinned = 0 AND snapshot_id IN (
@@ -121,9 +125,9 @@ async fn finish(
         );
         let delete =
             delete.bind(&*session.id).bind(i64::from(retention.count)).bind(retention.bytes);
-        gone.extend(delete.fetch_all(&mut *tx).await?);
+        dropped.extend(delete.fetch_all(&mut *tx).await?);
     }
-    discard(tx, session, gone).await
+    discard(tx, session, dropped).await
 }
 
 async fn set_retry(tx: &mut AnyConnection, id: &SessionId, time: Option<Time>) -> Result<()> {
@@ -135,12 +139,12 @@ async fn set_retry(tx: &mut AnyConnection, id: &SessionId, time: Option<Time>) -
     Ok(())
 }
 
-/// Gives `heir` the checkpoint that it starts from, and those of `source` up to `through`. The
-/// caller holds the source's row, so none of them goes meanwhile.
+/// Shares with `target` the checkpoint that it starts from, and those of `source` up to the event
+/// `through`. The caller has locked the source's row, so none is dropped meanwhile.
 pub(super) async fn share(
     tx: &mut AnyConnection,
     source: &SessionId,
-    heir: &SessionId,
+    target: &SessionId,
     first: Option<&Checkpoint>,
     through: i64,
 ) -> Result<()> {
@@ -151,7 +155,7 @@ pub(super) async fn share(
          WHERE session_id = $1 AND (snapshot_id = $3 OR sequence <= $4) RETURNING snapshot_id",
     );
     let shared: Vec<String> =
-        shared.bind(&**source).bind(&**heir).bind(first).bind(through).fetch_all(tx).await?;
+        shared.bind(&**source).bind(&**target).bind(first).bind(through).fetch_all(tx).await?;
     if first.is_empty() || shared.iter().any(|id| id == first) {
         Ok(())
     } else {
@@ -163,13 +167,14 @@ pub(super) async fn discard_all(
     tx: &mut AnyConnection,
     session: &SessionKey,
 ) -> Result<Vec<Removal>> {
-    let gone = sqlx::query_as(
+    let dropped = sqlx::query_as(
         "DELETE FROM checkpoints WHERE session_id = $1 RETURNING snapshot_id, store_id",
     );
-    let gone = gone.bind(&*session.id).fetch_all(&mut *tx).await?;
-    discard(tx, session, gone).await
+    let dropped = dropped.bind(&*session.id).fetch_all(&mut *tx).await?;
+    discard(tx, session, dropped).await
 }
 
+/// Lists for removal those of `snapshots` that no session has as a checkpoint.
 async fn discard(
     tx: &mut AnyConnection,
     session: &SessionKey,
@@ -177,13 +182,13 @@ async fn discard(
 ) -> Result<Vec<Removal>> {
     let mut removals = Vec::new();
     for (snapshot_id, store_id) in snapshots {
-        // Of two sessions that let go at once, the second must see that the first has.
+        // If two sessions drop the same snapshot at once, the second must see that the first has.
         tenants::lock(tx, &session.tenant).await?;
         let user = sqlx::query("SELECT 1 FROM checkpoints WHERE snapshot_id = $1 LIMIT 1")
             .bind(&snapshot_id);
         if user.fetch_optional(&mut *tx).await?.is_none() {
             removals.push(
-                removals::list(tx, &session.tenant, snapshot_id, Remnant::Snapshot { store_id })
+                cleanup::schedule(tx, &session.tenant, snapshot_id, Remnant::Snapshot { store_id })
                     .await?,
             );
         }

@@ -1,4 +1,6 @@
-//! Agents and environments: named, versioned, and never changed in place.
+//! Agents, environments and packs.
+//!
+//! Each is saved under a name. A save adds a version and never changes an existing one.
 
 use std::marker::PhantomData;
 
@@ -10,16 +12,18 @@ use sqlx::{Any, Executor};
 use super::{Database, Error, Result, Store, decode, tenants};
 use crate::ids::Tenant;
 
+/// A kind of resource that is stored as numbered versions under a name.
 pub trait Definition: prost::Message + Clone + Default + PartialEq + 'static {
+    /// The value of the `kind` column.
     const KIND: &str;
     fn handle(store: &Store) -> &Definitions<Self>;
     fn name(&self) -> &str;
     fn version(&self) -> i32;
-    /// The same content with other output-only fields.
+    /// Returns the same content with the output-only fields replaced.
     fn stamped(self, version: i32, update_time: Option<Timestamp>) -> Self;
 }
 
-/// What the agent `default` is until a tenant saves its own.
+/// The agent `default`, until a tenant saves its own.
 pub fn default_agent() -> Agent {
     Agent {
         agent_id: crate::ids::DEFAULT.into(),
@@ -89,11 +93,11 @@ impl Definition for Pack {
     }
 }
 
-/// What a save expects to find.
+/// The latest version that a save expects to find. Any other is a conflict.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Save {
     OverAnything,
-    /// 0 for no version at all.
+    /// 0 means that the name must be unused.
     OverVersion(i32),
 }
 
@@ -116,7 +120,9 @@ impl<D: Definition> Definitions<D> {
             let latest: Option<D> = find(&mut *tx, &tenant, definition.name(), 0).await?;
             let version = latest.as_ref().map_or(0, D::version);
             let content = definition.stamped(0, None);
-            if let Some(latest) = latest.filter(|latest| latest.clone().stamped(0, None) == content) {
+            if let Some(latest) = latest
+                && latest.clone().stamped(0, None) == content
+            {
                 return Ok(latest);
             }
             if ![Save::OverAnything, Save::OverVersion(version)].contains(&save) {
@@ -135,7 +141,7 @@ impl<D: Definition> Definitions<D> {
         find(self.db.reader(), tenant, name, version).await
     }
 
-    /// The latest version of each, by name.
+    /// Lists the latest version of each definition, sorted by name.
     pub async fn list(&self, tenant: &Tenant, after: &str, limit: usize) -> Result<Vec<D>> {
         let bodies: Vec<Vec<u8>> = sqlx::query_scalar(
             "SELECT body FROM definitions AS listed WHERE tenant = $1 AND kind = $2 AND name > $3 AND version = (
@@ -146,9 +152,10 @@ impl<D: Definition> Definitions<D> {
         bodies.into_iter().map(decode).collect()
     }
 
-    /// Whether there was anything to delete.
+    /// Deletes every version. Returns whether there was one.
     pub async fn delete(&self, tenant: &Tenant, name: &str) -> Result<bool> {
-        let (tenant, name) = (tenant.clone(), name.to_owned());
+        let tenant = tenant.clone();
+        let name = name.to_owned();
         self.db
             .delete(move |tx| {
                 Box::pin(async move {

@@ -7,7 +7,7 @@ use berth_api::v1::{Agent, Environment, Pack};
 use super::{
     ApiKeys, Blobs, Bus, Checkpoints, Cleanup, Database, Definition, Definitions, Inbox, Leases,
     Log, Maintenance, MaskingKeys, Memories, Sessions, SkillCandidates, Skills, Sweeps, Tenants,
-    Turns, Vaults, relay,
+    Turns, Vaults, bus,
 };
 
 /// All of the store's handles. Code that needs only one or two should take those instead.
@@ -43,7 +43,7 @@ struct Handles {
 
 impl Store {
     pub fn new(db: Database) -> Self {
-        let bus = relay::connect(&db);
+        let bus = bus::connect(&db);
         let log = Log { db: db.clone(), bus: bus.clone() };
         let memories = Memories { db: db.clone() };
         let sessions = Sessions {

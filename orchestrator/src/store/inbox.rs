@@ -1,4 +1,7 @@
-//! A session's inbox: commands on their way to its lease holder, and what became of each.
+//! A session's inbox: the commands that wait for its driver, and what became of each.
+//!
+//! Any replica may add a command. Commands are read in the order in which they were stored, and one
+//! that is sent again under the same request id is stored only once. The inbox is bounded.
 
 use std::sync::Arc;
 
@@ -17,25 +20,27 @@ const READ_BATCH: i64 = 32;
 const MESSAGE: &str = "message";
 const CLOSE: &str = "close";
 
-/// Names one command in one inbox.
+/// Identifies one command in one session's inbox.
 #[derive(Clone, Debug)]
 pub struct Ticket {
     pub session: SessionKey,
     kind: &'static str,
     pub request_id: String,
-    /// Stored with the command, to tell a repeat from another request. Empty for none.
+    /// Stored with the command, to tell a retry from a different request with the same id. May be
+    /// empty.
     pub fingerprint: String,
 }
 
+/// What has happened to a stored command so far.
 #[derive(Debug, PartialEq)]
 pub struct Receipt {
-    /// The head of the log when the holder took the command, if it has.
+    /// The head of the log when the driver took the command. `None` until then.
     pub taken_at: Option<i64>,
     pub rejection: Option<Rejection>,
     pub message_state: MessageState,
     /// The turn that a message was delivered in, or that was running for any other command.
     pub turn: i32,
-    /// That of the first ticket with this id.
+    /// The fingerprint of the first ticket that had this request id.
     pub fingerprint: String,
 }
 
@@ -63,13 +68,14 @@ pub struct Inbox {
 }
 
 impl Inbox {
-    /// Stores a command, unless its ticket is there already.
+    /// Stores a command, unless one with the same ticket is already stored.
     pub async fn enqueue(&self, ticket: &Ticket, command: &Command) -> Result<()> {
         let mut bytes = Vec::new();
         command.encode(&mut bytes);
         let Ticket { session, kind, request_id, fingerprint } = ticket.clone();
-        let is_held = self.db.write(move |tx| Box::pin(async move {
-            // Writing the session's row locks it, which orders this with its holder's commits.
+        let is_leased = self.db.write(move |tx| Box::pin(async move {
+            // The no-op update locks the session's row, which orders this with the driver's
+            // commits.
             let row = sqlx::query_as("UPDATE sessions SET inbox_head = inbox_head WHERE id = $1 RETURNING inbox_head, inbox_done, state, owner, min_reader");
             let (head, done, session_state, owner, min_reader): (i64, i64, i64, String, i64) =
                 row.bind(&*session.id).fetch_optional(&mut *tx).await?.ok_or(Error::NoSession)?;
@@ -89,8 +95,9 @@ impl Inbox {
             }
             sqlx::query("UPDATE sessions SET inbox_head = inbox_head + 1 WHERE id = $1").bind(&*session.id).execute(&mut *tx).await?;
             if min_reader < READER {
-                // A claim raises it, so any holder is an older version, which could misread the
-                // command. It loses the lease, and a replica that can read the command takes over.
+                // A claim raises `min_reader`, so any replica with the lease is an older version,
+                // which could misread the command. Revoke the lease so that a newer replica takes
+                // over.
                 sqlx::query("UPDATE sessions SET min_reader = $2, owner = '', epoch = epoch + 1 WHERE id = $1")
                     .bind(&*session.id).bind(READER).execute(&mut *tx).await?;
             }
@@ -99,13 +106,14 @@ impl Inbox {
             }
             Ok(!owner.is_empty())
         })).await?;
-        if is_held {
+        if is_leased {
             self.bus.enqueued(&ticket.session.id);
         }
         Ok(())
     }
 
-    /// The next few commands that the holder has not taken, with their positions.
+    /// Returns the next batch of commands that the driver has not taken, with their positions. If
+    /// there are none, it fails with [`Error::Fenced`] when the lease is lost.
     pub async fn unread(&self, lease: &Lease) -> Result<Vec<(i64, Command)>> {
         let rows: Vec<(i64, Vec<u8>)> =
             sqlx::query_as("SELECT position, command FROM inbox WHERE session_id = $1 AND position > $2 ORDER BY position LIMIT $3")
@@ -119,7 +127,7 @@ impl Inbox {
         rows.into_iter().map(|(position, bytes)| Ok((position, decode(bytes)?))).collect()
     }
 
-    /// `None` if there is no such command, or no such session any more.
+    /// Returns `None` if there is no such command, or the session was deleted.
     pub async fn receipt(&self, ticket: &Ticket) -> Result<Option<Receipt>> {
         let row: Option<(i64, i64, i64, i64, String)> = sqlx::query_as(
             "SELECT taken_at, rejection, message_state, turn, fingerprint FROM inbox WHERE session_id = $1 AND kind = $2 AND request_id = $3",
@@ -134,7 +142,7 @@ impl Inbox {
         }))
     }
 
-    /// The messages that the model has not seen, with their positions.
+    /// Lists the messages that the model has not seen yet, with their positions.
     pub async fn pending_messages(
         &self,
         id: &SessionId,
@@ -155,7 +163,7 @@ impl Inbox {
     }
 }
 
-/// A message that is acknowledged must not be refused later, so it is refused here if it would be.
+/// Refuses a message that the session could not accept. Once acknowledged, it must not be refused.
 async fn check_message(
     tx: &mut AnyConnection,
     session: &SessionKey,
@@ -201,7 +209,8 @@ pub(super) async fn mark_taken(
     Ok(())
 }
 
-/// Records a message's fate. Its text is in the log by then, so this copy goes.
+/// Records that a message was delivered or dropped. Its text is in the log by then, so the inbox's
+/// copy is cleared.
 pub(super) async fn project(tx: &mut AnyConnection, id: &SessionId, kind: &Kind) -> Result<()> {
     let (request_id, state, turn) = match kind {
         Kind::TurnStarted(started) => (&started.request_id, MessageState::Delivered, started.turn),

@@ -1,9 +1,12 @@
-//! Who drives a session. A lease lasts as long as its replica's heartbeat, and its epoch fences
-//! every earlier holder.
+//! Leases, which decide the replica that drives each session.
+//!
+//! A lease is valid for as long as its replica's heartbeat, by the database's clock. Each claim
+//! raises the session's epoch, and a commit under an earlier epoch fails, so at most one replica
+//! can write to a session.
 
 use std::time::Duration;
 
-use super::log::Standing;
+use super::log::IndexedColumns;
 use super::{Database, READER, Result};
 use crate::ids::{ReplicaId, SessionId, SessionKey};
 
@@ -11,10 +14,10 @@ use crate::ids::{ReplicaId, SessionId, SessionKey};
 pub struct Lease {
     pub session: SessionKey,
     pub epoch: i64,
-    /// The last command taken from the inbox.
+    /// The position of the last command taken from the inbox.
     pub inbox_done: i64,
-    /// As of the holder's last commit.
-    pub(super) standing: Option<Standing>,
+    /// What the last commit under this lease wrote to the indexed columns.
+    pub(super) indexed: Option<IndexedColumns>,
 }
 
 #[derive(Clone)]
@@ -62,7 +65,8 @@ impl Leases {
             .await
     }
 
-    /// Sessions with work and no live holder, and the replica's own that have unread commands.
+    /// Lists the sessions that have work but no valid lease, and this replica's sessions that have
+    /// unread commands.
     pub async fn sessions_with_work(
         &self,
         replica: &ReplicaId,
@@ -82,7 +86,8 @@ impl Leases {
         Ok(ids.into_iter().map(SessionId::from).collect())
     }
 
-    /// The busy sessions that the replica holds. A claim whose answer was lost may be among them.
+    /// Lists the sessions with work that are leased to the replica, including any whose claim
+    /// succeeded without the reply arriving.
     pub async fn held_by(&self, replica: &ReplicaId) -> Result<Vec<SessionId>> {
         let held = sqlx::query_scalar(
             "SELECT id FROM sessions WHERE (busy = 1 OR inbox_head > inbox_done) AND owner = $1",
@@ -91,13 +96,15 @@ impl Leases {
         Ok(ids.into_iter().map(SessionId::from).collect())
     }
 
-    /// `None` if the session has no work, or another live replica holds it. A replica whose own
-    /// heartbeat has lapsed takes no new session, since anyone could take it back.
+    /// Takes the session's lease. Returns `None` if the session has no work, or is leased to
+    /// another live replica. A replica whose heartbeat has expired gets no new lease, since any
+    /// other could take it at once.
     pub async fn claim(&self, id: &SessionId, replica: &ReplicaId) -> Result<Option<Lease>> {
-        let (id, replica) = (id.clone(), replica.clone());
-        // Epochs follow the clock, so that a database restored from a backup still outranks the
-        // epochs that sandboxes remember. A holder waits for its own row rather than skip it, since
-        // nobody else would come for that session.
+        let id = id.clone();
+        let replica = replica.clone();
+        // Epochs follow the clock, so that after a restore from backup they still exceed the epochs
+        // that sandboxes remember. The current owner waits for a locked row rather than skipping
+        // it, since no other replica would claim that session.
         let sql = self.db.sql(
             "UPDATE sessions SET owner = $2, min_reader = $3, epoch = CASE WHEN epoch < {now} THEN {now} ELSE epoch + 1 END
              WHERE id = $1 AND (busy = 1 OR inbox_head > inbox_done) AND min_reader <= $3 AND (owner = $2 OR id IN (
@@ -118,7 +125,7 @@ impl Leases {
                         session: SessionKey { id, tenant: tenant.into(), name: name.into() },
                         epoch,
                         inbox_done,
-                        standing: None,
+                        indexed: None,
                     }))
                 })
             })

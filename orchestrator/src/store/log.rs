@@ -1,4 +1,7 @@
-//! The event log: appended to by the lease holder, read by anyone, never rewritten.
+//! Each session's event log.
+//!
+//! Only the replica with the lease appends, and only at the head that it expects. Events are never
+//! changed. Reading fails on an event from a newer version rather than skipping it.
 
 use std::sync::Arc;
 
@@ -9,27 +12,28 @@ use futures::TryStreamExt;
 use prost::Message;
 use sqlx::{AnyConnection, AssertSqlSafe};
 
-use super::database::in_time;
+use super::database::with_timeout;
 use super::{
     Bus, Database, Error, Lease, READER, Removal, Result, Retention, check_reader, checkpoints,
-    decode, inbox, removals, turns,
+    cleanup, decode, inbox, turns,
 };
 use crate::ids::{SessionId, SessionKey};
 
 /// A page stops after this many bytes, to stay under the 4 MiB that gRPC clients accept.
 const PAGE_BYTES: i64 = 3 << 20;
-/// Each count is a prepared statement of its own, so there are few.
-const EVENTS_AT_ONCE: usize = 8;
+/// The most rows in one INSERT. Each row count needs its own prepared statement, so this is small.
+const EVENTS_PER_INSERT: usize = 8;
 /// Keeps each statement of a replay short, however long the log is.
-const EVENTS_A_REPLAY_QUERY: i64 = 1_024;
+const EVENTS_PER_REPLAY_QUERY: i64 = 1_024;
 
+/// What a driver writes in one transaction.
 pub struct Commit {
     pub events: Arc<[Event]>,
     pub taken: Vec<Taken>,
-    /// The session after `events`.
+    /// The session's summary after `events`.
     pub summary: Session,
     pub busy: bool,
-    /// Give the lease up even though the session has work.
+    /// Whether to release the lease even though the session has work.
     pub hand_over: bool,
     pub retention: Retention,
 }
@@ -43,9 +47,9 @@ pub struct Taken {
     pub rejection: Option<Rejection>,
 }
 
-/// What a busy session is indexed by.
+/// The values that a busy session's indexed columns come from. See [`update_head`].
 #[derive(Clone, Debug, PartialEq)]
-pub(super) struct Standing {
+pub(super) struct IndexedColumns {
     state: i32,
     sandbox: Option<SessionSandbox>,
     inbox_done: i64,
@@ -53,10 +57,10 @@ pub(super) struct Standing {
 
 #[derive(Debug, PartialEq)]
 pub struct Committed {
-    /// Whether the lease was given up: an idle session with an empty inbox holds none.
+    /// Whether the lease was released, as it is when the session is idle and its inbox is empty.
     pub released: bool,
     pub has_commands: bool,
-    /// The sandboxes and snapshots that the events let go of.
+    /// The sandboxes and snapshots that these events left unused.
     pub removals: Vec<Removal>,
 }
 
@@ -67,7 +71,8 @@ pub struct Log {
 }
 
 impl Log {
-    /// Appends events and marks commands as taken, all or nothing, if the lease is still good.
+    /// Atomically appends events and marks commands as taken. Fails with [`Error::Fenced`] if the
+    /// lease is lost or the log's head has moved.
     pub async fn commit(&self, lease: &mut Lease, commit: Commit) -> Result<Committed> {
         lease.inbox_done = commit.taken.last().map_or(lease.inbox_done, |taken| taken.position);
         let head = commit.summary.last_sequence;
@@ -77,43 +82,15 @@ impl Log {
             || !commit.taken.is_empty()
             || commit.summary.state() != SessionState::Running;
         let held = lease.clone();
-        let standing = (commit.busy && !commit.hand_over).then(|| Standing {
+        let indexed = (commit.busy && !commit.hand_over).then(|| IndexedColumns {
             state: commit.summary.state,
             sandbox: commit.summary.sandbox.clone(),
             inbox_done: lease.inbox_done,
         });
-        let is_unmoved = standing.is_some() && lease.standing.take() == standing;
-        let committed = self
-            .db
-            .write(move |tx| {
-                Box::pin(async move {
-                    let mut committed = match is_unmoved {
-                        true => advance(tx, &held, &commit).await?,
-                        false => fence(tx, &held, &commit).await?,
-                    };
-                    insert(tx, &held.session, &commit.events).await?;
-                    for taken in &commit.taken {
-                        inbox::mark_taken(tx, &held.session.id, taken).await?;
-                    }
-                    for (sequence, kind) in commit
-                        .events
-                        .iter()
-                        .filter_map(|event| Some((event.sequence, event.kind.as_ref()?)))
-                    {
-                        inbox::project(tx, &held.session.id, kind).await?;
-                        let (session, gone) = (&held.session, &mut committed.removals);
-                        gone.extend(removals::project(tx, &session.tenant, kind).await?);
-                        gone.extend(
-                            checkpoints::project(tx, session, sequence, kind, commit.retention)
-                                .await?,
-                        );
-                        turns::project(tx, &held.session, sequence, kind).await?;
-                    }
-                    Ok(committed)
-                })
-            })
-            .await?;
-        lease.standing = standing;
+        let same_indexes = indexed.is_some() && lease.indexed.take() == indexed;
+        let write = self.db.write(move |tx| Box::pin(append(tx, held, commit, same_indexes)));
+        let committed = write.await?;
+        lease.indexed = indexed;
         self.bus.committed(&lease.session.id, head, settled);
         if ends_turn {
             self.bus.turn_ended(&lease.session.tenant);
@@ -121,7 +98,7 @@ impl Log {
         Ok(committed)
     }
 
-    /// The events after a sequence: at most `limit`, and fewer if they are large.
+    /// Returns up to `limit` events after a sequence number, and fewer if they are large.
     pub async fn events(&self, id: &SessionId, after: i64, limit: usize) -> Result<Vec<Event>> {
         let rows: Vec<(Vec<u8>, i64)> = sqlx::query_as(
             "SELECT body, (SELECT min_reader FROM sessions WHERE id = $1) FROM events
@@ -138,7 +115,7 @@ impl Log {
         .bind(PAGE_BYTES)
         .fetch_all(self.db.reader())
         .await?;
-        rows.into_iter().map(read).collect()
+        rows.into_iter().map(decode_event).collect()
     }
 
     /// The first event of a session, which holds its config.
@@ -149,7 +126,7 @@ impl Log {
         }
     }
 
-    /// Passes every event after a sequence to `apply`.
+    /// Passes every event after a sequence number to `apply`, in order.
     pub async fn replay(
         &self,
         id: &SessionId,
@@ -157,8 +134,8 @@ impl Log {
         mut apply: impl FnMut(&Event) + Send,
     ) -> Result<()> {
         loop {
-            let end = after.saturating_add(EVENTS_A_REPLAY_QUERY);
-            // Streamed, so memory needs no bound in bytes, and reading overlaps with applying.
+            let end = after.saturating_add(EVENTS_PER_REPLAY_QUERY);
+            // Rows are streamed, so memory use is small and reading overlaps with applying.
             let mut rows = sqlx::query_as(
                 "SELECT body, (SELECT min_reader FROM sessions WHERE id = $1) FROM events
                  WHERE session_id = $1 AND sequence > $2 AND sequence <= $3 ORDER BY sequence",
@@ -167,8 +144,8 @@ impl Log {
             .bind(after)
             .bind(end)
             .fetch(&self.db.pool);
-            while let Some(row) = in_time(rows.try_next()).await? {
-                let event = read(row)?;
+            while let Some(row) = with_timeout(rows.try_next()).await? {
+                let event = decode_event(row)?;
                 after = event.sequence;
                 apply(&event);
             }
@@ -179,15 +156,49 @@ impl Log {
     }
 }
 
-/// Takes an event's body and its session's `min_reader`. Decoding drops what this version does not
-/// know, so such an event is refused rather than passed on with parts missing.
-fn read((body, min_reader): (Vec<u8>, i64)) -> Result<Event> {
+/// The transaction of [`Log::commit`].
+async fn append(
+    tx: &mut AnyConnection,
+    lease: Lease,
+    commit: Commit,
+    same_indexes: bool,
+) -> Result<Committed> {
+    let mut committed = if same_indexes {
+        update_head(tx, &lease, &commit).await?
+    } else {
+        update_session(tx, &lease, &commit).await?
+    };
+    let session = &lease.session;
+    insert(tx, session, &commit.events).await?;
+    for taken in &commit.taken {
+        inbox::mark_taken(tx, &session.id, taken).await?;
+    }
+    for event in commit.events.iter() {
+        let Some(kind) = &event.kind else { continue };
+        inbox::project(tx, &session.id, kind).await?;
+        let sandbox = cleanup::project(tx, &session.tenant, kind).await?;
+        let snapshots =
+            checkpoints::project(tx, session, event.sequence, kind, commit.retention).await?;
+        committed.removals.extend(sandbox.into_iter().chain(snapshots));
+        turns::project(tx, session, event.sequence, kind).await?;
+    }
+    Ok(committed)
+}
+
+/// Decodes an event, given its body and its session's `min_reader`. Decoding drops unknown fields,
+/// so an event from a newer version is refused rather than returned with parts missing.
+fn decode_event((body, min_reader): (Vec<u8>, i64)) -> Result<Event> {
     check_reader(min_reader)?;
     let event: Event = decode(body)?;
     if event.kind.is_none() { Err(Error::TooNew) } else { Ok(event) }
 }
 
-async fn fence(tx: &mut AnyConnection, lease: &Lease, commit: &Commit) -> Result<Committed> {
+/// Checks the lease and the head, and updates the session's whole row.
+async fn update_session(
+    tx: &mut AnyConnection,
+    lease: &Lease,
+    commit: &Commit,
+) -> Result<Committed> {
     let Commit { events, summary, busy, hand_over, .. } = commit;
     let sandbox = summary.sandbox.clone().unwrap_or_default();
     let row = sqlx::query_as(
@@ -208,9 +219,9 @@ async fn fence(tx: &mut AnyConnection, lease: &Lease, commit: &Commit) -> Result
     })
 }
 
-/// [`fence`] for a step that changes no index, which spares most of a commit's writes. `active_at`
-/// may lag, since nothing is parked or expired while it is busy.
-async fn advance(tx: &mut AnyConnection, lease: &Lease, commit: &Commit) -> Result<Committed> {
+/// Like [`update_session`], for a commit that changes no indexed column, which avoids most of its writes.
+/// `active_at` may fall behind, which is safe because a busy session is never parked or expired.
+async fn update_head(tx: &mut AnyConnection, lease: &Lease, commit: &Commit) -> Result<Committed> {
     let Commit { events, summary, .. } = commit;
     let row = sqlx::query_scalar(
         "UPDATE sessions SET head = $4, summary = $5, min_reader = $6
@@ -231,7 +242,7 @@ pub(super) async fn insert(
     session: &SessionKey,
     events: &[Event],
 ) -> Result<()> {
-    for batch in events.chunks(EVENTS_AT_ONCE) {
+    for batch in events.chunks(EVENTS_PER_INSERT) {
         let row =
             |n: usize| format!("($1, $2, ${}, ${}, ${}, ${}, ${})", n, n + 1, n + 2, n + 3, n + 4);
         let rows = Vec::from_iter((3..).step_by(5).take(batch.len()).map(row)).join(", ");
@@ -240,7 +251,8 @@ pub(super) async fn insert(
         );
         let mut query = sqlx::query(AssertSqlSafe(sql)).bind(&*session.id).bind(&*session.tenant);
         for event in batch {
-            let (body, time) = (event.encode_to_vec(), Time::from(event.time.unwrap_or_default()));
+            let body = event.encode_to_vec();
+            let time = Time::from(event.time.unwrap_or_default());
             query = query.bind(event.sequence).bind(kind_number(event, &body)).bind(time.0);
             query = query.bind(body.len() as i64).bind(body);
         }

@@ -1,4 +1,6 @@
-//! The keys that masking uses. They come and go sealed, like a vault's values.
+//! The keys that tag secret placeholders and encrypt masked calls, one for each generation.
+//!
+//! The caller encrypts a key with the vault key, if the server has one, before storing it.
 
 use super::{Database, Result};
 
@@ -15,7 +17,7 @@ pub struct MaskingKeys {
 }
 
 impl MaskingKeys {
-    /// Oldest first.
+    /// Lists every key, oldest first.
     pub async fn list(&self) -> Result<Vec<StoredMaskingKey>> {
         let select = "SELECT generation, key_id, sealed FROM masking_keys ORDER BY generation";
         let rows: Vec<(i64, String, Vec<u8>)> =
@@ -31,6 +33,7 @@ impl MaskingKeys {
         self.write_masking_key(insert, key).await
     }
 
+    /// Replaces the stored form of a generation's key.
     pub async fn reseal(&self, key: StoredMaskingKey) -> Result<()> {
         let update = "UPDATE masking_keys SET key_id = $2, sealed = $3 WHERE generation = $1";
         self.write_masking_key(update, key).await

@@ -1,61 +1,56 @@
-//! Everything that must survive a crash, in SQLite or PostgreSQL, through one set of SQL.
+//! Everything that must survive a crash, in SQLite or PostgreSQL.
 //!
-//! Any replica may add to a session's inbox. Only its lease holder appends to its log, fenced by
-//! epoch and head. All other rows about a session are derived from its events in the same
-//! transaction.
+//! [`Store`] hands out small handles, such as [`Log`], [`Inbox`] and [`Vaults`]. Each covers one
+//! subject and is cheap to clone. Both databases run the same SQL, except where [`Database`] and
+//! the memory search say otherwise.
+//!
+//! A write that returns `Ok` is durable. Any replica may add to a session's inbox, but only the
+//! replica with the session's lease appends to its log. The rows that are derived from events
+//! (turns, checkpoints, pending removals) are written in the same transaction as those events.
 
-pub mod backup;
+mod api_keys;
 mod blobs;
 mod bus;
 pub mod candidates;
 mod checkpoints;
+mod cleanup;
 mod database;
 mod definitions;
-mod deletion;
-mod erasing;
-mod forks;
 mod forward;
 mod handles;
 mod inbox;
-mod keys;
 mod leases;
 mod log;
 mod maintenance;
 mod masking_keys;
 pub mod memories;
-mod reader;
-mod relay;
-mod removals;
 mod sessions;
 mod skills;
-mod sqlite;
 mod sweeps;
 mod tenants;
 mod turns;
-mod unclaimed;
 mod vaults;
-mod writer;
 
 #[cfg(test)]
 mod tests;
 
 use std::sync::Arc;
 
+pub use self::api_keys::{ApiKey, ApiKeys, Role};
 pub use self::blobs::Blobs;
 pub use self::bus::{Bus, Subscription, Update};
 pub use self::candidates::SkillCandidates;
 pub use self::checkpoints::{Checkpoints, Retention};
-pub use self::database::Database;
+pub use self::cleanup::{Cleanup, Remnant, Removal};
+pub use self::database::{Database, backup};
 pub use self::definitions::{Definition, Definitions, Save, default_agent};
 pub use self::handles::Store;
 pub use self::inbox::{Inbox, Receipt, Ticket};
-pub use self::keys::{ApiKey, ApiKeys, Role};
 pub use self::leases::{Lease, Leases};
 pub use self::log::{Commit, Committed, Log, Taken};
 pub use self::maintenance::Maintenance;
 pub use self::masking_keys::{MaskingKeys, StoredMaskingKey};
 pub use self::memories::Memories;
-pub use self::removals::{Cleanup, Remnant, Removal};
 pub use self::sessions::{SessionFilter, Sessions, StoredSession};
 pub use self::skills::{NewSkill, SkillContents, Skills};
 pub use self::sweeps::{Sweep, Sweeps};
@@ -65,7 +60,7 @@ pub use self::vaults::{Label, Sealed, Vaults};
 
 /// The newest format of events and commands that this build understands. Raise it when an older
 /// replica would misread what this one writes. Every write to a session raises the session's
-/// `min_reader` to it, and a replica leaves alone a session whose `min_reader` is above its own.
+/// `min_reader` to it, and a replica never runs a session whose `min_reader` is above its own.
 const READER: i64 = 2;
 /// The `min_reader` of a deleted session whose rows are still being removed.
 const DELETED: i64 = i64::MAX;
@@ -109,6 +104,7 @@ impl From<sqlx::Error> for Error {
 
 pub type Result<T> = std::result::Result<T, Error>;
 
+/// Fails unless this build may read a session with this `min_reader`.
 fn check_reader(min_reader: i64) -> Result<()> {
     match min_reader {
         ..=READER => Ok(()),

@@ -1,4 +1,7 @@
-//! Skills and packs.
+//! The skills that tenants have uploaded or promoted.
+//!
+//! A save adds a version and never changes an existing one. A tenant's skills have a total size
+//! limit.
 
 use berth_api::v1::Skill;
 use berth_machine::Time;
@@ -8,7 +11,7 @@ use sqlx::{Any, AnyConnection, Executor};
 use super::{Database, Error, Result, tenants};
 use crate::ids::Tenant;
 
-/// Over all versions of a tenant's skills.
+/// The limit on all versions of all of a tenant's skills together.
 const MAX_SKILL_BYTES: i64 = 4 << 30;
 
 /// A version of a skill, checked and ready to be saved.
@@ -56,7 +59,8 @@ impl Skills {
         find(self.db.reader(), tenant, name, version).await
     }
 
-    /// `None` once the skill is deleted, even if another has since taken its name and version.
+    /// Returns `None` once the skill is deleted, even if another has since taken its name and
+    /// version.
     pub async fn contents(&self, tenant: &Tenant, skill: &Skill) -> Result<Option<SkillContents>> {
         let row: Option<(String, String)> = sqlx::query_as(
             "SELECT instructions, files FROM skills WHERE tenant = $1 AND name = $2 AND version = $3 AND updated_at = $4",
@@ -69,7 +73,7 @@ impl Skills {
         }))
     }
 
-    /// `None` as for [`Self::contents`].
+    /// Returns `None` in the same cases as [`Self::contents`].
     pub async fn tar(&self, tenant: &Tenant, skill: &Skill) -> Result<Option<Bytes>> {
         let tar: Option<Vec<u8>> = sqlx::query_scalar(
             "SELECT tar FROM skills WHERE tenant = $1 AND name = $2 AND version = $3 AND updated_at = $4",
@@ -79,7 +83,7 @@ impl Skills {
         Ok(tar.map(Bytes::from))
     }
 
-    /// The latest version of each, by name.
+    /// Lists the latest version of each skill, sorted by name.
     pub async fn list(&self, tenant: &Tenant, after: &str, limit: usize) -> Result<Vec<Skill>> {
         let rows = sqlx::query_as(
             "SELECT name, version, description, updated_at FROM skills AS listed WHERE tenant = $1 AND name > $2 AND version = (
@@ -90,12 +94,13 @@ impl Skills {
         Ok(rows.into_iter().map(skill).collect())
     }
 
-    /// Whether there was anything to delete. A version can be large, so they go one at a time, and
-    /// the latest last.
+    /// Deletes every version, and returns whether there was one. A version can be large, so each
+    /// has its own transaction, oldest first.
     pub async fn delete(&self, tenant: &Tenant, name: &str) -> Result<bool> {
         let mut existed = false;
         loop {
-            let (tenant, name) = (tenant.clone(), name.to_owned());
+            let tenant = tenant.clone();
+            let name = name.to_owned();
             let deleted = self.db.delete_part(move |tx| Box::pin(async move {
                 tenants::lock(tx, &tenant).await?;
                 let delete = sqlx::query(
@@ -137,8 +142,8 @@ pub(super) async fn find(
     Ok(row.bind(&**tenant).bind(name).bind(i64::from(version)).fetch_optional(db).await?.map(skill))
 }
 
-/// Whether that version has exactly the new's files.
-pub(super) async fn holds(
+/// Returns whether the saved version `skill` has exactly the files of `new`.
+pub(super) async fn has_same_files(
     tx: &mut AnyConnection,
     tenant: &Tenant,
     skill: &Skill,
@@ -149,7 +154,7 @@ pub(super) async fn holds(
     Ok(row.fetch_optional(tx).await?.is_some())
 }
 
-/// The caller holds the tenant's lock.
+/// Like [`Skills::save`], in the caller's transaction, which must have locked the tenant.
 pub(super) async fn save(
     tx: &mut AnyConnection,
     tenant: &Tenant,
@@ -157,7 +162,7 @@ pub(super) async fn save(
     now: Time,
 ) -> Result<Skill> {
     let version = match find(&mut *tx, tenant, &new.name, 0).await? {
-        Some(latest) if holds(tx, tenant, &latest, new).await? => return Ok(latest),
+        Some(latest) if has_same_files(tx, tenant, &latest, new).await? => return Ok(latest),
         Some(latest) => i64::from(latest.version) + 1,
         None => 1,
     };

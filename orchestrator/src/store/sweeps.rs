@@ -1,5 +1,7 @@
-//! What the sweeper looks for. Each query walks an index of the sessions that match, so a sweep
-//! costs nothing for those that are merely stored.
+//! Finds the sessions that the sweeper should park, checkpoint, expire or move.
+//!
+//! Each query uses an index of only the matching sessions, so its cost does not grow with the
+//! number of stored sessions.
 
 use berth_machine::Time;
 
@@ -8,21 +10,14 @@ use crate::ids::SessionKey;
 
 #[derive(Clone, Debug)]
 pub enum Sweep {
-    /// On one node, or on all.
-    Park {
-        idle_since: Time,
-        node: Option<String>,
-    },
-    /// Those whose failed checkpoint is due to be tried again.
-    Save {
-        now: Time,
-    },
-    Expire {
-        idle_since: Time,
-    },
-    Move {
-        node: String,
-    },
+    /// Idle sessions whose sandbox is running, on one node or on any.
+    Park { idle_since: Time, node: Option<String> },
+    /// Sessions whose failed checkpoint is due to be retried.
+    Save { now: Time },
+    /// Open sessions that have been idle since then.
+    Expire { idle_since: Time },
+    /// Sessions whose sandbox is on the node.
+    Move { node: String },
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -38,7 +33,8 @@ pub struct Sweeps {
 }
 
 impl Sweeps {
-    /// The next batch, longest idle first. It is only a guess: each session decides for itself.
+    /// Returns the next batch, longest idle first. The result may be stale, so each session checks
+    /// the condition again when it gets the command.
     pub async fn candidates(
         &self,
         sweep: &Sweep,

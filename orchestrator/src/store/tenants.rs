@@ -1,4 +1,7 @@
-//! Tenants and their quotas. A tenant needs no creating: its row appears when first written.
+//! Tenants and their quotas.
+//!
+//! A tenant's row is created by the first write that needs it. Quotas are checked under that row's
+//! lock, so concurrent requests cannot exceed them.
 
 use sqlx::AnyConnection;
 
@@ -41,6 +44,7 @@ impl Tenants {
         Ok(rows.into_iter().map(tenant).collect())
     }
 
+    /// The tenant's rate limit, or 0 for none.
     pub async fn requests_per_second(&self, tenant: &Tenant) -> Result<i64> {
         let rate = sqlx::query_scalar("SELECT requests_per_second FROM tenants WHERE name = $1")
             .bind(&**tenant);
@@ -48,20 +52,20 @@ impl Tenants {
     }
 }
 
-/// Holds the tenant's row until the transaction ends, creating it if need be.
+/// Locks the tenant's row until the transaction ends, creating it if it is missing.
 pub(super) async fn lock(tx: &mut AnyConnection, tenant: &Tenant) -> Result<()> {
     sqlx::query("INSERT INTO tenants (name) VALUES ($1) ON CONFLICT (name) DO UPDATE SET max_sessions = tenants.max_sessions")
         .bind(&**tenant).execute(tx).await?;
     Ok(())
 }
 
-/// Fails if the session that this transaction added is one too many.
+/// Fails if the session that this transaction added exceeds the tenant's quota.
 pub(super) async fn check_sessions(tx: &mut AnyConnection, tenant: &Tenant) -> Result<()> {
     let limit = "UPDATE tenants SET max_sessions = max_sessions WHERE name = $1 AND max_sessions > 0 RETURNING max_sessions";
     check(tx, tenant, limit, "SELECT COUNT(*) FROM sessions WHERE tenant = $1", "sessions").await
 }
 
-/// Fails if the session that this transaction gave work to is one too many.
+/// Fails if the session that this transaction gave work to exceeds the quota of running sessions.
 pub(super) async fn check_running(tx: &mut AnyConnection, tenant: &Tenant) -> Result<()> {
     let limit = "UPDATE tenants SET max_sessions = max_sessions WHERE name = $1 AND max_running_sessions > 0 RETURNING max_running_sessions";
     let count = "SELECT COUNT(*) FROM sessions WHERE tenant = $1 AND (busy = 1 OR inbox_head > inbox_done)
@@ -69,7 +73,7 @@ pub(super) async fn check_running(tx: &mut AnyConnection, tenant: &Tenant) -> Re
     check(tx, tenant, limit, count, "running sessions").await
 }
 
-/// `limit` is an update so that it locks the row, and only of a tenant that has the quota.
+/// `limit` is a no-op UPDATE that returns the quota, so it locks the row only if a quota is set.
 async fn check(
     tx: &mut AnyConnection,
     tenant: &Tenant,

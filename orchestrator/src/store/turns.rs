@@ -1,4 +1,6 @@
-//! Finished turns, by session and in one order for each tenant.
+//! An index of finished turns, by session and by tenant.
+//!
+//! A tenant's turns have positions in commit order, so a reader that follows them misses none.
 
 use berth_api::v1::event::Kind;
 use berth_api::v1::{Event, TurnResult};
@@ -22,7 +24,7 @@ pub struct Turns {
 }
 
 impl Turns {
-    /// `None` until the turn has ended.
+    /// Returns `None` until the turn has ended.
     pub async fn result(&self, id: &SessionId, turn: i32) -> Result<Option<TurnResult>> {
         let body = sqlx::query_scalar(
             "SELECT body FROM turns JOIN events ON events.session_id = turns.session_id AND sequence = end_sequence
@@ -36,7 +38,7 @@ impl Turns {
             .transpose()
     }
 
-    /// The next few turns after a position. No turn ever appears behind one already seen.
+    /// Returns the next page of the tenant's turns after a position.
     pub async fn ended(&self, tenant: &Tenant, after: i64) -> Result<Vec<EndedTurn>> {
         let rows: Vec<(i64, String, Vec<u8>)> = sqlx::query_as(
             "SELECT position, name, body FROM turns JOIN sessions ON sessions.id = turns.session_id
@@ -63,6 +65,7 @@ impl Turns {
     }
 }
 
+/// Indexes the event if it ends a turn. Taking a position locks the tenant's row until the commit.
 pub(super) async fn project(
     tx: &mut AnyConnection,
     session: &SessionKey,

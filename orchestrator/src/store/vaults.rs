@@ -1,4 +1,6 @@
-//! Vaults and their secrets. Values come and go sealed: the store has no key.
+//! Vaults and their secrets, and a record of which secrets each session was given.
+//!
+//! Values are stored and returned encrypted. The store never has the key.
 
 use std::collections::HashMap;
 
@@ -18,10 +20,10 @@ const MAX_VAULT_BYTES: i64 = 128 << 10;
 const COLUMNS: &str = "tenant, vault, name, variable, updated_at, key_id, sealed, repository_host";
 const TABLES: [&str; 2] = ["secrets", "given_secrets"];
 
-/// [`COLUMNS`].
+/// The values of [`COLUMNS`].
 type Row = (String, String, String, i64, i64, String, Vec<u8>, String);
 
-/// All of a secret but its value.
+/// Everything about a secret except its value.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Label {
     pub tenant: Tenant,
@@ -48,7 +50,8 @@ pub struct Vaults {
 impl Vaults {
     /// Does nothing if the vault exists.
     pub async fn create(&self, tenant: &Tenant, name: &str, now: Time) -> Result<()> {
-        let (tenant, name) = (tenant.clone(), name.to_owned());
+        let tenant = tenant.clone();
+        let name = name.to_owned();
         self.db.write(move |tx| Box::pin(async move {
             tenants::lock(tx, &tenant).await?;
             sqlx::query("INSERT INTO vaults (tenant, name, created_at) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING")
@@ -74,7 +77,7 @@ impl Vaults {
         self.with_secrets(tenant, rows).await
     }
 
-    /// `vaults` are neighbours, in order.
+    /// Adds each vault's list of secrets. `vaults` must be a consecutive range, sorted by name.
     async fn with_secrets(
         &self,
         tenant: &Tenant,
@@ -103,13 +106,13 @@ impl Vaults {
         Ok(vaults.into_iter().map(vault).collect())
     }
 
-    /// Whether there was such a vault.
+    /// Returns whether the vault existed.
     pub async fn delete(&self, tenant: &Tenant, name: &str) -> Result<bool> {
         let delete = "DELETE FROM vaults WHERE tenant = $1 AND name = $2";
         self.delete_one(delete, vec![tenant.to_string(), name.into()]).await
     }
 
-    /// Whether there was such a secret.
+    /// Returns whether the secret existed.
     pub async fn delete_secret(&self, tenant: &Tenant, vault: &str, name: &str) -> Result<bool> {
         let delete = "DELETE FROM secrets WHERE tenant = $1 AND vault = $2 AND name = $3";
         self.delete_one(delete, vec![tenant.to_string(), vault.into(), name.into()]).await
@@ -127,7 +130,7 @@ impl Vaults {
             .await
     }
 
-    /// Whether there is such a vault.
+    /// Adds or replaces a secret. Returns false if its vault does not exist.
     pub async fn set_secret(&self, secret: Sealed) -> Result<bool> {
         self.db.replace(move |tx| Box::pin(async move {
             let Label { tenant, vault, .. } = &secret.label;
@@ -158,7 +161,8 @@ impl Vaults {
         self.select("given_secrets WHERE session_id = $1", &[session]).await
     }
 
-    /// Notes them for the session's parents and all their sub-agents too, which may share its sandbox.
+    /// Records that the session's sandbox was given these secrets. The record also covers the
+    /// session's ancestors and all their sub-agents, which may share that sandbox.
     pub async fn give_secrets(&self, session: &SessionId, secrets: Vec<Sealed>) -> Result<()> {
         let session = session.clone();
         self.db.write(move |tx| Box::pin(async move {
@@ -180,7 +184,7 @@ impl Vaults {
         })).await
     }
 
-    /// Every secret that another key than this one has sealed.
+    /// Lists every secret that is encrypted with a key other than `key_id`.
     pub async fn sealed_without(&self, key_id: &str) -> Result<Vec<Sealed>> {
         let mut all = Vec::new();
         for table in TABLES {
@@ -189,7 +193,7 @@ impl Vaults {
         Ok(all)
     }
 
-    /// Swaps each old sealing for its new one, unless the secret has been set meanwhile.
+    /// Replaces each old ciphertext with its new one, unless the secret has been set meanwhile.
     pub async fn reseal(&self, changes: Vec<(Sealed, Sealed)>) -> Result<()> {
         self.db.write(move |tx| Box::pin(async move {
             for (old, new) in &changes {
@@ -211,8 +215,9 @@ impl Vaults {
         let rows: Vec<Row> = query.fetch_all(self.db.reader()).await?;
         let secrets = rows.into_iter().map(
             |(tenant, vault, name, variable, updated_at, key_id, bytes, repository_host)| {
-                let (tenant, variable, update_time) =
-                    (tenant.into(), variable != 0, Time(updated_at));
+                let tenant = tenant.into();
+                let variable = variable != 0;
+                let update_time = Time(updated_at);
                 Sealed {
                     label: Label { tenant, vault, name, variable, repository_host, update_time },
                     key_id,

@@ -1,9 +1,10 @@
-//! Finds the memories that best match a text, with work that does not grow with their number.
+//! Finds the memories that best match a text, in a time that does not grow with their number.
 //!
-//! A memory scores the rarity of each term that it shares with the query, and the newer of two
-//! equals wins. The databases' own ranking reads every match, which for a common word is most of
-//! the scope. So the full-text index only names candidates: the best of all that have a rare term,
-//! and the newest that have the rarest of the common ones.
+//! A memory's score is the sum of the weights of the terms that it shares with the query. Rarer
+//! terms weigh more, and the newer memory wins a tie. The databases' own ranking reads every match,
+//! which for a common word is most of the scope. So the full-text index is used only to pick
+//! candidates: the best of those that have a rare term, and the newest of those that have the least
+//! common of the other terms.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, HashMap};
@@ -17,13 +18,13 @@ use crate::store::{Memories, Result};
 
 const MAX_QUERY_BYTES: usize = 4 << 10;
 const MAX_QUERY_TERMS: usize = 128;
-/// Terms count as rare, from the rarest up, while they have this many matches between them.
+/// Starting from the rarest, terms count as rare until their matches add up to more than this.
 const RARE_MATCHES: i64 = 1_000;
 /// The fewest candidates of each kind that are scored.
 const MIN_CANDIDATES: usize = 25;
-/// How many common terms are looked for together, before fewer are.
+/// How many common terms the first lookup requires together. Later lookups require fewer.
 const MAX_TOGETHER: usize = 3;
-/// How many of the newest memories PostgreSQL reads for each candidate before it asks its index.
+/// How many of the newest memories PostgreSQL scans for each candidate before it uses its index.
 const SCAN_PER_CANDIDATE: i64 = 80;
 
 /// The terms at the start of a text, sorted.
@@ -48,16 +49,17 @@ impl Query {
 
 struct Term<'q> {
     text: &'q str,
-    /// As the index has it.
+    /// The term's key in the index: the scope's hash, then the term.
     entry: String,
     matches: i64,
     weight: i64,
 }
 
 impl Memories {
-    /// The best first. If no more than `limit` match, these are all of them.
+    /// Returns the best matches first. If no more than `limit` memories match, it returns them all.
     pub async fn search(&self, scope: &Scope, query: &Query, limit: usize) -> Result<Vec<Memory>> {
-        let (terms, wanted) = (self.weigh(scope, query).await?, limit.max(MIN_CANDIDATES));
+        let terms = self.weigh(scope, query).await?;
+        let wanted = limit.max(MIN_CANDIDATES);
         let mut matches = 0;
         let rare = terms.iter().take_while(|term| {
             matches += term.matches;
@@ -77,7 +79,7 @@ impl Memories {
         self.rank(scope, &terms, candidates, limit).await
     }
 
-    /// The terms that some memory has, the rarest first.
+    /// Returns the query's terms that occur in the scope, rarest first.
     async fn weigh<'q>(&self, scope: &Scope, query: &'q Query) -> Result<Vec<Term<'q>>> {
         let select = "SELECT entry, memories FROM memory_counts WHERE entry {among_texts}";
         let counts: Vec<(String, i64)> = sqlx::query_as(sql(&self.db.dialect, select))
@@ -89,7 +91,7 @@ impl Memories {
         let mut terms = Vec::from_iter(query.0.iter().filter_map(|text| {
             let entry = format!("{}{text}", scope.hash);
             let matches = *counts.get(&entry)?;
-            // In thousandths, so that equal sums are equal in any order.
+            // An integer in thousandths, so that a sum does not depend on the order of its terms.
             let weight = ((all / matches as f64).ln_1p() * 1_000.0) as i64;
             Some(Term { text, entry, matches, weight })
         }));
@@ -128,7 +130,8 @@ impl Memories {
                 " AND ",
             ),
             Dialect::Postgres { .. } => {
-                // A GIN index has no order, so it is kept for terms with few matches to sort.
+                // A GIN index is unordered, so use it only for terms with few enough matches to
+                // sort.
                 let newest = self.scan_newest(scope, terms, limit).await?;
                 if newest.len() as i64 == limit {
                     return Ok(newest);

@@ -1,5 +1,7 @@
-//! The terms that a text is found by. They are made here so that both databases agree, and hold
-//! only letters and digits, so that none is ever query syntax.
+//! Splits a text into search terms.
+//!
+//! Terms are made here rather than in SQL, so that both databases agree. They hold only letters and
+//! digits, so none is ever query syntax.
 //!
 //! Memories are stored with their terms: after a change here, older ones may no longer be found.
 
@@ -19,7 +21,8 @@ pub fn of(text: &str) -> Vec<String> {
     let is_accent = |c: &char| ('\u{300}'..='\u{36f}').contains(c);
     let plain: String =
         text.nfkd().flat_map(char::to_lowercase).filter(|c| !is_accent(c)).nfc().collect();
-    let (stemmer, mut terms) = (Stemmer::create(Algorithm::English), Vec::new());
+    let stemmer = Stemmer::create(Algorithm::English);
+    let mut terms = Vec::new();
     for word in plain.split(|c: char| !c.is_alphanumeric()) {
         let word = Vec::from_iter(word.chars());
         for run in word.chunk_by(|a, b| is_unspaced(*a) == is_unspaced(*b)) {
@@ -38,7 +41,8 @@ pub fn of(text: &str) -> Vec<String> {
     terms
 }
 
-/// Scripts in which spaces do not mark off words, so that pairs of characters stand in for them.
+/// Whether `c` is in a script that has no spaces between words. Those are indexed by character
+/// pairs.
 fn is_unspaced(c: char) -> bool {
     matches!(c,
         '\u{e00}'..='\u{eff}' // Thai and Lao

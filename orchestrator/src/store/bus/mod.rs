@@ -1,5 +1,10 @@
-//! Hints that something changed, and live output. Either may be lost, so every listener also
-//! looks at the database now and then. On PostgreSQL, `relay` carries them between replicas.
+//! Tells subscribers that a session has changed, and carries its live output.
+//!
+//! Delivery is best effort. A subscriber that falls behind, and every idle subscriber once a
+//! second, gets [`Update::Look`] and must read the database. On PostgreSQL, [`relay`] carries the
+//! messages between replicas.
+
+mod relay;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -10,12 +15,13 @@ use parking_lot::Mutex;
 use tokio::sync::broadcast::{self, error::RecvError};
 use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at};
 
-use super::relay::{Hint, Relay};
+pub(super) use self::relay::connect;
+use self::relay::{Hint, Relay};
 use crate::ids::{SessionId, Tenant};
 
-/// How many updates a listener may fall behind before it has to look for itself.
+/// How many updates a subscriber may fall behind before it has to read the database.
 const BACKLOG: usize = 256;
-pub(super) const POLL_INTERVAL: Duration = Duration::from_secs(1);
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Debug)]
 pub enum Update {
@@ -25,13 +31,13 @@ pub enum Update {
         settled: bool,
     },
     Delta(Arc<Delta>),
-    /// Anything may have changed.
+    /// Anything may have changed: read the database again.
     Look,
 }
 
 pub struct Bus {
     topics: Mutex<HashMap<String, broadcast::Sender<Update>>>,
-    /// Sessions whose holder should read their inbox.
+    /// Sessions whose driver should read their inbox.
     work: broadcast::Sender<SessionId>,
     relay: Option<Relay>,
 }
@@ -45,7 +51,7 @@ pub struct Subscription {
 }
 
 impl Bus {
-    pub(super) fn new(relay: Option<Relay>) -> Self {
+    fn new(relay: Option<Relay>) -> Self {
         Self { topics: Mutex::default(), work: broadcast::channel(4 * BACKLOG).0, relay }
     }
 
@@ -61,12 +67,16 @@ impl Bus {
         self.subscribe(turns_topic(tenant), false)
     }
 
+    /// Yields the sessions that were deleted, or got a command through another replica.
     pub fn watch_work(&self) -> broadcast::Receiver<SessionId> {
         self.work.subscribe()
     }
 
+    /// Publishes a piece of live output, which is never stored.
     pub fn delta(&self, session: &SessionId, delta: Delta) {
-        if let Some(relay) = self.relay.as_ref().filter(|relay| relay.is_watched(session)) {
+        if let Some(relay) = &self.relay
+            && relay.is_watched(session)
+        {
             relay.send(session, Hint::Delta(delta.clone()));
         }
         self.deliver(session, Hint::Delta(delta));
@@ -85,12 +95,14 @@ impl Bus {
         self.publish(session, Hint::Work(()));
     }
 
-    /// Tells other replicas only, since the caller wakes its own driver.
+    /// Notifies only other replicas, since the caller wakes the local driver itself.
     pub(super) fn enqueued(&self, session: &SessionId) {
-        self.relay.iter().for_each(|relay| relay.send(session, Hint::Work(())));
+        if let Some(relay) = &self.relay {
+            relay.send(session, Hint::Work(()));
+        }
     }
 
-    pub(super) fn deliver(&self, topic: &str, hint: Hint) {
+    fn deliver(&self, topic: &str, hint: Hint) {
         let update = match hint {
             Hint::Committed(head) => Update::Committed { head, settled: false },
             Hint::Settled(head) => Update::Committed { head, settled: true },
@@ -98,16 +110,21 @@ impl Bus {
             Hint::Look(()) => Update::Look,
             Hint::Work(()) => return drop(self.work.send(topic.into())),
             Hint::Watched(()) => {
-                return self.relay.iter().for_each(|relay| relay.note_watcher(topic));
+                if let Some(relay) = &self.relay {
+                    relay.note_watcher(topic);
+                }
+                return;
             }
         };
-        if let Some(listeners) = self.topics.lock().get(topic) {
-            drop(listeners.send(update));
+        if let Some(subscribers) = self.topics.lock().get(topic) {
+            drop(subscribers.send(update));
         }
     }
 
     fn publish(&self, topic: &str, hint: Hint) {
-        self.relay.iter().for_each(|relay| relay.send(topic, hint.clone()));
+        if let Some(relay) = &self.relay {
+            relay.send(topic, hint.clone());
+        }
         self.deliver(topic, hint);
     }
 
@@ -130,7 +147,7 @@ impl Subscription {
     pub async fn next(&mut self) -> Update {
         tokio::select! {
             biased;
-            // Only with nothing queued, so that looking ahead does not pass live output by.
+            // Poll only when nothing is queued, or the subscriber would skip queued live output.
             _ = self.poll.tick(), if self.updates.is_empty() => {
                 self.announce();
                 Update::Look
@@ -150,7 +167,9 @@ impl Subscription {
 
     /// Other replicas relay a session's live output only while someone keeps asking for it.
     fn announce(&self) {
-        if let Some(relay) = self.bus.relay.as_ref().filter(|_| self.wants_deltas) {
+        if self.wants_deltas
+            && let Some(relay) = &self.bus.relay
+        {
             relay.send(&self.topic, Hint::Watched(()));
         }
     }
@@ -159,9 +178,10 @@ impl Subscription {
 impl Drop for Subscription {
     fn drop(&mut self) {
         let mut topics = self.bus.topics.lock();
-        // Swapped out under the lock, so that two last listeners cannot each count the other.
+        // The receiver is dropped under the lock. Otherwise the last two subscribers could each
+        // count the other, and the topic would leak.
         drop(std::mem::replace(&mut self.updates, broadcast::channel(1).1));
-        if topics.get(&self.topic).is_some_and(|listeners| listeners.receiver_count() == 0) {
+        if topics.get(&self.topic).is_some_and(|subscribers| subscribers.receiver_count() == 0) {
             topics.remove(&self.topic);
         }
     }

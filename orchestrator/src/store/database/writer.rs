@@ -1,5 +1,8 @@
-//! Transactions. PostgreSQL runs them side by side. SQLite has one writer, which commits whatever
-//! is queued as a group, so that many sessions share one sync to disk.
+//! Runs write transactions.
+//!
+//! PostgreSQL runs them concurrently. SQLite has one writer, which commits all queued jobs as a
+//! group, so that many sessions share one sync to disk. A job that fails or panics is rolled back
+//! without affecting the rest of its group, and no job's caller gets `Ok` before the commit.
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
@@ -9,23 +12,26 @@ use futures::future::BoxFuture;
 use sqlx::{AnyConnection, AnyPool, Connection, Executor};
 use tokio::sync::{Mutex, mpsc, oneshot};
 
-use super::database::in_time;
-use super::{Error, Result};
+use super::with_timeout;
+use crate::store::{Error, Result};
 
 const MAX_GROUP: usize = 256;
 const MAX_QUEUED: usize = 4_096;
-/// Row locks order the writes. A server whose default is stricter would refuse some instead.
+/// Row locks order the writes. At a stricter level, which may be the server's default, some would
+/// fail.
 const BEGIN_CONCURRENT: &str = "BEGIN ISOLATION LEVEL READ COMMITTED";
 
-/// Hands a job's value to its caller, once it is committed.
+/// Sends a job's value to its caller. It is called after the commit.
 type Answer = Box<dyn FnOnce() + Send>;
 type Job = Box<
-    dyn for<'c> FnOnce(&'c mut AnyConnection) -> BoxFuture<'c, std::result::Result<Answer, Undo>>
+    dyn for<'c> FnOnce(
+            &'c mut AnyConnection,
+        ) -> BoxFuture<'c, std::result::Result<Answer, Rollback>>
         + Send,
 >;
 
-/// A job failed, and has told its caller.
-pub struct Undo;
+/// Says that a job failed and must be rolled back. Its caller already has the error.
+pub struct Rollback;
 
 #[derive(Clone)]
 pub enum Writer {
@@ -34,7 +40,7 @@ pub enum Writer {
 }
 
 impl Writer {
-    /// Whoever else holds `writing` holds the writer back.
+    /// Starts SQLite's writer. Holding `writing` blocks it.
     pub fn grouped(pool: AnyPool, writing: Arc<Mutex<()>>) -> Self {
         let (queue, mut queued) = mpsc::channel(MAX_QUEUED);
         tokio::spawn(async move {
@@ -43,7 +49,9 @@ impl Writer {
                 let _writing = writing.lock().await;
                 let (jobs, failures): (_, Vec<oneshot::Sender<_>>) = group.drain(..).unzip();
                 if let Err(error) = commit(&pool, "BEGIN IMMEDIATE", jobs).await.map_err(Arc::new) {
-                    failures.into_iter().for_each(|failure| drop(failure.send(error.clone())));
+                    for failure in failures {
+                        drop(failure.send(error.clone()));
+                    }
                 }
             }
         });
@@ -59,13 +67,13 @@ impl Writer {
         let (failure, failed) = oneshot::channel();
         let job: Job = Box::new(|connection| {
             Box::pin(async move {
-                // A panic must not take SQLite's only writer with it.
+                // A panic must not end SQLite's only writer task.
                 let result = AssertUnwindSafe(async { job(connection).await }).catch_unwind().await;
                 match result.unwrap_or_else(|_| Err(sqlx::Error::WorkerCrashed.into())) {
                     Ok(value) => Ok(Box::new(move || drop(reply.send(Ok(value)))) as Answer),
                     Err(error) => {
                         drop(reply.send(Err(error)));
-                        Err(Undo)
+                        Err(Rollback)
                     }
                 }
             })
@@ -73,7 +81,7 @@ impl Writer {
         match self.clone() {
             Self::Grouped(queue) => drop(queue.send((job, failure)).await),
             Self::Concurrent(pool) => drop(tokio::spawn(async move {
-                if let Err(error) = in_time(commit(&pool, BEGIN_CONCURRENT, vec![job])).await {
+                if let Err(error) = with_timeout(commit(&pool, BEGIN_CONCURRENT, vec![job])).await {
                     drop(failure.send(Arc::new(error)));
                 }
             })),
@@ -85,12 +93,13 @@ impl Writer {
     }
 }
 
-/// Commits the jobs that succeed. One that fails is undone alone.
+/// Commits the jobs that succeed, and rolls back each one that fails.
 async fn commit(pool: &AnyPool, begin: &'static str, jobs: Vec<Job>) -> sqlx::Result<()> {
     let mut connection = pool.acquire().await?;
     let result = run(&mut connection, begin, jobs).await;
     if result.is_err() {
-        // On a full disk SQLite ends the transaction behind the driver's back.
+        // On a full disk SQLite ends the transaction without sqlx knowing, so do not reuse the
+        // connection.
         connection.close_on_drop();
     }
     result
@@ -110,11 +119,13 @@ async fn run(
         }
         match job(&mut transaction).await {
             Ok(answer) => answers.push(answer),
-            Err(Undo) if alone => return transaction.rollback().await,
-            Err(Undo) => _ = transaction.execute("ROLLBACK TO job").await?,
+            Err(Rollback) if alone => return transaction.rollback().await,
+            Err(Rollback) => _ = transaction.execute("ROLLBACK TO job").await?,
         }
     }
     transaction.commit().await?;
-    answers.into_iter().for_each(|answer| answer());
+    for answer in answers {
+        answer();
+    }
     Ok(())
 }

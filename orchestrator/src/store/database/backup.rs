@@ -1,5 +1,6 @@
-//! Copies a database that is in use, as it was at one moment. It changes nothing in the original,
-//! so any version's database can be copied.
+//! Makes a consistent copy of a database that is in use.
+//!
+//! It runs no migration and changes nothing in the original, so it works on any version's database.
 
 use std::io::ErrorKind;
 use std::path::Path;
@@ -9,9 +10,9 @@ use anyhow::{Context, bail, ensure};
 use sqlx::{AnyConnection, Connection, Executor};
 use url::{Url, form_urlencoded};
 
-use super::database::Dialect;
-use super::sqlite;
+use super::{Dialect, sqlite};
 
+/// A database to back up.
 pub struct Source(Dialect);
 
 impl Source {
@@ -30,7 +31,7 @@ impl Source {
         }
     }
 
-    /// `file` exists and is empty.
+    /// Writes the backup to `file`, which must exist and be empty.
     pub async fn copy_to(&self, file: &Path) -> anyhow::Result<()> {
         match &self.0 {
             Dialect::Sqlite { path } => copy_sqlite(path, file).await,
@@ -52,7 +53,7 @@ async fn copy_sqlite(database: &Path, file: &Path) -> anyhow::Result<()> {
         Ok(())
     };
     let copied = copied.await;
-    // If the server has stopped meanwhile, this is what empties the log.
+    // If the server stopped during the copy, closing the last connection empties the WAL.
     connection.close().await?;
     copied
 }
@@ -61,7 +62,7 @@ async fn dump_postgres(url: &str, file: &Path) -> anyhow::Result<()> {
     let (url, password) = without_password(Url::parse(url).context("--database is not a URL")?);
     let mut dump = tokio::process::Command::new("pg_dump");
     dump.args(["--format=custom", "--no-password", "--dbname", url.as_str(), "--file"]).arg(file);
-    // Any user of the machine can read a program's arguments.
+    // The password goes in the environment because any local user can read a program's arguments.
     dump.envs(password.map(|password| ("PGPASSWORD", password)));
     let output = match dump.stdin(Stdio::null()).kill_on_drop(true).output().await {
         Err(error) if error.kind() == ErrorKind::NotFound => bail!(

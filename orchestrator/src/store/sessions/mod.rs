@@ -1,4 +1,10 @@
-//! Creating, finding and listing sessions.
+//! Creates, finds, lists, forks and deletes sessions.
+//!
+//! A session's name is unique within its tenant and can be reused after a delete. Its id is never
+//! reused. Its row holds a summary as of the last commit, so reading that needs no replay.
+
+mod deletion;
+mod forks;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -28,7 +34,7 @@ pub struct SessionFilter {
     pub state: Option<SessionState>,
     /// Only sessions older than this one.
     pub before: Option<SessionId>,
-    /// Only this session's sub-agents, or else none.
+    /// Only this session's sub-agents. With `None`, only sessions that are not sub-agents.
     pub parent: Option<SessionId>,
 }
 
@@ -41,7 +47,7 @@ pub struct Sessions {
 }
 
 impl Sessions {
-    /// `None` if the name is taken.
+    /// Returns `None` if the name is taken.
     pub async fn create(
         &self,
         tenant: &Tenant,
@@ -49,7 +55,7 @@ impl Sessions {
         request_id: String,
         now: Time,
     ) -> Result<Option<StoredSession>> {
-        let (session, events) = begin(tenant, created, request_id, now);
+        let (session, events) = new_session(tenant, created, request_id, now);
         self.db
             .write(move |tx| {
                 Box::pin(async move {
@@ -83,7 +89,7 @@ impl Sessions {
         decode(row.fetch_optional(self.db.reader()).await?.ok_or(Error::NoSession)?)
     }
 
-    /// Newest first: ids sort by the time that they were minted.
+    /// Lists sessions newest first, which is by id, since ids sort by their creation time.
     pub async fn list(
         &self,
         tenant: &Tenant,
@@ -92,10 +98,12 @@ impl Sessions {
     ) -> Result<Vec<(SessionId, Session)>> {
         let mut texts = vec![&**tenant, filter.parent.as_deref().unwrap_or_default()];
         let mut labels = filter.labels.iter();
-        // Few sessions are at work or have one parent, so those indexes beat a label's.
+        // Few sessions are active or share a parent, so those indexes are more selective than a
+        // label's.
         let is_narrow = filter.parent.is_some()
             || matches!(filter.state, Some(SessionState::Running | SessionState::Waiting));
-        let (mut sql, order) = match if is_narrow { None } else { labels.next() } {
+        let indexed_label = if is_narrow { None } else { labels.next() };
+        let (mut sql, order) = match indexed_label {
             None => ("SELECT id, summary FROM sessions WHERE tenant = $1".to_owned(), "id"),
             Some((name, value)) => {
                 texts.extend([name.as_str(), value]);
@@ -129,32 +137,29 @@ impl Sessions {
         rows.into_iter().map(|(id, summary)| Ok((id.into(), decode(summary)?))).collect()
     }
 
-    /// Whether the session is busy, or has commands to take.
+    /// Returns whether the session is busy or has unread commands.
     pub async fn has_work(&self, id: &SessionId) -> Result<bool> {
         let busy = "SELECT 1 FROM sessions WHERE id = $1 AND (busy = 1 OR inbox_head > inbox_done)";
         Ok(sqlx::query(busy).bind(&**id).fetch_optional(self.db.reader()).await?.is_some())
     }
 }
 
-/// A new session and its log.
-pub(super) fn begin(
+/// Builds a new session and its first events, without storing them.
+fn new_session(
     tenant: &Tenant,
     created: SessionCreated,
     create_request_id: String,
     now: Time,
 ) -> (StoredSession, Vec<Event>) {
     let key = SessionKey::mint(tenant, &created.session_id);
-    let (mut state, mut events) = (State::new(&*key.id), Vec::new());
+    let mut state = State::new(&*key.id);
+    let mut events = Vec::new();
     state.record(vec![Kind::SessionCreated(created)], now, &mut events);
     (StoredSession { key, summary: state.summary(), create_request_id }, events)
 }
 
-/// Whether the name was free.
-pub(super) async fn insert(
-    tx: &mut AnyConnection,
-    session: &StoredSession,
-    parent_id: &str,
-) -> Result<bool> {
+/// Inserts the session's row and labels, and checks the quota. Returns false if the name is taken.
+async fn insert(tx: &mut AnyConnection, session: &StoredSession, parent_id: &str) -> Result<bool> {
     let StoredSession { key, summary, create_request_id } = session;
     let inserted = sqlx::query(
         "INSERT INTO sessions (id, tenant, name, create_request_id, parent_id, min_reader, head, summary, state, active_at)
@@ -182,8 +187,8 @@ pub(super) async fn insert(
     Ok(true)
 }
 
-/// Holds the session's row until the transaction ends, so that it is neither written nor deleted.
-/// Fails for a newer version's session, since what this one adds or copies could be wrong.
+/// Locks the session's row until the transaction ends, so that it is neither written nor deleted.
+/// Fails for a newer version's session, since this version could add or copy the wrong things.
 pub(super) async fn lock(tx: &mut AnyConnection, id: &SessionId) -> Result<()> {
     let row =
         sqlx::query_scalar("UPDATE sessions SET head = head WHERE id = $1 RETURNING min_reader");

@@ -1,9 +1,10 @@
-//! Looks after SQLite's files: deleted data leaves them, a full disk still allows a delete, and a
-//! clean stop leaves everything in the main file.
+//! Manages SQLite's files, so that deleted data is erased from them, a delete works on a full disk,
+//! and a clean shutdown leaves everything in the main file.
 //!
-//! Deleted data goes in four ways. `secure_delete` zeroes the rows, `incremental_vacuum` gives their
-//! pages back to the disk, a checkpoint empties the write-ahead log, and [`gaps`] clears stray
-//! copies. Each holds the writer back for one short step at a time, and none is on a step's path.
+//! Erasing has four parts. `secure_delete` zeroes the rows, `incremental_vacuum` returns their
+//! pages to the file system, a WAL checkpoint empties the write-ahead log (WAL), and [`gaps`]
+//! clears stray copies. The last two together are called a scrub. Each blocks the writer only
+//! briefly, and none is on the path of a session's step.
 
 mod gaps;
 mod reserve;
@@ -15,9 +16,10 @@ use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, bail};
+use backon::{ConstantBuilder, Retryable};
 use futures::future::BoxFuture;
 use sqlx::{AnyConnection, Connection, Executor};
 use tokio::sync::{Mutex, MutexGuard};
@@ -25,24 +27,27 @@ use tokio::time::sleep;
 use url::Url;
 
 use self::reserve::Reserve;
-use super::Result;
+use crate::store::Result;
 
 pub const SETUP: &str = "PRAGMA busy_timeout = 5000; PRAGMA journal_mode = WAL;
                          PRAGMA synchronous = FULL; PRAGMA secure_delete = ON";
-/// How long upkeep waits for readers while it holds the writer back.
+/// How long a WAL checkpoint waits for readers while it blocks the writer.
 const SHORT_WAIT: &str = "PRAGMA busy_timeout = 25";
 const CHECKPOINT_TRIES: usize = 4;
-const CHECKPOINT_PAUSE: Duration = Duration::from_millis(50);
+const CHECKPOINT_RETRY_DELAY: Duration = Duration::from_millis(50);
 const SHRINK_STEP: &str = "PRAGMA incremental_vacuum(256)";
-const GAPS_AT_ONCE: usize = 1_024;
-/// A delete waits for the search for stray copies in a file up to this size.
+const PAGES_PER_LOCK: usize = 1_024;
+/// In a file up to this size, a delete waits for the search for stray copies.
 const SMALL_FILE_BYTES: u64 = 64 << 20;
-const PREDECESSOR_WAIT: Duration = Duration::from_secs(7);
+/// Gives a server that is shutting down seven seconds to release the lock.
+const LOCK_RETRY: ConstantBuilder =
+    ConstantBuilder::new().with_delay(Duration::from_millis(50)).with_max_times(140);
+/// The value of `PRAGMA auto_vacuum` that means INCREMENTAL.
 const INCREMENTAL: i64 = 2;
 
 pub struct Files {
     path: PathBuf,
-    log: PathBuf,
+    wal: PathBuf,
     /// Never closed: closing any descriptor of a file drops all of the process's locks on it,
     /// SQLite's included.
     main: &'static File,
@@ -72,11 +77,11 @@ impl Files {
         let main =
             options.read(true).write(true).create(true).truncate(false).mode(0o600).open(path);
         let main = Box::leak(Box::new(main.with_context(failure)?));
-        let mut log = path.canonicalize().with_context(failure)?.into_os_string();
-        log.push("-wal");
+        let mut wal = path.canonicalize().with_context(failure)?.into_os_string();
+        wal.push("-wal");
         Ok(Self {
             path: path.into(),
-            log: log.into(),
+            wal: wal.into(),
             main,
             reserve,
             writing: Arc::default(),
@@ -88,18 +93,16 @@ impl Files {
     /// Makes this process the only server on the file, for as long as the result is kept.
     pub async fn lock(&self) -> anyhow::Result<File> {
         let lock = File::create(self.path.with_added_extension("lock"))?;
-        let start = Instant::now();
-        loop {
-            match lock.try_lock() {
-                Ok(()) => return Ok(lock),
-                Err(TryLockError::Error(error)) => {
-                    return Err(error).context("cannot lock the database");
-                }
-                Err(TryLockError::WouldBlock) if start.elapsed() > PREDECESSOR_WAIT => {
-                    let path = self.path.display();
-                    bail!("another `berth serve` is using {path}; replicas need PostgreSQL")
-                }
-                Err(TryLockError::WouldBlock) => sleep(Duration::from_millis(50)).await,
+        let locked = (|| async { lock.try_lock() })
+            .retry(LOCK_RETRY)
+            .when(|error| matches!(error, TryLockError::WouldBlock))
+            .await;
+        match locked {
+            Ok(()) => Ok(lock),
+            Err(TryLockError::Error(error)) => Err(error).context("cannot lock the database"),
+            Err(TryLockError::WouldBlock) => {
+                let path = self.path.display();
+                bail!("another `berth serve` is using {path}; replicas need PostgreSQL")
             }
         }
     }
@@ -114,14 +117,14 @@ impl Files {
             }
             connection.execute(SETUP).await?;
             let rewritten = connection.execute("PRAGMA auto_vacuum = INCREMENTAL; VACUUM").await;
-            // Also after a failure, which may have left the log as large as the disk allows.
-            empty_log(&mut connection).await?;
+            // Empty the WAL even after a failure, which may have let it fill the disk.
+            empty_wal(&mut connection).await?;
             rewritten?;
         }
         connection.close().await
     }
 
-    /// Sets the reserve aside. A predecessor may have crashed between a delete and its scrub.
+    /// Creates the reserve, and schedules a scrub in case the last server crashed after a delete.
     pub async fn start_serving(&self) {
         self.note_delete();
         if let Err(error) = self.reserve.create() {
@@ -131,7 +134,7 @@ impl Files {
     }
 
     pub async fn fill_reserve(&self) {
-        // Not while a delete is using the space.
+        // The lock keeps this from taking back space that a delete is using.
         let _writing = self.writing.lock().await;
         self.reserve.fill().await;
     }
@@ -140,7 +143,7 @@ impl Files {
         self.needs_scrub.store(true, Ordering::SeqCst);
     }
 
-    /// Runs a delete in the reserve's space, which no other write of ours can take meanwhile.
+    /// Releases the reserve and runs a delete in the freed space, while other writes are blocked.
     pub async fn delete_on_full_disk<T, F>(&self, job: F) -> Result<T>
     where
         F: for<'c> FnOnce(&'c mut AnyConnection) -> BoxFuture<'c, Result<T>>,
@@ -149,9 +152,10 @@ impl Files {
         self.reserve.release();
         let deleted = async {
             let mut connection = self.connect().await?;
-            drop(empty_log(&mut connection).await);
+            drop(empty_wal(&mut connection).await);
             if gaps::is_mapped(self.main).unwrap_or(false) {
-                // Zeroing a large row takes its size in the log. Shrinking removes its pages anyway.
+                // Zeroing a large row writes as much to the WAL. Shrinking removes its pages
+                // anyway.
                 connection.execute("PRAGMA secure_delete = FAST").await?;
             }
             let mut transaction = connection.begin_with("BEGIN IMMEDIATE").await?;
@@ -159,7 +163,7 @@ impl Files {
             transaction.commit().await?;
             loop {
                 let has_more = shrink(&mut connection).await.unwrap_or(false);
-                drop(empty_log(&mut connection).await);
+                drop(empty_wal(&mut connection).await);
                 if !has_more {
                     return Ok(value);
                 }
@@ -170,16 +174,17 @@ impl Files {
         deleted
     }
 
-    /// What a delete waits for. In a large file, the search for stray copies is left to upkeep.
+    /// The part of a scrub that a delete waits for. In a large file, the search for stray copies is
+    /// left to the maintenance task.
     pub async fn scrub_after_delete(&self) -> sqlx::Result<()> {
         if self.main.metadata()?.len() <= SMALL_FILE_BYTES {
             return self.scrub().await;
         }
-        self.with_empty_log(&mut self.connect().await?).await.map(drop)
+        self.with_empty_wal(&mut self.connect().await?).await.map(drop)
     }
 
-    /// Removes what has been deleted from the log and from the gaps. While a long read such as a
-    /// backup still needs the old pages, this leaves it to the next call.
+    /// Erases deleted data from the WAL and from the gaps in pages. While a long read such as a
+    /// backup still needs the old pages, this leaves the work to the next call.
     pub async fn scrub(&self) -> sqlx::Result<()> {
         let _scrubbing = self.scrubbing.lock().await;
         if !self.needs_scrub.swap(false, Ordering::SeqCst) {
@@ -193,24 +198,26 @@ impl Files {
     }
 
     async fn try_scrub(&self) -> sqlx::Result<bool> {
-        let (mut connection, main) = (self.connect().await?, self.main);
-        if self.with_empty_log(&mut connection).await?.is_none() {
+        let mut connection = self.connect().await?;
+        let main = self.main;
+        if self.with_empty_wal(&mut connection).await?.is_none() {
             return Ok(false);
         }
-        for pages in blocking(move || gaps::find(main)).await?.chunks(GAPS_AT_ONCE) {
-            let Some(_writing) = self.with_empty_log(&mut connection).await? else {
+        for pages in blocking(move || gaps::find(main)).await?.chunks(PAGES_PER_LOCK) {
+            let Some(_writing) = self.with_empty_wal(&mut connection).await? else {
                 return Ok(false);
             };
             let lock = connection.begin_with("BEGIN IMMEDIATE").await?;
             // Another process, such as `berth keys`, may have written just before the lock.
-            if fs::metadata(&self.log)?.len() > 0 {
+            if fs::metadata(&self.wal)?.len() > 0 {
                 return Ok(false);
             }
-            // Not on another thread, which could outlive the lock if this future were dropped.
+            // This runs inline, because a blocking task could outlive the lock if this future were
+            // dropped.
             gaps::clear(main, pages)?;
             lock.rollback().await?;
             // Makes every connection drop its cached pages, or one could write the copies back.
-            if !empty_log(&mut connection).await? {
+            if !empty_wal(&mut connection).await? {
                 return Ok(false);
             }
         }
@@ -218,40 +225,41 @@ impl Files {
         Ok(true)
     }
 
-    /// Moves everything to the main file. False if another process is reading the log.
+    /// Moves everything to the main file. Returns false if another process is reading the WAL.
     pub async fn close(&self) -> Result<bool> {
         let close = async || {
             let mut connection = self.connect().await?;
-            let is_whole = self.with_empty_log(&mut connection).await?.is_some();
+            let is_complete = self.with_empty_wal(&mut connection).await?.is_some();
             connection.close().await?;
-            Ok::<_, sqlx::Error>(is_whole)
+            Ok::<_, sqlx::Error>(is_complete)
         };
-        let mut is_whole = close().await;
-        if is_whole.is_err() {
+        let mut is_complete = close().await;
+        if is_complete.is_err() {
             self.reserve.release();
-            is_whole = close().await;
+            is_complete = close().await;
         }
         self.reserve.fill().await;
-        Ok(is_whole?)
+        Ok(is_complete?)
     }
 
-    /// Empties the log, and holds the writer back until the result is dropped.
-    async fn with_empty_log(
+    /// Empties the WAL, and blocks the writer until the guard is dropped. Returns `None` if a
+    /// reader still needs the WAL after a few tries.
+    async fn with_empty_wal(
         &self,
         connection: &mut AnyConnection,
     ) -> sqlx::Result<Option<MutexGuard<'_, ()>>> {
         for _ in 0..CHECKPOINT_TRIES {
             let writing = self.writing.lock().await;
-            if empty_log(connection).await? {
+            if empty_wal(connection).await? {
                 return Ok(Some(writing));
             }
             drop(writing);
-            sleep(CHECKPOINT_PAUSE).await;
+            sleep(CHECKPOINT_RETRY_DELAY).await;
         }
         Ok(None)
     }
 
-    /// A connection outside the pool, whose settings are its own.
+    /// Opens a connection outside the pool, so that its settings affect no other.
     async fn connect(&self) -> sqlx::Result<AnyConnection> {
         let mut connection = AnyConnection::connect(&url(&self.path)?).await?;
         connection.execute(SETUP).await?;
@@ -260,14 +268,14 @@ impl Files {
     }
 }
 
-/// Opens the file only if it exists.
+/// A connection URL that opens the file only if it exists.
 pub fn url(path: &Path) -> sqlx::Result<String> {
     let file = Url::from_file_path(path)
         .map_err(|()| sqlx::Error::Configuration("--database has no usable path".into()))?;
     Ok(format!("sqlite://{}?mode=rw", file.path()))
 }
 
-/// Gives a few free pages back to the disk, and says whether another call would give more.
+/// Returns some free pages to the file system. The result says whether more remain.
 pub async fn shrink(connection: &mut AnyConnection) -> sqlx::Result<bool> {
     let free_pages = || sqlx::query_scalar::<_, i64>("PRAGMA freelist_count");
     let before = free_pages().fetch_one(&mut *connection).await?;
@@ -275,8 +283,8 @@ pub async fn shrink(connection: &mut AnyConnection) -> sqlx::Result<bool> {
     Ok((1..before).contains(&free_pages().fetch_one(connection).await?))
 }
 
-/// False if a reader still needs the log.
-async fn empty_log(connection: &mut AnyConnection) -> sqlx::Result<bool> {
+/// Returns false if a reader still needs the WAL.
+async fn empty_wal(connection: &mut AnyConnection) -> sqlx::Result<bool> {
     let checkpoint = sqlx::query_scalar("PRAGMA wal_checkpoint(TRUNCATE)");
     let is_busy: i64 = checkpoint.fetch_one(connection).await?;
     Ok(is_busy == 0)

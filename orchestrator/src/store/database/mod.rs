@@ -1,4 +1,13 @@
-//! Opening the database, and the little that differs between its two kinds.
+//! Opens and migrates the database, and hides most differences between SQLite and PostgreSQL.
+//!
+//! The handles read through [`Database::reader`] and write through [`Database::write`]. Writes that
+//! remove a user's data go through [`erasing`].
+
+pub mod backup;
+mod erasing;
+mod reader;
+mod sqlite;
+mod writer;
 
 use std::fs::File;
 use std::path::Path;
@@ -13,43 +22,48 @@ use sqlx::{AnyConnection, AnyPool, AssertSqlSafe, Executor, Row, SqlSafeStr, Sql
 use tokio::time::timeout;
 use url::Url;
 
-use super::reader::Reader;
-use super::writer::Writer;
-use super::{Result, sqlite};
+pub(super) use self::reader::Reader;
+use self::writer::Writer;
+use super::Result;
 
-/// A released migration is never edited, and only adds, so two versions can run side by side.
-/// After its name and its SQL come additions for SQLite alone, and for PostgreSQL alone.
+/// A released migration is never edited, and migrations only add, so two versions can run side by
+/// side. Each entry is a name, the shared SQL, extra SQL for SQLite, and extra SQL for PostgreSQL.
 const MIGRATIONS: &[[&str; 4]] = &[
-    ["sessions", include_str!("../../migrations/0001_sessions.sql"), "", ""],
-    ["vaults", include_str!("../../migrations/0002_vaults.sql"), "", ""],
+    ["sessions", include_str!("../../../migrations/0001_sessions.sql"), "", ""],
+    ["vaults", include_str!("../../../migrations/0002_vaults.sql"), "", ""],
     [
         "memories",
-        include_str!("../../migrations/0003_memories.sql"),
-        include_str!("../../migrations/0003_memories.sqlite.sql"),
-        include_str!("../../migrations/0003_memories.postgres.sql"),
+        include_str!("../../../migrations/0003_memories.sql"),
+        include_str!("../../../migrations/0003_memories.sqlite.sql"),
+        include_str!("../../../migrations/0003_memories.postgres.sql"),
     ],
-    ["skills", include_str!("../../migrations/0004_skills.sql"), "", ""],
-    ["checkpoints", include_str!("../../migrations/0005_checkpoints.sql"), "", ""],
-    ["masking_keys", include_str!("../../migrations/0006_masking_keys.sql"), "", ""],
+    ["skills", include_str!("../../../migrations/0004_skills.sql"), "", ""],
+    ["checkpoints", include_str!("../../../migrations/0005_checkpoints.sql"), "", ""],
+    ["masking_keys", include_str!("../../../migrations/0006_masking_keys.sql"), "", ""],
     [
         "deletion",
-        include_str!("../../migrations/0007_deletion.sql"),
-        include_str!("../../migrations/0007_deletion.sqlite.sql"),
-        include_str!("../../migrations/0007_deletion.postgres.sql"),
+        include_str!("../../../migrations/0007_deletion.sql"),
+        include_str!("../../../migrations/0007_deletion.sqlite.sql"),
+        include_str!("../../../migrations/0007_deletion.postgres.sql"),
     ],
-    ["unclaimed_snapshots", include_str!("../../migrations/0008_unclaimed_snapshots.sql"), "", ""],
+    [
+        "unclaimed_snapshots",
+        include_str!("../../../migrations/0008_unclaimed_snapshots.sql"),
+        "",
+        "",
+    ],
 ];
 
 /// A replica that freezes inside a transaction must not keep its row locks.
 const POSTGRES_SETUP: &str =
     "SET idle_in_transaction_session_timeout = '2s'; SET statement_timeout = '30s'";
-/// Says `on` on a standby, and on a primary that has been fenced off.
+/// Returns `on` on a standby, and on a primary that has been fenced off.
 pub(super) const IS_READ_ONLY: &str = "SHOW transaction_read_only";
 
 const ACQUIRE_TIMEOUT: Duration = Duration::from_secs(5);
-/// Longer than PostgreSQL lets a statement run, so only a silent connection gets this far.
-const SILENCE_TIMEOUT: Duration = Duration::from_secs(35);
-/// For each stage of closing.
+/// Longer than the statement timeout, so only an unresponsive connection reaches it.
+const RESPONSE_TIMEOUT: Duration = Duration::from_secs(35);
+/// Applies to each stage of closing.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
@@ -57,7 +71,7 @@ pub struct Database {
     pub(super) pool: AnyPool,
     pub(super) dialect: Dialect,
     /// `None` on PostgreSQL.
-    pub(super) files: Option<Arc<sqlite::Files>>,
+    files: Option<Arc<sqlite::Files>>,
     writer: Writer,
 }
 
@@ -95,25 +109,25 @@ impl Database {
         Ok(Self { pool, dialect, files, writer })
     }
 
-    /// Ends all use of the database. Afterwards SQLite's main file holds everything, unless
-    /// another process has it open, which does the same when it closes.
+    /// Closes all connections. Afterwards SQLite's main file holds everything, unless another
+    /// process has it open, in which case that happens when the other process closes it.
     pub async fn close(&self) -> anyhow::Result<()> {
         if let Some(files) = &self.files {
-            // The next start does it otherwise.
+            // If this times out, the next start scrubs instead.
             drop(timeout(CLOSE_TIMEOUT, files.scrub()).await);
         }
         drop(timeout(CLOSE_TIMEOUT, self.pool.close()).await);
         let Some(files) = &self.files else { return Ok(()) };
-        let is_whole = files.close().await.with_context(|| {
+        let is_complete = files.close().await.with_context(|| {
             format!("nothing is lost, but {} is whole only with its -wal file", self.describe())
         })?;
-        if !is_whole {
+        if !is_complete {
             tracing::warn!("another process is reading the database, so its -wal file stays");
         }
         Ok(())
     }
 
-    /// The same for every replica on this database, and for no other database.
+    /// An id that all replicas on this database share, and that no other database has.
     pub async fn deployment_id(&self) -> Result<String> {
         self.write(|tx| {
             Box::pin(async move {
@@ -142,7 +156,7 @@ impl Database {
     }
 
     /// Makes this process the only server on a SQLite file, for as long as the result is kept.
-    /// Its predecessors are then known to be dead, so their leases need not run out.
+    /// Earlier servers are then known to be dead, so their leases are ended at once.
     pub async fn lock(&self) -> anyhow::Result<Option<File>> {
         let Some(files) = &self.files else { return Ok(None) };
         let lock = files.lock().await?;
@@ -160,7 +174,7 @@ impl Database {
         Reader(&self.pool)
     }
 
-    /// Runs `job` in a transaction, which goes on to its end even if the caller goes away.
+    /// Runs `job` in a transaction, which finishes even if the caller is cancelled.
     pub(super) async fn write<T, F>(&self, job: F) -> Result<T>
     where
         T: Send + 'static,
@@ -189,8 +203,8 @@ fn sqlite_pool() -> AnyPoolOptions {
     )
 }
 
-/// After a failover the old primary may keep its connections open. Dropping them makes the next
-/// ones look the host up again. The check takes the place of the pool's own ping.
+/// After a failover the old primary may keep its connections open. Dropping them makes new
+/// connections resolve the host again. This check replaces the pool's own ping.
 fn postgres_pool() -> AnyPoolOptions {
     async fn check(connection: &mut AnyConnection) -> sqlx::Result<()> {
         check_writable(connection.fetch_one(IS_READ_ONLY).await?.try_get(0)?)
@@ -209,7 +223,7 @@ fn postgres_pool() -> AnyPoolOptions {
         })
 }
 
-/// Takes the answer to [`IS_READ_ONLY`].
+/// Fails unless the result of [`IS_READ_ONLY`] says that the server accepts writes.
 pub(super) fn check_writable(read_only: String) -> sqlx::Result<()> {
     if read_only != "off" {
         let problem = "the PostgreSQL server is read-only; waiting for a primary at its address";
@@ -218,13 +232,15 @@ pub(super) fn check_writable(read_only: String) -> sqlx::Result<()> {
     Ok(())
 }
 
-pub(super) async fn in_time<T>(work: impl Future<Output = sqlx::Result<T>>) -> sqlx::Result<T> {
-    let result = timeout(SILENCE_TIMEOUT, work).await;
+pub(super) async fn with_timeout<T>(
+    work: impl Future<Output = sqlx::Result<T>>,
+) -> sqlx::Result<T> {
+    let result = timeout(RESPONSE_TIMEOUT, work).await;
     result.unwrap_or_else(|elapsed| Err(sqlx::Error::Io(elapsed.into())))
 }
 
 impl Dialect {
-    pub(super) fn parse(url: &str) -> anyhow::Result<Self> {
+    fn parse(url: &str) -> anyhow::Result<Self> {
         match url.trim().split_once("://") {
             Some(("sqlite", path)) if path.starts_with('~') => {
                 bail!("--database: no shell expands `~` there, so write the folder out")
@@ -237,7 +253,7 @@ impl Dialect {
         }
     }
 
-    pub(super) fn describe(&self) -> String {
+    fn describe(&self) -> String {
         match self {
             Self::Sqlite { path } => format!("the SQLite database {}", path.display()),
             Self::Postgres { url } => match Url::parse(url) {

@@ -1,15 +1,19 @@
-//! Sessions that start from another: forks and sub-agents.
+//! Creates sessions that start from another one: forks and sub-agents.
+//!
+//! One transaction creates the session and shares with it the checkpoints and secrets that it
+//! needs, so deleting a fork's source does not affect the fork.
 
 use berth_api::v1::event::Kind;
 use berth_api::v1::{SessionCreated, SessionForked};
 use berth_machine::{State, Time};
 
-use super::sessions::{self, StoredSession};
-use super::{Result, Sessions, checkpoints, log};
+use super::{Sessions, StoredSession, insert, lock, new_session};
 use crate::ids::SessionKey;
+use crate::store::{Result, checkpoints, log};
 
 impl Sessions {
-    /// Copies the source's log from `created` up to the event `through`. `None` if the name is taken.
+    /// Creates a session whose log is `created`, then the source's later events up to `through`,
+    /// then `forked`. Returns `None` if the name is taken.
     pub async fn fork(
         &self,
         source: &SessionKey,
@@ -20,7 +24,8 @@ impl Sessions {
         now: Time,
     ) -> Result<Option<StoredSession>> {
         let key = SessionKey::mint(&source.tenant, &created.session_id);
-        let (mut state, mut events) = (State::new(&*key.id), Vec::new());
+        let mut state = State::new(&*key.id);
+        let mut events = Vec::new();
         state.record(vec![Kind::SessionCreated(created)], now, &mut events);
         self.log
             .replay(&source.id, 1, |event| {
@@ -31,13 +36,12 @@ impl Sessions {
             .await?;
         let checkpoint = forked.checkpoint.clone();
         state.record(vec![Kind::SessionForked(forked)], now, &mut events);
-        let (source, session) = (
-            source.id.clone(),
-            StoredSession { key, summary: state.summary(), create_request_id: request_id },
-        );
+        let source = source.id.clone();
+        let session =
+            StoredSession { key, summary: state.summary(), create_request_id: request_id };
         self.db.write(move |tx| Box::pin(async move {
-            sessions::lock(tx, &source).await?;
-            if !sessions::insert(tx, &session, "").await? {
+            lock(tx, &source).await?;
+            if !insert(tx, &session, "").await? {
                 return Ok(None);
             }
             let fork = &session.key.id;
@@ -48,7 +52,7 @@ impl Sessions {
             ).bind(&*source).bind(&**fork).bind(through).execute(&mut *tx).await?;
             for copy in [
                 "INSERT INTO blob_uses (session_id, tenant, hash) SELECT $2, tenant, hash FROM blob_uses WHERE session_id = $1",
-                GIVEN_SECRETS,
+                COPY_GIVEN_SECRETS,
             ] {
                 sqlx::query(copy).bind(&*source).bind(&**fork).execute(&mut *tx).await?;
             }
@@ -65,15 +69,15 @@ impl Sessions {
         now: Time,
     ) -> Result<()> {
         let checkpoint = created.checkpoint.clone();
-        let (session, events) = sessions::begin(&parent.tenant, created, String::new(), now);
+        let (session, events) = new_session(&parent.tenant, created, String::new(), now);
         let parent = parent.id.clone();
         self.db
             .write(move |tx| {
                 Box::pin(async move {
-                    sessions::lock(tx, &parent).await?;
-                    if sessions::insert(tx, &session, &parent).await? {
+                    lock(tx, &parent).await?;
+                    if insert(tx, &session, &parent).await? {
                         log::insert(tx, &session.key, &events).await?;
-                        sqlx::query(GIVEN_SECRETS)
+                        sqlx::query(COPY_GIVEN_SECRETS)
                             .bind(&*parent)
                             .bind(&*session.key.id)
                             .execute(&mut *tx)
@@ -88,6 +92,7 @@ impl Sessions {
     }
 }
 
-/// The files may hold what the source's sandbox was given, so that stays masked.
-const GIVEN_SECRETS: &str = "INSERT INTO given_secrets (session_id, tenant, vault, name, variable, repository_host, updated_at, key_id, sealed)
+/// The new session's files may hold secrets that the source's sandbox was given, so those must stay
+/// masked.
+const COPY_GIVEN_SECRETS: &str = "INSERT INTO given_secrets (session_id, tenant, vault, name, variable, repository_host, updated_at, key_id, sealed)
     SELECT $2, tenant, vault, name, variable, repository_host, updated_at, key_id, sealed FROM given_secrets WHERE session_id = $1";

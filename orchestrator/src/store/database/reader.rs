@@ -1,5 +1,7 @@
-//! Reads outside a transaction. Each has a deadline, or a connection that went silent would stall a
-//! session for ever while its replica's heartbeat kept the lease.
+//! Runs reads outside a transaction, each with a timeout.
+//!
+//! Without one, an unresponsive connection would stall a session forever while its replica's
+//! heartbeat kept the lease.
 
 use futures::future::BoxFuture;
 use futures::stream::BoxStream;
@@ -7,7 +9,7 @@ use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt, stream};
 use sqlx::any::{AnyQueryResult, AnyRow, AnyStatement, AnyTypeInfo};
 use sqlx::{Any, AnyPool, Either, Execute, Executor, SqlStr};
 
-use super::database::in_time;
+use super::with_timeout;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Reader<'p>(pub &'p AnyPool);
@@ -22,7 +24,7 @@ impl<'p> Executor<'p> for Reader<'p> {
     where
         'p: 'e,
     {
-        let rows = in_time(self.0.fetch_many(query).try_collect::<Vec<_>>());
+        let rows = with_timeout(self.0.fetch_many(query).try_collect::<Vec<_>>());
         rows.map_ok(|rows| stream::iter(rows).map(Ok)).try_flatten_stream().boxed()
     }
 
@@ -33,7 +35,7 @@ impl<'p> Executor<'p> for Reader<'p> {
     where
         'p: 'e,
     {
-        in_time(self.0.fetch_optional(query)).boxed()
+        with_timeout(self.0.fetch_optional(query)).boxed()
     }
 
     fn prepare_with<'e>(
@@ -44,6 +46,6 @@ impl<'p> Executor<'p> for Reader<'p> {
     where
         'p: 'e,
     {
-        in_time(self.0.prepare_with(sql, parameters)).boxed()
+        with_timeout(self.0.prepare_with(sql, parameters)).boxed()
     }
 }

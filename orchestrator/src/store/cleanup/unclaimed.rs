@@ -1,15 +1,20 @@
-//! Checkpoints that are in a snapshot store but that no session has.
+//! Finds sandboxes and snapshots that exist but that no session refers to.
+//!
+//! An unclaimed snapshot is first only noted. It is listed for removal after a grace period, or as
+//! soon as its session is deleted.
 
 use berth_machine::Time;
 
-use super::{Cleanup, Remnant, Result, removals};
+use super::{Cleanup, Remnant, schedule};
 use crate::clock;
 use crate::ids::Tenant;
+use crate::store::Result;
 
 const BATCH: i64 = 1_000;
 
 impl Cleanup {
-    /// A checkpoint gets its row before it is taken, so one with no row will never be wanted.
+    /// Notes the snapshot unless a session has it as a checkpoint. A checkpoint's row is written
+    /// before its snapshot is taken, so a snapshot with no row will never be claimed.
     pub async fn note_if_unclaimed(
         &self,
         tenant: &Tenant,
@@ -40,7 +45,8 @@ impl Cleanup {
         noted.await
     }
 
-    /// Lists for removal those found before that time, and those whose session has been deleted since.
+    /// Lists for removal the snapshots noted before `found_before`, and those whose session was
+    /// deleted since.
     pub async fn discard_unclaimed(&self, found_before: Time) -> Result<()> {
         let due = sqlx::query_as(
             "SELECT snapshot_id, tenant, store_id FROM unclaimed_snapshots AS found
@@ -56,8 +62,7 @@ impl Cleanup {
                     let delete =
                         sqlx::query("DELETE FROM unclaimed_snapshots WHERE snapshot_id = $1");
                     delete.bind(&snapshot_id).execute(&mut *tx).await?;
-                    removals::list(tx, &tenant.into(), snapshot_id, Remnant::Snapshot { store_id })
-                        .await
+                    schedule(tx, &tenant.into(), snapshot_id, Remnant::Snapshot { store_id }).await
                 })
             });
             discarded.await?;

@@ -1,4 +1,8 @@
-//! Memories and profiles.
+//! Memories and profiles, which outlive the sessions that write them.
+//!
+//! Adding a memory is idempotent by its id, and a retry does not bring back one that was deleted in
+//! the last 30 days. Every write keeps the tenant's quota count and the search's term counts up to
+//! date in the same transaction.
 
 mod search;
 mod terms;
@@ -17,9 +21,9 @@ use crate::ids::{self, Tenant};
 
 pub const MAX_TEXT_BYTES: usize = 4 << 10;
 const MAX_ITEMS: i64 = 10_000_000;
-/// How long a deleted memory's id is kept from being saved again.
-const FORGOTTEN_MICROS: i64 = 30 * 24 * 3_600 * 1_000_000;
-const DELETED_AT_ONCE: usize = 16;
+/// How long a deleted memory's id cannot be used again.
+const TOMBSTONE_MICROS: i64 = 30 * 24 * 3_600 * 1_000_000;
+const DELETE_BATCH: usize = 16;
 
 const COLUMNS: &str = "id, store, identity, text, session_name, created_at, updated_at";
 
@@ -39,7 +43,7 @@ impl Scope {
         Self { tenant: tenant.clone(), store: store.into(), identity: identity.into(), hash }
     }
 
-    /// The id of the memory that `origin` saves here, however often it tries.
+    /// Derives a memory's id from its `origin`, so that a retry gets the same id.
     pub fn memory_id(&self, origin: [&str; 2]) -> String {
         hash(&[&self.hash, origin[0], origin[1]])
     }
@@ -51,7 +55,8 @@ pub struct Memories {
 }
 
 impl Memories {
-    /// If the id has been used, this changes nothing and returns what it names now.
+    /// Adds a memory. If the id was used before, this changes nothing and returns the existing
+    /// memory, or `None` if it was deleted.
     pub async fn add(
         &self,
         scope: &Scope,
@@ -60,12 +65,13 @@ impl Memories {
         session_name: &str,
         now: Time,
     ) -> Result<Option<Memory>> {
-        let (dialect, scope, terms) =
-            (self.db.dialect.clone(), scope.clone(), terms::of(text).join(" "));
+        let dialect = self.db.dialect.clone();
+        let scope = scope.clone();
+        let terms = terms::of(text).join(" ");
         let [id, text, session_name] = [id, text, session_name].map(String::from);
         self.db.write(move |tx| Box::pin(async move {
             let Scope { tenant, store, identity, hash } = &scope;
-            // A session's own memories go with it, so none may be added after its delete.
+            // A session's private memories are deleted with it, so none may be added afterwards.
             if let Some(session) = private_to(identity) {
                 sessions::lock(tx, &session.into()).await?;
             }
@@ -91,7 +97,7 @@ impl Memories {
         })).await
     }
 
-    /// `None` if there is no such memory.
+    /// Returns `None` if there is no such memory.
     pub async fn update(
         &self,
         tenant: &Tenant,
@@ -99,8 +105,9 @@ impl Memories {
         text: &str,
         now: Time,
     ) -> Result<Option<Memory>> {
-        let (dialect, tenant, terms) =
-            (self.db.dialect.clone(), tenant.clone(), terms::of(text).join(" "));
+        let dialect = self.db.dialect.clone();
+        let tenant = tenant.clone();
+        let terms = terms::of(text).join(" ");
         let [id, text] = [id, text].map(String::from);
         self.db.replace(move |tx| Box::pin(async move {
             lock(tx, &tenant).await?;
@@ -115,23 +122,26 @@ impl Memories {
         })).await
     }
 
-    /// Whether there was such a memory.
+    /// Returns whether the memory existed.
     pub async fn delete(&self, tenant: &Tenant, id: &str, now: Time) -> Result<bool> {
-        let (dialect, tenant, id) = (self.db.dialect.clone(), tenant.clone(), id.to_owned());
+        let dialect = self.db.dialect.clone();
+        let tenant = tenant.clone();
+        let id = id.to_owned();
         let deleted = self.db.delete(move |tx| {
             Box::pin(async move { delete(tx, &dialect, &tenant, &id, now).await })
         });
         deleted.await
     }
 
-    /// Deletes all of a scope's memories, a few at a time. The caller scrubs.
+    /// Deletes all of a scope's memories in small batches. The caller must scrub afterwards.
     pub(super) async fn delete_all(&self, scope: &Scope, now: Time) -> Result<()> {
         loop {
-            let batch = self.recent(scope, i64::MAX, DELETED_AT_ONCE).await?;
+            let batch = self.recent(scope, i64::MAX, DELETE_BATCH).await?;
             if batch.is_empty() {
                 return Ok(());
             }
-            let (dialect, tenant) = (self.db.dialect.clone(), scope.tenant.clone());
+            let dialect = self.db.dialect.clone();
+            let tenant = scope.tenant.clone();
             let deleted = self.db.delete_part(move |tx| {
                 Box::pin(async move {
                     for (_, memory) in batch {
@@ -144,7 +154,8 @@ impl Memories {
         }
     }
 
-    /// Deletes a memory only if it is in `scope`. Says whether it is or was, so a repeat agrees.
+    /// Deletes a memory only if it is in `scope`. Returns whether it is or was in `scope`, so that
+    /// a retry gets the same answer.
     pub async fn forget(&self, scope: &Scope, id: &str, now: Time) -> Result<bool> {
         let owner: Option<String> = sqlx::query_scalar(
             "SELECT scope FROM memories WHERE tenant = $1 AND id = $2
@@ -154,14 +165,14 @@ impl Memories {
         .bind(id)
         .fetch_optional(self.db.reader())
         .await?;
-        let is_here = owner.as_ref() == Some(&scope.hash);
-        if is_here {
+        let is_in_scope = owner.as_ref() == Some(&scope.hash);
+        if is_in_scope {
             self.delete(&scope.tenant, id, now).await?;
         }
-        Ok(is_here)
+        Ok(is_in_scope)
     }
 
-    /// The newest first, each with its position.
+    /// Lists the memories before a position, newest first, each with its position.
     pub async fn recent(
         &self,
         scope: &Scope,
@@ -182,15 +193,16 @@ impl Memories {
         Ok(select.bind(&**tenant).bind(identity).fetch_optional(self.db.reader()).await?)
     }
 
-    /// Replaces the profile, or with no text removes it. Says whether there was one.
+    /// Replaces the profile, or removes it if `text` is `None`. Returns whether there was one.
     pub async fn set_profile(
         &self,
         tenant: &Tenant,
         identity: &str,
         text: Option<&str>,
     ) -> Result<bool> {
-        let (tenant, identity, text) =
-            (tenant.clone(), identity.to_owned(), text.map(String::from));
+        let tenant = tenant.clone();
+        let identity = identity.to_owned();
+        let text = text.map(String::from);
         match text {
             Some(text) => {
                 self.db.replace(|tx| Box::pin(put_profile(tx, tenant, identity, Some(text)))).await
@@ -236,7 +248,7 @@ async fn delete(
     count_terms(tx, dialect, &scope, &terms, -1).await?;
     sqlx::query("DELETE FROM forgotten_memories WHERE tenant = $1 AND forgotten_at < $2")
         .bind(&**tenant)
-        .bind(now.0 - FORGOTTEN_MICROS)
+        .bind(now.0 - TOMBSTONE_MICROS)
         .execute(&mut *tx)
         .await?;
     sqlx::query(
@@ -251,7 +263,7 @@ async fn delete(
     Ok(true)
 }
 
-/// Holds off other changes to the tenant's memories until the transaction ends.
+/// Blocks other changes to the tenant's memories until the transaction ends.
 async fn lock(tx: &mut AnyConnection, tenant: &Tenant) -> Result<()> {
     count_items(tx, tenant, 0).await
 }
@@ -279,7 +291,7 @@ async fn count_terms(
     change: i64,
 ) -> Result<()> {
     let entries = entries(scope, terms.split_whitespace());
-    // The WHERE lets SQLite tell this ON from a join's.
+    // Without the WHERE, SQLite would parse ON CONFLICT as a join's ON.
     let add = "INSERT INTO memory_counts (entry, memories) SELECT value, $2 FROM {list} WHERE true
                ON CONFLICT (entry) DO UPDATE SET memories = memory_counts.memories + $2";
     sqlx::query(sql(dialect, add)).bind(&entries).bind(change).execute(&mut *tx).await?;
@@ -315,7 +327,7 @@ fn entries<'t>(scope: &str, terms: impl Iterator<Item = &'t str>) -> String {
     Value::from_iter(terms.chain([""]).map(|term| format!("{scope}{term}"))).to_string()
 }
 
-/// Fills in the ways to use `$1` when it is a JSON array.
+/// Fills in `{list}`, `{among_texts}` and `{among_numbers}`, which each read `$1` as a JSON array.
 fn sql(dialect: &Dialect, template: &str) -> AssertSqlSafe<String> {
     let (list, texts, numbers) = match dialect {
         Dialect::Sqlite { .. } => {
@@ -332,7 +344,7 @@ fn sql(dialect: &Dialect, template: &str) -> AssertSqlSafe<String> {
     AssertSqlSafe(filled.replace("{list}", list))
 }
 
-/// 128 bits in hexadecimal, which differ however the same characters are split into parts.
+/// A 128-bit hash in hexadecimal. Each part's length is hashed too, so the boundaries matter.
 fn hash(parts: &[&str]) -> String {
     let mut hasher = blake3::Hasher::new();
     for part in parts {

@@ -1,5 +1,7 @@
-//! Disk space set aside in a file beside the database. Deleting rows takes space in the write-ahead
-//! log before it frees any, so without this a full disk could never be emptied.
+//! Disk space that is reserved in a file beside the database.
+//!
+//! Deleting rows uses space in the write-ahead log before it frees any, so without a reserve
+//! nothing could be deleted from a full disk.
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -18,12 +20,13 @@ impl Reserve {
         Self(database.with_added_extension("reserve"))
     }
 
-    /// Only a server creates it.
+    /// Creates the empty file. Only `berth serve` does, and the other methods do nothing without
+    /// it.
     pub fn create(&self) -> io::Result<()> {
         File::options().append(true).create(true).mode(0o600).open(&self.0).map(drop)
     }
 
-    /// Takes back as much of its space as is free.
+    /// Grows the file to its full size, or as far as the disk allows.
     pub async fn fill(&self) {
         let reserve = self.clone();
         let filled = tokio::task::spawn_blocking(move || {
@@ -34,7 +37,7 @@ impl Reserve {
             io::Result::Ok(())
         });
         if let Ok(Err(error)) = filled.await {
-            tracing::debug!(%error, "the database's reserve of disk space is not whole");
+            tracing::debug!(%error, "the database's reserve of disk space is incomplete");
         }
     }
 
@@ -45,8 +48,8 @@ impl Reserve {
     pub fn release_if_disk_is_full(&self) {
         drop(self.open().and_then(|mut file| {
             let length = file.metadata()?.len();
-            let has_room = file.write_all(&noise(BLOCK_BYTES)).is_ok();
-            file.set_len(if has_room { length.min(RESERVE_BYTES) } else { 0 })
+            let has_space = file.write_all(&noise(BLOCK_BYTES)).is_ok();
+            file.set_len(if has_space { length.min(RESERVE_BYTES) } else { 0 })
         }));
     }
 
@@ -55,7 +58,7 @@ impl Reserve {
     }
 }
 
-/// Zeros would take no space on a file system that compresses.
+/// Incompressible bytes. Zeros would take no space on a file system that compresses.
 fn noise(bytes: usize) -> Vec<u8> {
     let mut noise = vec![0; bytes];
     blake3::Hasher::new().finalize_xof().fill(&mut noise);

@@ -1,26 +1,29 @@
-//! Deleting a session. One small transaction hides it and frees its name. Its log and blobs then go
-//! a batch at a time, so that a large session neither holds other writes up nor needs much free
-//! space. If a crash cuts that short, upkeep on any replica finishes it.
+//! Deletes sessions.
+//!
+//! One small transaction hides a session and frees its name. Its log and blobs are then purged in
+//! batches, so that a large session neither blocks other writes nor needs much free disk space. If
+//! a crash interrupts the purge, the maintenance task of any replica finishes it.
 
 use berth_api::v1::Event;
 use berth_api::v1::event::Kind;
 use berth_machine::memory::private_identity;
 use sqlx::{AnyConnection, AssertSqlSafe};
 
-use super::memories::Scope;
-use super::{
-    DELETED, Error, Removal, Result, Sessions, blobs, check_reader, checkpoints, decode, removals,
-};
+use super::Sessions;
 use crate::clock;
 use crate::ids::{SessionId, SessionKey};
+use crate::store::memories::Scope;
+use crate::store::{
+    DELETED, Error, Removal, Result, blobs, check_reader, checkpoints, cleanup, decode,
+};
 
 /// A batch ends with the row that takes it past this size.
 const BATCH_BYTES: i64 = 2 << 20;
-/// What a row counts as beside its data, so that a batch also has at most [`BATCH_ROWS`].
+/// Added to each row's size, so that a batch also has at most [`BATCH_ROWS`] rows.
 const ROW_BYTES: i64 = 4 << 10;
 const BATCH_ROWS: i64 = BATCH_BYTES / ROW_BYTES;
 
-/// The tables that grow with a session, each with its order and the size of a row.
+/// The tables that grow with a session: the name, the column to sort by, and a row's size in SQL.
 const GROWING: [[&str; 3]; 3] = [
     ["inbox", "position", "LENGTH(command)"],
     ["turns", "turn", "0"],
@@ -28,38 +31,46 @@ const GROWING: [[&str; 3]; 3] = [
 ];
 
 impl Sessions {
-    /// Deletes the session and its sub-agents at once, which also fences their holders. Returns
-    /// their sandboxes and snapshots, which stay listed until someone has deleted them.
+    /// Deletes the session and its sub-agents atomically, which also revokes their leases. Returns
+    /// their sandboxes and snapshots, which stay listed for removal until a replica has deleted
+    /// them.
     pub async fn delete(&self, key: &SessionKey) -> Result<Vec<Removal>> {
         let (hidden, removals) = self.hide(key).await?;
-        hidden.iter().for_each(|id| self.bus.deleted(id));
+        for id in &hidden {
+            self.bus.deleted(id);
+        }
         if let Err(error) = self.purge_all(&hidden).await {
             tracing::warn!(%error, "a deleted session's rows are still stored; trying again soon");
         }
         Ok(removals)
     }
 
-    pub(super) async fn hide(&self, key: &SessionKey) -> Result<(Vec<SessionId>, Vec<Removal>)> {
+    pub(in crate::store) async fn hide(
+        &self,
+        key: &SessionKey,
+    ) -> Result<(Vec<SessionId>, Vec<Removal>)> {
         let root = key.clone();
         let hidden = self.db.delete_part(move |tx| {
             Box::pin(async move {
-                let (mut hidden, mut left) = (Vec::new(), Vec::new());
+                let mut hidden = Vec::new();
+                let mut removed = Vec::new();
                 for (session, node, sandbox_id) in lock_tree(tx, root).await? {
-                    left.extend(
-                        removals::discard_sandbox(tx, &session.tenant, &node, &sandbox_id).await?,
+                    removed.extend(
+                        cleanup::discard_sandbox(tx, &session.tenant, &node, &sandbox_id).await?,
                     );
-                    left.extend(removals::discard_abandoned(tx, &session).await?);
-                    left.extend(checkpoints::discard_all(tx, &session).await?);
+                    removed.extend(cleanup::discard_abandoned(tx, &session).await?);
+                    removed.extend(checkpoints::discard_all(tx, &session).await?);
                     hide(tx, &session.id).await?;
                     hidden.push(session.id);
                 }
-                Ok((hidden, left))
+                Ok((hidden, removed))
             })
         });
         hidden.await
     }
 
-    pub(super) async fn purge_deleted(&self) -> Result<()> {
+    /// Finishes purging sessions that are hidden but still have rows.
+    pub(in crate::store) async fn purge_deleted(&self) -> Result<()> {
         let hidden = sqlx::query_scalar("SELECT id FROM sessions WHERE tenant = '' LIMIT 100");
         let hidden: Vec<String> = hidden.fetch_all(self.db.reader()).await?;
         if hidden.is_empty() {
@@ -83,7 +94,7 @@ impl Sessions {
         Ok(())
     }
 
-    /// Those of a session with no user, which nothing else can reach.
+    /// Deletes the memories of a session that has no user, since nothing else can reach them.
     async fn purge_private_memories(&self, id: &SessionId) -> Result<()> {
         let first = "SELECT tenant, body FROM events WHERE session_id = $1 AND sequence = 1";
         let first: Option<(String, Vec<u8>)> =
@@ -99,37 +110,39 @@ impl Sessions {
     }
 }
 
-/// A session and all below it, each with its sandbox's node and id. Every row is locked before the
-/// tenant's is, as in a commit, and before its children are listed, so that it gains none.
+/// Locks a session and all its descendants, and returns each with its sandbox's node and id.
+/// Sessions are locked before the tenant, in the same order as in a commit. Each is locked before
+/// its sub-agents are listed, so that it cannot gain one.
 async fn lock_tree(
     tx: &mut AnyConnection,
     root: SessionKey,
 ) -> Result<Vec<(SessionKey, String, String)>> {
-    let (mut tree, mut unvisited) = (Vec::new(), vec![root]);
+    let mut tree = Vec::new();
+    let mut unvisited = vec![root];
     while let Some(session) = unvisited.pop() {
         let row = sqlx::query_as(
             "UPDATE sessions SET epoch = epoch + 1 WHERE id = $1 RETURNING node, sandbox_id, min_reader",
         );
         let (node, sandbox_id, min_reader): (String, String, i64) =
             row.bind(&*session.id).fetch_optional(&mut *tx).await?.ok_or(Error::NoSession)?;
-        // It may own things that this version would not know to remove.
+        // A newer version's session may own things that this version would not know to remove.
         check_reader(min_reader)?;
-        let children =
+        let subagents =
             sqlx::query_as("SELECT id, name FROM sessions WHERE tenant = $1 AND parent_id = $2");
-        let children: Vec<(String, String)> =
-            children.bind(&*session.tenant).bind(&*session.id).fetch_all(&mut *tx).await?;
+        let subagents: Vec<(String, String)> =
+            subagents.bind(&*session.tenant).bind(&*session.id).fetch_all(&mut *tx).await?;
         let key = |(id, name): (String, String)| SessionKey {
             id: id.into(),
             tenant: session.tenant.clone(),
             name: name.into(),
         };
-        unvisited.extend(children.into_iter().map(key));
+        unvisited.extend(subagents.into_iter().map(key));
         tree.push((session, node, sandbox_id));
     }
     Ok(tree)
 }
 
-/// Leaves a row of no tenant, which no version lists, claims or sweeps.
+/// Gives the row an empty tenant, so that no version of Berth lists, claims or sweeps it.
 async fn hide(tx: &mut AnyConnection, id: &SessionId) -> Result<()> {
     sqlx::query(
         "UPDATE sessions SET tenant = '', name = id, parent_id = '', min_reader = $2, summary = $3, owner = '', state = 0,
@@ -146,7 +159,7 @@ async fn hide(tx: &mut AnyConnection, id: &SessionId) -> Result<()> {
     Ok(())
 }
 
-/// Whether that was the last batch.
+/// Deletes one batch of a hidden session's rows. Returns whether it was the last.
 async fn purge_batch(tx: &mut AnyConnection, id: SessionId) -> Result<bool> {
     // Another replica may be purging it too.
     let lock = sqlx::query("UPDATE sessions SET head = head WHERE id = $1").bind(&*id);
@@ -157,13 +170,13 @@ async fn purge_batch(tx: &mut AnyConnection, id: SessionId) -> Result<bool> {
             "SELECT {order}, CAST({size} AS BIGINT) FROM {table} WHERE session_id = $1 ORDER BY {order} DESC LIMIT $2"
         );
         let newest = sqlx::query_as(AssertSqlSafe(newest)).bind(&*id).bind(BATCH_ROWS);
-        let batch: Vec<i64> = within(&mut budget, newest.fetch_all(&mut *tx).await?);
+        let batch: Vec<i64> = take_within(&mut budget, newest.fetch_all(&mut *tx).await?);
         if let Some(oldest) = batch.last() {
             let delete = format!("DELETE FROM {table} WHERE session_id = $1 AND {order} >= $2");
             sqlx::query(AssertSqlSafe(delete)).bind(&*id).bind(oldest).execute(&mut *tx).await?;
         }
     }
-    for blob in within(&mut budget, blobs::used_by(tx, &id, BATCH_ROWS).await?) {
+    for blob in take_within(&mut budget, blobs::used_by(tx, &id, BATCH_ROWS).await?) {
         blobs::release(tx, &id, &blob).await?;
     }
     if budget > 0 {
@@ -172,8 +185,8 @@ async fn purge_batch(tx: &mut AnyConnection, id: SessionId) -> Result<bool> {
     Ok(budget > 0)
 }
 
-/// The first rows, for as long as some of the budget is left.
-fn within<T>(budget: &mut i64, sized_rows: Vec<(T, i64)>) -> Vec<T> {
+/// Takes rows from the start until the budget is spent.
+fn take_within<T>(budget: &mut i64, sized_rows: Vec<(T, i64)>) -> Vec<T> {
     let mut batch = Vec::new();
     for (row, size) in sized_rows {
         if *budget <= 0 {

@@ -18,18 +18,20 @@ const ZEROS: [u8; PAGE_BYTES] = [0; PAGE_BYTES];
 const FIRST_MAP: u64 = 2;
 const MAP_ENTRY_BYTES: u64 = 5;
 const PAGES_PER_MAP: u64 = PAGE_BYTES as u64 / MAP_ENTRY_BYTES + 1;
-/// What a pointer map calls a tree's root, and any other page of a tree.
+/// The pointer map's entry types for a B-tree's root page and for its other pages.
 const TREE_PAGES: [u8; 2] = [1, 5];
 
 /// Whether the file has pointer maps, which come with `auto_vacuum`, and pages of the usual size.
 pub fn is_mapped(file: &File) -> io::Result<bool> {
     let mut header = [0; 56];
     file.read_exact_at(&mut header, 0)?;
-    let (page_size, reserved_bytes, last_root) = (&header[16..18], header[20], &header[52..]);
+    let page_size = &header[16..18];
+    let reserved_bytes = header[20];
+    let last_root = &header[52..];
     Ok(number(page_size) == PAGE_BYTES && reserved_bytes == 0 && last_root != [0; 4])
 }
 
-/// The pages with something in their gap. It takes no lock, so [`clear`] looks at each again.
+/// Lists the pages whose gap is not all zeros. It takes no lock, so [`clear`] checks each again.
 pub fn find(file: &File) -> io::Result<Vec<u64>> {
     let mut pages = Vec::new();
     if is_mapped(file)? {
@@ -40,7 +42,8 @@ pub fn find(file: &File) -> io::Result<Vec<u64>> {
     Ok(pages)
 }
 
-/// The caller holds SQLite's write lock and the log is empty, so nothing else writes to the file.
+/// Zeroes the gaps of `pages`. The caller must hold SQLite's write lock with the WAL empty, so that
+/// nothing else writes to the file.
 pub fn clear(file: &File, pages: &[u64]) -> io::Result<()> {
     if is_mapped(file)? {
         for &page in pages {
@@ -54,7 +57,8 @@ pub fn clear(file: &File, pages: &[u64]) -> io::Result<()> {
 
 fn used_gap(file: &File, page: u64) -> io::Result<Option<Range<usize>>> {
     let map = page - (page - FIRST_MAP) % PAGES_PER_MAP;
-    let (mut kind, mut bytes) = ([0], ZEROS);
+    let mut kind = [0];
+    let mut bytes = ZEROS;
     let is_in_tree = page != map
         && read(file, &mut kind, start_of(map) + (page - map - 1) * MAP_ENTRY_BYTES)?
         && TREE_PAGES.contains(&kind[0]);
@@ -66,13 +70,14 @@ fn used_gap(file: &File, page: u64) -> io::Result<Option<Range<usize>>> {
         10 | 13 => 8,
         _ => return Ok(None),
     };
-    let (cells, first_cell) = (number(&bytes[3..5]), number(&bytes[5..7]));
+    let cells = number(&bytes[3..5]);
+    let first_cell = number(&bytes[5..7]);
     let gap = header_bytes + 2 * cells..first_cell;
     let is_used = bytes.get(gap.clone()).is_some_and(|gap| *gap != ZEROS[..gap.len()]);
     Ok(is_used.then_some(gap))
 }
 
-/// False if the file has become too short.
+/// Returns false if the file has shrunk and no longer has these bytes.
 fn read(file: &File, bytes: &mut [u8], offset: u64) -> io::Result<bool> {
     match file.read_exact_at(bytes, offset) {
         Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Ok(false),

@@ -1,5 +1,9 @@
-//! Sandboxes and snapshots that no session needs any more. Each is listed in the transaction that
-//! lets go of it, so a crash cannot leak one.
+//! The list of sandboxes and snapshots that no session needs, and that are waiting to be deleted.
+//!
+//! Each is listed in the transaction that drops the last reference to it, and stays listed until a
+//! replica has deleted it, so a crash cannot leak one.
+
+mod unclaimed;
 
 use berth_api::v1::event::Kind;
 use berth_api::v1::{Event, ReleaseReason};
@@ -40,7 +44,7 @@ pub struct Cleanup {
 }
 
 impl Cleanup {
-    /// The next removals by name.
+    /// Lists the pending removals after a name, sorted by name.
     pub async fn pending_removals(&self, after: &str, limit: usize) -> Result<Vec<Removal>> {
         let rows: Vec<(String, String, String, String)> = sqlx::query_as(
             "SELECT tenant, name, kind, place FROM removals WHERE name > $1 AND kind IN ('sandbox', 'snapshot') ORDER BY name LIMIT $2",
@@ -57,6 +61,7 @@ impl Cleanup {
         Ok(rows.into_iter().map(removal).collect())
     }
 
+    /// Takes a removal off the list, once its sandbox or snapshot has been deleted.
     pub async fn finish_removal(&self, removal: Removal) -> Result<()> {
         self.db
             .write(move |tx| {
@@ -74,7 +79,7 @@ impl Cleanup {
     }
 }
 
-/// Returns the sandbox that the event lets go of for good, if it does.
+/// If the event releases a sandbox whose files were saved, lists it for removal and returns it.
 pub(super) async fn project(
     tx: &mut AnyConnection,
     tenant: &Tenant,
@@ -88,8 +93,8 @@ pub(super) async fn project(
     }
 }
 
-/// The sandboxes that the session gave up, which may still be in quarantine. Those in the part of
-/// its log that a fork copied belong to its source.
+/// Lists for removal the sandboxes that the session abandoned, which may still be in quarantine.
+/// Those in the part of a fork's log that was copied belong to its source, and are skipped.
 pub(super) async fn discard_abandoned(
     tx: &mut AnyConnection,
     session: &SessionKey,
@@ -122,10 +127,11 @@ pub(super) async fn discard_sandbox(
     if sandbox_id.is_empty() {
         return Ok(None);
     }
-    list(tx, tenant, sandbox_id.into(), Remnant::Sandbox { node: node.into() }).await.map(Some)
+    schedule(tx, tenant, sandbox_id.into(), Remnant::Sandbox { node: node.into() }).await.map(Some)
 }
 
-pub(super) async fn list(
+/// Adds a sandbox or snapshot to the list, unless it is already there.
+pub(super) async fn schedule(
     tx: &mut AnyConnection,
     tenant: &Tenant,
     name: String,

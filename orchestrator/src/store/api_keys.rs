@@ -1,4 +1,6 @@
-//! API keys. Only a hash is stored; a key has 244 random bits, so a fast hash is enough.
+//! API keys and their roles.
+//!
+//! Only a key's hash is stored. A key has 244 random bits, so a fast hash is enough.
 
 use berth_machine::Time;
 use clap::ValueEnum;
@@ -7,7 +9,7 @@ use uuid::Uuid;
 use super::{Database, Result, tenants};
 use crate::ids::Tenant;
 
-/// Each role may do all that the ones before it may.
+/// Each role includes the ones before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
 pub enum Role {
     /// Get, list, watch and download
@@ -42,7 +44,7 @@ type Row = (String, String, String, String, i64, i64);
 
 impl From<Row> for ApiKey {
     fn from((id, tenant, role, note, created_at, revoked_at): Row) -> Self {
-        // A role that a later version added grants the least here.
+        // A role that a later version added is treated as the least privileged one.
         let role = Role::from_str(&role, false).unwrap_or(Role::Read);
         Self {
             id,
@@ -61,7 +63,7 @@ pub struct ApiKeys {
 }
 
 impl ApiKeys {
-    /// Returns the key's id and the key itself, which cannot be had again.
+    /// Returns the key's id and the key itself, which cannot be retrieved later.
     pub async fn create(
         &self,
         tenant: &Tenant,
@@ -71,7 +73,8 @@ impl ApiKeys {
     ) -> Result<(String, String)> {
         let id = format!("{:08x}", Uuid::new_v4().as_fields().0);
         let secret = format!("berth_{id}_{}{}", Uuid::new_v4().simple(), Uuid::new_v4().simple());
-        let (tenant, note) = (tenant.clone(), note.to_owned());
+        let tenant = tenant.clone();
+        let note = note.to_owned();
         self.db.write(move |tx| Box::pin(async move {
             tenants::lock(tx, &tenant).await?;
             sqlx::query("INSERT INTO api_keys (id, hash, tenant, role, note, created_at) VALUES ($1, $2, $3, $4, $5, $6)")
@@ -102,7 +105,7 @@ impl ApiKeys {
             .is_some())
     }
 
-    /// Whether there is such a key.
+    /// Returns whether the key exists.
     pub async fn revoke(&self, id: &str, now: Time) -> Result<bool> {
         let id = id.to_owned();
         self.db

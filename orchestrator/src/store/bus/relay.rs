@@ -1,9 +1,13 @@
-//! Carries the bus between replicas over PostgreSQL's NOTIFY, outside any transaction.
+//! Carries the bus between replicas over PostgreSQL's NOTIFY.
+//!
+//! Messages are sent outside any transaction, so they never delay a commit. They are dropped when
+//! the database is slow or unreachable, and subscribers then rely on polling.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
+use backon::{ConstantBuilder, Retryable};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use berth_api::v1::Delta;
@@ -14,9 +18,10 @@ use sqlx::{AnyPool, Executor, Row};
 use tokio::sync::mpsc;
 use tokio::time::timeout_at;
 
-use super::bus::{Bus, POLL_INTERVAL};
-use super::database::{Database, Dialect, IS_READ_ONLY, check_writable, in_time};
-use super::reader::Reader;
+use super::{Bus, POLL_INTERVAL};
+use crate::store::database::{
+    Database, Dialect, IS_READ_ONLY, Reader, check_writable, with_timeout,
+};
 
 const CHANNEL: &str = "berth";
 /// NOTIFY takes under 8,000 bytes, and base64 adds a third.
@@ -24,6 +29,8 @@ const MAX_PACKET_BYTES: usize = 5_800;
 const MAX_QUEUED: usize = 4_096;
 /// How often the listener checks that it is still connected to a primary.
 const CHECK_INTERVAL: Duration = Duration::from_secs(2);
+const RECONNECT: ConstantBuilder =
+    ConstantBuilder::new().with_delay(Duration::from_millis(250)).without_max_times();
 const WATCH_TTL: Duration = POLL_INTERVAL.saturating_mul(10);
 
 /// Replicas of two versions exchange these, so a tag is never changed or reused.
@@ -44,7 +51,7 @@ pub enum Hint {
 }
 
 #[derive(Clone, PartialEq, Message)]
-struct Note {
+struct Envelope {
     #[prost(string, tag = "1")]
     topic: String,
     #[prost(oneof = "Hint", tags = "2, 3, 4, 5, 6, 7")]
@@ -56,11 +63,11 @@ struct Packet {
     #[prost(fixed64, tag = "1")]
     sender: u64,
     #[prost(message, repeated, tag = "2")]
-    notes: Vec<Note>,
+    envelopes: Vec<Envelope>,
 }
 
 pub struct Relay {
-    outbox: mpsc::Sender<Note>,
+    outbox: mpsc::Sender<Envelope>,
     /// When another replica last asked for each session's live output.
     watched: Mutex<HashMap<String, Instant>>,
 }
@@ -68,7 +75,7 @@ pub struct Relay {
 impl Relay {
     /// Drops the hint if the database cannot keep up.
     pub fn send(&self, topic: &str, hint: Hint) {
-        drop(self.outbox.try_send(Note { topic: topic.into(), hint: Some(hint) }));
+        drop(self.outbox.try_send(Envelope { topic: topic.into(), hint: Some(hint) }));
     }
 
     pub fn is_watched(&self, session: &str) -> bool {
@@ -88,34 +95,33 @@ pub fn connect(db: &Database) -> Arc<Bus> {
     let Dialect::Postgres { url } = db.dialect.clone() else { return Arc::new(Bus::new(None)) };
     let (outbox, queued) = mpsc::channel(MAX_QUEUED);
     let bus = Arc::new(Bus::new(Some(Relay { outbox, watched: Mutex::default() })));
-    let (us, listening) = (fastrand::u64(..), Arc::downgrade(&bus));
-    tokio::spawn(notify(db.pool.clone(), us, queued));
+    let own_id = fastrand::u64(..);
+    let weak_bus = Arc::downgrade(&bus);
+    tokio::spawn(notify(db.pool.clone(), own_id, queued));
     tokio::spawn(async move {
-        while let Err(error) = listen(&url, us, &listening).await {
-            tracing::debug!(%error, "not hearing other replicas; polling meanwhile");
-            tokio::time::sleep(Duration::from_millis(250)).await;
-        }
+        (|| listen(&url, own_id, &weak_bus))
+            .retry(RECONNECT)
+            .notify(|error, _| tracing::debug!(%error, "cannot listen to other replicas; polling meanwhile"))
+            .await
     });
     bus
 }
 
-async fn notify(pool: AnyPool, sender: u64, mut queued: mpsc::Receiver<Note>) {
-    let mut held = None;
-    while let Some(first) = match held.take() {
-        Some(note) => Some(note),
-        None => queued.recv().await,
-    } {
+/// Sends the queued messages, as many in one NOTIFY as fit.
+async fn notify(pool: AnyPool, sender: u64, mut queued: mpsc::Receiver<Envelope>) {
+    let mut next = queued.recv().await;
+    while let Some(first) = next.take() {
         let mut bytes = first.encoded_len();
-        let mut notes = vec![first];
-        while let Ok(note) = queued.try_recv() {
-            bytes += note.encoded_len() + 3;
+        let mut envelopes = vec![first];
+        while let Ok(envelope) = queued.try_recv() {
+            bytes += envelope.encoded_len() + 3;
             if bytes > MAX_PACKET_BYTES {
-                held = Some(note);
+                next = Some(envelope);
                 break;
             }
-            notes.push(note);
+            envelopes.push(envelope);
         }
-        let payload = BASE64_STANDARD.encode(Packet { sender, notes }.encode_to_vec());
+        let payload = BASE64_STANDARD.encode(Packet { sender, envelopes }.encode_to_vec());
         let sent = sqlx::query("SELECT 1 FROM pg_notify($1, $2)")
             .bind(CHANNEL)
             .bind(payload)
@@ -124,17 +130,22 @@ async fn notify(pool: AnyPool, sender: u64, mut queued: mpsc::Receiver<Note>) {
         if let Err(error) = sent {
             tracing::debug!(%error, "dropped hints for other replicas");
         }
+        if next.is_none() {
+            next = queued.recv().await;
+        }
     }
 }
 
-async fn listen(url: &str, us: u64, bus: &Weak<Bus>) -> sqlx::Result<()> {
-    let mut listener = in_time(PgListener::connect(url)).await?;
-    in_time(listener.listen(CHANNEL)).await?;
+/// Delivers other replicas' messages until the connection fails or the bus is dropped.
+async fn listen(url: &str, own_id: u64, bus: &Weak<Bus>) -> sqlx::Result<()> {
+    let mut listener = with_timeout(PgListener::connect(url)).await?;
+    with_timeout(listener.listen(CHANNEL)).await?;
     let mut next_check = Instant::now();
     loop {
-        // A demoted primary keeps the connection, and never hears what is sent to the new one.
+        // A demoted primary keeps the connection open, but never receives what is sent to the new
+        // one.
         if Instant::now() >= next_check {
-            check_writable(in_time(listener.fetch_one(IS_READ_ONLY)).await?.try_get(0)?)?;
+            check_writable(with_timeout(listener.fetch_one(IS_READ_ONLY)).await?.try_get(0)?)?;
             next_check = Instant::now() + CHECK_INTERVAL;
         }
         let Ok(notification) = timeout_at(next_check.into(), listener.recv()).await else {
@@ -143,9 +154,11 @@ async fn listen(url: &str, us: u64, bus: &Weak<Bus>) -> sqlx::Result<()> {
         let notification = notification?;
         let Some(bus) = bus.upgrade() else { return Ok(()) };
         let bytes = BASE64_STANDARD.decode(notification.payload()).unwrap_or_default();
-        let packet = Packet::decode(bytes.as_slice()).ok().filter(|packet| packet.sender != us);
-        for Note { topic, hint } in packet.into_iter().flat_map(|packet| packet.notes) {
-            hint.into_iter().for_each(|hint| bus.deliver(&topic, hint));
+        let packet = Packet::decode(bytes.as_slice()).ok().filter(|packet| packet.sender != own_id);
+        for Envelope { topic, hint } in packet.into_iter().flat_map(|packet| packet.envelopes) {
+            if let Some(hint) = hint {
+                bus.deliver(&topic, hint);
+            }
         }
     }
 }
