@@ -2,15 +2,14 @@
 
 mod clock;
 mod commands;
+mod effects;
 mod fleet;
 mod ids;
-mod memory;
 mod runtime;
 mod secrets;
 mod service;
 mod skills;
 mod store;
-mod tools;
 
 use std::process::ExitCode;
 

@@ -18,7 +18,7 @@ use ipnet::IpNet;
 
 use super::DatabaseArgs;
 use crate::fleet::{Discovery, Fleet};
-use crate::runtime::{Runtime, Settings};
+use crate::runtime::{Dependencies, Runtime, Settings};
 use crate::secrets::Keyring;
 use crate::service::Api;
 use crate::service::access::Access;
@@ -165,18 +165,16 @@ async fn serve(
         address_guard: AddressGuard::allowing(args.allow_private_range),
         require_keys: args.require_keys,
     };
-    let runtime = Runtime::new(
-        store,
-        Fleet::new(args.node_deadline),
-        providers,
-        keyring,
-        settings,
-        shutdown.token(),
-    )
-    .await?;
-    let _upkeep = runtime.store.start_upkeep().await;
-    let watched = runtime.clone();
-    tokio::spawn(async move { discovery.run(&watched.fleet).await });
+    let fleet = Arc::new(Fleet::new(args.node_deadline));
+    let dependencies = Dependencies {
+        store: store.clone(),
+        fleet: fleet.clone(),
+        providers: Arc::new(providers),
+        keyring: Arc::new(keyring),
+    };
+    let runtime = Runtime::new(dependencies, settings, shutdown.token()).await?;
+    let _maintenance = store.maintenance().start().await;
+    tokio::spawn(async move { discovery.run(&fleet).await });
 
     let model = args.needs.model();
     let api = Api {

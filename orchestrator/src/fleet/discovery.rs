@@ -1,7 +1,8 @@
-//! Finds the sandbox services. Every address of every `--sandbox` host is asked who it is, so a
-//! DNS name with one record for each service works like a list.
+//! Finds the sandbox services and polls their status. Every address of every `--sandbox` host is
+//! asked for its instance name, so a DNS name with one record per service works like a list.
 
 use std::collections::HashMap;
+use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,6 +18,18 @@ use super::{Client, Fleet, Node};
 const INTERVAL: Duration = Duration::from_secs(1);
 const MIN_INTERVAL: Duration = Duration::from_millis(100);
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(3);
+
+#[derive(Debug, thiserror::Error)]
+enum PollError {
+    #[error("{url}: {error}")]
+    Lookup { url: String, error: io::Error },
+    #[error("{0:#}")]
+    Connect(anyhow::Error),
+    #[error("{url}: {}", root_cause(.status))]
+    Failed { url: String, status: Box<tonic::Status> },
+    #[error("{url}: no answer")]
+    Timeout { url: String },
+}
 
 pub struct Discovery {
     connector: Connector,
@@ -63,18 +76,20 @@ impl Discovery {
         loop {
             self.look(fleet).await;
             sleep(MIN_INTERVAL).await;
-            drop(timeout(INTERVAL, fleet.impatient.notified()).await);
+            drop(timeout(INTERVAL, fleet.poll_soon.notified()).await);
         }
     }
 
-    /// Asks everyone once, and returns what went wrong.
+    /// Polls every address once, and returns a message for each host where none answered.
     pub async fn look(&mut self, fleet: &Fleet) -> Vec<String> {
-        let (began, mut answered, mut problems) = (Instant::now(), Vec::new(), Vec::new());
-        for (names, errors) in
-            join_all(self.hosts.iter_mut().map(|host| host.look(&self.connector, fleet))).await
-        {
-            // `localhost` has two addresses, and a service listens on one.
-            problems.extend(errors.into_iter().take(names.is_empty().into()));
+        let began = Instant::now();
+        let (mut answered, mut problems) = (Vec::new(), Vec::new());
+        let polls = self.hosts.iter_mut().map(|host| host.poll(&self.connector, fleet));
+        for (names, errors) in join_all(polls).await {
+            // One answer is enough: `localhost` has two addresses, and a service listens on one.
+            if names.is_empty() {
+                problems.extend(errors.first().map(PollError::to_string));
+            }
             answered.extend(names);
         }
         fleet.view.send_modify(|view| {
@@ -85,7 +100,7 @@ impl Discovery {
                 });
             }
             view.problems.clone_from(&problems);
-            view.asked_at = Some(began);
+            view.polled_at = Some(began);
             metrics::gauge!("berth_sandbox_services_up").set(view.up().count() as f64);
         });
         problems
@@ -93,26 +108,32 @@ impl Discovery {
 }
 
 impl Host {
-    /// The names of the nodes that answer, and why the other addresses do not.
-    async fn look(&mut self, connector: &Connector, fleet: &Fleet) -> (Vec<String>, Vec<String>) {
-        let (mut names, mut errors) =
-            (Vec::new(), Vec::from_iter(self.resolve(connector).await.err()));
-        for answer in join_all(
-            self.clients.values().cloned().map(|(address, client)| ask(fleet, address, client)),
-        )
-        .await
+    /// Returns the names of the nodes that answer, and the errors of the other addresses.
+    async fn poll(
+        &mut self,
+        connector: &Connector,
+        fleet: &Fleet,
+    ) -> (Vec<String>, Vec<PollError>) {
+        let mut errors = Vec::from_iter(self.resolve(connector).await.err());
+        let mut names = Vec::new();
+        let clients = self.clients.values().cloned();
+        for answer in
+            join_all(clients.map(|(address, client)| poll_node(fleet, address, client))).await
         {
-            answer.map_or_else(|error| errors.push(error), |name| names.push(name));
+            match answer {
+                Ok(name) => names.push(name),
+                Err(error) => errors.push(error),
+            }
         }
         (names, errors)
     }
 
-    /// Keeps the old addresses if the lookup fails: an outage of DNS is not one of the nodes.
-    async fn resolve(&mut self, connector: &Connector) -> Result<(), String> {
+    /// Keeps the old addresses if the lookup fails, since the nodes may be up while DNS is down.
+    async fn resolve(&mut self, connector: &Connector) -> Result<(), PollError> {
         let lookup = timeout(ANSWER_TIMEOUT, tokio::net::lookup_host(&self.authority)).await;
         let addresses = lookup
             .unwrap_or_else(|elapsed| Err(elapsed.into()))
-            .map_err(|error| format!("{}: {error}", self.url))?;
+            .map_err(|error| PollError::Lookup { url: self.url.clone(), error })?;
         let mut clients = HashMap::new();
         for socket in addresses {
             let known = match self.clients.get(&socket) {
@@ -120,7 +141,7 @@ impl Host {
                 None => {
                     let address =
                         Address { connector: connector.clone(), url: self.url.clone(), socket };
-                    let client = address.connect().map_err(|error| format!("{error:#}"))?;
+                    let client = address.connect().map_err(PollError::Connect)?;
                     (Arc::new(address), client)
                 }
             };
@@ -131,14 +152,18 @@ impl Host {
     }
 }
 
-/// Notes an answer at once, so that one silent node does not hold up the others.
-async fn ask(fleet: &Fleet, address: Arc<Address>, mut client: Client) -> Result<String, String> {
-    let url = &address.url;
+/// Records an answer at once, so that one silent node does not delay the others.
+async fn poll_node(
+    fleet: &Fleet,
+    address: Arc<Address>,
+    mut client: Client,
+) -> Result<String, PollError> {
+    let url = address.url.clone();
     let status: NodeStatus = match timeout(ANSWER_TIMEOUT, client.get_node(GetNodeRequest {})).await
     {
         Ok(Ok(response)) => response.into_inner().node.unwrap_or_default(),
-        Ok(Err(status)) => return Err(format!("{url}: {}", describe(&status))),
-        Err(_) => return Err(format!("{url}: no answer")),
+        Ok(Err(status)) => return Err(PollError::Failed { url, status: status.into() }),
+        Err(_) => return Err(PollError::Timeout { url }),
     };
     let name = status.instance.clone();
     fleet.view.send_modify(|view| {
@@ -147,8 +172,8 @@ async fn ask(fleet: &Fleet, address: Arc<Address>, mut client: Client) -> Result
     Ok(name)
 }
 
-/// A transport error's own text is only "transport error"; its root says what happened.
-fn describe(status: &tonic::Status) -> String {
+/// A transport error's own text is only "transport error". Its root cause says what happened.
+fn root_cause(status: &tonic::Status) -> String {
     let causes = std::iter::successors(std::error::Error::source(status), |cause| cause.source());
     causes.last().map_or_else(|| status.message().into(), ToString::to_string)
 }

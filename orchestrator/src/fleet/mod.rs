@@ -1,27 +1,29 @@
-//! The sandbox services that this orchestrator uses: which are up, and calls that ride out a
-//! restart of one. A node is known by its instance name, so its address may change.
+//! Tracks which sandbox services (nodes) are up, and makes calls that survive a restart of one.
+//!
+//! A node is identified by its instance name, so its address may change. It is reported as away
+//! only after it has been unreachable for the whole deadline.
 
 mod discovery;
+mod error;
 mod placement;
 
 use std::collections::BTreeMap;
-use std::error::Error as _;
 use std::sync::Arc;
 use std::time::Duration;
 
+use backon::{ConstantBuilder, Retryable};
 use berth_api::sandbox::v1::Node as NodeStatus;
-use berth_api::sandbox::v1::UploadRequest;
 use berth_api::sandbox::v1::sandbox_service_client::SandboxServiceClient;
 use berth_shared::client::Channel;
+use berth_shared::id::ClientId;
 pub use berth_shared::reason;
-use berth_shared::status;
-use bytes::Bytes;
 use tokio::sync::{Notify, watch};
-use tokio::time::{Instant, sleep};
-use tonic::{Code, Request, Status};
+use tokio::time::Instant;
+use tonic::{Request, Status};
 
 use self::discovery::Address;
 pub use self::discovery::Discovery;
+pub use self::error::{Away, CallError, NoReader, PlacementError, Retry, is_transient};
 use crate::ids::Tenant;
 
 pub type Client = SandboxServiceClient<Channel>;
@@ -29,27 +31,29 @@ pub type Client = SandboxServiceClient<Channel>;
 /// The label that marks a sandbox as this deployment's.
 pub const DEPLOYMENT_LABEL: &str = "berth-deployment";
 
-const RETRY_PAUSE: Duration = Duration::from_millis(100);
-/// An attempt that lasted this long was working, so its failure starts a new count.
+/// The node's deadline limits retries, rather than a count.
+const BACKOFF: ConstantBuilder =
+    ConstantBuilder::new().with_delay(Duration::from_millis(100)).without_max_times();
+/// An attempt that lasted this long was working, so its failure restarts the deadline.
 const HEALTHY_ATTEMPT: Duration = Duration::from_secs(30);
 
 pub struct Fleet {
     view: watch::Sender<View>,
-    /// Asks discovery to look again soon.
-    impatient: Notify,
-    /// How long a node may be away before its sessions give it up.
+    /// Asks discovery to poll the nodes before its next interval.
+    poll_soon: Notify,
+    /// How long a node may be unreachable before its sessions give up on it.
     deadline: Duration,
 }
 
 #[derive(Default)]
 struct View {
     nodes: BTreeMap<String, Node>,
-    /// Why each address that does not answer does not.
+    /// The error from each address that does not answer.
     problems: Vec<String>,
-    /// When each node that has never answered this replica was first wanted.
-    unheard: BTreeMap<String, Instant>,
-    /// When the last finished round of questions began. Bad news counts only if it is fresh.
-    asked_at: Option<Instant>,
+    /// For each node that has never answered this replica, when it was first needed.
+    never_seen: BTreeMap<String, Instant>,
+    /// When the last completed poll began. A node is only judged by a poll that began late enough.
+    polled_at: Option<Instant>,
 }
 
 #[derive(Clone)]
@@ -60,25 +64,24 @@ pub struct Node {
     down_since: Option<Instant>,
 }
 
-#[derive(Debug)]
-pub enum CallError {
-    Refused(Status),
-    /// The node stayed away past the deadline.
-    Away(String),
+/// Why one attempt at a call failed.
+enum Failure {
+    Status { status: Status, duration: Duration },
+    NodeLost,
 }
 
 impl Fleet {
     pub fn new(deadline: Duration) -> Self {
-        Self { view: watch::Sender::default(), impatient: Notify::new(), deadline }
+        Self { view: watch::Sender::default(), poll_soon: Notify::new(), deadline }
     }
 
-    /// The nodes that answered when last asked.
+    /// The nodes that answered the last poll.
     pub fn up(&self) -> Vec<Node> {
         self.view.borrow().up().cloned().collect()
     }
 
-    /// Whether a session on `node` has somewhere else to go with its checkpoints.
-    pub fn has_refuge(&self, node: &str, snapshot_store_id: &str) -> bool {
+    /// Whether a session on `node` could move to another node that can read its checkpoints.
+    pub fn has_migration_target(&self, node: &str, snapshot_store_id: &str) -> bool {
         let view = self.view.borrow();
         view.up().any(|other| {
             other.status.instance != node
@@ -87,43 +90,60 @@ impl Fleet {
         })
     }
 
-    /// Makes a call that is safe to repeat, and repeats it until the node answers or is lost.
+    /// Makes an idempotent call, and retries it until the node answers or its deadline passes.
     pub async fn call<T, F>(
         &self,
         node: &str,
-        mut attempt: impl FnMut(Client) -> F,
+        attempt: impl Fn(Client) -> F,
     ) -> Result<T, CallError>
     where
         F: Future<Output = Result<T, Status>>,
     {
-        let mut failing_since = None;
-        loop {
-            let mut began = Instant::now();
+        self.call_with(Retry::Transient, node, attempt).await
+    }
+
+    /// Like [`Self::call`], with a choice of which failures to retry.
+    pub async fn call_with<T, F>(
+        &self,
+        retry: Retry,
+        node: &str,
+        attempt: impl Fn(Client) -> F,
+    ) -> Result<T, CallError>
+    where
+        F: Future<Output = Result<T, Status>>,
+    {
+        let call_once = || async {
             let reached = async {
                 let client = self.reach(node).await;
-                began = Instant::now();
-                attempt(client).await
+                let began = Instant::now();
+                let result = attempt(client).await;
+                result.map_err(|status| Failure::Status { status, duration: began.elapsed() })
             };
-            let result = tokio::select! {
+            tokio::select! {
                 biased;
                 result = reached => result,
-                () = self.lose(node) => return Err(self.away(node, None)),
-            };
-            match result {
-                Err(status) if is_transient(&status) => {
-                    let since = failing_since
-                        .filter(|_| began.elapsed() < HEALTHY_ATTEMPT)
-                        .unwrap_or_else(Instant::now);
-                    if since.elapsed() > self.deadline {
-                        return Err(self.away(node, Some(&status)));
-                    }
-                    failing_since = Some(since);
-                    self.impatient.notify_one();
-                    sleep(RETRY_PAUSE).await;
-                }
-                result => return result.map_err(CallError::Refused),
+                () = self.lost(node) => Err(Failure::NodeLost),
             }
-        }
+        };
+        let mut failing_since = None;
+        let should_retry = |failure: &Failure| match failure {
+            Failure::Status { status, duration } if retry.applies_to(status) => {
+                if *duration >= HEALTHY_ATTEMPT {
+                    failing_since = None;
+                }
+                failing_since.get_or_insert_with(Instant::now).elapsed() <= self.deadline
+            }
+            _ => false,
+        };
+        let retrying = call_once.retry(BACKOFF).when(should_retry);
+        let result = retrying.notify(|_, _| self.poll_soon.notify_one()).await;
+        result.map_err(|failure| match failure {
+            Failure::Status { status, .. } if retry.applies_to(&status) => {
+                self.away(node, status.message().into())
+            }
+            Failure::Status { status, .. } => CallError::Refused(status),
+            Failure::NodeLost => self.away(node, self.view.borrow().problems.join("; ")),
+        })
     }
 
     /// Waits until the node is up.
@@ -135,27 +155,30 @@ impl Fleet {
             {
                 return node.client.clone();
             }
-            self.impatient.notify_one();
+            self.poll_soon.notify_one();
             drop(view.changed().await);
         }
     }
 
-    /// The same with a connection of its own, for streams that move at a user's pace. A stalled one
-    /// keeps its share of its connection's window, so enough of them would stop every other call.
+    /// Like [`Self::reach`], with a dedicated connection, for streams that move at a user's pace. A
+    /// stalled stream holds part of its connection's flow-control window, so enough of them would
+    /// block every other call on a shared one.
     pub async fn reach_alone(&self, node: &str) -> Client {
         let shared = self.reach(node).await;
         let address = self.view.borrow().nodes.get(node).map(|node| node.address.clone());
-        // It cannot fail: the shared client was made in the same way, and neither dials before a call.
+        // This does not fail in practice: the shared client was built the same way, and both dial
+        // lazily.
         address.and_then(|address| address.connect().ok()).unwrap_or(shared)
     }
 
-    /// Waits until the node has been away for the whole deadline, and has then been asked again.
-    /// Giving a node up loses files, so a pause of this process alone must not be enough.
-    async fn lose(&self, node: &str) {
-        let (began, mut changes) = (Instant::now(), self.view.subscribe());
+    /// Completes when a poll that began after the node's deadline still finds it down. Giving up on
+    /// a node loses files, so a stall of this process alone must not be enough.
+    async fn lost(&self, node: &str) {
+        let began = Instant::now();
+        let mut changes = self.view.subscribe();
         self.view.send_if_modified(|view| {
             if !view.nodes.contains_key(node) {
-                view.unheard.entry(node.into()).or_insert(began);
+                view.never_seen.entry(node.into()).or_insert(began);
             }
             false
         });
@@ -163,21 +186,14 @@ impl Fleet {
             let since = view
                 .nodes
                 .get(node)
-                .map_or(view.unheard.get(node).copied(), |node| node.down_since);
-            since.is_some_and(|since| view.asked_at >= Some(began.max(since + self.deadline)))
+                .map_or(view.never_seen.get(node).copied(), |node| node.down_since);
+            since.is_some_and(|since| view.polled_at >= Some(began.max(since + self.deadline)))
         };
         drop(changes.wait_for(is_lost).await);
     }
 
-    fn away(&self, node: &str, last: Option<&Status>) -> CallError {
-        let cause = last.map_or_else(
-            || self.view.borrow().problems.join("; "),
-            |status| status.message().into(),
-        );
-        let deadline = humantime::format_duration(self.deadline);
-        CallError::Away(format!(
-            "the sandbox service {node:?} has been away for over {deadline}; start it and try again ({cause})"
-        ))
+    fn away(&self, node: &str, cause: String) -> CallError {
+        CallError::Away(Away::PastDeadline { node: node.into(), deadline: self.deadline, cause })
     }
 }
 
@@ -188,8 +204,14 @@ impl View {
 }
 
 impl Node {
-    /// Whether it takes new sandboxes, room allowing. Until it has reached its snapshot store,
-    /// nobody could say where their checkpoints are.
+    /// The tenants that have sandboxes here. Names that are not valid ids cannot be ours.
+    pub fn tenants(&self) -> impl Iterator<Item = Tenant> {
+        let is_valid = |name: &&String| ClientId::parse("tenant", name).is_ok();
+        self.status.tenants.iter().filter(is_valid).map(Tenant::from)
+    }
+
+    /// Whether it accepts new sandboxes, capacity allowing. A node that has not reached its
+    /// snapshot store does not, since the log could not record where its checkpoints are.
     fn is_open(&self) -> bool {
         !self.is_closed() && !self.status.snapshot_store_id.is_empty()
     }
@@ -199,49 +221,7 @@ impl Node {
     }
 }
 
-impl CallError {
-    pub fn reason(&self) -> Option<String> {
-        match self {
-            Self::Refused(status) => status::reason(status),
-            Self::Away(_) => None,
-        }
-    }
-
-    /// Whether the node takes no new sandbox now, though another might.
-    pub fn is_full_or_closed(&self) -> bool {
-        matches!(self, Self::Refused(status) if status.code() == Code::ResourceExhausted)
-            || matches!(
-                self.reason().as_deref(),
-                Some(reason::DRAINING | reason::ENGINE_UNAVAILABLE)
-            )
-    }
-
-    pub fn message(&self) -> String {
-        match self {
-            Self::Refused(status) => status.message().into(),
-            Self::Away(message) => message.clone(),
-        }
-    }
-}
-
-/// Whether the service did not answer, as opposed to answering no.
-pub fn is_transient(status: &Status) -> bool {
-    let is_answer = |reason: String| {
-        [
-            reason::DRAINING,
-            reason::ENGINE_UNAVAILABLE,
-            reason::OUTCOME_UNKNOWN,
-            reason::SNAPSHOT_STORE_UNAVAILABLE,
-        ]
-        .contains(&reason.as_str())
-    };
-    status.source().is_some()
-        || status::reason(status).as_deref() == Some(reason::TOO_MANY_CALLS)
-        || (matches!(status.code(), Code::Unavailable | Code::Cancelled)
-            && !status::reason(status).is_some_and(is_answer))
-}
-
-/// A request in the tenant's name.
+/// A request on behalf of `tenant`.
 pub fn request<T>(tenant: &Tenant, message: T) -> Request<T> {
     let mut request = Request::new(message);
     request.metadata_mut().insert(
@@ -249,16 +229,4 @@ pub fn request<T>(tenant: &Tenant, message: T) -> Request<T> {
         tenant.parse().expect("tenants' names are ids, which fit in a header"),
     );
     request
-}
-
-/// The messages that upload `data`.
-pub fn upload_pieces(
-    sandbox_id: &str,
-    path: String,
-    archive: bool,
-    data: &Bytes,
-) -> Vec<UploadRequest> {
-    let first = UploadRequest { sandbox_id: sandbox_id.into(), path, archive, data: Bytes::new() };
-    let piece = |piece| UploadRequest { data: data.slice_ref(piece), ..Default::default() };
-    [first].into_iter().chain(data.chunks(1 << 20).map(piece)).collect()
 }

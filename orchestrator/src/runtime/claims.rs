@@ -1,4 +1,5 @@
-//! Keeps this replica's leases, and picks up sessions that have work and no live holder.
+//! Renews this replica's leases, and finds sessions that have work but no driver. Notifications
+//! only reduce latency: polling finds all work, including that of a crashed replica.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,7 +14,8 @@ const CLAIM_BATCH: usize = 200;
 pub async fn heartbeat(runtime: &Runtime) {
     let lease = runtime.settings.lease;
     loop {
-        let renewed = timeout(lease, runtime.store.heartbeat(&runtime.replica, lease)).await;
+        let renewed =
+            timeout(lease, runtime.store.leases().heartbeat(&runtime.replica, lease)).await;
         if matches!(renewed, Ok(Ok(()))) {
             sleep(lease / 3).await;
         } else {
@@ -25,12 +27,12 @@ pub async fn heartbeat(runtime: &Runtime) {
 }
 
 pub async fn run(runtime: &Arc<Runtime>) {
-    let hints = async {
-        let mut hints = runtime.store.bus.watch_work();
+    let notifications = async {
+        let mut notifications = runtime.store.bus().watch_work();
         loop {
-            // Hints that were skipped are made up for by the poll.
-            if let Ok(id) = hints.recv().await {
-                runtime.pool.ring(&id);
+            // The poll covers any notifications that were dropped.
+            if let Ok(id) = notifications.recv().await {
+                runtime.pool.notify(&id);
             }
         }
     };
@@ -39,24 +41,25 @@ pub async fn run(runtime: &Arc<Runtime>) {
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             ticks.tick().await;
-            match runtime.store.sessions_with_work(&runtime.replica, CLAIM_BATCH).await {
+            match runtime.store.leases().sessions_with_work(&runtime.replica, CLAIM_BATCH).await {
                 Ok(ids) => ids.iter().for_each(|id| runtime.wake(id, None)),
                 Err(error) => tracing::debug!(%error, "could not look for work"),
             }
         }
     };
-    let strays = async {
+    // A lease with no driver here would keep every other replica from running its session.
+    let undriven = async {
         loop {
             sleep(runtime.settings.lease).await;
-            let held = runtime.store.held_by(&runtime.replica).await.unwrap_or_default();
+            let held = runtime.store.leases().held_by(&runtime.replica).await.unwrap_or_default();
             held.iter()
                 .filter(|id| !runtime.pool.is_driven(id))
                 .for_each(|id| runtime.wake(id, None));
         }
     };
     tokio::select! {
-        () = strays => {}
-        () = hints => {}
+        () = undriven => {}
+        () = notifications => {}
         () = poll => {}
     }
 }

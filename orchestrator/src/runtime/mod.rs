@@ -1,49 +1,56 @@
-//! Runs sessions: one driver for each session with work, and the loops that find that work.
+//! Runs sessions on this replica: one driver for each session that has work, the loops that find
+//! that work, and the sweeper.
+//!
+//! [`Runtime::submit`] stores a command before it returns. From then on some replica will act on
+//! it, even if this one crashes.
 
-mod blobs;
-mod checkpoints;
 mod claims;
-mod deliveries;
 mod driver;
-mod effects;
-mod hooks;
-mod inspection;
-mod job;
-mod live;
-mod mail;
-mod model_call;
 mod observe;
 mod parking;
 mod pool;
-mod reach;
 mod removals;
-mod sandboxes;
 mod screening;
 mod sweeper;
 mod tasks;
+mod transition;
 mod unclaimed;
 
-use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use berth_machine::Command;
 use berth_machine::inbound::Blocked;
+use berth_machine::{Command, Outcome, State};
 use berth_provider::Providers;
 use berth_shared::egress::AddressGuard;
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
+use tracing::{Instrument, Span};
 
-pub use self::job::{DATABASE_PAUSE, Job};
-pub use self::live::{Live, Stream};
 use self::pool::Pool;
 pub use self::pool::Slot;
+use self::screening::Screening;
+use self::tasks::Assignment;
+pub use self::transition::created;
+use crate::effects::{AddressPolicy, Callbacks, Effects, Start};
 use crate::fleet::Fleet;
-use crate::ids::{ReplicaId, SessionId};
-use crate::secrets::{self, Keyring};
-use crate::store::{self, Store, Ticket};
-use crate::tools::{mcp, web};
+use crate::ids::{self, ReplicaId, SessionId, SessionKey};
+use crate::secrets::{self, Keyring, SecretLoader};
+use crate::store::{self, Lease, Store, Ticket};
 
+/// What the runtime shares with the rest of the process.
+#[derive(Clone)]
+pub struct Dependencies {
+    pub store: Store,
+    pub fleet: Arc<Fleet>,
+    pub providers: Arc<Providers>,
+    pub keyring: Arc<Keyring>,
+}
+
+/// The flags of `berth serve` that the runtime uses, which are documented there.
 #[derive(Clone, Debug)]
 pub struct Settings {
     pub lease: Duration,
@@ -60,22 +67,19 @@ pub struct Settings {
 
 pub struct Runtime {
     pub store: Store,
-    pub fleet: Fleet,
-    pub providers: Providers,
-    pub keyring: Keyring,
-    pub mcp: mcp::Connections,
-    pub web: web::Web,
-    /// Cancelled when this replica has handed its sessions over, after which nothing happens here.
-    pub stopped: CancellationToken,
-    stopping: CancellationToken,
+    pub fleet: Arc<Fleet>,
+    pub keyring: Arc<Keyring>,
+    pub providers: Arc<Providers>,
+    effects: Arc<Effects>,
+    screening: Screening,
     settings: Settings,
     deployment: String,
     replica: ReplicaId,
     pool: Pool,
-    hooks: hooks::Connections,
-    /// Once true, stays true.
-    requires_keys: AtomicBool,
     drivers: TaskTracker,
+    /// Cancelled when shutdown begins.
+    stopping: CancellationToken,
+    pub stopped: CancellationToken,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -93,59 +97,70 @@ pub enum SubmitError {
 }
 
 impl Runtime {
+    /// Registers a new replica in the store. Nothing runs until [`Self::run`].
     pub async fn new(
-        store: Store,
-        fleet: Fleet,
-        providers: Providers,
-        keyring: Keyring,
+        Dependencies { store, fleet, providers, keyring }: Dependencies,
         settings: Settings,
         stopping: CancellationToken,
     ) -> store::Result<Arc<Self>> {
-        let replica = ReplicaId::from(crate::ids::mint());
-        store.heartbeat(&replica, settings.lease).await?;
-        Ok(Arc::new(Self {
-            deployment: store.deployment_id().await?,
+        let replica = ReplicaId::from(ids::mint());
+        store.leases().heartbeat(&replica, settings.lease).await?;
+        let deployment = store.database().deployment_id().await?;
+        let secrets = SecretLoader::new(keyring.clone(), store.vaults(), store.log());
+        let guard = settings.address_guard.clone();
+        let addresses = AddressPolicy::new(guard, store.api_keys(), settings.require_keys);
+        Ok(Arc::new_cyclic(|runtime| Self {
+            effects: Arc::new(Effects::new(
+                &store,
+                fleet.clone(),
+                providers.clone(),
+                secrets.clone(),
+                addresses,
+                deployment.clone(),
+                callbacks(runtime),
+            )),
+            screening: Screening::new(&store, secrets),
             pool: Pool::new(settings.max_live_sessions),
-            stopped: CancellationToken::new(),
-            hooks: hooks::Connections::default(),
-            requires_keys: settings.require_keys.into(),
-            mcp: mcp::Connections::default(),
-            web: web::Web::new(settings.address_guard.clone()),
             drivers: TaskTracker::new(),
+            stopped: CancellationToken::new(),
             store,
             fleet,
             providers,
             keyring,
-            stopping,
             settings,
+            deployment,
             replica,
+            stopping,
         }))
     }
 
-    /// Drives sessions until a shutdown, then hands them over.
+    /// Drives sessions until shutdown, then releases their leases for other replicas to claim.
     pub async fn run(self: &Arc<Self>) {
         let work = async {
-            self.stopping
-                .run_until_cancelled(async { tokio::join!(claims::run(self), sweeper::run(self)) })
-                .await;
+            let loops = async {
+                tokio::join!(claims::run(self), sweeper::run(self), unclaimed::run(self));
+            };
+            self.stopping.run_until_cancelled(loops).await;
             self.drivers.close();
-            // Whatever has not reached a boundary by now is left mid-step.
-            drop(
-                tokio::time::timeout(self.settings.shutdown_timeout * 3 / 4, self.drivers.wait())
-                    .await,
-            );
+            // A driver that has not finished its step by then is dropped, as in a crash.
+            drop(timeout(self.settings.shutdown_timeout * 3 / 4, self.drivers.wait()).await);
         };
         tokio::select! {
             () = work => {}
             () = claims::heartbeat(self) => {}
         }
         self.stopped.cancel();
-        if let Err(error) = self.store.resign(&self.replica).await {
+        if let Err(error) = self.store.leases().resign(&self.replica).await {
             tracing::warn!(%error, "could not give up the leases; they will run out instead");
         }
     }
 
-    /// Stores a command and sees that the session's holder, here or elsewhere, gets to it.
+    /// Cancelled once this replica has stopped driving sessions, at the end of a shutdown.
+    pub fn stopped(&self) -> &CancellationToken {
+        &self.stopped
+    }
+
+    /// Stores a command in the session's inbox and wakes its driver, on whichever replica that is.
     pub async fn submit(
         self: &Arc<Self>,
         ticket: Ticket,
@@ -157,19 +172,31 @@ impl Runtime {
         }
         self.mask_and_screen(&ticket.session, &mut command, Vec::new()).await?;
         let slot = slot.or_else(|| self.pool.reserve(&ticket.session.id));
-        // Only new work is refused: a full replica must still be able to interrupt.
+        // Only new work is rejected: a replica at its limit must still be able to interrupt.
         if slot.is_none()
             && matches!(command, Command::Send(_) | Command::OpenWorkspace(_))
-            && self.store.receipt(&ticket).await?.is_none()
+            && self.store.inbox().receipt(&ticket).await?.is_none()
         {
             return Err(self.full());
         }
-        self.store.enqueue(&ticket, &command).await?;
+        self.store.inbox().enqueue(&ticket, &command).await?;
         self.wake(&ticket.session.id, slot);
         Ok(())
     }
 
-    /// Room for a session that is yet to be created, so that a refusal writes nothing.
+    /// Masks secrets in a client's command and applies the session's input guardrails to it.
+    /// [`Self::submit`] does this too. Call it first for a message with attachments, so that a
+    /// blocked message's files are never stored.
+    pub async fn mask_and_screen(
+        &self,
+        session: &SessionKey,
+        command: &mut Command,
+        attachment_names: Vec<&mut String>,
+    ) -> Result<(), SubmitError> {
+        self.screening.apply(session, command, attachment_names).await
+    }
+
+    /// Reserves a slot before a session is created, so that nothing is written if there is none.
     pub fn reserve(&self) -> Result<Slot, SubmitError> {
         self.pool.reserve_new().ok_or_else(|| self.full())
     }
@@ -179,13 +206,44 @@ impl Runtime {
         SubmitError::Full(self.settings.max_live_sessions)
     }
 
+    /// Wakes the session's driver, or spawns one if under the session limit.
     fn wake(self: &Arc<Self>, id: &SessionId, slot: Option<Slot>) {
         if let Some(seat) = self.pool.wake(id, slot) {
-            self.drivers.spawn(self.stopped.clone().run_until_cancelled_owned(driver::run(
-                self.clone(),
-                id.clone(),
-                seat,
-            )));
+            let driver = driver::run(self.clone(), id.clone(), seat);
+            self.drivers.spawn(self.stopped.clone().run_until_cancelled_owned(driver));
         }
+    }
+
+    fn perform(
+        &self,
+        lease: &Lease,
+        state: &State,
+        Assignment { id, work, is_first, cancel }: Assignment,
+        span: Span,
+    ) -> BoxFuture<'static, Outcome> {
+        let session = lease.session.clone();
+        let start = Start { session, epoch: lease.epoch, id, is_first, cancel };
+        self.effects.perform(start, work, state).instrument(span).boxed()
+    }
+}
+
+/// The references are weak because the runtime owns the effects that hold them.
+fn callbacks(runtime: &Weak<Runtime>) -> Callbacks {
+    let [to_wake, to_park, to_remove] = std::array::from_fn(|_| runtime.clone());
+    Callbacks {
+        wake_driver: Box::new(move |id| {
+            if let Some(runtime) = to_wake.upgrade() {
+                runtime.wake(id, None);
+            }
+        }),
+        free_capacity: Arc::new(move |node| match to_park.upgrade() {
+            Some(runtime) => async move { parking::free_capacity(&runtime, node).await }.boxed(),
+            None => std::future::ready(false).boxed(),
+        }),
+        remove_sandbox: Arc::new(move |removal| {
+            if let Some(runtime) = to_remove.upgrade() {
+                runtime.remove_in_background(vec![removal]);
+            }
+        }),
     }
 }

@@ -1,4 +1,5 @@
-//! Logs, metrics and the span of each turn, derived from committed events.
+//! Produces each turn's log lines, metrics and trace span. It reads only committed events, so it
+//! never reports something that a crash could undo.
 
 use berth_api::v1::event::Kind;
 use berth_api::v1::{Event, TurnResult};
@@ -31,23 +32,37 @@ impl Observer {
                 self.ended(result);
             }
         }
-        if let Some(turn) = state.running_turn().filter(|_| self.turn.is_none()) {
-            let (agent, (request_id, traceparent)) =
-                (state.agent_id(), state.origin().unwrap_or_default());
+        if self.turn.is_none()
+            && let Some(turn) = state.running_turn()
+        {
+            let agent = state.agent_id();
+            let (request_id, traceparent) = state.origin().unwrap_or_default();
             let span = info_span!(parent: None, "invoke_agent",
-                otel.name = format!("invoke_agent {agent}"), otel.status_code = field::Empty, error.type = field::Empty,
-                gen_ai.operation.name = "invoke_agent", gen_ai.agent.id = agent, gen_ai.conversation.id = &*self.session.name,
-                tenant = &*self.session.tenant, session_id = &*self.session.name, request_id, turn,
+                otel.name = format!("invoke_agent {agent}"),
+                otel.status_code = field::Empty,
+                error.type = field::Empty,
+                gen_ai.operation.name = "invoke_agent",
+                gen_ai.agent.id = agent,
+                gen_ai.conversation.id = &*self.session.name,
+                tenant = &*self.session.tenant,
+                session_id = &*self.session.name,
+                request_id,
+                turn,
             );
             telemetry::set_parent(&span, traceparent);
             self.turn = Some((turn, span));
         }
     }
 
-    /// What an effect that starts now belongs to.
+    /// The parent span for an effect that starts now.
     pub fn span(&self) -> Span {
-        let between_turns = || info_span!(parent: None, "tend_sandbox", tenant = &*self.session.tenant, session_id = &*self.session.name);
-        self.turn.as_ref().map_or_else(between_turns, |(_, span)| span.clone())
+        match &self.turn {
+            Some((_, span)) => span.clone(),
+            None => info_span!(parent: None, "tend_sandbox",
+                tenant = &*self.session.tenant,
+                session_id = &*self.session.name,
+            ),
+        }
     }
 
     fn ended(&mut self, result: &TurnResult) {

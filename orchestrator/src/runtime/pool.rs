@@ -1,5 +1,6 @@
-//! The sessions that are in memory: those with a driver, and idle ones kept to save a reload. The
-//! longest idle gives way when room is needed.
+//! Tracks the sessions in memory: those with a driver, and idle ones cached to avoid a replay.
+//! Together they never exceed the session limit; the longest idle is evicted first. A session has
+//! at most one driver here, and no wake-up is lost while a driver exits.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -23,14 +24,14 @@ struct Sessions {
     idle: LinkedHashMap<SessionId, Box<State>>,
 }
 
-/// Room for one session: a permit, or none if it already has a driver.
+/// The right to run one session. It holds no permit if the session already has a driver.
 pub struct Slot(Option<OwnedSemaphorePermit>);
 
-/// What a new driver starts with.
+/// What a newly spawned driver starts with.
 pub struct Seat {
-    /// Changes when the session's inbox may have.
+    /// Marked as changed whenever the session's inbox may have a new command.
     pub doorbell: watch::Receiver<()>,
-    /// The session as it was when it last went idle here.
+    /// The cached state from when the session last went idle here.
     pub state: Option<Box<State>>,
 }
 
@@ -54,12 +55,13 @@ impl Pool {
         self.reserve_new()
     }
 
-    /// Tells the session's driver, if it has one here, to look at its inbox.
-    pub fn ring(&self, id: &SessionId) {
+    /// Wakes the session's driver if it has one here. Never spawns one.
+    pub fn notify(&self, id: &SessionId) {
         self.sessions.lock().driven.get(id).inspect(|(doorbell, _)| doorbell.send_replace(()));
     }
 
-    /// Rings the session's driver, or seats a new one if there is room.
+    /// Wakes the session's driver. If it has none and there is a free slot, registers one, which
+    /// the caller must spawn.
     pub fn wake(&self, id: &SessionId, slot: Option<Slot>) -> Option<Seat> {
         let mut sessions = self.sessions.lock();
         if let Some((doorbell, _)) = sessions.driven.get(id) {
@@ -69,14 +71,14 @@ impl Pool {
         let permit = slot
             .and_then(|slot| slot.0)
             .or_else(|| self.permits.clone().try_acquire_owned().ok())?;
-        let (button, doorbell) = watch::channel(());
-        sessions.driven.insert(id.clone(), (button, permit));
+        let (sender, doorbell) = watch::channel(());
+        sessions.driven.insert(id.clone(), (sender, permit));
         let state = sessions.idle.remove(id);
-        self.make_room(&mut sessions);
+        self.evict_idle(&mut sessions);
         Some(Seat { doorbell, state })
     }
 
-    /// Waits until the session's present driver, if it has one here, has gone.
+    /// Waits until the session's current driver, if it has one here, has exited.
     pub async fn idle(&self, id: &SessionId) {
         let doorbell =
             self.sessions.lock().driven.get(id).map(|(doorbell, _)| doorbell.subscribe());
@@ -85,7 +87,8 @@ impl Pool {
         }
     }
 
-    /// Lets a driver go, unless its doorbell has rung since it last looked.
+    /// Unregisters a driver and caches its state. Returns false instead if the driver has been
+    /// woken since it last read its inbox.
     pub fn retire(&self, id: &SessionId, seat: &mut Seat) -> bool {
         let mut sessions = self.sessions.lock();
         if seat.doorbell.has_changed().unwrap_or(false) {
@@ -93,11 +96,11 @@ impl Pool {
         }
         sessions.driven.remove(id);
         sessions.idle.extend(seat.state.take().map(|state| (id.clone(), state)));
-        self.make_room(&mut sessions);
+        self.evict_idle(&mut sessions);
         true
     }
 
-    fn make_room(&self, sessions: &mut Sessions) {
+    fn evict_idle(&self, sessions: &mut Sessions) {
         while sessions.driven.len() + sessions.idle.len() > self.capacity
             && sessions.idle.pop_front().is_some()
         {}
@@ -113,20 +116,20 @@ mod tests {
 
     fn visit(pool: &Pool, id: &str) -> bool {
         let mut seat = pool.wake(&id.into(), None).unwrap();
-        let was_kept = seat.state.replace(Box::new(State::new(id))).is_some();
+        let was_cached = seat.state.replace(Box::new(State::new(id))).is_some();
         assert!(pool.retire(&id.into(), &mut seat));
-        was_kept
+        was_cached
     }
 
     #[test]
-    fn the_longest_idle_session_gives_way() {
+    fn the_longest_idle_session_is_evicted() {
         let pool = Pool::new(2);
-        let kept = ["a", "b", "a", "c", "a", "b"].map(|id| visit(&pool, id));
-        assert_eq!(kept, [false, false, true, false, true, false]);
+        let cached = ["a", "b", "a", "c", "a", "b"].map(|id| visit(&pool, id));
+        assert_eq!(cached, [false, false, true, false, true, false]);
     }
 
     #[test]
-    fn with_none_idle_only_sessions_already_driven_have_room() {
+    fn a_full_pool_has_slots_only_for_sessions_with_a_driver() {
         let pool = Pool::new(1);
         let _seat = pool.wake(&"a".into(), None).unwrap();
         assert!(pool.reserve(&"a".into()).is_some());
@@ -134,7 +137,7 @@ mod tests {
     }
 
     #[test]
-    fn a_driver_that_is_rung_as_it_leaves_stays() {
+    fn a_driver_that_is_woken_while_exiting_keeps_running() {
         let pool = Pool::new(1);
         let mut seat = pool.wake(&"a".into(), None).unwrap();
         assert!(pool.wake(&"a".into(), None).is_none());

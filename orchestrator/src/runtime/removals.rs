@@ -1,5 +1,5 @@
-//! Deletes the sandboxes and snapshots that sessions have let go of. What cannot be deleted now
-//! stays listed for a later sweep.
+//! Deletes the sandboxes and snapshots that sessions no longer need. Anything that cannot be
+//! deleted now stays pending in the store, and a later sweep retries it.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,17 +14,18 @@ use super::sweeper::{STEP_TIMEOUT, report};
 use crate::fleet::{self, Node};
 use crate::store::{Remnant, Removal};
 
-/// How long a client waits for snapshots to go. A store that is slow must not hold it up.
+/// How long a client waits for snapshots to be deleted, in case the snapshot store is slow.
 const SNAPSHOT_WAIT: Duration = Duration::from_secs(2);
 
 impl Runtime {
-    pub async fn remove(&self, removals: Vec<Removal>) {
+    pub(super) async fn remove(&self, removals: Vec<Removal>) {
         let (sandboxes, snapshots) = sandboxes_first(removals);
         self.remove_each(sandboxes).await;
         self.remove_each(snapshots).await;
     }
 
-    /// For a client that is waiting.
+    /// Deletes on behalf of a waiting client. Snapshots that take long are finished in the
+    /// background.
     pub async fn remove_now(self: &Arc<Self>, removals: Vec<Removal>) {
         let (sandboxes, snapshots) = sandboxes_first(removals);
         self.remove_each(sandboxes).await;
@@ -70,14 +71,17 @@ impl Runtime {
                 .await
                 .map(drop),
         };
-        deleted
-            .or_else(|status| if status.code() == Code::NotFound { Ok(()) } else { Err(status) })?;
+        if let Err(status) = deleted
+            && status.code() != Code::NotFound
+        {
+            return Err(status.into());
+        }
         metrics::counter!("berth_sweep_actions_total", "action" => "remove").increment(1);
-        Ok(self.store.finish_removal(removal).await?)
+        Ok(self.store.cleanup().finish_removal(removal).await?)
     }
 }
 
-/// Sandboxes go first, so that none finishes a snapshot that was just found to be absent.
+/// Sandboxes are deleted first, so that none can finish writing a snapshot after its deletion.
 fn sandboxes_first(removals: Vec<Removal>) -> (Vec<Removal>, Vec<Removal>) {
     removals.into_iter().partition(|removal| matches!(removal.remnant, Remnant::Sandbox { .. }))
 }

@@ -1,46 +1,65 @@
-//! Applies a session's input guardrails to a command, before the command is stored.
+//! Masks secrets in a client's command and applies the session's input guardrails, before the
+//! command is stored. Neither a secret nor a blocked text ever reaches the inbox.
 
 use berth_api::v1::Agent;
 use berth_machine::{Command, ResolveApproval, SubmitResult, inbound};
 
-use super::{Runtime, SubmitError};
-use crate::ids::SessionKey;
-use crate::{secrets, store};
+use super::SubmitError;
+use crate::ids::{SessionKey, Tenant};
+use crate::secrets::{self, SecretLoader};
+use crate::store::{self, Definitions, Log, Sessions, Store};
 
-impl Runtime {
-    /// For a client's command. A message with attachments comes here before they are stored.
-    pub async fn mask_and_screen(
-        &self,
-        session: &SessionKey,
-        command: &mut Command,
-        attachment_names: Vec<&mut String>,
-    ) -> Result<(), SubmitError> {
-        // First, or a guardrail could rewrite part of a secret and leave the rest unrecognised.
-        secrets::mask_command(self, session, command).await?;
-        self.screen(session, command, attachment_names).await
+pub struct Screening {
+    log: Log,
+    sessions: Sessions,
+    agents: Definitions<Agent>,
+    secrets: SecretLoader,
+}
+
+impl Screening {
+    pub fn new(store: &Store, secrets: SecretLoader) -> Self {
+        Self {
+            log: store.log().clone(),
+            sessions: store.sessions().clone(),
+            agents: store.agents().clone(),
+            secrets,
+        }
     }
 
-    pub(super) async fn screen(
+    pub async fn apply(
         &self,
         session: &SessionKey,
         command: &mut Command,
         attachment_names: Vec<&mut String>,
     ) -> Result<(), SubmitError> {
-        if !inbound::has_text(command) {
+        let needs_masking = secrets::needs_masking(command);
+        let needs_screening = inbound::has_text(command);
+        if !needs_masking && !needs_screening {
+            return Ok(());
+        }
+        let mut created = self.log.created(&session.id).await?;
+        // Mask first. A guardrail could rewrite part of a secret, and the rest would be missed.
+        if needs_masking {
+            self.secrets.load(session, &created.vault_ids).await?.mask_command(command);
+        }
+        if !needs_screening {
             return Ok(());
         }
         let reader = self.reader_of(session, command).await?;
-        let agent = secrets::created(self, &reader.id).await?.agent.unwrap_or_default();
-        if agent.input_guardrails.is_empty() {
+        if reader.id != session.id {
+            created = self.log.created(&reader.id).await?;
+        }
+        let guardrails = created.agent.unwrap_or_default().input_guardrails;
+        if guardrails.is_empty() {
             return Ok(());
         }
-        let saved_prompts = self.saved_prompts(session, command).await?;
-        inbound::screen(&agent.input_guardrails, command, &saved_prompts, attachment_names)
+        let saved_prompts = self.saved_prompts(&session.tenant, command).await?;
+        inbound::screen(&guardrails, command, &saved_prompts, attachment_names)
             .map_err(SubmitError::Blocked)
     }
 
-    /// The session whose model will read the command. An answer to the call `t1-t2-call_7_0` is for
-    /// the second sub-agent of the first, which has its own guardrails and all those above it.
+    /// The session whose model will read the command. An answer to the call `t1-t2-call_7_0` goes
+    /// to the second sub-agent of the first sub-agent, whose guardrails include its ancestors'.
     async fn reader_of(
         &self,
         session: &SessionKey,
@@ -52,31 +71,31 @@ impl Runtime {
         else {
             return Ok(reader);
         };
-        for thread in call_id.split('-').take_while(|part| part.starts_with('t')) {
-            let name = format!("{}-{thread}", reader.id);
-            match self.store.find_session(&session.tenant, &name).await? {
-                Some(child) => reader = child.key,
+        for subagent in call_id.split('-').take_while(|part| part.starts_with('t')) {
+            let name = format!("{}-{subagent}", reader.id);
+            match self.sessions.find(&session.tenant, &name).await? {
+                Some(found) => reader = found.key,
                 None => break,
             }
         }
         Ok(reader)
     }
 
-    /// The system prompts that a round's participants may have been given by their saved agents.
+    /// The system prompts of the saved agents that a round robin's participants name. They are not
+    /// the client's text, so guardrails skip them.
     async fn saved_prompts(
         &self,
-        session: &SessionKey,
+        tenant: &Tenant,
         command: &Command,
     ) -> store::Result<Vec<String>> {
         let mut prompts = Vec::new();
         if let Command::Send(send) = command
-            && let Some(round) =
-                send.message.options.as_ref().and_then(|it| it.round_robin.as_ref())
+            && let Some(options) = &send.message.options
+            && let Some(round) = &options.round_robin
         {
             for participant in &round.participants {
-                let saved =
-                    self.store.definition::<Agent>(&session.tenant, &participant.agent_id, 0);
-                prompts.extend(saved.await?.map(|agent| agent.system_prompt));
+                let saved = self.agents.get(tenant, &participant.agent_id, 0).await?;
+                prompts.extend(saved.map(|agent| agent.system_prompt));
             }
         }
         Ok(prompts)

@@ -1,7 +1,8 @@
-//! Housekeeping, in one loop that never overlaps itself.
+//! Periodic maintenance: saves, parks, expires and moves sessions, finishes pending deletes, and
+//! quarantines sandboxes that no session claims. Sweeps on one replica never overlap.
 //!
-//! The sweeper parks, expires and moves nothing by itself: it asks through each session's inbox,
-//! and the session's driver checks again under its lease. A step that fails stops no other.
+//! The sweeper changes no session itself. It puts a command in the session's inbox, and the driver
+//! checks the condition again under its lease. A failed step does not stop the others.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -19,32 +20,32 @@ use crate::fleet::{self, DEPLOYMENT_LABEL, Node};
 use crate::ids::{self, SessionKey, Tenant};
 use crate::store::{Sweep, Ticket};
 
-/// How long one call or one batch may hold the sweep up.
+/// How long one call or one batch may delay the sweep.
 pub(super) const STEP_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_BATCHES: usize = 200;
-const LISTING_PAGE: i32 = 1_000;
+pub(super) const LISTING_PAGE: i32 = 1_000;
+/// The first sweep comes early to finish what a crash interrupted, but after nodes are discovered.
+const FIRST_SWEEP_DELAY: Duration = Duration::from_secs(2);
 
-/// Where each listing of a node's sandboxes goes on in the next sweep.
-type Bookmarks = HashMap<(String, Tenant), String>;
+/// For each node and tenant, the page of sandboxes that the next sweep lists.
+type PageTokens = HashMap<(String, Tenant), String>;
 
 pub async fn run(runtime: &Arc<Runtime>) {
-    tokio::join!(keep_sweeping(runtime), super::unclaimed::run(runtime));
-}
-
-async fn keep_sweeping(runtime: &Arc<Runtime>) {
-    let mut bookmarks = Bookmarks::new();
-    // The first sweep comes soon, to finish what a crash cut short, but after the nodes are known.
-    let mut pause = runtime.settings.sweep_interval.min(Duration::from_secs(2));
+    let mut page_tokens = PageTokens::new();
+    sleep(first_delay(runtime)).await;
     loop {
-        sleep(pause).await;
         let start = Instant::now();
-        sweep(runtime, &mut bookmarks).await;
+        sweep(runtime, &mut page_tokens).await;
         metrics::histogram!("berth_sweep_seconds").record(start.elapsed());
-        pause = runtime.settings.sweep_interval;
+        sleep(runtime.settings.sweep_interval).await;
     }
 }
 
-async fn sweep(runtime: &Arc<Runtime>, bookmarks: &mut Bookmarks) {
+pub(super) fn first_delay(runtime: &Runtime) -> Duration {
+    runtime.settings.sweep_interval.min(FIRST_SWEEP_DELAY)
+}
+
+async fn sweep(runtime: &Arc<Runtime>, page_tokens: &mut PageTokens) {
     let (now, nodes) = (clock::now(), runtime.fleet.up());
     let idle_since = |span| now.before(span);
     let mut sweeps = vec![
@@ -52,14 +53,16 @@ async fn sweep(runtime: &Arc<Runtime>, bookmarks: &mut Bookmarks) {
         Sweep::Expire { idle_since: idle_since(runtime.settings.idle_ttl) },
         Sweep::Park { idle_since: idle_since(runtime.settings.idle_timeout), node: None },
     ];
-    let can_be_left = |node: &&Node| {
+    let can_be_drained = |node: &&Node| {
         node.status.draining
-            && runtime.fleet.has_refuge(&node.status.instance, &node.status.snapshot_store_id)
+            && runtime
+                .fleet
+                .has_migration_target(&node.status.instance, &node.status.snapshot_store_id)
     };
     sweeps.extend(
         nodes
             .iter()
-            .filter(can_be_left)
+            .filter(can_be_drained)
             .map(|node| Sweep::Move { node: node.status.instance.clone() }),
     );
     for sweep in sweeps {
@@ -67,22 +70,14 @@ async fn sweep(runtime: &Arc<Runtime>, bookmarks: &mut Bookmarks) {
     }
     report(finish_removals(runtime).await);
     for node in &nodes {
-        for tenant in node
-            .status
-            .tenants
-            .iter()
-            .filter(|name| berth_shared::id::ClientId::parse("tenant", name).is_ok())
-        {
-            let bookmark =
-                bookmarks.entry((node.status.instance.clone(), tenant.into())).or_default();
-            let step = timeout(
-                STEP_TIMEOUT,
-                quarantine_unclaimed(runtime, node.clone(), tenant.into(), bookmark),
-            );
-            report(step.await.unwrap_or_else(|elapsed| Err(elapsed.into())));
+        for tenant in node.tenants() {
+            let key = (node.status.instance.clone(), tenant.clone());
+            let page_token = page_tokens.entry(key).or_default();
+            let step = quarantine_unclaimed(runtime, node.clone(), tenant, page_token);
+            report(timeout(STEP_TIMEOUT, step).await.unwrap_or_else(|elapsed| Err(elapsed.into())));
         }
     }
-    bookmarks.retain(|_, bookmark| !bookmark.is_empty());
+    page_tokens.retain(|_, page_token| !page_token.is_empty());
 }
 
 async fn ask_sessions(runtime: &Arc<Runtime>, sweep: &Sweep, up: &[Node]) -> anyhow::Result<()> {
@@ -101,8 +96,11 @@ async fn ask_sessions(runtime: &Arc<Runtime>, sweep: &Sweep, up: &[Node]) -> any
     };
     let mut last = None;
     for _ in 0..MAX_BATCHES {
-        let mut batch =
-            runtime.store.candidates(sweep, last.as_ref(), runtime.settings.sweep_batch).await?;
+        let mut batch = runtime
+            .store
+            .sweeps()
+            .candidates(sweep, last.as_ref(), runtime.settings.sweep_batch)
+            .await?;
         let asked = batch
             .iter()
             .filter(|candidate| is_reachable(&candidate.node))
@@ -114,22 +112,19 @@ async fn ask_sessions(runtime: &Arc<Runtime>, sweep: &Sweep, up: &[Node]) -> any
     Ok(())
 }
 
-/// Waits for the session to be done with it, so that only one batch is in memory at a time.
+/// Waits for the session's driver to exit, so that only one batch is in memory at a time.
 async fn ask(runtime: &Arc<Runtime>, session: &SessionKey, action: &'static str, command: Command) {
     metrics::counter!("berth_sweep_actions_total", "action" => action).increment(1);
-    report(
-        runtime
-            .submit(Ticket::new(session, ids::mint(), &command), command, None)
-            .await
-            .map_err(Into::into),
-    );
+    let ticket = Ticket::new(session, ids::mint(), &command);
+    report(runtime.submit(ticket, command, None).await.map_err(Into::into));
     runtime.pool.idle(&session.id).await;
 }
 
 async fn finish_removals(runtime: &Runtime) -> anyhow::Result<()> {
     let mut after = String::new();
     for _ in 0..MAX_BATCHES {
-        let batch = runtime.store.removals(&after, runtime.settings.sweep_batch).await?;
+        let batch =
+            runtime.store.cleanup().pending_removals(&after, runtime.settings.sweep_batch).await?;
         let Some(last) = batch.last() else { break };
         after.clone_from(&last.name);
         runtime.remove(batch).await;
@@ -137,25 +132,25 @@ async fn finish_removals(runtime: &Runtime) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// A placement is logged before its sandbox is created, so one that no session names is no longer
-/// wanted. Its files are still not deleted: the database may be the one that is wrong.
+/// A placement is logged before its sandbox is created, so a sandbox that no session refers to is
+/// no longer wanted. It is parked rather than deleted, in case it is the database that is wrong.
 async fn quarantine_unclaimed(
     runtime: &Runtime,
     mut node: Node,
     tenant: Tenant,
-    bookmark: &mut String,
+    page_token: &mut String,
 ) -> anyhow::Result<()> {
     let labels = [(DEPLOYMENT_LABEL.into(), runtime.deployment.clone())].into();
     let listing = ListSandboxesRequest {
         page_size: LISTING_PAGE,
-        page_token: std::mem::take(bookmark),
+        page_token: std::mem::take(page_token),
         labels,
     };
     let page = node.client.list_sandboxes(fleet::request(&tenant, listing)).await?.into_inner();
     for sandbox in
         page.sandboxes.into_iter().filter(|sandbox| sandbox.state() != SandboxState::Quarantined)
     {
-        if !runtime.store.is_sandbox_claimed(&sandbox.sandbox_id).await? {
+        if !runtime.store.cleanup().is_sandbox_claimed(&sandbox.sandbox_id).await? {
             tracing::info!(
                 node = node.status.instance,
                 sandbox_id = sandbox.sandbox_id,
@@ -167,19 +162,15 @@ async fn quarantine_unclaimed(
                 lease: None,
                 quarantine: true,
             };
-            report(
-                node.client
-                    .park_sandbox(fleet::request(&tenant, park))
-                    .await
-                    .map(drop)
-                    .map_err(Into::into),
-            );
+            let parked = node.client.park_sandbox(fleet::request(&tenant, park)).await;
+            report(parked.map(drop).map_err(Into::into));
         }
     }
-    *bookmark = page.next_page_token;
+    *page_token = page.next_page_token;
     Ok(())
 }
 
+/// Logs and counts a failed step.
 pub(super) fn report(result: anyhow::Result<()>) {
     if let Err(error) = result {
         metrics::counter!("berth_sweep_failures_total").increment(1);

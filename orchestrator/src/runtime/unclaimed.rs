@@ -1,8 +1,8 @@
-//! Finds this deployment's checkpoints that its database does not know, such as those taken after
-//! the backup that it was restored from.
+//! Finds this deployment's checkpoints that are missing from its database, such as those taken
+//! after the backup that it was restored from.
 //!
-//! The database may be the one that is wrong, so they are kept for a week, or until their session
-//! is deleted. This runs beside the sweep, since reading a large store takes long.
+//! It may be the database that is wrong, so they are kept for a week, or until their session is
+//! deleted. This loop is separate from the sweep because listing a large snapshot store is slow.
 
 use std::collections::{BTreeSet, HashMap};
 use std::time::{Duration, Instant};
@@ -11,21 +11,19 @@ use berth_api::sandbox::v1::ListSnapshotsRequest;
 use tokio::time::{sleep, timeout};
 
 use super::Runtime;
-use super::sweeper::{STEP_TIMEOUT, report};
+use super::sweeper::{LISTING_PAGE, STEP_TIMEOUT, first_delay, report};
 use crate::clock;
 use crate::fleet::{self, DEPLOYMENT_LABEL, Node};
 use crate::ids::{self, Tenant};
 
 const SEARCH_INTERVAL: Duration = Duration::from_secs(3600);
 const KEPT_FOR: Duration = Duration::from_secs(7 * 24 * 3600);
-const LISTING_PAGE: i32 = 1_000;
 
 pub async fn run(runtime: &Runtime) {
     let mut searched = HashMap::<String, Instant>::new();
-    // The first search comes soon, to see each session before somebody deletes it.
-    let mut pause = runtime.settings.sweep_interval.min(Duration::from_secs(2));
+    // The first search comes early, to record a session's checkpoints before it can be deleted.
+    sleep(first_delay(runtime)).await;
     loop {
-        sleep(pause).await;
         let nodes = runtime.fleet.up();
         for node in &nodes {
             let store_id = &node.status.snapshot_store_id;
@@ -35,18 +33,17 @@ pub async fn run(runtime: &Runtime) {
                 report(search_store(runtime, node, &nodes).await);
             }
         }
-        let discarded = runtime.store.discard_unclaimed(clock::now().before(KEPT_FOR)).await;
+        let discarded =
+            runtime.store.cleanup().discard_unclaimed(clock::now().before(KEPT_FOR)).await;
         report(discarded.map_err(Into::into));
-        pause = runtime.settings.sweep_interval;
+        sleep(runtime.settings.sweep_interval).await;
     }
 }
 
 async fn search_store(runtime: &Runtime, node: &Node, nodes: &[Node]) -> anyhow::Result<()> {
     let mut tenants = BTreeSet::from([Tenant::from(ids::DEFAULT)]);
-    tenants.extend(runtime.store.tenants().await?.into_iter().map(|(tenant, _)| tenant));
-    let on_nodes = nodes.iter().flat_map(|node| &node.status.tenants);
-    let is_name = |name: &&String| berth_shared::id::ClientId::parse("tenant", name).is_ok();
-    tenants.extend(on_nodes.filter(is_name).map(Tenant::from));
+    tenants.extend(runtime.store.tenants().list().await?.into_iter().map(|(tenant, _)| tenant));
+    tenants.extend(nodes.iter().flat_map(Node::tenants));
     for tenant in tenants {
         report(search(runtime, node, &tenant).await);
     }
@@ -65,7 +62,7 @@ async fn search(runtime: &Runtime, node: &Node, tenant: &Tenant) -> anyhow::Resu
         let page = timeout(STEP_TIMEOUT, page).await??.into_inner();
         for id in page.snapshots.iter().map(|snapshot| &snapshot.snapshot_id) {
             if let Some(session_id) = session_of(id) {
-                runtime.store.note_if_unclaimed(tenant, store_id, session_id, id).await?;
+                runtime.store.cleanup().note_if_unclaimed(tenant, store_id, session_id, id).await?;
             }
         }
         if page.next_page_token.is_empty() {
@@ -75,7 +72,8 @@ async fn search(runtime: &Runtime, node: &Node, tenant: &Tenant) -> anyhow::Resu
     }
 }
 
-/// A checkpoint's id is `SESSION-SEQUENCE-TIME`. Any other snapshot is somebody's own.
+/// A checkpoint's id is `SESSION-SEQUENCE-TIME`. Other snapshots were made by the service's other
+/// clients.
 fn session_of(snapshot_id: &str) -> Option<&str> {
     let [session, sequence, time] = Vec::from_iter(snapshot_id.split('-'))[..] else { return None };
     let is_checkpoint = session.len() == 32

@@ -1,12 +1,12 @@
-//! Masks JSON so that it stays JSON: its strings are masked once decoded, since an escape could
+//! Masks JSON so that it remains valid. Strings are masked after decoding, since an escape could
 //! hide a secret from a search of the raw text.
 
 use serde_json::Value;
 
 use super::Mask;
 
-/// The parts of a schema that a call must repeat exactly.
-const BINDING: [&str; 6] = ["$ref", "const", "enum", "pattern", "required", "type"];
+/// The schema keywords whose values a call must match exactly.
+const CONSTRAINTS: [&str; 6] = ["$ref", "const", "enum", "pattern", "required", "type"];
 
 impl Mask {
     /// `None` if the arguments hold no secret.
@@ -14,12 +14,12 @@ impl Mask {
         let mut raw = json.to_owned();
         self.text(&mut raw);
         let masked = rewrite(json, |text| self.text(text));
-        // The raw text may have a secret that parsing drops, as under a repeated key.
+        // The raw text may hold a secret that parsing drops, for example under a duplicate key.
         let reparsed = || serde_json::from_str::<Value>(json).ok().map(|value| value.to_string());
         masked.or_else(|| (raw != json).then(|| reparsed().unwrap_or(raw)))
     }
 
-    /// Masks the words in a tool's schema, and leaves the names and values that calls must use.
+    /// Masks the prose in a tool's schema, and leaves the names and values that calls must use.
     pub(super) fn schema(&self, json: &mut String) {
         let Ok(original) = serde_json::from_str::<Value>(json) else { return self.text(json) };
         let mut schema = original.clone();
@@ -35,7 +35,7 @@ impl Mask {
             Value::Array(items) => items.iter_mut().for_each(|item| self.prose(item)),
             Value::Object(fields) => {
                 for (name, field) in fields {
-                    if field.is_object() || !BINDING.contains(&name.as_str()) {
+                    if field.is_object() || !CONSTRAINTS.contains(&name.as_str()) {
                         self.prose(field);
                     }
                 }
@@ -45,7 +45,8 @@ impl Mask {
     }
 }
 
-/// Lets `change` at every string, name and number. `None` if it changed none, or that is not JSON.
+/// Applies `change` to every string, key and number. `None` if nothing changed or `json` is
+/// invalid.
 pub(super) fn rewrite(json: &str, mut change: impl FnMut(&mut String)) -> Option<String> {
     let original: Value = serde_json::from_str(json).ok()?;
     let changed = visit(original.clone(), &mut change);
@@ -95,7 +96,7 @@ mod tests {
     }
 
     #[test]
-    fn a_schema_keeps_what_calls_must_repeat() {
+    fn a_schema_keeps_the_values_that_calls_must_match() {
         let schema = |words: &str| {
             format!(r#"{{"properties":{{"postgres":{{"enum":["postgres"],"title":"{words}"}}}}}}"#)
         };

@@ -1,4 +1,4 @@
-//! Finds what is left of a secret where a sandbox has cut long output in the middle of it.
+//! Finds the remains of a secret where a sandbox has truncated long output in the middle of it.
 
 use std::sync::LazyLock;
 
@@ -8,15 +8,15 @@ use super::formats::{self, MAX_TOKEN_BYTES};
 use super::mask::{Found, Mask};
 
 const LABEL: &str = "cut-off";
-/// Less than this of a value gives nothing away, and is common in ordinary text.
+/// A shorter fragment of a value reveals nothing, and is common in ordinary text.
 const MIN_VALUE_BYTES: usize = 4;
 const MIN_KEY_BYTES: usize = 8;
 /// No secret is longer, even with escapes.
-const REACH: usize = 32 << 10;
-/// A result has five parts that may be cut. The bound keeps made-up gaps cheap.
+const MAX_SECRET_BYTES: usize = 32 << 10;
+/// A result has five parts that may be truncated. The limit bounds the cost of forged markers.
 const MAX_GAPS: usize = 16;
 
-/// What the sandbox service leaves in the place of the middle of a stream, or of a cell's value.
+/// The marker that the sandbox service puts in place of the middle of a stream or a cell's value.
 static GAP: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"\n\[(the middle of these [0-9]+ bytes is|[0-9]+ bytes) left out\]\n")
         .expect("the pattern is valid")
@@ -24,22 +24,22 @@ static GAP: LazyLock<Regex> = LazyLock::new(|| {
 
 pub fn at_gaps(mask: &Mask, text: &str) -> Vec<Found<'static>> {
     let gaps = GAP.find_iter(text).take(MAX_GAPS);
-    let rests = gaps.flat_map(|gap| {
+    let fragments = gaps.flat_map(|gap| {
         before(mask, text, gap.start()).into_iter().chain(after(mask, text, gap.end()))
     });
-    rests.collect()
+    fragments.collect()
 }
 
 /// The start of a secret that ends at `cut`.
 pub fn before(mask: &Mask, text: &str, cut: usize) -> Option<Found<'static>> {
-    let first = cut.saturating_sub(REACH);
+    let first = cut.saturating_sub(MAX_SECRET_BYTES);
     let start = first + mask.find(&text.as_bytes()[first..cut], 0).undecided;
     (cut - start >= MIN_VALUE_BYTES).then_some(Found { start, range: start..cut, label: LABEL })
 }
 
 /// The end of a secret that starts at `cut`.
 pub fn after(mask: &Mask, text: &str, cut: usize) -> Option<Found<'static>> {
-    let rest = &text.as_bytes()[cut..text.len().min(cut + REACH)];
+    let rest = &text.as_bytes()[cut..text.len().min(cut + MAX_SECRET_BYTES)];
     let of_values = mask.values.iter().filter_map(|(value, _)| {
         let ends = (MIN_VALUE_BYTES..value.len()).map(|n| &value.as_bytes()[value.len() - n..]);
         ends.rev().find(|end| rest.starts_with(end)).map(<[u8]>::len)
@@ -48,7 +48,7 @@ pub fn after(mask: &Mask, text: &str, cut: usize) -> Option<Found<'static>> {
     Some(Found { start: cut, range: cut..cut + length, label: LABEL })
 }
 
-/// A key that has lost its prefix is known only by its look, or by a private key's footer.
+/// The length of a key's tail. With no prefix, it is recognised by its characters or a PEM footer.
 fn key_end(rest: &[u8]) -> Option<usize> {
     let is_body = |byte: &&u8| formats::pem::is_base64(byte) || b"=\\ \t\r\n".contains(byte);
     let base64 = rest.iter().take_while(is_body).count();
@@ -84,7 +84,7 @@ mod tests {
     }
 
     #[test]
-    fn ordinary_text_at_a_cut_is_left() {
+    fn ordinary_text_at_a_cut_is_not_masked() {
         let text = format!("1234\n12{GAP}56789012\nand so on");
         assert_eq!(masked(&["correct horse"], &text), text);
     }

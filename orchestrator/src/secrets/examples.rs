@@ -1,4 +1,4 @@
-//! Tells a real key from text that only has a key's format: a published example, a placeholder, or
+//! Tells a real key from text that only has a key's format: a published example, a dummy value or
 //! an ordinary name. A real key is random, and these are not.
 
 use std::sync::LazyLock;
@@ -22,7 +22,7 @@ const MIN_PASSWORD: usize = 4;
 const MIN_FILLER_RUN: usize = 5;
 const MAX_CONSONANTS_IN_A_ROW: usize = 4;
 
-/// A variable, a template's field, a name in capitals, or the words that examples use.
+/// Matches a variable, a template field, an upper-case name, or the words common in examples.
 static EXAMPLE_PASSWORD: LazyLock<Regex> = LazyLock::new(|| {
     let words = "my|your|the|some|db|user|admin|root|test|dev|api|access|app|pass|password|passwd|\
         pwd|pw|secret|token|key|here|postgres|mysql|guest|foo|bar|x-oauth-basic";
@@ -31,7 +31,7 @@ static EXAMPLE_PASSWORD: LazyLock<Regex> = LazyLock::new(|| {
         .expect("the pattern is valid")
 });
 
-/// Both are ASCII.
+/// `user` and `password` are ASCII.
 pub fn is_example_password(user: &[u8], password: &[u8]) -> bool {
     let text = String::from_utf8_lossy(password);
     let lower = text.to_ascii_lowercase();
@@ -41,7 +41,7 @@ pub fn is_example_password(user: &[u8], password: &[u8]) -> bool {
         || MARKS.iter().any(|mark| lower.contains(mark))
 }
 
-/// Whether base64 could encode random bytes. A hash in hex has one case.
+/// Whether `text` could be random bytes in base64. A hex hash is not, since it has only one case.
 pub fn is_random(text: &[u8]) -> bool {
     text.iter().any(u8::is_ascii_lowercase)
         && text.iter().any(u8::is_ascii_uppercase)
@@ -54,7 +54,7 @@ pub fn is_harmless(prefix: &str, body: &[u8]) -> bool {
     let text = String::from_utf8_lossy(body);
     let lower = text.to_ascii_lowercase();
     let is_name = match prefix {
-        // An AWS id has one case, so chance makes it look like words far more often.
+        // An AWS id is all upper case, so it looks like words by chance far more often.
         "AKIA" => text.starts_with("YOUR"),
         "ASIA" => words(body).len() <= 2 && reads_as_words(body),
         _ => reads_as_words(body),
@@ -65,7 +65,7 @@ pub fn is_harmless(prefix: &str, body: &[u8]) -> bool {
         || is_filler(body)
 }
 
-/// Whether nearly all of it repeats or counts, as `xxxxxxxx` and `1234567890abcdef` do.
+/// Whether nearly all of it is repeats or sequences, like `xxxxxxxx` or `1234567890abcdef`.
 fn is_filler(body: &[u8]) -> bool {
     let follows = |one: &u8, next: &u8| {
         let (one, next) = (one.to_ascii_lowercase(), next.to_ascii_lowercase());
@@ -82,7 +82,7 @@ fn reads_as_words(body: &[u8]) -> bool {
     let length: usize = words.iter().map(|word| word.len()).sum();
     let letters = body.iter().filter(|byte| byte.is_ascii_alphabetic()).count();
     let vowels = body.iter().filter(|byte| is_vowel(byte)).count();
-    let can_be_said = |word: &&[u8]| {
+    let is_pronounceable = |word: &&[u8]| {
         word.iter().all(u8::is_ascii_digit)
             || word.split(is_vowel).all(|run| run.len() <= MAX_CONSONANTS_IN_A_ROW)
     };
@@ -91,7 +91,7 @@ fn reads_as_words(body: &[u8]) -> bool {
         && 2 * length >= 7 * words.len()
         && 5 * letters >= 3 * length
         && 25 * vowels >= 7 * letters
-        && words.iter().all(can_be_said)
+        && words.iter().all(is_pronounceable)
 }
 
 /// Splits at separators, around numbers, and in mixed case before each capital.
@@ -112,7 +112,7 @@ mod tests {
     use super::super::mask::tests::{masked, outline};
 
     #[test]
-    fn examples_placeholders_and_names_are_left() {
+    fn examples_dummy_values_and_names_are_not_masked() {
         let hash = "9f86d081884c7d659a2feaa0c55ad015";
         for text in [
             "AKIAIOSFODNN7EXAMPLE",
@@ -145,7 +145,8 @@ mod tests {
         let base62 = "0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ";
         let base32 = "ABCDEFGHIJKLMNOPQRSTUVWXYZ234567";
         let mut random = fastrand::Rng::with_seed(1);
-        // With how many of 2,000 may pass for words. The shorter a key, the likelier that is.
+        // The last column is how many of 2,000 may be mistaken for words, which is likelier for
+        // short keys.
         for (prefix, alphabet, length, most_missed) in [
             ("ghp_", base62, 36, 0),
             ("ghp_", hex, 36, 0),

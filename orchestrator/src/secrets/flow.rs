@@ -1,35 +1,36 @@
-//! Masks a stream that arrives in pieces, holding back an end that may be the start of a secret.
+//! Masks a stream that arrives in chunks. A tail that may be the start of a secret is held back, so
+//! the output does not depend on chunk boundaries. [`super::formats::pem`] has one exception.
 
 use super::formats::CONTEXT_BYTES;
 use super::mask::{Findings, Mask, by_line};
 
-/// One stream. Use only one of the two ways to push on it.
+/// The masking state of one stream. Do not mix the two push methods on it.
 #[derive(Default)]
 pub struct Flow {
-    /// Unmasked: `context` bytes that are already out, then those held back.
+    /// Unmasked bytes: first `context` bytes that have been released, then those held back.
     tail: Vec<u8>,
     context: usize,
-    /// What must be hidden in `tail` for the sake of a secret that began before it.
-    owed: usize,
+    /// How many bytes at the start of `tail` belong to a secret that began before it.
+    carried_over: usize,
     has_masked: bool,
 }
 
 impl Flow {
-    /// Takes the next bytes, and gives those that are now safe to show. Each hidden byte becomes
-    /// `*`, so offsets mean the same before and after, however the stream was cut into pieces.
+    /// Takes the next bytes, and returns those that are now safe to show. Each hidden byte becomes
+    /// `*`, so offsets are preserved.
     pub fn push(&mut self, mask: &Mask, more: &[u8]) -> Vec<u8> {
         self.tail.extend(more);
         let findings = mask.find(&self.tail, self.context);
         self.release(findings.held, findings)
     }
 
-    /// The same with stand-ins, so what comes out has another length than what went in.
-    pub fn push_with_stand_ins(&mut self, mask: &Mask, more: &[u8]) -> Vec<u8> {
+    /// Like [`Self::push`] with placeholders, so the output's length differs from the input's.
+    pub fn push_with_placeholders(&mut self, mask: &Mask, more: &[u8]) -> Vec<u8> {
         self.tail.extend(more);
         let Findings { values, keys, held: mut end, .. } = mask.find(&self.tail, self.context);
         let mut found = [values, keys].concat();
         found.retain(|found| found.start >= self.context);
-        // A stand-in depends on the whole secret, so that goes out at once.
+        // A placeholder depends on the whole secret, so a secret is never released in parts.
         found.sort_by_key(|found| found.start);
         for found in found.iter().rev() {
             if found.start < end && end < found.range.end {
@@ -42,7 +43,7 @@ impl Flow {
         shown
     }
 
-    /// Gives the rest, when no more will come.
+    /// Returns the held-back bytes, at the end of the stream.
     pub fn finish(&mut self, mask: &Mask) -> Vec<u8> {
         self.release(self.tail.len(), mask.find(&self.tail, self.context))
     }
@@ -57,19 +58,19 @@ impl Flow {
     }
 
     fn release(&mut self, end: usize, Findings { values, keys, .. }: Findings) -> Vec<u8> {
-        let (mut shown, mut owed) = (self.tail.clone(), 0);
+        let (mut shown, mut carried_over) = (self.tail.clone(), 0);
         let found = values.into_iter().chain(keys).filter(|found| found.start < end);
-        for range in found.map(|found| found.range).chain(std::iter::once(0..self.owed)) {
-            owed = owed.max(range.end);
+        for range in found.map(|found| found.range).chain(std::iter::once(0..self.carried_over)) {
+            carried_over = carried_over.max(range.end);
             shown[range].iter_mut().filter(|byte| **byte != b'\n').for_each(|byte| *byte = b'*');
         }
         let shown = shown[self.context..end].to_vec();
         self.has_masked |= shown != self.tail[self.context..end];
-        self.owed = owed.saturating_sub(self.advance(end));
+        self.carried_over = carried_over.saturating_sub(self.advance(end));
         shown
     }
 
-    /// Forgets what is out, but for the context. Returns how many bytes that drops.
+    /// Drops the released bytes, except for the context. Returns how many were dropped.
     fn advance(&mut self, end: usize) -> usize {
         let dropped = end.saturating_sub(CONTEXT_BYTES);
         self.tail.drain(..dropped);
@@ -84,7 +85,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_stream_is_masked_as_the_whole_is_however_it_is_cut() {
+    fn masking_does_not_depend_on_chunk_boundaries() {
         let mask = mask(&["abababab", "babXghp_12", "two\nlines é", "Z7 sk-ant"]);
         let (noise, pem) = (made_up(16, 1), pem());
         let parts = [
@@ -112,7 +113,8 @@ mod tests {
                 .map(|_| parts[random.usize(..parts.len())].repeat(random.usize(1..5)))
                 .collect();
             text += " .\n\n\n\n\n.";
-            // Where runs join into a key's line with no armour, its start may get out: see `pem`.
+            // Skip text that forms a key's line with no armour, whose start may be shown: see
+            // `pem`.
             let lines = mask.hidden(&text, Vec::new());
             if lines
                 .iter()
@@ -123,7 +125,7 @@ mod tests {
             let [mut stars, mut labels]: [(Flow, Vec<u8>); 2] = Default::default();
             for piece in text.as_bytes().chunks(random.usize(1..40)) {
                 stars.1.extend(stars.0.push(&mask, piece));
-                labels.1.extend(labels.0.push_with_stand_ins(&mask, piece));
+                labels.1.extend(labels.0.push_with_placeholders(&mask, piece));
             }
             let (mut starred, mut labelled) = (text.clone(), text.clone());
             mask.stars(&mut starred);

@@ -1,5 +1,5 @@
-//! Well-known kinds of key, each a prefix and then a run of certain characters. Private
-//! keys and passwords in URLs have modules of their own.
+//! Finds well-known key formats, each a prefix followed by a run of certain characters. Private
+//! keys and passwords in URLs have their own modules.
 
 pub mod pem;
 mod url;
@@ -13,7 +13,7 @@ use super::examples;
 use super::mask::{Findings, Found, cut_off};
 
 struct Format {
-    /// What its stand-ins are called.
+    /// The label in its placeholders.
     label: &'static str,
     prefixes: &'static [&'static str],
     body: fn(&u8) -> bool,
@@ -93,7 +93,7 @@ pub fn find(bytes: &[u8], from: usize, findings: &mut Findings) {
     pem::find(bytes, from, findings);
 }
 
-/// How much of what comes before a key decides whether it is one.
+/// How many bytes before a key can affect whether it is recognised.
 pub const CONTEXT_BYTES: usize = 256;
 
 fn starts_word(before: &[u8]) -> bool {

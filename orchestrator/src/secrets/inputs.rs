@@ -1,10 +1,14 @@
-//! Which texts are masked on their way into a session. Events are made from these alone, so what
-//! the log, the model, hooks and clients get is masked already. The arguments of calls are
-//! masked in [`super::sealing`], which also keeps them exact.
+//! Lists the texts to mask in each command and effect result. Events are built only from these, so
+//! the log, the model, hooks and clients all get masked text. Tool call arguments are masked in
+//! [`super::sealing`], which also keeps their exact form.
 
 use berth_api::v1::content_block::Block;
 use berth_api::v1::{ContentBlock, HookAnswered};
 use berth_machine::{CallEnd, Command, Outcome, SandboxFault};
+
+pub fn needs_masking(command: &mut Command) -> bool {
+    !of_command(command).is_empty()
+}
 
 pub fn of_command(command: &mut Command) -> Vec<&mut String> {
     match command {
@@ -36,8 +40,8 @@ pub fn of_command(command: &mut Command) -> Vec<&mut String> {
     }
 }
 
-pub fn of_outcome(outcome: &mut Outcome) -> Vec<&mut String> {
-    match outcome {
+pub fn of_result(result: &mut Outcome) -> Vec<&mut String> {
+    match result {
         Outcome::Replied(reply) => of_content(&mut reply.content),
         Outcome::ModelFailed(failed) => vec![&mut failed.error],
         Outcome::ToolEnded { end, fault } => {
@@ -76,7 +80,7 @@ pub fn of_outcome(outcome: &mut Outcome) -> Vec<&mut String> {
 fn of_content(content: &mut [ContentBlock]) -> Vec<&mut String> {
     let texts = content.iter_mut().filter_map(|part| match part.block.as_mut()? {
         Block::Text(text) => Some(text),
-        // Its provider refuses signed reasoning that has changed.
+        // A provider rejects signed reasoning that has been changed.
         Block::Reasoning(_) if part.provider_json.contains(r#""signature":"#) => None,
         Block::Reasoning(reasoning) => Some(&mut reasoning.text),
         Block::ToolResult(result) => Some(&mut result.text),

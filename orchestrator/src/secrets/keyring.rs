@@ -1,4 +1,5 @@
-//! The keys that encrypt secrets at rest. The first seals, and any of them opens.
+//! The vault keys, which encrypt secrets at rest. The first key encrypts and any of them decrypts,
+//! so a key is rotated by putting the new one first.
 
 use std::fs::{self, File};
 use std::io::Write;
@@ -13,8 +14,7 @@ use ring::rand::{SystemRandom, generate};
 
 use super::Error;
 use super::masking_key::MaskingKeys;
-use crate::store::Store;
-pub use crate::store::{Label, Sealed};
+use crate::store::{Label, Sealed, Store, Vaults};
 
 const RESEAL_BATCH: usize = 100;
 
@@ -31,18 +31,21 @@ struct Key {
 }
 
 impl Keyring {
-    /// The keys of `--vault-key`. With none, a SQLite database has one in a file beside it.
+    /// Loads the keys given as `--vault-key`. With none, a SQLite database uses a key file beside
+    /// it.
     pub async fn load(flag: &[String], store: &Store) -> anyhow::Result<Self> {
-        let mut keyring = VaultKeys::parse(flag).context("cannot use --vault-key")?;
-        if let Some(database) = store.sqlite_path().filter(|_| keyring.0.is_empty()) {
+        let mut keys = VaultKeys::parse(flag).context("cannot use --vault-key")?;
+        if keys.0.is_empty()
+            && let Some(database) = store.database().sqlite_path()
+        {
             let file = database.with_added_extension("vault-key");
-            keyring = read_or_create(&file)
+            keys = read_or_create(&file)
                 .and_then(|key| VaultKeys::parse(&[key]))
                 .with_context(|| format!("cannot use the vault key in {}", file.display()))?;
         }
-        keyring.reseal(store).await?;
-        let masking = Arc::new(MaskingKeys::load(&keyring, store).await?);
-        Ok(Self { keys: keyring, masking })
+        keys.reseal(store.vaults()).await?;
+        let masking = Arc::new(MaskingKeys::load(&keys, store.masking_keys()).await?);
+        Ok(Self { keys, masking })
     }
 
     pub fn seal(&self, label: Label, value: &str) -> Result<Sealed, Error> {
@@ -77,7 +80,7 @@ impl VaultKeys {
         key.cipher
             .seal_in_place_append_tag(
                 Nonce::assume_unique_for_key(nonce),
-                label.binding(),
+                binding(&label),
                 &mut data,
             )
             .expect("a value is far below the cipher's limit");
@@ -89,7 +92,7 @@ impl VaultKeys {
             let key = self.0.iter().find(|key| key.id == *key_id)?;
             let (nonce, data) = bytes.split_first_chunk()?;
             let (nonce, mut data) = (Nonce::assume_unique_for_key(*nonce), data.to_vec());
-            let value = key.cipher.open_in_place(nonce, label.binding(), &mut data).ok()?;
+            let value = key.cipher.open_in_place(nonce, binding(label), &mut data).ok()?;
             String::from_utf8(value.to_vec()).ok()
         };
         open().ok_or_else(|| Error::Unreadable {
@@ -98,15 +101,15 @@ impl VaultKeys {
         })
     }
 
-    /// Moves every secret to the first key, so that the others can be dropped.
-    async fn reseal(&self, store: &Store) -> anyhow::Result<()> {
-        let stale = store.sealed_without(self.0.first().map_or("", |key| &key.id)).await?;
+    /// Re-encrypts every secret with the first key, so that the other keys can be dropped.
+    async fn reseal(&self, vaults: &Vaults) -> anyhow::Result<()> {
+        let stale = vaults.sealed_without(self.0.first().map_or("", |key| &key.id)).await?;
         let renew = |old: &Sealed| {
             Some((old.clone(), self.seal(old.label.clone(), &self.open(old).ok()?).ok()?))
         };
         let changes = Vec::from_iter(stale.iter().filter_map(renew));
         for batch in changes.chunks(RESEAL_BATCH) {
-            store.reseal(batch.to_vec()).await?;
+            vaults.reseal(batch.to_vec()).await?;
         }
         if !changes.is_empty() {
             tracing::info!(count = changes.len(), "moved secrets to the first vault key");
@@ -119,25 +122,23 @@ impl VaultKeys {
     }
 }
 
-impl Label {
-    /// A sealed value opens only in the row that it was sealed for. No part can hold a `/`.
-    fn binding(&self) -> Aad<String> {
-        Aad::from(format!(
-            "{}/{}/{}/{}/{}",
-            self.tenant, self.vault, self.name, self.variable, self.repository_host
-        ))
-    }
+/// Associated data that lets a value decrypt only in its own row. No part can contain a `/`.
+fn binding(label: &Label) -> Aad<String> {
+    Aad::from(format!(
+        "{}/{}/{}/{}/{}",
+        label.tenant, label.vault, label.name, label.variable, label.repository_host
+    ))
 }
 
 /// The caller holds the database's lock, so nobody else is creating it.
 fn read_or_create(path: &Path) -> anyhow::Result<String> {
     if !path.try_exists()? {
-        let draft = path.with_added_extension("new");
+        let temporary = path.with_added_extension("new");
         let mut file =
-            File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
+            File::options().write(true).create(true).truncate(true).mode(0o600).open(&temporary)?;
         writeln!(file, "{}", BASE64_STANDARD.encode(random::<32>()))?;
         file.sync_all()?;
-        fs::rename(draft, path)?;
+        fs::rename(temporary, path)?;
         File::open(path.parent().ok_or_else(|| anyhow!("it is in no folder"))?)?.sync_all()?;
     }
     Ok(fs::read_to_string(path)?)

@@ -1,7 +1,7 @@
-//! Finds secrets in text, and puts stand-ins in their place.
+//! Finds secrets in text, and replaces them with placeholders.
 //!
-//! Each line of a secret gets a stand-in of its own, so line numbers stay right and a line can be
-//! restored alone. A stand-in's tag is a keyed hash of exactly the bytes that it replaces.
+//! Each line of a secret gets its own placeholder, so line numbers are preserved and a line can be
+//! restored alone. A placeholder's tag is a keyed hash of exactly the bytes that it replaces.
 
 mod forms;
 
@@ -12,9 +12,9 @@ use berth_machine::stand_in::{self, TAG_DIGITS};
 
 use super::{cuts, formats};
 
-/// Finds a session's values, and well-known kinds of key.
+/// Finds a session's secret values, and well-known key formats.
 pub struct Mask {
-    /// Each way that a value may be written, and its secret's name.
+    /// Every form that a value may be printed in, with its secret's name.
     pub(super) values: Vec<(String, String)>,
     searcher: Option<AhoCorasick>,
     tag_key: [u8; 32],
@@ -22,7 +22,7 @@ pub struct Mask {
 
 #[derive(Clone)]
 pub(super) struct Found<'a> {
-    /// Where the text that gives it away starts, such as a private key's header.
+    /// The start of the text that identifies the secret, such as a private key's header.
     pub start: usize,
     /// What to hide.
     pub range: Range<usize>,
@@ -32,10 +32,10 @@ pub(super) struct Found<'a> {
 pub(super) struct Findings<'a> {
     pub values: Vec<Found<'a>>,
     pub keys: Vec<Found<'a>>,
-    /// From here on, what to hide depends on bytes that have not come yet.
-    /// They may be the start of a secret.
+    /// The offset from which the bytes may be the start of a secret, depending on what follows.
     pub undecided: usize,
-    /// A stream waits from here, which may be earlier: what follows base64 can show that it is a key.
+    /// The offset from which a stream holds bytes back. It can be before `undecided`, since what
+    /// follows base64 can show that it is a key.
     pub held: usize,
 }
 
@@ -51,7 +51,7 @@ impl Mask {
         }
         values.sort();
         values.dedup_by(|later, earlier| later.0 == earlier.0);
-        // The kind that is quickest to build, since a mask serves one call.
+        // The quickest kind to build, since a mask is used for only one call.
         let mut builder = AhoCorasick::builder();
         builder.kind(Some(AhoCorasickKind::NoncontiguousNFA));
         let patterns = values.iter().map(|(value, _)| value);
@@ -73,19 +73,19 @@ impl Mask {
         self.replace_in(text, &self.hidden(text, Vec::from_iter(rest)))
     }
 
-    /// Masks neighbouring lines. `cut` at either end of one shows that it goes on there.
+    /// Masks consecutive lines. `cut` at either end of a line marks that it was truncated there.
     pub fn lines(&self, lines: &[&str], cut: char) -> Vec<String> {
-        let (text, mut rests, mut start) = (lines.join("\n"), Vec::new(), 0);
+        let (text, mut fragments, mut start) = (lines.join("\n"), Vec::new(), 0);
         for line in lines {
             if line.starts_with(cut) {
-                rests.extend(cuts::after(self, &text, start + cut.len_utf8()));
+                fragments.extend(cuts::after(self, &text, start + cut.len_utf8()));
             }
             if let Some(kept) = line.strip_suffix(cut) {
-                rests.extend(cuts::before(self, &text, start + kept.len()));
+                fragments.extend(cuts::before(self, &text, start + kept.len()));
             }
             start += line.len() + 1;
         }
-        let masked = self.replace_in(&text, &self.hidden(&text, rests));
+        let masked = self.replace_in(&text, &self.hidden(&text, fragments));
         masked.split('\n').map(String::from).collect()
     }
 
@@ -96,12 +96,13 @@ impl Mask {
         }
     }
 
-    /// What gets a stand-in in `text`, in order. `more` is hidden too.
+    /// The ranges of `text` that get a placeholder, in order, including those in `more`.
     pub(super) fn hidden<'a>(&'a self, text: &str, more: Vec<Found<'a>>) -> Vec<Found<'a>> {
         let Findings { values, keys, .. } = self.find(text.as_bytes(), 0);
         let mut found = [values, keys, more, cuts::at_gaps(self, text)].concat();
         if !found.is_empty() {
-            // A short value may also be part of a stand-in's own wording.
+            // Skip matches inside an existing placeholder, whose own text may contain a short
+            // value.
             let masked = Vec::from_iter(
                 stand_in::find(text).filter(|it| !it.tag.is_empty()).map(|it| it.range),
             );
@@ -117,7 +118,7 @@ impl Mask {
         let end = bytes.len();
         let mut findings =
             Findings { values: Vec::new(), keys: Vec::new(), undecided: end, held: end };
-        // They come in the order of their ends, and are joined so that there are few.
+        // Matches arrive ordered by their ends. Overlapping ones are merged to keep the list short.
         for found in self.searcher.iter().flat_map(|searcher| searcher.find_overlapping_iter(bytes))
         {
             let (mut start, mut label) = (found.start(), &*self.values[found.pattern()].1);
@@ -141,7 +142,7 @@ impl Mask {
         blake3::keyed_hash(&self.tag_key, secret).to_hex()[..TAG_DIGITS].into()
     }
 
-    /// `bytes[part]` with stand-ins. `hidden` is in order, and within `part`.
+    /// `bytes[part]` with placeholders. `hidden` must be in order and within `part`.
     pub(super) fn replace(&self, bytes: &[u8], part: Range<usize>, hidden: &[Found]) -> Vec<u8> {
         let (mut masked, mut copied) = (Vec::with_capacity(part.len()), part.start);
         for Found { range, label, .. } in hidden {
@@ -169,7 +170,7 @@ impl Findings<'_> {
     }
 }
 
-/// Joins what overlaps, and then splits it into lines, less the white space around each.
+/// Merges overlapping ranges, then splits them into lines with surrounding white space trimmed.
 pub(super) fn by_line<'a>(bytes: &[u8], mut found: Vec<Found<'a>>) -> Vec<Found<'a>> {
     // The sort is stable, so a vault's name for a key wins over its format's.
     found.sort_by_key(|found| found.range.start);
@@ -195,7 +196,7 @@ pub(super) fn by_line<'a>(bytes: &[u8], mut found: Vec<Found<'a>>) -> Vec<Found<
     lines
 }
 
-/// The places from which the rest of `bytes` is a start of `pattern`, but not all of it.
+/// The offsets from which the rest of `bytes` is a proper prefix of `pattern`.
 pub(super) fn cut_off(bytes: &[u8], pattern: &[u8]) -> impl Iterator<Item = usize> {
     let first = (bytes.len() + 1).saturating_sub(pattern.len());
     (first..bytes.len()).filter(|at| pattern.starts_with(&bytes[*at..]))
@@ -215,7 +216,7 @@ pub(super) mod tests {
         text
     }
 
-    /// With `#` for each stand-in.
+    /// Replaces each placeholder with `#`.
     pub fn outline(text: &str) -> String {
         stand_in::find(text).fold(text.into(), |text: String, it| text.replace(it.text, "#"))
     }
@@ -243,7 +244,7 @@ pub(super) mod tests {
     }
 
     #[test]
-    fn a_stand_in_depends_on_the_value_and_on_the_key() {
+    fn a_placeholder_depends_on_the_value_and_on_the_key() {
         let secrets = ["password-1", "password-2"];
         let [one, two] = secrets.map(|secret| masked(&secrets, secret));
         assert!(one.starts_with("[masked-secret:NAME:") && one != two, "{one} {two}");
@@ -254,13 +255,13 @@ pub(super) mod tests {
     }
 
     #[test]
-    fn a_stand_in_is_not_masked_again() {
+    fn a_placeholder_is_not_masked_again() {
         let once = masked(&["d-secret"], "a d-secret");
         assert_eq!(masked(&["d-secret"], &once), once);
     }
 
     #[test]
-    fn a_private_key_has_the_same_stand_ins_however_it_is_shown() {
+    fn a_private_key_has_the_same_placeholders_however_it_is_shown() {
         let tags = |text: &str| {
             Vec::from_iter(stand_in::find(&masked(&[], text)).map(|it| it.tag.to_owned()))
         };

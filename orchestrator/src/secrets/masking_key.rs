@@ -1,35 +1,39 @@
-//! The key that tags stand-ins and seals the exact text of masked calls.
+//! The masking key, which tags placeholders and seals the exact text of masked calls.
 //!
-//! It is made once for a database and kept there under the vault key, so stand-ins and sealed
-//! events outlive a change of that key. A server with no vault key has no vault's value to protect,
-//! and keeps it as it is until it gets one.
+//! It is generated once per database and stored there, encrypted with the vault key, so
+//! placeholders and sealed events survive a rotation of that key. A server with no vault key has no
+//! stored secret to protect, and keeps the masking key unencrypted until it gets one.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use berth_machine::{Cipher, Time};
 use bytes::Bytes;
 use ring::aead::{AES_256_GCM, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
 
-use super::keyring::{Label, Sealed, VaultKeys, random};
+use super::keyring::{VaultKeys, random};
 use crate::ids::Tenant;
-use crate::store::{self, Store, StoredMaskingKey};
+use crate::store::{self, Label, Sealed, StoredMaskingKey};
 
 type Key = [u8; 32];
 
 pub struct MaskingKeys {
     current: Key,
-    /// Made while the vault key that opens `current` was missing. They only open.
+    /// Keys generated while the vault key for `current` was missing. They are used only to decrypt.
     others: Vec<Key>,
 }
 
 impl MaskingKeys {
-    pub(super) async fn load(vault_keys: &VaultKeys, store: &Store) -> store::Result<Self> {
+    pub(super) async fn load(
+        vault_keys: &VaultKeys,
+        stored: &store::MaskingKeys,
+    ) -> store::Result<Self> {
         loop {
-            let (rows, mut keys) = (store.masking_keys().await?, Vec::new());
+            let rows = stored.list().await?;
+            let mut keys = Vec::new();
             for row in &rows {
                 let Some(key) = unwrap(vault_keys, row) else { continue };
                 let renewed = wrap(vault_keys, row.generation, &key);
                 if renewed.key_id != row.key_id {
-                    store.reseal_masking_key(renewed).await?;
+                    stored.reseal(renewed).await?;
                 }
                 keys.push(key);
             }
@@ -37,11 +41,11 @@ impl MaskingKeys {
                 return Ok(Self { current: *current, others: others.to_vec() });
             }
             let generation = rows.last().map_or(1, |last| last.generation + 1);
-            store.add_masking_key(wrap(vault_keys, generation, &random())).await?;
+            stored.add(wrap(vault_keys, generation, &random())).await?;
         }
     }
 
-    /// Each tenant has its own, so that one cannot test guesses against another's stand-ins.
+    /// Each tenant has its own key, so that it cannot test guesses against another's placeholders.
     pub(super) fn tag_key(&self, tenant: &Tenant) -> Key {
         let key = blake3::derive_key("berth masking: tags", &self.current);
         blake3::keyed_hash(&key, tenant.as_bytes()).into()

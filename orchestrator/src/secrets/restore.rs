@@ -1,5 +1,5 @@
-//! Turns stand-ins back into secrets. The only source is a text that holds the secret already, never
-//! a vault, so a stand-in takes no secret anywhere new.
+//! Turns placeholders back into secrets. They are restored only from a text that already holds the
+//! secret, never from a vault, so a placeholder cannot carry a secret to a new place.
 
 use std::collections::{HashMap, HashSet};
 
@@ -8,7 +8,7 @@ use berth_machine::stand_in;
 use super::Mask;
 use super::formats::pem;
 
-/// The secrets in some texts, by their stand-ins' tags.
+/// The secrets found in some texts, by the tags of their placeholders.
 #[derive(Default)]
 pub struct Originals(HashMap<String, String>);
 
@@ -21,60 +21,66 @@ impl Originals {
         }
     }
 
-    /// Leaves the stand-ins for other secrets as they are.
+    /// Placeholders for other secrets are left unchanged.
     pub fn restore(&self, text: &str) -> String {
         let (mut restored, mut copied) = (String::new(), 0);
-        for stand_in in stand_in::find(text) {
-            if let Some(secret) = self.get(&stand_in) {
-                restored.extend([&text[copied..stand_in.range.start], secret]);
-                copied = stand_in.range.end;
+        for placeholder in stand_in::find(text) {
+            if let Some(secret) = self.get(&placeholder) {
+                restored.extend([&text[copied..placeholder.range.start], secret]);
+                copied = placeholder.range.end;
             }
         }
         restored + &text[copied..]
     }
 
-    fn get(&self, stand_in: &stand_in::StandIn) -> Option<&str> {
-        self.0.get(stand_in.tag).filter(|_| stand_in.is_whole()).map(String::as_str)
+    fn get(&self, placeholder: &stand_in::StandIn) -> Option<&str> {
+        if !placeholder.is_whole() {
+            return None;
+        }
+        self.0.get(placeholder.tag).map(String::as_str)
     }
 }
 
+/// Why the placeholder with this text cannot be restored. The messages are written for the model.
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum RestoreError {
+    #[error(
+        "{0} is a stand-in for a secret that this file does not hold now. It is restored only \
+         from the file itself, so not once a change has taken the secret out. Have a command \
+         write it from its environment variable or from where else it is, or ask the user to put \
+         it back."
+    )]
+    NotInFile(String),
+    #[error(
+        "{0} is not a whole stand-in, so it cannot be turned back into its secret. Read the \
+         file, and copy the stand-in exactly, with its tag and brackets."
+    )]
+    Incomplete(String),
+    #[error(
+        "the file holds both the text {0} and the secret that it stands for, so it is unclear \
+         which you mean. Edit around it, or use a command."
+    )]
+    Ambiguous(String),
+}
+
 impl Mask {
-    /// What `texts` mean in a file that now holds `content`. The error is for the model.
+    /// Restores the placeholders in `texts` from a file that currently holds `content`.
     pub fn restore<const N: usize>(
         &self,
         texts: [&str; N],
         content: &str,
-    ) -> Result<[String; N], String> {
+    ) -> Result<[String; N], RestoreError> {
         let mut originals = Originals::default();
         originals.add(self, content);
         let literal: HashSet<&str> = stand_in::find(content).map(|it| it.text).collect();
-        for stand_in in texts.into_iter().flat_map(stand_in::find) {
-            match (originals.get(&stand_in), literal.contains(stand_in.text)) {
-                (Some(_), false) | (None, true) => {}
-                (None, false) if stand_in.is_whole() => {
-                    return Err(format!(
-                        "{} is a stand-in for a secret that this file does not hold now. It is \
-                         restored only from the file itself, so not once a change has taken the \
-                         secret out. Have a command write it from its environment variable or from \
-                         where else it is, or ask the user to put it back.",
-                        stand_in.text
-                    ));
-                }
-                (None, false) => {
-                    return Err(format!(
-                        "{} is not a whole stand-in, so it cannot be turned back into its secret. \
-                         Read the file, and copy the stand-in exactly, with its tag and brackets.",
-                        stand_in.text
-                    ));
-                }
-                (Some(_), true) => {
-                    return Err(format!(
-                        "the file holds both the text {} and the secret that it stands for, so it \
-                         is unclear which you mean. Edit around it, or use a command.",
-                        stand_in.text
-                    ));
-                }
-            }
+        for placeholder in texts.into_iter().flat_map(stand_in::find) {
+            let error = match (originals.get(&placeholder), literal.contains(placeholder.text)) {
+                (Some(_), false) | (None, true) => continue,
+                (None, false) if placeholder.is_whole() => RestoreError::NotInFile,
+                (None, false) => RestoreError::Incomplete,
+                (Some(_), true) => RestoreError::Ambiguous,
+            };
+            return Err(error(placeholder.text.into()));
         }
         Ok(texts.map(|text| originals.restore(text)))
     }
@@ -99,24 +105,28 @@ mod tests {
     }
 
     #[test]
-    fn a_stand_in_needs_its_secret_or_its_own_text_in_the_file() {
-        let (mask, stand_in) = (mask(&VALUES), masked(&VALUES, "postgres"));
-        assert_eq!(mask.restore([&stand_in], &stand_in), Ok([stand_in.clone()]));
-        for file in ["", "mysql", &format!("postgres {stand_in}")] {
-            assert!(mask.restore([&stand_in], file).is_err(), "{file}");
+    fn a_placeholder_needs_its_secret_or_its_own_text_in_the_file() {
+        let (mask, placeholder) = (mask(&VALUES), masked(&VALUES, "postgres"));
+        assert_eq!(mask.restore([&placeholder], &placeholder), Ok([placeholder.clone()]));
+        for file in ["", "mysql", &format!("postgres {placeholder}")] {
+            assert!(mask.restore([&placeholder], file).is_err(), "{file}");
         }
-        for copied_badly in [&stand_in[1..], &stand_in.replace(']', "0]")] {
+        for copied_badly in [&placeholder[1..], &placeholder.replace(']', "0]")] {
             assert!(mask.restore([copied_badly], "postgres").is_err(), "{copied_badly}");
         }
-        assert!(mask.restore([&stand_in], "").unwrap_err().contains("does not hold now"));
+        assert!(
+            mask.restore([&placeholder], "").unwrap_err().to_string().contains("does not hold now")
+        );
     }
 
     #[test]
-    fn a_stand_in_with_no_tag_is_refused_unless_the_file_has_that_text() {
+    fn a_placeholder_with_no_tag_is_refused_unless_the_file_has_that_text() {
         let mask = mask(&VALUES);
         for end in ["]", ":]", ":3fa]", ":TAG]", ":...]"] {
             let text = format!("[masked-secret:DB_PASSWORD{end}");
-            assert!(mask.restore([&text], "postgres").unwrap_err().contains("with its tag"));
+            assert!(
+                mask.restore([&text], "postgres").unwrap_err().to_string().contains("with its tag")
+            );
             assert_eq!(mask.restore([&text], &text), Ok([text.clone()]));
         }
         assert!(mask.restore(["[masked-secret:NAME:TAG]"], "").is_ok());

@@ -1,15 +1,16 @@
-//! Masks what a client or an effect has given, and seals the exact text of whatever is still to run.
+//! Masks commands and effect results, and seals the exact form of any masked text that must still
+//! be run or passed to a cell.
 
 use berth_api::v1::content_block::Block;
-use berth_api::v1::{DecideRequest, HookAnswered, HookPoint};
+use berth_api::v1::{HookAnswered, HookPoint};
 use berth_machine::tools::clip;
-use berth_machine::{CallEnd, Cipher, Command, MAX_NESTED_RESULT_CHARACTERS, Outcome};
+use berth_machine::{CallEnd, Cipher, Command, MAX_NESTED_RESULT_CHARACTERS, Outcome, Work};
 use bytes::Bytes;
 
 use super::restore::Originals;
 use super::{Secrets, arguments, inputs};
 
-/// What a hook may replace, with its exact text if that is sealed.
+/// The text that a hook may replace, in its sealed form. That is empty if it holds no secret.
 pub enum HookSubject {
     Arguments(Bytes),
     Result(Bytes),
@@ -17,8 +18,9 @@ pub enum HookSubject {
 }
 
 impl HookSubject {
-    /// Takes the sealed texts out of the request, since hooks get only the masked ones.
-    pub fn take(request: &mut DecideRequest) -> Self {
+    /// Removes the sealed texts from a hook's request, since hooks get only the masked ones.
+    pub fn take(work: &mut Work) -> Self {
+        let Work::Decide { request, .. } = work else { return Self::Other };
         let call = request.tool_call.as_mut().map(|it| std::mem::take(&mut it.sealed_arguments));
         let result = request.tool_result.as_mut().map(|it| std::mem::take(&mut it.sealed_text));
         match request.point() {
@@ -30,7 +32,7 @@ impl HookSubject {
 }
 
 impl Secrets {
-    pub(super) fn mask_command(&self, command: &mut Command) {
+    pub fn mask_command(&self, command: &mut Command) {
         if let Command::ChangeWorkspace(change) = command {
             for file in &mut change.uploaded_files {
                 let mut masked = file.path.clone();
@@ -43,8 +45,8 @@ impl Secrets {
         inputs::of_command(command).into_iter().for_each(|text| self.mask.text(text));
     }
 
-    pub fn mask_outcome(&self, mut outcome: Outcome, subject: HookSubject) -> Outcome {
-        match &mut outcome {
+    pub fn mask_result(&self, mut result: Outcome, subject: HookSubject) -> Outcome {
+        match &mut result {
             Outcome::Replied(reply) => {
                 for part in &mut reply.content {
                     if let Some(Block::ToolCall(call)) = &mut part.block {
@@ -66,11 +68,11 @@ impl Secrets {
             }
             _ => {}
         }
-        inputs::of_outcome(&mut outcome).into_iter().for_each(|text| self.mask.text(text));
-        outcome
+        inputs::of_result(&mut result).into_iter().for_each(|text| self.mask.text(text));
+        result
     }
 
-    /// Seals a result for a cell, cut as the machine cuts the masked one.
+    /// Seals a tool result for a cell, truncated as the machine truncates the masked one.
     pub fn seal_result(&self, exact: String) -> Bytes {
         self.masking.seal(&clip(exact, MAX_NESTED_RESULT_CHARACTERS))
     }
@@ -79,7 +81,7 @@ impl Secrets {
         self.masking.open(sealed)
     }
 
-    /// Masks `json`. Returns it sealed as it was, or nothing if it holds no secret.
+    /// Masks `json` in place. Returns the original sealed, or no bytes if it holds no secret.
     fn seal_arguments(&self, json: &mut String) -> Bytes {
         match self.mask.arguments(json) {
             Some(masked) => self.masking.seal(&std::mem::replace(json, masked)),
@@ -87,7 +89,7 @@ impl Secrets {
         }
     }
 
-    /// A stand-in that a hook was shown, and has kept, still means the secret that it hid.
+    /// A placeholder that a hook was shown and kept in its replacement still means the same secret.
     fn seal_replacement(&self, replacement: &mut String, subject: HookSubject) -> Bytes {
         let mut originals = Originals::default();
         match subject {
@@ -102,7 +104,7 @@ impl Secrets {
             }
             HookSubject::Result(sealed) => {
                 originals.add(&self.mask, &self.open(&sealed).unwrap_or_default());
-                // Masked first: a cell gets no secret from a hook.
+                // Mask first, so that a hook cannot pass a new secret to a cell.
                 self.mask.text(replacement);
                 let exact = originals.restore(replacement);
                 if exact == *replacement { Bytes::new() } else { self.seal_result(exact) }

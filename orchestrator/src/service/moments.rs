@@ -78,7 +78,8 @@ pub async fn check(api: &Api, session: &SessionKey, checkpoint: &Checkpoint) -> 
         with_reason(code, reason, message)
     };
     let node = fleet.reader_of(&checkpoint.snapshot_store_id).await;
-    let node = node.map_err(|cause| unchecked(Code::Unavailable, "SANDBOX_UNAVAILABLE", cause))?;
+    let node = node
+        .map_err(|cause| unchecked(Code::Unavailable, "SANDBOX_UNAVAILABLE", cause.to_string()))?;
     let checked = fleet.call(&node, |mut client| {
         let request = CheckSnapshotRequest { snapshot_id: checkpoint.snapshot_id.clone() };
         async move { client.check_snapshot(fleet::request(&session.tenant, request)).await }

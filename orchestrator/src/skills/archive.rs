@@ -1,5 +1,5 @@
-//! Reads an uploaded zip into memory. What comes out holds only plain files with relative paths,
-//! so it cannot lead out of the folder that it is later unpacked into.
+//! Reads an uploaded zip into memory, within fixed limits. The result has only regular files with
+//! relative paths, so unpacking it cannot write outside the target folder.
 
 #[cfg(test)]
 mod tests;
@@ -8,15 +8,16 @@ use std::collections::BTreeMap;
 use std::io::{Cursor, Read};
 
 use zip::ZipArchive;
+use zip::result::ZipError;
 
 const MAX_FILES: usize = 2_000;
 const MAX_BYTES: u64 = 32 << 20;
 const MAX_PATH_BYTES: usize = 1_024;
-/// What a file system allows.
+/// The limit of common file systems.
 const MAX_NAME_BYTES: usize = 255;
 
-/// What archivers, desktops and git leave in a folder.
-const CLUTTER: [&str; 4] = ["__MACOSX", ".DS_Store", "Thumbs.db", ".git"];
+/// Files that archivers, desktops and git leave in a folder.
+const IGNORED: [&str; 4] = ["__MACOSX", ".DS_Store", "Thumbs.db", ".git"];
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Folder {
@@ -31,72 +32,94 @@ pub struct File {
     pub is_executable: bool,
 }
 
-/// An error is a message for whoever made the archive.
-pub fn unzip(bytes: &[u8]) -> Result<Folder, String> {
-    let mut archive = ZipArchive::new(Cursor::new(bytes))
-        .map_err(|error| format!("is not a zip ({error}); zip the skill's folder"))?;
-    let (mut files, mut room) = (BTreeMap::new(), MAX_BYTES);
+/// The messages are for whoever made the archive, and follow the name of the field that held it.
+#[derive(Debug, thiserror::Error)]
+pub enum ArchiveError {
+    #[error("is not a zip ({0}); zip the skill's folder")]
+    NotAZip(ZipError),
+    #[error("{name:?} cannot be read ({cause}); use a plain zip, deflated and with no password")]
+    Unreadable { name: String, cause: Box<dyn std::error::Error + Send + Sync> },
+    #[error("{0:?} is a link; put a copy of its target there")]
+    Link(String),
+    #[error("has a file with no name")]
+    Unnamed,
+    #[error("has more than the limit of {MAX_FILES} files")]
+    TooManyFiles,
+    #[error("unpacks to more than the limit of {limit} MiB, at {0:?}", limit = MAX_BYTES >> 20)]
+    TooLarge(String),
+    #[error("has {0:?} twice")]
+    Duplicate(String),
+    #[error("has {0:?} as both a file and a folder")]
+    FileAndFolder(String),
+    #[error("{0:?} leads out of the skill's folder; use relative paths with no `..`")]
+    Escapes(String),
+    #[error("{0:?} has a control character in its name")]
+    ControlCharacter(String),
+    #[error("{0:?} is over the limit of {MAX_PATH_BYTES} bytes a path, or {MAX_NAME_BYTES} a name")]
+    PathTooLong(String),
+}
+
+pub fn unzip(bytes: &[u8]) -> Result<Folder, ArchiveError> {
+    let mut archive = ZipArchive::new(Cursor::new(bytes)).map_err(ArchiveError::NotAZip)?;
+    let mut files = BTreeMap::new();
+    let mut bytes_left = MAX_BYTES;
     for index in 0..archive.len() {
         let listed = archive.name_for_index(index).unwrap_or_default().to_owned();
-        let unreadable = |error: &dyn std::error::Error| {
-            format!(
-                "{listed:?} cannot be read ({error}); use a plain zip, deflated and with no password"
-            )
-        };
-        let mut entry = archive.by_index(index).map_err(|error| unreadable(&error))?;
+        let unreadable = |cause| ArchiveError::Unreadable { name: listed.clone(), cause };
+        let mut entry = archive.by_index(index).map_err(|error| unreadable(error.into()))?;
         // Many archivers write UTF-8 without saying so, and some on Windows write `\`.
         let name = str::from_utf8(entry.name_raw()).unwrap_or(&listed).replace('\\', "/");
         let parts = parts(&name)?;
-        if name.ends_with('/') || parts.iter().any(|part| CLUTTER.contains(part)) {
+        if name.ends_with('/') || parts.iter().any(|part| IGNORED.contains(part)) {
             continue;
         }
         if entry.is_symlink() {
-            return Err(format!("{name:?} is a link; put a copy of its target there"));
+            return Err(ArchiveError::Link(name));
         }
         if parts.is_empty() {
-            return Err("has a file with no name".into());
+            return Err(ArchiveError::Unnamed);
         }
         if files.len() == MAX_FILES {
-            return Err(format!("has more than the limit of {MAX_FILES} files"));
+            return Err(ArchiveError::TooManyFiles);
         }
-        // The sizes that a zip states can be false, so only what is read counts.
+        // The sizes that a zip declares can be false, so count the bytes actually read.
         let mut data = Vec::new();
-        entry.by_ref().take(room + 1).read_to_end(&mut data).map_err(|error| unreadable(&error))?;
-        room = room.checked_sub(data.len() as u64).ok_or_else(|| {
-            format!("unpacks to more than the limit of {} MiB, at {name:?}", MAX_BYTES >> 20)
-        })?;
+        let read = entry.by_ref().take(bytes_left + 1).read_to_end(&mut data);
+        read.map_err(|error| unreadable(error.into()))?;
+        if data.len() as u64 > bytes_left {
+            return Err(ArchiveError::TooLarge(name));
+        }
+        bytes_left -= data.len() as u64;
         let is_executable = entry.unix_mode().is_some_and(|mode| mode & 0o100 != 0);
         if files.insert(parts.join("/"), File { data, is_executable }).is_some() {
-            return Err(format!("has {name:?} twice"));
+            return Err(ArchiveError::Duplicate(name));
         }
     }
     let mut folders =
         files.keys().flat_map(|path| path.match_indices('/').map(|(end, _)| &path[..end]));
     match folders.find(|folder| files.contains_key(*folder)) {
-        Some(path) => Err(format!("has {path:?} as both a file and a folder")),
-        None => Ok(innermost(files)),
+        Some(path) => Err(ArchiveError::FileAndFolder(path.into())),
+        None => Ok(strip_common_prefix(files)),
     }
 }
 
-fn parts(name: &str) -> Result<Vec<&str>, String> {
+fn parts(name: &str) -> Result<Vec<&str>, ArchiveError> {
     let parts = Vec::from_iter(name.split('/').filter(|part| !["", "."].contains(part)));
     let has_drive =
         matches!(name.as_bytes(), [letter, b':', b'/', ..] if letter.is_ascii_alphabetic());
     if name.starts_with('/') || has_drive || parts.contains(&"..") {
-        Err(format!("{name:?} leads out of the skill's folder; use relative paths with no `..`"))
+        Err(ArchiveError::Escapes(name.into()))
     } else if name.contains(char::is_control) {
-        Err(format!("{name:?} has a control character in its name"))
+        Err(ArchiveError::ControlCharacter(name.into()))
     } else if name.len() > MAX_PATH_BYTES || parts.iter().any(|part| part.len() > MAX_NAME_BYTES) {
-        Err(format!(
-            "{name:?} is over the limit of {MAX_PATH_BYTES} bytes a path, or {MAX_NAME_BYTES} a name"
-        ))
+        Err(ArchiveError::PathTooLong(name.into()))
     } else {
         Ok(parts)
     }
 }
 
-/// Takes off the folders that every file is in.
-fn innermost(files: BTreeMap<String, File>) -> Folder {
+/// Removes the leading folders that all the files share.
+fn strip_common_prefix(files: BTreeMap<String, File>) -> Folder {
     let first = files.keys().next().cloned().unwrap_or_default();
     let mut folders = first.rmatch_indices('/').map(|(end, _)| &first[..=end]);
     let shared = folders.find(|folder| files.keys().all(|path| path.starts_with(folder)));

@@ -1,4 +1,4 @@
-//! A checked skill in the form in which it is kept.
+//! A validated skill in the form that is stored: its metadata, and its files as a reproducible tar.
 
 use std::io;
 
@@ -6,8 +6,8 @@ use berth_api::v1::Skill;
 use bytes::Bytes;
 use serde_json::json;
 
-use super::archive::{self, File, Folder};
-use super::manifest::{self, Manifest, Mistake};
+use super::archive::{self, ArchiveError, File, Folder};
+use super::manifest::{self, Manifest, ManifestError};
 
 const MANIFEST: &str = "SKILL.md";
 
@@ -27,41 +27,65 @@ pub struct Contents {
     pub files: Vec<String>,
 }
 
+/// The messages are for whoever made the skill, and follow the name of the field that held it.
+#[derive(Debug, thiserror::Error)]
+pub enum BundleError {
+    #[error(transparent)]
+    Archive(#[from] ArchiveError),
+    #[error("has no {MANIFEST}; zip the folder that holds it")]
+    NoManifest,
+    /// With up to three paths that look like a manifest.
+    #[error("has no {MANIFEST} at its top, but has {0:?}; zip one skill's folder by itself")]
+    MisplacedManifest(Vec<String>),
+    #[error(
+        "{path} has {size} bytes, and the limit is {}; move detail to other files",
+        manifest::MAX_BYTES
+    )]
+    ManifestTooLarge { path: String, size: usize },
+    #[error("{path}, {error}")]
+    Manifest { path: String, error: ManifestError },
+    #[error("cannot be repacked: {0}")]
+    Repack(io::Error),
+}
+
 impl Bundle {
-    /// An error is a message for whoever made the archive.
-    pub fn from_zip(bytes: &[u8]) -> Result<Self, String> {
+    pub fn from_zip(bytes: &[u8]) -> Result<Self, BundleError> {
         Self::from_folder(archive::unzip(bytes)?)
     }
 
-    pub fn from_parts(name: &str, description: &str, instructions: &str) -> Result<Self, String> {
+    pub fn from_parts(
+        name: &str,
+        description: &str,
+        instructions: &str,
+    ) -> Result<Self, BundleError> {
         let (name, description) = (json!(name), json!(description));
         Self::from_text(&format!(
             "---\nname: {name}\ndescription: {description}\n---\n\n{instructions}\n"
         ))
     }
 
-    pub(super) fn from_text(text: &str) -> Result<Self, String> {
+    pub(super) fn from_text(text: &str) -> Result<Self, BundleError> {
         let file = File { data: text.into(), is_executable: false };
         Self::from_folder(Folder { name: None, files: [(MANIFEST.into(), file)].into() })
     }
 
-    fn from_folder(folder: Folder) -> Result<Self, String> {
+    fn from_folder(folder: Folder) -> Result<Self, BundleError> {
         let Some((path, file)) =
             folder.files.iter().find(|(path, _)| path.eq_ignore_ascii_case(MANIFEST))
         else {
             return Err(no_manifest(&folder));
         };
         if file.data.len() > manifest::MAX_BYTES {
-            let (size, limit) = (file.data.len(), manifest::MAX_BYTES);
-            return Err(format!(
-                "{path} has {size} bytes, and the limit is {limit}; move detail to other files"
-            ));
+            return Err(BundleError::ManifestTooLarge {
+                path: path.clone(),
+                size: file.data.len(),
+            });
         }
-        let located = |mistake: Mistake| format!("{path}, {mistake}");
+        let located = |error| BundleError::Manifest { path: path.clone(), error };
         let manifest = Manifest::parse(&file.data).map_err(located)?;
         let name = manifest.name(folder.name.as_deref()).map_err(located)?;
         let description = manifest.description().map_err(located)?;
-        let tar = tar(&folder).map_err(|error| format!("cannot be repacked: {error}"))?;
+        let tar = tar(&folder).map_err(BundleError::Repack)?;
         Ok(Self {
             name,
             description,
@@ -74,8 +98,8 @@ impl Bundle {
         })
     }
 
-    /// As a skill that comes with Berth.
-    pub(super) fn unsaved(&self) -> Skill {
+    /// Describes it as a built-in skill, which has version 0.
+    pub(super) fn as_built_in(&self) -> Skill {
         Skill {
             skill_id: self.name.clone(),
             description: self.description.clone(),
@@ -84,13 +108,13 @@ impl Bundle {
     }
 }
 
-fn no_manifest(folder: &Folder) -> String {
-    let is_near = |path: &&String| path.to_ascii_lowercase().contains("skill.md");
-    match Vec::from_iter(folder.files.keys().filter(is_near).take(3)) {
-        near if near.is_empty() => format!("has no {MANIFEST}; zip the folder that holds it"),
-        near => format!(
-            "has no {MANIFEST} at its top, but has {near:?}; zip one skill's folder by itself"
-        ),
+fn no_manifest(folder: &Folder) -> BundleError {
+    let is_similar = |path: &&String| path.to_ascii_lowercase().contains("skill.md");
+    let similar = Vec::from_iter(folder.files.keys().filter(is_similar).take(3).cloned());
+    if similar.is_empty() {
+        BundleError::NoManifest
+    } else {
+        BundleError::MisplacedManifest(similar)
     }
 }
 
@@ -103,7 +127,7 @@ fn tar(folder: &Folder) -> io::Result<Vec<u8>> {
         header.set_mode(if file.is_executable { 0o755 } else { 0o644 });
         header.set_uid(0);
         header.set_gid(0);
-        // Tools that put files in a zip refuse times before 1980.
+        // A fixed time that is after 1980, since zip tools reject earlier ones.
         header.set_mtime(1_000_000_000);
         builder.append_data(&mut header, path, &file.data[..])?;
     }

@@ -1,4 +1,5 @@
-//! The skills that a tenant has: its own, and those that come with Berth unless it replaced them.
+//! The skills that a tenant has: its own, and the built-in ones that it has not replaced. A
+//! built-in skill has version 0.
 
 use std::sync::LazyLock;
 
@@ -7,7 +8,7 @@ use bytes::Bytes;
 
 use super::{Bundle, Contents};
 use crate::ids::Tenant;
-use crate::store::{Result, Store};
+use crate::store::{self, NewSkill, Result, SkillContents};
 
 static BUILT_IN: LazyLock<[Bundle; 3]> = LazyLock::new(|| {
     [
@@ -22,41 +23,93 @@ pub fn built_in(name: &str) -> Option<&'static Bundle> {
     BUILT_IN.iter().find(|bundle| bundle.name == name)
 }
 
-/// Version 0 means the latest.
+#[derive(Clone)]
+pub struct Library {
+    saved: store::Skills,
+}
+
+/// The skill with this name was pinned to a session and then deleted.
+#[derive(Debug, thiserror::Error)]
+#[error("the skill {0} has been deleted since this session was created")]
+pub struct SkillDeleted(pub String);
+
+impl Library {
+    pub fn new(saved: &store::Skills) -> Self {
+        Self { saved: saved.clone() }
+    }
+
+    /// Asking for version 0 gives the latest.
+    pub async fn find(&self, tenant: &Tenant, name: &str, version: i32) -> Result<Option<Skill>> {
+        match self.saved.get(tenant, name, version).await? {
+            None if version == 0 => Ok(built_in(name).map(Bundle::as_built_in)),
+            saved => Ok(saved),
+        }
+    }
+
+    /// At least `count` skills after the name `after`, if there are that many. The built-in names
+    /// come first.
+    pub async fn list(&self, tenant: &Tenant, after: &str, count: usize) -> Result<Vec<Skill>> {
+        let mut skills = Vec::new();
+        let mut after = after;
+        if after.is_empty() || built_in(after).is_some() {
+            for bundle in BUILT_IN.iter().filter(|bundle| *bundle.name > *after) {
+                skills.extend(self.find(tenant, &bundle.name, 0).await?);
+            }
+            after = "";
+        }
+        let saved = self.saved.list(tenant, after, count + BUILT_IN.len()).await?;
+        skills.extend(saved.into_iter().filter(|skill| built_in(&skill.skill_id).is_none()));
+        Ok(skills)
+    }
+
+    /// `None` if the skill has been deleted.
+    pub async fn contents(&self, tenant: &Tenant, skill: &Skill) -> Result<Option<Contents>> {
+        if skill.version == 0 {
+            return Ok(built_in(&skill.skill_id).map(|bundle| bundle.contents.clone()));
+        }
+        let saved = self.saved.contents(tenant, skill).await?;
+        Ok(saved.map(|SkillContents { instructions, files }| Contents { instructions, files }))
+    }
+
+    /// The skill's files, with paths relative to its folder. `None` if it has been deleted.
+    pub async fn tar(&self, tenant: &Tenant, skill: &Skill) -> Result<Option<Bytes>> {
+        if skill.version == 0 {
+            return Ok(built_in(&skill.skill_id).map(|bundle| bundle.tar.clone()));
+        }
+        self.saved.tar(tenant, skill).await
+    }
+}
+
+impl From<Bundle> for NewSkill {
+    fn from(Bundle { name, description, contents, tar, digest }: Bundle) -> Self {
+        let contents = SkillContents { instructions: contents.instructions, files: contents.files };
+        Self { name, description, contents, tar, digest }
+    }
+}
+
+// Until the service layer holds a `Library`.
 pub async fn find(
-    store: &Store,
+    store: &store::Store,
     tenant: &Tenant,
     name: &str,
     version: i32,
 ) -> Result<Option<Skill>> {
-    let saved = store.skill(tenant, name, version).await?;
-    Ok(saved.or_else(|| built_in(name).filter(|_| version == 0).map(Bundle::unsaved)))
+    Library::new(store.skills()).find(tenant, name, version).await
 }
 
-/// At least `count` skills, if there are as many: the built-in names first, then the rest.
-pub async fn list(store: &Store, tenant: &Tenant, after: &str, count: usize) -> Result<Vec<Skill>> {
-    let (mut skills, is_at_front) = (Vec::new(), after.is_empty() || built_in(after).is_some());
-    for bundle in BUILT_IN.iter().filter(|bundle| is_at_front && *bundle.name > *after) {
-        skills.extend(find(store, tenant, &bundle.name, 0).await?);
-    }
-    let after = if is_at_front { "" } else { after };
-    let saved = store.list_skills(tenant, after, count + BUILT_IN.len()).await?;
-    skills.extend(saved.into_iter().filter(|skill| built_in(&skill.skill_id).is_none()));
-    Ok(skills)
+pub async fn list(
+    store: &store::Store,
+    tenant: &Tenant,
+    after: &str,
+    count: usize,
+) -> Result<Vec<Skill>> {
+    Library::new(store.skills()).list(tenant, after, count).await
 }
 
-/// `None` if the skill has been deleted.
-pub async fn contents(store: &Store, tenant: &Tenant, skill: &Skill) -> Result<Option<Contents>> {
-    match skill.version {
-        0 => Ok(built_in(&skill.skill_id).map(|bundle| bundle.contents.clone())),
-        _ => store.skill_contents(tenant, skill).await,
-    }
-}
-
-/// `None` if the skill has been deleted.
-pub async fn tar(store: &Store, tenant: &Tenant, skill: &Skill) -> Result<Option<Bytes>> {
-    match skill.version {
-        0 => Ok(built_in(&skill.skill_id).map(|bundle| bundle.tar.clone())),
-        _ => store.skill_tar(tenant, skill).await,
-    }
+pub async fn contents(
+    store: &store::Store,
+    tenant: &Tenant,
+    skill: &Skill,
+) -> Result<Option<Contents>> {
+    Library::new(store.skills()).contents(tenant, skill).await
 }

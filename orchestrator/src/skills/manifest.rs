@@ -1,24 +1,55 @@
-//! Reads `SKILL.md`: fields between two `---` lines, then instructions.
+//! Parses `SKILL.md`: front matter between two `---` lines, then instructions.
 //!
-//! The fields are meant to be YAML, but are typed as prose, and many that are published are not.
-//! So each is read by itself and only when it is asked for, and YAML's rules apply only to a value
-//! that opens with a quote or as a block.
+//! The front matter is meant to be YAML, but authors type it as prose, and in many published skills
+//! it is not valid. So each field is parsed separately and only when it is needed, and a value goes
+//! to the YAML parser only if it starts with a quote or a block indicator.
 
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeMap;
+
 use berth_shared::id::{ClientId, MAX_LENGTH};
-use saphyr_parser::{Event, Parser};
 
 pub const MAX_BYTES: usize = 512 << 10;
-/// Four times what the format allows, which published skills go past.
+/// Four times the format's own limit, which published skills exceed.
 const MAX_DESCRIPTION_CHARACTERS: usize = 4_096;
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 #[error("line {line}: {problem}")]
-pub struct Mistake {
+pub struct ManifestError {
     pub line: usize,
-    pub problem: String,
+    pub problem: Problem,
+}
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum Problem {
+    #[error("this has a NUL or is not UTF-8; save the file as UTF-8")]
+    NotText,
+    #[error(
+        "expected `---`; the file starts with `name:` and `description:` between two such lines"
+    )]
+    NoFrontMatter,
+    #[error("this `---` is never closed; put another after the fields")]
+    Unclosed,
+    #[error("expected a field, such as `name: pdf`")]
+    NotAField,
+    #[error("the fields that start here have no {key}; add `{key}: {example}`")]
+    Missing { key: &'static str, example: &'static str },
+    #[error("`{0}` is set twice; keep one")]
+    Duplicate(&'static str),
+    #[error("`{0}` runs on below this line; start each field in the same column")]
+    Multiline(&'static str),
+    #[error(
+        "`{key}` is not valid YAML ({cause}); write `{key}: >` and put the text, indented, below"
+    )]
+    InvalidYaml { key: String, cause: String },
+    #[error("the skill cannot be named {0:?}; use 1 to {MAX_LENGTH} ASCII letters, digits and `-`")]
+    InvalidName(String),
+    #[error("the description is empty; say when to use the skill")]
+    EmptyDescription,
+    #[error("the description has {0} characters, and the limit is {MAX_DESCRIPTION_CHARACTERS}")]
+    LongDescription(usize),
 }
 
 pub struct Manifest {
@@ -35,30 +66,24 @@ struct Field {
     lines: Vec<String>,
 }
 
-fn mistake<T>(line: usize, problem: impl Into<String>) -> Result<T, Mistake> {
-    Err(Mistake { line, problem: problem.into() })
+fn error_at<T>(line: usize, problem: Problem) -> Result<T, ManifestError> {
+    Err(ManifestError { line, problem })
 }
 
 impl Manifest {
-    pub fn parse(bytes: &[u8]) -> Result<Self, Mistake> {
+    pub fn parse(bytes: &[u8]) -> Result<Self, ManifestError> {
         let text = decode(bytes)?;
         let mut lines = (1..).zip(text.lines());
         let opening = match lines.find(|(_, line)| !line.trim().is_empty()) {
             Some((number, line)) if line.trim() == "---" => number,
             other => {
-                return mistake(
-                    other.map_or(1, |(number, _)| number),
-                    "expected `---`; the file starts with `name:` and `description:` between two such lines",
-                );
+                return error_at(other.map_or(1, |(number, _)| number), Problem::NoFrontMatter);
             }
         };
         let (mut fields, mut margin) = (Vec::<Field>::new(), None);
         loop {
             let Some((number, line)) = lines.next() else {
-                return mistake(
-                    opening,
-                    "this `---` is never closed; put another after the fields",
-                );
+                return error_at(opening, Problem::Unclosed);
             };
             let is_filler = line.trim().is_empty() || line.trim_start().starts_with('#');
             if margin.is_none() && is_filler {
@@ -75,7 +100,7 @@ impl Manifest {
                 }
                 (None, Some(field)) if line.starts_with('#') => field.lines.push(String::new()),
                 (None, Some(field)) => field.lines.push(line.into()),
-                (None, None) => return mistake(number, "expected a field, such as `name: pdf`"),
+                (None, None) => return error_at(number, Problem::NotAField),
             }
         }
         let body = lines.map(|(_, line)| line).skip_while(|line| line.trim().is_empty());
@@ -83,9 +108,10 @@ impl Manifest {
         Ok(Self { fields, opening, instructions })
     }
 
-    /// A title such as `PDF Tools` gives `pdf-tools`. With no name, that of the folder is used.
-    pub fn name(&self, folder: Option<&str>) -> Result<String, Mistake> {
-        let (line, name) = match (self.word("name")?, folder) {
+    /// The skill's id. A title such as `PDF Tools` becomes `pdf-tools`. With no `name` field, the
+    /// folder's name is used.
+    pub fn name(&self, folder: Option<&str>) -> Result<String, ManifestError> {
+        let (line, name) = match (self.short_value("name")?, folder) {
             (Some(found), _) => found,
             (None, Some(folder)) => (self.opening, folder.into()),
             (None, None) => return self.missing("name", "pdf-forms"),
@@ -95,14 +121,14 @@ impl Manifest {
         }
         let words = name.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty());
         let id = Vec::from_iter(words).join("-").to_lowercase();
-        ClientId::parse("name", &id).map(Into::into).or_else(|_| {
-            let rule = format!("use 1 to {MAX_LENGTH} ASCII letters, digits and `-`");
-            mistake(line, format!("the skill cannot be named {name:?}; {rule}"))
-        })
+        match ClientId::parse("name", &id) {
+            Ok(id) => Ok(id.into()),
+            Err(_) => error_at(line, Problem::InvalidName(name)),
+        }
     }
 
-    /// On one line, since it is shown in a list.
-    pub fn description(&self) -> Result<String, Mistake> {
+    /// The description, joined into one line since it is shown in a list.
+    pub fn description(&self) -> Result<String, ManifestError> {
         let Some(field) = self.field("description")? else {
             return self.missing("description", "what it does, and when to use it");
         };
@@ -110,44 +136,33 @@ impl Manifest {
         let words = text.split(|c: char| c.is_whitespace() || c.is_control());
         let text = Vec::from_iter(words.filter(|word| !word.is_empty())).join(" ");
         match text.chars().count() {
-            0 => mistake(field.line, "the description is empty; say when to use the skill"),
+            0 => error_at(field.line, Problem::EmptyDescription),
             1..=MAX_DESCRIPTION_CHARACTERS => Ok(text),
-            count => mistake(
-                field.line,
-                format!(
-                    "the description has {count} characters, and the limit is {MAX_DESCRIPTION_CHARACTERS}"
-                ),
-            ),
+            count => error_at(field.line, Problem::LongDescription(count)),
         }
     }
 
-    /// The line and text of a short value, which unlike prose can have a comment after it.
-    fn word(&self, key: &str) -> Result<Option<(usize, String)>, Mistake> {
+    /// The line number and text of a one-line value, which unlike prose may have a trailing
+    /// comment.
+    fn short_value(&self, key: &'static str) -> Result<Option<(usize, String)>, ManifestError> {
         let Some(field) = self.field(key)? else { return Ok(None) };
         let text = match (field.yaml()?, &field.plain_lines()[..]) {
             (Some(text), _) => text,
             (None, []) => return Ok(None),
             (None, [line]) => line.replace('\t', " ").split(" #").take(1).collect(),
-            (None, _) => {
-                let problem =
-                    format!("`{key}` runs on below this line; start each field in the same column");
-                return mistake(field.line, problem);
-            }
+            (None, _) => return error_at(field.line, Problem::Multiline(key)),
         };
         Ok(Some((field.line, text.trim().into())))
     }
 
-    fn missing<T>(&self, key: &str, example: &str) -> Result<T, Mistake> {
-        mistake(
-            self.opening,
-            format!("the fields that start here have no {key}; add `{key}: {example}`"),
-        )
+    fn missing<T>(&self, key: &'static str, example: &'static str) -> Result<T, ManifestError> {
+        error_at(self.opening, Problem::Missing { key, example })
     }
 
-    fn field(&self, key: &str) -> Result<Option<&Field>, Mistake> {
+    fn field(&self, key: &'static str) -> Result<Option<&Field>, ManifestError> {
         let mut found = self.fields.iter().filter(|field| field.key == key);
         match (found.next(), found.next()) {
-            (_, Some(second)) => mistake(second.line, format!("`{key}` is set twice; keep one")),
+            (_, Some(second)) => error_at(second.line, Problem::Duplicate(key)),
             (first, None) => Ok(first),
         }
     }
@@ -159,41 +174,37 @@ impl Field {
         lines.filter(|line| !line.is_empty() && *line != "#" && !line.starts_with("# ")).collect()
     }
 
-    /// `None` for plain text.
-    fn yaml(&self) -> Result<Option<String>, Mistake> {
+    /// The value as a YAML string, or `None` if it should be read as plain text.
+    fn yaml(&self) -> Result<Option<String>, ManifestError> {
         if !self.plain_lines().first().is_some_and(|line| line.starts_with(['"', '\'', '|', '>'])) {
             return Ok(None);
         }
-        // No value keeps its layout, so the indentation can be made what YAML wants.
+        // Layout is never kept, so the lines can be re-indented as YAML requires.
         let lines = Vec::from_iter(self.lines.iter().map(|line| line.trim_start()));
         let source = format!("value: {}\n", lines.join("\n         "));
-        let mut scalars = Vec::new();
-        for event in Parser::new_from_str(&source) {
-            match event {
-                Ok((Event::Scalar(text, ..), _)) => scalars.push(text.into_owned()),
-                Ok(_) => {}
-                Err(error) => {
-                    let below = error.marker().line().clamp(1, lines.len()) - 1;
-                    let problem = format!(
-                        "`{0}` is not valid YAML ({1}); write `{0}: >` and put the text, indented, below",
-                        self.key,
-                        error.info()
-                    );
-                    return mistake(self.line + below, problem);
-                }
+        let error = match serde_saphyr::from_str::<BTreeMap<String, String>>(&source) {
+            Ok(mut document) => return Ok(document.remove("value")),
+            Err(error) => error,
+        };
+        match error.without_snippet() {
+            serde_saphyr::Error::ExternalMessage { msg, location, .. } => {
+                let offset = (location.line() as usize).clamp(1, lines.len()) - 1;
+                let problem = Problem::InvalidYaml { key: self.key.clone(), cause: msg.clone() };
+                error_at(self.line + offset, problem)
             }
+            // The syntax is valid but the value is not a string: prose such as `"Fast": it says so`.
+            _ => Ok(None),
         }
-        Ok(<[String; 2]>::try_from(scalars).ok().map(|[_, value]| value))
     }
 }
 
-/// Text with plain line ends.
-fn decode(bytes: &[u8]) -> Result<String, Mistake> {
+/// Decodes the file, and normalises its line endings to `\n`.
+fn decode(bytes: &[u8]) -> Result<String, ManifestError> {
     let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
-    let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
+    let text = text.replace("\r\n", "\n").replace('\r', "\n");
     let is_bad = |c: char| c == '\0' || (is_malformed && c == char::REPLACEMENT_CHARACTER);
     match text.lines().position(|line| line.contains(is_bad)) {
-        Some(index) => mistake(index + 1, "this has a NUL or is not UTF-8; save the file as UTF-8"),
+        Some(index) => error_at(index + 1, Problem::NotText),
         None => Ok(text),
     }
 }

@@ -1,88 +1,154 @@
-//! Fixes a new session's skills, and merges its agent's packs into it.
+//! Merges an agent's packs into a new session and pins the versions of its skills, so that later
+//! changes to either do not affect the session.
 
 use std::collections::BTreeSet;
 
-use berth_api::v1::*;
-use berth_shared::status::with_reason;
+use berth_api::v1::{Agent, Pack, SessionCreated, SkillReference, ToolOverride, Toolset};
 use prost::Message;
-use tonic::{Code, Status};
 
-use super::{library, requirements};
+use super::{Library, requirements};
 use crate::ids::Tenant;
-use crate::store::Store;
+use crate::store::{self, Definitions, Store, Vaults};
 
 pub const MAX_SKILLS: usize = 256;
 /// The session's first event must fit in a page that any client accepts.
 const MAX_MERGED_BYTES: usize = 2 << 20;
 
-/// Of two skills or tools with one name the agent's wins, then the earlier pack's, so merging a
-/// second time changes nothing.
+#[derive(Clone)]
+pub struct Pinner {
+    library: Library,
+    packs: Definitions<Pack>,
+    vaults: Vaults,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum PinError {
+    #[error(transparent)]
+    Refused(#[from] PinRefusal),
+    #[error(transparent)]
+    Store(#[from] store::Error),
+}
+
+/// The agent cannot run until its definition, or the environment's, is changed.
+#[derive(Debug, thiserror::Error)]
+pub enum PinRefusal {
+    #[error("agent_id: the agent needs the pack {0:?}, and there is none")]
+    NoPack(String),
+    #[error("agent_id: the agent needs the skill {0:?}; upload it")]
+    NoSkill(String),
+    #[error("agent_id: the agent needs version {version} of the skill {name:?}; upload it")]
+    NoSkillVersion { name: String, version: i32 },
+    #[error(
+        "environment_id: the pack {pack:?} requires what the environment {environment:?} lacks: {}",
+        .unmet.join("; ")
+    )]
+    UnmetRequirements { pack: String, environment: String, unmet: Vec<String> },
+    #[error(
+        "agent_id: with its skills and packs the agent has {0} skills, and the limit is {MAX_SKILLS}"
+    )]
+    TooManySkills(usize),
+    #[error(
+        "agent_id: with its skills and packs the agent has {0} bytes, and the limit is {MAX_MERGED_BYTES}"
+    )]
+    TooManyBytes(usize),
+}
+
+impl PinRefusal {
+    /// The reason that the API reports.
+    pub fn reason(&self) -> &'static str {
+        match self {
+            Self::NoPack(_) => "PACK_NOT_FOUND",
+            Self::NoSkill(_) | Self::NoSkillVersion { .. } => "SKILL_NOT_FOUND",
+            Self::UnmetRequirements { .. } => "REQUIREMENT_UNMET",
+            Self::TooManySkills(_) | Self::TooManyBytes(_) => "AGENT_TOO_LARGE",
+        }
+    }
+}
+
+// Until the service layer holds a `Pinner`.
 pub async fn pin(
     store: &Store,
     tenant: &Tenant,
     created: &mut SessionCreated,
-) -> Result<(), Status> {
-    let Some(mut agent) = created.agent.clone() else { return Ok(()) };
-    let mut knowledge = Vec::new();
-    for id in agent.pack_ids.clone() {
-        let pack = store.definition::<Pack>(tenant, &id, 0).await?.ok_or_else(|| {
-            refuse(
-                "PACK_NOT_FOUND",
-                format!("agent_id: the agent needs the pack {id:?}, and there is none"),
-            )
-        })?;
-        check_requirements(store, tenant, &pack, created).await?;
-        knowledge.extend(Some(pack.knowledge.trim().to_owned()).filter(|text| !text.is_empty()));
-        merge(&mut agent, pack);
-    }
-    if agent.skills.len() > MAX_SKILLS {
-        return Err(too_large(agent.skills.len(), "skills", MAX_SKILLS));
-    }
-    created.skills.clear();
-    for SkillReference { skill_id, version } in &mut agent.skills {
-        let skill = library::find(store, tenant, skill_id, *version).await?.ok_or_else(|| {
-            let version =
-                if *version == 0 { String::new() } else { format!("version {version} of ") };
-            let message =
-                format!("agent_id: the agent needs {version}the skill {skill_id:?}; upload it");
-            refuse("SKILL_NOT_FOUND", message)
-        })?;
-        *version = skill.version;
-        created.skills.push(skill);
-    }
-    (created.agent, created.knowledge) = (Some(agent), knowledge.join("\n\n"));
-    match created.encoded_len() {
-        0..=MAX_MERGED_BYTES => Ok(()),
-        bytes => Err(too_large(bytes, "bytes", MAX_MERGED_BYTES)),
-    }
+) -> Result<(), tonic::Status> {
+    Pinner::new(store).pin(tenant, created).await.map_err(|error| match error {
+        PinError::Store(error) => error.into(),
+        PinError::Refused(refusal) => berth_shared::status::with_reason(
+            tonic::Code::FailedPrecondition,
+            refusal.reason(),
+            &refusal,
+        ),
+    })
 }
 
-async fn check_requirements(
-    store: &Store,
-    tenant: &Tenant,
-    pack: &Pack,
-    created: &SessionCreated,
-) -> Result<(), Status> {
-    // Of two secrets with one name the later vault's is used, and it may not be a variable.
-    let mut variables = BTreeSet::new();
-    for id in &created.vault_ids {
-        for secret in store.vault(tenant, id).await?.unwrap_or_default().secrets {
-            variables.remove(&secret.name);
-            variables.extend(secret.variable.then_some(secret.name));
+impl Pinner {
+    pub fn new(store: &Store) -> Self {
+        Self {
+            library: Library::new(store.skills()),
+            packs: store.packs().clone(),
+            vaults: store.vaults().clone(),
         }
     }
-    let environment = created.environment.clone().unwrap_or_default();
-    let unmet = requirements::unmet(pack, &environment, &variables);
-    if unmet.is_empty() {
-        return Ok(());
+
+    /// If two skills or tools have the same name, the agent's wins, then the earlier pack's.
+    /// Merging a second time therefore changes nothing.
+    pub async fn pin(&self, tenant: &Tenant, created: &mut SessionCreated) -> Result<(), PinError> {
+        let Some(mut agent) = created.agent.clone() else { return Ok(()) };
+        let mut knowledge = Vec::new();
+        for id in agent.pack_ids.clone() {
+            let pack = self.packs.get(tenant, &id, 0).await?.ok_or(PinRefusal::NoPack(id))?;
+            self.check_requirements(tenant, &pack, created).await?;
+            if !pack.knowledge.trim().is_empty() {
+                knowledge.push(pack.knowledge.trim().to_owned());
+            }
+            merge(&mut agent, pack);
+        }
+        if agent.skills.len() > MAX_SKILLS {
+            return Err(PinRefusal::TooManySkills(agent.skills.len()).into());
+        }
+        created.skills.clear();
+        for SkillReference { skill_id, version } in &mut agent.skills {
+            let skill = self.library.find(tenant, skill_id, *version).await?;
+            let skill = skill.ok_or_else(|| match *version {
+                0 => PinRefusal::NoSkill(skill_id.clone()),
+                version => PinRefusal::NoSkillVersion { name: skill_id.clone(), version },
+            })?;
+            *version = skill.version;
+            created.skills.push(skill);
+        }
+        created.agent = Some(agent);
+        created.knowledge = knowledge.join("\n\n");
+        match created.encoded_len() {
+            0..=MAX_MERGED_BYTES => Ok(()),
+            bytes => Err(PinRefusal::TooManyBytes(bytes).into()),
+        }
     }
-    let message = format!(
-        "environment_id: the pack {:?} requires what the environment {:?} lacks: {}",
-        pack.pack_id,
-        environment.environment_id,
-        unmet.join("; ")
-    );
-    Err(refuse("REQUIREMENT_UNMET", message))
+
+    async fn check_requirements(
+        &self,
+        tenant: &Tenant,
+        pack: &Pack,
+        created: &SessionCreated,
+    ) -> Result<(), PinError> {
+        // A later vault's secret replaces one with the same name, and may not be a variable.
+        let mut variables = BTreeSet::new();
+        for id in &created.vault_ids {
+            for secret in self.vaults.get(tenant, id).await?.unwrap_or_default().secrets {
+                if secret.variable {
+                    variables.insert(secret.name);
+                } else {
+                    variables.remove(&secret.name);
+                }
+            }
+        }
+        let environment = created.environment.clone().unwrap_or_default();
+        let unmet = requirements::unmet(pack, &environment, &variables);
+        if unmet.is_empty() {
+            return Ok(());
+        }
+        let (pack, environment) = (pack.pack_id.clone(), environment.environment_id);
+        Err(PinRefusal::UnmetRequirements { pack, environment, unmet }.into())
+    }
 }
 
 fn merge(agent: &mut Agent, pack: Pack) {
@@ -107,23 +173,14 @@ fn add_new<T>(own: &mut Vec<T>, mut offered: Vec<T>, name: fn(&T) -> &String) {
     own.extend(offered);
 }
 
-fn too_large(count: usize, unit: &str, limit: usize) -> Status {
-    let message = format!(
-        "agent_id: with its skills and packs the agent has {count} {unit}, and the limit is {limit}"
-    );
-    refuse("AGENT_TOO_LARGE", message)
-}
-
-fn refuse(reason: &str, message: String) -> Status {
-    with_reason(Code::FailedPrecondition, reason, message)
-}
-
 #[cfg(test)]
 mod tests {
+    use berth_api::v1::ClientTool;
+
     use super::*;
 
     #[test]
-    fn the_agents_own_choices_outrank_a_pack_however_often_it_is_merged() {
+    fn the_agent_overrides_a_pack_and_merging_is_idempotent() {
         let skill = |name: &str, version| SkillReference { skill_id: name.into(), version };
         let tool = |name: &str, description: &str| ClientTool {
             name: name.into(),

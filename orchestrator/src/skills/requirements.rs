@@ -1,19 +1,22 @@
-//! What a pack needs of a session's environment.
+//! Checks that a session's environment has what a pack requires.
 
 use std::collections::BTreeSet;
 
 use berth_api::sandbox::v1::{Network, NetworkMode};
 use berth_api::v1::{Environment, Pack};
 use berth_machine::tools::Builtin;
-use berth_shared::spec::hosts::{HostPattern, canonical};
+use berth_shared::spec::hosts::{self, HostPattern, canonical};
 use url::Url;
 
-/// Each thing that is lacking. `secrets` are the variables that the session's vaults set.
+/// The port of a required host that names none.
+const HTTPS_PORT: u16 = 443;
+
+/// Describes each unmet requirement. `secrets` names the variables that the session's vaults set.
 pub fn unmet(pack: &Pack, environment: &Environment, secrets: &BTreeSet<String>) -> Vec<String> {
     let needs = pack.requirements.clone().unwrap_or_default();
     let network = environment.network.clone().unwrap_or_default();
     let setup = environment.setup.clone().unwrap_or_default();
-    // A web tool would otherwise be left off without a word.
+    // Without these, a web tool that the pack enables would be silently disabled.
     let turns_on = |tool: Builtin| pack.builtin_tools.iter().any(|name| name == tool.name());
     let searches = needs.search_url || turns_on(Builtin::WebSearch);
     let connects = needs.network || searches || turns_on(Builtin::WebFetch);
@@ -54,10 +57,10 @@ pub fn is_package_character(c: char) -> bool {
     c.is_ascii_alphanumeric() || "-_.+".contains(c)
 }
 
-/// One spelling of the name in an entry such as `Scikit_Learn[all]>=1.4`.
+/// The normalised package name in an entry such as `Scikit_Learn[all]>=1.4`.
 fn package(entry: &str) -> String {
-    let entry = entry.trim_start_matches('\u{feff}').trim();
-    let name = String::from_iter(entry.chars().take_while(|c| is_package_character(*c)));
+    let (entry, _) = encoding_rs::UTF_8.decode_with_bom_removal(entry.as_bytes());
+    let name = String::from_iter(entry.trim().chars().take_while(|c| is_package_character(*c)));
     name.to_ascii_lowercase().replace(['_', '.'], "-")
 }
 
@@ -65,8 +68,9 @@ fn reaches(network: &Network, host: &str) -> bool {
     let mut allowed =
         network.allowed_hosts.iter().filter_map(|text| text.parse::<HostPattern>().ok());
     network.mode() == NetworkMode::Open
-        || host_and_port(host)
-            .is_some_and(|(host, port)| allowed.any(|pattern| pattern.matches(&host, port)))
+        || hosts::host_and_port(host.trim()).is_some_and(|(host, port)| {
+            allowed.any(|pattern| pattern.matches(&host, port.unwrap_or(HTTPS_PORT)))
+        })
 }
 
 #[cfg(test)]
@@ -81,7 +85,7 @@ mod tests {
     }
 
     #[test]
-    fn only_what_is_lacking_is_named() {
+    fn only_unmet_requirements_are_reported() {
         let needs = PackRequirements {
             network: true,
             hosts: texts(["API.example.com", "example.com", "db.test:5432", "db.test"]),
@@ -117,7 +121,7 @@ mod tests {
     }
 
     #[test]
-    fn a_web_tool_requires_what_it_works_by() {
+    fn web_search_requires_a_network_and_a_search_url() {
         let needs = PackRequirements { hosts: texts(["a.test"]), ..PackRequirements::default() };
         let pack = Pack {
             builtin_tools: texts(["web_search"]),

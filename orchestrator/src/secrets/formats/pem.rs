@@ -1,7 +1,7 @@
-//! Finds the lines of private keys, whatever numbers, marks or quotes are around each.
+//! Finds the lines of private keys, whatever line numbers, diff marks or quotes surround them.
 //!
-//! Runs of base64 that are near each other make a block. A `BEGIN` or `END` line says whether a block
-//! is a private key or something public, such as a certificate. A block with neither is taken for a
+//! Nearby runs of base64 form a block. The armour, a `BEGIN` or `END` line, says whether a block is
+//! a private key or something public such as a certificate. A block with no armour is treated as
 //! part of a key if it has a line of random bytes that is as wide as a key's.
 
 use std::ops::Range;
@@ -12,11 +12,11 @@ use super::super::examples::is_random;
 use super::super::mask::{Findings, Found};
 
 const LABEL: &str = "private-key";
-/// PEM's and OpenSSH's. `base64` and mail wrap at [`USUAL_WIDTH`].
+/// The line widths of PEM and OpenSSH keys. `base64` and MIME wrap at [`USUAL_WIDTH`].
 const WIDTHS: [usize; 2] = [64, 70];
 const MAX_WIDTH: usize = WIDTHS[1];
 const USUAL_WIDTH: usize = 76;
-/// A shorter run is known only as the line before `END`.
+/// A shorter run is recognised only as the line before `END`.
 const MIN_LINE: usize = 16;
 const MIN_LAST_LINE: usize = 4;
 /// What may lie between two lines of a block: a path, headers or empty lines.
@@ -78,7 +78,7 @@ pub fn find(bytes: &[u8], from: usize, findings: &mut Findings) {
             Token::Other => {}
         }
     }
-    // Holding back every word would stall live output, so a line's first letters may get out.
+    // Holding back every word would stall live output, so a line's first few letters may be shown.
     let last = &bytes[scan.last_run.clone()];
     if scan.last_run.end == bytes.len() && last.len() <= MAX_WIDTH && is_mixed_case(last) {
         findings.hold_from(scan.last_run.start.max(from));
@@ -98,7 +98,7 @@ pub fn find(bytes: &[u8], from: usize, findings: &mut Findings) {
     }
 }
 
-/// All that might be taken for a key's line if it were shown without the lines around it.
+/// Every run that could be masked as a key's line if it were shown without its neighbours.
 pub fn possible_lines(bytes: &[u8]) -> impl Iterator<Item = Range<usize>> {
     let runs = tokens(bytes).filter(|(token, _)| *token == Token::Run).map(|(_, run)| run);
     runs.filter(|run| (MIN_LINE..=MAX_WIDTH).contains(&run.len()))
@@ -154,8 +154,11 @@ impl Scan<'_> {
             Some(None) => !is_part_of_name && run.len() <= MAX_WIDTH,
             None => {
                 // The last line of other base64 can have any width.
-                let goes_on = is_near(self.wrapped_end_above, run.start);
-                WIDTHS.contains(&run.len()) && !is_part_of_name && !goes_on && !encodes_text(text)
+                let is_continuation = is_near(self.wrapped_end_above, run.start);
+                WIDTHS.contains(&run.len())
+                    && !is_part_of_name
+                    && !is_continuation
+                    && !encodes_text(text)
             }
         };
         fits && is_random(text)
@@ -177,7 +180,8 @@ impl Scan<'_> {
 
     fn begin(&mut self, armour: Armour, marker: Range<usize>) {
         self.close();
-        (self.breaks, self.wrapped_end) = (0, None);
+        self.breaks = 0;
+        self.wrapped_end = None;
         if marker.start >= self.from {
             self.block = Some(Block::new(marker, Some(armour)));
         }
@@ -227,7 +231,7 @@ fn is_near(end: Option<usize>, start: usize) -> bool {
     end.is_some_and(|end| start - end <= MAX_PREFIX_BYTES)
 }
 
-/// In a way that a capitalised word is not.
+/// A capitalised word does not count.
 fn is_mixed_case(text: &[u8]) -> bool {
     text.iter().any(u8::is_ascii_lowercase) && text.iter().skip(1).any(u8::is_ascii_uppercase)
 }
@@ -246,9 +250,9 @@ fn encodes_text(line: &[u8]) -> bool {
 
 #[derive(PartialEq)]
 enum Token {
-    /// Of base64.
+    /// A run of base64 characters.
     Run,
-    /// A real or an escaped one.
+    /// A line break, real or escaped.
     Break,
     Begin(Armour),
     End(Armour),
@@ -265,7 +269,7 @@ fn tokens(bytes: &[u8]) -> impl Iterator<Item = (Token, Range<usize>)> {
             [b'\n', ..] => (Token::Break, 1),
             [b'\\', b'n', ..] => (Token::Break, 2),
             [b'\\', b'r' | b't', ..] => (Token::Other, 2),
-            // A terminal's colour.
+            // An ANSI colour code.
             [0x1b, b'[', codes @ ..] => {
                 let count = codes.iter().take_while(|it| matches!(it, b'0'..=b';')).count();
                 (Token::Other, rest.len().min(count + 3))
@@ -294,7 +298,7 @@ fn run(rest: &[u8]) -> (Token, usize) {
     (Token::Run, length + rest[length..].iter().take(2).take_while(|it| **it == b'=').count())
 }
 
-/// As in `BEGIN CERTIFICATE-----`, less the dashes.
+/// Reads a marker such as `BEGIN CERTIFICATE-----`. Its length excludes the dashes.
 fn marker(rest: &[u8]) -> Option<(Token, usize)> {
     let is_name = |byte: &&u8| matches!(byte, b'A'..=b'Z' | b'0'..=b'9' | b' ');
     let name = &rest[..rest.iter().take(MAX_NAME_BYTES).take_while(is_name).count()];
@@ -312,7 +316,7 @@ fn marker(rest: &[u8]) -> Option<(Token, usize)> {
     Some((token, name.len()))
 }
 
-/// Apart from padding.
+/// Padding does not count.
 pub fn is_base64(byte: &u8) -> bool {
     byte.is_ascii_alphanumeric() || b"+/".contains(byte)
 }

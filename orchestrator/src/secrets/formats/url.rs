@@ -28,7 +28,7 @@ pub fn find(bytes: &[u8], from: usize, findings: &mut Findings) {
         let run = rest.iter().take(MAX_TOKEN_BYTES).take_while(|byte| is_authority(byte)).count();
         if run == rest.len() && run < MAX_TOKEN_BYTES {
             findings.undecided_from(start);
-            // Another reader may take the stream up where this one stops.
+            // Another reader may resume the stream from this offset, and needs to see the scheme.
             findings.hold_from(scheme.start().max(from));
         }
         // A password may have an `@` of its own.
@@ -61,7 +61,7 @@ mod tests {
     }
 
     #[test]
-    fn placeholders_and_usual_examples_are_left() {
+    fn variables_and_common_examples_are_not_masked() {
         for text in [
             "https://user:password@host",
             "https://user:${TOKEN}@host https://user:$TOKEN@host https://u:{secret.value}@host",

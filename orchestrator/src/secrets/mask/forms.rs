@@ -3,7 +3,7 @@
 
 use std::collections::BTreeSet;
 
-/// As short as a value may be.
+/// The same as the minimum length of a secret's value.
 const MIN_LINE_BYTES: usize = 8;
 /// A longer value of several lines is quoted only a line at a time, which keeps a mask quick to build.
 const MAX_QUOTED_BYTES: usize = 1 << 10;
@@ -33,7 +33,7 @@ pub fn of(value: &str) -> BTreeSet<String> {
     forms
 }
 
-/// Armour and the headings of sections are the same in every file of their kind.
+/// PEM armour and section headings are not secret: they are the same in every file of their kind.
 fn is_substantial(line: &str) -> bool {
     let is_heading =
         line.ends_with([':', '{', '[']) || line.starts_with('[') && line.ends_with(']');
@@ -49,7 +49,7 @@ fn quoted(text: &str) -> BTreeSet<String> {
     once.extend(SHELL.map(|marks| escaped(text, marks)));
     once.extend([r"'\''", r#"'"'"'"#].map(|quote| text.replace('\'', quote)));
     once.insert(ascii_json(text));
-    // A cell's value is the `repr` of what may be quoted already.
+    // A cell's value is the `repr` of text that may already be quoted.
     let twice = Vec::from_iter(once.iter().flat_map(|form| in_strings(form)));
     once.extend(twice);
     once

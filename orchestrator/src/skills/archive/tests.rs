@@ -1,3 +1,5 @@
+//! Checks that well-formed zips give the same files, and that unsafe or oversized ones are refused.
+
 use std::io::Write;
 
 use zip::ZipWriter;
@@ -22,7 +24,7 @@ fn zip(names: &[&str], data: &[u8]) -> Vec<u8> {
 
 #[track_caller]
 fn assert_refused(bytes: &[u8], problem: &str) {
-    let message = unzip(bytes).map(|folder| folder.files.len()).unwrap_err();
+    let message = unzip(bytes).map(|folder| folder.files.len()).unwrap_err().to_string();
     assert!(message.contains(problem), "{message}");
 }
 
@@ -42,7 +44,7 @@ fn however_a_folder_is_zipped_it_has_the_same_files() {
 }
 
 #[test]
-fn nothing_may_lead_out_of_the_folder() {
+fn paths_and_links_cannot_escape_the_folder() {
     for name in
         ["../x", "a/../../x", "a/../x", "/x", "\\x", "..\\x", "C:\\x", "../", ".git/../../x"]
     {
@@ -66,7 +68,7 @@ fn files_that_could_not_be_unpacked_are_refused() {
 }
 
 #[test]
-fn what_is_too_large_is_refused_whatever_it_says_of_itself() {
+fn an_oversized_zip_is_refused_even_if_its_declared_sizes_are_false() {
     let names = Vec::from_iter((0..=MAX_FILES).map(|number| number.to_string()));
     let many = zip_with(|writer, options| {
         let stored =

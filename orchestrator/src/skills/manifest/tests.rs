@@ -1,9 +1,11 @@
+//! Checks that `SKILL.md` is read leniently, and that every error points at the right line.
+
 use super::*;
 
 const CLEAN: &str =
     "---\nname: café-menu\ndescription: Prices a menu\n---\n\n# Steps\n\n\tAdd é.\n";
 
-fn read(bytes: impl AsRef<[u8]>) -> Result<[String; 3], Mistake> {
+fn read(bytes: impl AsRef<[u8]>) -> Result<[String; 3], ManifestError> {
     let manifest = Manifest::parse(bytes.as_ref())?;
     Ok([manifest.name(None)?, manifest.description()?, manifest.instructions])
 }
@@ -13,7 +15,7 @@ fn clean() -> String {
 }
 
 #[test]
-fn however_the_file_is_saved_it_is_the_same_skill() {
+fn encoding_line_endings_and_spacing_do_not_change_the_skill() {
     let text = clean();
     let marked = format!("\u{feff}{}", text.replace('\n', "\r\n"));
     let saved: [Vec<u8>; 12] = [
@@ -73,7 +75,7 @@ fn a_name_is_kept_if_it_is_an_id_and_is_otherwise_made_one() {
 }
 
 #[test]
-fn a_mistake_names_its_line() {
+fn an_error_names_its_line() {
     let text = clean();
     let cases: [(Vec<u8>, usize, &str); 14] = [
         (Vec::new(), 1, "expected `---`"),
@@ -93,12 +95,15 @@ fn a_mistake_names_its_line() {
     ];
     for (bytes, line, problem) in cases {
         let found = read(bytes).unwrap_err();
-        assert!(found.line == line && found.problem.contains(problem), "{found}, not {problem}");
+        assert!(
+            found.line == line && found.to_string().contains(problem),
+            "{found}, not {problem}"
+        );
     }
 }
 
 #[test]
-fn any_text_gives_a_usable_skill_or_a_line_of_the_file() {
+fn any_text_gives_a_usable_skill_or_an_error_on_an_existing_line() {
     let pieces = [
         "\n",
         "\n",

@@ -1,3 +1,5 @@
+//! Checks that private keys are masked in the ways that programs show them, and other base64 is not.
+
 use base64::prelude::{BASE64_STANDARD, Engine};
 
 use crate::secrets::Flow;
@@ -17,7 +19,7 @@ fn armoured(name: &str, body: Vec<String>) -> Vec<String> {
     [vec![format!("-----BEGIN {name}-----")], body, vec![format!("-----END {name}-----")]].concat()
 }
 
-/// With last lines of many lengths.
+/// Keys whose last lines have many different lengths.
 fn keys() -> impl Iterator<Item = Vec<String>> {
     (0..24).flat_map(|seed| {
         let bytes = random(423 + 2 * seed as usize, seed);
@@ -27,7 +29,7 @@ fn keys() -> impl Iterator<Item = Vec<String>> {
     })
 }
 
-/// As diffs, `grep`, `cat -n`, `cat -A`, Python and YAML show a line. `N` is its number.
+/// How diffs, `grep`, `cat -n`, `cat -A`, Python and YAML show a line `@` with the number `N`.
 const VIEWS: [&str; 13] = [
     "@\n",
     "-@\n",
@@ -77,7 +79,7 @@ fn any_part_of_a_key_is_hidden_whatever_is_around_its_lines() {
 }
 
 #[test]
-fn certificates_hashes_and_ordinary_base64_are_left() {
+fn certificates_hashes_and_ordinary_base64_are_not_masked() {
     let certificate = armoured("CERTIFICATE", wrapped(&random(900, 1), 64));
     let prose = "Grüße: the quick brown fox jumps over the lazy dog.\n".repeat(9);
     let hash = BASE64_STANDARD.encode(random(48, 2));

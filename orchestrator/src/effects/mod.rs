@@ -1,0 +1,240 @@
+//! Performs the work that the machine asks for: model calls, tools, sandbox lifecycle and the rest.
+//!
+//! Each kind of effect is a struct that holds only the dependencies it uses. [`Effects::perform`]
+//! is the one entry point. It loads the session's secrets, runs the effect and masks the result, so
+//! no secret reaches the event log. An effect may be dropped at any point and started again by
+//! another driver; the variants of [`Work`] say how each one recovers.
+
+mod address_policy;
+mod hooks;
+mod images;
+mod job;
+mod live;
+mod mcp;
+mod memory;
+mod model;
+mod outcomes;
+mod retry;
+mod sandbox;
+mod skills;
+mod subagents;
+mod tool_calls;
+mod web;
+
+use std::sync::Arc;
+
+use berth_api::v1::{HookAnswered, ModelCallFailed, ModelFailure};
+use berth_machine::{CallEnd, Outcome, SandboxFault, State, Work};
+use berth_provider::Providers;
+use futures::FutureExt;
+use futures::future::BoxFuture;
+
+pub use self::address_policy::AddressPolicy;
+use self::hooks::Hooks;
+use self::images::Images;
+use self::job::Job;
+pub use self::job::Start;
+use self::mcp::Mcp;
+use self::memory::Memory;
+use self::model::Model;
+use self::outcomes::{Outcomes, RemoveSandbox};
+use self::sandbox::{Checkpoints, Deliveries, FreeCapacity, Lifecycle, SandboxClient, Tools};
+use self::skills::Skills;
+use self::subagents::{Subagents, WakeDriver};
+use self::web::Web;
+use crate::fleet::Fleet;
+use crate::secrets::{self, HookSubject, SecretLoader};
+use crate::skills::Library;
+use crate::store::Store;
+
+/// What effects need from the runtime above them. Each callback goes only to the effects that use it.
+pub struct Callbacks {
+    pub wake_driver: WakeDriver,
+    pub free_capacity: FreeCapacity,
+    pub remove_sandbox: RemoveSandbox,
+}
+
+pub struct Effects {
+    secrets: SecretLoader,
+    model: Model,
+    lifecycle: Lifecycle,
+    tools: Tools,
+    checkpoints: Checkpoints,
+    deliveries: Deliveries,
+    hooks: Hooks,
+    mcp: Mcp,
+    memory: Memory,
+    outcomes: Outcomes,
+    skills: Skills,
+    subagents: Subagents,
+    web: Web,
+}
+
+/// An effect that has copied what it needs from the session's state, and only lacks its [`Job`].
+type Task = Box<dyn for<'a> FnOnce(&'a Effects, &'a Job) -> BoxFuture<'a, Outcome> + Send>;
+
+impl Effects {
+    /// `deployment` is the id that labels this deployment's sandboxes.
+    pub fn new(
+        store: &Store,
+        fleet: Arc<Fleet>,
+        providers: Arc<Providers>,
+        secrets: SecretLoader,
+        addresses: AddressPolicy,
+        deployment: String,
+        callbacks: Callbacks,
+    ) -> Self {
+        let sandboxes = SandboxClient::new(fleet, callbacks.free_capacity);
+        let images = Images::new(store.blobs());
+        let library = Library::new(store.skills());
+        Self {
+            model: Model::new(providers.clone(), store.blobs(), store.bus()),
+            lifecycle: Lifecycle::new(&sandboxes, &secrets, deployment),
+            tools: Tools::new(&sandboxes, &images, store.bus()),
+            checkpoints: Checkpoints::new(&sandboxes),
+            deliveries: Deliveries::new(&sandboxes, store.log(), &library),
+            hooks: Hooks::new(&addresses),
+            mcp: Mcp::new(&sandboxes, &secrets, &addresses, &images),
+            memory: Memory::new(store.memories()),
+            outcomes: Outcomes::new(&sandboxes, store.sessions(), callbacks.remove_sandbox),
+            skills: Skills::new(&library, store.skill_candidates()),
+            subagents: Subagents::new(store, providers, callbacks.wake_driver),
+            web: Web::new(addresses.guard().clone(), &images),
+            secrets,
+        }
+    }
+
+    /// Returns a future that performs `work` and yields its result with secrets masked.
+    pub fn perform(
+        self: &Arc<Self>,
+        start: Start,
+        mut work: Work,
+        state: &State,
+    ) -> impl Future<Output = Outcome> + use<> {
+        let effects = self.clone();
+        let vault_ids = state.created().vault_ids.clone();
+        let shares_sandbox = state.shares_sandbox();
+        // Only a session with vaults has secrets that can fail to load.
+        let refusable = (!vault_ids.is_empty()).then(|| work.clone());
+        let subject = HookSubject::take(&mut work);
+        let task = dispatch(work, state);
+        async move {
+            let loader = &effects.secrets;
+            let load = || loader.load(&start.session, &vault_ids);
+            let secrets = match retry::during_outage(load, secrets::Error::is_outage).await {
+                Ok(secrets) => secrets,
+                Err(error) => {
+                    let refuse = |work| refusal(&work, start.is_first, error.to_string());
+                    match refusable.and_then(refuse) {
+                        Some(refused) => return refused,
+                        None => loader.none(&start.session.tenant),
+                    }
+                }
+            };
+            let job = Job::new(start, secrets, shares_sandbox);
+            let result = task(&effects, &job).await;
+            job.secrets.mask_result(result, subject)
+        }
+    }
+}
+
+/// Routes each kind of work to its effect.
+fn dispatch(work: Work, state: &State) -> Task {
+    match work {
+        Work::CallModel => {
+            let prompt = state.prompt();
+            Box::new(|to, job| to.model.call(job, prompt).boxed())
+        }
+        Work::AskAside(purpose) => {
+            let prompt = state.side_prompt(purpose);
+            Box::new(|to, job| to.model.call(job, prompt).boxed())
+        }
+
+        Work::PlaceSandbox { checkpoint } => {
+            Box::new(|to, _| to.lifecycle.place(checkpoint).boxed())
+        }
+        Work::CreateSandbox(placed) => {
+            let environment = state.environment().clone();
+            let repository = state.created().repository.clone();
+            Box::new(|to, job| to.lifecycle.create(job, placed, environment, repository).boxed())
+        }
+        Work::WakeSandbox(sandbox) => Box::new(|to, job| to.lifecycle.wake(job, sandbox).boxed()),
+        Work::ParkSandbox(sandbox) => Box::new(|to, job| to.lifecycle.park(job, sandbox).boxed()),
+        Work::LeaveSandbox(sandbox) => Box::new(|to, job| to.lifecycle.leave(job, sandbox).boxed()),
+        Work::RunTool(run) => Box::new(|to, job| to.tools.run(job, run).boxed()),
+        Work::StopCell { boot, execution_id } => {
+            Box::new(|to, job| to.tools.stop_cell(job, boot, execution_id).boxed())
+        }
+        Work::Checkpoint { sandbox, snapshot_id, previous, purpose } => Box::new(move |to, job| {
+            to.checkpoints.save(job, sandbox, snapshot_id, previous, purpose).boxed()
+        }),
+        Work::Deliver { sandbox, files } => {
+            Box::new(|to, job| to.deliveries.deliver(job, sandbox, files).boxed())
+        }
+
+        Work::Decide { hook, request } => {
+            Box::new(|to, job| to.hooks.decide(job, hook, request).boxed())
+        }
+        Work::Observe { hook, request } => {
+            Box::new(|to, job| to.hooks.observe(job, hook, request).boxed())
+        }
+        Work::ListMcpTools { server, boot } => {
+            Box::new(|to, job| to.mcp.list_tools(job, server, boot).boxed())
+        }
+        Work::CallMcp(call) => Box::new(|to, job| to.mcp.call(job, call).boxed()),
+        Work::Recall(recall) => Box::new(|to, job| to.memory.recall(job, recall).boxed()),
+        Work::Remember { scope, memory_id, text } => {
+            Box::new(|to, job| to.memory.remember(job, scope, memory_id, text).boxed())
+        }
+        Work::UseMemory { scope, execution_id, call } => {
+            Box::new(|to, job| to.memory.run_tool(job, scope, execution_id, call).boxed())
+        }
+        Work::Inspect(inspect) => {
+            let environment = state.environment().clone();
+            Box::new(|to, job| to.outcomes.inspect(job, inspect, environment).boxed())
+        }
+        Work::LoadSkill { skill, folder } => {
+            Box::new(|to, job| to.skills.load(job, skill, folder).boxed())
+        }
+        Work::ProposeSkill { candidate_id, reply } => {
+            Box::new(|to, job| to.skills.propose(job, candidate_id, reply).boxed())
+        }
+        Work::Post { to: target, mail } => {
+            Box::new(|to, job| to.subagents.send(job, target, mail).boxed())
+        }
+        Work::UseWeb { call_id, call, timeout } => {
+            let environment = state.environment().clone();
+            Box::new(move |to, job| to.web.run(job, call_id, call, timeout, environment).boxed())
+        }
+    }
+}
+
+/// The result of work that must not run because the session's secrets cannot be loaded, and so
+/// could not be masked. `None` for work that cannot reveal a secret.
+fn refusal(work: &Work, is_first: bool, error: String) -> Option<Outcome> {
+    Some(match work {
+        Work::CallModel => {
+            let failure = ModelFailure::Permanent.into();
+            Outcome::ModelFailed(ModelCallFailed { failure, error, ..Default::default() })
+        }
+        Work::RunTool(_) | Work::CallMcp(_) | Work::UseWeb { .. } | Work::UseMemory { .. }
+            if !is_first =>
+        {
+            Outcome::ToolEnded { end: CallEnd::Unknown, fault: None }
+        }
+        Work::RunTool(_)
+        | Work::CallMcp(_)
+        | Work::UseWeb { .. }
+        | Work::UseMemory { .. }
+        | Work::LoadSkill { .. } => {
+            Outcome::ToolEnded { end: CallEnd::not_run(error), fault: None }
+        }
+        Work::ListMcpTools { .. } => Outcome::McpListed(Err(error)),
+        Work::Decide { .. } | Work::Observe { .. } => {
+            Outcome::HookAnswered(HookAnswered { error, ..Default::default() })
+        }
+        Work::CreateSandbox(_) => Outcome::NotStarted(SandboxFault::Broken(error)),
+        Work::Checkpoint { .. } => return None,
+        _ => return work.failure(error),
+    })
+}

@@ -1,0 +1,246 @@
+//! Runs the built-in tools in a session's sandbox, at most once each.
+//!
+//! A call with side effects carries an execution id and the id of the boot that it is meant for.
+//! Sending it again re-attaches to the execution, and any other boot rejects it. That rejection
+//! proves that the call never ran only if it had never been sent before.
+
+mod execute;
+mod files;
+mod format;
+mod placeholders;
+mod read;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::{Duration, Instant};
+
+use berth_api::sandbox::v1::CancelExecutionRequest;
+use berth_machine::tools::{Builtin, Invocation};
+use berth_machine::{Boot, CallEnd, Outcome, SandboxFault, ToolOutput, ToolRun};
+use tonic::{Code, Status};
+use tracing::field;
+
+use super::SandboxClient;
+use crate::effects::{Images, Job, tool_calls};
+use crate::fleet::{CallError, Client, reason};
+use crate::store::Bus;
+
+/// How long a cancelled call may take to confirm that it has stopped.
+const CANCEL_GRACE: Duration = Duration::from_secs(10);
+
+pub struct Tools {
+    sandboxes: SandboxClient,
+    images: Images,
+    bus: Arc<Bus>,
+}
+
+/// One tool call in progress.
+struct Call<'a> {
+    tools: &'a Tools,
+    job: &'a Job,
+    run: ToolRun,
+    /// How many times this effect has sent the call.
+    sent: AtomicU32,
+}
+
+impl Tools {
+    pub fn new(sandboxes: &SandboxClient, images: &Images, bus: &Arc<Bus>) -> Self {
+        Self { sandboxes: sandboxes.clone(), images: images.clone(), bus: bus.clone() }
+    }
+
+    #[tracing::instrument(name = "execute_tool", skip_all, fields(
+        otel.name = format!("execute_tool {}", run.invocation.tool().name()),
+        otel.status_code = field::Empty,
+        gen_ai.operation.name = "execute_tool",
+        gen_ai.tool.name = run.invocation.tool().name(),
+        gen_ai.tool.call.id = run.call_id,
+    ))]
+    pub async fn run(&self, job: &Job, run: ToolRun) -> Outcome {
+        let start = Instant::now();
+        let tool = run.invocation.tool();
+        let call = Call { tools: self, job, run, sent: AtomicU32::new(0) };
+        let grace = if tool.is_read_only() { Duration::ZERO } else { CANCEL_GRACE };
+        let (mut end, fault) = tokio::select! {
+            ended = call.invoke() => match ended {
+                Ok(end) => (end, None),
+                Err(error) => call.failed(&error),
+            },
+            () = job.cancelled_for(grace) => (if call.is_harmless(0) { CallEnd::Undelivered } else { CallEnd::CancelUnconfirmed }, None),
+        };
+        if let CallEnd::Ran(output) | CallEnd::Cancelled(output) = &mut end
+            && call.run.is_nested
+        {
+            tool_calls::seal_for_cell(&job.secrets, output);
+        }
+        tool_calls::record_metrics(tool.name(), start, &end);
+        Outcome::ToolEnded { end, fault }
+    }
+
+    /// Kills a cell that is still running when its turn ends.
+    pub async fn stop_cell(&self, job: &Job, boot: Boot, execution_id: String) -> Outcome {
+        let request = CancelExecutionRequest {
+            sandbox_id: boot.sandbox.sandbox_id,
+            execution_id,
+            boot_id: boot.id,
+            lease: job.lease(),
+        };
+        let killed = self.sandboxes.fleet().call(&boot.sandbox.node, |mut client| {
+            let request = job.request(request.clone());
+            async move { client.cancel_execution(request).await }
+        });
+        let confirmed = match tokio::time::timeout(CANCEL_GRACE, killed).await {
+            Ok(Ok(_)) => true,
+            Ok(Err(error)) => {
+                error.has_reason(reason::BOOT_MISMATCH)
+                    || error.has_reason(reason::SANDBOX_NOT_FOUND)
+            }
+            Err(_) => false,
+        };
+        Outcome::CellStopped { confirmed }
+    }
+}
+
+impl Call<'_> {
+    async fn invoke(&self) -> Result<CallEnd, CallError> {
+        let output = match &self.run.invocation {
+            Invocation::Bash { command, restart, .. } => {
+                return execute::bash(
+                    self,
+                    command.as_deref().unwrap_or_default(),
+                    restart.unwrap_or(false),
+                )
+                .await;
+            }
+            Invocation::Python { code, .. } => {
+                return execute::python(self, code.as_deref().unwrap_or_default()).await;
+            }
+            Invocation::Read { file_path, view_range } => {
+                read::file(self, file_path, *view_range).await
+            }
+            Invocation::Write { file_path, content } => {
+                return files::write(self, file_path, content).await;
+            }
+            Invocation::Edit { file_path, old_string, new_string, replace_all } => {
+                let replace_all = replace_all.unwrap_or(false);
+                return files::edit(self, file_path, old_string, new_string, replace_all).await;
+            }
+            Invocation::Glob { pattern, path } => {
+                files::glob(self, pattern, path.clone().unwrap_or_default()).await
+            }
+            Invocation::Grep { pattern, path } => {
+                files::grep(self, pattern, path.clone().unwrap_or_default()).await
+            }
+        };
+        output.map(CallEnd::Ran)
+    }
+
+    /// Replaces a result's text with `masked`, and seals the exact text if a cell made the call.
+    fn set_masked_text(&self, output: &mut ToolOutput, masked: String) {
+        let exact = std::mem::replace(&mut output.text, masked);
+        if self.run.is_nested && exact != output.text {
+            output.sealed = self.job.secrets.seal_result(exact);
+        }
+    }
+
+    /// Sends a request until it has an answer. The request must carry the execution id or be
+    /// read-only.
+    async fn send<M: Clone, T, F>(
+        &self,
+        message: M,
+        rpc: impl Fn(Client, tonic::Request<M>) -> F,
+    ) -> Result<T, CallError>
+    where
+        F: Future<Output = Result<T, Status>>,
+    {
+        let attempt = |client| {
+            self.sent.fetch_add(1, Ordering::Relaxed);
+            rpc(client, self.job.request(message.clone()))
+        };
+        let fleet = self.tools.sandboxes.fleet();
+        let node = &self.run.sandbox.node;
+        match fleet.call(node, attempt).await {
+            // If only the connection to the guest was lost, the execution is still there.
+            Err(error) if error.has_reason(reason::OUTCOME_UNKNOWN) => {
+                fleet.call(node, attempt).await
+            }
+            result => result,
+        }
+    }
+
+    /// Whether the call can have had no effect, given that `refused` of its sendings started nothing.
+    fn is_harmless(&self, refused: u32) -> bool {
+        self.run.invocation.tool().is_read_only()
+            || (self.job.is_first && self.sent.load(Ordering::Relaxed) <= refused)
+    }
+
+    fn failed(&self, error: &CallError) -> (CallEnd, Option<SandboxFault>) {
+        let unsettled = |refused| {
+            if self.is_harmless(refused) { CallEnd::Undelivered } else { CallEnd::Unknown }
+        };
+        let fault = || Some(self.tools.sandboxes.fault(&self.run.sandbox, error));
+        let CallError::Refused(status) = error else { return (unsettled(0), fault()) };
+        match (error.reason().as_deref(), status.code()) {
+            (Some(reason::BOOT_MISMATCH), _) => (unsettled(1), Some(SandboxFault::Reset)),
+
+            (Some(reason::OUTCOME_UNKNOWN | reason::STALE_LEASE), _) => (unsettled(0), None),
+            (Some(reason::SANDBOX_NOT_FOUND | reason::ENGINE_UNAVAILABLE), _)
+            | (_, Code::Unauthenticated) => (unsettled(1), fault()),
+            (
+                _,
+                Code::Internal
+                | Code::Unknown
+                | Code::DataLoss
+                | Code::Unavailable
+                | Code::DeadlineExceeded,
+            ) => (unsettled(0), fault()),
+            _ => (refused(self.run.invocation.tool(), status, self.is_harmless(1)), None),
+        }
+    }
+}
+
+/// What it means that a working sandbox service answered a call with an error.
+fn refused(tool: Builtin, status: &Status, is_only_sending: bool) -> CallEnd {
+    let message = status.message().to_owned();
+    // A command that starts gives a result. A file tool's own failures have no reason.
+    let is_command = matches!(tool, Builtin::Bash | Builtin::Python);
+    let is_from_tool = !is_command && berth_shared::status::reason(status).is_none();
+    match status.code() {
+        Code::Cancelled => CallEnd::Unknown,
+        Code::InvalidArgument
+        | Code::NotFound
+        | Code::AlreadyExists
+        | Code::PermissionDenied
+        | Code::FailedPrecondition
+            if is_from_tool =>
+        {
+            CallEnd::Ran(ToolOutput::error(message))
+        }
+        // Any earlier sending was the same, and so was refused too.
+        Code::InvalidArgument => CallEnd::not_run(message),
+        _ if is_only_sending => CallEnd::not_run(message),
+        _ => CallEnd::Unknown,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use berth_shared::status::with_reason;
+
+    use super::*;
+
+    #[test]
+    fn only_a_file_tools_own_failure_counts_as_having_run() {
+        let missing = Status::not_found("no such file");
+        assert_eq!(
+            refused(Builtin::Edit, &missing, true),
+            CallEnd::Ran(ToolOutput::error("no such file"))
+        );
+        let unwoken = with_reason(Code::FailedPrecondition, "ENGINE_REFUSED", "no");
+        for status in [unwoken, Status::resource_exhausted("no")] {
+            for tool in [Builtin::Bash, Builtin::Write] {
+                assert_eq!(refused(tool, &status, true), CallEnd::not_run("no"));
+                assert_eq!(refused(tool, &status, false), CallEnd::Unknown);
+            }
+        }
+    }
+}

@@ -1,0 +1,179 @@
+//! Makes one GET request. Every redirect is checked against the same policy as the first URL.
+
+use std::sync::OnceLock;
+
+use berth_api::sandbox::v1::{Network, NetworkMode};
+use berth_shared::egress::{AddressGuard, AllowedHosts, Refusal};
+use berth_shared::spec::hosts::canonical;
+use bytes::Bytes;
+use reqwest::dns::{Addrs, Name, Resolve, Resolving};
+use reqwest::header::{ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_TYPE, LOCATION};
+use reqwest::{Client, Response, StatusCode, redirect};
+use url::Url;
+
+use super::{Failure, WebError};
+
+pub const MAX_BODY_BYTES: usize = 5 << 20;
+pub const MAX_URL_BYTES: usize = 8 << 10;
+pub const MAX_REDIRECTS: usize = 10;
+
+pub struct Fetcher {
+    guard: AddressGuard,
+    client: OnceLock<reqwest::Result<Client>>,
+}
+
+pub struct Fetched {
+    /// After redirects.
+    pub url: Url,
+    pub status: StatusCode,
+    /// In lower case.
+    pub content_type: String,
+    pub body: Bytes,
+    pub is_truncated: bool,
+}
+
+impl Fetcher {
+    pub fn new(guard: AddressGuard) -> Self {
+        Self { guard, client: OnceLock::new() }
+    }
+
+    pub async fn get(&self, network: &Network, mut url: Url) -> Result<Fetched, Failure> {
+        for hop in 0..=MAX_REDIRECTS {
+            // After a redirect, the first server has already seen a request.
+            let unsent = if hop == 0 { Failure::Unsent } else { Failure::Answered };
+            self.check(network, &url).map_err(unsent)?;
+            let request =
+                self.client().map_err(unsent)?.get(url.clone()).header(ACCEPT_ENCODING, "identity");
+            let response = request.send().await.map_err(|error| {
+                let failure = if error.is_connect() { unsent } else { Failure::Unanswered };
+                failure(WebError::transport(&url, &error))
+            })?;
+            let location = match response.headers().get(LOCATION) {
+                Some(location) if response.status().is_redirection() => location,
+                _ => return read(url, response).await.map_err(Failure::Answered),
+            };
+            let next = url.join(&String::from_utf8_lossy(location.as_bytes()));
+            url = next.map_err(|error| {
+                Failure::Answered(WebError::InvalidRedirect { url: url.into(), error })
+            })?;
+        }
+        Err(Failure::Answered(WebError::TooManyRedirects))
+    }
+
+    /// The checks that need no DNS lookup. [`Resolver`] checks the addresses of a name.
+    fn check(&self, network: &Network, url: &Url) -> Result<(), WebError> {
+        if url.as_str().len() > MAX_URL_BYTES {
+            return Err(WebError::UrlTooLong);
+        }
+        let ("http" | "https", Some(host), Some(port)) =
+            (url.scheme(), url.host_str().map(canonical), url.port_or_known_default())
+        else {
+            return Err(WebError::NotHttp(url.clone().into()));
+        };
+        if network.mode() != NetworkMode::Open {
+            AllowedHosts::new(&network.allowed_hosts).check(&host, port)?;
+        }
+        if host.parse().is_ok_and(|address| !self.guard.permits(address)) {
+            return Err(Refusal::Private(host).into());
+        }
+        Ok(())
+    }
+
+    fn client(&self) -> Result<&Client, WebError> {
+        let build = || {
+            Client::builder()
+                .user_agent(berth_shared::USER_AGENT)
+                .redirect(redirect::Policy::none())
+                .dns_resolver(Resolver(self.guard.clone()))
+                // A proxy would resolve names itself, which bypasses the guard.
+                .no_proxy()
+                // Models choose the hosts, so a pool would have no bound.
+                .pool_max_idle_per_host(0)
+                .build()
+        };
+        self.client
+            .get_or_init(build)
+            .as_ref()
+            .map_err(|error| WebError::NoClient(error.to_string()))
+    }
+}
+
+/// Resolves a name to only the addresses that the guard permits.
+pub struct Resolver(pub AddressGuard);
+
+impl Resolve for Resolver {
+    fn resolve(&self, name: Name) -> Resolving {
+        let guard = self.0.clone();
+        Box::pin(async move {
+            let addresses = guard.resolve(name.as_str(), 0).await?;
+            Ok(Box::new(addresses.into_iter()) as Addrs)
+        })
+    }
+}
+
+async fn read(url: Url, mut response: Response) -> Result<Fetched, WebError> {
+    let header = |name| {
+        let value = response.headers().get(name).and_then(|value| value.to_str().ok());
+        value.unwrap_or_default().to_ascii_lowercase()
+    };
+    let (content_type, encoding) = (header(CONTENT_TYPE), header(CONTENT_ENCODING));
+    if ["gzip", "deflate", "br", "zstd"].contains(&encoding.as_str()) {
+        return Err(WebError::Compressed { url: url.into(), encoding });
+    }
+    let mut body = Vec::new();
+    while body.len() <= MAX_BODY_BYTES
+        && let Some(piece) =
+            response.chunk().await.map_err(|error| WebError::transport(&url, &error))?
+    {
+        body.extend_from_slice(&piece);
+    }
+    let is_truncated = body.len() > MAX_BODY_BYTES;
+    body.truncate(MAX_BODY_BYTES);
+    Ok(Fetched { url, status: response.status(), content_type, body: body.into(), is_truncated })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn check(mode: NetworkMode, hosts: &[&str], url: &str) -> Result<(), String> {
+        let allowed_hosts = hosts.iter().map(ToString::to_string).collect();
+        let network = Network { mode: mode.into(), allowed_hosts };
+        Fetcher::new(AddressGuard::allowing(Vec::new()))
+            .check(&network, &url.parse().unwrap())
+            .map_err(|error| error.to_string())
+    }
+
+    #[test]
+    fn a_private_address_is_refused_however_it_is_written() {
+        for host in ["127.0.0.1", "127.1", "0x7f000001", "2130706433", "[::1]", "[::ffff:a00:1]"] {
+            let refusal = check(NetworkMode::Open, &[], &format!("http://{host}/")).unwrap_err();
+            assert!(refusal.contains("private"), "{host}: {refusal}");
+        }
+        assert!(check(NetworkMode::Limited, &["10.0.0.1"], "http://10.0.0.1/").is_err());
+        assert_eq!(check(NetworkMode::Open, &[], "http://1.2.3.4/"), Ok(()));
+    }
+
+    #[tokio::test]
+    async fn a_name_resolves_only_to_permitted_addresses() {
+        let resolve = |allowed| {
+            Resolver(AddressGuard::allowing(allowed)).resolve("localhost".parse().unwrap())
+        };
+        assert!(
+            resolve(Vec::new()).await.is_err_and(|error| error.to_string().contains("private"))
+        );
+        let mut found = resolve(vec!["127.0.0.1/32".parse().unwrap()]).await.unwrap();
+        assert_eq!(found.next(), "127.0.0.1:0".parse().ok());
+    }
+
+    #[test]
+    fn only_a_listed_host_and_port_pass() {
+        let limited = |url| check(NetworkMode::Limited, &["a.test:443"], url).is_ok();
+        assert!(limited("https://A.test./page"));
+        for url in ["http://a.test", "https://a.test@b.test", "https://b.test#@a.test"] {
+            assert!(!limited(url), "{url}");
+        }
+        assert!(check(NetworkMode::None, &[], "https://a.test").is_err());
+        assert!(check(NetworkMode::Open, &[], "ftp://a.test").is_err());
+    }
+}
