@@ -18,7 +18,7 @@ RUN mkdir -p /tmp/out/bin /tmp/out/data \
     fi
 
 FROM ${RUNTIME_IMAGE} AS runtime
-# A new volume takes its owner from the directory that it covers.
+# A new volume inherits its owner from the directory that it is mounted on.
 COPY --from=build --chown=65532:65532 /tmp/out/data /var/lib/berth
 USER 65532:65532
 WORKDIR /var/lib/berth

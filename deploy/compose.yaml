@@ -41,7 +41,7 @@ services:
       postgres: { condition: service_healthy }
       sandbox: { condition: service_started }
 
-  # Sandboxes are containers on the same engine, beside these and not inside this one.
+  # Sandboxes are sibling containers on the host's engine, not nested in this one.
   sandbox:
     <<: *service
     build:
@@ -58,7 +58,7 @@ services:
       - sandbox:/var/lib/berth
     depends_on: [base-image]
 
-  # Builds the image of a sandbox if it is missing, and exits.
+  # Builds the sandbox image if it is missing, and exits.
   base-image:
     image: berth-base
     build:
@@ -77,7 +77,7 @@ services:
       POSTGRES_USER: berth
       POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:?set it in deploy/.env}
     healthcheck:
-      # Over TCP, since the image's first start runs a passing server on its socket alone.
+      # Check over TCP: on first start, the image runs a temporary server on the Unix socket only.
       test: [CMD, pg_isready, --host=127.0.0.1, --username=berth]
       interval: 2s
       retries: 60

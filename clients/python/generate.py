@@ -1,4 +1,4 @@
-"""Writes the parts of the package that are derived: the stubs, and the blocking client.
+"""Generates the package's derived code: the gRPC stubs and the blocking client.
 
 Every build runs this. Run it by hand to type-check or import the package from a checkout.
 """
@@ -17,7 +17,7 @@ PROTO = HERE.parent.parent / "proto"
 SOURCE = HERE / "src"
 HEADER = "# Written by generate.py. Do not edit.\n"
 
-# `berth.aio` keeps to what these rules cover, and mypy checks their result.
+# `berth.aio` may use only the async constructs that these rules translate. mypy checks the result.
 TO_BLOCKING = [
     (r"await asyncio\.to_thread\((\w+), ", r"\1("),
     (r"\bcall_async\b", "call_blocking"),
@@ -29,7 +29,7 @@ TO_BLOCKING = [
 ]
 
 
-def fresh(package: str) -> Path:
+def reset_package(package: str) -> Path:
     folder = SOURCE / package
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
@@ -38,7 +38,7 @@ def fresh(package: str) -> Path:
 
 
 def write_stubs(package: str) -> None:
-    folder = fresh(package)
+    folder = reset_package(package)
     protos = sorted((PROTO / package).glob("*.proto"))
     outputs = [f"--{kind}_out={SOURCE}" for kind in ("python", "grpc_python")]
     for kind in ("mypy", "mypy_grpc"):
@@ -64,7 +64,7 @@ def write_stubs(package: str) -> None:
 
 
 def write_blocking_client() -> None:
-    folder = fresh("berth/_blocking")
+    folder = reset_package("berth/_blocking")
     for module in (SOURCE / "berth/aio").glob("*.py"):
         text = module.read_text()
         for pattern, replacement in TO_BLOCKING:
@@ -73,7 +73,7 @@ def write_blocking_client() -> None:
 
 
 def generate() -> None:
-    fresh("berth/sandbox")
+    reset_package("berth/sandbox")
     write_stubs("berth/sandbox/v1")
     write_stubs("berth/v1")
     write_blocking_client()
@@ -81,7 +81,7 @@ def generate() -> None:
 
 class Hook(BuildHookInterface):  # type: ignore[type-arg]
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
-        # A source distribution has the results and no protos.
+        # A source distribution already has the generated code, and has no protos.
         if not (HERE / "PKG-INFO").exists():
             generate()
 

@@ -1,4 +1,4 @@
-# An agent that analyses data, and an environment with room for it.
+# An agent that analyses data, and an environment with extra memory and CPU.
 #   berth apply examples/definitions/analyst.yaml
 #   berth run --agent analyst --environment roomy --file sales.csv "Which month sold the most?"
 agent_id: analyst

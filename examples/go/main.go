@@ -38,7 +38,7 @@ func main() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	// A turn that fails is an answer, not a gRPC error.
+	// A failed turn is a normal response, not a gRPC error.
 	if !result.Success {
 		log.Fatalf("%v: %s", result.StopReason, result.Error)
 	}
@@ -66,7 +66,7 @@ func connect() (*grpc.ClientConn, error) {
 	return grpc.Dial(server.Host, grpc.WithTransportCredentials(trust))
 }
 
-// Every try has the same request id, so the task runs once however often the server restarts.
+// Every attempt has the same request id, so the task runs once however often the server restarts.
 func runTask(sessions berth.SessionServiceClient, task string) (*berth.RunTaskResponse, error) {
 	id := make([]byte, 16)
 	if _, err := rand.Read(id); err != nil {

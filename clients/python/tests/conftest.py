@@ -18,11 +18,11 @@ import berth
 import berth.aio
 from berth import v1
 
-PATIENCE = 120
+TIMEOUT = 120
 
 
 class Awaited:
-    """An object of `berth.aio` whose coroutines run to their end on a loop in another thread."""
+    """Wraps a `berth.aio` object, running its coroutines to completion on another thread's loop."""
 
     def __init__(self, loop, target):
         self._loop, self._target = loop, target
@@ -39,7 +39,7 @@ def resolve(loop, value):
         return await value
 
     if inspect.isawaitable(value):
-        value = asyncio.run_coroutine_threadsafe(wait(), loop).result(PATIENCE)
+        value = asyncio.run_coroutine_threadsafe(wait(), loop).result(TIMEOUT)
     if inspect.isasyncgen(value):
         return iter(lambda: resolve(loop, anext(value, None)), None)
     return Awaited(loop, value) if type(value).__module__.startswith("berth.aio") else value
@@ -131,7 +131,7 @@ def in_background():
 
 
 class Gate:
-    """A command that prints, records that it ran, and waits to be let through."""
+    """A command that prints, records that it ran, and blocks until the test releases it."""
 
     command = "echo before; echo ran >>runs; until [ -e open ]; do sleep 0.02; done; echo after"
 
@@ -139,7 +139,7 @@ class Gate:
         self._files = files
 
     def wait_until_reached(self):
-        deadline = time.monotonic() + PATIENCE
+        deadline = time.monotonic() + TIMEOUT
         while not self.runs():
             assert time.monotonic() < deadline
             time.sleep(0.02)

@@ -23,7 +23,9 @@ def test_an_archive_cannot_write_outside_its_folder(name, tmp_path):
     assert sorted(tmp_path.iterdir()) == [archive, folder]
 
 
-def test_a_file_that_changes_while_it_is_packed_costs_no_other(tmp_path, monkeypatch, caplog):
+def test_a_file_that_changes_while_it_is_packed_does_not_affect_others(
+    tmp_path, monkeypatch, caplog
+):
     folder, real_open = tmp_path / "folder", Path.open
     folder.mkdir()
     for name in ["grows", "locked", "shrinks", "vanishes", "z"]:

@@ -16,7 +16,7 @@ import pytest
 import berth
 from berth import hooks, v1
 
-PATIENCE = 120
+TIMEOUT = 120
 ASK_FIRST = {"default": v1.Policy(default_action=v1.POLICY_ACTION_ASK)}
 
 
@@ -84,7 +84,7 @@ def test_only_true_approves(session_of):
     assert {output(it)[:26] for it in (False, None, 1)} == {"Not run (POLICY_VIOLATION)"}
 
 
-def test_a_turn_that_nothing_answers_waits_and_goes_on_after_a_restart(session_of, restart):
+def test_a_turn_that_nothing_answers_waits_and_resumes_after_a_restart(session_of, restart):
     session = session_of(policies=ASK_FIRST, client_tools=[repeat.definition])
     task = '!repeat {"text": "a"}'
     waiting = session.run(task, tools=[repeat])
@@ -101,7 +101,7 @@ def test_a_turn_that_nothing_answers_waits_and_goes_on_after_a_restart(session_o
         session.submit_result(action.approval.call_id, "late")
 
 
-def test_a_call_that_is_settled_while_its_tool_runs_is_let_go(session):
+def test_a_call_that_is_resolved_while_its_tool_runs_is_not_an_error(session):
     @berth.tool
     def slow() -> str:
         with berth.Client() as other:
@@ -155,12 +155,14 @@ def test_hooks_decide_observe_and_check_their_token(client, session_of, vault):
     def output(text, **options):
         return session.run(f'!repeat {{"text": "{text}"}}', tools=[repeat], **options).output
 
-    heard = queue.Queue()
+    observations = queue.Queue()
     client.set_secret(vault, "HOOK", "the-hooks-token")
-    with hooks.Server(token="the-hooks-token", before_tool=check, turn_ended=heard.put) as server:
+    with hooks.Server(
+        token="the-hooks-token", before_tool=check, turn_ended=observations.put
+    ) as server:
         session = session_of([vault], hooks=[server.hook("check", token_secret="HOOK")])
         assert output("fine") == "bb"
-        observed = heard.get(timeout=PATIENCE)
+        observed = observations.get(timeout=TIMEOUT)
         assert (observed.caller.session_id, observed.event.turn_ended.output) == (session.id, "bb")
         assert output("rude") == "Not run (POLICY_VIOLATION): Be polite."
         assert output("odd", approve=lambda asked: asked.reason).endswith("Is this right?")

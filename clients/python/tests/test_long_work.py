@@ -7,7 +7,7 @@ import pytest
 import berth
 from berth import hooks, v1
 
-PATIENCE = 120
+TIMEOUT = 120
 LONG = "!none " + '{"words": "' + "word " * 2000 + '"}'
 
 
@@ -23,20 +23,20 @@ def test_the_prompt_shows_named_context_and_the_chosen_model(session):
     assert "Gold" not in str(session.prompt("What next?").messages)
 
 
-def test_a_hook_writes_the_summary_and_another_hears_of_it(session_of):
-    heard = queue.Queue()
+def test_a_hook_writes_the_summary_and_another_observes_it(session_of):
+    observations = queue.Queue()
 
     def summary(request):
         return hooks.allow(f"Was asked: {'Keep the figures.' in request.text}")
 
-    with hooks.Server(summary=summary, compaction=heard.put) as server:
+    with hooks.Server(summary=summary, compaction=observations.put) as server:
         session = session_of(hooks=[server.hook("summaries")])
         session.run(LONG)
         session.run("!none {}")
         saved = session.compact("Keep the figures.")
         assert saved.tokens_after < saved.tokens_before
         assert "Was asked: True" in str(session.prompt("Next").messages[0])
-        assert heard.get(timeout=PATIENCE).event.context_compacted.requested
+        assert observations.get(timeout=TIMEOUT).event.context_compacted.requested
 
 
 def test_a_goal_is_spent_resumed_pursued_and_cleared(session_of):

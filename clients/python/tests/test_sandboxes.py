@@ -88,7 +88,7 @@ def test_files_are_kept_by_parking_snapshots_and_forks(connect, sandboxes, sandb
     assert gone.value.reason == "SANDBOX_NOT_FOUND"
 
 
-def test_a_command_and_a_stream_outlast_a_restart(sandbox, gate_in, restart, in_background):
+def test_a_command_and_a_stream_survive_a_restart(sandbox, gate_in, restart, in_background):
     gate = gate_in(sandbox)
     command = in_background(sandbox.exec, gate.command, timeout=600)
     gate.wait_until_reached()

@@ -60,7 +60,7 @@ def test_a_busy_session_takes_messages_and_an_interrupt(session, gate_in):
     assert session.info().turns == 1
 
 
-def test_a_task_and_a_stream_outlast_a_restart(client, session, gate_in, restart, in_background):
+def test_a_task_and_a_stream_survive_a_restart(client, session, gate_in, restart, in_background):
     gate = gate_in(session)
     followed = session.follow()
     events = [next(followed).event]
@@ -95,7 +95,7 @@ def test_a_refusal_has_its_code_and_field(connect, client):
         client.session("missing").delete()
 
 
-def test_a_server_that_is_absent_or_untrusted_is_given_up_on(connect):
+def test_a_server_that_is_absent_or_untrusted_raises(connect):
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
         for url in [f"http://127.0.0.1:{unused.getsockname()[1]}", os.environ["BERTH_SERVER"]]:

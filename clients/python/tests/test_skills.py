@@ -14,7 +14,7 @@ def folder(tmp_path):
     (folder / "SKILL.md").write_text("---\ndescription: Says hello.\n---\nRun it.\n")
     (folder / "bin/hé").write_text("#!/bin/sh\necho hello\n")
     (folder / "bin/hé").chmod(0o755)
-    # As in a reproducible build, and earlier than a zip can say.
+    # As in a reproducible build, and earlier than a zip can represent.
     os.utime(folder / "bin/hé", (0, 0))
     return folder
 

@@ -18,7 +18,7 @@ def delegated(task):
 
 
 @pytest.mark.parametrize("way", ["run", "stream"])
-def test_a_tool_and_its_approval_surface_from_two_levels_down(client, session_of, way):
+def test_a_nested_subagents_tool_call_and_approval_reach_the_root(client, session_of, way):
     rule = v1.PolicyRule(tool="double", action=v1.POLICY_ACTION_ASK)
     session = session_of(toolset=v1.Toolset(), policies={"default": v1.Policy(rules=[rule])})
     asked = []

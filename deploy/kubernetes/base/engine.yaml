@@ -1,4 +1,4 @@
-# The Docker engines that run the sandboxes. They are a workload of their own, so that upgrading
+# The Docker engines that run the sandboxes. They are a separate workload, so that upgrading
 # Berth restarts no container. They are privileged: read docs/operations/kubernetes.md first.
 apiVersion: apps/v1
 kind: StatefulSet
@@ -33,14 +33,14 @@ spec:
             - dockerd
             - --host=unix:///var/run/docker.sock
             - --host=tcp://0.0.0.0:2376
-            # A sandbox on a Docker network (--open-network) can reach this port, unseen by any policy.
+            # A sandbox on a Docker network (--open-network) can reach this port despite network policies.
             - --tlsverify
             - --tlscacert=/etc/engine/ca.crt
             - --tlscert=/etc/engine/tls.crt
             - --tlskey=/etc/engine/tls.key
             # Keeps sandboxes and builds on a Docker network from reaching each other.
             - --icc=false
-            # Fits inside the pod network of any overlay.
+            # Small enough for any overlay network's MTU.
             - --mtu=1280
           ports:
             - { name: docker, containerPort: 2376 }

@@ -1,4 +1,5 @@
-# Berth on PostgreSQL and S3, which you provide. docs/operations/kubernetes.md lists the secrets it refers to.
+# Berth on PostgreSQL and S3, which you provide.
+# docs/operations/kubernetes.md lists the secrets it refers to.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 

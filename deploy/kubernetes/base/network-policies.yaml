@@ -51,8 +51,8 @@ spec:
           podSelector:
             matchLabels: { app.kubernetes.io/name: berth-sandbox }
       ports: [{ port: docker }]
-  # Image pulls leave from here, and so do sandboxes on a Docker network. They get names and the
-  # public internet, and not the cluster, your private networks or the cloud's metadata service.
+  # Image pulls leave from here, as does traffic from sandboxes on a Docker network. Allow DNS and
+  # the internet, but not the cluster, your private networks or the cloud's metadata service.
   egress:
     - to:
         - namespaceSelector:

@@ -16,7 +16,7 @@ spec:
       automountServiceAccountToken: false
       # Kubernetes would add BERTH_* variables of its own, named after the Services.
       enableServiceLinks: false
-      # The pause before the signal, then --shutdown-timeout, then some to spare.
+      # The preStop sleep, plus --shutdown-timeout, plus a margin.
       terminationGracePeriodSeconds: 15
       securityContext:
         runAsNonRoot: true

@@ -24,7 +24,7 @@ spec:
         fsGroupChangePolicy: OnRootMismatch
         seccompProfile: { type: RuntimeDefault }
       affinity:
-        # Every command crosses from this pod to its engine, so be on that node if possible.
+        # Every command goes from this pod to its engine, so prefer the engine's node.
         podAffinity:
           preferredDuringSchedulingIgnoredDuringExecution:
             - weight: 100
@@ -52,7 +52,7 @@ spec:
             - secretRef: { name: berth-s3, optional: true }
           env:
             # Named here so that the pod does not start without it. Each replica would otherwise keep
-            # checkpoints on its own volume, where no other could go on from them.
+            # checkpoints on its own volume, where other replicas could not restore them.
             - name: BERTH_SNAPSHOT_STORE
               valueFrom:
                 configMapKeyRef: { name: berth-sandbox, key: BERTH_SNAPSHOT_STORE }
@@ -122,7 +122,7 @@ metadata:
   namespace: berth
 spec:
   clusterIP: None
-  # It asks each replica how it is, and would otherwise lose sight of one that missed a probe.
+  # The orchestrator checks each replica's health itself, so keep one that missed a probe in DNS.
   publishNotReadyAddresses: true
   selector: { app.kubernetes.io/name: berth-sandbox }
   ports:

@@ -1,6 +1,6 @@
 """A client for Berth. `berth.aio` has the same classes for asyncio.
 
-Requests and results are the API's own messages, from `berth.v1` and `berth.sandbox.v1`.
+Requests and results are the API's protobuf messages, from `berth.v1` and `berth.sandbox.v1`.
 """
 
 from . import hooks

@@ -1,4 +1,4 @@
-"""Folders as archives. One that comes from a sandbox is not trusted."""
+"""Packs and unpacks directories. An archive from a sandbox is treated as untrusted."""
 
 import io
 import os
@@ -16,15 +16,15 @@ MAX_BUFFERED_BYTES = 1 << 20
 
 
 def pack(folder: Path, archive: Path) -> list[OSError]:
-    """A file that changes, vanishes or cannot be read costs no other, and is named in the log.
+    """Writes a directory to a tar file, and returns the errors for files that were unreadable.
 
-    Returns the errors of those that are still there and could not be read.
+    A file that changes, disappears or cannot be read is logged, and the others are still packed.
     """
     errors, unread = [], sorted(folder.iterdir(), reverse=True)
     with tarfile.open(archive, "w") as tar:
         while unread:
             path = unread.pop()
-            # A size comes before its bytes, so each file is copied to where it cannot change.
+            # tar writes a file's size first, so take a copy whose size cannot change.
             with tempfile.SpooledTemporaryFile(MAX_BUFFERED_BYTES) as copy:
                 try:
                     info = describe(path, copy)
@@ -46,7 +46,7 @@ def pack(folder: Path, archive: Path) -> list[OSError]:
 
 
 def describe(path: Path, copy: IO[bytes]) -> tarfile.TarInfo | None:
-    """The entry for a folder, a link or a file, whose content goes into `copy`."""
+    """Returns the tar entry for `path`, or None for a special file. Content goes into `copy`."""
     info, before = tarfile.TarInfo(), path.lstat()
     info.mode, info.mtime = stat.S_IMODE(before.st_mode), int(before.st_mtime)
     if stat.S_ISDIR(before.st_mode):
@@ -55,8 +55,8 @@ def describe(path: Path, copy: IO[bytes]) -> tarfile.TarInfo | None:
         info.type, info.linkname = tarfile.SYMTYPE, os.readlink(path)
     elif stat.S_ISREG(before.st_mode):
         with path.open("rb") as file:
-            while piece := file.read(min(MAX_BUFFERED_BYTES, before.st_size - info.size)):
-                info.size += copy.write(piece)
+            while chunk := file.read(min(MAX_BUFFERED_BYTES, before.st_size - info.size)):
+                info.size += copy.write(chunk)
             warn_if_changed(path, before, os.fstat(file.fileno()))
         copy.seek(0)
     else:
@@ -71,22 +71,22 @@ def warn_if_changed(path: Path, before: os.stat_result, after: os.stat_result) -
 
 
 def unpack(archive: Path, folder: Path) -> None:
-    """Puts the contents of the archive's top folder into `folder`: files and folders only.
+    """Extracts the contents of the archive's top-level directory into `folder`.
 
-    Each file is replaced all at once or not at all.
+    Only regular files and directories are extracted, and each file is replaced atomically.
     """
     with tarfile.open(archive, "r:") as tar:
         top, *members = tar.getmembers()
         if not top.isdir():
             raise NotADirectoryError(f"{top.name} is not a folder; use download() for a file")
         folder.mkdir(parents=True, exist_ok=True)
-        # A later entry supersedes an earlier one of its name.
+        # A later entry replaces an earlier one with the same name.
         for member in {member.name: member for member in members}.values():
             if not (member.isfile() or member.isdir()):
                 log.warning("left out %r, which is neither a file nor a folder", member.name)
                 continue
             member.name = str(PurePosixPath(member.name).relative_to(top.name))
-            # This raises if the name, or a link that is already there, leads out of the folder.
+            # This raises if the name, or an existing link, leads outside the directory.
             target = folder / tarfile.data_filter(member, str(folder)).name
             if member.isdir():
                 target.mkdir(parents=True, exist_ok=True)
@@ -99,7 +99,7 @@ def unpack(archive: Path, folder: Path) -> None:
 
 
 def skill_zip(path: Path) -> bytes:
-    """A zip as it is, or one of a folder. The folder's name is the skill's if it gives none."""
+    """Reads a zip, or zips a directory. The directory's name is the skill's default name."""
     if not path.is_dir():
         return path.read_bytes()
     folder, archive, total = path.resolve(), io.BytesIO(), 0
@@ -107,7 +107,7 @@ def skill_zip(path: Path) -> bytes:
     with zipfile.ZipFile(archive, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as packed:
         while unread:
             entry = unread.pop()
-            # Following a link in someone else's skill could upload any file of the user's.
+            # Following a link in someone else's skill could upload any of the user's files.
             if entry.is_symlink() or not (entry.is_dir() or entry.is_file()):
                 raise ValueError(f"{entry} is a link or a special file; put a copy in its place")
             if entry.is_dir():

@@ -1,4 +1,4 @@
-"""Where a server is, what to show it, and how long to wait for it."""
+"""Connection settings: a server's address, TLS credentials, and the retry policy."""
 
 import logging
 import random
@@ -15,10 +15,10 @@ log = logging.getLogger("berth")
 
 CHANNEL_OPTIONS = [
     ("grpc.max_receive_message_length", 16 << 20),
-    # gRPC would otherwise leave a restarted server alone for up to two minutes.
+    # By default, gRPC waits up to two minutes before reconnecting to a restarted server.
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 1000),
-    # Pings find a server that vanished without closing the connection.
+    # Keepalive pings detect a server that went away without closing the connection.
     ("grpc.keepalive_time_ms", 10_000),
     ("grpc.http2.ping_timeout_ms", 10_000),
     ("grpc.http2.max_pings_without_data", 0),
@@ -27,13 +27,13 @@ CHANNEL_OPTIONS = [
 
 class Options(TypedDict, total=False):
     ca: LocalPath | None
-    """Who must have signed the server's certificate, in place of gRPC's roots."""
+    """The CA certificate to verify the server with, instead of gRPC's default roots."""
     cert: LocalPath | None
-    """A certificate to present, for mutual TLS."""
+    """The client certificate, for mutual TLS."""
     key: LocalPath | None
-    """That certificate's key."""
+    """The client certificate's private key."""
     reconnect_timeout: float
-    """How many seconds a call may spend waiting for its server. The default is 120."""
+    """How many seconds a call keeps retrying an unavailable server. The default is 120."""
 
 
 def target(url: str, options: Options) -> tuple[str, grpc.ChannelCredentials | None]:
@@ -53,24 +53,24 @@ def target(url: str, options: Options) -> tuple[str, grpc.ChannelCredentials | N
     return parts.netloc + ("" if parts.port else ":80"), None
 
 
-class Patience:
-    """One call's allowance for outages. Only pauses count, so a long call keeps all of it."""
+class RetryBudget:
+    """How long one call may keep retrying. Only back-off counts, not time spent in the call."""
 
     def __init__(self, seconds: float) -> None:
         self._seconds = seconds
         self._waited = 0.0
         self.has_retried = False
 
-    def renew(self) -> None:
+    def reset(self) -> None:
         self._waited = 0.0
 
-    def pause_after(self, failure: grpc.RpcError) -> float:
-        """How long to pause before another try. Raises if there is to be none."""
+    def delay_after(self, failure: grpc.RpcError) -> float:
+        """Returns the back-off before the next attempt, or raises if the call must not retry."""
         if failure.code() != grpc.StatusCode.UNAVAILABLE or self._waited >= self._seconds:
             raise translate(failure) from None
         if not self._waited:
             log.warning("%s; trying again for up to %g s", failure.details(), self._seconds)
-        pause = min(0.05 + self._waited / 2, 1.0) * random.uniform(0.5, 1.0)
-        self._waited += pause
+        delay = min(0.05 + self._waited / 2, 1.0) * random.uniform(0.5, 1.0)
+        self._waited += delay
         self.has_retried = True
-        return pause
+        return delay

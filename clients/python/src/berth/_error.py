@@ -1,13 +1,13 @@
-"""The one exception that a call raises."""
+"""The exception for a failed call, and its conversion from a gRPC status."""
 
 import grpc
 from google.rpc import error_details_pb2, status_pb2  # type: ignore[import-untyped, unused-ignore]
 
 
 class Error(Exception):
-    """A request that was refused, or a server that stayed out of reach.
+    """The server rejected a request, or stayed unreachable.
 
-    A turn that fails and a command that exits with 1 are results, not errors.
+    A failed turn and a command that exits with 1 are results, not errors.
     """
 
     def __init__(self, code: grpc.StatusCode, message: str, reason: str = "", field: str = ""):
@@ -17,7 +17,7 @@ class Error(Exception):
         self.reason = reason
         """A stable name for the cause, such as `AT_CAPACITY`, if the server gave one."""
         self.field = field
-        """The request's field that was wrong, if the code is `INVALID_ARGUMENT`."""
+        """The invalid request field, if the code is `INVALID_ARGUMENT`."""
 
     def __str__(self) -> str:
         return f"{self.code.name}: {self.message}"

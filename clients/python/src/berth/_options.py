@@ -1,4 +1,4 @@
-"""The keyword arguments that shape a session and a turn, and the request fields that they set."""
+"""Keyword arguments for sessions and turns, and their conversion to request fields."""
 
 import json
 from collections.abc import Awaitable, Callable, Mapping, Sequence
@@ -23,9 +23,9 @@ class SessionOptions(TypedDict, total=False):
     repository: str | v1.Repository
     """A git repository for the workspace to start from, or just its URL."""
     user_id: str
-    """Whom the session works for. Memory and the profile go by this."""
+    """The session's user. It selects the memories and the profile."""
     correlation_id: str
-    """What it belongs to, such as a ticket. Memory goes by this when there is no user."""
+    """An external id, such as a ticket. It selects the memories if there is no `user_id`."""
 
 
 class MessageOptions(TypedDict, total=False):
@@ -33,21 +33,21 @@ class MessageOptions(TypedDict, total=False):
     tools: Sequence[Tool[..., Any]]
     """Offered to the model for this turn, unless the agent has a tool of that name already."""
     allowed_tools: Sequence[str]
-    """The only tools that are on. `*` stands for anything."""
+    """The only tools to enable. `*` is a wildcard."""
     output_schema: Mapping[str, Any] | type
     """A JSON Schema for the answer, or a type that pydantic can make one from."""
     attachments: Sequence[LocalPath | v1.Attachment]
     outcome: v1.OutcomeCriteria
-    """What done means. The agent revises its work until that is met."""
+    """Checks and a rubric. The agent revises its work until it meets them."""
     round_robin: v1.RoundRobin
     """Participants who speak in turn."""
 
 
 class TurnOptions(MessageOptions, total=False):
     approve: Callable[[v1.ApprovalRequested], bool | str | Awaitable[bool | str]]
-    """Returns True to let a call run. A string refuses it, and tells the model why."""
+    """Returns True to let a call run. A string denies it, and is given as the reason."""
     ask_user: Callable[[str], str | Awaitable[str]]
-    """Is given the model's question, and returns the answer."""
+    """Receives the model's question, and returns the answer."""
 
 
 class TaskOptions(SessionOptions, TurnOptions, total=False):
@@ -55,7 +55,7 @@ class TaskOptions(SessionOptions, TurnOptions, total=False):
 
 
 def check(options: Mapping[str, object], kind: type) -> None:
-    """Refuses what only a type checker would, since a misspelt `policy` must not go unnoticed."""
+    """Validates options at run time, so that a misspelt `policy` is not silently ignored."""
     if unknown := options.keys() - kind.__annotations__.keys():
         raise TypeError(f"unknown options {sorted(unknown)}; use {list(kind.__annotations__)}")
     for name in ("vaults", "allowed_tools", "attachments"):

@@ -29,7 +29,7 @@ class Tool(Generic[Arguments, Result]):
             description=inspect.getdoc(function) or "",
             input_schema_json=json.dumps(schema),
         )
-        """What the model is shown. It can also go in an agent's `client_tools`."""
+        """The definition that the model sees. It can also go in an agent's `client_tools`."""
 
     def __call__(self, *arguments: Arguments.args, **named: Arguments.kwargs) -> Result:
         return self._function(*arguments, **named)
@@ -45,15 +45,15 @@ def tool(function: Callable[Arguments, Result]) -> Tool[Arguments, Result]:
 
 
 def result_text(value: object) -> str:
-    """A string stands as it is, less what UTF-8 cannot hold. Anything else becomes JSON."""
+    """Returns a string with any invalid Unicode replaced, and anything else as JSON."""
     if isinstance(value, str):
         return value.encode(errors="replace").decode()
     return to_json(value, fallback=str).decode()
 
 
-# generate.py puts the second of these in the place of the first.
+# In the blocking client, generate.py replaces `call_async` with `call_blocking`.
 async def call_async(function: Callable[[Any], object], argument: object) -> object:
-    """A plain function runs in a thread, so that it cannot hold up the event loop."""
+    """Calls a user's function. A plain one runs in a thread, so it cannot block the event loop."""
     result = await asyncio.to_thread(function, argument)
     return await result if inspect.isawaitable(result) else result
 

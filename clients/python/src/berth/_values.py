@@ -1,4 +1,4 @@
-"""Python's values as the API wants them."""
+"""Conversions from Python values to the API's types."""
 
 import os
 import uuid

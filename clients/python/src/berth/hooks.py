@@ -44,7 +44,7 @@ class Points(TypedDict, total=False):
 
 
 def allow(replacement: str | None = None) -> v1.DecideResponse:
-    """Goes on, perhaps with new text, a summary, or new arguments as JSON."""
+    """Allows the action, optionally with new text, a summary, or new arguments as JSON."""
     return v1.DecideResponse(decision=v1.DECISION_ALLOW, replacement=replacement)
 
 
@@ -53,17 +53,17 @@ def deny(reason: str) -> v1.DecideResponse:
 
 
 def ask(reason: str) -> v1.DecideResponse:
-    """Before a tool: waits for a person's approval."""
+    """Requests a person's approval. Valid only in `before_tool`."""
     return v1.DecideResponse(decision=v1.DECISION_ASK, reason=reason)
 
 
 class Server:
-    """Serves, on threads of its own, from when it is made. A decider that raises has denied."""
+    """Serves hooks on background threads once constructed. An exception counts as a denial."""
 
     def __init__(
         self, listen: str = "127.0.0.1:0", *, token: str | None = None, **points: Unpack[Points]
     ) -> None:
-        """With a `token`, it answers only calls that bear it. Port 0 is any free one."""
+        """If `token` is set, calls must send it as a bearer token. Port 0 picks a free port."""
         check(points, Points)
         self._points = points
         self._server = grpc.server(ThreadPoolExecutor(THREADS), options=SERVER_OPTIONS)
@@ -74,7 +74,7 @@ class Server:
     def hook(
         self, name: str, *, tool: str = "", timeout: Seconds | None = None, token_secret: str = ""
     ) -> v1.Hook:
-        """An entry for an agent's `hooks`, with this server's address and points."""
+        """Returns an entry for an agent's `hooks`, with this server's address and points."""
         return v1.Hook(
             name=name,
             url=self.url,
@@ -89,7 +89,7 @@ class Server:
         self._server.wait_for_termination()
 
     def close(self) -> None:
-        """Gives the calls in flight five seconds to finish."""
+        """Stops the server, giving calls in progress five seconds to finish."""
         self._server.stop(5).wait()
 
     def __enter__(self) -> Self:

@@ -1,4 +1,4 @@
-"""The client. It is written once, with coroutines, and generate.py derives the blocking one."""
+"""The client classes. generate.py derives the blocking versions from the coroutine ones."""
 
 from ._client import Client
 from ._sandbox import Sandbox

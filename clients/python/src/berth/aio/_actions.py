@@ -1,4 +1,4 @@
-"""Answers what a turn waits for, with the functions that its caller gave."""
+"""Answers a turn's pending actions with the caller's tools and callbacks."""
 
 from __future__ import annotations
 
@@ -21,16 +21,16 @@ MAX_RESULT_BYTES = 1 << 20
 async def answer(
     session: Session, actions: Iterable[v1.PendingAction], options: TurnOptions
 ) -> bool:
-    """Answers the first action that there is a function for. False if there is none.
+    """Answers the first action that has a callback. Returns False if none does.
 
-    The caller then looks again, since the others may have been settled while that function ran.
+    The caller must then fetch the actions again, since others may have been resolved meanwhile.
     """
     for action in actions:
         try:
             if await answer_one(session, action, options):
                 return True
         except Error as error:
-            # An interrupt or another client got there first.
+            # An interrupt or another client already resolved the call.
             if error.reason != "CALL_NOT_OPEN":
                 raise
             return True

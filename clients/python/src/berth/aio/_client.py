@@ -1,4 +1,4 @@
-"""The orchestrator."""
+"""The client for the orchestrator's API."""
 
 import os
 from collections.abc import AsyncIterator, Mapping
@@ -48,9 +48,9 @@ class Client(Connection):
     ) -> v1.RunTaskResponse:
         """Finds or creates a session, and runs one turn. Check `success` in the result.
 
-        If the turn waits for something that no option answers, the stop reason is `WAITING`.
-        Repeat the call with the result's `request_id` to go on. A repeat needs no task, and is
-        refused if it has another.
+        If the turn waits for something that has no callback, the stop reason is `WAITING`.
+        Repeat the call with the result's `request_id` to continue. A repeat needs no task, and
+        is rejected if it has a different one.
         """
         check(options, TaskOptions)
         request = v1.RunTaskRequest(
@@ -80,7 +80,7 @@ class Client(Connection):
         return self.session(response.session.session_id)
 
     def session(self, session_id: str) -> Session:
-        """A handle on a session that exists. This makes no call."""
+        """Returns a handle to an existing session, without calling the server."""
         return Session(self, session_id)
 
     async def list_sessions(
@@ -90,7 +90,7 @@ class Client(Connection):
         state: v1.SessionState.ValueType = v1.SESSION_STATE_UNSPECIFIED,
         parent: str = "",
     ) -> AsyncIterator[v1.Session]:
-        """Newest first. With `parent`, that session's sub-agents, which are otherwise left out."""
+        """Lists sessions, newest first. Sub-agents are listed only by naming their `parent`."""
         request = v1.ListSessionsRequest(labels=labels, state=state, parent_session_id=parent)
         async for page in self._pages(self.session_service.ListSessions, request):
             for session in page.sessions:
@@ -99,7 +99,7 @@ class Client(Connection):
     async def turns(
         self, cursor: str = "", *, from_now: bool = False
     ) -> AsyncIterator[v1.StreamTurnsResponse]:
-        """Follows the ends of turns in all sessions: after `cursor`, from now, or all of them."""
+        """Follows turn results in all sessions: after `cursor`, from now, or from the start."""
         request = v1.StreamTurnsRequest(cursor=cursor, from_now=from_now)
         async for response in self._stream(self.session_service.StreamTurns, request):
             request.cursor = response.cursor
@@ -107,22 +107,22 @@ class Client(Connection):
                 yield response
 
     async def save_agent(self, agent: v1.Agent) -> v1.Agent:
-        """Creates the agent, or gives it a new version if it differs."""
+        """Creates the agent, or saves a new version if it has changed."""
         request = v1.UpdateAgentRequest(agent=agent, allow_missing=True)
         return (await self.call(self.agent_service.UpdateAgent, request)).agent
 
     async def save_environment(self, environment: v1.Environment) -> v1.Environment:
-        """Creates the environment, or gives it a new version if it differs."""
+        """Creates the environment, or saves a new version if it has changed."""
         request = v1.UpdateEnvironmentRequest(environment=environment, allow_missing=True)
         return (await self.call(self.environment_service.UpdateEnvironment, request)).environment
 
     async def create_vault(self, vault_id: str) -> v1.Vault:
-        """Creates an empty vault, or returns the one that has this id."""
+        """Creates an empty vault, or returns the existing one with this id."""
         request = v1.CreateVaultRequest(vault_id=vault_id)
         return (await self.call(self.vault_service.CreateVault, request)).vault
 
     async def list_vaults(self) -> AsyncIterator[v1.Vault]:
-        """Each with the names of its secrets."""
+        """Lists vaults, with the names of their secrets."""
         async for page in self._pages(self.vault_service.ListVaults, v1.ListVaultsRequest()):
             for vault in page.vaults:
                 yield vault
@@ -139,9 +139,10 @@ class Client(Connection):
         variable: bool = False,
         repository_host: str = "",
     ) -> None:
-        """With `variable`, sandboxes get it in their environment, where the agent can read it.
+        """Adds or replaces a secret.
 
-        It is a repository's token only for `repository_host`, such as "github.com".
+        With `variable`, it is an environment variable in sandboxes, which the agent can read. As a
+        repository token, it is sent only to `repository_host`, such as "github.com".
         """
         request = v1.SetSecretRequest(
             vault_id=vault_id,

@@ -1,4 +1,4 @@
-"""Calls and streams that outlast a restart of their server."""
+"""gRPC calls and streams that retry while the server is unavailable."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import BinaryIO, Protocol, Self, TypeVar
 
 import grpc
 
-from .._endpoint import CHANNEL_OPTIONS, Options, Patience, log, target
+from .._endpoint import CHANNEL_OPTIONS, Options, RetryBudget, log, target
 from .._error import Error
 
 
@@ -20,11 +20,11 @@ class PageResponse(Protocol):
     next_page_token: str
 
 
-class WithData(Protocol):
+class HasData(Protocol):
     data: bytes
 
 
-Piece = TypeVar("Piece", bound=WithData)
+Chunk = TypeVar("Chunk", bound=HasData)
 Request = TypeVar("Request")
 Response = TypeVar("Response")
 Query = TypeVar("Query", bound=PageRequest)
@@ -57,36 +57,36 @@ class Connection:
     async def call(
         self, method: grpc.aio.UnaryUnaryMultiCallable[Request, Response], request: Request
     ) -> Response:
-        """Makes any unary call, and repeats it as it is while the server is unavailable."""
-        return await self._unary(method, request, self._patience())
+        """Makes any unary call, and retries it unchanged while the server is unavailable."""
+        return await self._unary(method, request, self._retry_budget())
 
-    def _patience(self) -> Patience:
-        return Patience(self._reconnect_timeout)
+    def _retry_budget(self) -> RetryBudget:
+        return RetryBudget(self._reconnect_timeout)
 
-    async def _wait_out(self, failure: grpc.RpcError, patience: Patience) -> None:
-        await asyncio.sleep(patience.pause_after(failure))
+    async def _back_off(self, failure: grpc.RpcError, budget: RetryBudget) -> None:
+        await asyncio.sleep(budget.delay_after(failure))
 
     async def _unary(
         self,
         method: grpc.aio.UnaryUnaryMultiCallable[Request, Response],
         request: Request,
-        patience: Patience,
+        budget: RetryBudget,
     ) -> Response:
         while True:
             try:
                 return await method(request, metadata=self._metadata)
             except grpc.RpcError as failure:
-                await self._wait_out(failure, patience)
+                await self._back_off(failure, budget)
 
     async def _delete(
         self, method: grpc.aio.UnaryUnaryMultiCallable[Request, Response], request: Request
     ) -> None:
-        """Finding nothing on a retry is success, since an earlier try may have removed it."""
-        patience = self._patience()
+        """Treats NOT_FOUND on a retry as success, since an earlier attempt may have deleted it."""
+        budget = self._retry_budget()
         try:
-            await self._unary(method, request, patience)
+            await self._unary(method, request, budget)
         except Error as error:
-            if error.code != grpc.StatusCode.NOT_FOUND or not patience.has_retried:
+            if error.code != grpc.StatusCode.NOT_FOUND or not budget.has_retried:
                 raise
 
     async def _pages(
@@ -103,27 +103,27 @@ class Connection:
         self,
         method: grpc.aio.UnaryStreamMultiCallable[Request, Response],
         request: Request,
-        patience: Patience | None = None,
+        budget: RetryBudget | None = None,
         when_open: Response | None = None,
     ) -> AsyncIterator[Response]:
-        """After an outage, calls again with `request`, whose position the reader keeps current.
+        """Streams, resending `request` after an outage. The caller updates its resume position.
 
-        Yields `when_open`, if given, each time that the server has taken the call.
+        Yields `when_open`, if given, each time that the server accepts the call.
         """
-        patience = patience or self._patience()
+        budget = budget or self._retry_budget()
         while True:
             call = method(request, metadata=self._metadata)
             try:
-                # Headers mean that the server took the call, so any earlier outage is over.
+                # Headers mean that the server accepted the call, so any earlier outage is over.
                 if await call.initial_metadata():
-                    patience.renew()
+                    budget.reset()
                     if when_open is not None:
                         yield when_open
                 async for response in call:
                     yield response
                 return
             except grpc.RpcError as failure:
-                await self._wait_out(failure, patience)
+                await self._back_off(failure, budget)
             finally:
                 call.cancel()
 
@@ -132,29 +132,29 @@ class Connection:
         method: grpc.aio.StreamUnaryMultiCallable[Request, Response],
         requests: Callable[[], Iterator[Request]],
     ) -> Response:
-        patience = self._patience()
+        budget = self._retry_budget()
         while True:
             try:
                 return await method(requests(), metadata=self._metadata)
             except grpc.RpcError as failure:
-                await self._wait_out(failure, patience)
+                await self._back_off(failure, budget)
 
     async def _receive(
         self,
-        method: grpc.aio.UnaryStreamMultiCallable[Request, Piece],
+        method: grpc.aio.UnaryStreamMultiCallable[Request, Chunk],
         request: Request,
         into: BinaryIO,
     ) -> None:
-        """After an outage it starts again, since the file may have changed."""
-        patience = self._patience()
+        """Downloads into a file. Restarts after an outage, since the file may have changed."""
+        budget = self._retry_budget()
         while True:
             into.seek(0)
             into.truncate()
             try:
-                async for piece in method(request, metadata=self._metadata):
-                    into.write(piece.data)
-                    for warning in getattr(piece, "warnings", ()):
+                async for chunk in method(request, metadata=self._metadata):
+                    into.write(chunk.data)
+                    for warning in getattr(chunk, "warnings", ()):
                         log.warning("%s", warning)
                 return
             except grpc.RpcError as failure:
-                await self._wait_out(failure, patience)
+                await self._back_off(failure, budget)

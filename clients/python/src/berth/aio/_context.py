@@ -1,4 +1,4 @@
-"""What a session's model is sent: named context, the model itself, summaries and the goal."""
+"""Session methods that control the prompt: named context, the model, summaries and the goal."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ class Context:
         self._service = client.session_service
 
     async def set_context(self, name: str, text: str) -> None:
-        """Tells the model something at its next step, and keeps it through summaries.
+        """Sets named context, which the model gets at its next step and summaries preserve.
 
         Empty text removes it.
         """
@@ -31,7 +31,7 @@ class Context:
         await self._client.call(self._service.SetModel, request)
 
     async def prompt(self, text: str = "") -> v1.GetPromptResponse:
-        """The model's next request. For an idle session, `text` stands for the next message."""
+        """Previews the next model request. For an idle session, `text` is the next message."""
         request = v1.GetPromptRequest(session_id=self.id, text=text)
         return await self._client.call(self._service.GetPrompt, request)
 
@@ -63,7 +63,7 @@ class Context:
         return response.goal if response.HasField("goal") else None
 
     async def task_frame(self) -> v1.TaskFrame:
-        """The task in hand: its objective, progress, next action and why it stopped."""
+        """Returns the current task: its objective, progress, next action and why it stopped."""
         return (await self._get_goal()).task_frame
 
     async def _get_goal(self) -> v1.GetGoalResponse:

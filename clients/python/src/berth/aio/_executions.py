@@ -1,7 +1,7 @@
-"""Runs things in a sandbox, each at most once.
+"""Runs commands and cells in a sandbox, each at most once.
 
 Only the boot that ran an execution remembers its id. So each request names the boot that it is
-meant for, and a retry that finds another one reports an unknown outcome and runs nothing.
+meant for, and a retry that finds a different boot runs nothing and raises `OUTCOME_UNKNOWN`.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Protocol, TypeVar
 
 import grpc
 
-from .._endpoint import Patience
+from .._endpoint import RetryBudget
 from .._error import Error
 from .._values import Seconds, duration, encoded, new_id
 from ..sandbox import v1
@@ -21,18 +21,18 @@ if TYPE_CHECKING:
     from ._sandboxes import Sandboxes
 
 
-class ForOneBoot(Protocol):
+class HasBootId(Protocol):
     boot_id: str
 
 
-Execution = TypeVar("Execution", bound=ForOneBoot)
+Execution = TypeVar("Execution", bound=HasBootId)
 
 
 class Executions:
     def __init__(self, sandboxes: Sandboxes, sandbox_id: str, boot_id: str) -> None:
         self.id = sandbox_id
         self._boot_id = boot_id
-        # Where each id that a caller chose was first sent: no other boot may run it.
+        # The boot that each caller-chosen id was first sent to. No other boot may run it.
         self._first_boots: dict[str, str] = {}
         self._connection = sandboxes
         self._service = sandboxes.service
@@ -46,9 +46,9 @@ class Executions:
         shell: str = "",
         execution_id: str = "",
     ) -> v1.ExecResponse:
-        """Runs a command in a lasting shell."""
+        """Runs a command in a persistent shell."""
         request = self._command(command, timeout, stdin, shell, execution_id)
-        return await self._once(self._service.Exec, request, execution_id)
+        return await self._run_at_most_once(self._service.Exec, request, execution_id)
 
     async def stream(
         self,
@@ -59,22 +59,22 @@ class Executions:
         shell: str = "",
         execution_id: str = "",
     ) -> AsyncIterator[v1.StreamExecutionResponse]:
-        """Runs a command, and yields its `stdout` and `stderr` and last its result, `exec`.
+        """Runs a command, and yields its `stdout` and `stderr`, then its result in `exec`.
 
         The command waits for a slow reader. If output was lost in an outage, this raises.
         """
         request = v1.StreamExecutionRequest(
             exec=self._command(command, timeout, stdin, shell, execution_id)
         )
-        patience, is_repeat = self._connection._patience(), execution_id in self._first_boots
+        budget, is_repeat = self._connection._retry_budget(), execution_id in self._first_boots
         while True:
             request.exec.boot_id = await self._boot_for(execution_id)
             try:
-                async for update in self._output(request, patience):
+                async for update in self._output(request, budget):
                     yield update
                 return
             except Error as error:
-                self._raise_unless_never_started(error, is_repeat or patience.has_retried)
+                self._raise_unless_never_started(error, is_repeat or budget.has_retried)
                 self._first_boots.pop(execution_id, None)
 
     async def python(
@@ -85,7 +85,7 @@ class Executions:
         interpreter: str = "",
         execution_id: str = "",
     ) -> v1.RunPythonResponse:
-        """Runs a cell in a lasting interpreter."""
+        """Runs a cell in a persistent interpreter."""
         request = v1.RunPythonRequest(
             sandbox_id=self.id,
             code=code,
@@ -93,7 +93,7 @@ class Executions:
             timeout=duration(timeout),
             execution_id=execution_id or new_id(),
         )
-        return await self._once(self._service.RunPython, request, execution_id)
+        return await self._run_at_most_once(self._service.RunPython, request, execution_id)
 
     async def start(
         self,
@@ -113,35 +113,39 @@ class Executions:
             open_stdin=open_stdin,
             execution_id=execution_id or new_id(),
         )
-        return (await self._once(self._service.StartProcess, request, execution_id)).process
+        return (
+            await self._run_at_most_once(self._service.StartProcess, request, execution_id)
+        ).process
 
     async def processes(self) -> AsyncIterator[v1.Process]:
-        """The background processes that are running or have recently ended."""
+        """Lists the background processes that are running or have recently ended."""
         request = v1.ListProcessesRequest(sandbox_id=self.id)
         async for page in self._connection._pages(self._service.ListProcesses, request):
             for process in page.processes:
                 yield process
 
     def follow(self, execution_id: str) -> AsyncIterator[v1.StreamExecutionResponse]:
-        """Yields the output, and last the result, of something that has been started."""
+        """Yields the output and then the result of an execution that has already started."""
         name = v1.ExecutionName(sandbox_id=self.id, execution_id=execution_id)
-        return self._output(v1.StreamExecutionRequest(attach=name), self._connection._patience())
+        return self._output(
+            v1.StreamExecutionRequest(attach=name), self._connection._retry_budget()
+        )
 
     async def write_input(
         self, execution_id: str, data: str | bytes, *, close: bool = False
     ) -> None:
-        """Feeds a process that has `open_stdin`. It is not repeated after an outage."""
+        """Writes to a process started with `open_stdin`. Not retried after an outage."""
         request = v1.WriteProcessInputRequest(
             sandbox_id=self.id, execution_id=execution_id, data=encoded(data), close=close
         )
-        await self._connection._unary(self._service.WriteProcessInput, request, Patience(0))
+        await self._connection._unary(self._service.WriteProcessInput, request, RetryBudget(0))
 
     async def signal(self, execution_id: str, name: str = "TERM") -> None:
-        """Signals a background process. It is not repeated after an outage."""
+        """Signals a background process. Not retried after an outage."""
         request = v1.SignalProcessRequest(
             sandbox_id=self.id, execution_id=execution_id, signal=name
         )
-        await self._connection._unary(self._service.SignalProcess, request, Patience(0))
+        await self._connection._unary(self._service.SignalProcess, request, RetryBudget(0))
 
     async def cancel(self, execution_id: str) -> None:
         """Kills a command, cell or background process."""
@@ -161,10 +165,10 @@ class Executions:
         )
 
     async def _output(
-        self, request: v1.StreamExecutionRequest, patience: Patience
+        self, request: v1.StreamExecutionRequest, budget: RetryBudget
     ) -> AsyncIterator[v1.StreamExecutionResponse]:
         method = self._service.StreamExecution
-        async for update in self._connection._stream(method, request, patience):
+        async for update in self._connection._stream(method, request, budget):
             if request.HasField("exec") and has_gap(request, update):
                 message = "some of the command's output is no longer kept; `follow` gives the rest"
                 raise Error(grpc.StatusCode.DATA_LOSS, message, "OUTPUT_LOST")
@@ -189,19 +193,19 @@ class Executions:
             self._first_boots[execution_id] = boot_id
         return boot_id
 
-    async def _once(
+    async def _run_at_most_once(
         self,
         method: grpc.aio.UnaryUnaryMultiCallable[Execution, Response],
         request: Execution,
         execution_id: str = "",
     ) -> Response:
-        patience, is_repeat = self._connection._patience(), execution_id in self._first_boots
+        budget, is_repeat = self._connection._retry_budget(), execution_id in self._first_boots
         while True:
             request.boot_id = await self._boot_for(execution_id)
             try:
-                return await self._connection._unary(method, request, patience)
+                return await self._connection._unary(method, request, budget)
             except Error as error:
-                self._raise_unless_never_started(error, is_repeat or patience.has_retried)
+                self._raise_unless_never_started(error, is_repeat or budget.has_retried)
                 self._first_boots.pop(execution_id, None)
 
     def _raise_unless_never_started(self, error: Error, was_sent_before: bool) -> None:

@@ -1,4 +1,4 @@
-"""Streams files and folders, for a session and for a sandbox alike."""
+"""File and directory transfers, shared by sessions and sandboxes."""
 
 import asyncio
 import io
@@ -13,52 +13,52 @@ from .._archive import pack, unpack, warn_if_changed
 from .._error import Error
 from .._values import LocalPath, encoded
 
-PIECE_BYTES = 512 << 10
+CHUNK_BYTES = 512 << 10
 
 
 class Files(ABC):
     @abstractmethod
     async def _upload(self, path: str, archive: bool, read: Callable[[], Iterator[bytes]]) -> None:
-        """`read` starts from the beginning each time that it is called."""
+        """Uploads the chunks from `read`, which must restart from the beginning on each call."""
 
     @abstractmethod
     async def _download(self, path: str, archive: bool, into: BinaryIO) -> None: ...
 
     async def read(self, path: str) -> bytes:
-        """A file's content. A relative path starts at /workspace."""
+        """Returns a file's content. A relative path starts at /workspace."""
         content = io.BytesIO()
         await self._download(path, False, content)
         return content.getvalue()
 
     async def write(self, path: str, content: str | bytes) -> None:
-        """Creates or replaces a file, with its parent folders."""
-        await self._upload(path, False, lambda: pieces(io.BytesIO(encoded(content))))
+        """Creates or replaces a file, creating parent directories as needed."""
+        await self._upload(path, False, lambda: chunks(io.BytesIO(encoded(content))))
 
     async def upload(self, local: LocalPath, path: str | None = None) -> None:
-        """Makes `path` a copy of a local file or folder. The default is its name in /workspace.
+        """Copies a local file or directory to `path`, by default its name in /workspace.
 
-        If a file in a folder cannot be read, the others are copied and then its error is raised.
+        If a file cannot be read, the others are copied and then its error is raised.
         """
         source = Path(local)
         path = path or source.name or "."
         if not source.is_dir():
-            return await self._upload(path, False, lambda: pieces_of_file(source))
+            return await self._upload(path, False, lambda: file_chunks(source))
         with tempfile.TemporaryDirectory() as scratch:
             archive = Path(scratch, "archive")
             errors = await asyncio.to_thread(pack, source, archive)
-            await self._upload(path, True, lambda: pieces_of_file(archive))
+            await self._upload(path, True, lambda: file_chunks(archive))
         if errors:
             raise errors[0]
 
     async def download(self, path: str, local: LocalPath) -> None:
-        """Makes `local` a copy of a file. It is replaced only once the whole file has arrived."""
+        """Copies a file to `local`, which is replaced only once the whole file has arrived."""
         with tempfile.TemporaryDirectory(dir=Path(local).parent, prefix=".berth-") as scratch:
             copy = Path(scratch, "download")
             await self._fetch(path, False, copy)
             copy.replace(local)
 
     async def download_folder(self, path: str, local: LocalPath) -> None:
-        """Copies a folder's contents into the folder `local`. Links are left out.
+        """Copies a directory's contents into the directory `local`. Links are skipped.
 
         If a file cannot be read, the others are copied and then the error is raised.
         """
@@ -79,20 +79,20 @@ class Files(ABC):
             await self._download(path, archive, file)
 
 
-def pieces_of_file(path: Path) -> Iterator[bytes]:
-    # Opened at once, so that a missing file raises its own error and not gRPC's.
+def file_chunks(path: Path) -> Iterator[bytes]:
+    # Open eagerly, so that a missing file raises its own error instead of a gRPC one.
     file = path.open("rb")
 
     def read() -> Iterator[bytes]:
         with file:
             before = os.fstat(file.fileno())
-            yield from pieces(file)
+            yield from chunks(file)
             warn_if_changed(path, before, os.fstat(file.fileno()))
 
     return read()
 
 
-def pieces(source: BinaryIO) -> Iterator[bytes]:
-    # An empty file is one empty piece, since the first piece carries the path.
-    yield source.read(PIECE_BYTES)
-    yield from iter(lambda: source.read(PIECE_BYTES), b"")
+def chunks(source: BinaryIO) -> Iterator[bytes]:
+    # An empty file is one empty chunk, since the first chunk carries the path.
+    yield source.read(CHUNK_BYTES)
+    yield from iter(lambda: source.read(CHUNK_BYTES), b"")

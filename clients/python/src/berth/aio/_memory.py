@@ -1,4 +1,4 @@
-"""What agents remember across sessions. An identity is a user id or a correlation id."""
+"""Memories and profiles. An identity is a user id or a correlation id."""
 
 from __future__ import annotations
 
@@ -23,13 +23,13 @@ class Memories:
         return (await self._client.call(self._service.CreateMemory, request)).memory
 
     def list(self, *, identity: str = "", store: str = "") -> AsyncIterator[v1.Memory]:
-        """Newest first."""
+        """Lists memories, newest first."""
         return self.search("", identity=identity, store=store)
 
     async def search(
         self, query: str, *, identity: str = "", store: str = ""
     ) -> AsyncIterator[v1.Memory]:
-        """Best match first. The query is only words, never syntax."""
+        """Searches memories, best match first. The query is plain words, with no operators."""
         request = v1.ListMemoriesRequest(store_id=store, identity=identity, query=query)
         async for page in self._client._pages(self._service.ListMemories, request):
             for memory in page.memories:
@@ -45,7 +45,7 @@ class Memories:
 
 
 class Profiles:
-    """What an agent with memory is told of an identity before anything else."""
+    """Descriptions of identities, which an agent with memory is shown before a turn."""
 
     def __init__(self, client: Client) -> None:
         self._client, self._service = client, client.memory_service

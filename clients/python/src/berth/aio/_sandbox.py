@@ -1,4 +1,4 @@
-"""One sandbox: its life and its files."""
+"""One sandbox: its lifecycle and its files."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from functools import partial
 from typing import BinaryIO, Self
 
-from .._endpoint import Patience
+from .._endpoint import RetryBudget
 from .._error import Error
 from .._values import Seconds, duration, new_id
 from ..sandbox import v1
@@ -15,7 +15,7 @@ from ._files import Files
 
 
 class Sandbox(Executions, Files):
-    """As a context manager, it is deleted at the end of the block."""
+    """A handle to a sandbox. As a context manager, it is deleted at the end of the block."""
 
     async def __aenter__(self) -> Self:
         return self
@@ -32,7 +32,7 @@ class Sandbox(Executions, Files):
         return (await self._connection.call(self._service.GetSandbox, request)).sandbox
 
     async def park(self) -> None:
-        """Ends its processes and keeps its files. The next call wakes it."""
+        """Kills the sandbox's processes and keeps its files. The next call wakes it."""
         request = v1.ParkSandboxRequest(sandbox_id=self.id)
         await self._connection.call(self._service.ParkSandbox, request)
         self._boot_id = ""
@@ -43,7 +43,7 @@ class Sandbox(Executions, Files):
         variables: Mapping[str, str] | None = None,
         secrets: Mapping[str, str] | None = None,
     ) -> None:
-        """Starts it unless it is running, and replaces whichever of the two is given."""
+        """Starts the sandbox if it is not running. Replaces its variables or secrets if given."""
         request = v1.WakeSandboxRequest(
             sandbox_id=self.id,
             variables=None if variables is None else v1.Variables(values=variables),
@@ -60,7 +60,7 @@ class Sandbox(Executions, Files):
         unless_same_as: str = "",
         verify: bool = False,
     ) -> v1.Snapshot:
-        """Saves its files. Returns `unless_same_as` if they equal that snapshot's."""
+        """Saves the files. If they equal the snapshot `unless_same_as`, returns that instead."""
         request = v1.SnapshotSandboxRequest(
             sandbox_id=self.id,
             snapshot_id=snapshot_id or new_id(),
@@ -75,7 +75,7 @@ class Sandbox(Executions, Files):
         await self._connection.call(self._service.RestoreSandbox, request)
 
     async def fork(self, sandbox_id: str = "") -> Sandbox:
-        """A new sandbox with a copy of this one's files."""
+        """Creates a sandbox with a copy of this one's files."""
         request = v1.ForkSandboxRequest(sandbox_id=self.id, new_sandbox_id=sandbox_id or new_id())
         copy = (await self._connection.call(self._service.ForkSandbox, request)).sandbox
         return Sandbox(self._connection, copy.sandbox_id, copy.boot_id)
@@ -103,7 +103,7 @@ class Sandbox(Executions, Files):
         return await self._connection.call(self._service.Grep, request)
 
     async def edit(self, path: str, old: str, new: str, *, replace_all: bool = False) -> int:
-        """Replaces text that occurs once, or all of it. Returns how many places changed."""
+        """Replaces the only occurrence of `old`, or every one. Returns the number replaced."""
         request = v1.EditFileRequest(
             sandbox_id=self.id,
             path=path,
@@ -112,23 +112,23 @@ class Sandbox(Executions, Files):
             replace_all=replace_all,
             execution_id=new_id(),
         )
-        return (await self._once(self._service.EditFile, request)).replacements
+        return (await self._run_at_most_once(self._service.EditFile, request)).replacements
 
     async def move(self, source: str, destination: str, *, overwrite: bool = False) -> None:
-        """It is not repeated after an outage."""
+        """Moves a file or directory. Not retried after an outage."""
         request = v1.MoveFileRequest(
             sandbox_id=self.id, source=source, destination=destination, overwrite=overwrite
         )
-        await self._connection._unary(self._service.MoveFile, request, Patience(0))
+        await self._connection._unary(self._service.MoveFile, request, RetryBudget(0))
 
     async def remove(self, path: str, *, recursive: bool = False) -> None:
         request = v1.RemoveFileRequest(sandbox_id=self.id, path=path, recursive=recursive)
         await self._connection._delete(self._service.RemoveFile, request)
 
     async def _upload(self, path: str, archive: bool, read: Callable[[], Iterator[bytes]]) -> None:
-        piece = partial(v1.UploadRequest, sandbox_id=self.id, path=path, archive=archive)
+        chunk = partial(v1.UploadRequest, sandbox_id=self.id, path=path, archive=archive)
         await self._connection._send(
-            self._service.Upload, lambda: (piece(data=it) for it in read())
+            self._service.Upload, lambda: (chunk(data=it) for it in read())
         )
 
     async def _download(self, path: str, archive: bool, into: BinaryIO) -> None:

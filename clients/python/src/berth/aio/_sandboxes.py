@@ -1,4 +1,4 @@
-"""The sandbox service, used on its own."""
+"""The client for the sandbox service's API."""
 
 import os
 from collections.abc import AsyncIterator, Mapping
@@ -43,7 +43,7 @@ class Sandboxes(Connection):
         snapshot_id: str = "",
         lifetime: Seconds | None = None,
     ) -> Sandbox:
-        """Creates a sandbox, or returns the one that has this id.
+        """Creates a sandbox, or returns the existing one with this id.
 
         `secrets` are variables that are never stored: after a park or a reset, pass them to `wake`.
         """
@@ -63,7 +63,7 @@ class Sandboxes(Connection):
         return Sandbox(self, created.sandbox_id, created.boot_id)
 
     def sandbox(self, sandbox_id: str) -> Sandbox:
-        """A handle on a sandbox that exists. This makes no call."""
+        """Returns a handle to an existing sandbox, without calling the server."""
         return Sandbox(self, sandbox_id, "")
 
     async def list_sandboxes(
@@ -75,7 +75,7 @@ class Sandboxes(Connection):
                 yield sandbox
 
     async def check_snapshot(self, snapshot_id: str) -> v1.Snapshot:
-        """Reads a snapshot back, and raises if it is damaged or missing."""
+        """Verifies a snapshot, and raises if it is damaged or missing."""
         request = v1.CheckSnapshotRequest(snapshot_id=snapshot_id)
         return (await self.call(self.service.CheckSnapshot, request)).snapshot
 

@@ -1,4 +1,4 @@
-"""One conversation, with its log and its files."""
+"""One session: its turns, event log and files."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, BinaryIO, Unpack
 import grpc
 
 from .. import v1
-from .._endpoint import Patience
+from .._endpoint import RetryBudget
 from .._error import Error
 from .._options import MessageOptions, TurnOptions, check, message_fields
 from .._values import Seconds, duration, encoded, new_id
@@ -42,30 +42,31 @@ class Session(Context, Files):
     async def stream(
         self, task: str, **options: Unpack[TurnOptions]
     ) -> AsyncIterator[v1.StreamEventsResponse]:
-        """Runs one turn and yields it as it happens, from `turn_started` to `turn_ended`.
+        """Runs one turn and yields its updates live, from `turn_started` to `turn_ended`.
 
-        What the turn waits for is yielded first, and then answered if an option can.
+        A pending action is yielded first, and then answered if it has a callback.
         """
         check(options, TurnOptions)
         start = (await self.info()).last_sequence
-        ours, turn = "", 0
+        request_id, turn = "", 0
         async for update in self._follow(start, when_open=v1.StreamEventsResponse()):
             # Sent only once the stream is open, or the first live text would be missed.
-            ours = ours or (await self._send(task, v1.DELIVERY_NEXT_TURN, "", options)).request_id
+            if not request_id:
+                request_id = (await self._send(task, v1.DELIVERY_NEXT_TURN, "", options)).request_id
             event = update.event
-            if event.message_dropped.request_id == ours or event.HasField("session_closed"):
+            if event.message_dropped.request_id == request_id or event.HasField("session_closed"):
                 raise dropped(event.message_dropped)
-            if event.turn_started.request_id == ours:
+            if event.turn_started.request_id == request_id:
                 turn = event.turn_started.turn
             if turn and update.WhichOneof("update"):
                 yield update
-            if event.turn_ended.request_id == ours:
+            if event.turn_ended.request_id == request_id:
                 return
             for action in actions_in(event) if turn else ():
                 await self._answer_if_open(action, options)
 
     async def _answer_if_open(self, action: v1.PendingAction, options: TurnOptions) -> None:
-        """The events may lag, and the reader may have answered the call itself."""
+        """Checks first, since events can lag and the caller may have answered the action."""
         if action in (await self.info()).pending_actions:
             await answer(self, [action], options)
 
@@ -77,7 +78,7 @@ class Session(Context, Files):
         request_id: str = "",
         **options: Unpack[MessageOptions],
     ) -> v1.InboxMessage:
-        """Stores a message for a turn of its own, or for the running turn's next step.
+        """Queues a message for a new turn, or with `steer` for the running turn's next step.
 
         It does not wait, so it offers `tools` to the model but does not run them.
         """
@@ -98,7 +99,7 @@ class Session(Context, Files):
         return (await self._client.call(self._service.SendMessage, request)).message
 
     async def pending(self) -> AsyncIterator[v1.InboxMessage]:
-        """The messages that the model has not seen yet."""
+        """Lists the messages that the model has not seen yet."""
         request = v1.ListPendingMessagesRequest(session_id=self.id)
         async for page in self._client._pages(self._service.ListPendingMessages, request):
             for message in page.messages:
@@ -129,7 +130,7 @@ class Session(Context, Files):
         await self._resolve(call_id, True, "")
 
     async def deny(self, call_id: str, reason: str = "") -> None:
-        """Refuses a call that waits for approval. The model is given the reason."""
+        """Denies a call that is waiting for approval. The model is given the reason."""
         await self._resolve(call_id, False, reason)
 
     async def _resolve(self, call_id: str, approve: bool, reason: str) -> None:
@@ -139,7 +140,7 @@ class Session(Context, Files):
         await self._client.call(self._service.ResolveApproval, request)
 
     def follow(self, after: int = 0) -> AsyncIterator[v1.StreamEventsResponse]:
-        """Yields each event after the sequence `after` exactly once, and live output. Endless."""
+        """Yields live output, and each event after the sequence `after` once. Never ends."""
         return self._follow(after, when_open=None)
 
     async def _follow(
@@ -154,44 +155,44 @@ class Session(Context, Files):
             yield update
 
     async def events(self) -> AsyncIterator[v1.Event]:
-        """The log so far."""
+        """Lists the events logged so far."""
         request = v1.ListEventsRequest(session_id=self.id)
         async for page in self._client._pages(self._service.ListEvents, request):
             for event in page.events:
                 yield event
 
     async def messages(self) -> AsyncIterator[v1.Message]:
-        """The conversation so far."""
+        """Lists the conversation's messages so far."""
         request = v1.ListMessagesRequest(session_id=self.id)
         async for page in self._client._pages(self._service.ListMessages, request):
             for message in page.messages:
                 yield message
 
     async def blob(self, blob_id: str) -> bytes:
-        """Content that an event refers to, such as an image."""
+        """Returns content that an event refers to, such as an image."""
         request = v1.GetBlobRequest(session_id=self.id, blob_id=blob_id)
         return (await self._client.call(self._service.GetBlob, request)).data
 
     async def exec(
         self, command: str, *, timeout: Seconds | None = None, stdin: str | bytes = b""
     ) -> ExecResponse:
-        """Runs a command in the session's sandbox. It is not repeated after an outage."""
+        """Runs a command in the session's sandbox. Not retried after an outage."""
         request = v1.ExecRequest(
             session_id=self.id, command=command, timeout=duration(timeout), stdin=encoded(stdin)
         )
         result = ExecResponse()
-        async for update in self._client._stream(self._workspace.Exec, request, Patience(0)):
+        async for update in self._client._stream(self._workspace.Exec, request, RetryBudget(0)):
             result = update.result
         return result
 
     async def diff(self) -> bytes:
-        """The work on the session's repository, as a patch for `git apply`."""
+        """Returns the changes to the session's repository, as a patch for `git apply`."""
         patch, request = io.BytesIO(), v1.GetDiffRequest(session_id=self.id)
         await self._client._receive(self._workspace.GetDiff, request, patch)
         return patch.getvalue()
 
     async def fork(self, session_id: str = "", *, turn: int | None = None) -> Session:
-        """A new session with this one's conversation and files, as they are or after `turn`."""
+        """Copies this session's conversation and files, as they are now or were after `turn`."""
         request = v1.ForkSessionRequest(
             session_id=self.id, new_session_id=session_id, turn=turn, request_id=new_id()
         )
@@ -201,9 +202,9 @@ class Session(Context, Files):
     async def rewind(
         self, turn: int, scope: v1.RewindScope.ValueType = v1.REWIND_SCOPE_BOTH
     ) -> int:
-        """Takes the conversation and files back to the end of a turn, or for 0 to the start.
+        """Restores the conversation and files to the end of a turn. Turn 0 is the start.
 
-        Returns the number by which `undo_rewind` undoes it.
+        Returns the sequence number to pass to `undo_rewind`.
         """
         request = v1.RewindRequest(session_id=self.id, turn=turn, scope=scope, request_id=new_id())
         return (await self._client.call(self._service.Rewind, request)).sequence
@@ -214,7 +215,7 @@ class Session(Context, Files):
         return (await self._client.call(self._service.Rewind, request)).sequence
 
     def sub_agents(self) -> AsyncIterator[v1.Session]:
-        """The level below this session, newest first. `Client.session` gives a handle on one."""
+        """Lists direct sub-agents, newest first. `Client.session` returns a handle to one."""
         return self._client.list_sessions(parent=self.id)
 
     async def archive(self) -> None:
@@ -226,8 +227,8 @@ class Session(Context, Files):
         await self._client._delete(self._service.DeleteSession, request)
 
     async def _upload(self, path: str, archive: bool, read: Callable[[], Iterator[bytes]]) -> None:
-        piece = partial(v1.UploadRequest, session_id=self.id, path=path, archive=archive)
-        await self._client._send(self._workspace.Upload, lambda: (piece(data=it) for it in read()))
+        chunk = partial(v1.UploadRequest, session_id=self.id, path=path, archive=archive)
+        await self._client._send(self._workspace.Upload, lambda: (chunk(data=it) for it in read()))
 
     async def _download(self, path: str, archive: bool, into: BinaryIO) -> None:
         request = v1.DownloadRequest(session_id=self.id, path=path, archive=archive)
@@ -235,7 +236,7 @@ class Session(Context, Files):
 
 
 def actions_in(event: v1.Event) -> list[v1.PendingAction]:
-    """What the event says that the turn, or a sub-agent of it, waits for."""
+    """Returns the pending actions that an event announces, including those of sub-agents."""
     if event.HasField("tool_call_deferred"):
         return [v1.PendingAction(tool_call=event.tool_call_deferred)]
     if event.HasField("approval_requested"):
@@ -244,7 +245,7 @@ def actions_in(event: v1.Event) -> list[v1.PendingAction]:
 
 
 def dropped(message: v1.MessageDropped) -> Error:
-    """The error that `run` gives for the same fate."""
+    """Returns the error that `run` raises when its message is dropped for this reason."""
     if message.reason == v1.DROP_REASON_POLICY_VIOLATION:
         text = f"POLICY_VIOLATION: {message.detail}"
         return Error(grpc.StatusCode.INVALID_ARGUMENT, text, "POLICY_VIOLATION")

@@ -20,12 +20,12 @@ class Skills:
         self._client, self._service = client, client.skill_service
 
     async def upload(self, path: LocalPath) -> v1.Skill:
-        """Saves a folder with a `SKILL.md`, or a zip of one, as a new version if it changed."""
+        """Saves a skill from a directory or a zip, as a new version if it has changed."""
         request = v1.UploadSkillRequest(archive=await asyncio.to_thread(skill_zip, Path(path)))
         return (await self._client.call(self._service.UploadSkill, request)).skill
 
     async def get(self, skill_id: str, version: int = 0) -> v1.GetSkillResponse:
-        """The skill, its instructions and its files' names. The default is the latest version."""
+        """Returns a skill with its instructions and file names, by default the latest version."""
         request = v1.GetSkillRequest(skill_id=skill_id, version=version)
         return await self._client.call(self._service.GetSkill, request)
 
@@ -44,7 +44,7 @@ class Packs:
         self._client, self._service = client, client.skill_service
 
     async def save(self, pack: v1.Pack) -> v1.Pack:
-        """Creates the pack, or gives it a new version if it differs."""
+        """Creates the pack, or saves a new version if it has changed."""
         request = v1.SavePackRequest(pack=pack)
         return (await self._client.call(self._service.SavePack, request)).pack
 
@@ -69,7 +69,7 @@ class SkillCandidates:
     async def list(
         self, state: v1.SkillCandidateState.ValueType = v1.SKILL_CANDIDATE_STATE_PENDING
     ) -> AsyncIterator[v1.SkillCandidate]:
-        """Highest score first."""
+        """Lists candidates, highest score first."""
         request = v1.ListSkillCandidatesRequest(state=state)
         async for page in self._client._pages(self._service.ListSkillCandidates, request):
             for candidate in page.candidates:
@@ -88,7 +88,7 @@ class SkillCandidates:
         instructions: str = "",
         replace: bool = False,
     ) -> v1.Skill:
-        """Makes it a skill, with any edits given. A name that is in use needs `replace`."""
+        """Saves a candidate as a skill, with any edits. A name that is in use needs `replace`."""
         request = v1.PromoteSkillCandidateRequest(
             candidate_id=candidate_id,
             skill_id=skill_id,
