@@ -215,13 +215,14 @@ pub fn workspace_path(path: &str) -> Option<String> {
         .then(|| parts.join("/"))
 }
 
-/// `None` once the sandbox is running.
+/// `None` once the sandbox is running. One that is being left still serves a turn whose cell or
+/// sub-agent keeps it, or each would wait for the other.
 fn await_sandbox(state: &State) -> Option<Events> {
-    state
-        .sandbox
-        .usable_boot(false)
-        .is_none()
-        .then(|| state.sandbox.request(false).unwrap_or_default())
+    let has_begun = state.turn.as_ref().is_some_and(Turn::holds_sandbox);
+    if state.sandbox.usable_boot(has_begun).is_some() {
+        return None;
+    }
+    Some(state.sandbox.request(has_begun).unwrap_or_default())
 }
 
 fn briefing(OutcomeCriteria { rubric, checks, protected_paths, .. }: &OutcomeCriteria) -> String {
