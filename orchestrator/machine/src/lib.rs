@@ -13,6 +13,7 @@ mod compaction;
 mod context;
 mod conversation;
 mod deliveries;
+pub mod driver;
 mod effect;
 mod frame;
 mod goal;

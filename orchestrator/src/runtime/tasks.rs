@@ -1,67 +1,72 @@
-//! The tasks that carry out a session's pending effects. Dropping them leaves the world as a crash
-//! would: commands run on in their sandbox, for a successor to re-attach.
+//! The Tokio tasks that carry out a session's pending effects.
+//!
+//! Dropping [`Tasks`] aborts them all and cleans nothing up, as a crash would: commands keep
+//! running in their sandbox, and the session's next driver re-attaches to them.
 
 use std::collections::BTreeMap;
 
-use berth_machine::{Effect, EffectId, Input, Outcome, Work};
+use berth_machine::driver::{Task, TaskAction};
+use berth_machine::{EffectId, Outcome, Work};
 use tokio::task::{AbortHandle, JoinSet};
 use tokio_util::sync::CancellationToken;
 
+#[derive(Default)]
 pub struct Tasks {
-    /// The head of the log when this driver took over.
-    inherited: i64,
-    running: BTreeMap<EffectId, (AbortHandle, CancellationToken)>,
-    outcomes: JoinSet<Input>,
+    handles: BTreeMap<EffectId, (AbortHandle, CancellationToken)>,
+    running: JoinSet<(EffectId, Outcome)>,
 }
 
+/// What a task is asked to do.
 pub struct Assignment {
     pub id: EffectId,
     pub work: Work,
-    /// Whether no earlier driver can have dispatched this effect.
+    /// Whether no earlier task can have started this effect.
     pub is_first: bool,
     pub cancel: CancellationToken,
 }
 
-impl Tasks {
-    pub fn new(inherited: i64) -> Self {
-        Self { inherited, running: BTreeMap::new(), outcomes: JoinSet::new() }
-    }
+#[derive(Debug, PartialEq)]
+#[expect(clippy::large_enum_variant, reason = "boxing would add an allocation to every step")]
+pub enum Ended {
+    Returned(EffectId, Outcome),
+    Panicked,
+}
 
-    /// Starts what is pending and not running, and stops what is running and not pending.
-    pub fn sync<F>(
-        &mut self,
-        pending: BTreeMap<EffectId, Effect>,
-        perform: impl Fn(Assignment) -> F,
-    ) where
+impl Tasks {
+    /// `perform` is called if the action starts a task.
+    pub fn apply<F>(&mut self, action: TaskAction, perform: impl FnOnce(Assignment) -> F)
+    where
         F: Future<Output = Outcome> + Send + 'static,
     {
-        self.running
-            .extract_if(.., |id, _| !pending.contains_key(id))
-            .for_each(|(_, (task, _))| task.abort());
-        for (id, Effect { work, cancelled }) in pending {
-            let cancel =
-                self.running.get(&id).map(|(_, cancel)| cancel.clone()).unwrap_or_default();
-            if cancelled {
-                cancel.cancel();
+        match action {
+            TaskAction::Start(Task { id, work, is_first, is_cancelled }) => {
+                let cancel = CancellationToken::new();
+                if is_cancelled {
+                    cancel.cancel();
+                }
+                let result = perform(Assignment { id, work, is_first, cancel: cancel.clone() });
+                let task = self.running.spawn(async move { (id, result.await) });
+                self.handles.insert(id, (task, cancel));
             }
-            self.running.entry(id).or_insert_with(|| {
-                let outcome = perform(Assignment {
-                    id,
-                    work,
-                    is_first: id.0 > self.inherited,
-                    cancel: cancel.clone(),
-                });
-                (self.outcomes.spawn(async move { Input::Outcome(id, outcome.await) }), cancel)
-            });
+            TaskAction::Cancel(id) => {
+                if let Some((_, cancel)) = self.handles.get(&id) {
+                    cancel.cancel();
+                }
+            }
+            TaskAction::Abort(id) => {
+                if let Some((task, _)) = self.handles.remove(&id) {
+                    task.abort();
+                }
+            }
         }
     }
 
-    /// The next outcome. A task's panic is an input like any other.
-    pub async fn next(&mut self) -> Input {
-        while let Some(joined) = self.outcomes.join_next().await {
+    /// Waits for a task to end. Never returns while there is none.
+    pub async fn next(&mut self) -> Ended {
+        while let Some(joined) = self.running.join_next().await {
             match joined {
-                Ok(input) => return input,
-                Err(error) if error.is_panic() => return Input::Panicked,
+                Ok((id, result)) => return Ended::Returned(id, result),
+                Err(error) if error.is_panic() => return Ended::Panicked,
                 Err(_aborted) => {}
             }
         }
@@ -73,31 +78,42 @@ impl Tasks {
 mod tests {
     use super::*;
 
-    fn pending(id: i64, cancelled: bool) -> BTreeMap<EffectId, Effect> {
-        [(EffectId(id), Effect { work: Work::CallModel, cancelled })].into()
+    const ID: EffectId = EffectId(5);
+
+    fn start(id: EffectId, is_cancelled: bool) -> TaskAction {
+        TaskAction::Start(Task { id, work: Work::CallModel, is_first: true, is_cancelled })
+    }
+
+    fn result() -> Outcome {
+        Outcome::CellStopped { confirmed: true }
+    }
+
+    async fn until_cancelled(assignment: Assignment) -> Outcome {
+        assignment.cancel.cancelled().await;
+        result()
     }
 
     #[tokio::test]
-    async fn a_panic_in_a_task_reaches_the_machine() {
-        let mut tasks = Tasks::new(0);
-        tasks.sync(pending(1, false), |_| async { panic!("on purpose") });
-        assert_eq!(tasks.next().await, Input::Panicked);
+    async fn a_panic_in_a_task_is_reported() {
+        let mut tasks = Tasks::default();
+        tasks.apply(start(ID, false), |_| async { panic!("on purpose") });
+        assert_eq!(tasks.next().await, Ended::Panicked);
     }
 
     #[tokio::test]
-    async fn an_inherited_effect_is_started_once_and_then_told_to_stop() {
-        let mut tasks = Tasks::new(5);
-        tasks.sync(pending(5, false), |job| async move {
-            job.cancel.cancelled().await;
-            Outcome::Parked { confirmed: job.is_first, lost_paths: Vec::new() }
-        });
-        tasks.sync(pending(5, true), |_| async { panic!("started twice") });
-        assert_eq!(
-            tasks.next().await,
-            Input::Outcome(
-                EffectId(5),
-                Outcome::Parked { confirmed: false, lost_paths: Vec::new() }
-            )
-        );
+    async fn a_cancelled_task_still_returns_its_result() {
+        let mut tasks = Tasks::default();
+        tasks.apply(start(ID, false), until_cancelled);
+        tasks.apply(TaskAction::Cancel(ID), until_cancelled);
+        assert_eq!(tasks.next().await, Ended::Returned(ID, result()));
+    }
+
+    #[tokio::test]
+    async fn an_aborted_task_returns_nothing() {
+        let mut tasks = Tasks::default();
+        tasks.apply(start(EffectId(1), true), until_cancelled);
+        tasks.apply(TaskAction::Abort(EffectId(1)), until_cancelled);
+        tasks.apply(start(ID, true), until_cancelled);
+        assert_eq!(tasks.next().await, Ended::Returned(ID, result()));
     }
 }
