@@ -46,6 +46,7 @@ pub fn random(rng: &mut Rng) -> Agent {
             model: (rng.f64() < 0.2).then(|| other_model(rng)),
             ..Default::default()
         }),
+        learn_skills: rng.f64() < 0.2,
         memory: (rng.f64() < 0.15).then(|| memory(rng)),
         ..Default::default()
     }

@@ -9,8 +9,10 @@ use berth_api::v1::{
 };
 use berth_machine::{Command, Mail, Outcome, Spawn};
 
+use crate::flaws::Flaw;
 use crate::jobs::{self, Job};
-use crate::world::{Flaw, World};
+use crate::secrets;
+use crate::world::World;
 
 /// By session name.
 #[derive(Default)]
@@ -99,7 +101,9 @@ impl Child {
     fn ask(&mut self, world: &mut World) {
         let (call_id, job) = (world.name("call"), Job::from_cell(world));
         self.stage = Stage::Waiting(call_id.clone());
-        let (name, arguments_json) = (job.tool.into(), job.arguments());
+        let name = job.tool.into();
+        let (arguments_json, sealed_arguments) =
+            secrets::mask_and_seal(&secrets::KEY, &job.arguments());
         let action = if world.rng.bool() {
             let reason = String::new();
             Action::Approval(ApprovalRequested { call_id, name, arguments_json, reason })
@@ -108,6 +112,7 @@ impl Child {
                 call_id,
                 name,
                 arguments_json,
+                sealed_arguments,
                 ..Default::default()
             })
         };

@@ -13,8 +13,10 @@ use berth_machine::{
     block,
 };
 
-use crate::world::{Flaw, World, pick};
-use crate::{agent, jobs, options};
+use crate::flaws::Flaw;
+use crate::store::Entry;
+use crate::world::{World, pick};
+use crate::{agent, jobs, options, parent};
 
 /// What a patient user does: sends a message to an idle session, and answers one that asks.
 pub fn attend(world: &mut World) {
@@ -133,14 +135,16 @@ fn rewind(world: &mut World) {
 }
 
 fn send(world: &mut World, delivery: Delivery) {
-    let request_id = world.name("message");
+    let is_task = world.is_subagent && delivery == Delivery::NextTurn;
+    let request_id = if is_task { parent::TASK.into() } else { world.name("message") };
     let text = format!("{request_id} {}{}", jobs::word(world), world.padding());
+    let may_have_options = delivery == Delivery::NextTurn && !is_task;
     let message = MessageReceived {
         request_id: request_id.clone(),
         content: vec![block(Block::Text(text))],
         delivery: delivery.into(),
         model: world.chance(0.1).then(|| agent::other_model(&mut world.rng)),
-        options: options::random(&mut world.rng).filter(|_| delivery == Delivery::NextTurn),
+        options: if may_have_options { options::random(&mut world.rng) } else { None },
         ..Default::default()
     };
     let send = SendMessage {
@@ -149,7 +153,7 @@ fn send(world: &mut World, delivery: Delivery) {
         default_model: "simulated/usual".into(),
         ..Default::default()
     };
-    if world.store.enqueue(&request_id, Command::Send(send)) {
+    if submit(world, &request_id, Command::Send(send)) {
         world.audit.acknowledged(request_id, delivery);
     }
 }
@@ -175,7 +179,10 @@ fn answer(world: &mut World, action: Action) {
 
 /// An earlier request again: as a retry, or, if its order does not matter, as one of its own.
 fn repeat(world: &mut World) {
-    let Some((request_id, command)) = world.rng.choice(&world.store.inbox).cloned() else { return };
+    let Some(Entry { request_id, command, .. }) = world.rng.choice(&world.store.inbox).cloned()
+    else {
+        return;
+    };
     world.note("a request is repeated");
     let is_ordered = match &command {
         Command::Report(report) => report.result.is_none(),
@@ -195,5 +202,14 @@ fn turn(world: &mut World) -> i32 {
 
 fn enqueue(world: &mut World, command: Command) {
     let request_id = world.name("request");
-    world.store.enqueue(&request_id, command);
+    submit(world, &request_id, command);
+}
+
+/// Returns whether the command was stored.
+fn submit(world: &mut World, request_id: &str, command: Command) -> bool {
+    // The audit takes a client's first answer to an approval as final, so none is poisoned.
+    let is_poisoned = !matches!(command, Command::ResolveApproval(_)) && world.risk(0.01);
+    let Some(entry) = world.store.enqueue(request_id, command) else { return false };
+    entry.is_poisoned = is_poisoned;
+    true
 }

@@ -3,6 +3,7 @@
 
 use serde_json::{Value, json};
 
+use crate::secrets;
 use crate::world::{World, pick};
 
 /// Words that policies and guardrails look for.
@@ -40,7 +41,13 @@ impl Job {
             "crm__update",
             "crm__search",
         ];
-        let label = format!("{} {}", world.name(kind), word(world));
+        let mut label = format!("{} {}", world.name(kind), word(world));
+        if world.chance(world.secrecy) {
+            // Sometimes the author has copied the placeholder from an earlier message.
+            let secret =
+                if world.chance(0.7) { secrets::SECRET.into() } else { secrets::placeholder() };
+            label = format!("{label} {secret}");
+        }
         let tool = if world.chance(world.delegation) {
             "spawn_agent"
         } else if world.has_memory && world.chance(0.15) {

@@ -1,30 +1,51 @@
-//! Drives the session machine through seeded schedules of crashes, faults and meddling clients.
+//! Runs the real driver and machine through seeded schedules of crashes, panics, failing services
+//! and interfering clients, and checks the [`invariants`] after every commit.
 //!
-//! `SCHEDULES` says how many to run and `FIRST_SEED` where to start. A feature joins by being
-//! switched on in [`agent`], with its work done in [`tasks`], its commands sent in [`client`] and its
-//! promises checked in [`invariants`].
+//! | Variable | Meaning |
+//! |---|---|
+//! | `SCHEDULES` | How many schedules to run |
+//! | `FIRST_SEED` | The seed of the first |
+//! | `LOG_DIR` | A folder to write each schedule's committed events to, as `SEED.log` |
+//!
+//! A seed always gives the same log, written one event to a line. To show that a change to the
+//! machine keeps its behaviour, run `every_schedule_keeps_every_invariant` with `LOG_DIR` before
+//! and after the change, and compare the folders with `diff -r`.
+//!
+//! To add a feature, switch it on in [`agent`], do its work in [`tasks`], send its commands in
+//! [`client`] and check its guarantees in [`invariants`]. [`coverage`] fails until its events, work
+//! and commands all occur.
 
 #![allow(clippy::needless_update, reason = "messages gain fields")]
 
 mod agent;
 mod children;
 mod client;
-mod driver;
+mod coverage;
+mod flaws;
+mod forks;
 mod hooks;
 mod invariants;
 mod jobs;
 mod memory;
 mod model;
 mod options;
+mod parent;
 mod sandboxes;
 mod schedule;
+mod secrets;
+mod shell;
+mod skills;
 mod store;
 mod tasks;
 mod tools;
 mod world;
 
+use std::path::Path;
+
+use crate::coverage::Unreached;
+use crate::flaws::Flaw;
 use crate::invariants::Invariant;
-use crate::world::Flaw;
+use crate::world::World;
 
 const SCHEDULES: u64 = 2_000;
 
@@ -36,6 +57,17 @@ const LANDMARKS: &[&str] = &[
     "crash before a result is logged",
     "a stale owner is fenced",
     "a driver hands over",
+    "a commit fails",
+    "a commit's acknowledgement is lost",
+    "a driver panics",
+    "a task panics",
+    "a command causes a panic",
+    "a sealed call runs",
+    "is a stand-in for a secret",
+    "encrypted under a key that this server lacks",
+    "There is no skill",
+    "You had loaded these skills",
+    "candidate_id: \"session",
     "a request is repeated",
     "a command is re-attached",
     "an approved call runs",
@@ -107,11 +139,21 @@ fn variable(name: &str, default: u64) -> u64 {
     })
 }
 
+fn write_log(folder: &Path, seed: u64, world: &World) {
+    let lines: String = world.events().map(|event| format!("{event:?}\n")).collect();
+    let written = std::fs::create_dir_all(folder)
+        .and_then(|()| std::fs::write(folder.join(format!("{seed}.log")), lines));
+    written.unwrap_or_else(|error| panic!("cannot write to LOG_DIR {folder:?}: {error}"));
+}
+
 #[test]
 fn every_schedule_keeps_every_invariant() {
     let first = variable("FIRST_SEED", 0);
     for seed in (first..).take(variable("SCHEDULES", SCHEDULES) as usize) {
         let world = schedule::run(seed, None);
+        if let Some(folder) = std::env::var_os("LOG_DIR") {
+            write_log(folder.as_ref(), seed, &world);
+        }
         if let Some((invariant, detail)) = world.audit.violation() {
             panic!(
                 "{}\n{invariant:?} is broken: {detail}\nRepeat it with FIRST_SEED={seed} SCHEDULES=1",
@@ -137,6 +179,16 @@ fn the_schedules_reach_every_landmark() {
         unseen.is_empty()
     });
     assert!(has_seen_all, "no schedule came across {unseen:?}");
+}
+
+#[test]
+fn the_schedules_reach_every_kind_of_event_work_and_command() {
+    let mut unreached = Unreached::everything();
+    let has_reached_all = (0..SCHEDULES).any(|seed| {
+        unreached.remove_those_in(&schedule::run(seed, None));
+        unreached.names().is_empty()
+    });
+    assert!(has_reached_all, "no schedule reached {:?}", unreached.names());
 }
 
 fn assert_caught(flaw: Flaw, expected: Invariant) {
@@ -200,4 +252,14 @@ fn a_driver_that_passes_failed_work_is_caught() {
 #[test]
 fn a_child_whose_reports_are_lost_is_caught() {
     assert_caught(Flaw::LosesReports, Invariant::SessionSettles);
+}
+
+#[test]
+fn a_candidate_skill_that_is_stored_twice_is_caught() {
+    assert_caught(Flaw::RenamesCandidates, Invariant::SkillsAreLearnedOnce);
+}
+
+#[test]
+fn a_secret_in_the_log_is_caught() {
+    assert_caught(Flaw::SkipsMasking, Invariant::SecretsStayMasked);
 }

@@ -8,8 +8,10 @@ use berth_api::v1::{
 use berth_machine::{Outcome, Prompt, block};
 use prost::Message;
 
+use crate::flaws::Flaw;
 use crate::jobs::{self, Job};
 use crate::world::{World, pick};
+use crate::{secrets, skills};
 
 const ANSWER: &str = r#"{"done":true}"#;
 pub const SATISFIED: &str = r#"{"verdict":"satisfied"}"#;
@@ -60,6 +62,7 @@ pub fn aside(world: &mut World, purpose: SideCallPurpose) -> Outcome {
             pick(&mut world.rng, [revise, revise, r#"{"verdict":"failed"}"#, "Fine."]).into()
         }
         SideCallPurpose::Grade => SATISFIED.into(),
+        SideCallPurpose::Skill => world.name("skill"),
         _ => world.name("summary"),
     };
     replied(text(&words), stop(world), 100)
@@ -99,15 +102,23 @@ fn call(world: &mut World, incomplete: bool) -> Block {
     } else if let Some(handle) = world.audit.latest_thread().filter(|_| world.chance(0.3)) {
         let action = pick(&mut world.rng, ["wait", "status", "cancel"]);
         ("check_agent", format!(r#"{{"handle":{handle},"action":"{action}"}}"#))
+    } else if world.has_skills && world.chance(0.2) {
+        ("load_skill", skills::arguments(world))
     } else if world.chance(0.03) {
         ("bash", "{not json".into())
     } else {
         let job = Job::from_model(world);
         (job.tool, job.arguments())
     };
+    let key = if world.risk(0.1) { secrets::LOST_KEY } else { secrets::KEY };
+    let (arguments_json, sealed_arguments) = match world.flaw {
+        Some(Flaw::SkipsMasking) => (arguments_json, Default::default()),
+        _ => secrets::mask_and_seal(&key, &arguments_json),
+    };
     Block::ToolCall(ToolCall {
         name: name.into(),
         arguments_json,
+        sealed_arguments,
         incomplete,
         ..Default::default()
     })

@@ -1,16 +1,17 @@
-//! One schedule: a storm in which the dice choose what happens next, then a calm in which the
+//! One schedule: a storm of random faults and commands, then a calm without any, in which the
 //! session has to settle.
 
 use std::ops::ControlFlow;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
-use berth_machine::{Input, State};
+use berth_machine::State;
 
-use crate::driver::{Driver, Exit};
+use crate::flaws::Flaw;
 use crate::invariants::Invariant;
-use crate::world::{Flaw, SESSION, World, pick};
-use crate::{children, client};
+use crate::shell::{Exit, Shell};
+use crate::world::{World, blank_state, pick};
+use crate::{children, client, forks};
 
 const MAX_STORM_STEPS: u32 = 400;
 const MAX_CALM_STEPS: u32 = 3_000;
@@ -18,7 +19,7 @@ const MAX_CALM_STEPS: u32 = 3_000;
 struct Schedule {
     world: World,
     /// Each with the step until which it is frozen. All but one are stale.
-    drivers: Vec<(Driver, u32)>,
+    drivers: Vec<(Shell, u32)>,
     /// What a replica keeps of a session that it has released.
     cached: Option<State>,
     /// Rates for each step. They differ by schedule, since much of one trouble hides another.
@@ -44,6 +45,20 @@ pub fn run(seed: u64, flaw: Option<Flaw>) -> World {
 
 impl Schedule {
     fn play(&mut self) {
+        self.storm_and_settle();
+        let world = &mut self.world;
+        if world.audit.violation().is_none()
+            && !world.is_subagent
+            && world.chance(0.2)
+            && forks::fork(world)
+        {
+            self.drivers.clear();
+            self.cached = None;
+            self.storm_and_settle();
+        }
+    }
+
+    fn storm_and_settle(&mut self) {
         let storm = self.world.rng.u32(10..MAX_STORM_STEPS);
         for step in 0..storm + MAX_CALM_STEPS {
             self.world.is_calm = step >= storm;
@@ -91,9 +106,8 @@ impl Schedule {
         let world = &mut self.world;
         let Some(lease) = world.rng.bool().then(|| world.store.claim()).flatten() else { return };
         let state = self.cached.take_if(|_| world.chance(0.8));
-        let input = if world.risk(0.02) { Input::Panicked } else { Input::Resumed };
-        let state = state.unwrap_or_else(|| State::new(SESSION));
-        self.drivers.push((Driver::resume(world, lease, state, input), 0));
+        let state = state.unwrap_or_else(blank_state);
+        self.drivers.push((Shell::new(world, lease, state), 0));
     }
 
     fn drive(&mut self, step: u32) {
@@ -102,7 +116,7 @@ impl Schedule {
         if let ControlFlow::Break(exit) = self.drivers[index].0.step(&mut self.world) {
             let (driver, _) = self.drivers.remove(index);
             if matches!(exit, Exit::Released) {
-                self.cached = Some(driver.state);
+                self.cached = Some(driver.into_state());
             }
         }
     }
@@ -111,14 +125,15 @@ impl Schedule {
         let world = &mut self.world;
         let Some(index) = world.rng.choice(0..self.drivers.len()) else { return };
         let (driver, frozen_until) = &mut self.drivers[index];
-        match world.rng.u32(0..20) {
+        match world.rng.u32(0..22) {
             0..11 => self.drivers.remove(index).0.crash(world),
             11..16 => {
-                world.note("a lease lapses");
-                world.store.lapse(&driver.lease);
+                world.note("a lease expires");
+                world.store.expire(&driver.lease);
                 *frozen_until = step + pick(&mut world.rng, [0, 5, 20, 80]);
             }
             16..19 => driver.stop(),
+            19 => driver.panic_in_driver(world),
             _ => driver.panic_in_task(world),
         }
     }

@@ -1,58 +1,73 @@
-//! Hands each kind of work to the part of the world that does it, as
-//! `orchestrator/src/runtime/effects.rs` does. A task lives as long as its driver.
+//! Passes each kind of work to the simulated service that does it. A task lives no longer than its
+//! driver.
 
 use berth_api::v1::{CheckResult, Inspection, SandboxPlaced};
-use berth_machine::{CopyTask, Inspect, Outcome, SandboxFault, Saved, Work};
+use berth_machine::driver;
+use berth_machine::{CopyTask, Inspect, Outcome, SandboxFault, Saved, State, Work};
 
+use crate::flaws::Flaw;
 use crate::sandboxes::{Refusal, Sandbox};
-use crate::world::{Flaw, World, pick};
-use crate::{children, hooks, memory, model, tools};
+use crate::world::{World, pick};
+use crate::{children, coverage, hooks, memory, model, parent, skills, tools};
 
 pub struct Task {
     work: Work,
-    pub attempt: Attempt,
+    context: TaskContext,
     has_ended: bool,
-    /// Until the driver takes it.
-    pub outcome: Option<Outcome>,
+    /// Kept until the driver takes it.
+    pub result: Option<Outcome>,
 }
 
-/// What a task knows of itself.
-pub struct Attempt {
+/// What a task knows about itself.
+pub struct TaskContext {
     pub epoch: i64,
-    /// Whether no earlier driver can have dispatched this effect.
     is_first: bool,
     pub is_cancelled: bool,
-    /// How often this task has sent its request.
+    /// How many requests this task has sent.
     pub sent: u32,
     /// The size of a model call's request.
     tokens: i64,
 }
 
-impl Attempt {
-    /// Whether nothing can have started, given that `refused` of this task's sendings were refused.
-    pub fn is_unsent(&self, world: &World, refused: u32) -> bool {
-        (self.is_first || world.flaw == Some(Flaw::InheritedAsUnsent)) && self.sent <= refused
+impl TaskContext {
+    pub fn attempt(&self, is_read_only: bool) -> driver::Attempt {
+        driver::Attempt { is_first: self.is_first, is_read_only, sent: self.sent }
     }
 }
 
 impl Task {
-    pub fn new(work: Work, epoch: i64, is_first: bool, tokens: i64) -> Self {
-        let attempt = Attempt { epoch, is_first, is_cancelled: false, sent: 0, tokens };
-        Self { work, attempt, has_ended: false, outcome: None }
+    pub fn start(world: &mut World, task: driver::Task, epoch: i64, state: &State) -> Self {
+        let driver::Task { work, is_first, is_cancelled, .. } = task;
+        world.reached.insert(coverage::name_of_work(&work));
+        if !is_first && matches!(work, Work::AskAside(_)) {
+            world.note("a side call is sent again");
+        }
+        let is_first = is_first || world.flaw == Some(Flaw::InheritedAsUnsent);
+        let tokens = if work == Work::CallModel { model::count(&state.prompt()) } else { 0 };
+        let context = TaskContext { epoch, is_first, is_cancelled, sent: 0, tokens };
+        Self { work, context, has_ended: false, result: None }
+    }
+
+    pub fn is_running(&self) -> bool {
+        !self.has_ended
+    }
+
+    pub fn cancel(&mut self) {
+        self.context.is_cancelled = true;
     }
 
     pub fn poll(&mut self, world: &mut World) {
         if !self.has_ended && !world.risk(0.3) {
-            self.outcome = perform(world, &self.work, &mut self.attempt);
-            self.has_ended = self.outcome.is_some();
+            self.result = perform(world, &self.work, &mut self.context);
+            self.has_ended = self.result.is_some();
         }
     }
 }
 
 /// `None` while the work goes on.
-fn perform(world: &mut World, work: &Work, attempt: &mut Attempt) -> Option<Outcome> {
+fn perform(world: &mut World, work: &Work, task: &mut TaskContext) -> Option<Outcome> {
     Some(match work {
-        Work::CallModel => model::reply(world, attempt.is_cancelled, attempt.tokens),
+        Work::CallModel => model::reply(world, task.is_cancelled, task.tokens),
         // Slowly, so that the conversation moves on meanwhile.
         Work::AskAside(_) | Work::Inspect(_) | Work::Deliver { .. } | Work::Checkpoint { .. }
             if world.risk(0.6) =>
@@ -60,8 +75,12 @@ fn perform(world: &mut World, work: &Work, attempt: &mut Attempt) -> Option<Outc
             return None;
         }
         Work::AskAside(purpose) => model::aside(world, *purpose),
-        Work::Deliver { .. } | Work::Inspect(_) | Work::Recall(_) | Work::Remember { .. }
-            if attempt.is_cancelled || world.fails() =>
+        Work::Deliver { .. }
+        | Work::Inspect(_)
+        | Work::Recall(_)
+        | Work::Remember { .. }
+        | Work::ProposeSkill { .. }
+            if task.is_cancelled || world.fails() =>
         {
             work.failure("the service is away".into()).expect("it only supports the turn")
         }
@@ -70,14 +89,15 @@ fn perform(world: &mut World, work: &Work, attempt: &mut Attempt) -> Option<Outc
         Work::Recall(_) => memory::recall(world),
         Work::Remember { memory_id, .. } => Outcome::Remembered(Ok(memory_id.clone())),
         Work::UseMemory { execution_id, call, .. } => memory::use_tool(world, execution_id, call),
+        Work::Post { to, mail } if to == parent::PARENT => parent::receive(world, mail),
         Work::Post { to, mail } => children::post(world, to, mail),
-        Work::RunTool(run) => tools::run(world, attempt, run)?,
+        Work::RunTool(run) => tools::run(world, task, run)?,
         Work::StopCell { boot, execution_id, .. } => {
-            tools::stop_cell(world, attempt, boot, execution_id)
+            tools::stop_cell(world, task, boot, execution_id)
         }
-        Work::UseWeb { call_id, call, .. } => tools::use_web(world, attempt, call_id, call),
+        Work::UseWeb { call_id, call, .. } => tools::use_web(world, task, call_id, call),
         Work::ListMcpTools { .. } => tools::list_mcp(world),
-        Work::CallMcp(call) => tools::call_mcp(world, attempt, call)?,
+        Work::CallMcp(call) => tools::call_mcp(world, task, call)?,
         Work::Decide { request, .. } => hooks::decide(world, request),
         Work::Observe { .. } => hooks::observe(world),
         Work::PlaceSandbox { .. } | Work::CreateSandbox(_) | Work::WakeSandbox(_)
@@ -97,8 +117,7 @@ fn perform(world: &mut World, work: &Work, attempt: &mut Attempt) -> Option<Outc
             Outcome::Parked { confirmed: false, lost_paths: Vec::new() }
         }
         Work::ParkSandbox(sandbox) => {
-            let parked =
-                world.sandboxes.enter(&sandbox.sandbox_id, attempt.epoch).map(Sandbox::stop);
+            let parked = world.sandboxes.enter(&sandbox.sandbox_id, task.epoch).map(Sandbox::stop);
             Outcome::Parked {
                 confirmed: !matches!(parked, Err(Refusal::StaleLease)),
                 lost_paths: Vec::new(),
@@ -116,8 +135,10 @@ fn perform(world: &mut World, work: &Work, attempt: &mut Attempt) -> Option<Outc
                 })
             })
         }
-        other => {
-            other.failure("the world does not do this".into()).expect("the agent has no such work")
+        Work::LoadSkill { skill, .. } => skills::load(world, skill),
+        Work::ProposeSkill { candidate_id, reply } => skills::propose(world, candidate_id, reply),
+        Work::LeaveSandbox(_) => {
+            Outcome::Parked { confirmed: !world.fails(), lost_paths: Vec::new() }
         }
     })
 }

@@ -1,63 +1,86 @@
-//! Tool calls, under the recovery rules of `orchestrator/src/tools`: sending a call again
-//! re-attaches, and a refusal proves that it never ran only to the first who sent it.
+//! Tool calls to a sandbox, the web and an MCP server. These send the requests and lose some of them.
+//! What an error or a cancel means for the call is decided by the real [`Attempt`].
+//!
+//! [`Attempt`]: berth_machine::driver::Attempt
 
 use berth_api::v1::{McpTool, OutputMark, ToolDefinition};
+use berth_machine::driver::SandboxError;
 use berth_machine::tools::{Invocation, WebCall};
 use berth_machine::{Boot, CallEnd, McpCall, Outcome, SandboxFault, ToolOutput, ToolRun};
 
+use crate::flaws::Flaw;
 use crate::invariants::Invariant;
 use crate::jobs::{self, Job};
 use crate::sandboxes::{Execution, Refusal, Status};
-use crate::tasks::{Attempt, unreachable_node};
-use crate::world::{Flaw, World};
+use crate::secrets;
+use crate::tasks::{TaskContext, unreachable_node};
+use crate::world::World;
 
-pub fn run(world: &mut World, attempt: &mut Attempt, run: &ToolRun) -> Option<Outcome> {
+pub fn run(world: &mut World, task: &mut TaskContext, run: &ToolRun) -> Option<Outcome> {
     let is_read_only = run.invocation.tool().is_read_only();
-    if attempt.is_cancelled && (is_read_only || world.fails()) {
-        return Some(given_up(is_read_only || attempt.is_unsent(world, 0)));
+    if task.is_cancelled && (is_read_only || world.fails()) {
+        return Some(ended(task.attempt(is_read_only).cancelled()));
     }
-    attempt.sent += 1;
-    if world.fails() {
-        // Either the request or its response is lost, and the task may try again.
-        if world.rng.bool() {
-            _ = send(world, attempt, run);
+    task.sent += 1;
+    let error = if world.fails() {
+        let error = random_error(world, task, run);
+        // The task may try again.
+        if world.chance(0.6) {
+            return None;
         }
-        let fault = world.rng.bool().then(|| unreachable_node(world));
-        return world.chance(0.4).then(|| unsettled(is_read_only, fault));
+        error
+    } else {
+        match send(world, task, run) {
+            Ok(end) => return end.map(ended),
+            Err(refusal) => refusal.into(),
+        }
+    };
+    let (end, fault) = task.attempt(is_read_only).failed(error);
+    Some(Outcome::ToolEnded { end, fault })
+}
+
+/// An error that does not prove that the request started nothing may follow one that did start.
+fn random_error(world: &mut World, task: &TaskContext, run: &ToolRun) -> SandboxError {
+    let error = match world.rng.u32(0..10) {
+        0 => return SandboxError::Refused("too many calls".into()),
+        1 => return SandboxError::Unusable(unreachable_node(world)),
+        2 => SandboxError::Cancelled,
+        3..6 => SandboxError::Undetermined,
+        _ => SandboxError::Failed(unreachable_node(world)),
+    };
+    if world.rng.bool() {
+        _ = send(world, task, run);
     }
-    match send(world, attempt, run) {
-        Ok(end) => end.map(ended),
-        Err(refusal) => Some(refused(world, attempt, is_read_only, refusal)),
-    }
+    error
 }
 
 /// One request to the sandbox: start or attach, and hear where the execution stands.
-fn send(world: &mut World, attempt: &Attempt, run: &ToolRun) -> Result<Option<CallEnd>, Refusal> {
+fn send(world: &mut World, task: &TaskContext, run: &ToolRun) -> Result<Option<CallEnd>, Refusal> {
     let boot = Boot { sandbox: run.sandbox.clone(), id: run.boot_id.clone() };
     let (tool, label) = (run.invocation.tool().name(), label(&run.invocation));
     let execution_id = match world.flaw {
-        Some(Flaw::NoReattach) => format!("{}-{}", run.execution_id, attempt.epoch),
+        Some(Flaw::NoReattach) => format!("{}-{}", run.execution_id, task.epoch),
         _ => run.execution_id.clone(),
     };
-    let sandbox = world.sandboxes.enter_boot(&boot, attempt.epoch)?;
+    let sandbox = world.sandboxes.enter_boot(&boot, task.epoch)?;
     if jobs::is_read_only(tool) {
         return Ok(Some(run_at_once(world, &run.call_id, tool, label)));
     }
-    if attempt.is_cancelled && matches!(tool, "bash" | "python") {
+    if task.is_cancelled && matches!(tool, "bash" | "python") {
         sandbox.kill(&execution_id);
     }
     if !sandbox.executions.contains_key(&execution_id) {
         start(world, &run.call_id, tool, label);
         let calls = if tool == "python" { world.rng.usize(0..4) } else { 0 };
         let script = (0..calls).map(|_| Job::from_cell(world)).collect();
-        let sandbox = world.sandboxes.enter_boot(&boot, attempt.epoch)?;
+        let sandbox = world.sandboxes.enter_boot(&boot, task.epoch)?;
         sandbox.executions.insert(execution_id.clone(), Execution::new(label, script));
-    } else if attempt.sent == 1 && !attempt.is_cancelled && tool == "bash" {
+    } else if task.sent == 1 && !task.is_cancelled && tool == "bash" {
         world.note("a command is re-attached");
     }
 
     let padding = world.padding();
-    let sandbox = world.sandboxes.enter_boot(&boot, attempt.epoch)?;
+    let sandbox = world.sandboxes.enter_boot(&boot, task.epoch)?;
     let execution = sandbox.executions.get_mut(&execution_id).expect("it has started");
     if let Some(answer) = &run.cell.answer
         && let Some(job) = execution.answer(answer)
@@ -67,7 +90,7 @@ fn send(world: &mut World, attempt: &Attempt, run: &ToolRun) -> Result<Option<Ca
             format!("the cell's call {:?} was given {answer:?}", job.label)
         });
     }
-    if !attempt.is_cancelled && run.cell.yield_at.is_some_and(|time| time <= world.now) {
+    if !task.is_cancelled && run.cell.yield_at.is_some_and(|time| time <= world.now) {
         let (output, shown) = (ToolOutput::ok("so far"), OutputMark::default());
         return Ok(Some(CallEnd::Yielded { output, shown }));
     }
@@ -80,28 +103,36 @@ fn send(world: &mut World, attempt: &Attempt, run: &ToolRun) -> Result<Option<Ca
             Some(CallEnd::Ran(ToolOutput::ok(jobs::output(&execution.label) + &padding)))
         }
         Status::Killed => Some(CallEnd::Cancelled(ToolOutput::error("killed"))),
-        Status::Asking(index, job) => Some(CallEnd::Asked {
-            index: *index,
-            name: job.tool.into(),
-            arguments_json: job.arguments(),
-            sealed: Default::default(),
-            streamed: OutputMark::default(),
-        }),
+        Status::Asking(index, job) => {
+            let (arguments_json, sealed) = secrets::mask_and_seal(&secrets::KEY, &job.arguments());
+            Some(CallEnd::Asked {
+                index: *index,
+                name: job.tool.into(),
+                arguments_json,
+                sealed,
+                streamed: OutputMark::default(),
+            })
+        }
     })
 }
 
-pub fn stop_cell(world: &mut World, attempt: &Attempt, boot: &Boot, execution_id: &str) -> Outcome {
+pub fn stop_cell(
+    world: &mut World,
+    task: &TaskContext,
+    boot: &Boot,
+    execution_id: &str,
+) -> Outcome {
     let confirmed = !world.fails() && {
-        let sandbox = world.sandboxes.enter_boot(boot, attempt.epoch);
+        let sandbox = world.sandboxes.enter_boot(boot, task.epoch);
         !matches!(sandbox.map(|sandbox| sandbox.kill(execution_id)), Err(Refusal::StaleLease))
     };
     Outcome::CellStopped { confirmed }
 }
 
-pub fn use_web(world: &mut World, attempt: &Attempt, call_id: &str, call: &WebCall) -> Outcome {
+pub fn use_web(world: &mut World, task: &TaskContext, call_id: &str, call: &WebCall) -> Outcome {
     let (WebCall::Fetch { url: label } | WebCall::Search { query: label }) = call;
-    if attempt.is_cancelled {
-        return given_up(true);
+    if task.is_cancelled {
+        return ended(task.attempt(true).cancelled());
     }
     ended(run_at_once(world, call_id, "web_fetch", label))
 }
@@ -124,19 +155,23 @@ pub fn list_mcp(world: &mut World) -> Outcome {
 }
 
 /// A server cannot be re-attached to, so a call with effects is sent only by the first to try.
-pub fn call_mcp(world: &mut World, attempt: &mut Attempt, call: &McpCall) -> Option<Outcome> {
-    let is_harmless = call.read_only || attempt.is_unsent(world, 0);
-    if attempt.is_cancelled {
-        return Some(given_up(is_harmless));
+pub fn call_mcp(world: &mut World, task: &mut TaskContext, call: &McpCall) -> Option<Outcome> {
+    let attempt = task.attempt(call.read_only);
+    if !attempt.is_harmless() && task.sent == 0 {
+        return Some(ended(CallEnd::Unknown));
     }
-    if !is_harmless {
-        return Some(unsettled(false, None));
+    if task.is_cancelled {
+        return Some(ended(attempt.cancelled()));
     }
-    attempt.sent += 1;
+    if !attempt.is_harmless() {
+        return Some(ended(CallEnd::Unanswered("The server did not answer.".into())));
+    }
+    task.sent += 1;
     if let Some(boot) = &call.boot
-        && let Err(refusal) = world.sandboxes.enter_boot(boot, attempt.epoch)
+        && let Err(refusal) = world.sandboxes.enter_boot(boot, task.epoch)
     {
-        return Some(refused(world, attempt, call.read_only, refusal));
+        let (end, fault) = task.attempt(call.read_only).failed(refusal.into());
+        return Some(Outcome::ToolEnded { end, fault });
     }
     let label = jobs::label(&call.arguments_json).unwrap_or_default();
     let end = run_at_once(world, &call.call_id, &format!("crm__{}", call.tool), &label);
@@ -154,6 +189,9 @@ fn label(invocation: &Invocation) -> &str {
 }
 
 fn start(world: &mut World, call_id: &str, tool: &str, label: &str) {
+    if label.contains(secrets::SECRET) {
+        world.note("a sealed call runs");
+    }
     if world.audit.ran(call_id, tool, label) {
         world.note(if label.starts_with(jobs::NESTED) {
             "an approved call runs from a cell"
@@ -169,24 +207,14 @@ fn run_at_once(world: &mut World, call_id: &str, tool: &str, label: &str) -> Cal
     CallEnd::Ran(ToolOutput { is_error: world.risk(0.2), ..output })
 }
 
-fn refused(world: &World, attempt: &Attempt, is_read_only: bool, refusal: Refusal) -> Outcome {
-    let (refused, fault) = match refusal {
-        Refusal::BootMismatch => (1, Some(SandboxFault::Reset)),
-        Refusal::NotFound => (1, Some(SandboxFault::Gone("no such sandbox".into()))),
-        Refusal::StaleLease => (0, None),
-    };
-    unsettled(is_read_only || attempt.is_unsent(world, refused), fault)
-}
-
-fn unsettled(is_harmless: bool, fault: Option<SandboxFault>) -> Outcome {
-    Outcome::ToolEnded {
-        end: if is_harmless { CallEnd::Undelivered } else { CallEnd::Unknown },
-        fault,
+impl From<Refusal> for SandboxError {
+    fn from(refusal: Refusal) -> Self {
+        match refusal {
+            Refusal::BootMismatch => Self::BootMismatch,
+            Refusal::NotFound => Self::Unusable(SandboxFault::Gone("no such sandbox".into())),
+            Refusal::StaleLease => Self::Undetermined,
+        }
     }
-}
-
-fn given_up(is_harmless: bool) -> Outcome {
-    ended(if is_harmless { CallEnd::Undelivered } else { CallEnd::CancelUnconfirmed })
 }
 
 fn ended(end: CallEnd) -> Outcome {

@@ -1,36 +1,22 @@
-//! Everything that outlives a driver, and the dice.
+//! Everything that outlives a driver: the store, the services, the audit and the random numbers.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use berth_api::v1::event::Kind;
 use berth_api::v1::{Event, SessionCreated};
 use berth_machine::{State, Time};
 use fastrand::Rng;
 
-use crate::agent;
 use crate::children::Children;
+use crate::flaws::Flaw;
 use crate::invariants::Audit;
 use crate::sandboxes::Sandboxes;
 use crate::store::Store;
+use crate::{agent, parent, secrets, skills};
 
 pub const SESSION: &str = "session";
 const PADDING: &str = " blah";
-
-/// A mistake made on purpose, to show that the simulator would find it.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Flaw {
-    NoFence,
-    NoReattach,
-    InheritedAsUnsent,
-    ApprovesOnResume,
-    ApprovesForCells,
-    RereadsInbox,
-    IgnoresInherited,
-    RewindsTooFar,
-    KeepsNoRequest,
-    PassesAnyWork,
-    LosesReports,
-}
 
 pub struct World {
     pub rng: Rng,
@@ -48,13 +34,22 @@ pub struct World {
     pub delegation: f64,
     /// What the provider really accepts, whatever the agent says.
     pub window: i64,
+    /// How often a call contains the secret or its placeholder.
+    pub secrecy: f64,
     pub has_memory: bool,
+    pub has_skills: bool,
+    pub is_subagent: bool,
     /// The ids of the writes to memory.
     pub memories: BTreeSet<String>,
     pub children: Children,
     pub store: Store,
     pub sandboxes: Sandboxes,
     pub audit: Audit,
+    /// The kinds of work and of command that the schedule has reached.
+    pub reached: BTreeSet<&'static str>,
+    /// After a fork, the log and the story of the session that was forked.
+    source_log: Vec<Event>,
+    source_story: String,
     names: u32,
     /// What the log does not show, by the length of the log at the time.
     notes: BTreeMap<usize, Vec<&'static str>>,
@@ -64,24 +59,37 @@ impl World {
     pub fn new(seed: u64, flaw: Option<Flaw>) -> Self {
         let (mut rng, now) = (Rng::with_seed(seed), Time(1_800_000_000_000_000));
         let agent = agent::random(&mut rng);
-        let created = Kind::SessionCreated(SessionCreated {
+        let has_skills = rng.f64() < 0.25;
+        let mut sandboxes = Sandboxes::default();
+        let parent = (rng.f64() < 0.08).then(|| parent::random(&mut rng, &mut sandboxes));
+        let created = SessionCreated {
             agent: Some(agent.clone()),
             environment: Some(agent::environment()),
+            skills: if has_skills { skills::pinned() } else { Vec::new() },
+            parent,
             ..Default::default()
-        });
-        let (mut state, mut log) = (State::new(SESSION), Vec::new());
-        state.record(vec![created], now, &mut log);
+        };
+        let (mut state, mut log) = (blank_state(), Vec::new());
+        state.record(vec![Kind::SessionCreated(created.clone())], now, &mut log);
+        let mut audit = Audit::new(created.clone());
+        audit.committed(&log, &mut sandboxes);
         Self {
             failure_rate: pick(&mut rng, [0.0, 0.03, 0.2]),
             verbosity: pick(&mut rng, [0.0, 0.2, 0.7]),
             delegation: pick(&mut rng, [0.0, 0.0, 0.05, 0.4]),
             window: pick(&mut rng, [3_500, 5_000, 32_000, 32_000]),
+            secrecy: pick(&mut rng, [0.0, 0.0, 0.3]),
+            has_skills,
+            is_subagent: created.parent.is_some(),
+            reached: BTreeSet::new(),
             has_memory: agent.memory.is_some(),
             memories: BTreeSet::new(),
             children: Children::default(),
             store: Store::new(log, state.summary()),
-            audit: Audit::new(agent, state),
-            sandboxes: Sandboxes::default(),
+            audit,
+            sandboxes,
+            source_log: Vec::new(),
+            source_story: String::new(),
             notes: BTreeMap::new(),
             is_calm: false,
             is_store_down: false,
@@ -120,6 +128,18 @@ impl World {
         self.notes.entry(self.store.log.len()).or_default().push(what);
     }
 
+    /// Continues with the store of a fork.
+    pub fn replace_store(&mut self, store: Store) {
+        self.source_story = self.story() + "\nThe fork:\n";
+        self.source_log = std::mem::replace(&mut self.store, store).log;
+        self.notes.clear();
+    }
+
+    /// Every committed event. A fork's log follows that of its source.
+    pub fn events(&self) -> impl Iterator<Item = &Event> {
+        self.source_log.iter().chain(&self.store.log)
+    }
+
     /// The log, with the notes between its lines.
     pub fn story(&self) -> String {
         let line = |(index, event): (usize, &Event)| {
@@ -131,8 +151,13 @@ impl World {
             let notes: String = notes.map(|note| format!("     -- {note}\n")).collect();
             format!("{:4} {kind}\n{notes}", event.sequence).replace(PADDING, "")
         };
-        self.store.log.iter().enumerate().map(line).collect()
+        self.source_story.clone() + &self.store.log.iter().enumerate().map(line).collect::<String>()
     }
+}
+
+/// The session's state before its first event.
+pub fn blank_state() -> State {
+    State::new(SESSION).with_cipher(Arc::new(secrets::KEY))
 }
 
 pub fn pick<T, const N: usize>(rng: &mut Rng, options: [T; N]) -> T {

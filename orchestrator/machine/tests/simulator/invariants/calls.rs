@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use berth_api::v1::content_block::Block;
 use berth_api::v1::event::Kind;
-use berth_api::v1::{ToolCall, ToolCallFinished, ToolOutcome};
+use berth_api::v1::{SandboxPlaced, ToolCall, ToolCallFinished, ToolOutcome};
 
 use super::Invariant::{
     CompactionIsSafe, NothingRunsTwice, OneResultPerCall, ResultsAreTrue, TurnsCleanUp,
@@ -45,6 +45,11 @@ impl Audit {
 }
 
 impl Calls {
+    pub fn new(shared_sandbox: Option<&SandboxPlaced>) -> Self {
+        let sandbox_id = shared_sandbox.map(|it| it.sandbox_id.clone()).unwrap_or_default();
+        Self { sandbox_id, ..Self::default() }
+    }
+
     pub fn logged(&mut self, kind: &Kind, sandboxes: &mut Sandboxes, findings: &mut Findings) {
         let starts = matches!(
             kind,
@@ -79,7 +84,9 @@ impl Calls {
                 self.accounted_for.remove(&self.last_cell);
             }
             Kind::SandboxPlaced(placed) => self.sandbox_id.clone_from(&placed.sandbox_id),
-            Kind::SandboxReleased(_) | Kind::SandboxStopped(_) => self.accounted_for.clear(),
+            Kind::SandboxReleased(_) | Kind::SandboxStopped(_) | Kind::SessionForked(_) => {
+                self.accounted_for.clear()
+            }
             Kind::TurnStopping(_) => self.is_stopping = true,
             Kind::TurnEnded(_) => {
                 self.is_stopping = false;

@@ -18,6 +18,12 @@ pub struct Deliveries {
 }
 
 impl Deliveries {
+    /// Whether `kind` starts a new execution in the sandbox. Waiting for a cell does not.
+    pub fn starts_execution(&self, kind: &Kind) -> bool {
+        matches!(kind, Kind::ToolCallStarted(call)
+            if !call.boot_id.is_empty() && call.execution_id != self.last_cell)
+    }
+
     pub fn logged(&mut self, kind: &Kind, sequence: i64, findings: &mut Findings) {
         match kind {
             Kind::ToolCallFinished(finished) if !finished.whole_text.is_empty() => {
@@ -28,16 +34,13 @@ impl Deliveries {
                 let started = self.started.take().unwrap_or_default();
                 self.promised.retain(|result| *result > started);
             }
-            Kind::SandboxReleased(_) => self.started = None,
+            Kind::SandboxReleased(_) | Kind::SessionForked(_) => self.started = None,
             Kind::CheckpointStarted(_) => {
                 findings.require(ResultsAreDelivered, self.started.is_none(), || {
                     "a checkpoint may miss the files that are being delivered".into()
                 });
             }
-            // Waiting for a cell starts nothing.
-            Kind::ToolCallStarted(call)
-                if !call.boot_id.is_empty() && call.execution_id != self.last_cell =>
-            {
+            Kind::ToolCallStarted(call) if self.starts_execution(kind) => {
                 findings.require(ResultsAreDelivered, self.promised.is_empty(), || {
                     format!("{} starts without the results {:?}", call.call_id, self.promised)
                 });

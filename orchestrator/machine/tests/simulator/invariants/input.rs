@@ -4,10 +4,12 @@ use std::collections::BTreeMap;
 
 use berth_api::v1::Delivery;
 use berth_api::v1::event::Kind;
+use berth_machine::driver::Taken;
 use berth_machine::{Command, Rejection};
 
-use super::Invariant::InputIsConsumedOnce;
+use super::Invariant::{InputIsConsumedOnce, PanicsAreContained};
 use super::{Audit, Findings};
+use crate::store::Entry;
 
 #[derive(Default)]
 pub struct Input {
@@ -32,16 +34,25 @@ impl Audit {
         self.input.messages.keys().next_back().map(String::as_str)
     }
 
-    pub fn taken(&mut self, position: usize, command: &Command, rejection: Option<Rejection>) {
-        let next = self.input.taken;
+    pub fn taken(&mut self, taken: &Taken, entry: &Entry) {
+        let Taken { position, rejection, .. } = *taken;
         self.input.taken += 1;
+        let next = self.input.taken as i64;
         self.require(InputIsConsumedOnce, position == next, || {
             format!("command {position} was taken in the place of {next}")
         });
-        let is_refused = matches!(command, Command::Send(_)) && rejection.is_some();
-        self.require(InputIsConsumedOnce, !is_refused, || {
-            format!("an acknowledged message was refused: {rejection:?}")
+        let is_blamed = rejection == Some(Rejection::Internal);
+        self.require(PanicsAreContained, is_blamed == entry.is_poisoned, || {
+            format!("command {position} got {rejection:?}; poisoned: {}", entry.is_poisoned)
         });
+        if matches!(entry.command, Command::Send(_)) && rejection.is_some() {
+            // A sub-agent closes itself, perhaps just as a steer arrives.
+            let is_too_late = self.created.parent.is_some() && rejection == Some(Rejection::Closed);
+            self.require(InputIsConsumedOnce, is_blamed || is_too_late, || {
+                format!("an acknowledged message was refused: {rejection:?}")
+            });
+            self.input.messages.insert(entry.request_id.clone(), Stage::Consumed);
+        }
     }
 }
 

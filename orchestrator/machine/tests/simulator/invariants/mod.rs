@@ -5,22 +5,26 @@ mod calls;
 mod compaction;
 mod context;
 mod deliveries;
+mod driver;
 mod gate;
 mod input;
 mod memory;
+mod parent;
 mod requests;
 mod rewinds;
+mod secrets;
+mod skills;
 mod threads;
 mod turns;
 mod workspace;
 
 use berth_api::v1::event::Kind;
-use berth_api::v1::{Agent, Event, HookPoint, RewindScope, SessionState};
-use berth_machine::{State, Time, Work, text_of};
+use berth_api::v1::{Event, HookPoint, RewindScope, SessionCreated, SessionState, SideCallPurpose};
+use berth_machine::{Cipher, State, Time, Work, text_of};
 
 use crate::sandboxes::Sandboxes;
 use crate::store::Store;
-use crate::world::SESSION;
+use crate::world::blank_state;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Invariant {
@@ -55,13 +59,25 @@ pub enum Invariant {
     SpeakersTakeTurns,
     ChildrenStartOnce,
     ChildrenEndOnce,
+    ParentIsTold,
+    /// A fork has the conversation and the files of its turn, and no work of its source's.
+    ForksAreExact,
     MemoryIsUsedOnce,
+    SkillsAreDelivered,
+    SkillsAreLearnedOnce,
+    SecretsStayMasked,
+    CallsRunAsWritten,
+    /// A panic stops the running turn, and rejects the command that caused it and no other.
+    PanicsAreContained,
+    /// A driver that is stopping starts no step, and gives up no work that is worth finishing.
+    ShutdownIsGraceful,
     SessionSettles,
     NothingPanics,
 }
 
 pub struct Audit {
     findings: Findings,
+    created: SessionCreated,
     /// The fold of the log as it is stored.
     fold: State,
     input: input::Input,
@@ -74,6 +90,9 @@ pub struct Audit {
     deliveries: deliveries::Deliveries,
     memory: memory::Memory,
     rewinds: rewinds::Rewinds,
+    parent: parent::Parent,
+    skills: skills::Skills,
+    progress: driver::Progress,
     threads: threads::Threads,
     turn: turns::Turn,
 }
@@ -91,22 +110,28 @@ impl Findings {
 }
 
 impl Audit {
-    pub fn new(agent: Agent, fold: State) -> Self {
+    /// The log's first event, which holds `created`, is given to it like any other.
+    pub fn new(created: SessionCreated) -> Self {
+        let shared_sandbox = created.parent.as_ref().and_then(|parent| parent.sandbox.as_ref());
         Self {
             findings: Findings::default(),
             input: input::Input::default(),
-            calls: calls::Calls::default(),
-            gate: gate::Gate::new(agent),
+            calls: calls::Calls::new(shared_sandbox),
+            gate: gate::Gate::new(created.agent.clone().unwrap_or_default()),
             requests: requests::Requests::default(),
-            workspace: workspace::Workspace::default(),
+            workspace: workspace::Workspace::new(shared_sandbox.is_some()),
             compaction: compaction::Compaction::default(),
             context: context::Context::default(),
             deliveries: deliveries::Deliveries::default(),
             memory: memory::Memory::default(),
             rewinds: rewinds::Rewinds::new(),
+            skills: skills::Skills::default(),
+            progress: driver::Progress::default(),
             threads: threads::Threads::default(),
             turn: turns::Turn::default(),
-            fold,
+            parent: parent::Parent::default(),
+            fold: blank_state(),
+            created,
         }
     }
 
@@ -118,7 +143,7 @@ impl Audit {
         self.findings.require(invariant, holds, detail);
     }
 
-    pub fn committed(&mut self, events: &[Event], live: &State, sandboxes: &mut Sandboxes) {
+    pub fn committed(&mut self, events: &[Event], sandboxes: &mut Sandboxes) {
         let is_next = events.first().is_none_or(|event| event.sequence == self.fold.head() + 1);
         self.require(Invariant::StateIsTheFold, is_next, || "the log has a gap or a repeat".into());
         for (index, event) in events.iter().enumerate() {
@@ -131,6 +156,24 @@ impl Audit {
             }
             self.logged(event, sandboxes);
         }
+    }
+
+    /// Starts again with the log of a fork, whose last event is `SessionForked`.
+    pub fn forked(&mut self, log: &[Event], sandboxes: &mut Sandboxes) {
+        let (forked, copied) = log.split_last().expect("a fork has events");
+        let source = std::mem::replace(self, Self::new(self.created.clone()));
+        // The copied events have been checked. What was known beside the log is not replayed with
+        // them, so any finding here is false.
+        self.committed(copied, sandboxes);
+        self.findings = Findings::default();
+        self.input = input::Input::default();
+        self.compaction = compaction::Compaction::default();
+        self.committed(std::slice::from_ref(forked), sandboxes);
+        source.rewinds.check_fork(forked, &self.fold, &mut self.findings);
+    }
+
+    /// `live` is the state of the driver that has just committed.
+    pub fn compare_state(&mut self, live: &State) {
         self.require(Invariant::StateIsTheFold, self.fold == *live, || {
             format!("a driver at event {} holds another state than the log gives", live.head())
         });
@@ -151,6 +194,15 @@ impl Audit {
         self.requests.logged(kind);
         self.workspace.logged(kind, sequence, findings);
         self.compaction.logged(kind, sequence, findings);
+        if self.deliveries.starts_execution(kind) {
+            self.skills.execution_started(findings);
+        }
+        self.skills.logged(kind, sequence, &self.gate.agent, findings);
+        self.progress.logged(kind);
+        if self.created.parent.is_some() {
+            self.parent.logged(kind, findings);
+        }
+        secrets::logged(event, findings);
         self.deliveries.logged(kind, sequence, findings);
         self.rewinds.logged(event, &self.fold, findings);
         self.turn.logged(kind, sequence, findings);
@@ -164,11 +216,16 @@ impl Audit {
         }
         // A client's tool runs once the client can see the call, and a child once it is promised.
         let (call_id, tool, arguments_json) = match kind {
-            Kind::ToolCallDeferred(call) => (&call.call_id, &*call.name, &call.arguments_json),
-            Kind::ThreadStarted(child) => (&child.call_id, "spawn_agent", &child.arguments_json),
+            Kind::ToolCallDeferred(call) => {
+                let exact = crate::secrets::KEY.open(&call.sealed_arguments);
+                (&call.call_id, &*call.name, exact.unwrap_or_else(|| call.arguments_json.clone()))
+            }
+            Kind::ThreadStarted(started) => {
+                (&started.call_id, "spawn_agent", started.arguments_json.clone())
+            }
             _ => return,
         };
-        self.ran(call_id, tool, &crate::jobs::label(arguments_json).unwrap_or_default());
+        self.ran(call_id, tool, &crate::jobs::label(&arguments_json).unwrap_or_default());
     }
 
     /// The owner has committed all that it could decide at `now`. Something must wake it if there
@@ -189,9 +246,12 @@ impl Audit {
         match work {
             Work::CallModel => {
                 let prompt = state.prompt();
+                self.skills.prompted(&prompt, &mut self.findings);
                 self.context.sent(&prompt, &mut self.findings);
                 self.requests.sent(prompt, &mut self.findings);
             }
+            // A summary that is applied just after a turn can leave none of the turn to learn from.
+            Work::AskAside(SideCallPurpose::Skill) => {}
             Work::AskAside(purpose) => {
                 let prompt = state.side_prompt(*purpose);
                 self.asked_aside(&text_of(&prompt.messages[0].content));
@@ -199,7 +259,10 @@ impl Audit {
             Work::Decide { request, .. } if request.point() == HookPoint::Summary => {
                 self.asked_aside(&request.text)
             }
-            Work::Deliver { files, .. } => self.deliveries.sent(files, &mut self.findings),
+            Work::Deliver { files, .. } => {
+                self.deliveries.sent(files, &mut self.findings);
+                self.skills.delivering(files, &mut self.findings);
+            }
             Work::Decide { request, .. } => self.gate.consulted(request, &mut self.findings),
             _ => {}
         }
@@ -215,11 +278,13 @@ impl Audit {
     /// A call has begun to act on the world. Returns whether it needed a person's consent.
     pub fn ran(&mut self, call_id: &str, tool: &str, label: &str) -> bool {
         self.calls.ran(tool, label, &mut self.findings);
-        self.gate.passed(call_id, tool, label, &mut self.findings)
+        secrets::ran(tool, label, &mut self.findings);
+        // People are asked about the masked arguments.
+        self.gate.passed(call_id, tool, &crate::secrets::mask(label), &mut self.findings)
     }
 
     pub fn settled(&mut self, store: &Store) {
-        let mut fresh = State::new(SESSION);
+        let mut fresh = blank_state();
         store.log.iter().for_each(|event| fresh.apply(event));
         self.require(Invariant::StateIsTheFold, fresh == self.fold, || {
             "folding the log again gives another state".into()
@@ -230,6 +295,8 @@ impl Audit {
             format!("it is left {state:?} with no driver")
         });
         self.compaction.settled(&mut self.findings);
+        self.skills.settled(&mut self.findings);
+        self.parent.settled(&mut self.findings);
         self.input.settled(store.inbox.len(), &mut self.findings);
     }
 }

@@ -8,7 +8,7 @@ use berth_api::v1::{Event, Goal, Message, RewindScope, SessionRewound, TaskFrame
 use berth_machine::{Conversation, State, for_clients};
 
 use super::Findings;
-use super::Invariant::RewindsAreExact;
+use super::Invariant::{ForksAreExact, RewindsAreExact};
 use crate::jobs;
 
 pub struct Rewinds {
@@ -84,9 +84,36 @@ impl Rewinds {
                 self.has_sandbox = false;
                 self.start_afresh();
             }
+            Some(Kind::SessionForked(forked)) => {
+                self.has_sandbox = false;
+                self.snapshot_id = forked.checkpoint.clone().unwrap_or_default().snapshot_id;
+                self.stands_for(self.writes);
+                self.start_afresh();
+            }
             Some(Kind::SessionRewound(rewound)) => self.rewound(rewound, fold, findings),
             _ => {}
         }
+    }
+
+    /// Compares a new fork with what these records, which are its source's, have for its turn.
+    pub fn check_fork(&self, event: &Event, fork: &State, findings: &mut Findings) {
+        let Some(Kind::SessionForked(forked)) = &event.kind else { panic!("{event:?} is no fork") };
+        let end = &self.ends[&forked.turn];
+        let is_exact = fork.prompt().messages == end.for_the_model
+            && fork.goal() == end.goal.as_ref()
+            && *fork.task_frame() == end.task;
+        findings.require(ForksAreExact, is_exact, || format!("the fork is not at {end:?}"));
+
+        let snapshot_id = forked.checkpoint.clone().unwrap_or_default().snapshot_id;
+        let has_files = self.snapshots[&snapshot_id].contains(&self.writes_by_turn[&forked.turn]);
+        findings.require(ForksAreExact, has_files, || {
+            format!("{snapshot_id:?} does not hold the files of turn {}", forked.turn)
+        });
+
+        let is_idle = !fork.is_busy() && fork.pending().is_empty();
+        findings.require(ForksAreExact, is_idle && fork.summary().sandbox.is_none(), || {
+            format!("the fork has its source's sandbox, or its work: {:?}", fork.pending())
+        });
     }
 
     fn rewound(&mut self, rewound: &SessionRewound, fold: &State, findings: &mut Findings) {

@@ -15,6 +15,8 @@ const RESET: &str = "sandbox was reset";
 
 #[derive(Default)]
 pub struct Workspace {
+    /// Whether the sandbox is the parent session's, which then saves its files.
+    is_shared: bool,
     /// The calls in flight that can write files.
     writers: BTreeSet<String>,
     /// The sequences of the latest write, the turn's latest, and the starts of checkpoints.
@@ -37,9 +39,20 @@ pub struct Workspace {
 }
 
 impl Workspace {
+    pub fn new(is_shared: bool) -> Self {
+        Self { is_shared, ..Self::default() }
+    }
+
     pub fn logged(&mut self, kind: &Kind, sequence: i64, findings: &mut Findings) {
-        self.check_files(kind, sequence, findings);
-        self.check_only_copy(kind, findings);
+        // A fork has no sandbox, but its model remembers that of the source.
+        if let Kind::SessionForked(_) = kind {
+            let known_boot = self.known_boot.take();
+            *self = Self { known_boot, is_reset_untold: self.is_reset_untold, ..Self::default() };
+        }
+        if !self.is_shared {
+            self.check_files(kind, sequence, findings);
+            self.check_only_copy(kind, findings);
+        }
         self.check_resets(kind, findings);
     }
 
