@@ -96,18 +96,19 @@ async fn drive(
             return Ok(());
         }
 
-        for action in driver.task_actions() {
+        let now = clock::now();
+        for action in driver.task_actions(now) {
             tasks.apply(action, |assignment| {
                 runtime.perform(&lease, driver.state(), assignment, observer.span())
             });
         }
 
-        let alarm = driver.alarm().map(|time| time.since(clock::now()));
+        let alarm = driver.alarm().map(|time| time.since(now));
         tokio::select! {
             biased;
             ended = tasks.next() => match ended {
                 Ended::Returned(id, result) => driver.task_ended(id, result, clock::now()),
-                Ended::Panicked => driver.task_panicked(clock::now()),
+                Ended::Panicked(id) => driver.task_panicked(id, clock::now()),
             },
             () = async {}, if driver.should_read_inbox() => {}
             _ = seat.doorbell.changed() => driver.inbox_changed(),

@@ -29,7 +29,7 @@ pub struct Assignment {
 #[expect(clippy::large_enum_variant, reason = "boxing would add an allocation to every step")]
 pub enum Ended {
     Returned(EffectId, Outcome),
-    Panicked,
+    Panicked(EffectId),
 }
 
 impl Tasks {
@@ -66,7 +66,14 @@ impl Tasks {
         while let Some(joined) = self.running.join_next().await {
             match joined {
                 Ok((id, result)) => return Ended::Returned(id, result),
-                Err(error) if error.is_panic() => return Ended::Panicked,
+                Err(error) if error.is_panic() => {
+                    // A task that was aborted is no longer listed, and its effect is settled.
+                    let mut found =
+                        self.handles.extract_if(.., |_, (task, _)| task.id() == error.id());
+                    if let Some((id, _)) = found.next() {
+                        return Ended::Panicked(id);
+                    }
+                }
                 Err(_aborted) => {}
             }
         }
@@ -97,7 +104,7 @@ mod tests {
     async fn a_panic_in_a_task_is_reported() {
         let mut tasks = Tasks::default();
         tasks.apply(start(ID, false), |_| async { panic!("on purpose") });
-        assert_eq!(tasks.next().await, Ended::Panicked);
+        assert_eq!(tasks.next().await, Ended::Panicked(ID));
     }
 
     #[tokio::test]

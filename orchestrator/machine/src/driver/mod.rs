@@ -10,7 +10,7 @@
 //!
 //! Guarantees:
 //!
-//! - No task starts before the event that calls for it is committed, and each starts once per lease.
+//! - No task starts before the event that calls for it is committed, and an effect has one task at most.
 //! - A command is marked as taken in the same commit as its events.
 //! - After [`Driver::stop`], no command is taken and no step starts. The lease is handed over as
 //!   soon as the next replica would lose nothing by taking the session.
@@ -147,14 +147,17 @@ impl Driver {
     }
 
     /// What makes the shell's tasks match the pending effects. Call it only after a commit.
-    pub fn task_actions(&mut self) -> Vec<TaskAction> {
+    pub fn task_actions(&mut self, now: Time) -> Vec<TaskAction> {
         debug_assert!(self.events.is_empty(), "tasks must not start before their events commit");
-        self.tasks.reconcile(self.state.pending())
+        self.tasks.reconcile(self.state.pending(), now)
     }
 
     /// When to decide again if nothing else has happened by then.
     pub fn alarm(&self) -> Option<Time> {
-        if self.is_stopping { None } else { self.state.wake_at() }
+        if self.is_stopping {
+            return None;
+        }
+        self.state.wake_at().into_iter().chain(self.tasks.next_restart()).min()
     }
 
     /// A result that arrives after its effect was settled in some other way is ignored.
@@ -162,9 +165,12 @@ impl Driver {
         self.admit(Input::Outcome(id, result), now);
     }
 
-    /// Aborts the running turn. The driver's own state is intact, so it carries on.
-    pub fn task_panicked(&mut self, now: Time) {
-        self.admit(Input::Panicked, now);
+    /// Aborts the running turn, which settles most effects. One that is still pending, such as a
+    /// message to another session, gets a new task after a delay, and aborts no further turn.
+    pub fn task_panicked(&mut self, id: EffectId, now: Time) {
+        if self.tasks.panicked(id, now) {
+            self.admit(Input::Panicked, now);
+        }
     }
 
     /// A command may have been added to the inbox.

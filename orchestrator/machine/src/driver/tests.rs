@@ -51,7 +51,7 @@ impl Shell {
 
     /// The one task that the driver starts next.
     fn started(&mut self) -> Task {
-        match self.driver.task_actions().pop() {
+        match self.driver.task_actions(NOW).pop() {
             Some(TaskAction::Start(task)) => task,
             other => panic!("expected a task to start, not {other:?}"),
         }
@@ -110,11 +110,11 @@ fn rejections(batch: &Batch) -> Vec<(i64, Option<Rejection>)> {
 fn a_task_starts_once_and_is_dropped_when_its_effect_is_settled() {
     let (mut shell, id) = Shell::calling_model();
     shell.commit();
-    assert_eq!(shell.driver.task_actions(), []);
+    assert_eq!(shell.driver.task_actions(NOW), []);
 
     shell.driver.task_ended(id, answer(), NOW);
     assert!(!shell.commit().is_busy);
-    assert_eq!(shell.driver.task_actions(), [TaskAction::Abort(id)]);
+    assert_eq!(shell.driver.task_actions(NOW), [TaskAction::Abort(id)]);
 }
 
 #[test]
@@ -122,9 +122,9 @@ fn a_task_is_cancelled_once() {
     let (mut shell, id) = Shell::calling_model();
     shell.take([(2, interrupt())]);
     shell.commit();
-    assert_eq!(shell.driver.task_actions(), [TaskAction::Cancel(id)]);
+    assert_eq!(shell.driver.task_actions(NOW), [TaskAction::Cancel(id)]);
     shell.commit();
-    assert_eq!(shell.driver.task_actions(), []);
+    assert_eq!(shell.driver.task_actions(NOW), []);
 }
 
 #[test]
@@ -200,9 +200,26 @@ fn a_stopping_driver_finishes_the_model_call_and_hands_over_before_the_next_turn
 #[test]
 fn a_panic_in_a_task_aborts_the_turn() {
     let (mut shell, id) = Shell::calling_model();
-    shell.driver.task_panicked(NOW);
+    shell.driver.task_panicked(id, NOW);
     assert_eq!(shell.commit().summary.last_stop_reason(), StopReason::InternalError);
-    assert_eq!(shell.driver.task_actions(), [TaskAction::Abort(id)]);
+    assert_eq!(shell.driver.task_actions(NOW), []);
+    assert_eq!(shell.driver.alarm(), None);
+}
+
+#[test]
+fn an_effect_that_outlives_its_panicked_task_is_started_again_after_a_delay() {
+    let id = EffectId(1);
+    let pending = || [(id, Work::CallModel.into())].into();
+    let mut tasks = Tasks::new(0);
+    tasks.reconcile(pending(), NOW);
+    assert!(tasks.panicked(id, NOW));
+    assert_eq!(tasks.reconcile(pending(), NOW), []);
+
+    let later = tasks.next_restart().unwrap();
+    let again = Task { id, work: Work::CallModel, is_first: false, is_cancelled: false };
+    assert_eq!(tasks.reconcile(pending(), later), [TaskAction::Start(again)]);
+    assert_eq!(tasks.next_restart(), None);
+    assert!(!tasks.panicked(id, later));
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! The simulator's shell around the real [`Driver`]. It makes the same calls as the server's shell,
 //! but in separate steps, so that the schedule can crash, freeze or panic it between any two.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::ControlFlow;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
@@ -25,6 +25,8 @@ pub struct Shell {
     seen_commands: usize,
     /// The turn that a panic interrupted, which the next commit must stop.
     panicked_turn: Option<i32>,
+    /// The effects whose tasks have panicked. Only the first panic of each stops a turn.
+    panicked_tasks: BTreeSet<EffectId>,
 }
 
 /// What the shell does in its next step.
@@ -68,6 +70,7 @@ impl Shell {
             tasks: BTreeMap::new(),
             seen_commands: 0,
             panicked_turn,
+            panicked_tasks: BTreeSet::new(),
             recovery,
             lease,
         }
@@ -109,8 +112,10 @@ impl Shell {
         let Some((&id, _)) = world.rng.choice(running) else { return };
         world.note("a task panics");
         self.tasks.remove(&id);
-        self.panicked_turn = self.driver.state().running_turn();
-        self.driver.task_panicked(world.now);
+        if self.panicked_tasks.insert(id) {
+            self.panicked_turn = self.driver.state().running_turn();
+        }
+        self.driver.task_panicked(id, world.now);
         self.phase = Phase::Decide;
     }
 
@@ -252,7 +257,7 @@ impl Shell {
     }
 
     fn dispatch(&mut self, world: &mut World) -> Phase {
-        for action in self.driver.task_actions() {
+        for action in self.driver.task_actions(world.now) {
             match action {
                 TaskAction::Start(task)
                     if !task.is_first && world.flaw == Some(Flaw::IgnoresInherited) => {}
@@ -270,6 +275,16 @@ impl Shell {
                 }
                 TaskAction::Abort(id) => drop(self.tasks.remove(&id)),
             }
+        }
+        if !self.panicked_tasks.is_empty()
+            && self.driver.alarm().is_none()
+            && !self.driver.is_stopping()
+        {
+            let mut pending = self.driver.state().pending();
+            pending.retain(|id, _| !self.tasks.contains_key(id));
+            world.audit.require(Invariant::PanicsAreContained, pending.is_empty(), || {
+                format!("after a panic, nothing will start a task for {pending:?}")
+            });
         }
         Phase::Wait
     }
