@@ -58,7 +58,7 @@ impl Bundle {
         description: &str,
         instructions: &str,
     ) -> Result<Self, BundleError> {
-        let (name, description) = (json!(name), json!(description));
+        let (name, description) = (quote(name), quote(description));
         Self::from_text(&format!(
             "---\nname: {name}\ndescription: {description}\n---\n\n{instructions}\n"
         ))
@@ -108,6 +108,11 @@ impl Bundle {
     }
 }
 
+/// A JSON string is a YAML string too, once the two non-characters that YAML forbids are escaped.
+fn quote(text: &str) -> String {
+    json!(text).to_string().replace('\u{fffe}', r"\ufffe").replace('\u{ffff}', r"\uffff")
+}
+
 fn no_manifest(folder: &Folder) -> BundleError {
     let is_similar = |path: &&String| path.to_ascii_lowercase().contains("skill.md");
     let similar = Vec::from_iter(folder.files.keys().filter(is_similar).take(3).cloned());
@@ -132,4 +137,15 @@ fn tar(folder: &Folder) -> io::Result<Vec<u8>> {
         builder.append_data(&mut header, path, &file.data[..])?;
     }
     builder.into_inner()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_description_may_hold_characters_that_yaml_must_escape() {
+        let description = "a \"b\": \u{fffe}\u{ffff}";
+        assert_eq!(Bundle::from_parts("a", description, "").unwrap().description, description);
+    }
 }

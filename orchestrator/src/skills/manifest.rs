@@ -179,8 +179,12 @@ impl Field {
         if !self.plain_lines().first().is_some_and(|line| line.starts_with(['"', '\'', '|', '>'])) {
             return Ok(None);
         }
+        // YAML forbids these control characters, which mis-encoded text often has. They would
+        // become spaces later anyway.
+        let is_forbidden = |c| ('\u{7f}'..='\u{9f}').contains(&c);
+        let lines = Vec::from_iter(self.lines.iter().map(|line| line.replace(is_forbidden, " ")));
         // Layout is never kept, so the lines can be re-indented as YAML requires.
-        let lines = Vec::from_iter(self.lines.iter().map(|line| line.trim_start()));
+        let lines = Vec::from_iter(lines.iter().map(|line| line.trim_start()));
         let source = format!("value: {}\n", lines.join("\n         "));
         let error = match serde_saphyr::from_str::<BTreeMap<String, String>>(&source) {
             Ok(mut document) => return Ok(document.remove("value")),

@@ -53,6 +53,8 @@ fn a_description_keeps_every_word() {
         (">-\n  One: two\n\n  # three\n  ---\n", "One: two # three ---"),
         ("|\n\tOne\n\t\ttwo", "One two"),
         ("|2\n  One", "One"),
+        ("\"One\u{7f}two\u{80}\"", "One two"),
+        (">\n  \u{99}One\n  two", "One two"),
     ] {
         let others =
             "argument-hint: [a] [b]\nmetadata:\n\tname: other\nallowed-tools:\n- Bash(git:*)";
