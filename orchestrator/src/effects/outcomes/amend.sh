@@ -1,13 +1,13 @@
 #!/bin/sh
-# Runs among the files of an outcome's baseline, and puts uploaded files in their places. Reads a
-# root, the folder that holds the session's present copy of it, and a file with a line for each upload
-# under that root: "NUMBER DIGEST PATH". Prints the numbers of those that it could not take.
+# Runs in a copy of an outcome's baseline, and adds uploaded files to it. Reads three lines: a root,
+# the folder with the session's current copy of that root, and a file that lists each upload under it
+# as "NUMBER DIGEST PATH". Prints the numbers of the uploads that it could not add.
 set -eu
 read -r root
 read -r work
 read -r list
 
-# No mode may stand in the way. The baseline's folders get theirs back in the end.
+# Make every folder accessible. The baseline's folders get their modes back at the end.
 find "$work" -type d ! -perm -700 -exec chmod u+rwx {} \;
 locked=''
 unlock() {
@@ -29,10 +29,10 @@ digest() {
 while IFS= read -r line; do
     number=${line%% *} line=${line#* }
     sent=${line%% *} path=${line#* }
-    # The session's sandbox may have changed the file since. This copy is out of its reach.
+    # The session may have changed the file since the upload. It cannot change this copy.
     found=$(digest "$work/$path")
     [ "${found%% *}" = "$sent" ] || { echo "$number"; continue; }
-    # Each folder on the way must be a real one, or a link could send the path elsewhere.
+    # Every parent must be a real folder, or a symbolic link could redirect the path.
     folder='' rest=$path
     while [ "${rest#*/}" != "$rest" ]; do
         folder=$folder/${rest%%/*} rest=${rest#*/}

@@ -1,10 +1,10 @@
 #!/bin/sh
-# Runs where /workspace is the outcome's baseline, and leaves the agent's files there with the
-# protected paths put back. Reads a marker, the folder of the agent's files, whether to print a diff,
-# and then the protected paths, one a line.
+# Runs where /workspace is the outcome's baseline, and replaces it with the agent's files, except for
+# the protected paths. Reads a marker folder, the folder of the agent's files, whether to print a
+# diff, and then the protected paths, one per line.
 #
-# Prints how many of the baseline's files differ, a line for each of the first of them ("C PATH" if it
-# was changed, "D PATH" if deleted), an empty line, and the diff.
+# Prints how many of the baseline's files differ, a line for each of the first of them ("C PATH" if
+# changed, "D PATH" if deleted), an empty line, and the diff.
 set -eu
 read -r marker
 read -r work
@@ -15,29 +15,29 @@ newline='
 cat > "$marker/protected"
 chmod u+rwx /workspace "$work"
 
-# Lists the folder $1 with the tests that follow it, but for what tools write by themselves and
-# folders that may not be read.
+# Lists the folder $1 with the `find` tests that follow it. Skips files that tools generate, and
+# unreadable folders.
 walk() (
     cd "$1" && shift
     find . \( -name .git -o -name __pycache__ -o -name .pytest_cache -o -type d ! -perm -500 \) \
         -prune -o "$@"
 )
 exists() { [ -e "$1" ] || [ -L "$1" ]; }
-# Whether a path that cannot be found lies in a folder that may not be read.
+# Whether a missing path is inside an unreadable folder.
 is_hidden() {
     above=$1
     until exists "$above"; do above=${above%/*}; done
     [ -d "$above" ] && { [ ! -r "$above" ] || [ ! -x "$above" ]; }
 }
 
-# Prints what can be told with no reading, and lists the files whose content must be compared.
+# Prints the changes that metadata shows, and lists the files whose content must be compared.
 sort_out() {
     while IFS= read -r path; do
         old=/workspace/$path new=$work/$path
         if [ -L "$old" ] && [ -L "$new" ]; then
             [ "$(readlink "$old")" = "$(readlink "$new")" ] || printf 'C %s\n' "$path"
         elif [ -d "$old" ] && [ ! -L "$old" ]; then
-            # Through a link, its files could seem to be the baseline's own.
+            # A symbolic link could make the folder's files look identical to the baseline's.
             [ ! -L "$new" ] || printf 'C %s\n' "$path"
         elif ! exists "$new"; then
             if is_hidden "$new"; then mark=C; else mark=D; fi
@@ -60,7 +60,7 @@ digests "$work" > "$marker/new"
 while IFS= read -r path && read -r old <&3 && read -r new <&4; do
     [ "$old" = "$new" ] || printf 'C %s\n' "$path"
 done < "$marker/both" 3< "$marker/old" 4< "$marker/new" >> "$marker/differ"
-# A name with a line break fits in no list, so each is compared by itself.
+# Names with a line break cannot go in a line-based list, so each is compared separately.
 # shellcheck disable=SC2016
 walk /workspace -path "*$newline*" -type f -exec sh -c '
     if [ ! -f "$1/$2" ]; then mark=D
@@ -68,7 +68,7 @@ walk /workspace -path "*$newline*" -type f -exec sh -c '
     else exit 0; fi
     printf "%s %s" $mark "$2" | tr "\n" "?"; echo' sh "$work" {} \; >> "$marker/differ"
 
-# Installed packages come last, so that they crowd nothing else out.
+# Installed packages come last, so that they do not push other files past the limit.
 sort -k 2 -o "$marker/differ" "$marker/differ"
 wc -l < "$marker/differ"
 {
@@ -78,7 +78,7 @@ wc -l < "$marker/differ"
 head -c 300000 "$marker/ranked"
 printf '\n\n'
 
-# No mode may stand in the way of what follows. Prints "MODE PATH" for each that it has to change.
+# Makes paths accessible for the steps below. Prints "MODE PATH" for each one that it changes.
 unlock() (
     cd "$1"
     find . \( -type d ! -perm -700 -o -type f ! -perm -400 \) \
@@ -87,7 +87,7 @@ unlock() (
 unlock /workspace > "$marker/old-modes"
 unlock "$work" > "$marker/new-modes"
 
-# Every name comes first and each file has a share, so that a large one hides no other.
+# Prints all names first and limits each file's diff, so that a large one cannot hide the others.
 with_gnu_diff() {
     ln -s /workspace "$marker/before"
     ln -s "$work" "$marker/after"
@@ -135,7 +135,7 @@ fi
 find "$work" -name __pycache__ -prune -exec rm -rf {} +
 
 while IFS= read -r path; do
-    # Each folder on the way must be a real one, or a link could send the path elsewhere.
+    # Every parent must be a real folder, or a symbolic link could redirect the path.
     folder=$work rest=$path
     while [ "${rest#*/}" != "$rest" ]; do
         folder=$folder/${rest%%/*} rest=${rest#*/}
@@ -159,13 +159,13 @@ relation() {
     done < "$marker/protected"
     echo "$found"
 }
-# Puts back the modes of the list $1 for the paths with the relation $2. It fails only for what is
-# gone, or is in a folder that may not be entered.
+# Restores the modes in the list $1 for the paths with the relation $2. Errors are ignored: they
+# occur only for a path that is gone or is inside an inaccessible folder.
 relock() {
     while IFS= read -r line; do
         [ "$(relation "${line#* }")" != "$2" ] || chmod "${line%% *}" "/workspace/${line#* }" || :
     done < "$1" 2> /dev/null
 }
-# A folder above a protected path stays open, or the agent could hide that path from the checks.
+# A folder above a protected path stays accessible, or the agent could hide that path from the checks.
 relock "$marker/old-modes" in
 relock "$marker/new-modes" apart

@@ -5,7 +5,7 @@ read -r url
 read -r ref
 read -r GIT_USER
 read -r GIT_TOKEN
-# Even `localhost` is to be reached through the proxy, which decides whether it may be.
+# Send even `localhost` through the proxy, which decides whether it is allowed.
 export GIT_USER GIT_TOKEN GIT_TERMINAL_PROMPT=0 no_proxy='' NO_PROXY=''
 if [ -n "$GIT_TOKEN" ]; then
   # Set in the environment, so that no file of the clone holds it.
@@ -15,14 +15,14 @@ if [ -n "$GIT_TOKEN" ]; then
 fi
 
 cd /workspace
-# What a try before a restart of the sandbox has left.
+# Remove what an earlier attempt left, if the sandbox has restarted.
 find . -mindepth 1 -delete
 git clone --quiet -- "$url" .
 if [ -n "$ref" ] && ! git checkout --quiet "$ref" -- 2>/dev/null; then
   git fetch --quiet origin "$ref"
   git checkout --quiet FETCH_HEAD
 fi
-# What the session's diff is against: for an empty repository, the empty tree.
+# The base of the session's diff. For an empty repository it is the empty tree.
 git update-ref refs/berth/base "$(git rev-parse --quiet --verify HEAD || git mktree </dev/null)"
 git config --global user.name Berth
 git config --global user.email berth@localhost
