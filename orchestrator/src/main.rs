@@ -2,6 +2,7 @@
 
 mod clock;
 mod commands;
+mod edge;
 mod effects;
 mod fleet;
 mod ids;
@@ -15,7 +16,7 @@ use std::process::ExitCode;
 
 use berth_shared::config;
 
-use crate::commands::{backup, doctor, keys, serve, tenants};
+use crate::commands::{DependencyArgs, backup, doctor, keys, serve, tenants};
 
 /// A self-hosted runtime for AI agents
 #[derive(clap::Parser)]
@@ -26,7 +27,7 @@ enum Command {
     /// Run the orchestrator
     Serve(Box<serve::Args>),
     /// Check the database, sandbox services, image and model
-    Doctor(serve::Needs),
+    Doctor(DependencyArgs),
     /// Copy the database to a new file, while the server runs
     Backup(backup::Args),
     /// Create, list and revoke API keys
@@ -45,7 +46,7 @@ async fn main() -> ExitCode {
     let result = match command {
         Command::Client(command) => return berth_cli::run(*command).await,
         Command::Serve(args) => serve::run(*args, &file).await,
-        Command::Doctor(needs) => doctor::run(needs, &file).await,
+        Command::Doctor(args) => doctor::run(args, &file).await,
         Command::Backup(args) => backup::run(args).await,
         Command::Keys(command) => keys::run(command).await,
         Command::Tenants(command) => tenants::run(command).await,
@@ -54,7 +55,11 @@ async fn main() -> ExitCode {
             Ok(())
         }
     };
-    result
-        .inspect_err(|error| eprintln!("error: {error:#}"))
-        .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+    match result {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
 }

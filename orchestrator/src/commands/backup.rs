@@ -1,4 +1,5 @@
-//! `berth backup`: copies the database to one new file, while servers go on using it.
+//! `berth backup`: copies the database to one new file, while servers keep using it. The file is
+//! complete or absent, and never replaces another.
 
 use std::fs::{self, File};
 use std::io::ErrorKind;
@@ -8,7 +9,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, anyhow, bail};
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::DatabaseArgs;
+use super::database::DatabaseArgs;
 use crate::ids;
 use crate::store::backup::Source;
 
@@ -48,24 +49,24 @@ A restore also needs two things that are not in that file:
     Ok(())
 }
 
-/// The file gets its name only once it is whole and on disk.
+/// Writes to a temporary name, and gives the file its own only once it is complete and on disk.
 async fn write(source: &Source, file: &Path) -> anyhow::Result<()> {
-    check_free(file)?;
-    let draft = Draft(file.with_added_extension(format!("{}.partial", ids::mint())));
-    let written = File::options().write(true).create_new(true).mode(0o600).open(&draft.0)?;
-    source.copy_to(&draft.0).await?;
+    check_absent(file)?;
+    let temporary = TemporaryFile(file.with_added_extension(format!("{}.partial", ids::mint())));
+    let written = File::options().write(true).create_new(true).mode(0o600).open(&temporary.0)?;
+    source.copy_to(&temporary.0).await?;
     written.sync_all()?;
     // Unlike a rename, a link never replaces a file. Some file systems have no links.
-    if fs::hard_link(&draft.0, file).is_err() {
-        check_free(file)?;
-        fs::rename(&draft.0, file)?;
+    if fs::hard_link(&temporary.0, file).is_err() {
+        check_absent(file)?;
+        fs::rename(&temporary.0, file)?;
     }
-    drop(draft);
+    drop(temporary);
     File::open(file.parent().unwrap_or(file))?.sync_all()?;
     Ok(())
 }
 
-fn check_free(file: &Path) -> anyhow::Result<()> {
+fn check_absent(file: &Path) -> anyhow::Result<()> {
     match fs::symlink_metadata(file) {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
         Err(error) => Err(error.into()),
@@ -73,9 +74,10 @@ fn check_free(file: &Path) -> anyhow::Result<()> {
     }
 }
 
-struct Draft(PathBuf);
+/// A file that is removed when this is dropped.
+struct TemporaryFile(PathBuf);
 
-impl Drop for Draft {
+impl Drop for TemporaryFile {
     fn drop(&mut self) {
         drop(fs::remove_file(&self.0));
     }

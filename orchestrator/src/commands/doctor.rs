@@ -1,4 +1,4 @@
-//! `berth doctor`: tries everything that `berth serve` depends on, and says how to mend it.
+//! `berth doctor`: tries everything that `berth serve` depends on, and says how to fix what fails.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,15 +16,15 @@ use berth_shared::config::ConfigFile;
 use berth_shared::duration;
 use tonic::Status;
 
-use super::serve::Needs;
+use super::DependencyArgs;
 use crate::fleet::{Client, Fleet};
 
-const TIME_LIMIT: Duration = Duration::from_secs(120);
+const TIMEOUT: Duration = Duration::from_secs(120);
 
-pub async fn run(needs: Needs, file: &ConfigFile) -> Result<()> {
-    let mut healthy = check("database", database(&needs)).await;
-    let fleet = Fleet::new(TIME_LIMIT);
-    healthy &= check("sandbox services", sandbox_services(&needs, &fleet)).await;
+pub async fn run(args: DependencyArgs, file: &ConfigFile) -> Result<()> {
+    let mut healthy = check("database", database(&args)).await;
+    let fleet = Fleet::new(TIMEOUT);
+    healthy &= check("sandbox services", sandbox_services(&args, &fleet)).await;
     for node in fleet
         .up()
         .into_iter()
@@ -34,15 +34,16 @@ pub async fn run(needs: Needs, file: &ConfigFile) -> Result<()> {
         healthy &= check(&format!("image on {instance}"), image(node.client.clone())).await
             && check(&format!("snapshot store of {instance}"), snapshot_store(node.client)).await;
     }
-    healthy &= check("model", model(&needs, file)).await;
+    healthy &= check("model", model(&args, file)).await;
     ensure!(healthy, "some checks failed");
     Ok(())
 }
 
+/// Runs one check, prints its result, and returns whether it passed.
 async fn check(name: &str, check: impl Future<Output = Result<String>>) -> bool {
-    let result = tokio::time::timeout(TIME_LIMIT, check)
+    let result = tokio::time::timeout(TIMEOUT, check)
         .await
-        .unwrap_or_else(|_| Err(anyhow!("no answer in {TIME_LIMIT:?}")));
+        .unwrap_or_else(|_| Err(anyhow!("no answer in {TIMEOUT:?}")));
     match &result {
         Ok(found) => println!("ok    {name}: {found}"),
         Err(error) => println!("FAIL  {name}: {error:#}"),
@@ -50,16 +51,16 @@ async fn check(name: &str, check: impl Future<Output = Result<String>>) -> bool 
     result.is_ok()
 }
 
-async fn database(needs: &Needs) -> Result<String> {
-    let database = needs.database.open().await?;
-    let written = crate::store::Store::new(database.clone()).deployment_id().await;
+async fn database(args: &DependencyArgs) -> Result<String> {
+    let database = args.database.open().await?;
+    let written = crate::store::Store::new(database.clone()).database().deployment_id().await;
     database.close().await?;
     written?;
     Ok(format!("{} can be read and written", database.describe()))
 }
 
-async fn sandbox_services(needs: &Needs, fleet: &Fleet) -> Result<String> {
-    let problems = needs.discovery()?.look(fleet).await;
+async fn sandbox_services(args: &DependencyArgs, fleet: &Fleet) -> Result<String> {
+    let problems = args.discovery()?.look(fleet).await;
     ensure!(
         problems.is_empty(),
         "{}; start `berth-sandbox serve`, or check --sandbox and --sandbox-token",
@@ -85,28 +86,29 @@ async fn sandbox_services(needs: &Needs, fleet: &Fleet) -> Result<String> {
     Ok(described.collect::<Vec<_>>().join(", "))
 }
 
-fn explain(status: Status) -> anyhow::Error {
+fn message_only(status: Status) -> anyhow::Error {
     anyhow!("{}", status.message())
 }
 
 async fn create_sandbox(client: &mut Client) -> Result<Sandbox> {
-    let lifetime = Some(duration::to_proto(TIME_LIMIT));
+    let lifetime = Some(duration::to_proto(TIMEOUT));
     let created = client.create_sandbox(CreateSandboxRequest { lifetime, ..Default::default() });
-    Ok(created.await.map_err(explain)?.into_inner().sandbox.unwrap_or_default())
+    Ok(created.await.map_err(message_only)?.into_inner().sandbox.unwrap_or_default())
 }
 
 async fn snapshot_store(mut client: Client) -> Result<String> {
     let sandbox_id = create_sandbox(&mut client).await?.sandbox_id;
     let save = SnapshotSandboxRequest {
         sandbox_id: sandbox_id.clone(),
-        lifetime: Some(duration::to_proto(TIME_LIMIT)),
+        lifetime: Some(duration::to_proto(TIMEOUT)),
         verify: true,
         ..Default::default()
     };
     let saved = client.snapshot_sandbox(save).await;
-    client.delete_sandbox(DeleteSandboxRequest { sandbox_id }).await.map_err(explain)?;
-    let snapshot_id = saved.map_err(explain)?.into_inner().snapshot.unwrap_or_default().snapshot_id;
-    client.delete_snapshot(DeleteSnapshotRequest { snapshot_id }).await.map_err(explain)?;
+    client.delete_sandbox(DeleteSandboxRequest { sandbox_id }).await.map_err(message_only)?;
+    let snapshot_id =
+        saved.map_err(message_only)?.into_inner().snapshot.unwrap_or_default().snapshot_id;
+    client.delete_snapshot(DeleteSnapshotRequest { snapshot_id }).await.map_err(message_only)?;
     Ok("a snapshot can be saved, read back and deleted".into())
 }
 
@@ -127,8 +129,8 @@ async fn image(mut client: Client) -> Result<String> {
             ..Default::default()
         })
         .await;
-    client.delete_sandbox(DeleteSandboxRequest { sandbox_id }).await.map_err(explain)?;
-    shell.map_err(explain)?;
+    client.delete_sandbox(DeleteSandboxRequest { sandbox_id }).await.map_err(message_only)?;
+    shell.map_err(message_only)?;
     let has_python = python.is_ok_and(|cell| cell.into_inner().error.is_none());
     Ok(format!(
         "{} runs commands{}",
@@ -137,19 +139,23 @@ async fn image(mut client: Client) -> Result<String> {
     ))
 }
 
-async fn model(needs: &Needs, file: &ConfigFile) -> Result<String> {
-    let (providers, settings) = (needs.providers(file)?, needs.model());
-    ensure!(
-        !settings.name.is_empty(),
-        "none is chosen; pass --model PROVIDER/MODEL, or set BERTH_MODEL"
-    );
+async fn model(args: &DependencyArgs, file: &ConfigFile) -> Result<String> {
+    let (providers, model) = args.models(file)?;
+    let Some(name) = model.name else {
+        bail!("none is chosen; pass --model PROVIDER/MODEL, or set BERTH_MODEL");
+    };
     let greeting = Message {
         role: Role::User.into(),
         content: vec![block(Block::Text("Say OK.".into()))],
         ..Default::default()
     };
     let request = Request {
-        settings: ModelSettings { max_output_tokens: Some(16), ..settings },
+        settings: ModelSettings {
+            name: name.to_string(),
+            context_window: model.context_window,
+            max_output_tokens: Some(16),
+            ..Default::default()
+        },
         context: Arc::default(),
         context_sequence: 0,
         messages: vec![Arc::new(greeting)],
@@ -157,5 +163,5 @@ async fn model(needs: &Needs, file: &ConfigFile) -> Result<String> {
         cache_key: String::new(),
     };
     providers.call(&request, |_| {}).await.map_err(|failure| anyhow!(failure.message))?;
-    Ok(format!("{} answers", request.settings.name))
+    Ok(format!("{name} answers"))
 }

@@ -1,11 +1,11 @@
-//! `berth keys`: works on the database itself, so it needs no server and no key.
+//! `berth keys`: creates, lists and revokes API keys. It works directly on the database, so it needs
+//! no running server and no key.
 
 use std::time::{Duration, SystemTime};
 
-use anyhow::{anyhow, ensure};
-use berth_shared::id::ClientId;
+use anyhow::ensure;
 
-use super::DatabaseArgs;
+use super::database::DatabaseArgs;
 use crate::clock;
 use crate::ids::{self, Tenant};
 use crate::store::{Role, Store};
@@ -15,7 +15,7 @@ pub enum Command {
     /// Print a new key. From the first key on, every call needs one
     Create {
         /// Whose sessions, agents and environments it reaches
-        #[arg(long, default_value = ids::DEFAULT, value_parser = tenant)]
+        #[arg(long, default_value = ids::DEFAULT, value_parser = super::tenants::parse_name)]
         tenant: Tenant,
         /// What it may do
         #[arg(long, default_value = "run")]
@@ -47,7 +47,7 @@ pub async fn run(command: Command) -> anyhow::Result<()> {
 async fn apply(command: Command, store: Store) -> anyhow::Result<()> {
     match command {
         Command::Create { tenant, role, note, .. } => {
-            let (id, secret) = store.create_key(&tenant, role, &note, clock::now()).await?;
+            let (id, secret) = store.api_keys().create(&tenant, role, &note, clock::now()).await?;
             eprintln!(
                 "Created the {} key {id} for the tenant {tenant}. It is not shown again.",
                 role.name()
@@ -59,7 +59,7 @@ async fn apply(command: Command, store: Store) -> anyhow::Result<()> {
                 "{:<10}{:<18}{:<7}{:<22}{:<9}NOTE",
                 "ID", "TENANT", "ROLE", "CREATED", "STATE"
             );
-            for key in store.keys().await? {
+            for key in store.api_keys().list().await? {
                 let created = humantime::format_rfc3339_seconds(
                     SystemTime::UNIX_EPOCH
                         + Duration::from_micros(key.create_time.0.unsigned_abs()),
@@ -75,15 +75,9 @@ async fn apply(command: Command, store: Store) -> anyhow::Result<()> {
             }
         }
         Command::Revoke { id, .. } => {
-            let revoked = store.revoke_key(&id, clock::now()).await?;
+            let revoked = store.api_keys().revoke(&id, clock::now()).await?;
             ensure!(revoked, "no key has that id; `berth keys list` shows them");
         }
     }
     Ok(())
-}
-
-pub(super) fn tenant(name: &str) -> anyhow::Result<Tenant> {
-    ClientId::parse("tenant", name)
-        .map(|id| id.as_str().into())
-        .map_err(|status| anyhow!("{}", status.message()))
 }

@@ -1,6 +1,9 @@
-//! `berth tenants`: quotas and rate limits, which running servers pick up at once.
+//! `berth tenants`: sets and lists quotas and rate limits. Running servers apply a change at once.
 
-use super::DatabaseArgs;
+use anyhow::anyhow;
+use berth_shared::id::ClientId;
+
+use super::database::DatabaseArgs;
 use crate::ids::Tenant;
 use crate::store::{Quota, Store};
 
@@ -8,7 +11,7 @@ use crate::store::{Quota, Store};
 pub enum Command {
     /// Change a tenant's limits; 0 lifts one, and those not given stay
     Set {
-        #[arg(value_name = "TENANT", value_parser = super::keys::tenant)]
+        #[arg(value_name = "TENANT", value_parser = parse_name)]
         name: Tenant,
         /// Stored sessions
         #[arg(long, value_name = "N")]
@@ -36,6 +39,7 @@ async fn apply(command: Command, store: Store) -> anyhow::Result<()> {
         Command::Set { name, max_sessions, max_running_sessions, requests_per_second, .. } => {
             let old = store
                 .tenants()
+                .list()
                 .await?
                 .into_iter()
                 .find(|(tenant, _)| *tenant == name)
@@ -48,12 +52,12 @@ async fn apply(command: Command, store: Store) -> anyhow::Result<()> {
                 requests_per_second: requests_per_second
                     .map_or(old.requests_per_second, Into::into),
             };
-            store.set_quota(&name, quota).await?;
+            store.tenants().set_quota(&name, quota).await?;
         }
         Command::List(_) => {
             let shown = |limit: i64| if limit == 0 { "-".into() } else { limit.to_string() };
             println!("{:<24}{:<10}{:<10}REQUESTS/S", "TENANT", "SESSIONS", "RUNNING");
-            for (name, quota) in store.tenants().await? {
+            for (name, quota) in store.tenants().list().await? {
                 let [sessions, running, rate] =
                     [quota.max_sessions, quota.max_running_sessions, quota.requests_per_second]
                         .map(shown);
@@ -62,4 +66,10 @@ async fn apply(command: Command, store: Store) -> anyhow::Result<()> {
         }
     }
     Ok(())
+}
+
+pub(super) fn parse_name(name: &str) -> anyhow::Result<Tenant> {
+    ClientId::parse("tenant", name)
+        .map(|id| id.as_str().into())
+        .map_err(|status| anyhow!("{}", status.message()))
 }

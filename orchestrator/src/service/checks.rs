@@ -1,66 +1,134 @@
-//! Limits and checks on the fields that several requests share.
+//! Limits and checks for the kinds of field that several requests have. Each check takes the path of
+//! the field, which its error names.
 
-use std::collections::BTreeMap;
-use std::fmt::Display;
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::{self, Display};
 use std::ops::RangeInclusive;
+use std::time::Duration;
 
 use berth_api::v1::ModelSettings;
 use berth_provider::Providers;
-use berth_shared::status::invalid;
+use berth_shared::id::ClientId;
+use tonic_types::StatusExt;
 
-use super::Result;
+use super::error::{Invalid, invalid};
 
 pub const MAX_TEXT_BYTES: usize = 1 << 20;
-/// For text that is told again after every summary.
+/// For text that is sent to the model again after every summary.
 pub const MAX_NOTE_BYTES: usize = 64 << 10;
 pub const MAX_IDENTITY_BYTES: usize = 256;
 const MAX_LABELS: usize = 64;
 const MAX_LABEL_BYTES: usize = 256;
 const MAX_MODEL_SETTINGS_BYTES: usize = 64 << 10;
 
-pub fn message_text(field: &str, text: &str) -> Result<()> {
+pub type Checked<T = ()> = Result<T, Invalid>;
+
+/// Converts the result of a check in `berth_shared`. The sandbox service uses those too, so they
+/// report a bad field as a gRPC status.
+pub fn shared<T>(checked: Result<T, tonic::Status>) -> Checked<T> {
+    checked.map_err(|status| {
+        match status.get_details_bad_request().and_then(|mut bad| bad.field_violations.pop()) {
+            Some(violation) => invalid(violation.field, violation.description),
+            None => invalid("request", status.message()),
+        }
+    })
+}
+
+pub fn id(field: &str, value: &str) -> Checked<ClientId> {
+    shared(ClientId::parse(field, value))
+}
+
+/// `None` if the field is empty.
+pub fn optional_id(field: &str, value: &str) -> Checked<Option<ClientId>> {
+    shared(ClientId::optional(field, value))
+}
+
+/// One version of an agent, environment, pack or skill. Version 0 means the latest.
+pub struct VersionedId<'a> {
+    pub id: &'a str,
+    pub version: i32,
+}
+
+impl<'a> VersionedId<'a> {
+    pub fn parse(field: &str, value: &'a str, version: i32) -> Checked<Self> {
+        id(field, value)?;
+        not_negative("version", version)?;
+        Ok(Self { id: value, version })
+    }
+
+    pub fn latest(id: &'a str) -> Self {
+        Self { id, version: 0 }
+    }
+}
+
+impl Display for VersionedId<'_> {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        match self.version {
+            0 => formatter.write_str(self.id),
+            version => write!(formatter, "{} (version {version})", self.id),
+        }
+    }
+}
+
+/// Text that tells the agent what to do.
+pub fn message_text(field: &str, text: &str) -> Checked {
     if text.trim().is_empty() {
-        return Err(invalid(field, "is empty or blank; say what the agent is to do"));
+        return Err(blank_message(field));
     }
     size(field, text.len(), MAX_TEXT_BYTES)
 }
 
-pub fn size(field: &str, bytes: usize, max: usize) -> Result<()> {
+pub fn blank_message(field: &str) -> Invalid {
+    invalid(field, "is empty or blank; say what the agent is to do")
+}
+
+pub fn size(field: &str, bytes: usize, max: usize) -> Checked {
     if bytes > max {
-        Err(invalid(field, format!("has {bytes} bytes, and the limit is {max}")))
-    } else {
-        Ok(())
+        return Err(invalid(field, format!("has {bytes} bytes, and the limit is {max}")));
     }
+    Ok(())
+}
+
+pub fn count(field: &str, entries: usize, max: usize) -> Checked {
+    if entries > max {
+        return Err(invalid(field, format!("has {entries} entries, and the limit is {max}")));
+    }
+    Ok(())
 }
 
 /// Text that is shown on one line.
-pub fn line(field: &str, text: &str, max_bytes: usize) -> Result<()> {
+pub fn line(field: &str, text: &str, max_bytes: usize) -> Checked {
     if text.chars().any(char::is_control) {
         return Err(invalid(field, "has a line break or another control character"));
     }
     size(field, text.len(), max_bytes)
 }
 
+/// An unset value passes.
 pub fn within<T: PartialOrd + Display>(
     field: &str,
     value: Option<T>,
     range: RangeInclusive<T>,
-) -> Result<()> {
-    match value.filter(|value| !range.contains(value)) {
-        Some(value) => {
+) -> Checked {
+    match value {
+        Some(value) if !range.contains(&value) => {
             Err(invalid(field, format!("is {value}; use {} to {}", range.start(), range.end())))
         }
-        None => Ok(()),
+        _ => Ok(()),
     }
 }
 
-pub fn labels(labels: &BTreeMap<String, String>) -> Result<()> {
-    if labels.len() > MAX_LABELS {
-        return Err(invalid(
-            "labels",
-            format!("has {} entries, and the limit is {MAX_LABELS}", labels.len()),
-        ));
-    }
+pub fn not_negative(field: &str, value: i32) -> Checked {
+    within(field, Some(value), 0..=i32::MAX)
+}
+
+/// An unset or zero duration passes, and means the default.
+pub fn duration(field: &str, value: Option<prost_types::Duration>, max: Duration) -> Checked {
+    shared(berth_shared::duration::positive(field, value, max)).map(drop)
+}
+
+pub fn labels(labels: &BTreeMap<String, String>) -> Checked {
+    count("labels", labels.len(), MAX_LABELS)?;
     for (name, value) in labels {
         if name.trim().is_empty() {
             return Err(invalid("labels", "has a blank name"));
@@ -71,7 +139,7 @@ pub fn labels(labels: &BTreeMap<String, String>) -> Result<()> {
     Ok(())
 }
 
-pub fn model(providers: &Providers, field: &str, settings: Option<&ModelSettings>) -> Result<()> {
+pub fn model(providers: &Providers, field: &str, settings: Option<&ModelSettings>) -> Checked {
     let Some(settings) = settings else { return Ok(()) };
     size(field, prost::Message::encoded_len(settings), MAX_MODEL_SETTINGS_BYTES)?;
     if let Some(prices) = settings.prices {
@@ -86,30 +154,52 @@ pub fn model(providers: &Providers, field: &str, settings: Option<&ModelSettings
         .map_err(|fault| invalid(format!("{field}.{}", fault.field), fault.problem))
 }
 
-/// Protobuf lets any number through as an enum.
-pub fn known<E: TryFrom<i32>>(field: &str, value: i32) -> Result<E> {
+/// Parses an enum field, for which protobuf accepts any number.
+pub fn known<E: TryFrom<i32>>(field: &str, value: i32) -> Checked<E> {
     E::try_from(value).map_err(|_| invalid(field, format!("{value} is not one of its values")))
 }
 
-/// Checks a list's length, then each item under its own field name.
+/// Checks a list's length, and then each item under its own path.
 pub fn each<T>(
     field: &str,
     items: &[T],
     max: usize,
-    check: impl Fn(&str, &T) -> Result<()>,
-) -> Result<()> {
-    if items.len() > max {
-        return Err(invalid(field, format!("has {} entries, and the limit is {max}", items.len())));
-    }
+    check: impl Fn(&str, &T) -> Checked,
+) -> Checked {
+    count(field, items.len(), max)?;
     items.iter().enumerate().try_for_each(|(index, item)| check(&format!("{field}[{index}]"), item))
 }
 
-pub fn http_url(field: &str, text: &str) -> Result<()> {
+/// Checks that no two items of a list have the same name.
+pub fn unique_names<'a>(field: &str, names: impl Iterator<Item = &'a String>) -> Checked {
+    let mut seen = BTreeSet::new();
+    match names.enumerate().find(|(_, name)| !seen.insert(*name)) {
+        Some((index, name)) => {
+            Err(invalid(format!("{field}[{index}].name"), format!("{name:?} is listed twice")))
+        }
+        None => Ok(()),
+    }
+}
+
+pub fn http_url(field: &str, text: &str) -> Checked {
     match url::Url::parse(text) {
         Ok(url) if url.password().is_some() => {
             Err(invalid(field, "has a password in it; keep that in a vault"))
         }
         Ok(url) if ["http", "https"].contains(&url.scheme()) => Ok(()),
         _ => Err(invalid(field, format!("is {text:?}; write http://HOST or https://HOST"))),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_shared_check_keeps_its_field_and_message() {
+        let status = ClientId::parse("session_id", "a/b").unwrap_err();
+        let fault = id("session_id", "a/b").unwrap_err();
+        assert_eq!(fault.field, "session_id");
+        assert_eq!(fault.to_string(), status.message());
     }
 }

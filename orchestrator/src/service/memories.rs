@@ -1,160 +1,152 @@
-//! Memories and profiles as resources, and the check of an agent's memory settings.
+//! Operations on memories and profiles, and the check of an agent's memory settings.
 
-use berth_api::v1::memory_service_server::{MemoryService, MemoryServiceServer};
 use berth_api::v1::*;
-use berth_shared::id::ClientId;
-use berth_shared::server::Server;
-use berth_shared::status::{invalid, with_reason};
-use berth_shared::{MAX_MESSAGE_BYTES, page};
-use tonic::Code;
 
-use super::routes::service;
-use super::{Api, Result, checks, errors, paginate, repeats};
-use crate::service::access::Caller;
+use super::checks::{self, Checked};
+use super::error::invalid;
+use super::idempotency::RequestId;
+use super::page::Page;
+use super::{Caller, Error, Resource, Result, Role, Service};
+use crate::clock;
+use crate::ids::{self, Tenant};
 use crate::store::memories::{MAX_TEXT_BYTES, Query, Scope};
-use crate::{clock, ids};
 
 const MAX_PROFILE_BYTES: usize = 8 << 10;
 const MAX_RECALL: i32 = 50;
-/// How many of the best matches a search's pages hold between them.
+/// How many of the best matches a search returns, over all its pages.
 const MAX_MATCHES: usize = 1_000;
 
-service!(MemoryService {
-    fn create_memory(CreateMemoryRequest) -> CreateMemoryResponse = create;
-    fn list_memories(ListMemoriesRequest) -> ListMemoriesResponse = list;
-    fn update_memory(UpdateMemoryRequest) -> UpdateMemoryResponse = update;
-    fn delete_memory(DeleteMemoryRequest) -> DeleteMemoryResponse = delete;
-    fn set_profile(SetProfileRequest) -> SetProfileResponse = set_profile;
-    fn get_profile(GetProfileRequest) -> GetProfileResponse = get_profile;
-    fn delete_profile(DeleteProfileRequest) -> DeleteProfileResponse = delete_profile;
-});
-
-pub fn add_to(api: Api, server: Server) -> Server {
-    server.add(MemoryServiceServer::new(api).max_decoding_message_size(MAX_MESSAGE_BYTES))
-}
-
-pub fn check_settings(settings: Option<&MemorySettings>) -> Result<()> {
-    let Some(settings) = settings else { return Ok(()) };
-    ClientId::optional("agent.memory.store_id", &settings.store_id)?;
-    checks::within("agent.memory.recall_limit", settings.recall_limit, 0..=MAX_RECALL)?;
-    checks::known::<SavePolicy>("agent.memory.save", settings.save).map(drop)
-}
-
-async fn create(
-    api: &Api,
+pub async fn create(
+    service: &Service,
     caller: Caller,
     request: CreateMemoryRequest,
 ) -> Result<CreateMemoryResponse> {
-    let scope = scope(&caller, &request.store_id, &request.identity)?;
-    let text = clean("text", &request.text, MAX_TEXT_BYTES)?;
-    let id = match ClientId::optional("request_id", &request.request_id)? {
-        Some(request_id) => scope.memory_id(["request", &request_id]),
+    let tenant = caller.authorize(Role::Admin).await?;
+    let scope = parse_scope(&tenant, &request.store_id, &request.identity)?;
+    let text = parse_text("text", &request.text, MAX_TEXT_BYTES)?;
+    let id = match RequestId::parse(&request.request_id)?.given() {
+        Some(request_id) => scope.memory_id(["request", request_id]),
         None => ids::mint(),
     };
-    let memory = api.store().add_memory(&scope, &id, &text, "", clock::now()).await?;
-    let memory = memory.ok_or_else(|| {
-        let message = "request_id: the memory that this request made has been deleted; use a new id to save it again";
-        with_reason(Code::NotFound, "MEMORY_NOT_FOUND", message)
-    })?;
-    repeats::check_memory(&memory, &text)?;
+    let memory = service.store.memories().add(&scope, &id, &text, "", clock::now()).await?;
+    let memory = memory.ok_or(Error::MemoryDeleted)?;
+    // A retry must have the same text, but once the memory is updated there is nothing to compare.
+    if memory.update_time == memory.create_time && memory.text != text {
+        return Err(Error::RequestIdReused { part: "text" });
+    }
     Ok(CreateMemoryResponse { memory: Some(memory) })
 }
 
-async fn list(
-    api: &Api,
+pub async fn list(
+    service: &Service,
     caller: Caller,
     request: ListMemoriesRequest,
 ) -> Result<ListMemoriesResponse> {
-    let scope = scope(&caller, &request.store_id, &request.identity)?;
-    let size = page::size(request.page_size)?;
+    let tenant = caller.authorize(Role::Read).await?;
+    let scope = parse_scope(&tenant, &request.store_id, &request.identity)?;
+    let stored = service.store.memories();
     let (memories, next_page_token) = if request.query.trim().is_empty() {
-        let before = page::cursor(&request.page_token)?.unwrap_or(i64::MAX);
-        paginate(api.store().recent_memories(&scope, before, size + 1).await?, size)
+        let page = Page::parse(request.page_size, &request.page_token)?;
+        page.fill(stored.recent(&scope, page.after.unwrap_or(i64::MAX), page.fetch_count()).await?)
     } else {
-        let (seen, query) =
-            (page::cursor(&request.page_token)?.unwrap_or(0), Query::new(&request.query));
-        // Every page is cut from the same search, since a shorter one may rank differently.
-        let matches = api.store().search_memories(&scope, &query, MAX_MATCHES).await?;
-        paginate((1..=MAX_MATCHES).zip(matches).skip(seen), size)
+        let page = Page::parse(request.page_size, &request.page_token)?;
+        // Every page comes from the same search, since one with a lower limit may rank differently.
+        let matches = stored.search(&scope, &Query::new(&request.query), MAX_MATCHES).await?;
+        page.fill((1..=MAX_MATCHES).zip(matches).skip(page.after.unwrap_or(0)))
     };
     Ok(ListMemoriesResponse { memories, next_page_token })
 }
 
-async fn update(
-    api: &Api,
+pub async fn update(
+    service: &Service,
     caller: Caller,
     request: UpdateMemoryRequest,
 ) -> Result<UpdateMemoryResponse> {
-    let id = ClientId::parse("memory_id", &request.memory_id)?;
-    let text = clean("text", &request.text, MAX_TEXT_BYTES)?;
-    let memory = api.store().update_memory(&caller.tenant, &id, &text, clock::now()).await?;
-    let memory = memory.ok_or_else(|| errors::not_found("memory", "memory_id", &id))?;
+    let tenant = caller.authorize(Role::Admin).await?;
+    let id = checks::id("memory_id", &request.memory_id)?;
+    let text = parse_text("text", &request.text, MAX_TEXT_BYTES)?;
+    let memory = service.store.memories().update(&tenant, &id, &text, clock::now()).await?;
+    let memory = memory.ok_or_else(|| Error::not_found(Resource::Memory, "memory_id", &id))?;
     Ok(UpdateMemoryResponse { memory: Some(memory) })
 }
 
-async fn delete(
-    api: &Api,
+pub async fn delete(
+    service: &Service,
     caller: Caller,
     request: DeleteMemoryRequest,
 ) -> Result<DeleteMemoryResponse> {
-    let id = ClientId::parse("memory_id", &request.memory_id)?;
-    let existed = api.store().delete_memory(&caller.tenant, &id, clock::now()).await?;
-    existed
-        .then_some(DeleteMemoryResponse {})
-        .ok_or_else(|| errors::not_found("memory", "memory_id", &id))
+    let tenant = caller.authorize(Role::Admin).await?;
+    let id = checks::id("memory_id", &request.memory_id)?;
+    let existed = service.store.memories().delete(&tenant, &id, clock::now()).await?;
+    if !existed {
+        return Err(Error::not_found(Resource::Memory, "memory_id", &id));
+    }
+    Ok(DeleteMemoryResponse {})
 }
 
-async fn set_profile(
-    api: &Api,
+pub async fn set_profile(
+    service: &Service,
     caller: Caller,
     request: SetProfileRequest,
 ) -> Result<SetProfileResponse> {
+    let tenant = caller.authorize(Role::Admin).await?;
     let Profile { identity, text } = request.profile.unwrap_or_default();
-    check_named("profile.identity", &identity)?;
-    let text = clean("profile.text", &text, MAX_PROFILE_BYTES)?;
-    api.store().set_profile(&caller.tenant, &identity, Some(&text)).await?;
+    check_identity("profile.identity", &identity)?;
+    let text = parse_text("profile.text", &text, MAX_PROFILE_BYTES)?;
+    service.store.memories().set_profile(&tenant, &identity, Some(&text)).await?;
     Ok(SetProfileResponse { profile: Some(Profile { identity, text }) })
 }
 
-async fn get_profile(
-    api: &Api,
+pub async fn get_profile(
+    service: &Service,
     caller: Caller,
     GetProfileRequest { identity }: GetProfileRequest,
 ) -> Result<GetProfileResponse> {
-    check_named("identity", &identity)?;
-    let text = api.store().profile(&caller.tenant, &identity).await?;
-    let text = text.ok_or_else(|| errors::not_found("profile", "identity", &identity))?;
+    let tenant = caller.authorize(Role::Read).await?;
+    check_identity("identity", &identity)?;
+    let text = service.store.memories().profile(&tenant, &identity).await?;
+    let text = text.ok_or_else(|| Error::not_found(Resource::Profile, "identity", &identity))?;
     Ok(GetProfileResponse { profile: Some(Profile { identity, text }) })
 }
 
-async fn delete_profile(
-    api: &Api,
+pub async fn delete_profile(
+    service: &Service,
     caller: Caller,
     DeleteProfileRequest { identity }: DeleteProfileRequest,
 ) -> Result<DeleteProfileResponse> {
-    check_named("identity", &identity)?;
-    let existed = api.store().set_profile(&caller.tenant, &identity, None).await?;
-    existed
-        .then_some(DeleteProfileResponse {})
-        .ok_or_else(|| errors::not_found("profile", "identity", &identity))
+    let tenant = caller.authorize(Role::Admin).await?;
+    check_identity("identity", &identity)?;
+    let existed = service.store.memories().set_profile(&tenant, &identity, None).await?;
+    if !existed {
+        return Err(Error::not_found(Resource::Profile, "identity", &identity));
+    }
+    Ok(DeleteProfileResponse {})
 }
 
-fn scope(caller: &Caller, store_id: &str, identity: &str) -> Result<Scope> {
-    ClientId::optional("store_id", store_id)?;
+pub(super) fn check_agent(agent: &Agent) -> Checked {
+    let Some(settings) = &agent.memory else { return Ok(()) };
+    checks::optional_id("agent.memory.store_id", &settings.store_id)?;
+    checks::within("agent.memory.recall_limit", settings.recall_limit, 0..=MAX_RECALL)?;
+    checks::known::<SavePolicy>("agent.memory.save", settings.save).map(drop)
+}
+
+fn parse_scope(tenant: &Tenant, store_id: &str, identity: &str) -> Checked<Scope> {
+    checks::optional_id("store_id", store_id)?;
     checks::line("identity", identity, checks::MAX_IDENTITY_BYTES)?;
-    Ok(Scope::new(&caller.tenant, store_id, identity))
+    Ok(Scope::new(tenant, store_id, identity))
 }
 
-fn check_named(field: &str, identity: &str) -> Result<()> {
+fn check_identity(field: &str, identity: &str) -> Checked {
     if identity.is_empty() {
         return Err(invalid(field, "is empty; give a session's user_id or correlation_id"));
     }
     checks::line(field, identity, checks::MAX_IDENTITY_BYTES)
 }
 
-/// The text without what an editor adds to a file.
-fn clean(field: &str, text: &str, max_bytes: usize) -> Result<String> {
-    let text = text.trim_start_matches('\u{feff}').trim().replace("\r\n", "\n");
+/// Normalises text that may have come from a file: no surrounding space, and Unix line endings.
+fn parse_text(field: &str, text: &str, max_bytes: usize) -> Checked<String> {
+    let (text, _) = encoding_rs::UTF_8.decode_with_bom_removal(text.as_bytes());
+    let text = text.trim().replace("\r\n", "\n");
     if text.is_empty() {
         return Err(invalid(field, "is empty or blank; say what is to be remembered"));
     }

@@ -1,99 +1,93 @@
-//! The gRPC services. Requests are checked here, once, and become commands in a session's inbox
-//! or reads of the store, so any replica can answer any call.
+//! Every operation of the API, independent of the protocol that a client speaks.
+//!
+//! An operation is one public function, `async fn(&Service, Caller, Request) -> Result<Response>`.
+//! Its first step is `caller.authorize(role)`, which is the only way to get the caller's tenant, so
+//! no operation or edge can skip the role check or the rate limit. It then checks the request, and
+//! either reads the store or puts a command in a session's inbox. Any replica can therefore answer
+//! any call.
+//!
+//! Only operations are visible outside this module, and they return sessions and events only as
+//! `client_view` shows them.
 
-pub mod access;
-mod actions;
-mod attachments;
-mod blueprint;
+mod access;
 mod checks;
-mod client_calls;
-mod commands;
-mod context;
+mod client_view;
 mod definitions;
-mod diff;
-mod drafts;
-mod errors;
-mod forks;
-mod goals;
-mod history;
-mod masked_exec;
-mod memories;
-mod messages;
-mod moments;
-mod repeats;
-mod routes;
-mod sessions;
-mod skills;
-mod streams;
-mod teams;
-mod vaults;
-mod workspace;
+mod error;
+mod idempotency;
+mod inbox;
+pub mod memories;
+mod page;
+pub mod sessions;
+pub mod skills;
+pub mod vaults;
+pub mod workspace;
 
 use std::sync::Arc;
 
-use berth_api::v1::agent_service_server::AgentServiceServer;
-use berth_api::v1::environment_service_server::EnvironmentServiceServer;
-use berth_api::v1::session_service_server::SessionServiceServer;
-use berth_api::v1::vault_service_server::VaultServiceServer;
-use berth_api::v1::workspace_service_server::WorkspaceServiceServer;
-use berth_shared::MAX_MESSAGE_BYTES;
-use berth_shared::server::Server;
+use berth_provider::Providers;
+use berth_shared::telemetry;
 use futures::stream::BoxStream;
-use prost::Message;
-use tonic::Status;
 
-use crate::runtime::Runtime;
-use crate::service::access::Access;
-use crate::store::Store;
+pub use self::access::{Access, Caller};
+pub use self::definitions::{agents, environments};
+pub use self::error::{Error, Invalid, Resource};
+use crate::fleet::Fleet;
+use crate::ids::Tenant;
+use crate::runtime::{Dependencies, Runtime};
+use crate::secrets::{Keyring, SecretLoader};
+use crate::store::{Role, Store, StoredSession};
 
-/// A page stops here, to stay under the 4 MiB that gRPC clients accept by default.
-const PAGE_BYTES: usize = 3 << 20;
+pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-type Result<T> = std::result::Result<T, Status>;
-type Updates<T> = BoxStream<'static, Result<T>>;
+/// The responses of a streaming operation.
+pub type Updates<T> = BoxStream<'static, Result<T>>;
 
+/// What operations work with. Its fields are private, so an edge can only pass it on.
 #[derive(Clone)]
-pub struct Api {
-    pub runtime: Arc<Runtime>,
-    pub access: Arc<Access>,
-    pub default_model: Arc<str>,
-    pub default_context_window: Option<i32>,
+pub struct Service {
+    runtime: Arc<Runtime>,
+    store: Store,
+    fleet: Arc<Fleet>,
+    providers: Arc<Providers>,
+    keyring: Arc<Keyring>,
+    secrets: SecretLoader,
+    default_model: DefaultModel,
 }
 
-impl Api {
-    pub fn add_to(self, server: Server) -> Server {
-        skills::add_to(self.clone(), memories::add_to(self.clone(), server))
-            .add(AgentServiceServer::new(self.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES))
-            .add(
-                EnvironmentServiceServer::new(self.clone())
-                    .max_decoding_message_size(MAX_MESSAGE_BYTES),
-            )
-            .add(
-                WorkspaceServiceServer::new(self.clone())
-                    .max_decoding_message_size(MAX_MESSAGE_BYTES),
-            )
-            .add(VaultServiceServer::new(self.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES))
-            .add(SessionServiceServer::new(self).max_decoding_message_size(MAX_MESSAGE_BYTES))
-    }
-
-    fn store(&self) -> &Store {
-        &self.runtime.store
-    }
+/// The server's model, for turns whose request and agent name none.
+#[derive(Clone)]
+pub struct DefaultModel {
+    pub name: Option<Arc<str>>,
+    pub context_window: Option<i32>,
 }
 
-/// Cuts a page from items with their cursors, of which the caller fetched one more than `size`.
-fn paginate<C: std::fmt::Display, T: Message>(
-    items: impl IntoIterator<Item = (C, T)>,
-    size: usize,
-) -> (Vec<T>, String) {
-    let (mut page, mut bytes, mut last) = (Vec::new(), 0, None);
-    for (cursor, item) in items {
-        bytes += item.encoded_len();
-        if let Some(last) = last.filter(|_| page.len() == size || bytes > PAGE_BYTES) {
-            return (page, berth_shared::page::token(last));
+impl Service {
+    pub fn new(
+        runtime: Arc<Runtime>,
+        dependencies: Dependencies,
+        default_model: DefaultModel,
+    ) -> Self {
+        let Dependencies { store, fleet, providers, keyring } = dependencies;
+        let secrets = SecretLoader::new(keyring.clone(), store.vaults(), store.log());
+        Self { runtime, store, fleet, providers, keyring, secrets, default_model }
+    }
+
+    /// Looks up the session that a request's `session_id` names.
+    async fn find_session(&self, tenant: &Tenant, session_id: &str) -> Result<StoredSession> {
+        let name = checks::id("session_id", session_id)?;
+        telemetry::record("session_id", &name);
+        let session = self.store.sessions().find(tenant, &name).await?;
+        session.ok_or_else(|| Error::not_found(Resource::Session, "session_id", name))
+    }
+
+    /// Waits for `future`, but fails once this replica has stopped, so that the client moves on to
+    /// another.
+    async fn while_serving<T>(&self, future: impl Future<Output = T>) -> Result<T> {
+        tokio::select! {
+            biased;
+            value = future => Ok(value),
+            () = self.runtime.stopped().cancelled() => Err(Error::ShuttingDown),
         }
-        page.push(item);
-        last = Some(cursor);
     }
-    (page, String::new())
 }

@@ -65,22 +65,6 @@ impl PinRefusal {
     }
 }
 
-// Until the service layer holds a `Pinner`.
-pub async fn pin(
-    store: &Store,
-    tenant: &Tenant,
-    created: &mut SessionCreated,
-) -> Result<(), tonic::Status> {
-    Pinner::new(store).pin(tenant, created).await.map_err(|error| match error {
-        PinError::Store(error) => error.into(),
-        PinError::Refused(refusal) => berth_shared::status::with_reason(
-            tonic::Code::FailedPrecondition,
-            refusal.reason(),
-            &refusal,
-        ),
-    })
-}
-
 impl Pinner {
     pub fn new(store: &Store) -> Self {
         Self {

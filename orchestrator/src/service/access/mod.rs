@@ -1,118 +1,95 @@
-//! Who is calling, and whether they may. Keys are read from the database on every call, so that
-//! creating or revoking one needs no restart.
+//! Who is calling, and whether they may.
+//!
+//! An edge gets a [`Caller`] from [`Access::authenticate`] and passes it to an operation, which gets
+//! the tenant from [`Caller::authorize`]. Keys and limits are read from the database on every call,
+//! so changing them needs no restart.
 
 mod rate;
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Instant;
 
-use berth_shared::auth::{self, Authenticator, Extensions, HeaderMap};
-use berth_shared::{status, telemetry};
-use tonic::{Code, Request, Status};
+use berth_shared::telemetry;
 
-use self::rate::Buckets;
+use self::rate::RateLimits;
+use super::{Error, Result, Role};
 use crate::ids::{self, Tenant};
-use crate::store::{ApiKey, Role, Store};
+use crate::store::{self, ApiKeys, Tenants};
 
 pub struct Access {
-    store: Store,
+    keys: ApiKeys,
+    tenants: Tenants,
     /// Once true, stays true.
     requires_keys: AtomicBool,
-    buckets: Buckets,
+    rate_limits: RateLimits,
 }
 
+/// An authenticated client, whose role and rate limit have not been checked yet.
 #[derive(Clone)]
 pub struct Caller {
-    pub tenant: Tenant,
+    access: Arc<Access>,
+    tenant: Tenant,
+    role: Role,
     secret: Option<String>,
 }
 
-impl Caller {
-    pub fn of<T>(request: &Request<T>) -> Result<Self, Status> {
-        request
-            .extensions()
-            .get()
-            .cloned()
-            .ok_or_else(|| Status::internal("the call was not authenticated"))
-    }
-}
-
 impl Access {
-    pub async fn new(store: Store, require_keys: bool) -> crate::store::Result<Self> {
-        let requires_keys = AtomicBool::new(require_keys || store.has_keys().await?);
-        Ok(Self { store, requires_keys, buckets: Buckets::default() })
-    }
-
-    /// Lets a long stream end once its key is revoked.
-    pub async fn recheck(&self, caller: &Caller) -> Result<(), Status> {
-        self.identify(caller.secret.as_deref()).await.map(drop)
-    }
-
-    /// `None` while the deployment has never had a key.
-    async fn identify(&self, secret: Option<&str>) -> Result<Option<ApiKey>, Status> {
-        if !self.requires_credentials() {
-            if !self.store.has_keys().await? {
-                return Ok(None);
-            }
-            self.requires_keys.store(true, Ordering::Relaxed);
-        }
-        let refuse =
-            |message| status::with_reason(Code::Unauthenticated, "API_KEY_REQUIRED", message);
-        let secret = secret.ok_or_else(|| {
-            refuse("this server needs an API key; send it as `authorization: Bearer KEY`")
-        })?;
-        let key = self.store.find_key(secret).await?.filter(|key| !key.revoked);
-        key.map(Some).ok_or_else(|| {
-            refuse("the API key is unknown or revoked; make one with `berth keys create`")
+    /// Unless `require_keys` is set, calls need no key until the first key is created.
+    pub async fn new(keys: &ApiKeys, tenants: &Tenants, require_keys: bool) -> store::Result<Self> {
+        let requires_keys = AtomicBool::new(require_keys || keys.any_exist().await?);
+        Ok(Self {
+            keys: keys.clone(),
+            tenants: tenants.clone(),
+            requires_keys,
+            rate_limits: RateLimits::default(),
         })
     }
-}
 
-#[tonic::async_trait]
-impl Authenticator for Access {
-    fn requires_credentials(&self) -> bool {
+    /// Whether a call with no API key is refused.
+    pub fn requires_keys(&self) -> bool {
         self.requires_keys.load(Ordering::Relaxed)
     }
 
-    async fn authenticate(
-        &self,
-        method: &str,
-        headers: &HeaderMap,
-        extensions: &mut Extensions,
-    ) -> Result<(), Status> {
-        let secret = auth::bearer(headers);
-        let key = self.identify(secret).await?;
-        let (tenant, role) =
-            key.map_or((ids::DEFAULT.into(), Role::Admin), |key| (key.tenant, key.role));
+    /// Identifies the client that sent this API key.
+    pub async fn authenticate(self: &Arc<Self>, secret: Option<&str>) -> Result<Caller> {
+        let (tenant, role) = self.identify(secret).await?;
         telemetry::record("tenant", &tenant);
-        let needed = role_for(method);
-        if role < needed {
-            let message = format!(
-                "this call needs a key with the role {}, and this key's is {}",
-                needed.name(),
-                role.name()
-            );
-            return Err(status::with_reason(Code::PermissionDenied, "ROLE_TOO_LOW", message));
+        Ok(Caller { access: self.clone(), tenant, role, secret: secret.map(Into::into) })
+    }
+
+    /// While the deployment has never had a key, everyone is an admin of the default tenant.
+    async fn identify(&self, secret: Option<&str>) -> Result<(Tenant, Role)> {
+        if !self.requires_keys() {
+            if !self.keys.any_exist().await? {
+                return Ok((ids::DEFAULT.into(), Role::Admin));
+            }
+            self.requires_keys.store(true, Ordering::Relaxed);
         }
-        let rate = self.store.requests_per_second(&tenant).await?;
-        if !self.buckets.admit(&tenant, rate, Instant::now()) {
-            let message =
-                format!("the tenant is over its limit of {rate} requests a second; slow down");
-            return Err(status::with_reason(Code::ResourceExhausted, "RATE_LIMITED", message));
+        match self.keys.find(secret.ok_or(Error::KeyMissing)?).await? {
+            Some(key) if !key.revoked => Ok((key.tenant, key.role)),
+            _ => Err(Error::KeyUnknown),
         }
-        extensions.insert(Caller { tenant, secret: secret.map(Into::into) });
-        Ok(())
     }
 }
 
-/// An RPC that is added later and matches nothing here needs the highest role.
-fn role_for(method: &str) -> Role {
-    let (service, rpc) = method.rsplit_once('/').unwrap_or_default();
-    if ["Get", "List", "Stream", "Download"].iter().any(|verb| rpc.starts_with(verb)) {
-        Role::Read
-    } else if ["/berth.v1.SessionService", "/berth.v1.WorkspaceService"].contains(&service) {
-        Role::Run
-    } else {
-        Role::Admin
+impl Caller {
+    /// Returns the caller's tenant, if its key has at least the `needed` role and the tenant is within
+    /// its rate limit. Each call counts against that limit, so an operation calls this once.
+    pub(super) async fn authorize(&self, needed: Role) -> Result<Tenant> {
+        if self.role < needed {
+            return Err(Error::RoleTooLow { needed, held: self.role });
+        }
+        let limit = self.access.tenants.requests_per_second(&self.tenant).await?;
+        if let Some(per_second) = rate::per_second(limit)
+            && !self.access.rate_limits.admit(&self.tenant, per_second)
+        {
+            return Err(Error::RateLimited { per_second });
+        }
+        Ok(self.tenant.clone())
+    }
+
+    /// Fails if the caller's key has been revoked since it was authenticated. Long streams call this.
+    pub(super) async fn check_not_revoked(&self) -> Result<()> {
+        self.access.identify(self.secret.as_deref()).await.map(drop)
     }
 }

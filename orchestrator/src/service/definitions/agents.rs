@@ -1,80 +1,94 @@
-//! Agents.
+//! Operations on agents, and the checks that an agent passes before it is saved.
 
 use berth_api::v1::*;
+use berth_provider::Providers;
 
-use super::{Resource, controls, toolsets};
-use crate::service::access::Caller;
-use crate::service::{Api, Result, checks, memories, skills};
+use super::{Versioned, controls, toolsets};
+use crate::service::checks::{self, Checked, VersionedId};
+use crate::service::page::Page;
+use crate::service::{Caller, Error, Resource, Result, Role, Service, memories, skills};
 use crate::store;
 
-impl Resource for Agent {
-    fn built_in() -> Self {
-        store::default_agent()
-    }
-
-    fn check(&self, api: &Api) -> Result<()> {
-        checks::model(&api.runtime.providers, "agent.model", self.model.as_ref())?;
-        checks::line("agent.language", &self.language, 64)?;
-        if let Some(compaction) = &self.compaction {
-            checks::within("agent.compaction.keep_tokens", compaction.keep_tokens, 0..=10_000_000)?;
-            checks::model(
-                &api.runtime.providers,
-                "agent.compaction.model",
-                compaction.model.as_ref(),
-            )?;
-            checks::size(
-                "agent.compaction.instructions",
-                compaction.instructions.len(),
-                checks::MAX_NOTE_BYTES,
-            )?;
-        }
-        memories::check_settings(self.memory.as_ref())?;
-        skills::check_agent(self)?;
-        toolsets::check_agent(self)?;
-        controls::check_agent(self)
-    }
-}
+const MAX_LANGUAGE_BYTES: usize = 64;
 
 pub async fn create(
-    api: &Api,
+    service: &Service,
     caller: Caller,
     request: CreateAgentRequest,
 ) -> Result<CreateAgentResponse> {
-    Ok(CreateAgentResponse { agent: super::create(api, &caller.tenant, request.agent).await? })
+    let tenant = caller.authorize(Role::Admin).await?;
+    let agent = super::create(service, &tenant, request.agent).await?;
+    Ok(CreateAgentResponse { agent: Some(agent) })
 }
 
-pub async fn get(api: &Api, caller: Caller, request: GetAgentRequest) -> Result<GetAgentResponse> {
-    Ok(GetAgentResponse {
-        agent: Some(super::find(api, &caller.tenant, &request.agent_id, request.version).await?),
-    })
+pub async fn get(
+    service: &Service,
+    caller: Caller,
+    request: GetAgentRequest,
+) -> Result<GetAgentResponse> {
+    let tenant = caller.authorize(Role::Read).await?;
+    let wanted = VersionedId::parse("agent_id", &request.agent_id, request.version)?;
+    Ok(GetAgentResponse { agent: Some(super::find(service, &tenant, wanted).await?) })
 }
 
 pub async fn list(
-    api: &Api,
+    service: &Service,
     caller: Caller,
     request: ListAgentsRequest,
 ) -> Result<ListAgentsResponse> {
-    let (agents, next_page_token) =
-        super::list(api, &caller.tenant, request.page_size, &request.page_token).await?;
+    let tenant = caller.authorize(Role::Read).await?;
+    let page = Page::parse(request.page_size, &request.page_token)?;
+    let (agents, next_page_token) = super::list(service, &tenant, page).await?;
     Ok(ListAgentsResponse { agents, next_page_token })
 }
 
 pub async fn update(
-    api: &Api,
+    service: &Service,
     caller: Caller,
     request: UpdateAgentRequest,
 ) -> Result<UpdateAgentResponse> {
-    Ok(UpdateAgentResponse {
-        agent: super::update(api, &caller.tenant, request.agent, request.allow_missing).await?,
-    })
+    let tenant = caller.authorize(Role::Admin).await?;
+    let agent = super::update(service, &tenant, request.agent, request.allow_missing).await?;
+    Ok(UpdateAgentResponse { agent: Some(agent) })
 }
 
 pub async fn delete(
-    api: &Api,
+    service: &Service,
     caller: Caller,
     request: DeleteAgentRequest,
 ) -> Result<DeleteAgentResponse> {
-    super::delete::<Agent>(api, &caller.tenant, &request.agent_id)
-        .await
-        .map(|()| DeleteAgentResponse {})
+    let tenant = caller.authorize(Role::Admin).await?;
+    super::delete::<Agent>(service, &tenant, &request.agent_id).await?;
+    Ok(DeleteAgentResponse {})
+}
+
+impl Versioned for Agent {
+    const RESOURCE: Resource = Resource::Agent;
+    const ID_FIELD: &str = "agent_id";
+
+    fn built_in() -> Self {
+        store::default_agent()
+    }
+
+    fn check(&self, service: &Service) -> Checked {
+        checks::model(&service.providers, "agent.model", self.model.as_ref())?;
+        checks::line("agent.language", &self.language, MAX_LANGUAGE_BYTES)?;
+        check_compaction(&service.providers, self)?;
+        memories::check_agent(self)?;
+        skills::check_agent(self)?;
+        toolsets::check_agent(self)?;
+        controls::check_agent(self)
+    }
+
+    fn name_taken(name: String) -> Error {
+        Error::AgentExists(name)
+    }
+}
+
+fn check_compaction(providers: &Providers, agent: &Agent) -> Checked {
+    let Some(compaction) = &agent.compaction else { return Ok(()) };
+    checks::within("agent.compaction.keep_tokens", compaction.keep_tokens, 0..=10_000_000)?;
+    checks::model(providers, "agent.compaction.model", compaction.model.as_ref())?;
+    let bytes = compaction.instructions.len();
+    checks::size("agent.compaction.instructions", bytes, checks::MAX_NOTE_BYTES)
 }

@@ -1,4 +1,4 @@
-//! Checks what holds an agent in check: limits, policies, guardrails, hooks and steering rules.
+//! Checks the settings that constrain an agent: limits, policies, guardrails, hooks and steering rules.
 
 use std::time::Duration;
 
@@ -7,12 +7,10 @@ use berth_api::v1::{
     Agent, Guardrail, Hook, HookPoint, Limits, PolicyAction, PolicyRule, SteeringRule,
 };
 use berth_machine::patterns;
-use berth_shared::duration;
-use berth_shared::id::ClientId;
-use berth_shared::status::invalid;
 
-use super::toolsets::{argument, unique, watched_tool};
-use crate::service::{Result, checks};
+use super::toolsets::{argument, tool_pattern};
+use crate::service::checks::{self, Checked};
+use crate::service::error::invalid;
 
 const DAY: Duration = Duration::from_secs(86_400);
 const MAX_RULES: usize = 256;
@@ -20,10 +18,10 @@ const MAX_HOOKS: usize = 16;
 const MAX_PATTERN_BYTES: usize = 4 << 10;
 const MAX_HOOK_TIME: Duration = Duration::from_secs(600);
 
-pub fn check_agent(agent: &Agent) -> Result<()> {
+pub fn check_agent(agent: &Agent) -> Checked {
     limits(agent.limits.unwrap_or_default())?;
     for (name, policy) in &agent.policies {
-        ClientId::parse("agent.policies", name)?;
+        checks::id("agent.policies", name)?;
         checks::known::<PolicyAction>(
             &format!("agent.policies.{name}.default_action"),
             policy.default_action,
@@ -39,10 +37,10 @@ pub fn check_agent(agent: &Agent) -> Result<()> {
     checks::each("agent.output_guardrails", &agent.output_guardrails, MAX_RULES, guardrail)?;
     checks::each("agent.steering_rules", &agent.steering_rules, MAX_RULES, steering_rule)?;
     checks::each("agent.hooks", &agent.hooks, MAX_HOOKS, |field, it| hook(agent, field, it))?;
-    unique("agent.hooks", agent.hooks.iter().map(|hook| &hook.name))
+    checks::unique_names("agent.hooks", agent.hooks.iter().map(|hook| &hook.name))
 }
 
-fn limits(limits: Limits) -> Result<()> {
+fn limits(limits: Limits) -> Checked {
     for (name, value, range) in [
         ("max_steps", limits.max_steps, 1..=100_000),
         ("max_tool_calls", limits.max_tool_calls, 1..=1_000_000),
@@ -58,14 +56,14 @@ fn limits(limits: Limits) -> Result<()> {
     }
     checks::within("agent.limits.max_total_tokens", limits.max_total_tokens, 1..=i64::MAX)?;
     checks::within("agent.limits.max_cost", limits.max_cost, 1e-6..=1e12)?;
-    duration::positive("agent.limits.turn_timeout", limits.turn_timeout, 30 * DAY)?;
-    duration::positive("agent.limits.thread_timeout", limits.thread_timeout, 30 * DAY)?;
-    duration::positive("agent.limits.command_timeout", limits.command_timeout, DAY)?;
-    duration::positive("agent.limits.cell_yield_time", limits.cell_yield_time, DAY).map(drop)
+    checks::duration("agent.limits.turn_timeout", limits.turn_timeout, 30 * DAY)?;
+    checks::duration("agent.limits.thread_timeout", limits.thread_timeout, 30 * DAY)?;
+    checks::duration("agent.limits.command_timeout", limits.command_timeout, DAY)?;
+    checks::duration("agent.limits.cell_yield_time", limits.cell_yield_time, DAY)
 }
 
-fn policy_rule(agent: &Agent, field: &str, rule: &PolicyRule) -> Result<()> {
-    watched_tool(agent, &format!("{field}.tool"), &rule.tool)?;
+fn policy_rule(agent: &Agent, field: &str, rule: &PolicyRule) -> Checked {
+    tool_pattern(agent, &format!("{field}.tool"), &rule.tool)?;
     if !rule.argument.is_empty() {
         argument(&format!("{field}.argument"), &rule.tool, &rule.argument)?;
     }
@@ -78,20 +76,20 @@ fn policy_rule(agent: &Agent, field: &str, rule: &PolicyRule) -> Result<()> {
     }
 }
 
-fn guardrail(field: &str, guardrail: &Guardrail) -> Result<()> {
+fn guardrail(field: &str, guardrail: &Guardrail) -> Checked {
     if guardrail.pattern.is_empty() {
         return Err(invalid(format!("{field}.pattern"), "is empty, and would match everything"));
     }
     pattern(field, &guardrail.pattern)
 }
 
-fn pattern(parent: &str, pattern: &str) -> Result<()> {
+fn pattern(parent: &str, pattern: &str) -> Checked {
     let field = format!("{parent}.pattern");
     checks::size(&field, pattern.len(), MAX_PATTERN_BYTES)?;
     patterns::regex(pattern).map(drop).map_err(|error| invalid(field, error))
 }
 
-fn steering_rule(field: &str, rule: &SteeringRule) -> Result<()> {
+fn steering_rule(field: &str, rule: &SteeringRule) -> Checked {
     checks::message_text(&format!("{field}.text"), &rule.text)?;
     match rule.condition {
         Some(Condition::ConsecutiveErrors(count)) => {
@@ -104,11 +102,11 @@ fn steering_rule(field: &str, rule: &SteeringRule) -> Result<()> {
     }
 }
 
-fn hook(agent: &Agent, field: &str, hook: &Hook) -> Result<()> {
-    ClientId::parse(&format!("{field}.name"), &hook.name)?;
+fn hook(agent: &Agent, field: &str, hook: &Hook) -> Checked {
+    checks::id(&format!("{field}.name"), &hook.name)?;
     checks::http_url(&format!("{field}.url"), &hook.url)?;
-    watched_tool(agent, &format!("{field}.tool"), &hook.tool)?;
-    duration::positive(&format!("{field}.timeout"), hook.timeout, MAX_HOOK_TIME)?;
+    tool_pattern(agent, &format!("{field}.tool"), &hook.tool)?;
+    checks::duration(&format!("{field}.timeout"), hook.timeout, MAX_HOOK_TIME)?;
     let is_point = |point: &i32| {
         HookPoint::try_from(*point).is_ok_and(|point| point != HookPoint::Unspecified)
     };

@@ -1,14 +1,71 @@
-//! Environments.
+//! Operations on environments. An environment passes the sandbox service's own checks before it is
+//! saved, so that a mistake shows now and not when a session first needs its sandbox.
 
 use berth_api::v1::*;
 use berth_shared::spec;
 
-use super::Resource;
+use super::Versioned;
 use crate::ids;
-use crate::service::access::Caller;
-use crate::service::{Api, Result};
+use crate::service::checks::{self, Checked, VersionedId};
+use crate::service::page::Page;
+use crate::service::{Caller, Error, Invalid, Resource, Result, Role, Service};
 
-impl Resource for Environment {
+pub async fn create(
+    service: &Service,
+    caller: Caller,
+    request: CreateEnvironmentRequest,
+) -> Result<CreateEnvironmentResponse> {
+    let tenant = caller.authorize(Role::Admin).await?;
+    let environment = super::create(service, &tenant, request.environment).await?;
+    Ok(CreateEnvironmentResponse { environment: Some(environment) })
+}
+
+pub async fn get(
+    service: &Service,
+    caller: Caller,
+    request: GetEnvironmentRequest,
+) -> Result<GetEnvironmentResponse> {
+    let tenant = caller.authorize(Role::Read).await?;
+    let wanted = VersionedId::parse("environment_id", &request.environment_id, request.version)?;
+    Ok(GetEnvironmentResponse { environment: Some(super::find(service, &tenant, wanted).await?) })
+}
+
+pub async fn list(
+    service: &Service,
+    caller: Caller,
+    request: ListEnvironmentsRequest,
+) -> Result<ListEnvironmentsResponse> {
+    let tenant = caller.authorize(Role::Read).await?;
+    let page = Page::parse(request.page_size, &request.page_token)?;
+    let (environments, next_page_token) = super::list(service, &tenant, page).await?;
+    Ok(ListEnvironmentsResponse { environments, next_page_token })
+}
+
+pub async fn update(
+    service: &Service,
+    caller: Caller,
+    request: UpdateEnvironmentRequest,
+) -> Result<UpdateEnvironmentResponse> {
+    let tenant = caller.authorize(Role::Admin).await?;
+    let environment =
+        super::update(service, &tenant, request.environment, request.allow_missing).await?;
+    Ok(UpdateEnvironmentResponse { environment: Some(environment) })
+}
+
+pub async fn delete(
+    service: &Service,
+    caller: Caller,
+    request: DeleteEnvironmentRequest,
+) -> Result<DeleteEnvironmentResponse> {
+    let tenant = caller.authorize(Role::Admin).await?;
+    super::delete::<Environment>(service, &tenant, &request.environment_id).await?;
+    Ok(DeleteEnvironmentResponse {})
+}
+
+impl Versioned for Environment {
+    const RESOURCE: Resource = Resource::Environment;
+    const ID_FIELD: &str = "environment_id";
+
     fn built_in() -> Self {
         Self {
             environment_id: ids::DEFAULT.into(),
@@ -17,71 +74,24 @@ impl Resource for Environment {
         }
     }
 
-    fn check(&self, _: &Api) -> Result<()> {
+    fn check(&self, _: &Service) -> Checked {
         if !self.search_url.is_empty() {
-            crate::service::checks::http_url("environment.search_url", &self.search_url)?;
+            checks::http_url("environment.search_url", &self.search_url)?;
         }
-        let checks = [
-            spec::image(&self.image).err(),
-            spec::resources(self.resources).err(),
-            spec::variables(self.variables.clone()).err(),
-            spec::network(self.network.clone()).err(),
-            spec::setup(self.setup.clone()).err(),
-        ];
-        let refusal = checks.into_iter().flatten().next();
-        refusal.map_or(Ok(()), |refusal| Err(spec::within("environment", &refusal)))
+        check_sandbox_settings(self)
+            .map_err(|fault| Invalid { field: format!("environment.{}", fault.field), ..fault })
+    }
+
+    fn name_taken(name: String) -> Error {
+        Error::EnvironmentExists(name)
     }
 }
 
-pub async fn create(
-    api: &Api,
-    caller: Caller,
-    request: CreateEnvironmentRequest,
-) -> Result<CreateEnvironmentResponse> {
-    Ok(CreateEnvironmentResponse {
-        environment: super::create(api, &caller.tenant, request.environment).await?,
-    })
-}
-
-pub async fn get(
-    api: &Api,
-    caller: Caller,
-    request: GetEnvironmentRequest,
-) -> Result<GetEnvironmentResponse> {
-    Ok(GetEnvironmentResponse {
-        environment: Some(
-            super::find(api, &caller.tenant, &request.environment_id, request.version).await?,
-        ),
-    })
-}
-
-pub async fn list(
-    api: &Api,
-    caller: Caller,
-    request: ListEnvironmentsRequest,
-) -> Result<ListEnvironmentsResponse> {
-    let (environments, next_page_token) =
-        super::list(api, &caller.tenant, request.page_size, &request.page_token).await?;
-    Ok(ListEnvironmentsResponse { environments, next_page_token })
-}
-
-pub async fn update(
-    api: &Api,
-    caller: Caller,
-    request: UpdateEnvironmentRequest,
-) -> Result<UpdateEnvironmentResponse> {
-    Ok(UpdateEnvironmentResponse {
-        environment: super::update(api, &caller.tenant, request.environment, request.allow_missing)
-            .await?,
-    })
-}
-
-pub async fn delete(
-    api: &Api,
-    caller: Caller,
-    request: DeleteEnvironmentRequest,
-) -> Result<DeleteEnvironmentResponse> {
-    super::delete::<Environment>(api, &caller.tenant, &request.environment_id)
-        .await
-        .map(|()| DeleteEnvironmentResponse {})
+fn check_sandbox_settings(environment: &Environment) -> Checked {
+    checks::shared(spec::image(&environment.image))?;
+    checks::shared(spec::resources(environment.resources))?;
+    checks::shared(spec::variables(environment.variables.clone()))?;
+    checks::shared(spec::network(environment.network.clone()))?;
+    checks::shared(spec::setup(environment.setup.clone()))?;
+    Ok(())
 }

@@ -1,114 +1,109 @@
-//! What agents and environments have in common: versions, and a built-in `default`.
+//! What agents and environments have in common. Saving one adds a version, old versions never
+//! change, and every tenant has a built-in `default` until it saves its own.
 
 pub mod agents;
 mod controls;
 pub mod environments;
 pub mod toolsets;
 
-use berth_shared::id::ClientId;
-use berth_shared::page;
-use berth_shared::status::{invalid, with_reason};
-use tonic::Code;
-
-use super::{Api, Result, checks, errors, paginate};
+use super::checks::{self, Checked, VersionedId};
+use super::error::invalid;
+use super::page::Page;
+use super::{Error, Resource, Result, Service};
 use crate::clock;
 use crate::ids::{self, Tenant};
 use crate::store::{self, Definition, Save};
 
-const MAX_BYTES: usize = 512 << 10;
+/// The largest agent, environment or pack.
+pub const MAX_BYTES: usize = 512 << 10;
 
-pub trait Resource: Definition {
+/// An agent or an environment.
+pub trait Versioned: Definition {
+    const RESOURCE: Resource;
+    const ID_FIELD: &str;
+
     /// What `default` means until a tenant saves its own.
     fn built_in() -> Self;
-    fn check(&self, api: &Api) -> Result<()>;
+    fn check(&self, service: &Service) -> Checked;
+    /// The error for creating one whose name is taken by a different one.
+    fn name_taken(name: String) -> Error;
 }
 
-fn id_field<R: Resource>() -> String {
-    format!("{}_id", R::KIND)
-}
-
-/// Version 0 means the latest.
-pub async fn find<R: Resource>(api: &Api, tenant: &Tenant, name: &str, version: i32) -> Result<R> {
-    ClientId::parse(&id_field::<R>(), name)?;
-    checks::within("version", Some(version), 0..=i32::MAX)?;
-    match api.store().definition(tenant, name, version).await? {
+pub async fn find<D: Versioned>(
+    service: &Service,
+    tenant: &Tenant,
+    wanted: VersionedId<'_>,
+) -> Result<D> {
+    match service.store.definitions().get(tenant, wanted.id, wanted.version).await? {
         Some(found) => Ok(found),
-        None if version > 0 => Err(errors::not_found(
-            R::KIND,
-            &id_field::<R>(),
-            &format!("{name} (version {version})"),
-        )),
-        None if name == ids::DEFAULT => Ok(R::built_in()),
-        None => Err(errors::not_found(R::KIND, &id_field::<R>(), name)),
+        None if wanted.id == ids::DEFAULT && wanted.version == 0 => Ok(D::built_in()),
+        None => Err(Error::not_found(D::RESOURCE, D::ID_FIELD, wanted)),
     }
 }
 
-async fn create<R: Resource>(api: &Api, tenant: &Tenant, resource: Option<R>) -> Result<Option<R>> {
-    let resource = check(api, resource)?;
-    let taken = format!(
-        "{}: there is already a different {} {:?}; update it instead",
-        id_field::<R>(),
-        R::KIND,
-        resource.name()
-    );
-    match api.store().save_definition(tenant, resource, Save::OverVersion(0), clock::now()).await {
-        Err(store::Error::VersionConflict(_)) => Err(with_reason(
-            Code::AlreadyExists,
-            &format!("{}_EXISTS", R::KIND.to_uppercase()),
-            taken,
-        )),
-        saved => Ok(Some(saved?)),
+/// How to save a definition that carries this version. With 0 it replaces whatever is there;
+/// otherwise it replaces only that version.
+pub fn save_over(version: i32) -> Save {
+    if version == 0 { Save::OverAnything } else { Save::OverVersion(version) }
+}
+
+async fn create<D: Versioned>(service: &Service, tenant: &Tenant, sent: Option<D>) -> Result<D> {
+    let definition = check(service, sent)?;
+    let name = definition.name().to_owned();
+    let saved = service.store.definitions::<D>();
+    match saved.save(tenant, definition, Save::OverVersion(0), clock::now()).await {
+        Err(store::Error::VersionConflict(_)) => Err(D::name_taken(name)),
+        created => Ok(created?),
     }
 }
 
-async fn update<R: Resource>(
-    api: &Api,
+async fn update<D: Versioned>(
+    service: &Service,
     tenant: &Tenant,
-    resource: Option<R>,
+    sent: Option<D>,
     allow_missing: bool,
-) -> Result<Option<R>> {
-    let resource = check(api, resource)?;
+) -> Result<D> {
+    let definition = check(service, sent)?;
     if !allow_missing {
-        find::<R>(api, tenant, resource.name(), 0).await?;
+        find::<D>(service, tenant, VersionedId::latest(definition.name())).await?;
     }
-    let save = if resource.version() == 0 {
-        Save::OverAnything
-    } else {
-        Save::OverVersion(resource.version())
-    };
-    Ok(Some(api.store().save_definition(tenant, resource, save, clock::now()).await?))
+    let save = save_over(definition.version());
+    Ok(service.store.definitions().save(tenant, definition, save, clock::now()).await?)
 }
 
-/// `default` comes first, whether built in or saved.
-async fn list<R: Resource>(
-    api: &Api,
+/// `default` comes first, whether it is built in or saved. The rest are in order of name.
+async fn list<D: Versioned>(
+    service: &Service,
     tenant: &Tenant,
-    page_size: i32,
-    page_token: &str,
-) -> Result<(Vec<R>, String)> {
-    let size = page::size(page_size)?;
-    let cursor = page::cursor::<String>(page_token)?;
-    let default =
-        if cursor.is_none() { Some(find::<R>(api, tenant, ids::DEFAULT, 0).await?) } else { None };
-    let after = cursor.filter(|name| name != ids::DEFAULT).unwrap_or_default();
-    ClientId::optional("page_token", &after)?;
-    let saved = api.store().list_definitions::<R>(tenant, &after, size + 2).await?;
-    let all = default
-        .into_iter()
-        .chain(saved.into_iter().filter(|resource| resource.name() != ids::DEFAULT));
-    Ok(paginate(all.map(|resource| (resource.name().to_owned(), resource)), size))
+    page: Page<String>,
+) -> Result<(Vec<D>, String)> {
+    let mut all = Vec::new();
+    if page.after.is_none() {
+        all.push(find::<D>(service, tenant, VersionedId::latest(ids::DEFAULT)).await?);
+    }
+    let after = if page.after_name() == ids::DEFAULT { "" } else { page.after_name() };
+    checks::optional_id("page_token", after)?;
+    // One more, in case a saved `default` is among them.
+    let saved =
+        service.store.definitions::<D>().list(tenant, after, page.fetch_count() + 1).await?;
+    all.extend(saved.into_iter().filter(|definition| definition.name() != ids::DEFAULT));
+    Ok(page.fill(all.into_iter().map(|definition| (definition.name().to_owned(), definition))))
 }
 
-async fn delete<R: Resource>(api: &Api, tenant: &Tenant, name: &str) -> Result<()> {
-    ClientId::parse(&id_field::<R>(), name)?;
-    let existed = api.store().delete_definition::<R>(tenant, name).await? || name == ids::DEFAULT;
-    if existed { Ok(()) } else { Err(errors::not_found(R::KIND, &id_field::<R>(), name)) }
+async fn delete<D: Versioned>(service: &Service, tenant: &Tenant, name: &str) -> Result<()> {
+    let name = checks::id(D::ID_FIELD, name)?;
+    let existed = service.store.definitions::<D>().delete(tenant, &name).await?;
+    if !existed && name.as_str() != ids::DEFAULT {
+        return Err(Error::not_found(D::RESOURCE, D::ID_FIELD, name));
+    }
+    Ok(())
 }
 
-fn check<R: Resource>(api: &Api, resource: Option<R>) -> Result<R> {
-    let resource = resource.ok_or_else(|| invalid(R::KIND, "is missing"))?;
-    ClientId::parse(&format!("{}.{}", R::KIND, id_field::<R>()), resource.name())?;
-    checks::size(R::KIND, resource.encoded_len(), MAX_BYTES)?;
-    resource.check(api)?;
-    Ok(resource)
+fn check<D: Versioned>(service: &Service, sent: Option<D>) -> Checked<D> {
+    let field = D::RESOURCE.to_string();
+    let definition = sent.ok_or_else(|| invalid(&field, "is missing"))?;
+    checks::id(&format!("{field}.{}", D::ID_FIELD), definition.name())?;
+    checks::size(&field, definition.encoded_len(), MAX_BYTES)?;
+    definition.check(service)?;
+    Ok(definition)
 }

@@ -1,36 +1,33 @@
-//! Checks an agent's tools, and a turn's changes to them.
-
-use std::collections::BTreeSet;
+//! Checks an agent's tools, and the options with which a turn changes them.
 
 use berth_api::v1::mcp_server::Transport;
 use berth_api::v1::{Agent, ClientTool, CodeMode, McpServer, ToolOverride, TurnOptions};
 use berth_machine::patterns;
 use berth_machine::tools::{Builtin, parse_arguments};
-use berth_shared::id::ClientId;
-use berth_shared::status::invalid;
 use serde_json::{Map, Value};
 
-use crate::service::{Result, checks};
+use crate::service::checks::{self, Checked};
+use crate::service::error::invalid;
 
 const MAX_TOOLS: usize = 256;
 const MAX_MCP_SERVERS: usize = 32;
 const MAX_SCHEMA_BYTES: usize = 64 << 10;
 const MAX_OPTIONS_BYTES: usize = 512 << 10;
 
-pub fn check_agent(agent: &Agent) -> Result<()> {
+pub fn check_agent(agent: &Agent) -> Checked {
     checks::known::<CodeMode>("agent.code_mode", agent.code_mode)?;
     client_tools("agent.client_tools", &agent.client_tools)?;
     schema("agent.output_schema_json", &agent.output_schema_json)?;
     checks::each("agent.mcp_servers", &agent.mcp_servers, MAX_MCP_SERVERS, mcp_server)?;
-    unique("agent.mcp_servers", agent.mcp_servers.iter().map(|server| &server.name))?;
+    checks::unique_names("agent.mcp_servers", agent.mcp_servers.iter().map(|server| &server.name))?;
     let overrides = agent.toolset.as_ref().map_or(&[][..], |toolset| &toolset.overrides);
     checks::each("agent.toolset.overrides", overrides, MAX_TOOLS, |field, chosen| {
         tool_override(agent, field, chosen)
     })?;
-    unique("agent.toolset.overrides", overrides.iter().map(|chosen| &chosen.name))
+    checks::unique_names("agent.toolset.overrides", overrides.iter().map(|chosen| &chosen.name))
 }
 
-pub fn check_options(options: Option<&TurnOptions>) -> Result<()> {
+pub fn check_options(options: Option<&TurnOptions>) -> Checked {
     let Some(options) = options else { return Ok(()) };
     checks::size("options", prost::Message::encoded_len(options), MAX_OPTIONS_BYTES)?;
     client_tools("options.client_tools", &options.client_tools)?;
@@ -44,13 +41,14 @@ pub fn check_options(options: Option<&TurnOptions>) -> Result<()> {
     schema("options.output_schema_json", &options.output_schema_json)
 }
 
-/// A tool's name in which `*` may stand for anything.
-fn name_pattern(field: &str, pattern: &str) -> Result<()> {
-    ClientId::optional(field, &pattern.replace('*', "x")).map(drop)
+/// A tool name in which `*` matches any text.
+fn name_pattern(field: &str, pattern: &str) -> Checked {
+    checks::optional_id(field, &pattern.replace('*', "x")).map(drop)
 }
 
-/// A rule, pin or cap on an argument that a built-in tool lacks would silently do nothing.
-pub fn argument(field: &str, tool: &str, name: &str) -> Result<()> {
+/// Checks that a built-in tool has this argument. A rule or limit on one that it lacks would silently
+/// do nothing.
+pub(super) fn argument(field: &str, tool: &str, name: &str) -> Checked {
     let Some(builtin) = Builtin::named(tool) else { return Ok(()) };
     let schema = parse_arguments(&builtin.definition().input_schema_json).unwrap_or_default();
     let properties = schema.get("properties").and_then(Value::as_object);
@@ -61,8 +59,9 @@ pub fn argument(field: &str, tool: &str, name: &str) -> Result<()> {
     Err(invalid(field, format!("{tool} has no argument {name:?}; it has {}", known.join(", "))))
 }
 
-/// Any name may be that of a turn's tool, but one like `Bash` is surely meant for the built-in.
-pub fn watched_tool(agent: &Agent, field: &str, pattern: &str) -> Result<()> {
+/// The tools that a rule or hook applies to. An unknown name passes, since a turn may add that tool,
+/// unless it differs from a built-in's only by case, like `Bash`.
+pub(super) fn tool_pattern(agent: &Agent, field: &str, pattern: &str) -> Checked {
     let is_declared = agent.client_tools.iter().any(|tool| tool.name == pattern);
     match Builtin::named(&pattern.to_lowercase()).map(Builtin::name) {
         Some(name) if name != pattern && !is_declared => {
@@ -72,19 +71,9 @@ pub fn watched_tool(agent: &Agent, field: &str, pattern: &str) -> Result<()> {
     }
 }
 
-pub fn unique<'a>(field: &str, names: impl Iterator<Item = &'a String>) -> Result<()> {
-    let mut seen = BTreeSet::new();
-    match names.enumerate().find(|(_, name)| !seen.insert(*name)) {
-        Some((index, name)) => {
-            Err(invalid(format!("{field}[{index}].name"), format!("{name:?} is listed twice")))
-        }
-        None => Ok(()),
-    }
-}
-
-fn client_tools(field: &str, tools: &[ClientTool]) -> Result<()> {
+fn client_tools(field: &str, tools: &[ClientTool]) -> Checked {
     checks::each(field, tools, MAX_TOOLS, |field, tool| {
-        ClientId::parse(&format!("{field}.name"), &tool.name)?;
+        checks::id(&format!("{field}.name"), &tool.name)?;
         if Builtin::named(&tool.name).is_some() {
             return Err(invalid(
                 format!("{field}.name"),
@@ -101,10 +90,10 @@ fn client_tools(field: &str, tools: &[ClientTool]) -> Result<()> {
             Err(invalid(field, r#"must have "type": "object""#))
         }
     })?;
-    unique(field, tools.iter().map(|tool| &tool.name))
+    checks::unique_names(field, tools.iter().map(|tool| &tool.name))
 }
 
-fn schema(field: &str, json: &str) -> Result<()> {
+fn schema(field: &str, json: &str) -> Checked {
     checks::size(field, json.len(), MAX_SCHEMA_BYTES)?;
     if json.trim().is_empty() {
         Ok(())
@@ -113,7 +102,7 @@ fn schema(field: &str, json: &str) -> Result<()> {
     }
 }
 
-fn mcp_server(field: &str, server: &McpServer) -> Result<()> {
+fn mcp_server(field: &str, server: &McpServer) -> Checked {
     let is_name = (1..=24).contains(&server.name.len())
         && server.name.chars().all(|c| c.is_ascii_alphanumeric() || c == '-');
     if !is_name {
@@ -133,15 +122,15 @@ fn mcp_server(field: &str, server: &McpServer) -> Result<()> {
     }
 }
 
-fn tool_override(agent: &Agent, field: &str, chosen: &ToolOverride) -> Result<()> {
+fn tool_override(agent: &Agent, field: &str, chosen: &ToolOverride) -> Checked {
     let name = &chosen.name;
-    let is_served = name
+    let is_mcp_tool = name
         .split_once("__")
         .is_some_and(|(server, _)| agent.mcp_servers.iter().any(|known| known.name == server));
-    // What a pack brings is known only when a session is created, and is checked then.
+    // A pack's tools are known only when a session is created, so the name is checked then.
     if Builtin::named(name).is_none()
         && agent.pack_ids.is_empty()
-        && !is_served
+        && !is_mcp_tool
         && !agent.client_tools.iter().any(|tool| tool.name == *name)
     {
         let names = Builtin::ALL.map(Builtin::name).join(", ");

@@ -1,120 +1,128 @@
-//! Reviewing what sessions have learned.
+//! Reviewing the candidate skills that sessions have learned. A candidate is promoted to a skill or
+//! rejected, and only once.
+
+use std::str::FromStr;
 
 use berth_api::v1::*;
-use berth_shared::id::ClientId;
-use berth_shared::page;
-use berth_shared::status::{invalid, with_reason};
-use tonic::{Code, Status};
 
-use crate::clock;
-use crate::service::access::Caller;
-use crate::service::{Api, Result, checks, errors, paginate};
-use crate::skills::{Bundle, library};
+use crate::ids::Tenant;
+use crate::service::error::invalid;
+use crate::service::page::Page;
+use crate::service::{Caller, Error, Resource, Result, Role, Service, checks};
+use crate::skills::Bundle;
 use crate::store::candidates::{Unreviewed, place};
+use crate::{clock, skills};
 
 pub async fn list(
-    api: &Api,
+    service: &Service,
     caller: Caller,
     request: ListSkillCandidatesRequest,
 ) -> Result<ListSkillCandidatesResponse> {
-    let size = page::size(request.page_size)?;
+    let tenant = caller.authorize(Role::Read).await?;
+    let mut page = Page::<Cursor>::parse(request.page_size, &request.page_token)?;
     let state = match checks::known("state", request.state)? {
         SkillCandidateState::Unspecified => SkillCandidateState::Pending,
         state => state,
     };
-    let after = page::cursor::<Cursor>(&request.page_token)?.unwrap_or_default();
-    let found = api
-        .store()
-        .list_candidates(&caller.tenant, state, (after.place, &after.id), size + 1)
+    let after = page.after.take().unwrap_or_default();
+    let found = service
+        .store
+        .skill_candidates()
+        .list(&tenant, state, (after.place, &after.id), page.fetch_count())
         .await?;
     let with_cursor =
         |found: SkillCandidate| (format!("{} {}", place(&found), found.candidate_id), found);
-    let (candidates, next_page_token) = paginate(found.into_iter().map(with_cursor), size);
+    let (candidates, next_page_token) = page.fill(found.into_iter().map(with_cursor));
     Ok(ListSkillCandidatesResponse { candidates, next_page_token })
 }
 
 pub async fn get(
-    api: &Api,
+    service: &Service,
     caller: Caller,
     request: GetSkillCandidateRequest,
 ) -> Result<GetSkillCandidateResponse> {
+    let tenant = caller.authorize(Role::Read).await?;
     Ok(GetSkillCandidateResponse {
-        candidate: Some(find(api, &caller, &request.candidate_id).await?),
+        candidate: Some(find(service, &tenant, &request.candidate_id).await?),
     })
 }
 
 pub async fn promote(
-    api: &Api,
+    service: &Service,
     caller: Caller,
     request: PromoteSkillCandidateRequest,
 ) -> Result<PromoteSkillCandidateResponse> {
-    ClientId::optional("skill_id", &request.skill_id)?;
-    let candidate = find(api, &caller, &request.candidate_id).await?;
-    let or = |edited: String, proposed| if edited.trim().is_empty() { proposed } else { edited };
-    let name = or(request.skill_id, candidate.skill_id);
-    let description = or(request.description, candidate.description);
-    let instructions = or(request.instructions, candidate.instructions);
-    // The first try has none of the instructions, so that a refusal names the field at fault.
+    let tenant = caller.authorize(Role::Admin).await?;
+    checks::optional_id("skill_id", &request.skill_id)?;
+    let candidate = find(service, &tenant, &request.candidate_id).await?;
+    let edited_or =
+        |edited: String, proposed| if edited.trim().is_empty() { proposed } else { edited };
+    let name = edited_or(request.skill_id, candidate.skill_id);
+    let description = edited_or(request.description, candidate.description);
+    let instructions = edited_or(request.instructions, candidate.instructions);
+    // Check without the instructions first, so that an error names the field at fault.
     Bundle::from_parts(&name, &description, "")
         .map_err(|problem| invalid("description", problem))?;
     let bundle = Bundle::from_parts(&name, &description, &instructions)
         .map_err(|problem| invalid("instructions", problem))?;
     let id = &request.candidate_id;
-    if !request.replace && library::built_in(&name).is_some() {
-        return Err(refusal(id, Unreviewed::NameTaken(name)));
+    if !request.replace && skills::built_in(&name).is_some() {
+        return Err(Error::SkillExists(name));
     }
-    let promoted =
-        api.store().promote_candidate(&caller.tenant, id, bundle, request.replace, clock::now());
+    let promoted = service.store.skill_candidates().promote(
+        &tenant,
+        id,
+        bundle.into(),
+        request.replace,
+        clock::now(),
+    );
     Ok(PromoteSkillCandidateResponse {
-        skill: Some(promoted.await?.map_err(|why| refusal(id, why))?),
+        skill: Some(promoted.await?.map_err(|why| review_error(id, why))?),
     })
 }
 
 pub async fn reject(
-    api: &Api,
+    service: &Service,
     caller: Caller,
     request: RejectSkillCandidateRequest,
 ) -> Result<RejectSkillCandidateResponse> {
-    let id = ClientId::parse("candidate_id", &request.candidate_id)?;
-    api.store().reject_candidate(&caller.tenant, &id).await?.map_err(|why| refusal(&id, why))?;
+    let tenant = caller.authorize(Role::Admin).await?;
+    let id = checks::id("candidate_id", &request.candidate_id)?;
+    service
+        .store
+        .skill_candidates()
+        .reject(&tenant, &id)
+        .await?
+        .map_err(|why| review_error(&id, why))?;
     Ok(RejectSkillCandidateResponse {})
 }
 
-async fn find(api: &Api, caller: &Caller, id: &str) -> Result<SkillCandidate> {
-    ClientId::parse("candidate_id", id)?;
-    let found = api.store().candidate(&caller.tenant, id).await?;
-    found.ok_or_else(|| refusal(id, Unreviewed::NoCandidate))
+async fn find(service: &Service, tenant: &Tenant, id: &str) -> Result<SkillCandidate> {
+    let id = checks::id("candidate_id", id)?;
+    let found = service.store.skill_candidates().get(tenant, &id).await?;
+    found.ok_or_else(|| review_error(&id, Unreviewed::NoCandidate))
 }
 
-fn refusal(id: &str, why: Unreviewed) -> Status {
-    let verdict = match why {
-        Unreviewed::NoCandidate => return errors::not_found("candidate", "candidate_id", id),
-        Unreviewed::NameTaken(name) => {
-            let message = format!(
-                "skill_id: there is already a skill {name:?}; give another name, or set replace"
-            );
-            return with_reason(Code::AlreadyExists, "SKILL_EXISTS", message);
-        }
-        Unreviewed::Promoted(skill) => format!("promoted to the skill {:?}", skill.skill_id),
-        Unreviewed::Rejected => "rejected".into(),
-    };
-    with_reason(
-        Code::FailedPrecondition,
-        "CANDIDATE_REVIEWED",
-        format!("candidate_id: it was already {verdict}"),
-    )
+fn review_error(id: &str, why: Unreviewed) -> Error {
+    match why {
+        Unreviewed::NoCandidate => Error::not_found(Resource::Candidate, "candidate_id", id),
+        Unreviewed::NameTaken(name) => Error::SkillExists(name),
+        Unreviewed::Promoted(skill) => Error::CandidatePromoted(skill.skill_id),
+        Unreviewed::Rejected => Error::CandidateRejected,
+    }
 }
 
+/// A position in the list of candidates, written as `PLACE ID`.
 #[derive(Default)]
 struct Cursor {
     place: i64,
     id: String,
 }
 
-impl std::str::FromStr for Cursor {
+impl FromStr for Cursor {
     type Err = ();
 
-    fn from_str(text: &str) -> std::result::Result<Self, ()> {
+    fn from_str(text: &str) -> Result<Self, ()> {
         let (place, id) = text.split_once(' ').ok_or(())?;
         Ok(Self { place: place.parse().map_err(drop)?, id: id.into() })
     }

@@ -1,72 +1,76 @@
 //! Uploading, reading and deleting skills.
 
 use berth_api::v1::*;
-use berth_shared::id::ClientId;
-use berth_shared::page;
-use berth_shared::status::{invalid, with_reason};
 use tokio::sync::Semaphore;
-use tonic::{Code, Status};
 
 use crate::clock;
-use crate::service::access::Caller;
-use crate::service::{Api, Result, errors, paginate};
-use crate::skills::{Bundle, Contents, library};
+use crate::service::checks::{self, VersionedId};
+use crate::service::error::invalid;
+use crate::service::page::Page;
+use crate::service::{Caller, Error, Resource, Result, Role, Service};
+use crate::skills::{self, Bundle, Contents, Library};
 
-/// A small zip can unpack to many times its size, and stays in memory until it is saved.
+/// Bounds memory: a small zip can unpack to many times its size, and is kept until it is saved.
 static UPLOADS: Semaphore = Semaphore::const_new(4);
 
 pub async fn upload(
-    api: &Api,
+    service: &Service,
     caller: Caller,
     request: UploadSkillRequest,
 ) -> Result<UploadSkillResponse> {
+    let tenant = caller.authorize(Role::Admin).await?;
     let permit = UPLOADS.acquire().await;
-    // The permit goes with the work, which goes on if the caller leaves.
+    // The blocking task holds the permit, since it keeps running if the caller disconnects.
     let unpack = move || (Bundle::from_zip(&request.archive), permit);
     let (bundle, _permit) = tokio::task::spawn_blocking(unpack)
         .await
-        .map_err(|error| Status::internal(format!("the archive could not be read: {error}")))?;
+        .map_err(|error| Error::task_failed(format!("the archive could not be read: {error}")))?;
     let bundle = bundle.map_err(|problem| invalid("archive", problem))?;
-    let skill = api.store().save_skill(&caller.tenant, bundle, clock::now()).await?;
+    let skill = service.store.skills().save(&tenant, bundle.into(), clock::now()).await?;
     Ok(UploadSkillResponse { skill: Some(skill) })
 }
 
-pub async fn get(api: &Api, caller: Caller, request: GetSkillRequest) -> Result<GetSkillResponse> {
-    let asked = super::versioned("skill_id", &request.skill_id, request.version)?;
-    let missing = || errors::not_found("skill", "skill_id", &asked);
-    let skill = library::find(api.store(), &caller.tenant, &request.skill_id, request.version);
-    let skill = skill.await?.ok_or_else(missing)?;
+pub async fn get(
+    service: &Service,
+    caller: Caller,
+    request: GetSkillRequest,
+) -> Result<GetSkillResponse> {
+    let tenant = caller.authorize(Role::Read).await?;
+    let wanted = VersionedId::parse("skill_id", &request.skill_id, request.version)?;
+    let missing = || Error::not_found(Resource::Skill, "skill_id", &wanted);
+    let library = Library::new(service.store.skills());
+    let skill = library.find(&tenant, wanted.id, wanted.version).await?.ok_or_else(missing)?;
     let Contents { instructions, files } =
-        library::contents(api.store(), &caller.tenant, &skill).await?.ok_or_else(missing)?;
+        library.contents(&tenant, &skill).await?.ok_or_else(missing)?;
     Ok(GetSkillResponse { skill: Some(skill), instructions, files })
 }
 
 pub async fn list(
-    api: &Api,
+    service: &Service,
     caller: Caller,
     request: ListSkillsRequest,
 ) -> Result<ListSkillsResponse> {
-    let size = page::size(request.page_size)?;
-    let after = page::cursor::<String>(&request.page_token)?.unwrap_or_default();
-    let skills = library::list(api.store(), &caller.tenant, &after, size + 1).await?;
+    let tenant = caller.authorize(Role::Read).await?;
+    let page = Page::parse(request.page_size, &request.page_token)?;
+    let library = Library::new(service.store.skills());
+    let found = library.list(&tenant, page.after_name(), page.fetch_count()).await?;
     let (skills, next_page_token) =
-        paginate(skills.into_iter().map(|skill| (skill.skill_id.clone(), skill)), size);
+        page.fill(found.into_iter().map(|skill| (skill.skill_id.clone(), skill)));
     Ok(ListSkillsResponse { skills, next_page_token })
 }
 
 pub async fn delete(
-    api: &Api,
+    service: &Service,
     caller: Caller,
     request: DeleteSkillRequest,
 ) -> Result<DeleteSkillResponse> {
-    let name = ClientId::parse("skill_id", &request.skill_id)?;
-    if api.store().delete_skill(&caller.tenant, &name).await? {
+    let tenant = caller.authorize(Role::Admin).await?;
+    let name = checks::id("skill_id", &request.skill_id)?;
+    if service.store.skills().delete(&tenant, &name).await? {
         Ok(DeleteSkillResponse {})
-    } else if library::built_in(&name).is_some() {
-        let message =
-            format!("skill_id: {name} comes with Berth; only an agent that lists it has it");
-        Err(with_reason(Code::FailedPrecondition, "SKILL_BUILT_IN", message))
+    } else if skills::built_in(&name).is_some() {
+        Err(Error::SkillBuiltIn(name.into()))
     } else {
-        Err(errors::not_found("skill", "skill_id", &name))
+        Err(Error::not_found(Resource::Skill, "skill_id", name))
     }
 }

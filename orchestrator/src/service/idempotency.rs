@@ -1,29 +1,52 @@
-//! Tells a repeat of a request from another request under the same id.
+//! Request ids, and telling a retry of a request from a different request with the same id.
 //!
 //! A fingerprint has a hash of each part of the request as its client sent it, so masking, hooks and
-//! the server's defaults play no part. A repeat may leave parts out, but those that it has must match.
+//! the server's defaults do not affect it. A retry may leave parts out, but those that it has must
+//! match.
 //!
-//! Beside the masked text, a plain hash would let a reader of the database test guesses at a secret.
+//! Next to the masked text, a plain hash would let a reader of the database test guesses at a secret.
 //! So the fingerprint is stored encrypted, under the same key as the exact text of masked calls.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use berth_api::v1::event::Kind;
-use berth_api::v1::{Event, Memory};
 use berth_machine::{Cipher, Command};
-use berth_shared::status::with_reason;
+use berth_shared::id::ClientId;
 use prost::Message;
-use tonic::{Code, Status};
 
-use super::{Api, Result};
-use crate::ids::SessionKey;
+use super::checks::{self, Checked};
+use super::{Error, Result};
+use crate::ids;
 use crate::secrets::Keyring;
 use crate::store::Ticket;
+
+/// A request's optional `request_id`.
+pub struct RequestId(Option<ClientId>);
+
+impl RequestId {
+    pub fn parse(request_id: &str) -> Checked<Self> {
+        checks::optional_id("request_id", request_id).map(Self)
+    }
+
+    /// The id, if the client gave one. Only such a request can be a retry.
+    pub fn given(&self) -> Option<&str> {
+        self.0.as_deref()
+    }
+
+    /// The client's id, or else a new one.
+    pub fn or_new(&self) -> String {
+        self.given().map_or_else(ids::mint, Into::into)
+    }
+
+    /// The same with a prefix, so that it cannot collide with the id of another kind of request.
+    pub fn scoped(&self, kind: &str) -> String {
+        format!("{kind}/{}", self.or_new())
+    }
+}
 
 #[derive(Clone, Default)]
 pub struct Fingerprint(Vec<(&'static str, blake3::Hash)>);
 
 impl Fingerprint {
-    /// The names of parts are stored, so they never change.
+    /// The name of a part goes into the stored hash, so it must never change.
     pub fn with(mut self, part: &'static str, value: impl AsRef<[u8]>) -> Self {
         self.0.push((part, blake3::hash(value.as_ref())));
         self
@@ -34,7 +57,7 @@ impl Fingerprint {
         if value.as_ref().is_empty() { self } else { self.with(part, value) }
     }
 
-    /// For a command that holds just what its client sent.
+    /// For a command that holds only what its client sent.
     pub fn of(command: &Command) -> Self {
         let none = Self::default();
         match command {
@@ -48,7 +71,7 @@ impl Fingerprint {
         }
     }
 
-    /// As the inbox stores it.
+    /// The encrypted form that the inbox stores.
     pub fn seal(&self, keyring: &Keyring, ticket: &Ticket) -> String {
         if self.0.is_empty() {
             return String::new();
@@ -57,16 +80,17 @@ impl Fingerprint {
         BASE64_STANDARD.encode(keyring.masking().seal(&lines))
     }
 
-    /// Passes if the first request left no fingerprint, or one whose vault key has been lost.
+    /// Fails if a part differs from the first request's. Passes if that request left no fingerprint,
+    /// or one whose key has been lost.
     pub fn check(&self, keyring: &Keyring, ticket: &Ticket, stored: &str) -> Result<()> {
         let Some(first) = open(keyring, stored) else { return Ok(()) };
         match self.lines(ticket).find(|(_, line)| first.lines().all(|first| first != line)) {
-            Some((part, _)) => Err(reused(part)),
+            Some((part, _)) => Err(Error::RequestIdReused { part }),
             None => Ok(()),
         }
     }
 
-    /// Salted, so that equal requests do not look alike.
+    /// One hash for each part, salted so that equal requests have different hashes.
     fn lines(&self, ticket: &Ticket) -> impl Iterator<Item = (&'static str, String)> {
         self.0.iter().map(|(part, hash)| {
             let salted = format!("{}/{}/{part}/{hash}", ticket.session.id, ticket.request_id);
@@ -77,41 +101,4 @@ impl Fingerprint {
 
 fn open(keyring: &Keyring, stored: &str) -> Option<String> {
     keyring.masking().open(&BASE64_STANDARD.decode(stored).ok()?)
-}
-
-/// `fork` is what an earlier `ForkSession` with this request id made.
-pub async fn check_fork(
-    api: &Api,
-    fork: &SessionKey,
-    source: &SessionKey,
-    turn: Option<i32>,
-) -> Result<()> {
-    let mut last = None;
-    let find = |event: &Event| {
-        if let Some(Kind::SessionForked(forked)) = &event.kind {
-            last = Some(forked.clone());
-        }
-    };
-    api.store().replay(&fork.id, 0, find).await?;
-    match last {
-        Some(first) if first.source_session_id != *source.name => Err(reused("session_id")),
-        Some(first) if turn.is_some_and(|turn| turn != first.turn) => Err(reused("turn")),
-        Some(_) => Ok(()),
-        None => Err(reused("kind of call")),
-    }
-}
-
-/// Once a memory has been corrected, its first text is gone and cannot be compared.
-pub fn check_memory(stored: &Memory, text: &str) -> Result<()> {
-    if stored.update_time == stored.create_time && stored.text != text {
-        return Err(reused("text"));
-    }
-    Ok(())
-}
-
-fn reused(part: &str) -> Status {
-    let message = format!(
-        "request_id: it was first sent with another {part}, so nothing was done; use a new id for a new request"
-    );
-    with_reason(Code::AlreadyExists, "REQUEST_ID_REUSED", message)
 }

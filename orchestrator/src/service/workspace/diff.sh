@@ -1,10 +1,10 @@
 # shellcheck shell=sh
-# Prints the workspace's changes since it was cloned, and their size as a last line of errors.
+# Prints the workspace's changes since it was cloned, and then their size on stderr.
 set -eu
 cd /workspace
 scratch=$(mktemp -d .git/berth-diff.XXXXXX)
 trap 'rm -rf "$scratch"' EXIT
-# An index of its own leaves what the agent has staged as it is.
+# A separate index leaves what the agent has staged unchanged.
 [ ! -f .git/index ] || cp -p .git/index "$scratch/index"
 export GIT_INDEX_FILE="$scratch/index"
 git add --all

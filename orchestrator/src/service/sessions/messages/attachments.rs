@@ -1,5 +1,7 @@
-//! Files that come with a message. Images and PDFs are shown to the model. The rest go to the
-//! workspace, and so does one that a provider would refuse, since it would fail every later request.
+//! Files that come with a message.
+//!
+//! Images and PDFs are shown to the model. Other files are written to the workspace. So is an image
+//! or PDF that a provider would refuse, since it would make every later request fail.
 
 use std::collections::BTreeSet;
 
@@ -7,12 +9,12 @@ use berth_api::v1::content_block::Block;
 use berth_api::v1::{Attachment, ContentBlock, Document, Image};
 use berth_machine::block;
 use berth_provider::{image, pdf};
-use berth_shared::status::invalid;
-use tonic::Status;
 
-use super::workspace::{self, NewFile};
-use super::{Api, Result, checks};
 use crate::ids::SessionKey;
+use crate::service::checks::{self, Checked};
+use crate::service::error::invalid;
+use crate::service::workspace::{self, NewFile};
+use crate::service::{Error, Result, Service};
 
 const FOLDER: &str = "/workspace/attachments";
 const MAX_ATTACHMENTS: usize = 100;
@@ -21,12 +23,11 @@ const MAX_NAME_BYTES: usize = 255;
 enum Kind {
     Image(&'static str),
     Pdf,
-    /// With the reason that it is not shown, if it might have been.
+    /// If it is an image or PDF, holds the reason why it cannot be shown.
     File(Option<String>),
 }
 
-/// Called before any session is created.
-pub fn check(attachments: &[Attachment]) -> Result<()> {
+pub fn check(attachments: &[Attachment]) -> Checked {
     checks::each("attachments", attachments, MAX_ATTACHMENTS, |field, Attachment { name, .. }| {
         let field = format!("{field}.name");
         checks::line(&field, name, MAX_NAME_BYTES)?;
@@ -44,30 +45,31 @@ pub fn check(attachments: &[Attachment]) -> Result<()> {
     }
 }
 
-/// Stores the files, and returns what goes before the message's text. Nothing in the workspace is
-/// replaced. A repeat gets here only if the first try has not reached the inbox.
+/// Stores the files, and returns the content that goes before the message's text. No file in the
+/// workspace is replaced. A retry gets here only if the first attempt did not reach the inbox.
 pub async fn store(
-    api: &Api,
+    service: &Service,
     session: &SessionKey,
     request_id: &str,
     attachments: Vec<Attachment>,
 ) -> Result<Vec<ContentBlock>> {
     let request_id = request_id.to_owned();
-    let sorted = tokio::task::spawn_blocking(move || {
-        let sort = |file: Attachment| (kind(&file.data), execution_id(&request_id, &file), file);
-        Vec::from_iter(attachments.into_iter().map(sort))
+    let classified = tokio::task::spawn_blocking(move || {
+        let classify =
+            |file: Attachment| (kind(&file.data), execution_id(&request_id, &file), file);
+        Vec::from_iter(attachments.into_iter().map(classify))
     });
-    let sorted = sorted.await.map_err(|error| Status::internal(error.to_string()))?;
+    let classified = classified.await.map_err(Error::task_failed)?;
     let (mut content, mut files, mut details) = (Vec::new(), Vec::new(), Vec::new());
-    for (kind, execution_id, Attachment { name, data }) in sorted {
+    for (kind, execution_id, Attachment { name, data }) in classified {
         match kind {
             Kind::Image(media_type) => {
-                let blob_id = api.store().put_blob(session, data).await?;
+                let blob_id = service.store.blobs().put(session, data).await?;
                 content.push(Block::Image(Image { media_type: media_type.into(), blob_id }));
             }
             Kind::Pdf => {
-                let (media_type, blob_id) =
-                    (pdf::MEDIA_TYPE.into(), api.store().put_blob(session, data).await?);
+                let media_type = pdf::MEDIA_TYPE.into();
+                let blob_id = service.store.blobs().put(session, data).await?;
                 content.push(Block::Document(Document { media_type, blob_id, name }));
             }
             Kind::File(problem) => {
@@ -78,7 +80,7 @@ pub async fn store(
         }
     }
     if !files.is_empty() {
-        let paths = workspace::add(api, session, files).await?;
+        let paths = workspace::add_files(service, session, files).await?;
         let note = |(path, details)| format!("[Attached: {path} {details}]");
         let notes = Vec::from_iter(paths.iter().zip(details).map(note));
         content.push(Block::Text(notes.join("\n")));
@@ -92,7 +94,7 @@ fn execution_id(request_id: &str, Attachment { name, data }: &Attachment) -> Str
     hasher.finalize().to_hex().to_string()
 }
 
-/// By content: names mislead.
+/// Decided by content, since a file's name can be wrong.
 fn kind(data: &[u8]) -> Kind {
     let shown = if image::is_image(data) {
         image::check(data).map(Kind::Image)
@@ -101,5 +103,5 @@ fn kind(data: &[u8]) -> Kind {
     } else {
         return Kind::File(None);
     };
-    shown.unwrap_or_else(|problem| Kind::File(Some(problem)))
+    shown.unwrap_or_else(|problem| Kind::File(Some(problem.to_string())))
 }

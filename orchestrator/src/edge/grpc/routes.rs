@@ -1,0 +1,171 @@
+//! Which service function answers each RPC. A new RPC takes one line here, and the build fails
+//! until it has one.
+
+use berth_api::v1::*;
+use berth_shared::MAX_MESSAGE_BYTES;
+use berth_shared::server::Server;
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt};
+use tonic::{Request, Response, Status, Streaming};
+
+use super::unpack;
+use crate::service::sessions::messages::{self, tasks};
+use crate::service::sessions::{self, actions, context, forks, goals, history, streams};
+use crate::service::skills::{self, candidates, packs};
+use crate::service::{Caller, Error, Service, agents, environments, memories, vaults, workspace};
+
+#[derive(Clone)]
+struct Routes(Service);
+
+/// Implements each generated gRPC trait, and defines `add_services`. An RPC is listed under `single`
+/// if it has one response, and under `streamed` if it has a stream of them.
+macro_rules! routes {
+    ($($module:ident::{$service:ident, $server:ident} {
+        single { $($rpc:ident($request:ty) -> $response:ty = $function:path;)* }
+        $(streamed { $($streamed_rpc:ident($streamed_request:ty) -> $stream:ident<$item:ty> = $streamed_function:path;)* })?
+    })*) => {
+        $(
+            #[tonic::async_trait]
+            impl $module::$service for Routes {
+                $(
+                    async fn $rpc(&self, request: Request<$request>) -> Result<Response<$response>, Status> {
+                        let (caller, request) = unpack(request)?;
+                        Ok(Response::new($function(&self.0, caller, request).await?))
+                    }
+                )*
+                $($(
+                    type $stream = BoxStream<'static, Result<$item, Status>>;
+
+                    async fn $streamed_rpc(&self, request: Request<$streamed_request>) -> Result<Response<Self::$stream>, Status> {
+                        let (caller, request) = unpack(request)?;
+                        let updates = $streamed_function(&self.0, caller, request).await?;
+                        Ok(Response::new(updates.map_err(Status::from).boxed()))
+                    }
+                )*)?
+            }
+        )*
+
+        /// Adds every gRPC service of the API to `server`.
+        pub fn add_services(server: Server, service: Service) -> Server {
+            let routes = Routes(service);
+            server$(.add($module::$server::new(routes.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES)))*
+        }
+    };
+}
+
+routes! {
+    session_service_server::{SessionService, SessionServiceServer} {
+        single {
+            run_task(RunTaskRequest) -> RunTaskResponse = tasks::run;
+            send_message(SendMessageRequest) -> SendMessageResponse = messages::send;
+            list_pending_messages(ListPendingMessagesRequest) -> ListPendingMessagesResponse = messages::list_pending;
+            withdraw_message(WithdrawMessageRequest) -> WithdrawMessageResponse = messages::withdraw;
+            interrupt(InterruptRequest) -> InterruptResponse = actions::interrupt;
+            cancel_tool_call(CancelToolCallRequest) -> CancelToolCallResponse = actions::cancel_tool_call;
+            submit_tool_result(SubmitToolResultRequest) -> SubmitToolResultResponse = actions::submit_tool_result;
+            resolve_approval(ResolveApprovalRequest) -> ResolveApprovalResponse = actions::resolve_approval;
+            create_session(CreateSessionRequest) -> CreateSessionResponse = sessions::create;
+            get_session(GetSessionRequest) -> GetSessionResponse = sessions::get;
+            list_sessions(ListSessionsRequest) -> ListSessionsResponse = sessions::list;
+            archive_session(ArchiveSessionRequest) -> ArchiveSessionResponse = sessions::archive;
+            delete_session(DeleteSessionRequest) -> DeleteSessionResponse = sessions::delete;
+            list_events(ListEventsRequest) -> ListEventsResponse = history::events;
+            list_messages(ListMessagesRequest) -> ListMessagesResponse = history::messages;
+            get_blob(GetBlobRequest) -> GetBlobResponse = history::blob;
+            fork_session(ForkSessionRequest) -> ForkSessionResponse = forks::fork;
+            rewind(RewindRequest) -> RewindResponse = forks::rewind;
+            compact(CompactRequest) -> CompactResponse = context::compact;
+            set_context(SetContextRequest) -> SetContextResponse = context::set;
+            set_model(SetModelRequest) -> SetModelResponse = context::set_model;
+            get_prompt(GetPromptRequest) -> GetPromptResponse = context::prompt;
+            set_goal(SetGoalRequest) -> SetGoalResponse = goals::set;
+            get_goal(GetGoalRequest) -> GetGoalResponse = goals::get;
+            update_goal(UpdateGoalRequest) -> UpdateGoalResponse = goals::update;
+            clear_goal(ClearGoalRequest) -> ClearGoalResponse = goals::clear;
+        }
+        streamed {
+            stream_events(StreamEventsRequest) -> StreamEventsStream<StreamEventsResponse> = streams::events;
+            stream_turns(StreamTurnsRequest) -> StreamTurnsStream<StreamTurnsResponse> = streams::turns;
+        }
+    }
+
+    workspace_service_server::{WorkspaceService, WorkspaceServiceServer} {
+        single {
+            upload(Streaming<UploadRequest>) -> UploadResponse = upload;
+        }
+        streamed {
+            download(DownloadRequest) -> DownloadStream<DownloadResponse> = workspace::download;
+            exec(ExecRequest) -> ExecStream<ExecResponse> = workspace::exec;
+            get_diff(GetDiffRequest) -> GetDiffStream<GetDiffResponse> = workspace::diff;
+        }
+    }
+
+    agent_service_server::{AgentService, AgentServiceServer} {
+        single {
+            create_agent(CreateAgentRequest) -> CreateAgentResponse = agents::create;
+            get_agent(GetAgentRequest) -> GetAgentResponse = agents::get;
+            list_agents(ListAgentsRequest) -> ListAgentsResponse = agents::list;
+            update_agent(UpdateAgentRequest) -> UpdateAgentResponse = agents::update;
+            delete_agent(DeleteAgentRequest) -> DeleteAgentResponse = agents::delete;
+        }
+    }
+
+    environment_service_server::{EnvironmentService, EnvironmentServiceServer} {
+        single {
+            create_environment(CreateEnvironmentRequest) -> CreateEnvironmentResponse = environments::create;
+            get_environment(GetEnvironmentRequest) -> GetEnvironmentResponse = environments::get;
+            list_environments(ListEnvironmentsRequest) -> ListEnvironmentsResponse = environments::list;
+            update_environment(UpdateEnvironmentRequest) -> UpdateEnvironmentResponse = environments::update;
+            delete_environment(DeleteEnvironmentRequest) -> DeleteEnvironmentResponse = environments::delete;
+        }
+    }
+
+    vault_service_server::{VaultService, VaultServiceServer} {
+        single {
+            create_vault(CreateVaultRequest) -> CreateVaultResponse = vaults::create;
+            get_vault(GetVaultRequest) -> GetVaultResponse = vaults::get;
+            list_vaults(ListVaultsRequest) -> ListVaultsResponse = vaults::list;
+            delete_vault(DeleteVaultRequest) -> DeleteVaultResponse = vaults::delete;
+            set_secret(SetSecretRequest) -> SetSecretResponse = vaults::set_secret;
+            delete_secret(DeleteSecretRequest) -> DeleteSecretResponse = vaults::delete_secret;
+        }
+    }
+
+    memory_service_server::{MemoryService, MemoryServiceServer} {
+        single {
+            create_memory(CreateMemoryRequest) -> CreateMemoryResponse = memories::create;
+            list_memories(ListMemoriesRequest) -> ListMemoriesResponse = memories::list;
+            update_memory(UpdateMemoryRequest) -> UpdateMemoryResponse = memories::update;
+            delete_memory(DeleteMemoryRequest) -> DeleteMemoryResponse = memories::delete;
+            set_profile(SetProfileRequest) -> SetProfileResponse = memories::set_profile;
+            get_profile(GetProfileRequest) -> GetProfileResponse = memories::get_profile;
+            delete_profile(DeleteProfileRequest) -> DeleteProfileResponse = memories::delete_profile;
+        }
+    }
+
+    skill_service_server::{SkillService, SkillServiceServer} {
+        single {
+            upload_skill(UploadSkillRequest) -> UploadSkillResponse = skills::upload;
+            get_skill(GetSkillRequest) -> GetSkillResponse = skills::get;
+            list_skills(ListSkillsRequest) -> ListSkillsResponse = skills::list;
+            delete_skill(DeleteSkillRequest) -> DeleteSkillResponse = skills::delete;
+            save_pack(SavePackRequest) -> SavePackResponse = packs::save;
+            get_pack(GetPackRequest) -> GetPackResponse = packs::get;
+            list_packs(ListPacksRequest) -> ListPacksResponse = packs::list;
+            delete_pack(DeletePackRequest) -> DeletePackResponse = packs::delete;
+            list_skill_candidates(ListSkillCandidatesRequest) -> ListSkillCandidatesResponse = candidates::list;
+            get_skill_candidate(GetSkillCandidateRequest) -> GetSkillCandidateResponse = candidates::get;
+            promote_skill_candidate(PromoteSkillCandidateRequest) -> PromoteSkillCandidateResponse = candidates::promote;
+            reject_skill_candidate(RejectSkillCandidateRequest) -> RejectSkillCandidateResponse = candidates::reject;
+        }
+    }
+}
+
+fn upload(
+    service: &Service,
+    caller: Caller,
+    pieces: Streaming<UploadRequest>,
+) -> impl Future<Output = Result<UploadResponse, Error>> + Send {
+    let pieces = pieces.map_err(|status| Error::RequestStream(status.into()));
+    workspace::upload(service, caller, pieces)
+}

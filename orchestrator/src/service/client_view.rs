@@ -1,0 +1,115 @@
+//! Sessions and their logs as clients see them. Operations read events only through this module,
+//! which passes each one through [`berth_machine::projection`].
+//!
+//! It adds one thing to the projection. Tool calls are stored with their secrets masked, but a
+//! client that runs a tool needs the exact arguments. They are decrypted here for as long as the call
+//! waits for its result.
+
+use std::collections::BTreeSet;
+
+use berth_api::v1::event::Kind;
+use berth_api::v1::pending_action::Action;
+use berth_api::v1::{Event, GetPromptResponse, PendingAction, Session, ToolCallDeferred};
+use berth_machine::projection::{self, History};
+use berth_machine::{Cipher, SendMessage, State};
+
+use super::{Result, Service};
+use crate::clock;
+use crate::ids::SessionId;
+
+/// A stored session summary, ready to be returned.
+pub fn session(service: &Service, mut summary: Session) -> Session {
+    for pending in &mut summary.pending_actions {
+        if let Some(Action::ToolCall(call)) = &mut pending.action {
+            decrypt_arguments(service, call);
+        }
+    }
+    summary
+}
+
+/// The session as it is now.
+pub async fn current_session(service: &Service, id: &SessionId) -> Result<Session> {
+    Ok(session(service, service.store.sessions().summary(id).await?))
+}
+
+/// Up to `limit` events that follow the sequence `after`.
+pub async fn events(
+    service: &Service,
+    id: &SessionId,
+    after: i64,
+    limit: usize,
+) -> Result<Vec<Event>> {
+    let mut events = service.store.log().events(id, after, limit).await?;
+    decrypt_waiting_calls(service, id, &mut events).await?;
+    Ok(events.into_iter().map(projection::for_clients).collect())
+}
+
+/// What `pick` returns for the last event after the sequence `after` for which it returns anything.
+pub async fn find_last<T: Send>(
+    service: &Service,
+    id: &SessionId,
+    after: i64,
+    pick: impl Fn(Kind) -> Option<T> + Send + Sync,
+) -> Result<Option<T>> {
+    let mut last = None;
+    let read = |event: &Event| {
+        if let Some(found) = projection::for_clients(event.clone()).kind.and_then(&pick) {
+            last = Some(found);
+        }
+    };
+    service.store.log().replay(id, after, read).await?;
+    Ok(last)
+}
+
+pub async fn history(service: &Service, id: &SessionId) -> Result<History> {
+    let mut history = History::default();
+    service.store.log().replay(id, 0, |event| history.apply(event)).await?;
+    Ok(history)
+}
+
+/// The next request to the model, without the text of held messages. An idle session is shown as
+/// it would answer `message`.
+pub async fn prompt(
+    service: &Service,
+    id: &SessionId,
+    message: SendMessage,
+) -> Result<GetPromptResponse> {
+    let mut state = State::new(&**id);
+    let mut held = BTreeSet::new();
+    let read = |event: &Event| {
+        held.extend(projection::held_message(event));
+        state.apply(event);
+    };
+    service.store.log().replay(id, 0, read).await?;
+    Ok(state.preview(message, held, clock::now()))
+}
+
+async fn decrypt_waiting_calls(
+    service: &Service,
+    id: &SessionId,
+    events: &mut [Event],
+) -> Result<()> {
+    let calls = events.iter_mut().flat_map(projection::client_calls);
+    let encrypted = Vec::from_iter(calls.filter(|call| !call.sealed_arguments.is_empty()));
+    if encrypted.is_empty() {
+        return Ok(());
+    }
+    let pending = service.store.sessions().summary(id).await?.pending_actions;
+    for call in encrypted {
+        if pending.iter().any(|action| waits_for(action, &call.call_id)) {
+            decrypt_arguments(service, call);
+        }
+    }
+    Ok(())
+}
+
+fn waits_for(pending: &PendingAction, call_id: &str) -> bool {
+    matches!(&pending.action, Some(Action::ToolCall(call)) if call.call_id == call_id)
+}
+
+fn decrypt_arguments(service: &Service, call: &mut ToolCallDeferred) {
+    let sealed = std::mem::take(&mut call.sealed_arguments);
+    if let Some(exact) = service.keyring.masking().open(&sealed) {
+        call.arguments_json = exact;
+    }
+}

@@ -1,0 +1,336 @@
+//! Why an operation failed. The variants are grouped by what the client can do next, and `Display`
+//! gives the message that the client reads. Errors of the layers below are sorted into these here,
+//! so that an edge need not know those layers.
+
+use std::fmt::{self, Display};
+use std::num::NonZeroU32;
+use std::sync::Arc;
+
+use berth_machine::{MAX_SOURCES, Rejection};
+
+use super::Role;
+use crate::runtime::SubmitError;
+use crate::skills::{PinError, PinRefusal};
+use crate::{secrets, store};
+
+const SHUTTING_DOWN: &str =
+    "this orchestrator is shutting down; repeat the call, with the same request_id if it has one";
+const CHECKPOINT_UNREAD: &str = "turn: its files cannot be read, so nothing was changed";
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    // The client needs another API key.
+    #[error("this server needs an API key; send it as `authorization: Bearer KEY`")]
+    KeyMissing,
+    #[error("the API key is unknown or revoked; make one with `berth keys create`")]
+    KeyUnknown,
+    #[error("this call needs a key with the role {}, and this key's is {}", needed.name(), held.name())]
+    RoleTooLow { needed: Role, held: Role },
+
+    // The client has to change the request.
+    #[error(transparent)]
+    Invalid(#[from] Invalid),
+    #[error("POLICY_VIOLATION: {0}")]
+    InvalidRoundRobin(Invalid),
+    /// A guardrail or hook refused the client's text, for this reason.
+    #[error("POLICY_VIOLATION: {0}")]
+    PolicyViolation(String),
+
+    // The request names something that does not exist.
+    #[error("{field}: there is no {resource} {name:?}")]
+    NotFound { resource: Resource, field: String, name: String },
+    /// The session was deleted during the call.
+    #[error("the session does not exist")]
+    SessionGone,
+    #[error(
+        "request_id: the memory that this request made has been deleted; use a new id to save it again"
+    )]
+    MemoryDeleted,
+    #[error("call_id: no such call is waiting for this; it is unknown or already settled")]
+    CallNotOpen,
+
+    // The client has to choose another id.
+    #[error("{field}: there is already a session {name:?}")]
+    SessionExists { field: &'static str, name: Arc<str> },
+    #[error("agent_id: there is already a different agent {0:?}; update it instead")]
+    AgentExists(String),
+    #[error("environment_id: there is already a different environment {0:?}; update it instead")]
+    EnvironmentExists(String),
+    #[error("skill_id: there is already a skill {0:?}; give another name, or set replace")]
+    SkillExists(String),
+    #[error(
+        "request_id: it was first sent with another {part}, so nothing was done; use a new id for a new request"
+    )]
+    RequestIdReused { part: &'static str },
+
+    // Something else has to change before the request can succeed.
+    #[error(
+        "session_id: the session is archived or expired; fork it to go on with its files, or start a new one"
+    )]
+    SessionClosed,
+    #[error("session_id: the session has a turn to finish; wait or interrupt it")]
+    TurnRunning,
+    #[error(
+        "session_id: a client's command or transfer is running in the session's sandbox; wait for it or stop it"
+    )]
+    WorkspaceInUse,
+    #[error("{field}: the session is pinned to {pinned}, not {requested}; start a new session")]
+    SessionPinned { field: &'static str, pinned: String, requested: String },
+    #[error("session_id: this is a sub-agent; use its parent_session_id")]
+    Subagent,
+    #[error("session_id: this sub-agent has no files of its own; fork its parent_session_id")]
+    SubagentHasNoFiles,
+    #[error("message_request_id: the message is no longer pending")]
+    MessageNotPending,
+    #[error("session_id: the session has no goal; set one first")]
+    NoGoal,
+    #[error(
+        "model.name: no model is chosen; set it here or on the agent, or start `berth serve` with --model PROVIDER/MODEL"
+    )]
+    NoModel,
+    /// Holds the error that the session logged.
+    #[error("{0}")]
+    NotCompacted(String),
+    #[error(
+        "session_id: the session's files could not be saved, so nothing was changed; mend the cause and try again: {0}"
+    )]
+    FilesNotSaved(String),
+    #[error(
+        "turn: the files of that time were not saved; choose another turn, or rewind the conversation alone"
+    )]
+    CheckpointNeverSaved,
+    #[error(transparent)]
+    CheckpointExpired(store::Error),
+    #[error("{CHECKPOINT_UNREAD}: {0}")]
+    CheckpointDamaged(String),
+    /// Holds the error that the session logged.
+    #[error("{0}")]
+    SandboxFailed(String),
+    #[error("session_id: the session did not start from a repository; download its files instead")]
+    NoRepository,
+    /// Holds git's error output.
+    #[error(
+        "git made no whole patch: {0}. The sandbox needs git, and the workspace its .git folder"
+    )]
+    DiffFailed(String),
+    #[error(transparent)]
+    NoVaultKey(secrets::Error),
+    #[error(transparent)]
+    SecretUnreadable(secrets::Error),
+    #[error("{0}")]
+    SkillsNotPinned(PinRefusal),
+    #[error("skill_id: {0} comes with Berth; only an agent that lists it has it")]
+    SkillBuiltIn(String),
+    #[error("candidate_id: it was already promoted to the skill {0:?}")]
+    CandidatePromoted(String),
+    #[error("candidate_id: it was already rejected")]
+    CandidateRejected,
+
+    // Another change came first. The client can start again.
+    #[error(transparent)]
+    VersionConflict(store::Error),
+    #[error("the task was withdrawn before its turn")]
+    MessageWithdrawn,
+    #[error("the session moved to another sandbox meanwhile, without this change; do it again")]
+    SandboxReplaced,
+
+    // A limit has been reached.
+    #[error("the tenant is over its limit of {per_second} requests a second; slow down")]
+    RateLimited { per_second: NonZeroU32 },
+    #[error(transparent)]
+    QuotaExceeded(store::Error),
+    #[error(transparent)]
+    InboxFull(store::Error),
+    #[error(transparent)]
+    ReplicaFull(SubmitError),
+    #[error("name: the session has its limit of {MAX_SOURCES} pieces of context; remove one")]
+    TooMuchContext,
+
+    // The client can repeat the call, here or on another replica.
+    #[error("{SHUTTING_DOWN}")]
+    ShuttingDown,
+    /// Names both ids, because the client may have left them for the server to generate.
+    #[error(
+        "{SHUTTING_DOWN}. It is stored, under session_id {session_id:?} and request_id {request_id:?}"
+    )]
+    ShuttingDownAfterStoring { session_id: Arc<str>, request_id: String },
+    #[error(
+        "{0}. Nothing acknowledged is lost; repeat the call when the database is back or has room"
+    )]
+    DatabaseUnavailable(store::Error),
+    #[error(transparent)]
+    SessionChanging(store::Error),
+    #[error(transparent)]
+    ServerTooOld(store::Error),
+    #[error(transparent)]
+    SandboxUnavailable(#[from] SandboxOutage),
+
+    // Data was lost, or Berth has a bug.
+    #[error(transparent)]
+    RecordUnreadable(store::Error),
+    #[error("some of the command's output was lost; write it to a file and download that")]
+    OutputLost,
+    #[error("the orchestrator failed on this request; see its log")]
+    DriverFailed,
+    /// A task that the operation spawned panicked or was cancelled.
+    #[error("{0}")]
+    TaskFailed(String),
+
+    // Errors of others, which the client gets unchanged.
+    /// The sandbox service's refusal of a command or transfer.
+    #[error("{}", .0.message())]
+    Sandbox(tonic::Status),
+    /// The edge's own error in reading a stream of requests.
+    #[error(transparent)]
+    RequestStream(Box<dyn std::error::Error + Send + Sync>),
+}
+
+/// A field of a request that is not acceptable.
+#[derive(Debug, PartialEq, thiserror::Error)]
+#[error("{field}: {problem}")]
+pub struct Invalid {
+    /// Its path in the request, such as `agent.hooks[0].url`.
+    pub field: String,
+    /// What is wrong with it, and what to do.
+    pub problem: String,
+}
+
+pub fn invalid(field: impl Display, problem: impl Display) -> Invalid {
+    Invalid { field: field.to_string(), problem: problem.to_string() }
+}
+
+/// What a sandbox service was needed for when it did not answer.
+#[derive(Debug, thiserror::Error)]
+pub enum SandboxOutage {
+    #[error("the sandbox service {node:?} is not answering")]
+    Connecting { node: String },
+    #[error(
+        "the sandbox service stopped answering during the transfer; \
+        each file is either as it was or whole, so copy again once it is back"
+    )]
+    Transferring,
+    #[error("{CHECKPOINT_UNREAD}: {cause}")]
+    CheckingCheckpoint { cause: String },
+}
+
+/// The kinds of thing that a request can name.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Resource {
+    Agent,
+    Blob,
+    Candidate,
+    Environment,
+    Memory,
+    Message,
+    Pack,
+    Profile,
+    Secret,
+    Session,
+    Skill,
+    Vault,
+}
+
+impl Display for Resource {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str(&format!("{self:?}").to_lowercase())
+    }
+}
+
+impl Error {
+    pub(super) fn not_found(resource: Resource, field: &str, name: impl Display) -> Self {
+        Self::NotFound { resource, field: field.into(), name: name.to_string() }
+    }
+
+    pub(super) fn task_failed(cause: impl Display) -> Self {
+        Self::TaskFailed(cause.to_string())
+    }
+
+    /// Whether the same call may succeed later, or on another replica, with nothing changed.
+    pub(super) fn is_unavailable(&self) -> bool {
+        matches!(
+            self,
+            Self::ShuttingDown
+                | Self::ShuttingDownAfterStoring { .. }
+                | Self::DatabaseUnavailable(_)
+                | Self::SessionChanging(_)
+                | Self::ServerTooOld(_)
+                | Self::SandboxUnavailable(_)
+        )
+    }
+
+    /// Whether a command was refused before it was stored, because of load.
+    pub(super) fn is_overload(&self) -> bool {
+        matches!(self, Self::QuotaExceeded(_) | Self::InboxFull(_) | Self::ReplicaFull(_))
+    }
+}
+
+impl From<store::Error> for Error {
+    fn from(error: store::Error) -> Self {
+        match error {
+            store::Error::Database(_) => {
+                tracing::warn!(%error, "refusing a call");
+                Self::DatabaseUnavailable(error)
+            }
+            store::Error::Closed => Self::SessionClosed,
+            store::Error::Corrupt(_) => Self::RecordUnreadable(error),
+            store::Error::NoSession => Self::SessionGone,
+            store::Error::Fenced | store::Error::Closing => Self::SessionChanging(error),
+            store::Error::TooNew => Self::ServerTooOld(error),
+            store::Error::InboxFull(_) => Self::InboxFull(error),
+            store::Error::Quota { .. } => Self::QuotaExceeded(error),
+            store::Error::VersionConflict(_) => Self::VersionConflict(error),
+            store::Error::CheckpointGone => Self::CheckpointExpired(error),
+        }
+    }
+}
+
+impl From<SubmitError> for Error {
+    fn from(error: SubmitError) -> Self {
+        match error {
+            SubmitError::Stopping => Self::ShuttingDown,
+            SubmitError::Full(_) => Self::ReplicaFull(error),
+            SubmitError::Blocked(blocked) => Self::PolicyViolation(blocked.to_string()),
+            SubmitError::Store(error) => error.into(),
+            SubmitError::Secrets(error) => error.into(),
+        }
+    }
+}
+
+impl From<secrets::Error> for Error {
+    fn from(error: secrets::Error) -> Self {
+        match error {
+            secrets::Error::Store(error) => error.into(),
+            secrets::Error::NoKey => Self::NoVaultKey(error),
+            secrets::Error::Unreadable { .. } => Self::SecretUnreadable(error),
+        }
+    }
+}
+
+impl From<PinError> for Error {
+    fn from(error: PinError) -> Self {
+        match error {
+            PinError::Store(error) => error.into(),
+            PinError::Refused(refusal) => Self::SkillsNotPinned(refusal),
+        }
+    }
+}
+
+impl From<Rejection> for Error {
+    fn from(rejection: Rejection) -> Self {
+        match rejection {
+            Rejection::Closed => Self::SessionClosed,
+            Rejection::Busy => Self::TurnRunning,
+            Rejection::WorkspaceInUse => Self::WorkspaceInUse,
+            Rejection::Unsaved => {
+                Self::FilesNotSaved("the latest checkpoint failed, or left files out".into())
+            }
+            Rejection::NoSuchPendingMessage => Self::MessageNotPending,
+            Rejection::NoSuchOpenCall => Self::CallNotOpen,
+            Rejection::SandboxReplaced => Self::SandboxReplaced,
+            Rejection::NoGoal => Self::NoGoal,
+            Rejection::TooMuchContext => Self::TooMuchContext,
+            Rejection::Thread => Self::Subagent,
+            Rejection::Internal | Rejection::Late => Self::DriverFailed,
+        }
+    }
+}

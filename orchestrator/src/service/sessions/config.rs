@@ -1,0 +1,193 @@
+//! The configuration of a new session: its name, and the agent, environment, skills and vaults that
+//! it is pinned to for its lifetime.
+
+use std::collections::BTreeMap;
+use std::fmt::Debug;
+
+use berth_api::v1::{Agent, CreateSessionRequest, Environment, Repository, SessionCreated};
+use berth_machine::{check_profile, inbound};
+use berth_shared::id::ClientId;
+use berth_shared::telemetry;
+
+use super::repository;
+use crate::clock;
+use crate::ids::{self, Tenant};
+use crate::secrets::Secrets;
+use crate::service::checks::{self, Checked, VersionedId};
+use crate::service::definitions::{self, toolsets};
+use crate::service::error::invalid;
+use crate::service::idempotency::RequestId;
+use crate::service::{Error, Result, Service, vaults};
+use crate::skills::Pinner;
+use crate::store::StoredSession;
+
+const MAX_TITLE_BYTES: usize = 1_024;
+const MAX_VAULTS: usize = 8;
+
+/// A checked request for a session that may or may not exist yet.
+pub struct SessionConfig {
+    pub tenant: Tenant,
+    pub name: String,
+    pub request_id: RequestId,
+    agent_id: Option<ClientId>,
+    /// 0 means the latest.
+    agent_version: i32,
+    environment_id: Option<ClientId>,
+    title: String,
+    labels: BTreeMap<String, String>,
+    user_id: String,
+    correlation_id: String,
+    // These three depend on the agent and the vaults, so `create` checks them.
+    policy: String,
+    vault_ids: Vec<String>,
+    repository: Option<Repository>,
+}
+
+pub enum Created {
+    New(StoredSession),
+    /// A session already had the name.
+    Existing(StoredSession),
+}
+
+impl SessionConfig {
+    pub fn parse(tenant: Tenant, request: CreateSessionRequest) -> Checked<Self> {
+        let request_id = RequestId::parse(&request.request_id)?;
+        let session_id = checks::optional_id("session_id", &request.session_id)?;
+        checks::line("user_id", &request.user_id, checks::MAX_IDENTITY_BYTES)?;
+        checks::line("correlation_id", &request.correlation_id, checks::MAX_IDENTITY_BYTES)?;
+        let agent_id = checks::optional_id("agent_id", &request.agent_id)?;
+        let environment_id = checks::optional_id("environment_id", &request.environment_id)?;
+        checks::not_negative("agent_version", request.agent_version)?;
+        checks::line("title", &request.title, MAX_TITLE_BYTES)?;
+        checks::labels(&request.labels)?;
+        let name = session_name(session_id, &tenant, &request_id);
+        telemetry::record("session_id", &name);
+        Ok(Self {
+            tenant,
+            name,
+            request_id,
+            agent_id,
+            agent_version: request.agent_version,
+            environment_id,
+            title: request.title,
+            labels: request.labels,
+            user_id: request.user_id,
+            correlation_id: request.correlation_id,
+            policy: request.policy,
+            vault_ids: request.vault_ids,
+            repository: request.repository,
+        })
+    }
+
+    pub async fn agent(&self, service: &Service) -> Result<Agent> {
+        let id = self.agent_id.as_deref().unwrap_or(ids::DEFAULT);
+        let agent = VersionedId { id, version: self.agent_version };
+        definitions::find(service, &self.tenant, agent).await
+    }
+
+    async fn environment(&self, service: &Service) -> Result<Environment> {
+        let id = self.environment_id.as_deref().unwrap_or(ids::DEFAULT);
+        definitions::find(service, &self.tenant, VersionedId::latest(id)).await
+    }
+
+    /// The secrets that the session would start with.
+    async fn secrets(&self, service: &Service) -> Result<Secrets> {
+        checks::count("vault_ids", self.vault_ids.len(), MAX_VAULTS)?;
+        for (index, vault_id) in self.vault_ids.iter().enumerate() {
+            vaults::find(service, &self.tenant, &format!("vault_ids[{index}]"), vault_id).await?;
+        }
+        Ok(service.secrets.for_vaults(&self.tenant, &self.vault_ids).await?)
+    }
+
+    /// Creates the session, unless its name is taken.
+    pub async fn create(&self, service: &Service, agent: Agent) -> Result<Created> {
+        let first_event = self.first_event(service, agent).await?;
+        let request_id = self.request_id.given().unwrap_or_default().into();
+        let sessions = service.store.sessions();
+        match sessions.create(&self.tenant, first_event, request_id, clock::now()).await? {
+            Some(session) => Ok(Created::New(session)),
+            None => Ok(Created::Existing(service.find_session(&self.tenant, &self.name).await?)),
+        }
+    }
+
+    async fn first_event(&self, service: &Service, agent: Agent) -> Result<SessionCreated> {
+        check_profile(&agent, &self.policy).map_err(|problem| invalid("policy", problem))?;
+        let secrets = self.secrets(service).await?;
+        if let Some(repository) = &self.repository {
+            repository::check(repository, &secrets)?;
+        }
+        let mut title = self.title.clone();
+        secrets.mask.text(&mut title);
+        inbound::screen_title(&agent.input_guardrails, &mut title)
+            .map_err(|blocked| Error::PolicyViolation(blocked.to_string()))?;
+        let mut created = SessionCreated {
+            session_id: self.name.clone(),
+            title,
+            labels: self.labels.clone(),
+            agent: Some(agent),
+            environment: Some(self.environment(service).await?),
+            policy: self.policy.clone(),
+            vault_ids: self.vault_ids.clone(),
+            repository: self.repository.clone(),
+            user_id: self.user_id.clone(),
+            correlation_id: self.correlation_id.clone(),
+            ..Default::default()
+        };
+        Pinner::new(&service.store).pin(&self.tenant, &mut created).await?;
+        // Only now are the tools of the agent's packs known, so only now can overrides be checked.
+        if let Some(merged) = &created.agent
+            && !merged.pack_ids.is_empty()
+        {
+            toolsets::check_agent(&Agent { pack_ids: Vec::new(), ..merged.clone() })?;
+        }
+        Ok(created)
+    }
+
+    /// Fails if the request asks for something other than what an existing session is pinned to.
+    pub async fn check_matches(&self, service: &Service, existing: &StoredSession) -> Result<()> {
+        if !self.vault_ids.is_empty() || self.repository.is_some() {
+            let created = service.store.log().created(&existing.key.id).await?;
+            if !self.vault_ids.is_empty() && self.vault_ids != created.vault_ids {
+                return Err(pinned("vault_ids", &created.vault_ids, &self.vault_ids));
+            }
+            if self.repository.is_some() && self.repository != created.repository {
+                return Err(pinned("repository", &created.repository, &self.repository));
+            }
+        }
+        let session = &existing.summary;
+        let agent_version = match self.agent_version {
+            0 => String::new(),
+            version => version.to_string(),
+        };
+        let environment_id = self.environment_id.as_deref().unwrap_or_default();
+        for (field, requested, own) in [
+            ("agent_id", self.agent_id.as_deref().unwrap_or_default(), &session.agent_id),
+            ("agent_version", &agent_version, &session.agent_version.to_string()),
+            ("environment_id", environment_id, &session.environment_id),
+            ("policy", &self.policy, &session.policy),
+            ("user_id", &self.user_id, &session.user_id),
+            ("correlation_id", &self.correlation_id, &session.correlation_id),
+        ] {
+            if !requested.is_empty() && requested != own {
+                return Err(pinned(field, own, requested));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn pinned(field: &'static str, own: impl Debug, requested: impl Debug) -> Error {
+    Error::SessionPinned { field, pinned: format!("{own:?}"), requested: format!("{requested:?}") }
+}
+
+/// A new session's name. If the client chose none, it is derived from the request id, so that a
+/// retry finds the same session. A request id is unique within its `scope`.
+pub fn session_name(chosen: Option<ClientId>, scope: &str, request_id: &RequestId) -> String {
+    match (chosen, request_id.given()) {
+        (Some(name), _) => name.into(),
+        (None, Some(request_id)) => {
+            blake3::hash(format!("{scope}/{request_id}").as_bytes()).to_hex()[..32].into()
+        }
+        (None, None) => ids::mint(),
+    }
+}
