@@ -262,3 +262,64 @@ pub fn client_calls(event: &mut Event) -> Vec<&mut ToolCallDeferred> {
         _ => Vec::new(),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use berth_api::v1::{ModelCallFinished, NoticeAdded, ToolCall};
+
+    use super::*;
+
+    fn project(kind: Kind) -> Option<Kind> {
+        for_clients(Event { sequence: 1, time: None, kind: Some(kind) }).kind
+    }
+
+    fn reply(held: bool, blocks: Vec<Block>) -> Kind {
+        let content = blocks
+            .into_iter()
+            .map(|block| ContentBlock { block: Some(block), ..Default::default() });
+        Kind::ModelCallFinished(ModelCallFinished {
+            content: content.collect(),
+            held,
+            ..Default::default()
+        })
+    }
+
+    fn call(name: &str, arguments: &str, sealed: &'static str) -> Block {
+        Block::ToolCall(ToolCall {
+            name: name.into(),
+            arguments_json: arguments.into(),
+            sealed_arguments: sealed.into(),
+            ..Default::default()
+        })
+    }
+
+    #[test]
+    fn a_reply_loses_only_its_encrypted_arguments() {
+        let with =
+            |sealed| reply(false, vec![Block::Text("Hi".into()), call("bash", "ls", sealed)]);
+        assert_eq!(project(with("ciphertext")), Some(with("")));
+    }
+
+    #[test]
+    fn a_held_reply_keeps_its_tool_calls_but_no_text_for_the_user() {
+        let stored =
+            vec![Block::Text("Hi".into()), call("bash", "ls", ""), call("update_goal", "Hi", "")];
+        let shown = vec![call("bash", "ls", ""), call("update_goal", "{}", "")];
+        assert_eq!(project(reply(true, stored)), Some(reply(true, shown)));
+    }
+
+    #[test]
+    fn a_held_notice_keeps_its_topic_but_not_its_text() {
+        let notice = |topic: &str, text: &str| {
+            Kind::NoticeAdded(NoticeAdded {
+                topic: topic.into(),
+                text: text.into(),
+                ..Default::default()
+            })
+        };
+        assert_eq!(
+            project(notice("held/revision", "a quote")),
+            Some(notice("revision", HELD_NOTICE))
+        );
+    }
+}
