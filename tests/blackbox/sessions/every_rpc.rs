@@ -59,6 +59,19 @@ async fn no_rpc_serves_a_caller_without_a_good_key_and_a_read_key_only_reads() {
     }
 }
 
+#[tokio::test]
+async fn a_run_key_changes_sessions_and_workspaces_and_nothing_else() {
+    let stack = Stack::start().await;
+    let runner = stranger(&stack, Some(&create_key(&stack.berth, "default", "run")));
+    for method in &methods(&stack.berth.channel()).await {
+        let is_about_sessions =
+            ["SessionService", "WorkspaceService"].contains(&method.parent_service().name());
+        let refusal = runner.call(method).await.err().and_then(|status| status::reason(&status));
+        let is_allowed = refusal.as_deref() != Some("ROLE_TOO_LOW");
+        assert_eq!(is_allowed, is_about_sessions || is_read(method), "{}", method.full_name());
+    }
+}
+
 /// Gives the owner a session, and one of all that can be made without one.
 async fn furnish(stack: &Stack, key: &str, owner: &mut Caller, methods: &[MethodDescriptor]) {
     let task = RunTaskRequest {
