@@ -17,6 +17,7 @@ use std::time::{Duration, Instant};
 
 use berth_api::v1::mcp_server::Transport;
 use berth_api::v1::{McpServer, McpTool};
+use berth_machine::driver::Attempt;
 use berth_machine::tools::parse_arguments;
 use berth_machine::{Boot, CallEnd, McpCall, Outcome, SandboxFault, ToolOutput};
 use rmcp::ServiceError;
@@ -99,7 +100,8 @@ impl Mcp {
     pub async fn call(&self, job: &Job, call: McpCall) -> Outcome {
         let start = Instant::now();
         let is_sent = AtomicBool::new(false);
-        let ended = if job.is_first || call.read_only {
+        let attempt = Attempt { is_first: job.is_first, is_read_only: call.read_only, sent: 0 };
+        let ended = if attempt.is_harmless() {
             job.cancel.run_until_cancelled(self.send(job, &call, &is_sent)).await
         } else {
             Some(Ok(CallEnd::Unknown))
@@ -108,8 +110,7 @@ impl Mcp {
             Some(Ok(end)) => (end, None),
             Some(Err(Unavailable::Sandbox(fault))) => (CallEnd::Undelivered, Some(fault)),
             Some(Err(Unavailable::Server(error))) => (failed(&call, &error, false), None),
-            None if is_sent.into_inner() && !call.read_only => (CallEnd::CancelUnconfirmed, None),
-            None => (CallEnd::Undelivered, None),
+            None => (Attempt { sent: is_sent.into_inner().into(), ..attempt }.cancelled(), None),
         };
         // A cell gets the unmasked result only from a server in the sandbox, which knows no secret
         // that the sandbox lacks. A remote server could pass a new one in.

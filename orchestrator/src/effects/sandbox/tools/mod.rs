@@ -4,6 +4,7 @@
 //! Sending it again re-attaches to the execution, and any other boot rejects it. That rejection
 //! proves that the call never ran only if it had never been sent before.
 
+mod errors;
 mod execute;
 mod files;
 mod format;
@@ -15,9 +16,10 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
 use berth_api::sandbox::v1::CancelExecutionRequest;
-use berth_machine::tools::{Builtin, Invocation};
-use berth_machine::{Boot, CallEnd, Outcome, SandboxFault, ToolOutput, ToolRun};
-use tonic::{Code, Status};
+use berth_machine::driver::Attempt;
+use berth_machine::tools::Invocation;
+use berth_machine::{Boot, CallEnd, Outcome, ToolOutput, ToolRun};
+use tonic::Status;
 use tracing::field;
 
 use super::SandboxClient;
@@ -63,9 +65,12 @@ impl Tools {
         let (mut end, fault) = tokio::select! {
             ended = call.invoke() => match ended {
                 Ok(end) => (end, None),
-                Err(error) => call.failed(&error),
+                Err(error) => {
+                    let fault = || self.sandboxes.fault(&call.run.sandbox, &error);
+                    call.attempt().failed(errors::classify(tool, &error, fault))
+                }
             },
-            () = job.cancelled_for(grace) => (if call.is_harmless(0) { CallEnd::Undelivered } else { CallEnd::CancelUnconfirmed }, None),
+            () = job.cancelled_for(grace) => (call.attempt().cancelled(), None),
         };
         if let CallEnd::Ran(output) | CallEnd::Cancelled(output) = &mut end
             && call.run.is_nested
@@ -167,80 +172,11 @@ impl Call<'_> {
         }
     }
 
-    /// Whether the call can have had no effect, given that `refused` of its sendings started nothing.
-    fn is_harmless(&self, refused: u32) -> bool {
-        self.run.invocation.tool().is_read_only()
-            || (self.job.is_first && self.sent.load(Ordering::Relaxed) <= refused)
-    }
-
-    fn failed(&self, error: &CallError) -> (CallEnd, Option<SandboxFault>) {
-        let unsettled = |refused| {
-            if self.is_harmless(refused) { CallEnd::Undelivered } else { CallEnd::Unknown }
-        };
-        let fault = || Some(self.tools.sandboxes.fault(&self.run.sandbox, error));
-        let CallError::Refused(status) = error else { return (unsettled(0), fault()) };
-        match (error.reason().as_deref(), status.code()) {
-            (Some(reason::BOOT_MISMATCH), _) => (unsettled(1), Some(SandboxFault::Reset)),
-
-            (Some(reason::OUTCOME_UNKNOWN | reason::STALE_LEASE), _) => (unsettled(0), None),
-            (Some(reason::SANDBOX_NOT_FOUND | reason::ENGINE_UNAVAILABLE), _)
-            | (_, Code::Unauthenticated) => (unsettled(1), fault()),
-            (
-                _,
-                Code::Internal
-                | Code::Unknown
-                | Code::DataLoss
-                | Code::Unavailable
-                | Code::DeadlineExceeded,
-            ) => (unsettled(0), fault()),
-            _ => (refused(self.run.invocation.tool(), status, self.is_harmless(1)), None),
-        }
-    }
-}
-
-/// What it means that a working sandbox service answered a call with an error.
-fn refused(tool: Builtin, status: &Status, is_only_sending: bool) -> CallEnd {
-    let message = status.message().to_owned();
-    // A command that starts gives a result. A file tool's own failures have no reason.
-    let is_command = matches!(tool, Builtin::Bash | Builtin::Python);
-    let is_from_tool = !is_command && berth_shared::status::reason(status).is_none();
-    match status.code() {
-        Code::Cancelled => CallEnd::Unknown,
-        Code::InvalidArgument
-        | Code::NotFound
-        | Code::AlreadyExists
-        | Code::PermissionDenied
-        | Code::FailedPrecondition
-            if is_from_tool =>
-        {
-            CallEnd::Ran(ToolOutput::error(message))
-        }
-        // Any earlier sending was the same, and so was refused too.
-        Code::InvalidArgument => CallEnd::not_run(message),
-        _ if is_only_sending => CallEnd::not_run(message),
-        _ => CallEnd::Unknown,
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use berth_shared::status::with_reason;
-
-    use super::*;
-
-    #[test]
-    fn only_a_file_tools_own_failure_counts_as_having_run() {
-        let missing = Status::not_found("no such file");
-        assert_eq!(
-            refused(Builtin::Edit, &missing, true),
-            CallEnd::Ran(ToolOutput::error("no such file"))
-        );
-        let unwoken = with_reason(Code::FailedPrecondition, "ENGINE_REFUSED", "no");
-        for status in [unwoken, Status::resource_exhausted("no")] {
-            for tool in [Builtin::Bash, Builtin::Write] {
-                assert_eq!(refused(tool, &status, true), CallEnd::not_run("no"));
-                assert_eq!(refused(tool, &status, false), CallEnd::Unknown);
-            }
+    fn attempt(&self) -> Attempt {
+        Attempt {
+            is_first: self.job.is_first,
+            is_read_only: self.run.invocation.tool().is_read_only(),
+            sent: self.sent.load(Ordering::Relaxed),
         }
     }
 }
