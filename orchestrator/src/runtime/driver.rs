@@ -20,7 +20,7 @@ use super::pool::Seat;
 use super::tasks::{Ended, Tasks};
 use crate::clock;
 use crate::ids::SessionId;
-use crate::store::{self, Commit, Retention, Taken};
+use crate::store::{self, Commit, Retention};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(100);
 const MAX_BACKOFF: Duration = Duration::from_secs(2);
@@ -125,15 +125,9 @@ fn retention(state: &State, runtime: &Runtime) -> Retention {
 }
 
 fn to_commit(batch: Batch, retention: Retention) -> Commit {
-    let taken = batch.taken.into_iter().map(|taken| Taken {
-        position: taken.position,
-        head: taken.head,
-        turn: taken.turn,
-        rejection: taken.rejection,
-    });
     Commit {
         events: Arc::<[Event]>::from(batch.events),
-        taken: taken.collect(),
+        taken: batch.taken,
         summary: batch.summary,
         busy: batch.is_busy,
         hand_over: batch.hands_over,

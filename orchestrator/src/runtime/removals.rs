@@ -12,7 +12,7 @@ use tonic::Code;
 use super::Runtime;
 use super::sweeper::{STEP_TIMEOUT, report};
 use crate::fleet::{self, Node};
-use crate::store::{Remnant, Removal};
+use crate::store::{Removal, RemovalTarget};
 
 /// How long a client waits for snapshots to be deleted, in case the snapshot store is slow.
 const SNAPSHOT_WAIT: Duration = Duration::from_secs(2);
@@ -50,20 +50,20 @@ impl Runtime {
     }
 
     async fn remove_one(&self, removal: Removal, nodes: &[Node]) -> anyhow::Result<()> {
-        let holds_it = |node: &&Node| match &removal.remnant {
-            Remnant::Sandbox { node: name } => node.status.instance == *name,
-            Remnant::Snapshot { store_id } => node.status.snapshot_store_id == *store_id,
+        let holds_it = |node: &&Node| match &removal.target {
+            RemovalTarget::Sandbox { node: name } => node.status.instance == *name,
+            RemovalTarget::Snapshot { store_id } => node.status.snapshot_store_id == *store_id,
         };
         let Some(mut client) = nodes.iter().find(holds_it).map(|node| node.client.clone()) else {
             return Ok(());
         };
         let (tenant, name) = (&removal.tenant, removal.name.clone());
-        let deleted = match removal.remnant {
-            Remnant::Sandbox { .. } => client
+        let deleted = match removal.target {
+            RemovalTarget::Sandbox { .. } => client
                 .delete_sandbox(fleet::request(tenant, DeleteSandboxRequest { sandbox_id: name }))
                 .await
                 .map(drop),
-            Remnant::Snapshot { .. } => client
+            RemovalTarget::Snapshot { .. } => client
                 .delete_snapshot(fleet::request(
                     tenant,
                     DeleteSnapshotRequest { snapshot_id: name },
@@ -83,5 +83,7 @@ impl Runtime {
 
 /// Sandboxes are deleted first, so that none can finish writing a snapshot after its deletion.
 fn sandboxes_first(removals: Vec<Removal>) -> (Vec<Removal>, Vec<Removal>) {
-    removals.into_iter().partition(|removal| matches!(removal.remnant, Remnant::Sandbox { .. }))
+    removals
+        .into_iter()
+        .partition(|removal| matches!(removal.target, RemovalTarget::Sandbox { .. }))
 }

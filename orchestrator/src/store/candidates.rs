@@ -13,10 +13,10 @@ use crate::ids::{SessionKey, Tenant};
 
 /// Why a candidate was not promoted or rejected.
 #[derive(Debug)]
-pub enum Unreviewed {
-    NoCandidate,
-    Promoted(Skill),
-    Rejected,
+pub enum ReviewError {
+    NotFound,
+    AlreadyPromoted(Skill),
+    AlreadyRejected,
     NameTaken(String),
 }
 
@@ -66,7 +66,7 @@ impl SkillCandidates {
         new: NewSkill,
         may_replace: bool,
         now: Time,
-    ) -> Result<std::result::Result<Skill, Unreviewed>> {
+    ) -> Result<std::result::Result<Skill, ReviewError>> {
         let tenant = tenant.clone();
         let id = id.to_owned();
         self.db
@@ -75,18 +75,18 @@ impl SkillCandidates {
                     tenants::lock(tx, &tenant).await?;
                     let mut candidate = match pending(tx, &tenant, &id).await? {
                         Ok(candidate) => candidate,
-                        Err(Unreviewed::Promoted(skill)) => {
+                        Err(ReviewError::AlreadyPromoted(skill)) => {
                             let is_repeat = has_same_files(tx, &tenant, &skill, &new).await?;
                             return Ok(if is_repeat {
                                 Ok(skill)
                             } else {
-                                Err(Unreviewed::Promoted(skill))
+                                Err(ReviewError::AlreadyPromoted(skill))
                             });
                         }
                         Err(reason) => return Ok(Err(reason)),
                     };
                     if !may_replace && find(&mut *tx, &tenant, &new.name, 0).await?.is_some() {
-                        return Ok(Err(Unreviewed::NameTaken(new.name)));
+                        return Ok(Err(ReviewError::NameTaken(new.name)));
                     }
                     let skill = save(tx, &tenant, &new, now).await?;
                     candidate.skill = Some(skill.clone());
@@ -101,7 +101,7 @@ impl SkillCandidates {
         &self,
         tenant: &Tenant,
         id: &str,
-    ) -> Result<std::result::Result<(), Unreviewed>> {
+    ) -> Result<std::result::Result<(), ReviewError>> {
         let tenant = tenant.clone();
         let id = id.to_owned();
         self.db
@@ -114,7 +114,7 @@ impl SkillCandidates {
                                 .await
                                 .map(Ok)
                         }
-                        Err(Unreviewed::Rejected) => Ok(Ok(())),
+                        Err(ReviewError::AlreadyRejected) => Ok(Ok(())),
                         Err(reason) => Ok(Err(reason)),
                     }
                 })
@@ -142,11 +142,13 @@ async fn pending(
     tx: &mut AnyConnection,
     tenant: &Tenant,
     id: &str,
-) -> Result<std::result::Result<SkillCandidate, Unreviewed>> {
+) -> Result<std::result::Result<SkillCandidate, ReviewError>> {
     Ok(match candidate(tx, tenant, id).await? {
-        None => Err(Unreviewed::NoCandidate),
-        Some(SkillCandidate { skill: Some(skill), .. }) => Err(Unreviewed::Promoted(skill)),
-        Some(found) if found.state() == SkillCandidateState::Rejected => Err(Unreviewed::Rejected),
+        None => Err(ReviewError::NotFound),
+        Some(SkillCandidate { skill: Some(skill), .. }) => Err(ReviewError::AlreadyPromoted(skill)),
+        Some(found) if found.state() == SkillCandidateState::Rejected => {
+            Err(ReviewError::AlreadyRejected)
+        }
         Some(found) => Ok(found),
     })
 }

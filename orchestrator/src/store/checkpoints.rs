@@ -10,7 +10,7 @@ use berth_api::v1::{Checkpoint, CheckpointFinished, CheckpointPurpose};
 use berth_machine::Time;
 use sqlx::AnyConnection;
 
-use super::{Database, Error, Remnant, Removal, Result, cleanup, tenants};
+use super::{Database, Error, Removal, RemovalTarget, Result, cleanup, tenants};
 use crate::clock;
 use crate::ids::{SessionId, SessionKey};
 
@@ -188,8 +188,13 @@ async fn discard(
             .bind(&snapshot_id);
         if user.fetch_optional(&mut *tx).await?.is_none() {
             removals.push(
-                cleanup::schedule(tx, &session.tenant, snapshot_id, Remnant::Snapshot { store_id })
-                    .await?,
+                cleanup::schedule(
+                    tx,
+                    &session.tenant,
+                    snapshot_id,
+                    RemovalTarget::Snapshot { store_id },
+                )
+                .await?,
             );
         }
     }

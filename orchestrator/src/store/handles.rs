@@ -14,11 +14,11 @@ use super::{
 #[derive(Clone)]
 pub struct Store {
     handles: Arc<Handles>,
-    pub bus: Arc<Bus>,
 }
 
 struct Handles {
     db: Database,
+    bus: Arc<Bus>,
     log: Log,
     inbox: Inbox,
     leases: Leases,
@@ -73,9 +73,10 @@ impl Store {
             log,
             sessions,
             memories,
+            bus,
             db,
         };
-        Self { handles: Arc::new(handles), bus }
+        Self { handles: Arc::new(handles) }
     }
 
     pub fn database(&self) -> &Database {
@@ -83,7 +84,7 @@ impl Store {
     }
 
     pub fn bus(&self) -> &Arc<Bus> {
-        &self.bus
+        &self.handles.bus
     }
 
     pub fn log(&self) -> &Log {

@@ -7,10 +7,11 @@ use std::sync::Arc;
 
 use berth_api::v1::event::Kind;
 use berth_api::v1::{DropReason, MessageReceived, MessageState, SessionState};
+use berth_machine::driver::Taken;
 use berth_machine::{Command, Rejection};
 use sqlx::AnyConnection;
 
-use super::{Bus, Database, Error, Lease, READER, Result, Taken, check_reader, tenants};
+use super::{Bus, Database, Error, Lease, READER, Result, check_reader, tenants};
 use crate::ids::{SessionId, SessionKey};
 
 const MAX_PENDING_MESSAGES: i64 = 100;

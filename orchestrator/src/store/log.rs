@@ -7,7 +7,8 @@ use std::sync::Arc;
 
 use berth_api::v1::event::Kind;
 use berth_api::v1::{Event, Session, SessionCreated, SessionSandbox, SessionState};
-use berth_machine::{Rejection, Time};
+use berth_machine::Time;
+use berth_machine::driver::Taken;
 use futures::TryStreamExt;
 use prost::Message;
 use sqlx::{AnyConnection, AssertSqlSafe};
@@ -36,15 +37,6 @@ pub struct Commit {
     /// Whether to release the lease even though the session has work.
     pub hand_over: bool,
     pub retention: Retention,
-}
-
-/// A command that was read from the inbox.
-pub struct Taken {
-    pub position: i64,
-    /// The head of the log and the running turn when it was read.
-    pub head: i64,
-    pub turn: i32,
-    pub rejection: Option<Rejection>,
 }
 
 /// The values that a busy session's indexed columns come from. See [`update_head`].

@@ -26,7 +26,7 @@ use super::Job;
 use super::sandbox::{SandboxClient, container_spec};
 use crate::fleet::{CallError, Client, reason};
 use crate::ids;
-use crate::store::{self, Remnant, Removal, Sessions};
+use crate::store::{self, Removal, RemovalTarget, Sessions};
 
 const WORKSPACE: &str = "/workspace";
 const HOME: &str = "/home/user";
@@ -139,7 +139,7 @@ impl Outcomes {
         let removal = Removal {
             tenant: job.session.tenant.clone(),
             name: inspect.sandbox_id.clone(),
-            remnant: Remnant::Sandbox { node: inspect.node.clone() },
+            target: RemovalTarget::Sandbox { node: inspect.node.clone() },
         };
         tokio::spawn(async move {
             drop(dropped.await);

@@ -35,14 +35,14 @@ pub async fn events(
     let mut updates = service.store.bus().watch_session(&id, !skip_deltas);
     let mut cursor = Cursor { sequence: after_sequence, ..Cursor::default() };
     Ok(Box::pin(try_stream! {
-        let mut update = Update::Look;
+        let mut update = Update::Recheck;
         loop {
             // Reading no further than the notification says keeps a call's live output ahead of the
             // event that ends it.
             let head = match &update {
                 Update::Committed { head, .. } => *head,
                 Update::Delta(delta) => delta.start_sequence,
-                Update::Look => {
+                Update::Recheck => {
                     caller.check_not_revoked().await?;
                     service.store.sessions().summary(&id).await?.last_sequence
                 }

@@ -10,7 +10,7 @@ use crate::service::error::invalid;
 use crate::service::page::Page;
 use crate::service::{Caller, Error, Resource, Result, Role, Service, checks};
 use crate::skills::Bundle;
-use crate::store::candidates::{Unreviewed, place};
+use crate::store::candidates::{ReviewError, place};
 use crate::{clock, skills};
 
 pub async fn list(
@@ -100,15 +100,15 @@ pub async fn reject(
 async fn find(service: &Service, tenant: &Tenant, id: &str) -> Result<SkillCandidate> {
     let id = checks::id("candidate_id", id)?;
     let found = service.store.skill_candidates().get(tenant, &id).await?;
-    found.ok_or_else(|| review_error(&id, Unreviewed::NoCandidate))
+    found.ok_or_else(|| review_error(&id, ReviewError::NotFound))
 }
 
-fn review_error(id: &str, why: Unreviewed) -> Error {
+fn review_error(id: &str, why: ReviewError) -> Error {
     match why {
-        Unreviewed::NoCandidate => Error::not_found(Resource::Candidate, "candidate_id", id),
-        Unreviewed::NameTaken(name) => Error::SkillExists(name),
-        Unreviewed::Promoted(skill) => Error::CandidatePromoted(skill.skill_id),
-        Unreviewed::Rejected => Error::CandidateRejected,
+        ReviewError::NotFound => Error::not_found(Resource::Candidate, "candidate_id", id),
+        ReviewError::NameTaken(name) => Error::SkillExists(name),
+        ReviewError::AlreadyPromoted(skill) => Error::CandidatePromoted(skill.skill_id),
+        ReviewError::AlreadyRejected => Error::CandidateRejected,
     }
 }
 

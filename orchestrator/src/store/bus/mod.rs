@@ -1,7 +1,7 @@
 //! Tells subscribers that a session has changed, and carries its live output.
 //!
 //! Delivery is best effort. A subscriber that falls behind, and every idle subscriber once a
-//! second, gets [`Update::Look`] and must read the database. On PostgreSQL, [`relay`] carries the
+//! second, gets [`Update::Recheck`] and must read the database. On PostgreSQL, [`relay`] carries the
 //! messages between replicas.
 
 mod relay;
@@ -32,7 +32,7 @@ pub enum Update {
     },
     Delta(Arc<Delta>),
     /// Anything may have changed: read the database again.
-    Look,
+    Recheck,
 }
 
 pub struct Bus {
@@ -87,11 +87,11 @@ impl Bus {
     }
 
     pub(super) fn turn_ended(&self, tenant: &Tenant) {
-        self.publish(&turns_topic(tenant), Hint::Look(()));
+        self.publish(&turns_topic(tenant), Hint::Recheck(()));
     }
 
     pub(super) fn deleted(&self, session: &SessionId) {
-        self.publish(session, Hint::Look(()));
+        self.publish(session, Hint::Recheck(()));
         self.publish(session, Hint::Work(()));
     }
 
@@ -107,7 +107,7 @@ impl Bus {
             Hint::Committed(head) => Update::Committed { head, settled: false },
             Hint::Settled(head) => Update::Committed { head, settled: true },
             Hint::Delta(delta) => Update::Delta(Arc::new(delta)),
-            Hint::Look(()) => Update::Look,
+            Hint::Recheck(()) => Update::Recheck,
             Hint::Work(()) => return drop(self.work.send(topic.into())),
             Hint::Watched(()) => {
                 if let Some(relay) = &self.relay {
@@ -150,19 +150,21 @@ impl Subscription {
             // Poll only when nothing is queued, or the subscriber would skip queued live output.
             _ = self.poll.tick(), if self.updates.is_empty() => {
                 self.announce();
-                Update::Look
+                Update::Recheck
             }
             update = self.updates.recv() => match update {
                 Ok(update) => update,
-                Err(RecvError::Lagged(_) | RecvError::Closed) => Update::Look,
+                Err(RecvError::Lagged(_) | RecvError::Closed) => Update::Recheck,
             },
         }
     }
 
     /// Waits until a command may have been taken or a turn may have ended.
     pub async fn settled(&mut self) {
-        while !matches!(self.next().await, Update::Look | Update::Committed { settled: true, .. }) {
-        }
+        while !matches!(
+            self.next().await,
+            Update::Recheck | Update::Committed { settled: true, .. }
+        ) {}
     }
 
     /// Other replicas relay a session's live output only while someone keeps asking for it.

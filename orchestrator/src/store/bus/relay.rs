@@ -43,7 +43,7 @@ pub enum Hint {
     #[prost(message, tag = "4")]
     Delta(Delta),
     #[prost(message, tag = "5")]
-    Look(()),
+    Recheck(()),
     #[prost(message, tag = "6")]
     Work(()),
     #[prost(message, tag = "7")]

@@ -20,16 +20,16 @@ const SESSION_FORKED: i64 = 55;
 pub struct Removal {
     pub tenant: Tenant,
     pub name: String,
-    pub remnant: Remnant,
+    pub target: RemovalTarget,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Remnant {
+pub enum RemovalTarget {
     Sandbox { node: String },
     Snapshot { store_id: String },
 }
 
-impl Remnant {
+impl RemovalTarget {
     fn columns(&self) -> (&'static str, &str) {
         match self {
             Self::Sandbox { node } => ("sandbox", node),
@@ -51,12 +51,12 @@ impl Cleanup {
         )
         .bind(after).bind(limit as i64).fetch_all(self.db.reader()).await?;
         let removal = |(tenant, name, kind, place): (String, _, String, _)| {
-            let remnant = if kind == "sandbox" {
-                Remnant::Sandbox { node: place }
+            let target = if kind == "sandbox" {
+                RemovalTarget::Sandbox { node: place }
             } else {
-                Remnant::Snapshot { store_id: place }
+                RemovalTarget::Snapshot { store_id: place }
             };
-            Removal { tenant: tenant.into(), name, remnant }
+            Removal { tenant: tenant.into(), name, target }
         };
         Ok(rows.into_iter().map(removal).collect())
     }
@@ -66,7 +66,7 @@ impl Cleanup {
         self.db
             .write(move |tx| {
                 Box::pin(async move {
-                    let (kind, _) = removal.remnant.columns();
+                    let (kind, _) = removal.target.columns();
                     sqlx::query("DELETE FROM removals WHERE name = $1 AND kind = $2")
                         .bind(&removal.name)
                         .bind(kind)
@@ -127,7 +127,9 @@ pub(super) async fn discard_sandbox(
     if sandbox_id.is_empty() {
         return Ok(None);
     }
-    schedule(tx, tenant, sandbox_id.into(), Remnant::Sandbox { node: node.into() }).await.map(Some)
+    schedule(tx, tenant, sandbox_id.into(), RemovalTarget::Sandbox { node: node.into() })
+        .await
+        .map(Some)
 }
 
 /// Adds a sandbox or snapshot to the list, unless it is already there.
@@ -135,10 +137,10 @@ pub(super) async fn schedule(
     tx: &mut AnyConnection,
     tenant: &Tenant,
     name: String,
-    remnant: Remnant,
+    target: RemovalTarget,
 ) -> Result<Removal> {
-    let (kind, place) = remnant.columns();
+    let (kind, place) = target.columns();
     sqlx::query("INSERT INTO removals (name, kind, tenant, place) VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING")
         .bind(&name).bind(kind).bind(&**tenant).bind(place).execute(tx).await?;
-    Ok(Removal { tenant: tenant.clone(), name, remnant })
+    Ok(Removal { tenant: tenant.clone(), name, target })
 }

@@ -5,7 +5,7 @@
 
 use berth_machine::Time;
 
-use super::{Cleanup, Remnant, schedule};
+use super::{Cleanup, RemovalTarget, schedule};
 use crate::clock;
 use crate::ids::Tenant;
 use crate::store::Result;
@@ -62,7 +62,8 @@ impl Cleanup {
                     let delete =
                         sqlx::query("DELETE FROM unclaimed_snapshots WHERE snapshot_id = $1");
                     delete.bind(&snapshot_id).execute(&mut *tx).await?;
-                    schedule(tx, &tenant.into(), snapshot_id, Remnant::Snapshot { store_id }).await
+                    schedule(tx, &tenant.into(), snapshot_id, RemovalTarget::Snapshot { store_id })
+                        .await
                 })
             });
             discarded.await?;

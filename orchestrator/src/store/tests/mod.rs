@@ -23,6 +23,7 @@ use std::time::Duration;
 
 use berth_api::v1::event::Kind;
 use berth_api::v1::*;
+use berth_machine::driver::Taken;
 use berth_machine::{Archive, Command, Interrupt, SendMessage, Time};
 use berth_tests::{Postgres, eventually};
 use futures::FutureExt;
