@@ -37,7 +37,7 @@ LAYOUTS = {
             ["command", "usage"],
         ],
         peers={
-            "features/skills": ["features/deliveries"],
+            "features/skills": ["features/file_delivery"],
             "features/subagents": ["features/policy"],
         },
         only={"format1": ["core", "command", "usage"]},
@@ -49,13 +49,12 @@ LAYOUTS = {
                 modules_of="features",
                 # Other names for sub-agents, and the terms of outcomes, round robin and skills.
                 words=["thread", "baseline", "speech", "learning"],
-                # Names from the protos and the standard library that have nothing to do with a feature.
+                # Names from the protos that have nothing to do with a feature.
                 allowed=[
                     "ToolOutcome",
                     "outcome",
                     "PolicyViolation",
                     "POLICY_VIOLATION",
-                    "repeat",
                 ],
             ),
         ],

@@ -1,4 +1,4 @@
-//! What model calls use, and what that costs.
+//! Adds up the tokens that events report, and prices them.
 
 use berth_api::v1::event::Kind;
 use berth_api::v1::{
@@ -6,6 +6,7 @@ use berth_api::v1::{
     Usage,
 };
 
+/// Fills in the cost, if the model has prices.
 pub fn price(model: Option<&ModelSettings>, usage: &mut Option<Usage>) {
     let Some((prices, usage)) = model.and_then(|model| model.prices).zip(usage.as_mut()) else {
         return;
@@ -24,6 +25,7 @@ pub fn tokens(usage: Usage) -> i64 {
     usage.prompt_tokens().saturating_add(usage.output_tokens)
 }
 
+/// Adds the usage that the event reports, if any.
 pub fn add(total: &mut Usage, kind: &Kind) {
     let (Kind::ModelCallFinished(ModelCallFinished { usage: Some(usage), .. })
     | Kind::ModelCallFailed(ModelCallFailed { usage: Some(usage), .. })

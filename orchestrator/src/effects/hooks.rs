@@ -7,7 +7,8 @@ use berth_api::v1::hook_service_client::HookServiceClient;
 use berth_api::v1::{
     DecideRequest, DecideResponse, Hook, HookAnswered, HookCaller, ObserveRequest,
 };
-use berth_machine::Outcome;
+use berth_machine::EffectResult;
+use berth_machine::features::hooks::{Work, WorkResult};
 use berth_shared::client::{Channel, Connector, Credentials};
 use berth_shared::egress::AddressGuard;
 use hashlink::LruCache;
@@ -50,29 +51,32 @@ impl Hooks {
         Self { addresses: addresses.clone(), connections }
     }
 
-    pub async fn decide(&self, job: &Job, hook: Hook, mut request: Box<DecideRequest>) -> Outcome {
+    pub async fn perform(&self, job: &Job, work: Work) -> EffectResult {
+        let answer = match work {
+            Work::Decide { hook, request } => self.decide(job, hook, *request).await,
+            Work::Observe { hook, request } => self.observe(job, hook, *request).await,
+        };
+        WorkResult(answer).into()
+    }
+
+    async fn decide(&self, job: &Job, hook: Hook, mut request: DecideRequest) -> HookAnswered {
         set_tenant(job, &mut request.caller);
         let rpc = |mut client: Client, request| async move { client.decide(request).await };
-        Outcome::HookAnswered(match self.call(job, &hook, *request, rpc).await {
+        match self.call(job, &hook, request, rpc).await {
             Ok(DecideResponse { decision, reason, replacement }) => {
                 HookAnswered { decision, reason, replacement, ..Default::default() }
             }
             Err(error) => failure(job, &error),
-        })
+        }
     }
 
-    pub async fn observe(
-        &self,
-        job: &Job,
-        hook: Hook,
-        mut request: Box<ObserveRequest>,
-    ) -> Outcome {
+    async fn observe(&self, job: &Job, hook: Hook, mut request: ObserveRequest) -> HookAnswered {
         set_tenant(job, &mut request.caller);
         let rpc = |mut client: Client, request| async move { client.observe(request).await };
-        Outcome::HookAnswered(match self.call(job, &hook, *request, rpc).await {
+        match self.call(job, &hook, request, rpc).await {
             Ok(_) => HookAnswered::default(),
             Err(error) => failure(job, &error),
-        })
+        }
     }
 
     #[tracing::instrument(name = "call_hook", skip_all, fields(hook = hook.name))]

@@ -6,8 +6,8 @@
 use std::time::{Duration, Instant};
 
 use berth_api::v1::{self as api, MemoryDiagnostics, RetrievalPath};
-use berth_machine::memory::{MemoryCall, Recall, Scope};
-use berth_machine::{CallEnd, Outcome, Time, ToolOutput};
+use berth_machine::features::memory::{MemoryCall, Recall, Recalled, Scope, Work, WorkResult};
+use berth_machine::{CallEnd, EffectResult, Time, ToolOutput};
 use berth_shared::id::ClientId;
 use serde_json::json;
 use tokio::sync::{AcquireError, Semaphore};
@@ -52,7 +52,19 @@ impl Memory {
         Self { memories: memories.clone() }
     }
 
-    pub async fn recall(&self, job: &Job, recall: Recall) -> Outcome {
+    pub async fn perform(&self, job: &Job, work: Work) -> EffectResult {
+        match work {
+            Work::Recall(recall) => WorkResult::Recalled(self.recall(job, recall).await).into(),
+            Work::Remember { scope, memory_id, text } => {
+                self.remember(job, scope, memory_id, text).await.into()
+            }
+            Work::Call { scope, execution_id, call } => {
+                self.run_tool(job, scope, execution_id, call).await
+            }
+        }
+    }
+
+    async fn recall(&self, job: &Job, recall: Recall) -> Recalled {
         let start = Instant::now();
         let scope = stored_scope(job, &recall.scope);
         let query = Query::new(&recall.query);
@@ -90,28 +102,27 @@ impl Memory {
         diagnostics.has_profile = profile.is_some();
         diagnostics.error = found.error.map(|error| error.to_string()).unwrap_or_default();
         metrics::histogram!("berth_memory_recall_seconds").record(start.elapsed());
-        Outcome::Recalled {
-            diagnostics,
-            profile: profile.unwrap_or_default(),
-            memories: found.memories,
+        Recalled { diagnostics, profile: profile.unwrap_or_default(), memories: found.memories }
+    }
+
+    async fn remember(&self, job: &Job, scope: Scope, key: String, text: String) -> WorkResult {
+        let text = match storable(&text[..text.floor_char_boundary(MAX_TEXT_BYTES)]) {
+            Ok(text) => text,
+            Err(error) => return WorkResult::NotRemembered { error: error.to_string() },
+        };
+        match self.save(job, &scope, &key, text).await {
+            Ok(memory_id) => WorkResult::Remembered { memory_id },
+            Err(error) => WorkResult::NotRemembered { error: error.to_string() },
         }
     }
 
-    pub async fn remember(&self, job: &Job, scope: Scope, key: String, text: String) -> Outcome {
-        let text = &text[..text.floor_char_boundary(MAX_TEXT_BYTES)];
-        Outcome::Remembered(match storable(text) {
-            Ok(text) => self.save(job, &scope, &key, text).await.map_err(|error| error.to_string()),
-            Err(error) => Err(error.to_string()),
-        })
-    }
-
-    pub async fn run_tool(
+    async fn run_tool(
         &self,
         job: &Job,
         scope: Scope,
         execution_id: String,
         call: MemoryCall,
-    ) -> Outcome {
+    ) -> EffectResult {
         let result = match call {
             MemoryCall::Search { query } => self.search(job, &scope, &query).await,
             MemoryCall::Save { text } => match storable(&text) {
@@ -121,13 +132,13 @@ impl Memory {
                 }
                 Err(error) => {
                     let end = CallEnd::not_run(error.to_string());
-                    return Outcome::ToolEnded { end, fault: None };
+                    return EffectResult::ToolEnded { end, fault: None };
                 }
             },
             MemoryCall::Forget { memory_id } => self.forget(job, &scope, &memory_id).await,
         };
         let unanswered = |error| CallEnd::Unanswered(format!("The outcome is unknown: {error}"));
-        Outcome::ToolEnded { end: result.map_or_else(unanswered, CallEnd::Ran), fault: None }
+        EffectResult::ToolEnded { end: result.map_or_else(unanswered, CallEnd::Ran), fault: None }
     }
 
     async fn search(

@@ -14,6 +14,7 @@ mod mcp;
 mod memory;
 mod model;
 mod outcomes;
+mod refusal;
 mod retry;
 mod sandbox;
 mod skills;
@@ -23,8 +24,7 @@ mod web;
 
 use std::sync::Arc;
 
-use berth_api::v1::{HookAnswered, ModelCallFailed, ModelFailure};
-use berth_machine::{CallEnd, Outcome, SandboxFault, State, Work};
+use berth_machine::{EffectResult, FeatureWork, State, Work, features};
 use berth_provider::Providers;
 use futures::FutureExt;
 use futures::future::BoxFuture;
@@ -71,7 +71,7 @@ pub struct Effects {
 }
 
 /// An effect that has copied what it needs from the session's state, and only lacks its [`Job`].
-type Task = Box<dyn for<'a> FnOnce(&'a Effects, &'a Job) -> BoxFuture<'a, Outcome> + Send>;
+type Task = Box<dyn for<'a> FnOnce(&'a Effects, &'a Job) -> BoxFuture<'a, EffectResult> + Send>;
 
 impl Effects {
     /// `deployment` is the id that labels this deployment's sandboxes.
@@ -110,7 +110,7 @@ impl Effects {
         start: Start,
         mut work: Work,
         state: &State,
-    ) -> impl Future<Output = Outcome> + use<> {
+    ) -> impl Future<Output = EffectResult> + use<> {
         let effects = self.clone();
         let vault_ids = state.created().vault_ids.clone();
         let shares_sandbox = state.shares_sandbox();
@@ -124,7 +124,7 @@ impl Effects {
             let secrets = match retry::during_outage(load, secrets::Error::is_outage).await {
                 Ok(secrets) => secrets,
                 Err(error) => {
-                    let refuse = |work| refusal(&work, start.is_first, error.to_string());
+                    let refuse = |work| refusal::result(&work, start.is_first, error.to_string());
                     match refusable.and_then(refuse) {
                         Some(refused) => return refused,
                         None => loader.none(&start.session.tenant),
@@ -145,7 +145,7 @@ fn dispatch(work: Work, state: &State) -> Task {
             let prompt = state.prompt();
             Box::new(|to, job| to.model.call(job, prompt).boxed())
         }
-        Work::AskAside(purpose) => {
+        Work::SideCall(purpose) => {
             let prompt = state.side_prompt(purpose);
             Box::new(|to, job| to.model.call(job, prompt).boxed())
         }
@@ -168,73 +168,29 @@ fn dispatch(work: Work, state: &State) -> Task {
         Work::Checkpoint { sandbox, snapshot_id, previous, purpose } => Box::new(move |to, job| {
             to.checkpoints.save(job, sandbox, snapshot_id, previous, purpose).boxed()
         }),
-        Work::Deliver { sandbox, files } => {
+        Work::Feature(work) => dispatch_feature(FeatureWork::from(&work), state),
+    }
+}
+
+fn dispatch_feature(work: FeatureWork, state: &State) -> Task {
+    match work {
+        FeatureWork::FileDelivery(features::file_delivery::Work { sandbox, files }) => {
             Box::new(|to, job| to.deliveries.deliver(job, sandbox, files).boxed())
         }
-
-        Work::Decide { hook, request } => {
-            Box::new(|to, job| to.hooks.decide(job, hook, request).boxed())
-        }
-        Work::Observe { hook, request } => {
-            Box::new(|to, job| to.hooks.observe(job, hook, request).boxed())
-        }
-        Work::ListMcpTools { server, boot } => {
-            Box::new(|to, job| to.mcp.list_tools(job, server, boot).boxed())
-        }
-        Work::CallMcp(call) => Box::new(|to, job| to.mcp.call(job, call).boxed()),
-        Work::Recall(recall) => Box::new(|to, job| to.memory.recall(job, recall).boxed()),
-        Work::Remember { scope, memory_id, text } => {
-            Box::new(|to, job| to.memory.remember(job, scope, memory_id, text).boxed())
-        }
-        Work::UseMemory { scope, execution_id, call } => {
-            Box::new(|to, job| to.memory.run_tool(job, scope, execution_id, call).boxed())
-        }
-        Work::Inspect(inspect) => {
+        FeatureWork::Hooks(work) => Box::new(|to, job| to.hooks.perform(job, work).boxed()),
+        FeatureWork::Mcp(work) => Box::new(|to, job| to.mcp.perform(job, work).boxed()),
+        FeatureWork::Memory(work) => Box::new(|to, job| to.memory.perform(job, work).boxed()),
+        FeatureWork::Outcomes(work) => {
             let environment = state.environment().clone();
-            Box::new(|to, job| to.outcomes.inspect(job, inspect, environment).boxed())
+            Box::new(|to, job| to.outcomes.inspect(job, work, environment).boxed())
         }
-        Work::LoadSkill { skill, folder } => {
-            Box::new(|to, job| to.skills.load(job, skill, folder).boxed())
+        FeatureWork::Skills(work) => Box::new(|to, job| to.skills.perform(job, work).boxed()),
+        FeatureWork::Subagents(work) => {
+            Box::new(|to, job| to.subagents.send(job, work.to, work.message).boxed())
         }
-        Work::ProposeSkill { candidate_id, reply } => {
-            Box::new(|to, job| to.skills.propose(job, candidate_id, reply).boxed())
-        }
-        Work::Post { to: target, mail } => {
-            Box::new(|to, job| to.subagents.send(job, target, mail).boxed())
-        }
-        Work::UseWeb { call_id, call, timeout } => {
+        FeatureWork::Web(features::web::Work { call_id, call, timeout }) => {
             let environment = state.environment().clone();
             Box::new(move |to, job| to.web.run(job, call_id, call, timeout, environment).boxed())
         }
     }
-}
-
-/// The result of work that must not run because the session's secrets cannot be loaded, and so
-/// could not be masked. `None` for work that cannot reveal a secret.
-fn refusal(work: &Work, is_first: bool, error: String) -> Option<Outcome> {
-    Some(match work {
-        Work::CallModel => {
-            let failure = ModelFailure::Permanent.into();
-            Outcome::ModelFailed(ModelCallFailed { failure, error, ..Default::default() })
-        }
-        Work::RunTool(_) | Work::CallMcp(_) | Work::UseWeb { .. } | Work::UseMemory { .. }
-            if !is_first =>
-        {
-            Outcome::ToolEnded { end: CallEnd::Unknown, fault: None }
-        }
-        Work::RunTool(_)
-        | Work::CallMcp(_)
-        | Work::UseWeb { .. }
-        | Work::UseMemory { .. }
-        | Work::LoadSkill { .. } => {
-            Outcome::ToolEnded { end: CallEnd::not_run(error), fault: None }
-        }
-        Work::ListMcpTools { .. } => Outcome::McpListed(Err(error)),
-        Work::Decide { .. } | Work::Observe { .. } => {
-            Outcome::HookAnswered(HookAnswered { error, ..Default::default() })
-        }
-        Work::CreateSandbox(_) => Outcome::NotStarted(SandboxFault::Broken(error)),
-        Work::Checkpoint { .. } => return None,
-        _ => return work.failure(error),
-    })
 }

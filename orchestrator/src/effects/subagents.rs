@@ -7,8 +7,9 @@
 use std::sync::Arc;
 
 use berth_api::v1::{Agent, SessionCreated};
-use berth_machine::inbound::{self, Blocked};
-use berth_machine::{Command, Mail, Outcome, Spawn};
+use berth_machine::features::guardrails::inbound::{self, Blocked};
+use berth_machine::features::subagents::{Message, Spawn, WorkResult};
+use berth_machine::{Command, EffectResult};
 use berth_provider::Providers;
 use berth_shared::id::ClientId;
 use tonic::Status;
@@ -70,17 +71,21 @@ impl Subagents {
     }
 
     /// `target` is a session's name.
-    pub async fn send(&self, job: &Job, target: String, message: Mail) -> Outcome {
+    pub async fn send(&self, job: &Job, target: String, message: Message) -> EffectResult {
         let attempt = || self.try_send(job, &target, &message);
-        let sent = retry::during_outage(attempt, SendError::is_transient).await;
-        Outcome::Posted(sent.map_err(|error| error.to_string()))
+        match retry::during_outage(attempt, SendError::is_transient).await {
+            Ok(()) => WorkResult::Sent.into(),
+            Err(error) => WorkResult::NotSent { error: error.to_string() }.into(),
+        }
     }
 
-    async fn try_send(&self, job: &Job, target: &str, message: &Mail) -> Result<(), SendError> {
+    async fn try_send(&self, job: &Job, target: &str, message: &Message) -> Result<(), SendError> {
         let find = || self.sessions.find(&job.session.tenant, target);
         let (request_id, mut command) = match message {
-            Mail::Command(command) => (format!("{}-{}", job.session.id, job.id.0), command.clone()),
-            Mail::Spawn(spawn) => {
+            Message::Command(command) => {
+                (format!("{}-{}", job.session.id, job.id.0), command.clone())
+            }
+            Message::Spawn(spawn) => {
                 if job.is_first || find().await?.is_none() {
                     self.create(job, spawn).await?;
                 }
@@ -90,7 +95,7 @@ impl Subagents {
         };
         let target = find().await?.ok_or(store::Error::NoSession)?.key;
         // A forwarded answer from a client was screened for this target when it arrived.
-        if matches!(message, Mail::Spawn(_)) {
+        if matches!(message, Message::Spawn(_)) {
             self.screen_task(&target.id, &mut command).await?;
         }
         self.inbox.enqueue(&Ticket::new(&target, request_id, &command), &command).await?;

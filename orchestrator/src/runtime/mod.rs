@@ -19,8 +19,8 @@ mod unclaimed;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use berth_machine::inbound::Blocked;
-use berth_machine::{Command, Outcome, State};
+use berth_machine::features::guardrails::inbound::Blocked;
+use berth_machine::{Command, EffectResult, State};
 use berth_provider::Providers;
 use berth_shared::egress::AddressGuard;
 use futures::FutureExt;
@@ -220,7 +220,7 @@ impl Runtime {
         state: &State,
         Assignment { id, work, is_first, cancel }: Assignment,
         span: Span,
-    ) -> BoxFuture<'static, Outcome> {
+    ) -> BoxFuture<'static, EffectResult> {
         let session = lease.session.clone();
         let start = Start { session, epoch: lease.epoch, id, is_first, cancel };
         self.effects.perform(start, work, state).instrument(span).boxed()

@@ -2,7 +2,8 @@
 //! command is stored. Neither a secret nor a blocked text ever reaches the inbox.
 
 use berth_api::v1::Agent;
-use berth_machine::{Command, ResolveApproval, SubmitResult, inbound};
+use berth_machine::features::guardrails::inbound;
+use berth_machine::{Command, ResolveApproval, SubmitResult};
 
 use super::SubmitError;
 use crate::ids::{SessionKey, Tenant};

@@ -6,14 +6,14 @@
 use std::collections::BTreeMap;
 
 use berth_machine::driver::{Task, TaskAction};
-use berth_machine::{EffectId, Outcome, Work};
+use berth_machine::{EffectId, EffectResult, Work};
 use tokio::task::{AbortHandle, JoinSet};
 use tokio_util::sync::CancellationToken;
 
 #[derive(Default)]
 pub struct Tasks {
     handles: BTreeMap<EffectId, (AbortHandle, CancellationToken)>,
-    running: JoinSet<(EffectId, Outcome)>,
+    running: JoinSet<(EffectId, EffectResult)>,
 }
 
 /// What a task is asked to do.
@@ -28,7 +28,7 @@ pub struct Assignment {
 #[derive(Debug, PartialEq)]
 #[expect(clippy::large_enum_variant, reason = "boxing would add an allocation to every step")]
 pub enum Ended {
-    Returned(EffectId, Outcome),
+    Returned(EffectId, EffectResult),
     Panicked(EffectId),
 }
 
@@ -36,7 +36,7 @@ impl Tasks {
     /// `perform` is called if the action starts a task.
     pub fn apply<F>(&mut self, action: TaskAction, perform: impl FnOnce(Assignment) -> F)
     where
-        F: Future<Output = Outcome> + Send + 'static,
+        F: Future<Output = EffectResult> + Send + 'static,
     {
         match action {
             TaskAction::Start(Task { id, work, is_first, is_cancelled }) => {
@@ -91,11 +91,11 @@ mod tests {
         TaskAction::Start(Task { id, work: Work::CallModel, is_first: true, is_cancelled })
     }
 
-    fn result() -> Outcome {
-        Outcome::CellStopped { confirmed: true }
+    fn result() -> EffectResult {
+        EffectResult::CellStopped { confirmed: true }
     }
 
-    async fn until_cancelled(assignment: Assignment) -> Outcome {
+    async fn until_cancelled(assignment: Assignment) -> EffectResult {
         assignment.cancel.cancelled().await;
         result()
     }

@@ -4,7 +4,8 @@
 
 use berth_api::v1::content_block::Block;
 use berth_api::v1::{ContentBlock, HookAnswered};
-use berth_machine::{CallEnd, Command, Outcome, SandboxFault};
+use berth_machine::features::{file_delivery, hooks, mcp, memory, outcomes, subagents};
+use berth_machine::{CallEnd, Command, EffectResult, FeatureResult, SandboxFault};
 
 pub fn needs_masking(command: &mut Command) -> bool {
     !of_command(command).is_empty()
@@ -40,40 +41,54 @@ pub fn of_command(command: &mut Command) -> Vec<&mut String> {
     }
 }
 
-pub fn of_result(result: &mut Outcome) -> Vec<&mut String> {
+pub fn of_result(result: &mut EffectResult) -> Vec<&mut String> {
     match result {
-        Outcome::Replied(reply) => of_content(&mut reply.content),
-        Outcome::ModelFailed(failed) => vec![&mut failed.error],
-        Outcome::ToolEnded { end, fault } => {
+        EffectResult::Replied(reply) => of_content(&mut reply.content),
+        EffectResult::ModelFailed(failed) => vec![&mut failed.error],
+        EffectResult::ToolEnded { end, fault } => {
             of_end(end).into_iter().chain(fault.as_mut().and_then(of_fault)).collect()
         }
-        Outcome::McpListed(Ok(tools)) => {
+        EffectResult::NotStarted(fault) | EffectResult::Checkpointed(Err(fault)) => {
+            Vec::from_iter(of_fault(fault))
+        }
+        EffectResult::Checkpointed(Ok(saved)) => saved.left_out.iter_mut().collect(),
+        EffectResult::Parked { lost_paths, .. } => lost_paths.iter_mut().collect(),
+        // A feature's result is listed in `of_feature_result`.
+        EffectResult::CellStopped { .. }
+        | EffectResult::Placed(_)
+        | EffectResult::Started { .. }
+        | EffectResult::Feature(_) => Vec::new(),
+    }
+}
+
+pub fn of_feature_result(result: &mut FeatureResult) -> Vec<&mut String> {
+    match result {
+        FeatureResult::FileDelivery(file_delivery::WorkResult { error }) => Vec::from_iter(error),
+        FeatureResult::Hooks(hooks::WorkResult(HookAnswered {
+            reason,
+            error,
+            replacement,
+            ..
+        })) => [reason, error].into_iter().chain(replacement).collect(),
+        FeatureResult::Mcp(mcp::WorkResult::Listed(tools)) => {
             let tools = tools.iter_mut().filter_map(|tool| tool.definition.as_mut());
             tools.map(|tool| &mut tool.description).collect()
         }
-        Outcome::McpListed(Err(error)) | Outcome::Posted(Err(error)) => vec![error],
-        Outcome::HookAnswered(HookAnswered { reason, error, replacement, .. }) => {
-            [reason, error].into_iter().chain(replacement).collect()
+        FeatureResult::Mcp(mcp::WorkResult::NotListed { error })
+        | FeatureResult::Subagents(subagents::WorkResult::NotSent { error }) => vec![error],
+        FeatureResult::Memory(memory::WorkResult::Recalled(recalled)) => {
+            let memories = recalled.memories.iter_mut().map(|memory| &mut memory.text);
+            memories.chain([&mut recalled.profile]).collect()
         }
-        Outcome::NotStarted(fault) | Outcome::Checkpointed(Err(fault)) => {
-            Vec::from_iter(of_fault(fault))
-        }
-        Outcome::Delivered { error } => Vec::from_iter(error),
-        Outcome::Checkpointed(Ok(saved)) => saved.left_out.iter_mut().collect(),
-        Outcome::Parked { lost_paths, .. } => lost_paths.iter_mut().collect(),
-        Outcome::Inspected(found) => {
+        FeatureResult::Outcomes(outcomes::WorkResult(found)) => {
             let outputs = found.checks.iter_mut().map(|check| &mut check.output);
             outputs.chain([&mut found.changes, &mut found.error]).collect()
         }
-        Outcome::Recalled { profile, memories, .. } => {
-            memories.iter_mut().map(|memory| &mut memory.text).chain([profile]).collect()
-        }
-        Outcome::CellStopped { .. }
-        | Outcome::Placed(_)
-        | Outcome::Posted(Ok(()))
-        | Outcome::Remembered(_)
-        | Outcome::SkillProposed(_)
-        | Outcome::Started { .. } => Vec::new(),
+        FeatureResult::Memory(
+            memory::WorkResult::Remembered { .. } | memory::WorkResult::NotRemembered { .. },
+        )
+        | FeatureResult::Skills(_)
+        | FeatureResult::Subagents(subagents::WorkResult::Sent) => Vec::new(),
     }
 }
 

@@ -8,7 +8,7 @@ mod forms;
 use std::ops::Range;
 
 use aho_corasick::{AhoCorasick, AhoCorasickKind};
-use berth_machine::stand_in::{self, TAG_DIGITS};
+use berth_machine::features::placeholders::{self, TAG_DIGITS};
 
 use super::{cuts, formats};
 
@@ -104,7 +104,7 @@ impl Mask {
             // Skip matches inside an existing placeholder, whose own text may contain a short
             // value.
             let masked = Vec::from_iter(
-                stand_in::find(text).filter(|it| !it.tag.is_empty()).map(|it| it.range),
+                placeholders::find(text).filter(|it| !it.tag.is_empty()).map(|it| it.range),
             );
             found.retain(|Found { range, .. }| {
                 let next = masked.partition_point(|masked| masked.end < range.end);
@@ -147,7 +147,7 @@ impl Mask {
         let (mut masked, mut copied) = (Vec::with_capacity(part.len()), part.start);
         for Found { range, label, .. } in hidden {
             masked.extend(&bytes[copied..range.start]);
-            masked.extend(stand_in::format(label, &self.tag(&bytes[range.clone()])).bytes());
+            masked.extend(placeholders::format(label, &self.tag(&bytes[range.clone()])).bytes());
             copied = range.end;
         }
         masked.extend(&bytes[copied..part.end]);
@@ -218,7 +218,7 @@ pub(super) mod tests {
 
     /// Replaces each placeholder with `#`.
     pub fn outline(text: &str) -> String {
-        stand_in::find(text).fold(text.into(), |text: String, it| text.replace(it.text, "#"))
+        placeholders::find(text).fold(text.into(), |text: String, it| text.replace(it.text, "#"))
     }
 
     pub fn made_up(length: usize, seed: u64) -> String {
@@ -263,7 +263,7 @@ pub(super) mod tests {
     #[test]
     fn a_private_key_has_the_same_placeholders_however_it_is_shown() {
         let tags = |text: &str| {
-            Vec::from_iter(stand_in::find(&masked(&[], text)).map(|it| it.tag.to_owned()))
+            Vec::from_iter(placeholders::find(&masked(&[], text)).map(|it| it.tag.to_owned()))
         };
         let numbered = pem().lines().zip(9..).map(|(it, n)| format!("{n:>6}\t{it}\n")).collect();
         assert_eq!(tags(&pem()).len(), 3);

@@ -3,7 +3,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use berth_machine::stand_in;
+use berth_machine::features::placeholders;
 
 use super::Mask;
 use super::formats::pem;
@@ -24,7 +24,7 @@ impl Originals {
     /// Placeholders for other secrets are left unchanged.
     pub fn restore(&self, text: &str) -> String {
         let (mut restored, mut copied) = (String::new(), 0);
-        for placeholder in stand_in::find(text) {
+        for placeholder in placeholders::find(text) {
             if let Some(secret) = self.get(&placeholder) {
                 restored.extend([&text[copied..placeholder.range.start], secret]);
                 copied = placeholder.range.end;
@@ -33,7 +33,7 @@ impl Originals {
         restored + &text[copied..]
     }
 
-    fn get(&self, placeholder: &stand_in::StandIn) -> Option<&str> {
+    fn get(&self, placeholder: &placeholders::Placeholder) -> Option<&str> {
         if !placeholder.is_whole() {
             return None;
         }
@@ -72,8 +72,8 @@ impl Mask {
     ) -> Result<[String; N], RestoreError> {
         let mut originals = Originals::default();
         originals.add(self, content);
-        let literal: HashSet<&str> = stand_in::find(content).map(|it| it.text).collect();
-        for placeholder in texts.into_iter().flat_map(stand_in::find) {
+        let literal: HashSet<&str> = placeholders::find(content).map(|it| it.text).collect();
+        for placeholder in texts.into_iter().flat_map(placeholders::find) {
             let error = match (originals.get(&placeholder), literal.contains(placeholder.text)) {
                 (Some(_), false) | (None, true) => continue,
                 (None, false) if placeholder.is_whole() => RestoreError::NotInFile,

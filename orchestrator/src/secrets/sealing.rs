@@ -3,8 +3,11 @@
 
 use berth_api::v1::content_block::Block;
 use berth_api::v1::{HookAnswered, HookPoint};
+use berth_machine::features::{hooks, mcp};
 use berth_machine::tools::clip;
-use berth_machine::{CallEnd, Cipher, Command, MAX_NESTED_RESULT_CHARACTERS, Outcome, Work};
+use berth_machine::{
+    CallEnd, Cipher, Command, EffectResult, FeatureResult, MAX_NESTED_RESULT_CHARACTERS, Work,
+};
 use bytes::Bytes;
 
 use super::restore::Originals;
@@ -20,10 +23,14 @@ pub enum HookSubject {
 impl HookSubject {
     /// Removes the sealed texts from a hook's request, since hooks get only the masked ones.
     pub fn take(work: &mut Work) -> Self {
-        let Work::Decide { request, .. } = work else { return Self::Other };
+        let Some(hooks::Work::Decide { hook, mut request }) = work.get().cloned() else {
+            return Self::Other;
+        };
         let call = request.tool_call.as_mut().map(|it| std::mem::take(&mut it.sealed_arguments));
         let result = request.tool_result.as_mut().map(|it| std::mem::take(&mut it.sealed_text));
-        match request.point() {
+        let point = request.point();
+        *work = hooks::Work::Decide { hook, request }.into();
+        match point {
             HookPoint::BeforeTool => Self::Arguments(call.unwrap_or_default()),
             HookPoint::AfterTool => Self::Result(result.unwrap_or_default()),
             _ => Self::Other,
@@ -45,30 +52,45 @@ impl Secrets {
         inputs::of_command(command).into_iter().for_each(|text| self.mask.text(text));
     }
 
-    pub fn mask_result(&self, mut result: Outcome, subject: HookSubject) -> Outcome {
+    pub fn mask_result(&self, mut result: EffectResult, subject: HookSubject) -> EffectResult {
         match &mut result {
-            Outcome::Replied(reply) => {
+            EffectResult::Replied(reply) => {
                 for part in &mut reply.content {
                     if let Some(Block::ToolCall(call)) = &mut part.block {
                         call.sealed_arguments = self.seal_arguments(&mut call.arguments_json);
                     }
                 }
             }
-            Outcome::ToolEnded { end: CallEnd::Asked { arguments_json, sealed, .. }, .. } => {
-                *sealed = self.seal_arguments(arguments_json)
+            EffectResult::ToolEnded {
+                end: CallEnd::Asked { arguments_json, sealed, .. }, ..
+            } => *sealed = self.seal_arguments(arguments_json),
+            EffectResult::Feature(result) => {
+                return self.mask_feature_result(FeatureResult::from(&*result), subject).into();
             }
-            Outcome::HookAnswered(HookAnswered {
+            _ => {}
+        }
+        inputs::of_result(&mut result).into_iter().for_each(|text| self.mask.text(text));
+        result
+    }
+
+    fn mask_feature_result(
+        &self,
+        mut result: FeatureResult,
+        subject: HookSubject,
+    ) -> FeatureResult {
+        match &mut result {
+            FeatureResult::Hooks(hooks::WorkResult(HookAnswered {
                 replacement: Some(replacement),
                 sealed_replacement,
                 ..
-            }) => *sealed_replacement = self.seal_replacement(replacement, subject),
-            Outcome::McpListed(Ok(tools)) => {
+            })) => *sealed_replacement = self.seal_replacement(replacement, subject),
+            FeatureResult::Mcp(mcp::WorkResult::Listed(tools)) => {
                 let tools = tools.iter_mut().filter_map(|tool| tool.definition.as_mut());
                 tools.for_each(|tool| self.mask.schema(&mut tool.input_schema_json));
             }
             _ => {}
         }
-        inputs::of_result(&mut result).into_iter().for_each(|text| self.mask.text(text));
+        inputs::of_feature_result(&mut result).into_iter().for_each(|text| self.mask.text(text));
         result
     }
 

@@ -6,7 +6,8 @@ use std::fmt::{self, Display};
 use std::num::NonZeroU32;
 use std::sync::Arc;
 
-use berth_machine::{MAX_SOURCES, Rejection};
+use berth_machine::Rejection;
+use berth_machine::features::named_context::MAX_SOURCES;
 
 use super::Role;
 use crate::runtime::SubmitError;

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use berth_api::sandbox::v1::{Network, NetworkMode};
 use berth_api::v1::{Environment, Pack};
-use berth_machine::tools::Builtin;
+use berth_machine::features::web;
 use berth_shared::spec::hosts::{self, HostPattern, canonical};
 use url::Url;
 
@@ -17,9 +17,9 @@ pub fn unmet(pack: &Pack, environment: &Environment, secrets: &BTreeSet<String>)
     let network = environment.network.clone().unwrap_or_default();
     let setup = environment.setup.clone().unwrap_or_default();
     // Without these, a web tool that the pack enables would be silently disabled.
-    let turns_on = |tool: Builtin| pack.builtin_tools.iter().any(|name| name == tool.name());
-    let searches = needs.search_url || turns_on(Builtin::WebSearch);
-    let connects = needs.network || searches || turns_on(Builtin::WebFetch);
+    let turns_on = |tool: &str| pack.builtin_tools.iter().any(|name| name == tool);
+    let searches = needs.search_url || turns_on(web::SEARCH);
+    let connects = needs.network || searches || turns_on(web::FETCH);
 
     let mut unmet = Vec::new();
     if connects && !matches!(network.mode(), NetworkMode::Limited | NetworkMode::Open) {

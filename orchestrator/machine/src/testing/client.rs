@@ -16,7 +16,7 @@ impl Scenario {
     /// Why the session rejects `command`.
     #[track_caller]
     pub fn rejection(&self, command: Command) -> Rejection {
-        self.state.admit(Input::Command(command)).unwrap_err()
+        self.state.admit(Input::Command(command), self.now).unwrap_err()
     }
 
     /// The message's text is also its request id.

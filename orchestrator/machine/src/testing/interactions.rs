@@ -186,7 +186,7 @@ fn a_hook_can_write_the_summary_in_place_of_a_model() {
     let mut session =
         Scenario::new(Agent { hooks: hook(&[HookPoint::Summary]), ..Default::default() });
     session.turn("Hi", "Hello.").command(Command::Compact(CompactionRequested::default()));
-    let work = format!("{:?}", session.work(Kind::SideCallStarted));
+    let work = format!("{:?}", session.first_effect(Kind::SideCallStarted).1.work);
     assert!(work.contains("audit") && work.contains("agent: Hello."), "{work}");
 }
 

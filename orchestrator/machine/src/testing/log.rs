@@ -3,7 +3,7 @@
 use std::mem::discriminant;
 
 use super::*;
-use crate::for_clients;
+use crate::projection::for_clients;
 
 impl Scenario {
     /// Every event of this kind, oldest first.

@@ -1,7 +1,7 @@
 //! A harness for scenario tests: one session, with the test playing the client, the model and the
 //! tools.
 //!
-//! It uses only the crate's public API and names no feature. After every step it checks that
+//! It drives the session through the crate's public API, and names no feature. After every step it checks that
 //! replaying the stored log gives the same state.
 //!
 //! Events, and the effects that they start, are selected by their [`Kind`] constructor, as in
@@ -26,7 +26,8 @@ pub use serde_json::json;
 pub use self::client::{message, text};
 pub use self::model::{DEFAULT_MODEL, tokens, tool_call};
 pub use self::tools::{UNCONFIRMED_RESULT, UNKNOWN_RESULT, agent_with, client_tool};
-use crate::{Cipher, Effect, EffectId, Input, Outcome, Prompt, Rejection, State, Time, Work};
+use crate::core::effect::Recoverable;
+use crate::{Cipher, Effect, EffectId, EffectResult, Input, Prompt, Rejection, State, Time, Work};
 
 /// The constructor of one kind of event, such as `Kind::TurnStarted`.
 pub type EventKind<T> = fn(T) -> Kind;
@@ -138,10 +139,12 @@ impl Scenario {
         !self.effects(start).is_empty()
     }
 
-    /// The work of the oldest pending effect that an event of this kind started.
+    /// The feature's work in the oldest pending effect that an event of this kind started.
     #[track_caller]
-    pub fn work<T: Default>(&self, start: EventKind<T>) -> Work {
-        self.first_effect(start).1.work
+    pub fn work<W: Recoverable + Clone>(&self, start: EventKind<impl Default>) -> W {
+        let work = self.first_effect(start).1.work;
+        let Some(typed) = work.get::<W>() else { panic!("{work:?} is another kind of work") };
+        typed.clone()
     }
 
     #[track_caller]
@@ -151,17 +154,21 @@ impl Scenario {
 
     /// Ends the oldest pending effect that an event of this kind started.
     #[track_caller]
-    pub fn finish<T: Default>(&mut self, start: EventKind<T>, result: Outcome) -> &mut Self {
+    pub fn finish<T: Default>(
+        &mut self,
+        start: EventKind<T>,
+        result: impl Into<EffectResult>,
+    ) -> &mut Self {
         let (id, _) = self.first_effect(start);
         self.finish_effect(id, result)
     }
 
     /// Also checks that the effect cannot end twice.
     #[track_caller]
-    pub fn finish_effect(&mut self, id: EffectId, result: Outcome) -> &mut Self {
-        let input = Input::Outcome(id, result);
+    pub fn finish_effect(&mut self, id: EffectId, result: impl Into<EffectResult>) -> &mut Self {
+        let input = Input::Result(id, result.into());
         self.admit(input.clone()).unwrap();
-        assert_eq!(self.state.admit(input), Err(Rejection::Late), "{id:?} can end twice");
+        assert_eq!(self.state.admit(input, self.now), Err(Rejection::Late), "{id:?} can end twice");
         self
     }
 
@@ -178,7 +185,7 @@ impl Scenario {
     }
 
     fn admit(&mut self, input: Input) -> Result<(), Rejection> {
-        let events = self.state.admit(input)?;
+        let events = self.state.admit(input, self.now)?;
         self.commit(events);
         Ok(())
     }
@@ -192,7 +199,7 @@ impl Scenario {
             events = self.state.decide(self.now);
             if events.is_empty() {
                 let Some(answer) = self.next_sandbox_answer() else { break };
-                events = self.state.admit(answer).unwrap();
+                events = self.state.admit(answer, self.now).unwrap();
             }
         }
         if self.is_model_called() {

@@ -92,7 +92,7 @@ impl Scenario {
 
     #[track_caller]
     pub fn fail_model_with(&mut self, failed: ModelCallFailed) -> &mut Self {
-        self.finish(Kind::ModelCallStarted, Outcome::ModelFailed(failed))
+        self.finish(Kind::ModelCallStarted, EffectResult::ModelFailed(failed))
     }
 
     /// The instructions and the material of the latest side call.
@@ -106,17 +106,17 @@ impl Scenario {
     #[track_caller]
     pub fn reply_to_side_call(&mut self, answer: &str) -> &mut Self {
         let reply = ModelCallFinished { content: vec![text(answer)], ..Default::default() };
-        self.finish(Kind::SideCallStarted, Outcome::Replied(reply))
+        self.finish(Kind::SideCallStarted, EffectResult::Replied(reply))
     }
 
     #[track_caller]
     pub fn fail_side_call(&mut self, failure: ModelFailure, error: &str) -> &mut Self {
-        self.finish(Kind::SideCallStarted, Outcome::ModelFailed(failed(failure, error)))
+        self.finish(Kind::SideCallStarted, EffectResult::ModelFailed(failed(failure, error)))
     }
 
     #[track_caller]
     fn end_model_call(&mut self, reply: ModelCallFinished) -> &mut Self {
-        self.finish(Kind::ModelCallStarted, Outcome::Replied(reply))
+        self.finish(Kind::ModelCallStarted, EffectResult::Replied(reply))
     }
 }
 

@@ -19,12 +19,12 @@ impl Scenario {
 
     #[track_caller]
     pub fn fail_to_start_sandbox(&mut self, fault: SandboxFault) -> &mut Self {
-        self.finish(Kind::SandboxRequested, Outcome::NotStarted(fault))
+        self.finish(Kind::SandboxRequested, EffectResult::NotStarted(fault))
     }
 
     #[track_caller]
     pub fn end_checkpoint(&mut self, result: Result<Saved, SandboxFault>) -> &mut Self {
-        self.finish(Kind::CheckpointStarted, Outcome::Checkpointed(result))
+        self.finish(Kind::CheckpointStarted, EffectResult::Checkpointed(result))
     }
 
     /// A whole turn that runs one command, and so ends with a checkpoint.
@@ -63,7 +63,7 @@ impl Scenario {
         self.state.pending().into_iter().find_map(|(id, effect)| {
             let result = match (self.start_of(id), effect.work) {
                 (Kind::SandboxRequested(_), Work::PlaceSandbox { checkpoint }) => {
-                    Outcome::Placed(SandboxPlaced {
+                    EffectResult::Placed(SandboxPlaced {
                         node: "node".into(),
                         sandbox_id: format!("sandbox-{}", id.0),
                         snapshot_store_id: "store".into(),
@@ -71,15 +71,15 @@ impl Scenario {
                     })
                 }
                 (_, Work::CreateSandbox(_) | Work::WakeSandbox(_)) => {
-                    Outcome::Started { boot_id: format!("boot-{}", id.0) }
+                    EffectResult::Started { boot_id: format!("boot-{}", id.0) }
                 }
                 (Kind::SandboxParking(_), _) => {
-                    Outcome::Parked { confirmed: true, lost_paths: Vec::new() }
+                    EffectResult::Parked { confirmed: true, lost_paths: Vec::new() }
                 }
-                (Kind::CheckpointStarted(_), _) => Outcome::Checkpointed(Ok(Saved::default())),
+                (Kind::CheckpointStarted(_), _) => EffectResult::Checkpointed(Ok(Saved::default())),
                 _ => return None,
             };
-            Some(Input::Outcome(id, result))
+            Some(Input::Result(id, result))
         })
     }
 }

@@ -71,12 +71,15 @@ impl Scenario {
 
     #[track_caller]
     pub fn end_tool(&mut self, end: CallEnd) -> &mut Self {
-        self.finish_effect(self.tool_effect().0, Outcome::ToolEnded { end, fault: None })
+        self.finish_effect(self.tool_effect().0, EffectResult::ToolEnded { end, fault: None })
     }
 
     #[track_caller]
     pub fn end_tool_with_fault(&mut self, end: CallEnd, fault: SandboxFault) -> &mut Self {
-        self.finish_effect(self.tool_effect().0, Outcome::ToolEnded { end, fault: Some(fault) })
+        self.finish_effect(
+            self.tool_effect().0,
+            EffectResult::ToolEnded { end, fault: Some(fault) },
+        )
     }
 
     /// The running Python cell calls a tool, and waits.
@@ -100,7 +103,7 @@ impl Scenario {
 
     #[track_caller]
     pub fn cell_stops(&mut self, confirmed: bool) -> &mut Self {
-        self.finish(Kind::CellStopping, Outcome::CellStopped { confirmed })
+        self.finish(Kind::CellStopping, EffectResult::CellStopped { confirmed })
     }
 
     /// The status of every call that has its result, in the order in which they finished.

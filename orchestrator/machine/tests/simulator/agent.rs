@@ -78,7 +78,7 @@ fn mcp_server(rng: &mut Rng) -> McpServer {
     McpServer { name: "crm".into(), transport: Some(pick(rng, transports)), ..Default::default() }
 }
 
-/// Names are whole and patterns plain words, so that the invariants can read them without the machine.
+/// Uses no wildcards or regular expressions, so that the audit can apply it without the machine.
 fn policy(rng: &mut Rng) -> Policy {
     let rule = |tool: &str, pattern: &str, action: PolicyAction| PolicyRule {
         tool: tool.into(),

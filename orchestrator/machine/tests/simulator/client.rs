@@ -1,4 +1,4 @@
-//! Whoever writes to the inbox: clients, and the sweeper. They see only what is committed.
+//! The writers to the inbox: clients, and the sweeper. They see only what is committed.
 
 use berth_api::v1::content_block::Block;
 use berth_api::v1::pending_action::Action;
@@ -18,10 +18,10 @@ use crate::store::Entry;
 use crate::world::{World, pick};
 use crate::{agent, jobs, options, parent};
 
-/// What a patient user does: sends a message to an idle session, and answers one that asks.
-pub fn attend(world: &mut World) {
+/// Acts as a well-behaved user: sends a message to an idle session, and answers a waiting one.
+pub fn use_session(world: &mut World) {
     if let Some(pending) = world.rng.choice(&world.store.summary.pending_actions) {
-        // Answers are slow, so that there is time for trouble while the session waits.
+        // Answers are slow, so that there is time for faults while the session waits.
         if let Some(action) = pending.action.clone().filter(|_| world.chance(0.2)) {
             answer(world, action);
         }
@@ -37,8 +37,8 @@ pub fn attend(world: &mut World) {
     }
 }
 
-/// Any command at any time.
-pub fn meddle(world: &mut World) {
+/// Sends any command, whatever state the session is in.
+pub fn interfere(world: &mut World) {
     let sandbox = world.store.summary.sandbox.clone().unwrap_or_default();
     let idle = IdleSince { micros: world.now.0, ..Default::default() };
     let command = match world.rng.u32(0..34) {
@@ -77,7 +77,7 @@ pub fn meddle(world: &mut World) {
     enqueue(world, command);
 }
 
-/// There are few ids, so that holds are renewed and released as well as left to lapse.
+/// There are few ids, so that holds are renewed and released as well as left to expire.
 fn hold(world: &mut World) -> HoldWorkspace {
     HoldWorkspace {
         hold_id: pick(&mut world.rng, ["copy", "exec"]).into(),
@@ -116,7 +116,7 @@ fn goal(world: &mut World) -> Option<Goal> {
     Some(Goal { objective, state: state.into(), budget: Some(budget), ..Default::default() })
 }
 
-/// As `orchestrator/src/api/forks.rs` does. The session may move on before it takes the command.
+/// Builds the command as the server does. The session may move on before it takes the command.
 fn rewind(world: &mut World) {
     let scopes = [RewindScope::Both, RewindScope::Conversation, RewindScope::Files];
     let scope = pick(&mut world.rng, scopes);
@@ -177,7 +177,7 @@ fn answer(world: &mut World, action: Action) {
     enqueue(world, command);
 }
 
-/// An earlier request again: as a retry, or, if its order does not matter, as one of its own.
+/// Sends an earlier command again: as a retry or, if its order does not matter, under a new id.
 fn repeat(world: &mut World) {
     let Some(Entry { request_id, command, .. }) = world.rng.choice(&world.store.inbox).cloned()
     else {
@@ -195,7 +195,7 @@ fn repeat(world: &mut World) {
     }
 }
 
-/// Whichever turn is running, or the latest that the client has heard of.
+/// Either 0, for whichever turn is running, or the latest turn that the client has seen.
 fn turn(world: &mut World) -> i32 {
     pick(&mut world.rng, [0, world.store.summary.turns])
 }

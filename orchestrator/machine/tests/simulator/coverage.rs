@@ -5,7 +5,9 @@ use std::collections::BTreeSet;
 
 use berth_api::FILE_DESCRIPTOR_SET;
 use berth_api::v1::Event;
-use berth_machine::{Command, CopyTask, Inspect, Work};
+use berth_machine::features::outcomes::CopyTask;
+use berth_machine::features::{hooks, mcp, memory, outcomes, skills};
+use berth_machine::{Command, FeatureWork, Work};
 use prost::Message;
 use prost_types::{FieldDescriptorProto, FileDescriptorSet};
 
@@ -17,7 +19,7 @@ macro_rules! kinds {
     ($all:ident, $name_of:ident, $type:ty, [$($pattern:pat),* $(,)?]) => {
         const $all: &[&str] = &[$(stringify!($pattern)),*];
 
-        pub fn $name_of(value: &$type) -> &'static str {
+        fn $name_of(value: &$type) -> &'static str {
             match value {
                 $($pattern => stringify!($pattern)),*
             }
@@ -31,30 +33,39 @@ kinds!(
     Work,
     [
         Work::CallModel,
+        Work::SideCall(_),
         Work::RunTool(_),
         Work::StopCell { .. },
-        Work::UseWeb { .. },
-        Work::ListMcpTools { .. },
-        Work::CallMcp(_),
-        Work::Decide { .. },
-        Work::Observe { .. },
         Work::PlaceSandbox { .. },
         Work::CreateSandbox(_),
         Work::WakeSandbox(_),
         Work::ParkSandbox(_),
-        Work::Checkpoint { .. },
-        Work::AskAside(_),
-        Work::Deliver { .. },
-        Work::Post { .. },
         Work::LeaveSandbox(_),
-        Work::Inspect(Inspect { task: CopyTask::Check(..), .. }),
-        Work::Inspect(Inspect { task: CopyTask::Amend { .. }, .. }),
-        Work::Inspect(Inspect { task: CopyTask::Remove, .. }),
-        Work::Recall(_),
-        Work::Remember { .. },
-        Work::UseMemory { .. },
-        Work::LoadSkill { .. },
-        Work::ProposeSkill { .. },
+        Work::Checkpoint { .. },
+        Work::Feature(_),
+    ]
+);
+
+kinds!(
+    FEATURE_WORK,
+    name_of_feature_work,
+    FeatureWork,
+    [
+        FeatureWork::FileDelivery(_),
+        FeatureWork::Hooks(hooks::Work::Decide { .. }),
+        FeatureWork::Hooks(hooks::Work::Observe { .. }),
+        FeatureWork::Mcp(mcp::Work::List { .. }),
+        FeatureWork::Mcp(mcp::Work::Call(_)),
+        FeatureWork::Memory(memory::Work::Recall(_)),
+        FeatureWork::Memory(memory::Work::Remember { .. }),
+        FeatureWork::Memory(memory::Work::Call { .. }),
+        FeatureWork::Outcomes(outcomes::Work { task: CopyTask::Check(..), .. }),
+        FeatureWork::Outcomes(outcomes::Work { task: CopyTask::Amend { .. }, .. }),
+        FeatureWork::Outcomes(outcomes::Work { task: CopyTask::Remove, .. }),
+        FeatureWork::Skills(skills::Work::Load { .. }),
+        FeatureWork::Skills(skills::Work::Propose { .. }),
+        FeatureWork::Subagents(_),
+        FeatureWork::Web(_),
     ]
 );
 
@@ -87,6 +98,23 @@ kinds!(
     ]
 );
 
+/// The kinds of work and of command that one schedule has reached.
+#[derive(Default)]
+pub struct Reached(BTreeSet<&'static str>);
+
+impl Reached {
+    pub fn add_work(&mut self, work: &Work) {
+        self.0.insert(name_of_work(work));
+        if let Work::Feature(work) = work {
+            self.0.insert(name_of_feature_work(&work.into()));
+        }
+    }
+
+    pub fn add_command(&mut self, command: &Command) {
+        self.0.insert(name_of_command(command));
+    }
+}
+
 /// The kinds that no schedule has reached so far.
 pub struct Unreached {
     events: Vec<FieldDescriptorProto>,
@@ -105,14 +133,14 @@ impl Unreached {
             .expect("the API has events");
         Self {
             events: event.field.into_iter().filter(|field| field.oneof_index.is_some()).collect(),
-            work_and_commands: WORK.iter().chain(COMMANDS).copied().collect(),
+            work_and_commands: [WORK, FEATURE_WORK, COMMANDS].concat().into_iter().collect(),
         }
     }
 
     pub fn remove_those_in(&mut self, world: &World) {
         let numbers: BTreeSet<i32> = world.events().map(field_number).collect();
         self.events.retain(|field| !numbers.contains(&field.number()));
-        self.work_and_commands.retain(|name| !world.reached.contains(name));
+        self.work_and_commands.retain(|name| !world.reached.0.contains(name));
     }
 
     pub fn names(&self) -> Vec<&str> {

@@ -4,8 +4,8 @@ use berth_api::v1::event::Kind;
 use berth_api::v1::{RewindScope, SessionForked, SessionRewound};
 use berth_machine::history::{Search, Target};
 
-use crate::children::Children;
 use crate::store::Store;
+use crate::subagents::Subagents;
 use crate::world::{SESSION, World, blank_state};
 
 /// Returns whether the world now holds a fork. It does not if the turn's files were never saved.
@@ -24,7 +24,7 @@ pub fn fork(world: &mut World) -> bool {
     state.record(vec![Kind::SessionForked(forked)], world.now, &mut log);
 
     world.audit.forked(&log, &mut world.sandboxes);
-    world.children = Children::default();
+    world.subagents = Subagents::default();
     world.replace_store(Store::new(log, state.summary()));
     true
 }

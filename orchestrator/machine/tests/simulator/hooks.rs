@@ -1,14 +1,15 @@
 //! A hook service that allows, asks, denies, rewrites and fails at random.
 
 use berth_api::v1::{DecideRequest, Decision, HookAnswered, HookPoint};
-use berth_machine::Outcome;
+use berth_machine::EffectResult;
+use berth_machine::features::hooks::WorkResult;
 
 use crate::jobs;
 use crate::world::{World, pick};
 
 pub const REWRITTEN: &str = " (rewritten)";
 
-pub fn decide(world: &mut World, request: &DecideRequest) -> Outcome {
+pub fn decide(world: &mut World, request: &DecideRequest) -> EffectResult {
     if world.fails() {
         return failure();
     }
@@ -23,18 +24,14 @@ pub fn decide(world: &mut World, request: &DecideRequest) -> Outcome {
     } else {
         world.risk(0.25).then(|| rewritten(world, request)).flatten()
     };
-    Outcome::HookAnswered(HookAnswered {
-        decision: decision.into(),
-        replacement,
-        ..Default::default()
-    })
+    answered(HookAnswered { decision: decision.into(), replacement, ..Default::default() })
 }
 
-pub fn observe(world: &mut World) -> Outcome {
-    if world.fails() { failure() } else { Outcome::HookAnswered(HookAnswered::default()) }
+pub fn observe(world: &mut World) -> EffectResult {
+    if world.fails() { failure() } else { answered(HookAnswered::default()) }
 }
 
-/// A rewritten call keeps its job's name, but the policy may now think otherwise of it.
+/// A rewritten call keeps its job's name, but the policy may treat it differently.
 fn rewritten(world: &mut World, request: &DecideRequest) -> Option<String> {
     match (request.point(), &request.tool_call) {
         (HookPoint::BeforeTool, Some(call)) => {
@@ -46,6 +43,10 @@ fn rewritten(world: &mut World, request: &DecideRequest) -> Option<String> {
     }
 }
 
-fn failure() -> Outcome {
-    Outcome::HookAnswered(HookAnswered { error: "the hook is away".into(), ..Default::default() })
+fn answered(answer: HookAnswered) -> EffectResult {
+    WorkResult(answer).into()
+}
+
+fn failure() -> EffectResult {
+    answered(HookAnswered { error: "the hook is away".into(), ..Default::default() })
 }

@@ -1,5 +1,5 @@
-//! The tool calls that models and cells make. Each carries a label that starts with a name of its
-//! own, by which the world knows it whatever ids the machine gives it.
+//! The tool calls that models and cells make. Each has a label that starts with a unique name, so
+//! that the audit can recognise it whatever ids the machine gives it.
 
 use serde_json::{Value, json};
 
@@ -75,7 +75,7 @@ pub fn arguments(tool: &str, label: &str) -> String {
         "write" => json!({ "file_path": label, "content": "" }),
         "web_fetch" => json!({ "url": label }),
         "memory_save" => json!({ "text": label }),
-        // The name's number picks the options, so that they last through a hook's rewriting.
+        // The name's number picks the options, so that they survive a hook's rewrite.
         "spawn_agent" => {
             let number = name(label).bytes().last().unwrap_or_default();
             let workspace = if number.is_multiple_of(3) { "fork" } else { "shared" };

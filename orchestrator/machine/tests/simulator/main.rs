@@ -18,7 +18,6 @@
 #![allow(clippy::needless_update, reason = "messages gain fields")]
 
 mod agent;
-mod children;
 mod client;
 mod coverage;
 mod flaws;
@@ -29,6 +28,7 @@ mod jobs;
 mod memory;
 mod model;
 mod options;
+mod outcomes;
 mod parent;
 mod sandboxes;
 mod schedule;
@@ -36,6 +36,7 @@ mod secrets;
 mod shell;
 mod skills;
 mod store;
+mod subagents;
 mod tasks;
 mod tools;
 mod world;
@@ -49,7 +50,7 @@ use crate::world::World;
 
 const SCHEDULES: u64 = 2_000;
 
-/// What the schedules must come across, in the words of their stories.
+/// Situations that the schedules must reach, as text that appears in [`World::story`].
 const LANDMARKS: &[&str] = &[
     "crash before a commit",
     "crash after a commit",
@@ -126,7 +127,7 @@ const LANDMARKS: &[&str] = &[
     "stop_reason: EvaluationError",
     "shares_workspace: true",
     "shares_workspace: false",
-    "a child is spawned again",
+    "a sub-agent is spawned again",
     "ThreadAnswered",
     "ThreadStopping",
     "SpeechEnded",
@@ -178,7 +179,7 @@ fn the_schedules_reach_every_landmark() {
         unseen.retain(|landmark| !story.contains(landmark));
         unseen.is_empty()
     });
-    assert!(has_seen_all, "no schedule came across {unseen:?}");
+    assert!(has_seen_all, "no schedule reached {unseen:?}");
 }
 
 #[test]
@@ -201,21 +202,21 @@ fn assert_caught(flaw: Flaw, expected: Invariant) {
 
 #[test]
 fn a_store_that_lets_a_stale_owner_commit_is_caught() {
-    assert_caught(Flaw::NoFence, Invariant::StateIsTheFold);
+    assert_caught(Flaw::NoFence, Invariant::StateMatchesReplay);
 }
 
 #[test]
-fn a_successor_that_does_not_reattach_is_caught() {
+fn a_new_driver_that_does_not_reattach_is_caught() {
     assert_caught(Flaw::NoReattach, Invariant::NothingRunsTwice);
 }
 
 #[test]
-fn a_successor_that_takes_an_inherited_call_for_unsent_is_caught() {
+fn a_new_driver_that_takes_an_inherited_call_for_unsent_is_caught() {
     assert_caught(Flaw::InheritedAsUnsent, Invariant::ResultsAreTrue);
 }
 
 #[test]
-fn a_successor_that_grants_approvals_is_caught() {
+fn a_new_driver_that_grants_approvals_is_caught() {
     assert_caught(Flaw::ApprovesOnResume, Invariant::NothingRunsUnapproved);
 }
 
@@ -225,12 +226,12 @@ fn a_driver_that_approves_the_calls_of_cells_is_caught() {
 }
 
 #[test]
-fn a_successor_that_rereads_the_inbox_is_caught() {
+fn a_new_driver_that_rereads_the_inbox_is_caught() {
     assert_caught(Flaw::RereadsInbox, Invariant::InputIsConsumedOnce);
 }
 
 #[test]
-fn a_successor_that_leaves_inherited_work_undone_is_caught() {
+fn a_new_driver_that_leaves_inherited_work_undone_is_caught() {
     assert_caught(Flaw::IgnoresInherited, Invariant::SessionSettles);
 }
 
@@ -250,7 +251,7 @@ fn a_driver_that_passes_failed_work_is_caught() {
 }
 
 #[test]
-fn a_child_whose_reports_are_lost_is_caught() {
+fn a_subagent_whose_reports_are_lost_is_caught() {
     assert_caught(Flaw::LosesReports, Invariant::SessionSettles);
 }
 

@@ -5,7 +5,7 @@ use berth_api::v1::event::Kind;
 use berth_api::v1::{
     ModelCallFailed, ModelCallFinished, ModelFailure, ModelStop, SideCallPurpose, ToolCall, Usage,
 };
-use berth_machine::{Outcome, Prompt, block};
+use berth_machine::{EffectResult, Prompt, block};
 use prost::Message;
 
 use crate::flaws::Flaw;
@@ -22,9 +22,9 @@ pub fn count(prompt: &Prompt) -> i64 {
     (prompt.context.encoded_len() + messages) as i64 * 3 / 10
 }
 
-pub fn reply(world: &mut World, is_cancelled: bool, tokens: i64) -> Outcome {
+pub fn reply(world: &mut World, is_cancelled: bool, tokens: i64) -> EffectResult {
     let replied = |content, stop| replied(content, stop, tokens);
-    // A whole reply can still beat its cancellation.
+    // A complete reply can still arrive before the cancel takes effect.
     if is_cancelled && world.chance(0.8) {
         return replied(pick(&mut world.rng, [Vec::new(), text("I was")]), ModelStop::Interrupted);
     }
@@ -48,7 +48,7 @@ pub fn reply(world: &mut World, is_cancelled: bool, tokens: i64) -> Outcome {
     replied(content, stop)
 }
 
-pub fn aside(world: &mut World, purpose: SideCallPurpose) -> Outcome {
+pub fn side_call(world: &mut World, purpose: SideCallPurpose) -> EffectResult {
     if world.risk(0.2) {
         return failed(ModelFailure::ContextOverflow);
     }
@@ -77,13 +77,13 @@ fn stop(world: &mut World) -> ModelStop {
     }
 }
 
-fn outage(world: &mut World) -> Outcome {
+fn outage(world: &mut World) -> EffectResult {
     failed(if world.chance(0.85) { ModelFailure::Transient } else { ModelFailure::Permanent })
 }
 
-fn failed(failure: ModelFailure) -> Outcome {
+fn failed(failure: ModelFailure) -> EffectResult {
     let (failure, error) = (failure.into(), "the provider refuses".into());
-    Outcome::ModelFailed(ModelCallFailed { failure, error, ..Default::default() })
+    EffectResult::ModelFailed(ModelCallFailed { failure, error, ..Default::default() })
 }
 
 fn text(text: &str) -> Vec<Block> {
@@ -99,7 +99,7 @@ fn call(world: &mut World, incomplete: bool) -> Block {
     } else if world.audit.has_goal() && world.chance(0.15) {
         let status = pick(&mut world.rng, ["completed", "blocked", "paused"]);
         ("update_goal", format!(r#"{{"status":"{status}"}}"#))
-    } else if let Some(handle) = world.audit.latest_thread().filter(|_| world.chance(0.3)) {
+    } else if let Some(handle) = world.audit.latest_subagent().filter(|_| world.chance(0.3)) {
         let action = pick(&mut world.rng, ["wait", "status", "cancel"]);
         ("check_agent", format!(r#"{{"handle":{handle},"action":"{action}"}}"#))
     } else if world.has_skills && world.chance(0.2) {
@@ -124,8 +124,8 @@ fn call(world: &mut World, incomplete: bool) -> Block {
     })
 }
 
-fn replied(content: Vec<Block>, stop: ModelStop, input_tokens: i64) -> Outcome {
-    Outcome::Replied(ModelCallFinished {
+fn replied(content: Vec<Block>, stop: ModelStop, input_tokens: i64) -> EffectResult {
+    EffectResult::Replied(ModelCallFinished {
         content: content.into_iter().map(block).collect(),
         stop: stop.into(),
         usage: Some(Usage { input_tokens, output_tokens: 10, ..Default::default() }),

@@ -2,7 +2,8 @@
 //! and receives its reports.
 
 use berth_api::v1::{SandboxPlaced, ThreadParent};
-use berth_machine::{Command, Mail, Outcome};
+use berth_machine::features::subagents::{Message, WorkResult};
+use berth_machine::{Command, EffectResult};
 use fastrand::Rng;
 
 use crate::sandboxes::Sandboxes;
@@ -43,10 +44,10 @@ pub fn random(rng: &mut Rng, sandboxes: &mut Sandboxes) -> ThreadParent {
     }
 }
 
-pub fn receive(world: &mut World, mail: &Mail) -> Outcome {
-    let Mail::Command(Command::Report(report)) = mail else {
-        panic!("a sub-agent has no reason to send {mail:?}")
+pub fn receive(world: &mut World, message: &Message) -> EffectResult {
+    let Message::Command(Command::Report(report)) = message else {
+        panic!("a sub-agent has no reason to send {message:?}")
     };
     world.audit.reported_to_parent(report);
-    Outcome::Posted(Ok(()))
+    WorkResult::Sent.into()
 }

@@ -1,4 +1,4 @@
-//! The sandbox services. A boot remembers its executions by id, and takes them with it when it ends.
+//! The sandbox services. A boot remembers its executions by id, and they are lost when it ends.
 
 use std::collections::BTreeMap;
 
@@ -14,7 +14,7 @@ pub struct Sandbox {
     boots: u32,
     boot_id: Option<String>,
     is_lost: bool,
-    /// The newest lease that has been here.
+    /// The newest lease epoch that this sandbox has seen.
     epoch: i64,
     pub executions: BTreeMap<String, Execution>,
 }
@@ -86,7 +86,7 @@ impl Sandbox {
         self.is_lost = true;
     }
 
-    /// An execution that has not started never will.
+    /// Killing an execution that has not started prevents it from starting.
     pub fn kill(&mut self, execution_id: &str) {
         let unstarted = Execution::new("", Vec::new());
         let execution = self.executions.entry(execution_id.into()).or_insert(unstarted);

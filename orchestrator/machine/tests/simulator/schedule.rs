@@ -11,29 +11,29 @@ use crate::flaws::Flaw;
 use crate::invariants::Invariant;
 use crate::shell::{Exit, Shell};
 use crate::world::{World, blank_state, pick};
-use crate::{children, client, forks};
+use crate::{client, forks, subagents};
 
 const MAX_STORM_STEPS: u32 = 400;
 const MAX_CALM_STEPS: u32 = 3_000;
 
 struct Schedule {
     world: World,
-    /// Each with the step until which it is frozen. All but one are stale.
+    /// Each with the step until which it is frozen. At most one holds the lease.
     drivers: Vec<(Shell, u32)>,
-    /// What a replica keeps of a session that it has released.
+    /// The state that a replica caches after it releases the session.
     cached: Option<State>,
-    /// Rates for each step. They differ by schedule, since much of one trouble hides another.
-    driver_trouble: f64,
-    sandbox_trouble: f64,
-    meddling: f64,
+    /// Chances per step. They vary by schedule, because a frequent fault hides the others.
+    driver_faults: f64,
+    sandbox_faults: f64,
+    interference: f64,
 }
 
 pub fn run(seed: u64, flaw: Option<Flaw>) -> World {
     let mut world = World::new(seed, flaw);
     let mut schedule = Schedule {
-        driver_trouble: pick(&mut world.rng, [0.005, 0.03, 0.1]),
-        sandbox_trouble: pick(&mut world.rng, [0.0, 0.01, 0.04]),
-        meddling: pick(&mut world.rng, [0.01, 0.05, 0.15]),
+        driver_faults: pick(&mut world.rng, [0.005, 0.03, 0.1]),
+        sandbox_faults: pick(&mut world.rng, [0.0, 0.01, 0.04]),
+        interference: pick(&mut world.rng, [0.01, 0.05, 0.15]),
         drivers: Vec::new(),
         cached: None,
         world,
@@ -63,11 +63,11 @@ impl Schedule {
         for step in 0..storm + MAX_CALM_STEPS {
             self.world.is_calm = step >= storm;
             self.step(step);
-            let World { store, audit, is_calm, children, .. } = &mut self.world;
+            let World { store, audit, is_calm, subagents, .. } = &mut self.world;
             if audit.violation().is_some() {
                 return;
             }
-            let is_quiet = !store.has_work() && children.are_quiet();
+            let is_quiet = !store.has_work() && subagents.are_quiet();
             if *is_calm && is_quiet && store.summary.pending_actions.is_empty() {
                 return audit.settled(store);
             }
@@ -81,22 +81,22 @@ impl Schedule {
         let world = &mut self.world;
         let longest = if world.chance(0.02) { 5_000_000 } else { 100_000 };
         world.now = world.now + Duration::from_micros(world.rng.u64(0..longest));
-        client::attend(world);
-        children::step(world);
-        if world.risk(self.meddling) {
-            client::meddle(world);
+        client::use_session(world);
+        subagents::step(world);
+        if world.risk(self.interference) {
+            client::interfere(world);
         }
-        if world.risk(self.sandbox_trouble) {
-            trouble_sandbox(world);
+        if world.risk(self.sandbox_faults) {
+            disturb_sandbox(world);
         }
-        if world.risk(self.sandbox_trouble / 2.0) {
+        if world.risk(self.sandbox_faults / 2.0) {
             world.is_store_down = !world.is_store_down;
         }
         if world.chance(0.05) {
             world.sandboxes.executions().for_each(|execution| execution.advance());
         }
-        if world.risk(self.driver_trouble) {
-            self.trouble_driver(step);
+        if world.risk(self.driver_faults) {
+            self.disturb_driver(step);
         }
         self.claim();
         self.drive(step);
@@ -121,7 +121,7 @@ impl Schedule {
         }
     }
 
-    fn trouble_driver(&mut self, step: u32) {
+    fn disturb_driver(&mut self, step: u32) {
         let world = &mut self.world;
         let Some(index) = world.rng.choice(0..self.drivers.len()) else { return };
         let (driver, frozen_until) = &mut self.drivers[index];
@@ -139,7 +139,7 @@ impl Schedule {
     }
 }
 
-fn trouble_sandbox(world: &mut World) {
+fn disturb_sandbox(world: &mut World) {
     let Some(current) = &world.store.summary.sandbox else { return };
     let Ok(sandbox) = world.sandboxes.find(&current.sandbox_id) else { return };
     if world.rng.f64() < 0.7 {

@@ -1,7 +1,8 @@
 //! One secret, which some calls contain. As in the server, a call is masked before the machine sees
 //! it, and its exact arguments are sealed beside the masked ones.
 
-use berth_machine::{Cipher, stand_in};
+use berth_machine::Cipher;
+use berth_machine::features::placeholders;
 use prost::bytes::Bytes;
 
 pub const SECRET: &str = "hunter2";
@@ -32,7 +33,7 @@ impl Cipher for Key {
 }
 
 pub fn placeholder() -> String {
-    stand_in::format("TOKEN", "0123456789ab")
+    placeholders::format("TOKEN", "0123456789ab")
 }
 
 pub fn mask(text: &str) -> String {

@@ -8,7 +8,6 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use berth_machine::driver::{Batch, Driver, Recovery, TaskAction};
 use berth_machine::{EffectId, State, Time};
 
-use crate::coverage;
 use crate::flaws::{self, Flaw};
 use crate::invariants::Invariant;
 use crate::store::Lease;
@@ -220,7 +219,7 @@ impl Shell {
             let entry = store.entry(taken.position);
             audit.taken(taken, entry);
             if taken.rejection.is_none() {
-                reached.insert(coverage::name_of_command(&entry.command));
+                reached.add_command(&entry.command);
             }
         }
         if is_tampered {

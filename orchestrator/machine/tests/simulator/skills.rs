@@ -1,7 +1,8 @@
 //! The skill library: the skills that a session is pinned to, and the candidates that it proposes.
 
 use berth_api::v1::Skill;
-use berth_machine::{CallEnd, Outcome, ToolOutput};
+use berth_machine::features::skills::WorkResult;
+use berth_machine::{CallEnd, EffectResult, ToolOutput};
 
 use crate::flaws::Flaw;
 use crate::world::{World, pick};
@@ -28,21 +29,21 @@ pub fn instructions(name: &str) -> String {
     format!("Instructions for {name}.")
 }
 
-pub fn load(world: &mut World, skill: &Skill) -> Outcome {
+pub fn load(world: &mut World, skill: &Skill) -> EffectResult {
     let output = if world.fails() {
         ToolOutput::error("the skill has been deleted")
     } else {
         ToolOutput::ok(instructions(&skill.skill_id))
     };
-    Outcome::ToolEnded { end: CallEnd::Ran(output), fault: None }
+    EffectResult::ToolEnded { end: CallEnd::Ran(output), fault: None }
 }
 
 /// Storing a candidate again under the same id changes nothing.
-pub fn propose(world: &mut World, candidate_id: &str, reply: &str) -> Outcome {
+pub fn propose(world: &mut World, candidate_id: &str, reply: &str) -> EffectResult {
     let candidate_id = match world.flaw {
         Some(Flaw::RenamesCandidates) => world.name("candidate"),
         _ => candidate_id.into(),
     };
     world.audit.proposed(&candidate_id, reply);
-    Outcome::SkillProposed(Ok(candidate_id))
+    WorkResult::Proposed { candidate_id }.into()
 }

@@ -1,21 +1,22 @@
 //! Passes each kind of work to the simulated service that does it. A task lives no longer than its
 //! driver.
 
-use berth_api::v1::{CheckResult, Inspection, SandboxPlaced};
-use berth_machine::driver;
-use berth_machine::{CopyTask, Inspect, Outcome, SandboxFault, Saved, State, Work};
+use berth_api::v1::SandboxPlaced;
+use berth_machine::{
+    EffectResult, FeatureWork, SandboxFault, Saved, State, Work, driver, features,
+};
 
 use crate::flaws::Flaw;
 use crate::sandboxes::{Refusal, Sandbox};
 use crate::world::{World, pick};
-use crate::{children, coverage, hooks, memory, model, parent, skills, tools};
+use crate::{hooks, memory, model, outcomes, parent, skills, subagents, tools};
 
 pub struct Task {
     work: Work,
     context: TaskContext,
     has_ended: bool,
     /// Kept until the driver takes it.
-    pub result: Option<Outcome>,
+    pub result: Option<EffectResult>,
 }
 
 /// What a task knows about itself.
@@ -38,8 +39,8 @@ impl TaskContext {
 impl Task {
     pub fn start(world: &mut World, task: driver::Task, epoch: i64, state: &State) -> Self {
         let driver::Task { work, is_first, is_cancelled, .. } = task;
-        world.reached.insert(coverage::name_of_work(&work));
-        if !is_first && matches!(work, Work::AskAside(_)) {
+        world.reached.add_work(&work);
+        if !is_first && matches!(work, Work::SideCall(_)) {
             world.note("a side call is sent again");
         }
         let is_first = is_first || world.flaw == Some(Flaw::InheritedAsUnsent);
@@ -64,48 +65,23 @@ impl Task {
     }
 }
 
-/// `None` while the work goes on.
-fn perform(world: &mut World, work: &Work, task: &mut TaskContext) -> Option<Outcome> {
+/// Returns `None` while the work is still running.
+fn perform(world: &mut World, work: &Work, task: &mut TaskContext) -> Option<EffectResult> {
     Some(match work {
         Work::CallModel => model::reply(world, task.is_cancelled, task.tokens),
-        // Slowly, so that the conversation moves on meanwhile.
-        Work::AskAside(_) | Work::Inspect(_) | Work::Deliver { .. } | Work::Checkpoint { .. }
-            if world.risk(0.6) =>
-        {
-            return None;
-        }
-        Work::AskAside(purpose) => model::aside(world, *purpose),
-        Work::Deliver { .. }
-        | Work::Inspect(_)
-        | Work::Recall(_)
-        | Work::Remember { .. }
-        | Work::ProposeSkill { .. }
-            if task.is_cancelled || world.fails() =>
-        {
-            work.failure("the service is away".into()).expect("it only supports the turn")
-        }
-        Work::Deliver { .. } => Outcome::Delivered { error: None },
-        Work::Inspect(inspect) => inspected(world, inspect),
-        Work::Recall(_) => memory::recall(world),
-        Work::Remember { memory_id, .. } => Outcome::Remembered(Ok(memory_id.clone())),
-        Work::UseMemory { execution_id, call, .. } => memory::use_tool(world, execution_id, call),
-        Work::Post { to, mail } if to == parent::PARENT => parent::receive(world, mail),
-        Work::Post { to, mail } => children::post(world, to, mail),
+        Work::SideCall(_) | Work::Checkpoint { .. } if is_slow(world) => return None,
+        Work::SideCall(purpose) => model::side_call(world, *purpose),
+        Work::Feature(feature) => perform_for_feature(world, work, feature.into(), task)?,
         Work::RunTool(run) => tools::run(world, task, run)?,
         Work::StopCell { boot, execution_id, .. } => {
             tools::stop_cell(world, task, boot, execution_id)
         }
-        Work::UseWeb { call_id, call, .. } => tools::use_web(world, task, call_id, call),
-        Work::ListMcpTools { .. } => tools::list_mcp(world),
-        Work::CallMcp(call) => tools::call_mcp(world, task, call)?,
-        Work::Decide { request, .. } => hooks::decide(world, request),
-        Work::Observe { .. } => hooks::observe(world),
         Work::PlaceSandbox { .. } | Work::CreateSandbox(_) | Work::WakeSandbox(_)
             if world.fails() =>
         {
-            Outcome::NotStarted(unreachable_node(world))
+            EffectResult::NotStarted(unreachable_node(world))
         }
-        Work::PlaceSandbox { checkpoint, .. } => Outcome::Placed(SandboxPlaced {
+        Work::PlaceSandbox { checkpoint, .. } => EffectResult::Placed(SandboxPlaced {
             node: pick(&mut world.rng, ["east", "west"]).into(),
             sandbox_id: world.name("sandbox"),
             snapshot_id: checkpoint.clone().map(|last| last.snapshot_id).unwrap_or_default(),
@@ -114,17 +90,17 @@ fn perform(world: &mut World, work: &Work, task: &mut TaskContext) -> Option<Out
         Work::CreateSandbox(placed) => started(world.sandboxes.create(&placed.sandbox_id)),
         Work::WakeSandbox(sandbox) => started(world.sandboxes.wake(&sandbox.sandbox_id)),
         Work::ParkSandbox(_) if world.fails() => {
-            Outcome::Parked { confirmed: false, lost_paths: Vec::new() }
+            EffectResult::Parked { confirmed: false, lost_paths: Vec::new() }
         }
         Work::ParkSandbox(sandbox) => {
             let parked = world.sandboxes.enter(&sandbox.sandbox_id, task.epoch).map(Sandbox::stop);
-            Outcome::Parked {
+            EffectResult::Parked {
                 confirmed: !matches!(parked, Err(Refusal::StaleLease)),
                 lost_paths: Vec::new(),
             }
         }
         Work::Checkpoint { sandbox, previous, .. } => {
-            Outcome::Checkpointed(if world.sandboxes.find(&sandbox.sandbox_id).is_err() {
+            EffectResult::Checkpointed(if world.sandboxes.find(&sandbox.sandbox_id).is_err() {
                 Err(SandboxFault::Gone("no such sandbox".into()))
             } else if world.fails() || (world.is_store_down && !world.is_calm) {
                 Err(SandboxFault::Broken("the snapshot store is away".into()))
@@ -135,39 +111,66 @@ fn perform(world: &mut World, work: &Work, task: &mut TaskContext) -> Option<Out
                 })
             })
         }
-        Work::LoadSkill { skill, .. } => skills::load(world, skill),
-        Work::ProposeSkill { candidate_id, reply } => skills::propose(world, candidate_id, reply),
         Work::LeaveSandbox(_) => {
-            Outcome::Parked { confirmed: !world.fails(), lost_paths: Vec::new() }
+            EffectResult::Parked { confirmed: !world.fails(), lost_paths: Vec::new() }
         }
     })
 }
 
-fn inspected(world: &mut World, inspect: &Inspect) -> Outcome {
-    let commands = match &inspect.task {
-        CopyTask::Check(..) | CopyTask::Amend { .. } if world.risk(0.2) => {
-            return Outcome::NotStarted(SandboxFault::Gone("the node is full".into()));
+fn perform_for_feature(
+    world: &mut World,
+    work: &Work,
+    feature: FeatureWork,
+    task: &mut TaskContext,
+) -> Option<EffectResult> {
+    use features::hooks::Work::{Decide, Observe};
+    use features::mcp::Work as McpWork;
+    use features::memory::Work as MemoryWork;
+    use features::skills::Work::{Load, Propose};
+
+    Some(match &feature {
+        FeatureWork::FileDelivery(_) | FeatureWork::Outcomes(_) if is_slow(world) => return None,
+        FeatureWork::FileDelivery(_)
+        | FeatureWork::Outcomes(_)
+        | FeatureWork::Memory(MemoryWork::Recall(_) | MemoryWork::Remember { .. })
+        | FeatureWork::Skills(Propose { .. })
+            if task.is_cancelled || world.fails() =>
+        {
+            work.failure("the service is away".into()).expect("it only supports the turn")
         }
-        CopyTask::Check(_, checks) => &checks.commands[..],
-        CopyTask::Amend { .. } | CopyTask::Remove => &[],
-    };
-    let checks = commands.iter().map(|command| CheckResult {
-        command: command.clone(),
-        passed: !world.risk(0.3),
-        ..Default::default()
-    });
-    Outcome::Inspected(Inspection { checks: checks.collect(), ..Default::default() })
+        FeatureWork::FileDelivery(_) => features::file_delivery::WorkResult { error: None }.into(),
+        FeatureWork::Outcomes(work) => outcomes::inspect(world, &work.task),
+        FeatureWork::Memory(work) => memory::perform(world, work),
+        FeatureWork::Skills(Load { skill, .. }) => skills::load(world, skill),
+        FeatureWork::Skills(Propose { candidate_id, reply }) => {
+            skills::propose(world, candidate_id, reply)
+        }
+        FeatureWork::Subagents(work) if work.to == parent::PARENT => {
+            parent::receive(world, &work.message)
+        }
+        FeatureWork::Subagents(work) => subagents::receive(world, &work.to, &work.message),
+        FeatureWork::Web(work) => tools::use_web(world, task, &work.call_id, &work.call),
+        FeatureWork::Mcp(McpWork::List { .. }) => tools::list_mcp(world),
+        FeatureWork::Mcp(McpWork::Call(call)) => tools::call_mcp(world, task, call)?,
+        FeatureWork::Hooks(Decide { request, .. }) => hooks::decide(world, request),
+        FeatureWork::Hooks(Observe { .. }) => hooks::observe(world),
+    })
 }
 
-/// A node is given up only if there is another to go to.
+/// Some work usually takes several steps, so that the conversation moves on in the meantime.
+fn is_slow(world: &mut World) -> bool {
+    world.risk(0.6)
+}
+
+/// A node counts as gone only if there is another to move to.
 pub fn unreachable_node(world: &mut World) -> SandboxFault {
     let fault = if world.chance(0.7) { SandboxFault::Gone } else { SandboxFault::Broken };
     fault("the node is away".into())
 }
 
-fn started(boot_id: Result<String, Refusal>) -> Outcome {
+fn started(boot_id: Result<String, Refusal>) -> EffectResult {
     match boot_id {
-        Ok(boot_id) => Outcome::Started { boot_id },
-        Err(_) => Outcome::NotStarted(SandboxFault::Gone("no such sandbox".into())),
+        Ok(boot_id) => EffectResult::Started { boot_id },
+        Err(_) => EffectResult::NotStarted(SandboxFault::Gone("no such sandbox".into())),
     }
 }

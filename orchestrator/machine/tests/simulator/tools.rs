@@ -5,8 +5,10 @@
 
 use berth_api::v1::{McpTool, OutputMark, ToolDefinition};
 use berth_machine::driver::SandboxError;
-use berth_machine::tools::{Invocation, WebCall};
-use berth_machine::{Boot, CallEnd, McpCall, Outcome, SandboxFault, ToolOutput, ToolRun};
+use berth_machine::features::mcp::{self, McpCall};
+use berth_machine::features::web::WebCall;
+use berth_machine::tools::Invocation;
+use berth_machine::{Boot, CallEnd, EffectResult, SandboxFault, ToolOutput, ToolRun};
 
 use crate::flaws::Flaw;
 use crate::invariants::Invariant;
@@ -16,7 +18,7 @@ use crate::secrets;
 use crate::tasks::{TaskContext, unreachable_node};
 use crate::world::World;
 
-pub fn run(world: &mut World, task: &mut TaskContext, run: &ToolRun) -> Option<Outcome> {
+pub fn run(world: &mut World, task: &mut TaskContext, run: &ToolRun) -> Option<EffectResult> {
     let is_read_only = run.invocation.tool().is_read_only();
     if task.is_cancelled && (is_read_only || world.fails()) {
         return Some(ended(task.attempt(is_read_only).cancelled()));
@@ -36,7 +38,7 @@ pub fn run(world: &mut World, task: &mut TaskContext, run: &ToolRun) -> Option<O
         }
     };
     let (end, fault) = task.attempt(is_read_only).failed(error);
-    Some(Outcome::ToolEnded { end, fault })
+    Some(EffectResult::ToolEnded { end, fault })
 }
 
 /// An error that does not prove that the request started nothing may follow one that did start.
@@ -54,7 +56,7 @@ fn random_error(world: &mut World, task: &TaskContext, run: &ToolRun) -> Sandbox
     error
 }
 
-/// One request to the sandbox: start or attach, and hear where the execution stands.
+/// One request to the sandbox: starts the execution or attaches to it, and returns its status.
 fn send(world: &mut World, task: &TaskContext, run: &ToolRun) -> Result<Option<CallEnd>, Refusal> {
     let boot = Boot { sandbox: run.sandbox.clone(), id: run.boot_id.clone() };
     let (tool, label) = (run.invocation.tool().name(), label(&run.invocation));
@@ -121,15 +123,20 @@ pub fn stop_cell(
     task: &TaskContext,
     boot: &Boot,
     execution_id: &str,
-) -> Outcome {
+) -> EffectResult {
     let confirmed = !world.fails() && {
         let sandbox = world.sandboxes.enter_boot(boot, task.epoch);
         !matches!(sandbox.map(|sandbox| sandbox.kill(execution_id)), Err(Refusal::StaleLease))
     };
-    Outcome::CellStopped { confirmed }
+    EffectResult::CellStopped { confirmed }
 }
 
-pub fn use_web(world: &mut World, task: &TaskContext, call_id: &str, call: &WebCall) -> Outcome {
+pub fn use_web(
+    world: &mut World,
+    task: &TaskContext,
+    call_id: &str,
+    call: &WebCall,
+) -> EffectResult {
     let (WebCall::Fetch { url: label } | WebCall::Search { query: label }) = call;
     if task.is_cancelled {
         return ended(task.attempt(true).cancelled());
@@ -137,7 +144,7 @@ pub fn use_web(world: &mut World, task: &TaskContext, call_id: &str, call: &WebC
     ended(run_at_once(world, call_id, "web_fetch", label))
 }
 
-pub fn list_mcp(world: &mut World) -> Outcome {
+pub fn list_mcp(world: &mut World) -> EffectResult {
     let tool = |name: &str, read_only| McpTool {
         definition: Some(ToolDefinition {
             name: name.into(),
@@ -147,15 +154,14 @@ pub fn list_mcp(world: &mut World) -> Outcome {
         read_only,
         ..Default::default()
     };
-    Outcome::McpListed(if world.fails() {
-        Err("the server is away".into())
-    } else {
-        Ok(vec![tool("search", true), tool("update", false)])
-    })
+    if world.fails() {
+        return mcp::WorkResult::NotListed { error: "the server is away".into() }.into();
+    }
+    mcp::WorkResult::Listed(vec![tool("search", true), tool("update", false)]).into()
 }
 
-/// A server cannot be re-attached to, so a call with effects is sent only by the first to try.
-pub fn call_mcp(world: &mut World, task: &mut TaskContext, call: &McpCall) -> Option<Outcome> {
+/// An MCP server cannot recognise a repeat, so a call with effects is sent at most once.
+pub fn call_mcp(world: &mut World, task: &mut TaskContext, call: &McpCall) -> Option<EffectResult> {
     let attempt = task.attempt(call.read_only);
     if !attempt.is_harmless() && task.sent == 0 {
         return Some(ended(CallEnd::Unknown));
@@ -171,7 +177,7 @@ pub fn call_mcp(world: &mut World, task: &mut TaskContext, call: &McpCall) -> Op
         && let Err(refusal) = world.sandboxes.enter_boot(boot, task.epoch)
     {
         let (end, fault) = task.attempt(call.read_only).failed(refusal.into());
-        return Some(Outcome::ToolEnded { end, fault });
+        return Some(EffectResult::ToolEnded { end, fault });
     }
     let label = jobs::label(&call.arguments_json).unwrap_or_default();
     let end = run_at_once(world, &call.call_id, &format!("crm__{}", call.tool), &label);
@@ -217,6 +223,6 @@ impl From<Refusal> for SandboxError {
     }
 }
 
-fn ended(end: CallEnd) -> Outcome {
-    Outcome::ToolEnded { end, fault: None }
+fn ended(end: CallEnd) -> EffectResult {
+    EffectResult::ToolEnded { end, fault: None }
 }

@@ -8,11 +8,12 @@ use berth_api::v1::{Event, SessionCreated};
 use berth_machine::{State, Time};
 use fastrand::Rng;
 
-use crate::children::Children;
+use crate::coverage::Reached;
 use crate::flaws::Flaw;
 use crate::invariants::Audit;
 use crate::sandboxes::Sandboxes;
 use crate::store::Store;
+use crate::subagents::Subagents;
 use crate::{agent, parent, secrets, skills};
 
 pub const SESSION: &str = "session";
@@ -24,7 +25,7 @@ pub struct World {
     pub flaw: Option<Flaw>,
     /// Nothing goes wrong any more, so the session has to settle.
     pub is_calm: bool,
-    /// No checkpoint holds until this ends.
+    /// While this is set, every checkpoint fails.
     pub is_store_down: bool,
     /// How often a service fails a request.
     failure_rate: f64,
@@ -32,7 +33,7 @@ pub struct World {
     verbosity: f64,
     /// How often a call is to a sub-agent.
     pub delegation: f64,
-    /// What the provider really accepts, whatever the agent says.
+    /// The context window that the provider enforces, whatever the agent is configured with.
     pub window: i64,
     /// How often a call contains the secret or its placeholder.
     pub secrecy: f64,
@@ -41,17 +42,16 @@ pub struct World {
     pub is_subagent: bool,
     /// The ids of the writes to memory.
     pub memories: BTreeSet<String>,
-    pub children: Children,
+    pub subagents: Subagents,
     pub store: Store,
     pub sandboxes: Sandboxes,
     pub audit: Audit,
-    /// The kinds of work and of command that the schedule has reached.
-    pub reached: BTreeSet<&'static str>,
+    pub reached: Reached,
     /// After a fork, the log and the story of the session that was forked.
     source_log: Vec<Event>,
     source_story: String,
     names: u32,
-    /// What the log does not show, by the length of the log at the time.
+    /// Incidents that the log does not show, by the length of the log at the time.
     notes: BTreeMap<usize, Vec<&'static str>>,
 }
 
@@ -81,10 +81,10 @@ impl World {
             secrecy: pick(&mut rng, [0.0, 0.0, 0.3]),
             has_skills,
             is_subagent: created.parent.is_some(),
-            reached: BTreeSet::new(),
+            reached: Reached::default(),
             has_memory: agent.memory.is_some(),
             memories: BTreeSet::new(),
-            children: Children::default(),
+            subagents: Subagents::default(),
             store: Store::new(log, state.summary()),
             audit,
             sandboxes,
@@ -104,7 +104,7 @@ impl World {
         self.rng.f64() < probability
     }
 
-    /// A chance of trouble, which is none once the world is calm.
+    /// The chance of a fault. It is always false once the world is calm.
     pub fn risk(&mut self, probability: f64) -> bool {
         !self.is_calm && self.chance(probability)
     }
@@ -118,7 +118,7 @@ impl World {
         PADDING.repeat(if is_long { self.rng.usize(50..500) } else { 0 })
     }
 
-    /// A name that nothing else has, and that is part of no other.
+    /// A unique name, which is not a substring of any other.
     pub fn name(&mut self, kind: &str) -> String {
         self.names += 1;
         format!("{kind}-{:04}", self.names)

@@ -18,8 +18,9 @@ use std::time::{Duration, Instant};
 use berth_api::v1::mcp_server::Transport;
 use berth_api::v1::{McpServer, McpTool};
 use berth_machine::driver::Attempt;
+use berth_machine::features::mcp::{McpCall, Work, WorkResult};
 use berth_machine::tools::parse_arguments;
-use berth_machine::{Boot, CallEnd, McpCall, Outcome, SandboxFault, ToolOutput};
+use berth_machine::{Boot, CallEnd, EffectResult, SandboxFault, ToolOutput};
 use rmcp::ServiceError;
 use rmcp::model::CallToolRequestParams;
 use tokio::time::timeout;
@@ -60,13 +61,21 @@ impl Mcp {
         }
     }
 
-    pub async fn list_tools(&self, job: &Job, server: McpServer, boot: Option<Boot>) -> Outcome {
-        let listed = self.try_list_tools(job, &server, boot).await;
-        Outcome::McpListed(listed.map_err(|unavailable| match unavailable {
-            Unavailable::Server(error) => error.to_string(),
-            Unavailable::Sandbox(SandboxFault::Gone(why) | SandboxFault::Broken(why)) => why,
-            Unavailable::Sandbox(SandboxFault::Reset) => "the sandbox restarted".into(),
-        }))
+    pub async fn perform(&self, job: &Job, work: Work) -> EffectResult {
+        match work {
+            Work::List { server, boot } => self.list_tools(job, server, boot).await.into(),
+            Work::Call(call) => self.call(job, call).await,
+        }
+    }
+
+    async fn list_tools(&self, job: &Job, server: McpServer, boot: Option<Boot>) -> WorkResult {
+        let error = match self.try_list_tools(job, &server, boot).await {
+            Ok(tools) => return WorkResult::Listed(tools),
+            Err(Unavailable::Server(error)) => error.to_string(),
+            Err(Unavailable::Sandbox(SandboxFault::Gone(why) | SandboxFault::Broken(why))) => why,
+            Err(Unavailable::Sandbox(SandboxFault::Reset)) => "the sandbox restarted".into(),
+        };
+        WorkResult::NotListed { error }
     }
 
     async fn try_list_tools(
@@ -97,7 +106,7 @@ impl Mcp {
         gen_ai.tool.name = format!("{}__{}", call.server.name, call.tool),
         gen_ai.tool.call.id = call.call_id,
     ))]
-    pub async fn call(&self, job: &Job, call: McpCall) -> Outcome {
+    async fn call(&self, job: &Job, call: McpCall) -> EffectResult {
         let start = Instant::now();
         let is_sent = AtomicBool::new(false);
         let attempt = Attempt { is_first: job.is_first, is_read_only: call.read_only, sent: 0 };
@@ -121,7 +130,7 @@ impl Mcp {
             tool_calls::seal_for_cell(&job.secrets, output);
         }
         tool_calls::record_metrics("mcp", start, &end);
-        Outcome::ToolEnded { end, fault }
+        EffectResult::ToolEnded { end, fault }
     }
 
     async fn send(

@@ -8,7 +8,7 @@ use std::time::Instant;
 
 use berth_api::v1::content_block::Block;
 use berth_api::v1::{ModelCallFailed, ModelCallFinished, ModelFailure, ModelStop, Usage};
-use berth_machine::{Outcome, Prompt, block};
+use berth_machine::{EffectResult, Prompt, block};
 use berth_provider::{Delta, Providers, Request};
 use berth_shared::duration;
 use tracing::{Span, field};
@@ -35,7 +35,7 @@ impl Model {
     gen_ai.provider.name = field::Empty, gen_ai.request.model = field::Empty,
     gen_ai.usage.input_tokens = field::Empty, gen_ai.usage.output_tokens = field::Empty,
 ))]
-    pub async fn call(&self, job: &Job, prompt: Prompt) -> Outcome {
+    pub async fn call(&self, job: &Job, prompt: Prompt) -> EffectResult {
         let name = prompt.settings.name.clone();
         let (provider, model) = name.split_once('/').unwrap_or_default();
         Span::current()
@@ -45,8 +45,8 @@ impl Model {
         let start = Instant::now();
         let result = self.stream_reply(job, prompt).await;
         let (label, usage) = match &result {
-            Outcome::Replied(reply) => ("ok", reply.usage),
-            Outcome::ModelFailed(failed) => {
+            EffectResult::Replied(reply) => ("ok", reply.usage),
+            EffectResult::ModelFailed(failed) => {
                 let mut error = failed.error.clone();
                 job.secrets.mask.text(&mut error);
                 tracing::warn!(error, "a model call failed");
@@ -65,11 +65,11 @@ impl Model {
         result
     }
 
-    async fn stream_reply(&self, job: &Job, prompt: Prompt) -> Outcome {
+    async fn stream_reply(&self, job: &Job, prompt: Prompt) -> EffectResult {
         let images = match blobs::load(&self.blobs, &job.session.id, &prompt).await {
             Ok(images) => images,
             Err(error) => {
-                return Outcome::ModelFailed(ModelCallFailed {
+                return EffectResult::ModelFailed(ModelCallFailed {
                     failure: ModelFailure::Transient.into(),
                     error: error.to_string(),
                     ..Default::default()
@@ -96,20 +96,20 @@ impl Model {
             Delta::Reasoning(more) => live.iter().for_each(|live| live.reasoning(more)),
         });
         match job.cancel.run_until_cancelled(call).await {
-            Some(Ok(reply)) => Outcome::Replied(ModelCallFinished {
+            Some(Ok(reply)) => EffectResult::Replied(ModelCallFinished {
                 content: reply.content,
                 stop: reply.stop.into(),
                 usage: Some(reply.usage),
                 ..Default::default()
             }),
-            Some(Err(failure)) => Outcome::ModelFailed(ModelCallFailed {
+            Some(Err(failure)) => EffectResult::ModelFailed(ModelCallFailed {
                 failure: failure.kind.into(),
                 error: failure.message,
                 retry_after: failure.retry_after.map(duration::to_proto),
                 usage: Some(failure.usage),
                 ..Default::default()
             }),
-            None => Outcome::Replied(ModelCallFinished {
+            None => EffectResult::Replied(ModelCallFinished {
                 content: (!text.is_empty()).then(|| block(Block::Text(text))).into_iter().collect(),
                 stop: ModelStop::Interrupted.into(),
                 ..Default::default()

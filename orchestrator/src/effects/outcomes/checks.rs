@@ -2,7 +2,7 @@
 
 use berth_api::sandbox::v1::ExecRequest;
 use berth_api::v1::{CheckResult, Inspection};
-use berth_machine::Checks;
+use berth_machine::features::outcomes::Checks;
 
 use super::{Copy, Failure, HOME, WORKSPACE, passed};
 

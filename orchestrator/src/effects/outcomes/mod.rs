@@ -15,8 +15,9 @@ use berth_api::sandbox::v1::{
     GetSandboxRequest, UploadRequest,
 };
 use berth_api::v1::{Environment, Inspection};
+use berth_machine::features::outcomes::{CopyTask, Origin, Work, WorkResult};
 use berth_machine::tools::clip;
-use berth_machine::{CopyTask, Inspect, Location, Origin, Outcome, SandboxFault};
+use berth_machine::{EffectResult, Location, SandboxFault};
 use berth_shared::duration;
 use futures::{StreamExt, TryStreamExt, stream};
 use tokio::sync::oneshot;
@@ -83,7 +84,12 @@ impl Outcomes {
         Self { sandboxes: sandboxes.clone(), sessions: sessions.clone(), remove_sandbox }
     }
 
-    pub async fn inspect(&self, job: &Job, inspect: Inspect, environment: Environment) -> Outcome {
+    pub async fn inspect(
+        &self,
+        job: &Job,
+        inspect: Work,
+        environment: Environment,
+    ) -> EffectResult {
         let _running = self.remove_copy_if_session_is_deleted(job, &inspect);
         let create =
             |origin, time| Copy::create(&self.sandboxes, job, &inspect, origin, environment, time);
@@ -105,17 +111,17 @@ impl Outcomes {
             }
         };
         match job.cancel.run_until_cancelled(work).await.unwrap_or(Err(Failure::Cancelled)) {
-            Ok(inspection) => Outcome::Inspected(inspection),
+            Ok(inspection) => WorkResult(inspection).into(),
             Err(Failure::NodeUnavailable(error)) => {
-                Outcome::NotStarted(SandboxFault::Gone(error.to_string()))
+                EffectResult::NotStarted(SandboxFault::Gone(error.to_string()))
             }
             Err(failure) => {
-                Outcome::Inspected(Inspection { error: failure.to_string(), ..Default::default() })
+                WorkResult(Inspection { error: failure.to_string(), ..Default::default() }).into()
             }
         }
     }
 
-    async fn remove_copy(&self, job: &Job, inspect: &Inspect) {
+    async fn remove_copy(&self, job: &Job, inspect: &Work) {
         let request = DeleteSandboxRequest { sandbox_id: inspect.sandbox_id.clone() };
         let deleted =
             self.sandboxes.call(job, &inspect.node, request, |mut client, request| async move {
@@ -127,11 +133,7 @@ impl Outcomes {
 
     /// A dropped effect leaves its copy for the next driver, but a deleted session will have none.
     /// The check is made when the returned guard is dropped.
-    fn remove_copy_if_session_is_deleted(
-        &self,
-        job: &Job,
-        inspect: &Inspect,
-    ) -> oneshot::Sender<()> {
+    fn remove_copy_if_session_is_deleted(&self, job: &Job, inspect: &Work) -> oneshot::Sender<()> {
         let (guard, dropped) = oneshot::channel();
         let sessions = self.sessions.clone();
         let remove_sandbox = self.remove_sandbox.clone();
@@ -156,7 +158,7 @@ impl<'a> Copy<'a> {
     async fn create(
         sandboxes: &'a SandboxClient,
         job: &'a Job,
-        Inspect { node, sandbox_id, .. }: &'a Inspect,
+        Work { node, sandbox_id, .. }: &'a Work,
         origin: &'a Origin,
         environment: Environment,
         time: Duration,

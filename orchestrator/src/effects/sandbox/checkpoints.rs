@@ -3,7 +3,7 @@
 
 use berth_api::sandbox::v1::{BootCause, GetSandboxRequest, SnapshotSandboxRequest};
 use berth_api::v1::CheckpointPurpose;
-use berth_machine::{Checkpoint, Location, Outcome, SandboxFault, Saved};
+use berth_machine::{Checkpoint, EffectResult, Location, SandboxFault, Saved};
 
 use super::SandboxClient;
 use super::lifecycle::files_lost;
@@ -26,7 +26,7 @@ impl Checkpoints {
         snapshot_id: String,
         previous: Option<Checkpoint>,
         purpose: CheckpointPurpose,
-    ) -> Outcome {
+    ) -> EffectResult {
         let request = SnapshotSandboxRequest {
             sandbox_id: sandbox.sandbox_id.clone(),
             snapshot_id,
@@ -46,7 +46,7 @@ impl Checkpoints {
             metrics::counter!("berth_checkpoint_failures_total").increment(1);
             tracing::warn!(error = fault.clone().into_message(), "could not checkpoint");
         }
-        Outcome::Checkpointed(result)
+        EffectResult::Checkpointed(result)
     }
 
     /// `None` if the sandbox has lost its files.

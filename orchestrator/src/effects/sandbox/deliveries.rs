@@ -4,7 +4,8 @@
 use berth_api::sandbox::v1::UploadRequest;
 use berth_api::v1::Skill;
 use berth_api::v1::event::Kind;
-use berth_machine::{Delivery, Location, Outcome};
+use berth_machine::features::file_delivery::{Delivery, WorkResult};
+use berth_machine::{EffectResult, Location};
 use bytes::Bytes;
 use tokio::sync::Semaphore;
 
@@ -41,14 +42,19 @@ impl Deliveries {
     }
 
     /// The result carries the last error, if there was one.
-    pub async fn deliver(&self, job: &Job, sandbox: Location, files: Vec<Delivery>) -> Outcome {
+    pub async fn deliver(
+        &self,
+        job: &Job,
+        sandbox: Location,
+        files: Vec<Delivery>,
+    ) -> EffectResult {
         let mut last_error = None;
         for file in files {
             if let Err(error) = self.upload(job, &sandbox, file).await {
                 last_error = Some(error.to_string());
             }
         }
-        Outcome::Delivered { error: last_error }
+        WorkResult { error: last_error }.into()
     }
 
     async fn upload(

@@ -7,7 +7,7 @@ use berth_api::sandbox::v1::{
     RunPythonRequest, Sandbox, WakeSandboxRequest,
 };
 use berth_api::v1::{Environment, Repository, SandboxPlaced};
-use berth_machine::{Checkpoint, Location, Outcome, SandboxFault};
+use berth_machine::{Checkpoint, EffectResult, Location, SandboxFault};
 use tokio::time::{sleep, timeout};
 
 use super::{SandboxClient, repository};
@@ -37,16 +37,16 @@ impl Lifecycle {
     }
 
     /// Chooses a node, which must be able to read `checkpoint` if there is one.
-    pub async fn place(&self, checkpoint: Option<Checkpoint>) -> Outcome {
+    pub async fn place(&self, checkpoint: Option<Checkpoint>) -> EffectResult {
         let store_id = checkpoint.as_ref().map(|checkpoint| checkpoint.snapshot_store_id.as_str());
         match self.sandboxes.fleet().place(store_id).await {
-            Ok(node) => Outcome::Placed(SandboxPlaced {
+            Ok(node) => EffectResult::Placed(SandboxPlaced {
                 node: node.instance,
                 sandbox_id: ids::mint(),
                 snapshot_store_id: node.snapshot_store_id,
                 snapshot_id: checkpoint.unwrap_or_default().snapshot_id,
             }),
-            Err(error) => Outcome::NotStarted(SandboxFault::Broken(error.to_string())),
+            Err(error) => EffectResult::NotStarted(SandboxFault::Broken(error.to_string())),
         }
     }
 
@@ -56,10 +56,10 @@ impl Lifecycle {
         placed: SandboxPlaced,
         environment: Environment,
         repository: Option<Repository>,
-    ) -> Outcome {
+    ) -> EffectResult {
         let request = match self.create_request(job, &placed, environment, repository).await {
             Ok(request) => request,
-            Err(fault) => return Outcome::NotStarted(fault),
+            Err(fault) => return EffectResult::NotStarted(fault),
         };
         let created =
             self.sandboxes.call(job, &placed.node, request, |mut client, request| async move {
@@ -75,11 +75,11 @@ impl Lifecycle {
             }
         };
         if error.has_reason(reason::SNAPSHOT_NOT_FOUND) {
-            return Outcome::NotStarted(SandboxFault::Broken(format!(
+            return EffectResult::NotStarted(SandboxFault::Broken(format!(
                 "the session's last checkpoint is not in the snapshot store; put the store's backup back, or rewind to another turn: {error}"
             )));
         }
-        Outcome::NotStarted(self.sandboxes.placement_fault(&placed, &error))
+        EffectResult::NotStarted(self.sandboxes.placement_fault(&placed, &error))
     }
 
     /// Describes the new sandbox, with the session's secrets and repository.
@@ -120,10 +120,10 @@ impl Lifecycle {
         }
     }
 
-    pub async fn wake(&self, job: &Job, sandbox: Location) -> Outcome {
+    pub async fn wake(&self, job: &Job, sandbox: Location) -> EffectResult {
         let request = match wake_request(&self.secrets, job, &sandbox.sandbox_id).await {
             Ok(request) => request,
-            Err(fault) => return Outcome::NotStarted(fault),
+            Err(fault) => return EffectResult::NotStarted(fault),
         };
         let woken =
             self.sandboxes.call(job, &sandbox.node, request, |mut client, request| async move {
@@ -131,14 +131,14 @@ impl Lifecycle {
             });
         match woken.await.map(|response| response.sandbox) {
             Ok(Some(woken)) if woken.boot_cause() == BootCause::FilesLost => {
-                Outcome::NotStarted(files_lost())
+                EffectResult::NotStarted(files_lost())
             }
             Ok(woken) => started(woken),
-            Err(error) => Outcome::NotStarted(self.sandboxes.fault(&sandbox, &error)),
+            Err(error) => EffectResult::NotStarted(self.sandboxes.fault(&sandbox, &error)),
         }
     }
 
-    pub async fn park(&self, job: &Job, sandbox: Location) -> Outcome {
+    pub async fn park(&self, job: &Job, sandbox: Location) -> EffectResult {
         // Listing would wake a sandbox that an earlier driver has parked.
         let lost_paths = if job.is_first {
             timeout(LISTING_TIMEOUT, self.temporary_files(job, &sandbox)).await.unwrap_or_default()
@@ -161,7 +161,7 @@ impl Lifecycle {
             }
             _ => true,
         };
-        Outcome::Parked { confirmed, lost_paths }
+        EffectResult::Parked { confirmed, lost_paths }
     }
 
     async fn temporary_files(&self, job: &Job, sandbox: &Location) -> Vec<String> {
@@ -189,7 +189,7 @@ impl Lifecycle {
 
     /// Ends a sub-agent's shell and interpreter in the sandbox that it shares, since a sandbox
     /// allows only a limited number of them.
-    pub async fn leave(&self, job: &Job, sandbox: Location) -> Outcome {
+    pub async fn leave(&self, job: &Job, sandbox: Location) -> EffectResult {
         let shell = ExecRequest {
             sandbox_id: sandbox.sandbox_id.clone(),
             shell: job.shell(),
@@ -210,7 +210,7 @@ impl Lifecycle {
             self.sandboxes.call(job, &sandbox.node, python, |mut client, request| async move {
                 client.run_python(request).await
             });
-        Outcome::Parked {
+        EffectResult::Parked {
             confirmed: timeout(NODE_TIMEOUT, futures::future::join(shell, python)).await.is_ok(),
             lost_paths: Vec::new(),
         }
@@ -239,6 +239,6 @@ pub(super) fn files_lost() -> SandboxFault {
     SandboxFault::Gone("the sandbox's volumes were removed".into())
 }
 
-fn started(sandbox: Option<Sandbox>) -> Outcome {
-    Outcome::Started { boot_id: sandbox.unwrap_or_default().boot_id }
+fn started(sandbox: Option<Sandbox>) -> EffectResult {
+    EffectResult::Started { boot_id: sandbox.unwrap_or_default().boot_id }
 }

@@ -4,7 +4,8 @@
 mod proposal;
 
 use berth_api::v1::{Skill, SkillCandidate, SkillCandidateState};
-use berth_machine::{CallEnd, Outcome, ToolOutput};
+use berth_machine::features::skills::{Work, WorkResult};
+use berth_machine::{CallEnd, EffectResult, ToolOutput};
 
 use super::{Job, retry};
 use crate::clock;
@@ -24,23 +25,32 @@ impl Skills {
     }
 
     /// The `load_skill` tool. `folder` is where the skill's files will be in the sandbox.
-    pub async fn load(&self, job: &Job, skill: Skill, folder: Option<String>) -> Outcome {
+    pub async fn perform(&self, job: &Job, work: Work) -> EffectResult {
+        match work {
+            Work::Load { skill, folder } => self.load(job, skill, folder).await,
+            Work::Propose { candidate_id, reply } => {
+                self.propose(job, candidate_id, reply).await.into()
+            }
+        }
+    }
+
+    async fn load(&self, job: &Job, skill: Skill, folder: Option<String>) -> EffectResult {
         let read = || self.library.contents(&job.session.tenant, &skill);
         let output = match retry::until_cancelled(&job.cancel, read).await {
             Ok(Some(contents)) => ToolOutput::ok(describe(contents, folder)),
             Ok(None) => ToolOutput::error(SkillDeleted(skill.skill_id).to_string()),
             Err(error) => ToolOutput::error(error.to_string()),
         };
-        Outcome::ToolEnded { end: CallEnd::Ran(output), fault: None }
+        EffectResult::ToolEnded { end: CallEnd::Ran(output), fault: None }
     }
 
     /// Saves the skill in a model's `reply` as a candidate for a person to review.
-    pub async fn propose(&self, job: &Job, candidate_id: String, reply: String) -> Outcome {
+    async fn propose(&self, job: &Job, candidate_id: String, reply: String) -> WorkResult {
         let proposed = match proposal::parse(&reply) {
             Ok(proposed) => proposed,
             Err(error) => {
-                let message = format!("the model's reply is not a skill: {error}");
-                return Outcome::SkillProposed(Err(message));
+                let error = format!("the model's reply is not a skill: {error}");
+                return WorkResult::NotProposed { error };
             }
         };
         let candidate = SkillCandidate {
@@ -51,10 +61,10 @@ impl Skills {
             ..proposed
         };
         let add = || self.candidates.add(&job.session, candidate.clone());
-        Outcome::SkillProposed(match retry::until_cancelled(&job.cancel, add).await {
-            Ok(()) => Ok(candidate.candidate_id),
-            Err(error) => Err(error.to_string()),
-        })
+        match retry::until_cancelled(&job.cancel, add).await {
+            Ok(()) => WorkResult::Proposed { candidate_id: candidate.candidate_id },
+            Err(error) => WorkResult::NotProposed { error: error.to_string() },
+        }
     }
 }
 

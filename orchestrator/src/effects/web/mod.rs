@@ -10,8 +10,8 @@ mod search;
 use std::time::{Duration, Instant};
 
 use berth_api::v1::Environment;
-use berth_machine::tools::WebCall;
-use berth_machine::{CallEnd, Outcome, ToolOutput};
+use berth_machine::features::web::WebCall;
+use berth_machine::{CallEnd, EffectResult, ToolOutput};
 use berth_shared::egress::AddressGuard;
 use tokio::time::timeout;
 
@@ -44,7 +44,7 @@ impl Web {
         call: WebCall,
         limit: Duration,
         environment: Environment,
-    ) -> Outcome {
+    ) -> EffectResult {
         let start = Instant::now();
         let network = environment.network.unwrap_or_default();
         let work = async {
@@ -67,7 +67,7 @@ impl Web {
             None => CallEnd::Undelivered,
         };
         tool_calls::record_metrics(name(&call), start, &end);
-        Outcome::ToolEnded { end, fault: None }
+        EffectResult::ToolEnded { end, fault: None }
     }
 }
 

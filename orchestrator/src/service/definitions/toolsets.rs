@@ -3,7 +3,8 @@
 use berth_api::v1::mcp_server::Transport;
 use berth_api::v1::{Agent, ClientTool, CodeMode, McpServer, ToolOverride, TurnOptions};
 use berth_machine::patterns;
-use berth_machine::tools::{Builtin, parse_arguments};
+use berth_machine::tools::{Tool, parse_arguments};
+use berth_machine::{built_in_tool, built_in_tools};
 use serde_json::{Map, Value};
 
 use crate::service::checks::{self, Checked};
@@ -49,7 +50,7 @@ fn name_pattern(field: &str, pattern: &str) -> Checked {
 /// Checks that a built-in tool has this argument. A rule or limit on one that it lacks would silently
 /// do nothing.
 pub(super) fn argument(field: &str, tool: &str, name: &str) -> Checked {
-    let Some(builtin) = Builtin::named(tool) else { return Ok(()) };
+    let Some(builtin) = built_in_tool(tool) else { return Ok(()) };
     let schema = parse_arguments(&builtin.definition().input_schema_json).unwrap_or_default();
     let properties = schema.get("properties").and_then(Value::as_object);
     let known = Vec::from_iter(properties.into_iter().flat_map(Map::keys).map(String::as_str));
@@ -63,7 +64,7 @@ pub(super) fn argument(field: &str, tool: &str, name: &str) -> Checked {
 /// unless it differs from a built-in's only by case, like `Bash`.
 pub(super) fn tool_pattern(agent: &Agent, field: &str, pattern: &str) -> Checked {
     let is_declared = agent.client_tools.iter().any(|tool| tool.name == pattern);
-    match Builtin::named(&pattern.to_lowercase()).map(Builtin::name) {
+    match built_in_tool(&pattern.to_lowercase()).map(Tool::name) {
         Some(name) if name != pattern && !is_declared => {
             Err(invalid(field, format!("{pattern:?} matches no tool; did you mean {name:?}?")))
         }
@@ -74,7 +75,7 @@ pub(super) fn tool_pattern(agent: &Agent, field: &str, pattern: &str) -> Checked
 fn client_tools(field: &str, tools: &[ClientTool]) -> Checked {
     checks::each(field, tools, MAX_TOOLS, |field, tool| {
         checks::id(&format!("{field}.name"), &tool.name)?;
-        if Builtin::named(&tool.name).is_some() {
+        if built_in_tool(&tool.name).is_some() {
             return Err(invalid(
                 format!("{field}.name"),
                 format!("{:?} is a built-in tool; choose another name", tool.name),
@@ -128,12 +129,12 @@ fn tool_override(agent: &Agent, field: &str, chosen: &ToolOverride) -> Checked {
         .split_once("__")
         .is_some_and(|(server, _)| agent.mcp_servers.iter().any(|known| known.name == server));
     // A pack's tools are known only when a session is created, so the name is checked then.
-    if Builtin::named(name).is_none()
+    if built_in_tool(name).is_none()
         && agent.pack_ids.is_empty()
         && !is_mcp_tool
         && !agent.client_tools.iter().any(|tool| tool.name == *name)
     {
-        let names = Builtin::ALL.map(Builtin::name).join(", ");
+        let names = Vec::from_iter(built_in_tools().iter().map(Tool::name)).join(", ");
         return Err(invalid(
             format!("{field}.name"),
             format!("{name:?} is not a built-in tool ({names}), a client tool or SERVER__TOOL"),

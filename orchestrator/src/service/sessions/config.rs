@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use std::fmt::Debug;
 
 use berth_api::v1::{Agent, CreateSessionRequest, Environment, Repository, SessionCreated};
-use berth_machine::{check_profile, inbound};
+use berth_machine::features::guardrails::inbound;
+use berth_machine::features::policy::check_profile;
 use berth_shared::id::ClientId;
 use berth_shared::telemetry;
 

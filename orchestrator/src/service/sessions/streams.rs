@@ -175,8 +175,8 @@ mod tests {
         let finished = ToolCallFinished { start_sequence: 7, ..Default::default() };
         cursor.advance(&Event {
             sequence: 8,
-            time: None,
             kind: Some(Kind::ToolCallFinished(finished)),
+            ..Default::default()
         });
         assert_eq!(cursor.unsent(&output(5, "f")), None);
     }

@@ -1,7 +1,7 @@
 //! Operations on packs: named sets of skills, tools and knowledge that an agent can include.
 
 use berth_api::v1::*;
-use berth_machine::tools::Builtin;
+use berth_machine::{built_in_tool, built_in_tools};
 use berth_shared::spec::hosts::HostPattern;
 use prost::Message;
 
@@ -97,11 +97,14 @@ fn check(pack: &Pack) -> Checked {
 
 /// A pack's tools become an agent's, so they get the same checks.
 fn check_tools(pack: &Pack) -> Checked {
-    let names = format!("one of {}", Builtin::ALL.map(Builtin::name).join(", "));
+    let names = format!(
+        "one of {}",
+        Vec::from_iter(built_in_tools().iter().map(|tool| tool.name())).join(", ")
+    );
     check_names(
         "builtin_tools",
         &pack.builtin_tools,
-        |name| Builtin::named(name).is_some(),
+        |name| built_in_tool(name).is_some(),
         &names,
     )?;
     let agent = Agent {

@@ -9,7 +9,7 @@ mod terms;
 
 use berth_api::v1::Memory;
 use berth_machine::Time;
-use berth_machine::memory::private_to;
+use berth_machine::features::memory::private_to;
 use serde_json::Value;
 use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, AssertSqlSafe, Row};

@@ -6,7 +6,7 @@
 
 use berth_api::v1::Event;
 use berth_api::v1::event::Kind;
-use berth_machine::memory::private_identity;
+use berth_machine::features::memory::private_identity;
 use sqlx::{AnyConnection, AssertSqlSafe};
 
 use super::Sessions;

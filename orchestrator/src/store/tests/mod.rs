@@ -136,7 +136,7 @@ async fn leased_session(store: &Store, name: &str) -> Lease {
 
 /// Appends `kinds` after the event `head`, and keeps the session busy.
 fn commit_after(head: i64, kinds: impl IntoIterator<Item = Kind>) -> Commit {
-    let event = |(kind, sequence)| Event { sequence, time: None, kind: Some(kind) };
+    let event = |(kind, sequence)| Event { sequence, kind: Some(kind), ..Default::default() };
     let events: Arc<[Event]> = kinds.into_iter().zip(head + 1..).map(event).collect();
     let summary = Session { last_sequence: head + events.len() as i64, ..Default::default() };
     Commit {

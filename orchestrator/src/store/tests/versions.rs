@@ -76,7 +76,7 @@ pub async fn an_event_of_an_unknown_kind_is_never_skipped(store: Store) {
     let mut lease = leased_session(&store, "a").await;
     let session = lease.session.clone();
     store.log().commit(&mut lease, commit_after(1, [notice("a"), notice("b")])).await.unwrap();
-    let mut body = prost::Message::encode_to_vec(&Event { sequence: 2, time: None, kind: None });
+    let mut body = prost::Message::encode_to_vec(&Event { sequence: 2, ..Default::default() });
     prost::encoding::string::encode(9_999, &"from the future".into(), &mut body);
     let replace = sqlx::query("UPDATE events SET body = $1 WHERE sequence = 2").bind(body);
     replace.execute(&store.database().pool).await.unwrap();

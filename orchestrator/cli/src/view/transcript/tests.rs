@@ -3,7 +3,7 @@ use berth_api::v1::{ContentBlock, Event, ModelCallFailed, ToolCallStarted, ToolR
 use super::*;
 
 fn event(sequence: i64, kind: Kind) -> Update {
-    Update::Event(Event { sequence, kind: Some(kind), time: None })
+    Update::Event(Event { sequence, kind: Some(kind), ..Default::default() })
 }
 
 fn called(sequence: i64) -> Update {

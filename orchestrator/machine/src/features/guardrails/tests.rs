@@ -1,7 +1,8 @@
 //! Patterns that rewrite or block what clients send and what the model answers.
 
+use super::inbound;
 use crate::testing::*;
-use crate::{Command, SubmitResult, inbound};
+use crate::{Command, SubmitResult};
 
 fn rewriting() -> Guardrail {
     Guardrail { pattern: r"\d{4}".into(), replacement: Some("[$0]".into()), ..Default::default() }

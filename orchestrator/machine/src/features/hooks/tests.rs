@@ -1,9 +1,9 @@
 //! Users' hook services: those that decide fail closed and are asked once, and those that observe
 //! never hold up a turn.
 
+use super::{Work, WorkResult};
 use crate::testing::*;
 use crate::tools::Invocation;
-use crate::{Outcome, Work};
 
 fn hook(name: &str, point: HookPoint) -> Hook {
     Hook { name: name.into(), points: vec![point.into()], ..Default::default() }
@@ -20,30 +20,30 @@ fn working(point: HookPoint) -> Scenario {
     session
 }
 
-fn decision(decision: Decision, reason: &str) -> Outcome {
+fn decision(decision: Decision, reason: &str) -> WorkResult {
     let answer =
         HookAnswered { decision: decision.into(), reason: reason.into(), ..Default::default() };
-    Outcome::HookAnswered(answer)
+    WorkResult(answer)
 }
 
-fn allow() -> Outcome {
+fn allow() -> WorkResult {
     decision(Decision::Allow, "")
 }
 
-fn deny(reason: &str) -> Outcome {
+fn deny(reason: &str) -> WorkResult {
     decision(Decision::Deny, reason)
 }
 
-fn replace(text: &str) -> Outcome {
-    Outcome::HookAnswered(HookAnswered {
+fn replace(text: &str) -> WorkResult {
+    WorkResult(HookAnswered {
         decision: Decision::Allow.into(),
         replacement: Some(text.into()),
         ..Default::default()
     })
 }
 
-fn time_out() -> Outcome {
-    Outcome::HookAnswered(HookAnswered { error: "timed out".into(), ..Default::default() })
+fn time_out() -> WorkResult {
+    WorkResult(HookAnswered { error: "timed out".into(), ..Default::default() })
 }
 
 fn question(session: &Scenario) -> DecideRequest {

@@ -2,8 +2,9 @@
 
 use berth_api::v1::mcp_server::Transport;
 
+use super::{McpCall, Work, WorkResult};
 use crate::testing::*;
-use crate::{CallEnd, McpCall, Outcome, SandboxFault, Work};
+use crate::{CallEnd, SandboxFault};
 
 fn with_server(transport: Transport) -> Scenario {
     let server = McpServer { name: "crm".into(), transport: Some(transport), ..Default::default() };
@@ -23,18 +24,18 @@ fn listed() -> Scenario {
     session
 }
 
-fn tools() -> Outcome {
+fn tools() -> WorkResult {
     let tool = |name: &str, read_only| {
         let input_schema_json = r#"{"type":"object","required":["id"]}"#.into();
         let definition =
             ToolDefinition { name: name.into(), input_schema_json, ..Default::default() };
         McpTool { definition: Some(definition), read_only }
     };
-    Outcome::McpListed(Ok(vec![tool("orders.find", true), tool("update", false)]))
+    WorkResult::Listed(vec![tool("orders.find", true), tool("update", false)])
 }
 
 fn running_call(session: &Scenario) -> McpCall {
-    let Work::CallMcp(call) = session.work(Kind::ToolCallStarted) else { panic!() };
+    let Work::Call(call) = session.work(Kind::ToolCallStarted) else { panic!() };
     call
 }
 
@@ -58,7 +59,7 @@ fn the_list_is_kept_in_later_turns_and_after_a_fork_or_rewind() {
 #[test]
 fn after_a_failed_listing_the_turn_goes_on_and_the_next_one_asks_again() {
     let mut session = listing();
-    session.finish(Kind::McpListingStarted, Outcome::McpListed(Err("refused".into())));
+    session.finish(Kind::McpListingStarted, WorkResult::NotListed { error: "refused".into() });
     assert_eq!(
         session.sent(),
         ["user: Work", r#"berth: [The tools of "crm" are unavailable in this turn: refused]"#]

@@ -1,8 +1,7 @@
 //! Memory across sessions: a recall before each turn, a summary after it, and three tools.
 
-use crate::memory::{MemoryCall, Recall};
+use super::{MemoryCall, Recall, Recalled, Work, WorkResult};
 use crate::testing::*;
-use crate::{Outcome, Work};
 
 fn session_of(user_id: &str, correlation_id: &str, settings: MemorySettings) -> Scenario {
     Scenario::create(SessionCreated {
@@ -27,18 +26,22 @@ fn working(save: SavePolicy) -> Scenario {
     session
 }
 
-fn recalled(profile: &str, texts: &[&str]) -> Outcome {
+fn recalled(profile: &str, texts: &[&str]) -> WorkResult {
     let memories = (1..).zip(texts).map(|(number, text)| Memory {
         memory_id: format!("m{number}"),
         text: text.to_string(),
         ..Default::default()
     });
     let diagnostics = MemoryDiagnostics::default();
-    Outcome::Recalled { diagnostics, profile: profile.into(), memories: memories.collect() }
+    WorkResult::Recalled(Recalled {
+        diagnostics,
+        profile: profile.into(),
+        memories: memories.collect(),
+    })
 }
 
-fn stored() -> Outcome {
-    Outcome::Remembered(Ok("m9".into()))
+fn stored() -> WorkResult {
+    WorkResult::Remembered { memory_id: "m9".into() }
 }
 
 fn recall(session: &Scenario) -> Recall {
@@ -48,8 +51,10 @@ fn recall(session: &Scenario) -> Recall {
 
 /// The summary that is being stored, if there is one.
 fn summary(session: &Scenario) -> Option<String> {
-    let (_, effect) = session.effects(Kind::MemoryAccessStarted).pop()?;
-    let Work::Remember { text, .. } = effect.work else { panic!() };
+    if !session.is_pending(Kind::MemoryAccessStarted) {
+        return None;
+    }
+    let Work::Remember { text, .. } = session.work(Kind::MemoryAccessStarted) else { panic!() };
     Some(text)
 }
 
@@ -125,7 +130,7 @@ fn a_turn_that_saves_or_forgets_a_memory_itself_leaves_no_summary() {
         session.call(tool, json!({ "query": "q", "text": "t", "memory_id": "m" }));
         let work =
             session.assert_resumes_after_crash(Kind::ToolCallStarted).work(Kind::ToolCallStarted);
-        assert!(matches!(work, Work::UseMemory { call, .. } if call == expected));
+        assert!(matches!(work, Work::Call { call, .. } if call == expected));
         assert_eq!(summary(session.tool_returns("ok").reply("Done.")).is_some(), leaves_summary);
     }
 }
@@ -133,9 +138,11 @@ fn a_turn_that_saves_or_forgets_a_memory_itself_leaves_no_summary() {
 #[test]
 fn a_failure_is_reported_in_the_diagnostics_and_does_not_fail_the_turn() {
     let mut session = recalling();
-    let failure = session.work(Kind::MemoryAccessStarted).failure("no recall".into()).unwrap();
+    let (_, recall) = session.effects(Kind::MemoryAccessStarted).remove(0);
+    let failure = recall.work.failure("no recall".into()).unwrap();
     session.finish(Kind::MemoryAccessStarted, failure).reply("No idea.");
-    session.finish(Kind::MemoryAccessStarted, Outcome::Remembered(Err("no save".into())));
+    session
+        .finish(Kind::MemoryAccessStarted, WorkResult::NotRemembered { error: "no save".into() });
     session.assert_completed("No idea.");
     assert_eq!(session.turn_result().memory.unwrap().error, "no recall; no save");
 }

@@ -1,7 +1,8 @@
 //! Named context that a client sets, and that the model gets as a message at its next step.
 
+use super::MAX_SOURCES;
 use crate::testing::*;
-use crate::{Command, MAX_SOURCES, Rejection};
+use crate::{Command, Rejection};
 
 fn set(name: &str, text: &str) -> Command {
     Command::SetContext(ContextSet { name: name.into(), text: text.into() })

@@ -1,8 +1,9 @@
 //! Each answer is judged by checks on a copy of the files and then by a grader, and the agent
 //! revises its work until the outcome is met.
 
+use super::{Checks, CopyTask, Origin, Work, WorkResult};
 use crate::testing::*;
-use crate::{Checks, CopyTask, Inspect, Origin, Outcome, SandboxFault, Work};
+use crate::{Command, EffectResult, Move, SandboxFault};
 
 fn checks() -> OutcomeCriteria {
     let protected_paths = vec!["/workspace/tests/".into()];
@@ -34,7 +35,7 @@ fn answered(criteria: OutcomeCriteria) -> Scenario {
 
 /// A session whose second turn changed the files and missed its outcome, with that baseline.
 fn unmet() -> (Scenario, String) {
-    let mut session = Scenario::new(agent_with(&["bash"]));
+    let mut session = Scenario::new(agent_with(&["bash", "python"]));
     let baseline = session.turn_with_command("Set up").last_snapshot();
     start(&mut session, last_try()).call_bash("edit").tool_returns("ok").reply("Done.");
     run_checks(&mut session, false);
@@ -47,8 +48,8 @@ fn inspect(session: &mut Scenario, inspection: Inspection) -> &mut Scenario {
     } else {
         session.effects(Kind::EvaluationStarted)
     };
-    session.finish_effect(start[0].0, Outcome::Inspected(inspection));
-    session.finish(Kind::CopyRemoving, Outcome::Inspected(Inspection::default()))
+    session.finish_effect(start[0].0, WorkResult(inspection));
+    session.finish(Kind::CopyRemoving, WorkResult(Inspection::default()))
 }
 
 fn run_checks(session: &mut Scenario, passed: bool) -> &mut Scenario {
@@ -63,13 +64,8 @@ fn grade(verdict: &str) -> String {
     json!({ "verdict": verdict, "feedback": "Rename x." }).to_string()
 }
 
-fn copy(work: Work) -> Inspect {
-    let Work::Inspect(inspect) = work else { panic!("{work:?} is not work on a copy") };
-    inspect
-}
-
 fn checks_in_flight(session: &Scenario) -> (Origin, Checks) {
-    let task = copy(session.work(Kind::EvaluationStarted)).task;
+    let task = session.work::<Work>(Kind::EvaluationStarted).task;
     let CopyTask::Check(origin, checks) = task else { panic!("{task:?} runs no checks") };
     (origin, checks)
 }
@@ -198,11 +194,14 @@ fn an_interrupt_does_not_wait_for_the_verdict() {
 #[test]
 fn a_copy_that_the_sessions_node_refuses_is_placed_on_another() {
     let mut session = answered(checks());
-    assert_eq!(copy(session.work(Kind::EvaluationStarted)).node, "node");
-    session.finish(Kind::EvaluationStarted, Outcome::NotStarted(SandboxFault::Gone("full".into())));
+    assert_eq!(session.work::<Work>(Kind::EvaluationStarted).node, "node");
+    session.finish(
+        Kind::EvaluationStarted,
+        EffectResult::NotStarted(SandboxFault::Gone("full".into())),
+    );
     let placed = SandboxPlaced { node: "other".into(), ..Default::default() };
-    session.finish(Kind::CopyRefused, Outcome::Placed(placed));
-    assert_eq!(copy(session.crash().work(Kind::CopyPlaced)).node, "other");
+    session.finish(Kind::CopyRefused, EffectResult::Placed(placed));
+    assert_eq!(session.crash().work::<Work>(Kind::CopyPlaced).node, "other");
 }
 
 #[test]
@@ -219,7 +218,7 @@ fn an_upload_joins_the_baseline_before_the_models_next_step() {
     let (mut session, _) = unmet();
     start(session.upload(&["/workspace/tests/a"]), checks());
     assert!(!session.assert_resumes_after_crash(Kind::BaselineAmending).is_model_called());
-    let task = copy(session.work(Kind::BaselineAmending)).task;
+    let task = session.work::<Work>(Kind::BaselineAmending).task;
     let CopyTask::Amend { files, snapshot_id, .. } = task else { panic!("{task:?}") };
     assert_eq!(files[0].path, "/workspace/tests/a");
     let (origin, _) = checks_in_flight(inspect(&mut session, Inspection::default()).reply("Done."));
@@ -238,6 +237,15 @@ fn an_upload_that_was_changed_after_it_was_sent_is_left_out_and_named() {
           \"/workspace/a\". They were changed after they were sent, or came as sparse files or \
           with too many others. The user can upload the ones that matter again.]"]
     );
+}
+
+#[test]
+fn an_upload_joins_the_baseline_while_a_live_cell_keeps_the_sandbox_from_moving() {
+    let (mut session, _) = unmet();
+    session.send("Go on").call("python", json!({ "code": "slow()" }));
+    session.command(Command::Move(Move { node: "node".into() })).upload(&["/workspace/a"]);
+    assert!(session.cell_yields("10%").is_pending(Kind::BaselineAmending));
+    assert!(inspect(&mut session, Inspection::default()).is_model_called());
 }
 
 #[test]

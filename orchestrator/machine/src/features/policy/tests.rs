@@ -2,8 +2,9 @@
 
 use PolicyAction::{Allow, Ask, Deny};
 
+use super::check_profile;
 use crate::testing::*;
-use crate::{Command, Rejection, ResolveApproval, check_profile};
+use crate::{Command, Rejection, ResolveApproval};
 
 fn rule(pattern: &str, action: PolicyAction) -> PolicyRule {
     PolicyRule { pattern: pattern.into(), action: action.into(), ..Default::default() }
@@ -148,7 +149,7 @@ fn a_session_keeps_the_profile_that_it_chose_after_a_fork_or_rewind() {
 #[test]
 fn without_a_default_profile_a_session_must_name_one_or_may_call_no_tool() {
     let agent = Agent { agent_id: "a".into(), ..agent("open", Policy::default()) };
-    assert_eq!(check_profile(&agent, "open"), Ok(()));
+    assert!(check_profile(&agent, "open").is_ok());
     let problem = r#"the agent "a" has no profile "default"; name one of ["open"]"#;
     assert_eq!(check_profile(&agent, "").unwrap_err().to_string(), problem);
     assert_eq!(action(Scenario::new(agent).send("Work").call_bash("ls")), Deny);

@@ -1,8 +1,10 @@
 //! Skills are listed in the prompt and loaded on demand, and finished turns are distilled into
 //! candidates for new ones.
 
+use super::{Work, WorkResult};
+use crate::features::file_delivery::{self, Delivery};
 use crate::testing::*;
-use crate::{CallEnd, Outcome, SandboxFault, Work};
+use crate::{CallEnd, SandboxFault};
 
 const FOLDER: &str = "/home/user/.berth/skills/invoices";
 
@@ -23,15 +25,17 @@ fn load(session: &mut Scenario) -> &mut Scenario {
 fn delivered() -> Scenario {
     let mut session = working(agent_with(&["bash"]));
     load(&mut session).tool_returns("Add up.").call_bash("total");
-    session.finish(Kind::FilesDelivering, Outcome::Delivered { error: None }).tool_returns("42");
+    session
+        .finish(Kind::FilesDelivering, file_delivery::WorkResult { error: None })
+        .tool_returns("42");
     session
 }
 
 fn is_delivering(session: &Scenario) -> bool {
-    let is_skill = |file: &crate::Delivery| matches!(file, crate::Delivery::Skill { folder, .. } if folder == FOLDER);
-    session.effects(Kind::FilesDelivering).iter().any(
-        |(_, effect)| matches!(&effect.work, Work::Deliver { files, .. } if files.iter().any(is_skill)),
-    )
+    let is_skill =
+        |file: &Delivery| matches!(file, Delivery::Skill { folder, .. } if folder == FOLDER);
+    session.is_pending(Kind::FilesDelivering)
+        && session.work::<file_delivery::Work>(Kind::FilesDelivering).files.iter().any(is_skill)
 }
 
 /// A session that learns, whose turn has made this many calls and has yet to answer.
@@ -59,7 +63,7 @@ fn loading_starts_no_sandbox_and_names_a_folder_only_for_an_agent_that_has_one()
     for (agent, expected) in [(agent_with(&["bash"]), Some(FOLDER)), (Agent::default(), None)] {
         let mut session = working(agent);
         load(&mut session).assert_resumes_after_crash(Kind::ToolCallStarted);
-        let Work::LoadSkill { folder, .. } = session.work(Kind::ToolCallStarted) else { panic!() };
+        let Work::Load { folder, .. } = session.work(Kind::ToolCallStarted) else { panic!() };
         assert_eq!(folder.as_deref(), expected);
         assert_eq!(session.tool_returns("Add up.").count(Kind::SandboxRequested), 0);
     }
@@ -133,8 +137,8 @@ fn the_reply_is_proposed_after_the_turn_under_an_id_that_survives_a_crash() {
         .reply_to_side_call("```json\n{}\n```")
         .assert_resumes_after_crash(Kind::SideCallFinished);
     let work = session.work(Kind::SideCallFinished);
-    assert!(matches!(work, Work::ProposeSkill { reply, .. } if reply == "{}"));
-    session.finish(Kind::SideCallFinished, Outcome::SkillProposed(Ok("c1".into())));
+    assert!(matches!(work, Work::Propose { reply, .. } if reply == "{}"));
+    session.finish(Kind::SideCallFinished, WorkResult::Proposed { candidate_id: "c1".into() });
     assert_eq!(session.last(Kind::SkillProposed).candidate_id, "c1");
     assert!(!session.state().is_busy());
 }

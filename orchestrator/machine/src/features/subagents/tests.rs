@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
+use super::{Message, Spawn, Work, WorkResult};
 use crate::testing::*;
-use crate::{Command, EffectId, Mail, Outcome, Rejection, Spawn, Work};
+use crate::{Command, EffectId, Rejection};
 
 fn agent() -> Agent {
     let client_tools = vec![client_tool("lookup")];
@@ -37,16 +38,16 @@ fn team(arguments: Value) -> (Scenario, Scenario) {
     (parent, subagent)
 }
 
-fn next_message(from: &Scenario) -> Option<(EffectId, Mail)> {
-    from.state().pending().into_iter().find_map(|(id, effect)| match effect.work {
-        Work::Post { mail, .. } => Some((id, mail)),
-        _ => None,
-    })
+fn next_message(from: &Scenario) -> Option<(EffectId, Message)> {
+    let mut pending = from.state().pending().into_iter();
+    pending.find_map(|(id, effect)| Some((id, effect.work.get::<Work>()?.message.clone())))
 }
 
 fn take_spawn(parent: &mut Scenario) -> Arc<Spawn> {
-    let Some((id, Mail::Spawn(spawn))) = next_message(parent) else { panic!("nothing is spawned") };
-    parent.finish_effect(id, Outcome::Posted(Ok(())));
+    let Some((id, Message::Spawn(spawn))) = next_message(parent) else {
+        panic!("nothing is spawned")
+    };
+    parent.finish_effect(id, WorkResult::Sent);
     spawn
 }
 
@@ -59,9 +60,9 @@ fn start_subagent(parent: &mut Scenario) -> Scenario {
 
 /// Puts all that `from` has to say in the inbox of `to`.
 fn relay(from: &mut Scenario, to: &mut Scenario) {
-    while let Some((id, Mail::Command(command))) = next_message(from) {
+    while let Some((id, Message::Command(command))) = next_message(from) {
         to.command(command);
-        from.finish_effect(id, Outcome::Posted(Ok(())));
+        from.finish_effect(id, WorkResult::Sent);
     }
 }
 
@@ -115,6 +116,20 @@ fn a_subagent_has_only_tools_that_its_parent_has() {
     let spawn = take_spawn(&mut spawning(agent(), json!({ "agent": "editor" })));
     let mut editor = Scenario::create(spawn.session(Some(agent_with(&["read", "edit"]))));
     assert_eq!(editor.command(spawn.task().1).tool_names(), ["read"]);
+}
+
+#[test]
+fn a_saved_agent_is_bound_by_its_parents_policy_and_asks_for_approval_through_the_parent() {
+    let ask =
+        PolicyRule { tool: "bash".into(), action: PolicyAction::Ask.into(), ..Default::default() };
+    let policies = [("default".into(), Policy { rules: vec![ask], ..Default::default() })].into();
+    let mut parent = spawning(Agent { policies, ..agent() }, json!({ "agent": "builder" }));
+    let spawn = take_spawn(&mut parent);
+    let mut builder = Scenario::create(spawn.session(Some(agent_with(&["bash"]))));
+    relay(builder.command(spawn.task().1).call_bash("make"), &mut parent);
+    assert_eq!(parent.approvals()[0].reason, "your policy asks before this call to bash");
+    relay(parent.approve(), &mut builder);
+    assert_eq!(builder.running_tools(), ["bash"]);
 }
 
 #[test]
@@ -222,7 +237,7 @@ fn a_spawn_and_a_report_are_sent_again_after_a_crash_and_count_once() {
 #[test]
 fn a_subagent_that_cannot_be_created_gives_a_failed_result() {
     let mut parent = spawning(agent(), json!({ "agent": "nobody" }));
-    parent.finish(Kind::ThreadStarted, Outcome::Posted(Err("no such agent".into())));
+    parent.finish(Kind::ThreadStarted, WorkResult::NotSent { error: "no such agent".into() });
     assert!(parent.last_sent(1)[0].contains("[Agent 1 failed (no such agent): 0 steps"));
 }
 

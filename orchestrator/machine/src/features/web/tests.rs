@@ -2,9 +2,8 @@
 
 use berth_api::sandbox::v1::{Network, NetworkMode};
 
-use crate::Work;
+use super::{WebCall, Work};
 use crate::testing::*;
-use crate::tools::WebCall;
 
 const SEARCH_URL: &str = "https://search.invalid";
 
@@ -28,8 +27,7 @@ fn online() -> Scenario {
 }
 
 fn running_call(session: &Scenario) -> WebCall {
-    let Work::UseWeb { call, .. } = session.work(Kind::ToolCallStarted) else { panic!() };
-    call
+    session.work::<Work>(Kind::ToolCallStarted).call
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! Each call has one result, the result is true, and what has effects runs once at most.
+//! Each call has one result, the result is true, and a call with effects runs at most once.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -21,7 +21,7 @@ pub struct Calls {
     said_unrun: BTreeSet<String>,
     is_stopping: bool,
     sandbox_id: String,
-    /// The executions that the log does not admit may still be running.
+    /// The executions that must not outlive their turn, since no event says that they might.
     accounted_for: BTreeSet<String>,
     last_cell: String,
     /// The call of each execution.

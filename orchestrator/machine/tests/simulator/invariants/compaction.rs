@@ -1,5 +1,5 @@
-//! The conversation shrinks only at a settled boundary, by a summary of that very conversation, and
-//! a bounded number of times for each request that the provider accepts.
+//! The conversation is compacted only between steps, with a summary of that same conversation, and
+//! only a bounded number of times for each request that the provider accepts.
 
 use berth_api::v1::event::Kind;
 use berth_api::v1::{ModelFailure, ModelStop, RewindScope, SideCallPurpose};
@@ -16,7 +16,7 @@ pub struct Compaction {
     attempts: u32,
     has_overflowed: bool,
     is_model_called: bool,
-    /// The event that started the summary in hand, and its text once it has one.
+    /// The event that started the current summary, and its text once it has one.
     summary: Option<(i64, String)>,
     /// Whether a client's request may start a summary, and whether one has had no answer.
     is_requested: bool,
@@ -73,7 +73,7 @@ impl Compaction {
                 if compacted.error.is_empty() {
                     let is_its_own = !summary.is_empty() && compacted.text.contains(&summary);
                     findings.require(CompactionIsSafe, is_its_own, || {
-                        format!("{compacted:?} is not the summary in hand, {summary:?}")
+                        format!("{compacted:?} is not the current summary, {summary:?}")
                     });
                     self.shrunk(findings);
                 }
@@ -81,7 +81,7 @@ impl Compaction {
             _ => {}
         }
         findings.require(CompactionCannotSpin, self.attempts <= MAX_ATTEMPTS, || {
-            format!("{} attempts to make room, with no progress", self.attempts)
+            format!("{} attempts to compact, with no progress", self.attempts)
         });
     }
 

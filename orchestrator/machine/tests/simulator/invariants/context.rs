@@ -1,5 +1,5 @@
-//! Whatever has been summarised or rewound, a request holds the running turn's own words, the
-//! present context and the active goal, and goes to the model last chosen.
+//! Whatever has been summarised or rewound, a request contains the running turn's messages, the
+//! current named context and the active goal, and goes to the model that was chosen last.
 
 use std::collections::BTreeMap;
 
@@ -15,7 +15,7 @@ use crate::hooks::REWRITTEN;
 #[derive(Default)]
 pub struct Context {
     latest: Promised,
-    /// As it stood when the model call began. A client may change more before that is sent.
+    /// `latest` when the model call began. A client may change more before the request is sent.
     due: Promised,
 }
 

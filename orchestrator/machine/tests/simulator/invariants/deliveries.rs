@@ -1,9 +1,9 @@
-//! A result that was cut is sent to the sandbox, whole, before the next call starts there.
+//! The full text of a truncated result is sent to the sandbox before the next call starts there.
 
 use std::collections::BTreeSet;
 
 use berth_api::v1::event::Kind;
-use berth_machine::Delivery;
+use berth_machine::features::file_delivery::Delivery;
 
 use super::Findings;
 use super::Invariant::ResultsAreDelivered;

@@ -1,5 +1,5 @@
-//! Nothing runs without the leave of the policy, the hooks and the person asked, and no hook is
-//! asked again what it has answered.
+//! No call runs unless the policy, the hooks and any person who was asked allow it, and no hook is
+//! asked the same question twice.
 
 use std::collections::BTreeMap;
 
@@ -38,7 +38,7 @@ impl Audit {
         let consent = self.gate.consents.get(&format!("t{thread}-{}", answer.call_id));
         let is_true = consent.is_some_and(|consent| consent.is_some() == answer.approve);
         self.require(NothingRunsUnapproved, is_true, || {
-            format!("the child {thread} is given {answer:?}, which is not the client's answer")
+            format!("sub-agent {thread} is given {answer:?}, which is not the client's answer")
         });
     }
 }

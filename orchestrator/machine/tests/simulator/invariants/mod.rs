@@ -1,5 +1,5 @@
-//! What must hold under any schedule. The audit hears of each commit and of each effect on the
-//! world, and keeps its own books: it asks the machine nothing that it is there to check.
+//! What must hold under any schedule. The [`Audit`] is told of each commit and of each effect on the
+//! world. It keeps its own records, and does not ask the machine for anything that it checks.
 
 mod calls;
 mod compaction;
@@ -14,13 +14,14 @@ mod requests;
 mod rewinds;
 mod secrets;
 mod skills;
-mod threads;
+mod subagents;
 mod turns;
 mod workspace;
 
 use berth_api::v1::event::Kind;
 use berth_api::v1::{Event, HookPoint, RewindScope, SessionCreated, SessionState, SideCallPurpose};
-use berth_machine::{Cipher, State, Time, Work, text_of};
+use berth_machine::features::hooks;
+use berth_machine::{Cipher, FeatureWork, State, Time, Work, text_of};
 
 use crate::sandboxes::Sandboxes;
 use crate::store::Store;
@@ -28,7 +29,7 @@ use crate::world::blank_state;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Invariant {
-    StateIsTheFold,
+    StateMatchesReplay,
     InputIsConsumedOnce,
     OneResultPerCall,
     /// A call that is said to have run has, and one that is said not to have run never does.
@@ -37,7 +38,7 @@ pub enum Invariant {
     NothingRunsUnapproved,
     /// A turn leaves nothing running, unless the log says that it may have.
     TurnsCleanUp,
-    /// A message, a result or an answer goes on only if its hooks have allowed it.
+    /// A message, a result or an answer is passed on only if its hooks have allowed it.
     NothingSkipsItsHooks,
     HooksAreAskedOnce,
     FilesAreSaved,
@@ -45,7 +46,7 @@ pub enum Invariant {
     RequestsAreWellFormed,
     /// Within an epoch, each request starts with the one before.
     RequestsOnlyGrow,
-    /// Word for word, with the turn's latest steer.
+    /// Every request contains the turn's first message and its latest steer, word for word.
     TheRequestSurvives,
     ContextIsCurrent,
     /// Nothing is pruned or summarised away while a call is open or a cell is live.
@@ -57,8 +58,8 @@ pub enum Invariant {
     /// A turn with an outcome completes only if its last answer has passed every check and the grader.
     OutcomesAreJudged,
     SpeakersTakeTurns,
-    ChildrenStartOnce,
-    ChildrenEndOnce,
+    SubagentsStartOnce,
+    SubagentsEndOnce,
     ParentIsTold,
     /// A fork has the conversation and the files of its turn, and no work of its source's.
     ForksAreExact,
@@ -78,8 +79,8 @@ pub enum Invariant {
 pub struct Audit {
     findings: Findings,
     created: SessionCreated,
-    /// The fold of the log as it is stored.
-    fold: State,
+    /// The state that replaying the stored log gives.
+    replayed: State,
     input: input::Input,
     calls: calls::Calls,
     gate: gate::Gate,
@@ -93,11 +94,11 @@ pub struct Audit {
     parent: parent::Parent,
     skills: skills::Skills,
     progress: driver::Progress,
-    threads: threads::Threads,
+    subagents: subagents::Subagents,
     turn: turns::Turn,
 }
 
-/// The first violation. Later ones may only follow from it.
+/// The first violation. Later ones may be mere consequences of it.
 #[derive(Default)]
 struct Findings(Option<(Invariant, String)>);
 
@@ -127,10 +128,10 @@ impl Audit {
             rewinds: rewinds::Rewinds::new(),
             skills: skills::Skills::default(),
             progress: driver::Progress::default(),
-            threads: threads::Threads::default(),
+            subagents: subagents::Subagents::default(),
             turn: turns::Turn::default(),
             parent: parent::Parent::default(),
-            fold: blank_state(),
+            replayed: blank_state(),
             created,
         }
     }
@@ -144,8 +145,10 @@ impl Audit {
     }
 
     pub fn committed(&mut self, events: &[Event], sandboxes: &mut Sandboxes) {
-        let is_next = events.first().is_none_or(|event| event.sequence == self.fold.head() + 1);
-        self.require(Invariant::StateIsTheFold, is_next, || "the log has a gap or a repeat".into());
+        let is_next = events.first().is_none_or(|event| event.sequence == self.replayed.head() + 1);
+        self.require(Invariant::StateMatchesReplay, is_next, || {
+            "the log has a gap or a repeat".into()
+        });
         for (index, event) in events.iter().enumerate() {
             // A rewind of the files gives the sandbox up first.
             if let Some(Event { kind: Some(Kind::SessionRewound(next)), .. }) =
@@ -169,12 +172,12 @@ impl Audit {
         self.input = input::Input::default();
         self.compaction = compaction::Compaction::default();
         self.committed(std::slice::from_ref(forked), sandboxes);
-        source.rewinds.check_fork(forked, &self.fold, &mut self.findings);
+        source.rewinds.check_fork(forked, &self.replayed, &mut self.findings);
     }
 
     /// `live` is the state of the driver that has just committed.
     pub fn compare_state(&mut self, live: &State) {
-        self.require(Invariant::StateIsTheFold, self.fold == *live, || {
+        self.require(Invariant::StateMatchesReplay, self.replayed == *live, || {
             format!("a driver at event {} holds another state than the log gives", live.head())
         });
     }
@@ -185,9 +188,9 @@ impl Audit {
             return;
         };
         if matches!(kind, Kind::SessionRewound(_)) {
-            self.rewinds.prepare(&self.fold);
+            self.rewinds.prepare(&self.replayed);
         }
-        self.fold.apply(event);
+        self.replayed.apply(event);
         self.input.logged(kind, findings);
         self.gate.logged(kind, sequence, findings);
         self.calls.logged(kind, sandboxes, findings);
@@ -204,17 +207,18 @@ impl Audit {
         }
         secrets::logged(event, findings);
         self.deliveries.logged(kind, sequence, findings);
-        self.rewinds.logged(event, &self.fold, findings);
+        self.rewinds.logged(event, &self.replayed, findings);
         self.turn.logged(kind, sequence, findings);
         self.context.logged(kind, &self.turn);
-        if self.threads.ends_writer(kind) {
-            self.workspace.written_by_child(sequence);
+        if self.subagents.ends_writer(kind) {
+            self.workspace.written_by_subagent(sequence);
         }
-        self.threads.logged(kind, findings);
+        self.subagents.logged(kind, findings);
         if let Some(settings) = &self.gate.agent.memory {
             self.memory.logged(kind, settings.save(), findings);
         }
-        // A client's tool runs once the client can see the call, and a child once it is promised.
+        // A client's tool runs once the client can see the call, and a sub-agent once its start
+        // is logged.
         let (call_id, tool, arguments_json) = match kind {
             Kind::ToolCallDeferred(call) => {
                 let exact = crate::secrets::KEY.open(&call.sealed_arguments);
@@ -228,8 +232,8 @@ impl Audit {
         self.ran(call_id, tool, &crate::jobs::label(&arguments_json).unwrap_or_default());
     }
 
-    /// The owner has committed all that it could decide at `now`. Something must wake it if there
-    /// is more to do, and nothing may be left to do if it lets the session go.
+    /// The driver has committed all that it could decide at `now`. Something must wake it if there
+    /// is more to do, and nothing may be left to do if it releases the lease.
     pub fn waits(&mut self, state: &State, now: Time) {
         let (has_work, alarm) = (!state.pending().is_empty(), state.wake_at());
         let is_busy = state.is_busy();
@@ -241,7 +245,7 @@ impl Audit {
         });
     }
 
-    /// The owner has started a task.
+    /// The driver has started a task.
     pub fn dispatched(&mut self, work: &Work, state: &State) {
         match work {
             Work::CallModel => {
@@ -251,24 +255,31 @@ impl Audit {
                 self.requests.sent(prompt, &mut self.findings);
             }
             // A summary that is applied just after a turn can leave none of the turn to learn from.
-            Work::AskAside(SideCallPurpose::Skill) => {}
-            Work::AskAside(purpose) => {
+            Work::SideCall(SideCallPurpose::Skill) => {}
+            Work::SideCall(purpose) => {
                 let prompt = state.side_prompt(*purpose);
-                self.asked_aside(&text_of(&prompt.messages[0].content));
+                self.check_side_call(&text_of(&prompt.messages[0].content));
             }
-            Work::Decide { request, .. } if request.point() == HookPoint::Summary => {
-                self.asked_aside(&request.text)
-            }
-            Work::Deliver { files, .. } => {
-                self.deliveries.sent(files, &mut self.findings);
-                self.skills.delivering(files, &mut self.findings);
-            }
-            Work::Decide { request, .. } => self.gate.consulted(request, &mut self.findings),
+            Work::Feature(work) => self.dispatched_for_feature(&work.into()),
             _ => {}
         }
     }
 
-    fn asked_aside(&mut self, question: &str) {
+    fn dispatched_for_feature(&mut self, work: &FeatureWork) {
+        match work {
+            FeatureWork::Hooks(hooks::Work::Decide { request, .. }) => match request.point() {
+                HookPoint::Summary => self.check_side_call(&request.text),
+                _ => self.gate.consulted(request, &mut self.findings),
+            },
+            FeatureWork::FileDelivery(work) => {
+                self.deliveries.sent(&work.files, &mut self.findings);
+                self.skills.delivering(&work.files, &mut self.findings);
+            }
+            _ => {}
+        }
+    }
+
+    fn check_side_call(&mut self, question: &str) {
         let has_material = !question.is_empty() && !question.contains("<transcript>\n\n<");
         self.require(Invariant::RequestsAreWellFormed, has_material, || {
             format!("a side call is given nothing to read: {question:?}")
@@ -286,8 +297,8 @@ impl Audit {
     pub fn settled(&mut self, store: &Store) {
         let mut fresh = blank_state();
         store.log.iter().for_each(|event| fresh.apply(event));
-        self.require(Invariant::StateIsTheFold, fresh == self.fold, || {
-            "folding the log again gives another state".into()
+        self.require(Invariant::StateMatchesReplay, fresh == self.replayed, || {
+            "replaying the log again gives another state".into()
         });
         let state = fresh.summary().state();
         let is_at_rest = !matches!(state, SessionState::Running | SessionState::Waiting);

@@ -1,18 +1,20 @@
-//! A rewind gives back what there was at the end of its turn, and touches nothing outside its scope.
+//! A rewind or a fork restores the state at the end of its turn, and a rewind changes nothing outside
+//! its scope.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use berth_api::v1::event::Kind;
 use berth_api::v1::{Event, Goal, Message, RewindScope, SessionRewound, TaskFrame};
-use berth_machine::{Conversation, State, for_clients};
+use berth_machine::State;
+use berth_machine::projection::History;
 
 use super::Findings;
 use super::Invariant::{ForksAreExact, RewindsAreExact};
 use crate::jobs;
 
 pub struct Rewinds {
-    shown: Conversation,
+    shown: History,
     /// The snapshot that a new sandbox has to start from.
     snapshot_id: String,
     has_sandbox: bool,
@@ -20,7 +22,7 @@ pub struct Rewinds {
     /// How many calls and clients may have written so far, and by the start of the last checkpoint.
     writes: u32,
     writes_in_flight: u32,
-    /// For each snapshot and for the end of each turn, the counts of writes that it stands for.
+    /// For each snapshot and for the end of each turn, the write counts whose files it holds.
     snapshots: BTreeMap<String, BTreeSet<u32>>,
     writes_by_turn: BTreeMap<i32, u32>,
     before: Option<View>,
@@ -37,7 +39,7 @@ struct View {
 impl Rewinds {
     pub fn new() -> Self {
         Self {
-            shown: Conversation::for_clients(),
+            shown: History::default(),
             snapshot_id: String::new(),
             has_sandbox: false,
             ends: BTreeMap::new(),
@@ -50,15 +52,15 @@ impl Rewinds {
     }
 
     /// The next event is a rewind.
-    pub fn prepare(&mut self, fold: &State) {
-        self.before = Some(self.view(fold));
+    pub fn prepare(&mut self, replayed: &State) {
+        self.before = Some(self.view(replayed));
     }
 
-    pub fn logged(&mut self, event: &Event, fold: &State, findings: &mut Findings) {
-        self.shown.apply(&for_clients(event.clone()));
+    pub fn logged(&mut self, event: &Event, replayed: &State, findings: &mut Findings) {
+        self.shown.apply(event);
         match &event.kind {
             Some(Kind::TurnEnded(result)) => {
-                self.ends.insert(result.turn, self.view(fold));
+                self.ends.insert(result.turn, self.view(replayed));
                 self.writes_by_turn.insert(result.turn, self.writes);
             }
             Some(Kind::ToolCallStarted(call))
@@ -90,7 +92,7 @@ impl Rewinds {
                 self.stands_for(self.writes);
                 self.start_afresh();
             }
-            Some(Kind::SessionRewound(rewound)) => self.rewound(rewound, fold, findings),
+            Some(Kind::SessionRewound(rewound)) => self.rewound(rewound, replayed, findings),
             _ => {}
         }
     }
@@ -116,13 +118,13 @@ impl Rewinds {
         });
     }
 
-    fn rewound(&mut self, rewound: &SessionRewound, fold: &State, findings: &mut Findings) {
-        let (now, end) = (self.view(fold), self.ends.get(&rewound.turn));
+    fn rewound(&mut self, rewound: &SessionRewound, replayed: &State, findings: &mut Findings) {
+        let (now, end) = (self.view(replayed), self.ends.get(&rewound.turn));
         let expected = match rewound.scope() {
             RewindScope::Files => self.before.as_ref(),
             _ => end,
         };
-        // Before the first turn, nobody but Berth has spoken.
+        // Before the first turn, the only messages are Berth's notices.
         let is_blank = || now.for_the_model.iter().all(|message| message.author == "berth");
         let is_exact = expected.map_or_else(is_blank, |view| *view == now);
         findings.require(RewindsAreExact, is_exact, || format!("{now:?} is not {expected:?}"));
@@ -148,12 +150,12 @@ impl Rewinds {
         self.snapshots.entry(self.snapshot_id.clone()).or_default().insert(writes);
     }
 
-    fn view(&self, fold: &State) -> View {
+    fn view(&self, replayed: &State) -> View {
         View {
-            for_the_model: fold.prompt().messages,
+            for_the_model: replayed.prompt().messages,
             for_clients: self.shown.messages().to_vec(),
-            goal: fold.goal().cloned(),
-            task: fold.task_frame().clone(),
+            goal: replayed.goal().cloned(),
+            task: replayed.task_frame().clone(),
         }
     }
 }

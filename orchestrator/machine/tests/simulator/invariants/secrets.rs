@@ -2,7 +2,7 @@
 //! its author wrote, never with a placeholder in the secret's place.
 
 use berth_api::v1::Event;
-use berth_machine::for_clients;
+use berth_machine::projection::for_clients;
 use prost::Message;
 
 use super::Findings;

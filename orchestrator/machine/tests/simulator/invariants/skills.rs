@@ -6,7 +6,8 @@ use std::collections::BTreeMap;
 use berth_api::v1::content_block::Block;
 use berth_api::v1::event::Kind;
 use berth_api::v1::{Agent, ReleaseReason, RewindScope, SideCallPurpose, ToolCall, ToolResult};
-use berth_machine::{Delivery, Prompt};
+use berth_machine::Prompt;
+use berth_machine::features::file_delivery::Delivery;
 use serde_json::Value;
 
 use super::Invariant::{SkillsAreDelivered, SkillsAreLearnedOnce};

@@ -19,7 +19,7 @@ pub struct Turn {
     pub options: TurnOptions,
     /// With its continuations as counted here.
     pub goal: Option<Goal>,
-    /// What is known of the work as it stands now.
+    /// The evaluation of the current answer.
     judgement: Option<Judgement>,
     revisions: i32,
     speeches: usize,

@@ -1,4 +1,4 @@
-//! Files are saved before anyone is told that they are, and the model hears of every new boot.
+//! Files are saved before anyone is told that they are, and the model is told of every restart.
 
 use std::collections::BTreeSet;
 
@@ -26,7 +26,7 @@ pub struct Workspace {
     saved: i64,
     /// Whether the latest checkpoint failed.
     has_failed: bool,
-    /// What the latest checkpoint was for, if it held.
+    /// What the latest checkpoint was for, if it succeeded.
     saved_for: Option<CheckpointPurpose>,
     is_discarded: bool,
     exists: bool,
@@ -56,11 +56,11 @@ impl Workspace {
         self.check_resets(kind, findings);
     }
 
-    pub fn written_by_child(&mut self, sequence: i64) {
+    pub fn written_by_subagent(&mut self, sequence: i64) {
         (self.written, self.written_in_turn) = (sequence, sequence);
     }
 
-    /// A client has asked for other files. It has had the present ones checked itself.
+    /// A client has asked for other files. It has already had the current ones saved.
     pub fn discard(&mut self) {
         self.is_discarded = true;
     }
@@ -76,7 +76,7 @@ impl Workspace {
                 return;
             }
             Kind::SessionClosed(_) => return self.is_closed = true,
-            // One that starts after that is never used.
+            // A sandbox that starts after the session is closed is never used.
             Kind::SandboxReady(_) => return self.exists |= !self.is_closed,
             Kind::CheckpointFinished(done) => {
                 self.has_failed = !done.error.is_empty();
@@ -161,7 +161,7 @@ impl Workspace {
         };
         if told.is_some_and(|text| text.contains(RESET)) {
             self.is_reset_untold = false;
-            // News of an earlier boot leaves the model relying on this one.
+            // A notice about an earlier boot leaves the model relying on the current one.
             self.known_boot.take_if(|_| !self.is_known_boot_up);
         }
     }

@@ -3,14 +3,14 @@
 
 use berth_machine::SandboxFault;
 use berth_machine::driver::SandboxError;
-use berth_machine::tools::Builtin;
+use berth_machine::tools::SandboxTool;
 use tonic::Code;
 
 use crate::fleet::{CallError, reason};
 
 /// `fault` says what the error means for the sandbox, and is called only if the sandbox is at fault.
 pub fn classify(
-    tool: Builtin,
+    tool: SandboxTool,
     error: &CallError,
     fault: impl FnOnce() -> SandboxFault,
 ) -> SandboxError {
@@ -18,7 +18,7 @@ pub fn classify(
     let message = status.message().to_owned();
     // A command that starts always returns a result, so only a file tool reports its own failure as
     // an error. Unlike the service's errors, that has no reason.
-    let is_file_tool = !matches!(tool, Builtin::Bash | Builtin::Python);
+    let is_file_tool = !matches!(tool, SandboxTool::Bash | SandboxTool::Python);
     match (error.reason().as_deref(), status.code()) {
         (Some(reason::BOOT_MISMATCH), _) => SandboxError::BootMismatch,
         (Some(reason::OUTCOME_UNKNOWN | reason::STALE_LEASE), _) => SandboxError::Undetermined,
@@ -57,7 +57,7 @@ mod tests {
         SandboxFault::Gone("gone".into())
     }
 
-    fn classified(tool: Builtin, status: Status) -> SandboxError {
+    fn classified(tool: SandboxTool, status: Status) -> SandboxError {
         classify(tool, &CallError::Refused(status), gone)
     }
 
@@ -66,13 +66,13 @@ mod tests {
         let refused = SandboxError::Refused("no".into());
         let missing = Status::not_found("no");
         assert_eq!(
-            classified(Builtin::Edit, missing.clone()),
+            classified(SandboxTool::Edit, missing.clone()),
             SandboxError::ToolFailed("no".into())
         );
-        assert_eq!(classified(Builtin::Bash, missing), refused);
+        assert_eq!(classified(SandboxTool::Bash, missing), refused);
         let not_woken = with_reason(Code::FailedPrecondition, "ENGINE_REFUSED", "no");
         for status in [not_woken, Status::resource_exhausted("no")] {
-            for tool in [Builtin::Bash, Builtin::Write] {
+            for tool in [SandboxTool::Bash, SandboxTool::Write] {
                 assert_eq!(classified(tool, status.clone()), refused);
             }
         }
@@ -87,7 +87,7 @@ mod tests {
             ("SOMETHING_ELSE", SandboxError::Failed(gone())),
         ] {
             let status = with_reason(Code::Unavailable, reason, "no");
-            assert_eq!(classified(Builtin::Bash, status), expected, "{reason}");
+            assert_eq!(classified(SandboxTool::Bash, status), expected, "{reason}");
         }
     }
 }

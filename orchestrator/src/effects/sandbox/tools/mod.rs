@@ -18,7 +18,7 @@ use std::time::{Duration, Instant};
 use berth_api::sandbox::v1::CancelExecutionRequest;
 use berth_machine::driver::Attempt;
 use berth_machine::tools::Invocation;
-use berth_machine::{Boot, CallEnd, Outcome, ToolOutput, ToolRun};
+use berth_machine::{Boot, CallEnd, EffectResult, ToolOutput, ToolRun};
 use tonic::Status;
 use tracing::field;
 
@@ -57,7 +57,7 @@ impl Tools {
         gen_ai.tool.name = run.invocation.tool().name(),
         gen_ai.tool.call.id = run.call_id,
     ))]
-    pub async fn run(&self, job: &Job, run: ToolRun) -> Outcome {
+    pub async fn run(&self, job: &Job, run: ToolRun) -> EffectResult {
         let start = Instant::now();
         let tool = run.invocation.tool();
         let call = Call { tools: self, job, run, sent: AtomicU32::new(0) };
@@ -78,11 +78,11 @@ impl Tools {
             tool_calls::seal_for_cell(&job.secrets, output);
         }
         tool_calls::record_metrics(tool.name(), start, &end);
-        Outcome::ToolEnded { end, fault }
+        EffectResult::ToolEnded { end, fault }
     }
 
     /// Kills a cell that is still running when its turn ends.
-    pub async fn stop_cell(&self, job: &Job, boot: Boot, execution_id: String) -> Outcome {
+    pub async fn stop_cell(&self, job: &Job, boot: Boot, execution_id: String) -> EffectResult {
         let request = CancelExecutionRequest {
             sandbox_id: boot.sandbox.sandbox_id,
             execution_id,
@@ -101,7 +101,7 @@ impl Tools {
             }
             Err(_) => false,
         };
-        Outcome::CellStopped { confirmed }
+        EffectResult::CellStopped { confirmed }
     }
 }
 

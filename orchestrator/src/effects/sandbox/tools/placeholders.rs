@@ -2,7 +2,8 @@
 //! only from the file being changed, so a secret never reaches a new place.
 
 use berth_api::sandbox::v1::ReadFileRequest;
-use berth_machine::{CallEnd, ToolOutput, stand_in};
+use berth_machine::features::placeholders;
+use berth_machine::{CallEnd, ToolOutput};
 use tonic::Code;
 
 use super::{Call, execute};
@@ -22,7 +23,7 @@ where
     F: Future<Output = Result<String, CallError>>,
 {
     let ran = |report: String| CallEnd::Ran(ToolOutput::ok(report));
-    if texts.iter().all(|text| stand_in::find(text).next().is_none()) {
+    if texts.iter().all(|text| placeholders::find(text).next().is_none()) {
         return send(texts.map(String::from)).await.map(ran);
     }
     let content = content(call, path).await?;

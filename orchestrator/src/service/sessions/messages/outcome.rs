@@ -38,7 +38,7 @@ fn protected_path(field: &str, path: &str) -> Checked {
     if path.contains(['*', '?']) {
         return Err(invalid(field, format!("is {path:?}; name a file or folder, not a pattern")));
     }
-    if berth_machine::workspace_path(path).is_none() {
+    if berth_machine::features::outcomes::workspace_path(path).is_none() {
         let problem = format!("is {path:?}; name a file or folder inside /workspace");
         return Err(invalid(field, problem));
     }

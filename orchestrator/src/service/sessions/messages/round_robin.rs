@@ -1,7 +1,8 @@
 //! Checks a round-robin turn's options, and fills its participants in from saved agents.
 
 use berth_api::v1::{Agent, ClientTool, Participant, RoundMode, RoundRobin, TurnOptions};
-use berth_machine::tools::{Builtin, parse_arguments};
+use berth_machine::built_in_tool;
+use berth_machine::tools::parse_arguments;
 use berth_provider::Providers;
 
 use crate::ids::SessionKey;
@@ -71,7 +72,7 @@ pub async fn resolve_participants(
 }
 
 fn has_tool(agent: &Agent, turn_tools: &[ClientTool], name: &str) -> bool {
-    Builtin::named(name).is_some()
+    built_in_tool(name).is_some()
         || agent.mcp_servers.iter().any(|server| name.starts_with(&format!("{}__", server.name)))
         || agent.client_tools.iter().chain(turn_tools).any(|tool| tool.name == name)
 }

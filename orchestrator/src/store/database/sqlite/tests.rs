@@ -41,7 +41,8 @@ impl Fixture {
                 for ((session, markers), sequence) in events.iter().zip(first_sequence..) {
                     let text = marker(session).repeat(*markers);
                     let kind = Some(Kind::NoticeAdded(NoticeAdded { text, ..Default::default() }));
-                    log::insert(tx, session, &[Event { sequence, time: None, kind }]).await?;
+                    log::insert(tx, session, &[Event { sequence, kind, ..Default::default() }])
+                        .await?;
                 }
                 Ok(())
             })

@@ -1,0 +1,203 @@
+//! The turn's model calls: starting them, retrying them, and acting on how they end.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use berth_api::v1::content_block::Block;
+use berth_api::v1::event::Kind;
+use berth_api::v1::{
+    ContextOpened, Message, ModelCallFailed, ModelCallFinished, ModelCallStarted, ModelFailure,
+    ModelSettings, ModelStop, StopReason,
+};
+
+use super::notice::notice;
+use super::turn::stop_running;
+use super::{
+    Effect, EffectId, Entry, Events, State, Time, Turn, Work, answer, calls, limits, time,
+};
+use crate::usage;
+
+const FIRST_BACKOFF: Duration = Duration::from_millis(500);
+const MAX_BACKOFF: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Step {
+    /// The model is to be called, once the open tool calls have their results.
+    Due {
+        failures: i32,
+        retry_at: Option<Time>,
+    },
+    InFlight {
+        id: EffectId,
+        failures: i32,
+    },
+    /// The model has replied with no tool call.
+    Answered,
+}
+
+impl Default for Step {
+    fn default() -> Self {
+        Self::Due { failures: 0, retry_at: None }
+    }
+}
+
+impl Step {
+    pub(super) fn apply(&mut self, Entry { kind, id, time, .. }: Entry) {
+        match (*self, kind) {
+            (_, Kind::ModelCallStarted(started)) => {
+                *self = Self::InFlight { id, failures: started.attempt - 1 }
+            }
+            (_, Kind::ModelCallFinished(reply)) => {
+                let goes_on = matches!(reply.stop(), ModelStop::Paused | ModelStop::ContextFull)
+                    || calls::of(reply).next().is_some();
+                *self = if goes_on { Self::default() } else { Self::Answered };
+            }
+            (Self::InFlight { failures, .. }, Kind::ModelCallFailed(failed)) => {
+                *self = match time::span(failed.backoff) {
+                    Some(wait) => Self::Due { failures: failures + 1, retry_at: Some(time + wait) },
+                    None => Self::Due { failures, retry_at: None },
+                }
+            }
+            (_, Kind::MessageSteered(_) | Kind::NoticeAdded(_)) => self.reopen(),
+            _ => {}
+        }
+    }
+
+    /// Has the model called again, if it had answered.
+    pub(super) fn reopen(&mut self) {
+        if *self == Self::Answered {
+            *self = Self::default();
+        }
+    }
+
+    pub fn retry_at(self) -> Option<Time> {
+        match self {
+            Self::Due { retry_at, .. } => retry_at,
+            Self::InFlight { .. } | Self::Answered => None,
+        }
+    }
+}
+
+/// How long to wait after a failure at `time`: what the provider asked for, or else twice as long
+/// each time. The failure's microseconds add up to a quarter, to spread sessions out.
+pub(super) fn backoff(
+    asked: Option<prost_types::Duration>,
+    earlier_failures: i32,
+    time: Time,
+) -> Duration {
+    let base = FIRST_BACKOFF * (1 << earlier_failures.clamp(0, 8));
+    let jitter = base * time.0.rem_euclid(250) as u32 / 1_000;
+    time::span(asked).unwrap_or(base + jitter).min(MAX_BACKOFF)
+}
+
+/// Everything that a model call sends.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Prompt {
+    pub settings: ModelSettings,
+    pub context: Arc<ContextOpened>,
+    /// Reasoning from before this event is bound to another prefix and must not be sent.
+    pub context_sequence: i64,
+    pub messages: Vec<Arc<Message>>,
+    /// Whether watchers may see the reply as it comes.
+    pub is_live: bool,
+}
+
+impl State {
+    /// What the pending model call sends.
+    pub fn prompt(&self) -> Prompt {
+        let mut messages = self.conversation.messages().to_vec();
+        for feature in self.features() {
+            feature.edit_request(self, &mut messages);
+        }
+        Prompt {
+            settings: self.model().clone(),
+            context: self.lineage.context.clone(),
+            context_sequence: self.conversation.epoch(),
+            messages,
+            is_live: self.turn.is_some() && !answer::is_held(self),
+        }
+    }
+}
+
+pub(super) fn start(turn: &Turn, failures: i32) -> Events {
+    vec![Kind::ModelCallStarted(ModelCallStarted { step: turn.steps + 1, attempt: failures + 1 })]
+}
+
+pub(super) fn pending(state: &State) -> Option<(EffectId, Effect)> {
+    let turn = state.turn.as_ref()?;
+    let Step::InFlight { id, .. } = turn.step else { return None };
+    Some((id, Effect { work: Work::CallModel, cancelled: turn.stopping.is_some() }))
+}
+
+pub(super) fn replied(state: &State, id: EffectId, mut reply: ModelCallFinished) -> Events {
+    reply.start_sequence = id.0;
+    reply.held = answer::is_held(state);
+    usage::price(Some(state.model()), &mut reply.usage);
+    // Providers omit and reuse ids, so each call gets one of ours.
+    let calls = reply.content.iter_mut().filter_map(|part| match &mut part.block {
+        Some(Block::ToolCall(call)) => Some(call),
+        _ => None,
+    });
+    let mut has_calls = false;
+    for (index, call) in calls.enumerate() {
+        call.call_id = format!("call_{}_{index}", id.0);
+        if calls::may_run_concurrently(state, &call.name) {
+            reply.concurrent_call_ids.push(call.call_id.clone());
+        }
+        has_calls = true;
+    }
+    let stop = match reply.stop() {
+        ModelStop::Refusal => {
+            stop_running(state, StopReason::Refusal, "the model declined to answer")
+        }
+        ModelStop::ContextFull if !has_calls => {
+            Some(notice("compaction", "Your reply was cut off for lack of room. Give it again."))
+        }
+        ModelStop::MaxOutputTokens if !has_calls => stop_running(
+            state,
+            StopReason::MaxOutputTokens,
+            "the reply was cut off; raise model.max_output_tokens",
+        ),
+        ModelStop::MaxOutputTokens
+        | ModelStop::ContextFull
+        | ModelStop::Finished
+        | ModelStop::Paused
+        | ModelStop::Interrupted
+        | ModelStop::Unspecified => None,
+    };
+    [Kind::ModelCallFinished(reply)].into_iter().chain(stop).collect()
+}
+
+pub(super) fn failed(
+    state: &State,
+    id: EffectId,
+    mut failed: ModelCallFailed,
+    now: Time,
+) -> Events {
+    let Some(Step::InFlight { failures, .. }) = state.turn.as_ref().map(|turn| turn.step) else {
+        return Vec::new();
+    };
+    failed.start_sequence = id.0;
+    usage::price(Some(state.model()), &mut failed.usage);
+    // Neither is the provider's fault, so they use no retry and need no wait.
+    if matches!(failed.failure(), ModelFailure::Abandoned | ModelFailure::ContextOverflow) {
+        return vec![Kind::ModelCallFailed(failed)];
+    }
+    failed.backoff = backoff(failed.retry_after, failures, now).try_into().ok();
+    if failed.failure() == ModelFailure::Transient && failures < limits::model_retries(state) {
+        return vec![Kind::ModelCallFailed(failed)];
+    }
+    let stop = stop_running(state, StopReason::ModelError, &failed.error);
+    [Kind::ModelCallFailed(failed)].into_iter().chain(stop).collect()
+}
+
+/// Fails a call whose stream was lost with its driver.
+pub(super) fn abandon(state: &State, now: Time) -> Events {
+    let Some((id, _)) = pending(state) else { return Vec::new() };
+    let abandoned = ModelCallFailed {
+        failure: ModelFailure::Abandoned.into(),
+        error: "the orchestrator that made the call went away".into(),
+        ..Default::default()
+    };
+    failed(state, id, abandoned, now)
+}

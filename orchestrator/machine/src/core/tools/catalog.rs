@@ -1,0 +1,124 @@
+//! The tools of one turn, from every source, with the agent's overrides applied.
+
+use std::collections::HashSet;
+
+use berth_api::v1::{ClientTool, CodeMode, ToolDefinition};
+
+use super::{Enabled, SandboxTool, Source, Tool, portable};
+use crate::core::{State, Turn};
+
+#[derive(Clone)]
+pub struct Catalog {
+    tools: Vec<Tool>,
+    code_mode: CodeMode,
+}
+
+impl Catalog {
+    pub fn new(state: &State, turn: &Turn) -> Self {
+        let mut tools = super::built_in(state.feature_list());
+        tools.retain(|tool| match &tool.source {
+            Source::Feature(handler) => handler.is_available(state, tool.name()),
+            Source::Sandbox(_) | Source::Client => true,
+        });
+        tools.extend(state.agent.client_tools.iter().map(client_tool));
+        tools.extend(state.features().flat_map(|feature| feature.discovered_tools(state)));
+        tools.extend(turn.options.client_tools.iter().map(client_tool));
+
+        tools.retain_mut(|tool| apply_override(state, tool));
+        let allowed = &turn.options.allowed_tools;
+        if !allowed.is_empty() {
+            tools.retain(|tool| tool.ignores_turn_list || tool.is_listed(allowed));
+        }
+        for feature in state.features() {
+            feature.restrict_tools(state, turn, &mut tools);
+        }
+        // The first of two with one name wins, so that a turn cannot replace its agent's tool.
+        let mut names = HashSet::new();
+        tools.retain(|tool| names.insert(tool.name().to_owned()));
+
+        let has_python = tools.iter().any(is_python);
+        Self { tools, code_mode: if has_python { state.agent.code_mode() } else { CodeMode::Off } }
+    }
+
+    pub fn get(&self, name: &str) -> Option<&Tool> {
+        self.tools.iter().find(|tool| tool.name() == name)
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &Tool> {
+        self.tools.iter()
+    }
+
+    /// The tools that the model can call, or that a cell can.
+    pub fn reachable(&self, from_cell: bool) -> impl Iterator<Item = &Tool> {
+        self.tools.iter().filter(move |tool| match (from_cell, self.code_mode) {
+            (true, mode) => mode != CodeMode::Off && !is_python(tool),
+            (false, mode) => mode != CodeMode::Only || is_python(tool),
+        })
+    }
+
+    /// Whether the model has any tool to call.
+    pub fn offers_tools(&self) -> bool {
+        self.reachable(false).next().is_some()
+    }
+
+    pub fn uses_sandbox(&self) -> bool {
+        self.tools.iter().any(|tool| tool.sandbox_tool().is_some())
+    }
+
+    /// What the model is shown.
+    pub fn definitions(&self) -> Vec<ToolDefinition> {
+        let describe = |tool: &Tool| {
+            let mut definition = tool.shown();
+            if tool.position.is_none() {
+                definition = portable::definition(definition);
+            }
+            if is_python(tool) && self.reachable(true).next().is_some() {
+                definition.description += &self.code_mode_text();
+            }
+            definition
+        };
+        self.reachable(false).map(describe).collect()
+    }
+
+    /// Tells the model how a cell calls tools, and describes those that only a cell can call.
+    fn code_mode_text(&self) -> String {
+        let mut text = format!(" {}", include_str!("code_mode.txt").trim_end());
+        if self.code_mode == CodeMode::Only {
+            for tool in self.reachable(true) {
+                let ToolDefinition { name, description, input_schema_json } = tool.shown();
+                text += &format!("\n\ntools.{name}: {description} Arguments: {input_schema_json}");
+            }
+        }
+        text
+    }
+}
+
+/// Gives the tool the agent's override for it, and says whether the tool is on.
+fn apply_override(state: &State, tool: &mut Tool) -> bool {
+    let toolset = state.agent.toolset.as_ref();
+    let find = |name: &str| toolset?.overrides.iter().find(|chosen| chosen.name == name);
+    tool.settings = find(tool.name()).cloned().unwrap_or_default();
+    let chosen = tool.settings.enabled.or_else(|| find(tool.companion_of?)?.enabled);
+    chosen.unwrap_or(match tool.enabled {
+        Enabled::Always => true,
+        Enabled::WithToolset => toolset.is_some_and(|it| it.default_enabled.unwrap_or(true)),
+        Enabled::OnRequest => false,
+    })
+}
+
+fn is_python(tool: &Tool) -> bool {
+    tool.sandbox_tool() == Some(SandboxTool::Python)
+}
+
+fn client_tool(tool: &ClientTool) -> Tool {
+    let schema = match tool.input_schema_json.trim() {
+        "" => r#"{"type":"object","properties":{}}"#,
+        schema => schema,
+    };
+    let definition = ToolDefinition {
+        name: tool.name.clone(),
+        description: tool.description.clone(),
+        input_schema_json: schema.into(),
+    };
+    Tool::external(definition, Source::Client)
+}

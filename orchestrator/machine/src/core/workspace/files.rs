@@ -1,0 +1,233 @@
+//! Tracks whether the sandbox's files are saved, and in which checkpoint.
+
+use std::time::Duration;
+
+use berth_api::v1::event::Kind;
+use berth_api::v1::{
+    Checkpoint, CheckpointFinished, CheckpointPurpose, RewindScope, SandboxPlaced,
+};
+
+use crate::core::{EffectId, Entry, Time, time};
+
+/// A longer wait for a retry is left to the sweeper, so that the session needs no driver meanwhile.
+const MAX_DRIVEN_WAIT: Duration = Duration::from_secs(60);
+
+/// Counts the writes that the log knows of. A background process makes others, at any time.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Version(u64);
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Files {
+    version: Version,
+    saved_version: Version,
+    /// The checkpoint that is to be started.
+    due: Option<CheckpointPurpose>,
+    /// Whether a turn or a call waits for that one. None waits for a client's later writes, which
+    /// may never end.
+    is_due_awaited: bool,
+    in_flight: Option<InFlight>,
+    failure: Option<Failure>,
+    /// Failures in a row, reset when a turn stops.
+    failures: u32,
+    /// A call has read files since the last checkpoint, and may have seen a background job's work.
+    were_read: bool,
+    /// The running turn began while earlier changes were being saved.
+    is_catching_up: bool,
+    /// The last checkpoint left out files that could not be read.
+    are_incomplete: bool,
+    /// With the turn that it was taken in or after.
+    last: Option<(Checkpoint, i32)>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct InFlight {
+    pub id: EffectId,
+    pub snapshot_id: String,
+    pub purpose: CheckpointPurpose,
+    version: Version,
+    is_awaited: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+struct Failure {
+    time: Time,
+    /// `None` if only the sweeper retries.
+    wait: Option<Duration>,
+}
+
+impl Files {
+    pub(super) fn apply(&mut self, entry: Entry, turn: i32, placement: Option<&SandboxPlaced>) {
+        let Entry { kind, id, time, .. } = entry;
+        match kind {
+            Kind::CellResumed(_) | Kind::CellStopping(_) => self.note_write(),
+            Kind::WorkspaceChanged(_) => {
+                self.version.0 += 1;
+                self.due.get_or_insert_default();
+            }
+            Kind::ToolCallStarted(started) if !started.boot_id.is_empty() => {
+                if started.only_reads_files {
+                    self.were_read = true;
+                } else {
+                    self.note_write();
+                }
+            }
+            Kind::CheckpointRequested(requested) => self.request(requested.purpose()),
+            Kind::SessionCreated(created) => self.start_from(&created.checkpoint, 0),
+            Kind::SessionForked(forked) => self.start_from(&forked.checkpoint, forked.turn),
+            Kind::SessionRewound(rewound) if rewound.scope() != RewindScope::Conversation => {
+                self.start_from(&rewound.checkpoint, rewound.turn)
+            }
+            Kind::TurnStarted(_) => {
+                // The last chance to save the earlier turn's files as they are.
+                if self.have_failed() && !self.is_saving() {
+                    self.due = Some(CheckpointPurpose::Unspecified);
+                }
+                self.is_due_awaited = self.due.is_some();
+                if let Some(in_flight) = &mut self.in_flight {
+                    in_flight.is_awaited = true;
+                }
+                self.is_catching_up = self.is_saving();
+                self.were_read = false;
+            }
+            Kind::TurnStopping(_) => self.failures = 0,
+            Kind::CheckpointStarted(started) => {
+                self.due = None;
+                self.were_read = false;
+                self.in_flight = Some(InFlight {
+                    id,
+                    snapshot_id: started.snapshot_id.clone(),
+                    purpose: started.purpose(),
+                    version: self.version,
+                    is_awaited: std::mem::take(&mut self.is_due_awaited),
+                });
+            }
+            Kind::CheckpointFinished(finished) => self.finish(finished, time, turn, placement),
+            Kind::SandboxReleased(_) => *self = Self { last: self.last.take(), ..Self::default() },
+            _ => {}
+        }
+    }
+
+    /// Notes that the files may have changed, so a checkpoint is due.
+    pub fn note_write(&mut self) {
+        self.version.0 += 1;
+        self.request(CheckpointPurpose::Unspecified);
+    }
+
+    pub(super) fn request(&mut self, purpose: CheckpointPurpose) {
+        self.due = self.due.max(Some(purpose));
+        self.is_due_awaited = true;
+    }
+
+    fn start_from(&mut self, checkpoint: &Option<Checkpoint>, turn: i32) {
+        *self = Self { last: checkpoint.clone().map(|first| (first, turn)), ..Self::default() };
+    }
+
+    fn finish(
+        &mut self,
+        finished: &CheckpointFinished,
+        time: Time,
+        turn: i32,
+        placement: Option<&SandboxPlaced>,
+    ) {
+        let Some(in_flight) = self.in_flight.take() else { return };
+        self.is_catching_up &= self.is_due_awaited;
+        if !finished.error.is_empty() {
+            self.failure = Some(Failure { time, wait: time::span(finished.retry_after) });
+            self.failures += 1;
+            return;
+        }
+        self.failure = None;
+        self.failures = 0;
+        self.saved_version = in_flight.version;
+        self.are_incomplete = !finished.left_out.is_empty();
+        let checkpoint = match placement {
+            Some(placed) if !finished.unchanged => Some(Checkpoint {
+                snapshot_id: finished.snapshot_id.clone(),
+                snapshot_store_id: placed.snapshot_store_id.clone(),
+            }),
+            _ => self.last_checkpoint(),
+        };
+        self.last = checkpoint.map(|checkpoint| (checkpoint, turn));
+    }
+
+    /// The owner of a borrowed sandbox saves its files. This session does so only to fork them.
+    pub(super) fn leave_to_owner(&mut self) {
+        self.due = None;
+        self.is_due_awaited = false;
+        self.is_catching_up &= self.in_flight.is_some();
+        self.were_read = false;
+        if let Some(failure) = &mut self.failure {
+            failure.wait = None;
+        }
+    }
+
+    pub fn due(&self) -> Option<CheckpointPurpose> {
+        self.due
+    }
+
+    pub fn in_flight(&self) -> Option<&InFlight> {
+        self.in_flight.as_ref()
+    }
+
+    /// Whether a checkpoint is due or in flight.
+    pub fn is_saving(&self) -> bool {
+        self.due.is_some() || self.in_flight.is_some()
+    }
+
+    /// Whether a checkpoint that a turn or a call waits for is due or in flight.
+    pub fn is_awaited(&self) -> bool {
+        self.is_due_awaited || self.in_flight().is_some_and(|it| it.is_awaited)
+    }
+
+    /// Whether the sandbox is known to have files that the last checkpoint could not take.
+    pub fn have_only_copy(&self) -> bool {
+        self.have_failed() || self.are_incomplete
+    }
+
+    pub fn are_saved(&self) -> bool {
+        !self.is_saving() && !self.have_failed()
+    }
+
+    pub fn have_failed(&self) -> bool {
+        self.failure.is_some()
+    }
+
+    pub fn failures(&self) -> u32 {
+        self.failures
+    }
+
+    pub fn retry_at(&self) -> Option<Time> {
+        let Failure { time, wait } = self.failure.as_ref()?;
+        wait.filter(|wait| *wait <= MAX_DRIVEN_WAIT).map(|wait| *time + wait)
+    }
+
+    /// Whether a call has read files that no coming checkpoint is sure to hold.
+    pub fn were_read(&self) -> bool {
+        self.were_read && !self.is_due_awaited
+    }
+
+    pub fn is_catching_up(&self) -> bool {
+        self.is_catching_up
+    }
+
+    pub fn version(&self) -> Version {
+        self.version
+    }
+
+    pub fn saved_version(&self) -> Version {
+        self.saved_version
+    }
+
+    /// Whether a checkpoint can still come that holds `version` and no later write.
+    pub fn can_still_save(&self, version: Version) -> bool {
+        self.version == version || self.in_flight().is_some_and(|it| it.version == version)
+    }
+
+    pub fn last_checkpoint(&self) -> Option<Checkpoint> {
+        self.last.as_ref().map(|(checkpoint, _)| checkpoint.clone())
+    }
+
+    pub fn last_saved_turn(&self) -> Option<i32> {
+        self.last.as_ref().map(|(_, turn)| *turn)
+    }
+}

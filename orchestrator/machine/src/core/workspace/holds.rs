@@ -1,0 +1,80 @@
+//! Holds: a client's command or transfer keeps the sandbox from being parked or released.
+//!
+//! The replica that serves one renews its hold. If that replica dies, the hold expires.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use berth_api::v1::event::Kind;
+use berth_api::v1::{UploadedFile, WorkspaceChanged, WorkspaceHeld, WorkspaceReleased};
+
+use crate::command::{ChangeWorkspace, HoldWorkspace, Rejection};
+use crate::core::{Events, State, Time, time};
+
+pub const HOLD_LIFETIME: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Holds(BTreeMap<String, Hold>);
+
+#[derive(Clone, Debug, PartialEq)]
+struct Hold {
+    expiry: Time,
+    writes: bool,
+}
+
+impl Holds {
+    pub fn apply(&mut self, kind: &Kind, time: Time) {
+        match kind {
+            Kind::WorkspaceHeld(held) => {
+                let expiry = time + time::span(held.lifetime).unwrap_or_default();
+                self.0.insert(held.hold_id.clone(), Hold { expiry, writes: held.writes });
+            }
+            Kind::WorkspaceReleased(released) => _ = self.0.remove(&released.hold_id),
+            _ => {}
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn next_expiry(&self) -> Option<Time> {
+        self.0.values().map(|hold| hold.expiry).min()
+    }
+
+    pub fn release(&self, hold_id: &str) -> Events {
+        if !self.0.contains_key(hold_id) {
+            return Vec::new();
+        }
+        vec![Kind::WorkspaceReleased(WorkspaceReleased { hold_id: hold_id.into() })]
+    }
+}
+
+pub fn hold(HoldWorkspace { hold_id, writes }: HoldWorkspace) -> Kind {
+    Kind::WorkspaceHeld(WorkspaceHeld { hold_id, writes, lifetime: HOLD_LIFETIME.try_into().ok() })
+}
+
+pub fn changed(state: &State, change: ChangeWorkspace) -> Result<Events, Rejection> {
+    let ChangeWorkspace { sandbox_id, hold_id, uploaded_files } = change;
+    if state.workspace.placement().is_none_or(|placed| placed.sandbox_id != sandbox_id) {
+        return Err(Rejection::SandboxReplaced);
+    }
+    let mut events = vec![wrote(uploaded_files)];
+    events.extend(state.workspace.holds.release(&hold_id));
+    Ok(events)
+}
+
+fn wrote(uploaded_files: Vec<UploadedFile>) -> Kind {
+    Kind::WorkspaceChanged(WorkspaceChanged { uploaded_files, ..Default::default() })
+}
+
+/// Ends a hold that was not renewed. What it may have written is saved.
+pub(super) fn expire(state: &State, now: Time) -> Option<Events> {
+    let holds = &state.workspace.holds;
+    let (hold_id, hold) = holds.0.iter().find(|(_, hold)| hold.expiry <= now)?;
+    let mut events = holds.release(hold_id);
+    if hold.writes && state.workspace.exists {
+        events.push(wrote(Vec::new()));
+    }
+    Some(events)
+}

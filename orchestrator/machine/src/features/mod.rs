@@ -1,0 +1,26 @@
+//! The features of a session, one folder each.
+//!
+//! A folder holds the feature's private state, tools, prompt text, effects and tests. It implements
+//! the core's `Feature` trait and is listed in `session.rs`. Features reach each other only through
+//! the core, with two exceptions: `skills` uses `file_delivery`, and `subagents` uses `policy`.
+
+pub mod compaction;
+pub mod file_delivery;
+pub mod follow_up;
+pub mod goals;
+pub mod guardrails;
+pub mod hooks;
+pub mod loop_detection;
+pub mod mcp;
+pub mod memory;
+pub mod named_context;
+pub mod nudges;
+pub mod outcomes;
+pub mod placeholders;
+pub mod policy;
+pub mod round_robin;
+pub mod skills;
+pub mod structured_output;
+pub mod subagents;
+pub mod task_frame;
+pub mod web;

@@ -1,0 +1,48 @@
+//! Policies: rules that allow, deny or ask about each tool call.
+//!
+//! A session is bound by one profile of its agent's, and by the policies of every session above it.
+//! The strictest answer wins. A rule or a profile that cannot be applied allows nothing.
+
+mod profiles;
+mod rules;
+#[cfg(test)]
+mod tests;
+
+use berth_api::v1::Session;
+
+pub use self::profiles::{UnknownProfile, check_profile};
+pub(super) use self::profiles::{binding, choose_for_saved_agent};
+use self::rules::Rules;
+use crate::core::calls::OpenCall;
+use crate::core::feature::Verdict;
+use crate::core::{Feature, State, Turn};
+
+pub(crate) struct Policies;
+
+struct Compiled(Vec<Rules>);
+
+impl Feature for Policies {
+    fn gate(&self, state: &State, _: &Turn, open: &OpenCall, arguments_json: &str) -> Verdict {
+        // No such session can be created, but one may be in the database.
+        if let Err(problem) = check_profile(&state.agent, &state.created.policy) {
+            return Verdict::Deny(format!(
+                "this session may call no tool, since {problem} in a new session"
+            ));
+        }
+        let compiled = state.compiled.get(|| Compiled(binding(state).map(Rules::new).collect()));
+        if compiled.0.is_empty() {
+            return Verdict::Allow;
+        }
+        let whose = match state.created.parent {
+            Some(_) => "your policy".into(),
+            None => format!("the policy {:?}", profiles::chosen(state)),
+        };
+        let arguments = serde_json::from_str(arguments_json).unwrap_or_default();
+        let verdicts = compiled.0.iter().map(|it| it.judge(&whose, &open.call.name, &arguments));
+        Verdict::strictest(verdicts)
+    }
+
+    fn describe(&self, state: &State, session: &mut Session) {
+        session.policy = profiles::chosen(state).into();
+    }
+}
