@@ -1,5 +1,5 @@
-# berth-base: the image that a sandbox gets when its environment names no other.
-# It holds nothing of Berth's own; the guest is put into each container as it is created.
+# berth-base: the default image for sandboxes.
+# It contains no Berth code. The guest is copied into each container as it is created.
 ARG BASE=debian:bookworm-slim
 FROM ${BASE}
 COPY packages finish /tmp/recipe/
