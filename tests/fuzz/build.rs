@@ -1,4 +1,4 @@
-//! The API's messages as `shared/api` makes them, without its gRPC stubs.
+//! Generates the API's messages as `shared/api` does, but without the gRPC stubs.
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=../../proto");

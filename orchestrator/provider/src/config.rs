@@ -1,4 +1,5 @@
-//! Providers as the config file and the environment describe them.
+//! Provider settings from the config file and the environment, before validation.
+//! [`crate::endpoint`] validates them.
 
 use std::collections::BTreeMap;
 
@@ -46,7 +47,7 @@ pub(crate) struct BuiltIn {
     pub name: &'static str,
     pub config: ProviderConfig,
     pub url_variable: &'static str,
-    /// Whether it is the vendor's own service, which always wants a key.
+    /// Whether the URL is the vendor's own service, which always requires a key.
     pub hosted: bool,
 }
 

@@ -1,7 +1,7 @@
 //! Turns logged messages into a conversation that a provider will accept.
 //!
-//! The log holds whatever happened: interrupted replies, broken arguments, another provider's ids.
-//! A provider that refuses one such message would refuse every later request of the session, so
+//! The log holds whatever happened: interrupted replies, invalid arguments, another provider's ids.
+//! A provider that rejects one such message would reject every later request of the session, so
 //! they are all repaired here, once for the three protocols.
 
 use std::borrow::Cow;
@@ -15,7 +15,7 @@ use serde_json::{Map, Value};
 
 use crate::Request;
 use crate::config::Quirk;
-use crate::picture::{Album, Picture};
+use crate::media::{Media, MediaBudget};
 use crate::protocol::Protocol;
 
 const MAX_TOOL_NAME_BYTES: usize = 64;
@@ -33,28 +33,29 @@ pub(crate) struct Tool<'a> {
     pub schema: &'a RawValue,
 }
 
+/// Consecutive messages from one side of the conversation.
 pub(crate) enum Side<'a> {
-    /// Every protocol wants results before anything else that follows their calls.
+    /// Every protocol requires tool results to come directly after their calls.
     User {
         results: Vec<CallResult<'a>>,
         messages: Vec<Vec<Input<'a>>>,
     },
-    Assistant(Vec<(Output<'a>, Kept<'a>)>),
+    Assistant(Vec<(Output<'a>, ProviderData<'a>)>),
 }
 
 pub(crate) struct CallResult<'a> {
     pub id: Cow<'a, str>,
     pub content: Vec<Input<'a>>,
     pub is_error: bool,
-    /// Its call's place among all calls.
-    place: usize,
+    /// Its call's position among all calls.
+    position: usize,
 }
 
 #[derive(Clone, Copy)]
 pub(crate) enum Input<'a> {
     Text(&'a str),
-    Picture(Picture<'a>),
-    Document { name: &'a str, pages: Picture<'a> },
+    Image(Media<'a>),
+    Document { name: &'a str, pages: Media<'a> },
 }
 
 pub(crate) enum Output<'a> {
@@ -65,14 +66,14 @@ pub(crate) enum Output<'a> {
         name: Cow<'a, str>,
         arguments: &'a RawValue,
     },
-    /// Only the provider understands it. It is in `Kept::block`.
+    /// Only the provider understands it. It is in `ProviderData::block`.
     Opaque,
 }
 
-/// A block's `provider_json`: what its decoder kept for the encoder.
+/// A block's `provider_json`: the data that the decoder kept so that the encoder can send it back.
 #[derive(Default, Deserialize)]
 #[serde(bound(deserialize = "'de: 'a"))]
-pub(crate) struct Kept<'a> {
+pub(crate) struct ProviderData<'a> {
     protocol: &'a str,
     /// The whole block, to be sent back as it came.
     pub block: Option<&'a RawValue>,
@@ -91,7 +92,7 @@ impl<'a> Conversation<'a> {
         let mut builder = Builder {
             protocol,
             context_sequence: request.context_sequence,
-            album: Album::new(&request.images, accepts_images),
+            media: MediaBudget::new(&request.images, accepts_images),
             ids: WireIds { short: quirks.contains(&Quirk::ShortCallIds), ..WireIds::default() },
             sides: Vec::new(),
         };
@@ -117,7 +118,7 @@ impl<'a> Conversation<'a> {
 struct Builder<'a> {
     protocol: Protocol,
     context_sequence: i64,
-    album: Album<'a>,
+    media: MediaBudget<'a>,
     ids: WireIds<'a>,
     sides: Vec<Side<'a>>,
 }
@@ -127,7 +128,7 @@ impl<'a> Builder<'a> {
         let is_current = message.sequence >= self.context_sequence;
         let mut outputs: Vec<_> =
             message.content.iter().filter_map(|block| self.output(block, is_current)).collect();
-        // A reply that was cut off may end in reasoning, which must lead to something.
+        // A truncated reply may end in reasoning, but providers require something to follow it.
         while let Some((Output::Reasoning(_), _)) = outputs.last() {
             outputs.pop();
         }
@@ -142,9 +143,9 @@ impl<'a> Builder<'a> {
         &mut self,
         block: &'a ContentBlock,
         is_current: bool,
-    ) -> Option<(Output<'a>, Kept<'a>)> {
+    ) -> Option<(Output<'a>, ProviderData<'a>)> {
         let kept = (is_current && !block.provider_json.is_empty())
-            .then(|| serde_json::from_str::<Kept>(&block.provider_json).ok())
+            .then(|| serde_json::from_str::<ProviderData>(&block.provider_json).ok())
             .flatten()
             .filter(|kept| kept.protocol == self.protocol.name());
         let output = match &block.block {
@@ -164,21 +165,27 @@ impl<'a> Builder<'a> {
     }
 
     fn add_input(&mut self, message: &'a Message) {
-        let (mut new_results, mut inputs) = (Vec::new(), Vec::new());
+        let mut new_results = Vec::new();
+        let mut inputs = Vec::new();
         for block in message.content.iter().filter_map(|block| block.block.as_ref()) {
             match block {
                 Block::Text(text) => inputs.extend(unless_blank(text).map(Input::Text)),
-                Block::Image(image) => inputs.push(self.picture(image)),
+                Block::Image(image) => inputs.push(self.image(image)),
                 Block::Document(document) => inputs.push(self.document(document)),
                 Block::ToolResult(result) => {
-                    let Some((place, id)) = self.ids.unanswered.remove(result.call_id.as_str())
+                    let Some((position, id)) = self.ids.unanswered.remove(result.call_id.as_str())
                     else {
                         continue;
                     };
                     let text = unless_blank(&result.text).unwrap_or("(no output)");
                     let mut content = vec![Input::Text(text)];
-                    content.extend(result.images.iter().map(|image| self.picture(image)));
-                    new_results.push(CallResult { id, content, is_error: result.is_error, place });
+                    content.extend(result.images.iter().map(|image| self.image(image)));
+                    new_results.push(CallResult {
+                        id,
+                        content,
+                        is_error: result.is_error,
+                        position,
+                    });
                 }
                 Block::Reasoning(_) | Block::ToolCall(_) => {}
             }
@@ -189,31 +196,32 @@ impl<'a> Builder<'a> {
         let inputs = (!inputs.is_empty()).then_some(inputs);
         if let Some(Side::User { results, messages }) = self.sides.last_mut() {
             results.append(&mut new_results);
-            // Calls that run side by side end in any order, and a chat template may show no ids.
-            results.sort_by_key(|result| result.place);
+            // Parallel calls finish in any order, and a server's chat template may not show ids.
+            results.sort_by_key(|result| result.position);
             messages.extend(inputs);
         } else {
             self.sides.push(Side::User { results: new_results, messages: Vec::from_iter(inputs) });
         }
     }
 
-    fn picture(&mut self, image: &'a Image) -> Input<'a> {
-        self.album.take(image).map_or_else(Input::Text, Input::Picture)
+    fn image(&mut self, image: &'a Image) -> Input<'a> {
+        self.media.take_image(image).map_or_else(Input::Text, Input::Image)
     }
 
     fn document(&mut self, document: &'a Document) -> Input<'a> {
         let name = unless_blank(&document.name).unwrap_or("document.pdf");
-        let pages = self.album.take_document(document);
+        let pages = self.media.take_document(document);
         pages.map_or_else(Input::Text, |pages| Input::Document { name, pages })
     }
 }
 
-/// Gives each call an id that is valid and unique, judging only by the calls before it.
+/// Gives each call an id that is valid and unique. An id depends only on earlier calls, so it is
+/// the same in every request.
 #[derive(Default)]
 struct WireIds<'a> {
     short: bool,
     used: HashSet<Cow<'a, str>>,
-    minted: usize,
+    generated: usize,
     /// By Berth's id for the call.
     unanswered: HashMap<&'a str, (usize, Cow<'a, str>)>,
 }
@@ -222,14 +230,14 @@ impl<'a> WireIds<'a> {
     fn assign(&mut self, call: &'a ToolCall) -> Cow<'a, str> {
         let mut id = Cow::Borrowed(call.provider_call_id.as_str());
         while !(self.is_valid(&id) && self.used.insert(id.clone())) {
-            self.minted += 1;
-            id = Cow::Owned(format!("b{:08x}", self.minted));
+            self.generated += 1;
+            id = Cow::Owned(format!("b{:08x}", self.generated));
         }
         self.unanswered.insert(&call.call_id, (self.used.len(), id.clone()));
         id
     }
 
-    /// Messages limits the characters, and Chat Completions the length.
+    /// Anthropic Messages limits the characters, and Chat Completions the length.
     fn is_valid(&self, id: &str) -> bool {
         if self.short {
             id.len() == 9 && id.chars().all(|c| c.is_ascii_alphanumeric())
@@ -243,7 +251,7 @@ fn is_name_character(c: char) -> bool {
     c.is_ascii_alphanumeric() || c == '_' || c == '-'
 }
 
-/// A model can make up a name that its own provider refuses to take back.
+/// Repairs a tool's name. A model can invent one that its own provider rejects in a later request.
 fn tool_name(name: &str) -> Cow<'_, str> {
     if name.is_empty() {
         return Cow::Borrowed("unnamed");
@@ -281,7 +289,7 @@ pub(crate) fn joined<'a>(inputs: &[Input<'a>]) -> Cow<'a, str> {
     }
     let texts = inputs.iter().filter_map(|input| match input {
         Input::Text(text) => Some(*text),
-        Input::Picture(_) | Input::Document { .. } => None,
+        Input::Image(_) | Input::Document { .. } => None,
     });
     Cow::Owned(texts.collect::<Vec<_>>().join("\n\n"))
 }

@@ -1,11 +1,12 @@
-//! A reply while it arrives. Decoders write to it, and it bounds what they write.
+//! Accumulates a reply as it streams in. The decoders write to a [`Draft`], which bounds the
+//! reply's size and number of blocks, and passes text on as live deltas.
 
 use berth_api::v1::content_block::Block;
 use berth_api::v1::{ContentBlock, ModelStop, Reasoning, ToolCall, Usage};
 use serde::de::IgnoredAny;
 use serde_json::{Map, Value};
 
-use crate::fault::Fault;
+use crate::error::CallError;
 use crate::protocol::{Protocol, text};
 use crate::{Delta, Reply};
 
@@ -18,7 +19,7 @@ pub(crate) struct Draft<'a> {
     pub usage: Usage,
     /// Set once the server has said why the reply ends.
     pub stop: Option<ModelStop>,
-    /// Whether the stream's last event has come.
+    /// Whether the stream's final event has arrived.
     pub ended: bool,
     bytes: usize,
     on_delta: &'a mut (dyn FnMut(Delta<'_>) + Send),
@@ -33,8 +34,8 @@ pub(crate) struct Part {
     pub call_id: String,
     pub name: String,
     /// Whether the server said that the call is unfinished.
-    pub cut: bool,
-    /// Becomes `provider_json`, and comes back as `conversation::Kept`.
+    pub truncated: bool,
+    /// Becomes `provider_json`, and comes back as `conversation::ProviderData`.
     pub kept: Map<String, Value>,
 }
 
@@ -52,29 +53,36 @@ impl<'a> Draft<'a> {
         Self { parts: Vec::new(), usage, stop: None, ended: false, bytes: 0, on_delta }
     }
 
-    /// Starts a part and returns its place.
-    pub fn begin(&mut self, index: Option<u64>, kind: Kind) -> Result<usize, Fault> {
+    /// Starts a part and returns its position.
+    pub fn begin(&mut self, index: Option<u64>, kind: Kind) -> Result<usize, CallError> {
         if self.parts.len() == MAX_PARTS {
-            return Err(Fault::TooLarge);
+            return Err(CallError::TooLarge);
         }
-        let (text, call_id, name, kept) = Default::default();
-        self.parts.push(Part { index, kind, text, call_id, name, cut: false, kept });
+        self.parts.push(Part {
+            index,
+            kind,
+            text: String::new(),
+            call_id: String::new(),
+            name: String::new(),
+            truncated: false,
+            kept: Map::new(),
+        });
         Ok(self.parts.len() - 1)
     }
 
-    /// The place of the latest part with this index.
+    /// The position of the latest part with this index.
     pub fn find(&self, index: Option<u64>) -> Option<usize> {
         self.parts.iter().rposition(|part| part.index == index)
     }
 
-    pub fn find_or_begin(&mut self, index: Option<u64>, kind: Kind) -> Result<usize, Fault> {
+    pub fn find_or_begin(&mut self, index: Option<u64>, kind: Kind) -> Result<usize, CallError> {
         let found = self.parts.iter().rposition(|part| part.index == index && part.kind == kind);
         found.map_or_else(|| self.begin(index, kind), Ok)
     }
 
-    pub fn append(&mut self, place: usize, text: &str) -> Result<(), Fault> {
-        self.charge(text.len())?;
-        let part = &mut self.parts[place];
+    pub fn append(&mut self, position: usize, text: &str) -> Result<(), CallError> {
+        self.count_bytes(text.len())?;
+        let part = &mut self.parts[position];
         part.text.push_str(text);
         match part.kind {
             Kind::Text if !text.is_empty() => (self.on_delta)(Delta::Text(text)),
@@ -85,14 +93,19 @@ impl<'a> Draft<'a> {
     }
 
     /// Fills in a call's id and name, where they are given.
-    pub fn identify(&mut self, place: usize, call_id: &str, name: &str) -> Result<(), Fault> {
+    pub fn identify(
+        &mut self,
+        position: usize,
+        call_id: &str,
+        name: &str,
+    ) -> Result<(), CallError> {
         for given in [call_id, name] {
-            let part = &self.parts[place];
+            let part = &self.parts[position];
             if given != part.call_id && given != part.name {
-                self.charge(given.len())?;
+                self.count_bytes(given.len())?;
             }
         }
-        let part = &mut self.parts[place];
+        let part = &mut self.parts[position];
         for (field, given) in [(&mut part.call_id, call_id), (&mut part.name, name)] {
             if !given.is_empty() {
                 given.clone_into(field);
@@ -101,24 +114,30 @@ impl<'a> Draft<'a> {
         Ok(())
     }
 
-    /// Keeps a value that must go back with the part, unless no server would take it back.
-    pub fn keep(&mut self, place: usize, field: &str, value: &Value) -> Result<(), Fault> {
+    /// Keeps a value that must be sent back with the part, unless it is one that servers would
+    /// reject.
+    pub fn keep(&mut self, position: usize, field: &str, value: &Value) -> Result<(), CallError> {
         let is_valid = match field {
             "block" => !text(&value["type"]).is_empty(),
             "id" | "phase" | "signature" => value.is_string(),
             _ => !value.is_null(),
         };
-        if is_valid && self.parts[place].kept.get(field) != Some(value) {
-            self.charge(value.to_string().len())?;
-            self.parts[place].kept.insert(field.to_owned(), value.clone());
+        if is_valid && self.parts[position].kept.get(field) != Some(value) {
+            self.count_bytes(value.to_string().len())?;
+            self.parts[position].kept.insert(field.to_owned(), value.clone());
         }
         Ok(())
     }
 
-    /// Adds to a list that must go back with the part.
-    pub fn keep_one_more(&mut self, place: usize, field: &str, item: &Value) -> Result<(), Fault> {
-        self.charge(item.to_string().len())?;
-        let list = self.parts[place].kept.entry(field).or_insert(Value::Array(Vec::new()));
+    /// Appends to a list that must be sent back with the part.
+    pub fn keep_in_list(
+        &mut self,
+        position: usize,
+        field: &str,
+        item: &Value,
+    ) -> Result<(), CallError> {
+        self.count_bytes(item.to_string().len())?;
+        let list = self.parts[position].kept.entry(field).or_insert(Value::Array(Vec::new()));
         if let Value::Array(items) = list {
             items.push(item.clone());
         }
@@ -126,15 +145,16 @@ impl<'a> Draft<'a> {
     }
 
     /// Counts bytes toward the reply's limit.
-    pub fn charge(&mut self, bytes: usize) -> Result<(), Fault> {
+    pub fn count_bytes(&mut self, bytes: usize) -> Result<(), CallError> {
         self.bytes += bytes;
-        if self.bytes > MAX_REPLY_BYTES { Err(Fault::TooLarge) } else { Ok(()) }
+        if self.bytes > MAX_REPLY_BYTES { Err(CallError::TooLarge) } else { Ok(()) }
     }
 
     /// Sets the usage from OpenAI's figures, whose input includes cached tokens.
     pub fn set_inclusive_usage(&mut self, input: &Value, details: &Value, output: &Value) {
         let count = |value| tokens(value).unwrap_or_default();
-        let (read, written) = (&details["cached_tokens"], &details["cache_write_tokens"]);
+        let read = &details["cached_tokens"];
+        let written = &details["cache_write_tokens"];
         self.usage = Usage {
             input_tokens: (count(input) - count(read) - count(written)).max(0),
             output_tokens: count(output),
@@ -145,14 +165,17 @@ impl<'a> Draft<'a> {
     }
 
     /// The reply, once the stream is over.
-    pub fn finish(&mut self, protocol: Protocol) -> Result<Reply, Fault> {
+    pub fn finish(&mut self, protocol: Protocol) -> Result<Reply, CallError> {
         // Not every Chat Completions server sends `[DONE]`.
-        let is_whole = self.ended || protocol == Protocol::Chat;
-        let stop = self.stop.filter(|_| is_whole).ok_or(Fault::Unfinished)?;
+        if !self.ended && protocol != Protocol::Chat {
+            return Err(CallError::Unfinished);
+        }
+        let stop = self.stop.ok_or(CallError::Unfinished)?;
         let last_call = self.parts.iter().rposition(|part| part.kind == Kind::Call);
-        let content = self.parts.drain(..).enumerate().filter_map(|(place, mut part)| {
-            let stopped_here = stop != ModelStop::Finished && Some(place) == last_call;
-            part.cut |= stop == ModelStop::Refusal || (stopped_here && part.text.trim().is_empty());
+        let content = self.parts.drain(..).enumerate().filter_map(|(position, mut part)| {
+            let stopped_here = stop != ModelStop::Finished && Some(position) == last_call;
+            part.truncated |=
+                stop == ModelStop::Refusal || (stopped_here && part.text.trim().is_empty());
             part.into_block(protocol)
         });
         Ok(Reply { content: content.collect(), stop, usage: self.usage })
@@ -169,14 +192,15 @@ impl Part {
             Kind::Reasoning => Some(Block::Reasoning(Reasoning { text: self.text })),
             Kind::Opaque => None,
             Kind::Call => {
-                if !self.cut && matches!(self.text.trim(), "" | "null") {
+                if !self.truncated && matches!(self.text.trim(), "" | "null") {
                     self.text = "{}".to_owned();
                 }
-                // The arguments decide, since servers misreport why they stopped.
+                // Whether the call is incomplete is decided by parsing its arguments, since servers
+                // misreport why they stopped.
                 let parsed = serde_json::from_str::<IgnoredAny>(&self.text);
                 Some(Block::ToolCall(ToolCall {
                     name: self.name,
-                    incomplete: self.cut || parsed.is_err_and(|error| error.is_eof()),
+                    incomplete: self.truncated || parsed.is_err_and(|error| error.is_eof()),
                     arguments_json: self.text,
                     provider_call_id: self.call_id,
                     ..Default::default()

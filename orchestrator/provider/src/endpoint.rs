@@ -1,4 +1,5 @@
-//! A provider's checked address and credentials.
+//! Validates each provider's settings into an [`Endpoint`]: a URL and headers, and the secrets to
+//! mask in the server's error messages.
 
 use std::collections::BTreeMap;
 
@@ -8,7 +9,7 @@ use reqwest::header::{self, HeaderMap, HeaderName, HeaderValue};
 use crate::config::{self, ProviderConfig, Quirk, Variables};
 use crate::protocol::Protocol;
 
-/// The version that compatible servers speak too, and the last that takes sampling settings.
+/// The version that compatible servers also support, and the last that accepts sampling settings.
 const ANTHROPIC_VERSION: &str = "2023-06-01";
 /// A shorter value is a placeholder, and masking it would garble ordinary words.
 const MIN_SECRET_BYTES: usize = 6;
@@ -18,7 +19,23 @@ const MIN_SECRET_BYTES: usize = 6;
 #[error("{setting}: {problem}")]
 pub struct ConfigError {
     pub(crate) setting: String,
-    pub(crate) problem: String,
+    pub(crate) problem: ConfigProblem,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum ConfigProblem {
+    #[error("a provider's name must not be empty or contain `/`")]
+    Name,
+    #[error("must be a URL with http:// or https://")]
+    Url,
+    #[error("names a header that HTTP does not allow")]
+    HeaderName,
+    #[error("has a line break or a control character")]
+    HeaderValue,
+    #[error("must be the name of a variable, such as MY_API_KEY, not the key")]
+    KeyVariable,
+    #[error("cannot set up HTTPS; install ca-certificates: {0:?}")]
+    Https(reqwest::Error),
 }
 
 /// Not `Debug`, because it holds the key.
@@ -36,9 +53,9 @@ pub(crate) struct Endpoint {
 /// Whether a provider has a key, with the variable that holds it or should.
 pub(crate) enum Key {
     Sent(String),
-    /// Calls cannot succeed, so none is made.
+    /// A key is required and its variable is unset, so calls fail without being sent.
     Missing(String),
-    /// The server may not want one. The text says how to give it one.
+    /// The server may not need a key. Holds the setting that would supply one.
     Unset(String),
 }
 
@@ -60,7 +77,7 @@ pub(crate) fn all(
     }
     for (name, config) in named {
         if name.is_empty() || name.contains('/') {
-            let problem = "a provider's name must not be empty or contain `/`".to_owned();
+            let problem = ConfigProblem::Name;
             return Err(ConfigError { setting: format!("providers.{name:?}"), problem });
         }
         let url_setting = format!("providers.{name}.base_url");
@@ -76,14 +93,11 @@ impl Endpoint {
         url_setting: String,
         variables: Variables,
     ) -> Result<Self, ConfigError> {
-        let invalid = |setting: &str, problem: &str| ConfigError {
-            setting: setting.to_owned(),
-            problem: problem.to_owned(),
-        };
+        let invalid = |setting: &str, problem| ConfigError { setting: setting.to_owned(), problem };
         let mut url = Url::parse(&config.base_url)
             .ok()
             .filter(|url| matches!(url.scheme(), "http" | "https"))
-            .ok_or_else(|| invalid(&url_setting, "must be a URL with http:// or https://"))?;
+            .ok_or_else(|| invalid(&url_setting, ConfigProblem::Url))?;
         url.set_path(&format!("{}{}", url.path().trim_end_matches('/'), config.protocol.path()));
 
         let mut headers = HeaderMap::new();
@@ -93,9 +107,9 @@ impl Endpoint {
         }
         let mut set_header = |setting: &str, name: &str, value: &str| {
             let name = HeaderName::try_from(name)
-                .map_err(|_| invalid(setting, "names a header that HTTP does not allow"))?;
+                .map_err(|_| invalid(setting, ConfigProblem::HeaderName))?;
             let mut value = HeaderValue::try_from(value)
-                .map_err(|_| invalid(setting, "has a line break or a control character"))?;
+                .map_err(|_| invalid(setting, ConfigProblem::HeaderValue))?;
             value.set_sensitive(true);
             headers.insert(name, value);
             Ok(())
@@ -106,8 +120,7 @@ impl Endpoint {
         let key = match config.api_key_env {
             None => Key::Unset(format!("{key_setting} and the variable that it names")),
             Some(variable) if !is_variable_name(&variable) => {
-                let problem = "must be the name of a variable, such as MY_API_KEY, not the key";
-                return Err(invalid(&key_setting, problem));
+                return Err(invalid(&key_setting, ConfigProblem::KeyVariable));
             }
             Some(variable) => match variables(&variable) {
                 None => Key::Missing(variable),
@@ -128,7 +141,7 @@ impl Endpoint {
         }
         secrets.retain(|secret| secret.len() >= MIN_SECRET_BYTES);
 
-        let (protocol, quirks) = (config.protocol, config.quirks);
+        let ProviderConfig { protocol, quirks, .. } = config;
         Ok(Self { protocol, quirks, url, headers, url_setting, key, secrets })
     }
 
@@ -143,7 +156,8 @@ impl Endpoint {
     }
 }
 
-/// Upper case only, which no vendor's keys are.
+/// Allows only upper case, so that a key pasted here by mistake is detected. No vendor's keys are
+/// all upper case.
 fn is_variable_name(text: &str) -> bool {
     !text.is_empty() && text.bytes().all(|b| matches!(b, b'A'..=b'Z' | b'0'..=b'9' | b'_'))
 }

@@ -1,4 +1,4 @@
-//! Which images every provider takes.
+//! Checks that an image has a format and size that every provider accepts.
 
 use imagesize::ImageType;
 

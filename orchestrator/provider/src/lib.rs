@@ -1,8 +1,8 @@
 //! Streaming adapters for Anthropic Messages, OpenAI Responses and Chat Completions.
 //!
-//! Each protocol is a pure encoder and a pure decoder. A call goes through
-//! `conversation` (repairs that every protocol needs), `PROTOCOL/encode`, HTTP in `providers`,
-//! `sse`, `PROTOCOL/decode`, and `draft` (the reply so far). `fault` explains what went wrong.
+//! Each protocol is a pure encoder and a pure decoder. A call goes through `conversation` (repairs
+//! that every protocol needs), `PROTOCOL/encode`, HTTP in `providers`, `sse`, `PROTOCOL/decode`,
+//! and `draft` (the reply so far). `error` explains what went wrong.
 //!
 //! Encoding is deterministic and never looks ahead, so within a context each request starts with
 //! the whole of the one before. Prompt caches and signed reasoning depend on that.
@@ -13,10 +13,10 @@ mod config;
 mod conversation;
 mod draft;
 mod endpoint;
-mod fault;
+mod error;
 pub mod image;
+mod media;
 pub mod pdf;
-mod picture;
 mod protocol;
 mod providers;
 mod responses;
@@ -37,7 +37,7 @@ use bytes::Bytes;
 pub use config::ProviderConfig;
 pub use endpoint::ConfigError;
 pub use providers::Providers;
-pub use settings::InvalidSetting;
+pub use settings::{InvalidSetting, SettingProblem};
 
 /// Everything that one model call is made from.
 #[derive(Clone, Debug)]
@@ -50,7 +50,7 @@ pub struct Request {
     pub context_sequence: i64,
     /// The conversation, in which every tool call has its result.
     pub messages: Vec<Arc<Message>>,
-    /// The pictures and documents that `messages` refer to, by blob id.
+    /// The images and documents that `messages` refer to, by blob id.
     pub images: HashMap<String, Bytes>,
     /// The same for requests that share a prefix, so that they reach the same prompt cache.
     pub cache_key: String,
@@ -72,14 +72,14 @@ pub struct Reply {
     pub usage: Usage,
 }
 
-/// A call that gave no reply. Its deltas are void.
+/// A call that gave no reply. Any deltas that it produced must be discarded.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[error("{message}")]
 pub struct Failure {
     pub kind: ModelFailure,
     /// What went wrong and what to do. It never holds a key.
     pub message: String,
-    /// How long the provider asked to be left alone.
+    /// How long the provider asked the caller to wait before retrying.
     pub retry_after: Option<Duration>,
     /// The tokens that the call is known to have used.
     pub usage: Usage,

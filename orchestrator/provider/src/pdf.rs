@@ -1,4 +1,8 @@
-//! The usual reasons that a provider refuses a PDF, found without parsing it.
+//! Checks a PDF for the usual reasons that a provider rejects one: it is truncated, encrypted or
+//! has too many pages.
+//!
+//! The file is scanned for patterns and not parsed. That keeps the time linear in its size, and
+//! bounds the total that is decompressed, however many compressed streams it has.
 
 use std::io::Read;
 use std::sync::LazyLock;
@@ -10,14 +14,15 @@ pub const MEDIA_TYPE: &str = "application/pdf";
 
 /// The strictest provider's limit.
 const MAX_PAGES: usize = 100;
-const MAX_PACKS: usize = 1_000;
-const MAX_UNPACKED_BYTES: u64 = 16 << 20;
+const MAX_OBJECT_STREAMS: usize = 1_000;
+const MAX_DECOMPRESSED_BYTES: u64 = 16 << 20;
 
 static END: LazyLock<Regex> = LazyLock::new(|| pattern("%%EOF"));
 static ENCRYPTION: LazyLock<Regex> = LazyLock::new(|| pattern(r"/Encrypt\s*(<<|\d+\s+\d+\s+R)"));
 static PAGE: LazyLock<Regex> = LazyLock::new(|| pattern(r"/Type\s*/Page\b"));
 /// The start of a stream of compressed objects, where most writers put the pages.
-static PACK: LazyLock<Regex> = LazyLock::new(|| pattern(r"/Type\s*/ObjStm\b.*?stream\r?\n"));
+static OBJECT_STREAM: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"/Type\s*/ObjStm\b.*?stream\r?\n"));
 
 fn pattern(text: &str) -> Regex {
     Regex::new(&format!("(?s-u){text}")).expect("a valid pattern")
@@ -42,14 +47,17 @@ pub fn check(data: &[u8]) -> Result<(), String> {
 }
 
 fn pages(data: &[u8]) -> usize {
-    let mut unpacked = Vec::new();
-    let starts = Vec::from_iter(PACK.find_iter(data).take(MAX_PACKS).map(|pack| pack.end()));
+    let mut decompressed = Vec::new();
+    let starts = Vec::from_iter(
+        OBJECT_STREAM.find_iter(data).take(MAX_OBJECT_STREAMS).map(|stream| stream.end()),
+    );
     for (start, end) in starts.iter().zip(starts.iter().skip(1).chain([&data.len()])) {
-        let room = MAX_UNPACKED_BYTES - unpacked.len() as u64;
-        // One that is not compressed is counted as it stands.
-        drop(ZlibDecoder::new(&data[*start..*end]).take(room).read_to_end(&mut unpacked));
+        let remaining = MAX_DECOMPRESSED_BYTES - decompressed.len() as u64;
+        // An error is ignored, because the pages of an uncompressed stream are found in `data`
+        // itself.
+        drop(ZlibDecoder::new(&data[*start..*end]).take(remaining).read_to_end(&mut decompressed));
     }
-    PAGE.find_iter(data).chain(PAGE.find_iter(&unpacked)).count()
+    PAGE.find_iter(data).chain(PAGE.find_iter(&decompressed)).count()
 }
 
 #[cfg(test)]
@@ -62,7 +70,7 @@ mod tests {
         [b"%PDF-1.5\n<< /Type /Pages >>\n", body, b"\n%%EOF\r\n"].concat()
     }
 
-    fn packed(objects: &str) -> Vec<u8> {
+    fn object_stream(objects: &str) -> Vec<u8> {
         let mut stream = b"<</Type/ObjStm/Filter/FlateDecode>>\nstream\r\n".to_vec();
         ZlibEncoder::new(objects.as_bytes(), <_>::default()).read_to_end(&mut stream).unwrap();
         [&stream[..], b"\nendstream\n"].concat()
@@ -70,14 +78,14 @@ mod tests {
 
     #[test]
     fn pages_count_whether_or_not_they_are_compressed() {
-        let half = packed(&"<</Type/Page>>".repeat(50)).repeat(2);
+        let half = object_stream(&"<</Type/Page>>".repeat(50)).repeat(2);
         assert_eq!(check(&pdf(&half)), Ok(()));
         let one_more = [&half[..], b"<< /Type /Page >>"].concat();
         assert_eq!(check(&pdf(&one_more)), Err("it has over 100 pages".into()));
     }
 
     #[test]
-    fn each_fault_is_named() {
+    fn each_problem_is_named() {
         assert_eq!(check(b"%PDF-1.4 /Type /Page"), Err("it is cut off".into()));
         assert_eq!(check(&pdf(b"/Type /Page /Encrypt 9 0 R")), Err("it is encrypted".into()));
         assert_eq!(check(&pdf(b"")), Err("no pages were found in it".into()));

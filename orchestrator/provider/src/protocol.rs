@@ -1,4 +1,4 @@
-//! Chooses among the three protocols.
+//! Dispatches encoding and decoding to one of the three protocols, and holds what they share.
 
 use serde::Deserialize;
 use serde_json::Value;
@@ -6,7 +6,7 @@ use serde_json::Value;
 use crate::config::Quirk;
 use crate::conversation::Conversation;
 use crate::draft::Draft;
-use crate::fault::{ApiError, Fault};
+use crate::error::{ApiError, CallError, Malformed};
 use crate::{Request, anthropic, chat, responses, settings};
 
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq)]
@@ -57,7 +57,7 @@ impl Protocol {
     }
 
     /// Adds the data of one server-sent event to the reply.
-    pub fn decode(self, data: &str, draft: &mut Draft) -> Result<(), Fault> {
+    pub fn decode(self, data: &str, draft: &mut Draft) -> Result<(), CallError> {
         if data.trim() == "[DONE]" {
             if self == Self::Chat {
                 draft.stop.get_or_insert(berth_api::v1::ModelStop::Finished);
@@ -65,8 +65,7 @@ impl Protocol {
             draft.ended = true;
             return Ok(());
         }
-        let event: Value = serde_json::from_str(data)
-            .map_err(|error| Fault::Malformed(format!("an event is not JSON: {error}")))?;
+        let event: Value = serde_json::from_str(data).map_err(Malformed::NotJson)?;
         if event["type"] == "error" || !event["error"].is_null() {
             return Err(ApiError::from_json(&event).into());
         }

@@ -1,4 +1,5 @@
-//! Makes the HTTP call. Nothing else in the crate does I/O.
+//! Makes the HTTP call to a model, with one attempt and no redirects. Nothing else in the crate
+//! does I/O.
 
 use std::collections::BTreeMap;
 use std::env;
@@ -9,15 +10,15 @@ use reqwest::header::CONTENT_TYPE;
 use reqwest::{Client, Response, redirect};
 
 use crate::draft::Draft;
-use crate::endpoint::{self, ConfigError, Endpoint, Key};
-use crate::fault::{ApiError, Fault};
+use crate::endpoint::{self, ConfigError, ConfigProblem, Endpoint, Key};
+use crate::error::{ApiError, CallError};
 use crate::sse::Events;
 use crate::{Delta, Failure, InvalidSetting, ProviderConfig, Reply, Request, settings};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_ERROR_BYTES: usize = 64 << 10;
 /// How long a connection gets to finish its body after the last event, so that it can be reused.
-const LINGER: Duration = Duration::from_secs(1);
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// The providers that a server can call.
 pub struct Providers {
@@ -47,7 +48,7 @@ impl Providers {
             .build()
             .map_err(|error| ConfigError {
                 setting: "providers".to_owned(),
-                problem: format!("cannot set up HTTPS; install ca-certificates: {error:?}"),
+                problem: ConfigProblem::Https(error),
             })?;
         Ok(Self { client, endpoints, idle_timeout })
     }
@@ -63,24 +64,27 @@ impl Providers {
         request: &Request,
         mut on_delta: impl FnMut(Delta<'_>) + Send,
     ) -> Result<Reply, Failure> {
-        let refusal = |message| Failure {
+        let permanent = |message| Failure {
             kind: ModelFailure::Permanent,
             message,
             retry_after: None,
             usage: Usage::default(),
         };
         // The settings were checked when they came in, but perhaps under another config file.
-        self.check(&request.settings).map_err(|error| refusal(format!("model.{error}")))?;
+        self.check(&request.settings).map_err(|error| permanent(format!("model.{error}")))?;
         let name = &request.settings.name;
         let endpoint = self.endpoints.get(settings::split_name(name).0).ok_or_else(|| {
-            refusal("no model is set. Give --model to the server, or a model to the agent.".into())
+            permanent(
+                "no model is set. Give --model to the server, or a model to the agent.".into(),
+            )
         })?;
         let body = endpoint.protocol.encode(request, &endpoint.quirks);
-        let body = body.map_err(|error| refusal(format!("cannot encode the request: {error}")))?;
+        let body =
+            body.map_err(|error| permanent(format!("cannot encode the request: {error}")))?;
 
         let mut draft = Draft::new(&mut on_delta);
         let reply = self.stream(endpoint, body, &mut draft).await;
-        reply.map_err(|fault| fault.explain(name, endpoint, draft.usage))
+        reply.map_err(|error| error.explain(name, endpoint, draft.usage))
     }
 
     async fn stream(
@@ -88,11 +92,11 @@ impl Providers {
         endpoint: &Endpoint,
         body: Vec<u8>,
         draft: &mut Draft<'_>,
-    ) -> Result<Reply, Fault> {
+    ) -> Result<Reply, CallError> {
         if let Key::Missing(variable) = &endpoint.key {
-            return Err(Fault::MissingKey(variable.clone()));
+            return Err(CallError::MissingKey(variable.clone()));
         }
-        let transport = |error| Fault::from_transport(error, self.idle_timeout);
+        let transport = |error| CallError::from_transport(error, self.idle_timeout);
         let post = self.client.post(endpoint.url.clone()).headers(endpoint.headers.clone());
         let mut response = post.body(body).send().await.map_err(transport)?;
         if !is_stream(&response) {
@@ -106,7 +110,7 @@ impl Providers {
                 endpoint.protocol.decode(&data, draft)?;
                 if draft.ended {
                     let drain = async move { while let Ok(Some(_)) = response.chunk().await {} };
-                    tokio::spawn(tokio::time::timeout(LINGER, drain));
+                    tokio::spawn(tokio::time::timeout(DRAIN_TIMEOUT, drain));
                     return draft.finish(endpoint.protocol);
                 }
             }
@@ -128,6 +132,7 @@ async fn read_error(mut response: Response) -> ApiError {
     {
         body.extend_from_slice(&chunk);
     }
-    let (status, body) = (response.status().as_u16(), String::from_utf8_lossy(&body));
+    let status = response.status().as_u16();
+    let body = String::from_utf8_lossy(&body);
     ApiError::from_response(status, response.headers(), &body, SystemTime::now())
 }

@@ -1,4 +1,4 @@
-//! Checks a client's model settings.
+//! Validates a client's model settings. Each error names its field.
 
 use berth_api::v1::ModelSettings;
 use serde_json::{Map, Value};
@@ -23,11 +23,31 @@ const RESERVED_FIELDS: [&str; 11] = [
 ];
 
 /// A field of `ModelSettings` that cannot be used.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Debug, thiserror::Error)]
 #[error("{field}: {problem}")]
 pub struct InvalidSetting {
     pub field: &'static str,
-    pub problem: String,
+    pub problem: SettingProblem,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum SettingProblem {
+    #[error("has {bytes} bytes, and the limit is {limit}")]
+    TooLong { bytes: usize, limit: usize },
+    #[error("must be at least 1, not {0}")]
+    NotPositive(i32),
+    #[error("must be from 0 to {limit}, not {value}")]
+    OutOfRange { value: f64, limit: f64 },
+    #[error(
+        "{name:?} must be PROVIDER/MODEL, where PROVIDER is one of {}; the server's config file \
+         can name more",
+        .providers.join(", ")
+    )]
+    UnknownProvider { name: String, providers: Vec<String> },
+    #[error("must be a JSON object: {0}")]
+    NotAnObject(serde_json::Error),
+    #[error("must not set `{0}`, which Berth controls; remove it")]
+    ReservedField(&'static str),
 }
 
 /// The provider and the model. The model's own name may have slashes.
@@ -36,7 +56,7 @@ pub(crate) fn split_name(name: &str) -> (&str, &str) {
 }
 
 pub(crate) fn check(settings: &ModelSettings, providers: &[&str]) -> Result<(), InvalidSetting> {
-    let field = |field, result: Result<(), String>| {
+    let field = |field, result: Result<(), SettingProblem>| {
         result.map_err(|problem| InvalidSetting { field, problem })
     };
     field("name", check_name(&settings.name, providers))?;
@@ -48,50 +68,47 @@ pub(crate) fn check(settings: &ModelSettings, providers: &[&str]) -> Result<(), 
     field("extra_json", extra_fields(settings).map(drop))
 }
 
-pub(crate) fn extra_fields(settings: &ModelSettings) -> Result<Map<String, Value>, String> {
+pub(crate) fn extra_fields(settings: &ModelSettings) -> Result<Map<String, Value>, SettingProblem> {
     if settings.extra_json.trim().is_empty() {
         return Ok(Map::new());
     }
     no_longer_than(MAX_EXTRA_BYTES, &settings.extra_json)?;
-    let fields: Map<String, Value> = serde_json::from_str(&settings.extra_json)
-        .map_err(|error| format!("must be a JSON object: {error}"))?;
+    let fields: Map<String, Value> =
+        serde_json::from_str(&settings.extra_json).map_err(SettingProblem::NotAnObject)?;
     match RESERVED_FIELDS.iter().find(|name| fields.contains_key(**name)) {
-        Some(name) => Err(format!("must not set `{name}`, which Berth controls; remove it")),
+        Some(name) => Err(SettingProblem::ReservedField(name)),
         None => Ok(fields),
     }
 }
 
-fn check_name(name: &str, providers: &[&str]) -> Result<(), String> {
+fn check_name(name: &str, providers: &[&str]) -> Result<(), SettingProblem> {
     no_longer_than(MAX_NAME_BYTES, name)?;
     let (provider, model) = split_name(name);
     if name.is_empty() || (providers.contains(&provider) && !model.trim().is_empty()) {
         return Ok(());
     }
-    Err(format!(
-        "{name:?} must be PROVIDER/MODEL, where PROVIDER is one of {}; the server's config file \
-         can name more",
-        providers.join(", ")
-    ))
+    let providers = providers.iter().map(ToString::to_string).collect();
+    Err(SettingProblem::UnknownProvider { name: name.into(), providers })
 }
 
-fn no_longer_than(limit: usize, text: &str) -> Result<(), String> {
+fn no_longer_than(limit: usize, text: &str) -> Result<(), SettingProblem> {
     if text.len() > limit {
-        return Err(format!("has {} bytes, and the limit is {limit}", text.len()));
+        return Err(SettingProblem::TooLong { bytes: text.len(), limit });
     }
     Ok(())
 }
 
-fn positive(value: Option<i32>) -> Result<(), String> {
+fn positive(value: Option<i32>) -> Result<(), SettingProblem> {
     match value {
-        Some(value) if value < 1 => Err(format!("must be at least 1, not {value}")),
+        Some(value) if value < 1 => Err(SettingProblem::NotPositive(value)),
         _ => Ok(()),
     }
 }
 
-fn up_to(limit: f64, value: Option<f64>) -> Result<(), String> {
+fn up_to(limit: f64, value: Option<f64>) -> Result<(), SettingProblem> {
     match value {
         Some(value) if !(0.0..=limit).contains(&value) => {
-            Err(format!("must be from 0 to {limit}, not {value}"))
+            Err(SettingProblem::OutOfRange { value, limit })
         }
         _ => Ok(()),
     }

@@ -1,24 +1,26 @@
 //! Splits a body into the data of its server-sent events, in bounded memory and linear time.
 //!
-//! Event names are ignored: all three protocols repeat them in the data.
+//! Lines other than `data:` are ignored. That includes event names, which all three protocols
+//! repeat in the data, and whatever a proxy adds to keep the connection open.
 
 use bytes::BytesMut;
-use tokio_util::codec::{Decoder, LinesCodec, LinesCodecError};
+use tokio_util::codec::{AnyDelimiterCodec, Decoder};
 
-use crate::fault::Fault;
+use crate::error::{CallError, Malformed};
 
 /// The last event of Responses repeats the reply, the instructions and the tools.
 pub(crate) const MAX_EVENT_BYTES: usize = 16 << 20;
 
 pub(crate) struct Events {
-    lines: LinesCodec,
+    lines: AnyDelimiterCodec,
     buffer: BytesMut,
     data: String,
 }
 
 impl Events {
     pub fn new() -> Self {
-        let lines = LinesCodec::new_with_max_length(MAX_EVENT_BYTES);
+        let lines =
+            AnyDelimiterCodec::new_with_max_length(b"\n".into(), Vec::new(), MAX_EVENT_BYTES);
         Self { lines, buffer: BytesMut::new(), data: String::new() }
     }
 
@@ -27,14 +29,19 @@ impl Events {
     }
 
     /// The data of the next whole event.
-    pub fn next(&mut self) -> Result<Option<String>, Fault> {
-        while let Some(line) = self.lines.decode(&mut self.buffer).map_err(|error| match error {
-            LinesCodecError::MaxLineLengthExceeded => Fault::TooLarge,
-            LinesCodecError::Io(_) => Fault::Malformed("an event is not UTF-8".to_owned()),
-        })? {
-            if let Some(data) = line.trim_start_matches('\u{feff}').strip_prefix("data:") {
+    pub fn next(&mut self) -> Result<Option<String>, CallError> {
+        // The codec's only error is a line that is too long.
+        while let Some(line) =
+            self.lines.decode(&mut self.buffer).map_err(|_| CallError::TooLarge)?
+        {
+            let line = line.strip_suffix(b"\r").unwrap_or(&line);
+            let (line, is_malformed) = encoding_rs::UTF_8.decode_with_bom_removal(line);
+            if is_malformed {
+                return Err(Malformed::NotUtf8.into());
+            }
+            if let Some(data) = line.strip_prefix("data:") {
                 if self.data.len() + data.len() > MAX_EVENT_BYTES {
-                    return Err(Fault::TooLarge);
+                    return Err(CallError::TooLarge);
                 }
                 self.data.push_str(data);
                 self.data.push('\n');

@@ -1,4 +1,4 @@
-//! What the fuzzed files import from crates that are slow to build.
+//! Lightweight replacements for the fuzzed files' imports from crates that are slow to build.
 //!
 //! A target compiles the product's own files by `#[path]`, and gives this crate the names
 //! `berth_api`, `berth_shared` and `reqwest`.
@@ -30,7 +30,7 @@ mod shared {
     }
 }
 
-/// Stands for tonic's.
+/// Replaces `tonic::Status`.
 pub struct Status;
 
 mod status {
@@ -39,7 +39,7 @@ mod status {
     }
 }
 
-/// Stands for reqwest's.
+/// Replaces `reqwest::Error`.
 #[derive(Debug, thiserror::Error)]
 #[error("no transport")]
 pub struct Error;

@@ -1,7 +1,7 @@
-//! What a guest sends, as the service reads it. The first byte is the size of the pieces in which
-//! it arrives, and `script` turns the rest into bytes on the pipe.
+//! Fuzzes how the service reads what a guest sends. The first byte is the size of the chunks in
+//! which the data arrives, and `script` turns the rest into bytes on the pipe. It checks that:
 //!
-//! - The size of the pieces changes nothing.
+//! - The chunk size does not affect the result.
 //! - The greeting ends at the first welcome with the service's nonce, and nowhere else.
 //! - A stream gets only the messages that were sent on it, in order, and loses none without cause.
 //! - A stream that nobody reads holds no more than its window.
@@ -94,7 +94,7 @@ struct Inbox {
     end: Option<Result<(), StreamError>>,
 }
 
-/// The service reads stream 1 after each write, reads 2 only at the end, and has left 3.
+/// The service reads stream 1 after each write, reads 2 only at the end, and has dropped 3.
 fn listen(writes: &[Vec<u8>], size: usize) -> Option<Heard> {
     let mut input =
         BufReader::new(Pipe { writes: writes.iter().map(Vec::as_slice).collect(), size });
@@ -128,7 +128,7 @@ impl Inbox {
     }
 }
 
-/// The messages of one stream, by the plainest reading of the frames.
+/// The messages of one stream, according to a simple reference parser.
 fn messages(mut frames: &[u8], id: u64) -> Vec<Bytes> {
     let (mut messages, mut partial) = (Vec::new(), Vec::new());
     while let Some(([0xB7, kind, stream @ .., a, b, c, d], rest)) = frames.split_first_chunk::<14>()
@@ -164,7 +164,7 @@ fn decode(bytes: &Bytes) {
     as_a::<tree::ReplyFrame>(bytes);
 }
 
-/// Gives each write in pieces, and is not ready once after each.
+/// Delivers each write in chunks, and returns `Pending` once after each.
 struct Pipe<'a> {
     writes: VecDeque<&'a [u8]>,
     size: usize,
@@ -184,7 +184,7 @@ impl AsyncRead for Pipe<'_> {
                 return Poll::Pending;
             }
             Some(write) => {
-                // A full frame in the smallest pieces would take most of the run.
+                // A full frame in the smallest chunks would take most of the run.
                 let size = if write.len() > 512 { size.max(write.len() - 512) } else { size };
                 let size = size.min(write.len()).min(buffer.remaining());
                 buffer.put_slice(write.split_off(..size).unwrap());

@@ -1,9 +1,10 @@
-//! What the proxy decides about a request. Nothing here connects or looks up a name.
+//! Fuzzes the proxy's decision on a request. Nothing here connects or looks up a name.
 //!
 //! The input's lines are the allowed hosts, the request's method and target, and its headers.
+//! It checks that:
 //!
-//! - What is allowed is on the list, when the `url` crate reads both the request and the list.
-//! - What is passed on names that host and port only, and has no credentials for the proxy.
+//! - An allowed host is on the list, when the `url` crate reads both the request and the list.
+//! - The forwarded request names that host and port only, and has no credentials for the proxy.
 //! - No private address is permitted, in any notation.
 
 #![no_main]

@@ -1,10 +1,10 @@
-//! Uploaded skills. The input is a zip if it starts with `P`, files to be zipped if with `F`, a
-//! name, description and instructions if with `N`, and otherwise a `SKILL.md`.
+//! Fuzzes uploaded skills. The input is a zip if it starts with `P`, files to be zipped if with `F`,
+//! a name, description and instructions if with `N`, and otherwise a `SKILL.md`. It checks that:
 //!
 //! - No path leads out of the folder, and the tar holds the same plain files as the zip.
-//! - A name is an id, a description is one line, and a mistake is on a line that exists.
-//! - The kind of line end changes nothing.
-//! - A skill that is made again from its name, description and instructions is the same.
+//! - A name is an id, a description is one line, and an error is on a line that exists.
+//! - The kind of line ending does not affect the result.
+//! - A skill that is rebuilt from its name, description and instructions is the same.
 
 #![no_main]
 
@@ -24,8 +24,8 @@ use std::path::{Component, Path};
 
 use libfuzzer_sys::fuzz_target;
 use skills::archive::{Folder, unzip};
-use skills::bundle::Bundle;
-use skills::manifest::{Manifest, Mistake};
+use skills::bundle::{Bundle, BundleError};
+use skills::manifest::{Manifest, ManifestError};
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipWriter};
 
@@ -70,7 +70,7 @@ fn check_zip(bytes: &[u8]) {
             check_tar(&bundle.tar, &folder);
             check_bundle(&bundle);
         }
-        Err(problem) => assert!(!problem.starts_with("cannot be repacked"), "{problem}"),
+        Err(problem) => assert!(!matches!(problem, BundleError::Repack(_)), "{problem}"),
     }
 }
 
@@ -105,19 +105,19 @@ fn check_manifest(bytes: &[u8]) {
             assert_eq!(parts(&bundle), [&name, &description, &instructions]);
             check_bundle(&bundle);
         }
-        Err(mistake) => {
+        Err(error) => {
             let lines = bytes.split(|byte| b"\r\n".contains(byte)).count();
-            assert!((1..=lines).contains(&mistake.line), "{mistake}");
+            assert!((1..=lines).contains(&error.line), "{error}");
         }
     }
 }
 
-fn read(bytes: &[u8]) -> Result<[String; 3], Mistake> {
+fn read(bytes: &[u8]) -> Result<[String; 3], ManifestError> {
     let manifest = Manifest::parse(bytes)?;
     Ok([manifest.name(Some("folder"))?, manifest.description()?, manifest.instructions])
 }
 
-/// No part may spill into another.
+/// Checks that no part's text ends up in another part.
 fn check_parts(name: &str, description: &str, instructions: &str) {
     let Ok(bundle) = Bundle::from_parts(name, description, instructions) else { return };
     let visible = |text: &str| text.replace(|c: char| c.is_whitespace() || c.is_control(), "");

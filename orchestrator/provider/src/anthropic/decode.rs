@@ -1,20 +1,23 @@
+//! Decodes the stream events of Anthropic Messages into a [`Draft`]. Unknown events are ignored,
+//! and blocks of an unknown type are kept so that they can be sent back.
+
 use berth_api::v1::ModelStop;
 use serde_json::Value;
 
 use crate::draft::{Draft, Kind, tokens};
-use crate::fault::Fault;
+use crate::error::{CallError, Malformed};
 use crate::protocol::text;
 
-pub(crate) fn decode(event: &Value, draft: &mut Draft) -> Result<(), Fault> {
+pub(crate) fn decode(event: &Value, draft: &mut Draft) -> Result<(), CallError> {
     let index = event["index"].as_u64();
     match (text(&event["type"]), draft.find(index)) {
         ("message_start", _) => update_usage(&event["message"]["usage"], draft),
         ("content_block_start", _) => begin(index, &event["content_block"], draft)?,
-        ("content_block_delta", Some(place)) => extend(place, &event["delta"], draft)?,
+        ("content_block_delta", Some(position)) => extend(position, &event["delta"], draft)?,
         ("content_block_delta", None) => {
-            return Err(Fault::Malformed("a delta came before its block".to_owned()));
+            return Err(Malformed::DeltaBeforeBlock.into());
         }
-        ("content_block_stop", Some(place)) => close(place, draft),
+        ("content_block_stop", Some(position)) => close(position, draft),
         ("message_delta", _) => {
             update_usage(&event["usage"], draft);
             if let Some(reason) = event["delta"]["stop_reason"].as_str() {
@@ -30,44 +33,44 @@ pub(crate) fn decode(event: &Value, draft: &mut Draft) -> Result<(), Fault> {
     Ok(())
 }
 
-fn begin(index: Option<u64>, block: &Value, draft: &mut Draft) -> Result<(), Fault> {
+fn begin(index: Option<u64>, block: &Value, draft: &mut Draft) -> Result<(), CallError> {
     let kind = match text(&block["type"]) {
         "text" => Kind::Text,
         "thinking" | "redacted_thinking" => Kind::Reasoning,
         "tool_use" => Kind::Call,
         _ => Kind::Opaque,
     };
-    let place = draft.begin(index, kind)?;
+    let position = draft.begin(index, kind)?;
     match text(&block["type"]) {
-        "text" => draft.append(place, text(&block["text"])),
+        "text" => draft.append(position, text(&block["text"])),
         "thinking" => {
-            draft.keep(place, "signature", &text(&block["signature"]).into())?;
-            draft.append(place, text(&block["thinking"]))
+            draft.keep(position, "signature", &text(&block["signature"]).into())?;
+            draft.append(position, text(&block["thinking"]))
         }
         "tool_use" => {
             // Some compatible servers put the whole input here, and send no deltas.
             if block["input"].as_object().is_some_and(|input| !input.is_empty()) {
-                draft.keep(place, "input", &block["input"])?;
+                draft.keep(position, "input", &block["input"])?;
             }
-            draft.identify(place, text(&block["id"]), text(&block["name"]))
+            draft.identify(position, text(&block["id"]), text(&block["name"]))
         }
-        _ => draft.keep(place, "block", block),
+        _ => draft.keep(position, "block", block),
     }
 }
 
-fn extend(place: usize, delta: &Value, draft: &mut Draft) -> Result<(), Fault> {
+fn extend(position: usize, delta: &Value, draft: &mut Draft) -> Result<(), CallError> {
     match text(&delta["type"]) {
-        "text_delta" => draft.append(place, text(&delta["text"])),
-        "thinking_delta" => draft.append(place, text(&delta["thinking"])),
-        "input_json_delta" => draft.append(place, text(&delta["partial_json"])),
-        "signature_delta" => draft.keep(place, "signature", &delta["signature"]),
-        "citations_delta" => draft.keep_one_more(place, "citations", &delta["citation"]),
+        "text_delta" => draft.append(position, text(&delta["text"])),
+        "thinking_delta" => draft.append(position, text(&delta["thinking"])),
+        "input_json_delta" => draft.append(position, text(&delta["partial_json"])),
+        "signature_delta" => draft.keep(position, "signature", &delta["signature"]),
+        "citations_delta" => draft.keep_in_list(position, "citations", &delta["citation"]),
         _ => Ok(()),
     }
 }
 
-fn close(place: usize, draft: &mut Draft) {
-    let part = &mut draft.parts[place];
+fn close(position: usize, draft: &mut Draft) {
+    let part = &mut draft.parts[position];
     if let Some(input) = part.kept.remove("input")
         && part.text.is_empty()
     {
@@ -81,20 +84,20 @@ fn close(place: usize, draft: &mut Draft) {
     }
 }
 
-fn stop(reason: &str) -> Result<ModelStop, Fault> {
+fn stop(reason: &str) -> Result<ModelStop, CallError> {
     Ok(match reason {
         "max_tokens" => ModelStop::MaxOutputTokens,
         "model_context_window_exceeded" => ModelStop::ContextFull,
         "refusal" => ModelStop::Refusal,
         "pause_turn" => ModelStop::Paused,
         "schema_enforcement_failed" => {
-            return Err(Fault::Malformed("it does not match its schema".to_owned()));
+            return Err(Malformed::SchemaMismatch.into());
         }
         _ => ModelStop::Finished,
     })
 }
 
-/// Each report gives running totals, of only some of the figures.
+/// Each usage report has running totals, and may leave some of them out.
 fn update_usage(report: &Value, draft: &mut Draft) {
     let usage = &mut draft.usage;
     for (total, name) in [

@@ -1,14 +1,16 @@
+//! Encodes a [`Conversation`] as an Anthropic Messages request, with prompt cache breakpoints.
+
 use serde::Serialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use crate::Request;
 use crate::config::Quirk;
-use crate::conversation::{Conversation, Input, Kept, Output, Side, is_all_text};
-use crate::picture::Picture;
+use crate::conversation::{Conversation, Input, Output, ProviderData, Side, is_all_text};
+use crate::media::Media;
 use crate::protocol::options;
 
-/// The protocol demands a limit, and every current model allows this one.
+/// The protocol requires a limit, and every current model allows this one.
 const DEFAULT_MAX_TOKENS: i32 = 32_000;
 
 #[derive(Serialize)]
@@ -84,8 +86,8 @@ enum Block<'a> {
 #[serde(tag = "type", rename = "base64")]
 struct Source<'a> {
     media_type: &'a str,
-    #[serde(serialize_with = "Picture::as_base64")]
-    data: Picture<'a>,
+    #[serde(serialize_with = "Media::as_base64")]
+    data: Media<'a>,
 }
 
 pub(crate) fn encode(
@@ -97,8 +99,9 @@ pub(crate) fn encode(
     let mut system = Vec::from_iter(system.map(Entry::Plain));
     let mut messages: Vec<_> = conversation.sides.iter().map(message).collect();
     if !quirks.contains(&Quirk::NoPromptCaching) {
-        // The first mark is shared by an agent's sessions, and the last is for the next step. The
-        // one before it is where the last step wrote: the cache looks back only 20 blocks.
+        // The breakpoint after the system prompt is shared by an agent's sessions, and the last one
+        // is for the next step. The one before it is where the previous step wrote to the cache,
+        // which only looks back 20 blocks.
         mark_for_caching(&mut system);
         for message in messages.iter_mut().rev().filter(|message| message.role == "user").take(2) {
             mark_for_caching(&mut message.content);
@@ -111,8 +114,9 @@ pub(crate) fn encode(
     });
 
     let settings = &request.settings;
-    let room = settings.context_window.map_or(i32::MAX, |window| (window / 4).max(1));
-    let max_tokens = settings.max_output_tokens.unwrap_or(DEFAULT_MAX_TOKENS.min(room));
+    let quarter_of_window = settings.context_window.map_or(i32::MAX, |window| (window / 4).max(1));
+    let max_tokens =
+        settings.max_output_tokens.unwrap_or(DEFAULT_MAX_TOKENS.min(quarter_of_window));
     let mut own = json!({ "max_tokens": max_tokens });
     match settings.reasoning_effort.as_str() {
         "" => {}
@@ -148,16 +152,14 @@ fn message<'a>(side: &'a Side) -> Message<'a> {
 fn input<'a>(input: &Input<'a>) -> Block<'a> {
     match *input {
         Input::Text(text) => Block::Text { text, citations: None },
-        Input::Picture(data) => {
-            Block::Image { source: Source { media_type: data.media_type, data } }
-        }
+        Input::Image(data) => Block::Image { source: Source { media_type: data.media_type, data } },
         Input::Document { name: title, pages: data } => {
             Block::Document { source: Source { media_type: data.media_type, data }, title }
         }
     }
 }
 
-fn output<'a>((output, kept): &'a (Output, Kept)) -> Option<Block<'a>> {
+fn output<'a>((output, kept): &'a (Output, ProviderData)) -> Option<Block<'a>> {
     Some(match (output, kept.block) {
         (_, Some(block)) => Block::Verbatim(block),
         (Output::Text(text), _) => Block::Text { text, citations: kept.citations },

@@ -1,4 +1,4 @@
-//! Anthropic Messages.
+//! The Anthropic Messages protocol. Encoding and decoding do no I/O.
 
 mod decode;
 mod encode;

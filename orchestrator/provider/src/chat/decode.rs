@@ -1,12 +1,15 @@
+//! Decodes the stream chunks of Chat Completions into a [`Draft`], including the variations that
+//! compatible servers send.
+
 use berth_api::v1::ModelStop;
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
 use crate::draft::{Draft, Kind, Part};
-use crate::fault::{ApiError, Fault};
+use crate::error::{ApiError, CallError};
 use crate::protocol::text;
 
-pub(crate) fn decode(chunk: &Value, draft: &mut Draft) -> Result<(), Fault> {
+pub(crate) fn decode(chunk: &Value, draft: &mut Draft) -> Result<(), CallError> {
     let usage = &chunk["usage"];
     if usage.is_object() {
         let details = &usage["prompt_tokens_details"];
@@ -16,7 +19,7 @@ pub(crate) fn decode(chunk: &Value, draft: &mut Draft) -> Result<(), Fault> {
     let delta = &choice["delta"];
     add_reasoning(delta, draft)?;
     add(Kind::Text, text(&delta["content"]), draft)?;
-    // Mistral's reasoning models send parts in place of text.
+    // Mistral's reasoning models send parts in position of text.
     for part in items(&delta["content"]) {
         add(Kind::Text, text(&part["text"]), draft)?;
         for thought in items(&part["thinking"]) {
@@ -47,38 +50,38 @@ fn items(list: &Value) -> &[Value] {
     list.as_array().map_or(&[], Vec::as_slice)
 }
 
-fn add(kind: Kind, text: &str, draft: &mut Draft) -> Result<(), Fault> {
+fn add(kind: Kind, text: &str, draft: &mut Draft) -> Result<(), CallError> {
     if text.is_empty() {
         return Ok(());
     }
-    let place = draft.find_or_begin(None, kind)?;
-    draft.append(place, text)
+    let position = draft.find_or_begin(None, kind)?;
+    draft.append(position, text)
 }
 
-fn add_reasoning(delta: &Value, draft: &mut Draft) -> Result<(), Fault> {
+fn add_reasoning(delta: &Value, draft: &mut Draft) -> Result<(), CallError> {
     // A server that fills both fields puts the same text in them.
     let mut fields = ["reasoning_content", "reasoning"].into_iter();
     if let Some(field) = fields.find(|field| !text(&delta[field]).is_empty()) {
-        let place = draft.find_or_begin(None, Kind::Reasoning)?;
-        draft.keep(place, "reasoning_field", &field.into())?;
-        draft.append(place, text(&delta[field]))?;
+        let position = draft.find_or_begin(None, Kind::Reasoning)?;
+        draft.keep(position, "reasoning_field", &field.into())?;
+        draft.append(position, text(&delta[field]))?;
     }
     for detail in items(&delta["reasoning_details"]) {
-        let place = draft.find_or_begin(None, Kind::Reasoning)?;
-        add_detail(place, detail, draft)?;
+        let position = draft.find_or_begin(None, Kind::Reasoning)?;
+        add_detail(position, detail, draft)?;
     }
     Ok(())
 }
 
-/// OpenRouter streams each entry of `reasoning_details` in pieces, and wants it back whole.
-fn add_detail(place: usize, piece: &Value, draft: &mut Draft) -> Result<(), Fault> {
-    let details = draft.parts[place].kept.get_mut("reasoning_details");
+/// OpenRouter streams each entry of `reasoning_details` in pieces, and expects it back in one.
+fn add_detail(position: usize, piece: &Value, draft: &mut Draft) -> Result<(), CallError> {
+    let details = draft.parts[position].kept.get_mut("reasoning_details");
     let entry = details.and_then(|details| details.as_array_mut()?.last_mut()).filter(|entry| {
         let is_same = entry["type"] == piece["type"] && entry["index"] == piece["index"];
         is_same && piece["type"] != "reasoning.encrypted"
     });
     let (Some(Value::Object(entry)), Value::Object(fields)) = (entry, piece) else {
-        return draft.keep_one_more(place, "reasoning_details", piece);
+        return draft.keep_in_list(position, "reasoning_details", piece);
     };
     let mut bytes = 0;
     for (name, value) in fields {
@@ -94,10 +97,10 @@ fn add_detail(place: usize, piece: &Value, draft: &mut Draft) -> Result<(), Faul
             }
         }
     }
-    draft.charge(bytes)
+    draft.count_bytes(bytes)
 }
 
-fn add_to_call(delta: &Value, draft: &mut Draft) -> Result<(), Fault> {
+fn add_to_call(delta: &Value, draft: &mut Draft) -> Result<(), CallError> {
     let (index, id) = (delta["index"].as_u64(), text(&delta["id"]));
     let name = text(&delta["function"]["name"]);
     let arguments = match &delta["function"]["arguments"] {
@@ -109,17 +112,18 @@ fn add_to_call(delta: &Value, draft: &mut Draft) -> Result<(), Fault> {
         let other_id = !id.is_empty() && !part.call_id.is_empty() && part.call_id != id;
         part.kind == Kind::Call && !other_index && !other_id
     };
-    // Where neither index nor id tells calls apart, a name after whole arguments does.
-    let is_over = |part: &Part| {
+    // If neither index nor id separates two calls, a new one starts when the name changes, or when
+    // a name follows complete arguments.
+    let is_finished = |part: &Part| {
         let renamed = !part.name.is_empty() && part.name != name;
         let is_whole = || serde_json::from_str::<IgnoredAny>(&part.text).is_ok();
         !name.is_empty() && (renamed || (arguments.starts_with('{') && is_whole()))
     };
-    let place = match draft.parts.iter().rposition(is_candidate) {
-        Some(place) if !is_over(&draft.parts[place]) => place,
+    let position = match draft.parts.iter().rposition(is_candidate) {
+        Some(position) if !is_finished(&draft.parts[position]) => position,
         _ => draft.begin(index, Kind::Call)?,
     };
-    draft.identify(place, id, name)?;
-    draft.keep(place, "extra_content", &delta["extra_content"])?;
-    draft.append(place, &arguments)
+    draft.identify(position, id, name)?;
+    draft.keep(position, "extra_content", &delta["extra_content"])?;
+    draft.append(position, &arguments)
 }

@@ -1,3 +1,5 @@
+//! Encodes a [`Conversation`] as a Chat Completions request, applying the server's quirks.
+
 use std::borrow::Cow;
 
 use serde::Serialize;
@@ -7,9 +9,9 @@ use serde_json::{Value, json};
 use crate::Request;
 use crate::config::Quirk;
 use crate::conversation::{
-    CallResult, Conversation, Input, Kept, Output, Side, is_all_text, joined,
+    CallResult, Conversation, Input, Output, ProviderData, Side, is_all_text, joined,
 };
-use crate::picture::Picture;
+use crate::media::Media;
 use crate::protocol::options;
 
 #[derive(Serialize)]
@@ -62,12 +64,12 @@ enum Part<'a> {
 #[derive(Serialize)]
 struct File<'a> {
     filename: &'a str,
-    file_data: Picture<'a>,
+    file_data: Media<'a>,
 }
 
 #[derive(Serialize)]
 struct Url<'a> {
-    url: Picture<'a>,
+    url: Media<'a>,
 }
 
 #[derive(Default, Serialize)]
@@ -144,13 +146,13 @@ fn add_inputs<'a>(
         tool_call_id: &result.id,
         content: joined(&result.content),
     }));
-    // A tool message holds only text, so its pictures follow as the user's.
+    // A tool message can hold only text, so its images follow in a user message.
     let inputs = results.iter().flat_map(|result| &result.content).copied();
-    let mut pictures: Vec<_> = inputs.filter(|input| matches!(input, Input::Picture(_))).collect();
-    if !pictures.is_empty() {
-        pictures.insert(0, Input::Text("The tool results above came with these images."));
+    let mut images: Vec<_> = inputs.filter(|input| matches!(input, Input::Image(_))).collect();
+    if !images.is_empty() {
+        images.insert(0, Input::Text("The tool results above came with these images."));
     }
-    for inputs in [&pictures].into_iter().chain(messages).filter(|inputs| !inputs.is_empty()) {
+    for inputs in [&images].into_iter().chain(messages).filter(|inputs| !inputs.is_empty()) {
         if must_alternate && matches!(all.last(), Some(Message::User { .. } | Message::Tool { .. }))
         {
             // Merging the two would change a message that was already sent.
@@ -167,7 +169,7 @@ fn content<'a>(inputs: &[Input<'a>]) -> Content<'a> {
     }
     let parts = inputs.iter().map(|input| match *input {
         Input::Text(text) => Part::Text { text },
-        Input::Picture(url) => Part::ImageUrl { image_url: Url { url } },
+        Input::Image(url) => Part::ImageUrl { image_url: Url { url } },
         Input::Document { name, pages } => {
             Part::File { file: File { filename: name, file_data: pages } }
         }
@@ -175,7 +177,7 @@ fn content<'a>(inputs: &[Input<'a>]) -> Content<'a> {
     Content::Parts(parts.collect())
 }
 
-fn assistant<'a>(outputs: &'a [(Output, Kept)]) -> Assistant<'a> {
+fn assistant<'a>(outputs: &'a [(Output, ProviderData)]) -> Assistant<'a> {
     let mut message = Assistant::default();
     for (output, kept) in outputs {
         match output {

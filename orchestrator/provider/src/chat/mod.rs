@@ -1,4 +1,5 @@
-//! Chat Completions, as OpenAI and the many compatible servers speak it.
+//! The Chat Completions protocol, used by OpenAI and many compatible servers. Encoding and decoding
+//! do no I/O.
 
 mod decode;
 mod encode;

@@ -1,15 +1,17 @@
+//! Decodes the stream events of OpenAI Responses into a [`Draft`]. Unknown events are ignored.
+
 use berth_api::v1::ModelStop;
 use serde_json::Value;
 
 use crate::draft::{Draft, Kind};
-use crate::fault::{ApiError, Fault};
+use crate::error::{ApiError, CallError};
 use crate::protocol::text;
 
-pub(crate) fn decode(event: &Value, draft: &mut Draft) -> Result<(), Fault> {
+pub(crate) fn decode(event: &Value, draft: &mut Draft) -> Result<(), CallError> {
     let index = event["output_index"].as_u64();
     let mut append = |kind, text| {
-        let place = draft.find_or_begin(index, kind)?;
-        draft.append(place, text)
+        let position = draft.find_or_begin(index, kind)?;
+        draft.append(position, text)
     };
     match text(&event["type"]).strip_prefix("response.").unwrap_or_default() {
         "output_text.delta" | "refusal.delta" => append(Kind::Text, text(&event["delta"])),
@@ -22,10 +24,10 @@ pub(crate) fn decode(event: &Value, draft: &mut Draft) -> Result<(), Fault> {
         "function_call_arguments.delta" => append(Kind::Call, text(&event["delta"])),
         "output_item.added" => {
             let item = &event["item"];
-            let place = draft.begin(index, kind(item))?;
-            draft.identify(place, text(&item["call_id"]), text(&item["name"]))
+            let position = draft.begin(index, kind(item))?;
+            draft.identify(position, text(&item["call_id"]), text(&item["name"]))
         }
-        "output_item.done" => settle(index, &event["item"], draft),
+        "output_item.done" => finish_item(index, &event["item"], draft),
         ending @ ("completed" | "incomplete" | "failed") => end(ending, &event["response"], draft),
         _ => Ok(()),
     }
@@ -40,44 +42,44 @@ fn kind(item: &Value) -> Kind {
     }
 }
 
-/// Takes an item's final form, which outranks its deltas.
-fn settle(index: Option<u64>, item: &Value, draft: &mut Draft) -> Result<(), Fault> {
+/// Applies an item's final form, which overrides its deltas.
+fn finish_item(index: Option<u64>, item: &Value, draft: &mut Draft) -> Result<(), CallError> {
     let kind = kind(item);
-    let place = draft.find_or_begin(index, kind)?;
+    let position = draft.find_or_begin(index, kind)?;
     let parts = || item["content"].as_array().into_iter().flatten();
     let whole = match kind {
         Kind::Text => {
             if parts().any(|part| part["type"] == "refusal") {
                 draft.stop = Some(ModelStop::Refusal);
             }
-            draft.keep(place, "id", &item["id"])?;
-            draft.keep(place, "phase", &item["phase"])?;
+            draft.keep(position, "id", &item["id"])?;
+            draft.keep(position, "phase", &item["phase"])?;
             parts().flat_map(|part| [text(&part["text"]), text(&part["refusal"])]).collect()
         }
         Kind::Call => {
-            draft.identify(place, text(&item["call_id"]), text(&item["name"]))?;
-            draft.keep(place, "id", &item["id"])?;
-            draft.parts[place].cut = item["status"] == "incomplete";
+            draft.identify(position, text(&item["call_id"]), text(&item["name"]))?;
+            draft.keep(position, "id", &item["id"])?;
+            draft.parts[position].truncated = item["status"] == "incomplete";
             text(&item["arguments"]).to_owned()
         }
         // The server stores nothing, so it would not find an item that is only an id.
         Kind::Reasoning if item["encrypted_content"].is_null() && parts().next().is_none() => {
             return Ok(());
         }
-        Kind::Reasoning | Kind::Opaque => return draft.keep(place, "block", item),
+        Kind::Reasoning | Kind::Opaque => return draft.keep(position, "block", item),
     };
-    match whole.strip_prefix(&draft.parts[place].text) {
-        Some(rest) => draft.append(place, rest),
+    match whole.strip_prefix(&draft.parts[position].text) {
+        Some(rest) => draft.append(position, rest),
         None if whole.is_empty() => Ok(()),
         None => {
-            draft.charge(whole.len())?;
-            draft.parts[place].text = whole;
+            draft.count_bytes(whole.len())?;
+            draft.parts[position].text = whole;
             Ok(())
         }
     }
 }
 
-fn end(ending: &str, response: &Value, draft: &mut Draft) -> Result<(), Fault> {
+fn end(ending: &str, response: &Value, draft: &mut Draft) -> Result<(), CallError> {
     let usage = &response["usage"];
     let details = &usage["input_tokens_details"];
     draft.set_inclusive_usage(&usage["input_tokens"], details, &usage["output_tokens"]);
@@ -87,7 +89,7 @@ fn end(ending: &str, response: &Value, draft: &mut Draft) -> Result<(), Fault> {
     // Some compatible servers give the items only here.
     if draft.parts.is_empty() {
         for (index, item) in (0..).zip(response["output"].as_array().into_iter().flatten()) {
-            settle(Some(index), item, draft)?;
+            finish_item(Some(index), item, draft)?;
         }
     }
     draft.stop.get_or_insert(match text(&response["incomplete_details"]["reason"]) {

@@ -1,3 +1,6 @@
+//! Encodes a [`Conversation`] as an OpenAI Responses request. Each request carries the whole
+//! conversation, and asks the server to store nothing.
+
 use std::borrow::Cow;
 
 use serde::Serialize;
@@ -6,8 +9,8 @@ use serde_json::{Value, json};
 
 use crate::Request;
 use crate::config::Quirk;
-use crate::conversation::{Conversation, Input, Kept, Output, Side, is_all_text, joined};
-use crate::picture::Picture;
+use crate::conversation::{Conversation, Input, Output, ProviderData, Side, is_all_text, joined};
+use crate::media::Media;
 use crate::protocol::options;
 
 const MAX_CACHE_KEY_CHARACTERS: usize = 64;
@@ -72,8 +75,8 @@ enum CallOutput<'a> {
 #[serde(tag = "type", rename_all = "snake_case")]
 enum Part<'a> {
     InputText { text: &'a str },
-    InputImage { image_url: Picture<'a>, detail: &'static str },
-    InputFile { filename: &'a str, file_data: Picture<'a> },
+    InputImage { image_url: Media<'a>, detail: &'static str },
+    InputFile { filename: &'a str, file_data: Media<'a> },
     OutputText { text: &'a str, annotations: [(); 0] },
 }
 
@@ -125,20 +128,21 @@ pub(crate) fn encode(
         let key: String = request.cache_key.chars().take(MAX_CACHE_KEY_CHARACTERS).collect();
         own["prompt_cache_key"] = key.into();
     }
-    let (options, instructions) = (options(request, own), conversation.system);
+    let options = options(request, own);
+    let instructions = conversation.system;
     serde_json::to_vec(&Body { options, tools: tools.collect(), instructions, input })
 }
 
 fn parts<'a>(inputs: &[Input<'a>]) -> Vec<Part<'a>> {
     let parts = inputs.iter().map(|input| match *input {
         Input::Text(text) => Part::InputText { text },
-        Input::Picture(image_url) => Part::InputImage { image_url, detail: "auto" },
+        Input::Image(image_url) => Part::InputImage { image_url, detail: "auto" },
         Input::Document { name, pages } => Part::InputFile { filename: name, file_data: pages },
     });
     parts.collect()
 }
 
-fn output<'a>((output, kept): &'a (Output, Kept)) -> Option<Item<'a>> {
+fn output<'a>((output, kept): &'a (Output, ProviderData)) -> Option<Item<'a>> {
     Some(match output {
         Output::Text(text) => Item::Message {
             role: "assistant",

@@ -1,4 +1,4 @@
-//! OpenAI Responses.
+//! The OpenAI Responses protocol. Encoding and decoding do no I/O.
 
 mod decode;
 mod encode;

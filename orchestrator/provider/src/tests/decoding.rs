@@ -1,9 +1,11 @@
+//! Decoding of each protocol's streams, including malformed and oversized ones.
+
 use berth_api::v1::{ModelFailure, ModelStop, Usage};
 use serde_json::{Value, json};
 
-use super::{answered, calls, decode, decode_pieces, encode, explain, request, text_of, user};
+use super::{answered, calls, decode, decode_chunks, encode, explain, request, text_of, user};
 use crate::Reply;
-use crate::fault::Fault;
+use crate::error::CallError;
 use crate::protocol::Protocol::{self, Anthropic, Chat, Responses};
 
 fn chunk(delta: Value) -> Value {
@@ -76,7 +78,7 @@ fn an_id_and_name_in_every_delta_make_one_call() {
 }
 
 #[test]
-fn the_arguments_decide_whether_a_call_was_cut_off() {
+fn a_call_is_incomplete_if_its_arguments_are_truncated() {
     for (arguments, reason, expected) in [
         ("null", "tool_calls", "a f {}"),
         ("", "stop", "a f {}"),
@@ -161,7 +163,7 @@ fn a_response_keeps_its_phase_and_counts_cached_tokens_once() {
 }
 
 #[test]
-fn a_stream_that_ends_early_or_in_an_error_is_tried_again() {
+fn a_stream_that_ends_early_or_in_an_error_is_a_transient_failure() {
     let whole = messages(&[(json!({ "type": "text", "text": "hi" }), vec![])], "end_turn");
     let text = chunk(json!({ "content": "hi" }));
     let late_error = json!({ "error": { "code": 502, "message": "upstream" } });
@@ -184,12 +186,25 @@ fn a_byte_order_mark_crlf_comments_and_split_data_change_nothing() {
     let body = "\u{feff}data:{\"choices\":[{\"delta\":\r\ndata: {\"content\":\"é🌍\"}}]}\r\n\r\n\
                 : waiting\r\n\r\nevent: x\r\ndata: [DONE]\r\n\r\n";
     for size in 1..8 {
-        assert_eq!(text_of(&decode_pieces(Chat, body.as_bytes(), size).unwrap().0), "é🌍");
+        assert_eq!(text_of(&decode_chunks(Chat, body.as_bytes(), size).unwrap().0), "é🌍");
     }
 }
 
 #[test]
-fn a_reply_without_end_is_refused() {
+fn unknown_fields_and_lines_without_a_colon_are_ignored() {
+    let text = chunk(json!({ "content": "hi" }));
+    let body = format!("ping\nx-trace: 1\nevent: a\nevent: b\ndata: {text}\n\ndata: [DONE]\n\n");
+    assert_eq!(text_of(&decode_chunks(Chat, body.as_bytes(), 3).unwrap().0), "hi");
+}
+
+#[test]
+fn an_event_that_is_not_utf8_is_refused() {
+    let error = decode_chunks(Chat, b"data: \"\xff\"\n\n", 3).unwrap_err();
+    assert!(explain(error).message.contains("an event is not UTF-8"));
+}
+
+#[test]
+fn an_oversized_reply_or_event_is_refused() {
     let large = "x".repeat(1 << 20);
     let nameless = |n| piece(Some(n), "", "", "");
     for deltas in [
@@ -199,10 +214,13 @@ fn a_reply_without_end_is_refused() {
         vec![json!({ "tool_calls": Vec::from_iter((0..5000).map(nameless)) })],
     ] {
         let events = Vec::from_iter(deltas.into_iter().map(chunk));
-        assert!(matches!(decode(Chat, &events), Err(Fault::TooLarge)));
+        assert!(matches!(decode(Chat, &events), Err(CallError::TooLarge)));
     }
     for endless in [large.repeat(17), format!("data: {large}\n").repeat(17)] {
-        assert!(matches!(decode_pieces(Chat, endless.as_bytes(), 1 << 16), Err(Fault::TooLarge)));
+        assert!(matches!(
+            decode_chunks(Chat, endless.as_bytes(), 1 << 16),
+            Err(CallError::TooLarge)
+        ));
     }
 }
 

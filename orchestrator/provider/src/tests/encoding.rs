@@ -1,3 +1,5 @@
+//! The request bodies that each protocol's encoder produces.
+
 use std::sync::Arc;
 
 use berth_api::v1::content_block::Block;
@@ -43,7 +45,7 @@ fn each(list: &Value, field: &str) -> Value {
 }
 
 #[test]
-fn each_protocol_gets_the_settings_in_its_own_words() {
+fn settings_are_encoded_with_each_protocols_field_names() {
     let (request, schema) = (configured(""), json!({ "type": "object" }));
     let cached =
         |t| json!([{ "type": "text", "text": t, "cache_control": { "type": "ephemeral" } }]);
@@ -122,17 +124,17 @@ fn roles_alternate_for_a_server_that_needs_it() {
 }
 
 #[test]
-fn a_picture_that_would_be_refused_becomes_text() {
+fn an_image_that_would_be_refused_becomes_text() {
     let image = |media_type: &str, blob_id: &str| {
         plain(Block::Image(Image { media_type: media_type.into(), blob_id: blob_id.into() }))
     };
-    let mut pictures = vec![
+    let mut images = vec![
         image("image/svg+xml", "small"),
         image("image/png", "large"),
         image("image/png", "lost"),
     ];
-    pictures.extend(vec![image("image/png", "small"); 101]);
-    let mut request = request([(Role::User, pictures)]);
+    images.extend(vec![image("image/png", "small"); 101]);
+    let mut request = request([(Role::User, images)]);
     request.images.insert("small".into(), Bytes::from("png"));
     request.images.insert("large".into(), Bytes::from(vec![0; 4 << 20]));
 
@@ -176,14 +178,14 @@ fn a_document_that_would_be_refused_becomes_text() {
 }
 
 #[test]
-fn a_wide_picture_is_one_of_twenty_at_most() {
-    let shown = |width: u16, place: usize| {
+fn a_wide_image_lowers_the_limit_to_twenty_images() {
+    let shown = |width: u16, position: usize| {
         let image = |blob_id: &str| {
             plain(Block::Image(Image { media_type: "image/gif".into(), blob_id: blob_id.into() }))
         };
-        let mut pictures = vec![image("small"); 30];
-        pictures[place] = image("wide");
-        let mut request = request([(Role::User, pictures)]);
+        let mut images = vec![image("small"); 30];
+        images[position] = image("wide");
+        let mut request = request([(Role::User, images)]);
         let gif = |width: u16| [b"GIF89a", &width.to_le_bytes()[..], &[1, 0, 0, 0, 0, 0]].concat();
         request
             .images

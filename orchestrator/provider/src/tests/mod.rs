@@ -1,9 +1,9 @@
 //! Tests of the pure parts. Those over HTTP are in `tests/blackbox`.
 
-mod configuring;
+mod config;
 mod decoding;
 mod encoding;
-mod failing;
+mod errors;
 mod recordings;
 
 use std::collections::{BTreeMap, HashMap};
@@ -18,24 +18,29 @@ use serde_json::Value;
 use crate::config::Quirk;
 use crate::draft::Draft;
 use crate::endpoint::{self, ConfigError, Endpoint};
-use crate::fault::Fault;
+use crate::error::CallError;
 use crate::protocol::Protocol;
 use crate::sse::Events;
 use crate::{Delta, Failure, Reply, Request};
 
 const KEY: &str = "sk-test-0123456789";
 
-/// The reply in a body that arrives in pieces of `size` bytes, and its live text.
-fn decode_pieces(protocol: Protocol, body: &[u8], size: usize) -> Result<(Reply, String), Fault> {
+/// The reply in a body that arrives in chunks of `size` bytes, and its live text.
+fn decode_chunks(
+    protocol: Protocol,
+    body: &[u8],
+    size: usize,
+) -> Result<(Reply, String), CallError> {
     let mut live = String::new();
     let mut on_delta = |delta: Delta| {
         if let Delta::Text(text) = delta {
             live.push_str(text);
         }
     };
-    let (mut draft, mut events) = (Draft::new(&mut on_delta), Events::new());
-    for piece in body.chunks(size) {
-        events.push(piece);
+    let mut draft = Draft::new(&mut on_delta);
+    let mut events = Events::new();
+    for chunk in body.chunks(size) {
+        events.push(chunk);
         while let Some(data) = events.next()? {
             protocol.decode(&data, &mut draft)?;
         }
@@ -43,9 +48,9 @@ fn decode_pieces(protocol: Protocol, body: &[u8], size: usize) -> Result<(Reply,
     Ok((draft.finish(protocol)?, live))
 }
 
-fn decode(protocol: Protocol, events: &[Value]) -> Result<Reply, Fault> {
+fn decode(protocol: Protocol, events: &[Value]) -> Result<Reply, CallError> {
     let body: String = events.iter().map(|event| format!("data: {event}\n\n")).collect();
-    decode_pieces(protocol, body.as_bytes(), usize::MAX).map(|(reply, _)| reply)
+    decode_chunks(protocol, body.as_bytes(), usize::MAX).map(|(reply, _)| reply)
 }
 
 fn encode(protocol: Protocol, request: &Request, quirks: &[Quirk]) -> Value {
@@ -61,9 +66,9 @@ fn endpoints(
     endpoint::all(serde_json::from_value(tables).unwrap(), &read)
 }
 
-fn explain(fault: impl Into<Fault>) -> Failure {
+fn explain(error: impl Into<CallError>) -> Failure {
     let all = endpoints(serde_json::json!({}), &[("OPENAI_API_KEY", KEY)]).unwrap();
-    fault.into().explain("openai/m", &all["openai"], Usage::default())
+    error.into().explain("openai/m", &all["openai"], Usage::default())
 }
 
 fn request(messages: impl IntoIterator<Item = (Role, Vec<ContentBlock>)>) -> Request {
@@ -91,9 +96,9 @@ fn user(text: &str) -> (Role, Vec<ContentBlock>) {
 /// A reply as it is logged, then a result for each of its calls.
 fn answered(mut reply: Reply) -> Vec<(Role, Vec<ContentBlock>)> {
     let mut results = Vec::new();
-    for (place, part) in reply.content.iter_mut().enumerate() {
+    for (position, part) in reply.content.iter_mut().enumerate() {
         if let Some(Block::ToolCall(call)) = &mut part.block {
-            call.call_id = place.to_string();
+            call.call_id = position.to_string();
             let result = ToolResult { call_id: call.call_id.clone(), ..Default::default() };
             results.push((Role::Tool, vec![plain(Block::ToolResult(result))]));
         }

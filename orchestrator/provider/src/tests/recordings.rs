@@ -8,9 +8,9 @@ use berth_api::v1::{ModelFailure, ModelStop};
 use reqwest::header::HeaderMap;
 use serde_json::{Value, json};
 
-use super::{answered, calls, decode_pieces, encode, explain, request, text_of, user};
+use super::{answered, calls, decode_chunks, encode, explain, request, text_of, user};
 use crate::Reply;
-use crate::fault::ApiError;
+use crate::error::ApiError;
 use crate::protocol::{Protocol, text};
 
 #[test]
@@ -25,7 +25,7 @@ fn each_decodes_as_expected_and_goes_back_as_recorded() {
         println!("{}", file.display());
         let recording: Value = serde_json::from_slice(&fs::read(&file).unwrap()).unwrap();
         let exchanges = recording["exchanges"].as_array().unwrap();
-        for (place, exchange) in exchanges.iter().enumerate() {
+        for (position, exchange) in exchanges.iter().enumerate() {
             let protocol = match text(&exchange["path"]).rsplit('/').next() {
                 Some("messages") => Protocol::Anthropic,
                 Some("responses") => Protocol::Responses,
@@ -36,7 +36,7 @@ fn each_decodes_as_expected_and_goes_back_as_recorded() {
                 continue;
             }
             let reply = check_reply(protocol, exchange);
-            if let Some(next) = exchanges.get(place + 1) {
+            if let Some(next) = exchanges.get(position + 1) {
                 check_sent_back(protocol, reply, &next["request"]);
             }
         }
@@ -57,8 +57,8 @@ fn check_error(exchange: &Value, is_overflow: bool) {
 
 fn check_reply(protocol: Protocol, exchange: &Value) -> Reply {
     let (body, expected) = (text(&exchange["body"]).as_bytes(), &exchange["expected"]);
-    let (reply, live) = decode_pieces(protocol, body, usize::MAX).unwrap();
-    assert_eq!(decode_pieces(protocol, body, 1).unwrap(), (reply.clone(), live.clone()));
+    let (reply, live) = decode_chunks(protocol, body, usize::MAX).unwrap();
+    assert_eq!(decode_chunks(protocol, body, 1).unwrap(), (reply.clone(), live.clone()));
 
     assert_eq!(text_of(&reply), [text(&expected["text"]), text(&expected["refusal"])].concat());
     assert_eq!(live, text_of(&reply));
@@ -90,23 +90,23 @@ fn check_sent_back(protocol: Protocol, reply: Reply, recorded: &Value) {
         let all = body.get("messages").unwrap_or(&body["input"]).as_array().unwrap().iter();
         let kinds = ["assistant", "reasoning", "function_call"];
         let own = all.filter(|m| kinds.contains(&text(m.get("role").unwrap_or(&m["type"]))));
-        essence(&Value::from_iter(own.cloned()))
+        normalize(&Value::from_iter(own.cloned()))
     };
     assert_ne!(replies(recorded), json!([]));
     assert_eq!(replies(&ours), replies(recorded));
 }
 
 /// Leaves out what the recording client was free to spell differently.
-fn essence(value: &Value) -> Value {
+fn normalize(value: &Value) -> Value {
     let field = |(name, value): (&String, &Value)| match name.as_str() {
         "index" | "status" | "format" => None,
         _ if value.is_null() || value == "" || *value == json!([]) => None,
         "arguments" if value == "null" => Some((name.clone(), json!({}))),
         "arguments" => Some((name.clone(), serde_json::from_str(text(value)).unwrap())),
-        _ => Some((name.clone(), essence(value))),
+        _ => Some((name.clone(), normalize(value))),
     };
     match value {
-        Value::Array(items) => items.iter().map(essence).collect(),
+        Value::Array(items) => items.iter().map(normalize).collect(),
         Value::Object(fields) => Value::Object(fields.iter().filter_map(field).collect()),
         other => other.clone(),
     }

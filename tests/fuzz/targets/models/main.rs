@@ -1,7 +1,7 @@
-//! What a model's server sends. The first byte chooses the protocol, or an HTTP error, and the
-//! second the size of the pieces in which the rest arrives.
+//! Fuzzes the decoding of a model server's response. The first byte chooses the protocol, or an
+//! HTTP error, and the second the size of the chunks in which the rest arrives. It checks that:
 //!
-//! - The size of the pieces changes nothing.
+//! - The chunk size does not affect the result.
 //! - The text that was shown live is as long as the reply's.
 //! - A reply can be sent back, in every protocol, in a form that a server would take.
 //! - A failure is short, and never holds the key.
@@ -23,8 +23,8 @@ mod provider {
     pub mod conversation;
     pub mod draft;
     pub mod endpoint;
-    pub mod fault;
-    pub mod picture;
+    pub mod error;
+    pub mod media;
     pub mod protocol;
     pub mod responses;
     pub mod settings;
@@ -48,7 +48,7 @@ use libfuzzer_sys::{fuzz_mutator, fuzz_target, fuzzer_mutate};
 use provider::*;
 
 use crate::draft::Draft;
-use crate::fault::{ApiError, Fault};
+use crate::error::{ApiError, CallError};
 use crate::protocol::Protocol;
 
 // These four repeat the provider's `lib.rs`, which cannot be compiled without HTTP.
@@ -104,7 +104,7 @@ fuzz_target!(|input: &[u8]| {
     let usage = &reply.usage;
     let cached = usage.cache_read_tokens.min(usage.cache_write_tokens);
     assert!(usage.input_tokens.min(usage.output_tokens).min(cached) >= 0, "{usage:?}");
-    // In Responses an item's final form outranks its deltas.
+    // In Responses an item's final form overrides its deltas.
     if protocol != Protocol::Responses {
         let lengths = reply.content.iter().map(|part| match &part.block {
             Some(Block::Text(text)) => text.len(),
@@ -133,18 +133,18 @@ fn decode(protocol: Protocol, body: &[u8], size: usize) -> (Result<Reply, Failur
     };
     let mut draft = Draft::new(&mut on_delta);
     let reply = stream(protocol, body.chunks(size), &mut draft);
-    (reply.map_err(|fault| explain(fault, draft.usage)), live)
+    (reply.map_err(|error| explain(error, draft.usage)), live)
 }
 
 /// As `Providers::stream` reads a response.
 fn stream<'a>(
     protocol: Protocol,
-    pieces: impl Iterator<Item = &'a [u8]>,
+    chunks: impl Iterator<Item = &'a [u8]>,
     draft: &mut Draft,
-) -> Result<Reply, Fault> {
+) -> Result<Reply, CallError> {
     let mut events = sse::Events::new();
-    for piece in pieces {
-        events.push(piece);
+    for chunk in chunks {
+        events.push(chunk);
         while let Some(data) = events.next()? {
             protocol.decode(&data, draft)?;
             if draft.ended {
@@ -166,12 +166,12 @@ fn http_error(response: &str) -> ApiError {
     ApiError::from_response(status, &headers, body, SystemTime::UNIX_EPOCH)
 }
 
-fn explain(fault: Fault, usage: Usage) -> Failure {
+fn explain(error: CallError, usage: Usage) -> Failure {
     static ENDPOINTS: LazyLock<BTreeMap<String, endpoint::Endpoint>> = LazyLock::new(|| {
         let variables = |name: &str| (name == "OPENAI_API_KEY").then(|| KEY.to_owned());
         endpoint::all(BTreeMap::new(), &variables).unwrap()
     });
-    let failure = fault.explain("openai/model", &ENDPOINTS["openai"], usage);
+    let failure = error.explain("openai/model", &ENDPOINTS["openai"], usage);
     let message = &failure.message;
     assert!(!message.contains(KEY), "{message:?}");
     assert!(!message.contains(char::is_control), "{message:?}");

@@ -1,11 +1,11 @@
-//! Changes a stream so that its events are still JSON, which changing bytes seldom does.
+//! Mutates a stream so that its events are still JSON, which mutating bytes seldom achieves.
 
 use fastrand::Rng;
 use serde_json::{Value, json};
 
 const DICTIONARY: &str = include_str!("../../dictionaries/models");
 
-/// `None` leaves this turn to libFuzzer.
+/// `None` leaves this mutation to libFuzzer.
 pub fn events(input: &[u8], seed: u32) -> Option<Vec<u8>> {
     let random = &mut Rng::with_seed(seed.into());
     let (choices, body) = input.split_at_checked(2).filter(|_| random.bool())?;
@@ -28,12 +28,14 @@ fn change(value: &mut Value, random: &mut Rng) {
     let is_here = random.u8(..5) == 0;
     match value {
         Value::Object(fields) if !is_here => match random.usize(..=fields.len()) {
-            place if place == fields.len() => drop(fields.insert(word(random), anything(random))),
-            place => change(fields.values_mut().nth(place).unwrap(), random),
+            position if position == fields.len() => {
+                drop(fields.insert(word(random), anything(random)))
+            }
+            position => change(fields.values_mut().nth(position).unwrap(), random),
         },
         Value::Array(items) if !is_here => match random.usize(..=items.len()) {
-            place if place == items.len() => items.push(anything(random)),
-            place => change(&mut items[place], random),
+            position if position == items.len() => items.push(anything(random)),
+            position => change(&mut items[position], random),
         },
         _ => *value = anything(random),
     }

@@ -1,4 +1,5 @@
-//! A reply goes back in every later request, so one that a server refuses ends its session.
+//! Checks that a decoded reply can be sent back. It is part of every later request, so a reply that
+//! a server rejects would break its session for good.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -36,10 +37,10 @@ fn answered(mut reply: Reply) -> Request {
     };
     let only = |block| vec![ContentBlock { block: Some(block), provider_json: String::new() }];
     let mut results = Vec::new();
-    for (place, part) in reply.content.iter_mut().enumerate() {
+    for (position, part) in reply.content.iter_mut().enumerate() {
         assert!(part.block.is_some() || !part.provider_json.is_empty(), "an empty block");
         if let Some(Block::ToolCall(call)) = &mut part.block {
-            call.call_id = place.to_string();
+            call.call_id = position.to_string();
             let result = ToolResult { call_id: call.call_id.clone(), ..ToolResult::default() };
             results.push(message(Role::Tool, only(Block::ToolResult(result))));
         }

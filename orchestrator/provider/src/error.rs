@@ -1,4 +1,5 @@
-//! Why a call gave no reply, whether to try again, and what to tell the user.
+//! Classifies a failed model call as transient, permanent or a context overflow, and explains it to
+//! the user. Text quoted from the server is truncated, and has no secrets or control characters.
 
 use std::error::Error;
 use std::iter;
@@ -17,7 +18,7 @@ use crate::protocol::text;
 const MAX_QUOTED_CHARACTERS: usize = 600;
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(600);
 
-/// No status or code is common to servers, so an overflow is known by its words.
+/// Servers share no status or code for a context overflow, so it is recognised by these phrases.
 const OVERFLOW_PHRASES: [&str; 9] = [
     "context_length_exceeded",
     "exceed context limit",
@@ -31,15 +32,34 @@ const OVERFLOW_PHRASES: [&str; 9] = [
 ];
 
 #[derive(Debug)]
-pub(crate) enum Fault {
+pub(crate) enum CallError {
     MissingKey(String),
     Unreachable(String),
-    Silent(Duration),
-    Broken(String),
+    IdleTimeout(Duration),
+    Disconnected(String),
     Api(ApiError),
-    Malformed(String),
+    Malformed(Malformed),
     Unfinished,
     TooLarge,
+}
+
+/// Why a stream cannot be used.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Malformed {
+    #[error("an event is not UTF-8")]
+    NotUtf8,
+    #[error("an event is not JSON: {0}")]
+    NotJson(serde_json::Error),
+    #[error("a delta came before its block")]
+    DeltaBeforeBlock,
+    #[error("it does not match its schema")]
+    SchemaMismatch,
+}
+
+impl From<Malformed> for CallError {
+    fn from(problem: Malformed) -> Self {
+        Self::Malformed(problem)
+    }
 }
 
 /// An error that the server sent, as a response or inside a stream.
@@ -53,7 +73,7 @@ pub(crate) struct ApiError {
     retry_after: Option<Duration>,
 }
 
-impl From<ApiError> for Fault {
+impl From<ApiError> for CallError {
     fn from(error: ApiError) -> Self {
         Self::Api(error)
     }
@@ -94,7 +114,7 @@ impl ApiError {
     }
 
     /// The status that an error of this kind has when it is not inside a stream.
-    fn class(&self) -> u16 {
+    fn effective_status(&self) -> u16 {
         let has = |part: &str| self.codes.iter().any(|code| code.contains(part));
         match self.status {
             _ if has("insufficient_quota") || has("billing") => 402,
@@ -119,7 +139,7 @@ impl ApiError {
             return (ContextOverflow, advice.to_owned());
         }
         let url = &endpoint.url_setting;
-        let (kind, advice) = match (self.class(), &endpoint.key) {
+        let (kind, advice) = match (self.effective_status(), &endpoint.key) {
             (401 | 403, Key::Sent(variable)) => (
                 Permanent,
                 format!("Check that the key in {variable} is right and may use this model."),
@@ -138,7 +158,7 @@ impl ApiError {
     }
 }
 
-impl Fault {
+impl CallError {
     pub fn from_transport(error: reqwest::Error, idle_timeout: Duration) -> Self {
         let error = error.without_url();
         let causes = iter::successors(Some(&error as &dyn Error), |&error| error.source());
@@ -146,14 +166,15 @@ impl Fault {
         if error.is_connect() {
             Self::Unreachable(cause)
         } else if error.is_timeout() {
-            Self::Silent(idle_timeout)
+            Self::IdleTimeout(idle_timeout)
         } else {
-            Self::Broken(cause)
+            Self::Disconnected(cause)
         }
     }
 
     pub fn explain(self, model: &str, endpoint: &Endpoint, usage: Usage) -> Failure {
-        let (address, url) = (endpoint.address(), &endpoint.url_setting);
+        let address = endpoint.address();
+        let url = &endpoint.url_setting;
         let quote = |text: &str| {
             let masked = endpoint.mask(text);
             // The message reaches terminals, which would obey an escape sequence in it.
@@ -173,14 +194,14 @@ impl Fault {
                     quote(&cause)
                 ),
             ),
-            Self::Silent(timeout) => (
+            Self::IdleTimeout(timeout) => (
                 Transient,
                 format!(
                     "{address} sent nothing for {timeout:?}. If the model is that slow, raise \
                      --model-idle-timeout."
                 ),
             ),
-            Self::Broken(cause) => (
+            Self::Disconnected(cause) => (
                 Transient,
                 format!("the connection to {address} broke: {}. Try again.", quote(&cause)),
             ),
@@ -205,7 +226,8 @@ impl Fault {
                 let (kind, advice) = error.advice(endpoint);
                 let status = error.status.map_or("with an error".to_owned(), |s| s.to_string());
                 let code = error.codes.last().map(|code| format!(" ({})", quote(code)));
-                let (code, said) = (code.unwrap_or_default(), quote(&error.message));
+                let code = code.unwrap_or_default();
+                let said = quote(&error.message);
                 (kind, format!("{address} answered {status}{code}: {said}. {advice}"))
             }
         };

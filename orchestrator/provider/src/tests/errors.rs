@@ -1,3 +1,5 @@
+//! How the errors that servers send are classified and explained.
+
 use std::time::{Duration, SystemTime};
 
 use berth_api::v1::ModelFailure::{ContextOverflow, Permanent, Transient};
@@ -5,7 +7,7 @@ use serde_json::json;
 
 use super::{KEY, explain};
 use crate::Failure;
-use crate::fault::ApiError;
+use crate::error::ApiError;
 
 fn answer(status: u16, headers: &[(&str, &str)], body: &str) -> Failure {
     let headers = headers.iter().map(|(k, v)| (k.parse().unwrap(), v.parse().unwrap())).collect();
@@ -37,7 +39,7 @@ fn each_kind_of_error_has_its_own_advice() {
 }
 
 #[test]
-fn an_overflow_is_known_in_each_servers_words() {
+fn each_servers_context_overflow_message_is_recognised() {
     let gemini = "The input token count (9) exceeds the maximum number of tokens allowed (8).";
     for body in [
         envelope("context_length_exceeded", ""),
@@ -52,7 +54,7 @@ fn an_overflow_is_known_in_each_servers_words() {
 }
 
 #[test]
-fn the_servers_word_on_retrying_is_obeyed_within_reason() {
+fn retry_headers_are_obeyed_up_to_a_limit() {
     assert_eq!(answer(500, &[("x-should-retry", "false")], "").kind, Permanent);
     assert_eq!(answer(400, &[("x-should-retry", "true")], "").kind, Transient);
     let wait = |headers| answer(429, headers, "").retry_after.as_ref().map(Duration::as_millis);
@@ -64,7 +66,7 @@ fn the_servers_word_on_retrying_is_obeyed_within_reason() {
 }
 
 #[test]
-fn an_echoed_key_is_masked_even_where_the_message_is_cut() {
+fn an_echoed_key_is_masked_even_if_the_message_is_truncated() {
     for padding in 580..600 {
         let failure = answer(401, &[], &envelope(KEY, &format!("{}{KEY}!", "x".repeat(padding))));
         assert!(!failure.message.contains("sk-"), "{failure}");

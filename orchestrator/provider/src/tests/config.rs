@@ -1,3 +1,5 @@
+//! Validation of providers' configuration and of model settings.
+
 use berth_api::v1::ModelSettings;
 use serde_json::json;
 
