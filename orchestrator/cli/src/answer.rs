@@ -1,4 +1,4 @@
-//! `berth answer`: gives a waiting turn what it needs, and watches it go on.
+//! `berth answer`: sends a waiting turn its approval or answer, then shows the rest of the turn.
 
 use anyhow::{Context, Result, ensure};
 
@@ -43,14 +43,7 @@ impl Answer {
             pending.answer(&client, &call, &answer.context("cannot read the answer")?).await?;
         }
         let ctrl_c = CtrlC::catch(&session.session_id)?;
-        let watch = Watch {
-            client: &client,
-            session: &session,
-            ctrl_c,
-            pending,
-            has_outcome: false,
-            json: self.json,
-        };
+        let watch = Watch { client: &client, session: &session, ctrl_c, pending, json: self.json };
         watch.until_it_ends(Subject::RunningTurn, updates).await
     }
 }

@@ -1,4 +1,4 @@
-//! `berth agents` and `berth environments`.
+//! `berth agents` and `berth environments`: list, show and delete stored definitions.
 
 use anyhow::Result;
 use berth_api::v1::{
@@ -9,7 +9,7 @@ use berth_api::v1::{
 use crate::{
     client::{CallError, Client, Connection, pages},
     schema::{self, Unset},
-    sessions::each,
+    sessions::for_each_id,
     view,
 };
 
@@ -68,7 +68,7 @@ impl Catalog {
                 let delete = async |agent_id| {
                     client.agents().delete_agent(DeleteAgentRequest { agent_id }).await.map(drop)
                 };
-                each(&client, ids, "deleted", delete).await
+                for_each_id(&client, ids, "deleted", delete).await
             }
         }
     }
@@ -97,15 +97,15 @@ impl Catalog {
                     let request = DeleteEnvironmentRequest { environment_id };
                     client.environments().delete_environment(request).await.map(drop)
                 };
-                each(&client, ids, "deleted", delete).await
+                for_each_id(&client, ids, "deleted", delete).await
             }
         }
     }
 }
 
-fn row(id: &str, version: i32, basis: &str, description: &str) -> [String; 4] {
-    let basis = if basis.is_empty() { SERVER_DEFAULT } else { basis };
-    [id.into(), version.to_string(), basis.into(), description.into()]
+fn row(id: &str, version: i32, model_or_image: &str, description: &str) -> [String; 4] {
+    let model_or_image = if model_or_image.is_empty() { SERVER_DEFAULT } else { model_or_image };
+    [id.into(), version.to_string(), model_or_image.into(), description.into()]
 }
 
 pub async fn agent(client: &Client, agent_id: String, version: i32) -> Result<Agent, CallError> {

@@ -1,4 +1,5 @@
-//! `berth chat`: a line typed at the prompt starts a turn, and one typed during a turn steers it.
+//! `berth chat`: an interactive session. A line typed at the prompt starts a turn, and a line typed
+//! during a turn steers it.
 
 use std::{
     collections::HashMap,
@@ -17,7 +18,7 @@ use crate::{
     exit,
     pending::Pending,
     start::{Start, Started},
-    typing::Typing,
+    typed_input::TypedInput,
     view::{self, Transcript},
     watch,
 };
@@ -59,17 +60,20 @@ impl Chat {
             undelivered: HashMap::new(),
             exit: exit::SUCCESS,
         };
-        chat.transcript.remark(&format!("session {}", session.session_id));
-        chat.transcript.remark(HELP);
+        chat.transcript.note(&format!("session {}", session.session_id));
+        chat.transcript.note(HELP);
 
-        let (mut updates, mut typed) = (client.follow(&session).await?, Typing::default());
-        let (mut typing, mut stop_wanted, mut prompted) = (true, false, false);
-        while typing || chat.is_busy() {
+        let mut updates = client.follow(&session).await?;
+        let mut typed = TypedInput::default();
+        let mut input_is_open = true;
+        let mut stop_wanted = false;
+        let mut prompted = false;
+        while input_is_open || chat.is_busy() {
             if stop_wanted && let Some(turn) = chat.running {
                 client.interrupt(&session.session_id, turn).await?;
                 stop_wanted = false;
-                ctrl_c.rearm();
-            } else if typing {
+                ctrl_c.reset();
+            } else if input_is_open {
                 chat.pending.ask();
             } else if !chat.pending.is_empty() {
                 let now = Pending::of(&client.session(&session.session_id).await?);
@@ -86,11 +90,11 @@ impl Chat {
                 update = updates.try_next() => {
                     chat.observe(update?.context("the event stream ended")?).await?;
                 }
-                text = typed.next(), if typing => {
+                text = typed.next(), if input_is_open => {
                     prompted = false;
                     match text? {
                         Some(text) => chat.say(&text).await?,
-                        None => typing = false,
+                        None => input_is_open = false,
                     }
                 }
                 () = ctrl_c.pressed() => {
@@ -98,7 +102,7 @@ impl Chat {
                         view::note(format!("\n[leaving session {}]", session.session_id));
                         return Ok(exit::INTERRUPTED);
                     }
-                    chat.transcript.remark("interrupting; press Ctrl-C again to leave at once");
+                    chat.transcript.note("interrupting; press Ctrl-C again to leave at once");
                     stop_wanted = true;
                 }
             }
@@ -121,14 +125,16 @@ impl Conversation<'_> {
         }
     }
 
-    /// Steers the turn given. With none, or if it has ended, the text gets a turn of its own.
+    /// Steers the given turn. If none is given, or it has ended, the text starts a new turn.
     async fn send(&mut self, text: &str, steered: Option<i32>) -> Result<()> {
         let mut message = self.started.message(text);
         // A steer that misses its turn is sent again as text alone, which would lose the files.
-        let steered = steered.filter(|_| message.attachments.is_empty());
+        let steered = if message.attachments.is_empty() { steered } else { None };
         if let Some(turn) = steered {
             message.set_delivery(Delivery::Steer);
-            (message.turn, message.model, message.options) = (turn, None, None);
+            message.turn = turn;
+            message.model = None;
+            message.options = None;
         }
         let client = self.client;
         let send = async || client.sessions().send_message(message.clone()).await;
@@ -136,26 +142,26 @@ impl Conversation<'_> {
             Ok(MessageState::MissedTurn) => return Box::pin(self.resend(&message.text)).await,
             Ok(_) => {
                 if self.is_busy() {
-                    let fate = if steered.is_some() { "next step" } else { "next turn" };
-                    self.transcript.remark(&format!("queued for the {fate}"));
+                    let delivery = if steered.is_some() { "next step" } else { "next turn" };
+                    self.transcript.note(&format!("queued for the {delivery}"));
                 }
                 self.undelivered.insert(message.request_id, message.text);
             }
-            Err(error) if error.is_refusal() => {
-                self.refused(&error.to_string());
+            Err(error) if error.is_rejection() => {
+                self.rejected(&error.to_string());
             }
             Err(error) => return Err(error.into()),
         }
         Ok(())
     }
 
-    fn refused(&mut self, why: &str) {
-        self.transcript.remark(&format!("not sent: {why}"));
+    fn rejected(&mut self, why: &str) {
+        self.transcript.note(&format!("not sent: {why}"));
         self.exit = exit::FAILED;
     }
 
     async fn resend(&mut self, text: &str) -> Result<()> {
-        self.transcript.remark("too late to steer that turn; your message starts the next");
+        self.transcript.note("too late to steer that turn; your message starts the next");
         self.send(text, None).await
     }
 
@@ -173,14 +179,14 @@ impl Conversation<'_> {
                 match (self.undelivered.remove(&dropped.request_id), dropped.reason()) {
                     (Some(text), DropReason::MissedTurn) => self.resend(&text).await?,
                     (Some(_), DropReason::PolicyViolation) => {
-                        self.refused(&format!("POLICY_VIOLATION: {}", dropped.detail));
+                        self.rejected(&format!("POLICY_VIOLATION: {}", dropped.detail));
                     }
                     _ => {}
                 }
             }
             Kind::TurnEnded(result) => {
-                (self.running, self.exit) =
-                    (None, exit::of_turn(&result, self.started.has_outcome()));
+                self.running = None;
+                self.exit = exit::of_turn(&result);
                 if result.success && !view::stdout_is_stderr() {
                     view::print(&result.output)?;
                 }

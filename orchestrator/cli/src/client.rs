@@ -1,8 +1,10 @@
-//! The connection to an orchestrator. Calls and streams made through it outlast a restart.
+//! The connection to an orchestrator. Calls and event streams made through it survive a server
+//! restart: they are retried with back-off for up to `--reconnect-timeout`.
 
 use std::{cell::Cell, error::Error, path::PathBuf, time::Duration};
 
 use anyhow::Result;
+use backon::{ExponentialBuilder, Retryable};
 use berth_api::v1::{
     GetSessionRequest, InterruptRequest, Session, StreamEventsRequest,
     agent_service_client::AgentServiceClient, environment_service_client::EnvironmentServiceClient,
@@ -21,8 +23,13 @@ use tonic::{Code, Response, Status};
 
 use crate::view;
 
-const FIRST_PAUSE: Duration = Duration::from_millis(50);
-const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+const MIN_RETRY_DELAY: Duration = Duration::from_millis(50);
+/// Has no limit on attempts, because `--reconnect-timeout` limits the total time.
+const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(MIN_RETRY_DELAY)
+    .with_factor(1.5)
+    .with_max_delay(Duration::from_secs(1))
+    .without_max_times();
 
 pub type Updates<'a> = LocalBoxStream<'a, Result<Update, CallError>>;
 
@@ -60,13 +67,13 @@ impl Connection {
         Ok(Client {
             channel: Connector::new(&credentials)?.channel(&self.server)?,
             url: self.server,
-            patience: *self.reconnect_timeout,
+            reconnect_timeout: *self.reconnect_timeout,
             reached: Cell::new(false),
         })
     }
 }
 
-/// A failed call, worded for a person.
+/// A failed call, with an explanation for the user.
 #[derive(Debug, thiserror::Error)]
 #[error("{explanation}")]
 pub struct CallError {
@@ -75,8 +82,8 @@ pub struct CallError {
 }
 
 impl CallError {
-    /// Whether the server answered no, so that the call is known to have changed nothing.
-    pub fn is_refusal(&self) -> bool {
+    /// Whether the server rejected the call, which is then known to have changed nothing.
+    pub fn is_rejection(&self) -> bool {
         !is_outage(&self.status)
     }
 }
@@ -84,8 +91,9 @@ impl CallError {
 pub struct Client {
     channel: Channel,
     url: String,
-    patience: Duration,
-    /// A server that never answered is more likely misnamed than restarting, and is not awaited.
+    reconnect_timeout: Duration,
+    /// Whether the server has ever answered. If not, its address is more likely wrong than it is
+    /// restarting, so calls are not retried.
     reached: Cell<bool>,
 }
 
@@ -116,21 +124,27 @@ impl Client {
         VaultServiceClient::new(self.channel.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES)
     }
 
-    /// Makes a call that is safe to repeat, as often as an outage requires.
+    /// Makes a call, retrying it during an outage. The call must be safe to repeat.
     pub async fn call<T>(
         &self,
         attempt: impl AsyncFn() -> Result<Response<T>, Status>,
     ) -> Result<T, CallError> {
-        let mut outage = None;
-        loop {
-            match attempt().await {
-                Ok(response) => {
-                    self.reached.set(true);
-                    return Ok(response.into_inner());
-                }
-                Err(status) => self.wait_out(status, &mut outage).await?,
-            }
-        }
+        self.retry(attempt).await.map(Response::into_inner)
+    }
+
+    /// Like [`Self::call`], for an attempt that returns something other than a gRPC response.
+    pub async fn retry<T>(
+        &self,
+        attempt: impl AsyncFn() -> Result<T, Status>,
+    ) -> Result<T, CallError> {
+        let mut outage_start = None;
+        let result = (|| attempt())
+            .retry(BACKOFF)
+            .when(|status| self.should_retry(status, &mut outage_start))
+            .await;
+        let value = result.map_err(|status| self.explain(status))?;
+        self.reached.set(true);
+        Ok(value)
     }
 
     pub async fn session(&self, session_id: &str) -> Result<Session, CallError> {
@@ -146,8 +160,9 @@ impl Client {
         self.call(async || self.sessions().interrupt(request.clone()).await).await.map(drop)
     }
 
-    /// What happens in a session from the state given, each event once. Ends only with an error.
-    /// It is open on return, so a message sent next misses none of its live text.
+    /// Streams the session's updates after `session.last_sequence`, with each event exactly once.
+    /// The stream ends only with an error. It is already open on return, so it has all the live
+    /// text of a message that is sent next.
     pub async fn follow(&self, session: &Session) -> Result<Updates<'_>, CallError> {
         let mut request = StreamEventsRequest {
             session_id: session.session_id.clone(),
@@ -176,32 +191,27 @@ impl Client {
                 if !is_outage(&status) {
                     Err(self.explain(status))?;
                 }
-                tokio::time::sleep(FIRST_PAUSE).await;
+                tokio::time::sleep(MIN_RETRY_DELAY).await;
                 responses = open(request.clone()).await?;
             }
         }))
     }
 
-    /// Pauses before another try, or gives up. `since` is when this outage began.
-    pub async fn wait_out(
-        &self,
-        status: Status,
-        since: &mut Option<Instant>,
-    ) -> Result<(), CallError> {
+    /// Whether to retry after `status`. Tells the user when an outage starts.
+    fn should_retry(&self, status: &Status, outage_start: &mut Option<Instant>) -> bool {
         if status.source().is_none() {
             self.reached.set(true);
         }
-        let waited = since.map_or(Duration::ZERO, |since| since.elapsed());
-        if !is_outage(&status) || !self.reached.get() || waited >= self.patience {
-            return Err(self.explain(status));
+        let waited = outage_start.map_or(Duration::ZERO, |start| start.elapsed());
+        if !is_outage(status) || !self.reached.get() || waited >= self.reconnect_timeout {
+            return false;
         }
-        if since.is_none() {
-            *since = Some(Instant::now());
-            let patience = humantime::format_duration(self.patience);
-            view::note(format!("[{}; trying again for up to {patience}]", cause(&status)));
+        if outage_start.is_none() {
+            *outage_start = Some(Instant::now());
+            let timeout = humantime::format_duration(self.reconnect_timeout);
+            view::note(format!("[{}; trying again for up to {timeout}]", cause(status)));
         }
-        tokio::time::sleep((waited / 2).clamp(FIRST_PAUSE, LONGEST_PAUSE)).await;
-        Ok(())
+        true
     }
 
     pub fn explain(&self, status: Status) -> CallError {
@@ -221,7 +231,8 @@ impl Client {
     }
 }
 
-/// A status with a source was made on this side, from a broken connection.
+/// Whether the server is unavailable. A status with a source was created locally, from a broken
+/// connection.
 fn is_outage(status: &Status) -> bool {
     status.code() == Code::Unavailable || status.source().is_some()
 }

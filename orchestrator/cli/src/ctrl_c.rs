@@ -1,4 +1,5 @@
-//! Ctrl-C asks for an orderly stop. Pressed again before that is done, it ends the program.
+//! Handles Ctrl-C. The first press asks for an orderly stop. A second press before the stop has
+//! finished exits the program.
 
 use std::{
     io,
@@ -37,13 +38,13 @@ pub struct CtrlC {
 impl CtrlC {
     pub fn catch(session_id: &str) -> io::Result<Arc<Self>> {
         let mut signals = signal(SignalKind::interrupt())?;
-        let farewell = format!("\n[leaving; session {session_id} may still be at work]");
+        let exit_note = format!("\n[leaving; session {session_id} may still be at work]");
         let ctrl_c = Arc::new(Self::default());
         let shared = ctrl_c.clone();
         tokio::spawn(async move {
             while signals.recv().await.is_some() {
                 if shared.stopping.swap(true, Ordering::Relaxed) {
-                    view::note(&farewell);
+                    view::note(&exit_note);
                     std::process::exit(exit::INTERRUPTED.into());
                 }
                 shared.pressed.notify_one();
@@ -56,8 +57,8 @@ impl CtrlC {
         self.pressed.notified().await;
     }
 
-    /// The stop is done, so the next press is a first one again.
-    pub fn rearm(&self) {
+    /// Marks the stop as finished, so that the next press counts as a first one again.
+    pub fn reset(&self) {
         self.stopping.store(false, Ordering::Relaxed);
     }
 }

@@ -1,6 +1,6 @@
-//! `berth diff`: a session's work on its repository, as a patch.
+//! `berth diff`: prints a session's changes to its repository as a patch.
 
-use std::io::{self, IsTerminal};
+use std::io;
 
 use anyhow::Result;
 use berth_api::v1::GetDiffRequest;
@@ -19,14 +19,10 @@ impl Diff {
         let client = self.connection.open()?;
         let request = GetDiffRequest { session_id: self.session };
         let open = async || client.workspace().get_diff(request.clone()).await;
-        let mut pieces = client.call(open).await?;
-        let (mut stdout, mut decoder) = (io::stdout(), view::Decoder::default());
-        while let Some(piece) = pieces.message().await.map_err(|status| client.explain(status))? {
-            if stdout.is_terminal() {
-                view::write(&mut stdout, view::inert(&decoder.text(&piece.data)).as_bytes())?;
-            } else {
-                view::write(&mut stdout, &piece.data)?;
-            }
+        let mut chunks = client.call(open).await?;
+        let mut stdout = view::Relay::to(io::stdout());
+        while let Some(chunk) = chunks.message().await.map_err(|status| client.explain(status))? {
+            stdout.write(&chunk.data)?;
         }
         Ok(())
     }

@@ -1,6 +1,7 @@
-//! `berth exec`: a person's command in a session's sandbox.
+//! `berth exec`: runs a user's command in a session's sandbox and relays its output. The command is
+//! sent at most once.
 
-use std::io::{self, IsTerminal, Write};
+use std::io;
 
 use anyhow::{Context, Result, bail};
 use berth_api::{
@@ -13,7 +14,7 @@ use tokio::sync::{mpsc, oneshot};
 use crate::{
     client::{Client, Connection},
     ctrl_c, exit, input, schema,
-    view::{self, Decoder},
+    view::{self, Relay},
 };
 
 const MAX_STDIN_MIB: u64 = 3;
@@ -50,20 +51,20 @@ impl Exec {
             stdin: stdin.unwrap_or_default().into(),
         };
         let client = self.connection.open()?;
-        // The server kills the command when its caller hangs up.
+        // The server kills the command when its caller disconnects.
         let result = ctrl_c::unless_pressed(relay(&client, request)).await??;
-        Ok(conclude(&result, self.timeout))
+        Ok(exit_code(&result, self.timeout))
     }
 }
 
-/// Never repeated, since the command may have run.
+/// Never retried, since the command may already have run.
 async fn relay(client: &Client, request: ExecRequest) -> Result<ExecResponse> {
     let response = client.workspace().exec(request).await;
     let mut responses = response.map_err(|status| client.explain(status))?.into_inner();
     let (updates, unwritten) = mpsc::channel(1);
     let (finished, result) = oneshot::channel();
-    // A write lasts as long as the reader likes. Ctrl-C must not wait for it, and the runtime would
-    // wait for a blocking task of its own.
+    // A write blocks for as long as the reader stalls, and Ctrl-C must not wait for it. This is a
+    // plain thread, because at exit the runtime would wait for one of its own blocking tasks.
     std::thread::Builder::new().spawn(move || finished.send(write_all(unwritten)))?;
     let receive = async move {
         while let Some(next) = responses.message().await.transpose() {
@@ -82,7 +83,8 @@ async fn relay(client: &Client, request: ExecRequest) -> Result<ExecResponse> {
 }
 
 fn write_all(mut updates: mpsc::Receiver<Result<Option<Update>>>) -> Result<ExecResponse> {
-    let (mut stdout, mut stderr) = (Relay::to(io::stdout()), Relay::to(io::stderr()));
+    let mut stdout = Relay::to(io::stdout());
+    let mut stderr = Relay::to(io::stderr());
     while let Some(update) = updates.blocking_recv() {
         match update? {
             Some(Update::Stdout(output)) => stdout.write(&output.data)?,
@@ -94,7 +96,7 @@ fn write_all(mut updates: mpsc::Receiver<Result<Option<Update>>>) -> Result<Exec
     bail!("the server did not say how the command ended")
 }
 
-fn conclude(result: &ExecResponse, timeout: humantime::Duration) -> u8 {
+fn exit_code(result: &ExecResponse, timeout: humantime::Duration) -> u8 {
     if result.exceeded() != Limit::Unspecified {
         let limit = schema::short_name("Limit", result.exceeded().as_str_name());
         view::note(format!("[the command ran into the sandbox's limit on {limit}]"));
@@ -104,25 +106,4 @@ fn conclude(result: &ExecResponse, timeout: humantime::Duration) -> u8 {
         return exit::EXEC_TIMED_OUT;
     }
     u8::try_from(result.exit_code).unwrap_or(exit::EXEC_FAILED)
-}
-
-/// Passes on exact bytes, except to a terminal.
-struct Relay<W> {
-    to: W,
-    for_terminal: Option<Decoder>,
-}
-
-impl<W: Write + IsTerminal> Relay<W> {
-    fn to(to: W) -> Self {
-        Self { for_terminal: to.is_terminal().then(Decoder::default), to }
-    }
-
-    fn write(&mut self, bytes: &[u8]) -> Result<()> {
-        match &mut self.for_terminal {
-            Some(decoder) => {
-                view::write(&mut self.to, view::inert(&decoder.text(bytes)).as_bytes())
-            }
-            None => view::write(&mut self.to, bytes),
-        }
-    }
 }

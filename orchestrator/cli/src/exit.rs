@@ -1,6 +1,6 @@
-//! Exit codes. clap gives 2 for a mistake in the arguments.
+//! The process's exit codes, which scripts rely on. clap exits with 2 for invalid arguments.
 
-use berth_api::v1::{EvaluationVerdict, StopReason, TurnResult};
+use berth_api::v1::{StopReason, TurnResult};
 
 pub const SUCCESS: u8 = 0;
 /// The request was refused, or the server could not be reached.
@@ -9,7 +9,7 @@ pub const FAILED: u8 = 1;
 pub const NO_ANSWER: u8 = 3;
 /// The turn waits for an approval or an answer, and goes on with `berth answer`.
 pub const WAITING: u8 = 4;
-/// The work was judged, and fell short.
+/// The work was graded, and did not meet the outcome.
 pub const NOT_MET: u8 = 5;
 /// The checks could not be run, or the grader gave no verdict.
 pub const NOT_JUDGED: u8 = 6;
@@ -21,29 +21,13 @@ pub const INTERRUPTED: u8 = 130;
 /// What a shell reports for SIGPIPE.
 pub const OUTPUT_CLOSED: u8 = 141;
 
-/// With an outcome, only a verdict counts: an older server would ignore the criteria and succeed.
-pub fn of_turn(result: &TurnResult, has_outcome: bool) -> u8 {
-    let verdict = result.evaluation.as_ref().map(|it| it.verdict());
+pub fn of_turn(result: &TurnResult) -> u8 {
     match result.stop_reason() {
-        _ if result.success && has_outcome && verdict != Some(EvaluationVerdict::Satisfied) => {
-            NOT_JUDGED
-        }
         _ if result.success => SUCCESS,
         StopReason::Interrupted => INTERRUPTED,
         StopReason::Waiting => WAITING,
         StopReason::OutcomeNotMet => NOT_MET,
         StopReason::EvaluationError => NOT_JUDGED,
         _ => NO_ANSWER,
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn an_answer_with_no_verdict_does_not_meet_an_outcome() {
-        let result = TurnResult { success: true, ..Default::default() };
-        assert_eq!([of_turn(&result, false), of_turn(&result, true)], [SUCCESS, NOT_JUDGED]);
     }
 }

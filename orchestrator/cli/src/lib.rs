@@ -18,7 +18,7 @@ mod schema;
 mod sessions;
 mod skills;
 mod start;
-mod typing;
+mod typed_input;
 mod vaults;
 mod view;
 mod watch;
@@ -56,7 +56,7 @@ pub enum Command {
 pub async fn run(command: Command) -> ExitCode {
     let failure =
         if matches!(command, Command::Exec(_)) { exit::EXEC_FAILED } else { exit::FAILED };
-    let outcome = match command {
+    let result = match command {
         Command::Run(command) => command.run().await,
         Command::Chat(command) => command.run().await,
         Command::Answer(command) => command.run().await,
@@ -70,7 +70,7 @@ pub async fn run(command: Command) -> ExitCode {
         Command::Agents(command) => command.agents().await.map(|()| exit::SUCCESS),
         Command::Environments(command) => command.environments().await.map(|()| exit::SUCCESS),
     };
-    ExitCode::from(match outcome {
+    ExitCode::from(match result {
         Ok(code) => code,
         Err(error) if error.is::<ctrl_c::Pressed>() => exit::INTERRUPTED,
         Err(error) if error.is::<view::OutputClosed>() => exit::OUTPUT_CLOSED,

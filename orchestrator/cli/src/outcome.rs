@@ -1,4 +1,4 @@
-//! The flags that say what done means.
+//! The flags that give a turn an outcome: the checks and the rubric that grade its work.
 
 use std::{
     fs::File,
@@ -52,7 +52,8 @@ impl Outcome {
     }
 }
 
-/// A path that is absent can be protected too, so a typo would protect nothing and say nothing.
+/// Warns about protected paths that do not exist. They are valid, so a typo would otherwise go
+/// unnoticed and protect nothing.
 pub async fn warn_of_absent_paths(client: &Client, message: &SendMessageRequest) -> Result<()> {
     let outcome = message.options.as_ref().and_then(|options| options.outcome.as_ref());
     let Some(outcome) = outcome.filter(|outcome| !outcome.protected_paths.is_empty()) else {

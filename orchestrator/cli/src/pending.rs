@@ -1,4 +1,5 @@
-//! What a turn needs from a person: approvals, answers to `ask_user`, and client tools' results.
+//! Tracks and prompts for what a turn needs from a person: approvals, answers to `ask_user`, and
+//! the results of client tools. A typed line answers only the prompt that is showing.
 
 use anyhow::{Context, Result};
 use berth_api::v1::{
@@ -22,7 +23,8 @@ pub struct Pending {
     actions: Vec<Action>,
     /// The action whose prompt is on the screen. A typed line answers no other.
     asked: Option<Action>,
-    /// Answered from here in this turn. A sub-agent's list may lag, and still name them.
+    /// Actions that this client answered in this turn. A sub-agent's list may lag and still have
+    /// them.
     answered: Vec<Action>,
 }
 
@@ -41,7 +43,7 @@ impl Pending {
     }
 
     pub fn observe(&mut self, kind: &Kind) {
-        let settled = match kind {
+        let resolved = match kind {
             Kind::ApprovalRequested(it) => return self.actions.push(Action::Approval(it.clone())),
             Kind::ToolCallDeferred(it) => return self.actions.push(Action::ToolCall(it.clone())),
             Kind::TurnStopping(_) | Kind::TurnEnded(_) => {
@@ -58,16 +60,16 @@ impl Pending {
             Kind::ToolCallFinished(it) => it.result.as_ref().map(|it| &it.call_id),
             _ => None,
         };
-        let Some(settled) = settled else { return };
-        self.actions.retain(|action| call_id(action) != settled);
-        if self.asked.take_if(|action| call_id(action) == settled).is_some() {
+        let Some(resolved) = resolved else { return };
+        self.actions.retain(|action| call_id(action) != resolved);
+        if self.asked.take_if(|action| call_id(action) == resolved).is_some() {
             view::note("\n[answered elsewhere]");
         }
     }
 
-    /// Takes in all that one sub-agent now waits for.
-    fn replace(&mut self, thread: i32, waiting: &[PendingAction]) {
-        let prefix = format!("t{thread}-");
+    /// Replaces the pending actions of one sub-agent.
+    fn replace(&mut self, subagent: i32, waiting: &[PendingAction]) {
+        let prefix = format!("t{subagent}-");
         self.actions.retain(|action| !call_id(action).starts_with(&prefix));
         let waiting = waiting.iter().filter_map(|it| it.action.clone());
         self.actions.extend(waiting.filter(|action| !self.answered.contains(action)));
@@ -89,13 +91,14 @@ impl Pending {
         }
     }
 
-    /// Answers the prompt that is showing. After a line that will not do, it is asked again.
+    /// Answers the prompt that is showing. After an invalid answer, the prompt is shown again.
     pub async fn reply(&mut self, client: &Client, line: &str) -> Result<()> {
-        let Some(action) = self.asked.take().filter(|_| !line.trim().is_empty()) else {
+        let Some(action) = self.asked.take() else { return Ok(()) };
+        if line.trim().is_empty() {
             return Ok(());
-        };
+        }
         match self.answer(client, call_id(&action), line).await {
-            Err(error) if error.downcast_ref().is_none_or(CallError::is_refusal) => {
+            Err(error) if error.downcast_ref().is_none_or(CallError::is_rejection) => {
                 view::note(format!("[not sent: {error}]"));
                 Ok(())
             }
@@ -104,14 +107,14 @@ impl Pending {
     }
 
     pub async fn answer(&mut self, client: &Client, call: &str, text: &str) -> Result<()> {
-        let place = self.actions.iter().position(|action| call_id(action) == call);
-        let place = place.with_context(|| {
+        let position = self.actions.iter().position(|action| call_id(action) == call);
+        let position = position.with_context(|| {
             let session = &self.session_id;
             format!("the call {call} waits for nothing; `berth answer {session}` shows what does")
         })?;
         let (session_id, call_id) = (self.session_id.clone(), call.to_owned());
         let request_id = ClientId::mint().into();
-        if let Action::Approval(_) = self.actions[place] {
+        if let Action::Approval(_) = self.actions[position] {
             let (approve, reason) = decision(text).context(HOW_TO_DECIDE)?;
             let reason = reason.into();
             let request =
@@ -124,11 +127,11 @@ impl Pending {
             let submit = async || client.sessions().submit_tool_result(request.clone()).await;
             client.call(submit).await?;
         }
-        self.answered.push(self.actions.remove(place));
+        self.answered.push(self.actions.remove(position));
         Ok(())
     }
 
-    /// Says what the session waits for and how to go on, when nobody is there to ask.
+    /// Prints what the session is waiting for and how to answer, for when nobody can be prompted.
     pub fn explain(&self) {
         let session = &self.session_id;
         view::note(format!("[session {session} is waiting]"));
@@ -147,10 +150,11 @@ fn call_id(action: &Action) -> &str {
     }
 }
 
-/// Who asks: `t2-t1-call_7_0` comes from the first sub-agent of the second.
+/// Names the sub-agent that made a call: `t2-t1-call_7_0` is from the second sub-agent's first
+/// sub-agent.
 fn asker(call_id: &str) -> String {
-    let threads = call_id.split('-').map_while(|part| part.strip_prefix('t')?.parse::<u32>().ok());
-    match threads.map(|thread| thread.to_string()).collect::<Vec<_>>().join(".") {
+    let numbers = call_id.split('-').map_while(|part| part.strip_prefix('t')?.parse::<u32>().ok());
+    match numbers.map(|number| number.to_string()).collect::<Vec<_>>().join(".") {
         path if path.is_empty() => path,
         path => format!("sub-agent {path}: "),
     }
@@ -174,7 +178,7 @@ fn describe(action: &Action) -> String {
     }
 }
 
-/// Nothing is cut, since a person must see all that they allow.
+/// Formats the arguments in full, since a person must see everything that they approve.
 fn arguments(json: &str) -> String {
     let Ok(Value::Object(arguments)) = serde_json::from_str(json) else {
         return format!("\n  {json}");
@@ -186,7 +190,8 @@ fn arguments(json: &str) -> String {
     arguments.iter().map(argument).collect()
 }
 
-/// Whether to allow a call, and why not. A yes with more words may have conditions, so it is none.
+/// Parses an answer into whether to approve and the reason for a denial. A yes followed by more
+/// words may carry conditions, so it is not accepted.
 fn decision(text: &str) -> Option<(bool, &str)> {
     let (word, rest) = text.trim().split_once([' ', ',', ':', '\n']).unwrap_or((text.trim(), ""));
     match (word.to_lowercase().as_str(), rest.trim()) {
@@ -210,7 +215,7 @@ mod tests {
     }
 
     #[test]
-    fn a_sub_agents_list_replaces_its_own_actions_and_no_others() {
+    fn a_subagents_list_replaces_only_its_own_actions() {
         let waiting = |thread, calls: &[&str]| {
             let action = |call: &&str| {
                 let call_id = (*call).into();

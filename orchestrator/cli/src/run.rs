@@ -1,4 +1,4 @@
-//! `berth run`: one turn, shown live.
+//! `berth run`: sends one task to a session and shows its turn live.
 
 use anyhow::{Context, Result, ensure};
 
@@ -36,22 +36,22 @@ impl Run {
         let mut started = self.start.session(&client, view::title(&task, TITLE_CHARACTERS)).await?;
         let message = started.message(&task);
         let session_id = &message.session_id;
-        // The turn reports whatever is wrong with the sandbox.
+        // An error is ignored here, because the turn reports any problem with the sandbox.
         drop(outcome::warn_of_absent_paths(&client, &message).await);
         let updates = client.follow(&started.session).await?;
         let ctrl_c = CtrlC::catch(session_id)?;
         let send = async || client.sessions().send_message(message.clone()).await;
         if let Err(error) = client.call(send).await {
-            if !error.is_refusal() {
+            if !error.is_rejection() {
                 return Err(error).context(format!("session {session_id} may have the task"));
             }
-            started.abandon(&client).await;
+            started.delete_if_unused(&client).await;
             return Err(error.into());
         }
 
-        let (session, pending) = (&started.session, Pending::of(&started.session));
-        let (has_outcome, json) = (started.has_outcome(), self.json);
-        let watch = Watch { client: &client, session, ctrl_c, pending, has_outcome, json };
+        let session = &started.session;
+        let pending = Pending::of(session);
+        let watch = Watch { client: &client, session, ctrl_c, pending, json: self.json };
         watch.until_it_ends(Subject::Message(&message.request_id), updates).await
     }
 }

@@ -1,4 +1,5 @@
-//! The API's messages by reflection, so that a new field needs no code here.
+//! Reflection over the API's messages. YAML input and JSON output both use it, so a new field needs
+//! no code in this crate.
 
 use std::sync::LazyLock;
 

@@ -1,4 +1,5 @@
-//! `berth sessions`.
+//! `berth sessions`: lists, shows, forks, rewinds, compacts, interrupts, archives and deletes
+//! sessions.
 
 use std::{collections::HashSet, num::NonZeroUsize};
 
@@ -160,21 +161,21 @@ impl Sessions {
                     let request = ArchiveSessionRequest { session_id };
                     client.sessions().archive_session(request).await.map(drop)
                 };
-                each(&client, sessions, "archived", archive).await
+                for_each_id(&client, sessions, "archived", archive).await
             }
             Action::Delete { sessions } => {
                 let delete = async |session_id| {
                     let request = DeleteSessionRequest { session_id };
                     client.sessions().delete_session(request).await.map(drop)
                 };
-                each(&client, sessions, "deleted", delete).await
+                for_each_id(&client, sessions, "deleted", delete).await
             }
         }
     }
 }
 
-/// Acts on every id, even after one has failed.
-pub async fn each(
+/// Calls `act` for every id, even after one has failed.
+pub async fn for_each_id(
     client: &Client,
     ids: Vec<String>,
     done: &str,
@@ -238,7 +239,7 @@ async fn show(client: &Client, session_id: &str, json: bool) -> Result<()> {
     }
     let labels: Vec<_> = session.labels.iter().map(|(key, text)| format!("{key}={text}")).collect();
     let last_stop = Some(session.last_stop_reason()).filter(|it| *it != StopReason::Unspecified);
-    let facts = [
+    let fields = [
         ("session", session.session_id.clone()),
         ("title", session.title.clone()),
         ("labels", labels.join(", ")),
@@ -254,8 +255,8 @@ async fn show(client: &Client, session_id: &str, json: bool) -> Result<()> {
         ("created", view::time(session.create_time)),
         ("last active", view::time(session.active_time)),
     ];
-    let facts = facts.into_iter().filter(|(_, fact)| !fact.is_empty());
-    view::print_table(facts.map(|(name, fact)| [name.to_owned(), fact]).collect())?;
+    let fields = fields.into_iter().filter(|(_, value)| !value.is_empty());
+    view::print_table(fields.map(|(name, value)| [name.to_owned(), value]).collect())?;
     let turns = messages.iter().map(|message| message.turn).collect();
     let mut parts = milestones(client, session_id, &turns).await?;
     parts.extend(messages.iter().map(|message| (message.sequence, describe(message))));
@@ -277,7 +278,7 @@ async fn messages(client: &Client, session_id: &str) -> Result<Vec<Message>, Cal
     .await
 }
 
-/// Each with its place in the log. Those within a turn that was rewound are left out.
+/// The session's milestones, each with its sequence number. Those in a rewound turn are left out.
 async fn milestones(
     client: &Client,
     session_id: &str,

@@ -1,4 +1,4 @@
-//! `berth skills`.
+//! `berth skills`: uploads and lists skills. A folder is zipped here, and links in it are refused.
 
 use std::{
     fs::{self, File},
@@ -16,9 +16,10 @@ use crate::{
     input, view,
 };
 
-/// What fits in one request.
+/// The largest zip that fits in one request.
 const MAX_ZIP_MIB: u64 = 15;
-/// What the server unpacks. Checked here too, so that a wrong folder is not read to its end.
+/// The most that the server unpacks. Checked here too, so that a wrong folder is not read to its
+/// end.
 const MAX_FOLDER_MIB: u64 = 32;
 
 #[derive(clap::Args)]
@@ -87,7 +88,8 @@ fn zip_folder(folder: &Path) -> Result<Vec<u8>> {
     let folder = folder.canonicalize()?;
     let parent = folder.parent().unwrap_or(&folder).to_owned();
     let mut zip = ZipWriter::new(Cursor::new(Vec::new()));
-    let (mut unread, mut total) = (vec![folder], 0);
+    let mut unread = vec![folder];
+    let mut total = 0;
     while let Some(path) = unread.pop() {
         let name = path.strip_prefix(&parent)?;
         let name = name.to_str().with_context(|| format!("the name {name:?} is not UTF-8"))?;

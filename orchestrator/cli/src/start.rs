@@ -1,4 +1,5 @@
-//! What `run` and `chat` both do first: find or create the session, and bring the files.
+//! The first steps of both `berth run` and `berth chat`: find or create the session, upload the
+//! files and set the goal. If a step fails, a session that was just created is deleted again.
 
 use std::{
     collections::BTreeMap,
@@ -17,7 +18,7 @@ use tonic::Code;
 
 use crate::{client::Client, copy::Source, input, outcome::Outcome, view};
 
-/// What fits in one request beside a task.
+/// The most that fits in one request together with a task.
 const MAX_ATTACHMENTS_MIB: u64 = 14;
 const MAX_SCHEMA_MIB: u64 = 1;
 /// How many replaced files a note names.
@@ -151,16 +152,16 @@ impl Start {
             model: self.model.map(|name| ModelSettings { name, ..Default::default() }),
             options,
             attachments,
-            attached: sources.keys().map(|name| told(name).into()).collect(),
+            attached: sources.keys().map(|name| upload_description(name).into()).collect(),
         };
         let prepare = async {
             for source in sources.values() {
                 let uploaded = source.upload(client, &request.session_id, ".", source.name()).await;
-                let way_back = way_back(&started.session);
+                let recovery_hint = recovery_hint(&started.session);
                 match &uploaded {
-                    Ok((_, response)) => note_replaced(response, &way_back),
+                    Ok((_, response)) => note_replaced(response, &recovery_hint),
                     Err(_) if !created => {
-                        view::note(format!("[--file may have replaced files{way_back}]"))
+                        view::note(format!("[--file may have replaced files{recovery_hint}]"))
                     }
                     Err(_) => {}
                 }
@@ -172,15 +173,16 @@ impl Start {
             }
         };
         if let Err(error) = prepare.await {
-            started.abandon(client).await;
+            started.delete_if_unused(client).await;
             return Err(error);
         }
         Ok(started)
     }
 }
 
-/// A command that is repeated from a shell's history would otherwise undo the agent's work unseen.
-fn note_replaced(uploaded: &UploadResponse, way_back: &str) {
+/// Names the files that an upload replaced. Otherwise a command repeated from the shell's history
+/// would silently undo the agent's work.
+fn note_replaced(uploaded: &UploadResponse, recovery_hint: &str) {
     if uploaded.replaced_count == 0 {
         return;
     }
@@ -191,11 +193,11 @@ fn note_replaced(uploaded: &UploadResponse, way_back: &str) {
         more => format!(" and {more} more"),
     };
     let named = named.join(", ");
-    view::note(format!("[--file replaced the session's different {named}{others}{way_back}]"));
+    view::note(format!("[--file replaced the session's different {named}{others}{recovery_hint}]"));
 }
 
-/// The end of a sentence on how to get replaced files back. Empty if no turn has ended.
-fn way_back(session: &Session) -> String {
+/// The end of a sentence that says how to recover replaced files. Empty if no turn has ended.
+fn recovery_hint(session: &Session) -> String {
     let is_in_turn = matches!(session.state(), SessionState::Running | SessionState::Waiting);
     match session.turns - i32::from(is_in_turn) {
         ..=0 => String::new(),
@@ -206,8 +208,8 @@ fn way_back(session: &Session) -> String {
     }
 }
 
-/// What the model is told that an upload is called.
-fn told(name: &str) -> &str {
+/// How an upload is described to the model.
+fn upload_description(name: &str) -> &str {
     if name == "." { "the user's files, at its top" } else { name }
 }
 
@@ -219,7 +221,8 @@ async fn set_goal(client: &Client, session_id: &str, objective: String) -> Resul
 }
 
 fn attachments(paths: &[PathBuf]) -> Result<Vec<Attachment>> {
-    let (mut attachments, mut total) = (Vec::new(), 0);
+    let mut attachments = Vec::new();
+    let mut total = 0;
     for path in paths {
         let read = || input::bytes(File::open(path)?, MAX_ATTACHMENTS_MIB);
         let data = read().with_context(|| {
@@ -245,7 +248,7 @@ fn output_schema(path: &Path) -> Result<String> {
     Ok(schema.to_string())
 }
 
-/// Refuses a flag that asks for something else than the session was created with.
+/// Fetches an existing session. Fails if a flag differs from what the session was created with.
 async fn existing(client: &Client, request: &CreateSessionRequest) -> Result<Session> {
     let session = client.session(&request.session_id).await?;
     let session_id = request.session_id.clone();
@@ -280,10 +283,6 @@ async fn existing(client: &Client, request: &CreateSessionRequest) -> Result<Ses
 }
 
 impl Started {
-    pub fn has_outcome(&self) -> bool {
-        self.options.outcome.is_some()
-    }
-
     pub fn message(&mut self, text: &str) -> SendMessageRequest {
         let mut text = text.to_owned();
         if !self.attached.is_empty() {
@@ -303,7 +302,7 @@ impl Started {
     }
 
     /// Removes the session if this command made it and nobody has used it.
-    pub async fn abandon(&self, client: &Client) {
+    pub async fn delete_if_unused(&self, client: &Client) {
         let session_id = self.session.session_id.clone();
         if self.created
             && client.session(&session_id).await.is_ok_and(|session| session.turns == 0)

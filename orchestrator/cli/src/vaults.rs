@@ -1,4 +1,5 @@
-//! `berth vaults`. No value is ever an argument, which other users and the shell's history see.
+//! `berth vaults`: manages vaults and their secrets. A secret's value is never a command-line
+//! argument, since other users and the shell's history could see it.
 
 use std::io::{self, IsTerminal};
 
@@ -11,11 +12,11 @@ use berth_api::v1::{
 use crate::{
     client::{Connection, pages},
     input,
-    sessions::each,
+    sessions::for_each_id,
     view,
 };
 
-/// Far over the server's limit, which it names itself.
+/// Well above the server's limit, so that the server's error names the real one.
 const MAX_INPUT_MIB: u64 = 1;
 
 #[derive(clap::Args)]
@@ -116,13 +117,13 @@ impl Vaults {
                     let request = DeleteSecretRequest { vault_id: vault.clone(), name };
                     client.vaults().delete_secret(request).await.map(drop)
                 };
-                each(&client, names, "removed", unset).await
+                for_each_id(&client, names, "removed", unset).await
             }
             Action::Delete { vaults } => {
                 let delete = async |vault_id| {
                     client.vaults().delete_vault(DeleteVaultRequest { vault_id }).await.map(drop)
                 };
-                each(&client, vaults, "deleted", delete).await
+                for_each_id(&client, vaults, "deleted", delete).await
             }
         }
     }

@@ -1,4 +1,5 @@
-//! Shows one turn until it ends, or until it waits for an answer that nobody is there to give.
+//! Shows one turn until it ends. It also stops if the turn needs an answer and there is no terminal
+//! to prompt on.
 
 use std::{
     io::{self, IsTerminal},
@@ -19,7 +20,7 @@ use crate::{
     exit,
     pending::Pending,
     schema::{self, Unset},
-    typing::Typing,
+    typed_input::TypedInput,
     view::{self, Transcript},
 };
 
@@ -37,7 +38,6 @@ pub struct Watch<'a> {
     pub session: &'a Session,
     pub ctrl_c: Arc<CtrlC>,
     pub pending: Pending,
-    pub has_outcome: bool,
     pub json: bool,
 }
 
@@ -80,53 +80,55 @@ impl Watch<'_> {
         } else if result.success && !view::stdout_is_stderr() {
             view::print(&result.output)?;
         }
-        Ok(exit::of_turn(&result, self.has_outcome))
+        Ok(exit::of_turn(&result))
     }
 
     async fn follow(&mut self, subject: Subject<'_>, mut updates: Updates<'_>) -> Result<End> {
-        let (client, session) = (self.client, self.session);
+        let client = self.client;
+        let session = self.session;
         let mut transcript = Transcript::new(!self.json);
-        transcript.remark(&format!("session {}", session.session_id));
+        transcript.note(&format!("session {}", session.session_id));
         if subject != Subject::RunningTurn && has_turn(session) {
-            transcript.remark("queued behind the running turn");
+            transcript.note("queued behind the running turn");
         }
-        let mut attended = !self.json && io::stdin().is_terminal() && io::stderr().is_terminal();
+        let mut interactive = !self.json && io::stdin().is_terminal() && io::stderr().is_terminal();
         let mut turn = (subject == Subject::RunningTurn).then_some(session.turns);
-        let (mut typing, mut stop_wanted) = (Typing::default(), false);
+        let mut typed = TypedInput::default();
+        let mut stop_wanted = false;
         let mut awaits_sandbox = false;
         let is_ours = |request_id: &str| subject == Subject::Message(request_id);
         loop {
             if stop_wanted && let Some(turn) = turn {
                 client.interrupt(&session.session_id, turn).await?;
                 stop_wanted = false;
-            } else if attended {
+            } else if interactive {
                 self.pending.ask();
             } else if !self.pending.is_empty() {
                 // The events may lag: more may be pending, or another client may have answered.
                 let now = client.session(&session.session_id).await?;
                 if !now.pending_actions.is_empty() {
                     if turn.is_none() {
-                        transcript.remark("your task stays queued, and runs after this turn");
+                        transcript.note("your task stays queued, and runs after this turn");
                     }
                     return Ok(End::Waiting(Box::new(now)));
                 }
             }
             let update = tokio::select! {
                 update = updates.try_next() => update?.context("the event stream ended")?,
-                line = typing.next(), if attended && self.pending.is_asking() => {
+                line = typed.next(), if interactive && self.pending.is_asking() => {
                     match line? {
                         Some(line) => self.pending.reply(client, &line).await?,
-                        None => attended = false,
+                        None => interactive = false,
                     }
                     continue;
                 }
                 () = tokio::time::sleep(SLOW_START), if awaits_sandbox => {
-                    transcript.remark("still waiting for its sandbox; `berth doctor` checks the service");
+                    transcript.note("still waiting for its sandbox; `berth doctor` checks the service");
                     awaits_sandbox = false;
                     continue;
                 }
                 () = self.ctrl_c.pressed() => {
-                    transcript.remark("interrupting; press Ctrl-C again to leave at once");
+                    transcript.note("interrupting; press Ctrl-C again to leave at once");
                     if let (None, Subject::Message(request_id)) = (turn, subject)
                         && self.withdraw(request_id).await?
                     {
@@ -157,7 +159,7 @@ impl Watch<'_> {
         }
     }
 
-    /// False if it is too late, because the message has begun its turn.
+    /// Returns false if the message has already started its turn.
     async fn withdraw(&self, request_id: &str) -> Result<bool> {
         let request = WithdrawMessageRequest {
             session_id: self.session.session_id.clone(),
@@ -166,7 +168,7 @@ impl Watch<'_> {
         let withdraw = async || self.client.sessions().withdraw_message(request.clone()).await;
         match self.client.call(withdraw).await {
             Ok(_) => Ok(true),
-            Err(error) if error.is_refusal() => Ok(false),
+            Err(error) if error.is_rejection() => Ok(false),
             Err(error) => Err(error.into()),
         }
     }

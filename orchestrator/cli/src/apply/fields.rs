@@ -1,12 +1,14 @@
-//! Fills a message from YAML, going by its descriptor.
+//! Builds a protobuf message from a YAML tree, using the message's descriptor. It records each
+//! field's line, so that an error from the server can also be reported with a line.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use prost_reflect::{DynamicMessage, FieldDescriptor, Kind, MapKey, MessageDescriptor, Value};
 
 use super::{
+    error::{FieldProblem, FileError, Hint},
     scalars,
-    yaml::{Entry, Mistake, Node, Yaml},
+    yaml::{Entry, Node, Yaml},
 };
 
 /// The line of each field that was read, by its path, such as `toolset.overrides[0].name`.
@@ -14,7 +16,7 @@ use super::{
 pub struct Lines(BTreeMap<String, usize>);
 
 impl Lines {
-    /// The line of a field, or else of the nearest one around it.
+    /// The line of a field, or else of the nearest field that encloses it.
     pub fn of(&self, path: &str) -> Option<usize> {
         let outer = path.rmatch_indices(['.', '[']).map(|(end, _)| &path[..end]);
         std::iter::once(path).chain(outer).find_map(|path| self.0.get(path).copied())
@@ -25,34 +27,33 @@ impl Lines {
         descriptor: &MessageDescriptor,
         node: &Node,
         path: &str,
-    ) -> Result<DynamicMessage, Mistake> {
-        let (mut message, mut seen) = (DynamicMessage::new(descriptor.clone()), HashSet::new());
-        let expected = format!("a mapping with some of: {}", field_names(descriptor).join(", "));
-        for Entry { key, line, value } in entries(node, path, &expected)? {
+    ) -> Result<DynamicMessage, FileError> {
+        let mut message = DynamicMessage::new(descriptor.clone());
+        let mut seen = HashSet::new();
+        let entries = entries(node).ok_or_else(|| {
+            FieldProblem::NotAMessage { fields: field_names(descriptor) }.at(node.line, path)
+        })?;
+        for Entry { key, line, value } in entries {
             let within = |name| if path.is_empty() { name } else { format!("{path}.{name}") };
             let field = descriptor.get_field_by_name(key);
             let field = field.or_else(|| descriptor.get_field_by_name(&format!("{key}_json")));
             let Some(field) = field.or_else(|| descriptor.get_field_by_json_name(key)) else {
-                let hint = hint(descriptor, key);
-                return Err(mistake(
-                    *line,
-                    &within(key.clone()),
-                    &format!("unknown field; {hint}"),
-                ));
+                let problem = FieldProblem::UnknownField(hint(descriptor, key));
+                return Err(problem.at(*line, &within(key.clone())));
             };
             let path = within(field.name().to_owned());
             if !seen.insert(field.number()) {
-                return Err(mistake(*line, &path, "is set twice; keep one"));
+                return Err(FieldProblem::Duplicate.at(*line, &path));
             }
-            let rival = field.containing_oneof().and_then(|choice| {
+            let conflicting = field.containing_oneof().and_then(|choice| {
                 choice.fields().find(|it| *it != field && seen.contains(&it.number()))
             });
-            if let Some(rival) = rival {
-                let fault = format!("cannot be set beside `{}`; keep one", rival.name());
-                return Err(mistake(*line, &path, &fault));
+            if let Some(conflicting) = conflicting {
+                return Err(FieldProblem::Conflict(conflicting.name().into()).at(*line, &path));
             }
             self.0.insert(path.clone(), *line);
-            // A bare `toolset:` is an empty toolset, but a bare `max_steps:` is no number.
+            // A bare `toolset:` is an empty toolset, but a bare `max_steps:` leaves the field
+            // unset.
             if !value.is_null() || nested(&field).is_some() {
                 message.set_field(&field, self.field(&field, value, &path)?);
             }
@@ -65,12 +66,13 @@ impl Lines {
         field: &FieldDescriptor,
         node: &Node,
         path: &str,
-    ) -> Result<Value, Mistake> {
+    ) -> Result<Value, FileError> {
         if let Kind::Message(pair) = field.kind()
             && field.is_map()
         {
             let mut map = HashMap::new();
-            for Entry { key, line, value } in entries(node, path, "a mapping, as in NAME: value")? {
+            let entries = entries(node).ok_or_else(|| FieldProblem::NotAMap.at(node.line, path))?;
+            for Entry { key, line, value } in entries {
                 let path = format!("{path}.{key}");
                 self.0.insert(path.clone(), *line);
                 let value = Node { line: *line, ..value.clone() };
@@ -85,7 +87,7 @@ impl Lines {
         let items = match &*node.value {
             Yaml::List(items) => &items[..],
             _ if node.is_null() => &[],
-            _ => return Err(mistake(node.line, path, "expected a list, as in [one, two]")),
+            _ => return Err(FieldProblem::NotAList.at(node.line, path)),
         };
         let items = items.iter().enumerate().map(|(index, item)| {
             let path = format!("{path}[{index}]");
@@ -100,17 +102,17 @@ impl Lines {
         field: &FieldDescriptor,
         node: &Node,
         path: &str,
-    ) -> Result<Value, Mistake> {
+    ) -> Result<Value, FileError> {
         if let Some(descriptor) = nested(field) {
             return self.message(&descriptor, node, path).map(Value::Message);
         }
         let value = match &*node.value {
-            _ if node.is_null() => Err("has no value; write \"\" for empty text".into()),
+            _ if node.is_null() => Err(FieldProblem::NoValue),
             Yaml::Scalar { text, .. } => scalars::parse(field, text),
             _ if field.name().ends_with("_json") => Ok(Value::String(json(node).to_string())),
-            _ => Err("expected one value; quote text that starts with [ or { or has `: `".into()),
+            _ => Err(FieldProblem::NotAScalar),
         };
-        value.map_err(|fault| mistake(node.line, path, &fault))
+        value.map_err(|problem| problem.at(node.line, path))
     }
 }
 
@@ -119,16 +121,13 @@ fn nested(field: &FieldDescriptor) -> Option<MessageDescriptor> {
     field.kind().as_message().filter(|it| it.package_name() != "google.protobuf").cloned()
 }
 
-fn entries<'a>(node: &'a Node, path: &str, expected: &str) -> Result<&'a [Entry], Mistake> {
+/// The entries of a mapping. A null counts as an empty mapping.
+fn entries(node: &Node) -> Option<&[Entry]> {
     match &*node.value {
-        Yaml::Map(entries) => Ok(entries),
-        _ if node.is_null() => Ok(&[]),
-        _ => Err(mistake(node.line, path, &format!("expected {expected}"))),
+        Yaml::Map(entries) => Some(entries),
+        _ if node.is_null() => Some(&[]),
+        _ => None,
     }
-}
-
-fn mistake(line: usize, path: &str, fault: &str) -> Mistake {
-    Mistake { line, message: format!("{path}: {fault}") }
 }
 
 fn field_names(descriptor: &MessageDescriptor) -> Vec<String> {
@@ -136,17 +135,18 @@ fn field_names(descriptor: &MessageDescriptor) -> Vec<String> {
 }
 
 /// Where a misspelt or misplaced key belongs.
-fn hint(descriptor: &MessageDescriptor, key: &str) -> String {
+fn hint(descriptor: &MessageDescriptor, key: &str) -> Hint {
     let parent = descriptor.fields().find(|field| {
         !field.is_map() && nested(field).is_some_and(|it| it.get_field_by_name(key).is_some())
     });
     match parent {
-        Some(parent) => format!("it belongs under `{}`", parent.name()),
-        None => scalars::suggest(key, &field_names(descriptor)),
+        Some(parent) => Hint::BelongsUnder(parent.name().into()),
+        None => Hint::for_name(key, field_names(descriptor)),
     }
 }
 
-/// Here no field says what a scalar is, so it is what it would be in JSON, or else text.
+/// Converts the value of a `_json` field. No descriptor gives the types here, so an unquoted scalar
+/// is read as JSON if it parses, and as text otherwise.
 fn json(node: &Node) -> serde_json::Value {
     match &*node.value {
         _ if node.is_null() => serde_json::Value::Null,

@@ -1,5 +1,9 @@
-//! `berth apply`. Each YAML document is an API message, and its id field says which.
+//! `berth apply`: creates or updates agents, environments and packs from YAML files.
+//!
+//! Each YAML document is one API message, and its id field says which kind. Every file is read and
+//! checked before anything is sent, and each error names its file and line.
 
+mod error;
 mod fields;
 mod scalars;
 #[cfg(test)]
@@ -16,8 +20,9 @@ use berth_api::v1::{
 use tonic::Code;
 
 use self::{
+    error::{FileError, Problem},
     fields::Lines,
-    yaml::{Mistake, Node, Yaml},
+    yaml::{Node, Yaml},
 };
 use crate::{
     catalog,
@@ -68,10 +73,10 @@ impl Apply {
             };
             definitions.extend(read(&file, &text.with_context(|| format!("cannot read {file}"))?)?);
         }
-        let mut places = HashMap::new();
+        let mut locations = HashMap::new();
         for Definition { resource, file, line, .. } in &definitions {
             let (kind, id) = resource.name();
-            if let Some(first) = places.insert((kind, id), format!("{file}:{line}")) {
+            if let Some(first) = locations.insert((kind, id), format!("{file}:{line}")) {
                 bail!("{file}:{line}: the {kind} {id} is also defined at {first}; keep one");
             }
         }
@@ -103,14 +108,15 @@ async fn save_all(client: &Client, definitions: &[Definition]) -> Result<()> {
         };
         view::print(&format!("{kind} {id} {change} (version {after})"))?;
         if let Resource::Agent(agent) = resource {
-            surprises(agent).for_each(|note| view::note(format!("{file}:{line}: note: {note}")));
+            likely_mistakes(agent)
+                .for_each(|note| view::note(format!("{file}:{line}: note: {note}")));
         }
     }
     Ok(())
 }
 
-/// What is valid, but seldom meant.
-fn surprises(agent: &Agent) -> impl Iterator<Item = &'static str> {
+/// Notes on settings that are valid but probably not what the user meant.
+fn likely_mistakes(agent: &Agent) -> impl Iterator<Item = &'static str> {
     let has_tools = agent.toolset.is_some()
         || agent.client_tools.len() + agent.mcp_servers.len() + agent.pack_ids.len() > 0;
     let lacks_default = !agent.policies.is_empty() && !agent.policies.contains_key("default");
@@ -125,8 +131,9 @@ fn surprises(agent: &Agent) -> impl Iterator<Item = &'static str> {
 }
 
 fn read(file: &str, text: &str) -> Result<Vec<Definition>> {
-    let located =
-        |Mistake { line, message }| anyhow!("{file}:{line}: {}{message}", pasting_hint(text, line));
+    let located = |FileError { line, problem }| {
+        anyhow!("{file}:{line}: {}{problem}", pasting_hint(text, line))
+    };
     let mut definitions = Vec::new();
     for document in yaml::documents(text).map_err(located)? {
         let nodes = match &*document.value {
@@ -145,8 +152,7 @@ fn read(file: &str, text: &str) -> Result<Vec<Definition>> {
                 let message = lines.message(&schema::descriptor("Pack")?, node, "");
                 Resource::Pack(message.map_err(located)?.transcode_to()?)
             } else {
-                let message = "a definition needs `agent_id: NAME` or `environment_id: NAME` or `pack_id: NAME`";
-                return Err(located(Mistake { line: node.line, message: message.into() }));
+                return Err(located(FileError { line: node.line, problem: Problem::NoId }));
             };
             definitions.push(Definition { resource, file: file.into(), line: node.line, lines });
         }
@@ -157,7 +163,8 @@ fn read(file: &str, text: &str) -> Result<Vec<Definition>> {
     Ok(definitions)
 }
 
-/// Names what copying from a web page leaves behind. The parser may notice it a line late.
+/// A hint about no-break spaces or Markdown fences copied from a web page. It also checks the
+/// previous line, because the parser may report the error one line late.
 fn pasting_hint(text: &str, line: usize) -> String {
     let nearby = text.lines().zip(1..).skip(line.saturating_sub(2)).take(2);
     let mut hints = nearby.filter_map(|(text, line)| {
@@ -183,7 +190,7 @@ impl Resource {
         }
     }
 
-    /// Returns the version that there was, if any, and the one that there is now.
+    /// Returns the previous version, if there was one, and the current version.
     async fn save(&self, client: &Client) -> Result<(Option<i32>, i32), CallError> {
         let id = self.name().1.to_owned();
         let before = match self {

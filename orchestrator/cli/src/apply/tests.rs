@@ -1,3 +1,5 @@
+//! How `berth apply` reads files, and the errors that it reports.
+
 use prost_reflect::{Kind, MessageDescriptor};
 use serde_json::{Value, json};
 
@@ -14,7 +16,7 @@ fn parsed(text: &str) -> Result<Value, String> {
 }
 
 #[test]
-fn each_value_is_read_as_its_field_wants() {
+fn each_scalar_is_parsed_by_its_fields_type() {
     let file = "environment_id: 007
 resources: {memory_bytes: 512MiB, diskBytes: 1.5 GB, cpus: .5, processes: 1_000}
 variables: {ZIP: 010, DEBUG: no, VERSION: 1.10}
@@ -56,7 +58,7 @@ fn documents_may_share_settings_and_hold_json_as_yaml() {
 }
 
 #[test]
-fn a_mistake_is_named_with_its_line_its_field_and_a_way_out() {
+fn an_error_has_its_line_its_field_and_a_hint() {
     for (rest, expected) in [
         ("system_promt: x", "f:2: system_promt: unknown field; did you mean `system_prompt`?"),
         ("max_steps: 3", "f:2: max_steps: unknown field; it belongs under `limits`"),
@@ -73,6 +75,8 @@ fn a_mistake_is_named_with_its_line_its_field_and_a_way_out() {
             "mcp_servers[0].command: cannot be set beside `url`",
         ),
         ("output_schema: {}\noutput_schema_json: {}", "f:3: output_schema_json: is set twice"),
+        ("description: {{x}}", "f:2: a key must be text; quote anything that has {{ }} in it"),
+        ("limits: {<<: 1}", "f:2: `<<` takes a mapping or a list of them"),
         ("agentId: b", "f:2: agent_id: is set twice"),
         ("description: a: b", "f:2: not YAML: "),
         ("description:\u{a0}x\nlimits: {}", "line 2 has a no-break space"),
@@ -128,8 +132,8 @@ fn every_field_of_the_api_can_be_set_from_a_file() {
             match field.kind() {
                 Kind::Message(inner) if inner.package_name() != "google.protobuf" => check(&inner),
                 _ => assert_ne!(
-                    scalars::parse(&field, "1").err().as_deref(),
-                    Some("cannot be set from a file"),
+                    scalars::parse(&field, "1").err(),
+                    Some(error::FieldProblem::UnsupportedType),
                     "{}",
                     field.full_name()
                 ),

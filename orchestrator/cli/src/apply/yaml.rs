@@ -1,5 +1,8 @@
-//! YAML as a tree that knows its lines. Scalars stay text, since the field that each is for says
-//! how to read it: `010` and `no` are strings where a string is wanted.
+//! Loads YAML into a tree in which every node has its line number. Depth and size are bounded,
+//! including what aliases expand to.
+//!
+//! Scalars stay as text, because the target field's type decides how to read them: `010` and `no`
+//! are strings in a string field.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -8,16 +11,12 @@ use std::{
 
 use saphyr_parser::{Event, Parser, ScalarStyle, StrInput};
 
-const MAX_DEPTH: usize = 32;
-/// The most that a file may hold once its aliases are expanded.
-const MAX_EXPANDED_BYTES: usize = 16 << 20;
-const BYTES_PER_NODE: usize = 16;
+use super::error::{FileError, Problem};
 
-#[derive(Debug, PartialEq)]
-pub struct Mistake {
-    pub line: usize,
-    pub message: String,
-}
+pub const MAX_DEPTH: usize = 32;
+/// The most that a file may hold once its aliases are expanded.
+pub const MAX_EXPANDED_BYTES: usize = 16 << 20;
+const BYTES_PER_NODE: usize = 16;
 
 #[derive(Clone)]
 pub struct Node {
@@ -46,7 +45,7 @@ impl Node {
 }
 
 /// The documents that are not empty.
-pub fn documents(text: &str) -> Result<Vec<Node>, Mistake> {
+pub fn documents(text: &str) -> Result<Vec<Node>, FileError> {
     let mut reader = Reader {
         parser: Parser::new_from_str(text),
         anchors: HashMap::new(),
@@ -73,6 +72,7 @@ struct Reader<'a> {
     deepest: usize,
 }
 
+/// An anchored node, with the size and nesting depth that each alias to it adds.
 struct Anchored {
     node: Node,
     bytes: usize,
@@ -80,25 +80,22 @@ struct Anchored {
 }
 
 impl<'a> Reader<'a> {
-    fn event(&mut self) -> Result<(Event<'a>, usize), Mistake> {
+    fn event(&mut self) -> Result<(Event<'a>, usize), FileError> {
         match self.parser.next() {
             Some(Ok((event, span))) => Ok((event, span.start.line())),
-            Some(Err(error)) => Err(Mistake {
+            Some(Err(error)) => Err(FileError {
                 line: error.marker().line(),
-                message: format!(
-                    "not YAML: {}; indent with spaces, and quote text that has `: ` in it \
-                     or starts with punctuation",
-                    error.info()
-                ),
+                problem: Problem::Syntax(error.info().into()),
             }),
             None => Ok((Event::StreamEnd, 0)),
         }
     }
 
     /// The next node, or `None` at the end of the enclosing list or map.
-    fn node(&mut self, depth: usize) -> Result<Option<Node>, Mistake> {
+    fn node(&mut self, depth: usize) -> Result<Option<Node>, FileError> {
         let (event, line) = self.event()?;
-        let (expanded_before, deepest_before) = (self.expanded, self.deepest);
+        let expanded_before = self.expanded;
+        let deepest_before = self.deepest;
         self.deepest = depth;
         self.grow(BYTES_PER_NODE, depth, line)?;
         let (value, anchor, tag) = match event {
@@ -116,10 +113,7 @@ impl<'a> Reader<'a> {
             }
             Event::Alias(anchor) => {
                 let Some(Anchored { node, bytes, height }) = self.anchors.get(&anchor) else {
-                    return Err(Mistake {
-                        line,
-                        message: "this alias is inside its anchor".into(),
-                    });
+                    return Err(FileError { line, problem: Problem::RecursiveAlias });
                 };
                 let value = node.value.clone();
                 self.grow(*bytes, depth + height, line)?;
@@ -131,43 +125,44 @@ impl<'a> Reader<'a> {
             }
         };
         if let Some(tag) = tag.filter(|tag| !tag.is_yaml_core_schema()) {
-            let message = format!("the tag !{} means nothing here; quote it as text", tag.suffix);
-            return Err(Mistake { line, message });
+            return Err(FileError { line, problem: Problem::UnknownTag(tag.suffix.clone()) });
         }
         let node = Node { line, value };
         if anchor != 0 {
-            let (bytes, height) = (self.expanded - expanded_before, self.deepest - depth);
+            let bytes = self.expanded - expanded_before;
+            let height = self.deepest - depth;
             self.anchors.insert(anchor, Anchored { node: node.clone(), bytes, height });
         }
         self.deepest = self.deepest.max(deepest_before);
         Ok(Some(node))
     }
 
-    fn grow(&mut self, bytes: usize, depth: usize, line: usize) -> Result<(), Mistake> {
+    /// Counts `bytes` and `depth` toward the limits.
+    fn grow(&mut self, bytes: usize, depth: usize, line: usize) -> Result<(), FileError> {
         self.expanded += bytes;
         self.deepest = self.deepest.max(depth);
-        let message = if depth > MAX_DEPTH {
-            format!("nested deeper than the limit of {MAX_DEPTH} levels")
+        let problem = if depth > MAX_DEPTH {
+            Problem::TooDeep
         } else if self.expanded > MAX_EXPANDED_BYTES {
-            format!("the file expands past the limit of {} MiB", MAX_EXPANDED_BYTES >> 20)
+            Problem::TooLarge
         } else {
             return Ok(());
         };
-        Err(Mistake { line, message })
+        Err(FileError { line, problem })
     }
 
-    fn entries(&mut self, depth: usize) -> Result<Vec<Entry>, Mistake> {
-        let (mut entries, mut merged, mut keys) = (Vec::new(), Vec::new(), HashSet::new());
+    fn entries(&mut self, depth: usize) -> Result<Vec<Entry>, FileError> {
+        let mut entries = Vec::new();
+        let mut merged = Vec::new();
+        let mut keys = HashSet::new();
         while let Some(Node { line, value: key }) = self.node(depth)? {
-            let mistake = |message| Err(Mistake { line, message });
+            let error = |problem| Err(FileError { line, problem });
             let (Yaml::Scalar { text: key, quoted }, Some(value)) = (&*key, self.node(depth)?)
             else {
-                return mistake("a key must be text; quote anything that has {{ }} in it".into());
+                return error(Problem::KeyNotText);
             };
             if !keys.insert(key.clone()) {
-                return mistake(format!(
-                    "`{key}` is set twice; keep one, or put --- between two definitions"
-                ));
+                return error(Problem::DuplicateKey(key.clone()));
             }
             if key != "<<" || *quoted {
                 entries.push(Entry { key: key.clone(), line, value });
@@ -179,7 +174,7 @@ impl<'a> Reader<'a> {
             };
             for source in sources {
                 let Yaml::Map(inherited) = &*source.value else {
-                    return mistake("`<<` takes a mapping or a list of them".into());
+                    return error(Problem::BadMerge);
                 };
                 merged.extend(inherited.iter().cloned());
             }

@@ -1,4 +1,5 @@
-//! Fetches a file or folder from a sandbox.
+//! Downloads a file or folder from a sandbox as a tar archive. An interrupted download changes
+//! nothing at the destination.
 
 use std::{
     io::{self, Read},
@@ -26,7 +27,7 @@ use crate::{
     ctrl_c, view,
 };
 
-type Pieces = BoxStream<'static, Result<DownloadResponse, Status>>;
+type Chunks = BoxStream<'static, Result<DownloadResponse, Status>>;
 
 pub async fn download(
     client: &Client,
@@ -34,25 +35,25 @@ pub async fn download(
     path: &str,
     target: PathBuf,
 ) -> Result<()> {
-    let mut pieces = open(client, session_id, path).await?;
-    // Ctrl-C fails the download like any other break, so that its scratch folder is removed.
+    let mut chunks = open(client, session_id, path).await?;
+    // Ctrl-C fails the download like any other error, so that its staging folder is removed.
     let stop = CancellationToken::new();
     let stopped = stop.clone();
     let (incomplete, mut why_incomplete) = oneshot::channel();
     let archive = reader(Box::pin(async_stream::try_stream! {
-        while let Some(piece) = stopped.run_until_cancelled(pieces.next()).await
+        while let Some(chunk) = stopped.run_until_cancelled(chunks.next()).await
             .ok_or_else(|| Status::cancelled("interrupted"))?
         {
-            // This comes after a whole archive of all the other files.
-            if let Some(error) = piece.as_ref().err().filter(|error| is_incomplete(error)) {
-                let _unheard = incomplete.send(error.message().to_owned());
+            // This error follows a complete archive of all the other files.
+            if let Some(error) = chunk.as_ref().err().filter(|error| is_incomplete(error)) {
+                let _ = incomplete.send(error.message().to_owned());
                 break;
             }
-            let piece = piece?;
-            for warning in &piece.warnings {
+            let chunk = chunk?;
+            for warning in &chunk.warnings {
                 view::note(format!("[{warning}]"));
             }
-            yield piece;
+            yield chunk;
         }
     }));
     let failure = format!("cannot copy to {}", target.display());
@@ -79,7 +80,7 @@ fn is_incomplete(error: &Status) -> bool {
 pub async fn is_folder(client: &Client, session_id: &str, path: &str) -> Result<bool> {
     let archive = match open(client, session_id, path).await {
         Err(error) if error.status.code() == Code::NotFound => return Ok(false),
-        pieces => reader(pieces?),
+        chunks => reader(chunks?),
     };
     let first_is_folder = spawn_blocking(|| {
         let mut archive = tar::Archive::new(archive);
@@ -89,20 +90,20 @@ pub async fn is_folder(client: &Client, session_id: &str, path: &str) -> Result<
     first_is_folder.await?
 }
 
-async fn open(client: &Client, session_id: &str, path: &str) -> Result<Pieces, CallError> {
+async fn open(client: &Client, session_id: &str, path: &str) -> Result<Chunks, CallError> {
     let request =
         DownloadRequest { session_id: session_id.into(), path: path.into(), archive: true };
     let (first, rest) = client
         .call(async || {
-            let mut pieces = client.workspace().download(request.clone()).await?.into_inner();
-            Ok(tonic::Response::new((pieces.message().await?, pieces)))
+            let mut chunks = client.workspace().download(request.clone()).await?.into_inner();
+            Ok(tonic::Response::new((chunks.message().await?, chunks)))
         })
         .await?;
     Ok(stream::iter(first.map(Ok)).chain(rest).boxed())
 }
 
-fn reader(pieces: Pieces) -> impl Read + Send {
-    let bytes = pieces.map_ok(|piece| piece.data);
+fn reader(chunks: Chunks) -> impl Read + Send {
+    let bytes = chunks.map_ok(|chunk| chunk.data);
     let bytes = bytes.map_err(|status| io::Error::other(status.message().to_owned()));
     SyncIoBridge::new(StreamReader::new(bytes))
 }

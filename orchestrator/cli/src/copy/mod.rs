@@ -1,4 +1,5 @@
-//! `berth cp`, which places things as `cp -r` does. Both directions stream a tar archive.
+//! `berth cp`: copies a file or folder into or out of a sandbox, to where `cp -r` would put it.
+//! Both directions stream a tar archive.
 
 mod download;
 mod ignored;
@@ -68,7 +69,7 @@ fn remote(argument: &Path) -> Option<(&str, &str)> {
         .then_some((session_id, if path.is_empty() { "." } else { path }))
 }
 
-/// Whether a path stands for what is in a folder, as `.` and `data/.` do.
+/// Whether a path means a folder's contents, as `.` and `data/.` do.
 fn names_contents(path: &Path) -> bool {
     path.file_name().is_none() || path.to_string_lossy().trim_end_matches('/').ends_with("/.")
 }

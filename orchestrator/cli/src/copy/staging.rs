@@ -11,8 +11,8 @@ use tempfile::TempDir;
 
 pub struct Staging {
     folder: TempDir,
-    /// Removes the folder when its input closes, which happens even if this process is killed.
-    /// An image with no shell does without.
+    /// A shell that removes the folder when its input closes, which happens even if this process is
+    /// killed. `None` on a system that has no shell.
     cleaner: Option<Child>,
 }
 

@@ -1,7 +1,8 @@
-//! Unpacks an archive that a sandbox made, and so cannot be trusted.
+//! Unpacks an archive from a sandbox, which cannot be trusted.
 //!
-//! It goes into a fresh folder first, and moves into place only when whole. So a broken download
-//! replaces nothing, nothing is written through a link, and no link leads out of the copy.
+//! The archive is unpacked into a new staging folder, and moved into place only when it is
+//! complete. So a broken download replaces nothing, nothing is written through a link, and no link
+//! points outside the copy.
 
 use std::{
     fs::{self, Permissions},
@@ -18,25 +19,25 @@ use super::staging::Staging;
 /// Makes the archive's top entry `target`, merging folders. Returns the links that it left out.
 pub fn unpack(archive: impl Read, target: &Path) -> Result<Vec<PathBuf>> {
     let mut target = std::path::absolute(target)?.components().collect::<PathBuf>();
-    let beside = if target.is_dir() {
+    let staging_parent = if target.is_dir() {
         target = target.canonicalize()?;
         &target
     } else {
         target.parent().unwrap_or(&target)
     };
-    fs::create_dir_all(beside)?;
-    let staging = Staging::new(&beside.canonicalize()?)?;
+    fs::create_dir_all(staging_parent)?;
+    let staging = Staging::new(&staging_parent.canonicalize()?)?;
     let staging_path = staging.path();
     let unpacked = staging_path.join("unpacked");
     fs::create_dir(&unpacked)?;
     let top = extract(archive, &unpacked)?;
 
-    // Under a name that nobody can guess, a link cannot step out of the copy and back in.
+    // The copy gets a name that cannot be guessed, so that a link cannot leave it and come back in.
     let copy = staging_path.join(staging_path.file_name().unwrap_or_default());
     fs::rename(top, &copy)?;
     ensure!(!copy.is_symlink(), "the source is a link; copy what it points to");
     let mut skipped = Vec::new();
-    remove_stray_links(&copy, &copy, &mut skipped)?;
+    remove_escaping_links(&copy, &copy, &mut skipped)?;
     let mut failures = Vec::new();
     let is_one_move = !copy.is_dir() || !target.is_dir();
     merge(&copy, &target, &mut failures)?;
@@ -80,7 +81,7 @@ fn extract(archive: impl Read, folder: &Path) -> Result<PathBuf> {
     top.context("the archive is empty")
 }
 
-fn remove_stray_links(copy: &Path, path: &Path, removed: &mut Vec<PathBuf>) -> Result<()> {
+fn remove_escaping_links(copy: &Path, path: &Path, removed: &mut Vec<PathBuf>) -> Result<()> {
     if path.is_symlink() {
         if !path.canonicalize().is_ok_and(|end| end.starts_with(copy)) {
             fs::remove_file(path)?;
@@ -88,13 +89,14 @@ fn remove_stray_links(copy: &Path, path: &Path, removed: &mut Vec<PathBuf>) -> R
         }
     } else if path.is_dir() {
         for child in fs::read_dir(path)? {
-            remove_stray_links(copy, &child?.path(), removed)?;
+            remove_escaping_links(copy, &child?.path(), removed)?;
         }
     }
     Ok(())
 }
 
-/// A path that cannot be written costs no other, and goes into `failures`.
+/// Moves `from` over `to`. A path that cannot be written is added to `failures`, and the rest are
+/// still moved.
 fn merge(from: &Path, to: &Path, failures: &mut Vec<String>) -> Result<()> {
     let is_folder = |path: &Path| path.symlink_metadata().map(|metadata| metadata.is_dir());
     let shown = to.display();

@@ -1,8 +1,9 @@
-//! The events that are no part of the conversation, but that a reader needs to follow it.
+//! Formats milestones: events that are not part of the conversation but help a reader follow it,
+//! such as a compaction or the start of a sub-agent.
 
 use berth_api::v1::{Goal, RewindScope, event::Kind};
 
-use super::{gist, stop_reason, tokens};
+use super::{one_line, stop_reason, tokens};
 use crate::schema;
 
 const DETAIL_CHARACTERS: usize = 120;
@@ -67,7 +68,7 @@ fn goal(goal: &Goal) -> String {
 }
 
 fn detailed(head: &str, detail: &str) -> String {
-    match gist(detail, DETAIL_CHARACTERS) {
+    match one_line(detail, DETAIL_CHARACTERS) {
         detail if detail.is_empty() => head.into(),
         detail => format!("{head}: {detail}"),
     }

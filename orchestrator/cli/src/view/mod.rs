@@ -1,9 +1,10 @@
-//! Everything that the commands print. Results go to standard output and the rest to standard
-//! error, and no text from a model, a sandbox or another user can drive the terminal.
+//! Everything that the commands print. Results go to standard output and everything else to
+//! standard error. Control characters are made harmless, so text from a model, a sandbox or another
+//! user cannot control the terminal.
 
+mod format;
 mod milestones;
 mod terminal;
 mod transcript;
-mod wording;
 
-pub use self::{milestones::*, terminal::*, transcript::Transcript, wording::*};
+pub use self::{format::*, milestones::*, terminal::*, transcript::Transcript};

@@ -1,9 +1,10 @@
-//! Writing to the two output streams.
+//! Writes text, JSON and tables to standard output and standard error, with control characters made
+//! harmless.
 
 use std::{
     fmt::Display,
     fs::File,
-    io::{self, Write},
+    io::{self, IsTerminal, Write},
     os::{
         fd::{AsFd, BorrowedFd},
         unix::fs::MetadataExt,
@@ -13,19 +14,19 @@ use std::{
 use anyhow::{Context, Result};
 use serde_json::Value;
 
-use super::gist;
+use super::one_line;
 use crate::schema::{self, Unset};
 
 const CELL_CHARACTERS: usize = 100;
 
-/// The reader left, as with `| head`. That needs no message.
+/// The reader closed the pipe, as `| head` does. No message is printed for this.
 #[derive(Debug, thiserror::Error)]
 #[error("the output was closed")]
 pub struct OutputClosed;
 
-/// Makes control characters visible instead of effective. Each is handled alone, so a sequence
-/// that is split between two pieces of a stream is as harmless as a whole one.
-pub fn inert(text: &str) -> String {
+/// Replaces control characters with visible ones. Each is handled on its own, so an escape sequence
+/// that is split between two chunks of a stream is also harmless.
+pub fn sanitize(text: &str) -> String {
     let visible = |character| match character {
         '\n' | '\t' => Some(character),
         '\r' => None,
@@ -41,23 +42,45 @@ fn is_other_control(character: char) -> bool {
     matches!(character, '\x7f'..='\u{9f}' | '\u{202d}' | '\u{202e}')
 }
 
-/// Turns a stream's bytes into text, keeping a character that is split between pieces whole.
-#[derive(Default)]
-pub struct Decoder {
-    unfinished: Vec<u8>,
-}
+/// Decodes a stream of UTF-8, in which a character may be split between chunks.
+pub(super) struct Decoder(encoding_rs::Decoder);
 
-impl Decoder {
-    pub fn text(&mut self, piece: &[u8]) -> String {
-        let mut bytes = std::mem::take(&mut self.unfinished);
-        bytes.extend(piece);
-        let tail = bytes.utf8_chunks().last().map_or(0, |chunk| chunk.invalid().len());
-        self.unfinished = bytes.split_off(bytes.len() - tail);
-        String::from_utf8_lossy(&bytes).into_owned()
+impl Default for Decoder {
+    fn default() -> Self {
+        Self(encoding_rs::UTF_8.new_decoder_without_bom_handling())
     }
 }
 
-pub fn write(to: &mut impl Write, bytes: &[u8]) -> Result<()> {
+impl Decoder {
+    pub(super) fn text(&mut self, chunk: &[u8]) -> String {
+        // With this capacity, one call decodes the whole chunk.
+        let capacity = self.0.max_utf8_buffer_length(chunk.len()).unwrap_or_default();
+        let mut text = String::with_capacity(capacity);
+        let _ = self.0.decode_to_string(chunk, &mut text, false);
+        text
+    }
+}
+
+/// Writes a stream's bytes unchanged, except that they are sanitized for a terminal.
+pub struct Relay<W> {
+    to: W,
+    for_terminal: Option<Decoder>,
+}
+
+impl<W: Write + IsTerminal> Relay<W> {
+    pub fn to(to: W) -> Self {
+        Self { for_terminal: to.is_terminal().then(Decoder::default), to }
+    }
+
+    pub fn write(&mut self, bytes: &[u8]) -> Result<()> {
+        match &mut self.for_terminal {
+            Some(decoder) => write(&mut self.to, sanitize(&decoder.text(bytes)).as_bytes()),
+            None => write(&mut self.to, bytes),
+        }
+    }
+}
+
+fn write(to: &mut impl Write, bytes: &[u8]) -> Result<()> {
     match to.write_all(bytes).and_then(|()| to.flush()) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Err(OutputClosed.into()),
         written => written.context("cannot write the output"),
@@ -67,14 +90,15 @@ pub fn write(to: &mut impl Write, bytes: &[u8]) -> Result<()> {
 /// Prints whole lines of a result.
 pub fn print(text: &str) -> Result<()> {
     let ending = if text.is_empty() || text.ends_with('\n') { "" } else { "\n" };
-    write(&mut io::stdout(), (inert(text) + ending).as_bytes())
+    write(&mut io::stdout(), (sanitize(text) + ending).as_bytes())
 }
 
 pub fn print_json(value: &Value) -> Result<()> {
     print(&escape_controls(&format!("{value:#}")))
 }
 
-/// JSON may hold these bare, but then printing it would have to change its strings.
+/// Escapes the control characters that JSON allows unescaped, so that [`sanitize`] does not change
+/// the strings.
 fn escape_controls(json: &str) -> String {
     let mut escaped = String::with_capacity(json.len());
     for character in json.chars() {
@@ -96,7 +120,7 @@ pub fn print_list<M: prost::Message, const N: usize>(
         let items = items.iter().map(|item| schema::json(item, Unset::Shown));
         return print_json(&items.collect::<Result<_>>()?);
     }
-    let rows = items.iter().map(|item| row(item).map(|cell| gist(&cell, CELL_CHARACTERS)));
+    let rows = items.iter().map(|item| row(item).map(|cell| one_line(&cell, CELL_CHARACTERS)));
     print_table(std::iter::once(header.map(String::from)).chain(rows).collect())
 }
 
@@ -113,9 +137,9 @@ pub fn print_table<const N: usize>(rows: Vec<[String; N]>) -> Result<()> {
     })
 }
 
-/// Progress is not worth failing for, so errors are dropped.
+/// Errors are ignored, since a command should not fail because its progress cannot be shown.
 pub fn write_stderr(text: &str) {
-    let _ = io::stderr().write_all(inert(text).as_bytes());
+    let _ = io::stderr().write_all(sanitize(text).as_bytes());
 }
 
 pub fn note(text: impl Display) {
@@ -138,20 +162,20 @@ mod tests {
     #[test]
     fn no_control_character_but_newline_and_tab_gets_through() {
         let everything: String = (char::MIN..=char::MAX).collect();
-        let controls: String = inert(&everything).matches(char::is_control).collect();
+        let controls: String = sanitize(&everything).matches(char::is_control).collect();
         assert_eq!(controls, "\t\n");
-        assert_eq!(inert("\x1b]0;x\x07é\r\n"), "␛]0;x␇é\n");
+        assert_eq!(sanitize("\x1b]0;x\x07é\r\n"), "␛]0;x␇é\n");
     }
 
     #[test]
     fn json_is_printed_without_changing_its_strings() {
         let value = Value::from("\x1b\r\x7f\u{9b}\u{202e}é");
-        let printed = inert(&escape_controls(&value.to_string()));
+        let printed = sanitize(&escape_controls(&value.to_string()));
         assert_eq!(serde_json::from_str::<Value>(&printed).unwrap(), value);
     }
 
     #[test]
-    fn a_character_split_between_pieces_stays_whole() {
+    fn a_character_split_between_chunks_stays_whole() {
         let mut decoder = Decoder::default();
         let text: String = b"a\xe8\xaa\x9e\xffb".chunks(1).map(|it| decoder.text(it)).collect();
         assert_eq!(text, "a語\u{fffd}b");

@@ -1,4 +1,4 @@
-//! A turn as it happens. Live output may have gaps, so the event that ends each call fills in
+//! Shows a turn as it happens. Live output may have gaps, so the event that ends each call fills in
 //! what was not shown.
 
 use std::collections::{HashMap, HashSet};
@@ -9,15 +9,15 @@ use berth_api::v1::{
 };
 
 use super::{
-    Decoder, OUTPUT_MARGIN, gist, image, milestone, tool_call,
-    wording::{LINE_CHARACTERS, clip, turn_result},
-    write_stderr,
+    Decoder, OUTPUT_MARGIN,
+    format::{LINE_CHARACTERS, truncate, turn_result},
+    image, milestone, one_line, tool_call, write_stderr,
 };
 
 /// How many lines of a tool's output are shown as they come, and how many more at its end.
 const LIVE_LINES: usize = 40;
 const FINAL_LINES: usize = 20;
-const STAND_IN_START: &str = "[masked-secret:";
+const PLACEHOLDER_START: &str = "[masked-secret:";
 
 #[derive(Default)]
 pub struct Transcript {
@@ -29,7 +29,8 @@ pub struct Transcript {
     requested: HashMap<String, ToolCall>,
     /// The running calls, by the event that started each.
     running: HashMap<i64, ToolOutput>,
-    /// The open calls that a cell made. Their output is the cell's to print.
+    /// The unfinished calls that a cell made. Their output is not shown, since the cell prints what
+    /// it needs.
     nested: HashSet<String>,
 }
 
@@ -48,7 +49,7 @@ struct ToolOutput {
     shown: Vec<String>,
 }
 
-/// Splits one stream into lines, and falls silent at its first gap.
+/// Splits one output stream into lines. It yields nothing after the first gap.
 #[derive(Default)]
 struct Lines {
     offset: i64,
@@ -65,7 +66,7 @@ impl Lines {
         self.unfinished += &self.decoder.text(bytes);
         let lines = self.unfinished.drain(..self.unfinished.rfind('\n').map_or(0, |at| at + 1));
         let lines = lines.collect();
-        self.unfinished = clip(&self.unfinished, LINE_CHARACTERS + 1);
+        self.unfinished = truncate(&self.unfinished, LINE_CHARACTERS + 1);
         lines
     }
 }
@@ -80,8 +81,8 @@ impl Transcript {
         self.flush();
     }
 
-    /// A word from Berth rather than from the agent.
-    pub fn remark(&mut self, text: &str) {
+    /// Shows a note from Berth itself, in brackets.
+    pub fn note(&mut self, text: &str) {
         self.line(&format!("[{text}]"));
         self.flush();
     }
@@ -105,13 +106,13 @@ impl Transcript {
             Some(Kind::ModelCallFinished(finished)) => self.finish_reply(finished),
             Some(Kind::ModelCallFailed(failed)) => {
                 let shown = std::mem::take(&mut self.reply).shown;
-                let void = if shown.is_empty() { "" } else { ", so the text above is void" };
-                self.line(&format!("[the model call failed{void}: {}]", failed.error));
+                let suffix = if shown.is_empty() { "" } else { ", so the text above is void" };
+                self.line(&format!("[the model call failed{suffix}: {}]", failed.error));
             }
             Some(Kind::CellCalledTool(nested)) => self.start_nested_call(nested),
             Some(Kind::ToolCallStarted(started)) if self.nested.contains(&started.call_id) => {}
             Some(Kind::ToolCallStarted(started)) => {
-                self.announce(&started.call_id);
+                self.show_call(&started.call_id);
                 self.running.insert(event.sequence, ToolOutput::default());
             }
             Some(Kind::ToolCallFinished(finished)) => self.finish_tool_call(finished),
@@ -133,7 +134,7 @@ impl Transcript {
             }
             Some(kind) => {
                 if let Kind::ThreadStarted(started) = kind {
-                    self.announce(&started.call_id);
+                    self.show_call(&started.call_id);
                 }
                 milestone(kind).iter().for_each(|line| self.line(line));
             }
@@ -192,7 +193,7 @@ impl Transcript {
         self.end_line();
     }
 
-    fn announce(&mut self, call_id: &str) {
+    fn show_call(&mut self, call_id: &str) {
         if let Some(call) = self.requested.remove(call_id) {
             self.line(&tool_call(&call));
         }
@@ -202,7 +203,9 @@ impl Transcript {
         let Some(call) = &nested.call else { return };
         self.nested.insert(call.call_id.clone());
         match usize::try_from(nested.index).unwrap_or_default() {
-            ..=LIVE_LINES => self.line(&format!("  {}", gist(&tool_call(call), LINE_CHARACTERS))),
+            ..=LIVE_LINES => {
+                self.line(&format!("  {}", one_line(&tool_call(call), LINE_CHARACTERS)))
+            }
             index if index == LIVE_LINES + 1 => self.line("  → …"),
             _ => {}
         }
@@ -214,7 +217,7 @@ impl Transcript {
             self.nested.remove(&result.call_id);
             return;
         }
-        self.announce(&result.call_id);
+        self.show_call(&result.call_id);
         let mut shown = self.running.remove(&finished.start_sequence).unwrap_or_default().shown;
         let unseen = result
             .text
@@ -248,20 +251,21 @@ impl Transcript {
 }
 
 fn output_line(line: &str) -> String {
-    format!("{OUTPUT_MARGIN}{}", clip(last_state(line), LINE_CHARACTERS))
+    format!("{OUTPUT_MARGIN}{}", truncate(last_state(line), LINE_CHARACTERS))
 }
 
-/// Of a progress bar.
+/// The text after the last carriage return, which is a progress bar's final state.
 fn last_state(line: &str) -> &str {
     line.trim_end_matches('\r').rsplit('\r').next().unwrap_or_default()
 }
 
-/// Finds a line of a result among those shown live, which have stars where it has stand-ins.
+/// Finds a line of a result among those shown live. A live line has asterisks where the result has
+/// a secret placeholder.
 fn position_among(shown: &[String], line: &str) -> Option<usize> {
     let exact = output_line(line);
     shown.iter().position(|it| *it == exact).or_else(|| {
-        let (start, rest) = last_state(line).split_once(STAND_IN_START)?;
-        let rest = rest.split(STAND_IN_START).filter_map(|part| Some(part.split_once(']')?.1));
+        let (start, rest) = last_state(line).split_once(PLACEHOLDER_START)?;
+        let rest = rest.split(PLACEHOLDER_START).filter_map(|part| Some(part.split_once(']')?.1));
         let bare = |text: &str| text.replace(|it: char| it == '*' || it.is_whitespace(), "");
         let line = bare(&String::from_iter([OUTPUT_MARGIN, start].into_iter().chain(rest)));
         shown.iter().position(|live| {

@@ -21,7 +21,7 @@ const MAX_NAMED: usize = 10;
 
 pub struct Ignored {
     root: PathBuf,
-    /// The folders that lead to the latest path, outermost first.
+    /// The ancestors of the most recent path, outermost first.
     folders: Vec<Folder>,
     left_out: usize,
     named: Vec<String>,
@@ -32,7 +32,7 @@ struct Folder {
     path: PathBuf,
     repository: Option<Rc<Repository>>,
     rules: Gitignore,
-    /// It is ignored, and was entered only for the tracked files in it.
+    /// Whether the folder is ignored, and was entered only for the tracked files in it.
     is_ignored: bool,
 }
 
@@ -47,10 +47,10 @@ impl Ignored {
             notes: Vec::new(),
         };
         let above_top = root.ancestors().position(Repository::is_top).unwrap_or(0);
-        let mut way = Vec::from_iter(root.ancestors().take(above_top + 1));
-        while let Some(folder) = way.pop() {
+        let mut ancestors = Vec::from_iter(root.ancestors().take(above_top + 1));
+        while let Some(folder) = ancestors.pop() {
             if ignored.matches(folder, true) {
-                // The user has named an ignored folder, and so wants it despite the rules above it.
+                // The user named an ignored folder explicitly, so the rules above it do not apply.
                 ignored.folders.clear();
                 ignored.enter(root, false)?;
                 break;
@@ -60,8 +60,9 @@ impl Ignored {
         Ok(ignored)
     }
 
-    /// Whether to send a path. Paths must come depth first, and none from a refused folder.
-    pub fn admit(&mut self, path: &Path, is_folder: bool) -> io::Result<bool> {
+    /// Whether to send a path. Paths must come depth first, and none from a folder that was left
+    /// out.
+    pub fn should_send(&mut self, path: &Path, is_folder: bool) -> io::Result<bool> {
         let name = path.strip_prefix(&self.root).unwrap_or(path);
         if name.iter().any(|part| part == ".git") {
             return Ok(true);

@@ -1,4 +1,4 @@
-//! What only git itself knows about a repository: its index and its configuration.
+//! Asks git for what only it knows about a repository: the tracked files and the configuration.
 
 use std::{
     collections::BTreeSet,

@@ -1,4 +1,4 @@
-//! Reads files of ignore patterns.
+//! Reads files of `.gitignore` patterns, with git's meaning for each pattern.
 
 use std::{
     fs::File,
@@ -12,8 +12,8 @@ use crate::input;
 
 const MAX_FILE_MIB: u64 = 16;
 
-/// The patterns of those `files` that exist, relative to `folder`. Later ones win.
-/// A file that cannot be read is an error, since going on would send what it is there to keep back.
+/// The patterns in those `files` that exist, relative to `folder`. Later ones win. An unreadable
+/// file is an error, since continuing would upload the files that it excludes.
 pub fn read(
     folder: &Path,
     files: &[PathBuf],
@@ -38,7 +38,7 @@ pub fn read(
     rules.build().map_err(io::Error::other)
 }
 
-/// To the crate `{a,b}` is a choice. To git it is five characters.
+/// The `ignore` crate reads `{a,b}` as alternatives, but git reads it literally.
 fn escape_braces(line: &str) -> String {
     let (mut escaped, mut is_escaped) = (String::new(), false);
     for character in line.chars() {

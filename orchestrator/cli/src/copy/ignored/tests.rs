@@ -1,3 +1,5 @@
+//! Which files of a folder are sent, checked against real git repositories.
+
 use std::{fs, process::Command};
 
 use tempfile::TempDir;
@@ -11,17 +13,18 @@ fn made_by(script: &str) -> TempDir {
     home
 }
 
-/// The files that are sent from `folder`, less git's own, and the notes.
+/// The files that are sent from `folder`, except git's own, and the notes.
 fn sent(home: &TempDir, folder: &str) -> (String, String) {
     let root = home.path().join(folder).canonicalize().unwrap();
     let (mut ignored, mut files) = (Ignored::below(&root).unwrap(), Vec::new());
     let wanted = |path: &Path, is_folder: bool| {
-        let (admitted, name) = (ignored.admit(path, is_folder)?, path.strip_prefix(&root).unwrap());
+        let (is_sent, name) =
+            (ignored.should_send(path, is_folder)?, path.strip_prefix(&root).unwrap());
         let name = name.to_str().unwrap().to_owned();
-        if admitted && !is_folder && !name.contains(".git") {
+        if is_sent && !is_folder && !name.contains(".git") {
             files.push(name);
         }
-        Ok(admitted)
+        Ok(is_sent)
     };
     berth_archive::pack(&root, ".".as_ref(), io::sink(), wanted).unwrap();
     (files.join(" "), ignored.notes().join("\n"))
@@ -56,7 +59,7 @@ fn a_nested_repository_has_only_its_own_rules() {
 }
 
 #[test]
-fn a_source_archive_has_its_rules_however_they_were_saved() {
+fn rules_apply_outside_a_repository_in_any_encoding() {
     let home = made_by("touch .env a '{a,b}' main.c");
     let text = ".env\r\n{a,b}\r\n";
     let utf16 = format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect();

@@ -1,3 +1,5 @@
+//! Unpacks malicious and truncated archives, and checks that nothing outside the copy changes.
+
 use tar::EntryType::{self, Directory, Link, Regular, Symlink};
 
 use super::*;
@@ -29,7 +31,7 @@ fn names(folder: &Path) -> Vec<String> {
 }
 
 #[test]
-fn an_archive_that_reaches_outside_is_refused_whole() {
+fn an_archive_with_an_entry_outside_its_folder_is_refused() {
     let home = tempfile::tempdir().unwrap();
     let (outside, precious) = (home.path().to_str().unwrap(), home.path().join("precious"));
     fs::write(&precious, "mine").unwrap();
@@ -83,7 +85,7 @@ fn a_link_at_the_destination_is_never_written_through() {
 }
 
 #[test]
-fn a_download_that_is_cut_short_replaces_nothing() {
+fn a_truncated_download_replaces_nothing() {
     let home = tempfile::tempdir().unwrap();
     let target = home.path().join("report");
     fs::write(&target, "old").unwrap();

@@ -1,3 +1,5 @@
+//! What the transcript shows for a sequence of events and deltas.
+
 use berth_api::v1::{ContentBlock, Event, ModelCallFailed, ToolCallStarted, ToolResult};
 
 use super::*;
@@ -72,9 +74,10 @@ fn a_line_with_a_secret_is_shown_once() {
     let output = |secret: &str| {
         format!("one\n{secret}\na={secret} b={secret}\n{secret}{}\n", "-".repeat(LINE_CHARACTERS))
     };
-    let (live, stand_in) = (output("********"), "[masked-secret:KEY:3fa91c07be52]");
-    let shown = tool_shows(&[(0, &live)], &format!("{}late {stand_in}", output(stand_in)));
-    assert_eq!(shown, format!("{}  │ late {stand_in}\n", tool_shows(&[(0, &live)], &live)));
+    let live = output("********");
+    let placeholder = "[masked-secret:KEY:3fa91c07be52]";
+    let shown = tool_shows(&[(0, &live)], &format!("{}late {placeholder}", output(placeholder)));
+    assert_eq!(shown, format!("{}  │ late {placeholder}\n", tool_shows(&[(0, &live)], &live)));
 }
 
 #[test]

@@ -1,18 +1,18 @@
-//! Messages typed on standard input.
+//! Reads the messages that a user types on standard input. Each is at most 1 MiB.
 
 use std::io::{self, BufRead};
 
 use anyhow::{Context, Result};
 use tokio::sync::mpsc;
 
-/// What the server takes.
+/// The server's limit on a message.
 const MAX_MESSAGE_BYTES: usize = 1 << 20;
 
 /// Reads nothing until it is first asked, since reading would stop a job in the background.
 #[derive(Default)]
-pub struct Typing(Option<mpsc::Receiver<io::Result<String>>>);
+pub struct TypedInput(Option<mpsc::Receiver<io::Result<String>>>);
 
-impl Typing {
+impl TypedInput {
     /// `None` at the end of the input.
     pub async fn next(&mut self) -> Result<Option<String>> {
         let message = self.0.get_or_insert_with(typed_messages).recv().await;
@@ -35,8 +35,9 @@ fn typed_messages() -> mpsc::Receiver<io::Result<String>> {
 
 /// One line, or several that end in a backslash.
 fn read_message(input: impl BufRead) -> io::Result<Option<String>> {
-    // Room for a line ending, and for one byte that shows that there is more.
-    let (mut input, mut message) = (input.take(MAX_MESSAGE_BYTES as u64 + 3), String::new());
+    // Allows for a line ending, and for one more byte that shows the limit was exceeded.
+    let mut input = input.take(MAX_MESSAGE_BYTES as u64 + 3);
+    let mut message = String::new();
     loop {
         if input.read_line(&mut message)? == 0 {
             return Ok(Some(message).filter(|message| !message.is_empty()));

@@ -1,4 +1,4 @@
-//! How the API's values read to a person.
+//! Formats the API's values as text for a person to read. Nothing here does I/O.
 
 use std::time::{Duration, SystemTime};
 
@@ -12,22 +12,23 @@ pub const OUTPUT_MARGIN: &str = "  │ ";
 const ARGUMENT_LINES: usize = 40;
 pub(super) const LINE_CHARACTERS: usize = 400;
 
-/// One line of at most `limit` characters.
-pub fn gist(text: &str, limit: usize) -> String {
+/// Collapses whitespace and control characters, and truncates to `limit` characters.
+pub fn one_line(text: &str, limit: usize) -> String {
     let words = text.split(|it: char| it.is_whitespace() || it.is_control());
-    clip(&words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" "), limit)
+    truncate(&words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" "), limit)
 }
 
-/// A [`gist`] that ends with a whole word, since a guardrail would not recognise half of one.
+/// Like [`one_line`], but ends with a whole word, since a guardrail would not recognise half of
+/// one.
 pub fn title(text: &str, limit: usize) -> String {
-    let gist = gist(text, limit);
-    match gist.strip_suffix('…') {
+    let line = one_line(text, limit);
+    match line.strip_suffix('…') {
         Some(cut) => format!("{}…", cut.rsplit_once(' ').unwrap_or_default().0),
-        None => gist,
+        None => line,
     }
 }
 
-pub(super) fn clip(line: &str, limit: usize) -> String {
+pub(super) fn truncate(line: &str, limit: usize) -> String {
     match line.chars().nth(limit) {
         Some(_) => line.chars().take(limit - 1).chain(['…']).collect(),
         None => line.to_owned(),
@@ -41,22 +42,23 @@ pub fn indent(margin: &str, text: &str) -> String {
 /// The tool's name with its short arguments, and below it those that have several lines.
 pub fn tool_call(call: &ToolCall) -> String {
     let Ok(arguments) = serde_json::from_str::<Map<String, Value>>(&call.arguments_json) else {
-        return format!("→ {} {}", call.name, gist(&call.arguments_json, LINE_CHARACTERS));
+        return format!("→ {} {}", call.name, one_line(&call.arguments_json, LINE_CHARACTERS));
     };
-    let (mut head, mut body) = (format!("→ {}", call.name), String::new());
+    let mut head = format!("→ {}", call.name);
+    let mut body = String::new();
     for (name, value) in &arguments {
         let text = value.as_str().map_or_else(|| value.to_string(), String::from);
         let lines = text.lines().count();
         if lines <= 1 {
             let label = if arguments.len() > 1 { format!("{name}=") } else { String::new() };
-            head += &format!(" {label}{}", clip(text.trim_end(), LINE_CHARACTERS));
+            head += &format!(" {label}{}", truncate(text.trim_end(), LINE_CHARACTERS));
             continue;
         }
         if arguments.len() > 1 {
             body += &format!("\n  {name}:");
         }
         for line in text.lines().take(ARGUMENT_LINES) {
-            body += &format!("\n    {}", clip(line, LINE_CHARACTERS));
+            body += &format!("\n    {}", truncate(line, LINE_CHARACTERS));
         }
         if lines > ARGUMENT_LINES {
             body += &format!("\n    … {} more lines", lines - ARGUMENT_LINES);
@@ -101,7 +103,7 @@ pub(super) fn turn_result(result: &TurnResult) -> String {
     Vec::from_iter(files.chain([format!("[{summary}]")]).chain(error)).join("\n")
 }
 
-/// A line for each file that was there before the agent's work, and is no longer as it was.
+/// A line for each existing file that the agent changed or deleted.
 fn touched_files(evaluation: &Evaluation) -> Vec<String> {
     let changed = evaluation.changed_files.iter().map(|path| format!("[changed {path}]"));
     let deleted = evaluation.deleted_files.iter().map(|path| format!("[deleted {path}]"));
