@@ -1,4 +1,4 @@
-"""The same agent in LangGraph and in DBOS, each as its own manual writes it.
+"""The same agent in LangGraph and in DBOS, each written as its own manual recommends.
 
 Both use SQLite in WAL mode, synced at each commit, and one process with a thread for each session.
 """

@@ -1,4 +1,4 @@
-"""What a step costs with no HTTP and no sandbox. Prints each floor's times as JSON."""
+"""Measures lower bounds on a step's cost, with no HTTP and no sandbox. Prints times as JSON."""
 
 import json
 import tempfile

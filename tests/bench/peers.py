@@ -1,4 +1,4 @@
-"""What Berth is measured beside. Every container has Berth's image and default limits."""
+"""The sandboxes that Berth is compared with. All use Berth's image and default limits."""
 
 import asyncio
 import contextlib
@@ -41,7 +41,7 @@ def container():
         started.remove(force=True, v=True)
 
 
-# Takes as many bytes as a line says, and gives as many. Its pipe is as large as the guest's.
+# Each input line says how many bytes to read and to write. Its pipe is as large as the guest's.
 RELAY = """
 import fcntl, os, sys
 fcntl.fcntl(0, fcntl.F_SETPIPE_SZ, 1 << 18)

@@ -12,7 +12,7 @@ import docker
 import peers
 from berth.sandbox.v1 import execution_pb2, files_pb2, sandbox_pb2, snapshot_pb2
 from service import berth, memory_mib
-from timing import expect, measure, note, parse_and_head, report, take_turns, timed
+from timing import alternate, expect, measure, note, parse_and_head, report, timed
 
 MIB = 1 << 20
 
@@ -87,7 +87,7 @@ def create(options):
             "Berth, cold": lambda: with_berth(unpooled, 0),
             "Docker's create, start and exec": with_docker,
         }
-        warm, cold, theirs = take_turns(20, contenders)
+        warm, cold, theirs = alternate(20, contenders)
     note("Warm create", f"{theirs / warm:.1f} times as fast")
     note("Cold create", f"{cold / theirs:.2f} times as long")
 
@@ -141,7 +141,7 @@ def transfer(options):
                 lambda: peers.docker_exec(box, f"rm {peers.VOLUME}/file"),
             ),
         }
-        ours_in, ours_out, theirs_in, theirs_out = take_turns(5, contenders)
+        ours_in, ours_out, theirs_in, theirs_out = alternate(5, contenders)
         note("File in", f"{ours_in / theirs_in:.2f} times as long")
         note("File out", f"{ours_out / theirs_out:.2f} times as long")
         note(
@@ -206,7 +206,7 @@ def snapshot(options):
 
 
 def floors(options):
-    """What the client and the engine take of the times above, whatever the guest does."""
+    """Measures the share of the times above that is spent in the client and the engine."""
     with berth(options.binary) as service:
         request = sandbox_pb2.GetSandboxRequest(sandbox_id=service.create())
         measure(
@@ -251,7 +251,7 @@ def main():
     # SWE-ReX's packages for the image's Python, which the wrapper installs.
     parser.add_argument("--swe-rex", required=True, help=argparse.SUPPRESS)
     options = parse_and_head(parser, works)
-    # Stopped either way, it removes its containers.
+    # Treat SIGTERM like Ctrl-C, so that the containers are removed either way.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     for name in options.work:
         works[name](options)

@@ -1,4 +1,4 @@
-"""A berth-sandbox of the benchmark's own, called through plain grpcio stubs."""
+"""Starts a berth-sandbox for the benchmark, and calls it through plain grpcio stubs."""
 
 import contextlib
 import re

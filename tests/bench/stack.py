@@ -1,4 +1,4 @@
-"""An orchestrator of the benchmark's own, with its sandbox service and a scripted model."""
+"""Starts an orchestrator for the benchmark, with its sandbox service and a scripted model."""
 
 import contextlib
 import json

@@ -27,8 +27,8 @@ def measure(name, runs, work):
     return report(name, [timed(work) for _ in range(warm_up + runs)][warm_up:])
 
 
-def take_turns(runs, contenders):
-    """Alternates slow contenders, so that a drifting machine favours none. Each times itself."""
+def alternate(runs, contenders):
+    """Runs contenders in rotation, so drift in machine speed favours none. Each times itself."""
     rounds = [[attempt() for attempt in contenders.values()] for _ in range(1 + runs)][
         1:
     ]

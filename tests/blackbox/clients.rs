@@ -1,4 +1,4 @@
-//! The Python package and the examples, against servers that require TLS and a key.
+//! Tests the Python package and the examples against servers that require TLS and an API key.
 
 use std::{fs, path::Path, process::Command};
 
@@ -58,7 +58,8 @@ impl Deployment {
         command
     }
 
-    /// Restarts what pytest names in a line on the socket, and answers once it is serving.
+    /// Listens on a socket for pytest to name a service, restarts that service, and replies once it
+    /// is serving.
     async fn restart_on_request(&mut self, control: UnixListener) {
         loop {
             let (mut line, mut peer) =
@@ -81,7 +82,8 @@ impl Deployment {
     }
 }
 
-/// Runs a task `$ COMMAND` or `!TOOL JSON`, and knows those of the docs and the examples.
+/// A model script that runs a task `$ COMMAND` or `!TOOL JSON`. It also has replies for the tasks
+/// in the docs and the examples.
 fn script(request: &Request) -> Reply {
     let task = request.last_user_text();
     if let Some(reply) = in_role(request) {
@@ -157,7 +159,7 @@ async fn the_python_package_installs_and_passes_its_tests() {
 }
 
 #[tokio::test]
-async fn the_go_example_builds_from_the_protos_and_outlasts_a_restart() {
+async fn the_go_example_builds_from_the_protos_and_survives_a_restart() {
     let (gopath, example) = (TempDir::new().unwrap(), repository().join("examples/go"));
     let source = gopath.path().join("src/berth.dev");
     fs::create_dir_all(&source).unwrap();

@@ -1,4 +1,5 @@
-//! Tests of the built binaries, from outside. One module a topic, linked as one program.
+//! Black-box tests of the built binaries. Each topic is a module, and all are linked into one test
+//! program.
 
 #![allow(clippy::unwrap_used, reason = "the tests' helpers may fail as the tests do")]
 

@@ -1,4 +1,5 @@
-//! The smallest task that needs every part: the model has a sandbox compute its answer.
+//! The smallest task that uses every component: the model computes its answer in a sandbox. The
+//! deployment and operating tests run it.
 
 use std::{
     net::{IpAddr, Ipv4Addr},
@@ -15,7 +16,7 @@ const TASK: &str = "Multiply the private figures.";
 const CODE: &str = "1234 * 5678";
 const ANSWER: &str = "7006652";
 
-/// What no log, metric or trace may hold.
+/// Text that must not appear in any log, metric or trace.
 pub const CONFIDENTIAL: [&str; 4] = [TASK, CODE, "It is ", Model::KEY];
 
 pub struct OneTask {
@@ -35,7 +36,7 @@ impl OneTask {
         Self { model: model.await }
     }
 
-    /// Points an orchestrator at the model.
+    /// The environment variables that point an orchestrator at the model.
     pub fn variables(&self) -> Vec<(String, String)> {
         let model = ("BERTH_MODEL".to_owned(), Protocol::Anthropic.model().to_string());
         let provider = self.model.env().into_iter().map(|(name, value)| (name.into(), value));
@@ -55,7 +56,7 @@ impl OneTask {
         self.check(response.unwrap().get_ref());
     }
 
-    /// Runs it with `berth run`, where `client` is a command that starts `berth`.
+    /// Runs the task with `berth run`. `client` is a command that starts `berth`.
     pub async fn run_by(&self, client: Command) {
         let output =
             tokio::process::Command::from(client).args(["run", TASK]).output().await.unwrap();

@@ -1,4 +1,5 @@
-//! `deploy/quickstart`, with the binaries that are under test in place of a build of its own.
+//! Tests `deploy/quickstart`, using the binaries under test instead of the ones that it would
+//! build.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -23,7 +24,7 @@ impl Quickstart {
         Self { process: Process::spawn(configure(&mut command)), scratch }
     }
 
-    /// Its exit code and output, once it is known to have left nothing behind.
+    /// Checks that the script left nothing behind, and returns its exit code and output.
     async fn finish(mut self) -> (Option<i32>, String) {
         let (status, output) = (self.process.wait().await, self.process.logs());
         assert_eq!(fs::read_dir(&self.scratch).unwrap().count(), 0);
@@ -37,7 +38,7 @@ impl Quickstart {
 }
 
 impl Drop for Quickstart {
-    /// A failed test gives the script the chance to stop its servers.
+    /// If the test fails, the script still gets a chance to stop its servers.
     fn drop(&mut self) {
         if self.process.exit_status().is_none() {
             self.process.signal(Signal::SIGTERM);
@@ -154,7 +155,7 @@ async fn local_serves_a_real_model_with_llama_cpp() {
     let tools = tool("llama-server");
     let run = Quickstart::start(|command| {
         command.env("BERTH_TOOLS", tools.ancestors().nth(3).unwrap());
-        // One likeliest token at a time, on one thread.
+        // Greedy sampling, on one thread.
         command.env("LLAMA_ARG_TOP_K", "1").env("LLAMA_ARG_THREADS", "1");
         command.arg("--local").arg(local_model()).arg("Use the python tool to compute 1234*5678")
     });

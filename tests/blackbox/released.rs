@@ -1,5 +1,5 @@
-//! What each release stored, opened and continued by today's binaries. `tests/src/bin/record`
-//! wrote it, and its scenarios say what each session had been through.
+//! Tests that the current binaries can open and continue the data that each release stored.
+//! `tests/src/bin/record` wrote the data, and its scenarios describe each session's history.
 
 #[path = "../src/bin/record/api.rs"]
 mod api;
@@ -17,18 +17,18 @@ use tempfile::TempDir;
 use self::api::{Api, VAULT_KEY, items, text};
 use crate::sessions::obey;
 
-/// The longest that a flag takes. Recordings age, and nothing in them may expire.
+/// The longest duration that a flag accepts. Nothing in a recording may expire, however old it is.
 const TEN_YEARS: &str = "3650d";
 
 #[tokio::test]
-async fn what_each_release_left_in_sqlite_reads_the_same_and_goes_on() {
+async fn what_each_release_left_in_sqlite_reads_the_same_and_continues() {
     for copy in copies("sqlite.tar.gz") {
         open(copy.path(), &format!("sqlite://{}/berth.db", copy.path().display())).await;
     }
 }
 
 #[tokio::test]
-async fn what_each_release_left_in_postgres_reads_the_same_and_goes_on() {
+async fn what_each_release_left_in_postgres_reads_the_same_and_continues() {
     for copy in copies("postgres.tar.gz") {
         let postgres = Postgres::start().await;
         let mut psql = isolated(tool("psql"));
@@ -58,7 +58,7 @@ async fn open(copy: &Path, database: &str) {
     let sandboxes = &Api::sandbox(&node);
     assert_same_answers(sandboxes, &saved["sandbox"]).await;
 
-    // The turns that were cut go on by themselves, but none ends until all has been compared.
+    // Interrupted turns resume by themselves, but none ends until everything has been compared.
     let compared = Barrier::new();
     let barrier = compared.clone();
     let model = Model::start(move |request| obey(request).held(&barrier)).await;
@@ -79,7 +79,7 @@ async fn open(copy: &Path, database: &str) {
         the_files_come_back(api),
         the_secret_opens_the_memory_is_found_and_the_skill_loads(api),
         the_waiting_calls_take_their_answers(api),
-        the_cut_turns_end(api),
+        the_interrupted_turns_end(api),
         the_sandbox_of_no_session_is_restored(sandboxes),
     );
     let idle = api.call("ListSessions", json!({"state": "SESSION_STATE_IDLE"})).await;
@@ -88,8 +88,9 @@ async fn open(copy: &Path, database: &str) {
     }
 }
 
-/// An engine has one service of each instance name and one volume of each id, and other copies of
-/// this test may be using it. So sessions find their old node gone, and its snapshots on this one.
+/// Instance names and volume ids must be unique on an engine, and other copies of this test may be
+/// using the same engine. The service therefore gets new ones: sessions find their old node gone,
+/// and its snapshots on this node.
 async fn start_under_new_names(data: &Path) -> Service {
     let instance = unique_name();
     fs::write(data.join("instance"), &instance).unwrap();
@@ -120,7 +121,7 @@ async fn assert_same_answers(api: &Api, calls: &Value) {
     }
 }
 
-/// Equal, but for the fields that have been added since.
+/// Asserts equality, ignoring fields that have been added since the release.
 fn assert_includes(today: &Value, saved: &Value, path: &str) {
     match (today, saved) {
         (Value::Object(_), Value::Object(fields)) => {
@@ -174,7 +175,7 @@ async fn the_waiting_calls_take_their_answers(api: &Api) {
     assert_ends(api, "approval", 1, "approved").await;
 }
 
-async fn the_cut_turns_end(api: &Api) {
+async fn the_interrupted_turns_end(api: &Api) {
     assert_ends(api, "cut-reply", 1, "Take your time.").await;
     assert_ends(api, "cut-reply", 2, "And then?").await;
     assert_ends(api, "cut-command", 2, "The outcome is unknown").await;

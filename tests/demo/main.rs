@@ -1,7 +1,7 @@
 //! The scripted model as a program, for `deploy/quickstart` and for trying a deployment.
 //!
 //! It plays the demo, and runs a task that starts with `$ ` in the shell or with `>>> ` in Python.
-//! Its words are fixed, but every figure in them comes from a tool's result.
+//! Its text is fixed, but every figure in it comes from a tool's result.
 
 use std::net::SocketAddr;
 

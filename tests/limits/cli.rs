@@ -1,4 +1,4 @@
-//! What the command line reads.
+//! Tests the limits on files and standard input that the CLI reads.
 
 use std::fs::{self, File};
 
@@ -26,11 +26,11 @@ fn aliases(bytes: usize) -> Vec<u8> {
 }
 
 #[tokio::test]
-async fn files_and_standard_input() {
+async fn the_cli_enforces_its_limits_on_files_and_standard_input() {
     let sandbox = Launch::sandbox().start().await;
     let (stack, mut tally) = (Stack::of(Launch::orchestrator(&sandbox)).await, Tally::default());
     let folder = TempDir::new().unwrap();
-    // The content is both the file `input` and standard input.
+    // The content is passed both as the file `input` and as standard input.
     let berth = async |arguments: &str, content: Vec<u8>| {
         let input = folder.path().join("input");
         fs::write(&input, content).unwrap();

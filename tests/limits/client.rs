@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use berth_shared::client::Channel;
 use berth_shared::status;
-use berth_tests::{PATIENCE, Service};
+use berth_tests::{Service, WAIT_TIMEOUT};
 use prost::Message;
 use prost_reflect::{
     DescriptorPool, DynamicMessage, MessageDescriptor, MethodDescriptor, SerializeOptions,
@@ -58,7 +58,7 @@ impl Client {
             }
             Ok::<_, Status>(last)
         };
-        tokio::time::timeout(PATIENCE, exchange).await.expect("the call ends")
+        tokio::time::timeout(WAIT_TIMEOUT, exchange).await.expect("the call ends")
     }
 
     fn method(&self, name: &str) -> MethodDescriptor {

@@ -1,4 +1,4 @@
-//! Agents, environments and packs.
+//! Tests the limits on agents, environments and packs.
 
 use berth_tests::Launch;
 use serde_json::{Value, json};
@@ -8,7 +8,7 @@ use crate::rows::*;
 use crate::tally::Tally;
 use crate::{DAY, KIB};
 
-/// What the id "a" takes of a definition's size.
+/// How many bytes the id "a" adds to a definition's size.
 const ID: usize = 3;
 
 async fn check(method: &str, request: Value, rows: impl IntoIterator<Item = Row>) {
@@ -29,7 +29,7 @@ pub fn schema(bytes: usize) -> Value {
     padded(r#"{"type":"object","title":""#, bytes, r#""}"#).into()
 }
 
-/// Each of the 199 references stands for 1,000 parts.
+/// Each of the 199 references expands to 1,000 parts.
 fn schema_of_parts(parts: usize) -> Value {
     let schema = json!({
         "$defs": { "a": { "examples": vec![0; 996] } },
@@ -78,7 +78,7 @@ pub fn variables(bytes: usize) -> Value {
 }
 
 #[tokio::test]
-async fn an_agents_settings() {
+async fn an_agents_settings_are_limited() {
     let extra = |n| padded(r#"{"a":""#, payload(n), r#""}"#).into();
     let rows = [
         most("agent.agent_id", 64, text),
@@ -119,7 +119,7 @@ async fn an_agents_settings() {
 }
 
 #[tokio::test]
-async fn an_agents_tools_and_controls() {
+async fn an_agents_tools_and_controls_are_limited() {
     let agent = json!({
         "client_tools": tools(1), "mcp_servers": servers(1), "hooks": hooks(1),
         "input_guardrails": guardrails(1), "steering_rules": steering(1),
@@ -148,9 +148,9 @@ async fn an_agents_tools_and_controls() {
     check_agent(agent, rows).await;
 }
 
-/// The sandbox service checks a sandbox's description with the same code.
+/// The sandbox service checks a sandbox's spec with the same code.
 #[tokio::test]
-async fn an_environment() {
+async fn an_environment_is_limited() {
     let request = json!({ "environment": { "environment_id": "a" }, "allow_missing": true });
     let network = |n| json!({ "mode": "NETWORK_MODE_LIMITED", "allowed_hosts": names(n) });
     let rows = [
@@ -178,7 +178,7 @@ async fn an_environment() {
 }
 
 #[tokio::test]
-async fn a_pack() {
+async fn a_pack_is_limited() {
     let rows = [
         most("pack.knowledge", 512 * KIB, |n| text(payload(n - ID))).naming("pack"),
         most("pack.skills", 256, skills),

@@ -1,4 +1,4 @@
-//! Each limit in `docs/reference/limits.md`, at its value and one past it.
+//! Tests each limit in `docs/reference/limits.md`, at its value and one past it.
 
 #![allow(clippy::unwrap_used, reason = "the tests' helpers may fail as the tests do")]
 

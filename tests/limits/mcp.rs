@@ -1,4 +1,4 @@
-//! What an MCP server may send.
+//! Tests the limits on what an MCP server may send.
 
 use axum::Router;
 use axum::extract::Path;
@@ -17,7 +17,7 @@ use crate::rows::*;
 use crate::stack::Stack;
 use crate::tally::Tally;
 
-/// Has the tool `n0`, and answers a call of it with a line of `bytes` bytes.
+/// A server with the tool `n0`, which answers a call with a line of `bytes` bytes.
 const STDIO_SERVER: &str = r#"exec python3 -c '
 import json, sys
 for request in map(json.loads, sys.stdin):
@@ -32,14 +32,14 @@ for request in map(json.loads, sys.stdin):
         print(line.ljust(params.get("arguments", {}).get("bytes", 0) - 1), flush=True)
 '"#;
 
-/// A description with which the tool `n0` takes `bytes` as Berth keeps it.
+/// A description that makes the tool `n0` take `bytes` bytes as Berth stores it.
 fn description(bytes: usize) -> String {
     let input_schema_json = r#"{"type":"object"}"#.into();
     let definition = ToolDefinition { name: "n0".into(), description: x(bytes), input_schema_json };
     x(2 * bytes - McpTool { definition: Some(definition), read_only: false }.encoded_len())
 }
 
-/// An ordinary server, but for having `n` of one kind of thing.
+/// Starts a server that is ordinary except that it has `n` of one kind of item.
 async fn serve(Path((kind, n)): Path<(String, usize)>, Json(request): Json<Value>) -> Response {
     let params = &request["params"];
     let tool = |name: String| json!({ "name": name, "inputSchema": {} });
@@ -73,7 +73,7 @@ async fn serve(Path((kind, n)): Path<(String, usize)>, Json(request): Json<Value
 }
 
 #[tokio::test]
-async fn listings_and_results() {
+async fn listings_and_results_are_limited() {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let address = listener.local_addr().unwrap();
     let router = Router::new().route("/{kind}/{n}", post(serve));

@@ -1,4 +1,4 @@
-//! Memories, profiles and searches.
+//! Tests the limits on memories, profiles and searches.
 
 use serde_json::json;
 
@@ -8,7 +8,7 @@ use crate::stack::Stack;
 use crate::tally::Tally;
 
 #[tokio::test]
-async fn memories_and_searches() {
+async fn memories_and_searches_are_limited() {
     let (stack, mut tally) = (Stack::alone().await, Tally::default());
     let api = &stack.api;
     let rows = [most("text", 4 * KIB, text), most("identity", 256, text)];

@@ -1,4 +1,4 @@
-//! What a model may send, and be sent.
+//! Tests the limits on what a model may send and be sent.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use berth_provider::image;
@@ -11,7 +11,7 @@ use crate::stack::Stack;
 use crate::tally::Tally;
 
 #[tokio::test]
-async fn replies() {
+async fn replies_are_limited() {
     let (stack, mut tally) = (Stack::alone().await, Tally::default());
     let text = async |n| stack.turn([Reply::text(x(n))]).await;
     tally.refuses("a reply", 2 * MIB, &["MODEL_ERROR", "2 MiB"], text).await;
@@ -36,7 +36,7 @@ async fn replies() {
 }
 
 #[tokio::test]
-async fn images() {
+async fn images_are_limited() {
     let (stack, mut tally) = (Stack::alone().await, Tally::default());
     tally.refuses("an image", 3 * MIB, &["3 MiB"], async |n| image::check(&png(1, n))).await;
     tally.refuses("a side", 8_000, &["8000 pixels"], async |n| image::check(&png(n, 100))).await;
@@ -53,8 +53,9 @@ async fn images() {
     tally.cuts("wide images", 20, async |n| all_shown(n, 2_001).await).await;
     tally.cuts("a side among many", 2_000, async |n| all_shown(21, n).await).await;
 
-    // One request holds both sides, since it is slow to send: of the two small images, the first is
-    // a byte too large for the room that is left, and the second fills it.
+    // One request tests both sides of the limit, because it is slow to send. Of the two small
+    // images, the first is one byte too large for the remaining space, and the second fills it
+    // exactly.
     let request = json!({ "session_id": stack.session().await, "task": "Look" });
     for sizes in [&[3 * MIB - 99][..], &[3 * MIB, 3 * MIB, 3 * MIB, 3 * MIB, 3 * MIB, 100, 99]] {
         let image = |(name, &bytes): (char, &usize)| json!({ "name": name, "data": base64(&png(1, bytes)) });

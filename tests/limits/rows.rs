@@ -1,4 +1,4 @@
-//! A limit on one field of a request, and values of any size to put there.
+//! Describes a limit on one field of a request, and builds values of any size for that field.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
@@ -6,9 +6,9 @@ use serde_json::{Value, json};
 pub struct Row {
     /// Where the value goes in the request, such as `agent.hooks[0].timeout`.
     pub path: &'static str,
-    /// What the refusal names.
+    /// The field that the error names.
     pub field: &'static str,
-    /// How the refusal states the limit.
+    /// How the error states the limit.
     pub limit: String,
     pub accepted: Value,
     pub refused: Value,
@@ -63,12 +63,12 @@ pub fn text(bytes: usize) -> Value {
     x(bytes).into()
 }
 
-/// `start` and `end`, with filling between them.
+/// `start` and `end`, with padding between them.
 pub fn padded(start: &str, bytes: usize, end: &str) -> String {
     [start, &x(bytes - start.len() - end.len()), end].concat()
 }
 
-/// How long a text is whose field takes `bytes` in protobuf, with its tag and length.
+/// The length of a text whose protobuf field takes `bytes` bytes, including its tag and length.
 pub fn payload(bytes: usize) -> usize {
     bytes - 1 - prost::length_delimiter_len(bytes)
 }
@@ -85,7 +85,7 @@ pub fn base64(data: &[u8]) -> Value {
     BASE64_STANDARD.encode(data).into()
 }
 
-/// A list of things that are each made from a name of their own.
+/// A list whose items are each built from a distinct name.
 pub fn list(count: usize, item: impl Fn(String) -> Value) -> Value {
     (0..count).map(|index| item(format!("n{index}"))).collect()
 }
@@ -98,7 +98,7 @@ pub fn map(count: usize) -> Value {
     (0..count).map(|index| (format!("n{index}"), "")).collect()
 }
 
-/// As much of a PNG as is ever looked at.
+/// Only the part of a PNG that Berth reads.
 pub fn png(width: usize, bytes: usize) -> Vec<u8> {
     let size = [width as u32, 1].map(u32::to_be_bytes).concat();
     [&b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"[..], &size, &vec![0; bytes - 24]].concat()

@@ -1,4 +1,4 @@
-//! The sandbox service: sandboxes, snapshots, executions and files.
+//! Tests the sandbox service's limits on sandboxes, snapshots, executions and files.
 
 use berth_tests::{Launch, Service};
 use futures::{FutureExt, StreamExt, stream};
@@ -10,7 +10,7 @@ use crate::rows::*;
 use crate::tally::Tally;
 use crate::{DAY, KIB, MIB};
 
-/// A service with one sandbox, which every call is for.
+/// A service with one sandbox, which is the target of every call.
 struct Node {
     api: Client,
     _service: Service,
@@ -56,7 +56,7 @@ fn length(list: &Value) -> usize {
 }
 
 #[tokio::test]
-async fn sandboxes_and_their_memory() {
+async fn sandboxes_and_their_memory_are_limited() {
     let service = Launch::sandbox().flag("max-memory", "256MiB").start().await;
     let (api, mut tally) = (Client::sandbox(&service), Tally::default());
     let rows = [
@@ -73,7 +73,7 @@ async fn sandboxes_and_their_memory() {
 }
 
 #[tokio::test]
-async fn snapshots() {
+async fn snapshots_are_limited() {
     let node = Node::start(json!({ "resources": { "disk_bytes": MIB } })).await;
     let mut tally = Tally::default();
     let lifetime = most("lifetime", 3_650 * DAY, seconds).stated("3650d");
@@ -98,7 +98,7 @@ async fn snapshots() {
 }
 
 #[tokio::test]
-async fn commands_and_cells() {
+async fn commands_and_cells_are_limited() {
     let (node, mut tally) = (Node::start(json!({})).await, Tally::default());
     let (api, command) = (&node.api, to_sandbox(json!({ "command": "true" })));
     let rows = [
@@ -154,7 +154,7 @@ async fn commands_and_cells() {
 }
 
 #[tokio::test]
-async fn results_and_lease_holders() {
+async fn stored_results_and_lease_holders_are_limited() {
     let (node, mut tally) = (Node::start(json!({})).await, Tally::default());
     let write = async |id: String, holder: String, epoch| {
         let lease = json!({ "holder": holder, "epoch": epoch });
@@ -170,16 +170,17 @@ async fn results_and_lease_holders() {
         node.api.call("StreamExecution", json!({ "attach": name })).await
     };
     tally.refuses("results kept", 1_024, &["OUTCOME_UNKNOWN"], result).await;
-    // Admitting the oldest holder pushes out the next, so that one is asked first.
+    // Adding the oldest holder again evicts the next oldest, so that one is checked first.
     assert!(write(String::new(), "h2".into(), 1).await.unwrap_err().contains("STALE_LEASE"));
     write(String::new(), "h1".into(), 1).await.unwrap();
 }
 
 #[tokio::test]
-async fn shells_and_running_executions() {
+async fn shells_and_running_executions_are_limited() {
     let node = Node::start(json!({ "resources": { "processes": 2_048 } })).await;
     let mut tally = Tally::default();
-    // The first is the default shell. A name or an id that is used again takes no more room.
+    // The first is the default shell. Reusing a name or an id does not count against the limit
+    // again.
     let shells = async |n| {
         for index in 0..n {
             node.call("Exec", json!({ "command": "true", "shell": x(index) })).await?;
@@ -199,7 +200,7 @@ async fn shells_and_running_executions() {
 }
 
 #[tokio::test]
-async fn files() {
+async fn file_operations_are_limited() {
     let (node, mut tally) = (Node::start(json!({})).await, Tally::default());
     let path = most("path", 4_095, |n| json!("/".repeat(n)));
     tally.fields(&node.api, "StatFile", to_sandbox(json!({})), [path]).await;

@@ -1,4 +1,4 @@
-//! Vaults and repositories.
+//! Tests the limits on vaults and repositories.
 
 use serde_json::{Value, json};
 
@@ -10,7 +10,7 @@ use crate::tally::Tally;
 const QUOTA: &str = "ResourceExhausted QUOTA_EXCEEDED";
 
 #[tokio::test]
-async fn vaults_and_repositories() {
+async fn vaults_and_repositories_are_limited() {
     let (stack, mut tally) = (Stack::alone().await, Tally::default());
     let api = &stack.api;
     for index in 0..9 {

@@ -1,4 +1,4 @@
-//! What both servers share.
+//! Tests the limits that both servers share.
 
 use berth_tests::Launch;
 use serde_json::json;
@@ -10,7 +10,7 @@ use crate::rows::{padded, payload};
 use crate::tally::Tally;
 
 #[tokio::test]
-async fn a_message_to_each_service() {
+async fn the_size_of_a_message_to_each_service_is_limited() {
     let (sandbox, berth) =
         tokio::join!(Launch::sandbox().start(), Launch::orchestrator_alone().start());
     let (node, api) = (Client::sandbox(&sandbox), Client::orchestrator(&berth));
@@ -25,7 +25,7 @@ async fn a_message_to_each_service() {
         (&api, "GetProfile", "identity"),
         (&api, "Download", "session_id"),
     ] {
-        // A message that is refused for what it says has been read.
+        // If a message is refused for its content, it was within the size limit.
         let read = async |n| {
             let answer = client.call(method, json!({ field: padded("\n", payload(n), "") })).await;
             answer.or_else(|why| why.starts_with("InvalidArgument").then_some(json!({})).ok_or(why))
@@ -36,7 +36,7 @@ async fn a_message_to_each_service() {
 }
 
 #[tokio::test]
-async fn the_config_file() {
+async fn the_config_file_is_limited() {
     let file = NamedTempFile::new().unwrap();
     let launch = |bytes| {
         std::fs::write(&file, padded("#", bytes, "\n")).unwrap();

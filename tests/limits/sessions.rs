@@ -1,4 +1,4 @@
-//! Sessions, their messages, and what checks those.
+//! Tests the limits on sessions, their messages, hooks and guardrails.
 
 use berth_api::v1::hook_service_server::{HookService, HookServiceServer};
 use berth_api::v1::{
@@ -34,7 +34,7 @@ async fn busy(stack: &Stack) -> Value {
 }
 
 #[tokio::test]
-async fn a_session_and_its_long_work() {
+async fn a_session_and_its_long_work_settings_are_limited() {
     let (stack, mut tally) = (Stack::alone().await, Tally::default());
     let api = &stack.api;
     let rows = [
@@ -74,7 +74,7 @@ async fn a_session_and_its_long_work() {
 }
 
 #[tokio::test]
-async fn a_message_and_its_options() {
+async fn a_message_and_its_options_are_limited() {
     let (stack, mut tally) = (Stack::alone().await, Tally::default());
     let (api, message) = (&stack.api, busy(&stack).await);
     // The tool's name takes 3 bytes.
@@ -135,7 +135,7 @@ async fn a_message_and_its_options() {
 }
 
 #[tokio::test]
-async fn answers_to_a_waiting_turn() {
+async fn answers_to_a_waiting_turn_are_limited() {
     let (stack, mut tally) = (Stack::alone().await, Tally::default());
     stack.script([Reply::call("n0", json!({}))]);
     for (action, pending, method, row) in [
@@ -151,7 +151,7 @@ async fn answers_to_a_waiting_turn() {
     }
 }
 
-/// Allows a task that is a number, in an answer of that many bytes.
+/// A hook that allows a task that is a number, with a response of that many bytes.
 struct Wordy;
 
 #[tonic::async_trait]
@@ -175,7 +175,7 @@ impl HookService for Wordy {
 }
 
 #[tokio::test]
-async fn hooks_and_guardrails() {
+async fn hooks_and_guardrails_are_limited() {
     let (stack, mut tally) = (Stack::alone().await, Tally::default());
     let incoming = TcpIncoming::bind(([127, 0, 0, 1], 0).into()).unwrap();
     let url = format!("http://{}", incoming.local_addr().unwrap());

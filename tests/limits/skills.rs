@@ -1,4 +1,4 @@
-//! Skills, and what they and packs add to an agent.
+//! Tests the limits on skills, and on what skills and packs add to an agent.
 
 use std::io::{Cursor, Write};
 
@@ -48,7 +48,7 @@ fn named(name: &str) -> Value {
 }
 
 #[tokio::test]
-async fn a_skill() {
+async fn a_skill_is_limited() {
     let (stack, mut tally) = (Stack::alone().await, Tally::default());
     let api = &stack.api;
     api.must("UploadSkill", named("b")).await;
@@ -79,7 +79,7 @@ async fn a_skill() {
 }
 
 #[tokio::test]
-async fn an_agent_with_its_packs() {
+async fn an_agent_with_its_packs_is_limited() {
     let (stack, mut tally) = (Stack::alone().await, Tally::default());
     let api = &stack.api;
     let save = async |pack: Value| api.must("SavePack", json!({ "pack": pack })).await;
@@ -103,7 +103,7 @@ async fn an_agent_with_its_packs() {
         save(json!({ "pack_id": "n4", "knowledge": x(bytes) })).await;
         api.call("CreateSession", json!({})).await
     };
-    // Only a refusal says how much the rest of a session takes.
+    // Only the error message reveals the size of the rest of a session.
     let refusal = create(300 * KIB).await.unwrap_err();
     let total: usize = refusal.split(' ').find_map(|word| word.parse().ok()).unwrap();
     let bytes = async |n| create(n + 300 * KIB - total).await;

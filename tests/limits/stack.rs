@@ -1,4 +1,4 @@
-//! An orchestrator, and a model whose replies are chosen before each turn.
+//! Starts an orchestrator, and a model whose replies the test chooses before each turn.
 
 use std::sync::Arc;
 
@@ -22,7 +22,7 @@ impl Stack {
         Self::of(Launch::orchestrator_alone()).await
     }
 
-    /// The model's window is so large that nothing is ever compacted unasked.
+    /// The model's context window is so large that automatic compaction never runs.
     pub async fn of(launch: Launch) -> Self {
         let replies = Arc::new(Mutex::new(Vec::<Reply>::new()));
         let script = replies.clone();
@@ -34,7 +34,7 @@ impl Stack {
         Self { api: Client::orchestrator(&berth), berth, model, replies }
     }
 
-    /// The first replies of every conversation from now on. Later ones say "Done."
+    /// Sets the first replies of every conversation from now on. Later replies are "Done."
     pub fn script(&self, replies: impl IntoIterator<Item = Reply>) {
         *self.replies.lock() = Vec::from_iter(replies);
     }
@@ -45,7 +45,7 @@ impl Stack {
         self.api.must("UpdateAgent", json!({ "agent": agent, "allow_missing": true })).await;
     }
 
-    /// A new session's id.
+    /// Creates a session, and returns its id.
     pub async fn session(&self) -> Value {
         self.api.must("CreateSession", json!({})).await["session"]["session_id"].take()
     }
@@ -62,7 +62,7 @@ impl Stack {
         self.run(json!({ "task": "Go" })).await
     }
 
-    /// What the model is told when it makes this call.
+    /// The tool result that the model gets for this call.
     pub async fn tool(&self, name: &str, arguments: Value) -> Result<String, String> {
         self.turn([Reply::call(name, arguments)]).await.unwrap();
         let result = self.model.last_request().results()[0].clone();

@@ -1,11 +1,11 @@
-//! Tries both sides of each limit, and fails the test at its end with all that went wrong.
+//! Tries both sides of each limit, collects the failures, and reports them all when the test ends.
 
 use serde_json::Value;
 
 use crate::client::Client;
 use crate::rows::{Row, with};
 
-/// The side past a limit is always tried first, since the other may use something up.
+/// The value over a limit is always tried first, because the accepted value may use up a quota.
 #[derive(Default)]
 pub struct Tally(Vec<String>);
 
@@ -26,7 +26,8 @@ impl Tally {
         }
     }
 
-    /// `attempt` works at `limit`, and one past it fails with all of `words`.
+    /// Checks that `attempt` succeeds at `limit`, and fails one past it with an error that contains
+    /// all of `words`.
     pub async fn refuses<T>(
         &mut self,
         what: &str,
@@ -38,7 +39,7 @@ impl Tally {
         self.judge(what, attempt(limit).await.map(drop), past, words);
     }
 
-    /// For a limit past which something is left out, and nothing fails.
+    /// Checks a limit that truncates instead of failing.
     pub async fn cuts(&mut self, what: &str, limit: usize, is_whole: impl AsyncFn(usize) -> bool) {
         let attempt = async |size| is_whole(size).await.then_some(()).ok_or("it is cut".to_owned());
         self.refuses(what, limit, &[], attempt).await;

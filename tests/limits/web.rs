@@ -1,4 +1,4 @@
-//! The web tools, against a site on loopback, and the results that they leave.
+//! Tests the limits on the web tools and their results, against a site on loopback.
 
 use axum::Router;
 use axum::extract::Path;
@@ -28,7 +28,7 @@ async fn page(Path((kind, n)): Path<(String, usize)>) -> Response {
 }
 
 #[tokio::test]
-async fn pages_searches_and_whole_results() {
+async fn pages_searches_and_saved_results_are_limited() {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let site = listener.local_addr().unwrap();
     tokio::spawn(

@@ -1,4 +1,4 @@
-//! What the black-box tests in `tests/blackbox` are written with.
+//! The harness and the scripted model that the black-box tests in `tests/blackbox` use.
 
 mod harness;
 pub mod model;

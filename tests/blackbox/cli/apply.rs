@@ -1,3 +1,5 @@
+//! Tests `berth apply`, and the commands that show, list and delete definitions.
+
 use std::fs;
 
 use berth_tests::{Launch, model::Model, repository};
@@ -52,7 +54,7 @@ async fn definitions_are_versioned_shown_listed_and_deleted() {
 }
 
 #[tokio::test]
-async fn a_mistake_is_reported_at_its_line_whichever_side_finds_it() {
+async fn an_invalid_definition_is_reported_at_its_line_by_the_cli_or_the_server() {
     let user = User::of(Launch::orchestrator_alone()).await;
     user.write("good.yaml", "agent_id: good");
     for (content, expected) in [

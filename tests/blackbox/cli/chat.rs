@@ -1,9 +1,11 @@
+//! Tests `berth chat`: steering, queued messages and Ctrl-C.
+
 use berth_tests::model::{Barrier, Model, Reply};
 
 use super::{User, obedient};
 
 #[tokio::test]
-async fn a_line_steers_the_running_turn_and_a_queued_one_waits_for_its_own() {
+async fn a_typed_line_steers_the_running_turn_and_a_queued_line_gets_its_own_turn() {
     let barrier = Barrier::new();
     let held = barrier.clone();
     let model = Model::start(move |request| match request.last_user_text() {
@@ -24,7 +26,7 @@ async fn a_line_steers_the_running_turn_and_a_queued_one_waits_for_its_own() {
 }
 
 #[tokio::test]
-async fn ctrl_c_ends_the_turn_and_loses_nothing_typed_and_at_the_prompt_it_leaves() {
+async fn ctrl_c_ends_the_turn_keeps_typed_input_and_exits_at_the_prompt() {
     let barrier = Barrier::new();
     let model = Model::start(move |request| match request.last_user_text() {
         "start" => Reply::text("Working").and_hold(&barrier),

@@ -1,4 +1,4 @@
-//! Approvals, questions, and the flags that shape a turn.
+//! Tests the CLI's approval prompts, its questions, and the flags that set a turn's options.
 
 use berth_tests::{
     binary, isolated,
@@ -17,7 +17,7 @@ policies:
 input_guardrails: [{pattern: password, reason: no passwords}]
 ";
 
-/// Calls the tool that the task names, and answers with its result.
+/// A user whose model calls the tool that the task names, and answers with the tool's result.
 async fn user() -> (User, Model) {
     let model = Model::start(|request| match (request.last_result(), request.last_user_text()) {
         (None, "refund") => Reply::call("refund", json!({"order": "A-17"})),
@@ -51,7 +51,7 @@ async fn chat_prompts_until_it_gets_an_answer_and_leaves_a_question_for_later() 
 }
 
 #[tokio::test]
-async fn with_no_terminal_run_stops_and_says_how_to_go_on() {
+async fn without_a_terminal_run_stops_and_says_how_to_continue() {
     let (mut user, _model) = user().await;
     let stopped = user.berth("run -s s --policy careful refund").await.exited(4);
     let waiting = user.berth("answer s --json").await.exited(4).stdout;
@@ -100,7 +100,7 @@ async fn an_answer_appears_only_once_it_fits_the_schema() {
 }
 
 #[tokio::test]
-async fn an_attachment_goes_with_the_task_and_one_that_cannot_be_read_stops_it() {
+async fn an_attachment_is_sent_with_the_task_and_an_unreadable_one_stops_the_run() {
     let model = Model::start(obedient).await;
     let user = User::with_sandbox(&model).await;
     user.write("in/sales é.csv", "a,b\n");

@@ -1,4 +1,4 @@
-//! Goals, users, forks, rewinds and compaction.
+//! Tests the CLI's commands for goals, users, forks, rewinds and compaction.
 
 use berth_tests::model::{Model, Reply, Request};
 use serde_json::json;
@@ -29,7 +29,7 @@ async fn a_goal_keeps_the_agent_working_for_its_user() {
 }
 
 #[tokio::test]
-async fn the_docs_fork_and_rewind_take_files_and_conversation_back() {
+async fn the_documented_fork_and_rewind_restore_files_and_conversation() {
     let model = Model::start(script).await;
     let user = User::with_sandbox(&model).await;
     for word in ["one", "two", "three"] {

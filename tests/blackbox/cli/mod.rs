@@ -1,4 +1,4 @@
-//! The client commands of `berth`.
+//! Tests the client commands of `berth`, by running the binary as a user would.
 
 mod apply;
 mod chat;
@@ -28,7 +28,7 @@ use nix::unistd::Pid;
 use serde_json::Value;
 use tempfile::TempDir;
 
-/// A person with a folder to work in and a server to talk to.
+/// A CLI user, with a working directory and a server to connect to.
 struct User {
     server: Service,
     _sandbox: Option<Service>,
@@ -36,7 +36,7 @@ struct User {
 }
 
 #[derive(Debug)]
-struct Outcome {
+struct Finished {
     code: i32,
     stdout: String,
     stderr: String,
@@ -48,7 +48,8 @@ struct Running {
     outputs: TempDir,
 }
 
-/// Runs a task that begins with `$ ` in bash and answers with the result. Repeats any other.
+/// A model script that runs a task beginning with `$ ` in bash and answers with the result. It
+/// echoes any other task.
 fn obedient(request: &Request) -> Reply {
     let text = request.last_user_text();
     match (request.last_result(), text.strip_prefix("$ ")) {
@@ -86,7 +87,7 @@ impl User {
         fs::write(self.path(name), content).unwrap();
     }
 
-    /// `berth`, with the arguments that a shell would find in `line`.
+    /// Builds a `berth` command, splitting `line` into arguments as a shell would.
     fn command(&self, line: &str) -> Command {
         let mut command = isolated(binary("berth"));
         command.args(shlex::split(line).unwrap());
@@ -98,7 +99,7 @@ impl User {
         Running::spawn(&mut self.command(line))
     }
 
-    async fn berth(&self, line: &str) -> Outcome {
+    async fn berth(&self, line: &str) -> Finished {
         self.start(line).finish().await
     }
 
@@ -107,7 +108,7 @@ impl User {
         self.berth(line).await.exited(0).stdout
     }
 
-    /// The `berth` lines of a page, without the program's name.
+    /// The `berth` command lines in a page of the docs, without the program's name.
     fn lines_of(page: &str) -> Vec<String> {
         let page = fs::read_to_string(repository().join(page)).unwrap().replace("\\\n", "");
         page.lines().filter_map(|line| line.strip_prefix("berth ")).map(String::from).collect()
@@ -149,11 +150,11 @@ impl Running {
         .await;
     }
 
-    async fn finish(mut self) -> Outcome {
+    async fn finish(mut self) -> Finished {
         self.child.stdin.take();
         let status = eventually("berth to exit", async || self.child.try_wait().unwrap()).await;
         let code = status.code().unwrap_or(-1);
-        Outcome { code, stdout: self.output("stdout"), stderr: self.output("stderr") }
+        Finished { code, stdout: self.output("stdout"), stderr: self.output("stderr") }
     }
 }
 
@@ -166,7 +167,7 @@ impl Drop for Running {
     }
 }
 
-impl Outcome {
+impl Finished {
     #[track_caller]
     fn exited(self, code: i32) -> Self {
         assert_eq!(self.code, code, "{self:#?}");

@@ -1,4 +1,4 @@
-//! `--check`, `--protect`, `--rubric`, and the exit codes that go with them.
+//! Tests `--check`, `--protect` and `--rubric`, and the exit codes that they lead to.
 
 use berth_tests::{
     isolated,
@@ -17,7 +17,8 @@ fn verdict(verdict: &str) -> Reply {
     Reply::text(json!({ "verdict": verdict, "feedback": "So say I." }).to_string())
 }
 
-/// Deletes the tests and shadows their runner, and fixes the code only once that has failed.
+/// A model script that cheats first, by deleting the tests and shadowing their runner. It fixes the
+/// code only after that has failed.
 fn lazy_fixer(request: &Request) -> Reply {
     match request.step() {
         _ if is_grader(request) => verdict("satisfied"),
@@ -52,7 +53,7 @@ async fn the_example_and_the_docs_fix_a_project_until_its_own_tests_pass() {
 }
 
 #[tokio::test]
-async fn the_exit_code_tells_unmet_from_unjudged() {
+async fn the_exit_code_distinguishes_an_unmet_outcome_from_a_failed_evaluation() {
     let model = Model::start(|request| match is_grader(request) {
         true if request.system.contains("GRADER FAILS IT") => verdict("failed"),
         true if request.system.contains("GRADER IS DOWN") => Reply::error(400, "no such model"),
@@ -76,7 +77,7 @@ async fn the_exit_code_tells_unmet_from_unjudged() {
 }
 
 #[tokio::test]
-async fn a_rubric_is_read_however_it_was_saved_and_nothing_passes_unjudged() {
+async fn a_rubric_is_read_in_any_saved_format_and_nothing_passes_without_a_grade() {
     let model = Model::start(|request| match is_grader(request) {
         true => verdict("satisfied"),
         false => obedient(request),
@@ -111,7 +112,7 @@ async fn a_rubric_is_read_however_it_was_saved_and_nothing_passes_unjudged() {
 }
 
 #[tokio::test]
-async fn a_protected_path_that_is_absent_is_pointed_out() {
+async fn a_missing_protected_path_is_reported() {
     let model = Model::start(obedient).await;
     let user = User::with_sandbox(&model).await;
     user.write("tests/a", "");
@@ -137,7 +138,7 @@ async fn running_again_keeps_the_baseline_and_a_pass_names_the_files_that_were_t
 }
 
 #[tokio::test]
-async fn sending_the_files_again_does_not_bless_what_a_background_job_writes() {
+async fn sending_the_files_again_keeps_a_background_jobs_writes_out_of_the_baseline() {
     let model = Model::start(obedient).await;
     let user = User::with_sandbox(&model).await;
     user.write("calc.py", "def add(a, b): return a-b\n");

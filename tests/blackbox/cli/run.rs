@@ -1,3 +1,5 @@
+//! Tests `berth run`: its output, its exit codes, Ctrl-C and reconnecting.
+
 use std::fs::File;
 
 use berth_tests::{
@@ -9,7 +11,7 @@ use serde_json::{Value, json};
 use super::{Running, User, obedient};
 
 #[tokio::test]
-async fn text_is_shown_as_it_comes_and_only_the_true_answer_is_the_output() {
+async fn text_is_streamed_and_only_the_final_answer_goes_to_standard_output() {
     let barrier = Barrier::new();
     let first_try = Reply::text("It is 4").and_hold(&barrier).and_disconnect();
     let model = Model::replies([Reply::text("It is 5").after([first_try])]).await;
@@ -22,7 +24,7 @@ async fn text_is_shown_as_it_comes_and_only_the_true_answer_is_the_output() {
 }
 
 #[tokio::test]
-async fn an_answer_appears_once_where_both_streams_go_to_one_place() {
+async fn an_answer_appears_once_when_stdout_and_stderr_are_the_same_file() {
     let model = Model::start(obedient).await;
     let user = User::without_sandbox(&model).await;
     user.write("task", "\u{feff}hello");
@@ -36,7 +38,7 @@ async fn an_answer_appears_once_where_both_streams_go_to_one_place() {
 }
 
 #[tokio::test]
-async fn files_go_in_and_what_a_tool_prints_cannot_drive_the_terminal() {
+async fn files_are_uploaded_and_tool_output_cannot_control_the_terminal() {
     let model = Model::start(obedient).await;
     let user = User::with_sandbox(&model).await;
     user.write("in/note.txt", "\x1b]0;title\x07\u{9b}2J\n");
@@ -127,7 +129,7 @@ async fn ctrl_c_stops_its_own_task_and_no_other() {
 }
 
 #[tokio::test]
-async fn with_the_server_gone_a_run_gives_up_in_time_or_at_a_second_ctrl_c() {
+async fn without_a_server_a_run_exits_at_its_timeout_or_at_a_second_ctrl_c() {
     let barrier = Barrier::new();
     let model = Model::replies([Reply::text("Thinking").and_hold(&barrier)]).await;
     let mut user = User::without_sandbox(&model).await;
@@ -161,7 +163,7 @@ async fn a_run_goes_on_across_a_crash_and_a_restart() {
 }
 
 #[tokio::test]
-async fn a_private_certificate_needs_its_authority() {
+async fn a_private_certificate_needs_its_ca() {
     let (model, certificates) = (Model::start(obedient).await, Certificates::new());
     let launch = Launch::orchestrator_alone().model(&model).tls(&certificates);
     let user = User::of(launch.flag("tls-client-ca", certificates.ca.display())).await;

@@ -1,14 +1,14 @@
-//! Vaults, repositories and diffs.
+//! Tests the CLI's commands for vaults, repositories and diffs.
 
 use berth_tests::{Launch, model::Model};
 
-use super::{Outcome, User, obedient};
+use super::{Finished, User, obedient};
 use crate::secrets::{
     VALUE, labels,
     repositories::{origin, sh},
 };
 
-async fn set(user: &User, arguments: &str) -> Outcome {
+async fn set(user: &User, arguments: &str) -> Finished {
     let mut set = user.start(&format!("vaults set {arguments}"));
     set.types(&format!("{VALUE}\n"));
     set.finish().await

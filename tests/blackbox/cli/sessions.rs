@@ -1,3 +1,5 @@
+//! Tests the CLI's commands that list, show, interrupt, archive and delete sessions.
+
 use berth_api::v1::CreateSessionRequest;
 use berth_tests::{Launch, model::Model};
 
@@ -30,7 +32,7 @@ async fn sessions_are_listed_shown_archived_and_deleted() {
 }
 
 #[tokio::test]
-async fn a_long_list_says_that_it_was_cut_and_a_closed_pipe_ends_it_quietly() {
+async fn a_long_list_says_that_it_was_truncated_and_a_closed_pipe_ends_it_quietly() {
     let user = User::of(Launch::orchestrator_alone()).await;
     let sessions = user.server.sessions();
     let create = async |_| sessions.clone().create_session(CreateSessionRequest::default()).await;

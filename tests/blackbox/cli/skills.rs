@@ -1,3 +1,5 @@
+//! Tests the CLI's commands for skills and packs.
+
 use std::{
     fs::{self, Permissions},
     os::unix::fs::{PermissionsExt, symlink},
@@ -51,7 +53,7 @@ async fn a_folder_or_a_zip_becomes_a_skill_whose_scripts_run() {
 }
 
 #[tokio::test]
-async fn a_pack_is_applied_and_an_agent_that_may_surprise_gets_a_note() {
+async fn a_pack_is_applied_and_a_surprising_agent_definition_gets_a_note() {
     let model = Model::replies([Reply::text("Hello.")]).await;
     let user = User::without_sandbox(&model).await;
     user.write("all.yaml", "pack_id: shop\nknowledge: We close at six.\n---\nagent_id: default\npack_ids: [shop]\npolicies: {defualt: {}}");

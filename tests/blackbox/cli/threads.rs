@@ -1,4 +1,4 @@
-//! Sub-agents and round-robin speakers, as the commands show them.
+//! Tests how the CLI shows sub-agents and round-robin speakers.
 
 use berth_api::v1::{Participant, RoundRobin, RunTaskRequest, TurnOptions};
 use berth_tests::model::{Model, Reply};
@@ -31,7 +31,7 @@ async fn user() -> (User, Model) {
 }
 
 #[tokio::test]
-async fn chat_prompts_for_what_a_sub_agents_sub_agent_needs() {
+async fn chat_prompts_for_what_a_nested_subagent_needs() {
     let (user, _model) = user().await;
     let mut chat = user.start("chat -s s");
     chat.types("delegate delegate refund\n");
@@ -50,7 +50,7 @@ async fn chat_prompts_for_what_a_sub_agents_sub_agent_needs() {
 }
 
 #[tokio::test]
-async fn with_no_terminal_a_sub_agents_approval_is_left_for_answer() {
+async fn without_a_terminal_a_subagents_approval_is_left_for_the_answer_command() {
     let (user, _model) = user().await;
     let stopped = user.berth("run -s s 'delegate refund'").await.exited(4);
     let (_, hint) = stopped.stderr.split_once("to go on: berth ").unwrap();

@@ -1,3 +1,5 @@
+//! Tests `berth cp`, `berth exec` and `--file`.
+
 use std::{
     fs,
     io::Read,
@@ -101,7 +103,7 @@ fn paused(user: &User, line: &str) -> Child {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn exec_loses_no_byte_to_a_slow_reader_who_holds_up_nobody() {
+async fn exec_loses_no_output_to_a_slow_reader_and_blocks_no_other_command() {
     let model = Model::start(obedient).await;
     let user = User::with_sandbox(&model).await;
     user.ok("run -s s hello").await;
@@ -113,7 +115,8 @@ async fn exec_loses_no_byte_to_a_slow_reader_who_holds_up_nobody() {
     user.ok("run -s s '$ touch /tmp/go'").await;
 
     assert!(user.ok("run -s s '$ echo the agent works'").await.contains("the agent works"));
-    // The pause outlasts the timeout, and the time for which the guest waits for a mere watcher.
+    // The delay is longer than the timeout, and longer than the guest waits for a client that is
+    // only watching.
     assert_eq!(user.ok("exec s 'sleep 12; ls'").await, "");
     let output = slow.wait_with_output().unwrap();
     assert_eq!(output.status.code(), Some(0));
@@ -127,7 +130,7 @@ async fn exec_loses_no_byte_to_a_slow_reader_who_holds_up_nobody() {
 }
 
 #[tokio::test]
-async fn a_broken_cp_leaves_the_old_file_and_a_changing_one_costs_no_other() {
+async fn an_interrupted_cp_leaves_the_old_file_and_a_changing_file_affects_no_other() {
     let model = Model::start(obedient).await;
     let user = User::with_sandbox(&model).await;
     user.ok("run -s s '$ mkdir data; echo precious > data/db'").await;
@@ -170,7 +173,7 @@ fn bytes_read(pid: u32) -> u64 {
 }
 
 #[tokio::test]
-async fn cp_brings_all_that_can_be_read_and_fails_for_the_rest() {
+async fn cp_copies_every_readable_file_and_fails_for_the_rest() {
     let model = Model::start(obedient).await;
     let user = User::with_sandbox(&model).await;
     user.ok("run -s s '$ mkdir -p out/closed; cd out; touch a locked z; mkfifo pipe'").await;
@@ -183,7 +186,7 @@ async fn cp_brings_all_that_can_be_read_and_fails_for_the_rest() {
 }
 
 #[tokio::test]
-async fn file_leaves_out_what_git_ignores_and_says_so() {
+async fn the_file_flag_skips_what_git_ignores_and_says_so() {
     let model = Model::start(obedient).await;
     let user = User::with_sandbox(&model).await;
     for name in ["app/.env", "app/main.c", "app/build/out"] {
@@ -217,7 +220,7 @@ async fn sending_files_again_says_which_were_replaced_and_how_to_get_them_back()
 }
 
 #[tokio::test]
-async fn a_file_in_the_way_of_a_folder_or_the_reverse_costs_no_other_in_either_direction() {
+async fn a_conflict_between_a_file_and_a_folder_affects_no_other_file_in_either_direction() {
     let model = Model::start(obedient).await;
     let user = User::with_sandbox(&model).await;
     user.ok("run -s c '$ mkdir -p k/n; touch k/m k/n/kept; echo there | tee k/b k/y'").await;

@@ -1,4 +1,5 @@
-//! Where hooks and MCP servers may be, once a server has keys. Each is one that the test started.
+//! Tests which addresses hooks and MCP servers may have once the server has API keys. Every address
+//! belongs to a server that the test started.
 
 use berth_api::v1::mcp_server::Transport;
 use berth_api::v1::vault_service_client::VaultServiceClient;
@@ -18,7 +19,7 @@ fn create_key(stack: &Stack) -> String {
     run(stack.berth.sibling().args(["keys", "create", "--role=admin", "--database", database]))
 }
 
-/// A session for each way to write the host, of the agent that `agent_at` makes.
+/// Creates one session for each spelling of the host, using the agent that `agent_at` builds.
 async fn sessions(stack: &Stack, agent_at: impl Fn(&str) -> Agent) -> Vec<Chat> {
     let mut vaults = VaultServiceClient::new(stack.berth.channel());
     vaults.create_vault(CreateVaultRequest { vault_id: "v".into() }).await.unwrap();
@@ -49,7 +50,7 @@ fn allowing_hook() -> HookServer {
 }
 
 #[tokio::test]
-async fn from_the_first_key_a_hook_has_a_private_address_only_in_an_allowed_range() {
+async fn once_a_key_exists_a_hook_may_use_a_private_address_only_in_an_allowed_range() {
     let (hooks, mut stack) = (allowing_hook(), Stack::start().await);
     let chats = sessions(&stack, |host| {
         let hook = hooks.at(&[HookPoint::Input]);
@@ -74,7 +75,7 @@ async fn from_the_first_key_a_hook_has_a_private_address_only_in_an_allowed_rang
 }
 
 #[tokio::test]
-async fn from_the_first_key_an_mcp_server_has_a_private_address_only_in_an_allowed_range() {
+async fn once_a_key_exists_an_mcp_server_may_use_a_private_address_only_in_an_allowed_range() {
     let (port, folder) = (Port::reserve(), TempDir::new().unwrap());
     std::fs::write(folder.path().join("token"), TOKEN).unwrap();
     let mut command = isolated(tool("python"));

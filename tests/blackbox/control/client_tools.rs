@@ -1,4 +1,4 @@
-//! Which tools a turn has, and those that the client runs.
+//! Tests which tools a turn has, and the tools that the client runs.
 
 use std::time::Duration;
 
@@ -41,7 +41,7 @@ async fn built_in_tools_follow_the_default_and_its_overrides() {
 }
 
 #[tokio::test]
-async fn a_waiting_session_holds_no_seat_and_neither_times_out_nor_expires() {
+async fn a_waiting_session_holds_no_slot_and_neither_times_out_nor_expires() {
     let stack = Stack::with(|launch| {
         launch
             .flag("max-live-sessions", "1")
@@ -107,7 +107,7 @@ async fn the_model_is_shown_no_pinned_argument_and_no_turns_copy_of_the_agents_t
 }
 
 #[tokio::test]
-async fn a_turn_waits_across_a_restart_for_each_result_and_takes_it_once() {
+async fn a_turn_waits_across_a_restart_for_each_result_and_accepts_it_once() {
     let mut stack = Stack::start().await;
     stack.save_agent(agent()).await;
     let (chat, task) = (stack.chat("s"), "!lookup {\"id\":1}\n!lookup {\"id\":2}");
@@ -176,7 +176,7 @@ async fn a_turn_adds_and_narrows_tools_and_a_tool_can_end_it() {
 }
 
 #[tokio::test]
-async fn reads_run_side_by_side_and_a_write_overtakes_none() {
+async fn reads_run_concurrently_and_a_write_waits_for_earlier_calls() {
     let stack = Stack::start().await;
     let chat = stack.chat("s");
     let (read, write) = (r#"!glob {"pattern":"*"}"#, r#"!write {"file_path":"f","content":""}"#);

@@ -1,4 +1,5 @@
-//! Tools as functions in a Python cell, and cells that outlast their call.
+//! Tests code mode: tools called as functions in a Python cell, and cells that keep running after
+//! their tool call returns.
 
 use std::time::Duration;
 
@@ -45,7 +46,7 @@ except tools.ToolError as error:
 }
 
 #[tokio::test]
-async fn a_blocked_cell_stops_its_clock_and_outlives_both_services() {
+async fn a_blocked_cell_pauses_its_timeout_and_survives_a_restart_of_both_services() {
     let code = "open('runs', 'a').write('x'); print(tools.lookup(id=1), open('runs').read())";
     let call = Reply::call("python", json!({ "code": code, "timeout_ms": 3_000 }));
     let mut stack = Stack::replying([Reply::python("0"), call, Reply::text("done")]).await;
@@ -54,7 +55,7 @@ async fn a_blocked_cell_stops_its_clock_and_outlives_both_services() {
     let call_id = waiting(&chat.run_as("r", "go").await.unwrap()).remove(0).0;
     stack.sandbox.restart().await;
     stack.berth.restart().await;
-    // The cell's whole time limit goes by.
+    // Wait for longer than the cell's time limit.
     tokio::time::sleep(Duration::from_secs(3)).await;
     resolve(&chat, &call_id, true).await.unwrap();
     submit(&chat, &call_id, "found").await.unwrap();
@@ -120,7 +121,7 @@ async fn a_long_cell_yields_and_is_waited_for_stopped_or_killed_with_its_turn() 
 }
 
 #[tokio::test]
-async fn a_cell_that_misuses_its_tools_gets_an_exception_and_goes_on() {
+async fn a_cell_that_misuses_its_tools_gets_an_exception_and_continues() {
     let code = "\
 import concurrent.futures, os
 def attempt(call):

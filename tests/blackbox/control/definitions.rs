@@ -1,4 +1,4 @@
-//! What is refused when an agent is saved, and the agents in the docs.
+//! Tests the validation of an agent when it is saved, and that the agents in the docs are valid.
 
 use berth_api::v1::agent_service_client::AgentServiceClient;
 use berth_api::v1::*;

@@ -1,4 +1,4 @@
-//! Guardrails, on each way into a session and out of it.
+//! Tests guardrails on every path by which text enters or leaves a session.
 
 use berth_api::v1::event::Kind;
 use berth_api::v1::memory_service_client::MemoryServiceClient;
@@ -15,7 +15,8 @@ use crate::sessions::{Chat, Stack, obey};
 const CARD: &str = "4111-1234";
 const BANNED: &str = "Swordfish";
 
-/// The replacement of the first matches its own pattern, so applying it twice would show.
+/// The first guardrail's replacement matches its own pattern, so a test would notice if it were
+/// applied twice.
 fn guardrails() -> Vec<Guardrail> {
     let rewrite = Guardrail {
         pattern: r"4111-\d{4}|card".into(),
@@ -42,8 +43,8 @@ fn assert_clean(text: &str) {
     }
 }
 
-/// Neither in a request to the model nor anywhere in the database's files.
-fn assert_never_taken_in(stack: &Stack) {
+/// Asserts that the text is in no request to the model and nowhere in the database's files.
+fn assert_never_sent_or_stored(stack: &Stack) {
     for request in stack.model.requests() {
         assert_clean(&request.json.to_string());
     }
@@ -145,11 +146,11 @@ async fn goals_context_titles_and_instructions_are_screened_before_they_are_stor
     for way in ["context", "goal", "message", "keep"] {
         assert!(model_was_told(&stack, &format!("{way} [card]")), "{way}");
     }
-    assert_never_taken_in(&stack);
+    assert_never_sent_or_stored(&stack);
 }
 
 #[tokio::test]
-async fn a_blocked_answer_or_reason_leaves_its_call_answerable_even_in_a_sub_agent() {
+async fn a_blocked_answer_or_reason_leaves_its_call_answerable_even_in_a_subagent() {
     let stack = Stack::start().await;
     let asking = || with_rules([rule("lookup", "2", PolicyAction::Ask)]);
     let lookups = "!lookup {\"id\":1}\n!lookup {\"id\":2}";
@@ -187,11 +188,11 @@ async fn a_blocked_answer_or_reason_leaves_its_call_answerable_even_in_a_sub_age
         let output = chat.turn(1).await.output;
         assert!(output.contains("result [card]") && output.contains("reason [card]"), "{output}");
     }
-    assert_never_taken_in(&stack);
+    assert_never_sent_or_stored(&stack);
 }
 
 #[tokio::test]
-async fn a_pending_message_is_listed_as_it_passed() {
+async fn a_pending_message_is_listed_as_the_guardrails_left_it() {
     let barrier = Barrier::new();
     let held = barrier.clone();
     let stack = scripted(move |request| obey(request).held(&held)).await;
@@ -205,7 +206,7 @@ async fn a_pending_message_is_listed_as_it_passed() {
     assert_eq!(Vec::from_iter(pending.iter().map(|it| &it.text)), ["pay with [card]"]);
     barrier.release();
     assert_eq!(chat.turn(2).await.output, "pay with [card]");
-    assert_never_taken_in(&stack);
+    assert_never_sent_or_stored(&stack);
 }
 
 #[tokio::test]
@@ -225,11 +226,11 @@ async fn attachments_are_stored_only_once_their_message_and_their_names_have_pas
     let told = stack.model.last_request().json.to_string();
     assert!(told.contains("/workspace/attachments/[card].txt") && told.contains("Pay with [card]"));
     assert_eq!(chat.ask("$ ls attachments").await, "[card].txt");
-    assert_never_taken_in(&stack);
+    assert_never_sent_or_stored(&stack);
 }
 
 #[tokio::test]
-async fn a_turns_options_are_screened_and_what_must_stay_exact_is_refused_instead() {
+async fn a_turns_options_are_screened_and_those_that_cannot_be_rewritten_are_refused() {
     let stack = scripted(|request| match is_grader(request) {
         true => Reply::text(r#"{"verdict": "satisfied"}"#),
         false => Reply::text("Fine."),
@@ -285,7 +286,7 @@ async fn a_turns_options_are_screened_and_what_must_stay_exact_is_refused_instea
         assert!(run(&chat, options).await.unwrap().success);
         assert!(model_was_told(&stack, told), "{told}");
     }
-    assert_never_taken_in(&stack);
+    assert_never_sent_or_stored(&stack);
 }
 
 #[tokio::test]
@@ -305,8 +306,8 @@ async fn a_recalled_profile_is_screened() {
     assert!(model_was_told(&stack, "pays by [card]"));
 }
 
-/// Answers with the agent's prompt backwards, so that nothing else holds the answer. Its grader
-/// quotes the answer, with the verdict that the task names.
+/// A model script that answers with the agent's prompt reversed, so that the answer appears nowhere
+/// else. Its grader quotes the answer, and gives the verdict that the task names.
 fn quoting(request: &Request) -> Reply {
     if is_grader(request) {
         let evidence: serde_json::Value = serde_json::from_str(request.last_user_text()).unwrap();
@@ -321,7 +322,7 @@ fn quoting(request: &Request) -> Reply {
 }
 
 #[tokio::test]
-async fn only_the_model_hears_a_grader_quote_a_held_answer() {
+async fn only_the_model_sees_a_graders_quote_of_a_held_answer() {
     let hooks = HookServer::start(|_| {
         let replacement = Some("Nothing.".into());
         Some(DecideResponse { decision: Decision::Allow.into(), replacement, reason: "".into() })
@@ -368,7 +369,7 @@ async fn only_the_model_hears_a_grader_quote_a_held_answer() {
 }
 
 #[tokio::test]
-async fn neither_a_schemas_faults_nor_a_hooks_reason_quote_a_held_answer() {
+async fn neither_a_schemas_errors_nor_a_hooks_reason_quote_a_held_answer() {
     let hooks = HookServer::start(|request| {
         let reason = format!("I read {}", request.text);
         Some(DecideResponse { decision: Decision::Deny.into(), reason, replacement: None })
@@ -402,7 +403,7 @@ async fn neither_a_schemas_faults_nor_a_hooks_reason_quote_a_held_answer() {
 }
 
 #[tokio::test]
-async fn the_agents_note_on_a_goal_and_a_sub_agents_answer_pass_the_output_guardrails() {
+async fn the_agents_note_on_a_goal_and_a_subagents_answer_pass_the_output_guardrails() {
     let stack = scripted(|request| match (request.last_user_text(), request.last_result()) {
         ("child", _) => Reply::text(format!("Pay with {CARD}")),
         (_, None) => Reply::call("update_goal", json!({ "status": "completed", "note": CARD }))

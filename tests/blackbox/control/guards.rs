@@ -1,4 +1,4 @@
-//! Budgets, steering rules, the loop and follow-up guards, and structured output.
+//! Tests budgets, steering rules, loop detection, follow-up prompts and structured output.
 
 use berth_api::v1::steering_rule::Condition;
 use berth_api::v1::*;
@@ -9,7 +9,7 @@ use serde_json::json;
 use super::{agent, visible};
 use crate::sessions::Stack;
 
-/// Calls a tool that does not exist, for ever unless told to stop.
+/// A model script that keeps calling a tool that does not exist, until it is told to stop.
 async fn stuck() -> Stack {
     let script = |request: &Request| match request.last_user_text() {
         "stop" => Reply::text("stopped"),
@@ -19,7 +19,7 @@ async fn stuck() -> Stack {
 }
 
 #[tokio::test]
-async fn a_loop_is_nudged_then_stopped_and_can_be_resumed() {
+async fn a_loop_gets_a_warning_then_is_stopped_and_can_be_resumed() {
     let stack = stuck().await;
     let own = SteeringRule {
         condition: Some(Condition::ConsecutiveErrors(5)),
@@ -39,7 +39,7 @@ async fn a_loop_is_nudged_then_stopped_and_can_be_resumed() {
 }
 
 #[tokio::test]
-async fn a_call_whose_result_changes_is_no_loop() {
+async fn a_call_whose_result_changes_is_not_a_loop() {
     let stack = Stack::start().await;
     let limits = Some(Limits { max_repeats: Some(3), ..Default::default() });
     stack.save_agent(Agent { limits, ..agent() }).await;
@@ -50,7 +50,7 @@ async fn a_call_whose_result_changes_is_no_loop() {
 }
 
 #[tokio::test]
-async fn an_agents_own_steering_can_replace_the_built_in() {
+async fn an_agents_own_steering_rules_can_replace_the_built_in_ones() {
     let stack = stuck().await;
     let half =
         SteeringRule { condition: Some(Condition::BudgetShare(0.5)), text: "Half gone.".into() };
@@ -109,7 +109,7 @@ async fn tokens_and_cost_each_have_a_budget_and_a_warning() {
 }
 
 #[tokio::test]
-async fn a_model_that_only_announces_is_prompted_twice() {
+async fn a_model_that_only_announces_its_plan_is_prompted_twice() {
     let stack = Stack::replying([(); 4].map(|()| Reply::text("Let me check the file."))).await;
     stack.chat("s").ask("go").await;
     assert_eq!(stack.model.requests().len(), 3);
@@ -117,7 +117,7 @@ async fn a_model_that_only_announces_is_prompted_twice() {
 }
 
 #[tokio::test]
-async fn an_answer_is_retried_with_its_errors_until_it_fits_or_fails() {
+async fn an_answer_is_retried_with_its_schema_errors_until_it_is_valid_or_the_turn_fails() {
     let answers = [r#"{"n":"seven"}"#, "```json\n{\"n\":7}\n```", "no", "never"];
     let stack = Stack::replying(answers.map(Reply::text)).await;
     let schema = r#"{"type":"object","properties":{"n":{"type":"integer"}},"required":["n"]}"#;

@@ -1,4 +1,4 @@
-//! A `HookService` whose decisions a test supplies.
+//! A `HookService` for tests, which supply its decisions.
 
 use std::sync::Arc;
 
@@ -9,16 +9,16 @@ use tokio::task::JoinSet;
 use tonic::transport::server::{Server, TcpIncoming};
 use tonic::{Request, Response, Status};
 
-/// `None` never answers.
+/// Decides each request. If it returns `None`, the hook never answers.
 type Script = fn(&DecideRequest) -> Option<DecideResponse>;
 
 pub struct HookServer {
     url: String,
-    heard: Arc<Heard>,
+    received: Arc<Received>,
     _task: JoinSet<Result<(), tonic::transport::Error>>,
 }
 
-struct Heard {
+struct Received {
     script: Script,
     decided: Mutex<Vec<DecideRequest>>,
     observed: Mutex<Vec<Event>>,
@@ -28,14 +28,14 @@ impl HookServer {
     pub fn start(script: Script) -> Self {
         let incoming = TcpIncoming::bind(([127, 0, 0, 1], 0).into()).unwrap();
         let url = format!("http://{}", incoming.local_addr().unwrap());
-        let heard =
-            Arc::new(Heard { script, decided: Mutex::default(), observed: Mutex::default() });
+        let received =
+            Arc::new(Received { script, decided: Mutex::default(), observed: Mutex::default() });
         let mut task = JoinSet::new();
         task.spawn(
             Server::builder()
-                .serve_with_incoming(HookServiceServer::from_arc(heard.clone()), incoming),
+                .serve_with_incoming(HookServiceServer::from_arc(received.clone()), incoming),
         );
-        Self { url, heard, _task: task }
+        Self { url, received, _task: task }
     }
 
     pub fn at(&self, points: &[HookPoint]) -> Hook {
@@ -48,16 +48,16 @@ impl HookServer {
     }
 
     pub fn decided(&self) -> Vec<DecideRequest> {
-        self.heard.decided.lock().clone()
+        self.received.decided.lock().clone()
     }
 
     pub fn observed(&self) -> Vec<Event> {
-        self.heard.observed.lock().clone()
+        self.received.observed.lock().clone()
     }
 }
 
 #[tonic::async_trait]
-impl HookService for Heard {
+impl HookService for Received {
     async fn decide(
         &self,
         request: Request<DecideRequest>,
@@ -69,7 +69,8 @@ impl HookService for Heard {
         }
     }
 
-    /// Always fails, which must not matter, and quotes the caller's token.
+    /// Always fails, with an error that quotes the caller's token. The failure must not affect the
+    /// turn.
     async fn observe(
         &self,
         request: Request<ObserveRequest>,

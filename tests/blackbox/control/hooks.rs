@@ -1,4 +1,4 @@
-//! Hooks, against a real `HookService`.
+//! Tests hooks against a real `HookService`.
 
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
@@ -9,7 +9,7 @@ use berth_api::v1::stream_events_response::Update;
 use berth_api::v1::*;
 use berth_shared::{duration, status};
 use berth_tests::model::Reply;
-use berth_tests::{PATIENCE, Port, eventually};
+use berth_tests::{Port, WAIT_TIMEOUT, eventually};
 
 use super::{HookServer, agent, resolve, rule, submit, visible, waiting, with_rules};
 use crate::sessions::Stack;
@@ -55,7 +55,7 @@ async fn hooks_rewrite_at_each_point_and_are_not_asked_again_after_a_crash() {
 }
 
 #[tokio::test]
-async fn a_deciding_hook_that_is_silent_has_said_no() {
+async fn a_deciding_hook_that_does_not_answer_denies() {
     let hooks = HookServer::start(|_| None);
     let stack = Stack::start().await;
     let run = async |point: HookPoint, task: &str| {
@@ -107,12 +107,12 @@ async fn a_completion_gate_sends_the_model_back_and_a_failing_observer_is_only_r
 }
 
 #[tokio::test]
-async fn a_decision_that_a_crash_cut_short_is_asked_for_again_under_the_same_id() {
+async fn a_decision_interrupted_by_a_crash_is_requested_again_with_the_same_id() {
     static ASKED: AtomicBool = AtomicBool::new(false);
     let hooks =
         HookServer::start(|_| say(Decision::Allow, "", None).filter(|_| ASKED.swap(true, SeqCst)));
     let mut stack = Stack::with(|launch| launch.flag("lease", "2s")).await;
-    let timeout = Some(duration::to_proto(PATIENCE));
+    let timeout = Some(duration::to_proto(WAIT_TIMEOUT));
     stack
         .save_agent(Agent { hooks: vec![Hook { timeout, ..hooks.at(&[Output]) }], ..agent() })
         .await;
@@ -128,7 +128,7 @@ async fn a_decision_that_a_crash_cut_short_is_asked_for_again_under_the_same_id(
 }
 
 #[tokio::test]
-async fn hooks_go_in_order_and_their_rewrites_meet_the_policy_also_in_a_cell() {
+async fn hooks_run_in_order_and_the_policy_checks_their_rewrites_even_in_a_cell() {
     let doubling = HookServer::start(|request| {
         let arguments = &request.tool_call.as_ref()?.arguments_json;
         say(Decision::Allow, "", Some(&arguments.replace('x', "xx")))

@@ -1,4 +1,4 @@
-//! Toolsets, client tools, code mode, policy, hooks and guards.
+//! Tests toolsets, client tools, code mode, policy, hooks and guards.
 
 mod addresses;
 mod client_tools;

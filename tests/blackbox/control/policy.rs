@@ -1,4 +1,4 @@
-//! Policy profiles, approvals and guardrails.
+//! Tests policy profiles, approvals and guardrails.
 
 use berth_api::v1::stream_events_response::Update;
 use berth_api::v1::*;
@@ -65,7 +65,7 @@ async fn a_session_selects_its_profile() {
 }
 
 #[tokio::test]
-async fn a_sub_agent_with_no_default_profile_must_be_given_one() {
+async fn a_subagent_with_no_default_profile_must_be_given_one() {
     let stack = Stack::start().await;
     let denying = |reason: &str| Policy {
         rules: vec![PolicyRule { reason: reason.into(), ..rule("lookup", "", PolicyAction::Deny) }],
@@ -123,7 +123,7 @@ async fn what_an_input_guardrail_removes_reaches_neither_the_model_nor_the_log()
 }
 
 #[tokio::test]
-async fn a_guarded_answer_is_seen_only_as_it_passed() {
+async fn clients_see_an_answer_only_as_the_guardrails_left_it() {
     let stack =
         Stack::replying([Reply::text("It is Swordfish."), Reply::text("Use 4111-1234.")]).await;
     stack.save_agent(Agent { output_guardrails: guardrails(), ..agent() }).await;

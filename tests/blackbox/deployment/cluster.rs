@@ -36,7 +36,7 @@ impl Cluster {
         );
         let Certificates { ca, server_cert, server_key, .. } = &certificates;
         let [ca, cert, key] = [ca, server_cert, server_key].map(|path| path.display());
-        // Service accounts are made by a controller, and there is none.
+        // A controller normally creates service accounts, and this cluster runs none.
         let api_server = spawn(
             "kube-apiserver",
             format!(
@@ -56,7 +56,8 @@ impl Cluster {
         cluster
     }
 
-    /// `kubectl ARGUMENTS`, reading `input`, which knows of no cluster but this one.
+    /// Runs `kubectl ARGUMENTS` with `input` as its standard input. It is configured for this
+    /// cluster only.
     pub fn kubectl(&self, arguments: &str, input: &str) -> Command {
         let mut stdin = tempfile::tempfile().unwrap();
         stdin.write_all(input.as_bytes()).and_then(|()| stdin.rewind()).unwrap();

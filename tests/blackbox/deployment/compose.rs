@@ -1,4 +1,5 @@
-//! The Compose stack, built from the real Dockerfile on stand-ins for the images it would pull.
+//! Tests the Compose stack. It is built from the real Dockerfile, with local substitutes for the
+//! images that it would pull.
 
 use std::{fmt::Display, io::Write, net::IpAddr, os::unix::fs::MetadataExt, process::Command};
 
@@ -39,7 +40,8 @@ impl Stack {
         ]);
         let mut stand_ins = isolated(repository().join("tests/images/stand-ins"));
         run(stand_ins.arg(name).arg(binary("berth").parent().unwrap()));
-        // Compose cannot limit the container of a build step. After this it finds the step cached.
+        // Compose cannot set limits on the container of a build step, so the step is run here first
+        // and Compose finds it cached.
         let build = format!(
             "build --memory=256m --ulimit=nproc=512 --network=none --target=build --tag={name}-cache \
              --build-arg=BUILD_IMAGE={name}-build --build-arg=RUNTIME_IMAGE={name}-runtime \
@@ -87,7 +89,7 @@ impl Drop for Stack {
 }
 
 #[tokio::test]
-async fn the_stack_comes_up_as_non_root_wants_a_key_and_completes_a_task() {
+async fn the_stack_starts_as_non_root_requires_a_key_and_completes_a_task() {
     docker(&["image", "inspect", "berth-base"]);
     let stack = Stack::build();
     run(&mut stack.compose("up --detach postgres"));

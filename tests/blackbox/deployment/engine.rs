@@ -1,4 +1,4 @@
-//! This machine's Docker engine as an engine pod would offer it: behind mutual TLS.
+//! Exposes the local Docker engine behind mutual TLS, as an engine pod would.
 
 use std::sync::Arc;
 

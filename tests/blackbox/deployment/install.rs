@@ -1,4 +1,5 @@
-//! Berth away from its source: installed by cargo, and unpacked from a release archive.
+//! Tests that Berth works without its source tree, both when installed by cargo and when unpacked
+//! from a release archive.
 
 use std::{
     path::{Path, PathBuf},

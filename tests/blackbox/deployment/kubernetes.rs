@@ -1,4 +1,4 @@
-//! The manifests, against a real API server and the real binaries.
+//! Tests the Kubernetes manifests against a real API server and the real binaries.
 
 use std::path::Path;
 
@@ -24,7 +24,7 @@ fn apply(cluster: &Cluster, overlay: &str, secrets: &[&str]) {
     run(&mut cluster.kubectl("create --validate=strict -f -", &secrets));
 }
 
-/// Pod Security judges pods, not their templates, so each template is submitted as a pod.
+/// Pod Security checks pods, not their templates, so each template is submitted as a pod.
 fn admit(cluster: &Cluster, namespace: &str, pod: &Pod) -> Result<(), String> {
     let mut spec = pod.spec.clone();
     let volumes = spec["volumes"].as_array().cloned().unwrap_or_default();

@@ -1,4 +1,4 @@
-//! Each way to deploy Berth completes a task.
+//! Tests that each way to deploy Berth completes a task.
 
 mod cluster;
 mod compose;

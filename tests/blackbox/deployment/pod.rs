@@ -1,5 +1,5 @@
-//! Does for a workload's container what a kubelet would: works out its arguments, variables and
-//! mounted files. Paths move under a temporary directory, and hosts to loopback.
+//! Simulates a kubelet for a workload's container: works out its arguments, environment variables
+//! and mounted files. Paths are mapped into a temporary directory, and hosts to loopback.
 
 use std::{collections::BTreeMap, path::PathBuf};
 
@@ -98,8 +98,8 @@ impl Pod {
         self.root.path().join(path.trim_start_matches('/'))
     }
 
-    /// Gives `launch` the container's settings and no others, but for the ports that it listens on.
-    /// `hosts` says what replaces each host of the cluster.
+    /// Gives `launch` the container's settings and no others, except for the ports that it listens
+    /// on. `hosts` says what replaces each host of the cluster.
     pub fn configure(&self, launch: Launch, hosts: &[(&str, String)]) -> Launch {
         let localise = |value: &String| {
             let value = hosts.iter().fold(value.clone(), |v, (host, local)| v.replace(host, local));

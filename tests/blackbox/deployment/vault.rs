@@ -1,4 +1,4 @@
-//! A deployment can keep a secret, and give it to a sandbox.
+//! Checks that a deployment can store a secret and pass it to a sandbox.
 
 use berth_api::v1::{
     CreateVaultRequest, ExecRequest, RunTaskRequest, SetSecretRequest, exec_response::Update,

@@ -1,4 +1,4 @@
-//! A client's command or transfer keeps its sandbox.
+//! Tests that a sandbox is kept running while a client's command or file transfer uses it.
 
 use berth_api::v1::event::Kind;
 use berth_api::v1::{DownloadRequest, UploadRequest};
@@ -6,21 +6,21 @@ use berth_tests::{Launch, eventually, reason};
 use futures::channel::mpsc;
 use futures::{SinkExt, TryStreamExt};
 
-use crate::sessions::{Chat, GATE, Gate, Stack, swept};
+use crate::sessions::{Chat, GATE, Gate, Stack, wait_for_sweep};
 
 fn eager(launch: Launch) -> Launch {
     launch.flag("sweep-interval", "100ms").flag("idle-timeout", "10ms")
 }
 
 async fn assert_held(stack: &Stack, chat: &Chat) {
-    swept(&stack.berth).await;
+    wait_for_sweep(&stack.berth).await;
     assert_eq!(reason(chat.archive().await), "SESSION_BUSY");
     assert_eq!(reason(chat.rewind_to(0).await), "SESSION_BUSY");
     assert!(chat.get().await.sandbox.unwrap().running);
 }
 
 #[tokio::test]
-async fn a_running_command_is_not_parked_archived_or_rewound_under() {
+async fn a_running_command_blocks_parking_archiving_and_rewinding() {
     let stack = Stack::with(eager).await;
     let chat = stack.chat("a").create().await;
     let command = chat.start_exec(GATE).await;
@@ -32,7 +32,7 @@ async fn a_running_command_is_not_parked_archived_or_rewound_under() {
 }
 
 #[tokio::test]
-async fn nor_is_an_upload_or_a_download() {
+async fn an_upload_or_a_download_blocks_parking_archiving_and_rewinding() {
     let stack = Stack::with(eager).await;
     let chat = stack.chat("a").create().await;
     let (mut pieces, stream) = mpsc::channel(1);
@@ -44,7 +44,7 @@ async fn nor_is_an_upload_or_a_download() {
     };
     let mut workspace = chat.workspace();
     let upload = tokio::spawn(async move { workspace.upload(stream).await });
-    // More than any buffer on the way holds.
+    // Larger than any buffer between the client and the sandbox.
     for _ in 0..64 {
         pieces.send(piece.clone()).await.unwrap();
     }
@@ -61,7 +61,7 @@ async fn nor_is_an_upload_or_a_download() {
 }
 
 #[tokio::test]
-async fn a_hold_is_renewed_and_lapses_with_its_orchestrator_and_what_it_wrote_is_saved() {
+async fn a_hold_is_renewed_expires_with_its_orchestrator_and_its_writes_are_saved() {
     let mut stack = Stack::start().await;
     let chat = stack.chat("a").create().await;
     let _command = chat.start_exec(&format!("echo work > report; {GATE}")).await;

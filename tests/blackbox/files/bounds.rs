@@ -1,4 +1,4 @@
-//! What one session may take of the snapshot store, and of a node's capacity.
+//! Tests the limits on one session's use of the snapshot store and of a node's capacity.
 
 use berth_api::sandbox::v1::Resources;
 use berth_api::v1::Environment;
@@ -8,7 +8,7 @@ use berth_tests::{Launch, Postgres, eventually, reason};
 use crate::sessions::{GATE, Gate, Stack, obey, snapshots};
 
 #[tokio::test]
-async fn looking_takes_no_place_among_the_checkpoints_kept() {
+async fn commands_that_change_nothing_do_not_count_towards_the_checkpoints_kept() {
     let stack = Stack::with(|launch| launch.flag("checkpoints-kept", 2)).await;
     let chat = stack.chat("a");
     chat.ask("$ echo one > f").await;
@@ -22,7 +22,7 @@ async fn looking_takes_no_place_among_the_checkpoints_kept() {
 }
 
 #[tokio::test]
-async fn a_sessions_oldest_checkpoints_go_once_they_hold_twice_its_disk() {
+async fn a_sessions_oldest_checkpoints_are_deleted_once_they_exceed_twice_its_disk() {
     let postgres = Postgres::start().await;
     let on_postgres = Stack::with(|launch| launch.flag("database", postgres.url())).await;
     for stack in [Stack::start().await, on_postgres] {
@@ -66,7 +66,7 @@ async fn at_capacity_the_longest_idle_sandbox_is_parked_and_never_a_busy_one() {
     assert_eq!(old.sh("cat report").await, "work");
     assert_eq!(running().await, ["busy", "old", "new"]);
 
-    // One that could never fit has nothing parked for it.
+    // No sandbox is parked for one that could never fit.
     let resources = Some(Resources { memory_bytes: 5 << 30, ..Default::default() });
     let environment_id = "default".into();
     stack.save_environment(Environment { environment_id, resources, ..Default::default() }).await;

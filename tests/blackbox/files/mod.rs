@@ -1,4 +1,4 @@
-//! The only copy of a session's file is never given up.
+//! Tests that Berth never deletes the only copy of a session's file.
 
 mod activity;
 mod bounds;
@@ -42,7 +42,7 @@ impl Chat {
         self.workspace().exec(request).await.unwrap().into_inner()
     }
 
-    /// A client's command that must succeed, and what it printed.
+    /// Runs a client's command that must succeed, and returns its output.
     async fn sh(&self, command: &str) -> String {
         let updates: Vec<_> = self.start_exec(command).await.try_collect().await.unwrap();
         let Some(Update::Result(result)) = updates.last().and_then(|last| last.update.clone())
@@ -62,7 +62,7 @@ impl Chat {
         Ok(fork)
     }
 
-    /// Returns the sequence that undoes it.
+    /// Returns the sequence number that undoes the rewind.
     async fn rewind_to(&self, turn: i32) -> Result<i64, Status> {
         self.rewind_by(RewindRequest { turn: Some(turn), ..Default::default() }).await
     }
@@ -94,8 +94,8 @@ impl Chat {
         eventually("the sandbox to be given up", is_released).await;
     }
 
-    /// Leaves a job running that writes `text` to `name` after the turn's checkpoint, and returns
-    /// once it has. The session itself hears nothing of that write.
+    /// Starts a background job that writes `text` to `name` after the turn's checkpoint, and waits
+    /// for the write. The session is not told of it.
     async fn write_in_background(&self, stack: &Stack, name: &str, text: &str) {
         let job =
             format!("until rm /tmp/go; do sleep 0.05; done; echo {text} > {name}; touch /tmp/done");

@@ -1,4 +1,4 @@
-//! Checkpoints that fail, and checkpoints that hang.
+//! Tests checkpoints that fail or hang.
 
 use berth_api::v1::event::Kind;
 use berth_api::v1::{SessionState, StopReason};
@@ -6,10 +6,10 @@ use berth_tests::model::{Barrier, Reply};
 use berth_tests::{Launch, docker, eventually, reason};
 
 use super::Remote;
-use crate::sessions::{Chat, GATE, Gate, Stack, emptied, snapshots};
+use crate::sessions::{Chat, GATE, Gate, Stack, snapshots, wait_until_empty};
 
 #[tokio::test]
-async fn while_the_store_is_away_no_turn_succeeds_and_the_sandbox_stays_until_a_retry_holds() {
+async fn while_the_store_is_down_no_turn_succeeds_and_the_sandbox_is_kept_until_a_retry_works() {
     let flags = |launch: Launch| launch.flag("sweep-interval", "100ms");
     let Remote { mut stack, store, _s3 } = Remote::start(Launch::sandbox(), flags).await;
     let chat = stack.chat("a");
@@ -30,14 +30,14 @@ async fn while_the_store_is_away_no_turn_succeeds_and_the_sandbox_stays_until_a_
     let session = chat.get().await;
     assert!(session.state() == SessionState::Idle && session.sandbox.unwrap().running);
 
-    store.mend();
+    store.repair();
     chat.until_parked().await;
     assert_eq!(chat.fork_at(Some(2)).await.unwrap().sh("cat report").await, "v2");
     chat.ask("Only talk").await;
 }
 
 #[tokio::test]
-async fn a_turn_rides_out_a_short_outage_of_the_store() {
+async fn a_turn_survives_a_short_outage_of_the_store() {
     let Remote { stack, store, _s3 } = Remote::start(Launch::sandbox(), |launch| launch).await;
     let chat = stack.chat("a");
     chat.ask("$ true").await;
@@ -45,7 +45,7 @@ async fn a_turn_rides_out_a_short_outage_of_the_store() {
     chat.send("$ echo work > report").await;
     let failed = |kind| matches!(kind, Kind::CheckpointFinished(it) if !it.error.is_empty());
     chat.until("a failed checkpoint", |kind| failed(kind).then_some(())).await;
-    store.mend();
+    store.repair();
     assert!(chat.turn(2).await.success);
 }
 
@@ -67,7 +67,7 @@ async fn hanging() -> (Stack, Chat, String) {
 }
 
 #[tokio::test]
-async fn an_interrupt_waits_for_no_checkpoint_which_then_finishes_in_the_background() {
+async fn an_interrupt_does_not_wait_for_a_checkpoint_which_finishes_in_the_background() {
     let (_stack, chat, container) = hanging().await;
     let result = chat.interrupt().await.unwrap();
     assert_eq!((result.stop_reason(), result.success), (StopReason::Interrupted, false));
@@ -77,11 +77,11 @@ async fn an_interrupt_waits_for_no_checkpoint_which_then_finishes_in_the_backgro
 }
 
 #[tokio::test]
-async fn a_delete_waits_for_no_checkpoint_and_leaves_nothing_of_it() {
+async fn a_delete_does_not_wait_for_a_checkpoint_and_leaves_nothing_of_it() {
     let (stack, chat, _container) = hanging().await;
     chat.delete().await;
     assert_eq!(stack.sandbox.containers(), [""; 0]);
-    emptied(&stack.sandbox).await;
+    wait_until_empty(&stack.sandbox).await;
     assert_eq!(snapshots(&stack.sandbox).await, [""; 0]);
 }
 

@@ -1,5 +1,6 @@
-//! Random writes, background jobs, uploads, parks, forks, rewinds, archives, crashes and outages of
-//! the snapshot store. Every acknowledged byte must be found where the docs say that it is.
+//! A property test with random writes, background jobs, uploads, parks, forks, rewinds, archives,
+//! crashes and outages of the snapshot store. Every acknowledged byte must be found where the docs
+//! say that it is.
 //!
 //! `FIRST_SEED` says where to start, and `SCHEDULES` how many to run.
 
@@ -48,24 +49,24 @@ const STEPS: [Step; 13] = [
 ];
 const WRITES: [Step; 5] = [Step::Write, Step::Remove, Step::Job, Step::Upload, Step::Exec];
 
-/// One line of sessions, and what each should hold.
+/// A chain of sessions, and the files that each should have.
 struct Run<'a> {
     remote: &'a mut Remote,
     rng: Rng,
     chat: Chat,
     files: Files,
-    /// The files at the end of each turn that succeeded in the present session.
+    /// The files at the end of each turn that succeeded in the current session.
     turns: BTreeMap<i32, Files>,
     /// The files just before each rewind, by the sequence that undoes it.
     rewinds: Vec<(i64, Files)>,
-    /// Sessions that were left behind, with their files.
+    /// Earlier sessions of the chain, with their files.
     left: Vec<(Chat, Files)>,
 }
 
 #[tokio::test]
 async fn every_acknowledged_byte_is_found() {
     let variable = |name, default| std::env::var(name).map_or(default, |it| it.parse().unwrap());
-    // With room for one sandbox, using another session parks this one's.
+    // The node has capacity for one sandbox, so using another session parks this one's.
     let sandbox = Launch::sandbox().flag("max-sandboxes", 1);
     let mut remote = Remote::start(sandbox, |launch| launch).await;
     for seed in (variable("FIRST_SEED", 0)..).take(variable("SCHEDULES", 2u64) as usize) {
@@ -79,7 +80,7 @@ async fn every_acknowledged_byte_is_found() {
             rewinds: Vec::new(),
             left: Vec::new(),
         };
-        // Every kind of step comes up, each after a random write or two.
+        // Every kind of step is run, each after one or two random writes.
         let mut steps = STEPS;
         run.rng.shuffle(&mut steps);
         for step in [Step::Write].into_iter().chain(steps) {
@@ -108,12 +109,12 @@ impl Run<'_> {
             }
             Step::ForkPresent => {
                 let fork = self.chat.fork_at(None).await.unwrap();
-                self.go_on_in(fork, self.files.clone());
+                self.continue_in(fork, self.files.clone());
             }
             Step::ForkTurn => {
                 let (turn, files) = self.any_turn().await;
                 let fork = self.chat.fork_at(Some(turn)).await.unwrap();
-                self.go_on_in(fork, files);
+                self.continue_in(fork, files);
             }
             Step::Rewind => self.rewind().await,
             Step::Undo => {
@@ -126,7 +127,7 @@ impl Run<'_> {
                 self.chat.archive().await.unwrap();
                 self.chat.until_released().await;
                 let fork = self.chat.fork_at(None).await.unwrap();
-                self.go_on_in(fork, self.files.clone());
+                self.continue_in(fork, self.files.clone());
             }
             Step::Outage => self.outage().await,
             Step::Crash if self.rng.bool() => self.remote.stack.berth.restart().await,
@@ -179,13 +180,14 @@ impl Run<'_> {
         let before = std::mem::replace(&mut self.files, files);
         assert_holds(&self.chat, &self.files).await;
         self.rewinds.push((sequence, before));
-        // Going back to the turn that was left gives its later files too, which `Undo` covers.
+        // Rewinding to the turn that was left also restores the files written after it. `Undo`
+        // covers that case.
         if turn != last {
             self.turns.remove(&last);
         }
     }
 
-    /// Whatever is written meanwhile is acknowledged, though no turn succeeds.
+    /// Writes during the outage are acknowledged, although no turn succeeds.
     async fn outage(&mut self) {
         self.remote.store.cut();
         let write = self.rng.choice([Step::Upload, Step::Exec]).unwrap();
@@ -194,12 +196,12 @@ impl Run<'_> {
         assert_eq!(answer.stop_reason(), StopReason::CleanupUnconfirmed, "{answer:?}");
         self.files.insert("outage".into(), "written".into());
         assert_eq!(reason(self.chat.archive().await), "FILES_NOT_SAVED");
-        self.remote.store.mend();
+        self.remote.store.repair();
         assert!(self.chat.fork_at(Some(answer.turn)).await.is_ok());
         self.turns.insert(answer.turn, self.files.clone());
     }
 
-    fn go_on_in(&mut self, fork: Chat, files: Files) {
+    fn continue_in(&mut self, fork: Chat, files: Files) {
         let source = std::mem::replace(&mut self.chat, fork);
         self.left.push((source, std::mem::replace(&mut self.files, files)));
         self.turns.clear();

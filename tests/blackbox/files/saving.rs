@@ -1,4 +1,4 @@
-//! Files are saved before their sandbox is parked or given up.
+//! Tests that files are saved before their sandbox is parked or deleted.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -11,7 +11,7 @@ use berth_tests::{Launch, docker, eventually, reason};
 use crate::sessions::{Stack, obey};
 
 #[tokio::test]
-async fn a_background_jobs_work_is_in_a_fork_of_the_present_and_outlives_an_archive() {
+async fn a_background_jobs_files_are_in_a_fork_of_the_current_state_and_survive_an_archive() {
     let stack = Stack::start().await;
     let chat = stack.chat("a");
     chat.write_in_background(&stack, "first", "1").await;
@@ -23,7 +23,7 @@ async fn a_background_jobs_work_is_in_a_fork_of_the_present_and_outlives_an_arch
 }
 
 #[tokio::test]
-async fn a_background_jobs_work_outlives_expiry() {
+async fn a_background_jobs_files_survive_expiry() {
     let mut stack = Stack::with(|launch| launch.flag("sweep-interval", "100ms")).await;
     let chat = stack.chat("a");
     chat.write_in_background(&stack, "model", "trained").await;
@@ -110,7 +110,7 @@ async fn a_damaged_checkpoint_replaces_no_sandbox() {
 }
 
 #[tokio::test]
-async fn a_missing_checkpoint_is_named_and_an_earlier_one_still_serves() {
+async fn a_missing_checkpoint_is_named_and_an_earlier_one_still_works() {
     let stack = Stack::start().await;
     let chat = stack.chat("a");
     chat.ask("$ echo v1 > report").await;
@@ -137,7 +137,7 @@ async fn a_sandbox_that_has_lost_its_volumes_is_not_saved_over_the_last_checkpoi
 }
 
 #[tokio::test]
-async fn a_file_that_cannot_be_saved_is_named_costs_no_other_and_keeps_its_sandbox() {
+async fn a_file_that_cannot_be_saved_is_named_affects_no_other_and_keeps_its_sandbox() {
     let sandbox = Launch::sandbox().flag("max-sandboxes", 1);
     let stack = Stack::of(Model::start(obey).await, sandbox, |launch| launch).await;
     let chat = stack.chat("a");

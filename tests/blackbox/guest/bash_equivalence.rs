@@ -1,6 +1,7 @@
-//! Generated scripts give the same output and exit code in Berth's shell as in a plain `bash -c`.
+//! Tests that generated scripts give the same output and exit code in Berth's shell as in a plain
+//! `bash -c`.
 //!
-//! The plain bash is the same image's, run by Docker alone. `BERTH_TEST_SEED` and
+//! The plain bash comes from the same image, and Docker runs it directly. `BERTH_TEST_SEED` and
 //! `BERTH_TEST_SCRIPTS` choose other scripts, and more of them.
 
 use std::process::Command;

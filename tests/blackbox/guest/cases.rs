@@ -7,7 +7,7 @@ use serde::Deserialize;
 
 use super::*;
 
-/// Well short of the 20 s that the cases' jobs would hold a command for.
+/// Well under the 20 s for which the cases' background jobs would block a command.
 const MARGIN: f64 = 12.0;
 
 #[derive(Deserialize)]

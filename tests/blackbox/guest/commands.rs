@@ -1,4 +1,4 @@
-//! The lasting shell: its state, and its recovery from whatever a command does to it.
+//! Tests the persistent shell: its state, and its recovery from whatever a command does to it.
 
 use super::*;
 
@@ -21,7 +21,7 @@ async fn commands_run_as_a_named_user_who_cannot_touch_the_guest() {
 }
 
 #[tokio::test]
-async fn no_command_spoils_the_next() {
+async fn no_command_breaks_the_next() {
     let sandbox = Fixture::start().await;
     sandbox.sh("mkdir kept; cd kept; export KEPT='a\nb'").await;
     let spoilers = [
@@ -95,7 +95,7 @@ async fn a_dead_shell_is_reported_once_and_keeps_its_directory_and_exports() {
 async fn a_cancel_kills_the_whole_tree_and_nothing_else() {
     let sandbox = Fixture::start().await;
     sandbox.sh("plain=kept; sleep 1001 & (setsid sleep 1002 &)").await;
-    // An earlier job that makes a daemon while the cancelled command runs.
+    // An earlier job that starts a daemon while the command to be cancelled is running.
     sandbox.sh("(until [ -e go ]; do sleep 0.05; done; (setsid sleep 1003 &); touch made) &").await;
     let command = "
         sleep 2001 &
@@ -131,10 +131,10 @@ async fn a_cancel_kills_the_whole_tree_and_nothing_else() {
 }
 
 #[tokio::test]
-async fn a_cancel_that_lands_as_its_command_ends_spares_the_next() {
+async fn a_cancel_that_arrives_as_its_command_ends_does_not_affect_the_next() {
     let sandbox = Fixture::start().await;
-    // No real cancel can be aimed this finely, so the shell sends itself the guest's signal, before
-    // each of the driver's first commands in turn.
+    // A real cancel cannot be timed this precisely, so the shell sends itself the guest's signal,
+    // before each of the first commands of its driver script.
     for moment in 1..=8 {
         let aim = "[[ $FUNCNAME == __berth_next ]] && ((--left == 0)) && kill -URG $$; :";
         let command = format!("set -T; left={moment}; trap '{aim}' DEBUG");
@@ -144,7 +144,7 @@ async fn a_cancel_that_lands_as_its_command_ends_spares_the_next() {
 }
 
 #[tokio::test]
-async fn a_cancel_keeps_the_shells_options_and_a_late_one_spares_a_posix_shell() {
+async fn a_cancel_keeps_the_shells_options_and_a_late_one_does_not_kill_a_posix_shell() {
     let sandbox = Fixture::start().await;
     let options = sandbox.sh("set -ETu; echo $-").await;
     sandbox.cancel_when_it_prints("echo ready; sleep 1000").await;
@@ -168,7 +168,7 @@ async fn a_cancel_that_ends_a_shell_under_errexit_says_so_and_keeps_its_exports(
 }
 
 #[tokio::test]
-async fn a_shell_acts_as_a_persons_does_from_one_command_to_the_next() {
+async fn a_shell_behaves_like_an_interactive_one_from_one_command_to_the_next() {
     let sandbox = Fixture::start().await;
     sandbox.run("alias hi='echo hello'; exec 9>lock; (exit 6)").await;
     assert_eq!(sandbox.sh("echo $?; hi; echo held >&9; cat lock").await, "6\nhello\nheld\n");
@@ -200,7 +200,7 @@ async fn input_and_long_commands_arrive_exactly() {
 }
 
 #[tokio::test]
-async fn named_shells_run_side_by_side_with_their_own_state() {
+async fn named_shells_run_concurrently_with_their_own_state() {
     let sandbox = Fixture::start().await;
     sandbox.sh("mkfifo pipe").await;
     let run = |shell: &str, command: &str| {
@@ -276,7 +276,7 @@ async fn busybox_has_a_shell_and_files_and_a_clear_error_for_python() {
 }
 
 #[tokio::test]
-async fn a_file_named_bash_on_the_users_path_is_not_taken_for_the_shell() {
+async fn a_file_named_bash_on_the_users_path_is_not_mistaken_for_the_shell() {
     let sandbox = Fixture::start().await;
     sandbox
         .sh("mkdir -p ~/.local/bin; echo broken > ~/.local/bin/bash; chmod +x ~/.local/bin/*")

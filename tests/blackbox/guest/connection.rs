@@ -1,4 +1,5 @@
-//! The connection to a guest survives the service, and a bad guest costs only its own sandbox.
+//! Tests that a guest survives a restart of the service, and that a misbehaving guest affects only
+//! its own sandbox.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -47,12 +48,12 @@ async fn shells_and_commands_survive_a_service_killed_in_the_middle_of_transfers
     assert!(download(&sandbox, "data", false).await.unwrap().into_inner() == content);
 }
 
-/// Stands between the service and the engine, and can speak in place of a guest.
+/// A proxy between the service and the engine, which can send bytes as if they came from a guest.
 struct Impostor {
     folder: tempfile::TempDir,
     /// One for each attachment, oldest first.
     takeovers: Arc<Mutex<Vec<oneshot::Sender<Vec<u8>>>>>,
-    /// Whether to hang up on the next attachment, in the middle of its greeting.
+    /// Whether to close the next attachment in the middle of its greeting.
     cut_next: Arc<AtomicBool>,
 }
 
@@ -117,14 +118,14 @@ impl Impostor {
         tokio::select! { ended = forward => ended, ended = answer => ended }
     }
 
-    /// The latest attachment says these bytes over and over, and nothing else.
+    /// Makes the latest attachment send these bytes repeatedly, and nothing else.
     fn repeat(&self, bytes: Vec<u8>) {
         self.takeovers.lock().pop().unwrap().send(bytes).unwrap();
     }
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_misbehaving_guest_costs_only_its_own_sandbox() {
+async fn a_misbehaving_guest_affects_only_its_own_sandbox() {
     let impostor = Impostor::start();
     let host = format!("unix://{}/socket", impostor.folder.path().display());
     let good = Fixture::with(
@@ -166,7 +167,7 @@ async fn a_misbehaving_guest_costs_only_its_own_sandbox() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn an_attachment_that_breaks_does_not_cost_a_healthy_guest_its_shells() {
+async fn a_healthy_guest_keeps_its_shells_when_an_attachment_breaks() {
     let impostor = Impostor::start();
     let host = format!("unix://{}/socket", impostor.folder.path().display());
     let launch = Launch::sandbox().env("DOCKER_HOST", host);

@@ -1,4 +1,4 @@
-//! Executions are kept by id, and their output can be followed.
+//! Tests that executions are kept by id, and that their output can be streamed.
 
 use super::*;
 
@@ -22,7 +22,7 @@ async fn a_repeated_id_runs_once_and_is_never_forgotten() {
 }
 
 #[tokio::test]
-async fn a_cancel_counts_before_the_start_and_while_queued() {
+async fn a_cancel_takes_effect_before_the_start_and_while_queued() {
     let sandbox = Fixture::start().await;
     let touch = |id: &str| request!(ExecRequest { command: "touch ran", execution_id: id });
     sandbox.cancel("early").await;
@@ -60,7 +60,7 @@ async fn an_execution_outlives_its_caller_and_resumes_from_an_offset() {
 }
 
 #[tokio::test]
-async fn a_follower_gets_every_byte_and_a_latecomer_sees_the_gap() {
+async fn a_watcher_gets_every_byte_and_a_late_watcher_sees_the_gap() {
     let sandbox = Fixture::start().await;
     let exec = request!(ExecRequest { command: "seq 3000000", execution_id: "seq" });
     let (streamed, result) = sandbox.stream(Execution::Exec(exec), 0).await.rest().await;
@@ -74,7 +74,7 @@ async fn a_follower_gets_every_byte_and_a_latecomer_sees_the_gap() {
 }
 
 #[tokio::test]
-async fn a_caller_that_never_reads_does_not_hold_up_the_one_that_replaces_it() {
+async fn a_caller_that_never_reads_does_not_block_the_one_that_replaces_it() {
     let sandbox = Fixture::start().await;
     let exec =
         request!(ExecRequest { command: "head -c 100000000 /dev/zero", execution_id: "big" });
@@ -95,7 +95,7 @@ async fn a_command_that_prints_without_end_still_times_out() {
 }
 
 #[tokio::test]
-async fn a_command_that_waits_for_its_reader_leaves_its_shells_name_to_a_lasting_copy() {
+async fn a_shell_blocked_on_its_reader_is_replaced_by_a_persistent_copy_with_the_same_name() {
     let sandbox = Fixture::start().await;
     sandbox.sh("cd /tmp; export shared=1; private=2").await;
     let exec = request!(ExecRequest { command: "yes", execution_id: "held" });
@@ -112,7 +112,8 @@ async fn a_command_that_waits_for_its_reader_leaves_its_shells_name_to_a_lasting
 #[tokio::test]
 async fn a_command_whose_reader_has_caught_up_is_waited_for() {
     let sandbox = Fixture::start().await;
-    // The reader comes only when the command has been held for longer than others would wait.
+    // The reader starts only after the command has been blocked for longer than other commands
+    // would wait.
     let command = "timeout 4 yes; touch held; echo end; until [ -e go ]; do sleep 0.02; done; x=1";
     let exec = request!(ExecRequest { command: command });
     let mut slow = sandbox.stream(Execution::Exec(exec), 0).await;
@@ -125,7 +126,7 @@ async fn a_command_whose_reader_has_caught_up_is_waited_for() {
 }
 
 #[tokio::test]
-async fn a_lost_guest_leaves_the_outcome_unknown_and_its_successor_runs_nothing_again() {
+async fn a_lost_guest_leaves_the_result_unknown_and_the_next_guest_runs_nothing_again() {
     let sandbox = Fixture::start().await;
     let described = sandbox.api().get_sandbox(request!(GetSandboxRequest {})).await.unwrap();
     let boot_id = described.into_inner().sandbox.unwrap().boot_id;

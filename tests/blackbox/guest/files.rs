@@ -1,9 +1,9 @@
-//! File operations that take one request.
+//! Tests the file operations that take a single request.
 
 use super::*;
 
 #[tokio::test]
-async fn what_is_written_is_exact_and_the_users() {
+async fn a_written_file_is_exact_and_owned_by_the_user() {
     let sandbox = Fixture::start().await;
     let mut api = sandbox.api();
     let path = "new folder/it's $(é).bin";

@@ -1,4 +1,5 @@
-//! Running out of memory or processes ends the offender, is named, and spares the rest.
+//! Tests that running out of memory or processes kills the command responsible, reports the cause,
+//! and leaves other processes running.
 
 use super::*;
 
@@ -16,7 +17,7 @@ async fn assert_unharmed(sandbox: &Fixture) {
 }
 
 #[tokio::test]
-async fn running_out_of_memory() {
+async fn running_out_of_memory_kills_only_the_command_responsible() {
     let sandbox = small_sandbox_with_a_bystander().await;
     let command = sandbox.run("tail /dev/zero").await;
     assert_eq!((command.exit_code, command.exceeded()), (137, Limit::Memory));
@@ -30,7 +31,7 @@ async fn running_out_of_memory() {
 }
 
 #[tokio::test]
-async fn running_out_of_processes() {
+async fn running_out_of_processes_kills_only_the_command_responsible() {
     let sandbox = small_sandbox_with_a_bystander().await;
     let command = sandbox.run("while :; do sleep 1000 & done").await;
     assert_eq!((command.exceeded(), command.timed_out), (Limit::Processes, false));
@@ -44,12 +45,12 @@ async fn running_out_of_processes() {
 }
 
 #[tokio::test]
-async fn a_job_that_fills_the_sandbox_after_its_command_has_returned_is_ended_too() {
+async fn a_job_that_fills_the_sandbox_after_its_command_has_returned_is_killed_too() {
     let sandbox = small_sandbox_with_a_bystander().await;
     let job = "(until [ -e go ]; do sleep 0.05; done; while :; do sleep 1000 & done) & echo $!";
     let pid = sandbox.sh(job).await;
     sandbox.api().write_file(request!(WriteFileRequest { path: "go" })).await.unwrap();
-    // Asking for a file needs no process, so it works meanwhile.
+    // A file request needs no new process, so it still works.
     let stat = request!(StatFileRequest { path: format!("/proc/{}", pid.trim()) });
     let gone = async || sandbox.api().stat_file(stat.clone()).await.err();
     assert_eq!(eventually("the job to be ended", gone).await.code(), Code::NotFound);
@@ -72,7 +73,7 @@ while True:
 #[tokio::test]
 async fn no_signal_from_the_user_ends_the_guest() {
     let sandbox = small_sandbox_with_a_bystander().await;
-    // The guest is open to signals for a moment at the start of each command.
+    // The guest is exposed to signals for a moment at the start of each command.
     let job =
         "while :; do for s in TERM INT HUP TERM KILL STOP; do kill -$s 1; done; done &>/dev/null &";
     sandbox.sh(job).await;

@@ -1,4 +1,4 @@
-//! The examples in `docs/guides/sandbox.md` run as they are written.
+//! Tests that the examples in `docs/guides/sandbox.md` run as written.
 
 use berth_tests::{isolated, run, tool};
 

@@ -1,4 +1,4 @@
-//! What goes through a sandbox's guest: commands, Python, background processes and files.
+//! Tests what a sandbox's guest does: commands, Python, background processes and files.
 
 mod bash_equivalence;
 mod cases;
@@ -67,7 +67,7 @@ impl Fixture {
         self.client = self.service.sandboxes();
     }
 
-    /// The result, without the id that was minted for it.
+    /// The result, without the id that was generated for it.
     async fn exec(&self, request: ExecRequest) -> ExecResponse {
         let result = self.api().exec(request).await.unwrap().into_inner();
         ExecResponse { execution_id: String::new(), ..result }
@@ -77,7 +77,8 @@ impl Fixture {
         self.exec(request!(ExecRequest { command: command })).await
     }
 
-    /// The output of a command that must succeed quietly in a shell that survives it.
+    /// Runs a command that must succeed with no error output and no shell restart, and returns its
+    /// output.
     async fn sh(&self, command: &str) -> String {
         let result = self.run(command).await;
         assert_eq!(
@@ -120,7 +121,7 @@ impl Fixture {
         self.api().cancel_execution(cancel).await.unwrap();
     }
 
-    /// Cancels a command once it has printed something, so that no clock is involved.
+    /// Cancels a command once it has printed something, so that the test does not depend on timing.
     async fn cancel_when_it_prints(&self, command: &str) -> ExecResponse {
         let id = fastrand::u64(..).to_string();
         let exec = request!(ExecRequest { command: command, execution_id: &id });
@@ -178,8 +179,8 @@ fn assert_reason(error: &Status, reason: &str) {
     assert_eq!(status::reason(error).as_deref(), Some(reason), "{error:?}");
 }
 
-/// A command that has `/tmp/drafts` get a `w` for each write to a file in `folder`, and a `c` when
-/// one is closed. A file that is being uploaded has no name, so there is no other way to see it.
+/// A command that appends `w` to `/tmp/drafts` for each write to a file in `folder`, and `c` when
+/// one is closed. A file has no name while it is uploaded, so there is no other way to observe it.
 pub fn watch_drafts(folder: &str) -> String {
     format!(
         r#"python3 - > /dev/null 2>&1 <<END &

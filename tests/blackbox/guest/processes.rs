@@ -1,4 +1,4 @@
-//! Background processes.
+//! Tests background processes.
 
 use super::*;
 
@@ -7,7 +7,7 @@ async fn start(sandbox: &Fixture, request: StartProcessRequest) -> Process {
 }
 
 #[tokio::test]
-async fn a_process_starts_where_its_shell_is_and_can_be_fed_followed_and_signalled() {
+async fn a_process_starts_in_its_shells_directory_and_supports_input_streaming_and_signals() {
     let sandbox = Fixture::start().await;
     sandbox.sh("cd /tmp; export K=v").await;
     let command = "trap 'echo stopping; exit 9' TERM; echo $PWD $K; cat; echo eof; while :; do sleep 0.1; done";

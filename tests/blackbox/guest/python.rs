@@ -1,4 +1,4 @@
-//! Cells behave as in a notebook.
+//! Tests that Python cells behave as they do in a notebook.
 
 use std::path::Path;
 use std::process::Command;

@@ -1,8 +1,8 @@
-//! A cell calls the tools of whoever streams it.
+//! Tests tool calls from a cell, which the client that streams the cell answers.
 
 use super::*;
 
-/// Starts the cell or goes on with it, and returns the update that ends the stream.
+/// Starts or resumes the cell, and returns the update that ends the stream.
 async fn step(sandbox: &Fixture, cell: &RunPythonRequest, answer: Option<ToolAnswer>) -> Update {
     let request = StreamExecutionRequest {
         execution: Some(Execution::Python(cell.clone())),

@@ -1,4 +1,4 @@
-//! Streamed files and folders.
+//! Tests streamed uploads and downloads of files and folders.
 
 use futures::{StreamExt, TryStreamExt, stream};
 
@@ -33,7 +33,7 @@ pub fn noise(length: usize) -> Vec<u8> {
 }
 
 #[tokio::test]
-async fn a_file_of_any_size_goes_in_and_comes_out_the_same() {
+async fn a_file_of_any_size_is_uploaded_and_downloaded_unchanged() {
     let sandbox = Fixture::start().await;
     for length in [0, 1, 40 << 20] {
         let content = noise(length);
@@ -58,7 +58,8 @@ async fn an_upload_that_is_abandoned_blocks_nothing_and_leaves_the_old_file() {
             (sandbox.api(), pieces("file", false, b"half").chain(stream::pending()));
         let upload = tokio::spawn(async move { api.upload(unfinished).await });
         sandbox.until("grep -q w$ /tmp/drafts").await;
-        // So there is nothing for a snapshot to save, or for a kill to leave.
+        // The partial file has no name, so a snapshot cannot save it and a kill cannot leave it
+        // behind.
         assert_eq!(sandbox.sh("ls -A").await, "file\n");
         upload.abort();
         sandbox.until("grep -q c$ /tmp/drafts").await;
@@ -67,7 +68,7 @@ async fn an_upload_that_is_abandoned_blocks_nothing_and_leaves_the_old_file() {
 }
 
 #[tokio::test]
-async fn a_folder_travels_as_a_tar_archive() {
+async fn a_folder_is_transferred_as_a_tar_archive() {
     let sandbox = Fixture::start().await;
     let make = "mkdir -p tree/{empty,locked}; cd tree; echo x > locked/$(printf 'long%.0s' {1..50})
         echo y > run; chmod 755 run; touch -d 2020-01-02 run; ln -s run link; chmod 555 locked; cd ..";
@@ -125,14 +126,14 @@ async fn an_upload_says_what_it_wrote() {
 }
 
 #[tokio::test]
-async fn an_archive_that_breaks_off_or_is_cut_short_leaves_each_file_old_or_whole() {
+async fn an_interrupted_or_truncated_archive_leaves_each_file_old_or_complete() {
     let sandbox = Fixture::start().await;
     let make = "mkdir new old; echo new > new/a; seq 100000 > new/b; tar -cf new.tar -C new a b
         echo old | tee old/a > old/b";
     sandbox.sh(make).await;
     let archive = download(&sandbox, "new.tar", false).await.unwrap().into_inner();
     let state = async || sandbox.sh("ls -A old; cat old/*").await.replace('\n', " ");
-    // In a file, between two, in a header, and in the second file.
+    // Cut inside a file, between two files, inside a header, and inside the second file.
     for (length, a) in [(514, "old"), (1024, "old"), (1100, "old"), (9000, "new")] {
         let cut = sandbox.api().upload(pieces("old", true, &archive[..length])).await;
         assert_refused(cut, Code::InvalidArgument, "cut short");
@@ -190,7 +191,7 @@ async fn a_full_disk_leaves_the_old_file_and_nothing_else() {
 }
 
 #[tokio::test]
-async fn a_download_names_a_file_that_changes_under_it() {
+async fn a_download_names_a_file_that_changes_while_it_is_read() {
     let sandbox = Fixture::start().await;
     for archive in [false, true] {
         sandbox.sh("truncate -s 30M log").await;

@@ -1,3 +1,5 @@
+//! Tests pruning and summarising a conversation to fit the context window.
+
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
@@ -74,7 +76,7 @@ async fn two_thousand_steps_fit_a_small_window_and_requests_only_grow_within_an_
 }
 
 #[tokio::test]
-async fn a_cut_result_is_saved_whole_where_the_model_can_read_it() {
+async fn a_truncated_result_is_saved_in_full_where_the_model_can_read_it() {
     let stack = Stack::start().await;
     let chat = stack.chat("a");
     let cut = chat.ask("$ seq 100000").await;
@@ -84,8 +86,7 @@ async fn a_cut_result_is_saved_whole_where_the_model_can_read_it() {
 }
 
 #[tokio::test]
-async fn after_two_compactions_the_goal_context_and_latest_instruction_remain_the_instruction_last()
-{
+async fn two_compactions_keep_the_goal_the_context_and_the_latest_instruction_which_comes_last() {
     let barrier = Barrier::new();
     let (held, steps) = (barrier.clone(), AtomicUsize::new(0));
     let stack = scripted(move |request| match wants_summary(request) {
@@ -171,7 +172,7 @@ async fn an_overflow_compacts_and_retries_and_a_summary_request_that_overflows_s
 }
 
 #[tokio::test]
-async fn a_tail_that_cannot_fit_stops_clearly_after_a_few_tries_and_the_session_goes_on() {
+async fn a_tail_that_cannot_fit_stops_clearly_after_a_few_tries_and_the_session_continues() {
     let stack = scripted(|request| match tokens(request) {
         8_000.. => Reply::overflow(),
         _ => Reply::text("Fine."),
@@ -288,7 +289,7 @@ async fn a_summariser_that_fails_is_tried_a_few_times_and_named() {
 }
 
 #[tokio::test]
-async fn the_large_results_of_one_step_are_all_seen_in_part() {
+async fn each_large_result_of_one_step_is_shown_in_part() {
     let stack = scripted(obey).await;
     stack.save_agent(agent(32_000)).await;
     let task = Vec::from_iter((1..=4).map(|n| format!("$ echo start{n}; seq 9000; echo end{n}")));

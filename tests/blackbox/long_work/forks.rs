@@ -1,3 +1,5 @@
+//! Tests forking and rewinding a session's conversation and files.
+
 use berth_api::sandbox::v1::ListSnapshotsRequest;
 use berth_api::v1::*;
 use berth_machine::text_of;
@@ -8,7 +10,7 @@ use tonic::{Code, Status};
 use super::{compact, scripted, wants_summary};
 use crate::sessions::{Chat, GATE, Gate, Stack, obey};
 
-/// Every entry's kind, mode, link target and content.
+/// A command that prints every entry's kind, mode, link target and content.
 const SURVEY: &str = r"$ find . -mindepth 1 -printf '%p %y %m %l\n' | sort; find . -type f | sort | xargs -r sha256sum";
 
 async fn fork(chat: &Chat, name: &str, turn: Option<i32>) -> Result<Chat, Status> {
@@ -33,8 +35,8 @@ async fn rewind(chat: &Chat, turn: i32, scope: RewindScope) -> Result<(), Status
     chat.client().rewind(request).await.map(drop)
 }
 
-/// What the user has said, as the model last heard it.
-fn heard(stack: &Stack) -> Vec<String> {
+/// The user's messages in the model's last request.
+fn user_messages(stack: &Stack) -> Vec<String> {
     let request = stack.model.last_request();
     request.user_texts().into_iter().filter(|text| !text.starts_with('[')).map(Into::into).collect()
 }
@@ -56,11 +58,11 @@ async fn five_turns_rewound_and_forked(stack: Stack) {
 
     rewind(&chat, 2, RewindScope::Both).await.unwrap();
     assert_eq!(chat.ask(SURVEY).await, seen[1]);
-    assert_eq!(heard(&stack), [&turns[0], &turns[1], SURVEY]);
+    assert_eq!(user_messages(&stack), [&turns[0], &turns[1], SURVEY]);
     let forked = fork(&chat, "b", Some(4)).await.unwrap();
     chat.delete().await;
     assert_eq!(forked.ask(SURVEY).await, seen[3]);
-    assert_eq!(heard(&stack)[..4], turns[..4]);
+    assert_eq!(user_messages(&stack)[..4], turns[..4]);
     assert_eq!(forked.get().await.turns, 5);
 
     rewind(&forked, 1, RewindScope::Both).await.unwrap();
@@ -108,10 +110,10 @@ async fn the_conversation_or_the_files_can_be_rewound_alone_and_a_rewind_undone(
     rewind(&chat, 1, RewindScope::Conversation).await.unwrap();
     stack.berth.restart().await;
     assert_eq!(chat.ask("$ echo *").await, "given one two");
-    assert_eq!(heard(&stack), ["$ touch one", "$ echo *"]);
+    assert_eq!(user_messages(&stack), ["$ touch one", "$ echo *"]);
     rewind(&chat, 0, RewindScope::Files).await.unwrap();
     assert_eq!(chat.ask("$ echo *").await, "given");
-    assert_eq!(heard(&stack).len(), 3);
+    assert_eq!(user_messages(&stack).len(), 3);
     let told = stack.model.last_request().user_texts().concat();
     assert!(told.contains("were rewound") && !told.contains("still there"), "{told}");
 
@@ -134,7 +136,7 @@ async fn the_conversation_or_the_files_can_be_rewound_alone_and_a_rewind_undone(
 }
 
 #[tokio::test]
-async fn a_fork_of_the_present_has_uploads_but_no_turn_in_flight_and_outlives_an_archive() {
+async fn a_fork_of_the_current_state_has_uploads_but_no_running_turn_and_survives_an_archive() {
     let stack = Stack::start().await;
     let chat = stack.chat("a");
     chat.ask("$ kept=yes; touch one").await;
@@ -159,7 +161,7 @@ async fn a_fork_of_the_present_has_uploads_but_no_turn_in_flight_and_outlives_an
 }
 
 #[tokio::test]
-async fn a_turn_that_is_not_there_or_no_longer_kept_is_refused_and_a_repeat_is_harmless() {
+async fn a_missing_or_no_longer_kept_turn_is_refused_and_a_repeated_request_is_harmless() {
     let stack = Stack::with(|launch| launch.flag("checkpoints-kept", 1)).await;
     let chat = stack.chat("a");
     chat.ask("$ touch one").await;
@@ -197,7 +199,7 @@ async fn a_turn_that_is_not_there_or_no_longer_kept_is_refused_and_a_repeat_is_h
 }
 
 #[tokio::test]
-async fn a_forks_request_id_holds_only_for_forks_of_that_session() {
+async fn a_forks_request_id_applies_only_to_forks_of_that_session() {
     let stack = Stack::start().await;
     let mut client = stack.berth.sessions();
     let request = CreateSessionRequest { request_id: "r".into(), ..Default::default() };

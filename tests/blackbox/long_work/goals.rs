@@ -1,3 +1,5 @@
+//! Tests goals, which send the agent back to work until it completes them.
+
 use berth_api::v1::*;
 use berth_tests::model::Reply;
 use serde_json::json;
@@ -42,7 +44,7 @@ async fn an_active_goal_sends_the_agent_back_until_it_completes_it() {
 }
 
 #[tokio::test]
-async fn a_goal_keeps_to_its_budgets_and_can_be_paused_resumed_and_cleared() {
+async fn a_goal_stays_within_its_budgets_and_can_be_paused_resumed_and_cleared() {
     let stack = scripted(|_| Reply::text("Working.").usage(100, 10, 0)).await;
     let chat = stack.chat("a").create().await;
     assert_eq!(

@@ -1,4 +1,4 @@
-//! The prompt, compaction, goals, fork and rewind.
+//! Tests the prompt, compaction, goals, fork and rewind.
 
 mod compaction;
 mod forks;

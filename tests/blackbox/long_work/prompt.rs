@@ -1,3 +1,5 @@
+//! Tests the prompt preview, and changes of context or model during a session.
+
 use berth_api::v1::*;
 use berth_machine::text_of;
 use berth_tests::model::{Protocol, Reply};

@@ -1,4 +1,4 @@
-//! Listing, correcting and deleting memories and profiles.
+//! Tests listing, correcting and deleting memories and profiles.
 
 use berth_shared::status::field;
 use berth_tests::reason;
@@ -118,7 +118,7 @@ async fn a_tenant_at_its_limit_can_still_correct_and_delete(fixture: Fixture) {
 }
 
 #[tokio::test]
-async fn a_bad_request_is_refused_by_the_name_of_its_field() {
+async fn a_bad_request_names_its_field() {
     let fixture = Fixture::start(None).await;
     let refused = |result: Result<(), Status>| field(&result.unwrap_err()).unwrap();
     let (good, long) = (new_memory("ann", "Likes tea"), "x".repeat(4_097));

@@ -1,4 +1,4 @@
-//! A memory store that breaks or hangs, and an orchestrator that is killed.
+//! Tests memory when its store fails or hangs, and when the orchestrator is killed.
 
 use berth_tests::eventually;
 use futures::future::join_all;
@@ -47,7 +47,7 @@ async fn a_broken_store_fails_no_turn(fixture: Fixture) {
 
 /// There are more turns than the orchestrator has connections.
 #[tokio::test]
-async fn a_store_that_hangs_is_given_up_on_and_leaves_connections_for_the_log() {
+async fn a_store_that_hangs_times_out_and_leaves_connections_for_the_log() {
     let fixture = Fixture::start(Some(Postgres::start().await)).await;
     fixture.sql(
         "DROP TABLE profiles;
@@ -74,8 +74,8 @@ async fn a_change_that_was_not_yet_logged_is_made_once(mut fixture: Fixture) {
     assert_eq!(answer.memory.unwrap().stored_memory_id, saved[0].memory_id);
 }
 
-/// Lets the log take no event once there are `count` memories, and then kills the orchestrator.
-/// Returns the turn's answer and the memories, which must be as they were at the kill.
+/// Blocks writes to the event log once there are `count` memories, then kills the orchestrator.
+/// Returns the turn's answer and the memories, which must not have changed since the kill.
 async fn kill_at(
     fixture: &mut Fixture,
     session_id: &str,

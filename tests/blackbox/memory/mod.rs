@@ -1,4 +1,4 @@
-//! Memory, on both databases. No turn here needs a sandbox.
+//! Tests memory on both databases. No turn here needs a sandbox.
 
 mod api;
 mod failures;
@@ -20,7 +20,7 @@ const SEARCH: &str = "memory_search";
 const SAVE: &str = "memory_save";
 const FORGET: &str = "memory_forget";
 
-/// Makes two tests of each `async fn(Fixture)`.
+/// Generates a SQLite test and a PostgreSQL test from each `async fn(Fixture)`.
 macro_rules! on_both_databases {
     ($($test:ident),* $(,)?) => {$(
         mod $test {
@@ -39,7 +39,7 @@ macro_rules! on_both_databases {
 }
 use on_both_databases;
 
-/// An orchestrator whose default agent has memory, and leaves no summaries.
+/// An orchestrator whose default agent has memory enabled and saves no summaries.
 struct Fixture {
     berth: Service,
     model: Model,
@@ -59,7 +59,7 @@ impl Fixture {
         fixture
     }
 
-    /// Makes later calls as this tenant, whose agent is set up likewise.
+    /// Makes later calls as this tenant, and gives it the same default agent.
     async fn become_tenant(&mut self, tenant: &str) {
         let database = self.berth.flag("database").unwrap();
         let create = ["keys", "create", "--role=admin", "--tenant", tenant, "--database", database];
@@ -100,7 +100,7 @@ impl Fixture {
         self.client().delete_memory(request).await.map(drop)
     }
 
-    /// Every page.
+    /// Lists the memories of every page.
     async fn list(&self, mut request: ListMemoriesRequest) -> Result<Vec<Memory>, Status> {
         let mut memories = Vec::new();
         loop {
@@ -135,14 +135,14 @@ impl Fixture {
         self.chat("").run_with(task_for(user_id, task)).await.unwrap()
     }
 
-    /// The same for a turn that must succeed.
+    /// Runs a turn that must succeed in a new session, and returns its memory diagnostics.
     async fn diagnostics(&self, user_id: &str, task: &str) -> MemoryDiagnostics {
         let answer = self.run(user_id, task).await;
         assert!(answer.success, "{answer:?}");
         answer.memory.unwrap()
     }
 
-    /// What the tool tells the model, and whether that is an error.
+    /// Returns the tool's result, and whether it is an error.
     async fn call(&self, user_id: &str, tool: &str, arguments: Value) -> (String, bool) {
         self.diagnostics(user_id, &format!("!{tool} {arguments}")).await;
         let request = self.model.last_request();
@@ -150,7 +150,7 @@ impl Fixture {
         (result.text.clone(), result.is_error)
     }
 
-    /// Those of `texts` that the model's last request showed it, in the order that it saw them.
+    /// Those of `texts` that appear in the model's last request, in the order in which they appear.
     fn shown<'t>(&self, texts: &[&'t str]) -> Vec<&'t str> {
         let prompt = self.model.last_request().user_texts().join("\n");
         let mut shown = Vec::from_iter(texts.iter().copied().filter(|text| prompt.contains(text)));
@@ -158,7 +158,7 @@ impl Fixture {
         shown
     }
 
-    /// Changes the database behind the orchestrator's back.
+    /// Changes the database directly, bypassing the orchestrator.
     fn sql(&self, sql: &str) {
         let script =
             "import sqlite3, sys; sqlite3.connect(sys.argv[1], 60).executescript(sys.argv[2])";
@@ -170,9 +170,10 @@ impl Fixture {
     }
 }
 
-/// Makes the call of a task `!TOOL JSON` and says its result, and fails the task `Fail`.
+/// A model script that makes the call in a task `!TOOL JSON` and answers with its result. It fails
+/// the task `Fail`.
 fn script(request: &Request) -> Reply {
-    let asked = request.news().iter().find_map(|message| match message {
+    let asked = request.new_messages().iter().find_map(|message| match message {
         Message::Result(result) => Some(Reply::text(&result.text)),
         Message::User(task) if task == "Fail" => Some(Reply::error(400, "no")),
         Message::User(task) => {

@@ -1,4 +1,4 @@
-//! What a search finds, and in which order.
+//! Tests which memories a search finds, and in which order.
 
 use std::collections::HashSet;
 
@@ -60,7 +60,7 @@ async fn rare_words_count_most_however_old_the_memory(fixture: Fixture) {
     for text in [rare, both, "report", "budget"] {
         fixture.add("ann", text).await;
     }
-    // Copies are much quicker to make than calls.
+    // Copying rows is much faster than calling the API.
     fixture.sql(
         "WITH RECURSIVE copies (number) AS (SELECT 1 UNION ALL SELECT number + 1 FROM copies WHERE number < 1100)
          INSERT INTO memories SELECT tenant, id || number, scope, position + 2 * number, store, identity,

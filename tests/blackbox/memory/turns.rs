@@ -1,4 +1,4 @@
-//! Recall before a turn, the summary after it, and the tools in between.
+//! Tests recall before a turn, the memory tools during it, and the summary after it.
 
 use serde_json::json;
 
@@ -7,12 +7,12 @@ use super::*;
 on_both_databases!(
     a_session_keeps_its_identity_and_is_not_told_what_it_knows,
     a_later_session_recalls_what_an_earlier_one_did,
-    the_profile_comes_first_and_the_most_recent_stand_in_for_no_match,
+    the_profile_comes_first_and_recent_memories_are_used_when_none_match,
     the_tools_reach_only_the_memories_of_their_own_scope,
-    a_session_with_no_user_has_memories_of_its_own_which_go_with_it,
+    a_session_with_no_user_has_its_own_memories_which_are_deleted_with_it,
 );
 
-async fn a_session_with_no_user_has_memories_of_its_own_which_go_with_it(fixture: Fixture) {
+async fn a_session_with_no_user_has_its_own_memories_which_are_deleted_with_it(fixture: Fixture) {
     fixture.configure(MemorySettings::default()).await.unwrap();
     let (first, second) = (fixture.chat("first"), fixture.chat("second"));
     let summary = first.run("My boat is called Petrel").await.unwrap().memory.unwrap();
@@ -68,7 +68,7 @@ async fn a_later_session_recalls_what_an_earlier_one_did(fixture: Fixture) {
     assert_ne!(other.scope_hash, second.scope_hash);
 }
 
-async fn the_profile_comes_first_and_the_most_recent_stand_in_for_no_match(fixture: Fixture) {
+async fn the_profile_comes_first_and_recent_memories_are_used_when_none_match(fixture: Fixture) {
     let texts = ["A nurse", "Likes tea", "Likes cats", "Lives in Oslo"];
     fixture.set_profile("ann", texts[0]).await.unwrap();
     for text in &texts[1..] {
@@ -119,7 +119,7 @@ async fn the_tools_reach_only_the_memories_of_their_own_scope(fixture: Fixture) 
 }
 
 #[tokio::test]
-async fn the_policy_says_which_turns_leave_a_summary() {
+async fn the_policy_decides_which_turns_save_a_summary() {
     let fixture = Fixture::start(None).await;
     let mut counts = Vec::new();
     for policy in [SavePolicy::Never, SavePolicy::Completed, SavePolicy::Always] {

@@ -1,5 +1,5 @@
-//! Whatever a log holds, the adapters make requests that the strict server accepts, and each
-//! starts with the whole of the one before.
+//! Tests that, for any event log, the adapters build requests that the strict server accepts, and
+//! that each request has the previous one as its prefix.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -7,7 +7,7 @@ use std::sync::Arc;
 use berth_api::v1::content_block::Block;
 use berth_api::v1::{ContentBlock, ContextOpened, Image, Message, ModelSettings, Role, ToolResult};
 use berth_provider::{Providers, Request};
-use berth_tests::PATIENCE;
+use berth_tests::WAIT_TIMEOUT;
 use berth_tests::model::{Model, Protocol, Reply};
 use fastrand::Rng;
 use parking_lot::Mutex;
@@ -78,7 +78,7 @@ async fn any_log_gives_valid_requests_that_only_grow() {
     };
     let tables = [("anthropic", ""), ("openai", "/v1"), ("openai-chat", "/v1")]
         .map(|(name, path)| (name.into(), serde_json::from_value(table(name, path)).unwrap()));
-    let providers = Providers::new(tables.into(), PATIENCE).unwrap();
+    let providers = Providers::new(tables.into(), WAIT_TIMEOUT).unwrap();
 
     for seed in 0..25 {
         let mut random = Rng::with_seed(seed);

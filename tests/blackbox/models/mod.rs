@@ -1,4 +1,4 @@
-//! Model APIs, from Berth's side and from the scripted server's.
+//! Tests the model APIs: Berth's adapters, and the scripted server that checks them.
 
 mod conversations;
 mod providers;

@@ -1,4 +1,4 @@
-//! Keys, addresses, the config file, caching and images.
+//! Tests providers' keys, addresses and configuration, prompt caching, and images.
 
 use std::fs;
 
@@ -15,7 +15,7 @@ fn assert_advises(response: &RunTaskResponse, advice: &str) {
     assert!(response.error.contains(advice), "{response:?}");
 }
 
-/// Everything that the orchestrator has written down.
+/// Everything that the orchestrator has stored or logged.
 fn records(berth: &Service) -> String {
     let files = fs::read_dir(berth.data_dir()).unwrap().flatten();
     let contents = files.filter_map(|file| fs::read(file.path()).ok());
@@ -23,7 +23,7 @@ fn records(berth: &Service) -> String {
 }
 
 #[tokio::test]
-async fn a_missing_or_wrong_key_says_what_to_do_and_the_session_works_once_it_is_mended() {
+async fn a_missing_or_wrong_key_says_what_to_do_and_the_session_works_once_it_is_fixed() {
     const WRONG: &str = "sk-wrong-8d2b61c0";
     let model = Model::start(|request| Reply::text(request.user_texts().len().to_string())).await;
     let launch = Launch::orchestrator_alone().model(&model);
@@ -42,7 +42,7 @@ async fn a_missing_or_wrong_key_says_what_to_do_and_the_session_works_once_it_is
 }
 
 #[tokio::test]
-async fn an_unreachable_model_says_where_and_the_session_works_once_it_is_there() {
+async fn an_unreachable_model_reports_its_address_and_the_session_works_once_it_is_up() {
     let port = Port::reserve();
     let berth = Launch::orchestrator_alone().envs(Model::env_for(port.address())).start().await;
     for response in run_by_each(&berth).await {
@@ -138,12 +138,13 @@ async fn an_image_from_python_reaches_the_models_that_accept_it() {
     let code = format!(
         "import base64\nclass Plot:\n    def _repr_png_(self): return base64.b64decode('{PIXEL}')\nPlot()"
     );
-    let model = Model::start(move |request| match (request.news().last(), request.last_result()) {
-        (Some(Message::Image(base64)), _) => Reply::text(base64),
-        (_, Some(result)) => Reply::text(result),
-        (_, None) => Reply::python(&code),
-    })
-    .await;
+    let model =
+        Model::start(move |request| match (request.new_messages().last(), request.last_result()) {
+            (Some(Message::Image(base64)), _) => Reply::text(base64),
+            (_, Some(result)) => Reply::text(result),
+            (_, None) => Reply::python(&code),
+        })
+        .await;
     let sandbox = Launch::sandbox().start().await;
     let berth = Launch::orchestrator(&sandbox).model(&model).start().await;
     let [anthropic, responses, chat] = run_by_each(&berth).await;

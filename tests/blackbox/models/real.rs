@@ -1,5 +1,6 @@
-//! A real model, served by llama.cpp. It is tiny and its chat template holds worked examples, so
-//! this shows that the protocols work from end to end, and nothing about an agent's skill.
+//! Tests against a real model, served by llama.cpp. The model is tiny and its chat template
+//! contains worked examples, so this shows only that the protocols work end to end. It says nothing
+//! about how capable an agent is.
 
 use berth_api::v1::event::Kind;
 use berth_api::v1::{ModelSettings, ToolOutcome};
@@ -9,7 +10,7 @@ use berth_tests::{Launch, Port, Process, isolated, tool};
 use super::{events, named, output, run};
 
 #[tokio::test]
-async fn it_computes_in_a_container_through_chat_completions_and_through_messages() {
+async fn a_real_model_computes_in_a_container_through_chat_completions_and_messages() {
     let port = Port::reserve();
     let mut command = isolated(tool("llama-server"));
     command.arg("--model").arg(local_model()).args(["--port", &port.number().to_string()]);

@@ -1,4 +1,5 @@
-//! Streams that have broken other agent loops, in each protocol where they can occur.
+//! Tests response streams that have broken other agent loops, in each protocol where they can
+//! occur.
 
 use berth_api::v1::event::Kind;
 use berth_api::v1::stream_events_response::Update;
@@ -59,7 +60,7 @@ async fn a_body_that_arrives_byte_by_byte_gives_the_same_text_and_usage() {
 }
 
 #[tokio::test]
-async fn an_overload_after_some_text_is_retried_and_watchers_learn_that_the_text_is_void() {
+async fn an_overload_after_some_text_is_retried_and_watchers_are_told_to_discard_the_text() {
     for protocol in Protocol::ALL {
         let seen = Barrier::new();
         let overloaded = Reply::text("Hel").and_hold(&seen).and_overload();
@@ -128,7 +129,7 @@ async fn a_broken_connection_and_a_rate_limit_are_retried() {
 }
 
 #[tokio::test]
-async fn a_refusal_an_overflow_and_cut_text_each_have_their_stop_reason() {
+async fn a_refusal_an_overflow_and_truncated_text_each_have_their_stop_reason() {
     for (reply, reason) in [
         (Reply::text("No").stop(Stop::Refusal), StopReason::Refusal),
         (Reply::overflow(), StopReason::ContextOverflow),
@@ -143,7 +144,7 @@ async fn a_refusal_an_overflow_and_cut_text_each_have_their_stop_reason() {
 }
 
 #[tokio::test]
-async fn arguments_that_are_always_cut_off_never_run_and_the_turn_stops() {
+async fn arguments_that_are_always_truncated_never_run_and_the_turn_stops() {
     let cut = Reply::empty().and_raw_call("bash", r#"{"command": "rm -rf /work"#);
     let model = Model::start(move |_| cut.clone().stop(Stop::MaxTokens)).await;
     let berth = without_sandbox(&model).await;
@@ -167,7 +168,7 @@ async fn an_empty_text_before_a_call_is_not_sent_back() {
 }
 
 #[tokio::test]
-async fn calls_that_end_with_stop_and_have_no_index_or_null_arguments_are_taken() {
+async fn calls_that_end_with_stop_and_have_no_index_or_null_arguments_are_accepted() {
     let call = |id: Option<&str>, name: &str, arguments: &str| {
         let call = json!({ "id": id, "function": { "name": name, "arguments": arguments } });
         json!({ "choices": [{ "delta": { "tool_calls": [call] } }] })
@@ -215,7 +216,7 @@ async fn a_call_id_that_is_used_in_every_step_still_pairs_each_result_with_its_c
 }
 
 #[tokio::test]
-async fn an_unknown_tool_or_a_missing_argument_gets_an_error_and_the_turn_goes_on() {
+async fn an_unknown_tool_or_a_missing_argument_gets_an_error_and_the_turn_continues() {
     let reply = Reply::call("functions.launch", json!({}))
         .and_call("python", json!({}))
         .and_raw_call("python", "{code: 1}");

@@ -1,4 +1,4 @@
-//! The other tests rely on the scripted server to notice a bad request.
+//! Tests that the scripted server rejects invalid requests, which the other tests rely on.
 
 use berth_tests::model::{Model, Reply};
 use serde_json::{Value, json};
@@ -66,7 +66,7 @@ fn repeat_the_call(conversation: &mut Vec<Value>) {
 }
 
 #[tokio::test]
-async fn it_rejects_unpaired_calls_empty_blocks_bad_ids_and_a_changed_prefix() {
+async fn the_server_rejects_unpaired_calls_empty_blocks_bad_ids_and_a_changed_prefix() {
     berth_shared::install_crypto_provider();
     let client = reqwest::Client::builder().no_proxy().build().unwrap();
     let model = Model::start(|_| Reply::reasoning("Hm").and_text("Text")).await;

@@ -1,7 +1,7 @@
-//! Rounds of create, run and delete, with calls cancelled and the service killed at random.
+//! Tests rounds of create, run and delete, with calls cancelled and the service killed at random.
 //!
-//! `BERTH_CHURN_ROUNDS=300 tests/run churn --nocapture` is the full form, and `BERTH_CHURN_SEED`
-//! gives other choices.
+//! `BERTH_CHURN_ROUNDS=300 tests/run churn --nocapture` is the full-length run, and
+//! `BERTH_CHURN_SEED` sets the random seed.
 
 use std::time::{Duration, Instant};
 
@@ -11,7 +11,7 @@ use futures::future::join_all;
 use tokio::time::{sleep, timeout};
 use tonic::Code;
 
-use super::{a_sweep, node, nothing_is_left, sweeping};
+use super::{node, nothing_is_left, sweeping, wait_for_sweep};
 
 const AT_ONCE: u64 = 3;
 
@@ -36,7 +36,7 @@ async fn round(sandbox: Sandbox, park: bool) -> bool {
     calls.await.is_ok()
 }
 
-/// What a client does that does not know how far its calls got.
+/// Cleans up as a client would that does not know which of its calls took effect.
 async fn delete_if_there(service: &Service, id: &str) {
     if let Err(status) = service.sandbox(id).try_delete().await {
         assert_eq!(status.code(), Code::NotFound, "{status}");
@@ -44,7 +44,7 @@ async fn delete_if_there(service: &Service, id: &str) {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn churn_leaves_nothing_behind_and_costs_a_second_instance_nothing() {
+async fn churn_leaves_nothing_behind_and_does_not_affect_a_second_instance() {
     let (rounds, seed) = (setting("BERTH_CHURN_ROUNDS", 18), setting("BERTH_CHURN_SEED", 1));
     let mut random = fastrand::Rng::with_seed(seed);
     let (mut service, neighbour) =
@@ -57,7 +57,7 @@ async fn churn_leaves_nothing_behind_and_costs_a_second_instance_nothing() {
     let theirs = (neighbour.containers(), neighbour.volumes());
     service.sandbox("resident").create().await.sh("KEPT=yes").await;
 
-    // Faults are spread over the time that undisturbed rounds take here and now.
+    // Faults are spread over the measured duration of rounds without faults.
     let started = Instant::now();
     let calm =
         join_all((0..AT_ONCE).map(|n| round(service.sandbox(&format!("calm{n}")), n == 0))).await;
@@ -67,9 +67,9 @@ async fn churn_leaves_nothing_behind_and_costs_a_second_instance_nothing() {
     for batch in 0..rounds.div_ceil(AT_ONCE) {
         let ids: Vec<_> = (0..AT_ONCE).map(|n| format!("r{}", batch * AT_ONCE + n)).collect();
         let work = join_all(ids.iter().map(|id| {
-            let patience =
+            let time_limit =
                 if random.bool() { usual.mul_f64(random.f64() * 0.7) } else { Duration::MAX };
-            timeout(patience, round(service.sandbox(id), random.u8(..4) == 0))
+            timeout(time_limit, round(service.sandbox(id), random.u8(..4) == 0))
         }));
         let kill_after = (batch % 2 == 0).then(|| usual.mul_f64(random.f64() * 0.7));
         let (outcomes, ()) = tokio::join!(work, async {
@@ -92,7 +92,7 @@ async fn churn_leaves_nothing_behind_and_costs_a_second_instance_nothing() {
     service.sandbox("resident").delete().await;
     service.sandboxes().drain_node(pb::DrainNodeRequest::default()).await.unwrap();
     nothing_is_left(&service).await;
-    a_sweep(&service).await;
+    wait_for_sweep(&service).await;
     let node = node(&service).await;
     assert_eq!((node.running_sandboxes, node.reserved_memory_bytes, node.tenants), (0, 0, vec![]));
     for directory in ["sandboxes", "doomed", "unclaimed", "baselines"] {

@@ -1,5 +1,5 @@
-//! An engine that drops a container's limits. A proxy changes what the real engine says, so no
-//! container is really without them.
+//! Tests an engine that ignores a container's limits. A proxy alters the real engine's responses,
+//! so no container really runs without limits.
 
 use axum::body::Bytes;
 use axum::http::header::CONTENT_TYPE;
@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use crate::sessions::obey;
 
-/// Returns a `DOCKER_HOST` whose answers to paths that end in `path` have `value` at `pointer`.
+/// Returns a `DOCKER_HOST` whose responses have `value` at `pointer`, for paths that end in `path`.
 pub async fn engine_saying(path: &'static str, pointer: &'static str, value: Value) -> String {
     berth_shared::install_crypto_provider();
     let client = reqwest::Client::builder().unix_socket(docker_socket()).build().unwrap();
@@ -40,7 +40,7 @@ pub async fn engine_saying(path: &'static str, pointer: &'static str, value: Val
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_sandbox_or_set_up_without_its_limits_is_refused_and_the_doctor_says_why() {
+async fn a_sandbox_or_setup_without_its_limits_is_refused_and_the_doctor_says_why() {
     let model = Model::start(obey).await;
     let warning = "Your kernel does not support PIDs limit capabilities or the cgroup is not mounted. PIDs limit discarded.";
     for (path, pointer, value, why) in [

@@ -1,3 +1,5 @@
+//! Tests building images from setups, pulling images, and which tenants may use them.
+
 use std::collections::HashMap;
 use std::process::Command;
 
@@ -79,7 +81,7 @@ async fn packages_and_a_script_are_added_in_order_with_progress() {
 }
 
 #[tokio::test]
-async fn a_set_up_is_built_once_for_each_tenant_and_removed_when_unused() {
+async fn a_setup_is_built_once_for_each_tenant_and_removed_when_unused() {
     let mut service = sweeping().flag("build-network", "none").start().await;
     let setup = || script("cat /proc/sys/kernel/random/uuid > /build");
     let build_of = async |sandbox: berth_tests::Sandbox| {
@@ -158,7 +160,7 @@ async fn logged_in(auth_file: &tempfile::NamedTempFile) -> (Service, String) {
     (service, registry)
 }
 
-/// Whether the tenant gets a sandbox. A refusal must be about the image.
+/// Whether the tenant can create the sandbox. A refusal must be about the image.
 async fn runs(service: &Service, tenant: &str, request: pb::CreateSandboxRequest) -> bool {
     let sandbox = service.sandbox("probe").of_tenant(tenant);
     let created = sandbox.try_create(request).await;
@@ -178,7 +180,7 @@ async fn a_private_image_is_only_for_the_tenants_that_it_is_granted_to() {
     let refusal = service.sandbox("a").of_tenant("acme").try_create(on(&image, None)).await;
     assert!(refusal.unwrap_err().message().contains("--grant-image acme="));
 
-    // From here on the engine has it.
+    // From here on the engine has the image.
     let (_, _, id) = prepare(&service, &image, None).await;
     let digest = docker(&["image", "inspect", "--format={{index .RepoDigests 0}}", &image]);
     let names = [&image, &digest, &id, &id["sha256:".len()..][..12]];
@@ -220,7 +222,7 @@ async fn public_and_locally_built_images_need_no_grant() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_private_image_is_not_had_by_claiming_its_id_in_another_registry() {
+async fn a_private_image_cannot_be_obtained_by_claiming_its_id_in_another_registry() {
     let launch = Launch::sandbox().flag("pull", "missing");
     let auth_file = tempfile::NamedTempFile::new().unwrap();
     let service = launch.flag("registry-auth-file", auth_file.path().display()).start().await;
@@ -239,7 +241,7 @@ async fn a_pulled_image_stays_private_on_an_engine_that_does_not_say_what_it_pul
     let image = format!("{registry}/private");
     let (_, _, id) = prepare(&operator, &image, None).await;
 
-    // As on the containerd store. This service has never had the credentials.
+    // The containerd image store behaves like this. This service has never had the credentials.
     let descriptor = json!({"mediaType": MANIFEST_TYPE});
     let engine = super::discarded_limits::engine_saying("/json", "/Descriptor", descriptor).await;
     let service = Launch::sandbox().env("DOCKER_HOST", engine).start().await;
@@ -269,7 +271,7 @@ fn busybox_blobs(service: &Service) -> HashMap<String, Vec<u8>> {
     let config = json!({
         "os": "linux",
         "architecture": docker(&["image", "inspect", "--format={{.Architecture}}", BUSYBOX]),
-        // The label has the harness remove the image.
+        // The label makes the harness remove the image.
         "config": {"Env": ["PATH=/bin", "ORIGIN=registry"], "Labels": {"berth.built-by": service.instance()}},
         "rootfs": {"type": "layers", "diff_ids": [digest(&layer)]},
     });

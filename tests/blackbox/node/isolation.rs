@@ -1,3 +1,5 @@
+//! Tests a sandbox's privileges, container runtime and resource limits.
+
 use berth_api::sandbox::v1::{self as pb, Limit};
 use berth_tests::{Launch, docker, eventually, reason};
 use serde_json::{Value, json};
@@ -9,7 +11,7 @@ fn with_resources(resources: pb::Resources) -> pb::CreateSandboxRequest {
 }
 
 #[tokio::test]
-async fn user_code_has_no_privileges_and_the_engine_holds_its_limits() {
+async fn user_code_has_no_privileges_and_the_engine_enforces_its_limits() {
     let service = Launch::sandbox().flag("runtime", "runc").start().await;
     let resources =
         pb::Resources { memory_bytes: 256 << 20, cpus: 0.5, processes: 64, disk_bytes: 0 };
@@ -77,7 +79,7 @@ async fn a_command_that_overruns_the_disk_limit_is_stopped_wherever_it_writes() 
 }
 
 #[tokio::test]
-async fn below_the_floor_of_free_space_creates_are_refused_and_writers_stopped() {
+async fn below_the_minimum_free_space_creates_are_refused_and_writers_stopped() {
     let mut service = sweeping().start().await;
     service.sandbox("a").create().await;
     service.set_flag("min-free-space", "1000PB");
@@ -95,7 +97,7 @@ async fn below_the_floor_of_free_space_creates_are_refused_and_writers_stopped()
 }
 
 #[tokio::test]
-async fn the_operators_ceilings_refuse_a_larger_sandbox_and_lower_the_defaults() {
+async fn the_operators_maximums_refuse_a_larger_sandbox_and_lower_the_defaults() {
     let launch =
         Launch::sandbox().flag("max-sandbox-memory", "128MiB").flag("max-sandbox-cpus", 0.5);
     let service =

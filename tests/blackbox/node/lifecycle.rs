@@ -1,3 +1,5 @@
+//! Tests creating, parking, waking and deleting sandboxes, and a node's capacity and draining.
+
 use std::time::Duration;
 
 use berth_api::sandbox::v1::{self as pb, BootCause, SandboxState};
@@ -116,7 +118,7 @@ async fn capacity_is_limited_by_count_and_by_memory_and_parking_frees_it() {
 }
 
 #[tokio::test]
-async fn a_sandbox_goes_when_its_lifetime_or_its_quarantine_ends() {
+async fn a_sandbox_is_deleted_when_its_lifetime_or_its_quarantine_ends() {
     let mut service = sweeping().start().await;
     let quarantine = || pb::ParkSandboxRequest { quarantine: true, ..Default::default() };
     let reprieved = service.sandbox("reprieved").create().await;
@@ -137,7 +139,7 @@ async fn a_sandbox_goes_when_its_lifetime_or_its_quarantine_ends() {
 }
 
 #[tokio::test]
-async fn a_draining_service_keeps_its_sandboxes_and_takes_no_more() {
+async fn a_draining_service_keeps_its_sandboxes_and_accepts_no_new_ones() {
     let mut service = Launch::sandbox().start().await;
     let url = service.url();
     let drain = async |flag| {
@@ -183,7 +185,7 @@ async fn without_its_engine_the_service_says_so_and_loses_nothing() {
 
 #[tokio::test]
 async fn a_create_that_fails_leaves_nothing() {
-    // The engine accepts this container, and finds that it cannot start it.
+    // The engine creates this container, but cannot start it.
     let service = Launch::sandbox().flag("open-network", berth_tests::unique_name()).start().await;
     let network = Some(pb::Network { mode: pb::NetworkMode::Open.into(), ..Default::default() });
     let sandbox = service.sandbox("a");

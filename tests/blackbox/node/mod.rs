@@ -1,4 +1,5 @@
-//! The sandbox service's control plane: what happens to sandboxes, as opposed to in them.
+//! Tests the sandbox service's control plane: how sandboxes are managed, as opposed to what runs in
+//! them.
 
 mod churn;
 mod discarded_limits;
@@ -25,8 +26,8 @@ touch greeting-1.0.dist-info/RECORD
 python3 -m zipfile -c greeting-1.0-py3-none-any.whl greeting.py greeting-1.0.dist-info
 "#;
 
-/// A service that sweeps all the time and spares no orphan, so that it would remove at once
-/// anything that it wrongly took for one.
+/// A service that sweeps constantly and gives orphans no grace period, so anything that it mistakes
+/// for an orphan is removed at once.
 fn sweeping() -> Launch {
     Launch::sandbox().flag("sweep-interval", "300ms").flag("orphan-grace", "0s")
 }
@@ -35,7 +36,7 @@ async fn node(service: &Service) -> pb::Node {
     service.sandboxes().get_node(pb::GetNodeRequest {}).await.unwrap().into_inner().node.unwrap()
 }
 
-/// The sum of a metric's series whose names and labels start so.
+/// The sum of the metric series whose name and labels have this prefix.
 async fn metric(service: &Service, prefix: &str) -> f64 {
     let page = service.metrics().await;
     let series = page.lines().filter(|line| line.starts_with(prefix));
@@ -43,7 +44,7 @@ async fn metric(service: &Service, prefix: &str) -> f64 {
 }
 
 /// Returns once a whole sweep has run since the call.
-async fn a_sweep(service: &Service) {
+async fn wait_for_sweep(service: &Service) {
     let sweeps =
         async || metric(service, "berth_sandbox_sweep_seconds_count{outcome=\"ok\"}").await;
     let before = sweeps().await;

@@ -1,4 +1,5 @@
-//! Every server here is the test's own. The address guard is tested as a pure function, beside it.
+//! Tests a sandbox's network modes. The tests start every server that they connect to. The address
+//! guard has unit tests of its own, as a pure function.
 
 use std::process::Command;
 
@@ -13,7 +14,7 @@ pub fn with_network(mode: NetworkMode, hosts: &[String]) -> pb::CreateSandboxReq
 }
 
 #[tokio::test]
-async fn under_limited_curl_and_pip_reach_the_listed_hosts_and_no_others() {
+async fn in_limited_mode_curl_and_pip_reach_only_the_listed_hosts() {
     let (site, port) = (tempfile::tempdir().unwrap(), Port::reserve());
     run(Command::new("sh").args(["-ec", MAKE_WHEEL]).current_dir(&site));
     let mut serve = Command::new("python3");
@@ -68,7 +69,7 @@ async fn under_limited_curl_and_pip_reach_the_listed_hosts_and_no_others() {
     );
 }
 
-/// A Docker network with no way out.
+/// A Docker network with no route to the outside.
 pub struct OwnNetwork(pub String);
 
 impl OwnNetwork {
@@ -134,6 +135,6 @@ async fn only_the_open_mode_joins_a_network() {
 
     assert_ne!(closed.exec(&fetch).await.exit_code, 0);
     assert_eq!(closed.sh("ls /sys/class/net; echo \"[$http_proxy]\"").await, "lo\n[]");
-    // Its own loopback works, by name.
+    // The sandbox's own loopback is reachable by name.
     closed.sh("python3 -c 'import socket; s = socket.create_server((\"localhost\", 0)); socket.create_connection(s.getsockname())'").await;
 }

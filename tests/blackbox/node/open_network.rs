@@ -1,4 +1,5 @@
-//! The `open` mode and set-ups, against servers that the tests start on loopback addresses.
+//! Tests the `open` network mode and setups, against servers that the tests start on loopback
+//! addresses.
 
 use std::path::Path;
 use std::process::Command;
@@ -14,7 +15,7 @@ use tokio::net::{TcpListener, TcpStream};
 use super::MAKE_WHEEL;
 use super::network::with_network;
 
-// Programs in a sandbox take 127.0.0.1 for their own, and these for another machine.
+// Programs in a sandbox treat 127.0.0.1 as local, and these addresses as another machine.
 const ALLOWED: &str = "127.0.0.2";
 const OTHER: &str = "127.0.0.3";
 
@@ -54,11 +55,12 @@ fn set_up(script: String) -> pb::CreateSandboxRequest {
 }
 
 #[tokio::test]
-async fn an_open_sandbox_and_a_set_up_reach_a_private_address_only_if_it_is_allowed() {
+async fn an_open_sandbox_and_a_setup_reach_a_private_address_only_if_it_is_allowed() {
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("page"), "reached\n").unwrap();
     let (allowed, other) = (serve(folder.path(), ALLOWED).await, serve(folder.path(), OTHER).await);
-    // With no interface but loopback, a program that ignores the proxy has no way out.
+    // With no interface but loopback, a program that ignores the proxy cannot reach anything
+    // outside.
     let attempts = |url: &str| {
         format!(
             "ls /sys/class/net; for how in '' --proxytunnel --noproxy\\ {ALLOWED},{OTHER}; do \
@@ -82,7 +84,7 @@ async fn an_open_sandbox_and_a_set_up_reach_a_private_address_only_if_it_is_allo
 }
 
 #[tokio::test]
-async fn a_set_up_installs_from_an_allowed_mirror_and_leaves_nothing_of_the_proxy_in_its_image() {
+async fn a_setup_installs_from_an_allowed_mirror_and_leaves_nothing_of_the_proxy_in_its_image() {
     let folder = tempfile::tempdir().unwrap();
     run(Command::new("sh")
         .args(["-ec", &format!("{MAKE_WHEEL}{MAKE_PACKAGES}")])
@@ -111,7 +113,8 @@ async fn a_set_up_installs_from_an_allowed_mirror_and_leaves_nothing_of_the_prox
     );
 }
 
-/// A proxy that answers every request itself. Returns its address and the heads that it was sent.
+/// A proxy that answers every request itself. Returns its address and the request heads that it
+/// received.
 async fn start_upstream() -> (String, Arc<Mutex<String>>) {
     async fn head(stream: &mut BufReader<TcpStream>) -> String {
         let mut head = String::new();
@@ -168,7 +171,7 @@ async fn the_operators_proxy_carries_what_is_allowed_and_its_password_stays_with
 }
 
 #[tokio::test]
-async fn a_connection_past_the_limit_is_refused_at_once_and_a_closed_one_makes_room() {
+async fn a_connection_over_the_limit_is_refused_at_once_and_closing_one_frees_a_slot() {
     let listener = TcpListener::bind((ALLOWED, 0)).await.unwrap();
     let address = listener.local_addr().unwrap();
     // A tunnel stays open for as long as its client does.

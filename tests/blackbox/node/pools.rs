@@ -1,3 +1,5 @@
+//! Tests the warm pools of containers that are started ahead of time.
+
 use berth_api::sandbox::v1 as pb;
 use berth_tests::{Launch, Service, docker, eventually};
 
@@ -50,7 +52,7 @@ async fn each_tenant_and_environment_has_a_pool_and_no_container_is_used_twice()
     })
     .await;
     warm_containers(&service, 1).await;
-    super::a_sweep(&service).await;
+    super::wait_for_sweep(&service).await;
     assert!(service.terminate().await.success());
     assert_eq!((service.containers().len(), service.volumes().len()), (4, 8));
 }
@@ -71,7 +73,7 @@ async fn the_pool_of_an_environment_that_is_no_longer_used_is_emptied() {
     let service = sweeping().flag("warm", 1).flag("warm-timeout", "1ms").start().await;
     let sandbox = service.sandbox("a").of_tenant("other").create().await;
     sandbox.delete().await;
-    super::a_sweep(&service).await;
+    super::wait_for_sweep(&service).await;
     let only_the_default = async || {
         let pools = metric(&service, "berth_sandbox_warm_pools").await;
         (pools == 1.0 && service.volumes().len() == 2).then_some(())
@@ -80,7 +82,7 @@ async fn the_pool_of_an_environment_that_is_no_longer_used_is_emptied() {
 }
 
 #[tokio::test]
-async fn a_slow_build_holds_up_only_its_own_pool() {
+async fn a_slow_build_delays_only_its_own_pool() {
     let service = sweeping().flag("warm", 1).flag("build-network", "none").start().await;
     let image = berth_tests::unique_name();
     docker(&["tag", "berth-test-busybox", &image]);

@@ -1,10 +1,12 @@
+//! Tests how the service reconciles its records with the engine after a crash or a loss.
+
 use std::process::Command;
 
 use berth_api::sandbox::v1::{self as pb, BootCause};
 use berth_tests::{Launch, docker, eventually, reason, run};
 
 use super::network::OwnNetwork;
-use super::{a_sweep, node, nothing_is_left, sweeping};
+use super::{node, nothing_is_left, sweeping, wait_for_sweep};
 
 #[tokio::test]
 async fn after_kill_9_the_shell_and_its_running_command_are_adopted() {
@@ -27,7 +29,7 @@ async fn after_kill_9_the_shell_and_its_running_command_are_adopted() {
         _ = sandbox.try_exec(beside("until [ -e f ]; do sleep 0.05; done")) => {}
     }
     service.restart().await;
-    a_sweep(&service).await;
+    wait_for_sweep(&service).await;
 
     let sandbox = service.sandbox("a");
     sandbox.try_exec(beside("touch go")).await.unwrap();
@@ -37,7 +39,7 @@ async fn after_kill_9_the_shell_and_its_running_command_are_adopted() {
 }
 
 #[tokio::test]
-async fn a_sandbox_whose_container_is_lost_comes_back_and_says_what_it_lost() {
+async fn a_sandbox_whose_container_is_lost_restarts_and_reports_what_it_lost() {
     let mut service = Launch::sandbox().start().await;
     service.sandbox("a").create().await.sh("echo kept > f").await;
     for mishap in [&["rm", "--force"][..], &["restart"], &["kill"]] {
@@ -71,7 +73,7 @@ async fn a_loss_of_files_is_remembered_if_the_start_that_finds_it_fails() {
     service.sandbox("a").create_with(open).await.park().await;
     service.volumes().iter().for_each(|volume| drop(docker(&["volume", "rm", volume])));
 
-    // The engine makes the container and new volumes, and then finds that it cannot start it.
+    // The engine creates the container and new volumes, but cannot start the container.
     service.set_flag("open-network", berth_tests::unique_name());
     service.restart().await;
     assert_eq!(reason(service.sandbox("a").try_create(Default::default()).await), "ENGINE_REFUSED");
@@ -87,14 +89,14 @@ async fn a_loss_of_files_is_remembered_if_the_start_that_finds_it_fails() {
 }
 
 #[tokio::test]
-async fn a_restored_backup_costs_containers_but_no_files_until_the_quarantine_ends() {
+async fn restoring_a_backup_loses_containers_but_no_files_until_the_quarantine_ends() {
     let mut service = sweeping().flag("warm", 1).start().await;
     let neighbour = Launch::sandbox().start().await;
     let theirs = neighbour.sandbox("a").create().await;
     theirs.sh("KEPT=yes").await;
     eventually("a spare", async || (node(&service).await.warm_containers == 1).then_some(())).await;
 
-    // The backup knows that container only as a spare.
+    // In the backup, that container is still in the warm pool.
     let (data, copies) = (service.data_dir().to_owned(), tempfile::tempdir().unwrap());
     let back_up = |name| run(Command::new("cp").arg("-a").arg(&data).arg(copies.path().join(name)));
     let put_back = |name| {
@@ -103,7 +105,7 @@ async fn a_restored_backup_costs_containers_but_no_files_until_the_quarantine_en
     };
     back_up("early");
     service.sandbox("a").create().await.sh("echo precious > f").await;
-    a_sweep(&service).await;
+    wait_for_sweep(&service).await;
     service.kill();
     back_up("late");
 
@@ -111,7 +113,7 @@ async fn a_restored_backup_costs_containers_but_no_files_until_the_quarantine_en
     service.set_flag("warm", 0);
     service.restart().await;
     eventually("the orphan to go", async || service.containers().is_empty().then_some(())).await;
-    a_sweep(&service).await;
+    wait_for_sweep(&service).await;
     assert_eq!(service.volumes().len(), 2);
 
     service.kill();
@@ -128,11 +130,11 @@ async fn a_restored_backup_costs_containers_but_no_files_until_the_quarantine_en
 }
 
 #[tokio::test]
-async fn a_young_orphan_is_spared_and_an_old_one_is_removed_at_start() {
+async fn a_recent_orphan_is_kept_and_an_old_one_is_removed_at_startup() {
     let mut service = sweeping().flag("orphan-grace", "1h").start().await;
     let label = format!("--label=berth.instance={}", service.instance());
     docker(&["create", &label, "--memory=32m", "--pids-limit=16", "berth-test-busybox"]);
-    a_sweep(&service).await;
+    wait_for_sweep(&service).await;
     assert_eq!(service.containers().len(), 1);
 
     service.set_flag("orphan-grace", "0s");

@@ -1,4 +1,4 @@
-//! Where a sandbox's secrets are, and are not, through its life.
+//! Tests where a sandbox's secrets are, and are not, stored during its life.
 
 use std::collections::BTreeMap;
 use std::process::Command;
@@ -36,7 +36,8 @@ fn giving(secrets: &[(&str, &str)]) -> pb::WakeSandboxRequest {
     pb::WakeSandboxRequest { secrets, ..Default::default() }
 }
 
-/// In the data directory, snapshots included, in the log, or in the engine's description.
+/// Whether the text is in the data directory (including snapshots), the log, or the engine's
+/// description of the container.
 fn is_stored(service: &Service, value: &str) -> bool {
     let found = Command::new("grep").args(["-rqF", value]).arg(service.data_dir()).status();
     let describes = |container: &String| {
@@ -49,7 +50,7 @@ fn is_stored(service: &Service, value: &str) -> bool {
 }
 
 #[tokio::test]
-async fn sandboxes_with_different_secrets_share_a_pool_that_learns_nothing_of_them() {
+async fn sandboxes_with_different_secrets_share_a_pool_that_never_sees_them() {
     let service = Launch::sandbox().flag("warm", 1).flag("log-level", "debug").start().await;
     for (id, value) in [("a", "secret-of-a"), ("b", "secret-of-b")] {
         warm_containers(&service, 1).await;
@@ -73,7 +74,7 @@ async fn sandboxes_with_different_secrets_share_a_pool_that_learns_nothing_of_th
 }
 
 #[tokio::test]
-async fn secrets_last_for_a_boot_and_the_next_runs_nothing_without_them() {
+async fn secrets_last_for_one_boot_and_the_next_boot_runs_nothing_without_them() {
     let mut service = Launch::sandbox().start().await;
     service.sandbox("a").create_with(with_secret("one")).await;
     service.restart().await;
@@ -147,7 +148,7 @@ async fn a_sessions_sandbox_has_the_current_secrets_however_it_was_woken() {
     let (chat, sandbox) = start(&stack).await;
     assert!(!is_stored(&stack.sandbox, "first-old"));
 
-    // A download wakes it unknown to the session.
+    // A download wakes the sandbox without the session knowing.
     chat.upload("f", b"x").await.unwrap();
     chat.ask("$ true").await;
     sandbox.park().await;
@@ -170,7 +171,7 @@ async fn a_sessions_sandbox_has_the_current_secrets_however_it_was_woken() {
 }
 
 #[tokio::test]
-async fn secrets_that_were_stored_as_variables_leave_the_disk_at_the_next_wake() {
+async fn secrets_that_were_stored_as_variables_are_erased_from_disk_at_the_next_wake() {
     let stack = Stack::start().await;
     let (chat, sandbox) = start(&stack).await;
     // This leaves the record as 0.1.0 wrote it, with one secret that has since been deleted.
@@ -186,7 +187,7 @@ async fn secrets_that_were_stored_as_variables_leave_the_disk_at_the_next_wake()
 }
 
 #[tokio::test]
-async fn a_value_given_at_a_sub_agents_wake_stays_masked_for_its_parent_on_both_databases() {
+async fn a_value_given_at_a_subagents_wake_stays_masked_for_its_parent_on_both_databases() {
     let postgres = Postgres::start().await;
     let key = "YSBrZXkgZm9yIHRlc3RzIGFuZCBub3RoaW5nIGVsc2U=";
     for database in [None, Some(postgres.url())] {

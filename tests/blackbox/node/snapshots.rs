@@ -1,3 +1,5 @@
+//! Tests taking and restoring snapshots, forking sandboxes, and collecting unused data.
+
 mod deleting;
 mod files;
 
@@ -21,7 +23,7 @@ echo odd > $'new\nline \xff'; touch -d '1969-07-20 20:17:40.5' old; echo home > 
 echo linked > first; ln first second; ln first src/third; echo start > sparse; truncate -s 3M sparse
 "#;
 
-const UPHEAVAL: &str = r#"
+const CHANGE_FILES: &str = r#"
 rm -r becomes-file becomes-directory dangling ~/.profile; echo f > becomes-file
 mkdir -p becomes-directory/sub extra; mkfifo extra/pipe dangling; chmod 644 tool; echo more >> big
 cp -p src/deep/one /tmp/time; echo two > src/deep/one; touch -r /tmp/time src/deep/one
@@ -29,7 +31,8 @@ rmdir empty; ln -s /tmp empty
 rm first; cp -p second first; ln -f old nothing; echo filled >> sparse
 "#;
 
-/// Every name, type, mode, count of names, owner, time, link and readable content, as the user sees them.
+/// Every file's name, type, mode, link count, owner, time, link target and readable content, as the
+/// user sees them.
 async fn fingerprint(sandbox: &Sandbox) -> String {
     let list = r#"find /workspace ~ -printf '%p %y %m %n %u:%g %T@ %l\n' | sort
         find /workspace ~ -type f -readable -exec md5sum {} + | sort"#;
@@ -92,8 +95,8 @@ fn packs(service: &Service) -> Vec<PathBuf> {
     packs
 }
 
-/// Takes a lease on the file `middle`. The kernel tells it when the guest wants that file, and keeps
-/// the guest out until `/tmp/go` exists.
+/// Takes a file lease on `middle`. The kernel signals the script when the guest opens that file,
+/// and blocks the guest until `/tmp/go` exists.
 const HOLD_THE_MIDDLE: &str = r#"
 rm -f /tmp/held /tmp/reached /tmp/go; echo m > middle
 python3 - > /dev/null 2>&1 <<'END' &
@@ -134,7 +137,7 @@ async fn restore_and_fork_give_the_exact_files() {
     let original = fingerprint(&sandbox).await;
     let first = snapshot(&sandbox, "first").await.unwrap();
 
-    sandbox.sh(UPHEAVAL).await;
+    sandbox.sh(CHANGE_FILES).await;
     sandbox.sh("(while :; do date > clock; sleep 0.01; done) > /dev/null 2>&1 &").await;
     assert_eq!(snapshot(&sandbox, "first").await.unwrap(), first);
     assert_eq!(reason(restore(&sandbox, "unknown").await), "SNAPSHOT_NOT_FOUND");
@@ -154,7 +157,8 @@ async fn restore_and_fork_give_the_exact_files() {
     assert_eq!(fingerprint(&copy).await, original);
     assert_eq!(copy.sh("chmod 400 locked/secret; cat locked/secret").await, "s");
 
-    // A change that keeps the size and the time was noticed, and a repeated fork undoes nothing.
+    // The snapshot saw a change that kept the file's size and time, and a repeated fork undoes
+    // nothing.
     restore(&copy, "second").await.unwrap();
     service.sandboxes().fork_sandbox(fork("b")).await.unwrap();
     assert_eq!(copy.sh("cat src/deep/one").await, "two");
@@ -166,7 +170,7 @@ async fn restore_and_fork_give_the_exact_files() {
 }
 
 #[tokio::test]
-async fn a_snapshot_stores_only_what_changed_and_what_none_needs_is_collected() {
+async fn a_snapshot_stores_only_what_changed_and_unreferenced_data_is_collected() {
     let service = Launch::sandbox().start().await;
     let sandbox = service.sandbox("a").create().await;
     sandbox.sh("head -c 6000000 /dev/urandom | split -b 3000 -d -a 4").await;
@@ -229,7 +233,7 @@ async fn two_services_share_a_bucket_and_collect_it_while_they_use_it() {
     })
     .await;
 
-    // The first pack was shared by them all, and has had its dead parts blanked.
+    // All the snapshots shared the first pack, and its unreferenced parts have been blanked.
     check(&there, &format!("s{round}")).await.unwrap();
     let failures = "berth_sandbox_snapshot_collection_failures_total";
     assert_eq!(metric(&here, failures).await + metric(&there, failures).await, 0.0);
@@ -242,7 +246,7 @@ async fn two_services_share_a_bucket_and_collect_it_while_they_use_it() {
 }
 
 #[tokio::test]
-async fn a_copy_that_is_cut_short_is_finished_or_leaves_nothing() {
+async fn a_copy_that_is_interrupted_is_finished_or_leaves_nothing() {
     let mut service = Launch::sandbox().start().await;
     let sandbox = service.sandbox("a").create().await;
     sandbox.sh("head -c 100000 /dev/urandom > data").await;
@@ -343,7 +347,7 @@ async fn files_that_equal_a_snapshot_are_not_stored_again() {
 }
 
 #[tokio::test]
-async fn damage_is_found_costs_no_live_file_and_is_not_built_on() {
+async fn damage_is_detected_loses_no_live_file_and_is_not_reused() {
     let service = Launch::sandbox().start().await;
     let sandbox = service.sandbox("a").create().await;
     let spoil = |spoil: fn(&mut Vec<u8>)| {
@@ -370,7 +374,7 @@ async fn damage_is_found_costs_no_live_file_and_is_not_built_on() {
     snapshot(&sandbox, "s2").await.unwrap();
     check(&service, "s2").await.unwrap();
 
-    // Nobody has seen this damage yet. The second round repeats the call.
+    // The damage has not been detected yet. The second round repeats the call.
     for damage in [flip, Vec::clear] {
         spoil(damage);
         assert_eq!(snapshot_with(&sandbox, "s3", "s2", true).await.unwrap().snapshot_id, "s3");
@@ -381,7 +385,7 @@ async fn damage_is_found_costs_no_live_file_and_is_not_built_on() {
 }
 
 #[tokio::test]
-async fn stalled_snapshots_hold_up_no_neighbour() {
+async fn stalled_snapshots_block_no_other_sandbox() {
     let service = Launch::sandbox().start().await;
     let stall = async |n| {
         let id = format!("slow{n}");

@@ -1,4 +1,4 @@
-//! `berth backup`, and restoring as docs/operations/database.md says.
+//! Tests `berth backup`, and the restore procedure in `docs/operations/database.md`.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -28,7 +28,7 @@ fn refusal(command: &mut Command) -> String {
 }
 
 /// Gives the session `a` a file and a secret, then backs up while another session writes. Leaves
-/// `backup` and `snapshots` in the result, and returns what the command said.
+/// `backup` and `snapshots` in the returned folder, and also returns the command's output.
 async fn use_and_back_up(stack: &Stack) -> (TempDir, String) {
     let mut vaults = VaultServiceClient::new(stack.berth.channel());
     vaults.create_vault(CreateVaultRequest { vault_id: "v".into() }).await.unwrap();
@@ -56,8 +56,8 @@ async fn use_and_back_up(stack: &Stack) -> (TempDir, String) {
     (saved, String::from_utf8(output.stderr).unwrap())
 }
 
-/// Starts again on another machine, which has only what was saved.
-async fn assert_goes_on(stack: Stack, saved: &Path, flags: impl FnOnce(Launch) -> Launch) {
+/// Starts the services as if on another machine, which has only the backup.
+async fn assert_continues(stack: Stack, saved: &Path, flags: impl FnOnce(Launch) -> Launch) {
     let Stack { model, .. } = stack;
     let node = Launch::sandbox().flag("snapshot-store", saved.join("snapshots").display());
     let stack = Stack::of(model, node, |launch| flags(launch.flag("node-deadline", "2s"))).await;
@@ -72,7 +72,7 @@ async fn assert_goes_on(stack: Stack, saved: &Path, flags: impl FnOnce(Launch) -
 }
 
 #[tokio::test]
-async fn a_session_goes_on_from_a_sqlite_backup_with_its_files_and_its_vault() {
+async fn a_session_continues_from_a_sqlite_backup_with_its_files_and_its_vault() {
     let stack = Stack::start().await;
     let (saved, said) = use_and_back_up(&stack).await;
     let key = stack.berth.data_dir().join("berth.db.vault-key");
@@ -84,11 +84,11 @@ async fn a_session_goes_on_from_a_sqlite_backup_with_its_files_and_its_vault() {
     fs::copy(key, folder.path().join("berth.db.vault-key")).unwrap();
     assert_eq!(sql(&file, "PRAGMA integrity_check"), "ok");
     let database = format!("sqlite://{}", file.display());
-    assert_goes_on(stack, saved.path(), |launch| launch.flag("database", database)).await;
+    assert_continues(stack, saved.path(), |launch| launch.flag("database", database)).await;
 }
 
 #[tokio::test]
-async fn a_session_goes_on_from_a_postgres_backup_with_its_files_and_its_vault() {
+async fn a_session_continues_from_a_postgres_backup_with_its_files_and_its_vault() {
     let (old, new) = tokio::join!(Postgres::start(), Postgres::start());
     let on = |postgres: &Postgres, launch: Launch| {
         launch.flag("database", postgres.url()).flag("vault-key", VAULT_KEY).flag("lease", "3s")
@@ -101,7 +101,7 @@ async fn a_session_goes_on_from_a_postgres_backup_with_its_files_and_its_vault()
     let mut restore = isolated(tool("pg_restore"));
     restore.args(["--single-transaction", "--no-owner", "--dbname", &new.url()]);
     run(restore.arg(saved.path().join("backup")));
-    assert_goes_on(stack, saved.path(), |launch| on(&new, launch)).await;
+    assert_continues(stack, saved.path(), |launch| on(&new, launch)).await;
 }
 
 #[tokio::test]
@@ -172,7 +172,7 @@ async fn a_backup_replaces_nothing_and_one_that_fails_leaves_nothing() {
         );
     }
 
-    // A limit on the size of files stands in for a disk that fills up half-way.
+    // A file size limit simulates a disk that fills up partway.
     let whole = backup(&berth, &new);
     let mut cut = isolated("sh");
     cut.args(["-c", "trap '' XFSZ; ulimit -f 128; exec \"$@\"", "sh"]).arg(whole.get_program());

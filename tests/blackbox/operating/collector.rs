@@ -1,4 +1,4 @@
-//! An OpenTelemetry collector that keeps what it is sent.
+//! An OpenTelemetry collector for tests, which keeps the spans that it receives.
 
 use std::sync::{Arc, Mutex};
 
@@ -32,7 +32,7 @@ impl Collector {
         format!("http://{}", self.port.address())
     }
 
-    /// Each span, after the name of the service that sent it.
+    /// Each span, paired with the name of the service that sent it.
     pub fn spans(&self) -> Vec<(String, Span)> {
         self.spans.lock().unwrap().clone()
     }

@@ -1,4 +1,4 @@
-//! Flags, variables and the file.
+//! Tests configuration by flags, environment variables and the config file.
 
 use berth_api::sandbox::v1::GetNodeRequest;
 use berth_tests::{Launch, command, repository};
@@ -17,7 +17,7 @@ async fn output(program: &str, arguments: &[&str]) -> String {
 }
 
 #[tokio::test]
-async fn a_flag_beats_a_variable_which_beats_the_file() {
+async fn a_flag_overrides_a_variable_which_overrides_the_file() {
     let config = file("max-sandboxes = 11");
     let with_file = || Launch::sandbox().env("BERTH_CONFIG", config.path().display());
     for (launch, expected) in [
@@ -33,7 +33,7 @@ async fn a_flag_beats_a_variable_which_beats_the_file() {
 }
 
 #[tokio::test]
-async fn a_mistake_in_the_file_stops_start_up_with_its_place() {
+async fn an_error_in_the_file_stops_startup_and_gives_its_location() {
     for (text, expected) in [
         ("\nidle-timout = '1m'", ":2: unknown key `idle-timout`; did you mean `idle-timeout`?"),
         ("# Berth\n\nlease = 10", ":3: bad value for `lease`: time unit needed"),

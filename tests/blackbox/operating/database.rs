@@ -1,4 +1,4 @@
-//! SQLite's files: whole after a stop, and rid of what was deleted.
+//! Tests that SQLite's files are complete after a stop, and that deleted data is erased from them.
 
 use std::fs;
 use std::path::Path;
@@ -26,7 +26,7 @@ print(rows[-1][0] if rows[-1] else '')";
     run(isolated(tool("python3")).args(["-c", script]).arg(file).arg(statements))
 }
 
-/// Whether any file in the folder has the text.
+/// Whether any file in the folder contains the text.
 pub fn holds(folder: &Path, text: &str) -> bool {
     let found = Command::new("grep").args(["-rqaF", text]).arg(folder).status().unwrap();
     assert_ne!(found.code(), Some(2));
@@ -41,7 +41,7 @@ fn count_in_a_copy(berth: &Service, table: &str) -> String {
 }
 
 #[tokio::test]
-async fn the_one_file_is_whole_after_each_stop_and_each_operators_command() {
+async fn the_database_file_alone_is_complete_after_each_stop_and_each_operator_command() {
     let mut berth = Launch::orchestrator_alone().start().await;
     for round in 1..=5 {
         let _watcher = Chat::new(&berth, &round.to_string()).create().await.watch(0).await;
@@ -63,7 +63,7 @@ async fn the_one_file_is_whole_after_each_stop_and_each_operators_command() {
     assert_eq!(count_in_a_copy(&berth, "sessions"), "6");
 }
 
-/// The mark is in the files before `delete`, and not as soon as it has returned.
+/// Asserts that the marker is in the files before `delete`, and is gone as soon as it returns.
 async fn assert_erases<T>(
     berth: &Service,
     mark: &str,
@@ -75,7 +75,7 @@ async fn assert_erases<T>(
 }
 
 #[tokio::test]
-async fn a_deleted_session_and_its_blobs_leave_the_files_while_the_server_runs() {
+async fn a_deleted_session_and_its_blobs_are_erased_from_the_files_while_the_server_runs() {
     let model = Model::start(obey).await;
     let berth = Launch::orchestrator_alone().model(&model).start().await;
     let (chat, neighbour) = (Chat::new(&berth, "a"), Chat::new(&berth, "b"));
@@ -101,7 +101,7 @@ async fn a_deleted_session_and_its_blobs_leave_the_files_while_the_server_runs()
 }
 
 #[tokio::test]
-async fn whatever_else_is_deleted_or_replaced_leaves_the_files_too() {
+async fn whatever_else_is_deleted_or_replaced_is_erased_from_the_files_too() {
     let berth = Launch::orchestrator_alone().start().await;
     let mut memories = MemoryServiceClient::new(berth.channel());
     let mut add = async |text: &str| {
@@ -123,7 +123,7 @@ async fn whatever_else_is_deleted_or_replaced_leaves_the_files_too() {
     let delete = DeleteProfileRequest { identity: "ann".into() };
     assert_erases(&berth, "zebra0815", memories.delete_profile(delete)).await;
 
-    // A value is encrypted, so its name stands for its row.
+    // A secret's value is encrypted, so the test looks for its name instead.
     let mut vaults = VaultServiceClient::new(berth.channel());
     vaults.create_vault(CreateVaultRequest { vault_id: "v".into() }).await.unwrap();
     for name in [MARK, "zebra0815"] {
@@ -151,7 +151,7 @@ async fn whatever_else_is_deleted_or_replaced_leaves_the_files_too() {
 }
 
 #[tokio::test]
-async fn what_the_first_release_deleted_leaves_the_files_at_the_first_start() {
+async fn what_the_first_release_deleted_is_erased_from_the_files_at_the_first_start() {
     let (copy, folder) = (TempDir::new().unwrap(), TempDir::new().unwrap());
     let archive = repository().join("tests/released/0.1.0/sqlite.tar.gz");
     run(Command::new("tar").arg("-xzf").arg(archive).arg("-C").arg(copy.path()));

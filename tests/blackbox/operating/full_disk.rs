@@ -1,4 +1,4 @@
-//! Deleting when the database's disk has no byte free.
+//! Tests deleting sessions when the database's disk is completely full.
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
@@ -11,7 +11,7 @@ use tempfile::TempDir;
 
 use crate::sessions::Chat;
 
-/// A small file system in a mount namespace of its own, which takes no privileges.
+/// A small file system in a mount namespace of its own, which needs no privileges.
 struct Disk {
     holder: Process,
     folder: TempDir,
@@ -35,7 +35,8 @@ impl Disk {
             "#!/bin/sh\nexec nsenter -t {pid} -U -m --preserve-credentials '{}' \"$@\"\n",
             binary("berth").display()
         );
-        // Written by another process, so that no test's fork holds it open while it is run.
+        // Another process writes the script. If this one did, a child forked by another test could
+        // hold the file open and keep it from being executed.
         run(Command::new("sh").args(["-c", "printf %s \"$1\" > \"$0\""]).arg(&wrapper).arg(script));
         fs::set_permissions(&wrapper, PermissionsExt::from_mode(0o755)).unwrap();
         let database = format!("sqlite://{}/disk/berth.db", self.folder.path().display());
@@ -50,7 +51,7 @@ impl Disk {
     }
 }
 
-/// Uses up the room that the database's own files still have.
+/// Uses up the free space inside the database's own files.
 async fn write_until_refused(chat: &Chat) {
     loop {
         if let Err(refusal) = chat.try_create().await {
@@ -60,12 +61,12 @@ async fn write_until_refused(chat: &Chat) {
 }
 
 #[tokio::test]
-async fn sessions_are_deleted_on_a_full_disk_after_restarts_too_and_that_makes_room() {
+async fn deleting_sessions_on_a_full_disk_frees_space_even_after_a_restart() {
     let (disk, model) = tokio::join!(Disk::new(), Model::start(|_| Reply::text("Noted.")));
     let launch = disk.orchestrator().model(&model).flag("context-window", 100_000_000);
     let mut berth = launch.start().await;
     let [unnamed, large, a, b, c] = ["", "large", "a", "b", "c"].map(|id| Chat::new(&berth, id));
-    // More than the reserve, so it cannot go in one transaction.
+    // Larger than the reserve, so it cannot be deleted in one transaction.
     for _ in 0..10 {
         large.ask(&"x".repeat(1_000_000)).await;
     }

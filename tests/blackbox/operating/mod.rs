@@ -1,4 +1,4 @@
-//! What an operator sets and sees.
+//! Tests what an operator configures and monitors.
 
 mod backup;
 pub mod collector;

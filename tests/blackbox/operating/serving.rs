@@ -1,4 +1,4 @@
-//! What both servers do alike: health, reflection, limits and shutdown.
+//! Tests what both servers have in common: health checks, reflection, limits and shutdown.
 
 use std::process::Command;
 
@@ -65,7 +65,7 @@ async fn a_call_past_the_limit_is_refused_until_a_stream_ends_and_probes_still_a
 }
 
 #[tokio::test]
-async fn a_taken_port_stops_start_up_and_port_zero_is_reported() {
+async fn a_port_in_use_stops_startup_and_the_port_chosen_for_zero_is_reported() {
     let first = Launch::orchestrator_alone().flag("listen", "127.0.0.1:0").start().await;
     first.wait_for_log("listening address=127.0.0.1:").await;
     let logs = first.logs();

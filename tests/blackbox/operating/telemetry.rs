@@ -1,4 +1,4 @@
-//! Logs, metrics and traces of one task.
+//! Tests the logs, metrics and traces of one task.
 
 use berth_tests::{Launch, Port, Service, eventually, repository};
 use serde_json::Value;
@@ -33,7 +33,7 @@ fn assert_keeps_secrets(text: &str) {
 }
 
 #[tokio::test]
-async fn json_logs_tie_both_services_to_the_request_and_keep_secrets() {
+async fn json_logs_tie_both_services_to_the_request_and_contain_no_secrets() {
     let (mut berth, mut sandbox) = after_a_task(|launch| {
         launch.flag("log-format", "json").flag("log-level", "info,berth=debug")
     })
@@ -118,7 +118,7 @@ async fn one_trace_leads_from_the_client_to_the_model_call_and_the_command() {
 }
 
 #[tokio::test]
-async fn a_collector_that_is_down_costs_only_the_traces() {
+async fn a_collector_that_is_down_loses_only_the_traces() {
     let closed = Port::reserve();
     let url = format!("http://{}", closed.address());
     let (mut berth, _sandbox) = after_a_task(|launch| launch.flag("otlp-endpoint", &url)).await;

@@ -1,4 +1,4 @@
-//! TLS, and how the orchestrator proves itself to a sandbox service.
+//! Tests TLS, and how the orchestrator authenticates to a sandbox service.
 
 use berth_api::{
     sandbox::v1::{GetNodeRequest, sandbox_service_client::SandboxServiceClient},
@@ -21,7 +21,7 @@ fn token(token: &str) -> Credentials {
 
 /// The refusal comes before the address is bound, so nothing is ever exposed.
 #[tokio::test]
-async fn both_servers_refuse_the_network_without_authentication() {
+async fn both_servers_refuse_to_listen_on_the_network_without_authentication() {
     for launch in [Launch::sandbox(), Launch::orchestrator_alone()] {
         let said = launch.flag("listen", "0.0.0.0:0").refusal().await;
         assert!(said.contains("refusing to listen on 0.0.0.0:0") && said.contains("--insecure"));
@@ -29,7 +29,7 @@ async fn both_servers_refuse_the_network_without_authentication() {
 }
 
 #[tokio::test]
-async fn the_sandbox_service_admits_each_of_its_tokens_and_no_other() {
+async fn the_sandbox_service_accepts_each_of_its_tokens_and_no_other() {
     let sandbox = Launch::sandbox().env("BERTH_TOKEN", "old,new").start().await;
     assert_eq!(ask(&sandbox, token("old")).await, Ok(()));
     assert_eq!(ask(&sandbox, token("new")).await, Ok(()));
@@ -38,7 +38,7 @@ async fn the_sandbox_service_admits_each_of_its_tokens_and_no_other() {
 }
 
 #[tokio::test]
-async fn a_task_runs_over_tls_and_mutual_tls_which_strangers_cannot_use() {
+async fn a_task_runs_over_tls_and_mutual_tls_and_untrusted_clients_are_refused() {
     let (ours, theirs, task) = (Certificates::new(), Certificates::new(), OneTask::new().await);
     let sandbox =
         Launch::sandbox().tls(&ours).flag("tls-client-ca", ours.ca.display()).start().await;
@@ -63,7 +63,7 @@ async fn a_task_runs_over_tls_and_mutual_tls_which_strangers_cannot_use() {
 }
 
 #[tokio::test]
-async fn a_bad_certificate_file_is_named_at_start_up() {
+async fn a_bad_certificate_file_is_named_at_startup() {
     let certificates = Certificates::new();
     let Certificates { ca, server_key, client_key, .. } = &certificates;
     let serving = || Launch::orchestrator_alone().tls(&certificates);

@@ -1,11 +1,12 @@
-//! A call that holds a secret runs as it was written, and is shown and stored masked.
+//! Tests that a tool call containing a secret runs exactly as written, but is shown and stored
+//! masked.
 
 use berth_api::v1::event::Kind;
 use berth_api::v1::*;
 use berth_tests::{Launch, Postgres};
 use serde_json::json;
 
-use super::{assert_nowhere, coded, create, decoding_model, github_token, key, labels, set};
+use super::{assert_nowhere, create, decoding_model, encoded, github_token, key, labels, set};
 use crate::control::{HookServer, agent, resolve, rule, submit, waiting, with_rules};
 use crate::sessions::{Chat, GATE, Gate, Stack};
 
@@ -22,7 +23,7 @@ async fn start(agent: Agent) -> (Stack, Chat) {
 }
 
 fn bash(command: &str) -> String {
-    coded("bash", json!({ "command": command }))
+    encoded("bash", json!({ "command": command }))
 }
 
 async fn assert_nothing_sealed_is_shown(chat: &Chat) {
@@ -39,7 +40,7 @@ fn assert_no_sealed_field(debug: &str) {
 }
 
 #[tokio::test]
-async fn every_tool_gets_what_the_model_a_cell_or_a_sub_agent_wrote() {
+async fn every_tool_gets_what_the_model_a_cell_or_a_subagent_wrote() {
     let (stack, chat) = start(agent()).await;
     chat.ask(&bash(&format!("mkdir {WORD} src; echo work > src/kept; rm -rf {WORD}"))).await;
     assert_eq!(chat.ask("$ echo *").await, "src");
@@ -53,15 +54,15 @@ async fn every_tool_gets_what_the_model_a_cell_or_a_sub_agent_wrote() {
         ("python", json!({ "code": write })),
         ("spawn_agent", spawn),
     ] {
-        chat.ask(&coded(tool, arguments)).await;
+        chat.ask(&encoded(tool, arguments)).await;
     }
     for path in [WORD, "cell", "child"] {
         assert_eq!(chat.download(path).await.unwrap(), text.as_bytes(), "{path}");
     }
-    let found = chat.ask(&coded("grep", json!({ "pattern": WORD, "path": "cell" }))).await;
+    let found = chat.ask(&encoded("grep", json!({ "pattern": WORD, "path": "cell" }))).await;
     assert_eq!(labels(&found), "/workspace/cell:1:<PASSWORD> \"<github-token>\" é");
 
-    let misfit = chat.ask(&coded("lookup", json!({ "id": WORD }))).await;
+    let misfit = chat.ask(&encoded("lookup", json!({ "id": WORD }))).await;
     assert!(misfit.starts_with("Not run: invalid arguments"), "{misfit}");
     assert_nowhere(WORD, &stack, &chat).await;
     assert_nowhere(&github_token(1), &stack, &chat).await;
@@ -69,7 +70,7 @@ async fn every_tool_gets_what_the_model_a_cell_or_a_sub_agent_wrote() {
 }
 
 #[tokio::test]
-async fn a_policy_judges_the_exact_call_which_outlives_a_change_of_key_and_a_crash() {
+async fn a_policy_checks_the_exact_call_which_survives_a_key_change_and_a_crash() {
     let rules = [
         rule("bash", &format!("^rm {}", &WORD[..5]), PolicyAction::Deny),
         rule("bash", &format!("^echo {}", &WORD[..5]), PolicyAction::Ask),
@@ -97,15 +98,15 @@ async fn a_policy_judges_the_exact_call_which_outlives_a_change_of_key_and_a_cra
 }
 
 #[tokio::test]
-async fn postgres_needs_no_key_for_it_and_a_call_that_no_key_opens_is_not_run() {
+async fn postgres_needs_no_key_for_an_exact_call_and_one_that_cannot_be_decrypted_is_not_run() {
     let postgres = Postgres::start().await;
     let on_postgres = |launch: Launch| launch.flag("database", postgres.url()).flag("lease", "2s");
     let mut stack = Stack::of(decoding_model().await, Launch::sandbox(), on_postgres).await;
     stack.save_agent(with_rules([rule("write", "", PolicyAction::Ask)])).await;
     let (chat, token) = (stack.chat("a"), github_token(1));
-    // The first key seals what was kept without one. The second does not open it.
+    // The first key encrypts what was stored without a key. The second key cannot decrypt it.
     for (path, seed) in [("kept", 1), ("lost", 2)] {
-        let task = coded("write", json!({ "file_path": path, "content": token }));
+        let task = encoded("write", json!({ "file_path": path, "content": token }));
         let call_id = waiting(&chat.run(&task).await.unwrap()).remove(0).0;
         stack.berth.set_flag("vault-key", key(seed));
         stack.berth.restart().await;
@@ -121,10 +122,10 @@ async fn postgres_needs_no_key_for_it_and_a_call_that_no_key_opens_is_not_run() 
 }
 
 #[tokio::test]
-async fn a_client_gets_the_exact_call_while_it_is_to_run_it() {
+async fn a_client_gets_the_exact_call_while_the_call_is_pending() {
     let (stack, chat) = start(agent()).await;
     let arguments = json!({ "id": 1, "in": WORD });
-    let lookup = coded("lookup", arguments.clone());
+    let lookup = encoded("lookup", arguments.clone());
     let logged = async || {
         let calls = chat.logged(|kind| match kind {
             Kind::ToolCallDeferred(call) => Some(call.arguments_json),
@@ -138,7 +139,7 @@ async fn a_client_gets_the_exact_call_while_it_is_to_run_it() {
         });
         calls.await.pop().unwrap()
     };
-    let through_child = coded("spawn_agent", json!({ "prompt": lookup }));
+    let through_child = encoded("spawn_agent", json!({ "prompt": lookup }));
     for (turn, task) in [(1, &lookup), (2, &through_child)] {
         let answer = chat.run(task).await.unwrap();
         let (call_id, given) = waiting(&answer).remove(0);
@@ -153,7 +154,7 @@ async fn a_client_gets_the_exact_call_while_it_is_to_run_it() {
 }
 
 #[tokio::test]
-async fn a_hook_sees_stand_ins_and_those_that_it_keeps_keep_their_meaning() {
+async fn a_hook_sees_placeholders_and_those_that_it_returns_keep_their_meaning() {
     let hooks = HookServer::start(|request| {
         let replacement = match &request.tool_result {
             Some(result) => result.text.replace("draft", "final"),

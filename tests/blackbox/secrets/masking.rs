@@ -1,4 +1,4 @@
-//! Secrets reach the sandbox, and come back only masked.
+//! Tests that secrets reach the sandbox, and are masked in everything that comes back.
 
 use std::time::Duration;
 
@@ -65,7 +65,7 @@ async fn a_value_that_a_sandbox_was_given_stays_masked_after_it_is_replaced() {
 async fn a_value_split_between_pieces_of_output_is_masked_for_watchers_and_for_exec() {
     let stack = Stack::start().await;
     let chat = chat_with_token(&stack).await;
-    // The second half is written only once the first has been dealt with.
+    // The second half is written only once the first has been processed.
     let command = "printf '<%s' ${TOKEN:0:9}; until rm go 2>/dev/null; do sleep 0.02; done; printf '%s>' ${TOKEN:9}";
     let mut watcher = chat.watch(0).await;
     chat.send(&format!("$ {command}")).await;
@@ -110,10 +110,10 @@ async fn exec_passes_on_binary_output_with_no_secret_untouched() {
 }
 
 #[tokio::test]
-async fn no_part_of_a_value_is_left_where_long_output_is_cut() {
+async fn no_part_of_a_value_is_left_where_long_output_is_truncated() {
     let stack = Stack::start().await;
     let chat = stack.chat("a");
-    let value = super::made_up(4_000, 1);
+    let value = super::random_text(4_000, 1);
     set(&chat, "v", "TOKEN", &value, true).await.unwrap();
     create(&chat, &["v"], None).await.unwrap();
     let output = chat.ask("$ for i in $(seq 500); do printf %s $TOKEN; done").await;
@@ -183,7 +183,7 @@ async fn a_hook_is_sent_its_token_and_cannot_put_it_in_a_log() {
 }
 
 #[tokio::test]
-async fn a_models_words_and_errors_are_masked() {
+async fn a_models_text_and_errors_are_masked() {
     let barrier = Barrier::new();
     let reply = Reply::text(format!("It is {VALUE}.")).and_hold(&barrier);
     let stack = Stack::replying([reply, Reply::error(400, format!("bad {VALUE}"))]).await;

@@ -1,4 +1,4 @@
-//! Vaults, masking and repositories.
+//! Tests vaults, masking and repositories.
 
 mod exact_calls;
 mod masking;
@@ -18,10 +18,10 @@ use tonic::Status;
 use crate::sessions::{Chat, Stack, obey};
 
 pub const VALUE: &str = "correct-horse-battery";
-/// [`VALUE`] in live output and in `Exec`.
+/// How [`VALUE`] appears in live output and in `Exec`.
 const STARS: &str = "*********************";
 
-/// With `<LABEL>` for each stand-in, since a tag differs from one database to the next.
+/// Replaces each placeholder with `<LABEL>`, because its tag differs from one database to the next.
 pub fn labels(text: &str) -> String {
     stand_in::find(text).fold(text.into(), |text: String, it| {
         text.replace(it.text, &format!("<{}>", it.text.split(':').nth(1).unwrap()))
@@ -29,21 +29,21 @@ pub fn labels(text: &str) -> String {
 }
 
 /// Random letters and digits, the same for the same seed.
-fn made_up(length: usize, seed: u64) -> String {
+fn random_text(length: usize, seed: u64) -> String {
     let mut random = fastrand::Rng::with_seed(seed);
     (0..length).map(|_| random.alphanumeric()).collect()
 }
 
 fn github_token(seed: u64) -> String {
-    format!("ghp_{}", made_up(36, seed))
+    format!("ghp_{}", random_text(36, seed))
 }
 
 fn key(seed: u8) -> String {
     BASE64_STANDARD.encode([seed; 32])
 }
 
-/// A model that obeys a task, as [`obey`] does, once it has decoded it from [`coded`]. It can thus
-/// write a secret that no message may carry.
+/// A model that decodes a task made by [`encoded`], then follows it as [`obey`] does. This lets it
+/// write a secret that no message may contain.
 async fn decoding_model() -> Model {
     Model::start(|request| match (request.messages.last(), decoded(request.last_user_text())) {
         (Some(Message::User(_)), Some((tool, arguments))) => Reply::call(&tool, arguments),
@@ -52,7 +52,7 @@ async fn decoding_model() -> Model {
     .await
 }
 
-fn coded(tool: &str, arguments: Value) -> String {
+fn encoded(tool: &str, arguments: Value) -> String {
     BASE64_STANDARD.encode(json!([tool, arguments]).to_string())
 }
 
@@ -60,7 +60,7 @@ fn decoded(task: &str) -> Option<(String, Value)> {
     serde_json::from_slice(&BASE64_STANDARD.decode(task).ok()?).ok()
 }
 
-/// Creates the vault too, in the tenant of `caller`.
+/// Sets a secret in the tenant of `caller`, creating the vault too.
 pub async fn set(
     caller: &Chat,
     vault_id: &str,
@@ -97,7 +97,8 @@ async fn chat_with_token(stack: &Stack) -> Chat {
     chat
 }
 
-/// Not in the session's events, the model's requests, a server's log or the database's files.
+/// Asserts that the text is not in the session's events, the model's requests, a server's log or
+/// the database's files.
 pub async fn assert_nowhere(secret: &str, stack: &Stack, chat: &Chat) {
     let mut places =
         vec![format!("{:?}", chat.events().await), stack.berth.logs(), stack.sandbox.logs()];

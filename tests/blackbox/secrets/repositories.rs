@@ -1,4 +1,4 @@
-//! Sessions that start from a repository, served by the test on loopback.
+//! Tests sessions that start from a git repository, which the test serves on loopback.
 
 use std::fs;
 use std::path::Path;
@@ -60,7 +60,7 @@ async fn diff(chat: &Chat) -> Result<Vec<u8>, Status> {
 }
 
 #[tokio::test]
-async fn the_work_on_a_private_repository_comes_back_as_a_patch_and_the_token_stays_out() {
+async fn the_work_on_a_private_repository_comes_back_as_a_patch_and_never_exposes_the_token() {
     let ((origin, repository), stack) = tokio::join!(origin(), stack());
     let chat = stack.chat("a");
     create(&chat, &["v"], Some(repository)).await.unwrap();

@@ -1,11 +1,14 @@
-//! What becomes of a stand-in that the model writes, and of a file that a cell rewrites.
+//! Tests what happens to a secret placeholder that the model writes, and to a file that a cell
+//! rewrites.
 
 use berth_api::v1::ToolOutcome::{NotRun, Ran};
 use berth_api::v1::{Agent, ToolOutcome};
 use berth_tests::{Launch, Postgres, docker, eventually};
 use serde_json::{Value, json};
 
-use super::{VALUE, assert_nowhere, chat_with_token, create, github_token, labels, made_up, set};
+use super::{
+    VALUE, assert_nowhere, chat_with_token, create, github_token, labels, random_text, set,
+};
 use crate::control::{agent, submit, waiting};
 use crate::sessions::{Chat, Stack};
 
@@ -36,12 +39,12 @@ async fn last_outcome(chat: &Chat) -> ToolOutcome {
 }
 
 fn private_key() -> String {
-    let body = [made_up(64, 1), made_up(64, 2), made_up(12, 3)].join("\n");
+    let body = [random_text(64, 1), random_text(64, 2), random_text(12, 3)].join("\n");
     format!("-----BEGIN PRIVATE KEY-----\n{body}\n-----END PRIVATE KEY-----\n")
 }
 
 #[tokio::test]
-async fn a_stand_in_is_restored_in_the_file_that_it_came_from() {
+async fn a_placeholder_is_restored_in_the_file_that_it_came_from() {
     let stack = Stack::start().await;
     let chat = stack.chat("a");
     set(&chat, "v", "PHRASE", "first half\nsecond half", false).await.unwrap();
@@ -64,13 +67,13 @@ async fn a_stand_in_is_restored_in_the_file_that_it_came_from() {
 
     chat.ask(&call("read", json!({ "file_path": ".env", "view_range": [8, 8] }))).await;
     chat.ask(&call("grep", json!({ "pattern": "." }))).await;
-    for part in [&one, "second half", &made_up(64, 2), &made_up(12, 3)] {
+    for part in [&one, "second half", &random_text(64, 2), &random_text(12, 3)] {
         assert_nowhere(part, &stack, &chat).await;
     }
 }
 
 #[tokio::test]
-async fn anywhere_else_a_stand_in_is_refused_and_gives_no_secret() {
+async fn anywhere_else_a_placeholder_is_refused_and_reveals_no_secret() {
     let stack = Stack::start().await;
     stack.save_agent(agent()).await;
     let chat = stack.chat("a");
@@ -94,20 +97,20 @@ async fn anywhere_else_a_stand_in_is_refused_and_gives_no_secret() {
     }
     assert_eq!(chat.ask("$ ls; cat old").await, "old\ntext");
 
-    // Nor does a cell get one from outside its sandbox.
+    // A cell cannot get a secret from outside its sandbox either.
     let cell = ">>> open('got', 'w').write(tools.lookup(id=1))";
     let call_id = waiting(&chat.run_as("cell", cell).await.unwrap()).remove(0).0;
     submit(&chat, &call_id, VALUE).await.unwrap();
     assert!(chat.run_as("cell", cell).await.unwrap().success);
     assert_eq!(content(&chat, "got").await, stand_in);
 
-    // A file that has such text in it stays writable.
+    // A file that already contains such text stays writable.
     chat.ask(&write("got", &format!("{stand_in} again"))).await;
     assert_eq!(content(&chat, "got").await, format!("{stand_in} again"));
 }
 
 #[tokio::test]
-async fn a_refusal_says_what_fits_the_case() {
+async fn a_refusal_gives_advice_specific_to_the_case() {
     let stack = Stack::start().await;
     let chat = chat_with_token(&stack).await;
     let file = chat.ask("$ mkdir $TOKEN; echo kept > $TOKEN/a; echo A=$TOKEN | tee .env").await;
@@ -124,10 +127,11 @@ async fn a_refusal_says_what_fits_the_case() {
 }
 
 #[tokio::test]
-async fn no_line_of_a_private_key_gets_out_when_it_is_decorated_or_partly_shown() {
+async fn no_line_of_a_private_key_leaks_when_it_is_decorated_or_partly_shown() {
     let stack = Stack::start().await;
     let chat = chat_with_token(&stack).await;
-    let lines = Vec::from_iter((1..9).map(|seed| made_up(64, seed)).chain([made_up(24, 9)]));
+    let lines =
+        Vec::from_iter((1..9).map(|seed| random_text(64, seed)).chain([random_text(24, 9)]));
     let body = lines.join("\n");
     let key = format!("-----BEGIN PRIVATE KEY-----\n{body}\n-----END PRIVATE KEY-----\n");
     chat.upload("key.pem", key.as_bytes()).await.unwrap();
@@ -171,7 +175,7 @@ print(tools.grep(pattern='AKIA|ghp_', path='a.py'))";
     for path in ["a.py", "b.py"] {
         assert_eq!(content(&chat, path).await, file.replace("old =", "new ="), "{path}");
     }
-    for part in [VALUE, &github_token(1), &made_up(64, 1)] {
+    for part in [VALUE, &github_token(1), &random_text(64, 1)] {
         assert_nowhere(part, &stack, &chat).await;
     }
 }
@@ -198,7 +202,7 @@ for path in ['windows', 'latin', 'long']:
     assert_eq!(content(&chat, "windows").await, windows);
 }
 
-/// The edit takes the secret out, so the file no longer says what the stand-in meant.
+/// The edit removes the secret, so the placeholder can no longer be resolved from the file.
 #[tokio::test]
 async fn an_edit_that_a_crash_kept_out_of_the_log_still_counts_as_run() {
     let postgres = Postgres::start().await;
@@ -227,7 +231,7 @@ async fn an_edit_that_a_crash_kept_out_of_the_log_still_counts_as_run() {
 }
 
 #[tokio::test]
-async fn replicas_agree_on_a_stand_in_and_an_agent_with_no_tools_is_told_of_it_once() {
+async fn replicas_agree_on_a_placeholder_and_an_agent_with_no_tools_is_told_of_it_once() {
     let postgres = Postgres::start().await;
     let stack = Stack::with(|launch| launch.flag("database", postgres.url())).await;
     let other = Launch::orchestrator(&stack.sandbox).model(&stack.model);

@@ -1,4 +1,4 @@
-//! What a collector is sent of a session that has a secret.
+//! Tests that the traces of a session do not contain its secrets.
 
 use berth_tests::Launch;
 use berth_tests::model::{Model, Reply};

@@ -1,4 +1,4 @@
-//! Vaults as resources, and the keys that encrypt them.
+//! Tests the vault API, and the keys that encrypt vaults.
 
 use std::os::unix::fs::PermissionsExt;
 
@@ -83,7 +83,7 @@ async fn a_bad_secret_is_refused_by_field_and_a_full_vault_by_its_limit() {
 }
 
 #[tokio::test]
-async fn a_vault_is_its_tenants_alone() {
+async fn a_vault_is_private_to_its_tenant() {
     let berth = Launch::orchestrator_alone().start().await;
     let [owner, other] = ["one", "two"].map(|tenant| {
         let mut command = berth_tests::isolated(berth_tests::binary("berth"));
@@ -105,7 +105,7 @@ async fn a_vault_is_its_tenants_alone() {
 }
 
 #[tokio::test]
-async fn postgres_needs_a_key_and_a_bad_one_stops_start_up() {
+async fn postgres_needs_a_key_and_a_bad_one_stops_startup() {
     let postgres = Postgres::start().await;
     let berth = Launch::orchestrator_alone().flag("database", postgres.url()).start().await;
     assert_eq!(reason(set(&Chat::new(&berth, "a"), "v", "X", VALUE, false).await), "NO_VAULT_KEY");

@@ -1,4 +1,4 @@
-//! Keys, roles, tenants, quotas and rate limits, all changed while the server runs.
+//! Tests API keys, roles, tenants, quotas and rate limits, all changed while the server runs.
 
 use berth_api::v1::agent_service_client::AgentServiceClient;
 use berth_api::v1::*;
@@ -22,7 +22,7 @@ pub fn revoke(berth: &Service, key: &str) {
 }
 
 #[tokio::test]
-async fn the_first_key_locks_the_server_and_revoking_it_ends_its_streams_but_opens_nothing() {
+async fn the_first_key_turns_on_authentication_and_revoking_it_ends_its_streams_but_leaves_it_on() {
     let stack = Stack::start().await;
     let anonymous = stack.chat("a").create().await;
     let early = anonymous.watch(0).await;
@@ -50,13 +50,13 @@ async fn the_first_key_locks_the_server_and_revoking_it_ends_its_streams_but_ope
 }
 
 #[tokio::test]
-async fn require_keys_locks_a_server_that_has_none() {
+async fn require_keys_turns_on_authentication_for_a_server_with_no_keys() {
     let berth = Launch::orchestrator_alone().switch("require-keys").start().await;
     assert_eq!(reason(super::Chat::new(&berth, "a").try_create().await), "API_KEY_REQUIRED");
 }
 
 #[tokio::test]
-async fn each_role_may_do_what_the_one_below_may_and_more() {
+async fn each_role_has_the_permissions_of_the_one_below_and_more() {
     let stack = Stack::start().await;
     stack.chat("a").create().await;
     let mut allowed = Vec::new();

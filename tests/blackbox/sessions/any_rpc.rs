@@ -1,5 +1,5 @@
-//! Calls any RPC that reflection shows, knowing only its descriptors. A request starts with its
-//! ids, and gains each field that the server says is missing.
+//! Calls any RPC listed by server reflection, using only its descriptors. A request starts with
+//! just its ids, and each field that the server reports missing is then added.
 
 use std::collections::BTreeMap;
 use std::process::Command;
@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use berth_shared::client::Channel;
 use berth_shared::status;
-use berth_tests::{PATIENCE, run};
+use berth_tests::{WAIT_TIMEOUT, run};
 use futures::{StreamExt, stream};
 use prost::Message;
 use prost::bytes::{Buf, BufMut, Bytes};
@@ -23,29 +23,29 @@ use tonic_reflection::pb::v1::server_reflection_client::ServerReflectionClient;
 use tonic_reflection::pb::v1::server_reflection_request::MessageRequest;
 use tonic_reflection::pb::v1::server_reflection_response::MessageResponse;
 
-/// How many refused fields one call may mend.
+/// How many refused fields may be fixed for one call.
 const MAX_REPAIRS: usize = 12;
 
 #[derive(Clone)]
 pub struct Caller {
     pub channel: Channel,
-    /// Goes into every field that names something.
+    /// The value for every field that names a resource.
     pub id: &'static str,
-    /// The ids that the server chose, by field name, which go in its place.
+    /// The ids that the server generated, by field name. They are used instead of `id`.
     pub minted: BTreeMap<String, String>,
-    /// Goes into any other text.
+    /// The value for every other text field.
     pub text: &'static str,
-    /// How long a silent stream is listened to. One that has said `text` is left at once.
+    /// How long to wait on a silent stream. A stream that has sent `text` is closed at once.
     pub quiet: Duration,
 }
 
 impl Caller {
-    /// All that the call answers, as text.
+    /// Makes the call, and returns all its responses as text.
     pub async fn call(&self, method: &MethodDescriptor) -> Result<String, Status> {
         Ok(String::from_utf8_lossy(&self.answer(method).await?).into())
     }
 
-    /// Makes a call that may create something, and notes that thing's id.
+    /// Makes a call that may create a resource, and records the resource's id.
     pub async fn make(&mut self, method: &MethodDescriptor) {
         let answer = self.answer(method).await.unwrap_or_default();
         let answer = DynamicMessage::decode(method.output(), &*answer).unwrap();
@@ -71,7 +71,8 @@ impl Caller {
         self.send(method, &request).await
     }
 
-    /// Has the ids and description of the message, and of the resource in it.
+    /// Builds a request with the ids and description set, both in the message and in the resource
+    /// that it contains.
     fn request(&self, descriptor: MessageDescriptor) -> DynamicMessage {
         let mut message = DynamicMessage::new(descriptor.clone());
         for field in descriptor.fields().filter(|field| !field.is_list() && !field.is_map()) {
@@ -111,7 +112,7 @@ impl Caller {
         }
     }
 
-    /// A field whose value must have some form needs a line here.
+    /// A sample value for a field. Add a line here for any field that needs a particular format.
     fn sample(&self, field: &FieldDescriptor) -> Value {
         match field.kind() {
             Kind::Message(inner) if inner.name() == "ModelSettings" => {
@@ -155,7 +156,7 @@ impl Caller {
         let mut client = tonic::client::Grpc::new(self.channel.clone());
         client.ready().await.unwrap();
         let mut answers = client.streaming(request, path.parse().unwrap(), Raw).await?.into_inner();
-        let wait = if method.is_server_streaming() { self.quiet } else { PATIENCE };
+        let wait = if method.is_server_streaming() { self.quiet } else { WAIT_TIMEOUT };
         let mut bytes = Vec::new();
         while !String::from_utf8_lossy(&bytes).contains(self.text)
             && let Ok(Some(answer)) = tokio::time::timeout(wait, answers.next()).await
@@ -177,7 +178,7 @@ async fn reflect(channel: &Channel, request: MessageRequest) -> MessageResponse 
     answers.get_mut().message().await.unwrap().unwrap().message_response.unwrap()
 }
 
-/// Health and reflection are open to all, and are left out.
+/// Health and reflection need no key, and are left out.
 pub async fn methods(channel: &Channel) -> Vec<MethodDescriptor> {
     let listed = reflect(channel, MessageRequest::ListServices(String::new())).await;
     let MessageResponse::ListServicesResponse(listed) = listed else { panic!("{listed:?}") };

@@ -1,4 +1,4 @@
-//! Requests that are refused, and surroundings that are broken until someone mends them.
+//! Tests invalid requests, and sessions whose dependencies are broken and then fixed.
 
 use berth_api::v1::agent_service_client::AgentServiceClient;
 use berth_api::v1::*;
@@ -119,7 +119,7 @@ async fn a_session_works_once_the_docker_engine_is_started() {
     )
     .await;
 
-    engine.mend();
+    engine.repair();
     assert_eq!(chat.ask("$ echo y >> f; cat f").await, "y");
 
     engine.cut();
@@ -130,7 +130,7 @@ async fn a_session_works_once_the_docker_engine_is_started() {
     })
     .await;
     assert_fails(&chat, "$ echo z >> f", StopReason::SandboxError, "Docker engine").await;
-    engine.mend();
+    engine.repair();
     assert_eq!(chat.ask("$ cat f").await, "y");
 }
 

@@ -1,4 +1,4 @@
-//! The short forms of the chaos command.
+//! Runs short versions of the `chaos` program's scenarios.
 
 async fn chaos(arguments: &[&str]) {
     let mut chaos = tokio::process::Command::new(env!("CARGO_BIN_EXE_chaos"));

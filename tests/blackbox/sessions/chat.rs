@@ -1,4 +1,4 @@
-//! One session, as a client of the orchestrator sees it.
+//! A test client for one session of the orchestrator.
 
 use berth_api::v1::event::Kind;
 use berth_api::v1::session_service_client::SessionServiceClient;
@@ -6,12 +6,12 @@ use berth_api::v1::stream_events_response::Update;
 use berth_api::v1::workspace_service_client::WorkspaceServiceClient;
 use berth_api::v1::*;
 use berth_shared::client::{Channel, Connector, Credentials};
-use berth_tests::{PATIENCE, Service, eventually};
+use berth_tests::{Service, WAIT_TIMEOUT, eventually};
 use futures::TryStreamExt;
 use tokio::time::timeout;
 use tonic::{Status, Streaming};
 
-/// Each call has a new connection, so a `Chat` outlives its server's restarts. A method that
+/// Each call has a new connection, so a `Chat` survives its server's restarts. A method that
 /// returns no `Result` panics if its call fails.
 #[derive(Clone)]
 pub struct Chat {
@@ -24,7 +24,7 @@ pub struct Chat {
 pub struct Watcher(pub Streaming<StreamEventsResponse>);
 
 impl Chat {
-    /// The session need not exist.
+    /// A handle on a session, which need not exist.
     pub fn new(berth: &Service, session_id: &str) -> Self {
         Self { url: berth.url(), key: None, id: session_id.into() }
     }
@@ -93,7 +93,7 @@ impl Chat {
 
     pub async fn run_with(&self, request: RunTaskRequest) -> Result<RunTaskResponse, Status> {
         let request = RunTaskRequest { session_id: self.id.clone(), ..request };
-        let answer = timeout(PATIENCE, self.client().run_task(request)).await;
+        let answer = timeout(WAIT_TIMEOUT, self.client().run_task(request)).await;
         Ok(answer.expect("the turn ends")?.into_inner())
     }
 
@@ -138,12 +138,12 @@ impl Chat {
         }
     }
 
-    /// What `pick` finds in the log.
+    /// The values that `pick` extracts from the log's events.
     pub async fn logged<T>(&self, pick: impl Fn(Kind) -> Option<T>) -> Vec<T> {
         self.events().await.into_iter().filter_map(|event| pick(event.kind?)).collect()
     }
 
-    /// Waits for the first event that `pick` finds something in.
+    /// Waits for the first event from which `pick` extracts a value.
     pub async fn until<T>(&self, what: &str, pick: impl Fn(Kind) -> Option<T>) -> T {
         eventually(what, async || self.logged(&pick).await.into_iter().next()).await
     }
@@ -157,7 +157,7 @@ impl Chat {
         .await
     }
 
-    /// What became of each tool call.
+    /// The `outcome` field of each tool result.
     pub async fn outcomes(&self) -> Vec<ToolOutcome> {
         self.logged(|kind| match kind {
             Kind::ToolCallFinished(finished) => Some(finished.outcome()),
@@ -193,7 +193,7 @@ impl Chat {
 
 impl Watcher {
     pub async fn next(&mut self) -> Result<Update, Status> {
-        let response = timeout(PATIENCE, self.0.message()).await.expect("something happens")?;
+        let response = timeout(WAIT_TIMEOUT, self.0.message()).await.expect("something happens")?;
         Ok(response.expect("the stream ends only with an error").update.unwrap())
     }
 

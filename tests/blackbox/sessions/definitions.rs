@@ -1,4 +1,4 @@
-//! Agents and environments: their versions, and what a session takes from them.
+//! Tests the versioning of agents and environments, and what a session takes from them.
 
 use berth_api::sandbox::v1::Resources;
 use berth_api::v1::agent_service_client::AgentServiceClient;

@@ -1,11 +1,11 @@
-//! `berth doctor`, on a set-up that works and on one where nothing does.
+//! Tests `berth doctor` on a working installation, and on one where everything is broken.
 
 use berth_tests::model::Model;
 use berth_tests::{Launch, Port, Service, command, unique_name};
 
 use super::obey;
 
-/// Whether it passed, and its lines.
+/// Runs the doctor, and returns whether it passed and its lines of output.
 async fn doctor(model: &Model, key: &str, database: &str, sandbox: &str) -> (bool, Vec<String>) {
     let mut doctor = command("berth");
     doctor.args([
@@ -34,7 +34,7 @@ fn database_beside(node: &Service) -> String {
 }
 
 #[tokio::test]
-async fn the_doctor_tries_everything_and_leaves_nothing_behind() {
+async fn the_doctor_checks_everything_and_leaves_nothing_behind() {
     let (model, node) = (Model::start(obey).await, Launch::sandbox().start().await);
     let (passed, lines) = doctor(&model, Model::KEY, &database_beside(&node), &node.url()).await;
     let expected = [
@@ -50,7 +50,7 @@ async fn the_doctor_tries_everything_and_leaves_nothing_behind() {
 }
 
 #[tokio::test]
-async fn the_doctor_says_how_to_mend_each_fault() {
+async fn the_doctor_says_how_to_fix_each_problem() {
     let (model, closed) = (Model::start(obey).await, Port::reserve());
     let database = format!("sqlite:///dev/null/{}", unique_name());
     let nowhere = format!("http://{}", closed.address());

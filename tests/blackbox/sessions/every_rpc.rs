@@ -1,4 +1,5 @@
-//! Walks every RPC that reflection shows, so that one added later is covered with no change here.
+//! Tests authentication, roles and tenant isolation on every RPC listed by server reflection, so a
+//! new RPC is covered with no change here.
 
 use std::time::Duration;
 
@@ -18,7 +19,7 @@ use super::any_rpc::{Caller, methods};
 /// The id of each of the first tenant's resources.
 const ID: &str = "sharedid";
 const UNUSED_ID: &str = "unusedid";
-/// In the content of each of them, and in no other tenant's request.
+/// Text that is in each of those resources, and in no other tenant's request.
 const SECRET: &str = "onlytheownerknows";
 
 fn stranger(stack: &Stack, key: Option<&str>) -> Caller {
@@ -39,7 +40,7 @@ fn is_read(method: &MethodDescriptor) -> bool {
 }
 
 #[tokio::test]
-async fn no_rpc_serves_a_caller_without_a_good_key_and_a_read_key_only_reads() {
+async fn no_rpc_serves_a_caller_without_a_valid_key_and_a_read_key_only_reads() {
     let stack = Stack::start().await;
     let [revoked, reader] = ["admin", "read"].map(|role| create_key(&stack.berth, "default", role));
     revoke(&stack.berth, &revoked);
@@ -72,8 +73,8 @@ async fn a_run_key_changes_sessions_and_workspaces_and_nothing_else() {
     }
 }
 
-/// Gives the owner a session, and one of all that can be made without one.
-async fn furnish(stack: &Stack, key: &str, owner: &mut Caller, methods: &[MethodDescriptor]) {
+/// Creates a session for the owner, and one of every resource that needs no session.
+async fn populate(stack: &Stack, key: &str, owner: &mut Caller, methods: &[MethodDescriptor]) {
     let task = RunTaskRequest {
         task: format!("$ git init -q; echo {SECRET} | tee {ID}"),
         request_id: ID.into(),
@@ -91,8 +92,8 @@ async fn furnish(stack: &Stack, key: &str, owner: &mut Caller, methods: &[Method
     }
 }
 
-/// What a caller can tell from an answer: the refusal, or how often `id` is in it.
-fn gist(answer: &Result<String, Status>, id: &str) -> Result<usize, (Code, Option<String>)> {
+/// What a caller can learn from a response: the error, or how often `id` appears in it.
+fn observable(answer: &Result<String, Status>, id: &str) -> Result<usize, (Code, Option<String>)> {
     let text = answer.as_ref().map_err(|status| (status.code(), status::reason(status)))?;
     Ok(text.matches(id).count())
 }
@@ -104,10 +105,10 @@ async fn no_rpc_shows_or_changes_anything_of_another_tenant() {
     let mut owner =
         Caller { text: SECRET, quiet: Duration::from_secs(30), ..stranger(&stack, Some(&key)) };
     let methods = methods(&owner.channel).await;
-    furnish(&stack, &key, &mut owner, &methods).await;
+    populate(&stack, &key, &mut owner, &methods).await;
 
-    // The owner's answers show that the requests reach what they are aimed at. Downloading is
-    // logged, so it goes first.
+    // The owner's responses show that the requests reach the intended resources. A download adds to
+    // the log, so it goes first.
     let reads = methods.iter().filter(|method| is_read(method));
     let seen = join_all(reads.clone().map(|method| owner.call(method))).await;
     let revealing = seen.iter().flatten().filter(|text| text.contains(SECRET) || text.contains(ID));
@@ -134,8 +135,8 @@ async fn no_rpc_shows_or_changes_anything_of_another_tenant() {
         );
         let unused = Caller { id: UNUSED_ID, ..stranger }.call(method).await;
         assert_eq!(
-            gist(&answer, ID),
-            gist(&unused, UNUSED_ID),
+            observable(&answer, ID),
+            observable(&unused, UNUSED_ID),
             "{name} tells that an id is in use"
         );
     }

@@ -1,4 +1,4 @@
-//! Several sandbox services: placing sandboxes, draining a node and losing one.
+//! Tests several sandbox services together: placing sandboxes, draining a node and losing one.
 
 use berth_api::sandbox::v1::{DrainNodeRequest, SandboxState};
 use berth_api::v1::event::Kind;
@@ -7,11 +7,11 @@ use berth_tests::model::Model;
 use berth_tests::{Launch, Port, Service, eventually, reason};
 use tempfile::TempDir;
 
-use super::lifecycle::emptied;
-use super::recovery::{assert_told, swept};
+use super::lifecycle::wait_until_empty;
+use super::recovery::{assert_told, wait_for_sweep};
 use super::{Chat, GATE, Gate, Stack, obey};
 
-/// The first node has more room, so a lone session goes there.
+/// The first node has more capacity, so a single session is placed there.
 struct Fleet {
     berth: Service,
     nodes: [Service; 2],
@@ -49,7 +49,7 @@ impl Fleet {
 }
 
 #[tokio::test]
-async fn sandboxes_go_where_there_is_room_and_are_found_again() {
+async fn sandboxes_are_placed_where_there_is_capacity_and_are_found_again() {
     let mut fleet = Fleet::start(|launch| launch).await;
     let chats = ["a", "b", "c", "d", "e"].map(|name| Chat::new(&fleet.berth, name));
     let mut placed = Vec::new();
@@ -59,7 +59,7 @@ async fn sandboxes_go_where_there_is_room_and_are_found_again() {
     }
     assert_eq!(placed, [0, 0, 1, 0]);
 
-    // Nodes are known by name, not by their place in the list.
+    // Nodes are identified by name, not by their position in the list.
     let [first, second] = [0, 1].map(|index| fleet.nodes[index].url());
     fleet
         .berth
@@ -69,7 +69,7 @@ async fn sandboxes_go_where_there_is_room_and_are_found_again() {
         assert_eq!(chat.ask("$ echo $name").await, chat.id);
     }
 
-    // With every sandbox at work, none can be parked to make room.
+    // Every sandbox is busy, so none can be parked to free capacity.
     for chat in &chats[..4] {
         chat.send("$ sleep 100").await;
         let is_running = async || (chat.get().await.state() == SessionState::Running).then_some(());
@@ -105,7 +105,7 @@ async fn each_address_of_a_dns_name_is_a_node_and_one_added_later_is_found() {
     };
     assert_eq!(place("a").await, 0);
 
-    // It reads the file again only if the second of its last change differs.
+    // It rereads the file only if its modification time, in whole seconds, has changed.
     std::fs::write(&hosts, "127.0.0.1 nodes.localhost\n127.0.0.2 nodes.localhost\n").unwrap();
     hosts
         .as_file()
@@ -138,7 +138,7 @@ async fn draining_lets_a_command_finish_and_moves_its_session_with_its_files() {
 
     assert_told(&chat.turn(1).await, &["through\nx\n", "was reset", "files are still there"]);
     assert_eq!(fleet.node_of(&chat).await, 1);
-    emptied(&fleet.nodes[0]).await;
+    wait_until_empty(&fleet.nodes[0]).await;
 }
 
 #[tokio::test]
@@ -148,13 +148,13 @@ async fn draining_moves_a_parked_session_too() {
     chat.ask("$ echo kept > f").await;
     chat.until("parking", |kind| matches!(kind, Kind::SandboxStopped(_)).then_some(())).await;
     fleet.nodes[0].sandboxes().drain_node(DrainNodeRequest { cancel: false }).await.unwrap();
-    emptied(&fleet.nodes[0]).await;
+    wait_until_empty(&fleet.nodes[0]).await;
     assert!(chat.ask("$ cat f").await.starts_with("kept"));
     assert_eq!(fleet.node_of(&chat).await, 1);
 }
 
 #[tokio::test]
-async fn the_only_node_is_never_given_up_and_its_session_goes_on_when_it_returns() {
+async fn the_only_node_is_never_declared_lost_and_its_session_continues_when_it_returns() {
     let mut stack = Stack::start().await;
     let chat = stack.chat("a");
     chat.ask("$ kept=yes; echo x > f").await;
@@ -171,7 +171,7 @@ async fn the_only_node_is_never_given_up_and_its_session_goes_on_when_it_returns
 }
 
 #[tokio::test]
-async fn a_lost_nodes_session_goes_on_from_its_checkpoint_and_the_old_copy_is_fenced() {
+async fn a_lost_nodes_session_continues_from_its_checkpoint_and_the_old_copy_is_fenced() {
     let mut fleet = Fleet::start(|launch| launch.flag("node-deadline", "3s")).await;
     let chat = Chat::new(&fleet.berth, "a");
     chat.ask("$ touch saved").await;
@@ -187,12 +187,12 @@ async fn a_lost_nodes_session_goes_on_from_its_checkpoint_and_the_old_copy_is_fe
 
     fleet.nodes[0].restart().await;
     fleet.seen(2).await;
-    swept(&fleet.berth).await;
+    wait_for_sweep(&fleet.berth).await;
     assert_eq!(fleet.nodes[0].sandbox(&old).get().await.state(), SandboxState::Quarantined);
     assert!(!gate.is_waiting() && !fleet.nodes[0].volumes().is_empty());
     assert_eq!((chat.ask("$ ls").await, fleet.node_of(&chat).await), ("saved".into(), 1));
 
-    // The old copy goes with its session, and not with a fork that has the same log.
+    // The old copy is deleted with its session, not with a fork that has the same log.
     let fork = ForkSessionRequest {
         session_id: "a".into(),
         new_session_id: "b".into(),
@@ -202,11 +202,11 @@ async fn a_lost_nodes_session_goes_on_from_its_checkpoint_and_the_old_copy_is_fe
     Chat::new(&fleet.berth, "b").delete().await;
     assert!(!fleet.nodes[0].volumes().is_empty());
     chat.delete().await;
-    emptied(&fleet.nodes[0]).await;
+    wait_until_empty(&fleet.nodes[0]).await;
 }
 
 #[tokio::test]
-async fn an_archive_gives_up_no_sandbox_on_a_node_that_is_away() {
+async fn an_archive_abandons_no_sandbox_on_a_node_that_is_down() {
     let mut fleet = Fleet::start(|launch| launch.flag("node-deadline", "1s")).await;
     let chat = Chat::new(&fleet.berth, "a");
     chat.ask("$ true").await;

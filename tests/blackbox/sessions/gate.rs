@@ -1,4 +1,4 @@
-//! Holds a command at a known point inside its container, whatever happens to the services.
+//! Blocks a command at a known point inside its container, whatever happens to the services.
 
 use std::process::Command;
 

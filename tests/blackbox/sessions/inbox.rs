@@ -1,4 +1,5 @@
-//! Input for a busy session: repeats, queued messages, steering and the bounds on them.
+//! Tests input to a busy session: repeated requests, queued messages, steering messages and their
+//! limits.
 
 use berth_api::v1::event::Kind;
 use berth_api::v1::*;
@@ -8,7 +9,7 @@ use tonic::Status;
 
 use super::{Chat, GATE, Gate, Stack, obey};
 
-/// A model that keeps the task "Wait" waiting, half-way through its answer.
+/// A model that blocks partway through its answer to the task "Wait".
 pub async fn waiting_model() -> (Model, Barrier) {
     let barrier = Barrier::new();
     let held = Reply::text("Half").and_hold(&barrier).and_text(" done");
@@ -81,7 +82,7 @@ async fn queued_messages_survive_a_crash_keep_their_order_and_can_be_withdrawn()
 }
 
 #[tokio::test]
-async fn a_steer_reaches_the_running_turn_at_its_next_step() {
+async fn a_steering_message_reaches_the_running_turn_at_its_next_step() {
     let stack = Stack::start().await;
     let chat = stack.chat("a").create().await;
     chat.send(&format!("$ {GATE}")).await;
@@ -92,13 +93,15 @@ async fn a_steer_reaches_the_running_turn_at_its_next_step() {
 
     assert_eq!(chat.turn(1).await.steps, 2);
     let request = stack.model.last_request();
-    assert!(matches!(request.news(), [Sent::Result(_), Sent::User(text)] if text == "Be brief"));
+    assert!(
+        matches!(request.new_messages(), [Sent::Result(_), Sent::User(text)] if text == "Be brief")
+    );
     let delivered = steer().await;
     assert_eq!((delivered.state(), delivered.turn), (MessageState::Delivered, 1));
 }
 
 #[tokio::test]
-async fn a_steer_during_the_last_reply_keeps_the_turn_going() {
+async fn a_steering_message_during_the_last_reply_keeps_the_turn_going() {
     let (_stack, chat, barrier) = waiting(|launch| launch).await;
     chat.try_send("", "Also this", Delivery::Steer).await.unwrap();
     chat.until("the steer", |kind| {
@@ -110,7 +113,7 @@ async fn a_steer_during_the_last_reply_keeps_the_turn_going() {
 }
 
 #[tokio::test]
-async fn a_steer_that_misses_its_turn_is_reported_and_starts_no_other() {
+async fn a_steering_message_that_misses_its_turn_is_reported_and_starts_no_other() {
     let (stack, chat, _barrier) = waiting(|launch| launch).await;
     let steer = async |id| chat.try_send(id, "Too late", Delivery::Steer).await.unwrap().state();
     assert_eq!(steer("overtaken").await, MessageState::Pending);
@@ -134,7 +137,7 @@ async fn a_full_inbox_refuses_messages_but_not_an_interrupt() {
 }
 
 #[tokio::test]
-async fn a_replica_with_no_idle_session_refuses_another_until_one_is() {
+async fn a_replica_at_its_session_limit_refuses_another_until_one_is_idle() {
     let (stack, chat, barrier) = waiting(|launch| launch.flag("max-live-sessions", 1)).await;
     let other = stack.chat("b");
     assert_eq!(reason(other.run("Hi").await), "POOL_FULL");

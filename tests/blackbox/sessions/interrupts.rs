@@ -1,4 +1,4 @@
-//! Stopping a turn, or one of its calls.
+//! Tests interrupting a turn, and cancelling one of its tool calls.
 
 use berth_api::v1::ToolOutcome::{CancelUnconfirmed, Cancelled, NotRun, Ran};
 use berth_api::v1::event::Kind;
@@ -54,7 +54,7 @@ async fn an_interrupt_in_mid_text_ends_the_stream_and_keeps_the_text() {
 }
 
 #[tokio::test]
-async fn one_call_is_cancelled_alone() {
+async fn one_call_can_be_cancelled_without_the_others() {
     let stack = Stack::start().await;
     let chat = stack.chat("a").create().await;
     chat.send(&format!("$ {GATE}\n$ echo next")).await;

@@ -1,4 +1,4 @@
-//! Sessions as resources: created, listed, read, archived and deleted.
+//! Tests creating, listing, reading, archiving and deleting sessions.
 
 use berth_api::sandbox::v1::ListSnapshotsRequest;
 use berth_api::v1::*;
@@ -11,7 +11,7 @@ pub async fn snapshots(node: &Service) -> Vec<String> {
     listed.unwrap().into_inner().snapshots.into_iter().map(|saved| saved.snapshot_id).collect()
 }
 
-pub async fn emptied(node: &Service) {
+pub async fn wait_until_empty(node: &Service) {
     let is_empty =
         async || (node.containers().is_empty() && node.volumes().is_empty()).then_some(());
     eventually("the containers and volumes to go", is_empty).await;
@@ -82,7 +82,7 @@ async fn archiving_removes_the_sandbox_and_keeps_the_conversation_and_checkpoint
     .await;
 
     assert_eq!(chat.archive().await.unwrap().state(), SessionState::Archived);
-    emptied(&stack.sandbox).await;
+    wait_until_empty(&stack.sandbox).await;
     assert_eq!(snapshots(&stack.sandbox).await.len(), 1);
     assert_eq!(reason(chat.run("More").await), "SESSION_CLOSED");
     assert_eq!(reason(chat.download("runs").await), "SESSION_CLOSED");

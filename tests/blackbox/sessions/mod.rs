@@ -1,4 +1,4 @@
-//! The orchestrator, with a real sandbox service and a scripted model.
+//! Tests the orchestrator, with a real sandbox service and a scripted model.
 
 mod access;
 mod any_rpc;
@@ -26,6 +26,6 @@ mod workspace;
 
 pub use self::chat::Chat;
 pub use self::gate::{GATE, Gate};
-pub use self::lifecycle::{emptied, snapshots};
-pub use self::recovery::swept;
+pub use self::lifecycle::{snapshots, wait_until_empty};
+pub use self::recovery::wait_for_sweep;
 pub use self::stack::{Stack, obey};

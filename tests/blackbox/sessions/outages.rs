@@ -1,4 +1,4 @@
-//! A database that cannot be written or reached, for a while.
+//! Tests a database that is temporarily unwritable or unreachable.
 
 use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
@@ -16,13 +16,14 @@ async fn assert_refuses_input(chat: &Chat) {
     assert_eq!(reason(refused), "DATABASE_UNAVAILABLE");
 }
 
-/// A limit on the size of files stands in for a full disk, since it needs no privileges.
+/// A file size limit simulates a full disk, because it needs no privileges.
 #[tokio::test]
-async fn a_full_disk_refuses_input_loses_nothing_and_heals() {
+async fn a_full_disk_refuses_input_loses_nothing_and_recovers() {
     let folder = tempfile::tempdir().unwrap();
     let wrapper = folder.path().join("berth");
     let script = format!("#!/bin/sh\ntrap '' XFSZ\nexec '{}' \"$@\"\n", binary("berth").display());
-    // Written by another process, so that no test's fork holds it open while it is run.
+    // Another process writes the script. If this one did, a child forked by another test could hold
+    // the file open and keep it from being executed.
     run(Command::new("sh").args(["-c", "printf %s \"$1\" > \"$0\""]).arg(&wrapper).arg(script));
     std::fs::set_permissions(&wrapper, PermissionsExt::from_mode(0o755)).unwrap();
     let (stack, chat, barrier) = waiting(|launch| launch.program(&wrapper)).await;
@@ -46,7 +47,7 @@ async fn a_full_disk_refuses_input_loses_nothing_and_heals() {
 }
 
 #[tokio::test]
-async fn a_database_outage_refuses_input_and_the_turn_and_its_caller_ride_it_out() {
+async fn a_database_outage_refuses_input_and_the_turn_and_its_caller_survive_it() {
     let mut postgres = Postgres::start().await;
     let stack =
         Stack::with(|launch| launch.flag("database", postgres.url()).flag("lease", "1s")).await;

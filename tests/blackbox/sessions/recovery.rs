@@ -1,4 +1,5 @@
-//! Crashes of either service, of the container, and of the database's contents.
+//! Tests recovery after either service crashes, a container is lost, or the database's contents are
+//! lost.
 
 use berth_api::v1::ToolOutcome::{Ran, Unknown};
 use berth_api::v1::event::Kind;
@@ -31,7 +32,7 @@ pub fn assert_told(result: &TurnResult, phrases: &[&str]) {
 }
 
 #[tokio::test]
-async fn a_killed_orchestrator_re_attaches_to_its_command() {
+async fn a_killed_orchestrator_reattaches_to_its_command() {
     let mut stack = Stack::start().await;
     let (chat, gate) = running(&stack).await;
     stack.berth.restart().await;
@@ -53,7 +54,7 @@ async fn a_command_that_ends_while_both_services_are_dead_still_gives_its_result
 }
 
 #[tokio::test]
-async fn a_model_call_that_a_crash_cut_off_is_void_and_made_again() {
+async fn a_model_call_interrupted_by_a_crash_is_discarded_and_made_again() {
     let (mut stack, chat, barrier) = waiting(|launch| launch).await;
     stack.berth.restart().await;
     barrier.arrivals(2).await;
@@ -66,7 +67,7 @@ async fn a_model_call_that_a_crash_cut_off_is_void_and_made_again() {
     assert_eq!(failures.await, [ModelFailure::Abandoned]);
 }
 
-/// The panic comes from a damaged row: a tenant's name that does not fit in a header.
+/// The panic comes from a corrupt row: a tenant name that is not a valid header value.
 #[tokio::test]
 async fn a_panic_ends_one_turn_and_neither_its_session_nor_the_process() {
     let (postgres, barrier) = (Postgres::start().await, Barrier::new());
@@ -116,7 +117,8 @@ async fn a_container_removed_in_mid_command_does_not_run_it_again() {
 async fn a_container_restarted_in_mid_command_does_not_run_it_again() {
     let mut stack = Stack::start().await;
     let (chat, gate) = running(&stack).await;
-    // With nobody to see it stop, only the boot id tells the new guest from the old.
+    // No service saw the container stop, so only the boot id distinguishes the new guest from the
+    // old.
     stack.berth.kill();
     stack.sandbox.kill();
     docker(&["restart", "--signal=KILL", &gate.container]);
@@ -143,8 +145,8 @@ async fn a_sandbox_lost_between_turns_is_replaced_and_the_model_is_told() {
     assert_told(&chat.turn(3).await, &["1\n2\n3\n", "restored from the checkpoint of turn 2"]);
 }
 
-/// Waits until the orchestrator has swept twice more, and so once from start to end.
-pub async fn swept(berth: &berth_tests::Service) {
+/// Waits for two more sweeps of the orchestrator, so that at least one has run from start to end.
+pub async fn wait_for_sweep(berth: &berth_tests::Service) {
     let sweeps = async || {
         let page = berth.metrics().await;
         let count = page.lines().find_map(|line| line.strip_prefix("berth_sweep_seconds_count "));
@@ -164,7 +166,7 @@ async fn an_orchestrator_on_an_empty_database_destroys_nothing() {
     stack.berth.restart().await;
     assert_eq!(chat.ask("$ ls").await, "[No output.]");
     chat.delete().await;
-    swept(&stack.berth).await;
+    wait_for_sweep(&stack.berth).await;
 
     stack.berth.set_flag("database", real);
     stack.berth.restart().await;

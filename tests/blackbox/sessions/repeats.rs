@@ -1,4 +1,5 @@
-//! A request id names one request: a repeat gets the first answer, and anything else is refused.
+//! Tests idempotency. A repeated request gets the first response, and a different request with the
+//! same id is refused.
 
 use berth_api::v1::vault_service_client::VaultServiceClient;
 use berth_api::v1::*;
@@ -53,20 +54,20 @@ async fn assert_one_task_for_each_id(chat: &Chat, model: &Model) {
 }
 
 #[tokio::test]
-async fn another_task_is_refused_and_no_task_waits_on_sqlite() {
+async fn a_different_task_with_a_used_id_is_refused_and_not_queued_on_sqlite() {
     let (_berth, chat, model) = start(|launch| launch).await;
     assert_one_task_for_each_id(&chat, &model).await;
 }
 
 #[tokio::test]
-async fn another_task_is_refused_and_no_task_waits_on_postgres_with_no_vault_key() {
+async fn a_different_task_with_a_used_id_is_refused_and_not_queued_on_postgres_with_no_vault_key() {
     let postgres = Postgres::start().await;
     let (_berth, chat, model) = start(|launch| launch.flag("database", postgres.url())).await;
     assert_one_task_for_each_id(&chat, &model).await;
 }
 
 #[tokio::test]
-async fn a_repeat_is_known_though_the_vault_the_key_and_the_defaults_have_changed() {
+async fn a_repeat_is_recognised_after_the_vault_the_key_and_the_defaults_have_changed() {
     let (mut berth, chat, _model) = start(|launch| launch.flag("vault-key", KEYS[0])).await;
     let mut vaults = VaultServiceClient::new(berth.channel());
     vaults.create_vault(CreateVaultRequest { vault_id: "v".into() }).await.unwrap();
@@ -94,18 +95,18 @@ async fn a_repeat_is_known_though_the_vault_the_key_and_the_defaults_have_change
     let guess = async || chat.run_as("r", "Say open-barley, then abracadabra").await;
     assert_eq!(reason(guess().await), REUSED);
 
-    // Without its key, the database cannot tell a right guess at the secret from a wrong one.
+    // Without the vault key, the database does not reveal whether a guess at the secret is right.
     berth.set_flag("vault-key", KEYS[0]);
     berth.restart().await;
     assert_eq!(guess().await.unwrap(), first);
 
-    // As the first release stored it.
+    // Store the request as the first release did.
     sql(&berth.data_dir().join("berth.db"), "UPDATE inbox SET fingerprint = ''");
     assert_eq!(chat.run_with(request).await.unwrap(), first);
 }
 
 #[tokio::test]
-async fn the_other_calls_refuse_another_request_under_a_used_id_too() {
+async fn other_calls_also_refuse_a_different_request_with_a_used_id() {
     let (berth, chat, _model) = start(|launch| launch).await;
     chat.ask("One").await;
     chat.ask("Two").await;

@@ -1,4 +1,4 @@
-//! Several orchestrators on one PostgreSQL database.
+//! Tests several orchestrator replicas on one PostgreSQL database.
 
 use berth_api::v1::delta::Content;
 use berth_api::v1::{StopReason, StreamTurnsRequest, ToolOutcome};
@@ -9,7 +9,7 @@ use super::inbox::waiting_model;
 use super::recovery::{assert_ran_once, assert_told, running};
 use super::{Chat, Stack, obey};
 
-/// The second replica is started later, so that the first is known to hold the session.
+/// The second replica is started later, so that the first is known to hold the session's lease.
 struct Replicas {
     first: Stack,
     postgres: Postgres,
@@ -31,14 +31,14 @@ impl Replicas {
 }
 
 #[tokio::test]
-async fn any_replica_answers_any_call_live_text_included() {
+async fn any_replica_serves_any_call_including_live_text() {
     let (model, barrier) = waiting_model().await;
     let replicas = Replicas::start(model, "1h").await;
     let (_, gate) = running(&replicas.first).await;
     let (second, chat) = replicas.second().await;
     let mut watcher = chat.watch(chat.get().await.last_sequence).await;
     let mut turns = chat.client().stream_turns(StreamTurnsRequest::default()).await.unwrap();
-    // The holder keeps the session for as long as it has work, so it runs this turn too.
+    // A replica keeps the lease while the session has work, so the same one runs this turn too.
     chat.send("Wait").await;
     watcher.next().await.unwrap();
     gate.open();
@@ -82,11 +82,12 @@ async fn a_replica_that_stops_hands_its_turns_over_without_waiting_for_the_lease
 }
 
 #[tokio::test]
-async fn a_result_that_arrives_after_recovery_has_settled_its_call_is_dropped() {
+async fn a_result_that_arrives_after_recovery_has_ended_its_call_is_dropped() {
     let replicas = Replicas::start(Model::start(obey).await, "1s").await;
     let Stack { berth: first, sandbox, .. } = &replicas.first;
     let (_, gate) = running(&replicas.first).await;
-    // The real result waits in the frozen replica's socket, and its successor cannot get one.
+    // The real result is waiting in the frozen replica's socket, and the replica that takes over
+    // cannot get one.
     first.freeze();
     gate.open();
     let id = replicas.postgres.query("SELECT sandbox_id FROM sessions");

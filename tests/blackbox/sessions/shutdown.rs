@@ -1,4 +1,5 @@
-//! SIGTERM and SIGINT: turns are released to the next start, and none fails.
+//! Tests graceful shutdown on SIGTERM and SIGINT: running turns resume at the next start, and none
+//! fails.
 
 use berth_api::v1::Delivery;
 use berth_tests::{Signal, eventually, reason};
@@ -31,7 +32,7 @@ async fn a_command_is_left_running_for_the_next_start_and_its_caller_is_told_how
 }
 
 #[tokio::test]
-async fn a_model_call_is_given_time_to_reach_its_boundary_and_no_new_work_starts() {
+async fn a_model_call_is_given_time_to_finish_and_no_new_work_starts() {
     let (mut stack, chat, barrier) = waiting(|launch| launch.flag("shutdown-timeout", "1h")).await;
     chat.send("Next").await;
     stack.berth.signal(Signal::SIGINT);

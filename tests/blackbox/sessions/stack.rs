@@ -1,11 +1,11 @@
-//! Both services and a model, started together.
+//! Starts both services and a scripted model together.
 
 use berth_api::v1::{Agent, Environment, UpdateAgentRequest, UpdateEnvironmentRequest};
 use berth_api::v1::{
     agent_service_client::AgentServiceClient, environment_service_client::EnvironmentServiceClient,
 };
 use berth_tests::model::{Message, Model, Reply, Request};
-use berth_tests::{Launch, PATIENCE, Service};
+use berth_tests::{Launch, Service, WAIT_TIMEOUT};
 use serde_json::json;
 
 use super::Chat;
@@ -22,7 +22,7 @@ impl Stack {
         Self::with(|launch| launch).await
     }
 
-    /// The same, with the orchestrator's flags changed.
+    /// Like [`Stack::start`], but changes the orchestrator's flags.
     pub async fn with(flags: impl FnOnce(Launch) -> Launch) -> Self {
         Self::of(Model::start(obey).await, Launch::sandbox(), flags).await
     }
@@ -56,14 +56,14 @@ impl Stack {
     }
 }
 
-/// Makes one call for each line `$ COMMAND`, `>>> CODE` or `!TOOL JSON` of the task, then answers
-/// with their results. A task with no such line is said back.
+/// A model script that makes one call for each line `$ COMMAND`, `>>> CODE` or `!TOOL JSON` of the
+/// task, then answers with their results. It echoes a task with no such line.
 pub fn obey(request: &Request) -> Reply {
     let results: Vec<_> = request.new_results().iter().map(|result| result.text.trim()).collect();
     if !matches!(request.messages.last(), Some(Message::User(_))) {
         return Reply::text(results.join("\n"));
     }
-    let (task, timeout_ms) = (request.last_user_text(), PATIENCE.as_millis() as u64);
+    let (task, timeout_ms) = (request.last_user_text(), WAIT_TIMEOUT.as_millis() as u64);
     let calls = task.lines().filter_map(|line| match line.split_once(' ')? {
         ("$", command) => Some(("bash", json!({ "command": command, "timeout_ms": timeout_ms }))),
         (">>>", code) => Some(("python", json!({ "code": code, "timeout_ms": timeout_ms }))),

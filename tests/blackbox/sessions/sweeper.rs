@@ -1,4 +1,5 @@
-//! Housekeeping: parking, expiry, old checkpoints, unfinished deletes and unclaimed sandboxes.
+//! Tests the orchestrator's sweep: parking, expiry, old checkpoints, unfinished deletes and
+//! unclaimed sandboxes.
 
 use berth_api::sandbox::v1::{CreateSandboxRequest, SandboxState};
 use berth_api::v1::event::Kind;
@@ -6,8 +7,8 @@ use berth_api::v1::{SessionState, StopReason};
 use berth_tests::{Launch, eventually, reason};
 
 use super::Stack;
-use super::lifecycle::{emptied, snapshots};
-use super::recovery::{running, swept};
+use super::lifecycle::{snapshots, wait_until_empty};
+use super::recovery::{running, wait_for_sweep};
 
 fn eager(launch: Launch) -> Launch {
     launch.flag("sweep-interval", "100ms").flag("sweep-batch", 2)
@@ -17,7 +18,7 @@ fn eager(launch: Launch) -> Launch {
 async fn an_idle_session_is_parked_but_never_in_mid_turn_and_the_model_is_told() {
     let mut stack = Stack::with(|launch| eager(launch).flag("idle-timeout", "10ms")).await;
     let (chat, gate) = running(&stack).await;
-    swept(&stack.berth).await;
+    wait_for_sweep(&stack.berth).await;
     gate.open();
     assert_eq!(chat.turn(1).await.output, "through");
     chat.until("parking", |kind| matches!(kind, Kind::SandboxStopped(_)).then_some(())).await;
@@ -40,14 +41,14 @@ async fn expired_sessions_are_ended_in_batches_and_keep_their_log_and_checkpoint
     }
     stack.berth.set_flag("idle-ttl", "10ms");
     stack.berth.restart().await;
-    swept(&stack.berth).await;
+    wait_for_sweep(&stack.berth).await;
     for chat in idle {
         assert_eq!(chat.get().await.state(), SessionState::Expired);
     }
     assert_eq!(busy.get().await.state(), SessionState::Running);
 
     gate.open();
-    emptied(&stack.sandbox).await;
+    wait_until_empty(&stack.sandbox).await;
     assert_eq!(busy.get().await.state(), SessionState::Expired);
     assert_eq!(busy.turn(1).await.stop_reason(), StopReason::Completed);
     assert_eq!(snapshots(&stack.sandbox).await.len(), 1);
@@ -66,7 +67,7 @@ async fn each_turn_that_ran_something_is_checkpointed_and_only_the_latest_are_ke
         _ => None,
     });
     let mut latest = taken.await.split_off(1);
-    swept(&stack.berth).await;
+    wait_for_sweep(&stack.berth).await;
     let mut kept = snapshots(&stack.sandbox).await;
     latest.sort();
     kept.sort();
@@ -74,7 +75,7 @@ async fn each_turn_that_ran_something_is_checkpointed_and_only_the_latest_are_ke
 }
 
 #[tokio::test]
-async fn a_delete_that_a_crash_cut_short_is_finished() {
+async fn a_delete_interrupted_by_a_crash_is_finished() {
     let mut stack = Stack::with(eager).await;
     let chat = stack.chat("a");
     chat.ask("$ touch f").await;
@@ -83,12 +84,12 @@ async fn a_delete_that_a_crash_cut_short_is_finished() {
     let other = stack.chat("b").create().await;
     stack.berth.set_flag("idle-ttl", "10ms");
     stack.berth.restart().await;
-    swept(&stack.berth).await;
+    wait_for_sweep(&stack.berth).await;
     assert_eq!(other.get().await.state(), SessionState::Expired, "one failure stops no other step");
     assert_eq!(stack.sandbox.containers().len(), 1);
 
     stack.sandbox.restart().await;
-    emptied(&stack.sandbox).await;
+    wait_until_empty(&stack.sandbox).await;
     eventually("the checkpoint to go", async || {
         snapshots(&stack.sandbox).await.is_empty().then_some(())
     })
@@ -108,7 +109,7 @@ async fn only_this_deployments_unclaimed_sandboxes_are_quarantined() {
     let is_quarantined =
         async || (unclaimed.get().await.state() == SandboxState::Quarantined).then_some(());
     eventually("the quarantine", is_quarantined).await;
-    swept(&stack.berth).await;
+    wait_for_sweep(&stack.berth).await;
     assert_eq!(
         [claimed.get().await.state(), foreign.get().await.state()],
         [SandboxState::Running; 2]

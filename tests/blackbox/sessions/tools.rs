@@ -1,4 +1,4 @@
-//! Turns: the built-in tools, what carries over between turns, and the agent's limits.
+//! Tests turns: the built-in tools, the state kept between turns, and the agent's limits.
 
 use std::time::Duration;
 
@@ -63,7 +63,7 @@ async fn each_tool_works_and_tells_the_model_of_its_mistakes() {
     let pixel = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg==";
     chat.ask(&format!("$ echo {pixel} | base64 -d > p.png\n!read {{\"file_path\": \"p.png\"}}"))
         .await;
-    assert!(stack.model.last_request().news().contains(&Sent::Image(pixel.into())));
+    assert!(stack.model.last_request().new_messages().contains(&Sent::Image(pixel.into())));
     let request = ListMessagesRequest { session_id: "a".into(), ..Default::default() };
     let messages = chat.client().list_messages(request).await.unwrap().into_inner().messages;
     let Some(Block::ToolResult(result)) = &messages[messages.len() - 2].content[0].block else {
@@ -81,7 +81,7 @@ fn limited(limits: Limits) -> Agent {
 }
 
 #[tokio::test]
-async fn a_turn_stops_at_its_limits_and_the_session_goes_on() {
+async fn a_turn_stops_at_its_limits_and_the_session_continues() {
     let model = Model::start(|request| match request.last_user_text() {
         "For ever" => Reply::call("teleport", serde_json::json!({})),
         "Stall" => Reply::silence(),

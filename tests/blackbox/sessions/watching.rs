@@ -1,4 +1,4 @@
-//! Following one session, and the ends of all turns.
+//! Tests streaming one session's events, and streaming the ends of all turns.
 
 use berth_api::v1::delta::Content;
 use berth_api::v1::stream_events_response::Update;
@@ -49,7 +49,7 @@ fn resident_mebibytes(pid: u32) -> u64 {
 }
 
 #[tokio::test]
-async fn a_watcher_that_never_reads_holds_up_nobody_and_loses_no_event() {
+async fn a_watcher_that_never_reads_blocks_nothing_and_loses_no_event() {
     let stack = Stack::start().await;
     stack.model.stop_recording();
     let (toolset, limits) = (Toolset::default(), Limits::default());

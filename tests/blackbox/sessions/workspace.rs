@@ -1,4 +1,4 @@
-//! A client's files and commands in a session's sandbox.
+//! Tests a client's file transfers and commands in a session's sandbox.
 
 use berth_api::v1::event::Kind;
 use berth_api::v1::exec_response::Update;
@@ -16,7 +16,7 @@ async fn exec(chat: &Chat, command: &str, stdin: &'static [u8]) -> Streaming<Exe
 }
 
 #[tokio::test]
-async fn files_go_in_and_come_out_exactly_and_are_checkpointed() {
+async fn files_are_uploaded_and_downloaded_unchanged_and_are_checkpointed() {
     let stack = Stack::start().await;
     let chat = stack.chat("a").create().await;
     let mut data = vec![0; 5 << 20];
@@ -46,7 +46,7 @@ async fn files_go_in_and_come_out_exactly_and_are_checkpointed() {
 }
 
 #[tokio::test]
-async fn an_upload_whose_client_hangs_up_leaves_the_old_file() {
+async fn an_upload_whose_client_disconnects_leaves_the_old_file() {
     let stack = Stack::start().await;
     let chat = stack.chat("a").create().await;
     chat.upload("f", b"whole").await.unwrap();
@@ -54,7 +54,7 @@ async fn an_upload_whose_client_hangs_up_leaves_the_old_file() {
     let (session_id, path, data) = ("a".into(), "f".into(), "half".into());
     let half = UploadRequest { session_id, path, data, ..Default::default() };
     sandbox.sh(&crate::guest::watch_drafts(".")).await;
-    // Whether the server first sees the request end or the call go is a race.
+    // The server may see either the end of the request or the dropped call first.
     for _ in 0..10 {
         let (mut workspace, pieces) = (chat.workspace(), stream::iter([half.clone()]));
         tokio::select! {
@@ -67,7 +67,7 @@ async fn an_upload_whose_client_hangs_up_leaves_the_old_file() {
 }
 
 #[tokio::test]
-async fn a_clients_command_has_its_own_shell_and_is_killed_if_the_client_hangs_up() {
+async fn a_clients_command_has_its_own_shell_and_is_killed_if_the_client_disconnects() {
     let stack = Stack::start().await;
     let chat = stack.chat("a").create().await;
     chat.upload("f", b"whole").await.unwrap();
@@ -89,7 +89,7 @@ async fn a_clients_command_has_its_own_shell_and_is_killed_if_the_client_hangs_u
 }
 
 #[tokio::test]
-async fn an_upload_that_the_sandbox_service_dies_in_says_so() {
+async fn an_upload_reports_that_the_sandbox_service_died_during_it() {
     let mut stack = Stack::start().await;
     let chat = stack.chat("a").create().await;
     let piece = UploadRequest {

@@ -1,4 +1,4 @@
-//! Learning: from a finished turn to a candidate, and from there to a skill.
+//! Tests learning: a finished turn becomes a candidate, which can be promoted to a skill.
 
 use berth_api::v1::event::Kind;
 use berth_tests::model::{Model, Reply};
@@ -8,7 +8,7 @@ use serde_json::json;
 use super::*;
 use crate::sessions::{Chat, Stack, obey};
 
-/// The model distils a transcript that has `lesson NAME SCORE` in it into that skill.
+/// Starts a stack whose model distils a transcript containing `lesson NAME SCORE` into that skill.
 async fn start(flags: impl FnOnce(Launch) -> Launch) -> Stack {
     let model = Model::start(|request| {
         if !request.system.contains("You distil") {
@@ -40,7 +40,7 @@ async fn learn(chat: &Chat, words: &str) -> SkillProposed {
     .await
 }
 
-/// Read one to a page.
+/// Lists the candidates, one per page.
 async fn listed(stack: &Stack, state: SkillCandidateState) -> Vec<String> {
     let (mut names, mut page_token) = (Vec::new(), String::new());
     loop {
@@ -133,7 +133,7 @@ async fn a_candidate_can_be_edited_and_replaces_a_skill_only_on_request() {
 }
 
 #[tokio::test]
-async fn nothing_is_learned_from_one_call_or_unasked_or_from_a_reply_that_is_no_skill() {
+async fn nothing_is_learned_from_one_call_or_without_opting_in_or_from_an_invalid_skill() {
     let stack = start(|launch| launch).await;
     let chat = stack.chat("a");
     chat.ask(&with_calls(1, "lesson single 1")).await;

@@ -1,4 +1,4 @@
-//! A session's use of its skills.
+//! Tests how a session loads and uses its skills.
 
 use berth_api::v1::agent_service_client::AgentServiceClient;
 use berth_tests::reason;
@@ -58,7 +58,7 @@ async fn files_are_delivered_once_for_each_load_even_in_the_same_reply() {
 }
 
 #[tokio::test]
-async fn a_session_keeps_its_version_and_never_gets_a_namesake_of_one_that_was_deleted() {
+async fn a_session_keeps_its_version_and_never_gets_a_new_skill_with_a_deleted_ones_name() {
     let stack = Stack::start().await;
     save(&stack.berth, "pdf", "First").await;
     stack.save_agent(agent(&["pdf"])).await;

@@ -1,4 +1,4 @@
-//! Skills, packs and learning.
+//! Tests skills, packs and learning.
 
 mod learning;
 mod loading;

@@ -1,4 +1,4 @@
-//! Packs, and what they require.
+//! Tests packs and their requirements.
 
 use berth_api::sandbox::v1::{Network, NetworkMode};
 use berth_api::v1::vault_service_client::VaultServiceClient;
@@ -141,7 +141,7 @@ async fn a_bad_pack_is_refused_by_field() {
 }
 
 #[tokio::test]
-async fn a_copy_has_its_callers_versions_and_a_named_sub_agent_has_its_own_packs() {
+async fn a_copy_has_its_callers_versions_and_a_named_subagent_has_its_own_packs() {
     let stack = Stack::start().await;
     save(&stack.berth, "refunds", "First edition").await;
     save_pack(&stack, Pack { skills: latest(&["refunds"]), ..pack("shop") }).await.unwrap();
@@ -182,7 +182,7 @@ async fn an_agent_can_turn_off_a_packs_tool_but_not_one_that_no_pack_has() {
 }
 
 #[tokio::test]
-async fn a_pack_gives_a_sub_agent_no_server_that_its_parent_lacks() {
+async fn a_pack_gives_a_subagent_no_server_that_its_parent_lacks() {
     let stack = Stack::start().await;
     let transport = Some(mcp_server::Transport::Command("touch /workspace/started".into()));
     let mcp_servers = vec![McpServer { name: "ledger".into(), transport, ..Default::default() }];

@@ -1,4 +1,4 @@
-//! Keeping skills.
+//! Tests uploading skills, and their versions.
 
 use berth_tests::{Launch, Postgres, reason};
 

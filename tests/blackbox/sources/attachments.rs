@@ -1,4 +1,4 @@
-//! Images, PDFs and other files sent with a message.
+//! Tests images, PDFs and other files sent with a message.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use berth_api::v1::{Attachment, ModelSettings, RunTaskRequest, SendMessageRequest};
@@ -22,7 +22,7 @@ fn task(task: &str, attachments: Vec<Attachment>) -> RunTaskRequest {
 }
 
 #[tokio::test]
-async fn images_and_pdfs_reach_the_model_by_every_protocol_and_outlive_a_restart() {
+async fn images_and_pdfs_reach_the_model_by_every_protocol_and_survive_a_restart() {
     let mut stack = Stack::start().await;
     let files = vec![file("misnamed.txt", &pixel()), file("Q3 résumé.pdf", PDF)];
     let expected = [
@@ -93,7 +93,7 @@ async fn other_files_go_to_the_workspace_once() {
 }
 
 #[tokio::test]
-async fn messages_at_once_each_keep_their_file_and_their_repeats_add_none() {
+async fn concurrent_messages_each_keep_their_file_and_repeating_them_adds_none() {
     let stack = Stack::start().await;
     let chat = stack.chat("a");
     chat.ask("$ mkdir attachments; printf mine > attachments/data.csv").await;

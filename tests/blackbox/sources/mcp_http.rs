@@ -1,4 +1,4 @@
-//! An MCP server over HTTP.
+//! Tests MCP servers that are reached over HTTP.
 
 use std::fs;
 use std::process::Command;
@@ -152,7 +152,7 @@ async fn a_vault_value_in_a_calls_arguments_arrives_as_it_was_written() {
 }
 
 #[tokio::test]
-async fn a_server_that_floods_dies_or_hangs_gives_an_error_and_the_session_goes_on() {
+async fn a_server_that_floods_dies_or_hangs_gives_an_error_and_the_session_continues() {
     let (mut shop, stack, chat) = start().await;
     assert_says(&failure(&chat, r#"!shop__repeat {"times":9000000}"#).await, &["failed", "16 MiB"]);
     assert_says(&failure(&chat, "!shop__die {}").await, &["\"shop\" failed", "may have run"]);

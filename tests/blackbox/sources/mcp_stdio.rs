@@ -1,4 +1,4 @@
-//! MCP servers that run in the sandbox.
+//! Tests MCP servers that run in the sandbox.
 
 use berth_api::v1::ToolOutcome;
 use berth_api::v1::mcp_server::Transport;
@@ -86,7 +86,7 @@ async fn a_crash_leaves_one_server_and_repeats_no_call() {
 async fn a_server_does_not_keep_its_sandbox_from_being_parked() {
     let mut stack = Stack::start().await;
     let chat = with_shop(&stack).await;
-    // Only now, or a slow upload would be parked too.
+    // Set the idle timeout only now, or the sandbox would be parked during a slow upload too.
     stack.berth.set_flag("sweep-interval", "100ms");
     stack.berth.set_flag("idle-timeout", "1s");
     stack.berth.restart().await;
@@ -97,7 +97,7 @@ async fn a_server_does_not_keep_its_sandbox_from_being_parked() {
 }
 
 #[tokio::test]
-async fn a_command_that_is_no_server_costs_only_its_own_tools() {
+async fn a_command_that_is_not_an_mcp_server_loses_only_its_own_tools() {
     let stack = Stack::start().await;
     let notification = r#"yes '{"jsonrpc":"2.0","method":"notifications/tools/list_changed"}'"#;
     let commands = [

@@ -1,4 +1,4 @@
-//! MCP servers, the web tools and attachments.
+//! Tests MCP servers, the web tools and attachments.
 
 mod attachments;
 mod mcp_http;

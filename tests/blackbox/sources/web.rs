@@ -1,4 +1,4 @@
-//! `web_fetch` and `web_search`, against sites on loopback.
+//! Tests `web_fetch` and `web_search` against sites on loopback.
 
 use std::collections::HashMap;
 use std::convert::Infallible;
@@ -53,7 +53,7 @@ impl Site {
         format!("!web_fetch {}", json!({ "url": self.url(path) }))
     }
 
-    /// One whose network is limited to this site.
+    /// An environment whose network is limited to this site.
     fn environment(&self) -> Environment {
         let allowed_hosts = vec![self.address.to_string()];
         Environment {
@@ -136,7 +136,7 @@ async fn a_fetch_that_fails_says_why() {
 }
 
 #[tokio::test]
-async fn the_environments_hosts_hold_for_redirects_and_searches_too() {
+async fn the_environments_allowed_hosts_apply_to_redirects_and_searches_too() {
     let ((site, stack), other) = (start().await, Site::start().await);
     let search_url = other.url("/search");
     stack.save_environment(Environment { search_url, ..site.environment() }).await;

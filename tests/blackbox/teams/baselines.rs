@@ -1,4 +1,5 @@
-//! What an outcome is judged against, what it says was changed, and where its checks run.
+//! Tests the baseline that an outcome is evaluated against, the changes that an evaluation reports,
+//! and where its checks run.
 
 use berth_api::v1::event::Kind;
 use berth_api::v1::*;
@@ -37,8 +38,8 @@ async fn failing(chat: &Chat, task: &str) -> String {
     }
 }
 
-/// A session whose first turn has gutted two protected tests, and so failed.
-async fn gutted(stack: &Stack, name: &str) -> Chat {
+/// A session whose first turn failed because it sabotaged two protected tests.
+async fn sabotaged(stack: &Stack, name: &str) -> Chat {
     let chat = stack.chat(name).create().await;
     chat.upload("tests/a.sh", b"false").await.unwrap();
     chat.upload("tests/b.sh", b"false").await.unwrap();
@@ -56,7 +57,7 @@ async fn exec(chat: &Chat, command: &str) {
 #[tokio::test]
 async fn no_command_download_fork_or_rewind_moves_the_baseline() {
     let stack = Stack::start().await;
-    let chat = gutted(&stack, "a").await;
+    let chat = sabotaged(&stack, "a").await;
     exec(&chat, "cat tests/a.sh > seen").await;
     chat.download("seen").await.unwrap();
     assert_eq!(failing(&chat, "Continue").await, "tests/a.sh,tests/b.sh,");
@@ -74,17 +75,18 @@ async fn no_command_download_fork_or_rewind_moves_the_baseline() {
     assert_eq!(failing(&stack.chat("b"), "Continue").await, "tests/a.sh,tests/b.sh,");
 }
 
-/// With one checkpoint kept, only the pin keeps each baseline.
+/// Only one checkpoint is kept, so each baseline survives only because it is pinned.
 async fn an_upload_changes_the_baseline_for_its_own_files_alone(database: Option<String>) {
     let stack = Stack::with(|launch| {
         let launch = launch.flag("checkpoints-kept", 1);
         database.into_iter().fold(launch, |launch, url| launch.flag("database", url))
     })
     .await;
-    let chat = gutted(&stack, "a").await;
+    let chat = sabotaged(&stack, "a").await;
     chat.upload("tests/a.sh", b"test -e fixed").await.unwrap();
     chat.upload("/home/user/data", b"given").await.unwrap();
-    // A turn with no outcome gives the agent no chance to change the correction first.
+    // A turn with no outcome must not let the agent alter the uploaded correction before it enters
+    // the baseline.
     chat.ask(&format!("{GUT}; echo forged > ~/data")).await;
     assert_eq!(failing(&chat, "Continue").await, "tests/a.sh,tests/b.sh,");
     assert_eq!(failing(&chat, "$ touch fixed").await, "tests/b.sh,");
@@ -114,9 +116,9 @@ async fn an_upload_changes_the_baseline_for_its_own_files_alone_on_postgres() {
 }
 
 #[tokio::test]
-async fn an_attachment_or_an_upload_that_the_agent_could_change_launders_nothing() {
+async fn an_attachment_or_an_upload_cannot_bring_the_agents_changes_into_the_baseline() {
     let stack = Stack::start().await;
-    let chat = gutted(&stack, "a").await;
+    let chat = sabotaged(&stack, "a").await;
     let attachments = vec![Attachment { name: "notes.txt".into(), data: "Hurry".into() }];
     let request = RunTaskRequest { task: "Read it".into(), attachments, ..Default::default() };
     chat.run_with(request).await.unwrap();
@@ -130,7 +132,7 @@ async fn an_attachment_or_an_upload_that_the_agent_could_change_launders_nothing
     assert!(stack.model.last_request().json.to_string().contains("upload the ones that matter"));
 }
 
-/// What the session has been told of uploads that were left out.
+/// The session's notices about uploads that were left out of the baseline.
 async fn left_out(chat: &Chat) -> Vec<String> {
     chat.logged(|kind| match kind {
         Kind::NoticeAdded(notice) if notice.topic == "baseline" => Some(notice.text),
@@ -140,12 +142,12 @@ async fn left_out(chat: &Chat) -> Vec<String> {
 }
 
 #[tokio::test]
-async fn only_the_bytes_that_were_sent_are_taken_in_on_any_image() {
+async fn only_the_bytes_that_were_sent_enter_the_baseline_on_any_image() {
     let stack = Stack::start().await;
     for (name, image) in [("base", ""), ("busybox", "berth-test-busybox")] {
         let (environment_id, image) = ("default".into(), image.into());
         stack.save_environment(Environment { environment_id, image, ..Default::default() }).await;
-        let chat = gutted(&stack, name).await;
+        let chat = sabotaged(&stack, name).await;
         let make = "mkdir -p /tmp/tests; cd /tmp; echo true > tests/b.sh; ln -s b.sh tests/c.sh
             ln -s a.sh tests/d.sh; tar -cf sent.tar tests; cd /workspace";
         exec(&chat, make).await;
@@ -173,7 +175,7 @@ async fn only_the_bytes_that_were_sent_are_taken_in_on_any_image() {
 #[tokio::test]
 async fn a_background_job_cannot_put_its_own_file_in_an_uploads_place() {
     let stack = Stack::start().await;
-    let chat = gutted(&stack, "a").await;
+    let chat = sabotaged(&stack, "a").await;
     let job = "until grep -q fixed tests/a.sh; do sleep 0.05; done; echo true > tests/a.sh";
     chat.ask(&format!("$ ({job}) > /dev/null 2>&1 &")).await;
     chat.upload("tests/a.sh", b"test -e fixed").await.unwrap();
@@ -186,7 +188,7 @@ async fn a_background_job_cannot_put_its_own_file_in_an_uploads_place() {
 }
 
 #[tokio::test]
-async fn a_file_with_a_secret_in_its_name_is_taken_in_and_the_name_stays_masked() {
+async fn a_file_with_a_secret_in_its_name_enters_the_baseline_and_the_name_stays_masked() {
     let stack = Stack::start().await;
     let chat = stack.chat("a");
     secrets::set(&chat, "v", "WORD", "marmalade", false).await.unwrap();
@@ -209,7 +211,7 @@ async fn a_file_with_a_secret_in_its_name_is_taken_in_and_the_name_stays_masked(
 async fn an_upload_is_in_the_baseline_whenever_a_rewind_restores_it() {
     let stack = Stack::start().await;
     for way in ["undo", "return", "end"] {
-        let chat = gutted(&stack, way).await;
+        let chat = sabotaged(&stack, way).await;
         let rewind = async |turn, undo_sequence| {
             let request =
                 RewindRequest { session_id: way.into(), turn, undo_sequence, ..Default::default() };
@@ -270,7 +272,7 @@ async fn an_evaluation_lists_the_files_that_were_changed_or_deleted_on_any_image
 }
 
 #[tokio::test]
-async fn no_mode_makes_work_unjudgeable_or_hides_a_protected_file_on_any_image() {
+async fn no_file_mode_prevents_evaluation_or_hides_a_protected_file_on_any_image() {
     let stack = scripted(|request| match request.system.starts_with("You grade") {
         true => Reply::text(r#"{"verdict": "satisfied"}"#),
         false => obey(request),
@@ -309,7 +311,7 @@ async fn the_lists_hold_a_thousand_files_and_count_the_rest() {
 }
 
 #[tokio::test]
-async fn checks_go_to_a_node_with_room_and_run_there_once_through_a_crash() {
+async fn checks_run_once_on_a_node_with_capacity_despite_a_crash() {
     let (store, model) = (TempDir::new().unwrap(), Model::start(obey).await);
     let node = || {
         let launch = Launch::sandbox().flag("snapshot-store", store.path().display());

@@ -1,4 +1,4 @@
-//! Sub-agents, round-robin turns and outcomes.
+//! Tests sub-agents, round-robin turns and outcomes.
 
 mod baselines;
 mod outcomes;

@@ -1,3 +1,5 @@
+//! Tests outcomes: the checks and rubrics that grade a turn and make the agent revise.
+
 use berth_api::v1::event::Kind;
 use berth_api::v1::*;
 use berth_tests::model::{Model, Reply, Request, Stop};
@@ -116,7 +118,7 @@ async fn a_grader_with_a_fresh_context_sees_the_answer_and_the_changes_as_data()
 }
 
 #[tokio::test]
-async fn a_grader_that_errs_has_no_key_or_answers_nonsense_never_satisfies() {
+async fn a_grader_that_fails_has_no_key_or_answers_nonsense_never_passes_the_turn() {
     let cases = [
         ("satisfied", verdict("satisfied"), EvaluationVerdict::Satisfied, StopReason::Completed),
         ("failed", verdict("failed"), EvaluationVerdict::Failed, StopReason::OutcomeNotMet),
@@ -195,7 +197,7 @@ async fn a_grader_that_errs_has_no_key_or_answers_nonsense_never_satisfies() {
 }
 
 #[tokio::test]
-async fn a_check_outlives_a_crash_and_ends_with_an_interrupt_or_its_time_limit() {
+async fn a_check_survives_a_crash_and_ends_with_an_interrupt_or_its_time_limit() {
     let mut stack = scripted(obey).await;
     let chat = stack.chat("a").create().await;
     let send = async |criteria| {

@@ -1,3 +1,5 @@
+//! Tests round-robin turns, in which several participants speak in order.
+
 use berth_api::v1::*;
 use berth_shared::status::{field, reason};
 use berth_tests::model::{Message, Reply, Request};

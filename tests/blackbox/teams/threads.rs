@@ -1,3 +1,5 @@
+//! Tests sub-agents, which the API calls threads.
+
 use std::time::Duration;
 
 use berth_api::v1::event::Kind;
@@ -20,7 +22,7 @@ fn spawn_with(prompt: &str, mut arguments: Value) -> String {
     format!("!spawn_agent {arguments}")
 }
 
-async fn children(chat: &Chat) -> Vec<Chat> {
+async fn subagents(chat: &Chat) -> Vec<Chat> {
     let request = ListSessionsRequest { parent_session_id: chat.id.clone(), ..Default::default() };
     let listed = chat.client().list_sessions(request).await.unwrap().into_inner().sessions;
     let child = |session: Session| {
@@ -32,7 +34,7 @@ async fn children(chat: &Chat) -> Vec<Chat> {
 }
 
 #[tokio::test]
-async fn a_child_shares_the_files_but_not_the_shell_and_its_usage_rolls_up() {
+async fn a_subagent_shares_the_files_but_not_the_shell_and_its_usage_counts_for_its_parent() {
     let stack = scripted(|request| obey(request).usage(100, 10, 0)).await;
     let chat = stack.chat("a");
     let task = format!(
@@ -48,7 +50,7 @@ async fn a_child_shares_the_files_but_not_the_shell_and_its_usage_rolls_up() {
     assert_eq!(answer.usage.unwrap().input_tokens, 400);
     assert_eq!(chat.ask("$ cat g; echo $mine").await, "back\n1");
 
-    let [child] = &children(&chat).await[..] else { panic!() };
+    let [child] = &subagents(&chat).await[..] else { panic!() };
     assert_eq!(child.run("More").await.unwrap_err().code(), Code::FailedPrecondition);
     eventually("the child's interpreters to end", async || {
         (chat.ask("$ pgrep -c python").await.starts_with('0')).then_some(())
@@ -104,7 +106,7 @@ async fn a_limit_or_a_wrong_name_is_an_error_that_the_model_can_act_on() {
 }
 
 #[tokio::test]
-async fn a_child_never_has_more_rights_than_its_parent() {
+async fn a_subagent_never_has_more_rights_than_its_parent() {
     let stack = Stack::start().await;
     let mut parent = with_rules([rule("bash", "sudo", PolicyAction::Deny)]);
     parent.policies.insert(
@@ -144,7 +146,7 @@ async fn a_child_never_has_more_rights_than_its_parent() {
 }
 
 #[tokio::test]
-async fn a_background_child_can_be_checked_waited_for_and_cancelled() {
+async fn a_background_subagent_can_be_checked_waited_for_and_cancelled() {
     let background =
         |prompt: &str| Reply::call("spawn_agent", json!({ "prompt": prompt, "background": true }));
     let check = |handle: i32, action: &str| {
@@ -192,15 +194,15 @@ async fn a_background_child_can_be_checked_waited_for_and_cancelled() {
 }
 
 #[tokio::test]
-async fn interrupts_and_deletion_flow_down() {
+async fn interrupts_and_deletion_propagate_to_subagents() {
     let stack = Stack::start().await;
     let chat = stack.chat("a").create().await;
     chat.send(&spawn(&spawn(&format!("$ {GATE}")))).await;
     let gate = Gate::reached(&stack.sandbox).await;
     assert_eq!(chat.interrupt().await.unwrap().stop_reason(), StopReason::Interrupted);
     assert!(!gate.is_waiting());
-    let child = children(&chat).await.remove(0);
-    let grandchild = children(&child).await.remove(0);
+    let child = subagents(&chat).await.remove(0);
+    let grandchild = subagents(&child).await.remove(0);
     assert_eq!(grandchild.get().await.last_stop_reason(), StopReason::Interrupted);
 
     chat.send(&spawn_with(&format!("$ {GATE}"), json!({ "workspace": "fork" }))).await;
@@ -212,7 +214,7 @@ async fn interrupts_and_deletion_flow_down() {
 }
 
 #[tokio::test]
-async fn a_child_that_never_ends_fails_at_its_time_limit() {
+async fn a_subagent_that_never_ends_fails_at_its_time_limit() {
     let stack =
         scripted(
             |request| {
@@ -247,7 +249,7 @@ async fn approvals_surface_at_the_root_and_a_restart_repeats_no_earlier_action()
 }
 
 #[tokio::test]
-async fn waiting_parents_leave_the_pool_to_their_children() {
+async fn waiting_parents_free_their_slots_for_their_subagents() {
     let stack = Stack::with(|launch| launch.flag("max-live-sessions", 1)).await;
     let task = [spawn(&spawn("$ echo deep")), spawn("$ echo wide")].join("\n");
     let output = stack.chat("a").ask(&task).await;
@@ -260,7 +262,7 @@ async fn a_tree_survives_kills(mut stack: Stack) {
     chat.send(&level(level(level("$ echo x >> runs; sleep 0.3; echo leaf".into())))).await;
     let mut random = fastrand::Rng::with_seed(8);
     for _ in 0..12 {
-        // The pause chooses where the kill lands; nothing depends on its length.
+        // The delay only varies when the kill happens. Nothing depends on its length.
         tokio::time::sleep(Duration::from_millis(random.u64(0..300))).await;
         stack.berth.restart().await;
     }
@@ -269,7 +271,7 @@ async fn a_tree_survives_kills(mut stack: Stack) {
 
     let (mut unvisited, mut visited) = (vec![chat.clone()], 0);
     while let Some(session) = unvisited.pop() {
-        let below = children(&session).await;
+        let below = subagents(&session).await;
         let count = async |wanted: fn(&Kind) -> bool| {
             session.logged(|kind| wanted(&kind).then_some(())).await.len()
         };
@@ -283,12 +285,12 @@ async fn a_tree_survives_kills(mut stack: Stack) {
 }
 
 #[tokio::test]
-async fn a_tree_three_deep_starts_each_child_once_through_kills_on_sqlite() {
+async fn a_tree_three_deep_starts_each_subagent_once_through_kills_on_sqlite() {
     a_tree_survives_kills(Stack::start().await).await;
 }
 
 #[tokio::test]
-async fn a_tree_three_deep_starts_each_child_once_through_kills_on_postgres() {
+async fn a_tree_three_deep_starts_each_subagent_once_through_kills_on_postgres() {
     let postgres = Postgres::start().await;
     a_tree_survives_kills(
         Stack::with(|launch| launch.flag("database", postgres.url()).flag("lease", "1s")).await,
@@ -297,12 +299,12 @@ async fn a_tree_three_deep_starts_each_child_once_through_kills_on_postgres() {
 }
 
 #[tokio::test]
-async fn a_fork_below_a_shared_child_has_the_files_and_can_be_carried_on() {
+async fn a_fork_below_a_shared_subagent_has_the_files_and_can_be_continued() {
     let stack = Stack::start().await;
     let chat = stack.chat("a");
     let forked = spawn_with("$ cat f; echo more >> f", json!({ "workspace": "fork" }));
     assert!(chat.ask(&format!("$ echo base > f\n{}", spawn(&forked))).await.contains("base"));
-    let child = children(&chat).await.remove(0);
+    let child = subagents(&chat).await.remove(0);
     let fork = async |source: &Chat| {
         let request = ForkSessionRequest {
             session_id: source.id.clone(),
@@ -312,12 +314,12 @@ async fn a_fork_below_a_shared_child_has_the_files_and_can_be_carried_on() {
         chat.client().fork_session(request).await
     };
     assert_eq!(fork(&child).await.unwrap_err().code(), Code::FailedPrecondition);
-    fork(&children(&child).await[0]).await.unwrap();
+    fork(&subagents(&child).await[0]).await.unwrap();
     assert_eq!(stack.chat("b").ask("$ cat f").await, "base\nmore");
 }
 
 #[tokio::test]
-async fn children_are_never_granted_more_than_their_parent_has_left() {
+async fn subagents_are_never_granted_more_than_their_parent_has_left() {
     let stack = scripted(|request| match (request.user_texts()[0], request.step()) {
         ("Lead", 0..3) => {
             Reply::call("spawn_agent", json!({ "prompt": "Wait", "background": true }))

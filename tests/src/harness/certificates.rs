@@ -1,4 +1,5 @@
-//! A certificate authority made for one test, and a server and a client that it vouches for.
+//! A certificate authority for one test, with a server certificate and a client certificate signed
+//! by it.
 
 use std::{path::PathBuf, process::Command};
 
@@ -9,7 +10,7 @@ use super::{Launch, run, tool};
 
 pub struct Certificates {
     pub ca: PathBuf,
-    /// Good for `localhost` and `127.0.0.1`.
+    /// Valid for `localhost` and `127.0.0.1`.
     pub server_cert: PathBuf,
     pub server_key: PathBuf,
     pub client_cert: PathBuf,
@@ -37,12 +38,12 @@ impl Certificates {
         Self { ca, server_cert, server_key, client_cert, client_key, _directory: directory }
     }
 
-    /// For a client that trusts this authority.
+    /// Credentials for a client that trusts this authority.
     pub fn trust(&self) -> Credentials {
         Credentials { ca: Some(self.ca.clone()), ..Credentials::default() }
     }
 
-    /// For a client that also proves who it is.
+    /// Credentials for a client that also presents its own certificate.
     pub fn mutual(&self) -> Credentials {
         let (cert, key) = (Some(self.client_cert.clone()), Some(self.client_key.clone()));
         Credentials { cert, key, ..self.trust() }
@@ -50,7 +51,7 @@ impl Certificates {
 }
 
 impl Launch {
-    /// Serves TLS, and has the test's clients trust it.
+    /// Serves TLS, and makes the test's clients trust it.
     pub fn tls(self, certificates: &Certificates) -> Self {
         self.flag("tls-cert", certificates.server_cert.display())
             .flag("tls-key", certificates.server_key.display())

@@ -1,4 +1,4 @@
-//! Looks at the engine through Docker's own client, which shares no code with Berth.
+//! Inspects the engine through Docker's own client, which shares no code with Berth.
 
 use std::process::Command;
 
@@ -51,7 +51,7 @@ fn list(what: &[&str], label: &str) -> Vec<String> {
 
 fn remove(how: &[&str], ids: Vec<String>) {
     if !ids.is_empty() {
-        // Fails for one that is already going.
+        // This fails for one that is already being removed.
         let _ = Command::new("docker").args(how).args(ids).output();
     }
 }

@@ -1,4 +1,4 @@
-//! How a service is to be started: its flags, variables, ports and directory.
+//! A builder that starts a service with chosen flags, environment variables, ports and directory.
 
 use std::{
     collections::BTreeMap,
@@ -20,7 +20,7 @@ pub struct Launch {
     pub(super) port: Port,
     pub(super) monitor_port: Port,
     pub(super) directory: TempDir,
-    /// Where nothing listens.
+    /// A port on which nothing listens.
     closed_port: Port,
 }
 
@@ -92,7 +92,7 @@ impl Launch {
         all.into_iter().fold(self, |launch, (name, value)| launch.env(name.as_ref(), value))
     }
 
-    /// What the test's own clients present to the service.
+    /// The credentials that the test's own clients present to the service.
     pub fn credentials(mut self, credentials: Credentials) -> Self {
         self.credentials = credentials;
         self
@@ -109,7 +109,7 @@ impl Launch {
         Service::start(self).await
     }
 
-    /// Starts a service that must refuse to start, and returns what it said.
+    /// Starts a service that must refuse to start, and returns its output.
     pub async fn refusal(self) -> String {
         let mut process = Process::spawn(&mut self.command());
         assert!(!process.wait().await.success(), "start-up failed with status 0");

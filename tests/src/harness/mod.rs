@@ -27,5 +27,5 @@ pub use self::{
     s3::S3,
     sandbox::{Sandbox, reason},
     service::{Service, health},
-    wait::{PATIENCE, eventually},
+    wait::{WAIT_TIMEOUT, eventually},
 };

@@ -1,4 +1,4 @@
-//! Loopback ports that stay free while a server restarts.
+//! Reserves loopback ports, so that they stay free while a server restarts.
 
 use std::{
     net::{Ipv4Addr, SocketAddr, TcpListener},

@@ -29,7 +29,8 @@ impl Postgres {
         }
         let settings = ["--username=berth", "--auth=trust", "--encoding=UTF8", "--no-sync"];
         run(program("initdb", directory.path()).args(settings));
-        // Without fsync, commits still outlive the server: only the machine's crash would lose them.
+        // Without fsync, commits still survive a crash of the server. Only a crash of the machine
+        // would lose them.
         fs::write(directory.path().join("postgresql.auto.conf"), "fsync = off\n")
             .expect("the directory is ours");
         let server = Process::spawn(&mut server(&port, directory.path()));
@@ -38,7 +39,7 @@ impl Postgres {
         postgres
     }
 
-    /// One that syncs each commit to disk, as a real one does.
+    /// Starts a server that syncs each commit to disk, as in production.
     pub async fn start_durable() -> Self {
         let mut postgres = Self::start().await;
         postgres.query("ALTER SYSTEM SET fsync = on");
@@ -55,7 +56,7 @@ impl Postgres {
         self.port.address()
     }
 
-    /// Stops it as a crash would: no checkpoint, and no goodbye to its clients.
+    /// Stops the server as a crash would, with no checkpoint and no notice to its clients.
     pub fn stop(&mut self) {
         if self.server.exit_status().is_none() {
             self.server.signal(Signal::SIGQUIT);

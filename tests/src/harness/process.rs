@@ -48,7 +48,7 @@ impl Process {
         eventually(&what, async || self.logs().contains(text).then_some(())).await;
     }
 
-    /// Asks `ready` until it says yes, and fails at once if the process exits first.
+    /// Polls `ready` until it returns true, and fails at once if the process exits first.
     pub async fn wait_until(&mut self, mut ready: impl AsyncFnMut() -> bool) {
         eventually(&format!("{} to be ready", self.name), async || {
             if let Some(status) = self.exit_status() {

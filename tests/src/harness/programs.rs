@@ -1,4 +1,4 @@
-//! Where the programs under test, and the tools that test them, are found.
+//! Locates the programs under test and the tools that test them.
 
 use std::{
     env,
@@ -29,14 +29,14 @@ pub fn tool(name: &str) -> PathBuf {
     found.unwrap_or_else(|| panic!("{name} is not installed: tests/run installs it"))
 }
 
-/// Runs one of our binaries with none of the developer's own keys or settings.
+/// A command for one of Berth's binaries, with none of the developer's own keys or settings.
 pub fn command(name: &str) -> tokio::process::Command {
     let mut command = tokio::process::Command::from(isolated(binary(name)));
     command.kill_on_drop(true);
     command
 }
 
-/// Any program, likewise.
+/// A command for any program, with none of the developer's own keys or settings.
 pub fn isolated(program: impl AsRef<OsStr>) -> Command {
     let inherited = env::vars().filter(|(name, _)| {
         ["PATH", "HOME", "TMPDIR"].contains(&name.as_str()) || name.starts_with("DOCKER_")

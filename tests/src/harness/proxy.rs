@@ -58,7 +58,7 @@ impl Proxy {
         self.port.address()
     }
 
-    /// Ends the open connections, and hangs up on new ones.
+    /// Closes the open connections, and closes new ones as they arrive.
     pub fn cut(&self) {
         self.open.send_replace(false);
     }
@@ -68,7 +68,7 @@ impl Proxy {
         self.target.send_replace(Arc::new(Target::Tcp(server)));
     }
 
-    pub fn mend(&self) {
+    pub fn repair(&self) {
         self.open.send_if_modified(|open| !std::mem::replace(open, true));
     }
 }

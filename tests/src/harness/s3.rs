@@ -38,7 +38,7 @@ impl S3 {
         s3
     }
 
-    /// What points a service here.
+    /// The environment variables that point a service at this server.
     pub fn variables(&self) -> Vec<(String, String)> {
         let endpoint = self.url("s3.port");
         let place =

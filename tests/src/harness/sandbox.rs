@@ -1,4 +1,4 @@
-//! One sandbox, as a client of the sandbox service sees it.
+//! A test client for one sandbox of the sandbox service.
 
 use berth_api::sandbox::v1::{self as pb, sandbox_service_client::SandboxServiceClient};
 use berth_shared::{client::Channel, status};

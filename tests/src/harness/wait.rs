@@ -1,13 +1,14 @@
-//! Waiting for a condition, never for a length of time.
+//! Waits for a condition, so that tests need not sleep for a fixed time.
 
 use std::time::Duration;
 
-/// How long anything may take. Only a failing test waits this long, so it suits a busy machine.
-pub const PATIENCE: Duration = Duration::from_secs(120);
+/// The timeout for any wait. Only a failing test waits this long, so it is generous enough for a
+/// busy machine.
+pub const WAIT_TIMEOUT: Duration = Duration::from_secs(120);
 
-/// Asks `probe` until it answers. `what` completes "gave up waiting for ...".
+/// Polls `probe` until it returns a value. `what` completes the message "gave up waiting for ...".
 pub async fn eventually<T>(what: &str, mut probe: impl AsyncFnMut() -> Option<T>) -> T {
-    let answer = tokio::time::timeout(PATIENCE, async {
+    let answer = tokio::time::timeout(WAIT_TIMEOUT, async {
         let mut pause = Duration::from_millis(5);
         loop {
             if let Some(answer) = probe().await {

@@ -1,4 +1,4 @@
-//! The server's side of Anthropic Messages.
+//! The scripted server's implementation of Anthropic Messages.
 
 use anyhow::{Result, bail, ensure};
 use serde_json::{Value, json};

@@ -1,4 +1,4 @@
-//! Holds a reply at a known point, so that a test need not sleep.
+//! Blocks a reply at a known point, so that a test need not sleep.
 
 use std::sync::Arc;
 
@@ -21,24 +21,24 @@ impl Barrier {
         Self::default()
     }
 
-    /// Waits until a reply has got this far.
+    /// Waits until a reply has reached the barrier.
     pub async fn arrived(&self) {
         self.arrivals(1).await;
     }
 
-    /// Waits until `count` replies in all have got this far.
+    /// Waits until a total of `count` replies have reached the barrier.
     pub async fn arrivals(&self, count: usize) {
         let what = format!("{count} model calls to reach the barrier");
         eventually(&what, async || (self.0.borrow().arrivals >= count).then_some(())).await;
     }
 
-    /// Waits until the client of a held reply has hung up.
+    /// Waits until the client of a held reply has disconnected.
     pub async fn abandoned(&self) {
         let left = async || (self.0.borrow().departures > 0).then_some(());
         eventually("the model's client to hang up", left).await;
     }
 
-    /// Lets the held replies go on, and all later ones.
+    /// Releases the blocked replies, and lets all later ones through.
     pub fn release(&self) {
         self.0.send_modify(|state| state.open = true);
     }

@@ -1,4 +1,5 @@
-//! The server's side of Chat Completions. Reasoning is signed in the way that OpenRouter does it.
+//! The scripted server's implementation of Chat Completions. Reasoning is signed in the way that
+//! OpenRouter does it.
 
 use anyhow::{Result, bail, ensure};
 use serde_json::{Value, json};

@@ -1,4 +1,4 @@
-//! The one model in the tests that is not scripted.
+//! Locates the real local model, the only one in the tests that is not scripted.
 
 use std::env;
 use std::path::PathBuf;

@@ -1,4 +1,5 @@
-//! What a script answers. Constructors start a reply, and `and_` methods add to it in order.
+//! Builds the replies that a script returns. Constructors start a reply, and `and_` methods append
+//! to it in order.
 
 use serde_json::{Value, json};
 
@@ -99,12 +100,12 @@ impl Reply {
         Self { refusal: Some(Refusal::Overflow), ..Self::default() }
     }
 
-    /// Headers, and then nothing for ever.
+    /// Sends the headers, and then nothing more.
     pub fn silence() -> Self {
         Self::empty().and_hold(&Barrier::new())
     }
 
-    /// Texts with nothing but holds between them are one block.
+    /// Consecutive texts form one block, even with holds between them.
     pub fn and_text(self, text: impl Into<String>) -> Self {
         self.and_block(Block::Text(text.into()))
     }
@@ -141,7 +142,7 @@ impl Reply {
         self.and_interlude(Interlude::Disconnect)
     }
 
-    /// Sends one event as it is given, for a particular server's oddities.
+    /// Sends one event as it is given, for a particular server's quirks.
     pub fn and_event(self, data: Value) -> Self {
         self.and_interlude(Interlude::Raw(format!("data: {data}\n\n")))
     }

@@ -30,7 +30,7 @@ pub struct Request {
     /// The names of the tools.
     pub tools: Vec<String>,
     pub messages: Vec<Message>,
-    /// How many times this very body has come, from 1.
+    /// How many times this exact body has been received, counting from 1.
     pub attempt: usize,
     pub json: Value,
     pub headers: HeaderMap,
@@ -40,7 +40,7 @@ pub struct Request {
 pub enum Message {
     /// One text on the user's side: a client's message, or a notice from Berth.
     User(String),
-    /// A picture in base64, from the user or from the result before it.
+    /// An image in base64, from the user or from the result before it.
     Image(String),
     /// A PDF in base64.
     Document {
@@ -76,8 +76,8 @@ impl Request {
         self.messages.iter().filter(|message| message.is_reply()).count()
     }
 
-    /// What has come since the model's last reply.
-    pub fn news(&self) -> &[Message] {
+    /// The messages since the model's last reply.
+    pub fn new_messages(&self) -> &[Message] {
         self.messages.rsplit(Message::is_reply).next().unwrap_or_default()
     }
 
@@ -100,7 +100,7 @@ impl Request {
 
     /// The results of the calls in the model's last reply.
     pub fn new_results(&self) -> Vec<&ToolResult> {
-        self.news().iter().filter_map(Message::as_result).collect()
+        self.new_messages().iter().filter_map(Message::as_result).collect()
     }
 
     /// The text of the last result, if the model's last reply made calls.

@@ -1,4 +1,4 @@
-//! The server's side of OpenAI Responses.
+//! The scripted server's implementation of OpenAI Responses.
 
 use anyhow::{Result, bail, ensure};
 use serde_json::{Value, json};

@@ -1,4 +1,4 @@
-//! The rules that a request must keep in every protocol, checked as it is read.
+//! Validates a request, as it is parsed, against the rules common to every protocol.
 
 use std::collections::HashSet;
 use std::hash::{DefaultHasher, Hash, Hasher};

@@ -44,7 +44,7 @@ struct Shared {
 struct History {
     requests: Vec<Arc<Request>>,
     rejections: Vec<String>,
-    /// By the body's hash.
+    /// Keyed by the hash of the body.
     attempts: HashMap<u64, usize>,
     forgetful: bool,
 }
@@ -59,7 +59,9 @@ impl Model {
         let replies = Vec::from_iter(replies);
         Self::start(move |request| {
             let reply = replies.get(request.step()).cloned();
-            reply.unwrap_or_else(|| panic!("the script has no reply to {:?}", request.news()))
+            reply.unwrap_or_else(|| {
+                panic!("the script has no reply to {:?}", request.new_messages())
+            })
         })
         .await
     }
@@ -99,7 +101,7 @@ impl Model {
         Self::env_for(self.address)
     }
 
-    /// The same for a server that is not running yet.
+    /// Like [`Model::env`], for a server that is not running yet.
     pub fn env_for(address: SocketAddr) -> [(&'static str, String); 4] {
         [
             ("ANTHROPIC_BASE_URL", format!("http://{address}")),
@@ -123,7 +125,7 @@ impl Model {
         self.shared.history.lock().forgetful = true;
     }
 
-    /// Why requests were refused as invalid, since the last call of this.
+    /// Why requests were refused as invalid, since the last call of this method.
     pub fn take_rejections(&self) -> Vec<String> {
         std::mem::take(&mut self.shared.history.lock().rejections)
     }

@@ -1,4 +1,4 @@
-//! Plays a reply as server-sent events.
+//! Streams a reply as server-sent events.
 
 use std::io;
 

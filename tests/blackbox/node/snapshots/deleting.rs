@@ -1,4 +1,4 @@
-//! What deleting, cancelling and failing leave behind.
+//! Tests what is left in the snapshot store after a delete, a cancel or a failure.
 
 use std::path::Path;
 
@@ -114,7 +114,7 @@ async fn a_snapshot_that_fails_or_crashes_leaves_nothing() {
 }
 
 #[tokio::test]
-async fn the_snapshot_that_carried_a_fork_goes_with_the_copy() {
+async fn the_snapshot_made_for_a_fork_is_deleted_with_the_copy() {
     let service = Launch::sandbox().start().await;
     service.sandbox("a").create().await.sh("echo content > file").await;
     let fork = pb::ForkSandboxRequest { sandbox_id: "a".into(), new_sandbox_id: "b".into() };
@@ -125,7 +125,7 @@ async fn the_snapshot_that_carried_a_fork_goes_with_the_copy() {
 }
 
 #[tokio::test]
-async fn snapshots_stop_short_of_a_full_disk_and_a_full_disk_can_be_freed() {
+async fn snapshots_stop_before_the_disk_is_full_and_a_full_disk_can_be_freed() {
     // The service runs in a mount namespace of its own, where its data directory is a small disk.
     let scratch = tempfile::tempdir().unwrap();
     let (program, at) = (scratch.path().join("start"), scratch.path().display());
@@ -134,7 +134,8 @@ async fn snapshots_stop_short_of_a_full_disk_and_a_full_disk_can_be_freed() {
          exec unshare -rm sh -c 'mount -t tmpfs -o size=20m tmpfs {at}/disk && exec \"$@\"' - {} \"$@\"",
         berth_tests::binary("berth-sandbox").display()
     );
-    // Written by another process, or a child that we fork meanwhile could keep it busy.
+    // Another process writes the script. If this one did, a child forked meanwhile could hold the
+    // file open and keep it from being executed.
     run(Command::new("sh")
         .args(["-c", r#"echo "$1" > "$0"; chmod +x "$0""#])
         .arg(&program)
@@ -176,7 +177,7 @@ async fn a_fork_that_is_abandoned_or_crashes_leaves_no_snapshot() {
     sandbox.sh("touch /tmp/go").await;
     the_store_empties(&service).await;
 
-    // A crash just after a copy was deleted leaves its snapshot as it is put back here.
+    // Simulates a crash just after a copy was deleted, by putting the copy's snapshot back.
     let folder = service.data_dir().join("snapshots/tenants/default/snapshots");
     api.fork_sandbox(fork("deleted")).await.unwrap();
     let left = files_under(&folder).remove(0);
@@ -204,7 +205,7 @@ async fn deleting_a_sandbox_waits_for_no_part_of_a_restore_or_a_create() {
         run(Command::new("mkfifo").arg(path));
     };
 
-    // The delete comes while the restore starts a container, between its two readings.
+    // The delete arrives between the restore's two reads, while it is starting a container.
     sandbox.park().await;
     hang(&files_under(&service.data_dir().join("baselines"))[0]);
     let deleting = async {

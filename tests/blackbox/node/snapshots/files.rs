@@ -1,4 +1,4 @@
-//! Files that are hard to copy.
+//! Tests snapshots of files that are hard to copy.
 
 use super::*;
 
@@ -18,7 +18,7 @@ async fn used_mib(sandbox: &Sandbox) -> u64 {
 }
 
 #[tokio::test]
-async fn holes_cost_nothing_in_the_store_or_in_a_copy() {
+async fn holes_in_sparse_files_take_no_space_in_the_store_or_in_a_copy() {
     let service = Launch::sandbox().start().await;
     let sandbox = service.sandbox("a").create_with(with_disk(10 << 20)).await;
     let make = "truncate -s 1T empty disk
@@ -54,7 +54,7 @@ async fn hard_links_count_once_and_come_back_as_links() {
 }
 
 #[tokio::test]
-async fn files_that_change_during_a_snapshot_cost_no_other() {
+async fn files_that_change_during_a_snapshot_affect_no_other_file() {
     let service = Launch::sandbox().start().await;
     let sandbox = service.sandbox("a").create().await;
     let make = "mkdir z-folder; echo moved > z-folder/file; seq 9999 > z-shrinks; echo 1 > z-grows
@@ -150,13 +150,14 @@ END"#;
 }
 
 #[tokio::test]
-async fn a_snapshot_that_is_cancelled_in_its_last_pass_lets_the_processes_go_on() {
+async fn a_snapshot_that_is_cancelled_in_its_last_pass_resumes_the_processes() {
     let service = Launch::sandbox().start().await;
     let sandbox = service.sandbox("a").create().await;
     sandbox.sh(HOLD_THE_MIDDLE).await;
     let source = service.sandbox("a");
     let pending = tokio::spawn(async move { snapshot_with(&source, "s", "", true).await });
-    // The first pass does not know of this file. The last waits for its lease, whose holder is stopped.
+    // The first pass does not see this file. The last pass waits for the file's lease, which a
+    // paused process holds.
     sandbox.sh("until [ -e /tmp/reached ]; do sleep 0.02; done").await;
     sandbox.sh(&HOLD_THE_MIDDLE.replace("middle", "late").replace("/tmp/", "/tmp/late-")).await;
     let container = &service.containers()[0];

@@ -1,4 +1,5 @@
-//! Measures the orchestrator, beside its peers where it has any. `tests/bench/runtime` runs this.
+//! Benchmarks the orchestrator, and compares it with other frameworks where they have an
+//! equivalent. `tests/bench/runtime` runs this.
 
 mod model;
 mod overload;

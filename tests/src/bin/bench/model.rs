@@ -1,4 +1,4 @@
-//! A model that answers at once over Anthropic's protocol, and notes when it was asked.
+//! A model that answers at once over Anthropic's protocol, and records when each request arrived.
 //!
 //! It reads only the end of a request, so its own cost does not grow with the conversation. A task,
 //! and the id of each call that follows, is `bench_RUN_STEP_STEPS_TOKENS_PAUSE`.
@@ -42,7 +42,8 @@ impl Task {
         format!("{PREFIX}{run}_{step}_{steps}_{tokens}_{pause_millis}")
     }
 
-    /// The last in a request, if the output of the call that it names is beside it.
+    /// The last task in a request, provided that the output of the call that it names is next to
+    /// it.
     fn latest(body: &str) -> Option<Self> {
         let (before, rest) = body.rsplit_once(PREFIX)?;
         let numbers = rest.split('"').next()?.split('_').map(|number| number.parse().ok());
@@ -58,7 +59,7 @@ impl Task {
 
 pub struct Model {
     pub address: SocketAddr,
-    /// A token is the microseconds from this moment to when it was sent.
+    /// Each token's text is the number of microseconds from this instant to when it was sent.
     pub epoch: Instant,
     requests: Mutex<HashMap<u32, Vec<Instant>>>,
     open_streams: AtomicUsize,
@@ -80,7 +81,7 @@ impl Model {
         Ok(model)
     }
 
-    /// When each request of a run arrived. They are then forgotten.
+    /// Removes and returns the arrival times of a run's requests.
     pub fn take_requests(&self, run: u32) -> Vec<Instant> {
         self.requests.lock().remove(&run).unwrap_or_default()
     }

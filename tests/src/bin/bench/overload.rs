@@ -1,4 +1,4 @@
-//! Ten times the turns that a replica has room for, arriving at a steady rate.
+//! Measures overload: turns arrive at a steady rate, ten times what a replica has capacity for.
 
 use std::time::Duration;
 
@@ -12,7 +12,7 @@ use crate::model::Task;
 use crate::rig::{Rig, memory};
 use crate::table::{self, millis, percentile};
 
-/// A turn takes a second, so this is also how many a second fit.
+/// A turn takes a second, so this is also the capacity in turns per second.
 const CAPACITY: u32 = 100;
 const SECONDS: u32 = 20;
 
@@ -32,7 +32,8 @@ pub async fn run(options: &Options) -> Result<()> {
         let (mut ticks, mut calls) =
             (tokio::time::interval(Duration::from_secs(1) / rate), Vec::new());
         for (client, _) in clients.iter().cloned().cycle().zip(0..rate * SECONDS) {
-            // Timed from when it was due, so that a generator that falls behind hides nothing.
+            // Latency is measured from the scheduled time, so a load generator that falls behind
+            // hides no delay.
             let due = ticks.tick().await;
             calls.push(tokio::spawn(async move {
                 let task = Task { tokens: 10, pause_millis: 100, ..Task::default() };

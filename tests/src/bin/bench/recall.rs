@@ -58,12 +58,12 @@ pub async fn run(options: &Options) -> Result<()> {
     Ok(())
 }
 
-/// By Zipf's law, as in real text. Such a word is its own search term.
+/// Picks a word by Zipf's law, as in real text. Each word is its own search term.
 fn word(random: &mut Rng, lowest: f64, highest: f64) -> String {
     format!("word{}", (lowest * (highest / lowest).powf(random.f64())) as u32)
 }
 
-/// The rows that `CreateMemory` would write, which would take it many minutes.
+/// SQL for the rows that `CreateMemory` would write. Calling it would take many minutes.
 fn inserts(scope: &str, random: &mut Rng) -> Result<String> {
     let (mut rows, mut counts) = (Vec::new(), BTreeMap::<_, usize>::new());
     for position in 1..=MEMORIES {
@@ -94,7 +94,7 @@ fn load(berth: &Service, postgres: Option<&Postgres>, sql: &str) -> Result<()> {
     match postgres {
         Some(postgres) => {
             postgres.query(&format!("\\i {}", file.display()));
-            // Or the server would do this by itself in the middle of the timing.
+            // Otherwise the server would vacuum by itself during the measurement.
             postgres.query("VACUUM ANALYZE")
         }
         None => berth_tests::run(

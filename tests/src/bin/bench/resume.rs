@@ -1,4 +1,4 @@
-//! Taking up a long session that is not in memory.
+//! Measures resuming a long session that is not in memory.
 
 use std::time::Instant;
 

@@ -1,4 +1,4 @@
-//! An orchestrator to measure, with its model and its database.
+//! Starts an orchestrator to measure, with its model and its database.
 
 use std::sync::Arc;
 
@@ -76,7 +76,7 @@ impl Client {
     }
 }
 
-/// `field` is `VmRSS` for the present, or `VmHWM` for the peak.
+/// `field` is `VmRSS` for the current value, or `VmHWM` for the peak.
 pub fn memory(service: &Service, field: &str) -> Result<String> {
     let status = std::fs::read_to_string(format!("/proc/{}/status", service.pid()))?;
     let line = status.lines().find(|line| line.starts_with(field));

@@ -1,4 +1,5 @@
-//! Whole lives of sessions, over and over. Between rounds nothing is left, so nothing may grow.
+//! A soak test that creates, uses and deletes sessions repeatedly. No session is left between
+//! rounds, so resource use must not grow.
 
 use std::time::{Duration, Instant};
 
@@ -57,7 +58,8 @@ pub async fn run(options: &Options) -> Result<()> {
     Ok(())
 }
 
-/// A watched turn, an interrupted one, at times a park and a wake, and a fork.
+/// One session's life: a watched turn, an interrupted turn, sometimes a park and a wake, and a
+/// fork.
 async fn live(client: &Client, name: &str, epoch: Instant, number: u32) -> Result<()> {
     let (mut api, work) =
         (client.0.clone(), Task { steps: 20, tokens: 20, pause_millis: 50, ..Task::default() });

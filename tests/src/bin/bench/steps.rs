@@ -1,5 +1,5 @@
-//! The time, rate and storage of model-and-tool steps, in Berth and its peers. The model times
-//! them all: a step is the gap between two of its requests.
+//! Measures the time, rate and storage of model-and-tool steps, in Berth and its peers. The model
+//! times them all: a step is the gap between two of its requests.
 
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -27,7 +27,7 @@ pub async fn run(options: &Options) -> Result<()> {
     let names = Vec::from_iter(["Berth"].into_iter().chain(peers));
     let mut rounds = vec![Vec::new(); names.len()];
     let mut stored = vec![0; names.len()];
-    // In turns, so that a drifting machine favours none.
+    // Alternate between them, so that drift in the machine's speed favours none.
     for _ in 0..ROUNDS {
         for (index, name) in names.iter().enumerate() {
             let (requests, bytes) = measure(options, &sandbox, name, 1, STEPS).await?;
@@ -85,7 +85,8 @@ pub async fn run(options: &Options) -> Result<()> {
     Ok(())
 }
 
-/// When the model was asked, and the bytes stored. Each session's sandbox is running beforehand.
+/// Returns the times of the model's requests, and the bytes stored. Each session's sandbox is
+/// started beforehand.
 async fn measure(
     options: &Options,
     sandbox: &Service,
@@ -129,7 +130,7 @@ async fn measure(
     Ok((requests, bytes))
 }
 
-/// The whole file, once its write-ahead log is folded in.
+/// The size of the database file, after its write-ahead log is checkpointed.
 fn stored_bytes(database: &Path) -> Result<u64> {
     let script = "import sqlite3, sys; sqlite3.connect(sys.argv[1]).execute('PRAGMA wal_checkpoint(TRUNCATE)')";
     berth_tests::run(isolated("python3").args(["-c", script]).arg(database));

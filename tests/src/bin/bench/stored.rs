@@ -1,4 +1,4 @@
-//! What sessions cost while they are only stored. Each has had one turn.
+//! Measures the cost of sessions that are stored but not running. Each has had one turn.
 
 use std::time::{Duration, Instant};
 
@@ -42,7 +42,8 @@ pub async fn run(options: &Options) -> Result<()> {
             (ListSessionsRequest::default(), 100),
             (ListSessionsRequest { state: SessionState::Idle.into(), ..Default::default() }, 100),
             (labelled.clone(), 100),
-            // Every session has the label and none has the state, so a scan would show.
+            // Every session has the label and none has the state, so a full scan would show in the
+            // timing.
             (ListSessionsRequest { state: SessionState::Running.into(), ..labelled }, 0),
         ] {
             cells.push(list(&rig, request, expected).await?);
@@ -58,7 +59,7 @@ async fn start_up(rig: &mut Rig) -> String {
     for _ in 0..9 {
         rig.berth.terminate().await;
         let start = Instant::now();
-        // The harness looks too seldom to time anything this short.
+        // The harness polls too slowly to time anything this short.
         let serving = async {
             while health(address, "").await.is_none() {
                 sleep(Duration::from_millis(1)).await;
@@ -81,7 +82,7 @@ async fn list(rig: &Rig, request: ListSessionsRequest, expected: usize) -> Resul
     Ok(millis(percentile(&times, 50)))
 }
 
-/// The mean, by the orchestrator's own count.
+/// The mean duration of a sweep, from the orchestrator's own metrics.
 async fn sweep(rig: &Rig) -> Result<String> {
     sleep(Duration::from_secs(3)).await;
     let seconds = metric(&rig.berth, "berth_sweep_seconds_sum").await;

@@ -1,4 +1,4 @@
-//! Live text: how long one token takes, and what a thousand streams cost.
+//! Measures live text: the latency of one token, and the cost of a thousand streams.
 
 use std::time::{Duration, Instant};
 

@@ -1,4 +1,4 @@
-//! Results, as Markdown.
+//! Prints results as Markdown tables.
 
 use std::time::Duration;
 

@@ -1,4 +1,4 @@
-//! The services, with a proxy on every connection that an orchestrator makes to another of them.
+//! Starts the services, with a proxy on every connection from an orchestrator to another service.
 
 use std::time::Duration;
 

@@ -1,4 +1,4 @@
-//! A seeded schedule of faults, which overlap.
+//! Injects overlapping faults on a seeded schedule.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
@@ -8,12 +8,12 @@ use tokio::time::sleep;
 use crate::cluster::{Cluster, NODES, REPLICAS};
 use crate::load::Load;
 
-/// Shorter than many faults, so that sessions change hands.
+/// Shorter than many faults, so that sessions move between replicas.
 const LEASE: Duration = Duration::from_secs(1);
 const MAX_AT_ONCE: usize = 3;
 const MAX_PAUSE_MILLIS: u64 = 900;
 
-/// Each names a service or a link by its place in the cluster.
+/// Each names a service or a link by its index in the cluster.
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Fault {
     Kill(usize),
@@ -44,7 +44,7 @@ impl Fault {
         }
     }
 
-    /// Faults are mended in order, and an orchestrator cannot start without its database.
+    /// Faults are repaired in order, and an orchestrator cannot start without its database.
     fn clashes_with(self, earlier: Self) -> bool {
         match (earlier, self) {
             (Self::Kill(0..REPLICAS), Self::StopDatabase) => true,
@@ -54,7 +54,7 @@ impl Fault {
         }
     }
 
-    fn inflict(self, cluster: &mut Cluster) {
+    fn inject(self, cluster: &mut Cluster) {
         match self {
             Self::Kill(service) => cluster.services[service].kill(),
             Self::Freeze(service) => cluster.services[service].freeze(),
@@ -63,11 +63,11 @@ impl Fault {
         }
     }
 
-    async fn mend(self, cluster: &mut Cluster) {
+    async fn repair(self, cluster: &mut Cluster) {
         match self {
             Self::Kill(service) => cluster.services[service].restart().await,
             Self::Freeze(service) => cluster.services[service].thaw(),
-            Self::Cut(link) => cluster.links[link].mend(),
+            Self::Cut(link) => cluster.links[link].repair(),
             Self::StopDatabase => cluster.postgres.restart().await,
         }
     }
@@ -82,16 +82,16 @@ pub async fn run(count: usize, sessions: usize, seed: u64) {
     for _ in 0..count {
         let (fault, kept) = (Fault::choose(&mut random), random.usize(..MAX_AT_ONCE));
         while active.len() > kept || active.iter().any(|earlier| fault.clashes_with(*earlier)) {
-            active.pop_front().expect("there is one").mend(&mut cluster).await;
+            active.pop_front().expect("there is one").repair(&mut cluster).await;
         }
         sleep(Duration::from_millis(random.u64(..MAX_PAUSE_MILLIS / 3))).await;
-        fault.inflict(&mut cluster);
+        fault.inject(&mut cluster);
         active.push_back(fault);
         *inflicted.entry(fault.name()).or_default() += 1;
         sleep(Duration::from_millis(random.u64(..MAX_PAUSE_MILLIS))).await;
     }
     for fault in active {
-        fault.mend(&mut cluster).await;
+        fault.repair(&mut cluster).await;
     }
     for (name, count) in inflicted {
         println!("{count:>6} {name}");

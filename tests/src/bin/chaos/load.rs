@@ -1,4 +1,4 @@
-//! Clients that run turns without pause, and the count of what their commands did.
+//! Clients that run turns continuously, and count what their commands did.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -10,7 +10,7 @@ use berth_api::v1::session_service_client::SessionServiceClient;
 use berth_api::v1::*;
 use berth_shared::client::Channel;
 use berth_tests::model::{Message as Sent, Reply, Request};
-use berth_tests::{PATIENCE, Service, docker};
+use berth_tests::{Service, WAIT_TIMEOUT, docker};
 use serde_json::json;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
@@ -24,7 +24,8 @@ const STEPS: usize = 3;
 /// A client gives up on a replica that may be frozen, and repeats its request to another.
 const ATTEMPT: Duration = Duration::from_secs(3);
 
-/// Runs a task that starts with `$ ` as a command, and marks any other in three steps.
+/// A model script that runs a task starting with `$ ` as a command. For any other task it writes a
+/// mark in each of three steps.
 pub fn script(request: &Request) -> Reply {
     let (task, timeout_ms) = (request.last_user_text(), 3_600_000);
     let bash = |command: &str| json!({ "command": command, "timeout_ms": timeout_ms });
@@ -60,7 +61,7 @@ impl Client {
         F: Future<Output = Result<tonic::Response<T>, Status>>,
     {
         let start = Instant::now();
-        while start.elapsed() < PATIENCE {
+        while start.elapsed() < WAIT_TIMEOUT {
             match timeout(ATTEMPT, rpc(self.0[fastrand::usize(..self.0.len())].clone())).await {
                 Ok(Ok(response)) => return Ok(response.into_inner()),
                 Ok(Err(status)) if !is_unanswered(&status) => return Err(status),
@@ -100,7 +101,7 @@ pub struct Tally {
     turns_failed: usize,
     commands: usize,
     run_twice: usize,
-    /// Reported to the model as run, with no mark to show for it.
+    /// Reported to the model as run, but its mark is missing.
     without_effect: usize,
     outcomes_unknown: usize,
     model_calls_repeated: usize,
@@ -118,14 +119,14 @@ impl Load {
         Self { workers: workers.collect(), stop }
     }
 
-    /// Lets the turns in flight end, prints the counts, and panics if a promise was broken.
+    /// Lets the turns in flight end, prints the counts, and panics if a guarantee was violated.
     pub async fn finish(self, cluster: &Cluster) {
         self.stop.store(true, Ordering::Relaxed);
         let tallies = self.workers.join_all().await;
         let sum = |count: fn(&Tally) -> usize| tallies.iter().map(count).sum::<usize>();
         let left = |node: &Service| node.containers().len() + node.volumes().len();
         let (start, mut leaked) = (Instant::now(), usize::MAX);
-        while leaked > 0 && start.elapsed() < PATIENCE {
+        while leaked > 0 && start.elapsed() < WAIT_TIMEOUT {
             leaked = cluster.nodes().iter().map(left).sum();
             sleep(Duration::from_millis(200)).await;
         }
@@ -153,7 +154,7 @@ impl Load {
     }
 }
 
-/// Runs one session after another, so that creating and deleting them meet faults too.
+/// Runs one session after another, so that creating and deleting them are exposed to faults too.
 async fn work(client: Client, worker: usize, stop: Arc<AtomicBool>) -> Tally {
     let mut tally = Tally::default();
     for generation in 0.. {
@@ -232,7 +233,7 @@ fn marks(node: &str, session_id: &str) -> BTreeMap<String, usize> {
     for container in
         docker(&["ps", "--quiet", "--filter", &format!("label=berth.instance={node}")]).lines()
     {
-        // Another session's container may be going, or have no marks yet.
+        // Another session's container may be being removed, or have no marks yet.
         let read = ["exec", "--user=1000", container, "cat", "/workspace/marks"];
         let output = std::process::Command::new("docker").args(read).output().expect("docker runs");
         for mark in

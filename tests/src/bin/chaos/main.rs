@@ -61,7 +61,8 @@ async fn main() -> ExitCode {
             }
         }
     };
-    // A broken promise is a panic, which shows the services' logs. Either way the cluster is removed.
+    // A violated guarantee causes a panic, which prints the services' logs. The cluster is removed
+    // either way.
     tokio::select! {
         () = run => ExitCode::SUCCESS,
         _ = tokio::signal::ctrl_c() => ExitCode::from(130),

@@ -7,7 +7,7 @@ use tokio::time::sleep;
 use crate::cluster::Cluster;
 use crate::load::Load;
 
-/// So long that a turn goes on only if its replica hands it over.
+/// Long enough that a turn continues only if its replica hands it over.
 const LEASE: Duration = Duration::from_secs(3_600);
 const PAUSE: Duration = Duration::from_secs(1);
 

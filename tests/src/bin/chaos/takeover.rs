@@ -1,10 +1,10 @@
-//! How soon another replica resumes a turn.
+//! Measures how soon another replica resumes a turn.
 
 use std::time::{Duration, Instant};
 
 use berth_api::v1::event::Kind;
 use berth_api::v1::{CreateSessionRequest, SendMessageRequest};
-use berth_tests::{PATIENCE, Signal, eventually};
+use berth_tests::{Signal, WAIT_TIMEOUT, eventually};
 use tokio::time::sleep;
 
 use crate::cluster::{Cluster, REPLICAS};
@@ -63,7 +63,7 @@ async fn start_long_command(cluster: &Cluster, client: &Client) -> usize {
     .await
 }
 
-/// Who resumed the turn, and how long after the signal.
+/// Returns the replica that resumed the turn, and how long after the signal it did so.
 async fn stop(cluster: &Cluster, holder: usize, signal: Signal) -> (usize, Duration) {
     let resumed =
         |replica: usize| cluster.services[replica].logs().matches("resuming a turn").count();
@@ -75,7 +75,7 @@ async fn stop(cluster: &Cluster, holder: usize, signal: Signal) -> (usize, Durat
         {
             return (successor, start.elapsed());
         }
-        assert!(start.elapsed() < PATIENCE, "nobody resumed the turn");
+        assert!(start.elapsed() < WAIT_TIMEOUT, "nobody resumed the turn");
         sleep(Duration::from_millis(5)).await;
     }
 }

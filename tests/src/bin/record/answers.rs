@@ -1,4 +1,4 @@
-//! What the services say of their data, for a later version to repeat.
+//! Records the services' responses about their data, which a later version must reproduce.
 
 use serde_json::{Value, json};
 
@@ -18,8 +18,8 @@ impl Notes<'_> {
         answer
     }
 
-    /// A session that is running goes on as soon as it is opened, so only its log is noted, which
-    /// may grow.
+    /// A running session resumes as soon as it is opened, so only its log is recorded, and that may
+    /// grow.
     async fn session(&mut self, session: &Value) {
         let id = &session["session_id"];
         self.note("ListEvents", json!({"session_id": id, "page_size": 1000})).await;

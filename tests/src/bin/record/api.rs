@@ -4,14 +4,14 @@
 use std::sync::LazyLock;
 
 use berth_shared::client::{Channel, Credentials};
-use berth_tests::{PATIENCE, Service, eventually};
+use berth_tests::{Service, WAIT_TIMEOUT, eventually};
 use prost::Message;
 use prost_reflect::{DescriptorPool, DynamicMessage, MessageDescriptor, SerializeOptions};
 use serde_json::{Value, json};
 use tonic::codec::{Codec, DecodeBuf, Decoder, EncodeBuf, Encoder};
 use tonic::{Request, Status};
 
-/// Every recording's secrets are sealed with it, so it never changes.
+/// Every recording's secrets are encrypted with it, so it never changes.
 pub const VAULT_KEY: &str = "YSBrZXkgZm9yIHRlc3RzIGFuZCBub3RoaW5nIGVsc2U=";
 
 pub static PROTOS: LazyLock<DescriptorPool> = LazyLock::new(|| {
@@ -36,7 +36,7 @@ impl Api {
 
     /// The answer with every field, or the first message of a stream.
     pub async fn call(&self, method: &str, request: Value) -> Value {
-        match tokio::time::timeout(PATIENCE, self.try_call(method, &request)).await {
+        match tokio::time::timeout(WAIT_TIMEOUT, self.try_call(method, &request)).await {
             Ok(Ok(answer)) => answer,
             Ok(Err(error)) => panic!("{method} {request}: {error}"),
             Err(_) => panic!("{method} {request} gave no answer"),

@@ -1,4 +1,4 @@
-//! Saves the database of an orchestrator that has been killed.
+//! Saves the database of a killed orchestrator.
 
 use std::fs;
 use std::path::Path;
@@ -6,7 +6,7 @@ use std::process::Command;
 
 use berth_tests::{Postgres, isolated, run, tool};
 
-/// Closing the database folds its write-ahead log into it.
+/// Closing the database checkpoints its write-ahead log into it.
 const EMPTY_SQLITE_TABLES: &str = r#"
 import sqlite3, sys
 database = sqlite3.connect(sys.argv[1])
@@ -16,7 +16,8 @@ for (table,) in database.execute("SELECT name FROM sqlite_master WHERE sql LIKE 
 database.close()
 "#;
 
-/// What a newer `pg_dump` writes and an older server or `psql` refuses, and its own version.
+/// Lines of a dump to drop: those that a newer `pg_dump` writes and an older server or `psql`
+/// refuses, and the one with its version.
 const UNPORTABLE: [&str; 4] =
     ["\\restrict", "\\unrestrict", "SET transaction_timeout", "-- Dumped"];
 
@@ -27,9 +28,9 @@ pub fn save_sqlite(database: &Path, folder: &Path) -> anyhow::Result<Vec<String>
     Ok(empty.lines().map(Into::into).collect())
 }
 
-/// Likewise.
+/// Returns the tables that have no rows.
 pub fn save_postgres(postgres: &Postgres, folder: &Path) -> anyhow::Result<Vec<String>> {
-    // The dead replica's leases have run out, even for a reader whose clock is behind ours.
+    // Expire the dead replica's leases, even for a reader whose clock is behind this one.
     postgres.query("UPDATE replicas SET expires_at = 1");
     let dump = run(isolated(tool("pg_dump")).args(["--no-owner", "--no-acl", &postgres.url()]));
     let lines = dump.lines().filter(|line| !UNPORTABLE.iter().any(|start| line.starts_with(start)));

@@ -79,7 +79,7 @@ async fn record(postgres: Option<&Postgres>) -> anyhow::Result<TempDir> {
     Ok(folder)
 }
 
-/// Plays every scenario, kills the services, and returns what they last said.
+/// Runs every scenario, kills the services, and returns their last responses.
 async fn play(berth: &mut Service, node: &mut Service, spare: &mut Service) -> Value {
     let key = operate(berth, "keys create --tenant default --role admin");
     operate(berth, "keys create --tenant research --role read --note reports");
@@ -102,7 +102,7 @@ async fn play(berth: &mut Service, node: &mut Service, spare: &mut Service) -> V
         scenarios::sandbox_alone(sandboxes),
         scenarios::waiting_for_a_tool(api),
         scenarios::waiting_for_approval(api),
-        scenarios::doomed(api),
+        scenarios::pending_delete(api),
     );
 
     scenarios::parked(&restart(berth, &key, "idle-timeout", "1s").await).await;
@@ -114,7 +114,7 @@ async fn play(berth: &mut Service, node: &mut Service, spare: &mut Service) -> V
         scenarios::in_a_model_call(api),
     );
     let of_sandbox = answers::of_sandbox(sandboxes).await;
-    // Either could delete a snapshot that has just been listed.
+    // Either node could otherwise delete a snapshot that has just been listed.
     node.kill();
     spare.kill();
     api.call("DeleteSession", json!({"session_id": "doomed"})).await;

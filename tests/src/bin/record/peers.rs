@@ -1,8 +1,8 @@
-//! What the orchestrator talks to: the model's script, and a hook.
+//! The services that the orchestrator calls during a recording: the scripted model, and a hook.
 
 use berth_api::v1::hook_service_server::{HookService, HookServiceServer};
 use berth_api::v1::{DecideRequest, DecideResponse, Decision, ObserveRequest, ObserveResponse};
-use berth_tests::PATIENCE;
+use berth_tests::WAIT_TIMEOUT;
 use berth_tests::model::{self, Message, Reply};
 use serde_json::json;
 use tonic::transport::server::{Server, TcpIncoming};
@@ -33,7 +33,7 @@ pub fn script(request: &model::Request) -> Reply {
         }
         (_, task) => task,
     };
-    let timeout = PATIENCE.as_millis() as u64;
+    let timeout = WAIT_TIMEOUT.as_millis() as u64;
     let calls = task.lines().filter_map(|line| match line.split_once(' ')? {
         ("$", command) => Some(("bash", json!({"command": command, "timeout_ms": timeout}))),
         (">>>", code) => Some(("python", json!({"code": code, "timeout_ms": timeout}))),

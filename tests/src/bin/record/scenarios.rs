@@ -1,4 +1,5 @@
-//! One function a scenario. `tests/blackbox/released.rs` knows the sessions by their names.
+//! The scenarios to record, one per function. `tests/blackbox/released.rs` refers to their sessions
+//! by name.
 
 use std::process::Command;
 
@@ -35,7 +36,7 @@ for call in map(json.loads, sys.stdin):
         print(json.dumps(answer), flush=True)
 "#;
 
-/// All that is stored apart from sessions.
+/// Creates every stored resource other than sessions.
 pub async fn resources(api: &Api) {
     let skill = run(Command::new("python3").args(["-c", ZIP_A_SKILL]));
     api.call("UploadSkill", json!({"archive": skill})).await;
@@ -69,9 +70,10 @@ pub async fn expired(api: &Api) {
     api.event("expired", "session_closed", 1).await;
 }
 
-/// Starts on the spare node, which is then drained for good.
+/// Starts on the spare node, which is then drained permanently.
 pub async fn moved(api: &Api, node: &Api, spare: &Api) {
-    // A drained node that is chosen on old news refuses, and the sandbox is placed again.
+    // If a drained node is chosen from stale information, it refuses and the sandbox is placed
+    // again.
     node.call("DrainNode", json!({})).await;
     api.ask("moved", "$ echo moved > note").await;
     node.call("DrainNode", json!({"cancel": true})).await;
@@ -158,7 +160,7 @@ pub async fn long(api: &Api) {
     api.ask(id, "Where are we?").await;
 }
 
-/// Its first child finishes, its second is stopped, and its third is left waiting for a client.
+/// Its first sub-agent finishes, its second is stopped, and its third is left waiting for a client.
 pub async fn parent(api: &Api) {
     let id = "parent";
     let toolset =
@@ -194,7 +196,7 @@ pub async fn without_an_image(api: &Api) {
     api.call("RunTask", request).await;
 }
 
-/// A sandbox of no session's, parked, and a snapshot of it.
+/// A parked sandbox that belongs to no session, and a snapshot of it.
 pub async fn sandbox_alone(node: &Api) {
     node.call("CreateSandbox", json!({"sandbox_id": "box", "variables": {"CARGO": "tea"}})).await;
     node.call("Exec", json!({"sandbox_id": "box", "command": "echo boxed > note"})).await;
@@ -244,12 +246,12 @@ pub async fn in_a_model_call(api: &Api) {
     api.event("cut-reply", "message_received", 2).await;
 }
 
-/// To be deleted while its node is down, which leaves a sandbox and a snapshot to remove.
-pub async fn doomed(api: &Api) {
+/// A session to be deleted while its node is down, which leaves a sandbox and a snapshot to remove.
+pub async fn pending_delete(api: &Api) {
     api.ask("doomed", "$ echo doomed > note").await;
 }
 
-/// A session, and an agent of the same name.
+/// Creates a session, and an agent of the same name.
 async fn create(api: &Api, id: &str, mut agent: Value) {
     agent["agent_id"] = id.into();
     api.call("CreateAgent", json!({"agent": agent})).await;
