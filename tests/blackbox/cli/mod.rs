@@ -9,7 +9,7 @@ mod run;
 mod secrets;
 mod sessions;
 mod skills;
-mod threads;
+mod subagents;
 mod workspace;
 
 use std::{

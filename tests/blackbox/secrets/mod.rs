@@ -2,8 +2,8 @@
 
 mod exact_calls;
 mod masking;
+mod placeholders;
 pub mod repositories;
-mod stand_ins;
 mod traces;
 mod vaults;
 

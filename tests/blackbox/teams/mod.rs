@@ -3,7 +3,7 @@
 mod baselines;
 mod outcomes;
 mod round_robin;
-mod threads;
+mod subagents;
 
 use berth_api::v1::{RunTaskRequest, RunTaskResponse, TurnOptions};
 use tonic::Status;
