@@ -1,13 +1,13 @@
 //! Tests that files are saved before their sandbox is parked or deleted.
 
 use std::fs;
-use std::path::{Path, PathBuf};
 
 use berth_api::sandbox::v1::DeleteSnapshotRequest;
 use berth_api::v1::SessionState;
 use berth_tests::model::Model;
 use berth_tests::{Launch, docker, eventually, reason};
 
+use crate::node::packs;
 use crate::sessions::{Stack, obey};
 
 #[tokio::test]
@@ -93,7 +93,7 @@ async fn a_damaged_checkpoint_replaces_no_sandbox() {
     let chat = stack.chat("a");
     chat.ask("$ head -c 100000 /dev/urandom > data; sleep 0.1").await;
     let sum = chat.sh("sha256sum data").await;
-    let packs = packs(stack.sandbox.data_dir());
+    let packs = packs(&stack.sandbox);
     chat.ask("$ echo work > report").await;
     for pack in packs {
         let mut bytes = fs::read(&pack).unwrap();
@@ -156,9 +156,4 @@ fn remove_volumes(stack: &Stack) {
     for volume in stack.sandbox.volumes() {
         docker(&["volume", "rm", &volume]);
     }
-}
-
-fn packs(data_dir: &Path) -> Vec<PathBuf> {
-    let folder = fs::read_dir(data_dir.join("snapshots/tenants/default/packs")).unwrap();
-    folder.map(|pack| pack.unwrap().path()).collect()
 }

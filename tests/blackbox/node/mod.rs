@@ -16,6 +16,8 @@ mod snapshots;
 use berth_api::sandbox::v1 as pb;
 use berth_tests::{Launch, Service, eventually};
 
+pub use self::snapshots::packs;
+
 /// Makes `greeting-1.0-py3-none-any.whl` in the current directory.
 const MAKE_WHEEL: &str = r#"
 mkdir greeting-1.0.dist-info

@@ -87,7 +87,7 @@ fn from_snapshot(id: &str) -> pb::CreateSandboxRequest {
 }
 
 /// The default tenant's packs, largest last.
-fn packs(service: &Service) -> Vec<PathBuf> {
+pub fn packs(service: &Service) -> Vec<PathBuf> {
     let listed = fs::read_dir(service.data_dir().join("snapshots/tenants/default/packs"));
     let mut packs: Vec<_> =
         listed.into_iter().flatten().map(|entry| entry.unwrap().path()).collect();
