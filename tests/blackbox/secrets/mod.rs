@@ -10,7 +10,6 @@ mod vaults;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use berth_api::v1::vault_service_client::VaultServiceClient;
 use berth_api::v1::*;
-use berth_machine::stand_in;
 use berth_tests::model::{Message, Model, Reply};
 use serde_json::{Value, json};
 use tonic::Status;
@@ -23,7 +22,7 @@ const STARS: &str = "*********************";
 
 /// Replaces each placeholder with `<LABEL>`, because its tag differs from one database to the next.
 pub fn labels(text: &str) -> String {
-    stand_in::find(text).fold(text.into(), |text: String, it| {
+    berth_machine::features::placeholders::find(text).fold(text.into(), |text: String, it| {
         text.replace(it.text, &format!("<{}>", it.text.split(':').nth(1).unwrap()))
     })
 }
