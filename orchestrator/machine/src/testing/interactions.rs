@@ -299,3 +299,16 @@ fn a_subagent_gets_no_more_tokens_than_the_goal_has_left() {
     session.reply_with(vec![tool_call("spawn_agent", json!({ "prompt": "Count" }))], tokens(100));
     assert_eq!(session.last(Kind::ThreadStarted).limits.unwrap().max_total_tokens, Some(400));
 }
+
+#[test]
+fn a_summary_right_after_a_turn_does_not_empty_the_transcript_that_is_learned_from() {
+    let mut session = Scenario::new(Agent { learn_skills: true, ..agent_with(&["bash"]) });
+    session.send("Build").call_bash("a").tool_returns("").call_bash("b").tool_returns("");
+    session.reply("Built.").command(Command::Compact(CompactionRequested::default()));
+    let (summary, _) = session.effects(Kind::SideCallStarted).pop().unwrap();
+    let reply = ModelCallFinished { content: vec![text("It was built.")], ..Default::default() };
+    session.finish_effect(summary, EffectResult::Replied(reply));
+    assert_eq!(session.count(Kind::ContextCompacted), 1);
+    let asked = session.state().side_prompt(SideCallPurpose::Skill);
+    assert!(crate::text_of(&asked.messages[0].content).contains("user: Build"));
+}

@@ -8,11 +8,35 @@ use berth_api::v1::{Message, Role, SideCallPurpose, SkillProposed, TurnResult};
 
 use super::{Work, WorkResult};
 use crate::core::side_calls::{self, Ended, Fit, Question, Status};
+use crate::core::slots::slot;
 use crate::core::text::unfenced;
 use crate::core::{Effect, EffectId, Events, State, transcript};
 use crate::projection::{self, BERTH};
 
 const MIN_TOOL_CALLS: i32 = 2;
+
+/// The messages of the turn that is being learned from. A summary may replace them in the
+/// conversation before the side call is sent, or before it is retried.
+#[derive(Clone, Debug, Default, PartialEq)]
+struct Source(Vec<Arc<Message>>);
+slot!(Source, Session);
+
+pub fn apply(state: &mut State, kind: &Kind) {
+    match kind {
+        Kind::SideCallStarted(started)
+            if started.purpose() == SideCallPurpose::Skill && started.attempt == 1 =>
+        {
+            let earlier = state.conversation.through(started.through_sequence);
+            let turn = earlier.chunk_by(|one, next| one.turn == next.turn).next_back();
+            *state.get_mut() = Source(turn.unwrap_or_default().to_vec());
+        }
+        Kind::SkillProposed(_) => {
+            state.session.side_calls.close(SideCallPurpose::Skill);
+            *state.get_mut() = Source::default();
+        }
+        _ => {}
+    }
+}
 
 /// Starts the side call, unless an earlier turn's is still open.
 pub fn start(state: &State, result: &TurnResult) -> Option<Kind> {
@@ -22,9 +46,8 @@ pub fn start(state: &State, result: &TurnResult) -> Option<Kind> {
         .then(|| side_calls::start(SideCallPurpose::Skill, state.model().clone(), state.head))
 }
 
-pub fn question(state: &State, sequence: i64, fit: Fit) -> Question {
-    let earlier = state.conversation.through(sequence);
-    let turn = earlier.chunk_by(|one, next| one.turn == next.turn).next_back().unwrap_or_default();
+pub fn question(state: &State, fit: Fit) -> Question {
+    let Source(turn) = state.get();
     // No guardrail screens a candidate, so it is made only from what clients may read.
     let is_held = state.lineage.has_held_replies;
     let readable = turn.iter().filter(|message| message.turn > 0).map(|message| {

@@ -92,8 +92,7 @@ impl Feature for Skills {
                 *state.get_mut() = Pruned(true)
             }
             Kind::NoticeAdded(notice) if notice.topic == TOPIC => *state.get_mut() = Pruned(false),
-            Kind::SkillProposed(_) => state.session.side_calls.close(SideCallPurpose::Skill),
-            _ => {}
+            kind => learning::apply(state, kind),
         }
     }
 
@@ -152,8 +151,7 @@ impl Feature for Skills {
     }
 
     fn side_question(&self, state: &State, call: &SideCallStarted, fit: Fit) -> Option<Question> {
-        (call.purpose() == SideCallPurpose::Skill)
-            .then(|| learning::question(state, call.through_sequence, fit))
+        (call.purpose() == SideCallPurpose::Skill).then(|| learning::question(state, fit))
     }
 
     fn tools(&self) -> Vec<Tool> {

@@ -19,7 +19,7 @@ mod turns;
 mod workspace;
 
 use berth_api::v1::event::Kind;
-use berth_api::v1::{Event, HookPoint, RewindScope, SessionCreated, SessionState, SideCallPurpose};
+use berth_api::v1::{Event, HookPoint, RewindScope, SessionCreated, SessionState};
 use berth_machine::features::hooks;
 use berth_machine::{Cipher, FeatureWork, State, Time, Work, text_of};
 
@@ -254,8 +254,6 @@ impl Audit {
                 self.context.sent(&prompt, &mut self.findings);
                 self.requests.sent(prompt, &mut self.findings);
             }
-            // A summary that is applied just after a turn can leave none of the turn to learn from.
-            Work::SideCall(SideCallPurpose::Skill) => {}
             Work::SideCall(purpose) => {
                 let prompt = state.side_prompt(*purpose);
                 self.check_side_call(&text_of(&prompt.messages[0].content));
