@@ -89,10 +89,6 @@ impl CallError {
             || self.has_reason(reason::DRAINING)
             || self.has_reason(reason::ENGINE_UNAVAILABLE)
     }
-
-    pub fn message(&self) -> String {
-        self.to_string()
-    }
 }
 
 /// Whether the service failed to handle the call, as opposed to rejecting it.

@@ -16,7 +16,7 @@ use tokio::time::sleep;
 
 use super::Runtime;
 use super::observe::Observer;
-use super::pool::Seat;
+use super::pool::DriverStart;
 use super::tasks::{Ended, Tasks};
 use crate::clock;
 use crate::ids::SessionId;
@@ -28,15 +28,15 @@ const MAX_BACKOFF: Duration = Duration::from_secs(2);
 const CHECKPOINT_DISKS: i64 = 2;
 
 /// Drives the session until it has no work for this replica, or the replica stops.
-pub async fn run(runtime: Arc<Runtime>, id: SessionId, mut seat: Seat) {
+pub async fn run(runtime: Arc<Runtime>, id: SessionId, mut start: DriverStart) {
     let mut backoff = FIRST_BACKOFF;
     let mut recovery = Recovery::default();
     loop {
-        seat.doorbell.mark_unchanged();
-        match AssertUnwindSafe(drive(&runtime, &id, &mut seat, &mut recovery)).catch_unwind().await
+        start.wakeups.mark_unchanged();
+        match AssertUnwindSafe(drive(&runtime, &id, &mut start, &mut recovery)).catch_unwind().await
         {
             Ok(Ok(())) => {
-                if runtime.pool.retire(&id, &mut seat) || runtime.stopping.is_cancelled() {
+                if runtime.pool.retire(&id, &mut start) || runtime.stopping.is_cancelled() {
                     return;
                 }
                 continue;
@@ -56,7 +56,7 @@ pub async fn run(runtime: Arc<Runtime>, id: SessionId, mut seat: Seat) {
 async fn drive(
     runtime: &Arc<Runtime>,
     id: &SessionId,
-    seat: &mut Seat,
+    start: &mut DriverStart,
     recovery: &mut Recovery,
 ) -> store::Result<()> {
     if runtime.stopping.is_cancelled() {
@@ -65,7 +65,7 @@ async fn drive(
     let Some(mut lease) = runtime.store.leases().claim(id, &runtime.replica).await? else {
         return Ok(());
     };
-    let mut state = seat
+    let mut state = start
         .state
         .take()
         .unwrap_or_else(|| Box::new(State::new(&**id).with_cipher(runtime.keyring.masking())));
@@ -80,7 +80,7 @@ async fn drive(
             driver.stop();
         }
         if driver.should_read_inbox() {
-            seat.doorbell.mark_unchanged();
+            start.wakeups.mark_unchanged();
             let commands = runtime.store.inbox().unread(&lease).await?;
             driver.take_commands(commands, recovery, clock::now());
         }
@@ -92,7 +92,7 @@ async fn drive(
         observer.committed(driver.state(), &events);
         runtime.remove_in_background(committed.removals);
         if committed.released {
-            seat.state = Some(driver.into_state());
+            start.state = Some(driver.into_state());
             return Ok(());
         }
 
@@ -111,7 +111,7 @@ async fn drive(
                 Ended::Panicked(id) => driver.task_panicked(id, clock::now()),
             },
             () = async {}, if driver.should_read_inbox() => {}
-            _ = seat.doorbell.changed() => driver.inbox_changed(),
+            _ = start.wakeups.changed() => driver.inbox_changed(),
             () = runtime.stopping.cancelled(), if !driver.is_stopping() => {}
             () = sleep(alarm.unwrap_or_default()), if alarm.is_some() => {}
         }

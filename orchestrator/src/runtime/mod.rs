@@ -13,7 +13,6 @@ mod removals;
 mod screening;
 mod sweeper;
 mod tasks;
-mod transition;
 mod unclaimed;
 
 use std::sync::{Arc, Weak};
@@ -34,7 +33,6 @@ use self::pool::Pool;
 pub use self::pool::Slot;
 use self::screening::Screening;
 use self::tasks::Assignment;
-pub use self::transition::created;
 use crate::effects::{AddressPolicy, Callbacks, Effects, Start};
 use crate::fleet::Fleet;
 use crate::ids::{self, ReplicaId, SessionId, SessionKey};
@@ -66,10 +64,9 @@ pub struct Settings {
 }
 
 pub struct Runtime {
-    pub store: Store,
-    pub fleet: Arc<Fleet>,
-    pub keyring: Arc<Keyring>,
-    pub providers: Arc<Providers>,
+    store: Store,
+    fleet: Arc<Fleet>,
+    keyring: Arc<Keyring>,
     effects: Arc<Effects>,
     screening: Screening,
     settings: Settings,
@@ -79,7 +76,7 @@ pub struct Runtime {
     drivers: TaskTracker,
     /// Cancelled when shutdown begins.
     stopping: CancellationToken,
-    pub stopped: CancellationToken,
+    stopped: CancellationToken,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -113,7 +110,7 @@ impl Runtime {
             effects: Arc::new(Effects::new(
                 &store,
                 fleet.clone(),
-                providers.clone(),
+                providers,
                 secrets.clone(),
                 addresses,
                 deployment.clone(),
@@ -125,7 +122,6 @@ impl Runtime {
             stopped: CancellationToken::new(),
             store,
             fleet,
-            providers,
             keyring,
             settings,
             deployment,
@@ -208,8 +204,8 @@ impl Runtime {
 
     /// Wakes the session's driver, or spawns one if under the session limit.
     fn wake(self: &Arc<Self>, id: &SessionId, slot: Option<Slot>) {
-        if let Some(seat) = self.pool.wake(id, slot) {
-            let driver = driver::run(self.clone(), id.clone(), seat);
+        if let Some(start) = self.pool.wake(id, slot) {
+            let driver = driver::run(self.clone(), id.clone(), start);
             self.drivers.spawn(self.stopped.clone().run_until_cancelled_owned(driver));
         }
     }

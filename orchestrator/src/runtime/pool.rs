@@ -28,9 +28,9 @@ struct Sessions {
 pub struct Slot(Option<OwnedSemaphorePermit>);
 
 /// What a newly spawned driver starts with.
-pub struct Seat {
+pub struct DriverStart {
     /// Marked as changed whenever the session's inbox may have a new command.
-    pub doorbell: watch::Receiver<()>,
+    pub wakeups: watch::Receiver<()>,
     /// The cached state from when the session last went idle here.
     pub state: Option<Box<State>>,
 }
@@ -57,45 +57,44 @@ impl Pool {
 
     /// Wakes the session's driver if it has one here. Never spawns one.
     pub fn notify(&self, id: &SessionId) {
-        self.sessions.lock().driven.get(id).inspect(|(doorbell, _)| doorbell.send_replace(()));
+        self.sessions.lock().driven.get(id).inspect(|(wakeups, _)| wakeups.send_replace(()));
     }
 
     /// Wakes the session's driver. If it has none and there is a free slot, registers one, which
     /// the caller must spawn.
-    pub fn wake(&self, id: &SessionId, slot: Option<Slot>) -> Option<Seat> {
+    pub fn wake(&self, id: &SessionId, slot: Option<Slot>) -> Option<DriverStart> {
         let mut sessions = self.sessions.lock();
-        if let Some((doorbell, _)) = sessions.driven.get(id) {
-            doorbell.send_replace(());
+        if let Some((wakeups, _)) = sessions.driven.get(id) {
+            wakeups.send_replace(());
             return None;
         }
         let permit = slot
             .and_then(|slot| slot.0)
             .or_else(|| self.permits.clone().try_acquire_owned().ok())?;
-        let (sender, doorbell) = watch::channel(());
+        let (sender, wakeups) = watch::channel(());
         sessions.driven.insert(id.clone(), (sender, permit));
         let state = sessions.idle.remove(id);
         self.evict_idle(&mut sessions);
-        Some(Seat { doorbell, state })
+        Some(DriverStart { wakeups, state })
     }
 
     /// Waits until the session's current driver, if it has one here, has exited.
     pub async fn idle(&self, id: &SessionId) {
-        let doorbell =
-            self.sessions.lock().driven.get(id).map(|(doorbell, _)| doorbell.subscribe());
-        if let Some(mut doorbell) = doorbell {
-            while doorbell.changed().await.is_ok() {}
+        let wakeups = self.sessions.lock().driven.get(id).map(|(wakeups, _)| wakeups.subscribe());
+        if let Some(mut wakeups) = wakeups {
+            while wakeups.changed().await.is_ok() {}
         }
     }
 
     /// Unregisters a driver and caches its state. Returns false instead if the driver has been
     /// woken since it last read its inbox.
-    pub fn retire(&self, id: &SessionId, seat: &mut Seat) -> bool {
+    pub fn retire(&self, id: &SessionId, start: &mut DriverStart) -> bool {
         let mut sessions = self.sessions.lock();
-        if seat.doorbell.has_changed().unwrap_or(false) {
+        if start.wakeups.has_changed().unwrap_or(false) {
             return false;
         }
         sessions.driven.remove(id);
-        sessions.idle.extend(seat.state.take().map(|state| (id.clone(), state)));
+        sessions.idle.extend(start.state.take().map(|state| (id.clone(), state)));
         self.evict_idle(&mut sessions);
         true
     }
@@ -115,9 +114,9 @@ mod tests {
     use super::*;
 
     fn visit(pool: &Pool, id: &str) -> bool {
-        let mut seat = pool.wake(&id.into(), None).unwrap();
-        let was_cached = seat.state.replace(Box::new(State::new(id))).is_some();
-        assert!(pool.retire(&id.into(), &mut seat));
+        let mut start = pool.wake(&id.into(), None).unwrap();
+        let was_cached = start.state.replace(Box::new(State::new(id))).is_some();
+        assert!(pool.retire(&id.into(), &mut start));
         was_cached
     }
 
@@ -131,7 +130,7 @@ mod tests {
     #[test]
     fn a_full_pool_has_slots_only_for_sessions_with_a_driver() {
         let pool = Pool::new(1);
-        let _seat = pool.wake(&"a".into(), None).unwrap();
+        let _driver = pool.wake(&"a".into(), None).unwrap();
         assert!(pool.reserve(&"a".into()).is_some());
         assert!(pool.reserve(&"b".into()).is_none());
     }
@@ -139,8 +138,8 @@ mod tests {
     #[test]
     fn a_driver_that_is_woken_while_exiting_keeps_running() {
         let pool = Pool::new(1);
-        let mut seat = pool.wake(&"a".into(), None).unwrap();
+        let mut start = pool.wake(&"a".into(), None).unwrap();
         assert!(pool.wake(&"a".into(), None).is_none());
-        assert!(!pool.retire(&"a".into(), &mut seat));
+        assert!(!pool.retire(&"a".into(), &mut start));
     }
 }

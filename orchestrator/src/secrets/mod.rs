@@ -27,8 +27,6 @@ pub use self::loader::SecretLoader;
 pub use self::mask::Mask;
 use self::masking_key::MaskingKeys;
 pub use self::sealing::HookSubject;
-pub use crate::runtime::created;
-pub use crate::store::Label;
 use crate::store::{self, Sealed};
 
 #[derive(Debug, thiserror::Error)]

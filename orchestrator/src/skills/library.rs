@@ -86,30 +86,3 @@ impl From<Bundle> for NewSkill {
         Self { name, description, contents, tar, digest }
     }
 }
-
-// Until the service layer holds a `Library`.
-pub async fn find(
-    store: &store::Store,
-    tenant: &Tenant,
-    name: &str,
-    version: i32,
-) -> Result<Option<Skill>> {
-    Library::new(store.skills()).find(tenant, name, version).await
-}
-
-pub async fn list(
-    store: &store::Store,
-    tenant: &Tenant,
-    after: &str,
-    count: usize,
-) -> Result<Vec<Skill>> {
-    Library::new(store.skills()).list(tenant, after, count).await
-}
-
-pub async fn contents(
-    store: &store::Store,
-    tenant: &Tenant,
-    skill: &Skill,
-) -> Result<Option<Contents>> {
-    Library::new(store.skills()).contents(tenant, skill).await
-}

@@ -3,7 +3,7 @@
 
 mod archive;
 mod bundle;
-pub mod library;
+mod library;
 mod manifest;
 mod pinning;
 pub mod requirements;

@@ -5,8 +5,7 @@ use std::collections::BTreeSet;
 use berth_api::sandbox::v1::{Network, NetworkMode};
 use berth_api::v1::{Environment, Pack};
 use berth_machine::features::web;
-use berth_shared::spec::hosts::{self, HostPattern, canonical};
-use url::Url;
+use berth_shared::spec::hosts::{self, HostPattern};
 
 /// The port of a required host that names none.
 const HTTPS_PORT: u16 = 443;
@@ -44,13 +43,6 @@ pub fn unmet(pack: &Pack, environment: &Environment, secrets: &BTreeSet<String>)
         unmet.push(format!("the variable {name} (variables, or a vault)"));
     }
     unmet
-}
-
-/// `None` unless the text is one host. With no port, it means that of HTTPS.
-pub fn host_and_port(text: &str) -> Option<(String, u16)> {
-    text.parse::<HostPattern>().ok().filter(|_| !text.contains('*'))?;
-    let url = Url::parse(&format!("https://{}", text.trim())).ok()?;
-    Some((canonical(url.host_str()?), url.port_or_known_default()?))
 }
 
 pub fn is_package_character(c: char) -> bool {
