@@ -38,8 +38,9 @@ async fn replies_are_limited() {
 #[tokio::test]
 async fn images_are_limited() {
     let (stack, mut tally) = (Stack::alone().await, Tally::default());
-    tally.refuses("an image", 3 * MIB, &["3 MiB"], async |n| image::check(&png(1, n))).await;
-    tally.refuses("a side", 8_000, &["8000 pixels"], async |n| image::check(&png(n, 100))).await;
+    let check = |data: &[u8]| image::check(data).map_err(|error| error.to_string());
+    tally.refuses("an image", 3 * MIB, &["3 MiB"], async |n| check(&png(1, n))).await;
+    tally.refuses("a side", 8_000, &["8000 pixels"], async |n| check(&png(n, 100))).await;
 
     let shown = || {
         let is_image = |message: &&Message| matches!(message, Message::Image(_));

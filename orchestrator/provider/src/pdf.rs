@@ -28,21 +28,33 @@ fn pattern(text: &str) -> Regex {
     Regex::new(&format!("(?s-u){text}")).expect("a valid pattern")
 }
 
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum PdfError {
+    #[error("it is cut off")]
+    Truncated,
+    #[error("it is encrypted")]
+    Encrypted,
+    #[error("no pages were found in it")]
+    NoPages,
+    #[error("it has over {MAX_PAGES} pages")]
+    TooManyPages,
+}
+
 pub fn is_pdf(data: &[u8]) -> bool {
     data.starts_with(b"%PDF-")
 }
 
-pub fn check(data: &[u8]) -> Result<(), String> {
+pub fn check(data: &[u8]) -> Result<(), PdfError> {
     if !END.is_match(&data[data.len().saturating_sub(1024)..]) {
-        return Err("it is cut off".into());
+        return Err(PdfError::Truncated);
     }
     if ENCRYPTION.is_match(data) {
-        return Err("it is encrypted".into());
+        return Err(PdfError::Encrypted);
     }
     match pages(data) {
-        0 => Err("no pages were found in it".into()),
+        0 => Err(PdfError::NoPages),
         1..=MAX_PAGES => Ok(()),
-        _ => Err(format!("it has over {MAX_PAGES} pages")),
+        _ => Err(PdfError::TooManyPages),
     }
 }
 
@@ -81,13 +93,13 @@ mod tests {
         let half = object_stream(&"<</Type/Page>>".repeat(50)).repeat(2);
         assert_eq!(check(&pdf(&half)), Ok(()));
         let one_more = [&half[..], b"<< /Type /Page >>"].concat();
-        assert_eq!(check(&pdf(&one_more)), Err("it has over 100 pages".into()));
+        assert_eq!(check(&pdf(&one_more)), Err(PdfError::TooManyPages));
     }
 
     #[test]
     fn each_problem_is_named() {
-        assert_eq!(check(b"%PDF-1.4 /Type /Page"), Err("it is cut off".into()));
-        assert_eq!(check(&pdf(b"/Type /Page /Encrypt 9 0 R")), Err("it is encrypted".into()));
-        assert_eq!(check(&pdf(b"")), Err("no pages were found in it".into()));
+        assert_eq!(check(b"%PDF-1.4 /Type /Page"), Err(PdfError::Truncated));
+        assert_eq!(check(&pdf(b"/Type /Page /Encrypt 9 0 R")), Err(PdfError::Encrypted));
+        assert_eq!(check(&pdf(b"")), Err(PdfError::NoPages));
     }
 }

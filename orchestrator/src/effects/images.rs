@@ -17,9 +17,8 @@ pub struct Images {
 
 #[derive(Debug, thiserror::Error)]
 pub enum ImageError {
-    /// With the provider crate's explanation.
-    #[error("{0}")]
-    Unsupported(String),
+    #[error(transparent)]
+    Unsupported(#[from] berth_provider::image::ImageError),
     #[error("a result may have {MAX_PER_RESULT} images")]
     TooMany,
     #[error(transparent)]
@@ -38,8 +37,7 @@ impl Images {
         data: Bytes,
         earlier: usize,
     ) -> Result<Image, ImageError> {
-        let media_type = berth_provider::image::check(&data)
-            .map_err(|problem| ImageError::Unsupported(problem.to_string()))?;
+        let media_type = berth_provider::image::check(&data)?;
         if earlier >= MAX_PER_RESULT {
             return Err(ImageError::TooMany);
         }

@@ -96,12 +96,12 @@ fn execution_id(request_id: &str, Attachment { name, data }: &Attachment) -> Str
 
 /// Decided by content, since a file's name can be wrong.
 fn kind(data: &[u8]) -> Kind {
-    let shown = if image::is_image(data) {
-        image::check(data).map(Kind::Image)
+    let as_file = |reason: &dyn ToString| Kind::File(Some(reason.to_string()));
+    if image::is_image(data) {
+        image::check(data).map_or_else(|error| as_file(&error), Kind::Image)
     } else if pdf::is_pdf(data) {
-        pdf::check(data).map(|()| Kind::Pdf)
+        pdf::check(data).map_or_else(|error| as_file(&error), |()| Kind::Pdf)
     } else {
-        return Kind::File(None);
-    };
-    shown.unwrap_or_else(|problem| Kind::File(Some(problem.to_string())))
+        Kind::File(None)
+    }
 }
