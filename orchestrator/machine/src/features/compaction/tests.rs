@@ -98,6 +98,7 @@ fn the_turn_stops_after_four_attempts_that_bring_no_accepted_request() {
         "too long, and no summary could be made: the model call failed: bad key; send less, or use \
          a larger model",
     );
+    assert!(session.send("Again").is_model_called());
 }
 
 #[test]
@@ -173,4 +174,12 @@ fn a_summary_in_flight_starts_over_after_a_rewind_and_is_not_part_of_a_fork() {
     assert!(!session.fork().state().is_busy());
     assert!(!session.rewind(1).side_prompt().1.contains("The end."));
     assert!(session.reply_to_side_call("A story.").last(Kind::ContextCompacted).requested);
+}
+
+#[test]
+fn a_request_that_the_source_has_not_served_yet_is_not_part_of_a_fork() {
+    let mut session = after_story(3);
+    session.send("Go on").command(compact("")).reply("The end.");
+    assert!(session.is_pending(Kind::SideCallStarted));
+    assert!(!session.fork_at(2).state().is_busy());
 }

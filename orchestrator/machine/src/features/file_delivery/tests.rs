@@ -82,3 +82,10 @@ fn a_promised_file_is_still_delivered_after_a_fork_or_rewind() {
     session.turn("Thanks", "Welcome.").rewind(1);
     assert_eq!(paths_in_flight(session.send("Look").call_bash("cat")), [path]);
 }
+
+#[test]
+fn a_delivery_that_fails_after_its_turn_has_ended_is_reported_in_the_next() {
+    let mut session = after_long_result(agent());
+    deliver(session.call_bash("cat").interrupt(), Some("the disk is full"));
+    assert_eq!(session.send("Go on").notices("delivery").len(), 1);
+}

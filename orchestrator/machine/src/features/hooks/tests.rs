@@ -195,5 +195,13 @@ fn after_a_crash_an_open_question_is_repeated_and_a_logged_answer_is_not_asked_f
 fn an_observer_still_hears_of_an_event_after_a_rewind_but_not_again_from_a_fork() {
     let mut session = working(HookPoint::TurnEnded);
     assert!(!session.reply("Done.").fork().state().is_busy());
+    assert!(!session.fork_at(1).state().is_busy());
     assert!(matches!(observed(session.rewind(0)), Kind::TurnEnded(_)));
+}
+
+#[test]
+fn a_fork_does_not_reuse_the_decision_on_a_message_that_its_source_had_queued() {
+    let mut session = working(HookPoint::Input);
+    session.finish(Kind::HookCalled, allow()).send("Next").finish(Kind::HookCalled, allow());
+    assert_eq!(question(session.reply("Done.").fork_at(1).send("Next")).text, "Next");
 }

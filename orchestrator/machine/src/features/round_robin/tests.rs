@@ -136,3 +136,12 @@ fn after_the_round_the_agent_speaks_for_itself_also_in_a_fork_or_after_a_rewind(
     assert_agent_speaks(&mut session.fork_at(1));
     assert_agent_speaks(session.rewind(1));
 }
+
+#[test]
+fn each_round_starts_again_with_its_first_participant() {
+    let mut session = plain_round();
+    let round_robin = Some(round(participant("writer")));
+    session.reply("Tea").interrupt();
+    session.send_with("Another", TurnOptions { round_robin, ..Default::default() });
+    assert!(session.system_prompt().starts_with("You are writer, "));
+}

@@ -255,3 +255,22 @@ fn no_session_id_is_reused_after_a_fork_or_rewind() {
     assert_eq!(next_id(&mut parent.reply("Done.").fork()), "fork-t2");
     assert_eq!(next_id(parent.rewind(0)), "s1-t2");
 }
+
+#[test]
+fn the_limit_on_the_number_of_subagents_is_for_each_turn() {
+    let limits = Limits { max_threads: Some(1), ..Default::default() };
+    let mut parent = spawning(with_limits(limits), json!({}));
+    relay(start_subagent(&mut parent).reply("42"), &mut parent);
+    parent.reply("Done.").send("Again").call("spawn_agent", task(json!({})));
+    assert_eq!(parent.count(Kind::ThreadStarted), 2);
+}
+
+#[test]
+fn a_fork_does_not_send_the_messages_that_its_source_has_in_flight() {
+    let mut parent = spawning(agent(), json!({}));
+    let result = Some(TurnResult::default());
+    let report = ThreadReport { thread: 1, result, ..Default::default() };
+    parent.command(Command::Report(Box::new(report))).reply("Done.");
+    assert!(next_message(&parent).is_some());
+    assert!(next_message(&parent.fork_at(1)).is_none());
+}
