@@ -275,17 +275,25 @@ impl Shell {
                 TaskAction::Abort(id) => drop(self.tasks.remove(&id)),
             }
         }
-        if !self.panicked_tasks.is_empty()
-            && self.driver.alarm().is_none()
-            && !self.driver.is_stopping()
-        {
-            let mut pending = self.driver.state().pending();
-            pending.retain(|id, _| !self.tasks.contains_key(id));
+        self.audit_tasks(world);
+        Phase::Wait
+    }
+
+    fn audit_tasks(&self, world: &mut World) {
+        let mut pending = self.driver.state().pending();
+        for (id, task) in &self.tasks {
+            let effect = pending.remove(id);
+            let matches = effect.as_ref().is_some_and(|it| task.is_cancelled() || !it.cancelled);
+            world.audit.require(Invariant::TasksMatchEffects, matches, || {
+                format!("the task {id:?} runs on, although its effect is {effect:?}")
+            });
+        }
+        let may_restart = self.driver.alarm().is_some() || self.driver.is_stopping();
+        if !self.panicked_tasks.is_empty() && !may_restart {
             world.audit.require(Invariant::PanicsAreContained, pending.is_empty(), || {
                 format!("after a panic, nothing will start a task for {pending:?}")
             });
         }
-        Phase::Wait
     }
 
     fn drop_driver(&mut self) -> Phase {

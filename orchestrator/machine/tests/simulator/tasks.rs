@@ -53,6 +53,10 @@ impl Task {
         !self.has_ended
     }
 
+    pub fn is_cancelled(&self) -> bool {
+        self.context.is_cancelled
+    }
+
     pub fn cancel(&mut self) {
         self.context.is_cancelled = true;
     }

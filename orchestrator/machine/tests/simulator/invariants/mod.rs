@@ -72,6 +72,8 @@ pub enum Invariant {
     PanicsAreContained,
     /// A driver that is stopping starts no step, and gives up no work that is worth finishing.
     ShutdownIsGraceful,
+    /// Every task has a pending effect, and is cancelled if its effect is.
+    TasksMatchEffects,
     SessionSettles,
     NothingPanics,
 }
