@@ -54,7 +54,9 @@ impl Memory {
 
     pub async fn perform(&self, job: &Job, work: Work) -> EffectResult {
         match work {
-            Work::Recall(recall) => WorkResult::Recalled(self.recall(job, recall).await).into(),
+            Work::Recall(recall) => {
+                WorkResult::Recalled(Box::new(self.recall(job, recall).await)).into()
+            }
             Work::Remember { scope, memory_id, text } => {
                 self.remember(job, scope, memory_id, text).await.into()
             }

@@ -26,7 +26,6 @@ pub struct Assignment {
 }
 
 #[derive(Debug, PartialEq)]
-#[expect(clippy::large_enum_variant, reason = "boxing would add an allocation to every step")]
 pub enum Ended {
     Returned(EffectId, EffectResult),
     Panicked(EffectId),

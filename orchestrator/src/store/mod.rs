@@ -35,7 +35,7 @@ mod tests;
 
 use std::sync::Arc;
 
-pub use self::api_keys::{ApiKey, ApiKeys, Role};
+pub use self::api_keys::{ApiKeys, Role};
 pub use self::blobs::Blobs;
 pub use self::bus::{Bus, Subscription, Update};
 pub use self::candidates::SkillCandidates;
@@ -46,7 +46,7 @@ pub use self::definitions::{Definition, Definitions, Save, default_agent};
 pub use self::handles::Store;
 pub use self::inbox::{Inbox, Receipt, Ticket};
 pub use self::leases::{Lease, Leases};
-pub use self::log::{Commit, Committed, Log};
+pub use self::log::{Commit, Log};
 pub use self::maintenance::Maintenance;
 pub use self::masking_keys::{MaskingKeys, StoredMaskingKey};
 pub use self::memories::Memories;

@@ -10,7 +10,7 @@ use clap::error::ErrorKind;
 pub struct ConfigError {
     pub(super) path: PathBuf,
     pub(super) line: Option<usize>,
-    pub(super) problem: Problem,
+    pub(super) problem: Box<Problem>,
 }
 
 impl From<ConfigError> for clap::Error {

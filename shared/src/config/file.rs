@@ -29,7 +29,8 @@ pub struct ConfigFile {
 
 impl ConfigFile {
     pub(super) fn read(path: &Path) -> Result<Self, ConfigError> {
-        let error = |problem| ConfigError { path: path.to_owned(), line: None, problem };
+        let error =
+            |problem| ConfigError { path: path.to_owned(), line: None, problem: Box::new(problem) };
         let mut bytes = Vec::new();
         File::open(path)
             .and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes))
@@ -128,7 +129,7 @@ impl ConfigFile {
 
     fn error(&self, span: Range<usize>, problem: Problem) -> ConfigError {
         let line = 1 + self.text.bytes().take(span.start).filter(|byte| *byte == b'\n').count();
-        ConfigError { path: self.path.clone(), line: Some(line), problem }
+        ConfigError { path: self.path.clone(), line: Some(line), problem: Box::new(problem) }
     }
 }
 

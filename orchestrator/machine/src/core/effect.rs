@@ -31,6 +31,7 @@ pub struct Effect {
 }
 
 #[derive(Clone, Debug, PartialEq)]
+#[expect(clippy::large_enum_variant, reason = "boxing would add an allocation to every step")]
 pub enum Work {
     /// Send [`super::State::prompt`]. After a crash it is logged as abandoned and started again.
     CallModel,

@@ -9,7 +9,7 @@ use crate::world::World;
 
 pub fn perform(world: &mut World, work: &Work) -> EffectResult {
     match work {
-        Work::Recall(_) => WorkResult::Recalled(recall(world)).into(),
+        Work::Recall(_) => WorkResult::Recalled(Box::new(recall(world))).into(),
         Work::Remember { memory_id, .. } => {
             WorkResult::Remembered { memory_id: memory_id.clone() }.into()
         }

@@ -1,6 +1,7 @@
 //! Tests of storing commands and refusing messages.
 
 use super::*;
+use crate::store::log::Committed;
 
 pub async fn a_command_is_stored_once_and_keeps_the_lease_until_taken(store: Store) {
     let mut lease = leased_session(&store, "a").await;

@@ -52,11 +52,9 @@ impl Feature for Goals {
                 *state.get_mut() = HasHadGoal(true);
                 state.refresh_tools();
             }
-            Kind::SessionRewound(rewound) => {
-                if rewound.scope() != RewindScope::Files {
-                    let goal = rewound.goal.clone();
-                    *state.get_mut() = Current { is_untold: goal.is_some(), goal };
-                }
+            Kind::SessionRewound(rewound) if rewound.scope() != RewindScope::Files => {
+                let goal = rewound.goal.clone();
+                *state.get_mut() = Current { is_untold: goal.is_some(), goal };
             }
             Kind::NoticeAdded(notice) if notice.topic == CHANGE_TOPIC => {
                 state.get_mut::<Current>().is_untold = false

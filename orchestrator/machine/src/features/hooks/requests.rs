@@ -14,7 +14,7 @@ use crate::projection;
 pub enum Subject {
     /// A message or an answer.
     Text(String),
-    Tool(ToolCall, Option<ToolResult>),
+    Tool(Box<ToolCall>, Option<ToolResult>),
     Observed(Box<Event>),
 }
 
@@ -34,7 +34,7 @@ impl Subject {
                     Stage::Returned(held) => held.result.clone(),
                     _ => None,
                 };
-                Self::Tool(ToolCall { arguments_json, ..open.call.clone() }, result)
+                Self::Tool(Box::new(ToolCall { arguments_json, ..open.call.clone() }), result)
             }
             _ => Self::Observed(Box::new(observers::dequeue(state, key)?)),
         })
@@ -50,7 +50,7 @@ impl Subject {
         match self.clone() {
             Self::Text(text) => request.text = text,
             Self::Tool(call, result) => {
-                request.tool_call = Some(call);
+                request.tool_call = Some(*call);
                 request.tool_result = result;
             }
             Self::Observed(event) => {

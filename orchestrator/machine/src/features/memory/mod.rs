@@ -40,7 +40,7 @@ pub enum Work {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum WorkResult {
-    Recalled(Recalled),
+    Recalled(Box<Recalled>),
     Remembered { memory_id: String },
     NotRemembered { error: String },
 }
@@ -50,7 +50,7 @@ impl Recoverable for Work {
         let result = match self {
             Self::Recall(_) => {
                 let diagnostics = MemoryDiagnostics { error, ..Default::default() };
-                WorkResult::Recalled(Recalled { diagnostics, ..Default::default() })
+                WorkResult::Recalled(Box::new(Recalled { diagnostics, ..Default::default() }))
             }
             Self::Remember { .. } => WorkResult::NotRemembered { error },
             Self::Call { .. } => return None,

@@ -33,11 +33,11 @@ fn recalled(profile: &str, texts: &[&str]) -> WorkResult {
         ..Default::default()
     });
     let diagnostics = MemoryDiagnostics::default();
-    WorkResult::Recalled(Recalled {
+    WorkResult::Recalled(Box::new(Recalled {
         diagnostics,
         profile: profile.into(),
         memories: memories.collect(),
-    })
+    }))
 }
 
 fn stored() -> WorkResult {
