@@ -253,9 +253,29 @@ pub(super) async fn insert(
     Ok(())
 }
 
-/// The field number of the event's case in the proto, for people who query the table.
+/// The field number of the event's case in the proto, by which the table is queried.
 fn kind_number(event: &Event, body: &[u8]) -> i64 {
-    let header = Event { kind: None, ..*event }.encoded_len();
-    let key = prost::encoding::decode_key(&mut &body[header..]);
-    key.map_or(0, |(number, _)| number.into())
+    // Fields are encoded in order, and only these two come before the case.
+    let Event { sequence, time, .. } = *event;
+    let header = Event { sequence, time, ..Default::default() }.encoded_len();
+    match (&event.kind, prost::encoding::decode_key(&mut &body[header..])) {
+        (Some(_), Ok((number, _))) => number.into(),
+        _ => 0,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use berth_api::v1::SandboxReleased;
+    use berth_machine::State;
+
+    use super::*;
+
+    #[test]
+    fn the_kind_column_has_the_case_of_an_event_that_the_machine_made() {
+        let mut events = Vec::new();
+        let released = Kind::SandboxReleased(SandboxReleased::default());
+        State::new("s").record(vec![released], Time(1), &mut events);
+        assert_eq!(kind_number(&events[0], &events[0].encode_to_vec()), 27);
+    }
 }
