@@ -58,7 +58,8 @@ impl Bundle {
         description: &str,
         instructions: &str,
     ) -> Result<Self, BundleError> {
-        let (name, description) = (quote(name), quote(description));
+        // A JSON string is a YAML string too.
+        let (name, description) = (json!(name), json!(description));
         Self::from_text(&format!(
             "---\nname: {name}\ndescription: {description}\n---\n\n{instructions}\n"
         ))
@@ -108,11 +109,6 @@ impl Bundle {
     }
 }
 
-/// A JSON string is a YAML string too, once the two non-characters that YAML forbids are escaped.
-fn quote(text: &str) -> String {
-    json!(text).to_string().replace('\u{fffe}', r"\ufffe").replace('\u{ffff}', r"\uffff")
-}
-
 fn no_manifest(folder: &Folder) -> BundleError {
     let is_similar = |path: &&String| path.to_ascii_lowercase().contains("skill.md");
     let similar = Vec::from_iter(folder.files.keys().filter(is_similar).take(3).cloned());
@@ -144,7 +140,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_description_may_hold_characters_that_yaml_must_escape() {
+    fn a_description_may_hold_quotes_and_unusual_characters() {
         let description = "a \"b\": \u{fffe}\u{ffff}";
         assert_eq!(Bundle::from_parts("a", description, "").unwrap().description, description);
     }

@@ -7,9 +7,8 @@
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
-
 use berth_shared::id::{ClientId, MAX_LENGTH};
+use saphyr_parser::{Event, Parser};
 
 pub const MAX_BYTES: usize = 512 << 10;
 /// Four times the format's own limit, which published skills exceed.
@@ -179,26 +178,24 @@ impl Field {
         if !self.plain_lines().first().is_some_and(|line| line.starts_with(['"', '\'', '|', '>'])) {
             return Ok(None);
         }
-        // YAML forbids these control characters, which mis-encoded text often has. They would
-        // become spaces later anyway.
-        let is_forbidden = |c| ('\u{7f}'..='\u{9f}').contains(&c);
-        let lines = Vec::from_iter(self.lines.iter().map(|line| line.replace(is_forbidden, " ")));
         // Layout is never kept, so the lines can be re-indented as YAML requires.
-        let lines = Vec::from_iter(lines.iter().map(|line| line.trim_start()));
+        let lines = Vec::from_iter(self.lines.iter().map(|line| line.trim_start()));
         let source = format!("value: {}\n", lines.join("\n         "));
-        let error = match serde_saphyr::from_str::<BTreeMap<String, String>>(&source) {
-            Ok(mut document) => return Ok(document.remove("value")),
-            Err(error) => error,
-        };
-        match error.without_snippet() {
-            serde_saphyr::Error::ExternalMessage { msg, location, .. } => {
-                let offset = (location.line() as usize).clamp(1, lines.len()) - 1;
-                let problem = Problem::InvalidYaml { key: self.key.clone(), cause: msg.clone() };
-                error_at(self.line + offset, problem)
+        let mut scalars = Vec::new();
+        for event in Parser::new_from_str(&source) {
+            match event {
+                Ok((Event::Scalar(text, ..), _)) => scalars.push(text.into_owned()),
+                Ok(_) => {}
+                Err(error) => {
+                    let offset = error.marker().line().clamp(1, lines.len()) - 1;
+                    let cause = error.info().into();
+                    let problem = Problem::InvalidYaml { key: self.key.clone(), cause };
+                    return error_at(self.line + offset, problem);
+                }
             }
-            // The syntax is valid but the value is not a string: prose such as `"Fast": it says so`.
-            _ => Ok(None),
         }
+        // Any other count means valid YAML that is not a string: prose such as `"Fast": it says so`.
+        Ok(<[String; 2]>::try_from(scalars).ok().map(|[_, value]| value))
     }
 }
 

@@ -54,6 +54,7 @@ fn a_description_keeps_every_word() {
         ("|\n\tOne\n\t\ttwo", "One two"),
         ("|2\n  One", "One"),
         ("\"One\u{7f}two\u{80}\"", "One two"),
+        ("\"One\u{1b}two\u{c}\"", "One two"),
         (">\n  \u{99}One\n  two", "One two"),
     ] {
         let others =
