@@ -11,6 +11,8 @@ use super::{Events, State, Time, Turn, time};
 use crate::usage;
 
 const MAX_GARBLED_REPLIES: u32 = 3;
+/// Above the number of attempts that a feature makes to shrink a request.
+const MAX_OVERFLOWS: u32 = 16;
 
 /// What features add to the accounting of a turn's tokens and cost.
 #[derive(Clone, Copy, Debug, Default)]
@@ -141,6 +143,12 @@ pub(super) fn garbled_replies(turn: &Turn) -> Option<Events> {
         "the model's tool calls were cut off {MAX_GARBLED_REPLIES} times in a row; raise model.max_output_tokens"
     );
     Some(vec![stop(StopReason::MaxOutputTokens, error)])
+}
+
+/// An overflow uses up no retry, so this ends a turn whose requests nothing manages to shrink.
+pub(super) fn overflows(turn: &Turn) -> Option<Events> {
+    let error = "the conversation does not fit the model; send less, or use a larger model";
+    (turn.overflows >= MAX_OVERFLOWS).then(|| vec![stop(StopReason::ContextOverflow, error)])
 }
 
 fn reached(reason: StopReason, limit: &str) -> Events {

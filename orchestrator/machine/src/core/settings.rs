@@ -4,6 +4,8 @@ use berth_api::v1::ModelSettings;
 
 /// Fills in what `top` leaves unset. Settings that are specific to one model or provider are not
 /// carried over to another.
+///
+/// Replay applies this to `ModelChanged`, so the rule for an existing field must not change.
 pub fn overlay(top: ModelSettings, base: ModelSettings) -> ModelSettings {
     let or = |top: String, base: String| if top.is_empty() { base } else { top };
     let same_model = top.name.is_empty() || base.name.is_empty() || top.name == base.name;

@@ -3,7 +3,8 @@
 //!
 //! `apply` is the only one that is replayed, and it only records. Whatever needs the tool catalog, a
 //! schema or a default is decided once and written in the event, so an upgrade cannot change what
-//! an old log means.
+//! an old log means. A few rules do run on replay, and so are part of the stored format: how model
+//! settings combine, and any excerpt of the log that a feature keeps.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -247,7 +248,9 @@ impl State {
         match input {
             Input::Command(command) => commands::handle(self, command),
             Input::Result(id, result) => self.settle(id, result, now).ok_or(Rejection::Late),
-            Input::Resumed => Ok(model::abandon(self, now)),
+            Input::Resumed => {
+                Ok([model::abandon(self, now), calls::abandon_unrunnable(self)].concat())
+            }
             Input::Panicked => Ok(turn::abort(self, now)),
         }
     }
@@ -318,7 +321,7 @@ impl State {
     }
 
     /// Records decisions until there are none left, or `may` refuses one.
-    pub fn run(&mut self, now: Time, batch: &mut Vec<Event>, may: impl Fn(&Kind) -> bool) {
+    pub(super) fn run(&mut self, now: Time, batch: &mut Vec<Event>, may: impl Fn(&Kind) -> bool) {
         loop {
             let events = self.decide(now);
             if events.is_empty() || !events.iter().all(&may) {
@@ -400,6 +403,14 @@ impl State {
 
     pub(crate) fn open_call(&self, call_id: &str) -> Option<&OpenCall> {
         self.turn.as_ref()?.calls.get(call_id)
+    }
+
+    /// While applying an event: if it is the result of a call to `tool`, what that tool's handler
+    /// recorded.
+    pub(crate) fn record_of<'a>(&self, kind: &'a Kind, tool: &str) -> Option<&'a str> {
+        let Kind::ToolCallFinished(finished) = kind else { return None };
+        let open = self.open_call(&finished.result.as_ref()?.call_id)?;
+        (open.call.name == tool && !finished.record.is_empty()).then_some(&finished.record)
     }
 
     /// Notes that the running turn's tools or system prompt may have changed.

@@ -7,8 +7,8 @@ use std::collections::BTreeMap;
 
 use berth_api::v1::event::Kind;
 use berth_api::v1::{
-    MessageReceived, ModelSettings, StopReason, ToolCallFinished, ToolOutcome, TurnOptions,
-    TurnResult, TurnStopping, Usage,
+    MessageReceived, ModelFailure, ModelSettings, StopReason, ToolCallFinished, ToolOutcome,
+    TurnOptions, TurnResult, TurnStopping, Usage,
 };
 
 use super::answer::{self, Answer};
@@ -49,6 +49,8 @@ pub struct Turn {
     pub tool_calls: i32,
     /// Consecutive replies in which every tool call was cut off.
     pub(super) garbled_replies: u32,
+    /// Requests since the last reply that did not fit the context window.
+    pub(super) overflows: u32,
     pub usage: Usage,
     pub answer: Answer,
     /// Notices that hold for the whole turn, and so are repeated beside a summary.
@@ -129,6 +131,7 @@ impl Turn {
             }
             Kind::ModelCallFinished(reply) => {
                 self.steps += 1;
+                self.overflows = 0;
                 self.answer = Answer {
                     text: text_of(&reply.content),
                     is_tool_result: false,
@@ -137,6 +140,9 @@ impl Turn {
                 };
                 self.garbled_replies =
                     if self.calls.are_all_cut_off() { self.garbled_replies + 1 } else { 0 };
+            }
+            Kind::ModelCallFailed(failed) if failed.failure() == ModelFailure::ContextOverflow => {
+                self.overflows += 1
             }
             Kind::OutputReleased(released) => {
                 self.answer.text = released.text.clone();
@@ -251,6 +257,7 @@ fn before_model_call(state: &State, turn: &Turn) -> Option<Events> {
         .or_else(|| limits::steps(state, turn))
         .or_else(|| limits::spending(state, turn))
         .or_else(|| limits::garbled_replies(turn))
+        .or_else(|| limits::overflows(turn))
         .or_else(|| inbox::steer(state, turn))
         .or_else(|| consult(Boundary::PrepareStep, state, turn))
         .or_else(|| context::open(state, turn))

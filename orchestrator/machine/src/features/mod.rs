@@ -1,8 +1,9 @@
 //! The features of a session, one folder each.
 //!
 //! A folder holds the feature's private state, tools, prompt text, effects and tests. It implements
-//! the core's `Feature` trait and is listed in `session.rs`. Features reach each other only through
-//! the core, with two exceptions: `skills` uses `file_delivery`, and `subagents` uses `policy`.
+//! the core's `Feature` trait and is listed in `session.rs`. Any feature may read the session's
+//! configuration and events, but only two import another: `skills` uses `file_delivery`, and
+//! `subagents` uses `policy`.
 
 pub mod compaction;
 pub mod file_delivery;

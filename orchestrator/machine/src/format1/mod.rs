@@ -3,6 +3,7 @@
 //! Berth 0.1.0 made those decisions again on every replay. This module makes them exactly as that
 //! release did, and writes them into a copy of the event, so the rest of the machine sees only the
 //! current format. Stored events are never rewritten, and one log may mix both formats.
+//! (`keeps_baseline`, which 0.1.0 also lacked, needs no reader: unset is one of its two meanings.)
 //!
 //! **Do not update this file when tools, texts or defaults change.** It has its own copy of every
 //! such fact, and uses nothing of the core's but the recorded state.
@@ -146,7 +147,7 @@ fn result(state: &State, catalog: &Catalog, old: &ToolCallFinished) -> Option<To
     let mut new = ToolCallFinished { ends_turn, ..old.clone() };
     if loads_skill && catalog.source(name) == Some(Source::BuiltIn) {
         let json = open.written().unwrap_or(&open.call.arguments_json);
-        new.loaded_skill_id = catalog.arguments(name, json).map(|it| text(&it, "name"))?;
+        new.record = catalog.arguments(name, json).map(|it| text(&it, "name"))?;
     }
     if !old.whole_text.is_empty() {
         let own =

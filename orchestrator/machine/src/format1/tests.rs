@@ -147,7 +147,7 @@ fn a_successful_call_to_a_tool_that_ends_the_turn_was_the_answer() {
 fn a_result_names_the_skill_that_it_loaded_and_the_file_with_its_full_text() {
     let mut log = OldLog::plain();
     log.calls(&["load_skill", "bash"], r#"{"name":"pdf"}"#);
-    assert_eq!(log.finish("load_skill", false, "").loaded_skill_id, "pdf");
+    assert_eq!(log.finish("load_skill", false, "").record, "pdf");
     assert_eq!(
         log.finish("bash", false, "all").whole_text_path,
         "/home/user/.berth/results/bash.txt"

@@ -73,7 +73,7 @@ fn redact(mut kind: Kind) -> Option<Kind> {
         Kind::ToolCallFinished(finished) => {
             finished.whole_text_path.clear();
             finished.ends_turn = false;
-            finished.loaded_skill_id.clear();
+            finished.record.clear();
             if let Some(result) = &mut finished.result {
                 result.sealed_text.clear();
             }

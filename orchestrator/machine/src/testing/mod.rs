@@ -116,6 +116,12 @@ impl Scenario {
         self.crash()
     }
 
+    /// Resumes from a log that another build might have written.
+    pub fn restart_with_rewritten_log(&mut self, rewrite: impl Fn(&mut Kind)) -> &mut Self {
+        self.log.iter_mut().filter_map(|event| event.kind.as_mut()).for_each(rewrite);
+        self.crash()
+    }
+
     pub fn panic_in_driver(&mut self) -> &mut Self {
         self.admit(Input::Panicked).unwrap();
         self

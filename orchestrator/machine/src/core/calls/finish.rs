@@ -8,10 +8,11 @@ use berth_api::v1::{
 use prost::bytes::Bytes;
 
 use super::truncation::max_characters;
-use super::{OpenCall, Stage, cell, start};
+use super::{Call, OpenCall, Stage, cell, start};
 use crate::command::Rejection;
 use crate::core::feature::Review;
 use crate::core::text::clip;
+use crate::core::tools::Source;
 use crate::core::turn::stop_running;
 use crate::core::workspace::{self, SandboxFault};
 use crate::core::{EffectId, Events, State, Turn};
@@ -289,7 +290,18 @@ pub(super) fn finish(
         let tool = state.turn.as_ref().and_then(|turn| turn.catalog(state).get(&open.call.name));
         finished.ends_turn = !result.is_error && tool.is_some_and(|tool| tool.settings.ends_turn);
     }
+    if !result.is_error {
+        finished.record = record(state, open).unwrap_or_default();
+    }
     Kind::ToolCallFinished(ToolCallFinished { result: Some(result), ..finished })
+}
+
+fn record(state: &State, open: &OpenCall) -> Option<String> {
+    let turn = state.turn.as_ref()?;
+    let Source::Feature(handler) = &turn.catalog(state).get(&open.call.name)?.source else {
+        return None;
+    };
+    handler.record(state, &Call::check(state, turn, open).ok()?)
 }
 
 /// Where the model can read the rest of `text`, if it is too long and there is such a place.

@@ -21,13 +21,14 @@ use berth_api::v1::event::Kind;
 use berth_api::v1::{
     ApprovalRequested, ModelCallFinished, ToolCall, ToolCallDeferred, ToolCallReturned,
 };
+use prost::bytes::Bytes;
 
 pub use self::cell::{Cell, CellAnswer, CellPlan};
 pub use self::cell::{await_stop as await_cell_stop, stop as stop_cell, stopped as cell_stopped};
 pub use self::checked::Call;
 pub use self::client::{pending_actions, resolve_approval, submit_result};
 pub use self::finish::{CallEnd, ToolOutput, abandon, cancel, drain, ended};
-pub use self::start::{advance, pending};
+pub use self::start::{abandon_unrunnable, advance, pending};
 pub use self::truncation::MAX_NESTED_RESULT_CHARACTERS;
 use super::tools::Source;
 use super::workspace::{Boot, Workspace};
@@ -169,8 +170,20 @@ impl Calls {
         self.open.iter().find(|open| open.call.call_id == call_id)
     }
 
-    pub fn change(&mut self, call_id: &str, change: impl FnOnce(&mut OpenCall)) {
+    fn change(&mut self, call_id: &str, change: impl FnOnce(&mut OpenCall)) {
         self.open.iter_mut().find(|open| open.call.call_id == call_id).map(change);
+    }
+
+    /// Replaces the text of a result that is held for review, and drops its images.
+    pub fn replace_result(&mut self, call_id: &str, text: String, sealed: Bytes) {
+        self.change(call_id, |open| {
+            if let Stage::Returned(ToolCallReturned { result: Some(result), .. }) = &mut open.stage
+            {
+                result.text = text;
+                result.sealed_text = sealed;
+                result.images.clear();
+            }
+        });
     }
 
     pub fn is_empty(&self) -> bool {

@@ -48,6 +48,16 @@ impl State {
         self.sealing.0.as_ref().map(|cipher| cipher.seal(text)).unwrap_or_default()
     }
 
+    /// Replaces the arguments of a call that has not started.
+    pub(crate) fn replace_arguments(&mut self, call_id: &str, masked: String, sealed: Bytes) {
+        let Some(turn) = &mut self.turn else { return };
+        turn.calls.change(call_id, |open| {
+            open.call.arguments_json = masked;
+            open.call.sealed_arguments = sealed;
+        });
+        open_calls(self);
+    }
+
     pub(crate) fn unseal(&self, sealed: &[u8]) -> Option<String> {
         self.sealing.0.as_ref()?.open(sealed)
     }
@@ -65,7 +75,7 @@ impl OpenCall {
 }
 
 /// Decrypts the arguments of the open calls, after an event has added or rewritten some.
-pub fn open_calls(state: &mut State) {
+pub(in crate::core) fn open_calls(state: &mut State) {
     if let (Some(cipher), Some(turn)) = (&state.sealing.0, &mut state.turn) {
         for open in turn.calls.open.iter_mut().filter(|open| open.is_sealed()) {
             open.opened = cipher.open(&open.call.sealed_arguments);

@@ -33,6 +33,17 @@ pub(super) fn answer_running(state: &State, turn: &Turn) -> Option<Events> {
     })
 }
 
+/// Ends the running calls that this build cannot run, because the one that started them had another
+/// tool or other rules for its arguments. They would otherwise never get a result.
+pub fn abandon_unrunnable(state: &State) -> Events {
+    let Some(turn) = &state.turn else { return Vec::new() };
+    let unrunnable =
+        turn.calls.running().filter(|(open, _)| Call::check(state, turn, open).is_err());
+    let unknown =
+        |open| finish(state, open, ToolOutcome::Unknown, ToolOutput::error(UNKNOWN), None);
+    unrunnable.map(|(open, _)| unknown(open)).collect()
+}
+
 fn start_next(state: &State, turn: &Turn, now: Time) -> Option<Events> {
     let open = turn.calls.next()?;
     if let Some(limit) = limits::tool_calls(state, turn) {

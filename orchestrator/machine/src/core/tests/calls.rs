@@ -170,3 +170,16 @@ fn a_turn_gives_up_on_a_sandbox_that_keeps_stopping() {
     let error = "the sandbox keeps stopping; see the sandbox service's log";
     session.assert_stopped(StopReason::SandboxError, error);
 }
+
+#[test]
+fn a_started_call_that_this_build_cannot_run_ends_as_unknown() {
+    let mut session = Scenario::new(agent_with(&["bash"]));
+    session.send("Work").call_bash("make");
+    session.restart_with_rewritten_log(|kind| {
+        if let Kind::SessionCreated(created) = kind {
+            created.agent = Some(agent_with(&["read"]));
+        }
+    });
+    session.assert_tool_result(CallStatus::Unknown, UNKNOWN_RESULT);
+    assert!(session.is_model_called());
+}

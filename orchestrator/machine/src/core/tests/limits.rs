@@ -133,3 +133,15 @@ fn calls_that_are_cut_off_never_run_and_three_such_replies_stop_the_turn() {
         "the model's tool calls were cut off 3 times in a row; raise model.max_output_tokens",
     );
 }
+
+#[test]
+fn a_turn_whose_requests_keep_overflowing_is_stopped() {
+    let mut turn = crate::core::Turn::default();
+    turn.overflows = 15;
+    assert_eq!(crate::core::limits::overflows(&turn), None);
+    turn.overflows = 16;
+    let events = crate::core::limits::overflows(&turn).unwrap();
+    assert!(
+        matches!(&events[..], [Kind::TurnStopping(it)] if it.stop_reason() == StopReason::ContextOverflow)
+    );
+}

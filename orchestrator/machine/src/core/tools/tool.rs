@@ -90,6 +90,12 @@ pub(crate) trait Handler: Send + Sync {
     fn answer(&self, state: &State, turn: &Turn, call: &Call) -> Option<Events> {
         None
     }
+
+    /// What the feature must remember of a call that succeeded. It is logged with the result, where
+    /// clients do not see it, and `apply` reads it with [`State::record_of`]. It must hold no secret.
+    fn record(&self, state: &State, call: &Call) -> Option<String> {
+        None
+    }
 }
 
 pub(crate) enum Prepared {

@@ -4,7 +4,6 @@ use berth_api::v1::event::Kind;
 use berth_api::v1::{Decision, HookAnswered, HookPoint};
 
 use super::{InFlight, Key, listening};
-use crate::core::calls::{Stage, sealed};
 use crate::core::feature::Review;
 use crate::core::slots::slot;
 use crate::core::{Events, State};
@@ -96,22 +95,10 @@ fn replace_subject(state: &mut State, key: &Key, replacement: String, answer: &H
     let exact = answer.sealed_replacement.clone();
     match (key.point, &mut state.turn) {
         (HookPoint::Input, _) => state.session.queue.replace_text(&key.subject, replacement),
-        (HookPoint::BeforeTool, Some(turn)) => {
-            turn.calls.change(&key.subject, |open| {
-                open.call.arguments_json = replacement;
-                open.call.sealed_arguments = exact;
-            });
-            sealed::open_calls(state);
+        (HookPoint::BeforeTool, _) => state.replace_arguments(&key.subject, replacement, exact),
+        (HookPoint::AfterTool, Some(turn)) => {
+            turn.calls.replace_result(&key.subject, replacement, exact)
         }
-        (HookPoint::AfterTool, Some(turn)) => turn.calls.change(&key.subject, |open| {
-            if let Stage::Returned(held) = &mut open.stage
-                && let Some(result) = &mut held.result
-            {
-                result.text = replacement;
-                result.sealed_text = exact;
-                result.images.clear();
-            }
-        }),
         (HookPoint::Output, Some(turn)) if turn.answer.sequence.to_string() == key.subject => {
             turn.answer.text = replacement
         }

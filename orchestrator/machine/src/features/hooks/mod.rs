@@ -24,6 +24,7 @@ use crate::core::calls::{Call, OpenCall};
 use crate::core::effect::{Completion, Recoverable};
 use crate::core::feature::{OutputCheck, Priority, Review, Verdict};
 use crate::core::slots::slot;
+use crate::core::tools::parse_arguments;
 use crate::core::turn::stop;
 use crate::core::{Activity, Boundary, Entry, Feature, Ruling, State, Turn};
 use crate::core::{Effect, EffectId, EffectResult, Events, answer, held, patterns};
@@ -92,6 +93,7 @@ impl Feature for Hooks {
             && is_about_tool(called.point())
             && let Some((turn, open)) = state.turn.as_ref().zip(state.open_call(&called.subject))
             && let Ok(call) = Call::check(state, turn, open)
+            && parse_arguments(&open.call.arguments_json).ok().as_ref() != call.masked.as_object()
         {
             called.arguments_json = call.masked.to_string();
         }

@@ -4,9 +4,11 @@
 use berth_api::v1::{
     DecideRequest, Event, HookCalled, HookCaller, HookPoint, ObserveRequest, ToolCall, ToolResult,
 };
+use serde_json::Value;
 
 use super::{Key, Work, observers};
 use crate::core::calls::Stage;
+use crate::core::tools::parse_arguments;
 use crate::core::{EffectId, State, text_of};
 use crate::projection;
 
@@ -29,12 +31,15 @@ impl Subject {
             }
             HookPoint::BeforeTool | HookPoint::AfterTool => {
                 let open = state.open_call(&key.subject)?;
-                let arguments_json = called.arguments_json.clone();
+                let mut call = open.call.clone();
+                if !called.arguments_json.is_empty() {
+                    call.arguments_json = called.arguments_json.clone();
+                }
                 let result = match &open.stage {
                     Stage::Returned(held) => held.result.clone(),
                     _ => None,
                 };
-                Self::Tool(Box::new(ToolCall { arguments_json, ..open.call.clone() }), result)
+                Self::Tool(Box::new(call), result)
             }
             _ => Self::Observed(Box::new(observers::dequeue(state, key)?)),
         })
@@ -49,7 +54,11 @@ impl Subject {
         let mut request = decide_request(state, id, key.point);
         match self.clone() {
             Self::Text(text) => request.text = text,
-            Self::Tool(call, result) => {
+            Self::Tool(mut call, result) => {
+                // A hook gets compact JSON, however the model spaced it.
+                if let Ok(arguments) = parse_arguments(&call.arguments_json) {
+                    call.arguments_json = Value::Object(arguments).to_string();
+                }
                 request.tool_call = Some(*call);
                 request.tool_result = result;
             }

@@ -10,7 +10,7 @@ mod tests;
 
 use berth_api::v1::Session;
 
-pub use self::profiles::{UnknownProfile, check_profile};
+pub use self::profiles::{UnknownProfile, UnknownScope, check_profile};
 pub(super) use self::profiles::{binding, choose_for_saved_agent};
 use self::rules::Rules;
 use crate::core::calls::OpenCall;

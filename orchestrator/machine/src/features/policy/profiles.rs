@@ -27,6 +27,11 @@ impl fmt::Display for UnknownProfile {
     }
 }
 
+/// The message is for the model that made the call.
+#[derive(Debug, thiserror::Error)]
+#[error("{0} as `tools`")]
+pub struct UnknownScope(#[from] UnknownProfile);
+
 pub(super) fn chosen(state: &State) -> &str {
     or_default(&state.created.policy)
 }
@@ -50,7 +55,7 @@ pub fn choose_for_saved_agent(
     session: &mut SessionCreated,
     scope: &str,
     is_known: bool,
-) -> Result<(), UnknownProfile> {
+) -> Result<(), UnknownScope> {
     let Some((agent, parent)) = session.agent.as_ref().zip(session.parent.as_mut()) else {
         return Ok(());
     };

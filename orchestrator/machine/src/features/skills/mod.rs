@@ -79,11 +79,11 @@ slot!(Pruned, Turn);
 
 impl Feature for Skills {
     fn apply(&self, state: &mut State, entry: Entry) {
+        if let Some(skill_id) = state.record_of(entry.kind, LOAD) {
+            state.get_mut::<Loaded>().0.insert(skill_id.into());
+            file_delivery::promise_skill(state, skill_id.into());
+        }
         match entry.kind {
-            Kind::ToolCallFinished(finished) if !finished.loaded_skill_id.is_empty() => {
-                state.get_mut::<Loaded>().0.insert(finished.loaded_skill_id.clone());
-                file_delivery::promise_skill(state, finished.loaded_skill_id.clone());
-            }
             Kind::SandboxReleased(released) if released.reason() == ReleaseReason::Abandoned => {
                 deliver_again(state)
             }
@@ -93,15 +93,6 @@ impl Feature for Skills {
             }
             Kind::NoticeAdded(notice) if notice.topic == TOPIC => *state.get_mut() = Pruned(false),
             kind => learning::apply(state, kind),
-        }
-    }
-
-    fn annotate(&self, state: &State, kind: &mut Kind) {
-        if let Kind::ToolCallFinished(finished) = kind
-            && let Some(result) = finished.result.as_ref().filter(|result| !result.is_error)
-            && let Some(skill) = loaded_by(state, &result.call_id)
-        {
-            finished.loaded_skill_id = skill.skill_id.clone();
         }
     }
 
@@ -195,6 +186,10 @@ impl Handler for Skills {
         let folder = has_sandbox.then(|| file_delivery::skill_folder(state, &skill));
         Some(Work::Load { skill, folder }.into())
     }
+
+    fn record(&self, state: &State, call: &Call) -> Option<String> {
+        Some(wanted(state, call)?.skill_id.clone())
+    }
 }
 
 /// The skill that a call names. Masking may have changed a name that looks like a key.
@@ -203,11 +198,6 @@ fn wanted<'a>(state: &'a State, call: &Call) -> Option<&'a Skill> {
         state.created.skills.iter().find(|skill| skill.skill_id == name)
     };
     call.parse_exact().and_then(named).or_else(|| call.parse_masked().and_then(named))
-}
-
-fn loaded_by<'a>(state: &'a State, call_id: &str) -> Option<&'a Skill> {
-    let open = state.open_call(call_id).filter(|open| open.call.name == LOAD)?;
-    wanted(state, &Call::check(state, state.turn.as_ref()?, open).ok()?)
 }
 
 /// The workspace may now be one that lacks the loaded skills' files.

@@ -68,7 +68,8 @@ pub fn report_or_close(state: &State) -> Option<Events> {
     let thread = state.created.parent.as_ref()?.thread;
     let Progress { result, reported } = state.get();
     let pending_actions = calls::pending_actions(state);
-    if pending_actions != reported.pending_actions || *result != reported.result {
+    if pending_actions != reported.pending_actions || result.is_some() != reported.result.is_some()
+    {
         let report = ThreadReport { thread, pending_actions, result: result.clone() };
         return Some(vec![Kind::ParentTold(report)]);
     }

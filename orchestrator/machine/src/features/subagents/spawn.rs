@@ -18,7 +18,7 @@ use crate::core::text::one_line;
 use crate::core::tools::Prepared;
 use crate::core::workspace::checkpoints::{self, Saving};
 use crate::core::{State, Turn, block, settings};
-use crate::features::policy::{self, UnknownProfile};
+use crate::features::policy::{self, UnknownScope};
 
 const READ_ONLY: &str = "read_only";
 const FULL: &str = "full";
@@ -220,7 +220,7 @@ impl Spawn {
     }
 
     /// Gives the session of a saved agent its policy profile.
-    pub fn choose_profile(&self, session: &mut SessionCreated) -> Result<(), UnknownProfile> {
+    pub fn choose_profile(&self, session: &mut SessionCreated) -> Result<(), UnknownScope> {
         let is_parents = |name| self.session.agent.iter().any(|it| it.policies.contains_key(name));
         let scope = &self.task.tool_scope;
         policy::choose_for_saved_agent(session, scope, profile(scope).is_none_or(is_parents))

@@ -1,7 +1,10 @@
 //! The task frame: a short record of the task in progress.
 //!
 //! It lets "continue" pick the work up after a stopped turn, even once the messages about it have
-//! been summarised. It is an excerpt of the log, and reaches the model only in logged notices.
+//! been summarised. It reaches the model only in logged notices.
+//!
+//! The frame is an excerpt of the log that is made on replay, and clients can read it. Its lengths
+//! and wording are therefore part of the stored format, and the tests pin them.
 
 #[cfg(test)]
 mod tests;
