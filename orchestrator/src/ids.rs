@@ -59,12 +59,12 @@ pub struct SessionKey {
 }
 
 impl SessionKey {
-    pub fn mint(tenant: &Tenant, name: &str) -> Self {
-        Self { id: mint().into(), tenant: tenant.clone(), name: name.into() }
+    pub fn generate(tenant: &Tenant, name: &str) -> Self {
+        Self { id: generate().into(), tenant: tenant.clone(), name: name.into() }
     }
 }
 
 /// A new unique id. Ids sort by the time at which they were created.
-pub fn mint() -> String {
-    berth_shared::id::ClientId::mint().into()
+pub fn generate() -> String {
+    berth_shared::id::ClientId::generate().into()
 }

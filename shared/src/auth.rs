@@ -13,11 +13,10 @@ pub trait Authenticator: Send + Sync + 'static {
     /// unless it uses mutual TLS or `--insecure`.
     fn requires_credentials(&self) -> bool;
 
-    /// Accepts or rejects a call to `method` (`/package.Service/Rpc`). Anything inserted into
-    /// `extensions` reaches the handler as `Request::extensions`.
+    /// Accepts or rejects a call. Anything inserted into `extensions` reaches the handler as
+    /// `Request::extensions`.
     async fn authenticate(
         &self,
-        method: &str,
         headers: &HeaderMap,
         extensions: &mut Extensions,
     ) -> Result<(), Status>;
@@ -49,7 +48,6 @@ impl Authenticator for SharedToken {
 
     async fn authenticate(
         &self,
-        _method: &str,
         headers: &HeaderMap,
         _extensions: &mut Extensions,
     ) -> Result<(), Status> {
@@ -71,7 +69,7 @@ mod tests {
     async fn accepts(tokens: &[&str], authorization: Option<&str>) -> bool {
         let headers = authorization.iter().map(|v| (AUTHORIZATION, v.parse().unwrap())).collect();
         SharedToken::new(tokens.iter().map(|token| token.to_string()))
-            .authenticate("/a.B/C", &headers, &mut Extensions::new())
+            .authenticate(&headers, &mut Extensions::new())
             .await
             .is_ok()
     }

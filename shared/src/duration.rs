@@ -3,23 +3,21 @@
 
 use std::time::Duration;
 
-use tonic::Status;
-
-use crate::status;
+use crate::invalid::{Invalid, invalid};
 
 /// Checks a duration that a client sent. Unset and zero both mean "use the default".
 pub fn positive(
     field: &str,
     value: Option<prost_types::Duration>,
     max: Duration,
-) -> Result<Option<Duration>, Status> {
+) -> Result<Option<Duration>, Invalid> {
     let refuse = |problem: &str| {
         // humantime would write 3,650 days in years, months, days, hours, minutes and seconds.
         let max = match (max.as_secs() / 86_400, max.as_secs() % 86_400) {
             (days @ 1.., 0) => format!("{days}d"),
             _ => humantime::format_duration(max).to_string(),
         };
-        status::invalid(field, format!("{problem}; use up to {max}, or leave it unset"))
+        invalid(field, format!("{problem}; use up to {max}, or leave it unset"))
     };
     // Not prost's conversion, which overflows on the most negative value.
     let prost_types::Duration { seconds, nanos } = value.unwrap_or_default();
@@ -43,7 +41,7 @@ mod tests {
 
     fn check(seconds: i64, nanos: i32) -> Result<Option<Duration>, String> {
         positive("timeout", Some(prost_types::Duration { seconds, nanos }), Duration::from_secs(60))
-            .map_err(|status| status.message().to_owned())
+            .map_err(|invalid| invalid.to_string())
     }
 
     #[test]

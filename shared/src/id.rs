@@ -2,9 +2,7 @@
 
 use std::{fmt, ops::Deref};
 
-use tonic::Status;
-
-use crate::status;
+use crate::invalid::{Invalid, invalid};
 
 pub const MAX_LENGTH: usize = 64;
 
@@ -14,7 +12,7 @@ pub struct ClientId(String);
 
 impl ClientId {
     /// Validates a required field. The error names `field`.
-    pub fn parse(field: &str, value: &str) -> Result<Self, Status> {
+    pub fn parse(field: &str, value: &str) -> Result<Self, Invalid> {
         let allowed = |c: char| c.is_ascii_alphanumeric() || c == '-' || c == '_';
         let problem = if value.is_empty() {
             "is empty".to_owned()
@@ -26,16 +24,16 @@ impl ClientId {
             return Ok(Self(value.to_owned()));
         };
         let rule = format!("use 1 to {MAX_LENGTH} letters, digits, '-' and '_'");
-        Err(status::invalid(field, format!("{problem}; {rule}")))
+        Err(invalid(field, format!("{problem}; {rule}")))
     }
 
     /// Checks the value of a field that may be left empty.
-    pub fn optional(field: &str, value: &str) -> Result<Option<Self>, Status> {
+    pub fn optional(field: &str, value: &str) -> Result<Option<Self>, Invalid> {
         (!value.is_empty()).then(|| Self::parse(field, value)).transpose()
     }
 
     /// Generates a unique id. Generated ids sort by creation time.
-    pub fn mint() -> Self {
+    pub fn generate() -> Self {
         Self(uuid::Uuid::now_v7().simple().to_string())
     }
 
@@ -70,7 +68,7 @@ mod tests {
 
     #[test]
     fn chosen_and_generated_ids_are_valid() {
-        for id in ["a", "Run-7_b", &"x".repeat(64), &ClientId::mint()] {
+        for id in ["a", "Run-7_b", &"x".repeat(64), &ClientId::generate()] {
             assert_eq!(ClientId::parse("id", id).unwrap().as_str(), id);
         }
         assert_eq!(ClientId::optional("id", "").unwrap(), None);
@@ -87,8 +85,8 @@ mod tests {
             (&long, "is 65 characters long"),
         ] {
             let error = ClientId::parse("session_id", id).unwrap_err();
-            assert!(error.message().starts_with(&format!("session_id: {problem};")), "{error}");
-            assert_eq!(status::field(&error).as_deref(), Some("session_id"));
+            assert!(error.to_string().starts_with(&format!("session_id: {problem};")), "{error}");
+            assert_eq!(error.field, "session_id");
         }
     }
 }

@@ -6,6 +6,7 @@ pub mod config;
 pub mod duration;
 pub mod egress;
 pub mod id;
+pub mod invalid;
 pub mod page;
 mod pem;
 pub mod reason;
@@ -15,6 +16,7 @@ pub mod spec;
 pub mod status;
 pub mod suggest;
 pub mod telemetry;
+pub mod text;
 
 /// The largest gRPC message that a service accepts. Files travel as streams of smaller ones.
 pub const MAX_MESSAGE_BYTES: usize = 16 << 20;

@@ -4,19 +4,18 @@
 use std::{fmt::Display, str::FromStr};
 
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
-use tonic::Status;
 
-use crate::status;
+use crate::invalid::{Invalid, invalid};
 
 pub const DEFAULT_SIZE: usize = 100;
 pub const MAX_SIZE: usize = 1000;
 
 /// How many items to return: the default for 0, and never more than the maximum.
-pub fn size(page_size: i32) -> Result<usize, Status> {
+pub fn size(page_size: i32) -> Result<usize, Invalid> {
     match usize::try_from(page_size) {
         Ok(0) => Ok(DEFAULT_SIZE),
         Ok(size) => Ok(size.min(MAX_SIZE)),
-        Err(_) => Err(status::invalid(
+        Err(_) => Err(invalid(
             "page_size",
             format!("is {page_size}; use 1 to {MAX_SIZE}, or 0 for {DEFAULT_SIZE}"),
         )),
@@ -29,7 +28,7 @@ pub fn token(cursor: impl Display) -> String {
 }
 
 /// The cursor inside a token, or `None` for the first page.
-pub fn cursor<T: FromStr>(page_token: &str) -> Result<Option<T>, Status> {
+pub fn cursor<T: FromStr>(page_token: &str) -> Result<Option<T>, Invalid> {
     if page_token.is_empty() {
         return Ok(None);
     }
@@ -38,7 +37,7 @@ pub fn cursor<T: FromStr>(page_token: &str) -> Result<Option<T>, Status> {
         text.strip_prefix("after:").filter(|cursor| !cursor.contains('\0'))?.parse().ok()
     };
     decode().map(Some).ok_or_else(|| {
-        status::invalid(
+        invalid(
             "page_token",
             "is not one that this call gave; pass the last next_page_token, or none to start over",
         )
@@ -52,7 +51,7 @@ mod tests {
     #[test]
     fn sizes_are_defaulted_clamped_or_refused() {
         assert_eq!([0, 7, i32::MAX].map(|n| size(n).unwrap()), [100, 7, 1000]);
-        assert_eq!(status::field(&size(-1).unwrap_err()).as_deref(), Some("page_size"));
+        assert_eq!(size(-1).unwrap_err().field, "page_size");
     }
 
     #[test]

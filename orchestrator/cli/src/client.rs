@@ -155,7 +155,7 @@ impl Client {
 
     /// Returns once the turn has ended.
     pub async fn interrupt(&self, session_id: &str, turn: i32) -> Result<(), CallError> {
-        let request_id = ClientId::mint().into();
+        let request_id = ClientId::generate().into();
         let request = InterruptRequest { session_id: session_id.into(), turn, request_id };
         self.call(async || self.sessions().interrupt(request.clone()).await).await.map(drop)
     }

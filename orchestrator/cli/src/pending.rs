@@ -113,7 +113,7 @@ impl Pending {
             format!("the call {call} waits for nothing; `berth answer {session}` shows what does")
         })?;
         let (session_id, call_id) = (self.session_id.clone(), call.to_owned());
-        let request_id = ClientId::mint().into();
+        let request_id = ClientId::generate().into();
         if let Action::Approval(_) = self.actions[position] {
             let (approve, reason) = decision(text).context(HOW_TO_DECIDE)?;
             let reason = reason.into();

@@ -53,7 +53,7 @@ enum Action {
     /// Start a session from another's conversation and files, and print its id
     Fork {
         session: String,
-        /// The new session's id [default: a minted one]
+        /// The new session's id [default: a generated one]
         new_session: Option<String>,
         /// Copy it as it was after this turn, or for 0 before the first [default: as it is]
         #[arg(long, value_name = "N")]
@@ -110,9 +110,9 @@ impl Sessions {
             Action::Fork { session, new_session, turn } => {
                 let request = ForkSessionRequest {
                     session_id: session,
-                    new_session_id: new_session.unwrap_or_else(|| ClientId::mint().into()),
+                    new_session_id: new_session.unwrap_or_else(|| ClientId::generate().into()),
                     turn,
-                    request_id: ClientId::mint().into(),
+                    request_id: ClientId::generate().into(),
                 };
                 client.call(async || client.sessions().fork_session(request.clone()).await).await?;
                 view::print(&request.new_session_id)
@@ -128,7 +128,7 @@ impl Sessions {
                     turn,
                     undo_sequence: undo.unwrap_or_default(),
                     scope: scope.into(),
-                    request_id: ClientId::mint().into(),
+                    request_id: ClientId::generate().into(),
                 };
                 let rewind = async || client.sessions().rewind(request.clone()).await;
                 let sequence = client.call(rewind).await?.sequence;
@@ -144,7 +144,7 @@ impl Sessions {
                 let request = CompactRequest {
                     session_id: session,
                     instructions: instructions.unwrap_or_default(),
-                    request_id: ClientId::mint().into(),
+                    request_id: ClientId::generate().into(),
                 };
                 let compact = async || client.sessions().compact(request.clone()).await;
                 let saved = client.call(compact).await?;

@@ -122,8 +122,8 @@ impl Start {
             "--repo-ref and --repo-token-secret need --repo URL"
         );
         let request = CreateSessionRequest {
-            session_id: self.session.unwrap_or_else(|| ClientId::mint().into()),
-            request_id: ClientId::mint().into(),
+            session_id: self.session.unwrap_or_else(|| ClientId::generate().into()),
+            request_id: ClientId::generate().into(),
             agent_id: self.agent.unwrap_or_default(),
             environment_id: self.environment.unwrap_or_default(),
             labels: self.label.into_iter().collect(),
@@ -214,7 +214,7 @@ fn upload_description(name: &str) -> &str {
 }
 
 async fn set_goal(client: &Client, session_id: &str, objective: String) -> Result<()> {
-    let (session_id, request_id) = (session_id.into(), ClientId::mint().into());
+    let (session_id, request_id) = (session_id.into(), ClientId::generate().into());
     let request = SetGoalRequest { session_id, objective, budget: None, request_id };
     let set = client.call(async || client.sessions().set_goal(request.clone()).await);
     set.await.map(drop).context("cannot set the goal")
@@ -292,7 +292,7 @@ impl Started {
         SendMessageRequest {
             session_id: self.session.session_id.clone(),
             text,
-            request_id: ClientId::mint().into(),
+            request_id: ClientId::generate().into(),
             delivery: Delivery::NextTurn.into(),
             model: self.model.clone(),
             options: Some(self.options.clone()),

@@ -52,7 +52,8 @@ A restore also needs two things that are not in that file:
 /// Writes to a temporary name, and gives the file its own only once it is complete and on disk.
 async fn write(source: &Source, file: &Path) -> anyhow::Result<()> {
     check_absent(file)?;
-    let temporary = TemporaryFile(file.with_added_extension(format!("{}.partial", ids::mint())));
+    let temporary =
+        TemporaryFile(file.with_added_extension(format!("{}.partial", ids::generate())));
     let written = File::options().write(true).create_new(true).mode(0o600).open(&temporary.0)?;
     source.copy_to(&temporary.0).await?;
     written.sync_all()?;

@@ -1,6 +1,5 @@
 //! `berth tenants`: sets and lists quotas and rate limits. Running servers apply a change at once.
 
-use anyhow::anyhow;
 use berth_shared::id::ClientId;
 
 use super::database::DatabaseArgs;
@@ -69,7 +68,5 @@ async fn apply(command: Command, store: Store) -> anyhow::Result<()> {
 }
 
 pub(super) fn parse_name(name: &str) -> anyhow::Result<Tenant> {
-    ClientId::parse("tenant", name)
-        .map(|id| id.as_str().into())
-        .map_err(|status| anyhow!("{}", status.message()))
+    Ok(ClientId::parse("tenant", name)?.as_str().into())
 }

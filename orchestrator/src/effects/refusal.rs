@@ -4,7 +4,8 @@ use berth_api::v1::{ModelCallFailed, ModelFailure};
 use berth_machine::features::{mcp, memory, skills};
 use berth_machine::{CallEnd, EffectResult, FeatureWork, SandboxFault, Work};
 
-/// `None` for work that cannot reveal a secret, which goes ahead.
+/// `None` for work that cannot reveal a secret, which goes ahead. Every kind is listed, so that
+/// a new one does not go ahead by default.
 pub fn result(work: &Work, is_first: bool, error: String) -> Option<EffectResult> {
     match work {
         Work::CallModel => {
@@ -17,7 +18,13 @@ pub fn result(work: &Work, is_first: bool, error: String) -> Option<EffectResult
         }
         Work::RunTool(_) => Some(tool_call(is_first, error)),
         Work::CreateSandbox(_) => Some(EffectResult::NotStarted(SandboxFault::Broken(error))),
-        Work::Checkpoint { .. } => None,
+        Work::SideCall(_) => work.failure(error),
+        Work::StopCell { .. }
+        | Work::PlaceSandbox { .. }
+        | Work::WakeSandbox(_)
+        | Work::ParkSandbox(_)
+        | Work::LeaveSandbox(_)
+        | Work::Checkpoint { .. } => None,
         Work::Feature(feature) => match FeatureWork::from(feature) {
             FeatureWork::Mcp(mcp::Work::Call(_))
             | FeatureWork::Memory(memory::Work::Call { .. })
@@ -26,9 +33,13 @@ pub fn result(work: &Work, is_first: bool, error: String) -> Option<EffectResult
             FeatureWork::Mcp(mcp::Work::List { .. }) => {
                 Some(mcp::WorkResult::NotListed { error }.into())
             }
-            _ => work.failure(error),
+            FeatureWork::FileDelivery(_)
+            | FeatureWork::Hooks(_)
+            | FeatureWork::Memory(memory::Work::Recall(_) | memory::Work::Remember { .. })
+            | FeatureWork::Outcomes(_)
+            | FeatureWork::Skills(skills::Work::Propose { .. }) => work.failure(error),
+            FeatureWork::Subagents(_) => None,
         },
-        _ => work.failure(error),
     }
 }
 

@@ -8,11 +8,12 @@ use std::sync::Arc;
 
 use berth_api::v1::{Agent, SessionCreated};
 use berth_machine::features::guardrails::inbound::{self, Blocked};
+use berth_machine::features::policy::UnknownScope;
 use berth_machine::features::subagents::{Message, Spawn, WorkResult};
 use berth_machine::{Command, EffectResult};
-use berth_provider::Providers;
+use berth_provider::{InvalidSetting, Providers};
 use berth_shared::id::ClientId;
-use tonic::Status;
+use berth_shared::invalid::Invalid;
 
 use super::{Job, retry};
 use crate::clock;
@@ -35,18 +36,16 @@ pub struct Subagents {
 
 #[derive(Debug, thiserror::Error)]
 enum SendError {
-    #[error("{}", .0.message())]
-    InvalidAgentId(Status),
+    #[error(transparent)]
+    InvalidAgentId(Invalid),
     #[error("there is no agent {0:?}; leave `agent` out for a copy of yourself")]
     NoAgent(String),
     #[error(transparent)]
     Skills(PinRefusal),
-    /// With the machine's explanation.
-    #[error("{0}")]
-    Policy(String),
-    /// With the provider crate's explanation.
-    #[error("model: {0}")]
-    Model(String),
+    #[error(transparent)]
+    Policy(UnknownScope),
+    #[error("model: {}", .0.problem)]
+    Model(InvalidSetting),
     #[error("POLICY_VIOLATION: {0}")]
     Blocked(Blocked),
     #[error(
@@ -125,7 +124,7 @@ impl Subagents {
             self.pinner.pin(tenant, &mut created).await?;
             let SessionCreated { agent, skills, knowledge, .. } = created;
             created = SessionCreated { skills, knowledge, ..spawn.session(agent) };
-            spawn.choose_profile(&mut created).map_err(|why| SendError::Policy(why.to_string()))?;
+            spawn.choose_profile(&mut created).map_err(SendError::Policy)?;
         }
         // The title is the start of the task. If that is blocked, the sub-agent reports it.
         let guardrails = created.agent.as_ref().map_or(&[][..], |agent| &agent.input_guardrails);
@@ -134,9 +133,7 @@ impl Subagents {
         }
         let model =
             created.agent.as_ref().and_then(|agent| agent.model.clone()).unwrap_or_default();
-        self.providers
-            .check(&model)
-            .map_err(|fault| SendError::Model(fault.problem.to_string()))?;
+        self.providers.check(&model).map_err(SendError::Model)?;
         Ok(self.sessions.create_subagent(&job.session, created, clock::now()).await?)
     }
 

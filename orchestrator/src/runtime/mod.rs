@@ -100,7 +100,7 @@ impl Runtime {
         settings: Settings,
         stopping: CancellationToken,
     ) -> store::Result<Arc<Self>> {
-        let replica = ReplicaId::from(ids::mint());
+        let replica = ReplicaId::from(ids::generate());
         store.leases().heartbeat(&replica, settings.lease).await?;
         let deployment = store.database().deployment_id().await?;
         let secrets = SecretLoader::new(keyring.clone(), store.vaults(), store.log());

@@ -46,7 +46,7 @@ async fn ask_to_park(runtime: &Arc<Runtime>, session: SessionKey) -> Result<bool
     let sessions = runtime.store.sessions();
     let mut updates = runtime.store.bus().watch_session(&session.id, false);
     let park = Command::Park(IdleSince { micros: clock::now().0 });
-    runtime.submit(Ticket::new(&session, ids::mint(), &park), park, None).await?;
+    runtime.submit(Ticket::new(&session, ids::generate(), &park), park, None).await?;
     loop {
         let has_work = sessions.has_work(&session.id).await?;
         let sandbox = sessions.summary(&session.id).await?.sandbox;

@@ -115,7 +115,7 @@ async fn ask_sessions(runtime: &Arc<Runtime>, sweep: &Sweep, up: &[Node]) -> any
 /// Waits for the session's driver to exit, so that only one batch is in memory at a time.
 async fn ask(runtime: &Arc<Runtime>, session: &SessionKey, action: &'static str, command: Command) {
     metrics::counter!("berth_sweep_actions_total", "action" => action).increment(1);
-    let ticket = Ticket::new(session, ids::mint(), &command);
+    let ticket = Ticket::new(session, ids::generate(), &command);
     report(runtime.submit(ticket, command, None).await.map_err(Into::into));
     runtime.pool.idle(&session.id).await;
 }

@@ -9,7 +9,6 @@ use std::time::Duration;
 use berth_api::v1::ModelSettings;
 use berth_provider::Providers;
 use berth_shared::id::ClientId;
-use tonic_types::StatusExt;
 
 use super::error::{Invalid, invalid};
 
@@ -23,24 +22,13 @@ const MAX_MODEL_SETTINGS_BYTES: usize = 64 << 10;
 
 pub type Checked<T = ()> = Result<T, Invalid>;
 
-/// Converts the result of a check in `berth_shared`. The sandbox service uses those too, so they
-/// report a bad field as a gRPC status.
-pub fn shared<T>(checked: Result<T, tonic::Status>) -> Checked<T> {
-    checked.map_err(|status| {
-        match status.get_details_bad_request().and_then(|mut bad| bad.field_violations.pop()) {
-            Some(violation) => invalid(violation.field, violation.description),
-            None => invalid("request", status.message()),
-        }
-    })
-}
-
 pub fn id(field: &str, value: &str) -> Checked<ClientId> {
-    shared(ClientId::parse(field, value))
+    ClientId::parse(field, value)
 }
 
 /// `None` if the field is empty.
 pub fn optional_id(field: &str, value: &str) -> Checked<Option<ClientId>> {
-    shared(ClientId::optional(field, value))
+    ClientId::optional(field, value)
 }
 
 /// One version of an agent, environment, pack or skill. Version 0 means the latest.
@@ -124,7 +112,7 @@ pub fn not_negative(field: &str, value: i32) -> Checked {
 
 /// An unset or zero duration passes, and means the default.
 pub fn duration(field: &str, value: Option<prost_types::Duration>, max: Duration) -> Checked {
-    shared(berth_shared::duration::positive(field, value, max)).map(drop)
+    berth_shared::duration::positive(field, value, max).map(drop)
 }
 
 pub fn labels(labels: &BTreeMap<String, String>) -> Checked {
@@ -188,18 +176,5 @@ pub fn http_url(field: &str, text: &str) -> Checked {
         }
         Ok(url) if ["http", "https"].contains(&url.scheme()) => Ok(()),
         _ => Err(invalid(field, format!("is {text:?}; write http://HOST or https://HOST"))),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_shared_check_keeps_its_field_and_message() {
-        let status = ClientId::parse("session_id", "a/b").unwrap_err();
-        let fault = id("session_id", "a/b").unwrap_err();
-        assert_eq!(fault.field, "session_id");
-        assert_eq!(fault.to_string(), status.message());
     }
 }

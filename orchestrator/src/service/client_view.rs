@@ -1,5 +1,5 @@
-//! Sessions and their logs as clients see them. Operations read events only through this module,
-//! which passes each one through [`berth_machine::projection`].
+//! Sessions and their logs as clients see them. Whatever an operation returns from a log comes
+//! from this module, which passes each event through [`berth_machine::projection`].
 //!
 //! It adds one thing to the projection. Tool calls are stored with their secrets masked, but a
 //! client that runs a tool needs the exact arguments. They are decrypted here for as long as the call
@@ -9,7 +9,9 @@ use std::collections::BTreeSet;
 
 use berth_api::v1::event::Kind;
 use berth_api::v1::pending_action::Action;
-use berth_api::v1::{Event, GetPromptResponse, PendingAction, Session, ToolCallDeferred};
+use berth_api::v1::{
+    Event, GetGoalResponse, GetPromptResponse, PendingAction, Session, ToolCallDeferred,
+};
 use berth_machine::projection::{self, History};
 use berth_machine::{Cipher, SendMessage, State};
 
@@ -82,6 +84,16 @@ pub async fn prompt(
     };
     service.store.log().replay(id, 0, read).await?;
     Ok(state.preview(message, held, clock::now()))
+}
+
+/// The machine keeps the text of held answers out of both the goal and the task frame.
+pub async fn goal(service: &Service, id: &SessionId) -> Result<GetGoalResponse> {
+    let mut state = State::new(&**id);
+    service.store.log().replay(id, 0, |event| state.apply(event)).await?;
+    Ok(GetGoalResponse {
+        goal: state.goal().cloned(),
+        task_frame: Some(state.task_frame().clone()),
+    })
 }
 
 async fn decrypt_waiting_calls(

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use berth_machine::Rejection;
 use berth_machine::features::named_context::MAX_SOURCES;
+pub use berth_shared::invalid::{Invalid, invalid};
 
 use super::Role;
 use crate::runtime::SubmitError;
@@ -93,7 +94,7 @@ pub enum Error {
     #[error("{0}")]
     NotCompacted(String),
     #[error(
-        "session_id: the session's files could not be saved, so nothing was changed; mend the cause and try again: {0}"
+        "session_id: the session's files could not be saved, so nothing was changed; fix the cause and try again: {0}"
     )]
     FilesNotSaved(String),
     #[error(
@@ -110,9 +111,7 @@ pub enum Error {
     #[error("session_id: the session did not start from a repository; download its files instead")]
     NoRepository,
     /// Holds git's error output.
-    #[error(
-        "git made no whole patch: {0}. The sandbox needs git, and the workspace its .git folder"
-    )]
+    #[error("git diff failed: {0}. The sandbox needs git, and the workspace its .git folder")]
     DiffFailed(String),
     #[error(transparent)]
     NoVaultKey(secrets::Error),
@@ -156,7 +155,7 @@ pub enum Error {
     )]
     ShuttingDownAfterStoring { session_id: Arc<str>, request_id: String },
     #[error(
-        "{0}. Nothing acknowledged is lost; repeat the call when the database is back or has room"
+        "{0}. Nothing acknowledged is lost; repeat the call when the database is back or has free space"
     )]
     DatabaseUnavailable(store::Error),
     #[error(transparent)]
@@ -184,20 +183,6 @@ pub enum Error {
     /// The edge's own error in reading a stream of requests.
     #[error(transparent)]
     RequestStream(Box<dyn std::error::Error + Send + Sync>),
-}
-
-/// A field of a request that is not acceptable.
-#[derive(Debug, PartialEq, thiserror::Error)]
-#[error("{field}: {problem}")]
-pub struct Invalid {
-    /// Its path in the request, such as `agent.hooks[0].url`.
-    pub field: String,
-    /// What is wrong with it, and what to do.
-    pub problem: String,
-}
-
-pub fn invalid(field: impl Display, problem: impl Display) -> Invalid {
-    Invalid { field: field.to_string(), problem: problem.to_string() }
 }
 
 /// What a sandbox service was needed for when it did not answer.
@@ -244,24 +229,6 @@ impl Error {
 
     pub(super) fn task_failed(cause: impl Display) -> Self {
         Self::TaskFailed(cause.to_string())
-    }
-
-    /// Whether the same call may succeed later, or on another replica, with nothing changed.
-    pub(super) fn is_unavailable(&self) -> bool {
-        matches!(
-            self,
-            Self::ShuttingDown
-                | Self::ShuttingDownAfterStoring { .. }
-                | Self::DatabaseUnavailable(_)
-                | Self::SessionChanging(_)
-                | Self::ServerTooOld(_)
-                | Self::SandboxUnavailable(_)
-        )
-    }
-
-    /// Whether a command was refused before it was stored, because of load.
-    pub(super) fn is_overload(&self) -> bool {
-        matches!(self, Self::QuotaExceeded(_) | Self::InboxFull(_) | Self::ReplicaFull(_))
     }
 }
 

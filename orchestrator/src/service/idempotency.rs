@@ -33,7 +33,7 @@ impl RequestId {
 
     /// The client's id, or else a new one.
     pub fn or_new(&self) -> String {
-        self.given().map_or_else(ids::mint, Into::into)
+        self.given().map_or_else(ids::generate, Into::into)
     }
 
     /// The same with a prefix, so that it cannot collide with the id of another kind of request.

@@ -25,7 +25,7 @@ pub struct Submitted<'a> {
 
 /// Sends a command that is harmless to repeat, and returns once the session has accepted it.
 pub async fn send(service: &Service, session: &SessionKey, command: Command) -> Result<Receipt> {
-    submit(service, session, ids::mint(), command).await?.accepted().await
+    submit(service, session, ids::generate(), command).await?.accepted().await
 }
 
 /// Stores a command, unless one is stored under `request_id` already.

@@ -21,12 +21,12 @@ pub async fn create(
     caller: Caller,
     request: CreateMemoryRequest,
 ) -> Result<CreateMemoryResponse> {
-    let tenant = caller.authorize(Role::Admin).await?;
+    let tenant = caller.authorize(Role::Admin)?;
     let scope = parse_scope(&tenant, &request.store_id, &request.identity)?;
     let text = parse_text("text", &request.text, MAX_TEXT_BYTES)?;
     let id = match RequestId::parse(&request.request_id)?.given() {
         Some(request_id) => scope.memory_id(["request", request_id]),
-        None => ids::mint(),
+        None => ids::generate(),
     };
     let memory = service.store.memories().add(&scope, &id, &text, "", clock::now()).await?;
     let memory = memory.ok_or(Error::MemoryDeleted)?;
@@ -42,7 +42,7 @@ pub async fn list(
     caller: Caller,
     request: ListMemoriesRequest,
 ) -> Result<ListMemoriesResponse> {
-    let tenant = caller.authorize(Role::Read).await?;
+    let tenant = caller.authorize(Role::Read)?;
     let scope = parse_scope(&tenant, &request.store_id, &request.identity)?;
     let stored = service.store.memories();
     let (memories, next_page_token) = if request.query.trim().is_empty() {
@@ -62,7 +62,7 @@ pub async fn update(
     caller: Caller,
     request: UpdateMemoryRequest,
 ) -> Result<UpdateMemoryResponse> {
-    let tenant = caller.authorize(Role::Admin).await?;
+    let tenant = caller.authorize(Role::Admin)?;
     let id = checks::id("memory_id", &request.memory_id)?;
     let text = parse_text("text", &request.text, MAX_TEXT_BYTES)?;
     let memory = service.store.memories().update(&tenant, &id, &text, clock::now()).await?;
@@ -75,7 +75,7 @@ pub async fn delete(
     caller: Caller,
     request: DeleteMemoryRequest,
 ) -> Result<DeleteMemoryResponse> {
-    let tenant = caller.authorize(Role::Admin).await?;
+    let tenant = caller.authorize(Role::Admin)?;
     let id = checks::id("memory_id", &request.memory_id)?;
     let existed = service.store.memories().delete(&tenant, &id, clock::now()).await?;
     if !existed {
@@ -89,7 +89,7 @@ pub async fn set_profile(
     caller: Caller,
     request: SetProfileRequest,
 ) -> Result<SetProfileResponse> {
-    let tenant = caller.authorize(Role::Admin).await?;
+    let tenant = caller.authorize(Role::Admin)?;
     let Profile { identity, text } = request.profile.unwrap_or_default();
     check_identity("profile.identity", &identity)?;
     let text = parse_text("profile.text", &text, MAX_PROFILE_BYTES)?;
@@ -102,7 +102,7 @@ pub async fn get_profile(
     caller: Caller,
     GetProfileRequest { identity }: GetProfileRequest,
 ) -> Result<GetProfileResponse> {
-    let tenant = caller.authorize(Role::Read).await?;
+    let tenant = caller.authorize(Role::Read)?;
     check_identity("identity", &identity)?;
     let text = service.store.memories().profile(&tenant, &identity).await?;
     let text = text.ok_or_else(|| Error::not_found(Resource::Profile, "identity", &identity))?;
@@ -114,7 +114,7 @@ pub async fn delete_profile(
     caller: Caller,
     DeleteProfileRequest { identity }: DeleteProfileRequest,
 ) -> Result<DeleteProfileResponse> {
-    let tenant = caller.authorize(Role::Admin).await?;
+    let tenant = caller.authorize(Role::Admin)?;
     check_identity("identity", &identity)?;
     let existed = service.store.memories().set_profile(&tenant, &identity, None).await?;
     if !existed {
@@ -145,8 +145,7 @@ fn check_identity(field: &str, identity: &str) -> Checked {
 
 /// Normalises text that may have come from a file: no surrounding space, and Unix line endings.
 fn parse_text(field: &str, text: &str, max_bytes: usize) -> Checked<String> {
-    let (text, _) = encoding_rs::UTF_8.decode_with_bom_removal(text.as_bytes());
-    let text = text.trim().replace("\r\n", "\n");
+    let text = berth_shared::text::without_bom(text).trim().replace("\r\n", "\n");
     if text.is_empty() {
         return Err(invalid(field, "is empty or blank; say what is to be remembered"));
     }

@@ -2,7 +2,7 @@
 //!
 //! An operation is one public function, `async fn(&Service, Caller, Request) -> Result<Response>`.
 //! Its first step is `caller.authorize(role)`, which is the only way to get the caller's tenant, so
-//! no operation or edge can skip the role check or the rate limit. It then checks the request, and
+//! no operation or edge can skip the role check. It then checks the request, and
 //! either reads the store or puts a command in a session's inbox. Any replica can therefore answer
 //! any call.
 //!
@@ -18,6 +18,7 @@ mod idempotency;
 mod inbox;
 pub mod memories;
 mod page;
+mod reasons;
 pub mod sessions;
 pub mod skills;
 pub mod vaults;
@@ -32,6 +33,7 @@ use futures::stream::BoxStream;
 pub use self::access::{Access, Caller};
 pub use self::definitions::{agents, environments};
 pub use self::error::{Error, Invalid, Resource};
+pub use self::reasons::ErrorKind;
 use crate::fleet::Fleet;
 use crate::ids::Tenant;
 use crate::runtime::{Dependencies, Runtime};

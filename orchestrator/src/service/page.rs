@@ -6,7 +6,7 @@ use std::str::FromStr;
 use berth_shared::page;
 use prost::Message;
 
-use super::checks::{self, Checked};
+use super::checks::Checked;
 
 /// A page ends early at this size, to stay under the 4 MiB that gRPC clients accept by default.
 const MAX_BYTES: usize = 3 << 20;
@@ -20,8 +20,8 @@ pub struct Page<Cursor> {
 
 impl<Cursor: FromStr> Page<Cursor> {
     pub fn parse(page_size: i32, page_token: &str) -> Checked<Self> {
-        let size = checks::shared(page::size(page_size))?;
-        Ok(Self { size, after: checks::shared(page::cursor(page_token))? })
+        let size = page::size(page_size)?;
+        Ok(Self { size, after: page::cursor(page_token)? })
     }
 
     /// How many items to fetch. The extra one shows whether there is a next page.

@@ -21,7 +21,7 @@ pub async fn create(
     caller: Caller,
     request: CreateVaultRequest,
 ) -> Result<CreateVaultResponse> {
-    let tenant = caller.authorize(Role::Admin).await?;
+    let tenant = caller.authorize(Role::Admin)?;
     let vault_id = checks::id("vault_id", &request.vault_id)?;
     service.store.vaults().create(&tenant, &vault_id, clock::now()).await?;
     Ok(CreateVaultResponse { vault: Some(find(service, &tenant, "vault_id", &vault_id).await?) })
@@ -32,7 +32,7 @@ pub async fn get(
     caller: Caller,
     request: GetVaultRequest,
 ) -> Result<GetVaultResponse> {
-    let tenant = caller.authorize(Role::Read).await?;
+    let tenant = caller.authorize(Role::Read)?;
     Ok(GetVaultResponse {
         vault: Some(find(service, &tenant, "vault_id", &request.vault_id).await?),
     })
@@ -43,7 +43,7 @@ pub async fn list(
     caller: Caller,
     request: ListVaultsRequest,
 ) -> Result<ListVaultsResponse> {
-    let tenant = caller.authorize(Role::Read).await?;
+    let tenant = caller.authorize(Role::Read)?;
     let page = Page::parse(request.page_size, &request.page_token)?;
     checks::optional_id("page_token", page.after_name())?;
     let vaults =
@@ -58,7 +58,7 @@ pub async fn delete(
     caller: Caller,
     request: DeleteVaultRequest,
 ) -> Result<DeleteVaultResponse> {
-    let tenant = caller.authorize(Role::Admin).await?;
+    let tenant = caller.authorize(Role::Admin)?;
     let vault_id = checks::id("vault_id", &request.vault_id)?;
     let existed = service.store.vaults().delete(&tenant, &vault_id).await?;
     if !existed {
@@ -72,7 +72,7 @@ pub async fn set_secret(
     caller: Caller,
     request: SetSecretRequest,
 ) -> Result<SetSecretResponse> {
-    let tenant = caller.authorize(Role::Admin).await?;
+    let tenant = caller.authorize(Role::Admin)?;
     let SetSecretRequest { vault_id, name, value, variable, repository_host } = request;
     let repository_host = parse_repository_host(&repository_host)?;
     checks::id("vault_id", &vault_id)?;
@@ -105,7 +105,7 @@ pub async fn delete_secret(
     caller: Caller,
     request: DeleteSecretRequest,
 ) -> Result<DeleteSecretResponse> {
-    let tenant = caller.authorize(Role::Admin).await?;
+    let tenant = caller.authorize(Role::Admin)?;
     let DeleteSecretRequest { vault_id, name } = request;
     find(service, &tenant, "vault_id", &vault_id).await?;
     check_name(&name)?;
@@ -144,8 +144,7 @@ fn check_name(name: &str) -> Checked {
 
 /// Normalises a value that may have come from a file.
 fn parse_value(value: &str) -> Checked<String> {
-    let (value, _) = encoding_rs::UTF_8.decode_with_bom_removal(value.as_bytes());
-    let value = value.trim();
+    let value = berth_shared::text::without_bom(value).trim();
     checks::size("value", value.len(), MAX_VALUE_BYTES)?;
     if value.len() < MIN_VALUE_BYTES {
         let problem = format!("has under {MIN_VALUE_BYTES} bytes, which is too short to mask");

@@ -51,7 +51,7 @@ pub fn is_package_character(c: char) -> bool {
 
 /// The normalised package name in an entry such as `Scikit_Learn[all]>=1.4`.
 fn package(entry: &str) -> String {
-    let (entry, _) = encoding_rs::UTF_8.decode_with_bom_removal(entry.as_bytes());
+    let entry = berth_shared::text::without_bom(entry);
     let name = String::from_iter(entry.trim().chars().take_while(|c| is_package_character(*c)));
     name.to_ascii_lowercase().replace(['_', '.'], "-")
 }

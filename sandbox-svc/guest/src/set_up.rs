@@ -1,4 +1,4 @@
-//! The guest's mode for a container that runs an environment's set-up. It only serves the proxy.
+//! The guest's mode for a container that runs an environment's setup. It only serves the proxy.
 //!
 //! The container's files become an image, so the guest writes none, and deletes its own executable.
 

@@ -8,7 +8,7 @@ use berth_api::sandbox::v1::{CreateSandboxRequest, Network, NetworkMode, Resourc
 use berth_shared::duration;
 use berth_shared::id::ClientId;
 use berth_shared::spec::{self, at_most};
-use berth_shared::status::{self, invalid};
+use berth_shared::status::invalid;
 use tonic::Status;
 
 use crate::sandboxes::Spec;
@@ -48,7 +48,7 @@ impl Policy {
     }
 
     pub fn image(&self, name: &str) -> Result<String, Status> {
-        spec::image(if name.trim().is_empty() { &self.default_image } else { name })
+        Ok(spec::image(if name.trim().is_empty() { &self.default_image } else { name })?)
     }
 
     fn resources(&self, requested: Option<Resources>) -> Result<Resources, Status> {
@@ -83,11 +83,8 @@ impl Policy {
 
 /// Checks variables, and reports a problem under `field` rather than `variables`.
 pub fn variables(field: &str, values: Variables) -> Result<Variables, Status> {
-    spec::variables(values).map_err(|error| {
-        let named = status::field(&error).unwrap_or_default();
-        let problem = error.message().trim_start_matches(&format!("{named}: "));
-        invalid(named.replacen("variables", field, 1), problem)
-    })
+    spec::variables(values)
+        .map_err(|error| invalid(error.field.replacen("variables", field, 1), error.problem))
 }
 
 fn check_ceiling<T: Display + PartialOrd>(
@@ -125,7 +122,7 @@ mod tests {
         policy
             .new_sandbox(request)
             .map(|new| new.spec)
-            .map_err(|error| status::field(&error).unwrap())
+            .map_err(|error| berth_shared::status::field(&error).unwrap())
     }
 
     #[test]

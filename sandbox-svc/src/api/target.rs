@@ -41,7 +41,7 @@ impl Tenant {
 
 /// The id that the client chose, or else a new one.
 pub fn chosen_or_new(field: &str, id: &str) -> Result<ClientId, Status> {
-    Ok(ClientId::optional(field, id)?.unwrap_or_else(ClientId::mint))
+    Ok(ClientId::optional(field, id)?.unwrap_or_else(ClientId::generate))
 }
 
 /// Checks a request's lease. An empty one counts as none.

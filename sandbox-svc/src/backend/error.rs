@@ -34,7 +34,7 @@ pub enum BackendError {
     GuestDidNotStart { image: String, cause: LinkError },
 }
 
-/// How a set-up's step failed.
+/// How a setup's step failed.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum StepFailure {
     #[error("did not start: the image must be for Linux and for this processor")]

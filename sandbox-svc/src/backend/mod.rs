@@ -7,6 +7,11 @@
 //! - a container starts only if its memory, CPU and process limits are enforced;
 //! - stopping a sandbox keeps its files, and stopping or deleting one twice is not an error;
 //! - [`Backend::list`] returns only what this instance of the service created.
+//!
+//! The interface assumes that the platform can confirm that a container has stopped, that it has a
+//! store of images which it can list and build into, and that a network is chosen by name. The
+//! service also assumes that all sandboxes of a node share one disk (`sandboxes/disk.rs`). A backend
+//! must apply the tenants' [`Grant`]s in [`Backend::obtain_image`].
 
 mod docker;
 mod error;
@@ -121,7 +126,7 @@ impl Backend {
         Ok(self.engine.built_image(fingerprint).await?)
     }
 
-    /// Runs a set-up's steps on a base image, and returns an image of the result.
+    /// Runs a setup's steps on a base image, and returns an image of the result.
     ///
     /// With `serve_proxy`, the steps get an HTTP proxy. It is called with the link that carries
     /// their connections, and what it returns is dropped when the build ends.

@@ -1,4 +1,4 @@
-//! The arguments and results of [`Backend`](super::Backend). None depends on a platform.
+//! The arguments and results of [`Backend`](super::Backend).
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -113,7 +113,7 @@ pub enum FilesStatus {
     Missing,
 }
 
-/// An environment's set-up, ready to run.
+/// An environment's setup, ready to run.
 pub struct BuildSpec<'a> {
     /// Marks the build's container in the [`Inventory`]. A build has no files of its own.
     pub files: FilesId,

@@ -168,8 +168,8 @@ pub enum InvalidValue {
     Zero,
     #[error("use at most 3650d")]
     TooLong,
-    #[error("{}", .0.message())]
-    OutOfRange(tonic::Status),
+    #[error(transparent)]
+    OutOfRange(berth_shared::invalid::Invalid),
 }
 
 fn instance(name: &str) -> Result<String, InvalidValue> {

@@ -76,7 +76,7 @@ fn parts(flags: &Flags) -> anyhow::Result<Parts> {
     let holds = Holds::default();
 
     let sandbox_egress = egress(flags, &flags.open_network, &[]).context("--upstream-proxy")?;
-    // On a named network, a set-up's programs read the proxy variables themselves.
+    // On a named network, a setup's programs read the proxy variables themselves.
     let overrides = if flags.build_network == Route::Proxy { &flags.build_env[..] } else { &[] };
     let build_egress = egress(flags, &flags.build_network, overrides).context("--build-env")?;
 

@@ -1,9 +1,9 @@
-//! Controls what a sandbox or a set-up can reach.
+//! Controls what a sandbox or a setup can reach.
 //!
 //! Its container has no network interface but the loopback. There the guest offers an HTTP proxy,
 //! and passes each connection to this module, which applies the list of allowed hosts and the guard
 //! against private addresses. The one exception is a network that the operator names for the `open`
-//! mode or for set-ups: a container joins that directly, and its traffic is not filtered.
+//! mode or for setups: a container joins that directly, and its traffic is not filtered.
 
 mod proxy;
 mod upstream;
@@ -22,7 +22,7 @@ pub use self::upstream::{Upstream, is_proxy_variable};
 use crate::ids::Key;
 use crate::link::Link;
 
-/// How the `open` mode, or a set-up, reaches the outside.
+/// How the `open` mode, or a setup, reaches the outside.
 #[derive(Clone, PartialEq)]
 pub enum Route {
     None,

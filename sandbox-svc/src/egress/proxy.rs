@@ -1,4 +1,4 @@
-//! The HTTP proxy for one sandbox or set-up. It serves `CONNECT` tunnels and plain requests with an
+//! The HTTP proxy for one sandbox or setup. It serves `CONNECT` tunnels and plain requests with an
 //! absolute URL, and checks each destination before it connects.
 
 mod request;

@@ -38,7 +38,7 @@ impl Sandboxes {
         let mut cleanup = DeleteOnDrop { store: &self.parts.store, snapshot: None };
         if self.get(copy).is_err() {
             self.check_accepting()?;
-            let id = format!("{}{}", self.prefix_for(copy), ClientId::mint());
+            let id = format!("{}{}", self.prefix_for(copy), ClientId::generate());
             cleanup.snapshot = Some(copy.sibling(&id));
             let options = SaveOptions { lifetime: Some(SNAPSHOT_LIFETIME), ..Default::default() };
             self.snapshot(source, id.clone(), options).await?;

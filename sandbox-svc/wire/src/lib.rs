@@ -23,7 +23,7 @@ pub const WORKSPACE: &str = "/workspace";
 pub const HOME: &str = "/home/user";
 /// Where a guest offers its HTTP proxy.
 pub const PROXY_ADDRESS: &str = "127.0.0.1:3128";
-/// The argument that starts a guest for an environment's set-up, where it only offers the proxy.
+/// The argument that starts a guest for an environment's setup, where it only offers the proxy.
 pub const SET_UP_ARGUMENT: &str = "set-up";
 
 /// The variables that send programs to the guest's proxy.

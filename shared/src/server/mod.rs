@@ -184,7 +184,7 @@ async fn authenticate(
     next: Next,
 ) -> Response {
     let (mut head, body) = request.into_parts();
-    match authenticator.authenticate(head.uri.path(), &head.headers, &mut head.extensions).await {
+    match authenticator.authenticate(&head.headers, &mut head.extensions).await {
         Ok(()) => next.run(Request::from_parts(head, body)).await,
         Err(status) => status.into_http(),
     }

@@ -67,7 +67,7 @@ fn open_span(method: &str, headers: &HeaderMap) -> (ClientId, Span) {
     let header = |name| headers.get(name).and_then(|value| value.to_str().ok());
     let request_id = header(REQUEST_ID_HEADER)
         .and_then(|id| ClientId::parse(REQUEST_ID_HEADER, id).ok())
-        .unwrap_or_else(ClientId::mint);
+        .unwrap_or_else(ClientId::generate);
     let span = tracing::info_span!(
         parent: None,
         "call",

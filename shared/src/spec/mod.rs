@@ -11,11 +11,10 @@ use std::fmt::Display;
 use std::ops::RangeInclusive;
 
 use berth_api::sandbox::v1::{Network, NetworkMode, Resources, Setup};
-use encoding_rs::UTF_8;
-use tonic::Status;
 
 use self::hosts::HostPattern;
-use crate::status::{self, invalid};
+use crate::invalid::{Invalid, invalid};
+use crate::text::without_bom;
 
 const DEFAULT_RESOURCES: Resources =
     Resources { memory_bytes: 1 << 30, cpus: 1.0, processes: 512, disk_bytes: 10 << 30 };
@@ -29,16 +28,9 @@ const MAX_SCRIPT_BYTES: usize = 100 << 10;
 const MAX_VARIABLE_BYTES: usize = 100 << 10;
 const MAX_ALL_VARIABLES_BYTES: usize = 512 << 10;
 
-/// Prefixes the field that an error from this module names with `parent`.
-pub fn within(parent: &str, error: &Status) -> Status {
-    let field = status::field(error).unwrap_or_default();
-    let description = error.message().trim_start_matches(&format!("{field}: "));
-    invalid(format!("{parent}.{field}"), description)
-}
-
 /// An empty name stays empty. The name becomes part of a URL in the engine's API, so it must not be
 /// able to change that URL's path or query.
-pub fn image(name: &str) -> Result<String, Status> {
+pub fn image(name: &str) -> Result<String, Invalid> {
     let name = name.trim();
     let is_part = |part: &str| {
         part.starts_with(|c: char| c.is_ascii_alphanumeric())
@@ -54,7 +46,7 @@ pub fn image(name: &str) -> Result<String, Status> {
     Ok(name.into())
 }
 
-pub fn network(network: Option<Network>) -> Result<Network, Status> {
+pub fn network(network: Option<Network>) -> Result<Network, Invalid> {
     let network = network.unwrap_or_default();
     let mode = match NetworkMode::try_from(network.mode) {
         Ok(NetworkMode::Unspecified) => NetworkMode::None,
@@ -78,26 +70,24 @@ pub fn network(network: Option<Network>) -> Result<Network, Status> {
     Ok(Network { mode: mode.into(), ..network })
 }
 
-pub fn setup(setup: Option<Setup>) -> Result<Setup, Status> {
+pub fn setup(setup: Option<Setup>) -> Result<Setup, Invalid> {
     let Setup { apt, pip, script } = setup.unwrap_or_default();
     at_most("setup.script", script.len(), MAX_SCRIPT_BYTES, "bytes")?;
     no_nul("setup.script", &script)?;
     // A script saved on Windows must behave like the same script saved elsewhere.
-    let (script, _) = UTF_8.decode_with_bom_removal(script.as_bytes());
-    let script = script.replace("\r\n", "\n");
+    let script = without_bom(&script).replace("\r\n", "\n");
     let script = if script.trim().is_empty() { String::new() } else { script };
     Ok(Setup { apt: packages("setup.apt", &apt)?, pip: packages("setup.pip", &pip)?, script })
 }
 
 /// Sorted, so that the order in which they are listed does not cause another build.
-fn packages(field: &str, names: &[String]) -> Result<Vec<String>, Status> {
+fn packages(field: &str, names: &[String]) -> Result<Vec<String>, Invalid> {
     at_most(field, names.len(), MAX_LIST_ENTRIES, "entries")?;
     let mut packages = Vec::new();
     for (index, name) in names.iter().enumerate() {
         let field = format!("{field}[{index}]");
         // The first name may be the first line of a file that starts with a byte order mark.
-        let (name, _) = UTF_8.decode_with_bom_removal(name.as_bytes());
-        let name = name.trim();
+        let name = without_bom(name).trim();
         at_most(&field, name.len(), MAX_PACKAGE_BYTES, "bytes")?;
         if name.is_empty() || name.starts_with('-') || name.contains(char::is_control) {
             return Err(invalid(
@@ -112,13 +102,13 @@ fn packages(field: &str, names: &[String]) -> Result<Vec<String>, Status> {
     Ok(packages)
 }
 
-pub fn resources(requested: Option<Resources>) -> Result<Resources, Status> {
+pub fn resources(requested: Option<Resources>) -> Result<Resources, Invalid> {
     fn choose<T: Copy + Default + Display + PartialOrd>(
         name: &str,
         requested: T,
         default: T,
         range: RangeInclusive<T>,
-    ) -> Result<T, Status> {
+    ) -> Result<T, Invalid> {
         let value = if requested == T::default() { default } else { requested };
         range.contains(&value).then_some(value).ok_or_else(|| {
             let advice = format!("use {} to {}, or 0 for {default}", range.start(), range.end());
@@ -145,7 +135,7 @@ pub fn resources(requested: Option<Resources>) -> Result<Resources, Status> {
     })
 }
 
-pub fn variables(variables: BTreeMap<String, String>) -> Result<BTreeMap<String, String>, Status> {
+pub fn variables(variables: BTreeMap<String, String>) -> Result<BTreeMap<String, String>, Invalid> {
     at_most("variables", variables.len(), MAX_LIST_ENTRIES, "entries")?;
     let mut total = 0;
     for (name, value) in &variables {
@@ -163,14 +153,14 @@ pub fn variables(variables: BTreeMap<String, String>) -> Result<BTreeMap<String,
     Ok(variables)
 }
 
-pub fn at_most(field: &str, count: usize, limit: usize, unit: &str) -> Result<(), Status> {
+pub fn at_most(field: &str, count: usize, limit: usize, unit: &str) -> Result<(), Invalid> {
     if count > limit {
         return Err(invalid(field, format!("has {count} {unit}; use at most {limit}")));
     }
     Ok(())
 }
 
-fn no_nul(field: &str, text: &str) -> Result<(), Status> {
+fn no_nul(field: &str, text: &str) -> Result<(), Invalid> {
     if text.contains('\0') {
         return Err(invalid(
             field,
@@ -203,12 +193,5 @@ mod tests {
         for name in ["../containers/x", "a/../b", "a?b", "a#b", "a%2f", "/a", "a//b", "a b"] {
             assert!(image(name).is_err(), "{name}");
         }
-    }
-
-    #[test]
-    fn an_error_can_name_its_parent_field() {
-        let error = within("environment", &image("a b").unwrap_err());
-        assert_eq!(status::field(&error).unwrap(), "environment.image");
-        assert!(error.message().starts_with("environment.image: \"a b\" is not"), "{error}");
     }
 }

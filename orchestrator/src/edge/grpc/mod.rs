@@ -24,7 +24,6 @@ impl Authenticator for BearerAuth {
 
     async fn authenticate(
         &self,
-        _method: &str,
         headers: &HeaderMap,
         extensions: &mut Extensions,
     ) -> Result<(), Status> {

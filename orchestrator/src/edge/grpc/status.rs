@@ -1,124 +1,54 @@
-//! The one place where the service's errors become gRPC statuses. Clients branch on the codes and
-//! reasons here, so they never change.
+//! The one place where the service's errors become gRPC statuses.
 
-use berth_shared::status::{invalid, with_reason};
-use tonic::Code::{
-    Aborted, AlreadyExists, DataLoss, FailedPrecondition, Internal, InvalidArgument, NotFound,
-    PermissionDenied, ResourceExhausted, Unauthenticated, Unavailable,
-};
-use tonic::Status;
+use berth_shared::status::with_reason;
+use tonic::{Code, Status};
 use tonic_types::StatusExt;
 
-use crate::service::{Error, Invalid, Resource};
-
-const POLICY_VIOLATION: &str = "POLICY_VIOLATION";
+use crate::service::{Error, ErrorKind, Invalid};
 
 impl From<Error> for Status {
     fn from(error: Error) -> Self {
-        let (code, reason) = match error {
-            Error::Invalid(Invalid { field, problem }) => return invalid(field, problem),
-            Error::InvalidRoundRobin(fault) => return invalid_round_robin(fault),
-            Error::Sandbox(status) => return status,
-            Error::RequestStream(cause) => return Status::from_error(cause),
-            Error::TaskFailed(message) => return Status::internal(message),
-
-            Error::KeyMissing | Error::KeyUnknown => (Unauthenticated, "API_KEY_REQUIRED"),
-            Error::RoleTooLow { .. } => (PermissionDenied, "ROLE_TOO_LOW"),
-            Error::PolicyViolation(_) => (InvalidArgument, POLICY_VIOLATION),
-
-            Error::NotFound { resource, .. } => (NotFound, not_found_reason(resource)),
-            Error::SessionGone => (NotFound, "SESSION_NOT_FOUND"),
-            Error::MemoryDeleted => (NotFound, "MEMORY_NOT_FOUND"),
-            Error::CallNotOpen => (NotFound, "CALL_NOT_OPEN"),
-
-            Error::SessionExists { .. } => (AlreadyExists, "SESSION_EXISTS"),
-            Error::AgentExists(_) => (AlreadyExists, "AGENT_EXISTS"),
-            Error::EnvironmentExists(_) => (AlreadyExists, "ENVIRONMENT_EXISTS"),
-            Error::SkillExists(_) => (AlreadyExists, "SKILL_EXISTS"),
-            Error::RequestIdReused { .. } => (AlreadyExists, "REQUEST_ID_REUSED"),
-
-            Error::SessionClosed => (FailedPrecondition, "SESSION_CLOSED"),
-            Error::TurnRunning | Error::WorkspaceInUse => (FailedPrecondition, "SESSION_BUSY"),
-            Error::SessionPinned { .. } => (FailedPrecondition, "SESSION_PINNED"),
-            Error::Subagent | Error::SubagentHasNoFiles => (FailedPrecondition, "SUB_AGENT"),
-            Error::MessageNotPending => (FailedPrecondition, "MESSAGE_NOT_PENDING"),
-            Error::NoGoal => (FailedPrecondition, "NO_GOAL"),
-            Error::NoModel => (FailedPrecondition, "NO_MODEL"),
-            Error::NotCompacted(_) => (FailedPrecondition, "NOT_COMPACTED"),
-            Error::FilesNotSaved(_) => (FailedPrecondition, "FILES_NOT_SAVED"),
-            Error::CheckpointNeverSaved | Error::CheckpointExpired(_) => {
-                (FailedPrecondition, "CHECKPOINT_GONE")
-            }
-            Error::CheckpointDamaged(_) => (FailedPrecondition, "CHECKPOINT_DAMAGED"),
-            Error::SandboxFailed(_) => (FailedPrecondition, "SANDBOX_FAILED"),
-            Error::NoRepository => (FailedPrecondition, "NO_REPOSITORY"),
-            Error::DiffFailed(_) => (FailedPrecondition, "DIFF_FAILED"),
-            Error::NoVaultKey(_) => (FailedPrecondition, "NO_VAULT_KEY"),
-            Error::SecretUnreadable(_) => (FailedPrecondition, "SECRET_UNREADABLE"),
-            Error::SkillsNotPinned(ref refusal) => (FailedPrecondition, refusal.reason()),
-            Error::SkillBuiltIn(_) => (FailedPrecondition, "SKILL_BUILT_IN"),
-            Error::CandidatePromoted(_) | Error::CandidateRejected => {
-                (FailedPrecondition, "CANDIDATE_REVIEWED")
-            }
-
-            Error::VersionConflict(_) => (Aborted, "VERSION_CONFLICT"),
-            Error::MessageWithdrawn => (Aborted, "MESSAGE_DROPPED"),
-            Error::SandboxReplaced => (Aborted, "SANDBOX_REPLACED"),
-
-            Error::RateLimited { .. } => (ResourceExhausted, "RATE_LIMITED"),
-            Error::QuotaExceeded(_) => (ResourceExhausted, "QUOTA_EXCEEDED"),
-            Error::InboxFull(_) => (ResourceExhausted, "INBOX_FULL"),
-            Error::ReplicaFull(_) => (ResourceExhausted, "POOL_FULL"),
-            Error::TooMuchContext => (ResourceExhausted, "TOO_MUCH_CONTEXT"),
-
-            Error::ShuttingDown | Error::ShuttingDownAfterStoring { .. } => {
-                (Unavailable, "SHUTTING_DOWN")
-            }
-            Error::DatabaseUnavailable(_) => (Unavailable, "DATABASE_UNAVAILABLE"),
-            Error::SessionChanging(_) => (Unavailable, "SESSION_CHANGING"),
-            Error::ServerTooOld(_) => (Unavailable, "SERVER_TOO_OLD"),
-            Error::SandboxUnavailable(_) => (Unavailable, "SANDBOX_UNAVAILABLE"),
-
-            Error::RecordUnreadable(_) => (DataLoss, "RECORD_UNREADABLE"),
-            Error::OutputLost => (DataLoss, "OUTPUT_LOST"),
-            Error::DriverFailed => (Internal, "INTERNAL"),
-        };
-        with_reason(code, reason, &error)
+        match (error.classify(), error) {
+            (_, Error::Invalid(invalid)) => invalid.into(),
+            (_, Error::Sandbox(status)) => status,
+            (_, Error::RequestStream(cause)) => Status::from_error(cause),
+            (Some((_, reason)), Error::InvalidRoundRobin(invalid)) => with_field(reason, invalid),
+            (Some((kind, reason)), error) => with_reason(code(kind), reason, error),
+            (None, error) => Status::internal(error.to_string()),
+        }
     }
 }
 
-fn not_found_reason(resource: Resource) -> &'static str {
-    match resource {
-        Resource::Agent => "AGENT_NOT_FOUND",
-        Resource::Blob => "BLOB_NOT_FOUND",
-        Resource::Candidate => "CANDIDATE_NOT_FOUND",
-        Resource::Environment => "ENVIRONMENT_NOT_FOUND",
-        Resource::Memory => "MEMORY_NOT_FOUND",
-        Resource::Message => "MESSAGE_NOT_FOUND",
-        Resource::Pack => "PACK_NOT_FOUND",
-        Resource::Profile => "PROFILE_NOT_FOUND",
-        Resource::Secret => "SECRET_NOT_FOUND",
-        Resource::Session => "SESSION_NOT_FOUND",
-        Resource::Skill => "SKILL_NOT_FOUND",
-        Resource::Vault => "VAULT_NOT_FOUND",
+fn code(kind: ErrorKind) -> Code {
+    match kind {
+        ErrorKind::Aborted => Code::Aborted,
+        ErrorKind::AlreadyExists => Code::AlreadyExists,
+        ErrorKind::DataLoss => Code::DataLoss,
+        ErrorKind::FailedPrecondition => Code::FailedPrecondition,
+        ErrorKind::Internal => Code::Internal,
+        ErrorKind::InvalidArgument => Code::InvalidArgument,
+        ErrorKind::NotFound => Code::NotFound,
+        ErrorKind::PermissionDenied => Code::PermissionDenied,
+        ErrorKind::ResourceExhausted => Code::ResourceExhausted,
+        ErrorKind::Unauthenticated => Code::Unauthenticated,
+        ErrorKind::Unavailable => Code::Unavailable,
     }
 }
 
-/// Has both the field at fault and the reason that clients of a round-robin look for.
-fn invalid_round_robin(Invalid { field, problem }: Invalid) -> Status {
-    let plain = invalid(field, problem);
-    let mut details = with_reason(InvalidArgument, POLICY_VIOLATION, "").get_error_details();
+/// A status that has both a reason and the field at fault.
+fn with_field(reason: &str, invalid: Invalid) -> Status {
+    let plain = Status::from(invalid);
+    let mut details = with_reason(Code::InvalidArgument, reason, "").get_error_details();
     if let Some(bad_request) = plain.get_details_bad_request() {
         details.set_bad_request(bad_request.field_violations);
     }
-    let message = format!("{POLICY_VIOLATION}: {}", plain.message());
-    Status::with_error_details(InvalidArgument, message, details)
+    let message = format!("{reason}: {}", plain.message());
+    Status::with_error_details(Code::InvalidArgument, message, details)
 }
 
 #[cfg(test)]
 mod tests {
     use berth_shared::status::{field, reason};
-    use tonic::Code;
 
     use super::*;
 

@@ -4,6 +4,7 @@
 use std::time::Duration;
 
 use berth_machine::SandboxFault;
+use berth_machine::tools::ArgumentError;
 use berth_shared::egress::Refusal;
 
 use super::link::MAX_MESSAGES;
@@ -32,9 +33,8 @@ pub enum ServerError {
     /// The sandbox service refused to start the server's process.
     #[error(transparent)]
     NotStarted(CallError),
-    /// With the machine's explanation.
-    #[error("{0}")]
-    InvalidArguments(String),
+    #[error(transparent)]
+    InvalidArguments(ArgumentError),
     /// With the explanation of the transport or of the MCP client, which is bounded in length.
     #[error("{0}")]
     Connection(String),

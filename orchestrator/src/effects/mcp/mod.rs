@@ -139,8 +139,8 @@ impl Mcp {
         call: &McpCall,
         is_sent: &AtomicBool,
     ) -> Result<CallEnd, Unavailable> {
-        let arguments = parse_arguments(&call.arguments_json)
-            .map_err(|why| ServerError::InvalidArguments(why.to_string()))?;
+        let arguments =
+            parse_arguments(&call.arguments_json).map_err(ServerError::InvalidArguments)?;
         let request = CallToolRequestParams::new(call.tool.clone()).with_arguments(arguments);
         let link = self.connect(job, &call.server, call.boot.as_ref()).await?;
         is_sent.store(true, Ordering::Relaxed);

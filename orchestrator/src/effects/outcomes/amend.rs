@@ -36,7 +36,7 @@ pub async fn run(
             continue;
         }
         // The list is uploaded as a file, since it may be too long for a command's input.
-        let list_path = format!("/tmp/uploaded-{}", ids::mint());
+        let list_path = format!("/tmp/uploaded-{}", ids::generate());
         let header = UploadRequest {
             sandbox_id: copy.id.into(),
             path: list_path.clone(),
@@ -51,7 +51,7 @@ pub async fn run(
     // The folders fetched by this attempt or an earlier one must not be part of the baseline.
     let command = format!("chmod -R u+rwx {HOME}/.work-*; rm -rf {HOME}/.work-*");
     let clean_up = ExecRequest { command, ..Default::default() };
-    copy.exec(ids::mint(), PREPARE_TIMEOUT, clean_up).await?;
+    copy.exec(ids::generate(), PREPARE_TIMEOUT, clean_up).await?;
     let request = SnapshotSandboxRequest {
         sandbox_id: copy.id.into(),
         snapshot_id: snapshot_id.into(),

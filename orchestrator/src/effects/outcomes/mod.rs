@@ -226,7 +226,7 @@ impl<'a> Copy<'a> {
             blank_unreadable: true,
         };
         let mut pieces = from.download(self.job.request(download)).await?.into_inner();
-        let path = format!("{HOME}/.work-{}", ids::mint());
+        let path = format!("{HOME}/.work-{}", ids::generate());
         let first = UploadRequest {
             sandbox_id: self.id.into(),
             path: path.clone(),

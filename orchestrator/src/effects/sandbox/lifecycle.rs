@@ -42,7 +42,7 @@ impl Lifecycle {
         match self.sandboxes.fleet().place(store_id).await {
             Ok(node) => EffectResult::Placed(SandboxPlaced {
                 node: node.instance,
-                sandbox_id: ids::mint(),
+                sandbox_id: ids::generate(),
                 snapshot_store_id: node.snapshot_store_id,
                 snapshot_id: checkpoint.unwrap_or_default().snapshot_id,
             }),

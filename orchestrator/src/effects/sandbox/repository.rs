@@ -52,7 +52,7 @@ pub async fn fetch(
     {
         return Ok(String::new());
     }
-    let id = format!("clone-{}", ids::mint());
+    let id = format!("clone-{}", ids::generate());
     let (done, finished) = oneshot::channel::<()>();
     // A separate task deletes the sandbox, so that it happens even if this effect is dropped.
     let fleet = sandboxes.fleet().clone();

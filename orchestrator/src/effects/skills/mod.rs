@@ -24,7 +24,6 @@ impl Skills {
         Self { library: library.clone(), candidates: candidates.clone() }
     }
 
-    /// The `load_skill` tool. `folder` is where the skill's files will be in the sandbox.
     pub async fn perform(&self, job: &Job, work: Work) -> EffectResult {
         match work {
             Work::Load { skill, folder } => self.load(job, skill, folder).await,
@@ -34,6 +33,7 @@ impl Skills {
         }
     }
 
+    /// The `load_skill` tool. `folder` is where the skill's files will be in the sandbox.
     async fn load(&self, job: &Job, skill: Skill, folder: Option<String>) -> EffectResult {
         let read = || self.library.contents(&job.session.tenant, &skill);
         let output = match retry::until_cancelled(&job.cancel, read).await {

@@ -24,7 +24,7 @@ pub struct Access {
     rate_limits: RateLimits,
 }
 
-/// An authenticated client, whose role and rate limit have not been checked yet.
+/// An authenticated client, whose role has not been checked yet.
 #[derive(Clone)]
 pub struct Caller {
     access: Arc<Access>,
@@ -50,10 +50,16 @@ impl Access {
         self.requires_keys.load(Ordering::Relaxed)
     }
 
-    /// Identifies the client that sent this API key.
+    /// Identifies the client that sent this API key, and counts the call against its tenant's rate
+    /// limit. An edge calls this once for each call, before it reads the request's body.
     pub async fn authenticate(self: &Arc<Self>, secret: Option<&str>) -> Result<Caller> {
         let (tenant, role) = self.identify(secret).await?;
         telemetry::record("tenant", &tenant);
+        if let Some(per_second) = rate::per_second(self.tenants.requests_per_second(&tenant).await?)
+            && !self.rate_limits.admit(&tenant, per_second)
+        {
+            return Err(Error::RateLimited { per_second });
+        }
         Ok(Caller { access: self.clone(), tenant, role, secret: secret.map(Into::into) })
     }
 
@@ -73,17 +79,10 @@ impl Access {
 }
 
 impl Caller {
-    /// Returns the caller's tenant, if its key has at least the `needed` role and the tenant is within
-    /// its rate limit. Each call counts against that limit, so an operation calls this once.
-    pub(super) async fn authorize(&self, needed: Role) -> Result<Tenant> {
+    /// Returns the caller's tenant, if its key has at least the `needed` role.
+    pub(super) fn authorize(&self, needed: Role) -> Result<Tenant> {
         if self.role < needed {
             return Err(Error::RoleTooLow { needed, held: self.role });
-        }
-        let limit = self.access.tenants.requests_per_second(&self.tenant).await?;
-        if let Some(per_second) = rate::per_second(limit)
-            && !self.access.rate_limits.admit(&self.tenant, per_second)
-        {
-            return Err(Error::RateLimited { per_second });
         }
         Ok(self.tenant.clone())
     }

@@ -16,7 +16,7 @@ pub async fn create(
     caller: Caller,
     request: CreateAgentRequest,
 ) -> Result<CreateAgentResponse> {
-    let tenant = caller.authorize(Role::Admin).await?;
+    let tenant = caller.authorize(Role::Admin)?;
     let agent = super::create(service, &tenant, request.agent).await?;
     Ok(CreateAgentResponse { agent: Some(agent) })
 }
@@ -26,7 +26,7 @@ pub async fn get(
     caller: Caller,
     request: GetAgentRequest,
 ) -> Result<GetAgentResponse> {
-    let tenant = caller.authorize(Role::Read).await?;
+    let tenant = caller.authorize(Role::Read)?;
     let wanted = VersionedId::parse("agent_id", &request.agent_id, request.version)?;
     Ok(GetAgentResponse { agent: Some(super::find(service, &tenant, wanted).await?) })
 }
@@ -36,7 +36,7 @@ pub async fn list(
     caller: Caller,
     request: ListAgentsRequest,
 ) -> Result<ListAgentsResponse> {
-    let tenant = caller.authorize(Role::Read).await?;
+    let tenant = caller.authorize(Role::Read)?;
     let page = Page::parse(request.page_size, &request.page_token)?;
     let (agents, next_page_token) = super::list(service, &tenant, page).await?;
     Ok(ListAgentsResponse { agents, next_page_token })
@@ -47,7 +47,7 @@ pub async fn update(
     caller: Caller,
     request: UpdateAgentRequest,
 ) -> Result<UpdateAgentResponse> {
-    let tenant = caller.authorize(Role::Admin).await?;
+    let tenant = caller.authorize(Role::Admin)?;
     let agent = super::update(service, &tenant, request.agent, request.allow_missing).await?;
     Ok(UpdateAgentResponse { agent: Some(agent) })
 }
@@ -57,7 +57,7 @@ pub async fn delete(
     caller: Caller,
     request: DeleteAgentRequest,
 ) -> Result<DeleteAgentResponse> {
-    let tenant = caller.authorize(Role::Admin).await?;
+    let tenant = caller.authorize(Role::Admin)?;
     super::delete::<Agent>(service, &tenant, &request.agent_id).await?;
     Ok(DeleteAgentResponse {})
 }

@@ -15,7 +15,7 @@ pub async fn create(
     caller: Caller,
     request: CreateEnvironmentRequest,
 ) -> Result<CreateEnvironmentResponse> {
-    let tenant = caller.authorize(Role::Admin).await?;
+    let tenant = caller.authorize(Role::Admin)?;
     let environment = super::create(service, &tenant, request.environment).await?;
     Ok(CreateEnvironmentResponse { environment: Some(environment) })
 }
@@ -25,7 +25,7 @@ pub async fn get(
     caller: Caller,
     request: GetEnvironmentRequest,
 ) -> Result<GetEnvironmentResponse> {
-    let tenant = caller.authorize(Role::Read).await?;
+    let tenant = caller.authorize(Role::Read)?;
     let wanted = VersionedId::parse("environment_id", &request.environment_id, request.version)?;
     Ok(GetEnvironmentResponse { environment: Some(super::find(service, &tenant, wanted).await?) })
 }
@@ -35,7 +35,7 @@ pub async fn list(
     caller: Caller,
     request: ListEnvironmentsRequest,
 ) -> Result<ListEnvironmentsResponse> {
-    let tenant = caller.authorize(Role::Read).await?;
+    let tenant = caller.authorize(Role::Read)?;
     let page = Page::parse(request.page_size, &request.page_token)?;
     let (environments, next_page_token) = super::list(service, &tenant, page).await?;
     Ok(ListEnvironmentsResponse { environments, next_page_token })
@@ -46,7 +46,7 @@ pub async fn update(
     caller: Caller,
     request: UpdateEnvironmentRequest,
 ) -> Result<UpdateEnvironmentResponse> {
-    let tenant = caller.authorize(Role::Admin).await?;
+    let tenant = caller.authorize(Role::Admin)?;
     let environment =
         super::update(service, &tenant, request.environment, request.allow_missing).await?;
     Ok(UpdateEnvironmentResponse { environment: Some(environment) })
@@ -57,7 +57,7 @@ pub async fn delete(
     caller: Caller,
     request: DeleteEnvironmentRequest,
 ) -> Result<DeleteEnvironmentResponse> {
-    let tenant = caller.authorize(Role::Admin).await?;
+    let tenant = caller.authorize(Role::Admin)?;
     super::delete::<Environment>(service, &tenant, &request.environment_id).await?;
     Ok(DeleteEnvironmentResponse {})
 }
@@ -88,10 +88,10 @@ impl Versioned for Environment {
 }
 
 fn check_sandbox_settings(environment: &Environment) -> Checked {
-    checks::shared(spec::image(&environment.image))?;
-    checks::shared(spec::resources(environment.resources))?;
-    checks::shared(spec::variables(environment.variables.clone()))?;
-    checks::shared(spec::network(environment.network.clone()))?;
-    checks::shared(spec::setup(environment.setup.clone()))?;
+    spec::image(&environment.image)?;
+    spec::resources(environment.resources)?;
+    spec::variables(environment.variables.clone())?;
+    spec::network(environment.network.clone())?;
+    spec::setup(environment.setup.clone())?;
     Ok(())
 }

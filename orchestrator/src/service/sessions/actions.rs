@@ -15,7 +15,7 @@ pub async fn submit_tool_result(
     caller: Caller,
     request: SubmitToolResultRequest,
 ) -> Result<SubmitToolResultResponse> {
-    let tenant = caller.authorize(Role::Run).await?;
+    let tenant = caller.authorize(Role::Run)?;
     let SubmitToolResultRequest { session_id, call_id, text, is_error, request_id } = request;
     checks::size("text", text.len(), checks::MAX_TEXT_BYTES)?;
     let request_id = answer_id("result", &call_id, &request_id)?;
@@ -30,7 +30,7 @@ pub async fn resolve_approval(
     caller: Caller,
     request: ResolveApprovalRequest,
 ) -> Result<ResolveApprovalResponse> {
-    let tenant = caller.authorize(Role::Run).await?;
+    let tenant = caller.authorize(Role::Run)?;
     let ResolveApprovalRequest { session_id, call_id, approve, reason, request_id } = request;
     checks::size("reason", reason.len(), MAX_REASON_BYTES)?;
     let request_id = answer_id("approval", &call_id, &request_id)?;
@@ -45,7 +45,7 @@ pub async fn cancel_tool_call(
     caller: Caller,
     request: CancelToolCallRequest,
 ) -> Result<CancelToolCallResponse> {
-    let tenant = caller.authorize(Role::Run).await?;
+    let tenant = caller.authorize(Role::Run)?;
     let call_id = checks::id("call_id", &request.call_id)?.into();
     let session = service.find_session(&tenant, &request.session_id).await?.key;
     inbox::send(service, &session, Command::CancelCall(CancelCall { call_id })).await?;
@@ -58,7 +58,7 @@ pub async fn interrupt(
     caller: Caller,
     request: InterruptRequest,
 ) -> Result<InterruptResponse> {
-    let tenant = caller.authorize(Role::Run).await?;
+    let tenant = caller.authorize(Role::Run)?;
     let InterruptRequest { session_id, turn, request_id } = request;
     checks::not_negative("turn", turn)?;
     let request_id = RequestId::parse(&request_id)?.or_new();

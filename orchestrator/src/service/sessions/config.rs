@@ -189,6 +189,6 @@ pub fn session_name(chosen: Option<ClientId>, scope: &str, request_id: &RequestI
         (None, Some(request_id)) => {
             blake3::hash(format!("{scope}/{request_id}").as_bytes()).to_hex()[..32].into()
         }
-        (None, None) => ids::mint(),
+        (None, None) => ids::generate(),
     }
 }

@@ -16,7 +16,7 @@ pub async fn set(
     caller: Caller,
     request: SetContextRequest,
 ) -> Result<SetContextResponse> {
-    let tenant = caller.authorize(Role::Run).await?;
+    let tenant = caller.authorize(Role::Run)?;
     let SetContextRequest { session_id, name, text } = request;
     let name = checks::id("name", &name)?.into();
     checks::size("text", text.len(), checks::MAX_NOTE_BYTES)?;
@@ -30,7 +30,7 @@ pub async fn set_model(
     caller: Caller,
     request: SetModelRequest,
 ) -> Result<SetModelResponse> {
-    let tenant = caller.authorize(Role::Run).await?;
+    let tenant = caller.authorize(Role::Run)?;
     let SetModelRequest { session_id, model } = request;
     if model.as_ref().is_none_or(|model| *model == ModelSettings::default()) {
         return Err(invalid("model", "is empty; name a model or a setting").into());
@@ -46,7 +46,7 @@ pub async fn compact(
     caller: Caller,
     request: CompactRequest,
 ) -> Result<CompactResponse> {
-    let tenant = caller.authorize(Role::Run).await?;
+    let tenant = caller.authorize(Role::Run)?;
     let CompactRequest { session_id, instructions, request_id } = request;
     checks::size("instructions", instructions.len(), checks::MAX_NOTE_BYTES)?;
     let request_id = RequestId::parse(&request_id)?.scoped("compact");
@@ -69,7 +69,7 @@ pub async fn prompt(
     caller: Caller,
     request: GetPromptRequest,
 ) -> Result<GetPromptResponse> {
-    let tenant = caller.authorize(Role::Read).await?;
+    let tenant = caller.authorize(Role::Read)?;
     let GetPromptRequest { session_id, text } = request;
     checks::size("text", text.len(), checks::MAX_TEXT_BYTES)?;
     let session = service.find_session(&tenant, &session_id).await?.key;

@@ -21,7 +21,7 @@ pub async fn fork(
     caller: Caller,
     request: ForkSessionRequest,
 ) -> Result<ForkSessionResponse> {
-    let tenant = caller.authorize(Role::Run).await?;
+    let tenant = caller.authorize(Role::Run)?;
     let ForkSessionRequest { session_id, new_session_id, turn, request_id } = request;
     checks::within("turn", turn, 0..=i32::MAX)?;
     let new_session_id = checks::optional_id("new_session_id", &new_session_id)?;
@@ -101,7 +101,7 @@ pub async fn rewind(
     caller: Caller,
     request: RewindRequest,
 ) -> Result<RewindResponse> {
-    let tenant = caller.authorize(Role::Run).await?;
+    let tenant = caller.authorize(Role::Run)?;
     let rewind = Rewind::parse(&request)?;
     let request_id = RequestId::parse(&request.request_id)?.scoped("rewind");
     let session = service.find_session(&tenant, &request.session_id).await?.key;

@@ -2,19 +2,19 @@
 
 use berth_api::v1::event::Kind;
 use berth_api::v1::*;
-use berth_machine::{ChangeGoal, Command, State};
+use berth_machine::{ChangeGoal, Command};
 
 use crate::ids::SessionKey;
 use crate::service::error::invalid;
 use crate::service::idempotency::RequestId;
-use crate::service::{Caller, Result, Role, Service, checks, inbox};
+use crate::service::{Caller, Result, Role, Service, checks, client_view, inbox};
 
 pub async fn set(
     service: &Service,
     caller: Caller,
     request: SetGoalRequest,
 ) -> Result<SetGoalResponse> {
-    let tenant = caller.authorize(Role::Run).await?;
+    let tenant = caller.authorize(Role::Run)?;
     let SetGoalRequest { session_id, objective, budget, request_id } = request;
     checks::message_text("objective", &objective)?;
     checks::size("objective", objective.len(), checks::MAX_NOTE_BYTES)?;
@@ -27,20 +27,15 @@ pub async fn set(
     Ok(SetGoalResponse { goal: change(service, &session, request_id, goal).await? })
 }
 
-/// Also returns the task frame. The session keeps the text of held answers out of both.
+/// Also returns the task frame.
 pub async fn get(
     service: &Service,
     caller: Caller,
     request: GetGoalRequest,
 ) -> Result<GetGoalResponse> {
-    let tenant = caller.authorize(Role::Read).await?;
+    let tenant = caller.authorize(Role::Read)?;
     let session = service.find_session(&tenant, &request.session_id).await?.key;
-    let mut state = State::new(&*session.id);
-    service.store.log().replay(&session.id, 0, |event| state.apply(event)).await?;
-    Ok(GetGoalResponse {
-        goal: state.goal().cloned(),
-        task_frame: Some(state.task_frame().clone()),
-    })
+    client_view::goal(service, &session.id).await
 }
 
 pub async fn update(
@@ -48,7 +43,7 @@ pub async fn update(
     caller: Caller,
     request: UpdateGoalRequest,
 ) -> Result<UpdateGoalResponse> {
-    let tenant = caller.authorize(Role::Run).await?;
+    let tenant = caller.authorize(Role::Run)?;
     let UpdateGoalRequest { session_id, state, note, request_id } = request;
     if matches!(checks::known("state", state)?, GoalState::Unspecified | GoalState::Spent) {
         return Err(invalid("state", "must be active, paused, completed or blocked").into());
@@ -65,7 +60,7 @@ pub async fn clear(
     caller: Caller,
     request: ClearGoalRequest,
 ) -> Result<ClearGoalResponse> {
-    let tenant = caller.authorize(Role::Run).await?;
+    let tenant = caller.authorize(Role::Run)?;
     let session = service.find_session(&tenant, &request.session_id).await?.key;
     inbox::send(service, &session, Command::ChangeGoal(ChangeGoal { goal: None })).await?;
     Ok(ClearGoalResponse {})

@@ -10,7 +10,7 @@ pub async fn events(
     caller: Caller,
     request: ListEventsRequest,
 ) -> Result<ListEventsResponse> {
-    let tenant = caller.authorize(Role::Read).await?;
+    let tenant = caller.authorize(Role::Read)?;
     let page = Page::parse(request.page_size, &request.page_token)?;
     let session = service.find_session(&tenant, &request.session_id).await?;
     let after = page.after.unwrap_or(0);
@@ -29,7 +29,7 @@ pub async fn messages(
     caller: Caller,
     request: ListMessagesRequest,
 ) -> Result<ListMessagesResponse> {
-    let tenant = caller.authorize(Role::Read).await?;
+    let tenant = caller.authorize(Role::Read)?;
     let page = Page::<i64>::parse(request.page_size, &request.page_token)?;
     let session = service.find_session(&tenant, &request.session_id).await?.key;
     let history = client_view::history(service, &session.id).await?;
@@ -45,7 +45,7 @@ pub async fn blob(
     caller: Caller,
     request: GetBlobRequest,
 ) -> Result<GetBlobResponse> {
-    let tenant = caller.authorize(Role::Read).await?;
+    let tenant = caller.authorize(Role::Read)?;
     let blob_id = checks::id("blob_id", &request.blob_id)?;
     let session = service.find_session(&tenant, &request.session_id).await?.key;
     match service.store.blobs().get(&session.id, &blob_id).await? {

@@ -29,7 +29,7 @@ pub async fn create(
     caller: Caller,
     request: CreateSessionRequest,
 ) -> Result<CreateSessionResponse> {
-    let tenant = caller.authorize(Role::Run).await?;
+    let tenant = caller.authorize(Role::Run)?;
     let config = SessionConfig::parse(tenant, request)?;
     let agent = config.agent(service).await?;
     let session = match config.create(service, agent).await? {
@@ -48,7 +48,7 @@ pub async fn get(
     caller: Caller,
     request: GetSessionRequest,
 ) -> Result<GetSessionResponse> {
-    let tenant = caller.authorize(Role::Read).await?;
+    let tenant = caller.authorize(Role::Read)?;
     let session = service.find_session(&tenant, &request.session_id).await?;
     Ok(GetSessionResponse { session: Some(client_view::session(service, session.summary)) })
 }
@@ -58,7 +58,7 @@ pub async fn list(
     caller: Caller,
     request: ListSessionsRequest,
 ) -> Result<ListSessionsResponse> {
-    let tenant = caller.authorize(Role::Read).await?;
+    let tenant = caller.authorize(Role::Read)?;
     let page = Page::<Uuid>::parse(request.page_size, &request.page_token)?;
     checks::labels(&request.labels)?;
     let parent = match checks::optional_id("parent_session_id", &request.parent_session_id)? {
@@ -82,7 +82,7 @@ pub async fn archive(
     caller: Caller,
     request: ArchiveSessionRequest,
 ) -> Result<ArchiveSessionResponse> {
-    let tenant = caller.authorize(Role::Run).await?;
+    let tenant = caller.authorize(Role::Run)?;
     let StoredSession { key: session, summary, .. } =
         service.find_session(&tenant, &request.session_id).await?;
     // Archiving saves the files too. Saving them first leaves the session usable if that fails.
@@ -101,7 +101,7 @@ pub async fn delete(
     caller: Caller,
     request: DeleteSessionRequest,
 ) -> Result<DeleteSessionResponse> {
-    let tenant = caller.authorize(Role::Run).await?;
+    let tenant = caller.authorize(Role::Run)?;
     let session = service.find_session(&tenant, &request.session_id).await?;
     if !session.summary.parent_session_id.is_empty() {
         return Err(Error::Subagent);

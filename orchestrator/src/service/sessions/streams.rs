@@ -27,7 +27,7 @@ pub async fn events(
     caller: Caller,
     request: StreamEventsRequest,
 ) -> Result<Updates<StreamEventsResponse>> {
-    let tenant = caller.authorize(Role::Read).await?;
+    let tenant = caller.authorize(Role::Read)?;
     let StreamEventsRequest { session_id, after_sequence, skip_deltas } = request;
     let session = service.find_session(&tenant, &session_id).await?;
     checks::within("after_sequence", Some(after_sequence), 0..=session.summary.last_sequence)?;
@@ -74,7 +74,7 @@ pub async fn turns(
     caller: Caller,
     request: StreamTurnsRequest,
 ) -> Result<Updates<StreamTurnsResponse>> {
-    let tenant = caller.authorize(Role::Read).await?;
+    let tenant = caller.authorize(Role::Read)?;
     let cursor = page::cursor(&request.cursor)
         .map_err(|_| invalid("cursor", "is not one that this stream gave"))?;
     let starts_now = request.from_now && cursor.is_none();

@@ -18,7 +18,7 @@ pub async fn list(
     caller: Caller,
     request: ListSkillCandidatesRequest,
 ) -> Result<ListSkillCandidatesResponse> {
-    let tenant = caller.authorize(Role::Read).await?;
+    let tenant = caller.authorize(Role::Read)?;
     let mut page = Page::<Cursor>::parse(request.page_size, &request.page_token)?;
     let state = match checks::known("state", request.state)? {
         SkillCandidateState::Unspecified => SkillCandidateState::Pending,
@@ -41,7 +41,7 @@ pub async fn get(
     caller: Caller,
     request: GetSkillCandidateRequest,
 ) -> Result<GetSkillCandidateResponse> {
-    let tenant = caller.authorize(Role::Read).await?;
+    let tenant = caller.authorize(Role::Read)?;
     Ok(GetSkillCandidateResponse {
         candidate: Some(find(service, &tenant, &request.candidate_id).await?),
     })
@@ -52,7 +52,7 @@ pub async fn promote(
     caller: Caller,
     request: PromoteSkillCandidateRequest,
 ) -> Result<PromoteSkillCandidateResponse> {
-    let tenant = caller.authorize(Role::Admin).await?;
+    let tenant = caller.authorize(Role::Admin)?;
     checks::optional_id("skill_id", &request.skill_id)?;
     let candidate = find(service, &tenant, &request.candidate_id).await?;
     let edited_or =
@@ -86,7 +86,7 @@ pub async fn reject(
     caller: Caller,
     request: RejectSkillCandidateRequest,
 ) -> Result<RejectSkillCandidateResponse> {
-    let tenant = caller.authorize(Role::Admin).await?;
+    let tenant = caller.authorize(Role::Admin)?;
     let id = checks::id("candidate_id", &request.candidate_id)?;
     service
         .store

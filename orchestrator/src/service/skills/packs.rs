@@ -20,7 +20,7 @@ pub async fn save(
     caller: Caller,
     request: SavePackRequest,
 ) -> Result<SavePackResponse> {
-    let tenant = caller.authorize(Role::Admin).await?;
+    let tenant = caller.authorize(Role::Admin)?;
     let pack = request.pack.ok_or_else(|| invalid("pack", "is missing"))?;
     check(&pack)?;
     let save = definitions::save_over(pack.version);
@@ -33,7 +33,7 @@ pub async fn get(
     caller: Caller,
     request: GetPackRequest,
 ) -> Result<GetPackResponse> {
-    let tenant = caller.authorize(Role::Read).await?;
+    let tenant = caller.authorize(Role::Read)?;
     let wanted = VersionedId::parse("pack_id", &request.pack_id, request.version)?;
     match service.store.packs().get(&tenant, wanted.id, wanted.version).await? {
         None => Err(Error::not_found(Resource::Pack, "pack_id", wanted)),
@@ -46,7 +46,7 @@ pub async fn list(
     caller: Caller,
     request: ListPacksRequest,
 ) -> Result<ListPacksResponse> {
-    let tenant = caller.authorize(Role::Read).await?;
+    let tenant = caller.authorize(Role::Read)?;
     let page = Page::parse(request.page_size, &request.page_token)?;
     let packs = service.store.packs().list(&tenant, page.after_name(), page.fetch_count()).await?;
     let (packs, next_page_token) =
@@ -59,7 +59,7 @@ pub async fn delete(
     caller: Caller,
     request: DeletePackRequest,
 ) -> Result<DeletePackResponse> {
-    let tenant = caller.authorize(Role::Admin).await?;
+    let tenant = caller.authorize(Role::Admin)?;
     let name = checks::id("pack_id", &request.pack_id)?;
     if service.store.packs().delete(&tenant, &name).await? {
         Ok(DeletePackResponse {})

@@ -18,7 +18,7 @@ pub async fn upload(
     caller: Caller,
     request: UploadSkillRequest,
 ) -> Result<UploadSkillResponse> {
-    let tenant = caller.authorize(Role::Admin).await?;
+    let tenant = caller.authorize(Role::Admin)?;
     let permit = UPLOADS.acquire().await;
     // The blocking task holds the permit, since it keeps running if the caller disconnects.
     let unpack = move || (Bundle::from_zip(&request.archive), permit);
@@ -35,7 +35,7 @@ pub async fn get(
     caller: Caller,
     request: GetSkillRequest,
 ) -> Result<GetSkillResponse> {
-    let tenant = caller.authorize(Role::Read).await?;
+    let tenant = caller.authorize(Role::Read)?;
     let wanted = VersionedId::parse("skill_id", &request.skill_id, request.version)?;
     let missing = || Error::not_found(Resource::Skill, "skill_id", &wanted);
     let library = Library::new(service.store.skills());
@@ -50,7 +50,7 @@ pub async fn list(
     caller: Caller,
     request: ListSkillsRequest,
 ) -> Result<ListSkillsResponse> {
-    let tenant = caller.authorize(Role::Read).await?;
+    let tenant = caller.authorize(Role::Read)?;
     let page = Page::parse(request.page_size, &request.page_token)?;
     let library = Library::new(service.store.skills());
     let found = library.list(&tenant, page.after_name(), page.fetch_count()).await?;
@@ -64,7 +64,7 @@ pub async fn delete(
     caller: Caller,
     request: DeleteSkillRequest,
 ) -> Result<DeleteSkillResponse> {
-    let tenant = caller.authorize(Role::Admin).await?;
+    let tenant = caller.authorize(Role::Admin)?;
     let name = checks::id("skill_id", &request.skill_id)?;
     if service.store.skills().delete(&tenant, &name).await? {
         Ok(DeleteSkillResponse {})

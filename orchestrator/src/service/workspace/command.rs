@@ -27,7 +27,7 @@ pub async fn run(
 ) -> Result<Updates<Update>> {
     let ExecRequest { session_id: _, command, timeout, stdin } = request;
     let workspace = Workspace::open(service, session, Purpose::RunCommand).await?;
-    let execution_id = ids::mint();
+    let execution_id = ids::generate();
     let exec = sandbox::ExecRequest {
         sandbox_id: workspace.sandbox_id.clone(),
         command,

@@ -20,7 +20,7 @@ pub async fn diff(
     caller: Caller,
     request: GetDiffRequest,
 ) -> Result<Updates<GetDiffResponse>> {
-    let tenant = caller.authorize(Role::Read).await?;
+    let tenant = caller.authorize(Role::Read)?;
     let session = service.find_session(&tenant, &request.session_id).await?.key;
     if service.store.log().created(&session.id).await?.repository.is_none() {
         return Err(Error::NoRepository);

@@ -21,7 +21,7 @@ pub async fn exec(
     caller: Caller,
     request: ExecRequest,
 ) -> Result<Updates<ExecResponse>> {
-    let tenant = caller.authorize(Role::Run).await?;
+    let tenant = caller.authorize(Role::Run)?;
     let session = service.find_session(&tenant, &request.session_id).await?.key;
     let mask = service.secrets.for_session(&session).await?.mask;
     let mut masker = OutputMasker { mask, stdout: Flow::default(), stderr: Flow::default() };

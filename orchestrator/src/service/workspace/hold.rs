@@ -48,7 +48,7 @@ struct Hold {
 impl Workspace {
     /// Returns once the sandbox is running and ready for `purpose`.
     pub async fn open(service: &Service, session: SessionKey, purpose: Purpose) -> Result<Self> {
-        let request = HoldWorkspace { hold_id: ids::mint(), writes: purpose != Purpose::Read };
+        let request = HoldWorkspace { hold_id: ids::generate(), writes: purpose != Purpose::Read };
         let hold = Hold { service: service.clone(), session: session.clone(), request };
         let (opened, sandbox) = oneshot::channel();
         let (uploaded_files, closed) = oneshot::channel();
@@ -137,7 +137,8 @@ impl Hold {
     /// `None` if the sandbox was lost again before it could be used.
     async fn request_sandbox(&self) -> Result<Option<SessionSandbox>> {
         let open = Command::OpenWorkspace(OpenWorkspace { hold: Some(self.request.clone()) });
-        let mut submitted = inbox::submit(&self.service, &self.session, ids::mint(), open).await?;
+        let mut submitted =
+            inbox::submit(&self.service, &self.session, ids::generate(), open).await?;
         let started = submitted.event(|kind| match kind {
             Kind::SandboxReady(_) => Some(Ok(())),
             Kind::SandboxFailed(failed) => Some(Err(Error::SandboxFailed(failed.error))),

@@ -22,7 +22,7 @@ pub async fn upload(
     caller: Caller,
     mut pieces: impl Stream<Item = Result<UploadRequest>> + Send + Unpin + 'static,
 ) -> Result<UploadResponse> {
-    let tenant = caller.authorize(Role::Run).await?;
+    let tenant = caller.authorize(Role::Run)?;
     let Some(UploadRequest { session_id, path, archive, data }) = pieces.try_next().await? else {
         return Err(invalid("session_id", "is missing: the upload had no pieces").into());
     };
@@ -72,7 +72,7 @@ pub async fn download(
     caller: Caller,
     request: DownloadRequest,
 ) -> Result<Updates<DownloadResponse>> {
-    let tenant = caller.authorize(Role::Read).await?;
+    let tenant = caller.authorize(Role::Read)?;
     let session = service.find_session(&tenant, &request.session_id).await?.key;
     let mut workspace = Workspace::open(service, session, Purpose::Read).await?;
     let request = sandbox::DownloadRequest {

@@ -134,7 +134,7 @@ impl Database {
                 sqlx::query(
                     "INSERT INTO deployment (singleton, id) VALUES (1, $1) ON CONFLICT DO NOTHING",
                 )
-                .bind(crate::ids::mint())
+                .bind(crate::ids::generate())
                 .execute(&mut *tx)
                 .await?;
                 Ok(sqlx::query_scalar("SELECT id FROM deployment").fetch_one(tx).await?)

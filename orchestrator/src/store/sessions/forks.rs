@@ -23,7 +23,7 @@ impl Sessions {
         forked: SessionForked,
         now: Time,
     ) -> Result<Option<StoredSession>> {
-        let key = SessionKey::mint(&source.tenant, &created.session_id);
+        let key = SessionKey::generate(&source.tenant, &created.session_id);
         let mut state = State::new(&*key.id);
         let mut events = Vec::new();
         state.record(vec![Kind::SessionCreated(created)], now, &mut events);

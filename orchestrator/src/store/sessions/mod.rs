@@ -151,7 +151,7 @@ fn new_session(
     create_request_id: String,
     now: Time,
 ) -> (StoredSession, Vec<Event>) {
-    let key = SessionKey::mint(tenant, &created.session_id);
+    let key = SessionKey::generate(tenant, &created.session_id);
     let mut state = State::new(&*key.id);
     let mut events = Vec::new();
     state.record(vec![Kind::SessionCreated(created)], now, &mut events);

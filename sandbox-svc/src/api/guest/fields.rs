@@ -15,7 +15,7 @@ const MAX_PATH_BYTES: usize = 4095;
 
 /// Checks the execution's id or generates one, and checks that the guest is still on `boot_id`.
 pub fn execution_id(link: &Link, id: &str, boot_id: &str) -> Result<String, Status> {
-    let id = ClientId::optional("execution_id", id)?.unwrap_or_else(ClientId::mint);
+    let id = ClientId::optional("execution_id", id)?.unwrap_or_else(ClientId::generate);
     check_boot(link, boot_id)?;
     Ok(id.into())
 }

@@ -29,7 +29,7 @@ pub enum Role {
     /// its volumes without a quarantine.
     Spare,
     Sandbox,
-    /// Runs an environment's set-up as root. It has no volumes, and its guest only serves the
+    /// Runs an environment's setup as root. It has no volumes, and its guest only serves the
     /// proxy.
     Build,
 }
@@ -44,7 +44,7 @@ pub struct ContainerSpec<'a> {
 }
 
 impl ContainerSpec<'_> {
-    /// Whether the engine's network set-up is skipped. A build needs the hosts file that the engine
+    /// Whether the engine's network setup is skipped. A build needs the hosts file that the engine
     /// mounts, because one that we wrote would end up in the image.
     fn skips_network(&self) -> bool {
         self.network.is_none() && self.role != Role::Build
@@ -85,7 +85,7 @@ impl Engine {
             // service.
             open_stdin: Some(true),
             stdin_once: Some(false),
-            // Skipping the engine's network set-up more than halves the time to start.
+            // Skipping the engine's network setup more than halves the time to start.
             network_disabled: Some(spec.skips_network()),
             host_config: Some(HostConfig {
                 network_mode: Some(network.unwrap_or("none").into()),

@@ -86,8 +86,8 @@ impl Engine {
                     message.truncate(log_budget);
                     log_budget -= message.len();
                     if !message.is_empty() {
-                        let said = String::from_utf8_lossy(&message);
-                        tracing::warn!(container, ?said, "a guest reported an error");
+                        let error = String::from_utf8_lossy(&message);
+                        tracing::warn!(container, ?error, "a guest reported an error");
                     }
                     None
                 }

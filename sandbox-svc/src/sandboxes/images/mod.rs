@@ -1,7 +1,7 @@
-//! Resolves an image's name and an environment's set-up to an image that the backend can start.
+//! Resolves an image's name and an environment's setup to an image that the backend can start.
 //!
 //! Callers that ask for the same thing share one job, which continues even if they all disconnect.
-//! A set-up is built once for each tenant and base image, and its result is reused.
+//! A setup is built once for each tenant and base image, and its result is reused.
 
 mod setup;
 
@@ -26,7 +26,7 @@ const MAX_JOBS: usize = 256;
 const CONCURRENT_BUILDS: usize = 2;
 const PROGRESS_BACKLOG: usize = 256;
 
-/// How set-ups are run.
+/// How setups are run.
 pub struct BuildSettings {
     pub egress: Arc<Egress>,
     pub variables: Vec<Variable>,

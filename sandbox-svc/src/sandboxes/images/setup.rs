@@ -1,4 +1,4 @@
-//! Turns an environment's set-up (apt packages, pip packages and a script) into a build.
+//! Turns an environment's setup (apt packages, pip packages and a script) into a build.
 //!
 //! What the user wrote is passed to each step as arguments, never as part of a script's text, so
 //! it needs no quoting.
@@ -13,7 +13,7 @@ use crate::ids::Key;
 const LIMITS: Resources =
     Resources { memory_bytes: 4 << 30, cpus: 4.0, processes: 2048, disk_bytes: 0 };
 
-/// A set-up gets the open network mode, whatever mode its sandboxes have.
+/// A setup gets the open network mode, whatever mode its sandboxes have.
 static NETWORK: Network = Network { mode: NetworkMode::Open as i32, allowed_hosts: Vec::new() };
 
 const APT: &str = r#"apt-get update && apt-get install --yes --no-install-recommends -- "$@" &&
@@ -22,7 +22,7 @@ const PIP: &str = r#"python3 -m pip install --no-cache-dir -- "$@""#;
 const SCRIPT: &str = r#"exec "$(command -v bash || command -v sh)" -e -c "$1" script"#;
 
 impl Images {
-    #[tracing::instrument(name = "build image", skip_all, fields(tag))]
+    #[tracing::instrument(name = "build image", skip_all, fields(tag = fingerprint))]
     pub(super) async fn build(
         &self,
         tenant: &str,

@@ -115,7 +115,7 @@ async fn start(
             break;
         }
     }
-    let execution_id = prefix + &ids::mint();
+    let execution_id = prefix + &ids::generate();
     let start = StartProcessRequest {
         sandbox_id: sandbox_id.clone(),
         command: command.into(),

@@ -31,7 +31,7 @@ pub async fn send(
     caller: Caller,
     request: SendMessageRequest,
 ) -> Result<SendMessageResponse> {
-    let tenant = caller.authorize(Role::Run).await?;
+    let tenant = caller.authorize(Role::Run)?;
     let SendMessageRequest {
         session_id,
         text,
@@ -97,7 +97,7 @@ pub async fn list_pending(
     caller: Caller,
     request: ListPendingMessagesRequest,
 ) -> Result<ListPendingMessagesResponse> {
-    let tenant = caller.authorize(Role::Read).await?;
+    let tenant = caller.authorize(Role::Read)?;
     let page = Page::parse(request.page_size, &request.page_token)?;
     let session = service.find_session(&tenant, &request.session_id).await?.key;
     let (after, count) = (page.after.unwrap_or(0), page.fetch_count());
@@ -117,7 +117,7 @@ pub async fn withdraw(
     request: WithdrawMessageRequest,
 ) -> Result<WithdrawMessageResponse> {
     const FIELD: &str = "message_request_id";
-    let tenant = caller.authorize(Role::Run).await?;
+    let tenant = caller.authorize(Role::Run)?;
     let request_id: String = checks::id(FIELD, &request.message_request_id)?.into();
     let session = service.find_session(&tenant, &request.session_id).await?.key;
     let ticket = Ticket::of_message(&session, request_id.clone());

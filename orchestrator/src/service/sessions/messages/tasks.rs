@@ -19,7 +19,7 @@ pub async fn run(
     caller: Caller,
     request: RunTaskRequest,
 ) -> Result<RunTaskResponse> {
-    let tenant = caller.authorize(Role::Run).await?;
+    let tenant = caller.authorize(Role::Run)?;
     let (session_request, draft) = split(request);
     let config = SessionConfig::parse(tenant, session_request)?;
     let request_id = config.request_id.or_new();

@@ -1,7 +1,7 @@
 //! Decides whether a tenant may use an image that the engine already has. All tenants share the
 //! engine's cache, so an image's presence says nothing about who may run it.
 //!
-//! - An image that Berth built is only for the tenant whose set-up made it.
+//! - An image that Berth built is only for the tenant whose setup made it.
 //! - An image that a [`Grant`](crate::backend::Grant) covers is only for the tenants it is granted
 //!   to. While there are no grants, the default tenant is the operator and may use any image.
 //! - Any other image that may have come from a registry must be one that the registry serves

@@ -1,4 +1,4 @@
-//! Builds an image by running a set-up's steps in a container and committing the result.
+//! Builds an image by running a setup's steps in a container and committing the result.
 //!
 //! Docker's own builder is not used: it cannot limit processes or choose a runtime, and package
 //! names would have to be quoted into a Dockerfile.

@@ -40,7 +40,7 @@ impl ImageError {
 
 pub struct Image {
     id: ImageId,
-    /// For a built image, the tenant whose set-up made it.
+    /// For a built image, the tenant whose setup made it.
     built_for: Option<String>,
     /// Every name that it has, by tag or by digest.
     names: Vec<String>,
