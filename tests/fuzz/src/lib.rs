@@ -6,7 +6,7 @@
 extern crate self as tonic;
 
 pub use http::header;
-pub use shared::{egress, id, spec};
+pub use shared::{egress, id, invalid, spec};
 pub use url::Url;
 
 #[allow(clippy::all, reason = "prost writes it")]
@@ -25,6 +25,7 @@ pub mod sandbox {
 mod shared {
     pub mod egress;
     pub mod id;
+    pub mod invalid;
     pub mod spec {
         pub mod hosts;
     }
@@ -34,7 +35,7 @@ mod shared {
 pub struct Status;
 
 mod status {
-    pub fn invalid(_field: &str, _description: String) -> crate::Status {
+    pub fn invalid(_field: String, _description: String) -> crate::Status {
         crate::Status
     }
 }
