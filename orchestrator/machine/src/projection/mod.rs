@@ -6,15 +6,19 @@
 //! a client or an observer hook gets it.
 //!
 //! The projection is private by default. An event whose kind is not listed here keeps its sequence
-//! and time, so that the log has no gaps, and loses everything else.
+//! and time, so that the log has no gaps, and loses everything else. A new field of a listed kind
+//! fails a test until it is cleared here or named in `public_fields.txt`.
 
 mod history;
+#[cfg(test)]
+mod public_fields;
 
 use berth_api::v1::content_block::Block;
 use berth_api::v1::event::Kind;
 use berth_api::v1::pending_action::Action;
 use berth_api::v1::{
-    ContentBlock, Event, ThreadReport, ThreadWaiting, ToolCallDeferred, ToolResult,
+    ContentBlock, Event, ThreadEnded, ThreadReport, ThreadWaiting, ToolCallDeferred, ToolResult,
+    TurnResult,
 };
 
 pub use self::history::History;
@@ -47,6 +51,7 @@ fn redact(mut kind: Kind) -> Option<Kind> {
                 withhold(&mut reply.content);
             }
         }
+        Kind::MessageReceived(message) => strip_sealed(&mut message.content),
         Kind::NoticeAdded(notice) => {
             if let Some(topic) = notice.topic.strip_prefix(HELD_TOPIC) {
                 notice.topic = topic.into();
@@ -108,7 +113,16 @@ fn redact(mut kind: Kind) -> Option<Kind> {
         Kind::HookCalled(called) => called.arguments_json.clear(),
         Kind::ThreadStarted(started) => started.task = None,
         Kind::SideCallFinished(finished) => finished.text.clear(),
-        Kind::EvaluationFinished(evaluation) => evaluation.held_feedback.clear(),
+        Kind::EvaluationFinished(evaluation)
+        | Kind::TurnEnded(TurnResult { evaluation: Some(evaluation), .. })
+        | Kind::ThreadEnded(ThreadEnded {
+            result: Some(TurnResult { evaluation: Some(evaluation), .. }),
+            ..
+        })
+        | Kind::ParentTold(ThreadReport {
+            result: Some(TurnResult { evaluation: Some(evaluation), .. }),
+            ..
+        }) => evaluation.held_feedback.clear(),
         Kind::SessionRewound(rewound) => rewound.messages.clear(),
         Kind::ThreadAnswered(answer) => answer.text.clear(),
         other => {
@@ -153,7 +167,6 @@ fn has_no_model_text(kind: &Kind) -> bool {
         kind,
         Kind::SessionCreated(_)
             | Kind::SessionClosed(_)
-            | Kind::MessageReceived(_)
             | Kind::MessageSteered(_)
             | Kind::MessageDropped(_)
             | Kind::TurnStarted(_)
@@ -233,11 +246,13 @@ pub(crate) fn speaks_to_user(tool: &str) -> bool {
     tool == "update_goal"
 }
 
-/// Removes the encrypted arguments from the tool calls in a message.
+/// Removes the encrypted originals from the tool calls and results in a message.
 pub(crate) fn strip_sealed(content: &mut [ContentBlock]) {
     for part in content {
-        if let Some(Block::ToolCall(call)) = &mut part.block {
-            call.sealed_arguments = Default::default();
+        match &mut part.block {
+            Some(Block::ToolCall(call)) => call.sealed_arguments.clear(),
+            Some(Block::ToolResult(result)) => result.sealed_text.clear(),
+            _ => {}
         }
     }
 }
