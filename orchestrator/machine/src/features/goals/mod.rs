@@ -52,7 +52,8 @@ impl Feature for Goals {
                 *state.get_mut() = HasHadGoal(true);
                 state.refresh_tools();
             }
-            Kind::SessionRewound(rewound) if rewound.scope() != RewindScope::Files => {
+            Kind::SessionRewound(rewound) if rewound.scope() == RewindScope::Files => {}
+            Kind::SessionRewound(rewound) => {
                 let goal = rewound.goal.clone();
                 *state.get_mut() = Current { is_untold: goal.is_some(), goal };
             }
