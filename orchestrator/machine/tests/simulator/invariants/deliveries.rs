@@ -30,11 +30,12 @@ impl Deliveries {
                 self.promised.insert(sequence);
             }
             Kind::FilesDelivering(_) => self.started = Some(sequence),
-            Kind::FilesDelivered(_) => {
+            // A fork's checkpoint includes the delivery in flight, as `rewinds` checks.
+            Kind::FilesDelivered(_) | Kind::SessionForked(_) => {
                 let started = self.started.take().unwrap_or_default();
                 self.promised.retain(|result| *result > started);
             }
-            Kind::SandboxReleased(_) | Kind::SessionForked(_) => self.started = None,
+            Kind::SandboxReleased(_) => self.started = None,
             Kind::CheckpointStarted(_) => {
                 findings.require(ResultsAreDelivered, self.started.is_none(), || {
                     "a checkpoint may miss the files that are being delivered".into()

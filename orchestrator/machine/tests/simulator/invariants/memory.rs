@@ -22,7 +22,8 @@ impl Memory {
                 return self.recalls += 1;
             }
             Kind::MemoryAccessStarted(_) => return self.summaries += 1,
-            Kind::TurnStopping(stopping) => {
+            // An interrupt can still stop a completed turn, but cannot take its summary back.
+            Kind::TurnStopping(stopping) if self.summaries == 0 => {
                 return self.is_completed = stopping.stop_reason() == StopReason::Completed;
             }
             Kind::ToolCallStarted(started) => {
