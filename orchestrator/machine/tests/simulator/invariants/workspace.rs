@@ -78,6 +78,8 @@ impl Workspace {
             Kind::SessionClosed(_) => return self.is_closed = true,
             // A sandbox that starts after the session is closed is never used.
             Kind::SandboxReady(_) => return self.exists |= !self.is_closed,
+            // A panic can end a checkpoint just after releasing a sandbox that never started.
+            Kind::CheckpointFinished(done) if self.saving == 0 && !done.error.is_empty() => return,
             Kind::CheckpointFinished(done) => {
                 self.has_failed = !done.error.is_empty();
                 self.saved_for = (!self.has_failed).then(|| done.purpose());
@@ -127,6 +129,7 @@ impl Workspace {
                     format!("a sandbox is deleted with the write at {} unsaved", self.written)
                 });
                 (self.written, self.written_in_turn) = (0, 0);
+                self.saving = 0;
             }
             Kind::TurnEnded(result) => {
                 let written = std::mem::take(&mut self.written_in_turn);
