@@ -11,6 +11,7 @@ mod parking;
 mod pool;
 mod removals;
 mod screening;
+mod step;
 mod sweeper;
 mod tasks;
 mod unclaimed;

@@ -9,8 +9,7 @@ use futures::future::join_all;
 use tokio::time::timeout;
 use tonic::Code;
 
-use super::Runtime;
-use super::sweeper::{STEP_TIMEOUT, report};
+use super::{Runtime, step};
 use crate::fleet::{self, Node};
 use crate::store::{Removal, RemovalTarget};
 
@@ -43,10 +42,8 @@ impl Runtime {
 
     async fn remove_each(&self, removals: Vec<Removal>) {
         let nodes = self.fleet.up();
-        let remove = |removal| timeout(STEP_TIMEOUT, self.remove_one(removal, &nodes));
-        for result in join_all(removals.into_iter().map(remove)).await {
-            report(result.unwrap_or_else(|elapsed| Err(elapsed.into())));
-        }
+        let remove = |removal| step::run_with_timeout(self.remove_one(removal, &nodes));
+        join_all(removals.into_iter().map(remove)).await;
     }
 
     async fn remove_one(&self, removal: Removal, nodes: &[Node]) -> anyhow::Result<()> {

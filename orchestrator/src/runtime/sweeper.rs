@@ -11,17 +11,16 @@ use std::time::{Duration, Instant};
 use berth_api::sandbox::v1::{ListSandboxesRequest, ParkSandboxRequest, SandboxState};
 use berth_api::v1::CheckpointRequested;
 use berth_machine::{Command, IdleSince, Move};
+use futures::TryFutureExt;
 use futures::future::join_all;
 use tokio::time::{sleep, timeout};
 
-use super::Runtime;
+use super::{Runtime, step};
 use crate::clock;
 use crate::fleet::{self, DEPLOYMENT_LABEL, Node};
 use crate::ids::{self, SessionKey, Tenant};
 use crate::store::{Sweep, Ticket};
 
-/// How long one call or one batch may delay the sweep.
-pub(super) const STEP_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_BATCHES: usize = 200;
 pub(super) const LISTING_PAGE: i32 = 1_000;
 /// The first sweep comes early to finish what a crash interrupted, but after nodes are discovered.
@@ -66,15 +65,15 @@ async fn sweep(runtime: &Arc<Runtime>, page_tokens: &mut PageTokens) {
             .map(|node| Sweep::Move { node: node.status.instance.clone() }),
     );
     for sweep in sweeps {
-        report(ask_sessions(runtime, &sweep, &nodes).await);
+        step::run(ask_sessions(runtime, &sweep, &nodes)).await;
     }
-    report(finish_removals(runtime).await);
+    step::run(finish_removals(runtime)).await;
     for node in &nodes {
         for tenant in node.tenants() {
             let key = (node.status.instance.clone(), tenant.clone());
             let page_token = page_tokens.entry(key).or_default();
-            let step = quarantine_unclaimed(runtime, node.clone(), tenant, page_token);
-            report(timeout(STEP_TIMEOUT, step).await.unwrap_or_else(|elapsed| Err(elapsed.into())));
+            let quarantine = quarantine_unclaimed(runtime, node.clone(), tenant, page_token);
+            step::run_with_timeout(quarantine).await;
         }
     }
     page_tokens.retain(|_, page_token| !page_token.is_empty());
@@ -105,7 +104,7 @@ async fn ask_sessions(runtime: &Arc<Runtime>, sweep: &Sweep, up: &[Node]) -> any
             .iter()
             .filter(|candidate| is_reachable(&candidate.node))
             .map(|candidate| ask(runtime, &candidate.session, action, command.clone()));
-        drop(timeout(STEP_TIMEOUT, join_all(asked)).await);
+        drop(timeout(step::TIMEOUT, join_all(asked)).await);
         let Some(candidate) = batch.pop() else { break };
         last = Some(candidate);
     }
@@ -116,7 +115,7 @@ async fn ask_sessions(runtime: &Arc<Runtime>, sweep: &Sweep, up: &[Node]) -> any
 async fn ask(runtime: &Arc<Runtime>, session: &SessionKey, action: &'static str, command: Command) {
     metrics::counter!("berth_sweep_actions_total", "action" => action).increment(1);
     let ticket = Ticket::new(session, ids::generate(), &command);
-    report(runtime.submit(ticket, command, None).await.map_err(Into::into));
+    step::run(runtime.submit(ticket, command, None)).await;
     runtime.pool.idle(&session.id).await;
 }
 
@@ -162,21 +161,10 @@ async fn quarantine_unclaimed(
                 lease: None,
                 quarantine: true,
             };
-            let parked = node.client.park_sandbox(fleet::request(&tenant, park)).await;
-            report(parked.map(drop).map_err(Into::into));
+            let parked = node.client.park_sandbox(fleet::request(&tenant, park));
+            step::run(parked.map_ok(drop)).await;
         }
     }
     *page_token = page.next_page_token;
     Ok(())
-}
-
-/// Logs and counts a failed step.
-pub(super) fn report(result: anyhow::Result<()>) {
-    if let Err(error) = result {
-        metrics::counter!("berth_sweep_failures_total").increment(1);
-        tracing::warn!(
-            error = format!("{error:#}"),
-            "a step of the sweep failed; the next sweep tries again"
-        );
-    }
 }

@@ -10,8 +10,8 @@ use std::time::{Duration, Instant};
 use berth_api::sandbox::v1::ListSnapshotsRequest;
 use tokio::time::{sleep, timeout};
 
-use super::Runtime;
-use super::sweeper::{LISTING_PAGE, STEP_TIMEOUT, first_delay, report};
+use super::sweeper::{LISTING_PAGE, first_delay};
+use super::{Runtime, step};
 use crate::clock;
 use crate::fleet::{self, DEPLOYMENT_LABEL, Node};
 use crate::ids::{self, Tenant};
@@ -30,12 +30,10 @@ pub async fn run(runtime: &Runtime) {
             let is_due = searched.get(store_id).is_none_or(|last| last.elapsed() > SEARCH_INTERVAL);
             if is_due && !store_id.is_empty() {
                 searched.insert(store_id.clone(), Instant::now());
-                report(search_store(runtime, node, &nodes).await);
+                step::run(search_store(runtime, node, &nodes)).await;
             }
         }
-        let discarded =
-            runtime.store.cleanup().discard_unclaimed(clock::now().before(KEPT_FOR)).await;
-        report(discarded.map_err(Into::into));
+        step::run(runtime.store.cleanup().discard_unclaimed(clock::now().before(KEPT_FOR))).await;
         sleep(runtime.settings.sweep_interval).await;
     }
 }
@@ -45,7 +43,7 @@ async fn search_store(runtime: &Runtime, node: &Node, nodes: &[Node]) -> anyhow:
     tenants.extend(runtime.store.tenants().list().await?.into_iter().map(|(tenant, _)| tenant));
     tenants.extend(nodes.iter().flat_map(Node::tenants));
     for tenant in tenants {
-        report(search(runtime, node, &tenant).await);
+        step::run(search(runtime, node, &tenant)).await;
     }
     Ok(())
 }
@@ -59,7 +57,7 @@ async fn search(runtime: &Runtime, node: &Node, tenant: &Tenant) -> anyhow::Resu
     };
     loop {
         let page = client.list_snapshots(fleet::request(tenant, listing.clone()));
-        let page = timeout(STEP_TIMEOUT, page).await??.into_inner();
+        let page = timeout(step::TIMEOUT, page).await??.into_inner();
         for id in page.snapshots.iter().map(|snapshot| &snapshot.snapshot_id) {
             if let Some(session_id) = session_of(id) {
                 runtime.store.cleanup().note_if_unclaimed(tenant, store_id, session_id, id).await?;

@@ -4,7 +4,7 @@
 use berth_api::sandbox::v1::{CreateSandboxRequest, SandboxState};
 use berth_api::v1::event::Kind;
 use berth_api::v1::{SessionState, StopReason};
-use berth_tests::{Launch, eventually, reason};
+use berth_tests::{Launch, Postgres, eventually, reason};
 
 use super::Stack;
 use super::lifecycle::{snapshots, wait_until_empty};
@@ -115,4 +115,29 @@ async fn only_this_deployments_unclaimed_sandboxes_are_quarantined() {
         [SandboxState::Running; 2]
     );
     assert_eq!((stack.sandbox.containers().len(), stack.sandbox.volumes().len()), (2, 6));
+}
+
+/// The panics come from corrupt rows: a tenant name that is not a valid header value.
+#[tokio::test]
+async fn a_panic_in_one_step_stops_neither_the_other_steps_nor_the_process() {
+    let postgres = Postgres::start().await;
+    let mut stack = Stack::with(|launch| eager(launch).flag("database", postgres.url())).await;
+    let chat = stack.chat("a");
+    assert_eq!(chat.ask("$ echo before").await, "before");
+    stack.berth.kill();
+    let node = stack.sandbox.instance();
+    postgres.query(&format!(
+        r"INSERT INTO removals (name, kind, tenant, place) VALUES
+            ('a', 'sandbox', E'two\nlines', '{node}'),
+            ('b', 'sandbox', 'default', '{node}'),
+            ('c', 'sandbox', 'default', '{node}');
+        INSERT INTO tenants (name) VALUES (E'two\nlines')"
+    ));
+    stack.berth.restart().await;
+
+    let left = "SELECT name FROM removals WHERE name IN ('a', 'b', 'c')";
+    eventually("the sound removals", async || (postgres.query(left) == "a").then_some(())).await;
+    stack.berth.wait_for_log("the step panicked").await;
+    wait_for_sweep(&stack.berth).await;
+    assert_eq!(chat.ask("$ echo after").await, "after");
 }
