@@ -189,8 +189,7 @@ fn label(invocation: &Invocation) -> &str {
         Invocation::Bash { command: label, .. } | Invocation::Python { code: label, .. } => {
             label.as_deref().unwrap_or_default()
         }
-        Invocation::Read { file_path, .. } | Invocation::Write { file_path, .. } => file_path,
-        _ => panic!("no job calls {invocation:?}"),
+        Invocation::File(call) => call.path().expect("every job names a file"),
     }
 }
 

@@ -6,6 +6,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::arguments::{ArgumentError, typed};
+use super::files::FileCall;
 
 /// The longest that the model may ask a command to run.
 const MAX_TIMEOUT: Duration = Duration::from_secs(3_600);
@@ -25,13 +26,18 @@ pub enum SandboxTool {
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Invocation {
-    Bash { command: Option<String>, restart: Option<bool>, timeout_ms: Option<u64> },
-    Python { code: Option<String>, timeout_ms: Option<u64>, running_cell: Option<CellAction> },
-    Read { file_path: String, view_range: Option<[i64; 2]> },
-    Write { file_path: String, content: String },
-    Edit { file_path: String, old_string: String, new_string: String, replace_all: Option<bool> },
-    Glob { pattern: String, path: Option<String> },
-    Grep { pattern: String, path: Option<String> },
+    Bash {
+        command: Option<String>,
+        restart: Option<bool>,
+        timeout_ms: Option<u64>,
+    },
+    Python {
+        code: Option<String>,
+        timeout_ms: Option<u64>,
+        running_cell: Option<CellAction>,
+    },
+    #[serde(skip)]
+    File(FileCall),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
@@ -65,6 +71,9 @@ impl SandboxTool {
 
 impl Invocation {
     pub fn parse(tool: SandboxTool, arguments: &Value) -> Result<Self, ArgumentError> {
+        if !matches!(tool, SandboxTool::Bash | SandboxTool::Python) {
+            return FileCall::parse(tool, arguments).map(Self::File);
+        }
         let broken = |rule| Err(ArgumentError::Rule(rule));
         match typed(tool.name(), arguments)? {
             Self::Bash { command: None, restart: None | Some(false), .. } => {
@@ -86,11 +95,7 @@ impl Invocation {
         match self {
             Self::Bash { .. } => SandboxTool::Bash,
             Self::Python { .. } => SandboxTool::Python,
-            Self::Read { .. } => SandboxTool::Read,
-            Self::Write { .. } => SandboxTool::Write,
-            Self::Edit { .. } => SandboxTool::Edit,
-            Self::Glob { .. } => SandboxTool::Glob,
-            Self::Grep { .. } => SandboxTool::Grep,
+            Self::File(call) => call.tool(),
         }
     }
 

@@ -5,6 +5,7 @@
 
 mod arguments;
 mod catalog;
+pub mod files;
 mod invocation;
 mod portable;
 mod tool;
@@ -20,8 +21,11 @@ pub(crate) use self::tool::{Definitions, Enabled, Handler, Prepared, Source};
 use super::Feature;
 pub use super::text::clip;
 
-static DEFINITIONS: LazyLock<Definitions> =
-    LazyLock::new(|| Definitions::parse(include_str!("tools.json")));
+static DEFINITIONS: LazyLock<Definitions> = LazyLock::new(|| {
+    Definitions::parse(include_str!("commands.json"))
+        .and(Definitions::parse(include_str!("files.json")))
+        .and(Definitions::parse(include_str!("ask_user.json")))
+});
 
 /// The core's tools and those of `features`, in the order in which the model is shown them.
 pub(crate) fn built_in(features: &[&dyn Feature]) -> Vec<Tool> {

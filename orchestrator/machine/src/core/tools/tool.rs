@@ -130,6 +130,11 @@ impl Definitions {
         Self(all.into_iter().map(define).collect())
     }
 
+    pub fn and(mut self, other: Self) -> Self {
+        self.0.extend(other.0);
+        self
+    }
+
     /// The tool `name`, which comes with the agent's toolset.
     pub fn tool(&self, name: &str, source: Source) -> Tool {
         let (position, definition) = self.0[name].clone();

@@ -8,8 +8,6 @@ mod errors;
 mod execute;
 mod files;
 mod format;
-mod placeholders;
-mod read;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -107,36 +105,16 @@ impl Tools {
 
 impl Call<'_> {
     async fn invoke(&self) -> Result<CallEnd, CallError> {
-        let output = match &self.run.invocation {
+        match &self.run.invocation {
             Invocation::Bash { command, restart, .. } => {
-                return execute::bash(
-                    self,
-                    command.as_deref().unwrap_or_default(),
-                    restart.unwrap_or(false),
-                )
-                .await;
+                let command = command.as_deref().unwrap_or_default();
+                execute::bash(self, command, restart.unwrap_or(false)).await
             }
             Invocation::Python { code, .. } => {
-                return execute::python(self, code.as_deref().unwrap_or_default()).await;
+                execute::python(self, code.as_deref().unwrap_or_default()).await
             }
-            Invocation::Read { file_path, view_range } => {
-                read::file(self, file_path, *view_range).await
-            }
-            Invocation::Write { file_path, content } => {
-                return files::write(self, file_path, content).await;
-            }
-            Invocation::Edit { file_path, old_string, new_string, replace_all } => {
-                let replace_all = replace_all.unwrap_or(false);
-                return files::edit(self, file_path, old_string, new_string, replace_all).await;
-            }
-            Invocation::Glob { pattern, path } => {
-                files::glob(self, pattern, path.clone().unwrap_or_default()).await
-            }
-            Invocation::Grep { pattern, path } => {
-                files::grep(self, pattern, path.clone().unwrap_or_default()).await
-            }
-        };
-        output.map(CallEnd::Ran)
+            Invocation::File(file_call) => files::run(self, file_call).await,
+        }
     }
 
     /// Replaces a result's text with `masked`, and seals the exact text if a cell made the call.

@@ -6,7 +6,7 @@ use berth_machine::features::placeholders;
 use berth_machine::{CallEnd, ToolOutput};
 use tonic::Code;
 
-use super::{Call, execute};
+use crate::effects::sandbox::tools::{Call, execute};
 use crate::fleet::CallError;
 
 /// How far into a file to look for secrets. This is the largest file that `edit` accepts.

@@ -1,17 +1,39 @@
-//! The `write`, `edit`, `glob` and `grep` tools.
+//! The file tools.
+
+mod placeholders;
+mod read;
 
 use berth_api::sandbox::v1::{
     EditFileRequest, GlobRequest, GrepMatch, GrepRequest, WriteFileRequest,
 };
+use berth_machine::tools::files::FileCall;
 use berth_machine::{CallEnd, ToolOutput};
 
-use super::{Call, placeholders};
+use super::Call;
 use crate::fleet::CallError;
 
 /// The mark that the sandbox puts where it has truncated a long line.
 const CUT: char = '…';
 
-pub async fn write(call: &Call<'_>, path: &str, content: &str) -> Result<CallEnd, CallError> {
+pub async fn run(call: &Call<'_>, file_call: &FileCall) -> Result<CallEnd, CallError> {
+    let output = match file_call {
+        FileCall::Read { file_path, view_range } => read::file(call, file_path, *view_range).await,
+        FileCall::Write { file_path, content } => return write(call, file_path, content).await,
+        FileCall::Edit { file_path, old_string, new_string, replace_all } => {
+            return edit(call, file_path, old_string, new_string, replace_all.unwrap_or(false))
+                .await;
+        }
+        FileCall::Glob { pattern, path } => {
+            glob(call, pattern, path.clone().unwrap_or_default()).await
+        }
+        FileCall::Grep { pattern, path } => {
+            grep(call, pattern, path.clone().unwrap_or_default()).await
+        }
+    };
+    output.map(CallEnd::Ran)
+}
+
+async fn write(call: &Call<'_>, path: &str, content: &str) -> Result<CallEnd, CallError> {
     placeholders::restored(call, path, [content], |[content]| async move {
         let report = format!("Wrote {} bytes to {path}.", content.len());
         let request = WriteFileRequest {
@@ -30,7 +52,7 @@ pub async fn write(call: &Call<'_>, path: &str, content: &str) -> Result<CallEnd
     .await
 }
 
-pub async fn edit(
+async fn edit(
     call: &Call<'_>,
     path: &str,
     old: &str,
@@ -56,7 +78,7 @@ pub async fn edit(
     .await
 }
 
-pub async fn glob(call: &Call<'_>, pattern: &str, path: String) -> Result<ToolOutput, CallError> {
+async fn glob(call: &Call<'_>, pattern: &str, path: String) -> Result<ToolOutput, CallError> {
     let request = GlobRequest {
         sandbox_id: call.run.sandbox.sandbox_id.clone(),
         pattern: pattern.into(),
@@ -69,7 +91,7 @@ pub async fn glob(call: &Call<'_>, pattern: &str, path: String) -> Result<ToolOu
     Ok(listing(found.paths, found.truncated))
 }
 
-pub async fn grep(call: &Call<'_>, pattern: &str, path: String) -> Result<ToolOutput, CallError> {
+async fn grep(call: &Call<'_>, pattern: &str, path: String) -> Result<ToolOutput, CallError> {
     let request = GrepRequest {
         sandbox_id: call.run.sandbox.sandbox_id.clone(),
         pattern: pattern.into(),
