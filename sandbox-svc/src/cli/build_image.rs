@@ -28,6 +28,10 @@ pub struct Flags {
     /// Pull nothing: put Debian together from its packages, with mmdebstrap
     #[arg(long, value_parser = FalseyValueParser::new())]
     no_registry: bool,
+
+    /// Do nothing if the image exists and was made from this version's recipe
+    #[arg(long)]
+    if_stale: bool,
 }
 
 pub async fn run(flags: Flags) -> anyhow::Result<()> {
@@ -40,6 +44,7 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
     script.arg(directory.path().join("build-image")).args(["--tag", &flags.tag]);
     script.args(flags.base.iter().flat_map(|base| ["--base", base]));
     script.env_remove("BERTH_NO_REGISTRY").args(flags.no_registry.then_some("--no-registry"));
+    script.args(flags.if_stale.then_some("--if-stale"));
     let status = script.status().await.context("cannot run bash, which the recipe needs")?;
     ensure!(status.success(), "the image was not built");
     Ok(())
