@@ -1,9 +1,9 @@
-# An environment with packages, whose sandboxes can reach PyPI and nothing else.
+# An environment with more packages, whose sandboxes can reach the package registries and nothing else.
 environment_id: science
-description: pandas and matplotlib, and pip for the rest
+description: Graphviz and SciPy, and pip for the rest
 setup:
   apt: [graphviz]
-  pip: [pandas, matplotlib]
+  pip: [scipy]
 network:
   mode: limited
-  allowed_hosts: [pypi.org, "*.pythonhosted.org"]
+  allow_package_managers: true

@@ -218,8 +218,9 @@ impl Client {
         let (url, cause) = (&self.url, cause(&status));
         let explanation = match status.code() {
             _ if status.source().is_some() => format!(
-                "no answer from {url}: {cause}. Check that `berth serve` is running there, that \
-                 --server has the right scheme, and that --server-ca covers a private certificate"
+                "no answer from {url}: {cause}. Check that `berth up` or `berth serve` is running \
+                 there, that --server has the right scheme, and that --server-ca covers a private \
+                 certificate"
             ),
             Code::Unauthenticated => format!("{cause} (the key is BERTH_API_KEY or --api-key)"),
             Code::Unimplemented => {

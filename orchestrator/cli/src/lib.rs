@@ -11,6 +11,7 @@ mod diff;
 mod exec;
 mod exit;
 mod input;
+mod network;
 mod outcome;
 mod pending;
 mod run;

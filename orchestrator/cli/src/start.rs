@@ -16,7 +16,7 @@ use berth_api::v1::{
 use berth_shared::id::ClientId;
 use tonic::Code;
 
-use crate::{client::Client, copy::Source, input, outcome::Outcome, view};
+use crate::{client::Client, copy::Source, input, network::NetworkFlags, outcome::Outcome, view};
 
 /// The most that fits in one request together with a task.
 const MAX_ATTACHMENTS_MIB: u64 = 14;
@@ -32,9 +32,14 @@ pub struct Start {
     /// A new session's agent
     #[arg(long, short, value_name = "ID")]
     agent: Option<String>,
+    /// The version of that agent [default: the latest]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(i32).range(1..))]
+    agent_version: Option<i32>,
     /// A new session's environment
     #[arg(long, short, value_name = "ID")]
     environment: Option<String>,
+    #[command(flatten)]
+    network: NetworkFlags,
     /// A model to use in place of the agent's
     // BERTH_MODEL is the server's fallback, which must not override an agent's choice.
     #[arg(long, short, value_name = "PROVIDER/MODEL", env = "BERTH_TURN_MODEL")]
@@ -121,11 +126,14 @@ impl Start {
             self.repo.is_some() || (self.repo_ref.is_none() && self.repo_token_secret.is_none()),
             "--repo-ref and --repo-token-secret need --repo URL"
         );
+        let network = self.network.for_new_session(client, self.environment.as_deref()).await?;
         let request = CreateSessionRequest {
             session_id: self.session.unwrap_or_else(|| ClientId::generate().into()),
             request_id: ClientId::generate().into(),
             agent_id: self.agent.unwrap_or_default(),
             environment_id: self.environment.unwrap_or_default(),
+            agent_version: self.agent_version.unwrap_or_default(),
+            network,
             labels: self.label.into_iter().collect(),
             title,
             policy: self.policy.unwrap_or_default(),
@@ -141,8 +149,8 @@ impl Start {
         let create = async || client.sessions().create_session(request.clone()).await;
         let (session, created) = match client.call(create).await {
             Ok(response) => (response.session.unwrap_or_default(), true),
-            Err(error) if error.status.code() == Code::AlreadyExists => {
-                (existing(client, &request).await?, false)
+            Err(error) if is_taken(client, &request, error.status.code()).await => {
+                (existing(client, &request, &self.network).await?, false)
             }
             Err(error) => return Err(error.into()),
         };
@@ -248,8 +256,24 @@ fn output_schema(path: &Path) -> Result<String> {
     Ok(schema.to_string())
 }
 
+/// Whether a create that failed with `code` names a session that exists. The server first looks
+/// for the agent, and without --agent that is the default one, which may lack --agent-version.
+async fn is_taken(client: &Client, request: &CreateSessionRequest, code: Code) -> bool {
+    match code {
+        Code::AlreadyExists => true,
+        Code::NotFound | Code::PermissionDenied => {
+            client.session(&request.session_id).await.is_ok()
+        }
+        _ => false,
+    }
+}
+
 /// Fetches an existing session. Fails if a flag differs from what the session was created with.
-async fn existing(client: &Client, request: &CreateSessionRequest) -> Result<Session> {
+async fn existing(
+    client: &Client,
+    request: &CreateSessionRequest,
+    network: &NetworkFlags,
+) -> Result<Session> {
     let session = client.session(&request.session_id).await?;
     let session_id = request.session_id.clone();
     let first = ListEventsRequest { session_id, page_size: 1, ..Default::default() };
@@ -263,8 +287,13 @@ async fn existing(client: &Client, request: &CreateSessionRequest) -> Result<Ses
         format!("{} {}", repository.url, repository.r#ref).trim().to_owned()
     };
     let policy = if origin.policy.is_empty() { "default".into() } else { origin.policy.clone() };
+    let version = match request.agent_version {
+        0 => String::new(),
+        version => version.to_string(),
+    };
     for (kind, wanted, pinned) in [
         ("agent", &request.agent_id, &session.agent_id),
+        ("agent-version", &version, &session.agent_version.to_string()),
         ("environment", &request.environment_id, &session.environment_id),
         ("policy", &request.policy, &policy),
         ("user", &request.user_id, &session.user_id),
@@ -279,6 +308,8 @@ async fn existing(client: &Client, request: &CreateSessionRequest) -> Result<Ses
             session.session_id
         );
     }
+    let own = origin.environment.and_then(|environment| environment.network);
+    network.check_matches(&session.session_id, &own.unwrap_or_default())?;
     Ok(session)
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use berth_provider::Providers;
 use berth_shared::config::ConfigFile;
-use berth_shared::egress::AddressGuard;
+use berth_shared::egress::{AddressGuard, Mirror};
 use berth_shared::server::{Server, ServerArgs};
 use berth_shared::shutdown::Shutdown;
 use berth_shared::telemetry::{Telemetry, TelemetryArgs};
@@ -40,6 +40,9 @@ pub struct Args {
     /// Private addresses that the web tools may reach, and on a server with keys hooks and MCP servers
     #[arg(long, value_name = "CIDR", value_delimiter = ',')]
     allow_private_range: Vec<IpNet>,
+    /// The sandbox services' package mirrors, for the web tools to reach too
+    #[arg(long, value_name = "KIND=URL", value_delimiter = ',')]
+    package_mirror: Vec<Mirror>,
     /// How long a dead replica keeps its sessions
     #[arg(long, value_name = "TIME", default_value = "10s", value_parser = time::parse)]
     lease: Duration,
@@ -90,6 +93,7 @@ impl Config {
             checkpoints_kept: args.checkpoints_kept,
             shutdown_timeout: args.server.shutdown_timeout,
             address_guard: AddressGuard::allowing(args.allow_private_range),
+            package_mirrors: args.package_mirror,
             require_keys: args.require_keys,
         };
         Ok(Self {

@@ -7,7 +7,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use berth_shared::egress::AddressGuard;
+use berth_shared::egress::{AddressGuard, Mirror};
 
 use super::retry;
 use crate::store::ApiKeys;
@@ -15,19 +15,35 @@ use crate::store::ApiKeys;
 #[derive(Clone)]
 pub struct AddressPolicy {
     guard: AddressGuard,
+    mirrors: Vec<Mirror>,
     api_keys: ApiKeys,
     /// Once true, stays true.
     requires_keys: Arc<AtomicBool>,
 }
 
 impl AddressPolicy {
-    pub fn new(guard: AddressGuard, api_keys: &ApiKeys, requires_keys: bool) -> Self {
-        Self { guard, api_keys: api_keys.clone(), requires_keys: Arc::new(requires_keys.into()) }
+    pub fn new(
+        guard: AddressGuard,
+        mirrors: Vec<Mirror>,
+        api_keys: &ApiKeys,
+        requires_keys: bool,
+    ) -> Self {
+        Self {
+            guard,
+            mirrors,
+            api_keys: api_keys.clone(),
+            requires_keys: Arc::new(requires_keys.into()),
+        }
     }
 
     /// The operator's guard, whether or not the server has keys.
     pub(super) fn guard(&self) -> &AddressGuard {
         &self.guard
+    }
+
+    /// The operator's package mirrors, which the web tools may reach whatever their addresses.
+    pub(super) fn mirrors(&self) -> &[Mirror] {
+        &self.mirrors
     }
 
     /// The guard, if it applies now. Call this before each request, since another process may

@@ -99,7 +99,7 @@ impl Effects {
             outcomes: Outcomes::new(&sandboxes, store.sessions(), callbacks.remove_sandbox),
             skills: Skills::new(&library, store.skill_candidates()),
             subagents: Subagents::new(store, providers, callbacks.wake_driver),
-            web: Web::new(addresses.guard().clone(), &images),
+            web: Web::new(&addresses, &images),
             secrets,
         }
     }

@@ -22,7 +22,7 @@ use std::time::Duration;
 use berth_machine::features::guardrails::inbound::Blocked;
 use berth_machine::{Command, EffectResult, State};
 use berth_provider::Providers;
-use berth_shared::egress::AddressGuard;
+use berth_shared::egress::{AddressGuard, Mirror};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use tokio::time::timeout;
@@ -61,6 +61,7 @@ pub struct Settings {
     pub checkpoints_kept: u32,
     pub shutdown_timeout: Duration,
     pub address_guard: AddressGuard,
+    pub package_mirrors: Vec<Mirror>,
     pub require_keys: bool,
 }
 
@@ -106,7 +107,8 @@ impl Runtime {
         let deployment = store.database().deployment_id().await?;
         let secrets = SecretLoader::new(keyring.clone(), store.vaults(), store.log());
         let guard = settings.address_guard.clone();
-        let addresses = AddressPolicy::new(guard, store.api_keys(), settings.require_keys);
+        let mirrors = settings.package_mirrors.clone();
+        let addresses = AddressPolicy::new(guard, mirrors, store.api_keys(), settings.require_keys);
         Ok(Arc::new_cyclic(|runtime| Self {
             effects: Arc::new(Effects::new(
                 &store,

@@ -28,6 +28,10 @@ pub enum Error {
     KeyUnknown,
     #[error("this call needs a key with the role {}, and this key's is {}", needed.name(), held.name())]
     RoleTooLow { needed: Role, held: Role },
+    #[error(
+        "network: it reaches more than the environment {0} does, which needs a key with the role admin; ask an admin for an environment that has this network"
+    )]
+    NetworkTooWide(String),
 
     // The client has to change the request.
     #[error(transparent)]

@@ -29,7 +29,7 @@ impl Error {
             }
 
             Self::KeyMissing | Self::KeyUnknown => (Unauthenticated, "API_KEY_REQUIRED"),
-            Self::RoleTooLow { .. } => (PermissionDenied, "ROLE_TOO_LOW"),
+            Self::RoleTooLow { .. } | Self::NetworkTooWide(_) => (PermissionDenied, "ROLE_TOO_LOW"),
             Self::PolicyViolation(_) | Self::InvalidRoundRobin(_) => {
                 (InvalidArgument, "POLICY_VIOLATION")
             }

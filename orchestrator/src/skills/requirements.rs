@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use berth_api::sandbox::v1::{Network, NetworkMode};
 use berth_api::v1::{Environment, Pack};
 use berth_machine::features::web;
-use berth_shared::spec::hosts::{self, HostPattern};
+use berth_shared::egress::HostPolicy;
+use berth_shared::spec::hosts;
 
 /// The port of a required host that names none.
 const HTTPS_PORT: u16 = 443;
@@ -57,12 +58,10 @@ fn package(entry: &str) -> String {
 }
 
 fn reaches(network: &Network, host: &str) -> bool {
-    let mut allowed =
-        network.allowed_hosts.iter().filter_map(|text| text.parse::<HostPattern>().ok());
+    let policy = HostPolicy::new(network, &[]);
     network.mode() == NetworkMode::Open
-        || hosts::host_and_port(host.trim()).is_some_and(|(host, port)| {
-            allowed.any(|pattern| pattern.matches(&host, port.unwrap_or(HTTPS_PORT)))
-        })
+        || hosts::host_and_port(host.trim())
+            .is_some_and(|(host, port)| policy.check(&host, port.unwrap_or(HTTPS_PORT)).is_ok())
 }
 
 #[cfg(test)]
@@ -90,6 +89,7 @@ mod tests {
             network: Some(Network {
                 mode: NetworkMode::Limited.into(),
                 allowed_hosts: texts(["*.example.com", "db.test:5432"]),
+                allow_package_managers: false,
             }),
             setup: Some(Setup {
                 apt: texts(["g++=4:12", "jq"]),

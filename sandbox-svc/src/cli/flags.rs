@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use berth_api::sandbox::v1::Resources;
+use berth_shared::egress::Mirror;
 use berth_shared::server::ServerArgs;
 use berth_shared::spec;
 use berth_shared::telemetry::TelemetryArgs;
@@ -110,6 +111,10 @@ pub struct Flags {
     /// Private addresses that sandboxes with a network, and set-ups, may reach
     #[arg(long, value_name = "CIDR", value_delimiter = ',', help_heading = "Isolation")]
     pub allow_private_range: Vec<IpNet>,
+
+    /// A mirror for sandboxes that may reach package registries: pip, npm, go, conda, bundler or other
+    #[arg(long, value_name = "KIND=URL", value_delimiter = ',', help_heading = "Isolation")]
+    pub package_mirror: Vec<Mirror>,
 
     /// An HTTP proxy that this machine needs to reach the internet, for sandboxes and set-ups
     #[arg(long, value_name = "URL", help_heading = "Isolation")]

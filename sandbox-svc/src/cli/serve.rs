@@ -130,7 +130,12 @@ fn backend_settings(flags: &Flags, instance: String) -> BackendSettings {
 fn egress(flags: &Flags, route: &Route, overrides: &[Variable]) -> anyhow::Result<Arc<Egress>> {
     let upstream =
         Upstream::new(flags.upstream_proxy.as_deref(), &flags.upstream_no_proxy, overrides)?;
-    Ok(Egress::new(route.clone(), flags.allow_private_range.clone(), upstream))
+    Ok(Egress::new(
+        route.clone(),
+        flags.allow_private_range.clone(),
+        upstream,
+        flags.package_mirror.clone(),
+    ))
 }
 
 fn default_data_dir() -> Option<PathBuf> {

@@ -2,18 +2,20 @@
 //!
 //! Its container has no network interface but the loopback. There the guest offers an HTTP proxy,
 //! and passes each connection to this module, which applies the list of allowed hosts and the guard
-//! against private addresses. The one exception is a network that the operator names for the `open`
-//! mode or for setups: a container joins that directly, and its traffic is not filtered.
+//! against private addresses. With no network the proxy refuses everything, so that a result can say
+//! what was blocked. The one exception is a network that the operator names for the `open` mode or
+//! for setups: a container joins that directly, and its traffic is not filtered.
 
 mod proxy;
 mod upstream;
 
+use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::str::FromStr;
 use std::sync::Arc;
 
 use berth_api::sandbox::v1::{Network, NetworkMode};
-use berth_shared::egress::{AddressGuard, AllowedHosts};
+use berth_shared::egress::{AddressGuard, HostPolicy, Mirror, reaches_packages};
 use ipnet::IpNet;
 use tokio_util::sync::DropGuard;
 
@@ -47,20 +49,31 @@ pub struct Egress {
     open_route: Route,
     guard: AddressGuard,
     upstream: Upstream,
+    mirrors: Vec<Mirror>,
 }
 
 impl Egress {
-    pub fn new(open_route: Route, allowed_ranges: Vec<IpNet>, upstream: Upstream) -> Arc<Self> {
+    pub fn new(
+        open_route: Route,
+        allowed_ranges: Vec<IpNet>,
+        upstream: Upstream,
+        mirrors: Vec<Mirror>,
+    ) -> Arc<Self> {
         let guard = AddressGuard::allowing(allowed_ranges);
-        Arc::new(Self { open_route, guard, upstream })
+        Arc::new(Self { open_route, guard, upstream, mirrors })
     }
 
     pub fn uses_proxy(&self, network: &Network) -> bool {
-        match network.mode() {
-            NetworkMode::Limited => true,
-            NetworkMode::Open => self.open_route == Route::Proxy,
-            NetworkMode::None | NetworkMode::Unspecified => false,
-        }
+        network.mode() != NetworkMode::Open || self.open_route == Route::Proxy
+    }
+
+    /// The variables that send package managers to the mirrors, if this network reaches them.
+    pub fn mirror_variables(&self, network: &Network) -> BTreeMap<String, String> {
+        // Only the proxy can reach a mirror on this machine's loopback.
+        let is_reached = |mirror: &&Mirror| {
+            reaches_packages(network) && (self.uses_proxy(network) || !mirror.is_on_loopback())
+        };
+        self.mirrors.iter().filter(is_reached).flat_map(Mirror::variables).collect()
     }
 
     /// The operator's network that a container with these settings joins, if any.
@@ -76,8 +89,6 @@ impl Egress {
         if !self.uses_proxy(network) {
             return None;
         }
-        let is_limited = network.mode() == NetworkMode::Limited;
-        let hosts = is_limited.then(|| AllowedHosts::new(&network.allowed_hosts));
-        Some(Proxy::start(owner, hosts, self.clone(), link))
+        Some(Proxy::start(owner, HostPolicy::new(network, &self.mirrors), self.clone(), link))
     }
 }

@@ -3,12 +3,14 @@
 
 mod request;
 
-use std::convert::Infallible;
+use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use berth_shared::egress::{AllowedHosts, Refusal};
+use berth_api::sandbox::v1::BlockedRequest;
+use berth_shared::egress::{AddressGuard, HostPolicy, Mirror, Refusal};
+use berth_shared::spec::hosts::HostPattern;
 use bytes::Bytes;
 use http::header::{HOST, PROXY_AUTHORIZATION};
 use http::{Method, Request, Response, StatusCode};
@@ -26,7 +28,7 @@ use self::request::{destination, rewrite};
 use super::Egress;
 use super::upstream::may_be_public;
 use crate::ids::Key;
-use crate::link::{Call, Link, MAX_PROXY_CONNECTIONS, ProxyConnection};
+use crate::link::{Blocked, Call, Link, MAX_PROXY_CONNECTIONS, ProxyConnection};
 
 const MAX_HEAD_BYTES: usize = 64 * 1024;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -37,21 +39,18 @@ type Reply = Response<Either<Incoming, Full<Bytes>>>;
 
 pub struct Proxy {
     sandbox: Key,
-    /// `None` allows any host.
-    hosts: Option<AllowedHosts>,
+    policy: HostPolicy,
+    blocked: Arc<Blocked>,
     egress: Arc<Egress>,
     closed: CancellationToken,
 }
 
 impl Proxy {
     /// Serves the sandbox's connections until the returned guard is dropped.
-    pub fn start(
-        sandbox: Key,
-        hosts: Option<AllowedHosts>,
-        egress: Arc<Egress>,
-        link: Link,
-    ) -> DropGuard {
-        let proxy = Arc::new(Self { sandbox, hosts, egress, closed: CancellationToken::new() });
+    pub fn start(sandbox: Key, policy: HostPolicy, egress: Arc<Egress>, link: Link) -> DropGuard {
+        let blocked = link.blocked().clone();
+        let proxy =
+            Arc::new(Self { sandbox, policy, blocked, egress, closed: CancellationToken::new() });
         let accepting = proxy.clone();
         proxy.spawn(async move {
             while let Ok(connection) = link.accept_proxy_connection().await {
@@ -74,10 +73,13 @@ impl Proxy {
         self: Arc<Self>,
         connection: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
     ) {
-        let answer = service_fn(move |request| {
+        let answer = service_fn(move |request: Request<Incoming>| {
             let proxy = self.clone();
             async move {
-                Ok::<_, Infallible>(proxy.answer(request).await.unwrap_or_else(refusal_response))
+                // With no network a request must fail, and many clients take any reply for success.
+                let hangs_up = proxy.policy.is_closed() && request.method() != Method::CONNECT;
+                let reply = proxy.answer(request).await.unwrap_or_else(refusal_response);
+                if hangs_up { Err(io::Error::from(io::ErrorKind::NetworkDown)) } else { Ok(reply) }
             }
         });
         let mut server = hyper::server::conn::http1::Builder::new();
@@ -93,8 +95,13 @@ impl Proxy {
         let is_tunnel = request.method() == Method::CONNECT;
         let authority =
             if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") };
-        let upstream = self.egress.upstream.choose(&authority, is_tunnel);
-        let addresses = self.authorize(&host, port, upstream.is_some()).await?;
+        let listed = self.policy.check(&host, port);
+        let upstream = match listed {
+            Ok(Some(mirror)) if mirror.is_on_loopback() => None,
+            _ => self.egress.upstream.choose(&authority, is_tunnel),
+        };
+        let addresses = self.authorize(listed, &host, port, upstream.is_some()).await;
+        let addresses = addresses.inspect_err(|refusal| self.report(&request, port, refusal))?;
         let reply = async {
             let stream = match &upstream {
                 Some(upstream) => dial_upstream(upstream).await?,
@@ -115,13 +122,22 @@ impl Proxy {
     /// connect to.
     async fn authorize(
         &self,
+        listed: Result<Option<&Mirror>, Refusal>,
         host: &str,
         port: u16,
         has_upstream: bool,
     ) -> Result<Vec<SocketAddr>, Refusal> {
-        let permitted = match self.permitted_addresses(host, port).await {
+        let is_mirror = matches!(listed, Ok(Some(_)));
+        let resolved = match listed {
+            Ok(Some(mirror)) => AddressGuard::allowing_all().resolve(mirror.host(), port).await,
+            Ok(None) => self.egress.guard.resolve(host, port).await,
+            Err(refusal) => Err(refusal),
+        };
+        let permitted = match resolved {
             // A machine that needs an upstream proxy often has no public DNS.
-            Err(Refusal::Unreachable(_)) if has_upstream && may_be_public(host) => Ok(Vec::new()),
+            Err(Refusal::Unreachable(_)) if has_upstream && (is_mirror || may_be_public(host)) => {
+                Ok(Vec::new())
+            }
             permitted => permitted,
         };
         let decision = match &permitted {
@@ -132,17 +148,27 @@ impl Proxy {
         };
         let Key { tenant, id: sandbox_id } = &self.sandbox;
         let shown = &host[..host.floor_char_boundary(255)];
-        tracing::info!(tenant, sandbox_id, host = shown, port, decision, "network request");
+        // Nothing leaves a sandbox that has no network, not even a name in the operator's log.
+        if !self.policy.is_closed() {
+            tracing::info!(tenant, sandbox_id, host = shown, port, decision, "network request");
+        }
         metrics::counter!("berth_sandbox_network_requests_total", "decision" => decision)
             .increment(1);
         permitted
     }
 
-    async fn permitted_addresses(&self, host: &str, port: u16) -> Result<Vec<SocketAddr>, Refusal> {
-        if let Some(hosts) = &self.hosts {
-            hosts.check(host, port)?;
+    /// Notes a blocked request for the results of the executions that are running.
+    fn report(&self, request: &Request<Incoming>, port: u16, refusal: &Refusal) {
+        let private = match refusal {
+            Refusal::NotListed(_) => false,
+            Refusal::Private(_) => true,
+            Refusal::Unreachable(_) => return,
+        };
+        // Keep its spelling: a secret that was mistaken for a host is only masked as it was given.
+        let host = request.uri().host().unwrap_or_default();
+        if host.parse::<HostPattern>().is_ok_and(|pattern| !pattern.is_wildcard()) {
+            self.blocked.record(&BlockedRequest { host: host.into(), port: port.into(), private });
         }
-        self.egress.guard.resolve(host, port).await
     }
 
     /// Accepts a `CONNECT`, and copies bytes both ways from then on.

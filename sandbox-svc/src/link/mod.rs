@@ -4,6 +4,7 @@
 //! it sends or fails to send, the worst result is that its own link is closed. The link works over
 //! any pair of byte streams, and knows nothing of containers.
 
+mod blocked;
 mod call;
 mod error;
 #[cfg(test)]
@@ -16,10 +17,11 @@ use std::io;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use berth_wire::message::{self, Boot};
+use berth_wire::message::{self, Boot, Execute, Job};
 pub use berth_wire::message::{Secrets, Settings};
 use berth_wire::{Connection, Stream, greeting};
 pub use berth_wire::{HOME, WORKSPACE};
+pub use blocked::Blocked;
 use bytes::Bytes;
 pub use call::Call;
 pub use error::LinkError;
@@ -63,6 +65,7 @@ struct Shared {
     /// Why the link ended, once it has.
     ended: watch::Sender<Option<LinkError>>,
     calls: Arc<Semaphore>,
+    blocked: Arc<Blocked>,
     proxy_connections: Arc<Semaphore>,
     proxy_refusals: Arc<Semaphore>,
     control_timeout: Duration,
@@ -97,6 +100,7 @@ impl Link {
             connection: Connection::new(),
             ended: watch::Sender::new(None),
             calls: Arc::new(Semaphore::new(MAX_CALLS)),
+            blocked: Arc::default(),
             proxy_connections: Arc::new(Semaphore::new(MAX_PROXY_CONNECTIONS)),
             proxy_refusals: Arc::new(Semaphore::new(MAX_PROXY_REFUSALS)),
             control_timeout,
@@ -135,6 +139,10 @@ impl Link {
     /// Identifies this run of the guest. It changes whenever the guest restarts.
     pub fn boot_id(&self) -> &str {
         &self.boot_id
+    }
+
+    pub fn blocked(&self) -> &Arc<Blocked> {
+        &self.shared.blocked
     }
 
     pub fn is_closed(&self) -> bool {
@@ -191,6 +199,11 @@ impl Link {
     /// Starts a call on behalf of a client.
     pub async fn call(&self, request: message::Call) -> Result<Call, LinkError> {
         let permit = self.shared.calls.clone().try_acquire_owned().map_err(|_| LinkError::Busy)?;
+        if let message::Call::Execute(Execute { id, job, .. }) = &request
+            && matches!(job, None | Some(Job::Command(_) | Job::Cell(_) | Job::Process(_)))
+        {
+            self.shared.blocked.begin(id);
+        }
         Call::start(&self.shared, request, Some(permit)).await
     }
 

@@ -157,7 +157,7 @@ impl Sandboxes {
     ) -> Result<(Spare, &'static str)> {
         let NewSandbox { spec, image_id, .. } = new;
         if let Some(spare) = self.parts.pools.take(&key.tenant, spec, image_id.as_ref()) {
-            if settings == Settings::default()
+            if settings == self.parts.launcher.spare_settings(spec)
                 || spare.guest.link.configure(settings.clone()).await.is_ok()
             {
                 return Ok((spare, "warm"));

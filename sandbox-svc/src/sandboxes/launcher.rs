@@ -42,7 +42,14 @@ impl Launcher {
     /// The guest's settings for this spec, without secrets.
     pub fn settings(&self, spec: &Spec) -> Settings {
         let proxy = self.egress.uses_proxy(&spec.network);
-        Settings { env: spec.variables.clone(), proxy, ..Default::default() }
+        let mut env = self.egress.mirror_variables(&spec.network);
+        env.extend(spec.variables.clone());
+        Settings { env, proxy, ..Default::default() }
+    }
+
+    /// The settings that the spares in this spec's warm pool have.
+    pub fn spare_settings(&self, spec: &Spec) -> Settings {
+        self.settings(&self.fixed_part(spec))
     }
 
     /// Starts a spare, and leaves nothing behind if that fails. Not cancel safe.

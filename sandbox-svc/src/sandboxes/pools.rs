@@ -20,7 +20,7 @@ use super::images::Images;
 use super::launcher::{Launcher, Spare};
 use super::registry::Spec;
 use crate::backend::{BackendError, ImageId};
-use crate::link::{Link, Settings};
+use crate::link::Link;
 
 /// The longest back-off for an image that keeps failing, in check intervals.
 const MAX_CHECKS_TO_WAIT: u32 = 32;
@@ -192,7 +192,8 @@ impl WarmPools {
             !state.paused && state.pools.get(key).is_some_and(is_below_size)
         };
         if needs_spare {
-            let spare = self.launcher.start_spare(spec, image_id, Settings::default()).await?;
+            let settings = self.launcher.spare_settings(spec);
+            let spare = self.launcher.start_spare(spec, image_id, settings).await?;
             let mut state = self.state.lock();
             match state.pools.get_mut(key) {
                 Some(pool) => pool.spares.push_back(spare),

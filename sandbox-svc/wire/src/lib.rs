@@ -30,6 +30,8 @@ pub const SET_UP_ARGUMENT: &str = "set-up";
 pub fn proxy_variables() -> impl Iterator<Item = (&'static str, String)> {
     let proxies = ["HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"]
         .map(|name| (name, format!("http://{PROXY_ADDRESS}")));
-    let exceptions = ["NO_PROXY", "no_proxy"].map(|name| (name, "localhost,127.0.0.1,::1".into()));
+    // Servers often print their address as 0.0.0.0, and `sandbox` is the container's host name.
+    let own_names = "localhost,127.0.0.1,::1,0.0.0.0,sandbox";
+    let exceptions = ["NO_PROXY", "no_proxy"].map(|name| (name, own_names.into()));
     proxies.into_iter().chain(exceptions)
 }

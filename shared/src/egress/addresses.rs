@@ -4,7 +4,7 @@
 use std::net::{IpAddr, Ipv4Addr};
 use std::sync::LazyLock;
 
-use ipnet::IpNet;
+use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 
 /// The ranges outside the public internet, from IANA's registries of special-purpose addresses.
 const NOT_PUBLIC: [&str; 23] = [
@@ -43,6 +43,11 @@ pub struct AddressGuard {
 impl AddressGuard {
     pub fn allowing(allowed: Vec<IpNet>) -> Self {
         Self { allowed }
+    }
+
+    /// For a destination that the operator named.
+    pub fn allowing_all() -> Self {
+        Self::allowing(vec![Ipv4Net::default().into(), Ipv6Net::default().into()])
     }
 
     pub fn permits(&self, address: IpAddr) -> bool {

@@ -3,6 +3,10 @@
 //! rules.
 
 mod addresses;
+mod advice;
+mod mirrors;
+mod policy;
+mod registries;
 
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -11,6 +15,9 @@ use tokio::net::lookup_host;
 use tokio::time::timeout;
 
 pub use self::addresses::AddressGuard;
+pub use self::advice::advice;
+pub use self::mirrors::Mirror;
+pub use self::policy::{HostPolicy, is_equivalent, is_within, reaches_packages};
 use crate::spec::hosts::HostPattern;
 
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(10);

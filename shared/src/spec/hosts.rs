@@ -42,13 +42,26 @@ impl HostPattern {
 
     /// `host` must be [`canonical`].
     pub fn matches(&self, host: &str, port: u16) -> bool {
-        let same_host = if self.wildcard {
-            is_name(host)
-                && host.strip_suffix(&self.host).is_some_and(|subdomain| subdomain.ends_with('.'))
+        self.matches_host(host) && self.port.is_none_or(|listed| listed == port)
+    }
+
+    /// Whether this matches everything that `other` does.
+    pub fn covers(&self, other: &Self) -> bool {
+        let covers_hosts = if other.wildcard {
+            self.wildcard && (self.host == other.host || self.matches_host(&other.host))
+        } else {
+            self.matches_host(&other.host)
+        };
+        covers_hosts && (self.port.is_none() || self.port == other.port)
+    }
+
+    fn matches_host(&self, host: &str) -> bool {
+        if self.wildcard {
+            host.strip_suffix(&self.host).is_some_and(|subdomain| subdomain.ends_with('.'))
+                && is_name(host)
         } else {
             host == self.host
-        };
-        same_host && self.port.is_none_or(|listed| listed == port)
+        }
     }
 }
 

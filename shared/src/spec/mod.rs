@@ -55,11 +55,13 @@ pub fn network(network: Option<Network>) -> Result<Network, Invalid> {
             return Err(invalid("network.mode", format!("{} is not a mode", network.mode)));
         }
     };
-    if mode != NetworkMode::Limited && !network.allowed_hosts.is_empty() {
-        return Err(invalid(
-            "network.allowed_hosts",
-            "applies only to the limited mode; set network.mode",
-        ));
+    for (field, is_set) in [
+        ("network.allowed_hosts", !network.allowed_hosts.is_empty()),
+        ("network.allow_package_managers", network.allow_package_managers),
+    ] {
+        if is_set && mode != NetworkMode::Limited {
+            return Err(invalid(field, "applies only to the limited mode; set network.mode"));
+        }
     }
     at_most("network.allowed_hosts", network.allowed_hosts.len(), MAX_LIST_ENTRIES, "entries")?;
     for (index, host) in network.allowed_hosts.iter().enumerate() {

@@ -4,6 +4,7 @@ mod apply;
 mod chat;
 mod control;
 mod long_work;
+mod network;
 mod outcomes;
 mod run;
 mod secrets;

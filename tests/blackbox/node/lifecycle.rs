@@ -222,8 +222,11 @@ async fn an_environment_that_no_sandbox_could_have_is_refused_when_it_is_saved()
 
     let berth = Launch::orchestrator_alone().start().await;
     let save = async |host: &str| {
-        let network =
-            pb::Network { mode: pb::NetworkMode::Limited.into(), allowed_hosts: vec![host.into()] };
+        let network = pb::Network {
+            mode: pb::NetworkMode::Limited.into(),
+            allowed_hosts: vec![host.into()],
+            ..Default::default()
+        };
         let environment = Environment {
             environment_id: "web".into(),
             network: Some(network),

@@ -1,6 +1,7 @@
 //! Tests the sandbox service's control plane: how sandboxes are managed, as opposed to what runs in
 //! them.
 
+mod base_image;
 mod churn;
 mod discarded_limits;
 mod images;
@@ -19,7 +20,7 @@ use berth_tests::{Launch, Service, eventually};
 pub use self::snapshots::packs;
 
 /// Makes `greeting-1.0-py3-none-any.whl` in the current directory.
-const MAKE_WHEEL: &str = r#"
+pub const MAKE_WHEEL: &str = r#"
 mkdir greeting-1.0.dist-info
 echo 'WORD = "hello"' > greeting.py
 printf 'Metadata-Version: 2.1\nName: greeting\nVersion: 1.0\n' > greeting-1.0.dist-info/METADATA

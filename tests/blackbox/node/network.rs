@@ -9,7 +9,8 @@ use berth_tests::{Launch, Port, Process, docker, eventually, reason, run, unique
 use super::MAKE_WHEEL;
 
 pub fn with_network(mode: NetworkMode, hosts: &[String]) -> pb::CreateSandboxRequest {
-    let network = Some(pb::Network { mode: mode.into(), allowed_hosts: hosts.into() });
+    let network =
+        Some(pb::Network { mode: mode.into(), allowed_hosts: hosts.into(), ..Default::default() });
     pb::CreateSandboxRequest { network, ..Default::default() }
 }
 
@@ -67,6 +68,37 @@ async fn in_limited_mode_curl_and_pip_reach_only_the_listed_hosts() {
         service.sandbox("a").sh(&format!("curl -sf http://{listed}/greeting.py")).await,
         page
     );
+}
+
+#[tokio::test]
+async fn with_no_network_a_request_fails_and_the_result_names_it() {
+    let site = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    site.set_nonblocking(true).unwrap();
+    let address = site.local_addr().unwrap();
+    let launch = Launch::sandbox().flag("allow-private-range", "127.0.0.1/32").flag("warm", 1);
+    let service = launch.flag("package-mirror", format!("pip=http://{address}")).start().await;
+    let is_warm = async || (super::node(&service).await.warm_containers == 1).then_some(());
+    eventually("a warm container", is_warm).await;
+    let sandbox = service.sandbox("a").create().await;
+
+    let port = address.port().into();
+    let blocked = [pb::BlockedRequest { host: "LocalHost".into(), port, private: false }];
+    for scheme in ["http", "https"] {
+        let result = sandbox.exec(&format!("curl --noproxy '' {scheme}://LocalHost:{port}/")).await;
+        assert_ne!(result.exit_code, 0, "{result:?}");
+        assert_eq!(result.blocked_requests, blocked);
+    }
+    assert!(site.accept().is_err());
+    assert!(!service.logs().contains("network request"), "{}", service.logs());
+
+    // The sandbox's own servers are reached directly, under each of their usual names.
+    sandbox.sh("python3 -m http.server 8000 &> /dev/null &").await;
+    let listens = async || (sandbox.exec("curl localhost:8000").await.exit_code == 0).then_some(());
+    eventually("the server to answer", listens).await;
+    let own =
+        "curl -sf {127.0.0.1,0.0.0.0,$(hostname)}:8000 > /dev/null && echo \"[$PIP_INDEX_URL]\"";
+    let own = sandbox.exec(own).await;
+    assert_eq!((own.stdout.as_str(), own.blocked_requests), ("[]\n", Vec::new()));
 }
 
 /// A Docker network with no route to the outside.
@@ -134,7 +166,7 @@ async fn only_the_open_mode_joins_a_network() {
     assert_eq!(eventually("the server to answer", reached).await, "reached\n");
 
     assert_ne!(closed.exec(&fetch).await.exit_code, 0);
-    assert_eq!(closed.sh("ls /sys/class/net; echo \"[$http_proxy]\"").await, "lo\n[]");
+    assert_eq!(closed.sh("ls /sys/class/net").await, "lo");
     // The sandbox's own loopback is reachable by name.
     closed.sh("python3 -c 'import socket; s = socket.create_server((\"localhost\", 0)); socket.create_connection(s.getsockname())'").await;
 }

@@ -63,8 +63,11 @@ async fn a_session_is_refused_until_each_requirement_is_met() {
     assert_refused(chat.run("Hello").await, Code::FailedPrecondition, both);
     assert_eq!(reason(chat.try_get().await), "SESSION_NOT_FOUND");
 
-    let network =
-        Network { mode: NetworkMode::Limited.into(), allowed_hosts: vec!["*.shop.test".into()] };
+    let network = Network {
+        mode: NetworkMode::Limited.into(),
+        allowed_hosts: vec!["*.shop.test".into()],
+        ..Default::default()
+    };
     let environment = Environment {
         environment_id: "default".into(),
         network: Some(network),

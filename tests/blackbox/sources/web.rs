@@ -58,7 +58,11 @@ impl Site {
         let allowed_hosts = vec![self.address.to_string()];
         Environment {
             environment_id: "default".into(),
-            network: Some(Network { mode: NetworkMode::Limited.into(), allowed_hosts }),
+            network: Some(Network {
+                mode: NetworkMode::Limited.into(),
+                allowed_hosts,
+                ..Default::default()
+            }),
             search_url: self.url("/search?language=en"),
             ..Default::default()
         }
@@ -149,7 +153,7 @@ async fn the_environments_allowed_hosts_apply_to_redirects_and_searches_too() {
     let outcomes = [ToolOutcome::NotRun, ToolOutcome::Ran, ToolOutcome::NotRun];
     assert_eq!(stack.chat("limited").outcomes().await, outcomes);
 
-    let network = Some(Network { mode: NetworkMode::Open.into(), allowed_hosts: Vec::new() });
+    let network = Some(Network { mode: NetworkMode::Open.into(), ..Default::default() });
     stack.save_environment(Environment { network, ..site.environment() }).await;
     assert!(stack.chat("open").ask(&redirect).await.ends_with(TEXT));
     let by_name = other.fetch("/page").replace("127.0.0.1", "localhost");

@@ -3,6 +3,7 @@
 //! A target compiles the product's own files by `#[path]`, and gives this crate the names
 //! `berth_api`, `berth_shared` and `reqwest`.
 
+extern crate self as berth_api;
 extern crate self as tonic;
 
 pub use http::header;

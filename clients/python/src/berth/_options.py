@@ -15,6 +15,8 @@ from ._values import LocalPath, Model, settings
 class SessionOptions(TypedDict, total=False):
     agent: str
     environment: str
+    network: v1.Network
+    """Replaces the environment's network."""
     title: str
     labels: Mapping[str, str]
     policy: str
@@ -68,6 +70,7 @@ def session_fields(options: SessionOptions) -> dict[str, Any]:
     return {
         "agent_id": options.get("agent"),
         "environment_id": options.get("environment"),
+        "network": options.get("network"),
         "title": options.get("title"),
         "labels": options.get("labels"),
         "policy": options.get("policy"),

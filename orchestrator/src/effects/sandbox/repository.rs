@@ -98,6 +98,7 @@ impl Node<'_> {
         let network = Network {
             mode: NetworkMode::Limited.into(),
             allowed_hosts: vec![format!("{host}:{port}")],
+            allow_package_managers: false,
         };
         let create = CreateSandboxRequest {
             sandbox_id: id.into(),

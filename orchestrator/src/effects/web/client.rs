@@ -2,8 +2,8 @@
 
 use std::sync::OnceLock;
 
-use berth_api::sandbox::v1::{Network, NetworkMode};
-use berth_shared::egress::{AddressGuard, AllowedHosts, Refusal};
+use berth_api::sandbox::v1::{BlockedRequest, Network};
+use berth_shared::egress::{AddressGuard, HostPolicy, Mirror, Refusal};
 use berth_shared::spec::hosts::canonical;
 use bytes::Bytes;
 use reqwest::dns::{Addrs, Name, Resolve, Resolving};
@@ -19,7 +19,10 @@ pub const MAX_REDIRECTS: usize = 10;
 
 pub struct Fetcher {
     guard: AddressGuard,
+    mirrors: Vec<Mirror>,
     client: OnceLock<reqwest::Result<Client>>,
+    /// It has no guard, since a mirror may have a private address.
+    mirror_client: OnceLock<reqwest::Result<Client>>,
 }
 
 pub struct Fetched {
@@ -33,17 +36,19 @@ pub struct Fetched {
 }
 
 impl Fetcher {
-    pub fn new(guard: AddressGuard) -> Self {
-        Self { guard, client: OnceLock::new() }
+    pub fn new(guard: AddressGuard, mirrors: Vec<Mirror>) -> Self {
+        Self { guard, mirrors, client: OnceLock::new(), mirror_client: OnceLock::new() }
     }
 
     pub async fn get(&self, network: &Network, mut url: Url) -> Result<Fetched, Failure> {
+        let policy = HostPolicy::new(network, &self.mirrors);
         for hop in 0..=MAX_REDIRECTS {
             // After a redirect, the first server has already seen a request.
             let unsent = if hop == 0 { Failure::Unsent } else { Failure::Answered };
-            self.check(network, &url).map_err(unsent)?;
-            let request =
-                self.client().map_err(unsent)?.get(url.clone()).header(ACCEPT_ENCODING, "identity");
+            let mirror = self.check(&policy, &url).map_err(unsent)?;
+            let client = self.client(mirror.is_some()).map_err(unsent)?;
+            let target = mirror.map_or_else(|| url.clone(), |mirror| mirror.locate(&url));
+            let request = client.get(target).header(ACCEPT_ENCODING, "identity");
             let response = request.send().await.map_err(|error| {
                 let failure = if error.is_connect() { unsent } else { Failure::Unanswered };
                 failure(WebError::transport(&url, &error))
@@ -60,8 +65,9 @@ impl Fetcher {
         Err(Failure::Answered(WebError::TooManyRedirects))
     }
 
-    /// The checks that need no DNS lookup. [`Resolver`] checks the addresses of a name.
-    fn check(&self, network: &Network, url: &Url) -> Result<(), WebError> {
+    /// The checks that need no DNS lookup. [`Resolver`] checks the addresses of a name. Returns
+    /// the mirror that the URL is on, if any.
+    fn check<'a>(&self, policy: &'a HostPolicy, url: &Url) -> Result<Option<&'a Mirror>, WebError> {
         if url.as_str().len() > MAX_URL_BYTES {
             return Err(WebError::UrlTooLong);
         }
@@ -70,31 +76,36 @@ impl Fetcher {
         else {
             return Err(WebError::NotHttp(url.clone().into()));
         };
-        if network.mode() != NetworkMode::Open {
-            AllowedHosts::new(&network.allowed_hosts).check(&host, port)?;
+        let forbidden = |refusal: Refusal| {
+            let request = BlockedRequest {
+                host: url.host_str().unwrap_or_default().into(),
+                port: port.into(),
+                private: matches!(refusal, Refusal::Private(_)),
+            };
+            WebError::Forbidden { refusal, request }
+        };
+        let mirror = policy.check(&host, port).map_err(forbidden)?;
+        if mirror.is_none() && host.parse().is_ok_and(|address| !self.guard.permits(address)) {
+            return Err(forbidden(Refusal::Private(host)));
         }
-        if host.parse().is_ok_and(|address| !self.guard.permits(address)) {
-            return Err(Refusal::Private(host).into());
-        }
-        Ok(())
+        Ok(mirror)
     }
 
-    fn client(&self) -> Result<&Client, WebError> {
+    fn client(&self, for_mirror: bool) -> Result<&Client, WebError> {
+        let client = if for_mirror { &self.mirror_client } else { &self.client };
+        let guard = if for_mirror { AddressGuard::allowing_all() } else { self.guard.clone() };
         let build = || {
             Client::builder()
                 .user_agent(berth_shared::USER_AGENT)
                 .redirect(redirect::Policy::none())
-                .dns_resolver(Resolver(self.guard.clone()))
+                .dns_resolver(Resolver(guard))
                 // A proxy would resolve names itself, which bypasses the guard.
                 .no_proxy()
                 // Models choose the hosts, so a pool would have no bound.
                 .pool_max_idle_per_host(0)
                 .build()
         };
-        self.client
-            .get_or_init(build)
-            .as_ref()
-            .map_err(|error| WebError::NoClient(error.to_string()))
+        client.get_or_init(build).as_ref().map_err(|error| WebError::NoClient(error.to_string()))
     }
 }
 
@@ -134,13 +145,16 @@ async fn read(url: Url, mut response: Response) -> Result<Fetched, WebError> {
 
 #[cfg(test)]
 mod tests {
+    use berth_api::sandbox::v1::NetworkMode;
+
     use super::*;
 
     fn check(mode: NetworkMode, hosts: &[&str], url: &str) -> Result<(), String> {
         let allowed_hosts = hosts.iter().map(ToString::to_string).collect();
-        let network = Network { mode: mode.into(), allowed_hosts };
-        Fetcher::new(AddressGuard::allowing(Vec::new()))
-            .check(&network, &url.parse().unwrap())
+        let network = Network { mode: mode.into(), allowed_hosts, ..Default::default() };
+        Fetcher::new(AddressGuard::allowing(Vec::new()), Vec::new())
+            .check(&HostPolicy::new(&network, &[]), &url.parse().unwrap())
+            .map(drop)
             .map_err(|error| error.to_string())
     }
 

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use berth_shared::egress::Refusal;
+use berth_api::sandbox::v1::BlockedRequest;
+use berth_shared::egress::{Refusal, advice};
 use reqwest::StatusCode;
 use url::{ParseError, Url};
 
@@ -29,8 +30,8 @@ pub enum WebError {
     UrlTooLong,
     #[error("{0} is not an http or https address")]
     NotHttp(Box<Url>),
-    #[error(transparent)]
-    Forbidden(#[from] Refusal),
+    #[error("{refusal}. {}", advice(.request).trim_end_matches('.'))]
+    Forbidden { refusal: Refusal, request: BlockedRequest },
     /// The HTTP client could not be built, for the reason given.
     #[error("{0}")]
     NoClient(String),

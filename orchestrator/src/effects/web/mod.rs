@@ -12,13 +12,12 @@ use std::time::{Duration, Instant};
 use berth_api::v1::Environment;
 use berth_machine::features::web::WebCall;
 use berth_machine::{CallEnd, EffectResult, ToolOutput};
-use berth_shared::egress::AddressGuard;
 use tokio::time::timeout;
 
 use self::client::Fetcher;
 pub use self::client::Resolver;
 use self::error::{Failure, WebError};
-use super::{Images, Job, tool_calls};
+use super::{AddressPolicy, Images, Job, tool_calls};
 
 pub struct Web {
     fetcher: Fetcher,
@@ -26,8 +25,9 @@ pub struct Web {
 }
 
 impl Web {
-    pub fn new(guard: AddressGuard, images: &Images) -> Self {
-        Self { fetcher: Fetcher::new(guard), images: images.clone() }
+    pub fn new(addresses: &AddressPolicy, images: &Images) -> Self {
+        let fetcher = Fetcher::new(addresses.guard().clone(), addresses.mirrors().to_vec());
+        Self { fetcher, images: images.clone() }
     }
 
     #[tracing::instrument(name = "execute_tool", skip_all, fields(

@@ -4,11 +4,12 @@
 use std::collections::BTreeMap;
 use std::fmt::Debug;
 
+use berth_api::sandbox::v1::Network;
 use berth_api::v1::{Agent, CreateSessionRequest, Environment, Repository, SessionCreated};
 use berth_machine::features::guardrails::inbound;
 use berth_machine::features::policy::check_profile;
 use berth_shared::id::ClientId;
-use berth_shared::telemetry;
+use berth_shared::{egress, spec, telemetry};
 
 use super::repository;
 use crate::clock;
@@ -18,7 +19,7 @@ use crate::service::checks::{self, Checked, VersionedId};
 use crate::service::definitions::{self, toolsets};
 use crate::service::error::invalid;
 use crate::service::idempotency::RequestId;
-use crate::service::{Error, Result, Service, vaults};
+use crate::service::{Caller, Error, Result, Role, Service, vaults};
 use crate::skills::Pinner;
 use crate::store::StoredSession;
 
@@ -34,6 +35,10 @@ pub struct SessionConfig {
     /// 0 means the latest.
     agent_version: i32,
     environment_id: Option<ClientId>,
+    /// Replaces the environment's.
+    network: Option<Network>,
+    /// Admins decide what sessions can reach, so only they may go beyond an environment's network.
+    may_widen_network: bool,
     title: String,
     labels: BTreeMap<String, String>,
     user_id: String,
@@ -51,7 +56,7 @@ pub enum Created {
 }
 
 impl SessionConfig {
-    pub fn parse(tenant: Tenant, request: CreateSessionRequest) -> Checked<Self> {
+    pub fn parse(caller: &Caller, tenant: Tenant, request: CreateSessionRequest) -> Checked<Self> {
         let request_id = RequestId::parse(&request.request_id)?;
         let session_id = checks::optional_id("session_id", &request.session_id)?;
         checks::line("user_id", &request.user_id, checks::MAX_IDENTITY_BYTES)?;
@@ -61,6 +66,7 @@ impl SessionConfig {
         checks::not_negative("agent_version", request.agent_version)?;
         checks::line("title", &request.title, MAX_TITLE_BYTES)?;
         checks::labels(&request.labels)?;
+        let network = request.network.map(|network| spec::network(Some(network))).transpose()?;
         let name = session_name(session_id, &tenant, &request_id);
         telemetry::record("session_id", &name);
         Ok(Self {
@@ -70,6 +76,8 @@ impl SessionConfig {
             agent_id,
             agent_version: request.agent_version,
             environment_id,
+            network,
+            may_widen_network: caller.authorize(Role::Admin).is_ok(),
             title: request.title,
             labels: request.labels,
             user_id: request.user_id,
@@ -88,7 +96,15 @@ impl SessionConfig {
 
     async fn environment(&self, service: &Service) -> Result<Environment> {
         let id = self.environment_id.as_deref().unwrap_or(ids::DEFAULT);
-        definitions::find(service, &self.tenant, VersionedId::latest(id)).await
+        let mut environment: Environment =
+            definitions::find(service, &self.tenant, VersionedId::latest(id)).await?;
+        if let Some(network) = &self.network {
+            let own = environment.network.replace(network.clone()).unwrap_or_default();
+            if !self.may_widen_network && !egress::is_within(network, &own) {
+                return Err(Error::NetworkTooWide(id.into()));
+            }
+        }
+        Ok(environment)
     }
 
     /// The secrets that the session would start with.
@@ -146,13 +162,19 @@ impl SessionConfig {
 
     /// Fails if the request asks for something other than what an existing session is pinned to.
     pub async fn check_matches(&self, service: &Service, existing: &StoredSession) -> Result<()> {
-        if !self.vault_ids.is_empty() || self.repository.is_some() {
+        if !self.vault_ids.is_empty() || self.repository.is_some() || self.network.is_some() {
             let created = service.store.log().created(&existing.key.id).await?;
             if !self.vault_ids.is_empty() && self.vault_ids != created.vault_ids {
                 return Err(pinned("vault_ids", &created.vault_ids, &self.vault_ids));
             }
             if self.repository.is_some() && self.repository != created.repository {
                 return Err(pinned("repository", &created.repository, &self.repository));
+            }
+            let own = created.environment.and_then(|it| it.network).unwrap_or_default();
+            if let Some(network) = &self.network
+                && !egress::is_equivalent(network, &own)
+            {
+                return Err(pinned("network", &own, network));
             }
         }
         let session = &existing.summary;

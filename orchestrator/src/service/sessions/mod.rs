@@ -30,7 +30,7 @@ pub async fn create(
     request: CreateSessionRequest,
 ) -> Result<CreateSessionResponse> {
     let tenant = caller.authorize(Role::Run)?;
-    let config = SessionConfig::parse(tenant, request)?;
+    let config = SessionConfig::parse(&caller, tenant, request)?;
     let agent = config.agent(service).await?;
     let session = match config.create(service, agent).await? {
         Created::New(session) => session,

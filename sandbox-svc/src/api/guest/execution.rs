@@ -10,8 +10,8 @@ use berth_wire::message::{
     self, Chunk, Display, Event, Execute, ExecutionResult, Job, MAX_DISPLAY_BYTES, MAX_DISPLAYS,
     MAX_TOOL_REQUEST_BYTES, Offsets, Program, ToolAnswer, ToolRequest,
 };
-use futures::StreamExt;
 use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt};
 use tonic::Status;
 
 use super::{fields, results};
@@ -25,7 +25,8 @@ const MAX_SOURCE_BYTES: usize = 4 << 20;
 pub async fn exec(link: &Link, request: ExecRequest) -> Result<api::ExecResponse, Status> {
     let mut watch = Watch::start(link, command(link, request)?).await?;
     let result = watch.result().await?;
-    Ok(results::command(watch.id, result))
+    let blocked_requests = link.blocked().end(&watch.id);
+    Ok(api::ExecResponse { blocked_requests, ..results::command(watch.id, result) })
 }
 
 pub async fn run_python(
@@ -34,7 +35,11 @@ pub async fn run_python(
 ) -> Result<api::RunPythonResponse, Status> {
     let mut watch = Watch::start(link, cell(link, request, Vec::new())?).await?;
     let result = watch.result().await?;
-    Ok(results::cell(watch.id, result, watch.displays))
+    let blocked_requests = link.blocked().end(&watch.id);
+    Ok(api::RunPythonResponse {
+        blocked_requests,
+        ..results::cell(watch.id, result, watch.displays)
+    })
 }
 
 pub async fn stream_execution(
@@ -80,7 +85,16 @@ pub async fn stream_execution(
         };
         Ok(Some((api::StreamExecutionResponse { update: Some(update) }, rest)))
     });
-    Ok(updates.boxed())
+    let blocked = link.blocked().clone();
+    let add_blocked = move |mut response: api::StreamExecutionResponse| {
+        match &mut response.update {
+            Some(Update::Exec(it)) => it.blocked_requests = blocked.end(&it.execution_id),
+            Some(Update::Python(it)) => it.blocked_requests = blocked.end(&it.execution_id),
+            _ => {}
+        }
+        response
+    };
+    Ok(updates.map_ok(add_blocked).boxed())
 }
 
 pub async fn cancel_execution(

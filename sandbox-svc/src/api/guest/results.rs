@@ -8,6 +8,7 @@ pub fn command(execution_id: String, result: ExecutionResult) -> api::ExecRespon
     let ([stdout, stderr], truncated) = output(&result);
     api::ExecResponse {
         exit_code: result.exit_code,
+        blocked_requests: Vec::new(),
         stdout,
         stderr,
         timed_out: result.timed_out,
@@ -39,6 +40,7 @@ pub fn cell(
         stdout,
         stderr,
         result: cell.value,
+        blocked_requests: Vec::new(),
         error,
         timed_out: result.timed_out,
         truncated,

@@ -14,7 +14,11 @@ const LIMITS: Resources =
     Resources { memory_bytes: 4 << 30, cpus: 4.0, processes: 2048, disk_bytes: 0 };
 
 /// A setup gets the open network mode, whatever mode its sandboxes have.
-static NETWORK: Network = Network { mode: NetworkMode::Open as i32, allowed_hosts: Vec::new() };
+static NETWORK: Network = Network {
+    mode: NetworkMode::Open as i32,
+    allowed_hosts: Vec::new(),
+    allow_package_managers: false,
+};
 
 const APT: &str = r#"apt-get update && apt-get install --yes --no-install-recommends -- "$@" &&
     rm -rf /var/lib/apt/lists/* /var/cache/apt/archives/*.deb"#;
@@ -61,6 +65,9 @@ impl Images {
             Variable::new("DEBIAN_FRONTEND", "noninteractive"),
             Variable::new("PIP_BREAK_SYSTEM_PACKAGES", "1"),
         ];
+        let mut mirrors = self.settings.egress.mirror_variables(&NETWORK);
+        mirrors.retain(|name, _| self.settings.variables.iter().all(|own| own.name != *name));
+        variables.extend(mirrors.iter().map(|(name, value)| Variable::new(name, value)));
         variables.extend_from_slice(&self.settings.variables);
         if self.settings.egress.uses_proxy(&NETWORK) {
             // The steps use our proxy, which forwards to any that the operator's variables name.

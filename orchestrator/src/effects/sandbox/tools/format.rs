@@ -2,6 +2,7 @@
 
 use berth_api::sandbox::v1::{ExecResponse, Limit, RunPythonResponse};
 use berth_machine::ToolOutput;
+use berth_shared::egress::advice;
 
 use super::Call;
 
@@ -18,7 +19,10 @@ pub fn describe_command(call: &Call<'_>, result: ExecResponse) -> ToolOutput {
     ];
     let is_error = result.exit_code != 0 || cut_short.is_some();
     ToolOutput {
-        text: compose([result.stdout, labelled("stderr", result.stderr)], notes),
+        text: compose(
+            [result.stdout, labelled("stderr", result.stderr)],
+            notes.into_iter().chain(result.blocked_requests.iter().map(advice).map(Some)),
+        ),
         is_error,
         ..Default::default()
     }
@@ -48,6 +52,7 @@ pub async fn describe_cell(call: &Call<'_>, result: RunPythonResponse) -> ToolOu
             Err(problem) => notes.push(Some(format!("An image is not shown: {problem}."))),
         }
     }
+    notes.extend(result.blocked_requests.iter().map(advice).map(Some));
     let error = result.error.map(|error| {
         if error.traceback.is_empty() {
             format!("{}: {}", error.name, error.message)

@@ -21,7 +21,7 @@ pub async fn run(
 ) -> Result<RunTaskResponse> {
     let tenant = caller.authorize(Role::Run)?;
     let (session_request, draft) = split(request);
-    let config = SessionConfig::parse(tenant, session_request)?;
+    let config = SessionConfig::parse(&caller, tenant, session_request)?;
     let request_id = config.request_id.or_new();
     let (session, submitted) = submit(service, &config, draft, &request_id).await?;
     let (result, summary) = wait(service, &session, &request_id, submitted).await?;
@@ -59,6 +59,7 @@ fn split(request: RunTaskRequest) -> (CreateSessionRequest, Draft) {
         repository: request.repository,
         user_id: request.user_id,
         correlation_id: request.correlation_id,
+        network: request.network,
     };
     let draft = Draft {
         text: request.task,
