@@ -16,12 +16,14 @@ use std::process::ExitCode;
 
 use berth_shared::config;
 
-use crate::commands::{DependencyArgs, backup, doctor, keys, serve, tenants};
+use crate::commands::{DependencyArgs, backup, doctor, keys, serve, tenants, up};
 
 /// A self-hosted runtime for AI agents
 #[derive(clap::Parser)]
 #[command(name = "berth", version)]
 enum Command {
+    /// Start Berth on this machine: both services, with lasting data
+    Up(up::Args),
     #[command(flatten)]
     Client(Box<berth_cli::Command>),
     /// Run the orchestrator
@@ -45,6 +47,7 @@ async fn main() -> ExitCode {
     let (command, file) = config::parse::<Command>(&["providers"]);
     let result = match command {
         Command::Client(command) => return berth_cli::run(*command).await,
+        Command::Up(args) => up::run(args, &file).await,
         Command::Serve(args) => serve::run(*args, &file).await,
         Command::Doctor(args) => doctor::run(args, &file).await,
         Command::Backup(args) => backup::run(args).await,

@@ -23,3 +23,4 @@ mod sessions;
 mod skills;
 mod sources;
 mod teams;
+mod up;

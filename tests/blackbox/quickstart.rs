@@ -6,7 +6,9 @@ use std::fs;
 use std::process::Command;
 
 use berth_tests::model::{Barrier, Model, Reply, local_model};
-use berth_tests::{Port, Process, binary, command, docker, isolated, repository, tool};
+use berth_tests::{
+    Port, Process, binary, command, docker, isolated, remove_instance, repository, tool,
+};
 use nix::sys::signal::Signal;
 use tempfile::TempDir;
 
@@ -24,15 +26,10 @@ impl Quickstart {
         Self { process: Process::spawn(configure(&mut command)), scratch }
     }
 
-    /// Checks that the script left nothing behind, and returns its exit code and output.
+    /// Checks that the script left no temporary file, and returns its exit code and output.
     async fn finish(mut self) -> (Option<i32>, String) {
         let (status, output) = (self.process.wait().await, self.process.logs());
         assert_eq!(fs::read_dir(&self.scratch).unwrap().count(), 0);
-        if let Some(instance) = output.split_whitespace().find(|w| w.starts_with("quickstart-")) {
-            let filter = format!("--filter=label=berth.instance={instance}");
-            assert_eq!(docker(&["ps", "--all", "--quiet", &filter]), "");
-            assert_eq!(docker(&["volume", "ls", "--quiet", &filter]), "");
-        }
         (status.code(), output)
     }
 }
@@ -125,29 +122,42 @@ async fn ctrl_c_during_a_task_leaves_nothing_behind() {
     let model = Model::replies([Reply::bash("touch f"), Reply::empty().held(&thinking)]).await;
     let run = Quickstart::start(|command| command.envs(model.env()).arg("Go").process_group(0));
     thinking.arrived().await;
+    let scratch = fs::read_dir(&run.scratch).unwrap().next().unwrap().unwrap().path();
+    let instance = fs::read_to_string(scratch.join("data/sandbox/instance")).unwrap();
+    let filter = format!("--filter=label=berth.instance={instance}");
+    assert_ne!(docker(&["volume", "ls", "--quiet", &filter]), "");
     let group = nix::unistd::Pid::from_raw(run.process.pid().cast_signed());
     nix::sys::signal::killpg(group, Signal::SIGINT).unwrap();
     assert_eq!(run.finish().await.0, Some(130));
+    assert_eq!(docker(&["ps", "--all", "--quiet", &filter]), "");
+    assert_eq!(docker(&["volume", "ls", "--quiet", &filter]), "");
 }
 
 #[tokio::test]
-async fn serve_keeps_the_services_up_until_it_is_stopped() {
-    let (port, sandbox_port) = (Port::reserve(), Port::reserve());
-    let run = Quickstart::start(|command| {
-        command.env("BERTH_LISTEN", port.address().to_string());
-        command.env("BERTH_SANDBOX_LISTEN", sandbox_port.address().to_string()).arg("--serve")
-    });
-    run.process.wait_for_log("Ctrl-C stops").await;
-    let server = format!("--server=http://{}", port.address());
+async fn serve_stays_up_until_it_is_stopped_and_the_next_one_has_its_sessions() {
+    let (port, sandbox_port, data) = (Port::reserve(), Port::reserve(), TempDir::new().unwrap());
     for (task, answer) in [("$ echo 6 > f", ""), (">>> int(open('f').read()) * 7", "42")] {
+        let run = Quickstart::start(|command| {
+            command.env("XDG_DATA_HOME", data.path());
+            command.env("BERTH_LISTEN", port.address().to_string());
+            command.env("BERTH_SANDBOX_LISTEN", sandbox_port.address().to_string()).arg("--serve")
+        });
+        run.process.wait_for_log("Ctrl-C stops").await;
+        let server = format!("--server=http://{}", port.address());
         let output = command("berth").args(["run", &server, "--session=s", task]).output().await;
         let output = output.unwrap();
         assert!(output.status.success(), "{output:?}");
         assert!(String::from_utf8_lossy(&output.stdout).contains(answer), "{output:?}");
+        // The README's calls to the sandbox service carry no token.
+        let address = sandbox_port.address().to_string();
+        let get_node = ["-plaintext", &address, "berth.sandbox.v1.SandboxService/GetNode"];
+        berth_tests::run(isolated(tool("grpcurl")).args(get_node));
+
+        run.process.signal(Signal::SIGTERM);
+        assert_eq!(run.finish().await.0, Some(143));
+        assert!(std::net::TcpListener::bind(sandbox_port.address()).is_ok());
     }
-    run.process.signal(Signal::SIGTERM);
-    assert_eq!(run.finish().await.0, Some(143));
-    assert!(std::net::TcpListener::bind(sandbox_port.address()).is_ok());
+    remove_instance(&fs::read_to_string(data.path().join("berth/sandbox/instance")).unwrap());
 }
 
 #[tokio::test]

@@ -58,6 +58,14 @@ impl Providers {
         settings::check(settings, &self.endpoints.keys().map(String::as_str).collect::<Vec<_>>())
     }
 
+    /// The variable that should hold the key for `PROVIDER/MODEL`, if it needs one and has none.
+    pub fn missing_key(&self, model: &str) -> Option<&str> {
+        match &self.endpoints.get(settings::split_name(model).0)?.key {
+            Key::Missing(variable) => Some(variable),
+            Key::Sent(_) | Key::Unset(_) => None,
+        }
+    }
+
     /// Makes one attempt. Dropping the future closes the stream.
     pub async fn call(
         &self,

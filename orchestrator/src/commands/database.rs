@@ -28,7 +28,12 @@ impl DatabaseArgs {
     }
 }
 
+/// The database of `berth up`, unless one is already where it goes without `XDG_DATA_HOME`.
 fn default_database() -> String {
-    let home = std::env::home_dir().unwrap_or_default();
-    format!("sqlite://{}", home.join(".local/share/berth/berth.db").display())
+    let usual = std::env::home_dir().unwrap_or_default().join(".local/share/berth/berth.db");
+    let path = match dirs::data_dir() {
+        Some(data) if !usual.exists() => data.join("berth/berth.db"),
+        _ => usual,
+    };
+    format!("sqlite://{}", path.display())
 }

@@ -8,5 +8,6 @@ pub mod keys;
 pub mod serve;
 pub mod tenants;
 mod time;
+pub mod up;
 
 pub use self::dependencies::DependencyArgs;

@@ -45,6 +45,10 @@ impl ConfigFile {
         Ok(Self { path: path.to_owned(), text })
     }
 
+    pub fn path(&self) -> Option<&Path> {
+        if self.path.as_os_str().is_empty() { None } else { Some(&self.path) }
+    }
+
     /// The table `[name]`, or the default if the file has none.
     pub fn table<T: DeserializeOwned + Default>(&self, name: &str) -> Result<T, ConfigError> {
         let Some(table) = self.value(name)? else { return Ok(T::default()) };

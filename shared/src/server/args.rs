@@ -44,6 +44,10 @@ pub struct ServerArgs<const DEFAULT_PORT: u16> {
     /// How long work in flight gets after SIGTERM or SIGINT
     #[arg(long, value_name = "TIME", default_value = "5s", value_parser = humantime::parse_duration)]
     pub shutdown_timeout: Duration,
+
+    /// For `berth up`: print the URL once listening, and stop when standard input closes
+    #[arg(long, hide = true)]
+    pub supervised: bool,
 }
 
 impl<const DEFAULT_PORT: u16> ServerArgs<DEFAULT_PORT> {

@@ -8,6 +8,7 @@ mod args;
 mod limits;
 mod monitor;
 mod observe;
+mod supervised;
 
 use std::{convert::Infallible, net::SocketAddr, sync::Arc, time::Duration};
 
@@ -51,6 +52,7 @@ pub struct Server {
     incoming: TcpIncoming,
     address: SocketAddr,
     tls: bool,
+    supervised: bool,
     monitor: Option<Monitor>,
     authenticator: Arc<dyn Authenticator>,
     limit: CallLimit,
@@ -84,6 +86,7 @@ impl Server {
             address: incoming.local_addr()?,
             incoming,
             tls: tls.is_some(),
+            supervised: args.supervised,
             monitor: args.monitor_listen.map(Monitor::bind).transpose()?,
             authenticator,
             limit: CallLimit::new(args.max_calls),
@@ -134,6 +137,10 @@ impl Server {
             .add_service(reflection(&self.services).build_v1alpha()?);
 
         tracing::info!(address = %self.address, tls = self.tls, "listening");
+        if self.supervised {
+            let scheme = if self.tls { "https" } else { "http" };
+            supervised::attach(&format!("{scheme}://{}", self.address), shutdown);
+        }
         let stop = async {
             shutdown.requested().await;
             report(ServingStatus::NotServing).await;
