@@ -192,6 +192,12 @@ impl Part {
             Kind::Reasoning => Some(Block::Reasoning(Reasoning { text: self.text })),
             Kind::Opaque => None,
             Kind::Call => {
+                // Some servers encode the arguments twice, as a JSON string that holds the object.
+                while let Ok(inner) = serde_json::from_str::<String>(&self.text)
+                    && (inner.trim().is_empty() || inner.trim_start().starts_with(['{', '"']))
+                {
+                    self.text = inner;
+                }
                 if !self.truncated && matches!(self.text.trim(), "" | "null") {
                     self.text = "{}".to_owned();
                 }

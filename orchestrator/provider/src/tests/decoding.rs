@@ -72,6 +72,21 @@ fn calls_are_told_apart_by_index_or_id_or_name() {
 }
 
 #[test]
+fn arguments_that_are_encoded_more_than_once_are_decoded() {
+    let once = r#"{"x":"a\n\"b\""}"#;
+    let twice = json!(once).to_string();
+    for (sent, meant) in [
+        (twice.clone(), once),
+        (json!(twice).to_string(), once),
+        (r#""""#.into(), "{}"),
+        (r#""ls""#.into(), r#""ls""#),
+    ] {
+        let calls = chat_calls(json!([piece(None, "a", "f", &sent)]), "tool_calls");
+        assert_eq!(calls, [format!("a f {meant}")]);
+    }
+}
+
+#[test]
 fn an_id_and_name_in_every_delta_make_one_call() {
     let pieces = ["", "{\"x\":", "{}", "}", ""].map(|text| piece(Some(0), "a", "f", text));
     assert_eq!(chat_calls(json!(pieces), "tool_calls"), ["a f {\"x\":{}}"]);

@@ -12,12 +12,11 @@ use berth_api::v1::{
     ToolOutcome,
 };
 use prost::bytes::Bytes;
-use serde_json::Value;
 
 use super::finish::{ToolOutput, dismiss, finish};
 use super::{Calls, OpenCall, Run, Stage};
 use crate::core::feature::Verdict;
-use crate::core::tools::{CellAction, Invocation, SandboxTool, parse_arguments};
+use crate::core::tools::{self, CellAction, Invocation, SandboxTool};
 use crate::core::workspace::Boot;
 use crate::core::{Effect, EffectId, Events, State, Time, Turn, Work, limits};
 
@@ -226,8 +225,10 @@ fn action(open: &OpenCall) -> Option<CellAction> {
     if !is_python(open) {
         return None;
     }
-    let arguments = parse_arguments(open.written().unwrap_or(&open.call.arguments_json)).ok()?;
-    match Invocation::parse(SandboxTool::Python, &Value::Object(arguments)) {
+    match tools::invocation(
+        SandboxTool::Python,
+        open.written().unwrap_or(&open.call.arguments_json),
+    ) {
         Ok(Invocation::Python { running_cell, .. }) => running_cell,
         _ => None,
     }

@@ -1,5 +1,6 @@
 //! Scenario tests of the core: what every session does, whichever features it uses.
 
+mod arguments;
 mod calls;
 mod cells;
 mod client_tools;

@@ -4,6 +4,7 @@ use berth_api::v1::ToolOverride;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 
+use super::coercion::UnknownArgument;
 use crate::core::patterns::Mismatch;
 
 pub type Object = Map<String, Value>;
@@ -17,6 +18,8 @@ pub enum ArgumentError {
     WrongShape(serde_path_to_error::Error<serde_json::Error>),
     #[error("invalid arguments: {0}")]
     Mismatch(Mismatch),
+    #[error("{0}")]
+    Unknown(UnknownArgument),
     /// They break a rule that a type cannot express.
     #[error("invalid arguments: {0}")]
     Rule(&'static str),
@@ -32,15 +35,14 @@ pub fn parse(json: &str) -> Result<Object, ArgumentError> {
     Ok(object.unwrap_or_default())
 }
 
-/// Reads the arguments as the variant of `T` that has the tool's name. Unknown arguments are
-/// ignored, and `null` counts as absent.
+/// Reads the arguments as the variant of `T` that has the tool's name.
 pub fn typed<T: DeserializeOwned>(tool: &str, arguments: &Value) -> Result<T, ArgumentError> {
     serde_path_to_error::deserialize(json!({ tool: arguments })).map_err(ArgumentError::WrongShape)
 }
 
 pub fn constrain(arguments: &mut Object, settings: &ToolOverride) {
     for (name, cap) in &settings.max_arguments {
-        // Anything that is not a number within the cap becomes the cap, so "999" is capped too.
+        // Anything that is not a number within the cap becomes the cap, so "999s" is capped too.
         let over = arguments
             .get_mut(name)
             .filter(|value| !value.is_null() && value.as_f64().is_none_or(|number| number > *cap));

@@ -5,6 +5,7 @@
 
 mod arguments;
 mod catalog;
+mod coercion;
 pub mod files;
 mod invocation;
 mod portable;
@@ -26,6 +27,13 @@ static DEFINITIONS: LazyLock<Definitions> = LazyLock::new(|| {
         .and(Definitions::parse(include_str!("files.json")))
         .and(Definitions::parse(include_str!("ask_user.json")))
 });
+
+/// A call's arguments as its tool reads them, before any pins and caps.
+pub(crate) fn invocation(tool: SandboxTool, json: &str) -> Result<Invocation, ArgumentError> {
+    static TOOLS: LazyLock<Vec<Tool>> = LazyLock::new(|| built_in(&[]));
+    let defined = TOOLS.iter().find(|it| it.sandbox_tool() == Some(tool));
+    Invocation::parse(tool, &defined.expect("every sandbox tool is defined").constrained(json)?)
+}
 
 /// The core's tools and those of `features`, in the order in which the model is shown them.
 pub(crate) fn built_in(features: &[&dyn Feature]) -> Vec<Tool> {

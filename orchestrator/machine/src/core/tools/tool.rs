@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::arguments::{self, ArgumentError};
-use super::{Invocation, SandboxTool};
+use super::{Invocation, SandboxTool, coercion};
 use crate::core::calls::Call;
 use crate::core::derived::Cached;
 use crate::core::patterns::{self, Schema, SchemaError};
@@ -38,6 +38,7 @@ pub struct Tool {
     /// The agent's override for it.
     pub(crate) settings: ToolOverride,
     pub(crate) schema: Cached<Arc<Result<Schema, SchemaError>>>,
+    pub(crate) schema_json: Cached<Arc<Value>>,
 }
 
 #[derive(Clone)]
@@ -169,6 +170,7 @@ impl Tool {
             ignores_parent_list: false,
             settings: ToolOverride::default(),
             schema: Cached::default(),
+            schema_json: Cached::default(),
         }
     }
 
@@ -207,6 +209,10 @@ impl Tool {
     /// The model's arguments with pins and caps applied, if they fit the tool.
     pub(crate) fn arguments(&self, json: &str) -> Result<Value, ArgumentError> {
         let value = self.constrained(json)?;
+        // Any other tool is given every argument, and its schema says which it allows.
+        if self.position.is_some() {
+            coercion::check_known(&value, self.schema_json()).map_err(ArgumentError::Unknown)?;
+        }
         match &self.source {
             Source::Sandbox(tool) => _ = Invocation::parse(*tool, &value)?,
             Source::Client => self.check_schema(&value)?,
@@ -218,6 +224,7 @@ impl Tool {
     /// The model's arguments with pins and caps applied, whether or not they fit the tool.
     pub(crate) fn constrained(&self, json: &str) -> Result<Value, ArgumentError> {
         let mut object = arguments::parse(json)?;
+        coercion::coerce(&mut object, self.schema_json());
         arguments::constrain(&mut object, &self.settings);
         Ok(Value::Object(object))
     }
@@ -233,6 +240,11 @@ impl Tool {
             definition.input_schema_json = Value::Object(schema).to_string();
         }
         definition
+    }
+
+    fn schema_json(&self) -> &Value {
+        let json = &self.definition.input_schema_json;
+        self.schema_json.get(|| Arc::new(serde_json::from_str(json).unwrap_or_default()))
     }
 
     fn check_schema(&self, arguments: &Value) -> Result<(), ArgumentError> {

@@ -121,13 +121,13 @@ fn the_save_policy_decides_which_turns_leave_a_summary() {
 
 #[test]
 fn a_turn_that_saves_or_forgets_a_memory_itself_leaves_no_summary() {
-    for (tool, expected, leaves_summary) in [
-        ("memory_search", MemoryCall::Search { query: "q".into() }, true),
-        ("memory_save", MemoryCall::Save { text: "t".into() }, false),
-        ("memory_forget", MemoryCall::Forget { memory_id: "m".into() }, false),
+    for (tool, argument, expected, leaves_summary) in [
+        ("memory_search", "query", MemoryCall::Search { query: "x".into() }, true),
+        ("memory_save", "text", MemoryCall::Save { text: "x".into() }, false),
+        ("memory_forget", "memory_id", MemoryCall::Forget { memory_id: "x".into() }, false),
     ] {
         let mut session = working(SavePolicy::Always);
-        session.call(tool, json!({ "query": "q", "text": "t", "memory_id": "m" }));
+        session.call(tool, json!({ argument: "x" }));
         let work =
             session.assert_resumes_after_crash(Kind::ToolCallStarted).work(Kind::ToolCallStarted);
         assert!(matches!(work, Work::Call { call, .. } if call == expected));

@@ -77,7 +77,7 @@ fn a_rule_covers_only_the_tools_and_the_argument_that_it_names() {
     for (tool, arguments, expected) in [
         ("write", json!({ "file_path": ".env", "content": "" }), Deny),
         ("write", json!({ "file_path": "notes", "content": ".env" }), Allow),
-        ("bash", json!({ "command": "ls", "file_path": ".env" }), Allow),
+        ("bash", json!({ "command": "cat .env" }), Allow),
     ] {
         assert_eq!(action(working(Allow, vec![env.clone()]).call(tool, arguments)), expected);
     }
@@ -85,8 +85,8 @@ fn a_rule_covers_only_the_tools_and_the_argument_that_it_names() {
 
 #[test]
 fn one_allowed_value_does_not_allow_the_others() {
-    let arguments = json!({ "command": "rm -r .", "extra": "ls" });
-    assert_eq!(action(working(Deny, vec![rule("^ls$", Allow)]).call("bash", arguments)), Deny);
+    let arguments = json!({ "file_path": ".env", "content": "ls" });
+    assert_eq!(action(working(Deny, vec![rule("^ls$", Allow)]).call("write", arguments)), Deny);
 }
 
 #[test]
