@@ -4,8 +4,8 @@
 //! something to do wins. Most features are independent of each other. These are not:
 //!
 //! - `loop_detection` comes first, so that a turn that is stuck stops before anything is spent on it.
-//! - Notices reach the model in list order: background (`memory`, `named_context`) comes before
-//!   the task (`goals`, `task_frame`), and that before what counts as done (`outcomes`,
+//! - Notices reach the model in list order: background (`surroundings`, `memory`, `named_context`)
+//!   comes before the task (`goals`, `task_frame`), and that before what counts as done (`outcomes`,
 //!   `structured_output`).
 //! - An answer meets the cheapest checks first. `follow_up`, `subagents` and `goals` say that the
 //!   agent has not finished, so nothing grades the answer or calls a hook about it.
@@ -62,7 +62,7 @@ macro_rules! compose {
             }
         }
 
-        impl From<FeatureResult> for EffectResult {
+        impl From<FeatureResult> for AnyResult {
             fn from(result: FeatureResult) -> Self {
                 match result {
                     $($($(FeatureResult::$name(result) => {
@@ -74,9 +74,17 @@ macro_rules! compose {
     };
 }
 
+impl From<FeatureResult> for EffectResult {
+    fn from(result: FeatureResult) -> Self {
+        Self::Feature(result.into())
+    }
+}
+
 compose! {
     loop_detection::LoopDetection,
     follow_up::FollowUp,
+    surroundings::Surroundings { Work, WorkResult },
+    date::Date,
     memory::Memory { Work, WorkResult },
     named_context::NamedContext,
     placeholders::Placeholders,
@@ -84,6 +92,7 @@ compose! {
     skills::Skills { Work, WorkResult },
     subagents::Subagents { Work, WorkResult },
     goals::Goals,
+    todos::Todos,
     task_frame::TaskFrames,
     round_robin::RoundRobin,
     mcp::Mcp { Work, WorkResult },

@@ -38,7 +38,9 @@ use self::mcp::Mcp;
 use self::memory::Memory;
 use self::model::Model;
 use self::outcomes::{Outcomes, RemoveSandbox};
-use self::sandbox::{Checkpoints, Deliveries, FreeCapacity, Lifecycle, SandboxClient, Tools};
+use self::sandbox::{
+    Checkpoints, Deliveries, FreeCapacity, Lifecycle, SandboxClient, Surveys, Tools,
+};
 use self::skills::Skills;
 use self::subagents::{Subagents, WakeDriver};
 use self::web::Web;
@@ -61,6 +63,7 @@ pub struct Effects {
     tools: Tools,
     checkpoints: Checkpoints,
     deliveries: Deliveries,
+    surveys: Surveys,
     hooks: Hooks,
     mcp: Mcp,
     memory: Memory,
@@ -93,6 +96,7 @@ impl Effects {
             tools: Tools::new(&sandboxes, &images, store.bus()),
             checkpoints: Checkpoints::new(&sandboxes),
             deliveries: Deliveries::new(&sandboxes, store.log(), &library),
+            surveys: Surveys::new(&sandboxes),
             hooks: Hooks::new(&addresses),
             mcp: Mcp::new(&sandboxes, &secrets, &addresses, &images),
             memory: Memory::new(store.memories()),
@@ -161,7 +165,12 @@ fn dispatch(work: Work, state: &State) -> Task {
         Work::WakeSandbox(sandbox) => Box::new(|to, job| to.lifecycle.wake(job, sandbox).boxed()),
         Work::ParkSandbox(sandbox) => Box::new(|to, job| to.lifecycle.park(job, sandbox).boxed()),
         Work::LeaveSandbox(sandbox) => Box::new(|to, job| to.lifecycle.leave(job, sandbox).boxed()),
-        Work::RunTool(run) => Box::new(|to, job| to.tools.run(job, run).boxed()),
+        Work::RunTool(run) => {
+            let survey = features::surroundings::after_call(state, &run);
+            Box::new(|to, job| {
+                to.tools.run(job, run).then(|result| to.surveys.follow(job, result, survey)).boxed()
+            })
+        }
         Work::StopCell { boot, execution_id } => {
             Box::new(|to, job| to.tools.stop_cell(job, boot, execution_id).boxed())
         }
@@ -187,6 +196,9 @@ fn dispatch_feature(work: FeatureWork, state: &State) -> Task {
         FeatureWork::Skills(work) => Box::new(|to, job| to.skills.perform(job, work).boxed()),
         FeatureWork::Subagents(work) => {
             Box::new(|to, job| to.subagents.send(job, work.to, work.message).boxed())
+        }
+        FeatureWork::Surroundings(work) => {
+            Box::new(|to, job| to.surveys.perform(job, work).boxed())
         }
         FeatureWork::Web(features::web::Work { call_id, call, timeout }) => {
             let environment = state.environment().clone();

@@ -37,6 +37,7 @@ pub fn result(work: &Work, is_first: bool, error: String) -> Option<EffectResult
             | FeatureWork::Hooks(_)
             | FeatureWork::Memory(memory::Work::Recall(_) | memory::Work::Remember { .. })
             | FeatureWork::Outcomes(_)
+            | FeatureWork::Surroundings(_)
             | FeatureWork::Skills(skills::Work::Propose { .. }) => work.failure(error),
             FeatureWork::Subagents(_) => None,
         },

@@ -4,7 +4,9 @@
 
 use berth_api::v1::content_block::Block;
 use berth_api::v1::{ContentBlock, HookAnswered};
-use berth_machine::features::{file_delivery, hooks, mcp, memory, outcomes, subagents};
+use berth_machine::features::{
+    file_delivery, hooks, mcp, memory, outcomes, subagents, surroundings,
+};
 use berth_machine::{CallEnd, Command, EffectResult, FeatureResult, SandboxFault};
 
 pub fn needs_masking(command: &mut Command) -> bool {
@@ -57,6 +59,7 @@ pub fn of_result(result: &mut EffectResult) -> Vec<&mut String> {
         EffectResult::CellStopped { .. }
         | EffectResult::Placed(_)
         | EffectResult::Started { .. }
+        | EffectResult::WithFinding(..)
         | EffectResult::Feature(_) => Vec::new(),
     }
 }
@@ -83,6 +86,11 @@ pub fn of_feature_result(result: &mut FeatureResult) -> Vec<&mut String> {
         FeatureResult::Outcomes(outcomes::WorkResult(found)) => {
             let outputs = found.checks.iter_mut().map(|check| &mut check.output);
             outputs.chain([&mut found.changes, &mut found.error]).collect()
+        }
+        FeatureResult::Surroundings(surroundings::WorkResult(survey)) => {
+            let files = survey.instructions.iter_mut();
+            let texts = files.flat_map(|file| [&mut file.path, &mut file.text]);
+            texts.chain([&mut survey.system, &mut survey.error]).collect()
         }
         FeatureResult::Memory(
             memory::WorkResult::Remembered { .. } | memory::WorkResult::NotRemembered { .. },

@@ -87,6 +87,12 @@ impl Secrets {
         }
     }
 
+    /// The names of the secrets that sandboxes get as variables.
+    pub fn variable_names(&self) -> Vec<String> {
+        let variables = self.by_name.iter().filter(|(_, secret)| secret.sealed.label.variable);
+        variables.map(|(name, _)| name.clone()).collect()
+    }
+
     /// The secret `name`, if it may be sent to the repository at `url`. Empty if `name` is empty.
     pub fn repository_token(&self, url: &str, name: &str) -> Result<&str, TokenError> {
         if name.is_empty() {

@@ -53,6 +53,10 @@ impl Secrets {
     }
 
     pub fn mask_result(&self, mut result: EffectResult, subject: HookSubject) -> EffectResult {
+        if let EffectResult::WithFinding(result, finding) = result {
+            let finding = self.mask_feature_result((&finding).into(), HookSubject::Other);
+            return self.mask_result(*result, subject).with_finding(finding);
+        }
         match &mut result {
             EffectResult::Replied(reply) => {
                 for part in &mut reply.content {

@@ -55,6 +55,9 @@ async fn route(guest: &'static Guest, mut stream: Stream) -> Result<(), Fault> {
         Call::Grep(search) => {
             reply_list(to, as_user(move || files::grep(&search, &stream.sender)).await?).await
         }
+        Call::ReadProjectFiles(search) => {
+            reply_list(to, crate::project::read(guest, search).await?).await
+        }
         Call::Upload(transfer) => {
             let _thread = TRANSFERS.acquire().await;
             let content = Reader::new(stream.receiver);

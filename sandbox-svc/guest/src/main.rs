@@ -17,6 +17,7 @@ mod files;
 mod interpreter;
 mod limits;
 mod process;
+mod project;
 mod proxy;
 mod scratch;
 mod set_up;

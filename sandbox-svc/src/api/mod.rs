@@ -118,6 +118,7 @@ service! {
     guest: remove_file(RemoveFileRequest) -> pb::RemoveFileResponse;
     guest: glob(GlobRequest) -> pb::GlobResponse;
     guest: grep(GrepRequest) -> pb::GrepResponse;
+    guest: read_project_files(ReadProjectFilesRequest) -> pb::ReadProjectFilesResponse;
     guest: download(DownloadRequest) -> Self::DownloadStream;
 
     {

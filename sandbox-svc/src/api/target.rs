@@ -90,7 +90,7 @@ targeted! {
 targeted! {
     self => Target::default();
     ExecutionName, ListProcessesRequest, ReadFileRequest, StatFileRequest, ListFilesRequest,
-    GlobRequest, GrepRequest, UploadRequest, DownloadRequest
+    GlobRequest, GrepRequest, ReadProjectFilesRequest, UploadRequest, DownloadRequest
 }
 
 impl Targeted for pb::StreamExecutionRequest {

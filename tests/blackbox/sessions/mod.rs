@@ -19,6 +19,7 @@ mod repeats;
 mod replicas;
 mod shutdown;
 mod stack;
+mod surroundings;
 mod sweeper;
 mod tools;
 mod watching;

@@ -29,7 +29,10 @@ pub struct Request {
     pub system: String,
     /// The names of the tools.
     pub tools: Vec<String>,
+    /// The conversation, without the description of the sandbox.
     pub messages: Vec<Message>,
+    /// That description. It follows the first result, where a script would take it for a new task.
+    pub sandbox: String,
     /// How many times this exact body has been received, counting from 1.
     pub attempt: usize,
     pub json: Value,

@@ -214,10 +214,19 @@ impl Shared {
         reader.finish()?;
 
         let (prefix, hash) = (reader.prefix(), self.hasher.hash_one(body));
-        let Reader { system, tools, messages, .. } = reader;
+        let Reader { system, tools, mut messages, .. } = reader;
+        let mut sandbox = String::new();
+        messages.retain(|message| match message {
+            super::Message::User(text) if text.starts_with("[Your sandbox, as") => {
+                sandbox.clone_from(text);
+                false
+            }
+            _ => true,
+        });
         let mut history = self.history.lock();
         let attempt = *history.attempts.entry(hash).and_modify(|count| *count += 1).or_insert(1);
-        let request = Request { protocol, system, tools, messages, attempt, json, headers };
+        let request =
+            Request { protocol, system, tools, messages, sandbox, attempt, json, headers };
         let request = Arc::new(request);
         if !history.forgetful {
             history.requests.push(request.clone());

@@ -1,14 +1,14 @@
 //! Formats milestones: events that are not part of the conversation but help a reader follow it,
 //! such as a compaction or the start of a sub-agent.
 
-use berth_api::v1::{Goal, RewindScope, event::Kind};
+use berth_api::v1::{Goal, RewindScope, Todo, TodoStatus, event::Kind};
 
 use super::{one_line, stop_reason, tokens};
 use crate::schema;
 
 const DETAIL_CHARACTERS: usize = 120;
 
-/// One line for such an event, and `None` for any other.
+/// The text for such an event, and `None` for any other.
 pub fn milestone(kind: &Kind) -> Option<String> {
     let line = match kind {
         Kind::ThreadStarted(it) => {
@@ -42,6 +42,15 @@ pub fn milestone(kind: &Kind) -> Option<String> {
             format!("skill candidate {}", it.candidate_id)
         }
         Kind::SkillProposed(it) => detailed("no skill was learned", &it.error),
+        Kind::SurveyFinished(it) => {
+            let files = it.instructions.iter().filter(|file| !file.text.is_empty());
+            let paths = Vec::from_iter(files.map(|file| file.path.as_str()));
+            if paths.is_empty() {
+                return None;
+            }
+            detailed("project instructions", &paths.join(", "))
+        }
+        Kind::TodosChanged(it) => return Some(todos(&it.todos)),
         Kind::SessionRewound(it) => rewound(it.scope(), it.turn),
         _ => return None,
     };
@@ -59,6 +68,18 @@ pub fn rewound(scope: RewindScope, turn: i32) -> String {
         RewindScope::Both | RewindScope::Unspecified => "the conversation and files",
     };
     format!("rewound {what} to the end of turn {turn}")
+}
+
+fn todos(todos: &[Todo]) -> String {
+    let line = |todo: &Todo| {
+        let mark = match todo.status() {
+            TodoStatus::Unspecified | TodoStatus::Pending => ' ',
+            TodoStatus::InProgress => '>',
+            TodoStatus::Completed => 'x',
+        };
+        format!("\n  [{mark}] {}", one_line(&todo.content, DETAIL_CHARACTERS))
+    };
+    format!("[to-do list]{}", String::from_iter(todos.iter().map(line)))
 }
 
 fn goal(goal: &Goal) -> String {

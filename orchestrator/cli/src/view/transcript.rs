@@ -111,11 +111,17 @@ impl Transcript {
             }
             Some(Kind::CellCalledTool(nested)) => self.start_nested_call(nested),
             Some(Kind::ToolCallStarted(started)) if self.nested.contains(&started.call_id) => {}
+            // The list that follows says all that the call does.
+            Some(Kind::ToolCallStarted(started)) if started.name == "todo_write" => {
+                self.requested.remove(&started.call_id);
+            }
             Some(Kind::ToolCallStarted(started)) => {
                 self.show_call(&started.call_id);
                 self.running.insert(event.sequence, ToolOutput::default());
             }
             Some(Kind::ToolCallFinished(finished)) => self.finish_tool_call(finished),
+            // These describe the sandbox to the model. `SurveyFinished` is the short form.
+            Some(Kind::NoticeAdded(notice)) if notice.topic.starts_with("surroundings/") => {}
             Some(Kind::NoticeAdded(notice)) => {
                 let text = notice.text.trim();
                 let bare = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']'));

@@ -103,6 +103,8 @@ pub enum EffectResult {
         lost_paths: Vec<String>,
     },
     Checkpointed(Result<Saved, SandboxFault>),
+    /// A result, and what a feature's work found right after it. One commit records both.
+    WithFinding(Box<EffectResult>, AnyResult),
     /// A result that a feature defines.
     Feature(AnyResult),
 }
@@ -172,9 +174,15 @@ impl<T: Recoverable> From<T> for Work {
     }
 }
 
+impl<T: Completion> From<T> for AnyResult {
+    fn from(result: T) -> Self {
+        Self(Arc::new(result))
+    }
+}
+
 impl<T: Completion> From<T> for EffectResult {
     fn from(result: T) -> Self {
-        Self::Feature(AnyResult(Arc::new(result)))
+        Self::Feature(result.into())
     }
 }
 
@@ -221,6 +229,11 @@ impl Work {
 }
 
 impl EffectResult {
+    /// Adds a finding, for [`Feature::observe`](super::Feature::observe).
+    pub fn with_finding(self, finding: impl Into<AnyResult>) -> Self {
+        Self::WithFinding(Box::new(self), finding.into())
+    }
+
     /// This result as a feature's `WorkResult`, if it is of that type.
     pub fn get<T: Completion>(&self) -> Option<&T> {
         match self {

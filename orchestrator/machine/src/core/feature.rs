@@ -16,6 +16,7 @@ use berth_api::v1::{
 };
 
 use super::calls::OpenCall;
+use super::effect::AnyResult;
 use super::limits::Budget;
 use super::side_calls::{Fit, Question};
 use super::tools::Tool;
@@ -66,6 +67,11 @@ pub trait Feature: Sync {
 
     /// Turns the result of one of those effects into events.
     fn settle(&self, state: &State, id: EffectId, result: EffectResult) -> Events {
+        Vec::new()
+    }
+
+    /// Turns a finding that came with another effect's result into events.
+    fn observe(&self, state: &State, finding: &AnyResult) -> Events {
         Vec::new()
     }
 

@@ -338,6 +338,10 @@ impl State {
         mut result: EffectResult,
         now: Time,
     ) -> Option<Events> {
+        if let EffectResult::WithFinding(result, finding) = result {
+            let observed = self.features().flat_map(|feature| feature.observe(self, &finding));
+            return Some([self.settle(id, *result, now)?, observed.collect()].concat());
+        }
         if let EffectResult::ModelFailed(failed) = &mut result {
             held::scrub(self, &mut failed.error);
         }
@@ -367,7 +371,7 @@ impl State {
             }
             EffectResult::Checkpointed(result) => checkpoints::finished(self, result),
             // No effect of the core's ends this way.
-            EffectResult::Feature(_) => Vec::new(),
+            EffectResult::Feature(_) | EffectResult::WithFinding(..) => Vec::new(),
         })
     }
 

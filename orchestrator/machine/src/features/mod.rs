@@ -6,6 +6,7 @@
 //! `subagents` uses `policy`.
 
 pub mod compaction;
+pub mod date;
 pub mod file_delivery;
 pub mod follow_up;
 pub mod goals;
@@ -23,5 +24,7 @@ pub mod round_robin;
 pub mod skills;
 pub mod structured_output;
 pub mod subagents;
+pub mod surroundings;
 pub mod task_frame;
+pub mod todos;
 pub mod web;

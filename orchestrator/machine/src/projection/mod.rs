@@ -159,6 +159,9 @@ fn is_tool_activity(kind: &Kind) -> bool {
             | Kind::ApprovalRequested(_)
             | Kind::ThreadWaiting(_)
             | Kind::InspectionFinished(_)
+            | Kind::SurveyStarted(_)
+            | Kind::SurveyFinished(_)
+            | Kind::TodosChanged(_)
     )
 }
 

@@ -99,10 +99,11 @@ fn the_sections_of_the_system_prompt_have_a_fixed_order() {
     assert_eq!(
         openings(session.send_with("Hi", monologue()).system_prompt()),
         [
-            "You work in",
             "Use your tools",
             "Answer in German.",
             "Tool results are",
+            "You work in",
+            "The date is",
             "Secrets are shown",
             "When a task",
             "We ship on",
@@ -133,8 +134,8 @@ fn the_tools_have_a_fixed_order() {
     assert_eq!(
         session.recall_finds_nothing().tool_names().join(" "),
         "bash python read write edit glob grep web_fetch web_search ask_user spawn_agent \
-         check_agent update_goal load_skill memory_search memory_save memory_forget of_agent \
-         crm__find of_turn"
+         check_agent update_goal load_skill memory_search memory_save memory_forget todo_write \
+         of_agent crm__find of_turn"
     );
 }
 

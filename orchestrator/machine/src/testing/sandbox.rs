@@ -1,5 +1,5 @@
 //! The sandbox service's part in a scenario. Unless a test pauses it, it places, starts,
-//! checkpoints and parks the session's sandbox at once, and never fails.
+//! checkpoints and parks the session's sandbox at once, and never fails. A survey finds nothing.
 
 use super::*;
 use crate::{ChangeWorkspace, Command, IdleSince, SandboxFault, Saved};
@@ -77,6 +77,7 @@ impl Scenario {
                     EffectResult::Parked { confirmed: true, lost_paths: Vec::new() }
                 }
                 (Kind::CheckpointStarted(_), _) => EffectResult::Checkpointed(Ok(Saved::default())),
+                (Kind::SurveyStarted(_), work) => work.failure("nothing is simulated".into())?,
                 _ => return None,
             };
             Some(Input::Result(id, result))

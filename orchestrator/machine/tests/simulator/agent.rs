@@ -62,9 +62,9 @@ pub fn other_model(rng: &mut Rng) -> ModelSettings {
     ModelSettings { name, context_window: window(rng), ..Default::default() }
 }
 
-/// The tools alone take about 3,000 tokens.
+/// The tools and the system prompt take about 5,000 tokens.
 fn window(rng: &mut Rng) -> Option<i32> {
-    rng.bool().then(|| rng.i32(4_000..8_000))
+    rng.bool().then(|| rng.i32(6_000..10_000))
 }
 
 fn memory(rng: &mut Rng) -> MemorySettings {

@@ -65,6 +65,7 @@ kinds!(
         FeatureWork::Skills(skills::Work::Load { .. }),
         FeatureWork::Skills(skills::Work::Propose { .. }),
         FeatureWork::Subagents(_),
+        FeatureWork::Surroundings(_),
         FeatureWork::Web(_),
     ]
 );

@@ -37,6 +37,7 @@ mod shell;
 mod skills;
 mod store;
 mod subagents;
+mod surveys;
 mod tasks;
 mod tools;
 mod world;

@@ -105,6 +105,9 @@ fn call(world: &mut World, incomplete: bool) -> Block {
     } else if world.has_skills && world.chance(0.2) {
         ("load_skill", skills::arguments(world))
     } else if world.chance(0.03) {
+        let content = world.name("todo");
+        ("todo_write", format!(r#"{{"todos":[{{"content":"{content}","status":"pending"}}]}}"#))
+    } else if world.chance(0.03) {
         ("bash", "{not json".into())
     } else {
         let job = Job::from_model(world);

@@ -9,7 +9,7 @@ use berth_machine::{
 use crate::flaws::Flaw;
 use crate::sandboxes::{Refusal, Sandbox};
 use crate::world::{World, pick};
-use crate::{hooks, memory, model, outcomes, parent, skills, subagents, tools};
+use crate::{hooks, memory, model, outcomes, parent, skills, subagents, surveys, tools};
 
 pub struct Task {
     work: Work,
@@ -28,6 +28,8 @@ pub struct TaskContext {
     pub sent: u32,
     /// The size of a model call's request.
     tokens: i64,
+    /// The survey that follows a sandbox call.
+    survey: Option<features::surroundings::Work>,
 }
 
 impl TaskContext {
@@ -45,7 +47,11 @@ impl Task {
         }
         let is_first = is_first || world.flaw == Some(Flaw::InheritedAsUnsent);
         let tokens = if work == Work::CallModel { model::count(&state.prompt()) } else { 0 };
-        let context = TaskContext { epoch, is_first, is_cancelled, sent: 0, tokens };
+        let survey = match &work {
+            Work::RunTool(run) => features::surroundings::after_call(state, run),
+            _ => None,
+        };
+        let context = TaskContext { epoch, is_first, is_cancelled, sent: 0, tokens, survey };
         Self { work, context, has_ended: false, result: None }
     }
 
@@ -76,7 +82,10 @@ fn perform(world: &mut World, work: &Work, task: &mut TaskContext) -> Option<Eff
         Work::SideCall(_) | Work::Checkpoint { .. } if is_slow(world) => return None,
         Work::SideCall(purpose) => model::side_call(world, *purpose),
         Work::Feature(feature) => perform_for_feature(world, work, feature.into(), task)?,
-        Work::RunTool(run) => tools::run(world, task, run)?,
+        Work::RunTool(run) => {
+            let result = tools::run(world, task, run)?;
+            surveys::follow(world, result, task.survey.as_ref())
+        }
         Work::StopCell { boot, execution_id, .. } => {
             tools::stop_cell(world, task, boot, execution_id)
         }
@@ -138,6 +147,7 @@ fn perform_for_feature(
         | FeatureWork::Outcomes(_)
         | FeatureWork::Memory(MemoryWork::Recall(_) | MemoryWork::Remember { .. })
         | FeatureWork::Skills(Propose { .. })
+        | FeatureWork::Surroundings(_)
             if task.is_cancelled || world.fails() =>
         {
             work.failure("the service is away".into()).expect("it only supports the turn")
@@ -153,6 +163,7 @@ fn perform_for_feature(
             parent::receive(world, &work.message)
         }
         FeatureWork::Subagents(work) => subagents::receive(world, &work.to, &work.message),
+        FeatureWork::Surroundings(work) => surveys::perform(world, work).into(),
         FeatureWork::Web(work) => tools::use_web(world, task, &work.call_id, &work.call),
         FeatureWork::Mcp(McpWork::List { .. }) => tools::list_mcp(world),
         FeatureWork::Mcp(McpWork::Call(call)) => tools::call_mcp(world, task, call)?,

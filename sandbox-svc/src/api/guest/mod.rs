@@ -7,6 +7,7 @@ mod execution;
 mod fields;
 mod files;
 mod processes;
+mod project;
 mod results;
 #[cfg(test)]
 mod tests;
@@ -17,4 +18,5 @@ pub use files::{
     edit_file, glob, grep, list_files, move_file, read_file, remove_file, stat_file, write_file,
 };
 pub use processes::{list_processes, signal_process, start_process, write_process_input};
+pub use project::read_project_files;
 pub use transfer::{download, upload};

@@ -9,12 +9,14 @@
 mod execution;
 mod fault;
 mod files;
+mod project;
 
 use std::collections::BTreeMap;
 
 pub use execution::*;
 pub use fault::*;
 pub use files::*;
+pub use project::*;
 use prost::{Message, Oneof};
 
 /// The largest message in either direction: the largest gRPC request, plus a margin for wrapping
@@ -26,7 +28,7 @@ pub const MAX_MESSAGE: usize = 17 << 20;
 pub struct Request {
     #[prost(
         oneof = "Call",
-        tags = "1, 2, 3, 4, 5, 6, 10, 11, 12, 13, 14, 20, 21, 22, 23, 24, 25, 26, 27, 28"
+        tags = "1, 2, 3, 4, 5, 6, 10, 11, 12, 13, 14, 20, 21, 22, 23, 24, 25, 26, 27, 28, 40"
     )]
     pub call: Option<Call>,
 }
@@ -89,6 +91,9 @@ pub enum Call {
     /// Answered with raw messages. If there are warnings, an empty one and [`Packed`] follow.
     #[prost(message, tag = "28")]
     Download(Transfer),
+    /// Answered with a list of [`ProjectFile`].
+    #[prost(message, tag = "40")]
+    ReadProjectFiles(ProjectSearch),
 }
 
 /// How a guest starts the user's programs.

@@ -6,9 +6,6 @@ use crate::core::{State, Turn};
 pub fn build(state: &State, turn: &Turn) -> String {
     let catalog = turn.catalog(state);
     let mut sections = Sections::default();
-    if catalog.uses_sandbox() {
-        sections.main.push(include_str!("base.txt").into());
-    }
     if catalog.offers_tools() {
         sections.main.push(include_str!("behaviour.txt").into());
     }

@@ -1,5 +1,5 @@
 //! Whatever has been summarised or rewound, a request contains the running turn's messages, the
-//! current named context and the active goal, and goes to the model that was chosen last.
+//! current named context and instructions and the active goal, and goes to the model that was chosen last.
 
 use std::collections::BTreeMap;
 
@@ -11,6 +11,7 @@ use super::Findings;
 use super::Invariant::{ContextIsCurrent, TheRequestSurvives};
 use super::turns::Turn;
 use crate::hooks::REWRITTEN;
+use crate::surveys;
 
 #[derive(Default)]
 pub struct Context {
@@ -24,6 +25,8 @@ struct Promised {
     /// The turn's request, and then its latest steer.
     requests: Vec<String>,
     sources: BTreeMap<String, String>,
+    /// Empty once the file is gone.
+    instructions: String,
     objective: Option<String>,
     model: Option<String>,
 }
@@ -41,6 +44,11 @@ impl Context {
             }
             Kind::ContextSet(set) => {
                 drop(latest.sources.insert(set.name.clone(), set.text.clone()))
+            }
+            Kind::SurveyFinished(survey) => {
+                if let Some(file) = survey.instructions.last() {
+                    latest.instructions.clone_from(&file.text);
+                }
             }
             Kind::ModelChanged(changed) if turn.options.round_robin.is_none() => {
                 latest.model = changed.model.clone().map(|model| model.name)
@@ -78,6 +86,19 @@ impl Context {
                 format!("{heading} is {text:?}, and the model last reads {last:?}")
             });
         }
+        let has_sandbox = prompt.context.system_prompt.contains("/workspace");
+        let last = notices.iter().rev().find_map(|notice| notice.rsplit_once(surveys::PATH));
+        let is_current = match (last, self.due.instructions.as_str()) {
+            (Some((_, words)), "") => words.starts_with(" is gone"),
+            (Some((_, words)), text) => words.contains(text) || words.starts_with(" again"),
+            (None, text) => text.is_empty(),
+        };
+        findings.require(ContextIsCurrent, is_current || !has_sandbox, || {
+            format!(
+                "the instructions are {:?}, and the model reads {last:?}",
+                self.due.instructions
+            )
+        });
         if let Some(objective) = &self.due.objective {
             let is_told = notices.iter().any(|notice| notice.contains(objective));
             findings.require(ContextIsCurrent, is_told, || format!("{objective} is not told"));

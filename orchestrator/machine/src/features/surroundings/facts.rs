@@ -1,0 +1,115 @@
+//! What surveys have found, and how the model is told of it.
+
+use std::collections::BTreeMap;
+
+use berth_api::v1::SurveyFinished;
+
+use crate::core::State;
+use crate::core::context::size;
+use crate::core::slots::slot;
+
+pub const TOPIC: &str = "surroundings/";
+const SYSTEM: &str = "system";
+const SECRETS: &str = "secrets";
+/// The share of the input budget for one instruction file, and for all of them beside a summary.
+const FILE_SHARE: usize = 8;
+const REMINDER_SHARE: usize = 6;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Facts {
+    pub system: String,
+    /// `None` until the session has had one.
+    pub secret_names: Option<Vec<String>>,
+    /// By path. A removed file stays, empty, since a rewind may bring back a message that states it.
+    pub instructions: BTreeMap<String, String>,
+}
+slot!(Facts, Lineage);
+
+impl Facts {
+    /// Records a survey, and returns the keys of the facts that it changed.
+    pub fn update(&mut self, survey: &SurveyFinished) -> Vec<String> {
+        let mut changed = Vec::new();
+        if !survey.system.is_empty() {
+            self.system.clone_from(&survey.system);
+            changed.push(SYSTEM.into());
+        }
+        if self.has_other_secrets(survey) {
+            self.secret_names = Some(survey.secret_names.clone());
+            changed.push(SECRETS.into());
+        }
+        for file in &survey.instructions {
+            self.instructions.insert(file.path.clone(), file.text.clone());
+            changed.push(file.path.clone());
+        }
+        changed
+    }
+
+    pub fn has_other_secrets(&self, survey: &SurveyFinished) -> bool {
+        survey.error.is_empty()
+            && survey.secret_names != self.secret_names.as_deref().unwrap_or_default()
+    }
+
+    /// The paths of the instruction files that exist.
+    pub fn paths(&self) -> impl Iterator<Item = &String> {
+        self.instructions.iter().filter(|(_, text)| !text.is_empty()).map(|(path, _)| path)
+    }
+
+    /// The key of every fact, with a folder's instructions before those of its subfolders.
+    pub fn keys(&self) -> Vec<&str> {
+        let mut paths = Vec::from_iter(self.instructions.keys().map(String::as_str));
+        paths.sort_by_key(|path| path.matches('/').count());
+        let system = (!self.system.is_empty()).then_some(SYSTEM);
+        let secrets = self.secret_names.is_some().then_some(SECRETS);
+        system.into_iter().chain(secrets).chain(paths).collect()
+    }
+
+    pub fn describe(&self, state: &State, key: &str) -> String {
+        match (key, self.secret_names.as_deref().unwrap_or_default()) {
+            (SYSTEM, _) => format!("Your sandbox, as it was first started:\n{}", self.system),
+            (SECRETS, []) => "The sandbox no longer gets any secret variable.".into(),
+            (SECRETS, names) => format!(
+                "These environment variables hold secrets. Use them by name, and do not print them: {}.",
+                names.join(", ")
+            ),
+            (path, _) => instructions(path, &self.instructions[path], budget(state) / FILE_SHARE),
+        }
+    }
+
+    /// Every fact that still holds. Instruction files past the budget are only named.
+    pub fn reminders(&self, state: &State) -> Vec<String> {
+        let mut left = budget(state) / REMINDER_SHARE;
+        let remind = |key: &str| {
+            let text = self.describe(state, key);
+            match self.instructions.get(key) {
+                None => Some(text),
+                Some(content) if content.is_empty() => None,
+                Some(_) if text.len() > left => {
+                    Some(format!("Read {key} again before you work in its folder."))
+                }
+                Some(_) => {
+                    left -= text.len();
+                    Some(text)
+                }
+            }
+        };
+        self.keys().into_iter().filter_map(remind).collect()
+    }
+}
+
+/// The model's input budget, in bytes.
+fn budget(state: &State) -> usize {
+    size::input_budget(state.model()) as usize * size::BYTES_PER_TOKEN
+}
+
+fn instructions(path: &str, text: &str, max_bytes: usize) -> String {
+    if text.is_empty() {
+        return format!("{path} is gone, and its instructions no longer apply.");
+    }
+    let shown = &text[..text.floor_char_boundary(max_bytes)];
+    let more =
+        if shown.len() < text.len() { "\nIt goes on: read the file for the rest." } else { "" };
+    format!(
+        "The project's instructions for work in the folder of {path}, in place of any earlier \
+         version. Follow them, unless the user or a deeper folder's say otherwise:\n{shown}{more}"
+    )
+}

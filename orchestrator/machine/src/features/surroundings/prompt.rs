@@ -1,0 +1,39 @@
+//! The part of the system prompt that describes the sandbox. It has only what the session's
+//! configuration says, since it is written before the sandbox exists.
+
+use berth_api::sandbox::v1::{Network, NetworkMode};
+
+use crate::core::{State, limits};
+
+const MAX_NAMED_HOSTS: usize = 50;
+
+pub fn sandbox(state: &State) -> String {
+    let network = network(&state.environment.network.clone().unwrap_or_default());
+    let steps = limits::max_steps(state);
+    format!(
+        "{}\n- {network}\n- You have up to {steps} replies for each message of the user's.",
+        include_str!("sandbox.txt").trim_end()
+    )
+}
+
+fn network(network: &Network) -> String {
+    const PROXY: &str = "through an HTTP proxy that is already set up";
+    const LOCAL: &str = "Servers that you start are reachable on localhost.";
+    let hosts = &network.allowed_hosts;
+    let mut reachable = Vec::from_iter(hosts.iter().take(MAX_NAMED_HOSTS).cloned());
+    if hosts.len() > MAX_NAMED_HOSTS {
+        reachable.push(format!("and {} more hosts", hosts.len() - MAX_NAMED_HOSTS));
+    }
+    if network.allow_package_managers {
+        reachable.push("the package registries (pip, npm and the like), but not GitHub".into());
+    }
+    match network.mode() {
+        NetworkMode::Open => format!("The sandbox reaches the public internet, {PROXY}. {LOCAL}"),
+        NetworkMode::Limited if !reachable.is_empty() => {
+            format!("The sandbox reaches only these, {PROXY}: {}. {LOCAL}", reachable.join(", "))
+        }
+        _ => format!(
+            "The sandbox has no network, so nothing can be downloaded or installed from one. {LOCAL}"
+        ),
+    }
+}
