@@ -32,6 +32,7 @@ pub use crate::command::{
     Move, OpenWorkspace, Rejection, ReleaseWorkspace, ResolveApproval, SendMessage, StoredCommand,
     SubmitResult, Withdraw,
 };
+pub use crate::core::calls::job::JobPlan;
 pub use crate::core::calls::sealed::Cipher;
 pub use crate::core::calls::{
     CallEnd, CellAnswer, CellPlan, MAX_NESTED_RESULT_CHARACTERS, ToolOutput,

@@ -103,11 +103,11 @@ async fn configure(guest: &'static Guest, settings: Settings) -> Result<Boot, Fa
     if guest.environment.configure(settings) {
         interpreter::prepare_default_shell(guest);
     }
-    Ok(Boot { id: guest.boot_id.clone(), takes_secrets: true })
+    Ok(Boot { id: guest.boot_id.clone(), takes_secrets: true, takes_cwd: true })
 }
 
 async fn execute(guest: &'static Guest, request: Execute, to: &Sender) -> Result<(), Fault> {
-    let Execute { id, job, timeout_ms, follow, answer } = request;
+    let Execute { id, job, timeout_ms, follow, answer, peek } = request;
     let starts_process = matches!(job, Some(Job::Process(_)));
     let is_owner = job.is_some();
     let execution = match job {
@@ -130,7 +130,7 @@ async fn execute(guest: &'static Guest, request: Execute, to: &Sender) -> Result
             if starts_process {
                 reply(to, execution.started_process().await?).await
             } else {
-                execution.report(follow, is_owner, to).await
+                execution.report(follow, peek, is_owner, to).await
             }
         } => sent,
         () = to.abandoned() => Ok(()),
@@ -143,6 +143,7 @@ async fn run(guest: &Guest, execution: &Execution, job: Job) -> crate::execution
             interpreter::run(guest, execution, program).await
         }
         Job::Process(program) => background::run(guest, execution, program).await,
+        Job::Input(input) => background::queue_input(guest, input),
         Job::Write(request) => as_user(move || files::write(&request)).await,
         Job::Add(request) => as_user(move || files::add(&request)).await,
         Job::Edit(request) => as_user(move || files::edit(&request)).await,

@@ -6,7 +6,7 @@
 
 use std::fs::{self, File, OpenOptions};
 use std::io;
-use std::os::unix::fs::{OpenOptionsExt, fchown};
+use std::os::unix::fs::{OpenOptionsExt, fchown, symlink};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -47,6 +47,13 @@ impl Scratch {
         let file = File::create(self.0.join(name))?;
         fchown(&file, Some(account::ID), Some(account::ID))?;
         Ok(file)
+    }
+
+    /// Creates or replaces a symbolic link.
+    pub fn link(&self, name: &str, target: &str) -> io::Result<()> {
+        let path = self.0.join(name);
+        let _ = fs::remove_file(&path);
+        symlink(target, path)
     }
 
     /// Creates a named pipe that the user owns. It is opened for both reading and writing, so that

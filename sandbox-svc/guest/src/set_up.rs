@@ -45,7 +45,11 @@ async fn route(proxy: &Proxy, mut stream: Stream) -> Result<(), Fault> {
             }
             Ok(stream
                 .sender
-                .send(&Boot { id: crate::SET_UP_ARGUMENT.into(), takes_secrets: false })
+                .send(&Boot {
+                    id: crate::SET_UP_ARGUMENT.into(),
+                    takes_secrets: false,
+                    takes_cwd: false,
+                })
                 .await?)
         }
         Some(Call::Ping(())) => Ok(stream.sender.send(&()).await?),

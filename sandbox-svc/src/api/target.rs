@@ -79,18 +79,23 @@ macro_rules! targeted {
 targeted! {
     self => Target { sandbox_id: "", lease: lease(self.lease.as_ref())?, boot_id: &self.boot_id };
     ExecRequest, RunPythonRequest, CancelExecutionRequest, StartProcessRequest, WriteFileRequest,
-    EditFileRequest
+    EditFileRequest, WriteProcessInputRequest
+}
+
+targeted! {
+    self => Target { boot_id: &self.boot_id, ..Target::default() };
+    ExecutionName
 }
 
 targeted! {
     self => Target { lease: lease(self.lease.as_ref())?, ..Target::default() };
-    SignalProcessRequest, WriteProcessInputRequest, MoveFileRequest, RemoveFileRequest
+    SignalProcessRequest, MoveFileRequest, RemoveFileRequest
 }
 
 targeted! {
     self => Target::default();
-    ExecutionName, ListProcessesRequest, ReadFileRequest, StatFileRequest, ListFilesRequest,
-    GlobRequest, GrepRequest, ReadProjectFilesRequest, UploadRequest, DownloadRequest
+    ListProcessesRequest, ReadFileRequest, StatFileRequest, ListFilesRequest, GlobRequest,
+    GrepRequest, ReadProjectFilesRequest, UploadRequest, DownloadRequest
 }
 
 impl Targeted for pb::StreamExecutionRequest {

@@ -52,6 +52,7 @@ pub struct Link {
     shared: Arc<Shared>,
     boot_id: Arc<str>,
     takes_secrets: bool,
+    takes_cwd: bool,
 }
 
 pub enum ProxyConnection {
@@ -119,12 +120,12 @@ impl Link {
             }
         });
 
-        let Boot { id: boot_id, takes_secrets } =
+        let Boot { id: boot_id, takes_secrets, takes_cwd } =
             shared.control(message::Call::Configure(settings)).await?;
         if berth_shared::id::ClientId::parse("boot_id", &boot_id).is_err() {
             return Err(LinkError::Misbehaved("a boot id that is not an id"));
         }
-        Ok(Self { shared, boot_id: boot_id.into(), takes_secrets })
+        Ok(Self { shared, boot_id: boot_id.into(), takes_secrets, takes_cwd })
     }
 
     /// Changes how the guest starts programs from now on.
@@ -134,6 +135,10 @@ impl Link {
 
     pub fn takes_secrets(&self) -> bool {
         self.takes_secrets
+    }
+
+    pub fn takes_cwd(&self) -> bool {
+        self.takes_cwd
     }
 
     /// Identifies this run of the guest. It changes whenever the guest restarts.

@@ -284,3 +284,21 @@ async fn a_file_named_bash_on_the_users_path_is_not_mistaken_for_the_shell() {
     let fresh = request!(ExecRequest { command: "echo ${BASH_VERSION:+bash}", shell: "fresh" });
     assert_eq!(sandbox.exec(fresh).await.stdout, "bash\n");
 }
+
+#[tokio::test]
+async fn a_shell_returns_from_a_commands_own_directory_however_the_command_ends() {
+    let busybox = request!(CreateSandboxRequest { image: "berth-test-busybox" });
+    for sandbox in [Fixture::start().await, Fixture::with(Launch::sandbox(), busybox).await] {
+        sandbox.sh("mkdir home 'o d\nd'; cd home; set -u").await;
+        for ending in ["", "cd /", "false", "exit 3"] {
+            let command = format!("pwd; export K='{ending}'; {ending}");
+            let ran = sandbox.exec(request!(ExecRequest { command: command, cwd: "o d\nd" })).await;
+            assert_eq!((&*ran.stdout, &*ran.stderr), ("/workspace/o d\nd\n", ""));
+            let after = sandbox.run("pwd; echo $OLDPWD; echo \"$K\"").await.stdout;
+            assert_eq!(after, format!("/workspace/home\n/workspace\n{ending}\n"));
+        }
+        let lost =
+            sandbox.api().exec(request!(ExecRequest { command: "true", cwd: "absent" })).await;
+        assert_refused(lost, Code::InvalidArgument, "/workspace/absent");
+    }
+}

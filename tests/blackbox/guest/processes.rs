@@ -74,3 +74,40 @@ async fn processes_are_listed_and_outlive_their_shell_until_cancelled_or_timed_o
     sandbox.cancel("a").await;
     assert_eq!(sandbox.run("pgrep -a sleep").await.stdout, "");
 }
+
+#[tokio::test]
+async fn a_write_with_an_id_happens_once_and_never_waits_for_the_process() {
+    let sandbox = Fixture::start().await;
+    let command = "until [ -e go ]; do sleep 0.05; done; wc -c";
+    let request =
+        request!(StartProcessRequest { command: command, execution_id: "p", open_stdin: true });
+    start(&sandbox, request).await;
+    let write = async |id: &str, boot_id: &str| {
+        let input = request!(WriteProcessInputRequest {
+            execution_id: "p",
+            write_id: id,
+            boot_id: boot_id,
+            data: vec![b'x'; 2 << 20],
+            close: true
+        });
+        sandbox.api().write_process_input(input).await
+    };
+    assert_refused(write("w", "earlier").await, Code::FailedPrecondition, "boot");
+    write("w", "").await.unwrap();
+    write("w", "").await.unwrap();
+    assert_refused(write("more", "").await, Code::FailedPrecondition, "earlier input");
+    sandbox.sh("touch go").await;
+    assert_eq!(sandbox.attach("p", 0).await.rest().await.1.stdout, "2097152\n");
+}
+
+#[tokio::test]
+async fn cancelling_a_process_that_has_ended_kills_what_it_left() {
+    let sandbox = Fixture::start().await;
+    let daemon = request!(StartProcessRequest { command: "sleep 1001 &", execution_id: "p" });
+    start(&sandbox, daemon).await;
+    assert_eq!(sandbox.attach("p", 0).await.rest().await.1.exit_code, 0);
+    sandbox.sh("sleep 1002 &").await;
+    sandbox.until("[ $(pgrep -c sleep) = 2 ]").await;
+    sandbox.cancel("p").await;
+    assert_eq!(sandbox.sh("ps -C sleep -o args=").await, "sleep 1002\n");
+}

@@ -12,6 +12,7 @@ mod fleet;
 mod gate;
 mod inbox;
 mod interrupts;
+mod jobs;
 mod lifecycle;
 mod outages;
 mod recovery;

@@ -41,10 +41,16 @@ pub fn indent(margin: &str, text: &str) -> String {
 
 /// The tool's name with its short arguments, and below it those that have several lines.
 pub fn tool_call(call: &ToolCall) -> String {
-    let Ok(arguments) = serde_json::from_str::<Map<String, Value>>(&call.arguments_json) else {
+    let Ok(mut arguments) = serde_json::from_str::<Map<String, Value>>(&call.arguments_json) else {
         return format!("→ {} {}", call.name, one_line(&call.arguments_json, LINE_CHARACTERS));
     };
     let mut head = format!("→ {}", call.name);
+    if call.name == "bash"
+        && let Some(Value::String(description)) = arguments.shift_remove("description")
+        && !description.trim().is_empty()
+    {
+        head += &format!(" ({})", one_line(&description, LINE_CHARACTERS));
+    }
     let mut body = String::new();
     for (name, value) in &arguments {
         let text = value.as_str().map_or_else(|| value.to_string(), String::from);

@@ -10,10 +10,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use berth_api::v1::{
-    Checkpoint, CheckpointPurpose, ModelCallFailed, ModelCallFinished, ModelFailure, SandboxPlaced,
-    SideCallPurpose,
+    Checkpoint, CheckpointPurpose, ModelCallFailed, ModelCallFinished, ModelFailure, OutputMark,
+    SandboxPlaced, SideCallPurpose,
 };
 
+use super::Time;
+use super::calls::job::JobPlan;
 use super::calls::{CallEnd, CellPlan};
 use super::tools::Invocation;
 use super::workspace::checkpoints::Saved;
@@ -39,7 +41,7 @@ pub enum Work {
     SideCall(SideCallPurpose),
     /// Re-attaches by `execution_id`. Only the boot `boot_id` may run it.
     RunTool(ToolRun),
-    /// Retried: killing a cell twice is harmless.
+    /// Kill a cell or a job. Retried: doing so twice is harmless.
     StopCell { boot: Boot, execution_id: String },
     /// Choose a node that can read the checkpoint, if there is one. Retried.
     PlaceSandbox { checkpoint: Option<Checkpoint> },
@@ -66,7 +68,12 @@ pub enum Work {
 pub struct ToolRun {
     pub call_id: String,
     pub invocation: Invocation,
-    pub timeout: Duration,
+    /// The time limit of the command or cell, if it has one.
+    pub timeout: Option<Duration>,
+    /// When to stop waiting for it, and return its output so far.
+    pub yield_at: Option<Time>,
+    /// How much of its output earlier calls have returned.
+    pub shown: OutputMark,
     pub sandbox: Location,
     pub boot_id: String,
     pub execution_id: String,
@@ -77,6 +84,7 @@ pub struct ToolRun {
     /// Whether a cell made the call. It is in the same sandbox, so it gets the result unmasked.
     pub is_nested: bool,
     pub cell: CellPlan,
+    pub job: Option<JobPlan>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -219,6 +227,7 @@ impl Work {
                 error,
                 ..Default::default()
             })),
+            Self::StopCell { .. } => Some(EffectResult::CellStopped { confirmed: false }),
             Self::Checkpoint { .. } => {
                 Some(EffectResult::Checkpointed(Err(SandboxFault::Broken(error))))
             }

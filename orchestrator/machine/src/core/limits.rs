@@ -55,8 +55,13 @@ pub fn has_steps_left(state: &State, turn: &Turn) -> bool {
     turn.steps < max_steps(state)
 }
 
-pub fn command_timeout(state: &State) -> Duration {
-    time::span(of(state).command_timeout).unwrap_or(Duration::from_secs(60))
+pub(super) fn command_timeout(state: &State) -> Option<Duration> {
+    time::span(of(state).command_timeout)
+}
+
+/// For a call to a server. Unlike a command it cannot yield, so it always has a limit.
+pub fn request_timeout(state: &State) -> Duration {
+    command_timeout(state).unwrap_or(Duration::from_secs(60))
 }
 
 pub(super) fn model_retries(state: &State) -> i32 {

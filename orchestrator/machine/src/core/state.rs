@@ -17,6 +17,7 @@ use berth_api::v1::{
 };
 
 use super::calls::OpenCall;
+use super::calls::job::Jobs;
 use super::calls::sealed::{self, Sealing};
 use super::conversation::{Conversation, text_of};
 use super::derived::Derived;
@@ -113,6 +114,8 @@ pub struct Lineage {
     /// The system prompt and tools of the current context epoch.
     pub context: Arc<ContextOpened>,
     pub has_held_replies: bool,
+    /// A fork inherits these so that its model can be told that it has lost them.
+    pub jobs: Jobs,
 }
 
 /// What belongs to this session alone. A fork starts with none of it.
@@ -238,6 +241,7 @@ impl State {
         }
         self.session.side_calls.apply(entry);
         self.workspace.apply(entry, self.lineage.turns);
+        self.lineage.jobs.apply(entry, self.lineage.turns, &self.workspace);
         let delivered = self.session.queue.apply(kind);
         let author = author(&self.agent, self.turn.as_ref());
         self.conversation.apply(entry, self.lineage.turns, author, delivered);

@@ -7,8 +7,8 @@ use std::collections::BTreeMap;
 
 use berth_api::v1::event::Kind;
 use berth_api::v1::{
-    MessageReceived, ModelFailure, ModelSettings, StopReason, ToolCallFinished, ToolOutcome,
-    TurnOptions, TurnResult, TurnStopping, Usage,
+    JobState, MessageReceived, ModelFailure, ModelSettings, StopReason, ToolCallFinished,
+    ToolOutcome, TurnOptions, TurnResult, TurnStopping, Usage,
 };
 
 use super::answer::{self, Answer};
@@ -112,9 +112,11 @@ impl Turn {
             && (self.calls.wait_for_client() || feature_asks())
     }
 
-    /// Whether a cell or another session is in the sandbox, so that it cannot be released yet.
+    /// Whether a cell, a job or another session is in the sandbox, so that it cannot be released yet.
     pub fn holds_sandbox(&self, state: &State) -> bool {
-        self.calls.live_cell().is_some() || state.activity().shares_sandbox
+        self.calls.live_cell().is_some()
+            || calls::job::is_in_use(state, self)
+            || state.activity().shares_sandbox
     }
 
     pub(super) fn apply(&mut self, entry: Entry, workspace: &Workspace) {
@@ -153,6 +155,10 @@ impl Turn {
             }
             Kind::CellStopped(stopped) if !stopped.confirmed => {
                 self.unconfirmed_cancel = Some(Cancelled::Cell)
+            }
+            // With no call to see it running, this is a kill that was not confirmed.
+            Kind::JobChanged(job) if job.state() == JobState::Running && job.call_id.is_empty() => {
+                self.unconfirmed_cancel = Some(Cancelled::Command)
             }
             Kind::ToolCallStarted(_) | Kind::ToolCallDeferred(_) => self.tool_calls += 1,
             Kind::ToolCallRequeued(_) => self.tool_calls -= 1,

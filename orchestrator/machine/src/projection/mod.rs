@@ -111,6 +111,8 @@ fn redact(mut kind: Kind) -> Option<Kind> {
         // Its error was checked for quotes of a held answer before it was logged.
         Kind::ModelCallFailed(failed) => failed.backoff = None,
         Kind::HookCalled(called) => called.arguments_json.clear(),
+        // A hook may have rewritten it.
+        Kind::JobChanged(job) => job.command.clear(),
         Kind::ThreadStarted(started) => started.task = None,
         Kind::SideCallFinished(finished) => finished.text.clear(),
         Kind::EvaluationFinished(evaluation)

@@ -25,7 +25,9 @@ pub use serde_json::json;
 
 pub use self::client::{message, text};
 pub use self::model::{DEFAULT_MODEL, tokens, tool_call};
-pub use self::tools::{UNCONFIRMED_RESULT, UNKNOWN_RESULT, agent_with, client_tool};
+pub use self::tools::{
+    UNCONFIRMED_RESULT, UNKNOWN_RESULT, agent_with, bash_invocation, client_tool,
+};
 use crate::core::effect::Recoverable;
 use crate::{Cipher, Effect, EffectId, EffectResult, Input, Prompt, Rejection, State, Time, Work};
 

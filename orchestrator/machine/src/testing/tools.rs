@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use super::*;
+use crate::tools::{BashCall, Invocation};
 use crate::{CallEnd, SandboxFault, ToolOutput, ToolRun};
 
 /// What the model is told of a call that may or may not have run.
@@ -25,6 +26,11 @@ pub fn agent_with(tools: &[&str]) -> Agent {
         toolset: Some(Toolset { default_enabled: Some(false), overrides }),
         ..Default::default()
     }
+}
+
+/// A call to `bash` with only a command.
+pub fn bash_invocation(command: &str) -> Invocation {
+    Invocation::Bash(BashCall { command: Some(command.into()), ..Default::default() })
 }
 
 pub fn client_tool(name: &str) -> ClientTool {
@@ -94,7 +100,7 @@ impl Scenario {
         })
     }
 
-    /// The running Python cell outlasts its call, having printed `output`.
+    /// The running Python cell or command outlasts its call, having printed `output`.
     #[track_caller]
     pub fn cell_yields(&mut self, output: &str) -> &mut Self {
         let shown = OutputMark { stdout: output.len() as i64, stderr: 0 };

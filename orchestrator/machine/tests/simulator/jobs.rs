@@ -69,7 +69,11 @@ pub fn word(world: &mut World) -> &'static str {
 
 pub fn arguments(tool: &str, label: &str) -> String {
     match tool {
-        "bash" => json!({ "command": label }),
+        "bash" => match name(label).bytes().last().unwrap_or_default() % 5 {
+            0 => json!({ "command": label, "run_in_background": true, "wait_ms": 0 }),
+            1 => json!({ "command": label, "wait_ms": 0 }),
+            _ => json!({ "command": label }),
+        },
         "python" => json!({ "code": label }),
         "read" => json!({ "file_path": label }),
         "write" => json!({ "file_path": label, "content": "" }),

@@ -7,6 +7,7 @@ use berth_api::v1::{
 };
 use berth_machine::{EffectResult, Prompt, block};
 use prost::Message;
+use serde_json::json;
 
 use crate::flaws::Flaw;
 use crate::jobs::{self, Job};
@@ -96,6 +97,14 @@ fn call(world: &mut World, incomplete: bool) -> Block {
     let (name, arguments_json) = if world.chance(if has_yielded { 0.6 } else { 0.02 }) {
         let action = pick(&mut world.rng, ["wait", "wait", "stop"]);
         ("python", format!(r#"{{"running_cell":"{action}"}}"#))
+    } else if let Some(job) = latest_job(world).filter(|_| world.chance(0.3)) {
+        let arguments = match pick(&mut world.rng, ["wait", "wait", "type", "stop"]) {
+            "type" => {
+                json!({ "job": job, "action": "type", "command": Job::from_model(world).label })
+            }
+            action => json!({ "job": job, "action": action }),
+        };
+        ("bash", arguments.to_string())
     } else if world.audit.has_goal() && world.chance(0.15) {
         let status = pick(&mut world.rng, ["completed", "blocked", "paused"]);
         ("update_goal", format!(r#"{{"status":"{status}"}}"#))
@@ -124,6 +133,13 @@ fn call(world: &mut World, incomplete: bool) -> Block {
         sealed_arguments,
         incomplete,
         ..Default::default()
+    })
+}
+
+fn latest_job(world: &World) -> Option<i32> {
+    world.store.log.iter().rev().take(40).find_map(|event| match &event.kind {
+        Some(Kind::JobChanged(changed)) => Some(changed.job),
+        _ => None,
     })
 }
 

@@ -7,8 +7,8 @@ use berth_api::v1::{McpTool, OutputMark, ToolDefinition};
 use berth_machine::driver::SandboxError;
 use berth_machine::features::mcp::{self, McpCall};
 use berth_machine::features::web::WebCall;
-use berth_machine::tools::Invocation;
-use berth_machine::{Boot, CallEnd, EffectResult, SandboxFault, ToolOutput, ToolRun};
+use berth_machine::tools::{BashCall, Invocation, JobAction};
+use berth_machine::{Boot, CallEnd, EffectResult, JobPlan, SandboxFault, ToolOutput, ToolRun};
 
 use crate::flaws::Flaw;
 use crate::invariants::Invariant;
@@ -64,6 +64,9 @@ fn send(world: &mut World, task: &TaskContext, run: &ToolRun) -> Result<Option<C
         Some(Flaw::NoReattach) => format!("{}-{}", run.execution_id, task.epoch),
         _ => run.execution_id.clone(),
     };
+    if let (Some(job), Invocation::Bash(bash)) = (&run.job, &run.invocation) {
+        return act_on_job(world, task, run, job, bash, execution_id);
+    }
     let sandbox = world.sandboxes.enter_boot(&boot, task.epoch)?;
     if jobs::is_read_only(tool) {
         return Ok(Some(run_at_once(world, &run.call_id, tool, label)));
@@ -92,9 +95,8 @@ fn send(world: &mut World, task: &TaskContext, run: &ToolRun) -> Result<Option<C
             format!("the cell's call {:?} was given {answer:?}", job.label)
         });
     }
-    if !task.is_cancelled && run.cell.yield_at.is_some_and(|time| time <= world.now) {
-        let (output, shown) = (ToolOutput::ok("so far"), OutputMark::default());
-        return Ok(Some(CallEnd::Yielded { output, shown }));
+    if !task.is_cancelled && run.yield_at.is_some_and(|time| time <= world.now) {
+        return Ok(Some(yielded()));
     }
     if world.rng.bool() {
         execution.advance();
@@ -116,6 +118,51 @@ fn send(world: &mut World, task: &TaskContext, run: &ToolRun) -> Result<Option<C
             })
         }
     })
+}
+
+/// Types into a job, stops it or waits for it. A boot remembers a write as it does an execution.
+fn act_on_job(
+    world: &mut World,
+    task: &TaskContext,
+    run: &ToolRun,
+    job: &JobPlan,
+    bash: &BashCall,
+    write_id: String,
+) -> Result<Option<CallEnd>, Refusal> {
+    let boot = Boot { sandbox: run.sandbox.clone(), id: run.boot_id.clone() };
+    let sandbox = world.sandboxes.enter_boot(&boot, task.epoch)?;
+    // Only a flaw gives a job another id than its execution has.
+    let Some(execution) = sandbox.executions.get(&job.execution_id) else {
+        return Ok(Some(CallEnd::Unknown));
+    };
+    if bash.uses_input() {
+        if !sandbox.executions.contains_key(&write_id) {
+            if !execution.is_alive() {
+                return Ok(Some(CallEnd::not_run("the job is not running")));
+            }
+            sandbox.executions.entry(write_id).or_insert(Execution::new("", Vec::new())).advance();
+            start(world, &run.call_id, "bash", bash.command());
+            world.note("a job is typed into");
+        }
+        return Ok(Some(yielded()));
+    }
+    if bash.action() == JobAction::Stop || (task.is_cancelled && !job.is_background) {
+        sandbox.kill(&job.execution_id);
+    }
+    let execution = sandbox.executions.get_mut(&job.execution_id).expect("it was there");
+    let is_due = task.is_cancelled || run.yield_at.is_some_and(|time| time <= world.now);
+    if world.rng.bool() {
+        execution.advance();
+    }
+    Ok(match execution.status {
+        Status::Running | Status::Asking(..) => is_due.then(yielded),
+        Status::Done => Some(CallEnd::Ran(ToolOutput::ok(jobs::output(&execution.label)))),
+        Status::Killed => Some(CallEnd::Cancelled(ToolOutput::error("killed"))),
+    })
+}
+
+fn yielded() -> CallEnd {
+    CallEnd::Yielded { output: ToolOutput::ok("so far"), shown: OutputMark::default() }
 }
 
 pub fn stop_cell(
@@ -186,9 +233,8 @@ pub fn call_mcp(world: &mut World, task: &mut TaskContext, call: &McpCall) -> Op
 
 fn label(invocation: &Invocation) -> &str {
     match invocation {
-        Invocation::Bash { command: label, .. } | Invocation::Python { code: label, .. } => {
-            label.as_deref().unwrap_or_default()
-        }
+        Invocation::Bash(BashCall { command: label, .. })
+        | Invocation::Python { code: label, .. } => label.as_deref().unwrap_or_default(),
         Invocation::File(call) => call.path().expect("every job names a file"),
     }
 }

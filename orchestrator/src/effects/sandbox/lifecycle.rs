@@ -194,6 +194,7 @@ impl Lifecycle {
             sandbox_id: sandbox.sandbox_id.clone(),
             shell: job.shell(),
             command: "exit".into(),
+            take_over: true,
             ..Default::default()
         };
         let python = RunPythonRequest {

@@ -33,6 +33,7 @@ pub enum Kind {
     Command,
     Cell,
     Process,
+    Input,
     Write,
     Edit,
 }
@@ -83,6 +84,7 @@ impl Kind {
             Job::Command(_) => Self::Command,
             Job::Cell(_) => Self::Cell,
             Job::Process(_) => Self::Process,
+            Job::Input(_) => Self::Input,
             Job::Write(_) | Job::Add(_) => Self::Write,
             Job::Edit(_) => Self::Edit,
         }

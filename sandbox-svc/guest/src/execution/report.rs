@@ -39,6 +39,7 @@ impl Execution {
     pub async fn report(
         &self,
         follow: Option<Offsets>,
+        peek: bool,
         is_owner: bool,
         to: &Sender,
     ) -> Result<(), Fault> {
@@ -47,10 +48,13 @@ impl Execution {
             self.update(|state| state.followers().for_each(|other| other.is_owner.set(false)));
         }
         if let Some(offsets) = follow {
-            self.follow(offsets, is_owner, to).await?;
+            self.follow(offsets, peek, is_owner, to).await?;
             let open = self.state.borrow().requests.open.clone();
             if let Some(request) = open {
                 return Ok(to.send(&Update { event: Some(Event::Asked(request)) }).await?);
+            }
+            if peek && self.state.borrow().work_result.is_none() {
+                return Ok(to.send(&Update { event: Some(Event::Running(())) }).await?);
             }
         }
         let events = self.wait_for(|state| {
@@ -68,7 +72,13 @@ impl Execution {
         Ok(())
     }
 
-    async fn follow(&self, from: Offsets, is_owner: bool, to: &Sender) -> Result<(), Fault> {
+    async fn follow(
+        &self,
+        from: Offsets,
+        peek: bool,
+        is_owner: bool,
+        to: &Sender,
+    ) -> Result<(), Fault> {
         let offsets = [from.stdout, from.stderr].map(Cell::new);
         let follower = Rc::new(Follower {
             offsets,
@@ -80,7 +90,13 @@ impl Execution {
             state.followers.retain(|other| other.strong_count() > 0);
             state.followers.push(Rc::downgrade(&follower));
         });
+        // A peek stops here, or a program that prints endlessly would keep it going.
+        let lengths = self.state.borrow().outputs.each_ref().map(output::Output::length);
         loop {
+            let has_caught_up = [0, 1].iter().all(|&i| follower.offsets[i].get() >= lengths[i]);
+            if peek && has_caught_up && self.state.borrow().work_result.is_none() {
+                return Ok(());
+            }
             let next = self.wait_for(|state| {
                 let chunks = [0, 1].map(|i| state.outputs[i].chunk_from(follower.offsets[i].get()));
                 (state.work_result.is_some()

@@ -9,7 +9,7 @@ use std::rc::Rc;
 use berth_wire::message::{Cause, Fault, Page, Process};
 
 use super::{Done, Execution, Kind, Stop, cancelled_before_start};
-use crate::process::family::Tag;
+use crate::process::family::{Family, Tag};
 
 const MAX_RUNNING: usize = 256;
 const MAX_KEPT: usize = 1024;
@@ -58,7 +58,7 @@ impl Executions {
             execution.stop(Stop::Cancelled);
             execution.finish(match kind {
                 Kind::Command | Kind::Cell | Kind::Process => Ok(Done::default()),
-                Kind::Write | Kind::Edit => Err(cancelled_before_start(id)),
+                Kind::Input | Kind::Write | Kind::Edit => Err(cancelled_before_start(id)),
             });
             return Ok(execution);
         }
@@ -89,6 +89,10 @@ impl Executions {
             Ok(Some(execution)) => {
                 execution.stop(Stop::Cancelled);
                 execution.finished().await;
+                // A process that ended by itself may have left children.
+                if execution.kind == Kind::Process {
+                    Family::left_by(execution.tag).kill_and_wait().await;
+                }
             }
             Ok(None) => {
                 let mut table = self.0.borrow_mut();

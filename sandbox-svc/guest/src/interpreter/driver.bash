@@ -5,7 +5,7 @@
 # shellcheck shell=bash disable=SC2016,SC2034,SC2064,SC2154
 
 export -n __berth_scratch
-__berth_number=0 __berth_status=0 __berth_phase='' __berth_options=''
+__berth_number=0 __berth_status=0 __berth_phase='' __berth_options='' __berth_origin=''
 
 if [[ -s $__berth_scratch/state ]]; then
     # shellcheck disable=SC2046
@@ -17,7 +17,20 @@ if [[ -s $__berth_scratch/state ]]; then
     OLDPWD=$__berth_previous
 fi
 
+# Goes to the directory that one command has asked for. If that fails, the command does not run.
+__berth_enter() {
+    __berth_origin=${PWD:-.} __berth_previous=${OLDPWD-}
+    builtin export -n __berth_{origin,previous}
+    builtin cd -P -- "$__berth_scratch/cwd" ||
+        __berth_source='\builtin echo "Not run: cannot enter its directory" >&2; \builtin false'
+}
+
 __berth_save() {
+    if [[ $__berth_origin ]]; then
+        builtin cd -- "$__berth_origin" || builtin :
+        OLDPWD=$__berth_previous __berth_origin=''
+        builtin export -n __berth_origin
+    fi
     builtin export -p >|"$__berth_scratch/state" || builtin :
 }
 
@@ -42,15 +55,16 @@ __berth_next() {
             >|"$__berth_scratch/reports" || builtin exit
     fi
     # In POSIX mode, an interrupt that comes too late ends the read.
-    until builtin read -r __berth_number __berth_stdin <"$__berth_scratch/go"; do
+    until builtin read -r __berth_number __berth_stdin __berth_cwd <"$__berth_scratch/go"; do
         (($? > 128)) || builtin exit
     done
     IFS='' builtin read -r -d '' __berth_source <"$__berth_scratch/source" || builtin :
+    [[ -z $__berth_cwd ]] || __berth_enter
     # Flush job notices, or the next command's stderr would list the jobs that were killed. Bash
     # misses a job that dies while it is reporting another, so SIGCHLD makes it check again.
     [[ $interrupted ]] && builtin kill -s CHLD $$ && builtin jobs
     # After `set -a`, every assignment exports, so undo that for our variables.
-    builtin export -n __berth_{number,status,stdin,source,options} __berth_phase=running
+    builtin export -n __berth_{number,status,stdin,cwd,source,options} __berth_phase=running
 }
 
 # Leaves the last command's status in $?, for the next to see.

@@ -4,12 +4,25 @@
 
 __berth_dir=$__berth_scratch
 unset __berth_scratch
-__berth_number=0
+__berth_number=0 __berth_origin=''
 
 command . "$__berth_dir/state"
 cd -- "$PWD" || PWD=$(pwd -P)
 
+# Goes to the directory that one command has asked for. If that fails, the command does not run.
+__berth_enter() {
+    __berth_origin=${PWD:-.} __berth_previous=${OLDPWD-}
+    command cd -P -- "$__berth_dir/cwd" ||
+        command echo 'echo "Not run: cannot enter its directory" >&2; false' >|"$__berth_dir/source"
+}
+
 __berth_save() {
+    case $__berth_origin in
+    ?*)
+        command cd -- "$__berth_origin" || :
+        OLDPWD=$__berth_previous __berth_origin=''
+        ;;
+    esac
     export -p >|"$__berth_dir/state"
 }
 
@@ -23,7 +36,10 @@ __berth_next() {
         command echo "$__berth_number exit $__berth_status" >|"$__berth_dir/reports" || exit
         ;;
     esac
-    IFS=' ' command read -r __berth_number __berth_stdin <"$__berth_dir/go" || exit
+    IFS=' ' command read -r __berth_number __berth_stdin __berth_cwd <"$__berth_dir/go" || exit
+    case $__berth_cwd in
+    ?*) __berth_enter ;;
+    esac
 }
 
 # Leaves the last command's status in $?, for the next to see.

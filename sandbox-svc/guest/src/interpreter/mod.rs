@@ -1,7 +1,8 @@
 //! Persistent shells and Python interpreters, by name. Each runs one program at a time, in order.
 //!
-//! A command that is stalled by a slow reader does not block later ones. When another arrives, a
-//! copy of the shell takes over the name, and the stalled command finishes in the old shell.
+//! A command need not wait for a busy shell: a copy of the shell takes over the name, and the
+//! running command finishes in the old one. That happens if the new command asks for it, or if the
+//! running one is stalled by a slow reader.
 
 mod process;
 mod reports;
@@ -21,6 +22,7 @@ use tokio::sync::{Mutex, Notify};
 
 use crate::environment::find_program_in_image;
 use crate::execution::{Done, Execution, Kind, WorkResult};
+use crate::process::check_cwd;
 use crate::scratch::Scratch;
 use crate::{Guest, limits};
 
@@ -195,13 +197,19 @@ pub async fn run(guest: &Guest, execution: &Execution, mut program: Program) -> 
         () = execution.stopped() => return Ok(Done::default()),
         queue_guard = named.queue.lock() => queue_guard,
     };
+    check_cwd(&program.cwd).await?;
     let current = named.current();
+    let may_take_over = async {
+        if !program.take_over {
+            current.stalled.notified().await;
+        }
+    };
     let copy = OnceCell::new();
     let mut slot = tokio::select! {
         biased;
         () = execution.stopped() => return Ok(Done::default()),
         slot = current.process.lock() => slot,
-        () = current.stalled.notified(), if !python => {
+        () = may_take_over, if !python => {
             let new = Rc::new(Interpreter::new(&current.saved_state())?);
             new.used.set(true);
             current.kill_when_done.set(program.restart);
@@ -220,6 +228,7 @@ pub async fn run(guest: &Guest, execution: &Execution, mut program: Program) -> 
     };
     if let Ok(done) = &mut result {
         done.result.restarted |= lost_state;
+        done.result.took_over = lost_state;
     }
     if let Some(process) = slot.take_if(|_| interpreter.kill_when_done.get()) {
         process.kill_with_jobs().await;

@@ -4,6 +4,9 @@
 //! For each program, the guest writes the file `source`, creates new pipes `stdout` and `stderr`,
 //! and writes `NUMBER STDIN_PATH` to the pipe `go`. The driver answers on the pipe `reports`.
 //!
+//! For a command with a directory of its own, the link `cwd` leads there, and the line has a third
+//! word.
+//!
 //! For a cell with tools, their names are in the file `tools`, and the line has a third word. To
 //! call one, the driver reports `call` with a name and arguments. The guest then writes the file
 //! `answer`, and writes `NUMBER INDEX IS_ERROR` to the pipe `answers`.
@@ -102,6 +105,10 @@ impl InterpreterProcess {
         if !program.tools.is_empty() {
             scratch.file("tools")?.write_all(program.tools.join("\n").as_bytes())?;
             line += " tools";
+        }
+        if !program.cwd.is_empty() {
+            scratch.link("cwd", &program.cwd)?;
+            line += " cwd";
         }
         self.go.write_all((line + "\n").as_bytes())?;
 

@@ -8,14 +8,15 @@ use std::rc::Rc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use berth_wire::message::{Cause, ExecutionResult, Fault, Input, Process, Program, Signal};
+use nix::errno::Errno;
 use nix::sys::signal;
-use nix::unistd::Pid;
+use nix::unistd::{self, Pid};
 use tokio::io::AsyncWriteExt;
 use tokio::net::unix::pipe;
 
 use super::family::Family;
-use super::user_command;
-use crate::execution::{Capture, Execution, Kind, WorkResult};
+use super::{check_cwd, user_command};
+use crate::execution::{Capture, Done, Execution, Kind, WorkResult};
 use crate::interpreter::Language;
 use crate::scratch::Scratch;
 use crate::{Guest, account};
@@ -24,11 +25,12 @@ const MAX_LISTED_COMMAND: usize = 1024;
 
 /// Waits for a line on `go`, by which time the process has been tagged. Then it `exec`s the
 /// command's shell, so that signals reach the command and not a wrapper.
-const LAUNCH: &str =
-    r#"read -r _ <"$1/go"; . "$1/state" 2>/dev/null; cd -- "$PWD" 2>/dev/null; exec "$0" -c "$2""#;
+const LAUNCH: &str = r#"read -r _ <"$1/go"; . "$1/state" 2>/dev/null; cd -- "$PWD" 2>/dev/null
+[ -z "$3" ] || cd -P -- "$3" || exit; exec "$0" -c "$2""#;
 
 pub async fn run(guest: &Guest, execution: &Execution, program: Program) -> WorkResult {
     let (language, shell) = Language::shell()?;
+    check_cwd(&program.cwd).await?;
     let state = guest.interpreters.saved_state(&program.interpreter);
     let failed = |error| Fault::io("cannot start the process", &error);
     let scratch = Scratch::new().map_err(failed)?;
@@ -38,6 +40,7 @@ pub async fn run(guest: &Guest, execution: &Execution, program: Program) -> Work
 
     let mut command = user_command(guest, &shell);
     command.args(["-c", LAUNCH, language.program()]).arg(scratch.path()).arg(&program.source);
+    command.arg(&program.cwd);
     let open = |name| File::options().write(true).open(scratch.path().join(name)).map_err(failed);
     command.stdout(open("stdout")?).stderr(open("stderr")?);
     if program.open_stdin {
@@ -102,14 +105,45 @@ pub fn signal(guest: &Guest, request: &Signal) -> Result<(), Fault> {
 
 pub async fn write_input(guest: &Guest, request: Input) -> Result<(), Fault> {
     let (execution, _) = running(guest, &request.id)?;
+    write(&execution, request).await
+}
+
+/// Writes what fits in the pipe now, and the rest as the process reads it.
+pub fn queue_input(guest: &Guest, mut request: Input) -> WorkResult {
+    let (execution, _) = running(guest, &request.id)?;
+    let unread = "the process has not read its earlier input yet; let it catch up, and write again";
+    let mut input = execution.input.try_lock().map_err(|_| Fault::new(Cause::Unready, unread))?;
+    let written = match unistd::write(input.as_ref().ok_or_else(input_is_closed)?, &request.data) {
+        Ok(count) => count,
+        Err(Errno::EAGAIN) => 0,
+        Err(error) => return Err(no_longer_reads(&error.into())),
+    };
+    request.data = request.data.slice(written..);
+    if !request.data.is_empty() {
+        drop(input);
+        // This fails only if the process ends or closes its input without reading the rest.
+        tokio::task::spawn_local(async move { write(&execution, request).await });
+    } else if request.close {
+        *input = None;
+    }
+    Ok(Done::default())
+}
+
+async fn write(execution: &Execution, request: Input) -> Result<(), Fault> {
     let mut input = execution.input.lock().await;
-    let closed = "the process's input is closed; start it with open_stdin to write to it";
-    let pipe = input.as_mut().ok_or_else(|| Fault::new(Cause::Unready, closed))?;
-    let written = pipe.write_all(&request.data).await;
+    let written = input.as_mut().ok_or_else(input_is_closed)?.write_all(&request.data).await;
     if request.close {
         *input = None;
     }
-    written.map_err(|error| Fault::io("the process no longer reads its input", &error))
+    written.map_err(|error| no_longer_reads(&error))
+}
+
+fn input_is_closed() -> Fault {
+    Fault::new(Cause::Unready, "the process's input is closed, or it was started with none")
+}
+
+fn no_longer_reads(error: &io::Error) -> Fault {
+    Fault::io("the process no longer reads its input", error)
 }
 
 fn running(guest: &Guest, id: &str) -> Result<(Rc<Execution>, Process), Fault> {

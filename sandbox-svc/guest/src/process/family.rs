@@ -56,6 +56,11 @@ impl Family {
         Self { tag, root, since: Instant::now() }
     }
 
+    /// What remains of an execution whose root has exited.
+    pub fn left_by(tag: Tag) -> Self {
+        Self { tag, root: Pid::from_raw(-1), since: Instant::now() }
+    }
+
     /// Kills every member, and returns whether there were any.
     pub fn kill(&self) -> bool {
         // Stop all members first, so that none can fork a process that we miss, or react to

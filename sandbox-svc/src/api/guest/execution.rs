@@ -55,15 +55,14 @@ pub async fn stream_execution(
         Some(Execution::Python(python)) => cell(link, python, request.tools)?,
         Some(Execution::Attach(name)) => {
             let id = ClientId::parse("execution_id", &name.execution_id)?.into();
+            fields::check_boot(link, &name.boot_id)?;
             Execute { id, ..Execute::default() }
         }
         None => return Err(status::invalid("execution", "set one of exec, python and attach")),
     };
-    let watch = Watch::start(
-        link,
-        Execute { follow, answer: request.answer.map(answer).transpose()?, ..execute },
-    )
-    .await?;
+    let answer = request.answer.map(answer).transpose()?;
+    let watch =
+        Watch::start(link, Execute { follow, answer, peek: request.peek, ..execute }).await?;
     let output = |Chunk { offset, data }| api::Output { offset: offset.cast_signed(), data };
     let updates = futures::stream::try_unfold(Some(watch), move |watch| async move {
         let Some(mut watch) = watch else { return Ok(None) };
@@ -78,6 +77,7 @@ pub async fn stream_execution(
                 }),
                 None,
             ),
+            Step::Running => return Ok(None),
             Step::Ended(result) if result.cell.is_some() => {
                 (Update::Python(results::cell(watch.id, *result, watch.displays)), None)
             }
@@ -113,6 +113,8 @@ fn command(link: &Link, request: ExecRequest) -> Result<Execute, Status> {
         interpreter: fields::name("shell", &request.shell)?,
         restart: request.restart,
         stdin: request.stdin,
+        cwd: fields::cwd(link, request.cwd)?,
+        take_over: request.take_over,
         ..Program::default()
     };
     Ok(Execute {
@@ -162,6 +164,7 @@ fn answer(
 pub struct Watch {
     id: String,
     call: Call,
+    is_peek: bool,
     displays: Vec<Display>,
 }
 
@@ -170,13 +173,15 @@ enum Step {
     Stderr(Chunk),
     Ended(Box<ExecutionResult>),
     Asked(ToolRequest),
+    Running,
 }
 
 impl Watch {
     pub async fn start(link: &Link, execute: Execute) -> Result<Self, Status> {
         let id = execute.id.clone();
+        let is_peek = execute.peek;
         let call = link.call(message::Call::Execute(execute)).await?;
-        Ok(Self { id, call, displays: Vec::new() })
+        Ok(Self { id, call, is_peek, displays: Vec::new() })
     }
 
     /// Waits for the execution to end. Only for a call that did not ask to follow the output.
@@ -194,6 +199,7 @@ impl Watch {
                 Some(Event::Stdout(chunk)) => return Ok(Step::Stdout(chunk)),
                 Some(Event::Stderr(chunk)) => return Ok(Step::Stderr(chunk)),
                 Some(Event::Ended(result)) => return Ok(Step::Ended(result)),
+                Some(Event::Running(())) if self.is_peek => return Ok(Step::Running),
                 Some(Event::Display(Display { media_type, data })) if media_type.len() <= 128 => {
                     // Copy the data, so that a small result cannot keep a large message buffer
                     // alive.
@@ -210,7 +216,9 @@ impl Watch {
                 {
                     return Ok(Step::Asked(request));
                 }
-                Some(Event::Display(_) | Event::Asked(_)) | None => "an update that makes no sense",
+                Some(Event::Display(_) | Event::Asked(_) | Event::Running(())) | None => {
+                    "an update that makes no sense"
+                }
             };
             return Err(status_of_effect(self.call.reject(problem)));
         }

@@ -69,6 +69,18 @@ pub fn folder(field: &str, path: String) -> Result<String, Status> {
     })
 }
 
+/// The directory for one command. Empty stays empty, and means the shell's own.
+pub fn cwd(link: &Link, path: String) -> Result<String, Status> {
+    if path.is_empty() {
+        return Ok(path);
+    }
+    if !link.takes_cwd() {
+        let problem = "an older Berth started this sandbox; use `cd`, or park the sandbox first";
+        return Err(status::invalid("cwd", problem));
+    }
+    folder("cwd", path)
+}
+
 pub fn count(field: &str, value: i64) -> Result<u64, Status> {
     value.try_into().map_err(|_| status::invalid(field, format!("{value} is negative")))
 }

@@ -8,6 +8,7 @@ use berth_shared::page;
 use berth_wire::message::{Call, Execute, Input, Job, Process, Program, Signal};
 use tonic::Status;
 
+use super::execution::Watch;
 use super::fields;
 use crate::api::status::status_of_effect;
 use crate::link::Link;
@@ -25,6 +26,7 @@ pub async fn start_process(
         source: fields::text("command", command, MAX_COMMAND_BYTES)?,
         interpreter: fields::name("shell", &request.shell)?,
         open_stdin: request.open_stdin,
+        cwd: fields::cwd(link, request.cwd)?,
         ..Program::default()
     };
     let execute = Execute {
@@ -68,7 +70,14 @@ pub async fn write_process_input(
 ) -> Result<api::WriteProcessInputResponse, Status> {
     let id = ClientId::parse("execution_id", &request.execution_id)?.into();
     let input = Input { id, data: request.data, close: request.close };
-    link.ask::<()>(Call::WriteInput(input)).await.map_err(status_of_effect)?;
+    let write_id = ClientId::optional("write_id", &request.write_id)?;
+    fields::check_boot(link, &request.boot_id)?;
+    if let Some(id) = write_id {
+        let write = Execute { id: id.into(), job: Some(Job::Input(input)), ..Execute::default() };
+        Watch::start(link, write).await?.result().await?;
+    } else {
+        link.ask::<()>(Call::WriteInput(input)).await.map_err(status_of_effect)?;
+    }
     Ok(api::WriteProcessInputResponse {})
 }
 

@@ -17,6 +17,7 @@ pub fn command(execution_id: String, result: ExecutionResult) -> api::ExecRespon
         shell_restarted: result.restarted,
         exceeded: limit(result.exceeded()).into(),
         execution_id,
+        took_over: result.took_over,
     }
 }
 

@@ -17,7 +17,7 @@ pub struct Execute {
     #[prost(string, tag = "1")]
     pub id: String,
     /// If unset, the execution must already exist.
-    #[prost(oneof = "Job", tags = "2, 3, 4, 5, 6, 10")]
+    #[prost(oneof = "Job", tags = "2, 3, 4, 5, 6, 10, 20")]
     pub job: Option<Job>,
     /// Zero means no limit.
     #[prost(uint64, tag = "7")]
@@ -28,6 +28,9 @@ pub struct Execute {
     /// The answer to the tool call that the cell is waiting for.
     #[prost(message, optional, tag = "9")]
     pub answer: Option<ToolAnswer>,
+    /// Follow only the output so far, and answer [`Event::Running`] instead of waiting.
+    #[prost(bool, tag = "21")]
+    pub peek: bool,
 }
 
 #[derive(Clone, PartialEq, Oneof)]
@@ -46,6 +49,9 @@ pub enum Job {
     /// A write that picks another name rather than replace an existing file.
     #[prost(message, tag = "10")]
     Add(Write),
+    /// Ends as soon as the input is queued.
+    #[prost(message, tag = "20")]
+    Input(Input),
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -67,6 +73,12 @@ pub struct Program {
     /// The tools that a cell may call.
     #[prost(string, repeated, tag = "6")]
     pub tools: Vec<String>,
+    /// The absolute directory for this command or process alone. Empty means the shell's.
+    #[prost(string, tag = "7")]
+    pub cwd: String,
+    /// Run in a copy of the shell if it is busy.
+    #[prost(bool, tag = "8")]
+    pub take_over: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Message)]
@@ -79,7 +91,7 @@ pub struct Offsets {
 
 #[derive(Clone, PartialEq, Message)]
 pub struct Update {
-    #[prost(oneof = "Event", tags = "1, 2, 3, 4, 5")]
+    #[prost(oneof = "Event", tags = "1, 2, 3, 4, 5, 6")]
     pub event: Option<Event>,
 }
 
@@ -98,6 +110,9 @@ pub enum Event {
     /// The cell is waiting for a tool call. A follower gets this instead of the result.
     #[prost(message, tag = "5")]
     Asked(ToolRequest),
+    /// Ends a peek at an execution that has no result yet.
+    #[prost(message, tag = "6")]
+    Running(()),
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -134,6 +149,9 @@ pub struct ExecutionResult {
     /// The path that an added file was given.
     #[prost(string, tag = "10")]
     pub path: String,
+    /// The command ran in a copy of a busy shell.
+    #[prost(bool, tag = "20")]
+    pub took_over: bool,
 }
 
 /// An output stream: all of it in `head`, or else its beginning and its end.

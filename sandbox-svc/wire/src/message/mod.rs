@@ -138,6 +138,9 @@ pub struct Boot {
     /// Whether the guest reads [`Settings::secrets`]. One that 0.1.0 started does not.
     #[prost(bool, tag = "2")]
     pub takes_secrets: bool,
+    /// Whether the guest reads [`Program::cwd`]. An older one would run in the wrong directory.
+    #[prost(bool, tag = "3")]
+    pub takes_cwd: bool,
 }
 
 /// Selects up to `size` items whose names sort after `after`.

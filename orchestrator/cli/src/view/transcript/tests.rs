@@ -101,3 +101,10 @@ fn a_cell_shows_its_first_calls_and_none_of_their_results() {
     let calls: String = (1..=40).map(|index| format!("  → read {index}\n")).collect();
     assert_eq!(shown(updates), calls + "  → …\n");
 }
+
+#[test]
+fn a_commands_description_is_shown_before_it() {
+    let arguments_json = r#"{"command": "make", "description": "Build\nit"}"#.into();
+    let call = ToolCall { name: "bash".into(), arguments_json, ..Default::default() };
+    assert_eq!(tool_call(&call), "→ bash (Build it) make");
+}

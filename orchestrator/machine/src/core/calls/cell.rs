@@ -4,8 +4,6 @@
 //! Between segments the cell waits in its sandbox and the session has no task for it, so it survives
 //! an orchestrator's crash. It does not survive its sandbox's boot, or its turn.
 
-use std::time::Duration;
-
 use berth_api::v1::event::Kind;
 use berth_api::v1::{
     CellResumed, CellStopped, CellStopping, OutputMark, ToolCallFinished, ToolCallReturned,
@@ -16,11 +14,11 @@ use prost::bytes::Bytes;
 use super::finish::{ToolOutput, dismiss, finish};
 use super::{Calls, OpenCall, Run, Stage};
 use crate::core::feature::Verdict;
-use crate::core::tools::{self, CellAction, Invocation, SandboxTool};
+use crate::core::tools::{CellAction, Invocation, SandboxTool};
 use crate::core::workspace::Boot;
-use crate::core::{Effect, EffectId, Events, State, Time, Turn, Work, limits};
+use crate::core::{Effect, EffectId, Events, State, Turn, Work};
 
-pub const STILL_RUNNING: &str = r#"[The cell is still running. Call python with running_cell "wait" for more, or "stop" to end it.]"#;
+pub const STILL_RUNNING: &str = r#"[The cell is still running. Call python with running_cell "wait" and a long wait_ms, or "stop" to end it.]"#;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Cell {
@@ -34,7 +32,7 @@ pub struct Cell {
     asked: i32,
     answer: Option<CellAnswer>,
     streamed: OutputMark,
-    shown: OutputMark,
+    pub shown: OutputMark,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -56,8 +54,6 @@ pub struct CellPlan {
     /// The result of its latest nested call. Giving it twice is harmless.
     pub answer: Option<CellAnswer>,
     pub streamed: OutputMark,
-    pub shown: OutputMark,
-    pub yield_at: Option<Time>,
 }
 
 /// Runs before the event is applied to the calls themselves.
@@ -137,10 +133,10 @@ impl Cell {
 }
 
 /// The interpreter runs one cell at a time, so a second has to wait for the first.
-pub fn gate(turn: &Turn, open: &OpenCall) -> Verdict {
-    match (is_python(open), action(open), turn.calls.live_cell()) {
-        (true, None, Some(_)) => Verdict::Refuse(format!("Not run. {STILL_RUNNING}")),
-        (true, Some(_), None) => Verdict::Refuse("No cell is running.".into()),
+pub fn gate(turn: &Turn, action: Option<CellAction>) -> Verdict {
+    match (action, turn.calls.live_cell()) {
+        (None, Some(_)) => Verdict::Refuse(format!("Not run. {STILL_RUNNING}")),
+        (Some(_), None) => Verdict::Refuse("No cell is running. Pass `code` to run one.".into()),
         _ => Verdict::Allow,
     }
 }
@@ -164,32 +160,25 @@ pub fn advance(state: &State, turn: &Turn) -> Option<Events> {
 }
 
 /// The running cell that a call waits for or stops.
-pub fn addressed<'a>(turn: &'a Turn, open: &OpenCall) -> Option<&'a Cell> {
-    action(open).and(turn.calls.live_cell())
+pub fn addressed<'a>(turn: &'a Turn, invocation: &Invocation) -> Option<&'a Cell> {
+    invocation.cell_action().and(turn.calls.live_cell())
 }
 
-pub fn is_stop(open: &OpenCall) -> bool {
-    action(open) == Some(CellAction::Stop)
+/// The cell that an earlier segment of this run started.
+pub fn begun<'a>(turn: &'a Turn, run: &Run) -> Option<&'a Cell> {
+    turn.calls.cell.as_ref().filter(|cell| cell.execution_id == run.execution_id)
 }
 
-pub fn has_begun(turn: &Turn, run: &Run) -> bool {
-    turn.calls.cell.as_ref().is_some_and(|cell| cell.execution_id == run.execution_id)
-}
-
-pub fn plan(state: &State, turn: &Turn, open: &OpenCall, run: &Run, timeout: Duration) -> CellPlan {
+pub fn plan(state: &State, turn: &Turn, open: &OpenCall, run: &Run) -> CellPlan {
     if !is_python(open) {
         return CellPlan::default();
     }
-    let cell = turn.calls.cell.as_ref().filter(|cell| cell.execution_id == run.execution_id);
-    let yield_time = limits::cell_yield_time(state);
+    let cell = begun(turn, run);
     CellPlan {
         tools: turn.catalog(state).reachable(true).map(|tool| tool.name().into()).collect(),
         has_begun: cell.is_some(),
         answer: cell.and_then(|cell| cell.answer.clone()),
         streamed: cell.map(|cell| cell.streamed).unwrap_or_default(),
-        shown: cell.map(|cell| cell.shown).unwrap_or_default(),
-        yield_at: (timeout > yield_time || action(open).is_some())
-            .then(|| run.start_time + yield_time),
     }
 }
 
@@ -219,17 +208,4 @@ pub fn pending(turn: &Turn) -> Option<(EffectId, Effect)> {
 
 fn is_python(open: &OpenCall) -> bool {
     open.call.name == SandboxTool::Python.name()
-}
-
-fn action(open: &OpenCall) -> Option<CellAction> {
-    if !is_python(open) {
-        return None;
-    }
-    match tools::invocation(
-        SandboxTool::Python,
-        open.written().unwrap_or(&open.call.arguments_json),
-    ) {
-        Ok(Invocation::Python { running_cell, .. }) => running_cell,
-        _ => None,
-    }
 }

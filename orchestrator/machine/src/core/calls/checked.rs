@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::OpenCall;
 use super::finish::{ToolOutput, returned};
-use crate::core::tools::{ArgumentError, Tool, typed};
+use crate::core::tools::{ArgumentError, Invocation, Tool, typed};
 use crate::core::workspace::Boot;
 use crate::core::{State, Turn};
 
@@ -77,6 +77,11 @@ impl<'a> Call<'a> {
     /// The exact arguments, as the variant of `T` that has the tool's name.
     pub fn parse_exact<T: DeserializeOwned>(&self) -> Option<T> {
         typed(self.tool.name(), &self.exact().ok()?).ok()
+    }
+
+    /// The masked arguments of a call to a sandbox tool.
+    pub fn invocation(&self) -> Option<Invocation> {
+        Invocation::parse(self.tool.sandbox_tool()?, &self.masked).ok()
     }
 
     pub fn id(&self) -> &'a str {

@@ -2,17 +2,18 @@
 
 use berth_api::v1::event::Kind;
 use berth_api::v1::{
-    CellCalledTool, CellYielded, Image, OutputMark, StopReason, ToolCall, ToolCallCancelling,
-    ToolCallFinished, ToolCallRequeued, ToolCallReturned, ToolOutcome, ToolResult, TurnStopping,
+    CellCalledTool, CellYielded, Image, JobState, OutputMark, StopReason, ToolCall,
+    ToolCallCancelling, ToolCallFinished, ToolCallRequeued, ToolCallReturned, ToolOutcome,
+    ToolResult, TurnStopping,
 };
 use prost::bytes::Bytes;
 
 use super::truncation::max_characters;
-use super::{Call, OpenCall, Stage, cell, start};
+use super::{Call, OpenCall, Run, Stage, cell, job, start, waiting};
 use crate::command::Rejection;
 use crate::core::feature::Review;
 use crate::core::text::clip;
-use crate::core::tools::Source;
+use crate::core::tools::{Invocation, JobAction, Source};
 use crate::core::turn::stop_running;
 use crate::core::workspace::{self, SandboxFault};
 use crate::core::{EffectId, Events, State, Turn};
@@ -49,7 +50,7 @@ pub enum CallEnd {
         sealed: Bytes,
         streamed: OutputMark,
     },
-    /// A cell is still running, and has printed this since the model last looked.
+    /// A cell or command is still running, and has printed this since the model last looked.
     Yielded {
         output: ToolOutput,
         shown: OutputMark,
@@ -95,6 +96,11 @@ pub fn ended(state: &State, id: EffectId, end: CallEnd, fault: Option<SandboxFau
     let fault = fault.as_ref();
     let result = |outcome, text: &str| finish(state, open, outcome, ToolOutput::error(text), fault);
     let call_id = open.call.call_id.clone();
+    let invocation = Call::check(state, turn, open).ok().and_then(|call| call.invocation());
+    let job = invocation.as_ref().and_then(|invocation| job::addressed(state, invocation));
+    if let (Some(job), CallEnd::Ran(_) | CallEnd::Cancelled(_)) = (job, &end) {
+        events.push(job.changed(JobState::Ended, &call_id));
+    }
     match end {
         CallEnd::Ran(output) => events.push(returned(state, open, ToolOutcome::Ran, output)),
         CallEnd::Cancelled(output) => {
@@ -103,9 +109,17 @@ pub fn ended(state: &State, id: EffectId, end: CallEnd, fault: Option<SandboxFau
         CallEnd::CancelUnconfirmed => {
             events.push(result(ToolOutcome::CancelUnconfirmed, UNCONFIRMED))
         }
-        CallEnd::Unknown => events.push(result(ToolOutcome::Unknown, UNKNOWN)),
+        CallEnd::Unknown => {
+            let text = match (job, &invocation) {
+                (Some(job), Some(Invocation::Bash(bash))) if bash.action() == JobAction::Wait => {
+                    job::unreadable(job)
+                }
+                _ => UNKNOWN.into(),
+            };
+            events.push(result(ToolOutcome::Unknown, &text))
+        }
         // Only this segment of the cell went undelivered. Starting it again would run it twice.
-        CallEnd::Undelivered | CallEnd::NotRun(_) if cell::has_begun(turn, run) => {
+        CallEnd::Undelivered | CallEnd::NotRun(_) if cell::begun(turn, run).is_some() => {
             events.push(result(ToolOutcome::Unknown, UNKNOWN))
         }
         CallEnd::NotRun(text) => {
@@ -143,16 +157,41 @@ pub fn ended(state: &State, id: EffectId, end: CallEnd, fault: Option<SandboxFau
                 streamed: Some(streamed),
             }));
         }
-        CallEnd::Yielded { mut output, shown } => {
-            output.text =
-                format!("{}\n{}", output.text.trim_end(), cell::STILL_RUNNING).trim_start().into();
-            events.extend([
-                Kind::CellYielded(CellYielded { shown: Some(shown) }),
-                returned(state, open, ToolOutcome::Ran, output),
-            ]);
+        CallEnd::Yielded { output, shown } => {
+            events.extend(yielded(state, turn, open, run, output, shown))
         }
     }
     events
+}
+
+/// Records that the cell or command goes on, and answers its call with the output so far.
+fn yielded(
+    state: &State,
+    turn: &Turn,
+    open: &OpenCall,
+    run: &Run,
+    mut output: ToolOutput,
+    shown: OutputMark,
+) -> [Kind; 2] {
+    let mut job = None;
+    if let Ok(call) = Call::check(state, turn, open)
+        && let Some(invocation) = call.invocation()
+    {
+        output.is_error |= waiting::needs_final_result(&call, &invocation);
+        job = job::yielded(state, &call, &invocation, run, shown);
+    }
+    let (goes_on, note) = job.unwrap_or_else(|| {
+        (Kind::CellYielded(CellYielded { shown: Some(shown) }), cell::STILL_RUNNING.into())
+    });
+    let with_note = |text: &str| match text.trim_end() {
+        "" => note.clone(),
+        text => format!("{text}\n{note}"),
+    };
+    output.text = with_note(&output.text);
+    if let Some(exact) = state.unseal(&output.sealed) {
+        output.sealed = state.seal(&with_note(&exact));
+    }
+    [goes_on, returned(state, open, ToolOutcome::Ran, output)]
 }
 
 /// A result that a tool produced: final, unless a feature has to review it first.
@@ -236,10 +275,7 @@ pub fn abandon(state: &State, why: &str) -> Events {
         finish(state, open, ToolOutcome::CancelUnconfirmed, ToolOutput::error(UNCONFIRMED), None)
     };
     let open = state.turn.iter().flat_map(|turn| &turn.calls.open);
-    let cell = state.turn.iter().filter_map(cell::pending).flat_map(|_| cell::stopped(false));
-    open.map(|open| dismiss(state, open, why).unwrap_or_else(|| unconfirmed(open)))
-        .chain(cell)
-        .collect()
+    open.map(|open| dismiss(state, open, why).unwrap_or_else(|| unconfirmed(open))).collect()
 }
 
 fn not_run(state: &State, open: &OpenCall, why: &str, fault: Option<&SandboxFault>) -> Kind {

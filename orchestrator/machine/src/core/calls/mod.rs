@@ -12,9 +12,11 @@ mod cell;
 mod checked;
 mod client;
 mod finish;
+pub mod job;
 pub mod sealed;
 mod start;
 mod truncation;
+mod waiting;
 
 use berth_api::v1::content_block::Block;
 use berth_api::v1::event::Kind;

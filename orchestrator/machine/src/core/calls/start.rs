@@ -5,10 +5,10 @@ use berth_api::v1::{ApprovalRequested, ToolCallDeferred, ToolCallStarted, ToolOu
 use prost::bytes::Bytes;
 
 use super::finish::{self, ToolOutput, UNKNOWN, finish};
-use super::{Call, OpenCall, Run, cell};
+use super::{Call, OpenCall, Run, cell, job, waiting};
 use crate::core::effect::ToolRun;
 use crate::core::feature::{Verdict, consult};
-use crate::core::tools::{Invocation, Prepared, Source};
+use crate::core::tools::{CellAction, Invocation, Prepared, Source};
 use crate::core::{Boundary, Effect, EffectId, Events, State, Time, Turn, Work, limits};
 
 /// The next events for the turn's open calls.
@@ -61,8 +61,14 @@ fn start_next(state: &State, turn: &Turn, now: Time) -> Option<Events> {
     };
 
     // 2. The gate allows it. A person is asked last, and so approves exactly what will run.
+    let invocation = call.invocation();
+    let own = match &invocation {
+        Some(Invocation::Bash(bash)) => job::gate(state, bash),
+        Some(Invocation::Python { running_cell, .. }) => cell::gate(turn, *running_cell),
+        Some(Invocation::File(_)) | None => Verdict::Allow,
+    };
     let verdicts = state.features().map(|feature| feature.gate(state, turn, open, &exact));
-    match Verdict::strictest([cell::gate(turn, open)].into_iter().chain(verdicts)) {
+    match Verdict::strictest([own].into_iter().chain(verdicts)) {
         Verdict::Refuse(reason) => return refuse(ToolOutcome::NotRun, reason),
         Verdict::Deny(reason) => {
             let text = format!("Not run (POLICY_VIOLATION): {reason}");
@@ -86,7 +92,8 @@ fn start_next(state: &State, turn: &Turn, now: Time) -> Option<Events> {
     };
 
     // 4. So is the sandbox, if the call needs it.
-    let (boot_id, execution_id) = if let Some(cell) = cell::addressed(turn, open) {
+    let cell = invocation.and_then(|invocation| cell::addressed(turn, &invocation));
+    let (boot_id, execution_id) = if let Some(cell) = cell {
         (cell.boot.id.clone(), cell.execution_id.clone())
     } else if call.tool.needs_sandbox() {
         let has_begun = turn.holds_sandbox(state);
@@ -135,8 +142,10 @@ fn defer(state: &State, call: &Call, exact: &str) -> Kind {
 pub fn pending(state: &State) -> impl Iterator<Item = (EffectId, Effect)> {
     state.turn.iter().flat_map(move |turn| {
         let calls = turn.calls.running().filter_map(move |(open, run)| {
-            let cancelled = open.cancelled || turn.stopping.is_some() || cell::is_stop(open);
-            Some((run.id, Effect { work: work(state, turn, open, run)?, cancelled }))
+            let work = work(state, turn, open, run)?;
+            let stops_cell = matches!(&work, Work::RunTool(run) if run.invocation.cell_action() == Some(CellAction::Stop));
+            let cancelled = open.cancelled || turn.stopping.is_some() || stops_cell;
+            Some((run.id, Effect { work, cancelled }))
         });
         calls.chain(cell::pending(turn))
     })
@@ -150,11 +159,19 @@ fn work(state: &State, turn: &Turn, open: &OpenCall, run: &Run) -> Option<Work> 
         Source::Client => return None,
     };
     let invocation = Invocation::parse(tool, &call.exact().ok()?).ok()?;
-    let timeout = invocation.timeout().unwrap_or(limits::command_timeout(state));
+    let job = job::addressed(state, &invocation);
+    let shown = match job {
+        Some(job) => job.record.shown,
+        None => cell::begun(turn, run).map(|cell| cell.shown),
+    };
     let boot = run.boot.clone()?;
     Some(Work::RunTool(ToolRun {
         call_id: call.id().into(),
-        cell: cell::plan(state, turn, open, run, timeout),
+        cell: cell::plan(state, turn, open, run),
+        job: job.map(job::Job::plan),
+        shown: shown.unwrap_or_default(),
+        yield_at: waiting::yield_at(state, &call, &invocation, run),
+        timeout: waiting::timeout(state, &invocation),
         is_live: !finish::is_held(state, open) && open.parent.is_none(),
         is_nested: open.parent.is_some(),
         start_sequence: open.start_sequence,
@@ -162,6 +179,5 @@ fn work(state: &State, turn: &Turn, open: &OpenCall, run: &Run) -> Option<Work> 
         boot_id: boot.id,
         execution_id: run.execution_id.clone(),
         invocation,
-        timeout,
     }))
 }

@@ -1,7 +1,7 @@
 //! Which tools the model has, and how each call gets exactly one result.
 
 use crate::testing::*;
-use crate::tools::Invocation;
+use crate::tools::{BashCall, Invocation};
 use crate::{CallEnd, CancelCall, Command, Rejection, SandboxFault, ToolOutput};
 
 const SANDBOX_TOOLS: [&str; 7] = ["bash", "python", "read", "write", "edit", "glob", "grep"];
@@ -84,7 +84,7 @@ fn a_call_to_an_unknown_tool_or_with_bad_arguments_is_not_run() {
     );
     session.call("bash", json!({})).assert_tool_result(
         CallStatus::NotRun,
-        "Not run: invalid arguments: bash: missing field `command`.",
+        "Not run: invalid arguments: bash: missing field `command`; give a command to run, or a `job` to wait for.",
     );
     assert_eq!(session.count(Kind::SandboxRequested), 0);
 }
@@ -99,8 +99,9 @@ fn pinned_arguments_are_hidden_and_always_passed_and_a_cap_lowers_a_value() {
     assert!(!session.tool_definitions().contains(r#""restart":"#));
     session.call("bash", json!({ "command": "ls", "restart": false, "timeout_ms": 9_000 }));
     let command = Some("ls".into());
-    let expected = Invocation::Bash { command, restart: Some(true), timeout_ms: Some(5_000) };
-    assert_eq!(session.tool_run().invocation, expected);
+    let expected =
+        BashCall { command, restart: Some(true), timeout_ms: Some(5_000), ..Default::default() };
+    assert_eq!(session.tool_run().invocation, Invocation::Bash(expected));
 }
 
 #[test]

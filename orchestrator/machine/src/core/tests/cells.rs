@@ -3,7 +3,7 @@
 use crate::CallEnd;
 use crate::testing::*;
 
-const STILL_RUNNING: &str = r#"[The cell is still running. Call python with running_cell "wait" for more, or "stop" to end it.]"#;
+const STILL_RUNNING: &str = r#"[The cell is still running. Call python with running_cell "wait" and a long wait_ms, or "stop" to end it.]"#;
 
 fn agent(mode: CodeMode) -> Agent {
     let client_tools = vec![client_tool("lookup")];
@@ -49,11 +49,12 @@ fn in_code_only_mode_the_other_tools_are_listed_in_the_description_of_python() {
 }
 
 #[test]
-fn a_cell_may_yield_only_if_its_timeout_is_longer_than_the_yield_time() {
+fn a_cell_has_no_limit_and_yields_unless_its_timeout_comes_first() {
     let mut session = running_cell(CodeMode::On);
-    assert_eq!(session.tool_run().cell.yield_at, None);
-    session.tool_returns("ok").call("python", json!({ "code": "slow()", "timeout_ms": 600_000 }));
-    assert_eq!(session.tool_run().cell.yield_at, Some(session.now() + seconds(60)));
+    let run = session.tool_run();
+    assert_eq!((run.timeout, run.yield_at), (None, Some(session.now() + seconds(60))));
+    session.tool_returns("ok").call("python", json!({ "code": "fast()", "timeout_ms": 6_000 }));
+    assert_eq!(session.tool_run().yield_at, None);
 }
 
 #[test]
@@ -64,7 +65,7 @@ fn the_model_can_wait_for_a_cell_that_yielded() {
         .cell_yields("10%")
         .assert_tool_result(CallStatus::Ran, &format!("10%\n{STILL_RUNNING}"));
     let wait = session.call("python", json!({ "running_cell": "wait" })).tool_run();
-    assert_eq!((wait.execution_id, wait.cell.shown.stdout), (execution_id, 3));
+    assert_eq!((wait.execution_id, wait.shown.stdout), (execution_id, 3));
     session.tool_returns("100%").reply("Done.").assert_completed("Done.");
 }
 
@@ -86,7 +87,7 @@ fn only_one_cell_runs_at_a_time() {
 fn waiting_for_a_cell_that_has_ended_is_refused() {
     let mut session = running_cell(CodeMode::On);
     session.tool_returns("ok").call("python", json!({ "running_cell": "wait" }));
-    session.assert_tool_result(CallStatus::NotRun, "No cell is running.");
+    session.assert_tool_result(CallStatus::NotRun, "No cell is running. Pass `code` to run one.");
 }
 
 #[test]

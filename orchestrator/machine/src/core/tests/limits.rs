@@ -92,7 +92,7 @@ fn a_command_gets_the_agents_timeout_unless_it_names_one_of_up_to_an_hour() {
         let mut session =
             working(Limits { command_timeout: proto_seconds(5), ..Default::default() });
         session.call("bash", json!({ "command": "ls", "timeout_ms": timeout_ms }));
-        assert_eq!(session.tool_run().timeout, seconds(expected));
+        assert_eq!(session.tool_run().timeout, Some(seconds(expected)));
     }
 }
 

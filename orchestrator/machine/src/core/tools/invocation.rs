@@ -6,10 +6,13 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::arguments::{ArgumentError, typed};
+use super::bash::BashCall;
 use super::files::FileCall;
 
-/// The longest that the model may ask a command to run.
+/// The longest time limit that the model may set.
 const MAX_TIMEOUT: Duration = Duration::from_secs(3_600);
+/// The longest that one call waits for a command or cell.
+pub(crate) const MAX_WAIT: Duration = Duration::from_secs(3_600);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SandboxTool {
@@ -26,14 +29,11 @@ pub enum SandboxTool {
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Invocation {
-    Bash {
-        command: Option<String>,
-        restart: Option<bool>,
-        timeout_ms: Option<u64>,
-    },
+    Bash(BashCall),
     Python {
         code: Option<String>,
         timeout_ms: Option<u64>,
+        wait_ms: Option<u64>,
         running_cell: Option<CellAction>,
     },
     #[serde(skip)]
@@ -76,11 +76,9 @@ impl Invocation {
         }
         let broken = |rule| Err(ArgumentError::Rule(rule));
         match typed(tool.name(), arguments)? {
-            Self::Bash { command: None, restart: None | Some(false), .. } => {
-                broken("bash: missing field `command`")
-            }
+            Self::Bash(bash) => bash.check().map(|()| Self::Bash(bash)),
             Self::Python { code: None, running_cell: None, .. } => {
-                broken("python: missing field `code`")
+                broken("python: missing field `code`; give code to run, or `running_cell`")
             }
             Self::Python { code: Some(code), running_cell: Some(_), .. }
                 if !code.trim().is_empty() =>
@@ -93,18 +91,51 @@ impl Invocation {
 
     pub fn tool(&self) -> SandboxTool {
         match self {
-            Self::Bash { .. } => SandboxTool::Bash,
+            Self::Bash(_) => SandboxTool::Bash,
             Self::Python { .. } => SandboxTool::Python,
             Self::File(call) => call.tool(),
         }
     }
 
+    /// Whether it acts on a job or a cell that an earlier call started.
+    pub(crate) fn is_follow_up(&self) -> bool {
+        match self {
+            Self::Bash(bash) => bash.job().is_some(),
+            Self::Python { running_cell, .. } => running_cell.is_some(),
+            Self::File(_) => false,
+        }
+    }
+
+    /// Whether it only waits for or stops what an earlier call started, and so runs nothing new.
+    pub(crate) fn only_waits_or_stops(&self) -> bool {
+        self.is_follow_up() && !matches!(self, Self::Bash(bash) if bash.uses_input())
+    }
+
+    pub(crate) fn cell_action(&self) -> Option<CellAction> {
+        let Self::Python { running_cell, .. } = self else { return None };
+        *running_cell
+    }
+
     pub(crate) fn timeout(&self) -> Option<Duration> {
-        let (Self::Bash { timeout_ms, .. } | Self::Python { timeout_ms, .. }) = self else {
+        let (Self::Bash(BashCall { timeout_ms, .. }) | Self::Python { timeout_ms, .. }) = self
+        else {
             return None;
         };
         timeout_ms
             .filter(|millis| *millis > 0)
             .map(|millis| Duration::from_millis(millis).min(MAX_TIMEOUT))
+    }
+
+    /// How long the call asks to wait. A follow-up starts nothing, so there a timeout limits the
+    /// wait.
+    pub(crate) fn wait(&self) -> Option<Duration> {
+        let (Self::Bash(BashCall { wait_ms, .. }) | Self::Python { wait_ms, .. }) = self else {
+            return None;
+        };
+        match wait_ms {
+            Some(millis) => Some(Duration::from_millis(*millis).min(MAX_WAIT)),
+            None if self.is_follow_up() => self.timeout(),
+            None => None,
+        }
     }
 }

@@ -4,6 +4,7 @@
 //! a `tools.json`, and gives each a [`Handler`].
 
 mod arguments;
+mod bash;
 mod catalog;
 mod coercion;
 pub mod files;
@@ -15,7 +16,9 @@ use std::sync::LazyLock;
 
 pub use self::arguments::{ArgumentError, parse as parse_arguments};
 pub(crate) use self::arguments::{pin_beneath, typed};
+pub use self::bash::{BashCall, JobAction};
 pub(crate) use self::catalog::Catalog;
+pub(crate) use self::invocation::MAX_WAIT;
 pub use self::invocation::{CellAction, Invocation, SandboxTool};
 pub use self::tool::Tool;
 pub(crate) use self::tool::{Definitions, Enabled, Handler, Prepared, Source};
@@ -27,13 +30,6 @@ static DEFINITIONS: LazyLock<Definitions> = LazyLock::new(|| {
         .and(Definitions::parse(include_str!("files.json")))
         .and(Definitions::parse(include_str!("ask_user.json")))
 });
-
-/// A call's arguments as its tool reads them, before any pins and caps.
-pub(crate) fn invocation(tool: SandboxTool, json: &str) -> Result<Invocation, ArgumentError> {
-    static TOOLS: LazyLock<Vec<Tool>> = LazyLock::new(|| built_in(&[]));
-    let defined = TOOLS.iter().find(|it| it.sandbox_tool() == Some(tool));
-    Invocation::parse(tool, &defined.expect("every sandbox tool is defined").constrained(json)?)
-}
 
 /// The core's tools and those of `features`, in the order in which the model is shown them.
 pub(crate) fn built_in(features: &[&dyn Feature]) -> Vec<Tool> {

@@ -226,6 +226,9 @@ impl Tool {
         let mut object = arguments::parse(json)?;
         coercion::coerce(&mut object, self.schema_json());
         arguments::constrain(&mut object, &self.settings);
+        if self.sandbox_tool() == Some(SandboxTool::Bash) {
+            super::bash::unpin_for_job(&mut object, &self.settings);
+        }
         Ok(Value::Object(object))
     }
 

@@ -23,6 +23,7 @@ use self::files::Files;
 pub use self::files::Version;
 use self::holds::Holds;
 use self::loss::Loss;
+use super::calls::job;
 use super::turn::stop_running;
 use super::{Effect, EffectId, Entry, Events, State, Time, Turn, Work};
 use crate::command::Rejection;
@@ -368,7 +369,8 @@ fn is_in_use(state: &State) -> bool {
     let activity = state.activity();
     let Some(turn) = &state.turn else { return activity.uses_sandbox };
     let is_leaving = workspace.leaving.is_some();
-    let may_start_calls = !is_leaving && !workspace.files.is_catching_up();
+    let may_start_calls =
+        (!is_leaving && !workspace.files.is_catching_up()) || job::is_in_use(state, turn);
     activity.uses_sandbox
         || turn.calls.use_sandbox()
         || (activity.shares_sandbox && (activity.has_working_delegates || is_leaving))

@@ -3,7 +3,6 @@
 
 use super::{Work, WorkResult};
 use crate::testing::*;
-use crate::tools::Invocation;
 
 fn hook(name: &str, point: HookPoint) -> Hook {
     Hook { name: name.into(), points: vec![point.into()], ..Default::default() }
@@ -95,7 +94,7 @@ fn a_call_that_a_hook_denies_is_not_run_and_the_model_gets_the_reason() {
 fn rewritten_arguments_are_what_runs_and_are_checked_again() {
     let mut session = working(HookPoint::BeforeTool);
     session.call_bash("rm -r .").finish(Kind::HookCalled, replace(r#"{"command":"ls"}"#));
-    let ls = Invocation::Bash { command: Some("ls".into()), restart: None, timeout_ms: None };
+    let ls = bash_invocation("ls");
     assert_eq!(session.tool_run().invocation, ls);
     session.tool_returns("a").call_bash("make").finish(Kind::HookCalled, replace("{}"));
     assert_eq!(session.call_statuses(), [CallStatus::Ran, CallStatus::NotRun]);

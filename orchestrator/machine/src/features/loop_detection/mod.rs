@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use berth_api::v1::event::Kind;
-use berth_api::v1::{StopReason, ToolCallFinished};
+use berth_api::v1::{JobState, StopReason, ToolCallFinished};
 
 use crate::core::slots::slot;
 use crate::core::turn::stop;
@@ -22,6 +22,11 @@ pub(crate) struct LoopDetection;
 #[derive(Clone, Debug, Default, PartialEq)]
 struct Recent(VecDeque<Fingerprint>);
 slot!(Recent, Turn);
+
+/// The latest call that found its job still running. However often that happens, it is no loop.
+#[derive(Clone, Debug, Default, PartialEq)]
+struct Waited(String);
+slot!(Waited, Turn);
 
 #[derive(Clone, Debug, PartialEq)]
 struct Fingerprint {
@@ -38,6 +43,9 @@ impl Feature for LoopDetection {
                 recent.push_front(fingerprint);
                 recent.truncate(REMEMBERED);
             }
+            Kind::JobChanged(job) if job.state() == JobState::Running => {
+                *state.get_mut() = Waited(job.call_id.clone())
+            }
             // The user has given new instructions, so the count starts again.
             Kind::MessageSteered(_) => *state.get_mut() = Recent::default(),
             _ => {}
@@ -45,7 +53,7 @@ impl Feature for LoopDetection {
     }
 
     fn rule(&self, at: Boundary, state: &State, turn: &Turn) -> Ruling {
-        // Waiting for a long cell gives the same result each time, and its own timeout ends that.
+        // Waiting for a long cell gives the same result each time.
         if at != Boundary::PrepareStep || turn.calls.live_cell().is_some() {
             return Ruling::Pass;
         }
@@ -66,9 +74,9 @@ impl Feature for LoopDetection {
     }
 }
 
-/// `None` for a cell's nested call, whose result the model does not see.
+/// `None` for a cell's nested call, whose result the model does not see, and for a wait.
 fn fingerprint(state: &State, finished: &ToolCallFinished) -> Option<Fingerprint> {
-    let result = finished.result.as_ref()?;
+    let result = finished.result.as_ref().filter(|it| it.call_id != state.get::<Waited>().0)?;
     let open = state.open_call(&result.call_id).filter(|open| open.parent.is_none())?;
     let images: Vec<&str> = result.images.iter().map(|image| image.blob_id.as_str()).collect();
     Some(Fingerprint {

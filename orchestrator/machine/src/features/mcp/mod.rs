@@ -188,7 +188,7 @@ impl Handler for Remote {
             arguments_json: call.exact().ok()?.to_string(),
             read_only: call.tool.read_only,
             is_nested: call.open.parent.is_some(),
-            timeout: limits::command_timeout(state),
+            timeout: limits::request_timeout(state),
         };
         Some(Work::Call(call).into())
     }

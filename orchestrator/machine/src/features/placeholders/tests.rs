@@ -5,7 +5,6 @@ use prost::bytes::Bytes;
 
 use crate::Cipher;
 use crate::testing::*;
-use crate::tools::Invocation;
 
 const PLACEHOLDER: &str = "[masked-secret:TOKEN:0123456789ab]";
 const EXPLANATION: &str = "Secrets are shown as stand-ins, [masked-secret:NAME:TAG], in your own \
@@ -97,9 +96,7 @@ fn a_question_for_the_user_may_hold_a_placeholder() {
 fn a_masked_call_runs_as_it_was_written_even_across_a_crash_and_nobody_is_shown_the_secret() {
     let mut session = working();
     session.restart_with_cipher(Key("a")).call_exactly(masked_login()).crash();
-    let command = Some("login hunter2".into());
-    let exact = Invocation::Bash { command, restart: None, timeout_ms: None };
-    assert_eq!(session.tool_run().invocation, exact);
+    assert_eq!(session.tool_run().invocation, bash_invocation("login hunter2"));
     assert!(!format!("{:?}", session.tool_returns("ok").prompt()).contains("hunter2"));
     assert!(!session.can_clients_read("hunter2"));
 }

@@ -13,7 +13,7 @@ use berth_api::v1::Session;
 pub use self::profiles::{UnknownProfile, UnknownScope, check_profile};
 pub(super) use self::profiles::{binding, choose_for_saved_agent};
 use self::rules::Rules;
-use crate::core::calls::OpenCall;
+use crate::core::calls::{Call, OpenCall};
 use crate::core::feature::Verdict;
 use crate::core::{Feature, State, Turn};
 
@@ -22,7 +22,7 @@ pub(crate) struct Policies;
 struct Compiled(Vec<Rules>);
 
 impl Feature for Policies {
-    fn gate(&self, state: &State, _: &Turn, open: &OpenCall, arguments_json: &str) -> Verdict {
+    fn gate(&self, state: &State, turn: &Turn, open: &OpenCall, arguments_json: &str) -> Verdict {
         // No such session can be created, but one may be in the database.
         if let Err(problem) = check_profile(&state.agent, &state.created.policy) {
             return Verdict::Deny(format!(
@@ -38,7 +38,10 @@ impl Feature for Policies {
             None => format!("the policy {:?}", profiles::chosen(state)),
         };
         let arguments = serde_json::from_str(arguments_json).unwrap_or_default();
-        let verdicts = compiled.0.iter().map(|it| it.judge(&whose, &open.call.name, &arguments));
+        let invocation = Call::check(state, turn, open).ok().and_then(|call| call.invocation());
+        let is_new = !invocation.is_some_and(|invocation| invocation.only_waits_or_stops());
+        let verdicts =
+            compiled.0.iter().map(|it| it.judge(&whose, &open.call.name, &arguments, is_new));
         Verdict::strictest(verdicts)
     }
 

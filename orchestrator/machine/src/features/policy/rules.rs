@@ -25,14 +25,20 @@ impl Rules {
     }
 
     /// The strictest matching rule decides, and of equals the first. `whose` names the policy.
-    pub fn judge(&self, whose: &str, tool: &str, arguments: &Value) -> Verdict {
-        let matching = self.rules.iter().rev().filter(|rule| rule.matches(tool, arguments));
+    ///
+    /// A call that runs nothing new only waits for or stops what has already been allowed, so only a
+    /// rule that names one of its arguments can hold it back.
+    pub fn judge(&self, whose: &str, tool: &str, arguments: &Value, is_new: bool) -> Verdict {
+        let applies = |rule: &&Rule| is_new || !arguments[&rule.written.argument].is_null();
+        let rules = self.rules.iter().rev().filter(applies);
+        let matching = rules.filter(|rule| rule.matches(tool, arguments));
+        let default_action = if is_new { self.default_action } else { PolicyAction::Allow };
         let strictest = matching.map(|rule| &rule.written).max_by_key(|rule| rule.action());
         let reason = |verb| match strictest {
             Some(rule) if !rule.reason.is_empty() => rule.reason.clone(),
             _ => format!("{whose} {verb} this call to {tool}"),
         };
-        match strictest.map_or(self.default_action, PolicyRule::action) {
+        match strictest.map_or(default_action, PolicyRule::action) {
             PolicyAction::Unspecified | PolicyAction::Allow => Verdict::Allow,
             PolicyAction::Ask => Verdict::Ask(reason("asks before")),
             PolicyAction::Deny => Verdict::Deny(reason("forbids")),
@@ -58,9 +64,16 @@ impl Rule {
             Some(Err(_)) => return !allows,
             Some(Ok(pattern)) => pattern,
         };
-        let subject = if rule.argument.is_empty() { arguments } else { &arguments[&rule.argument] };
         let mut values = Vec::new();
-        collect(subject, &mut values);
+        if rule.argument.is_empty() {
+            // A command's description is only shown, and a pattern for commands would not fit it.
+            let fields = arguments.as_object().into_iter().flatten();
+            for (_, value) in fields.filter(|(name, _)| tool != "bash" || *name != "description") {
+                collect(value, &mut values);
+            }
+        } else {
+            collect(&arguments[&rule.argument], &mut values);
+        }
         let mut hits = values.iter().map(|value| pattern.is_match(value));
         // One allowed value must not let the other values through.
         if allows { !values.is_empty() && hits.all(|hit| hit) } else { hits.any(|hit| hit) }

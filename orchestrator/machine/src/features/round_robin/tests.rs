@@ -1,7 +1,6 @@
 //! A turn that several participants speak in order, on one shared transcript.
 
 use crate::testing::*;
-use crate::tools::Invocation;
 
 fn participant(name: &str) -> Participant {
     Participant { agent_id: name.into(), ..Default::default() }
@@ -102,7 +101,7 @@ fn a_required_tool_runs_with_its_fixed_arguments() {
             .system_prompt()
             .ends_with(" Each time that you speak, call bash before you answer.")
     );
-    let lint = Invocation::Bash { command: Some("lint".into()), restart: None, timeout_ms: None };
+    let lint = bash_invocation("lint");
     assert_eq!(session.call_bash("other").tool_run().invocation, lint);
     assert!(session.tool_returns("ok").reply("Tea").last(Kind::SpeechEnded).called_required_tool);
 }

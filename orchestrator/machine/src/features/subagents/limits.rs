@@ -42,7 +42,6 @@ pub fn grant(state: &State, turn: &Turn, asked: &SpawnArguments) -> Limits {
         turn_timeout: timeout.max(Duration::from_millis(1)).try_into().ok(),
         max_total_tokens: tokens_left.map(|left| (left / sharers as i64).max(0)),
         max_cost: cost_left.map(|left| (left / sharers as f64).max(0.0)),
-        command_timeout: limits::command_timeout(state).try_into().ok(),
         max_thread_depth: Some(max_depth(state)),
         max_threads: Some(max_per_turn(state) as i32),
         ..own

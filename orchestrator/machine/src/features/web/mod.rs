@@ -64,7 +64,7 @@ impl Handler for Web {
     }
 
     fn work(&self, state: &State, _: &Turn, call: &Call) -> Option<effect::Work> {
-        let timeout = limits::command_timeout(state);
+        let timeout = limits::request_timeout(state);
         Some(Work { call_id: call.id().into(), call: call.parse_exact()?, timeout }.into())
     }
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use berth_api::v1::content_block::Block;
 use berth_api::v1::event::Kind;
-use berth_api::v1::{SandboxPlaced, ToolCall, ToolCallFinished, ToolOutcome};
+use berth_api::v1::{JobState, SandboxPlaced, ToolCall, ToolCallFinished, ToolOutcome};
 
 use super::Invariant::{
     CompactionIsSafe, NothingRunsTwice, OneResultPerCall, ResultsAreTrue, TurnsCleanUp,
@@ -83,6 +83,15 @@ impl Calls {
             Kind::CellStopped(stopped) if !stopped.confirmed => {
                 self.accounted_for.remove(&self.last_cell);
             }
+            Kind::JobChanged(job) => match job.state() {
+                JobState::Running => _ = self.accounted_for.remove(&job.execution_id),
+                // With no call, this only records that the model has been told of a loss.
+                JobState::Ended if job.call_id.is_empty() => {}
+                JobState::Ended | JobState::Stopped => {
+                    self.accounted_for.insert(job.execution_id.clone());
+                }
+                JobState::Stopping | JobState::Unspecified => {}
+            },
             Kind::SandboxPlaced(placed) => self.sandbox_id.clone_from(&placed.sandbox_id),
             Kind::SandboxReleased(_) | Kind::SandboxStopped(_) | Kind::SessionForked(_) => {
                 self.accounted_for.clear()

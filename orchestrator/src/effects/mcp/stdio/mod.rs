@@ -125,9 +125,14 @@ async fn start(
         lease: job.lease(),
         shell: SHELL.into(),
         open_stdin: true,
+        cwd: String::new(),
     };
     client.start_process(job.request(start)).await?;
-    let name = ExecutionName { sandbox_id: sandbox_id.clone(), execution_id: execution_id.clone() };
+    let name = ExecutionName {
+        sandbox_id: sandbox_id.clone(),
+        execution_id: execution_id.clone(),
+        boot_id: boot.id.clone(),
+    };
     let attach =
         StreamExecutionRequest { execution: Some(Execution::Attach(name)), ..Default::default() };
     let updates = client.stream_execution(job.request(attach)).await?.into_inner();

@@ -1,6 +1,6 @@
 //! The `bash` and `python` tools. Output is streamed to watchers, and a cancel kills the execution.
-//! A cell that calls a tool or runs for a long time is followed by several effects in sequence,
-//! called legs.
+//! A cell that calls a tool, and a cell or command that runs for a long time, is followed by several
+//! effects in sequence, called legs.
 
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -12,37 +12,42 @@ use berth_api::sandbox::v1::{
     StreamExecutionRequest, ToolAnswer, ToolRequest,
 };
 use berth_api::v1::OutputMark;
-use berth_machine::{CallEnd, CellAnswer, CellPlan, EffectId};
+use berth_machine::tools::BashCall;
+use berth_machine::{CallEnd, CellAnswer, EffectId, ToolRun};
 use berth_shared::duration;
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::sleep;
 use tonic::{Request, Status};
 
 use super::Call;
 use super::format::{describe_cell, describe_command, describe_progress};
+use super::unread::Unread;
 use crate::clock;
 use crate::effects::live::{Live, Stream};
 use crate::fleet::{CallError, Client};
-use crate::secrets::Flow;
 
 /// Watchers get only this much of each stream. After that, only the result is awaited.
 const MAX_LIVE_BYTES: i64 = 1 << 20;
 /// An offset past the end of any stream, which turns live output off.
 const SKIP: i64 = i64::MAX;
-/// The least time a leg runs before it yields, so that a cell that keeps calling tools never does.
+/// The least time that a cell's leg runs before it yields, so that a cell that keeps calling tools
+/// never does.
 const MIN_LEG: Duration = Duration::from_secs(1);
-const PEEK_TIME: Duration = Duration::from_millis(200);
-const MAX_PEEKED_BYTES: usize = 64 << 10;
+/// The longest timeout that the sandbox service takes. It applies its own default to none.
+const NO_LIMIT: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 
-pub async fn bash(call: &Call<'_>, command: &str, restart: bool) -> Result<CallEnd, CallError> {
+pub async fn bash(call: &Call<'_>, bash: &BashCall) -> Result<CallEnd, CallError> {
     let request = ExecRequest {
         sandbox_id: call.run.sandbox.sandbox_id.clone(),
         execution_id: call.run.execution_id.clone(),
         boot_id: call.run.boot_id.clone(),
         lease: call.job.lease(),
-        timeout: Some(duration::to_proto(call.run.timeout)),
-        command: command.into(),
+        timeout: Some(duration::to_proto(call.run.timeout.unwrap_or(NO_LIMIT))),
+        command: bash.command().into(),
+        cwd: bash.workdir().into(),
         shell: call.job.shell(),
-        restart,
+        restart: bash.restarts(),
+        // A command that has yielded may still have the shell.
+        take_over: true,
         ..Default::default()
     };
     execute(call, Execution::Exec(request)).await
@@ -54,7 +59,7 @@ pub async fn python(call: &Call<'_>, code: &str) -> Result<CallEnd, CallError> {
         execution_id: call.run.execution_id.clone(),
         boot_id: call.run.boot_id.clone(),
         lease: call.job.lease(),
-        timeout: Some(duration::to_proto(call.run.timeout)),
+        timeout: Some(duration::to_proto(call.run.timeout.unwrap_or(NO_LIMIT))),
         code: code.into(),
         interpreter: call.job.shell(),
         ..Default::default()
@@ -62,45 +67,29 @@ pub async fn python(call: &Call<'_>, code: &str) -> Result<CallEnd, CallError> {
     execute(call, Execution::Python(request)).await
 }
 
-async fn execute(call: &Call<'_>, execution: Execution) -> Result<CallEnd, CallError> {
-    let CellPlan { tools, answer, streamed, shown, yield_at, .. } = call.run.cell.clone();
-    let answer = answer.map(|answer| unmasked(call, answer));
-    let attach = StreamExecutionRequest {
-        execution: Some(execution),
-        tools,
-        stdout_offset: streamed.stdout,
-        stderr_offset: streamed.stderr,
-        ..Default::default()
-    };
-    let follow = |request| call.send(request, |client, request| follow(call, client, request));
-    let yield_after = yield_at.map(|time| time.since(clock::now()).max(MIN_LEG));
+/// Follows the execution until it ends, calls a tool or yields.
+pub async fn execute(call: &Call<'_>, execution: Execution) -> Result<CallEnd, CallError> {
+    let tools = call.run.cell.tools.clone();
+    let attach = StreamExecutionRequest { execution: Some(execution), tools, ..Default::default() };
     let ended = tokio::select! {
         biased;
         () = call.job.cancel.cancelled() => {
-            // A cancel also applies to an execution that has not started, so following it starts
-            // nothing.
-            kill(call).await?;
-            follow(attach).await?
+            // Only the wait for a background job is cancelled. A kill also applies to an execution
+            // that has not started, so the peek starts nothing.
+            if !call.run.job.as_ref().is_some_and(|job| job.is_background) {
+                kill(call).await?;
+            }
+            peek(call, attach).await?
         }
-        ended = follow(StreamExecutionRequest { answer: answer.clone(), ..attach.clone() }) => ended?,
-        () = sleep(yield_after.unwrap_or_default()), if yield_after.is_some() => {
-            let request = StreamExecutionRequest {
-                stdout_offset: shown.stdout,
-                stderr_offset: shown.stderr,
-                answer,
-                ..attach
-            };
-            return call.send(request, |client, request| peek(call, client, request)).await;
-        }
+        ended = wait(call, attach.clone()) => ended?,
     };
     let (cancelled, output) = match ended {
-        Ended::Command(result) => (result.cancelled, describe_command(call, result)),
-        Ended::Cell(mut result) => {
-            if !result.truncated {
-                drop_shown(&mut result.stdout, shown.stdout);
-                drop_shown(&mut result.stderr, shown.stderr);
-            }
-            (result.cancelled, describe_cell(call, result).await)
+        Ended::Command(result) => {
+            (result.cancelled && !call.stops_job(), describe_command(call, result))
+        }
+        Ended::Cell(result) => (result.cancelled, describe_cell(call, result).await),
+        Ended::Yielded(printed, shown) => {
+            return Ok(CallEnd::Yielded { output: describe_progress(printed), shown });
         }
         Ended::Asked(ToolRequest { index, name, arguments_json }, streamed) => {
             return Ok(CallEnd::Asked {
@@ -113,6 +102,27 @@ async fn execute(call: &Call<'_>, execution: Execution) -> Result<CallEnd, CallE
         }
     };
     Ok(if cancelled { CallEnd::Cancelled(output) } else { CallEnd::Ran(output) })
+}
+
+async fn wait(call: &Call<'_>, mut request: StreamExecutionRequest) -> Result<Ended, CallError> {
+    let ToolRun { cell, shown, yield_at, .. } = &call.run;
+    request.answer = cell.answer.clone().map(|answer| unmasked(call, answer));
+    request.stdout_offset = cell.streamed.stdout.max(shown.stdout);
+    request.stderr_offset = cell.streamed.stderr.max(shown.stderr);
+    let min_leg = if cell.has_begun { MIN_LEG } else { Duration::ZERO };
+    let yield_after = yield_at.map(|time| time.since(clock::now()).max(min_leg));
+    tokio::select! {
+        biased;
+        ended = call.send(request.clone(), |client, request| follow(call, client, request)) => {
+            let ended = ended?;
+            // A result has all of the output, including what earlier calls have returned.
+            if *shown == OutputMark::default() || matches!(ended, Ended::Asked(..)) {
+                return Ok(ended);
+            }
+        }
+        () = sleep(yield_after.unwrap_or_default()), if yield_after.is_some() => {}
+    }
+    peek(call, request).await
 }
 
 fn unmasked(
@@ -136,6 +146,8 @@ enum Ended {
     Command(ExecResponse),
     Cell(RunPythonResponse),
     Asked(ToolRequest, OutputMark),
+    /// With its new output and error output, and where they end.
+    Yielded([String; 2], OutputMark),
 }
 
 async fn follow(
@@ -185,44 +197,40 @@ async fn follow(
     }
 }
 
-/// Collects what a running cell has printed since its output was last shown to the model. A tail
-/// that may be the start of a secret is left for next time.
-async fn peek(
-    call: &Call<'_>,
-    mut client: Client,
-    request: Request<StreamExecutionRequest>,
-) -> Result<CallEnd, Status> {
-    let mut offsets = [request.get_ref().stdout_offset, request.get_ref().stderr_offset];
-    let mut printed: [(Flow, Vec<u8>); 2] = Default::default();
-    let mut updates = client.stream_execution(request).await?.into_inner();
-    let deadline = Instant::now() + PEEK_TIME;
-    while Instant::now() < deadline
-        && let Ok(response) = timeout_at(deadline, updates.message()).await
-    {
-        let (index, output) = match response?.and_then(|response| response.update) {
-            Some(Update::Stdout(output)) => (0, output),
-            Some(Update::Stderr(output)) => (1, output),
-            _ => break,
-        };
-        let (flow, kept) = &mut printed[index];
-        kept.extend(flow.push_with_placeholders(&call.job.secrets.mask, &output.data));
-        offsets[index] =
-            output.offset.saturating_add(output.data.len() as i64 - flow.held() as i64);
-        kept.drain(..kept.len().saturating_sub(MAX_PEEKED_BYTES));
-    }
-    let output =
-        describe_progress(printed.map(|(_, bytes)| String::from_utf8_lossy(&bytes).into()));
-    Ok(CallEnd::Yielded { output, shown: OutputMark { stdout: offsets[0], stderr: offsets[1] } })
-}
-
-fn drop_shown(text: &mut String, bytes: i64) {
-    text.drain(..text.floor_char_boundary(bytes.try_into().unwrap_or(0)));
+/// Reads the output that no call has returned yet, and the result if there is one.
+async fn peek(call: &Call<'_>, request: StreamExecutionRequest) -> Result<Ended, CallError> {
+    let OutputMark { stdout: stdout_offset, stderr: stderr_offset } = call.run.shown;
+    let request = StreamExecutionRequest { stdout_offset, stderr_offset, peek: true, ..request };
+    call.send(request, |mut client, request| async move {
+        let [mut stdout, mut stderr] = [stdout_offset, stderr_offset].map(Unread::starting_at);
+        let mut updates = client.stream_execution(request).await?.into_inner();
+        while let Some(response) = updates.message().await? {
+            match response.update {
+                Some(Update::Stdout(output)) => stdout.push(output.offset, &output.data),
+                Some(Update::Stderr(output)) => stderr.push(output.offset, &output.data),
+                Some(Update::Exec(result)) => {
+                    let [stdout, stderr] = [stdout, stderr].map(Unread::into_text);
+                    return Ok(Ended::Command(ExecResponse { stdout, stderr, ..result }));
+                }
+                Some(Update::Python(result)) => {
+                    let [stdout, stderr] = [stdout, stderr].map(Unread::into_text);
+                    return Ok(Ended::Cell(RunPythonResponse { stdout, stderr, ..result }));
+                }
+                // The next leg is asked again.
+                Some(Update::ToolRequest(_)) | None => {}
+            }
+        }
+        let mask = &call.job.secrets.mask;
+        let shown = OutputMark { stdout: stdout.hold_back(mask), stderr: stderr.hold_back(mask) };
+        Ok(Ended::Yielded([stdout, stderr].map(Unread::into_text), shown))
+    })
+    .await
 }
 
 pub async fn kill(call: &Call<'_>) -> Result<(), CallError> {
     let request = CancelExecutionRequest {
         sandbox_id: call.run.sandbox.sandbox_id.clone(),
-        execution_id: call.run.execution_id.clone(),
+        execution_id: call.execution_id().into(),
         boot_id: call.run.boot_id.clone(),
         lease: call.job.lease(),
     };

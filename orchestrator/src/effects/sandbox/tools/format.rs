@@ -6,18 +6,30 @@ use berth_shared::egress::advice;
 
 use super::Call;
 
+pub const CANCELLED: &str =
+    "Cancelled: it was stopped before it finished. Check what it did before repeating it.";
+const SHELL_RESTARTED: &str = "The shell was restarted: functions, options and unexported variables \
+    are reset. Define again any that you need.";
+const SHELL_TAKEN_OVER: &str = "An earlier command still had the shell, so this and later commands run \
+    in a new one, with the directory and exported variables from before that command. Repeat any \
+    cd, export or definition that you need.";
+
 pub fn describe_command(call: &Call<'_>, result: ExecResponse) -> ToolOutput {
-    let cut_short = cut_short(call, result.timed_out, result.cancelled);
-    let notes = [
-        cut_short.clone().or_else(|| {
-            (result.exit_code != 0).then(|| format!("Exit code {}.", result.exit_code))
-        }),
-        exceeded(result.exceeded()),
-        result.shell_restarted.then(|| {
-            "The shell was restarted: functions, options and unexported variables are reset.".into()
-        }),
-    ];
-    let is_error = result.exit_code != 0 || cut_short.is_some();
+    let job = call.run.job.as_ref().map(|job| job.number);
+    let (ending, is_error) = match (cut_short(call, result.timed_out, result.cancelled), job) {
+        (_, Some(job)) if result.cancelled && call.stops_job() => {
+            (Some(format!("Job {job} was stopped.")), false)
+        }
+        (Some(why), _) => (Some(why), true),
+        (None, Some(job)) => {
+            let ending = format!("Job {job} has ended with exit code {}.", result.exit_code);
+            (Some(ending), result.exit_code != 0)
+        }
+        (None, None) if result.exit_code == 0 => (None, false),
+        (None, None) => (Some(format!("Exit code {}.", result.exit_code)), true),
+    };
+    let shell = if result.took_over { SHELL_TAKEN_OVER } else { SHELL_RESTARTED };
+    let notes = [ending, exceeded(result.exceeded()), result.shell_restarted.then(|| shell.into())];
     ToolOutput {
         text: compose(
             [result.stdout, labelled("stderr", result.stderr)],
@@ -28,7 +40,7 @@ pub fn describe_command(call: &Call<'_>, result: ExecResponse) -> ToolOutput {
     }
 }
 
-/// What a cell that is still running has printed.
+/// What a cell or command that is still running has printed.
 pub fn describe_progress([stdout, stderr]: [String; 2]) -> ToolOutput {
     ToolOutput::ok(compose([stdout, labelled("stderr", stderr)], []))
 }
@@ -40,7 +52,8 @@ pub async fn describe_cell(call: &Call<'_>, result: RunPythonResponse) -> ToolOu
         cut_short,
         exceeded(result.exceeded()),
         result.interpreter_restarted.then(|| {
-            "The Python interpreter was restarted: its variables and imports are reset.".into()
+            "The Python interpreter was restarted: its variables and imports are reset. Run again the \
+             code that made those that you need.".into()
         }),
     ];
     let mut images = Vec::new();
@@ -70,24 +83,22 @@ pub async fn describe_cell(call: &Call<'_>, result: RunPythonResponse) -> ToolOu
 }
 
 fn cut_short(call: &Call<'_>, timed_out: bool, cancelled: bool) -> Option<String> {
-    let limit = humantime::format_duration(call.run.timeout);
-    match (timed_out, cancelled) {
-        (true, _) => {
-            Some(format!("Timed out after {limit} and was stopped. Pass timeout_ms for longer."))
-        }
-        (false, true) => Some("Cancelled: it was stopped before it finished.".into()),
-        (false, false) => None,
+    if !timed_out {
+        return cancelled.then(|| CANCELLED.into());
     }
+    let limit = call.run.timeout.map(|it| format!(" after {}", humantime::format_duration(it)));
+    let limit = limit.unwrap_or_default();
+    Some(format!("Timed out{limit} and was stopped. Pass timeout_ms for longer."))
 }
 
 fn exceeded(limit: Limit) -> Option<String> {
-    let what = match limit {
+    let (what, advice) = match limit {
         Limit::Unspecified => return None,
-        Limit::Memory => "memory",
-        Limit::Processes => "processes",
-        Limit::Disk => "disk space",
+        Limit::Memory => ("memory", "Work on less data at a time, or stop other jobs."),
+        Limit::Processes => ("processes", "Run fewer at once, or stop other jobs."),
+        Limit::Disk => ("disk space", "Delete files that you no longer need."),
     };
-    Some(format!("The sandbox ran out of {what}."))
+    Some(format!("The sandbox ran out of {what}. {advice}"))
 }
 
 fn labelled(label: &str, text: String) -> String {

@@ -8,6 +8,8 @@ mod errors;
 mod execute;
 mod files;
 mod format;
+mod jobs;
+mod unread;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -15,7 +17,7 @@ use std::time::{Duration, Instant};
 
 use berth_api::sandbox::v1::CancelExecutionRequest;
 use berth_machine::driver::Attempt;
-use berth_machine::tools::Invocation;
+use berth_machine::tools::{Invocation, JobAction};
 use berth_machine::{Boot, CallEnd, EffectResult, ToolOutput, ToolRun};
 use tonic::Status;
 use tracing::field;
@@ -70,7 +72,8 @@ impl Tools {
             },
             () = job.cancelled_for(grace) => (call.attempt().cancelled(), None),
         };
-        if let CallEnd::Ran(output) | CallEnd::Cancelled(output) = &mut end
+        if let CallEnd::Ran(output) | CallEnd::Cancelled(output) | CallEnd::Yielded { output, .. } =
+            &mut end
             && call.run.is_nested
         {
             tool_calls::seal_for_cell(&job.secrets, output);
@@ -79,7 +82,7 @@ impl Tools {
         EffectResult::ToolEnded { end, fault }
     }
 
-    /// Kills a cell that is still running when its turn ends.
+    /// Kills a cell or a job that is still running when its turn ends.
     pub async fn stop_cell(&self, job: &Job, boot: Boot, execution_id: String) -> EffectResult {
         let request = CancelExecutionRequest {
             sandbox_id: boot.sandbox.sandbox_id,
@@ -106,15 +109,25 @@ impl Tools {
 impl Call<'_> {
     async fn invoke(&self) -> Result<CallEnd, CallError> {
         match &self.run.invocation {
-            Invocation::Bash { command, restart, .. } => {
-                let command = command.as_deref().unwrap_or_default();
-                execute::bash(self, command, restart.unwrap_or(false)).await
-            }
+            Invocation::Bash(bash) => match &self.run.job {
+                Some(job) => jobs::act_on(self, job, bash).await,
+                None if bash.is_background() => jobs::start(self, bash).await,
+                None => execute::bash(self, bash).await,
+            },
             Invocation::Python { code, .. } => {
                 execute::python(self, code.as_deref().unwrap_or_default()).await
             }
             Invocation::File(file_call) => files::run(self, file_call).await,
         }
+    }
+
+    /// The execution that the call follows: its job's, or else its own.
+    fn execution_id(&self) -> &str {
+        self.run.job.as_ref().map_or(&self.run.execution_id, |job| &job.execution_id)
+    }
+
+    fn stops_job(&self) -> bool {
+        matches!(&self.run.invocation, Invocation::Bash(bash) if bash.action() == JobAction::Stop)
     }
 
     /// Replaces a result's text with `masked`, and seals the exact text if a cell made the call.

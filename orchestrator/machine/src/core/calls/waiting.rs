@@ -1,0 +1,43 @@
+//! How long a command or cell may run, and how long its call waits before it yields.
+
+use std::time::Duration;
+
+use super::{Call, Run, job};
+use crate::core::tools::{Invocation, JobAction, MAX_WAIT};
+use crate::core::{State, Time, limits, time};
+
+/// Long enough to show a program that fails as it starts, or its answer to a line of input.
+const BRIEF_WAIT: Duration = Duration::from_secs(1);
+
+/// When the command or cell is killed. `None` if it has no limit, or the call cannot know it.
+pub fn timeout(state: &State, invocation: &Invocation) -> Option<Duration> {
+    if invocation.is_follow_up() {
+        return time::span(job::addressed(state, invocation)?.record.timeout);
+    }
+    invocation.timeout().or(limits::command_timeout(state))
+}
+
+/// `None` if the call's work ends by then in any case.
+pub fn yield_at(state: &State, call: &Call, invocation: &Invocation, run: &Run) -> Option<Time> {
+    let wait = match invocation {
+        Invocation::File(_) => return None,
+        _ if needs_final_result(call, invocation) => invocation.wait().unwrap_or(MAX_WAIT),
+        _ if expects_to_yield(invocation) => invocation.wait().unwrap_or(BRIEF_WAIT),
+        _ => invocation.wait().unwrap_or(limits::cell_yield_time(state)),
+    };
+    let may_outlast =
+        invocation.is_follow_up() || timeout(state, invocation).is_none_or(|limit| limit > wait);
+    may_outlast.then(|| run.start_time + wait)
+}
+
+/// Whether a yield must be an error, because it would otherwise be taken for the finished result:
+/// by a cell, or as the turn's answer.
+pub fn needs_final_result(call: &Call, invocation: &Invocation) -> bool {
+    let may_be_partial = expects_to_yield(invocation) || invocation.wait().is_some();
+    call.tool.settings.ends_turn || (call.open.parent.is_some() && !may_be_partial)
+}
+
+fn expects_to_yield(invocation: &Invocation) -> bool {
+    let Invocation::Bash(bash) = invocation else { return false };
+    bash.is_background() || bash.action() == JobAction::Type
+}

@@ -1,0 +1,23 @@
+//! Checks the directory that one command is to run in.
+
+use std::path::Path;
+
+use berth_wire::message::Fault;
+
+use crate::blocking::as_user;
+
+/// Refuses a directory that the user cannot enter. An empty one means the shell's, and passes.
+pub async fn check_cwd(cwd: &str) -> Result<(), Fault> {
+    if cwd.is_empty() {
+        return Ok(());
+    }
+    let cwd = cwd.to_owned();
+    as_user(move || {
+        // Looking up `.` in it needs what entering it needs.
+        Path::new(&cwd).join(".").metadata().map(drop).map_err(|error| {
+            let problem = format!("cannot enter {cwd}: {error}; create it, or name another folder");
+            Fault::invalid("cwd", problem)
+        })
+    })
+    .await
+}
