@@ -16,6 +16,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         println!("cargo::rerun-if-changed={input}");
     }
 
+    println!("cargo::rerun-if-changed=../shared/terminal");
+
     let target = env::var("TARGET")?;
     let profile = if env::var("PROFILE")? == "release" { "guest" } else { "guest-dev" };
     // Sharing the outer build's target directory would deadlock, and OUT_DIR changes too often to

@@ -116,5 +116,5 @@ async fn listings_and_results_are_limited() {
     let server = json!({ "name": "s", "command": STDIO_SERVER });
     stack.agent(json!({ "toolset": {}, "mcp_servers": [server] })).await;
     let line = async |n| stack.tool("s__n0", json!({ "bytes": n })).await;
-    tally.refuses("a line", 2 * MIB, &["2 MiB"], line).await;
+    tally.refuses("a line", 16 * MIB, &["16 MiB"], line).await;
 }

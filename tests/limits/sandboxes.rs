@@ -133,7 +133,7 @@ async fn commands_and_cells_are_limited() {
         length(&cell["displays"]) == count
     };
     tally.cuts("displays", 64, async |n| displays(n, 1).await).await;
-    tally.cuts("a display", 3 * MIB, async |n| displays(1, n).await).await;
+    tally.cuts("a display", 12 * MIB, async |n| displays(1, n).await).await;
 
     let cell = |id: String, code: String| {
         let python = to_sandbox(json!({ "execution_id": id, "code": code }));

@@ -2,7 +2,7 @@
 
 use imagesize::ImageType;
 
-const MAX_BYTES: usize = 3 << 20;
+pub const MAX_BYTES: usize = 3 << 20;
 const MAX_SIDE: usize = 8_000;
 
 #[derive(Debug, PartialEq, thiserror::Error)]

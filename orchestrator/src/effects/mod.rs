@@ -7,7 +7,7 @@
 
 mod address_policy;
 mod hooks;
-mod images;
+pub mod images;
 mod job;
 mod live;
 mod mcp;
@@ -19,6 +19,7 @@ mod retry;
 mod sandbox;
 mod skills;
 mod subagents;
+mod terminal;
 mod tool_calls;
 mod web;
 

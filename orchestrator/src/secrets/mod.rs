@@ -16,6 +16,7 @@ mod mask;
 mod masking_key;
 mod restore;
 mod sealing;
+mod seams;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

@@ -37,6 +37,7 @@ async fn route(guest: &'static Guest, mut stream: Stream) -> Result<(), Fault> {
 
         Call::Execute(request) => execute(guest, request, to).await,
         Call::Cancel(id) => reply(to, executions.cancel(&id).await?).await,
+        Call::Condense(it) => reply(to, executions.find(&it.id)?.condense(it.since)).await,
         Call::ListProcesses(page) => reply_list(to, executions.processes(&page)).await,
         Call::Signal(signal) => reply(to, background::signal(guest, &signal)?).await,
         Call::WriteInput(input) => tokio::select! {

@@ -13,6 +13,18 @@ use crate::account;
 
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
+/// Nobody is there to answer an editor, a pager or a prompt. These replace the image's variables,
+/// and the user's replace these.
+const UNATTENDED: [(&str, &str); 5] = [
+    ("EDITOR", "true"),
+    // Git prefers this to its `core.editor`, and runs it in a shell. A plain `true` would also
+    // override an editor that the user names for one command.
+    ("GIT_EDITOR", r#"edit() { eval "${VISUAL:-${EDITOR:-true}}" '"$@"'; }; edit"#),
+    ("PAGER", "cat"),
+    ("GIT_PAGER", "cat"),
+    ("GIT_TERMINAL_PROMPT", "0"),
+];
+
 type Variables = BTreeMap<OsString, OsString>;
 
 #[derive(Default)]
@@ -28,7 +40,8 @@ impl Environment {
     pub fn configure(&self, settings: Settings) -> bool {
         let mut variables = Variables::new();
         variables.insert("LANG".into(), "C.UTF-8".into());
-        variables.extend(std::env::vars_os());
+        variables.extend(std::env::vars_os().filter(|(name, _)| name != "VISUAL"));
+        variables.extend(UNATTENDED.map(|(name, value)| (name.into(), value.into())));
         let mut set = |name: &str, value: &str| variables.insert(name.into(), value.into());
         let name = account::name();
         set("HOME", HOME);

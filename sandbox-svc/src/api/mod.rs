@@ -104,6 +104,7 @@ service! {
 
     guest: exec(ExecRequest) -> pb::ExecResponse;
     guest: run_python(RunPythonRequest) -> pb::RunPythonResponse;
+    guest: condense_output(CondenseOutputRequest) -> pb::CondenseOutputResponse;
     guest: cancel_execution(CancelExecutionRequest) -> pb::CancelExecutionResponse;
     guest: start_process(StartProcessRequest) -> pb::StartProcessResponse;
     guest: list_processes(ListProcessesRequest) -> pb::ListProcessesResponse;

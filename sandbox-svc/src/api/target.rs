@@ -98,6 +98,11 @@ targeted! {
     GrepRequest, ReadProjectFilesRequest, UploadRequest, DownloadRequest
 }
 
+targeted! {
+    self => Target { boot_id: &self.boot_id, ..Target::default() };
+    CondenseOutputRequest
+}
+
 impl Targeted for pb::StreamExecutionRequest {
     fn target(&self) -> Result<Target<'_>, Status> {
         match &self.execution {

@@ -12,6 +12,7 @@ mod processes;
 mod python;
 mod tools;
 mod transfer;
+mod unattended;
 
 use std::time::Duration;
 

@@ -185,7 +185,47 @@ async fn figures_are_png_and_tables_html() {
     assert_eq!((table.stdout.as_str(), table.result.as_str()), ("7\n", "    a\n0  42"));
     assert!(String::from_utf8_lossy(&table.displays[1].data).contains("<td>42</td>"));
 
+    let noise = "import numpy; figure = plt.figure(dpi=500); \
+        figure.figimage(numpy.random.default_rng(1).integers(0, 256, (2400, 3200, 3), 'uint8')); figure";
+    assert_eq!(kinds(&sandbox.py(noise).await), ["image/png"]);
+
     let huge =
-        sandbox.py("class Huge:\n    def _repr_html_(self): return 'x' * (4 << 20)\nHuge()").await;
+        sandbox.py("class Huge:\n    def _repr_html_(self): return 'x' * (13 << 20)\nHuge()").await;
     assert!(huge.displays.is_empty() && huge.stderr.contains("left out"), "{}", huge.stderr);
+}
+
+#[tokio::test]
+async fn what_is_installed_is_importable_without_a_restart() {
+    let sandbox = Fixture::start().await;
+    sandbox.py("import os, site, subprocess, sys").await;
+    let modules = "for n in a b c d; do mkdir $n.src; echo \"N = '$n'\" >$n.src/$n.py; done";
+    let first = "S=$(python3 -m site --user-site); mkdir -p $S; echo $PWD/a.src >$S/dev.pth";
+    sandbox.sh(&format!("{modules}; export S; {first}")).await;
+    assert_eq!(sandbox.py("import a; a.N").await.result, "'a'");
+
+    // An entry that is added to an existing file, by a subprocess of the same cell.
+    let append = "subprocess.run(f'echo $PWD/b.src >>{site.USER_SITE}/dev.pth', shell=True)";
+    assert_eq!(sandbox.py(&format!("{append}\nimport b; b.N")).await.result, "'b'");
+
+    let hook = r#"
+from pathlib import Path
+Path(site.USER_SITE, "hook.py").write_text('''
+import importlib.machinery, sys
+class Finder:
+    def find_spec(self, name, *_):
+        return importlib.machinery.PathFinder.find_spec(name, ["/workspace/c.src"])
+sys.meta_path.insert(0, Finder())
+''')
+Path(site.USER_SITE, "hook.pth").write_text("import hook; print('hooked')")
+import c; c.N"#;
+    let hooked = sandbox.py(hook).await;
+    assert_eq!((&*hooked.result, &*hooked.stdout), ("'c'", "hooked\n"), "{hooked:?}");
+
+    // A file that cannot be read stops nothing, and one that was read is not run again.
+    sandbox.sh(r"printf '\377' >$S/bad.pth; echo $PWD/d.src >$S/last.pth").await;
+    let last = sandbox.py("import d; d.N").await;
+    assert_eq!((&*last.result, &*last.stdout), ("'d'", ""), "{last:?}");
+    let system = "next(p for p in sys.path if p in site.getsitepackages())";
+    let is_first = format!("sys.path.index('/workspace/d.src') < sys.path.index({system})");
+    assert_eq!(sandbox.py(&is_first).await.result, "True");
 }

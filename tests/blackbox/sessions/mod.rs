@@ -22,6 +22,7 @@ mod shutdown;
 mod stack;
 mod surroundings;
 mod sweeper;
+mod terminal;
 mod tools;
 mod watching;
 mod workspace;

@@ -73,7 +73,7 @@ async fn other_files_go_to_the_workspace_once() {
         [
             "[Attached: /workspace/attachments/it's $(a).csv (5 bytes).]",
             "[Attached: /workspace/attachments/empty (0 bytes).]",
-            "[Attached: /workspace/attachments/photo.png (5242950 bytes). Not shown: it is over 3 MiB or 8000 pixels a side; scale it down.]",
+            "[Attached: /workspace/attachments/photo.png (5242950 bytes). Shown scaled down.]",
             "[Attached: /workspace/attachments/cut.pdf (60 bytes). Not shown: it is cut off.]",
         ]
     );

@@ -5,7 +5,10 @@ use berth_api::v1::mcp_server::Transport;
 use berth_tests::{docker, eventually, isolated, repository, run, tool};
 use tempfile::NamedTempFile;
 
-use super::{agent, assert_adds_side_by_side, assert_says, failure, listings, server};
+use super::{
+    agent, assert_adds_side_by_side, assert_image_fits, assert_says, failure, listings,
+    padded_pixel, server,
+};
 use crate::secrets::{self, VALUE, labels};
 use crate::sessions::{Chat, Stack};
 
@@ -42,8 +45,20 @@ async fn a_server_runs_in_the_sandbox_and_is_started_again_when_it_fails() {
 
     let died = failure(&chat, "!shop__die {}").await;
     assert_says(&died, &["exited with code 3", "last words", "may have run"]);
-    assert_says(&failure(&chat, r#"!shop__repeat {"times":3000000}"#).await, &["flooded", "2 MiB"]);
+    assert_says(
+        &failure(&chat, r#"!shop__repeat {"times":9000000}"#).await,
+        &["flooded", "16 MiB"],
+    );
     assert_eq!(chat.ask(&format!("!shop__count {{}}\n{COUNT_SERVERS}")).await, "1\n1");
+}
+
+#[tokio::test]
+async fn a_large_image_is_scaled() {
+    let stack = Stack::start().await;
+    let chat = with_shop(&stack).await;
+    chat.upload("photo.png", &padded_pixel(6 << 20)).await.unwrap();
+    chat.ask("!shop__photo {}").await;
+    assert_image_fits(&stack);
 }
 
 #[tokio::test]

@@ -1,6 +1,7 @@
-//! Tests MCP servers, the web tools and attachments.
+//! Tests MCP servers, the web tools, attachments and large images.
 
 mod attachments;
+mod images;
 mod mcp_http;
 mod mcp_stdio;
 mod web;
@@ -9,14 +10,35 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use berth_api::v1::event::Kind;
 use berth_api::v1::mcp_server::Transport;
 use berth_api::v1::{Agent, McpServer, Toolset};
+use berth_tests::model::Message;
 
-use crate::sessions::Chat;
+use crate::sessions::{Chat, Stack};
 
 /// One pixel, as a PNG in base64.
 const PIXEL: &str = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg==";
 
 fn pixel() -> Vec<u8> {
     BASE64_STANDARD.decode(PIXEL).unwrap()
+}
+
+/// One pixel, after a chunk of this many bytes that decoders skip.
+fn padded_pixel(bytes: u32) -> Vec<u8> {
+    let pixel = pixel();
+    let (header, rest) = pixel.split_at(33);
+    [header, &bytes.to_be_bytes(), b"paDd", &vec![0; bytes as usize + 4], rest].concat()
+}
+
+/// Asserts that the last request has one new image, which is small enough for any provider.
+#[track_caller]
+fn assert_image_fits(stack: &Stack) {
+    let request = stack.model.last_request();
+    let images =
+        Vec::from_iter(request.new_messages().iter().filter_map(|message| match message {
+            Message::Image(data) => Some(BASE64_STANDARD.decode(data).unwrap()),
+            _ => None,
+        }));
+    assert_eq!(images.len(), 1, "{:?}", request.last_result());
+    berth_provider::image::check(&images[0]).unwrap();
 }
 
 fn server(name: &str, transport: Transport) -> McpServer {

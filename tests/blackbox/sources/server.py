@@ -60,6 +60,11 @@ def picture(data: str) -> Image:
 
 
 @server.tool()
+def photo() -> Image:
+    return Image(path="photo.png")
+
+
+@server.tool()
 def refuse() -> str:
     raise ToolError("out of stock")
 

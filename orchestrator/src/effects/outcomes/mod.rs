@@ -286,7 +286,10 @@ impl<'a> Copy<'a> {
             .await
     }
 
-    fn output(&self, result: ExecResponse) -> String {
+    fn output(&self, mut result: ExecResponse) -> String {
+        for text in [&mut result.stdout, &mut result.stderr] {
+            super::terminal::render(&self.job.secrets.mask, text);
+        }
         let ending = if result.timed_out {
             "[It timed out.]".into()
         } else {

@@ -12,6 +12,7 @@ use reqwest::{Client, Response, StatusCode, redirect};
 use url::Url;
 
 use super::{Failure, WebError};
+use crate::effects::images;
 
 pub const MAX_BODY_BYTES: usize = 5 << 20;
 pub const MAX_URL_BYTES: usize = 8 << 10;
@@ -132,15 +133,22 @@ async fn read(url: Url, mut response: Response) -> Result<Fetched, WebError> {
         return Err(WebError::Compressed { url: url.into(), encoding });
     }
     let mut body = Vec::new();
-    while body.len() <= MAX_BODY_BYTES
+    while body.len() <= max_bytes(&body)
         && let Some(piece) =
             response.chunk().await.map_err(|error| WebError::transport(&url, &error))?
     {
         body.extend_from_slice(&piece);
     }
     let is_truncated = body.len() > MAX_BODY_BYTES;
-    body.truncate(MAX_BODY_BYTES);
+    if !images::is_image(&body) {
+        body.truncate(MAX_BODY_BYTES);
+    }
     Ok(Fetched { url, status: response.status(), content_type, body: body.into(), is_truncated })
+}
+
+/// Part of an image is of no use, so one is read up to the size that can be scaled.
+fn max_bytes(body: &[u8]) -> usize {
+    if images::is_image(body) { images::MAX_FILE_BYTES } else { MAX_BODY_BYTES }
 }
 
 #[cfg(test)]

@@ -16,7 +16,9 @@ import linecache
 import os
 import re
 import signal
+import site
 import sys
+import time
 import traceback
 import types
 
@@ -28,8 +30,10 @@ if TYPE_CHECKING:
 
 MAX_TEXT = 64_000
 MAX_DISPLAYS = 64
-MAX_DISPLAY_BYTES = 3 << 20
+MAX_DISPLAY_BYTES = 12 << 20
+MIN_DPI = 10
 MAX_CALL_BYTES = 1 << 20
+SETTLE_NS = 20_000_000
 CO_COROUTINE = 0x80
 FUTURE_FLAGS = __future__.annotations.compiler_flag
 REPRESENTATIONS = {
@@ -54,6 +58,7 @@ class Notebook:
         self.loop: asyncio.AbstractEventLoop | None = None
         self.displays: list[tuple[str, bytes]] = []
         self.interruptible = False
+        self.installs = Installs()
 
     def run(self, source: str, name: str) -> list[tuple[str, bytes]]:
         """Runs a cell, and returns the parts of its report."""
@@ -62,6 +67,7 @@ class Notebook:
         try:
             try:
                 self.interruptible = True
+                self.installs.refresh()
                 value = self.evaluate(source, name)
                 if value is not None:
                     self.module.__dict__["_"] = value
@@ -164,6 +170,10 @@ class Notebook:
         image = io.BytesIO()
         try:
             figure.savefig(image, format="png", bbox_inches="tight")
+            dpi = figure.dpi
+            while image.tell() > self.display_bytes_left() and dpi > MIN_DPI:
+                image, dpi = io.BytesIO(), dpi * 0.7
+                figure.savefig(image, format="png", bbox_inches="tight", dpi=dpi)
         finally:
             if pyplot:
                 pyplot.close(figure)
@@ -175,9 +185,11 @@ class Notebook:
         for number in pyplot.get_fignums() if pyplot else ():
             self.add_figure(sys.modules["matplotlib.pyplot"].figure(number))
 
+    def display_bytes_left(self) -> int:
+        return MAX_DISPLAY_BYTES - sum(len(data) for _, data in self.displays)
+
     def add(self, media_type: str, data: bytes) -> None:
-        size = len(data) + sum(len(earlier) for _, earlier in self.displays)
-        if size <= MAX_DISPLAY_BYTES and len(self.displays) < MAX_DISPLAYS:
+        if len(data) <= self.display_bytes_left() and len(self.displays) < MAX_DISPLAYS:
             self.displays.append((media_type, data))
             return
         print(
@@ -290,6 +302,108 @@ class PyplotHook:
         return spec
 
 
+class Installs:
+    """Makes what was installed since the interpreter started importable.
+
+    Python looks for its package folders and reads their `.pth` files only when it starts. This is
+    an import hook that does so again, at the cost of a few `stat` calls if nothing has changed.
+    """
+
+    def __init__(self) -> None:
+        user_folders = [site.getusersitepackages()] if site.ENABLE_USER_SITE else []
+        self.folders = user_folders + site.getsitepackages()
+        self.versions = self.scan()
+        self.is_settled = False
+        self.is_busy = False
+
+    def find_spec(
+        self,
+        name: str,
+        path: Sequence[str] | None,
+        target: types.ModuleType | None = None,
+        /,
+    ) -> importlib.machinery.ModuleSpec | None:
+        if not self.refresh():
+            return None
+        # The import in progress may not see the finders that were just added.
+        for finder in list(sys.meta_path):
+            if finder is not self and hasattr(finder, "find_spec"):
+                spec = finder.find_spec(name, path, target)
+                if spec is not None:
+                    return spec
+        return None
+
+    def refresh(self) -> bool:
+        """Returns whether anything changed."""
+        if self.is_busy or (
+            self.is_settled
+            and all(version(path) == old for path, old in self.versions.items())
+        ):
+            return False
+        self.is_busy = True
+        try:
+            now = time.time_ns()
+            before, self.versions = self.versions, self.scan()
+            # File times are coarse, so a second change just after the first may not alter them.
+            self.is_settled = all(
+                abs(now - changed) > SETTLE_NS for changed in self.versions.values()
+            )
+            for path, changed in self.versions.items():
+                if changed and changed != before.get(path):
+                    if path not in self.folders:
+                        self.read_pth(path)
+                    elif not before[path]:
+                        self.add_folder(path)
+            if self.versions == before:
+                return False
+            importlib.invalidate_caches()
+            return True
+        finally:
+            self.is_busy = False
+
+    def scan(self) -> dict[str, int]:
+        """The versions of the package folders, each followed by its `.pth` files."""
+        versions = {}
+        for folder in self.folders:
+            versions[folder] = version(folder)
+            with contextlib.suppress(OSError):
+                for name in sorted(os.listdir(folder)):
+                    if name.endswith(".pth") and not name.startswith("."):
+                        versions[f"{folder}/{name}"] = version(f"{folder}/{name}")
+        return versions
+
+    def add_folder(self, folder: str) -> None:
+        if folder not in sys.path:
+            later = self.folders[self.folders.index(folder) :]
+            places = (i for i, entry in enumerate(sys.path) if entry in later)
+            sys.path.insert(next(places, len(sys.path)), folder)
+
+    def read_pth(self, path: str) -> None:
+        folder, name = os.path.split(path)
+        # The finder of an editable package is rewritten when the package is installed again.
+        for module in list(sys.modules):
+            if module.startswith("__editable__"):
+                del sys.modules[module]
+        known = list(sys.path)
+        try:
+            site.addpackage(folder, name, None)
+        except (OSError, ValueError) as error:
+            print(f"{path} was not read: {error}", file=sys.stderr)
+        # As at the start, the new entries come before those of later package folders.
+        added = [entry for entry in sys.path if entry not in known]
+        if added and folder in known:
+            place = known.index(folder) + 1
+            sys.path[:] = known[:place] + added + known[place:]
+
+
+def version(path: str) -> int:
+    """When the file or folder last changed, or 0 if it does not exist."""
+    try:
+        return os.stat(path).st_ctime_ns
+    except OSError:
+        return 0
+
+
 def translate_magic(match: re.Match[str]) -> str:
     """Turns `!command`, `%pip`, `%cd` and `%matplotlib` into one line of Python."""
     indent, sign, line = match.groups()
@@ -304,19 +418,6 @@ def translate_magic(match: re.Match[str]) -> str:
 
 def shell(command: str) -> None:
     os.system(command)
-    find_new_packages()
-
-
-def find_new_packages() -> None:
-    """Python adds the user's package directory to its path only if that exists at the start."""
-    site = sys.modules.get("site")
-    directory = site.USER_SITE if site and site.ENABLE_USER_SITE else None
-    if site and directory and directory not in sys.path and os.path.isdir(directory):
-        system = [entry for entry in sys.path if entry.endswith("-packages")]
-        sys.path.insert(
-            sys.path.index(system[0]) if system else len(sys.path), directory
-        )
-        site.addsitedir(directory)
 
 
 def describe(error: BaseException) -> dict[str, str]:
@@ -383,7 +484,7 @@ def main() -> None:
     )
     sys.modules["__berth_driver__"] = sys.modules["__main__"]
     sys.modules["__main__"] = notebook.module
-    sys.meta_path.insert(0, PyplotHook(notebook))
+    sys.meta_path[:0] = [notebook.installs, PyplotHook(notebook)]
     sys.path[0] = ""
     sys.argv = [""]
     sys.stdout, sys.stderr = text_stream(1), text_stream(2)
@@ -401,7 +502,6 @@ def main() -> None:
                 source = file.readall().decode("utf-8-sig")
             signal.signal(signal.SIGURG, notebook.interrupt)
             redirect(f"{scratch}/stdout", f"{scratch}/stderr")
-            find_new_packages()
             parts = notebook.run(source, f"<cell {number}>")
             redirect(os.devnull, os.devnull)
             if os.getpid() != pid:

@@ -9,7 +9,7 @@ use super::{Edit, Write};
 pub const EXCERPT_END: usize = 512 << 10;
 /// The most rich results that one cell has, and their total size.
 pub const MAX_DISPLAYS: usize = 64;
-pub const MAX_DISPLAY_BYTES: usize = 3 << 20;
+pub const MAX_DISPLAY_BYTES: usize = 12 << 20;
 
 /// Starts `job` unless `id` is known, and then reports on the execution with that id.
 #[derive(Clone, PartialEq, Message)]

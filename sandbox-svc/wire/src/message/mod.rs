@@ -9,6 +9,7 @@
 mod execution;
 mod fault;
 mod files;
+mod output;
 mod project;
 
 use std::collections::BTreeMap;
@@ -16,6 +17,7 @@ use std::collections::BTreeMap;
 pub use execution::*;
 pub use fault::*;
 pub use files::*;
+pub use output::*;
 pub use project::*;
 use prost::{Message, Oneof};
 
@@ -28,7 +30,7 @@ pub const MAX_MESSAGE: usize = 17 << 20;
 pub struct Request {
     #[prost(
         oneof = "Call",
-        tags = "1, 2, 3, 4, 5, 6, 10, 11, 12, 13, 14, 20, 21, 22, 23, 24, 25, 26, 27, 28, 40"
+        tags = "1, 2, 3, 4, 5, 6, 10, 11, 12, 13, 14, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 40"
     )]
     pub call: Option<Call>,
 }
@@ -65,6 +67,9 @@ pub enum Call {
     Signal(Signal),
     #[prost(message, tag = "14")]
     WriteInput(Input),
+    /// Answered with [`Condensed`].
+    #[prost(message, tag = "19")]
+    Condense(Condense),
 
     /// Answered with [`Content`].
     #[prost(message, tag = "20")]

@@ -8,10 +8,10 @@ use tonic::Streaming;
 
 use crate::effects::mcp::Disconnect;
 
-/// The sandbox buffers only this much for a slow reader, so a longer line cannot arrive reliably.
-pub const MAX_LINE_BYTES: usize = 2 << 20;
+/// The same as a message over HTTP. The sandbox buffers less, but blocks the server while this reads.
+pub const MAX_LINE_BYTES: usize = 16 << 20;
 /// The most output, on both streams together, between two responses.
-pub const MAX_BYTES_WITHOUT_RESPONSE: usize = 16 << 20;
+pub const MAX_BYTES_WITHOUT_RESPONSE: usize = 24 << 20;
 const MAX_QUOTED_BYTES: usize = 2 << 10;
 
 /// Forwards messages until the output ends or exceeds a limit.

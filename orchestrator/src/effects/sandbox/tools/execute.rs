@@ -20,6 +20,7 @@ use tonic::{Request, Status};
 
 use super::Call;
 use super::format::{describe_cell, describe_command, describe_progress};
+use super::printed::{render_cell, render_command, render_progress};
 use super::unread::Unread;
 use crate::clock;
 use crate::effects::live::{Live, Stream};
@@ -84,11 +85,16 @@ pub async fn execute(call: &Call<'_>, execution: Execution) -> Result<CallEnd, C
         ended = wait(call, attach.clone()) => ended?,
     };
     let (cancelled, output) = match ended {
-        Ended::Command(result) => {
+        Ended::Command(mut result) => {
+            render_command(call, &mut result).await;
             (result.cancelled && !call.stops_job(), describe_command(call, result))
         }
-        Ended::Cell(result) => (result.cancelled, describe_cell(call, result).await),
-        Ended::Yielded(printed, shown) => {
+        Ended::Cell(mut result) => {
+            render_cell(call, &mut result).await;
+            (result.cancelled, describe_cell(call, result).await)
+        }
+        Ended::Yielded(mut printed, mut shown) => {
+            render_progress(call, &mut printed, &mut shown).await;
             return Ok(CallEnd::Yielded { output: describe_progress(printed), shown });
         }
         Ended::Asked(ToolRequest { index, name, arguments_json }, streamed) => {

@@ -9,6 +9,7 @@ mod execute;
 mod files;
 mod format;
 mod jobs;
+mod printed;
 mod unread;
 
 use std::sync::Arc;

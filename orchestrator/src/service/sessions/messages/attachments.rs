@@ -1,7 +1,8 @@
 //! Files that come with a message.
 //!
 //! Images and PDFs are shown to the model. Other files are written to the workspace. So is an image
-//! or PDF that a provider would refuse, since it would make every later request fail.
+//! or PDF that a provider would refuse, since it would make every later request fail. The model
+//! is shown a scaled copy of such an image.
 
 use std::collections::BTreeSet;
 
@@ -10,6 +11,7 @@ use berth_api::v1::{Attachment, ContentBlock, Document, Image};
 use berth_machine::block;
 use berth_provider::{image, pdf};
 
+use crate::effects::images;
 use crate::ids::SessionKey;
 use crate::service::checks::{self, Checked};
 use crate::service::error::invalid;
@@ -22,6 +24,7 @@ const MAX_NAME_BYTES: usize = 255;
 
 enum Kind {
     Image(&'static str),
+    OversizedImage,
     Pdf,
     /// If it is an image or PDF, holds the reason why it cannot be shown.
     File(Option<String>),
@@ -67,6 +70,19 @@ pub async fn store(
                 let blob_id = service.store.blobs().put(session, data).await?;
                 content.push(Block::Image(Image { media_type: media_type.into(), blob_id }));
             }
+            Kind::OversizedImage => {
+                let note = match images::fit(data.clone()).await {
+                    Ok((media_type, scaled)) => {
+                        let blob_id = service.store.blobs().put(session, scaled).await?;
+                        content
+                            .push(Block::Image(Image { media_type: media_type.into(), blob_id }));
+                        "Shown scaled down.".into()
+                    }
+                    Err(why) => format!("Not shown: {why}."),
+                };
+                details.push(format!("({} bytes). {note}", data.len()));
+                files.push(NewFile { path: format!("{FOLDER}/{name}"), data, execution_id });
+            }
             Kind::Pdf => {
                 let media_type = pdf::MEDIA_TYPE.into();
                 let blob_id = service.store.blobs().put(session, data).await?;
@@ -98,7 +114,11 @@ fn execution_id(request_id: &str, Attachment { name, data }: &Attachment) -> Str
 fn kind(data: &[u8]) -> Kind {
     let as_file = |reason: &dyn ToString| Kind::File(Some(reason.to_string()));
     if image::is_image(data) {
-        image::check(data).map_or_else(|error| as_file(&error), Kind::Image)
+        match image::check(data) {
+            Ok(media_type) => Kind::Image(media_type),
+            Err(image::ImageError::TooLarge) => Kind::OversizedImage,
+            Err(error) => as_file(&error),
+        }
     } else if pdf::is_pdf(data) {
         pdf::check(data).map_or_else(|error| as_file(&error), |()| Kind::Pdf)
     } else {
