@@ -1,5 +1,5 @@
 use crate::screen::{MAX_COLUMNS, MAX_ROWS};
-use crate::{Rendered, Screen, printable};
+use crate::{Rendered, Screen, is_plain, printable};
 
 fn screen(output: impl AsRef<[u8]>) -> Screen {
     let mut screen = Screen::new(1 << 20);
@@ -146,4 +146,19 @@ fn printable_text_knows_its_place_in_the_output() {
     let found = printable(b"a\x1b[1mb\n\x1b]0;tit");
     assert_eq!((&*found.text, &*found.offsets), ("ab\n", &[0, 5, 6, 7][..]));
     assert_eq!(printable(b"a\xe2\x82").offsets, [0, 1]);
+}
+
+#[test]
+fn any_bytes_give_text_with_no_codes() {
+    let bytes = b"\x1b\x1b\x1b[[[]\\\x07\r\n\x08\t0129;78ABCDEFGHJKMcsu x\xe5\xae\x8c\xff";
+    let mut random = fastrand::Rng::with_seed(2);
+    for _ in 0..2_000 {
+        let output = Vec::from_iter((0..300).map(|_| bytes[random.usize(..bytes.len())]));
+        let (first, rest) = output.split_at(random.usize(..output.len()));
+        let mut split = screen(first);
+        let condensed = [&split.clone().condense(random.u64(..300)), rest].concat();
+        split.feed(rest);
+        assert_eq!(split.finish(), screen(&output).finish(), "{output:?}");
+        assert!(is_plain(text(&output).as_bytes()) && is_plain(text(condensed).as_bytes()));
+    }
 }
