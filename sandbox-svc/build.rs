@@ -12,7 +12,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         // Clippy links nothing, and lints the guest as a member of the workspace.
         return Ok(fs::write(embedded, [])?);
     }
-    for input in ["guest", "tree", "wire", "../shared/archive", "../Cargo.lock", "../Cargo.toml"] {
+    let crates = ["guest", "tree", "wire", "../shared/archive", "../shared/text"];
+    for input in crates.into_iter().chain(["../Cargo.lock", "../Cargo.toml"]) {
         println!("cargo::rerun-if-changed={input}");
     }
 

@@ -7,6 +7,7 @@ mod cli;
 mod clients;
 mod control;
 mod deployment;
+mod file_tools;
 mod files;
 mod guest;
 mod long_work;

@@ -65,15 +65,11 @@ pub enum RestoreError {
 
 impl Mask {
     /// Restores the placeholders in `texts` from a file that currently holds `content`.
-    pub fn restore<const N: usize>(
-        &self,
-        texts: [&str; N],
-        content: &str,
-    ) -> Result<[String; N], RestoreError> {
+    pub fn restore(&self, texts: &[&str], content: &str) -> Result<Vec<String>, RestoreError> {
         let mut originals = Originals::default();
         originals.add(self, content);
         let literal: HashSet<&str> = placeholders::find(content).map(|it| it.text).collect();
-        for placeholder in texts.into_iter().flat_map(placeholders::find) {
+        for placeholder in texts.iter().copied().flat_map(placeholders::find) {
             let error = match (originals.get(&placeholder), literal.contains(placeholder.text)) {
                 (Some(_), false) | (None, true) => continue,
                 (None, false) if placeholder.is_whole() => RestoreError::NotInFile,
@@ -82,7 +78,7 @@ impl Mask {
             };
             return Err(error(placeholder.text.into()));
         }
-        Ok(texts.map(|text| originals.restore(text)))
+        Ok(texts.iter().map(|text| originals.restore(text)).collect())
     }
 }
 
@@ -100,22 +96,25 @@ mod tests {
         for file in [file.replace('\n', "\r\n"), file] {
             let shown = masked(&VALUES, &file);
             assert!(!shown.contains("line") && !shown.contains("Qz=="), "{shown}");
-            assert_eq!(mask(&VALUES).restore([&shown], &file), Ok([file]));
+            assert_eq!(mask(&VALUES).restore(&[&shown], &file), Ok(vec![file]));
         }
     }
 
     #[test]
     fn a_placeholder_needs_its_secret_or_its_own_text_in_the_file() {
         let (mask, placeholder) = (mask(&VALUES), masked(&VALUES, "postgres"));
-        assert_eq!(mask.restore([&placeholder], &placeholder), Ok([placeholder.clone()]));
+        assert_eq!(mask.restore(&[&placeholder], &placeholder), Ok(vec![placeholder.clone()]));
         for file in ["", "mysql", &format!("postgres {placeholder}")] {
-            assert!(mask.restore([&placeholder], file).is_err(), "{file}");
+            assert!(mask.restore(&[&placeholder], file).is_err(), "{file}");
         }
         for copied_badly in [&placeholder[1..], &placeholder.replace(']', "0]")] {
-            assert!(mask.restore([copied_badly], "postgres").is_err(), "{copied_badly}");
+            assert!(mask.restore(&[copied_badly], "postgres").is_err(), "{copied_badly}");
         }
         assert!(
-            mask.restore([&placeholder], "").unwrap_err().to_string().contains("does not hold now")
+            mask.restore(&[&placeholder], "")
+                .unwrap_err()
+                .to_string()
+                .contains("does not hold now")
         );
     }
 
@@ -125,10 +124,13 @@ mod tests {
         for end in ["]", ":]", ":3fa]", ":TAG]", ":...]"] {
             let text = format!("[masked-secret:DB_PASSWORD{end}");
             assert!(
-                mask.restore([&text], "postgres").unwrap_err().to_string().contains("with its tag")
+                mask.restore(&[&text], "postgres")
+                    .unwrap_err()
+                    .to_string()
+                    .contains("with its tag")
             );
-            assert_eq!(mask.restore([&text], &text), Ok([text.clone()]));
+            assert_eq!(mask.restore(&[&text], &text), Ok(vec![text.clone()]));
         }
-        assert!(mask.restore(["[masked-secret:NAME:TAG]"], "").is_ok());
+        assert!(mask.restore(&["[masked-secret:NAME:TAG]"], "").is_ok());
     }
 }

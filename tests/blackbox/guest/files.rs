@@ -97,7 +97,19 @@ async fn an_edit_is_unambiguous_and_like_a_write_happens_once_for_its_id() {
         api.write_file(write.clone()).await.unwrap();
     }
     assert_eq!(sandbox.sh("cat f; echo a | iconv -t UTF-16 > f").await, "aa aa b\n");
-    assert_refused(api.edit_file(edit("a", true, "")).await, Code::FailedPrecondition, "UTF-16");
+    api.edit_file(edit("a", true, "")).await.unwrap();
+    assert_eq!(sandbox.sh("iconv -f UTF-16 f").await, "aa\n");
+
+    let more = |count| {
+        let same = Replacement { old_text: "\n".into(), new_text: "\n".into(), replace_all: false };
+        EditFileRequest { more_edits: vec![same; count], ..edit("aa", false, "") }
+    };
+    assert_eq!(api.edit_file(more(99)).await.unwrap().into_inner().replacements, 100);
+    assert_refused(api.edit_file(more(100)).await, Code::InvalidArgument, "more_edits");
+    let bytes = request!(WriteFileRequest { path: "f", data: &b"\xFF"[..], keep_style: true });
+    assert_refused(api.write_file(bytes).await, Code::InvalidArgument, "keep_style needs UTF-8");
+    api.write_file(request!(WriteFileRequest { path: "f", data: "exact\n" })).await.unwrap();
+    assert_eq!(sandbox.sh("cat f").await, "exact\n");
 }
 
 #[tokio::test]
@@ -165,6 +177,8 @@ async fn files_are_found_by_name_and_lines_by_content() {
         printf '\xef\xbb\xbfneedle\r\nhay\r\nNeedle' > a.py; echo needle | tee src/deep/b.py src/c.rs .git/d.py
         printf 'needle\0' > binary; printf '%05000d needle\n' 0 > long";
     sandbox.sh(make).await;
+    // Ignore files apply only on request.
+    sandbox.sh("echo src > .gitignore").await;
     let globs: [(_, _, &[&str]); 6] = [
         ("*.py", "", &["a.py"]),
         ("**/*.py", "", &["a.py", "src/deep/b.py"]),
@@ -199,6 +213,8 @@ async fn files_are_found_by_name_and_lines_by_content() {
     assert!(long.len() < 1010 && long.starts_with('…') && long.ends_with(" needle"));
     let many = grep(r"\d", "many").await.unwrap().into_inner();
     assert_eq!((many.matches.len(), many.truncated), (1000, true));
+    let wide = request!(GrepRequest { pattern: "a", lines_after: 1001 });
+    assert_refused(sandbox.api().grep(wide).await, Code::InvalidArgument, "lines_after");
     assert_refused(grep("(", "").await, Code::InvalidArgument, "unclosed group");
     assert_refused(grep("a", "absent").await, Code::NotFound, "absent");
     assert_refused(grep("a", "binary").await, Code::FailedPrecondition, "binary");

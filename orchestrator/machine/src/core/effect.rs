@@ -75,6 +75,8 @@ pub struct ToolRun {
     /// How much of its output earlier calls have returned.
     pub shown: OutputMark,
     pub sandbox: Location,
+    /// A longer result is truncated for the model, so `read` ends its page before that.
+    pub max_result_characters: usize,
     pub boot_id: String,
     pub execution_id: String,
     /// The event under which live output is published. For a cell, the one that first started it.

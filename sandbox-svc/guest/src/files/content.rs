@@ -1,19 +1,16 @@
-//! Reads, writes and edits one file. Writes and edits are atomic.
+//! Reads and writes the bytes of one file. Writes are atomic.
 
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, ErrorKind, Read as _, Seek, SeekFrom, Write as _};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
 
-use berth_wire::message::{Cause, Content, Edit, ExecutionResult, Fault, Read, Write};
-use memchr::memmem;
+use berth_wire::message::{Content, ExecutionResult, Fault, Read, Write};
 
-use super::At;
 use super::draft::Draft;
-use crate::execution::{Done, WorkResult};
+use super::{At, text};
+use crate::execution::WorkResult;
 
-const MAX_EDITED_BYTES: usize = 32 << 20;
 const MAX_LINKS: usize = 40;
 
 pub fn read(request: &Read) -> Result<Content, Fault> {
@@ -31,8 +28,10 @@ pub fn read(request: &Read) -> Result<Content, Fault> {
 }
 
 pub fn write(request: &Write) -> WorkResult {
-    replace(request.path.as_ref(), |file| file.write_all(&request.data)).at(&request.path)?;
-    Ok(Done::default())
+    let (restyled, style_note) = text::restyle(request)?;
+    let data = restyled.as_deref().unwrap_or(&request.data[..]);
+    replace(request.path.as_ref(), |file| file.write_all(data)).at(&request.path)?;
+    Ok(ExecutionResult { style_note, ..ExecutionResult::default() }.into())
 }
 
 /// Writes a new file, under another name if its own is taken.
@@ -44,65 +43,6 @@ pub fn add(request: &Write) -> WorkResult {
     };
     let path = add().at(&request.path)?.to_string_lossy().into_owned();
     Ok(ExecutionResult { path, ..ExecutionResult::default() }.into())
-}
-
-pub fn edit(request: &Edit) -> WorkResult {
-    // Serialise edits, since two concurrent edits of one file would overwrite each other.
-    static EDITING: Mutex<()> = Mutex::new(());
-    let _editing = EDITING.lock();
-    let Content { data, .. } =
-        read(&Read { path: request.path.clone(), offset: 0, limit: MAX_EDITED_BYTES as u64 + 1 })?;
-    let (edited, replacements) = substitute(&data, request)?;
-    replace(request.path.as_ref(), |file| file.write_all(&edited)).at(&request.path)?;
-    Ok(ExecutionResult { replacements, ..ExecutionResult::default() }.into())
-}
-
-fn substitute(content: &[u8], request: &Edit) -> Result<(Vec<u8>, u32), Fault> {
-    let Edit { path, old_text, new_text, replace_all } = request;
-    let too_large = || {
-        let problem = format!("{path}: an edited file may have {MAX_EDITED_BYTES} bytes; use sed");
-        Fault::new(Cause::Exhausted, problem)
-    };
-    if content.len() > MAX_EDITED_BYTES {
-        return Err(too_large());
-    }
-    if content.starts_with(b"\xFF\xFE") || content.starts_with(b"\xFE\xFF") {
-        let problem = format!("{path} is UTF-16; convert it with `iconv -f UTF-16 -t UTF-8` first");
-        return Err(Fault::new(Cause::Unready, problem));
-    }
-    // Callers write "\n" whatever the file uses, and a file with CRLF line endings must keep them.
-    let count = |needle: &str| memmem::find_iter(content, needle).count();
-    let crlf = |text: &str| text.replace("\r\n", "\n").replace('\n', "\r\n");
-    let crlf_lines = count("\r\n");
-    let (old, new) = if crlf_lines > 0 && (crlf_lines == count("\n") || count(old_text) == 0) {
-        (crlf(old_text), crlf(new_text))
-    } else {
-        (old_text.clone(), new_text.clone())
-    };
-    let found = count(&old);
-    if found == 0 {
-        let problem = format!("it does not occur in {path}; it must match exactly, spaces too");
-        return Err(Fault::invalid("old_text", problem));
-    }
-    if found > 1 && !replace_all {
-        let problem = format!(
-            "it occurs {found} times in {path}; add the lines around it, or set replace_all"
-        );
-        return Err(Fault::invalid("old_text", problem));
-    }
-    let size = content.len() - found * old.len() + found * new.len();
-    if size > MAX_EDITED_BYTES {
-        return Err(too_large());
-    }
-    let mut edited = Vec::with_capacity(size);
-    let mut copied = 0;
-    for start in memmem::find_iter(content, &old) {
-        edited.extend_from_slice(&content[copied..start]);
-        edited.extend_from_slice(new.as_bytes());
-        copied = start + old.len();
-    }
-    edited.extend_from_slice(&content[copied..]);
-    Ok((edited, found as u32))
 }
 
 /// Opens only a regular file, since a pipe or a device could block or never end.
@@ -139,22 +79,4 @@ fn follow_links(path: &Path) -> PathBuf {
     let next = |path: &PathBuf| Some(path.parent()?.join(path.read_link().ok()?));
     let chain = std::iter::successors(Some(path.to_owned()), next);
     chain.take(MAX_LINKS).last().unwrap_or_default()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn edited(content: &str, old: &str, new: &str) -> String {
-        let request = Edit { old_text: old.into(), new_text: new.into(), ..Edit::default() };
-        String::from_utf8(substitute(content.as_bytes(), &request).unwrap().0).unwrap()
-    }
-
-    #[test]
-    fn a_file_keeps_its_line_endings_and_its_byte_order_mark() {
-        assert_eq!(edited("\u{feff}a\r\nb\r\n", "a\nb", "x\ny"), "\u{feff}x\r\ny\r\n");
-        assert_eq!(edited("a\r\nb\r\n", "a", "x\ny"), "x\r\ny\r\nb\r\n");
-        assert_eq!(edited("a\nb\r\nc\n", "a\nb", "x\ny"), "x\ny\r\nc\n");
-        assert_eq!(edited("a\nb\r\nc\n", "b\nc", "x\ny"), "a\nx\r\ny\n");
-    }
 }

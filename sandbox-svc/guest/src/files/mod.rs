@@ -5,6 +5,7 @@ mod content;
 mod draft;
 mod entries;
 mod search;
+mod text;
 mod transfer;
 mod unpack;
 mod written;
@@ -13,9 +14,10 @@ use std::io;
 use std::path::Path;
 
 use berth_wire::message::Fault;
-pub use content::{add, edit, read, write};
+pub use content::{add, read, write};
 pub use entries::{list, remove, rename, stat};
 pub use search::{glob, grep};
+pub use text::edit;
 pub use transfer::{download, upload};
 
 /// Adds the path to an I/O error.

@@ -1,10 +1,10 @@
 //! File operations that take one request and give one response.
 
 use berth_api::sandbox::v1 as api;
-use berth_shared::page;
+use berth_shared::{page, status};
 use berth_wire::message::{
-    Call, Content, Edit, Execute, ExecutionResult, FileInfo, FileKind, Hit, Job, List, Move, Read,
-    Remove, Search, Write,
+    Call, Content, Edit, Execute, ExecutionResult, FileInfo, FileKind, Job, List, Move, Read,
+    Remove, Replacement, Write,
 };
 use tonic::Status;
 
@@ -14,8 +14,7 @@ use crate::api::status::status_of_effect;
 use crate::link::Link;
 
 const MAX_READ_BYTES: u64 = 3 << 20;
-const MAX_HITS: usize = 1000;
-const MAX_PATTERN_BYTES: usize = 16 << 10;
+const MAX_MORE_EDITS: usize = 99;
 
 pub async fn read_file(
     link: &Link,
@@ -37,30 +36,55 @@ pub async fn write_file(
     link: &Link,
     request: api::WriteFileRequest,
 ) -> Result<api::WriteFileResponse, Status> {
-    let write = Write { path: fields::path("path", request.path)?, data: request.data };
+    let path = fields::path("path", request.path)?;
+    let write = Write { path, data: request.data, keep_style: request.keep_style };
     let id = &request.execution_id;
     let boot_id = &request.boot_id;
     if request.keep_existing {
         let ExecutionResult { path, .. } = run_once(link, Job::Add(write), id, boot_id).await?;
-        return Ok(api::WriteFileResponse { path: fields::path("path", path)? });
+        let path = fields::path("path", path)?;
+        return Ok(api::WriteFileResponse { path, style_note: String::new() });
     }
     let path = write.path.clone();
-    run_once(link, Job::Write(write), id, boot_id).await?;
-    Ok(api::WriteFileResponse { path })
+    let ExecutionResult { style_note, .. } = run_once(link, Job::Write(write), id, boot_id).await?;
+    Ok(api::WriteFileResponse { path, style_note })
 }
 
 pub async fn edit_file(
     link: &Link,
     request: api::EditFileRequest,
 ) -> Result<api::EditFileResponse, Status> {
+    if request.more_edits.len() > MAX_MORE_EDITS {
+        let count = request.more_edits.len();
+        let problem = format!("there are {count}, and the limit is {MAX_MORE_EDITS}");
+        return Err(status::invalid("more_edits", problem));
+    }
+    if !request.more_edits.is_empty() {
+        require_current_guest(link, "make one edit in each call")?;
+    }
+    let more = request.more_edits.into_iter().enumerate().map(|(index, edit)| {
+        let old_text = fields::required(&format!("more_edits[{index}].old_text"), edit.old_text)?;
+        Ok(Replacement { old_text, new_text: edit.new_text, replace_all: edit.replace_all })
+    });
     let edit = Edit {
         path: fields::path("path", request.path)?,
         old_text: fields::required("old_text", request.old_text)?,
         new_text: request.new_text,
         replace_all: request.replace_all,
+        more: more.collect::<Result<_, Status>>()?,
     };
     let result = run_once(link, Job::Edit(edit), &request.execution_id, &request.boot_id).await?;
     Ok(api::EditFileResponse { replacements: result.replacements.cast_signed() })
+}
+
+/// A guest that does not read `cwd` also predates several edits and the options of a search, and
+/// would drop them.
+pub(super) fn require_current_guest(link: &Link, advice: &str) -> Result<(), Status> {
+    if link.takes_cwd() {
+        return Ok(());
+    }
+    let problem = format!("an older Berth started this sandbox; {advice}, or park it first");
+    Err(Status::failed_precondition(problem))
 }
 
 /// Runs a change as an execution, so that repeating its id does not apply it twice.
@@ -117,31 +141,6 @@ pub async fn remove_file(
     let remove = Remove { path: fields::path("path", request.path)?, recursive: request.recursive };
     link.ask::<()>(Call::Remove(remove)).await?;
     Ok(api::RemoveFileResponse {})
-}
-
-pub async fn glob(link: &Link, request: api::GlobRequest) -> Result<api::GlobResponse, Status> {
-    let call = link.call(Call::Glob(search(request.pattern, request.path)?)).await?;
-    let (hits, truncated) = call.receive_list::<Hit>(MAX_HITS).await?;
-    Ok(api::GlobResponse { paths: hits.into_iter().map(|hit| hit.path).collect(), truncated })
-}
-
-pub async fn grep(link: &Link, request: api::GrepRequest) -> Result<api::GrepResponse, Status> {
-    let call = link.call(Call::Grep(search(request.pattern, request.path)?)).await?;
-    let (hits, truncated) = call.receive_list(MAX_HITS).await?;
-    let found = |Hit { path, line_number, line }| api::GrepMatch {
-        path,
-        line_number: line_number.cast_signed(),
-        line,
-    };
-    Ok(api::GrepResponse { matches: hits.into_iter().map(found).collect(), truncated })
-}
-
-fn search(pattern: String, path: String) -> Result<Search, Status> {
-    Ok(Search {
-        pattern: fields::text("pattern", fields::required("pattern", pattern)?, MAX_PATTERN_BYTES)?,
-        path: fields::folder("path", path)?,
-        limit: MAX_HITS as u32 + 1,
-    })
 }
 
 fn file_info(info: FileInfo) -> api::FileInfo {

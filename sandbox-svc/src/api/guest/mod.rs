@@ -10,15 +10,15 @@ mod output;
 mod processes;
 mod project;
 mod results;
+mod search;
 #[cfg(test)]
 mod tests;
 mod transfer;
 
 pub use execution::{cancel_execution, exec, run_python, stream_execution};
-pub use files::{
-    edit_file, glob, grep, list_files, move_file, read_file, remove_file, stat_file, write_file,
-};
+pub use files::{edit_file, list_files, move_file, read_file, remove_file, stat_file, write_file};
 pub use output::condense_output;
 pub use processes::{list_processes, signal_process, start_process, write_process_input};
 pub use project::read_project_files;
+pub use search::{glob, grep};
 pub use transfer::{download, upload};

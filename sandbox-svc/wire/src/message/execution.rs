@@ -143,6 +143,9 @@ pub struct ExecutionResult {
     /// Set for a cell, and only then.
     #[prost(message, optional, tag = "8")]
     pub cell: Option<CellResult>,
+    /// For a write that keeps its file's style: how the file differs from the text that was sent.
+    #[prost(string, tag = "11")]
+    pub style_note: String,
     /// How many occurrences an edit replaced.
     #[prost(uint32, tag = "9")]
     pub replacements: u32,

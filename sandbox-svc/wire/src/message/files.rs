@@ -30,6 +30,9 @@ pub struct Write {
     pub path: String,
     #[prost(bytes = "bytes", tag = "2")]
     pub data: Bytes,
+    /// As in the API's `WriteFileRequest`.
+    #[prost(bool, tag = "3")]
+    pub keep_style: bool,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -41,6 +44,19 @@ pub struct Edit {
     #[prost(string, tag = "3")]
     pub new_text: String,
     #[prost(bool, tag = "4")]
+    pub replace_all: bool,
+    /// Made after the first, all or none.
+    #[prost(message, repeated, tag = "5")]
+    pub more: Vec<Replacement>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Replacement {
+    #[prost(string, tag = "1")]
+    pub old_text: String,
+    #[prost(string, tag = "2")]
+    pub new_text: String,
+    #[prost(bool, tag = "3")]
     pub replace_all: bool,
 }
 
@@ -105,9 +121,55 @@ pub struct Search {
     /// The most hits to send.
     #[prost(uint32, tag = "3")]
     pub limit: u32,
+    #[prost(bool, tag = "4")]
+    pub skip_ignored: bool,
+    /// Used only by a search by content.
+    #[prost(message, required, tag = "5")]
+    pub options: GrepOptions,
 }
 
-/// A file, or for a search by content one of its lines.
+/// As in the API's `GrepRequest`.
+#[derive(Clone, PartialEq, Message)]
+pub struct GrepOptions {
+    #[prost(bool, tag = "1")]
+    pub ignore_case: bool,
+    #[prost(uint32, tag = "2")]
+    pub lines_before: u32,
+    #[prost(uint32, tag = "3")]
+    pub lines_after: u32,
+    #[prost(string, tag = "4")]
+    pub glob: String,
+    #[prost(string, tag = "5")]
+    pub file_type: String,
+    #[prost(enumeration = "GrepMode", tag = "6")]
+    pub mode: i32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Enumeration)]
+pub enum GrepMode {
+    Lines = 0,
+    Files = 1,
+    Counts = 2,
+}
+
+/// As in the API's `SearchProblem`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Enumeration)]
+pub enum Problem {
+    Unreadable = 0,
+    Binary = 1,
+    Special = 2,
+    NotUtf8 = 3,
+    IgnoredMatch = 4,
+    Ignored = 5,
+}
+
+/// The most paths that a search names for one [`Problem`].
+pub const MAX_NOTED_PATHS: usize = 50;
+/// The most hits with a problem that a search sends.
+pub const MAX_NOTES: usize = (Problem::Ignored as usize + 1) * MAX_NOTED_PATHS;
+
+/// A file, or for a search by content one of its lines. Those with a problem come first, in the
+/// order of their problems.
 #[derive(Clone, PartialEq, Message)]
 pub struct Hit {
     #[prost(string, tag = "1")]
@@ -116,6 +178,14 @@ pub struct Hit {
     pub line_number: u64,
     #[prost(string, tag = "3")]
     pub line: String,
+    #[prost(bool, tag = "4")]
+    pub is_context: bool,
+    /// How many lines match, or how many files have the problem.
+    #[prost(uint64, tag = "5")]
+    pub count: u64,
+    /// Set if this is not a match but a file that the search left out.
+    #[prost(enumeration = "Problem", optional, tag = "6")]
+    pub problem: Option<i32>,
 }
 
 #[derive(Clone, PartialEq, Message)]

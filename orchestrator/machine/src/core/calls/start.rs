@@ -175,6 +175,7 @@ fn work(state: &State, turn: &Turn, open: &OpenCall, run: &Run) -> Option<Work> 
         is_live: !finish::is_held(state, open) && open.parent.is_none(),
         is_nested: open.parent.is_some(),
         start_sequence: open.start_sequence,
+        max_result_characters: limits::result_characters(state),
         sandbox: boot.sandbox,
         boot_id: boot.id,
         execution_id: run.execution_id.clone(),

@@ -74,6 +74,10 @@ impl Rule {
         } else {
             collect(&arguments[&rule.argument], &mut values);
         }
+        // A rule on an argument of `edit` also covers that argument in each of its `edits`.
+        if let ("edit", Some(edits)) = (tool, arguments["edits"].as_array()) {
+            edits.iter().for_each(|edit| collect(&edit[&rule.argument], &mut values));
+        }
         let mut hits = values.iter().map(|value| pattern.is_match(value));
         // One allowed value must not let the other values through.
         if allows { !values.is_empty() && hits.all(|hit| hit) } else { hits.any(|hit| hit) }

@@ -109,7 +109,10 @@ fn a_line_that_was_hidden_for_lack_of_its_armour_is_restored() {
     let certificate = armoured("CERTIFICATE", wrapped(&random(300, 1), 64));
     let shown = masked(&[], &certificate[2]);
     assert_eq!(outline(&shown), "#");
-    assert_eq!(mask(&[]).restore([&shown], &certificate.join("\n")), Ok([certificate[2].clone()]));
+    assert_eq!(
+        mask(&[]).restore(&[&shown], &certificate.join("\n")),
+        Ok(vec![certificate[2].clone()])
+    );
 }
 
 #[test]
