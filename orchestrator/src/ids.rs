@@ -64,6 +64,11 @@ impl SessionKey {
     }
 }
 
+/// The snapshot of the repository that was cloned for a sandbox.
+pub fn clone_snapshot(sandbox_id: &str) -> String {
+    format!("clone-{sandbox_id}")
+}
+
 /// A new unique id. Ids sort by the time at which they were created.
 pub fn generate() -> String {
     berth_shared::id::ClientId::generate().into()

@@ -1,11 +1,14 @@
 //! `berth answer`: sends a waiting turn its approval or answer, then shows the rest of the turn.
 
+use std::path::PathBuf;
+
 use anyhow::{Context, Result, ensure};
 
 use crate::{
     client::Connection,
     ctrl_c::CtrlC,
     input,
+    output::Output,
     pending::Pending,
     watch::{self, Subject, Watch},
 };
@@ -20,6 +23,9 @@ pub struct Answer {
     call: Option<String>,
     /// `yes` or `no REASON` for an approval; otherwise the text, or - for standard input
     answer: Option<String>,
+    /// Bring the files that the turn made or changed into this folder
+    #[arg(long, short, value_name = "DIR")]
+    output: Option<PathBuf>,
     /// Show no progress, and print the result as JSON
     #[arg(long)]
     json: bool,
@@ -29,6 +35,7 @@ pub struct Answer {
 
 impl Answer {
     pub async fn run(self) -> Result<u8> {
+        let output = self.output.map(|folder| Output::new(folder, &[], false)).transpose()?;
         let client = self.connection.open()?;
         let session = client.session(&self.session).await?;
         ensure!(
@@ -43,7 +50,8 @@ impl Answer {
             pending.answer(&client, &call, &answer.context("cannot read the answer")?).await?;
         }
         let ctrl_c = CtrlC::catch(&session.session_id)?;
-        let watch = Watch { client: &client, session: &session, ctrl_c, pending, json: self.json };
+        let watch =
+            Watch { client: &client, session: &session, ctrl_c, pending, json: self.json, output };
         watch.until_it_ends(Subject::RunningTurn, updates).await
     }
 }

@@ -13,6 +13,7 @@ mod exit;
 mod input;
 mod network;
 mod outcome;
+mod output;
 mod pending;
 mod run;
 mod schema;
@@ -40,7 +41,7 @@ pub enum Command {
     Cp(copy::Cp),
     /// Run a command in a session's sandbox
     Exec(exec::Exec),
-    /// Print a session's changes to its repository as a patch
+    /// Print a session's changes to its files as a patch
     Diff(diff::Diff),
     /// Create or update agents and environments from YAML files
     Apply(apply::Apply),
@@ -61,7 +62,7 @@ pub async fn run(command: Command) -> ExitCode {
         Command::Run(command) => command.run().await,
         Command::Chat(command) => command.run().await,
         Command::Answer(command) => command.run().await,
-        Command::Diff(command) => command.run().await.map(|()| exit::SUCCESS),
+        Command::Diff(command) => command.run().await,
         Command::Vaults(command) => command.run().await.map(|()| exit::SUCCESS),
         Command::Sessions(command) => command.run().await.map(|()| exit::SUCCESS),
         Command::Skills(command) => command.run().await.map(|()| exit::SUCCESS),

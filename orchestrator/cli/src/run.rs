@@ -1,11 +1,14 @@
 //! `berth run`: sends one task to a session and shows its turn live.
 
+use std::path::PathBuf;
+
 use anyhow::{Context, Result, ensure};
 
 use crate::{
     client::Connection,
     ctrl_c::CtrlC,
     input, outcome,
+    output::Output,
     pending::Pending,
     start::Start,
     view,
@@ -19,6 +22,9 @@ const TITLE_CHARACTERS: usize = 60;
 pub struct Run {
     /// What to do, or - to read that from standard input
     task: String,
+    /// Bring the files that the turn made or changed into this folder
+    #[arg(long, short, value_name = "DIR")]
+    output: Option<PathBuf>,
     /// Show no progress, and print the result as JSON
     #[arg(long)]
     json: bool,
@@ -32,6 +38,8 @@ impl Run {
     pub async fn run(self) -> Result<u8> {
         let task = input::text_or_stdin(self.task, MAX_TASK_MIB).context("cannot read the task")?;
         ensure!(!task.trim().is_empty(), "the task is blank; say what the agent is to do");
+        let Start { file, no_ignore, .. } = &self.start;
+        let output = self.output.map(|folder| Output::new(folder, file, *no_ignore)).transpose()?;
         let client = self.connection.open()?;
         let mut started = self.start.session(&client, view::title(&task, TITLE_CHARACTERS)).await?;
         let message = started.message(&task);
@@ -51,7 +59,7 @@ impl Run {
 
         let session = &started.session;
         let pending = Pending::of(session);
-        let watch = Watch { client: &client, session, ctrl_c, pending, json: self.json };
+        let watch = Watch { client: &client, session, ctrl_c, pending, json: self.json, output };
         watch.until_it_ends(Subject::Message(&message.request_id), updates).await
     }
 }

@@ -46,10 +46,10 @@ pub struct Start {
     model: Option<String>,
     /// A file or folder to put in /workspace first, without what git ignores (may be repeated)
     #[arg(long, short, value_name = "PATH")]
-    file: Vec<PathBuf>,
-    /// Send all that is in a --file folder, even what git ignores
+    pub file: Vec<PathBuf>,
+    /// Include what git ignores, in a --file folder and in --output
     #[arg(long)]
-    no_ignore: bool,
+    pub no_ignore: bool,
     /// A label for a new session (may be repeated)
     #[arg(long, short, value_name = "KEY=VALUE", value_parser = label)]
     label: Vec<(String, String)>,

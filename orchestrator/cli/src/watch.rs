@@ -18,6 +18,7 @@ use crate::{
     client::{Client, Updates},
     ctrl_c::CtrlC,
     exit,
+    output::Output,
     pending::Pending,
     schema::{self, Unset},
     typed_input::TypedInput,
@@ -39,6 +40,7 @@ pub struct Watch<'a> {
     pub ctrl_c: Arc<CtrlC>,
     pub pending: Pending,
     pub json: bool,
+    pub output: Option<Output>,
 }
 
 enum End {
@@ -71,8 +73,30 @@ impl Watch<'_> {
                 return Ok(exit::INTERRUPTED);
             }
         };
+        let mut code = exit::of_turn(&result);
+        let mut report = None;
+        if let Some(output) = &self.output {
+            if code == exit::WAITING {
+                view::note("[--output has no files yet; give it to `berth answer` too]");
+            } else {
+                let fetched = tokio::select! {
+                    fetched = output.fetch(self.client, &session_id, result.turn) => fetched,
+                    () = self.ctrl_c.pressed() => return Ok(exit::INTERRUPTED),
+                };
+                if !self.json || !fetched.is_complete() {
+                    fetched.show(&session_id);
+                }
+                if code == exit::SUCCESS && !fetched.is_complete() {
+                    code = exit::FILES_MISSING;
+                }
+                report = Some(fetched);
+            }
+        }
         if self.json {
             let mut json = schema::json(&result, Unset::Shown)?;
+            if let Some(report) = report {
+                report.add_to(&mut json);
+            }
             json["session_id"] = session_id.into();
             let actions = actions.iter().map(|action| schema::json(action, Unset::Shown));
             json["pending_actions"] = actions.collect::<Result<_>>()?;
@@ -80,7 +104,7 @@ impl Watch<'_> {
         } else if result.success && !view::stdout_is_stderr() {
             view::print(&result.output)?;
         }
-        Ok(exit::of_turn(&result))
+        Ok(code)
     }
 
     async fn follow(&mut self, subject: Subject<'_>, mut updates: Updates<'_>) -> Result<End> {

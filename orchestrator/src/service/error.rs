@@ -112,8 +112,10 @@ pub enum Error {
     /// Holds the error that the session logged.
     #[error("{0}")]
     SandboxFailed(String),
-    #[error("session_id: the session did not start from a repository; download its files instead")]
-    NoRepository,
+    #[error(
+        "session_id: no snapshot has its repository as it was cloned; ask for its whole diff, or download the files"
+    )]
+    CloneNotKept,
     /// Holds git's error output.
     #[error("git diff failed: {0}. The sandbox needs git, and the workspace its .git folder")]
     DiffFailed(String),
@@ -201,6 +203,10 @@ pub enum SandboxOutage {
     Transferring,
     #[error("{CHECKPOINT_UNREAD}: {cause}")]
     CheckingCheckpoint { cause: String },
+    #[error("the sandbox service stopped answering during the comparison; repeat the call")]
+    Comparing,
+    #[error(transparent)]
+    NoReader(#[from] crate::fleet::NoReader),
 }
 
 /// The kinds of thing that a request can name.

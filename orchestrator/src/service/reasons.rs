@@ -59,7 +59,7 @@ impl Error {
             }
             Self::CheckpointDamaged(_) => (FailedPrecondition, "CHECKPOINT_DAMAGED"),
             Self::SandboxFailed(_) => (FailedPrecondition, "SANDBOX_FAILED"),
-            Self::NoRepository => (FailedPrecondition, "NO_REPOSITORY"),
+            Self::CloneNotKept => (FailedPrecondition, "CHECKPOINT_GONE"),
             Self::DiffFailed(_) => (FailedPrecondition, "DIFF_FAILED"),
             Self::NoVaultKey(_) => (FailedPrecondition, "NO_VAULT_KEY"),
             Self::SecretUnreadable(_) => (FailedPrecondition, "SECRET_UNREADABLE"),

@@ -2,19 +2,24 @@
 //!
 //! Forks and sub-agents share snapshots with the session that they came from. A snapshot is listed
 //! for removal in the transaction that drops its last checkpoint.
+//!
+//! An *original* is a checkpoint that holds files as they were cloned or uploaded. A session's
+//! changes are found by comparing with those, so the agent's checkpoints never evict them.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use berth_api::v1::event::Kind;
-use berth_api::v1::{Checkpoint, CheckpointFinished, CheckpointPurpose};
+use berth_api::v1::{Checkpoint, CheckpointFinished, CheckpointPurpose, Event, SandboxPlaced};
 use berth_machine::Time;
 use sqlx::AnyConnection;
 
-use super::{Database, Error, Removal, RemovalTarget, Result, cleanup, tenants};
+use super::{Database, Error, Removal, RemovalTarget, Result, cleanup, decode, tenants};
 use crate::clock;
-use crate::ids::{SessionId, SessionKey};
+use crate::ids::{self, SessionId, SessionKey};
 
 /// How many of its checkpoints a session keeps. The newest and the pinned one always stay.
+/// Originals have the same limits again, and the first of them always stays.
 #[derive(Clone, Copy, Debug)]
 pub struct Retention {
     pub count: u32,
@@ -35,6 +40,21 @@ impl Checkpoints {
         let kept = kept.bind(&**session).bind(&checkpoint.snapshot_id);
         kept.fetch_optional(self.db.reader()).await?.map(drop).ok_or(Error::CheckpointGone)
     }
+
+    /// The snapshot ids of the session's checkpoints.
+    pub async fn kept(&self, session: &SessionId) -> Result<HashSet<String>> {
+        let kept = sqlx::query_scalar("SELECT snapshot_id FROM checkpoints WHERE session_id = $1");
+        let kept: Vec<String> = kept.bind(&**session).fetch_all(self.db.reader()).await?;
+        Ok(kept.into_iter().collect())
+    }
+
+    /// Whether an upload is in no checkpoint yet, and no attempt to save it has failed.
+    pub async fn is_saving_upload(&self, session: &SessionId) -> Result<bool> {
+        let saving = sqlx::query(
+            "SELECT 1 FROM sessions WHERE id = $1 AND unsaved_upload > 0 AND save_retry_at = 0",
+        );
+        Ok(saving.bind(&**session).fetch_optional(self.db.reader()).await?.is_some())
+    }
 }
 
 /// Updates the session's checkpoints for one event. Returns the snapshots that are now unused.
@@ -53,7 +73,16 @@ pub(super) async fn project(
         Kind::CheckpointFinished(finished) => {
             return finish(tx, session, finished, retention).await;
         }
-        Kind::SandboxReleased(_) => set_retry(tx, &session.id, None).await?,
+        Kind::WorkspaceChanged(changed) if !changed.uploaded_files.is_empty() => {
+            let update = sqlx::query("UPDATE sessions SET unsaved_upload = $2 WHERE id = $1");
+            update.bind(&*session.id).bind(sequence).execute(tx).await?;
+        }
+        Kind::SandboxPlaced(placed) if placed.snapshot_id.is_empty() => {
+            add_clone(tx, &session.id, sequence, placed).await?
+        }
+        Kind::SandboxReleased(released) => {
+            return release(tx, session, &released.sandbox_id).await;
+        }
         // This checkpoint belongs to no turn, so it ranks just behind the newest.
         Kind::BaselineAmending(amending) => {
             let Checkpoint { snapshot_id, snapshot_store_id } =
@@ -89,6 +118,83 @@ pub(super) async fn project(
     Ok(Vec::new())
 }
 
+/// A session with a repository and no checkpoint starts from the snapshot of a new clone.
+async fn add_clone(
+    tx: &mut AnyConnection,
+    id: &SessionId,
+    sequence: i64,
+    placed: &SandboxPlaced,
+) -> Result<()> {
+    let first =
+        sqlx::query_scalar("SELECT body FROM events WHERE session_id = $1 AND sequence = 1");
+    let first: Event = decode(first.bind(&**id).fetch_one(&mut *tx).await?)?;
+    if matches!(first.kind, Some(Kind::SessionCreated(created)) if created.repository.is_some()) {
+        let insert = sqlx::query(
+            "INSERT INTO checkpoints (session_id, snapshot_id, store_id, sequence, original_since) VALUES ($1, $2, $3, $4, $4)",
+        );
+        let insert = insert.bind(&**id).bind(ids::clone_snapshot(&placed.sandbox_id));
+        insert.bind(&placed.snapshot_store_id).bind(sequence).execute(tx).await?;
+    }
+    Ok(())
+}
+
+/// Forgets what the sandbox had not saved, and its clone if no checkpoint came of that.
+async fn release(
+    tx: &mut AnyConnection,
+    session: &SessionKey,
+    sandbox_id: &str,
+) -> Result<Vec<Removal>> {
+    let update = sqlx::query(
+        "UPDATE sessions SET save_retry_at = 0, unsaved_upload = 0 WHERE id = $1 AND save_retry_at + unsaved_upload > 0",
+    );
+    update.bind(&*session.id).execute(&mut *tx).await?;
+    let delete = sqlx::query_as(
+        "DELETE FROM checkpoints WHERE session_id = $1 AND snapshot_id = $2
+         AND sequence = (SELECT MAX(sequence) FROM checkpoints WHERE session_id = $1)
+         RETURNING snapshot_id, store_id",
+    );
+    let delete = delete.bind(&*session.id).bind(ids::clone_snapshot(sandbox_id));
+    let dropped = delete.fetch_all(&mut *tx).await?;
+    discard(tx, session, dropped).await
+}
+
+/// Makes a checkpoint that has succeeded an original, if it is the first since an upload.
+async fn keep_upload(
+    tx: &mut AnyConnection,
+    id: &SessionId,
+    finished: &CheckpointFinished,
+    retention: Retention,
+) -> Result<()> {
+    let upload = sqlx::query_scalar("SELECT unsaved_upload FROM sessions WHERE id = $1");
+    let upload: i64 = upload.bind(&**id).fetch_one(&mut *tx).await?;
+    if upload == 0 {
+        return Ok(());
+    }
+    // If it found no changes, the files are in the checkpoint before it.
+    let mark = sqlx::query(
+        "UPDATE checkpoints SET original_since = sequence WHERE session_id = $1 AND original_since = 0
+         AND sequence = (SELECT MAX(sequence) FROM checkpoints WHERE session_id = $1 AND snapshot_id <> $2)",
+    );
+    let unstored = if finished.unchanged { finished.snapshot_id.as_str() } else { "" };
+    mark.bind(&**id).bind(unstored).execute(&mut *tx).await?;
+    // An upload that came after it began needs the next checkpoint too.
+    let clear = sqlx::query(
+        "UPDATE sessions SET unsaved_upload = 0 WHERE id = $1
+         AND unsaved_upload < (SELECT sequence FROM checkpoints WHERE session_id = $1 AND snapshot_id = $2)",
+    );
+    clear.bind(&**id).bind(&finished.snapshot_id).execute(&mut *tx).await?;
+    let unmark = sqlx::query(
+        "UPDATE checkpoints SET original_since = 0 WHERE session_id = $1 AND snapshot_id IN (
+             SELECT snapshot_id FROM (
+                 SELECT snapshot_id, ROW_NUMBER() OVER newest AS place, SUM(added_bytes) OVER newest AS total, COUNT(*) OVER () AS originals
+                 FROM checkpoints WHERE session_id = $1 AND original_since > 0 WINDOW newest AS (ORDER BY original_since DESC)
+             ) AS ranked WHERE place < originals AND (place > $2 OR (place > 1 AND total > $3))
+         )",
+    );
+    unmark.bind(&**id).bind(i64::from(retention.count)).bind(retention.bytes).execute(tx).await?;
+    Ok(())
+}
+
 async fn finish(
     tx: &mut AnyConnection,
     session: &SessionKey,
@@ -97,13 +203,9 @@ async fn finish(
 ) -> Result<Vec<Removal>> {
     let wait = finished.retry_after.and_then(|wait| Duration::try_from(wait).ok());
     set_retry(tx, &session.id, wait.map(|wait| clock::now() + wait)).await?;
-    let mut dropped = Vec::new();
-    if finished.unchanged || !finished.error.is_empty() {
-        let delete = sqlx::query_as(
-            "DELETE FROM checkpoints WHERE session_id = $1 AND snapshot_id = $2 RETURNING snapshot_id, store_id",
-        );
-        dropped = delete.bind(&*session.id).bind(&finished.snapshot_id).fetch_all(&mut *tx).await?;
-    } else {
+    let is_saved = finished.error.is_empty();
+    let is_stored = is_saved && !finished.unchanged;
+    if is_stored {
         sqlx::query(
             "UPDATE checkpoints SET added_bytes = $3 WHERE session_id = $1 AND snapshot_id = $2",
         )
@@ -113,10 +215,20 @@ async fn finish(
         .execute(&mut *tx)
         .await?;
     }
-    // The checkpoint taken before a rewind must not evict the one that the rewind restores.
-    if finished.error.is_empty() && finished.purpose() != CheckpointPurpose::Release {
+    if is_saved {
+        keep_upload(tx, &session.id, finished, retention).await?;
+    }
+    let mut dropped = Vec::new();
+    if !is_stored {
         let delete = sqlx::query_as(
-            "DELETE FROM checkpoints WHERE session_id = $1 AND pinned = 0 AND snapshot_id IN (
+            "DELETE FROM checkpoints WHERE session_id = $1 AND snapshot_id = $2 RETURNING snapshot_id, store_id",
+        );
+        dropped = delete.bind(&*session.id).bind(&finished.snapshot_id).fetch_all(&mut *tx).await?;
+    }
+    // The checkpoint taken before a rewind must not evict the one that the rewind restores.
+    if is_saved && finished.purpose() != CheckpointPurpose::Release {
+        let delete = sqlx::query_as(
+            "DELETE FROM checkpoints WHERE session_id = $1 AND pinned = 0 AND original_since = 0 AND snapshot_id IN (
                  SELECT snapshot_id FROM (
                      SELECT snapshot_id, ROW_NUMBER() OVER newest AS place, SUM(added_bytes) OVER newest AS total
                      FROM checkpoints WHERE session_id = $1 WINDOW newest AS (ORDER BY sequence DESC)
@@ -140,7 +252,8 @@ async fn set_retry(tx: &mut AnyConnection, id: &SessionId, time: Option<Time>) -
 }
 
 /// Shares with `target` the checkpoint that it starts from, and those of `source` up to the event
-/// `through`. The caller has locked the source's row, so none is dropped meanwhile.
+/// `through`. The caller has locked the source's row, so none is dropped meanwhile. With no
+/// events, the first checkpoint is the target's original.
 pub(super) async fn share(
     tx: &mut AnyConnection,
     source: &SessionId,
@@ -150,9 +263,10 @@ pub(super) async fn share(
 ) -> Result<()> {
     let first = first.map_or("", |checkpoint| &checkpoint.snapshot_id);
     let shared = sqlx::query_scalar(
-        "INSERT INTO checkpoints (session_id, snapshot_id, store_id, added_bytes, pinned, sequence)
-         SELECT $2, snapshot_id, store_id, added_bytes, CASE WHEN $4 > 0 THEN pinned ELSE 0 END, CASE WHEN snapshot_id = $3 THEN $4 + 1 ELSE sequence END FROM checkpoints
-         WHERE session_id = $1 AND (snapshot_id = $3 OR sequence <= $4) RETURNING snapshot_id",
+        "INSERT INTO checkpoints (session_id, snapshot_id, store_id, added_bytes, pinned, sequence, original_since)
+         SELECT $2, snapshot_id, store_id, added_bytes, CASE WHEN $4 > 0 THEN pinned ELSE 0 END, CASE WHEN snapshot_id = $3 THEN $4 + 1 ELSE sequence END,
+             CASE WHEN $4 > 0 THEN original_since ELSE 1 END FROM checkpoints
+         WHERE session_id = $1 AND (snapshot_id = $3 OR sequence <= $4 OR original_since BETWEEN 1 AND $4) RETURNING snapshot_id",
     );
     let shared: Vec<String> =
         shared.bind(&**source).bind(&**target).bind(first).bind(through).fetch_all(tx).await?;

@@ -4,6 +4,7 @@
 //! to [`Sandboxes`]. *Guest* calls get their sandbox's link, which wakes the sandbox if necessary,
 //! and go to [`guest`].
 
+mod compare;
 mod guest;
 mod lifecycle;
 mod node;
@@ -98,6 +99,7 @@ service! {
     control: snapshots::fork_sandbox(ForkSandboxRequest) -> pb::ForkSandboxResponse;
     control: snapshots::list_snapshots(ListSnapshotsRequest) -> pb::ListSnapshotsResponse;
     control: snapshots::check_snapshot(CheckSnapshotRequest) -> pb::CheckSnapshotResponse;
+    control: compare::compare_snapshots(CompareSnapshotsRequest) -> Self::CompareSnapshotsStream;
     control: snapshots::delete_snapshot(DeleteSnapshotRequest) -> pb::DeleteSnapshotResponse;
     control: node::get_node(GetNodeRequest) -> pb::GetNodeResponse;
     control: node::drain_node(DrainNodeRequest) -> pb::DrainNodeResponse;
@@ -124,6 +126,7 @@ service! {
 
     {
         type PrepareImageStream = RpcStream<pb::PrepareImageResponse>;
+        type CompareSnapshotsStream = RpcStream<pb::CompareSnapshotsResponse>;
         type DownloadStream = RpcStream<pb::DownloadResponse>;
         type StreamExecutionStream = RpcStream<pb::StreamExecutionResponse>;
 

@@ -60,7 +60,7 @@ impl Store {
         .await
     }
 
-    async fn pin(&self, key: &Key) -> Result<Contents> {
+    pub(super) async fn pin(&self, key: &Key) -> Result<Contents> {
         let root = self.get(key).await?;
         let _pin = self.notes.write(&key.tenant, PINS, "", root.needs()).await?;
         if !self.still_has(&key.tenant, &root).await? {

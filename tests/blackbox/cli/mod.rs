@@ -6,6 +6,7 @@ mod control;
 mod long_work;
 mod network;
 mod outcomes;
+mod results;
 mod run;
 mod secrets;
 mod sessions;

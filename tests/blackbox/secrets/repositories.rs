@@ -9,14 +9,14 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use berth_api::v1::{GetDiffRequest, Repository};
 use berth_shared::status::field;
 use berth_tests::model::Model;
-use berth_tests::{Launch, eventually, isolated, reason, run};
+use berth_tests::{Launch, eventually, isolated, reason, run, tool};
 use futures::TryStreamExt;
 use tempfile::TempDir;
 use tokio::net::TcpListener;
 use tonic::Status;
 
 use super::{VALUE, assert_nowhere, create, set};
-use crate::sessions::{Chat, Stack, obey};
+use crate::sessions::{Chat, Stack, obey, snapshots};
 
 const HISTORY: &str = "
     git init -q -b main; git config user.name Test; git config user.email test@example.test
@@ -55,7 +55,8 @@ async fn stack() -> Stack {
 }
 
 async fn diff(chat: &Chat) -> Result<Vec<u8>, Status> {
-    let pieces = chat.workspace().get_diff(GetDiffRequest { session_id: chat.id.clone() }).await?;
+    let request = GetDiffRequest { session_id: chat.id.clone(), ..Default::default() };
+    let pieces = chat.workspace().get_diff(request).await?;
     pieces.into_inner().map_ok(|piece| piece.data.to_vec()).try_concat().await
 }
 
@@ -65,9 +66,10 @@ async fn the_work_on_a_private_repository_comes_back_as_a_patch_and_never_expose
     let chat = stack.chat("a");
     create(&chat, &["v"], Some(repository)).await.unwrap();
     assert_eq!(diff(&chat).await.unwrap(), b"");
-    assert_eq!(stack.sandbox.containers().len(), 1);
     let search = "$ { env; grep -rah . /workspace ~; } | grep -c horse-battery; cat kept";
     assert_eq!(chat.ask(search).await, "0\ntwo");
+    assert_eq!(stack.sandbox.containers().len(), 1);
+    assert_eq!(diff(&chat).await.unwrap(), b"");
 
     chat.ask("$ echo three >kept; git commit -qam Third; rm gone; echo x >ignored.log").await;
     chat.ask(
@@ -83,9 +85,29 @@ async fn the_work_on_a_private_repository_comes_back_as_a_patch_and_never_expose
     assert_eq!(sh(origin.path(), &apply), chat.ask(&format!("$ {sums}")).await);
     assert_nowhere(VALUE, &stack, &chat).await;
 
+    let patch = diff(&chat).await.unwrap();
+    chat.ask("$ rm -rf .git").await;
+    assert!(diff(&chat).await.unwrap() == patch);
+    chat.delete().await;
+    let are_gone = async || snapshots(&stack.sandbox).await.is_empty().then_some(());
+    eventually("the clone's snapshot to go", are_gone).await;
+}
+
+#[tokio::test]
+async fn a_session_whose_clone_was_not_kept_gets_its_patch_from_git() {
+    let ((_origin, repository), stack) = tokio::join!(origin(), stack());
+    let chat = stack.chat("a");
+    create(&chat, &["v"], Some(repository)).await.unwrap();
+    chat.ask("$ echo three >kept").await;
+    let patch = diff(&chat).await.unwrap();
+    let forget = "import sqlite3, sys; sqlite3.connect(sys.argv[1], 60).executescript(\
+        'DELETE FROM checkpoints WHERE original_since > 0')";
+    let database = stack.berth.data_dir().join("berth.db");
+    run(isolated(tool("python3")).args(["-c", forget]).arg(database));
+    assert!(patch.ends_with(b"-two\n+three\n"));
+    assert!(diff(&chat).await.unwrap().ends_with(b"-two\n+three\n"));
     chat.ask("$ rm -rf .git").await;
     assert_eq!(reason(diff(&chat).await), "DIFF_FAILED");
-    assert_eq!(reason(diff(&stack.chat("plain").create().await).await), "NO_REPOSITORY");
 }
 
 #[tokio::test]

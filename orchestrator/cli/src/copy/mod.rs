@@ -14,7 +14,7 @@ use std::{
 
 use anyhow::{Result, bail, ensure};
 
-pub use self::upload::Source;
+pub use self::{staging::Staging, upload::Source};
 use crate::client::Connection;
 
 #[derive(clap::Args)]

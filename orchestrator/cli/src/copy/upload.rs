@@ -44,6 +44,11 @@ impl Source {
         Self { skips_ignored: self.path.is_dir(), ..self }
     }
 
+    /// Its canonical path.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
     /// What it is called at its destination, unless renamed. A folder's contents are called `.`.
     pub fn name(&self) -> &OsStr {
         &self.name

@@ -23,6 +23,8 @@ pub enum Target {
     /// The same, but if a rewind left that turn while it was the latest, with the files that it
     /// left. Rewinding back therefore also restores what was uploaded after the turn.
     TurnAsLeft(i32),
+    /// Just before this turn.
+    TurnStart(i32),
     /// Just before the rewind that has this sequence.
     BeforeRewind(i64),
 }
@@ -67,7 +69,10 @@ impl Search {
         let Some(kind) = &event.kind else { return self.state.apply(event) };
         match kind {
             Kind::TurnStarted(started) => {
-                if self.target == Target::Present || (self.turn(), started.turn) == (Some(0), 1) {
+                let is_wanted = self.target == Target::Present
+                    || self.target == Target::TurnStart(started.turn)
+                    || (self.turn(), started.turn) == (Some(0), 1);
+                if is_wanted {
                     self.found = Some(Moment::of(&self.state));
                 }
                 self.files_turn = started.turn;
@@ -90,7 +95,7 @@ impl Search {
     fn turn(&self) -> Option<i32> {
         match self.target {
             Target::Turn(turn) | Target::TurnAsLeft(turn) => Some(turn),
-            Target::Present | Target::BeforeRewind(_) => None,
+            Target::Present | Target::TurnStart(_) | Target::BeforeRewind(_) => None,
         }
     }
 

@@ -97,6 +97,7 @@ routes! {
             download(DownloadRequest) -> DownloadStream<DownloadResponse> = workspace::download;
             exec(ExecRequest) -> ExecStream<ExecResponse> = workspace::exec;
             get_diff(GetDiffRequest) -> GetDiffStream<GetDiffResponse> = workspace::diff;
+            get_changes(GetChangesRequest) -> GetChangesStream<GetChangesResponse> = workspace::changes;
         }
     }
 

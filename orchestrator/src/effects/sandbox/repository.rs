@@ -1,14 +1,14 @@
 //! Clones the repository that a session starts from.
 //!
 //! A temporary sandbox does the cloning. Only it gets the token, and it can reach only the
-//! repository's host. The session's sandbox then starts from a snapshot of its files. Each attempt
-//! uses new ids, and anything that a crash leaves behind expires.
+//! repository's host. The session's sandbox then starts from a snapshot of its files, which the
+//! session keeps as a checkpoint to compare with. A temporary sandbox that a crash leaves expires.
 
 use std::time::Duration;
 
 use berth_api::sandbox::v1::{
-    CreateSandboxRequest, DeleteSandboxRequest, ExecRequest, GetSandboxRequest, Network,
-    NetworkMode, Resources, SnapshotSandboxRequest,
+    CheckSnapshotRequest, CreateSandboxRequest, DeleteSandboxRequest, ExecRequest,
+    GetSandboxRequest, Network, NetworkMode, Resources, SnapshotSandboxRequest,
 };
 use berth_api::v1::{Repository, SandboxPlaced};
 use berth_machine::SandboxFault;
@@ -52,6 +52,12 @@ pub async fn fetch(
     {
         return Ok(String::new());
     }
+    let snapshot_id = ids::clone_snapshot(&placed.sandbox_id);
+    let check = CheckSnapshotRequest { snapshot_id: snapshot_id.clone() };
+    let is_cloned = |mut client: Client, check| async move { client.check_snapshot(check).await };
+    if !job.is_first && node.call(check, is_cloned).await.is_ok() {
+        return Ok(snapshot_id);
+    }
     let id = format!("clone-{}", ids::generate());
     let (done, finished) = oneshot::channel::<()>();
     // A separate task deletes the sandbox, so that it happens even if this effect is dropped.
@@ -73,7 +79,7 @@ pub async fn fetch(
         // The session's sandbox may need the capacity that this frees.
         drop(removal.await);
     }
-    cloned.map(|()| id)
+    cloned.map(|()| snapshot_id)
 }
 
 impl Node<'_> {
@@ -135,8 +141,7 @@ impl Node<'_> {
 
         let save = SnapshotSandboxRequest {
             sandbox_id: id.into(),
-            snapshot_id: id.into(),
-            lifetime,
+            snapshot_id: ids::clone_snapshot(&self.placed.sandbox_id),
             ..Default::default()
         };
         self.call(save, |mut client, save| async move { client.snapshot_sandbox(save).await })

@@ -183,7 +183,7 @@ fn rewind_event(search: Search, target: Target, scope: RewindScope) -> Result<Se
             invalid("undo_sequence", format!("is {sequence}, and that event is not a rewind"))
                 .into()
         }
-        Target::Turn(turn) | Target::TurnAsLeft(turn) => {
+        Target::Turn(turn) | Target::TurnAsLeft(turn) | Target::TurnStart(turn) => {
             invalid("turn", format!("is {turn}, and no such turn has ended")).into()
         }
         Target::Present => Error::SessionGone,

@@ -2,7 +2,7 @@
 //! archive and delete.
 
 pub mod actions;
-mod checkpoints;
+pub(super) mod checkpoints;
 mod config;
 pub mod context;
 pub mod forks;

@@ -2,15 +2,22 @@
 //! replaced by `*`.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_stream::try_stream;
 use berth_api::v1::exec_response::Update;
-use berth_api::v1::{ExecOutput, ExecRequest, ExecResponse};
+use berth_api::v1::{ExecOutput, ExecRequest, ExecResponse, SessionState};
 use futures::TryStreamExt;
+use tokio::time::timeout;
 
 use super::command;
+use crate::ids::SessionKey;
 use crate::secrets::{Flow, Mask};
 use crate::service::{Caller, Result, Role, Service, Updates};
+use crate::store::StoredSession;
+
+/// The longest that a command waits for an upload to be saved.
+const UPLOAD_WAIT: Duration = Duration::from_secs(10);
 
 /// Appended to the error output, so that nobody mistakes masked output for the exact bytes.
 const MASKED: &str = "\n[berth: secrets in this output were replaced by *; \
@@ -22,7 +29,14 @@ pub async fn exec(
     request: ExecRequest,
 ) -> Result<Updates<ExecResponse>> {
     let tenant = caller.authorize(Role::Run)?;
-    let session = service.find_session(&tenant, &request.session_id).await?.key;
+    let StoredSession { key: session, summary, .. } =
+        service.find_session(&tenant, &request.session_id).await?;
+    // During a turn, no checkpoint is taken.
+    if summary.state() != SessionState::Running
+        && let Ok(waited) = timeout(UPLOAD_WAIT, upload_saved(service, &session)).await
+    {
+        waited?;
+    }
     let mask = service.secrets.for_session(&session).await?.mask;
     let mut masker = OutputMasker { mask, stdout: Flow::default(), stderr: Flow::default() };
     let mut updates = command::run(service, session, request).await?;
@@ -33,6 +47,16 @@ pub async fn exec(
             }
         }
     }))
+}
+
+/// Completes once a checkpoint has the latest upload. A command that changed its files sooner would
+/// leave nothing to compare them with.
+async fn upload_saved(service: &Service, session: &SessionKey) -> Result<()> {
+    let mut updates = service.store.bus().watch_session(&session.id, false);
+    while service.store.checkpoints().is_saving_upload(&session.id).await? {
+        service.while_serving(updates.next()).await?;
+    }
+    Ok(())
 }
 
 /// Masks both output streams. It buffers bytes that may be the start of a secret.

@@ -19,7 +19,7 @@ use crate::ids::{self, SessionKey};
 use crate::service::error::SandboxOutage;
 use crate::service::{Error, Result, Service, inbox};
 
-const NODE_TIMEOUT: Duration = Duration::from_secs(10);
+pub const NODE_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// What a workspace is opened for.
 #[derive(Clone, Copy, PartialEq)]

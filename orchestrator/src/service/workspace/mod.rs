@@ -1,17 +1,17 @@
-//! Operations on a session's workspace: uploads, downloads, commands and diffs.
+//! Operations on a session's workspace: uploads, downloads, commands and changes.
 //!
 //! The session starts the sandbox, and the bytes then flow directly between this replica and the
 //! sandbox service. A hold in the session's log keeps the sandbox in place meanwhile. Ending the hold
 //! tells the session about any changes, so that it checkpoints them.
 
 mod add;
+mod changes;
 mod command;
-mod diff;
 mod exec;
 mod hold;
 mod transfer;
 
 pub(super) use self::add::{NewFile, add_files};
-pub use self::diff::diff;
+pub use self::changes::{changes, diff};
 pub use self::exec::exec;
 pub use self::transfer::{download, upload};

@@ -52,6 +52,7 @@ const MIGRATIONS: &[[&str; 4]] = &[
         "",
         "",
     ],
+    ["originals", include_str!("../../../migrations/0009_originals.sql"), "", ""],
 ];
 
 /// A replica that freezes inside a transaction must not keep its row locks.

@@ -10,6 +10,7 @@ import grpc
 
 from .._endpoint import CHANNEL_OPTIONS, Options, RetryBudget, log, target
 from .._error import Error
+from ..sandbox.v1 import LEFT_OUT_REASON_TOOL_FILES, LeftOutReason
 
 
 class PageRequest(Protocol):
@@ -155,6 +156,10 @@ class Connection:
                     into.write(chunk.data)
                     for warning in getattr(chunk, "warnings", ()):
                         log.warning("%s", warning)
+                    for left_out in getattr(chunk, "left_out", ()):
+                        is_routine = left_out.reason == LEFT_OUT_REASON_TOOL_FILES
+                        say = log.info if is_routine else log.warning
+                        say("left out %s: %s", left_out.path, LeftOutReason.Name(left_out.reason))
                 return
             except grpc.RpcError as failure:
                 await self._back_off(failure, budget)

@@ -185,9 +185,15 @@ class Session(Context, Files):
             result = update.result
         return result
 
-    async def diff(self) -> bytes:
-        """Returns the changes to the session's repository, as a patch for `git apply`."""
-        patch, request = io.BytesIO(), v1.GetDiffRequest(session_id=self.id)
+    async def diff(self, path: str = "", *, turn: int = 0, include_ignored: bool = False) -> bytes:
+        """Returns the changes to what was cloned or uploaded, as a patch for `git apply`.
+
+        `path` limits it to one folder, and `turn` to one turn. What it leaves out is logged.
+        """
+        patch = io.BytesIO()
+        request = v1.GetDiffRequest(
+            session_id=self.id, path=path, turn=turn, include_ignored=include_ignored
+        )
         await self._client._receive(self._workspace.GetDiff, request, patch)
         return patch.getvalue()
 

@@ -6,6 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use berth_shared::text::escape_braces;
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
 use crate::input;
@@ -36,17 +37,4 @@ pub fn read(
         }
     }
     rules.build().map_err(io::Error::other)
-}
-
-/// The `ignore` crate reads `{a,b}` as alternatives, but git reads it literally.
-fn escape_braces(line: &str) -> String {
-    let (mut escaped, mut is_escaped) = (String::new(), false);
-    for character in line.chars() {
-        if matches!(character, '{' | '}') && !is_escaped {
-            escaped.push('\\');
-        }
-        is_escaped = character == '\\' && !is_escaped;
-        escaped.push(character);
-    }
-    escaped
 }

@@ -1,30 +1,22 @@
-//! `GetDiff`: a session's changes to its repository, as a patch. The stream fails if the patch is
-//! incomplete.
+//! The patch of a session whose clone is in no snapshot, as for those that 0.1.0 cloned. Git makes
+//! it, in the session's sandbox. The stream fails if the patch is incomplete.
 
 use std::time::Duration;
 
 use async_stream::try_stream;
 use berth_api::v1::exec_response::Update;
-use berth_api::v1::{ExecOutput, ExecRequest, GetDiffRequest, GetDiffResponse};
+use berth_api::v1::{ExecOutput, ExecRequest, GetDiffResponse};
 use berth_shared::duration;
 use futures::TryStreamExt;
 
-use super::command;
-use crate::service::{Caller, Error, Result, Role, Service, Updates};
+use crate::ids::SessionKey;
+use crate::service::workspace::command;
+use crate::service::{Error, Result, Service, Updates};
 
-const SCRIPT: &str = include_str!("diff.sh");
+const SCRIPT: &str = include_str!("git.sh");
 const TIMEOUT: Duration = Duration::from_secs(10 * 60);
 
-pub async fn diff(
-    service: &Service,
-    caller: Caller,
-    request: GetDiffRequest,
-) -> Result<Updates<GetDiffResponse>> {
-    let tenant = caller.authorize(Role::Read)?;
-    let session = service.find_session(&tenant, &request.session_id).await?.key;
-    if service.store.log().created(&session.id).await?.repository.is_none() {
-        return Err(Error::NoRepository);
-    }
+pub async fn diff(service: &Service, session: SessionKey) -> Result<Updates<GetDiffResponse>> {
     let mask = service.secrets.for_session(&session).await?.mask;
     let script = ExecRequest {
         command: format!("(\n{SCRIPT})"),
@@ -38,7 +30,7 @@ pub async fn diff(
             match update {
                 Update::Stdout(ExecOutput { data }) => {
                     sent += data.len();
-                    yield GetDiffResponse { data };
+                    yield GetDiffResponse { data, left_out: Vec::new() };
                 }
                 Update::Stderr(_) => {}
                 Update::Result(mut result) => {

@@ -1,0 +1,225 @@
+//! Compares the workspace in a snapshot with files from earlier snapshots.
+//!
+//! Listings hold the hash of every chunk, so only the files that differ are read. No sandbox is
+//! involved, and so nothing depends on what an image has installed.
+
+mod content;
+mod filter;
+mod patch;
+mod plan;
+mod tree;
+
+use std::collections::HashMap;
+
+use berth_api::sandbox::v1::{
+    ChangeKind, CompareSnapshotsRequest, CompareSnapshotsResponse, FileChange, FileSet,
+};
+use bytes::Bytes;
+use tokio::sync::mpsc;
+
+use self::content::{Reader, length};
+use self::filter::{Filter, IgnoreFile};
+use self::patch::{Mode, Side};
+use self::plan::{Change, Plan};
+use self::tree::{Earlier, Tree};
+use super::format::Item;
+use super::store::blocking;
+use super::{Contents, Result, SnapshotError, Store};
+use crate::ids::Key;
+
+const LEFT_OUT_PER_RESPONSE: usize = 100;
+const PATCH_BYTES_PER_RESPONSE: usize = 1 << 20;
+/// About how much memory a patch takes to make, for each byte of the two versions.
+const PATCH_MEMORY_FACTOR: usize = 8;
+
+#[derive(Debug, thiserror::Error)]
+pub enum CompareError {
+    #[error("neither side has that folder")]
+    NoFolder,
+    #[error(transparent)]
+    Snapshot(#[from] SnapshotError),
+}
+
+pub struct Comparison {
+    tenant: String,
+    /// Empty, or a path within the workspace that ends with `/`.
+    folder: String,
+    request: CompareSnapshotsRequest,
+    /// Every snapshot that the request names, by id.
+    snapshots: HashMap<String, Contents>,
+}
+
+type Sender = mpsc::Sender<CompareSnapshotsResponse>;
+
+impl Comparison {
+    pub async fn pin(
+        store: &Store,
+        tenant: String,
+        folder: String,
+        request: CompareSnapshotsRequest,
+    ) -> Result<Self> {
+        let mut ids = vec![request.snapshot_id.clone()];
+        for set in [&request.original, &request.previous].into_iter().flatten() {
+            ids.extend(set.parts.iter().map(|part| part.snapshot_id.clone()));
+        }
+        ids.sort();
+        ids.dedup();
+        let mut snapshots = HashMap::new();
+        for id in ids {
+            let key = Key { tenant: tenant.clone(), id };
+            let contents = store.pin(&key).await?;
+            snapshots.insert(key.id, contents);
+        }
+        Ok(Self { tenant, folder, request, snapshots })
+    }
+
+    pub async fn send(
+        self,
+        store: &Store,
+        sender: Sender,
+    ) -> std::result::Result<(), CompareError> {
+        let has_folder = store.with_copy_timeout(self.try_send(store, &sender)).await?;
+        if has_folder { Ok(()) } else { Err(CompareError::NoFolder) }
+    }
+
+    /// Returns whether the folder exists.
+    async fn try_send(&self, store: &Store, sender: &Sender) -> Result<bool> {
+        let listings = self.snapshots.values().map(|contents| contents.root.listing_bytes());
+        // Held at once: the original files, the previous ones, and one whole listing.
+        let mut memory = store.memory.acquire(3 * listings.max().unwrap_or(0)).await;
+        let Some(Plan { changes, left_out }) = self.plan(store).await? else { return Ok(false) };
+        for left_out in left_out.chunks(LEFT_OUT_PER_RESPONSE) {
+            let left_out = left_out.to_vec();
+            send(sender, CompareSnapshotsResponse { left_out, ..Default::default() }).await?;
+        }
+        if self.request.patch {
+            let largest = changes.iter().map(Change::patch_bytes).max().unwrap_or(0);
+            memory.wait_for(largest as usize * PATCH_MEMORY_FACTOR).await;
+            self.send_patch(store, changes, sender).await?;
+        } else {
+            self.send_files(store, changes, sender).await?;
+        }
+        Ok(true)
+    }
+
+    async fn plan(&self, store: &Store) -> Result<Option<Plan>> {
+        let request = &self.request;
+        let original = self.earlier(store, &request.original.clone().unwrap_or_default()).await?;
+        let previous = match &request.previous {
+            Some(set) => Some(self.earlier(store, set).await?),
+            None => None,
+        };
+        let contents = &self.snapshots[&request.snapshot_id];
+        let now = Tree::new(store.listing(&self.tenant, &contents.root).await?);
+        let folder = self.folder.clone().into_bytes();
+        let before = previous.as_ref().unwrap_or(&original);
+        if !now.has_folder(&folder) && !before.has_folder(&folder) {
+            return Ok(None);
+        }
+        let changes = plan::changes(&folder, &original, before, &now);
+        let mut ignore_files = Vec::new();
+        if !request.include_ignored {
+            let found = filter::ignore_files(&now, &changes);
+            let items = Vec::from_iter(found.iter().map(|(_, item)| &**item));
+            let mut reader = Reader::new(store, &self.tenant, &items);
+            for (scope, item) in &found {
+                let text = reader.bytes(item).await?;
+                ignore_files.push(IgnoreFile { scope: scope.clone(), text });
+            }
+        }
+        let unreadable = contents.root.snapshot.left_out.clone();
+        let is_patch = request.patch;
+        blocking(move || {
+            let before = previous.as_ref().unwrap_or(&original);
+            let filter = Filter::new(&folder, before, &now, ignore_files);
+            Ok(Some(Plan::new(changes, &filter, unreadable, is_patch)))
+        })
+        .await
+    }
+
+    async fn earlier(&self, store: &Store, set: &FileSet) -> Result<Earlier> {
+        let mut earlier = Earlier::default();
+        for part in &set.parts {
+            let root = &self.snapshots[&part.snapshot_id].root;
+            let mut taken = Tree::new(store.listing(&self.tenant, root).await?).take(part);
+            if part.verify {
+                taken.verify(store, &self.tenant).await?;
+            }
+            earlier.extend(taken);
+        }
+        Ok(earlier)
+    }
+
+    async fn send_files(&self, store: &Store, changes: Vec<Change>, sender: &Sender) -> Result<()> {
+        let mut items = Vec::new();
+        for change in &changes {
+            items.extend(change.to_hash());
+            items.extend(change.after.as_deref());
+        }
+        let mut reader = Reader::new(store, &self.tenant, &items);
+        for change in &changes {
+            let mut earlier_digests = change.known_digests();
+            for item in change.to_hash() {
+                earlier_digests.push(reader.digest(item).await?);
+            }
+            let described = Some(describe(change, earlier_digests));
+            send(sender, CompareSnapshotsResponse { change: described, ..Default::default() })
+                .await?;
+            let Some(item) = &change.after else { continue };
+            let mut pieces = reader.pieces(item);
+            while let Some(data) = pieces.next().await? {
+                send(sender, CompareSnapshotsResponse { data, ..Default::default() }).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn send_patch(&self, store: &Store, changes: Vec<Change>, sender: &Sender) -> Result<()> {
+        let mut items = Vec::new();
+        for change in &changes {
+            items.extend(change.before_item());
+            items.extend(change.after.as_deref());
+        }
+        let mut reader = Reader::new(store, &self.tenant, &items);
+        for change in &changes {
+            let before = side(&mut reader, change.before_item()).await?;
+            let after = side(&mut reader, change.after.as_deref()).await?;
+            let path = change.path.clone();
+            let make = move || Ok(patch::of_file(&path, before.as_ref(), after.as_ref())?);
+            let mut patch = Bytes::from(blocking(make).await?);
+            while !patch.is_empty() {
+                let data = patch.split_to(patch.len().min(PATCH_BYTES_PER_RESPONSE));
+                send(sender, CompareSnapshotsResponse { data, ..Default::default() }).await?;
+            }
+        }
+        Ok(())
+    }
+}
+
+async fn side(reader: &mut Reader<'_>, item: Option<&Item>) -> Result<Option<Side>> {
+    let Some(item) = item else { return Ok(None) };
+    Ok(Some(Side { mode: content::mode(item), data: reader.bytes(item).await? }))
+}
+
+fn describe(change: &Change, earlier_digests: Vec<String>) -> FileChange {
+    let kind = match (&change.before, &change.after) {
+        (None, _) => ChangeKind::Added,
+        (_, None) => ChangeKind::Deleted,
+        _ => ChangeKind::Modified,
+    };
+    let mode = change.after.as_deref().map(content::mode);
+    let is_utf8 = str::from_utf8(&change.path).is_ok();
+    FileChange {
+        path: String::from_utf8_lossy(&change.path).into_owned(),
+        exact_path: if is_utf8 { Bytes::new() } else { change.path.clone().into() },
+        kind: kind.into(),
+        link: mode == Some(Mode::Link),
+        executable: mode == Some(Mode::Executable),
+        size_bytes: change.after.as_deref().map_or(0, length) as i64,
+        earlier_digests,
+    }
+}
+
+async fn send(sender: &Sender, response: CompareSnapshotsResponse) -> Result<()> {
+    sender.send(response).await.map_err(|_| SnapshotError::Cancelled)
+}
