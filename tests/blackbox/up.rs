@@ -1,5 +1,7 @@
 //! Tests `berth up`.
 
+mod guides;
+
 use std::fs;
 use std::net::TcpListener;
 use std::os::unix::fs::PermissionsExt;
