@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{Call, Run, job};
-use crate::core::tools::{Invocation, JobAction, MAX_WAIT};
+use crate::core::tools::{Invocation, JobAction, MAX_TIMEOUT, MAX_WAIT};
 use crate::core::{State, Time, limits, time};
 
 /// Long enough to show a program that fails as it starts, or its answer to a line of input.
@@ -14,7 +14,14 @@ pub fn timeout(state: &State, invocation: &Invocation) -> Option<Duration> {
     if invocation.is_follow_up() {
         return time::span(job::addressed(state, invocation)?.record.timeout);
     }
-    invocation.timeout().or(limits::command_timeout(state))
+    invocation.timeout().or(limits::command_timeout(state)).or_else(|| cap(state, invocation))
+}
+
+/// The agent's cap on `timeout_ms`. Leaving that argument out must not be a way around it.
+fn cap(state: &State, invocation: &Invocation) -> Option<Duration> {
+    let tool = state.turn.as_ref()?.catalog(state).get(invocation.tool().name())?;
+    let millis = tool.settings.max_arguments.get("timeout_ms")?;
+    Some(Duration::from_millis(*millis as u64).clamp(Duration::from_millis(1), MAX_TIMEOUT))
 }
 
 /// `None` if the call's work ends by then in any case.

@@ -10,7 +10,7 @@ use super::bash::BashCall;
 use super::files::FileCall;
 
 /// The longest time limit that the model may set.
-const MAX_TIMEOUT: Duration = Duration::from_secs(3_600);
+pub(crate) const MAX_TIMEOUT: Duration = Duration::from_secs(3_600);
 /// The longest that one call waits for a command or cell.
 pub(crate) const MAX_WAIT: Duration = Duration::from_secs(3_600);
 

@@ -70,6 +70,14 @@ fn a_call_waits_and_kills_as_its_arguments_say() {
 }
 
 #[test]
+fn a_cap_on_the_timeout_also_limits_a_command_that_sets_none() {
+    let mut agent = agent();
+    agent.toolset.as_mut().unwrap().overrides[0].max_arguments =
+        [("timeout_ms".into(), 90_000.0)].into();
+    assert_eq!(working(agent).call_bash("make").tool_run().timeout, Some(seconds(90)));
+}
+
+#[test]
 fn a_wait_goes_on_from_the_output_that_was_shown_even_across_a_crash() {
     let mut session = working(agent());
     let first = session.call("bash", json!({ "command": "make", "timeout_ms": 90_000 })).tool_run();
