@@ -117,7 +117,8 @@ async fn no_part_of_a_value_is_left_where_long_output_is_truncated() {
     set(&chat, "v", "TOKEN", &value, true).await.unwrap();
     create(&chat, &["v"], None).await.unwrap();
     let output = chat.ask("$ for i in $(seq 500); do printf %s $TOKEN; done").await;
-    assert!(labels(&output).contains("<cut-off>\n[the middle of"), "{output}");
+    let shown = labels(&output);
+    assert!(shown.contains("<cut-off>\n[") && shown.contains("left out]\n<cut-off>"), "{shown}");
     for part in [&value[..12], &value[value.len() - 12..]] {
         assert_nowhere(part, &stack, &chat).await;
     }

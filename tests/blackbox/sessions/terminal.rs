@@ -48,9 +48,8 @@ async fn a_running_cells_output_is_rendered_and_shown_once() {
     chat.upload("train.py", TRAIN.as_bytes()).await.unwrap();
     let blocked = "[time.sleep(0.02) for _ in iter(lambda: os.path.exists('go'), True)]";
     let cell = format!(">>> import os, time, train; {blocked}; print('ended')");
-    // On a slow machine the cell needs several waits.
-    let waits = "\n!python {\"running_cell\":\"wait\"}".repeat(20);
-    let output = chat.ask(&format!("{cell}\n$ touch go{waits}")).await;
+    let wait = r#"!python {"running_cell": "wait", "wait_ms": 60000}"#;
+    let output = chat.ask(&format!("{cell}\n$ touch go\n{wait}")).await;
     for line in ["loss is NaN", "trained", "ended"] {
         assert_eq!(output.matches(line).count(), 1, "{output}");
     }
