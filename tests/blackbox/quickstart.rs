@@ -84,6 +84,21 @@ async fn what_git_ignores_is_sent_only_with_no_ignore() {
 }
 
 #[tokio::test]
+async fn data_dir_keeps_the_session_and_the_flags_of_berth_run_are_passed_on() {
+    let folder = TempDir::new().unwrap();
+    let run = Quickstart::start(|command| {
+        command.current_dir(&folder).env("BERTH_PACKAGE_MIRROR", "go=https://mirror.test/go");
+        command.args(["--scripted", "--data-dir", "data", "--output", "out"]);
+        command.args(["--network", "packages", "$ echo $GOPROXY > f"])
+    });
+    let (code, output) = run.finish().await;
+    let read = |path| fs::read_to_string(folder.path().join(path)).unwrap();
+    remove_instance(&read("data/sandbox/instance"));
+    assert_eq!(code, Some(0), "{output}");
+    assert_eq!(read("out/f"), "https://mirror.test/go\n");
+}
+
+#[tokio::test]
 async fn a_mistake_is_refused_with_advice() {
     for (arguments, advice) in [
         (&["Do it"][..], "export ANTHROPIC_API_KEY"),
