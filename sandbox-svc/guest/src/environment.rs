@@ -15,11 +15,15 @@ const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/s
 
 /// Nobody is there to answer an editor, a pager or a prompt. These replace the image's variables,
 /// and the user's replace these.
-const UNATTENDED: [(&str, &str); 5] = [
+const UNATTENDED: [(&str, &str); 9] = [
     ("EDITOR", "true"),
-    // Git prefers this to its `core.editor`, and runs it in a shell. A plain `true` would also
-    // override an editor that the user names for one command.
-    ("GIT_EDITOR", r#"edit() { eval "${VISUAL:-${EDITOR:-true}}" '"$@"'; }; edit"#),
+    // These outrank git's configuration files but, unlike `GIT_EDITOR`, not `git -c`. Git runs an
+    // editor in a shell, so each can defer to one that the user names for one command.
+    ("GIT_CONFIG_COUNT", "2"),
+    ("GIT_CONFIG_KEY_0", "core.editor"),
+    ("GIT_CONFIG_VALUE_0", r#"edit() { eval "${VISUAL:-${EDITOR:-true}}" '"$@"'; }; edit"#),
+    ("GIT_CONFIG_KEY_1", "sequence.editor"),
+    ("GIT_CONFIG_VALUE_1", r#"plan() { eval "$(git var GIT_EDITOR)" '"$@"'; }; plan"#),
     ("PAGER", "cat"),
     ("GIT_PAGER", "cat"),
     ("GIT_TERMINAL_PROMPT", "0"),
@@ -40,8 +44,16 @@ impl Environment {
     pub fn configure(&self, settings: Settings) -> bool {
         let mut variables = Variables::new();
         variables.insert("LANG".into(), "C.UTF-8".into());
-        variables.extend(std::env::vars_os().filter(|(name, _)| name != "VISUAL"));
-        variables.extend(UNATTENDED.map(|(name, value)| (name.into(), value.into())));
+        variables.extend(
+            std::env::vars_os().filter(|(name, _)| name != "VISUAL" && name != "GIT_EDITOR"),
+        );
+        // The image's own settings for git stay, and leave only `EDITOR` to keep it from waiting.
+        let has_git_settings = variables.contains_key(&OsString::from("GIT_CONFIG_COUNT"));
+        for (name, value) in UNATTENDED {
+            if !(has_git_settings && name.starts_with("GIT_CONFIG_")) {
+                variables.insert(name.into(), value.into());
+            }
+        }
         let mut set = |name: &str, value: &str| variables.insert(name.into(), value.into());
         let name = account::name();
         set("HOME", HOME);

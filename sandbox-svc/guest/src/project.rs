@@ -72,7 +72,10 @@ fn subfolders(folder: &Path) -> Vec<PathBuf> {
 fn read_start(path: &Path) -> Option<ProjectFile> {
     // Opening a named pipe would otherwise wait for a writer.
     let file = File::options().read(true).custom_flags(O_NONBLOCK).open(path).ok()?;
-    if !file.metadata().ok()?.is_file() || !path.canonicalize().ok()?.starts_with(WORKSPACE) {
+    // A link may lead to another document of the project's, but not to something like `.env`.
+    let real = path.canonicalize().ok()?;
+    let is_alike = real.starts_with(WORKSPACE) && real.extension() == path.extension();
+    if !is_alike || !file.metadata().ok()?.is_file() {
         return None;
     }
     let mut data = Vec::new();

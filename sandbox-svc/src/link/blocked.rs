@@ -42,6 +42,12 @@ impl Blocked {
         }
     }
 
+    pub fn so_far(&self, id: &str) -> Vec<BlockedRequest> {
+        let executions = self.0.lock();
+        let execution = executions.iter().rfind(|known| known.id == id);
+        execution.map(|known| known.requests.clone()).unwrap_or_default()
+    }
+
     /// What was blocked while the execution ran. A repeated call gives the same answer.
     pub fn end(&self, id: &str) -> Vec<BlockedRequest> {
         let mut executions = self.0.lock();

@@ -103,9 +103,6 @@ fn ends_like(new: &[u8], old: &[u8], usual: LineEnd) -> Vec<LineEnd> {
     let (new_plain, old_plain) = (with_lf(new), with_lf(old));
     let count = |text: &[u8]| memchr_iter(b'\n', text).count();
     let mut ends = vec![usual; count(&new_plain)];
-    if ends.len() == old_ends.len() {
-        return old_ends;
-    }
     if old_ends.iter().all(|end| *end == usual) {
         return ends;
     }
@@ -120,11 +117,17 @@ fn ends_like(new: &[u8], old: &[u8], usual: LineEnd) -> Vec<LineEnd> {
     ends[..before].copy_from_slice(&old_ends[..before]);
     ends[new_after..].copy_from_slice(&old_ends[old_after..]);
 
-    // Those between are paired by their text.
+    // Those between are paired by their text, or else by their position if no line was added or
+    // removed. A lone CR belongs to the line that it redraws, so it is not passed on.
+    let is_same_length = ends.len() == old_ends.len();
     let between = lines(old).take(old_after).skip(before).take(MAX_REMEMBERED_LINES);
     let known: HashMap<&[u8], Option<LineEnd>> = between.collect();
+    let mut in_place = lines(old).skip(before);
     for (end, (line, _)) in ends[before..new_after].iter_mut().zip(lines(new).skip(before)) {
-        *end = known.get(line).copied().flatten().unwrap_or(usual);
+        let (old_line, old_end) = if is_same_length { in_place.next() } else { None }.unzip();
+        let by_text = if old_line == Some(line) { old_end } else { known.get(line).copied() };
+        let by_position = old_end.flatten().filter(|end| *end != LineEnd::Cr);
+        *end = by_text.flatten().or(by_position).unwrap_or(usual);
     }
     ends
 }
@@ -132,6 +135,19 @@ fn ends_like(new: &[u8], old: &[u8], usual: LineEnd) -> Vec<LineEnd> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_line_keeps_its_own_end_and_new_text_gets_no_stray_cr() {
+        for (old, new, expected) in [
+            ("10%\r100%\ndone\n", "a\nb\nc\n", "a\nb\nc\n"),
+            ("a\r\nb\nc\n", "z\na\nb\n", "z\r\na\r\nb\n"),
+            ("a\r\nb\nc\r\n", "a\nB\nC\n", "a\r\nB\nC\r\n"),
+        ] {
+            let mut text = Vec::new();
+            append_like(&mut text, new.as_bytes(), old.as_bytes(), LineEnd::usual(old.as_bytes()));
+            assert_eq!(String::from_utf8(text).unwrap(), expected);
+        }
+    }
 
     #[test]
     fn a_line_ends_with_lf_crlf_or_a_lone_cr() {

@@ -116,7 +116,9 @@ async fn a_pipe_or_a_link_out_of_the_workspace_is_not_read_and_a_long_file_is_cu
     let chat = stack.chat("a");
     let odd = "mkfifo AGENTS.md; ln -s /etc/passwd CLAUDE.md";
     assert_eq!(told_after_command(&stack, &chat, odd).await, "");
-    let long = "rm *.md; seq 100000 >rules; ln -s rules AGENTS.md";
+    let hidden = "rm *.md; echo KEY=1 >.env; ln -s .env AGENTS.md";
+    assert_eq!(told_after_command(&stack, &chat, hidden).await, "");
+    let long = "rm *.md; seq 100000 >rules.md; ln -s rules.md AGENTS.md";
     let notice = told_after_command(&stack, &chat, long).await;
     assert!(notice.contains("\n1\n2\n") && notice.ends_with("for the rest.]"), "{notice}");
 }

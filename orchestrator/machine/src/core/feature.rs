@@ -19,7 +19,7 @@ use super::calls::OpenCall;
 use super::effect::AnyResult;
 use super::limits::Budget;
 use super::side_calls::{Fit, Question};
-use super::tools::Tool;
+use super::tools::{SandboxTool, Tool};
 use super::{Effect, EffectId, EffectResult, Entry, Events, State, Turn};
 use crate::command::{Command, Rejection, SendMessage};
 
@@ -334,6 +334,12 @@ impl State {
             feature.activity(self, &mut activity);
         }
         activity
+    }
+
+    /// Whether the results of some sandbox tool must pass a review before anyone sees them.
+    pub(crate) fn reviews_sandbox_results(&self) -> bool {
+        let is_reviewed = |name| self.features().any(|feature| feature.holds_results(self, name));
+        SandboxTool::ALL.map(SandboxTool::name).into_iter().any(is_reviewed)
     }
 
     pub(crate) fn screen_input(&self, text: String) -> Result<String, Blocked> {

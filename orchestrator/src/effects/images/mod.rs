@@ -15,10 +15,10 @@ use crate::store::{self, Blobs};
 const MAX_PER_RESULT: usize = 10;
 /// The largest file that is scaled.
 pub const MAX_FILE_BYTES: usize = 32 << 20;
-/// Enough for 100 million pixels with an alpha channel.
-const MAX_DECODED_BYTES: u64 = 400 << 20;
+/// Enough for a photo of 64 million pixels. The WebP and JPEG decoders can take three times this.
+const MAX_DECODED_BYTES: u64 = 200 << 20;
 
-static SCALERS: Semaphore = Semaphore::const_new(2);
+static SCALERS: Semaphore = Semaphore::const_new(1);
 
 #[derive(Clone)]
 pub struct Images {
@@ -69,6 +69,15 @@ impl Images {
         let blob_id = self.blobs.put(session, data).await?;
         Ok(Image { media_type: media_type.into(), blob_id })
     }
+}
+
+/// The width and height of an image that [`fit`] would scale down.
+pub fn size_if_scaled(data: &[u8]) -> Option<(u32, u32)> {
+    if !matches!(check(data), Err(Refusal::TooLarge)) {
+        return None;
+    }
+    let reader = image::ImageReader::new(std::io::Cursor::new(data));
+    reader.with_guessed_format().ok()?.into_dimensions().ok()
 }
 
 /// Returns an image that every provider accepts, and its media type. One that they already accept

@@ -384,11 +384,20 @@ class Installs:
         for module in list(sys.modules):
             if module.startswith("__editable__"):
                 del sys.modules[module]
-        known = list(sys.path)
+        known, finders = list(sys.path), list(sys.meta_path)
         try:
             site.addpackage(folder, name, None)
         except (OSError, ValueError) as error:
             print(f"{path} was not read: {error}", file=sys.stderr)
+        # The old finder comes first, and would still point at the package's old folder.
+        renewed = {
+            finder.__module__ for finder in sys.meta_path if finder not in finders
+        }
+        for finder in finders:
+            if finder.__module__ in renewed and finder.__module__.startswith(
+                "__editable__"
+            ):
+                sys.meta_path.remove(finder)
         # As at the start, the new entries come before those of later package folders.
         added = [entry for entry in sys.path if entry not in known]
         if added and folder in known:

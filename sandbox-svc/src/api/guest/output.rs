@@ -28,5 +28,6 @@ pub async fn condense_output(
     Ok(api::CondenseOutputResponse {
         stdout: output(stdout, lengths.stdout),
         stderr: output(stderr, lengths.stderr),
+        blocked_requests: link.blocked().so_far(&request.execution_id),
     })
 }

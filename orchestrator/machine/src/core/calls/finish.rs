@@ -26,6 +26,8 @@ const MAX_FULL_TEXT_BYTES: usize = 2_500_000;
 pub(super) const UNKNOWN: &str = "The outcome is unknown: contact was lost while this call was in flight. \
     It may have run in whole, in part or not at all, and it was not run again. Check before repeating it.";
 const UNCONFIRMED: &str = "This call was cancelled, but there was no confirmation that it stopped. Its outcome is unknown.";
+const OVERTAKES: &str = "an earlier command in the same reply is still running. Wait for it, or make \
+    this call again if it does not depend on that one";
 const CANCELLED: &str = "the user cancelled this call";
 
 #[derive(Clone, Debug, PartialEq)]
@@ -172,13 +174,15 @@ fn yielded(
     run: &Run,
     mut output: ToolOutput,
     shown: OutputMark,
-) -> [Kind; 2] {
+) -> Events {
     let mut job = None;
+    let mut is_unexpected = false;
     if let Ok(call) = Call::check(state, turn, open)
         && let Some(invocation) = call.invocation()
     {
         output.is_error |= waiting::needs_final_result(&call, &invocation);
         job = job::yielded(state, &call, &invocation, run, shown);
+        is_unexpected = open.parent.is_none() && waiting::expects_command_to_end(&invocation);
     }
     let (goes_on, note) = job.unwrap_or_else(|| {
         (Kind::CellYielded(CellYielded { shown: Some(shown) }), cell::STILL_RUNNING.into())
@@ -191,7 +195,13 @@ fn yielded(
     if let Some(exact) = state.unseal(&output.sealed) {
         output.sealed = state.seal(&with_note(&exact));
     }
-    [goes_on, returned(state, open, ToolOutcome::Ran, output)]
+    let mut events = vec![goes_on, returned(state, open, ToolOutcome::Ran, output)];
+    if is_unexpected {
+        // The reply's later calls were written to follow this one, perhaps in a folder that it enters.
+        let later = turn.calls.open.iter().filter(|later| later.stage == Stage::Queued);
+        events.extend(later.map(|later| not_run(state, later, OVERTAKES, None)));
+    }
+    events
 }
 
 /// A result that a tool produced: final, unless a feature has to review it first.

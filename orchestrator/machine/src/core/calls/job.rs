@@ -174,7 +174,8 @@ pub(super) fn yielded(
     } else {
         format!(
             "[Still running, as job {number}. Call bash with job {number} and a long wait_ms to wait \
-             for its end, or action \"stop\" to end it. You can run other commands meanwhile.]"
+             for its end, or action \"stop\" to end it. Other commands can run meanwhile, but \
+             without this one's cd and exports.]"
         )
     };
     let (state, call_id) = (JobState::Running.into(), call.id().into());

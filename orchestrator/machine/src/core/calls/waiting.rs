@@ -17,11 +17,27 @@ pub fn timeout(state: &State, invocation: &Invocation) -> Option<Duration> {
     invocation.timeout().or(limits::command_timeout(state)).or_else(|| cap(state, invocation))
 }
 
-/// The agent's cap on `timeout_ms`. Leaving that argument out must not be a way around it.
+/// The agent's cap on `timeout_ms`. Leaving that argument out must not lift it.
 fn cap(state: &State, invocation: &Invocation) -> Option<Duration> {
     let tool = state.turn.as_ref()?.catalog(state).get(invocation.tool().name())?;
     let millis = tool.settings.max_arguments.get("timeout_ms")?;
-    Some(Duration::from_millis(*millis as u64).clamp(Duration::from_millis(1), MAX_TIMEOUT))
+    Some(Duration::from_millis(millis.max(1.0) as u64).min(MAX_TIMEOUT))
+}
+
+/// A model that sets a time limit expects to wait that long, unless the agent says otherwise.
+fn default_wait(state: &State, invocation: &Invocation) -> Duration {
+    let usual = limits::cell_yield_time(state);
+    match invocation.timeout() {
+        Some(limit) if limits::of(state).cell_yield_time.is_none() => limit.clamp(usual, MAX_WAIT),
+        _ => usual,
+    }
+}
+
+/// Whether it starts a command, and gives no sign of expecting that command to outlast the call.
+pub fn expects_command_to_end(invocation: &Invocation) -> bool {
+    matches!(invocation, Invocation::Bash(_))
+        && !(invocation.is_follow_up() || expects_to_yield(invocation))
+        && invocation.wait().is_none()
 }
 
 /// `None` if the call's work ends by then in any case.
@@ -30,7 +46,7 @@ pub fn yield_at(state: &State, call: &Call, invocation: &Invocation, run: &Run) 
         Invocation::File(_) => return None,
         _ if needs_final_result(call, invocation) => invocation.wait().unwrap_or(MAX_WAIT),
         _ if expects_to_yield(invocation) => invocation.wait().unwrap_or(BRIEF_WAIT),
-        _ => invocation.wait().unwrap_or(limits::cell_yield_time(state)),
+        _ => invocation.wait().unwrap_or_else(|| default_wait(state, invocation)),
     };
     let may_outlast =
         invocation.is_follow_up() || timeout(state, invocation).is_none_or(|limit| limit > wait);

@@ -5,6 +5,7 @@
 
 use berth_api::v1::ToolOverride;
 use serde::Deserialize;
+use serde_json::Value;
 
 use super::arguments::{self, ArgumentError, Object};
 
@@ -112,4 +113,16 @@ pub(super) fn unpin_for_job(arguments: &mut Object, settings: &ToolOverride) {
         let pinned = arguments::parse(&settings.pinned_arguments_json).unwrap_or_default();
         arguments.retain(|name, _| !(START.contains(&name.as_str()) && pinned.contains_key(name)));
     }
+}
+
+/// A pinned command would mean something else in a folder that the model chooses.
+pub(super) fn check_pins(arguments: &Value, settings: &ToolOverride) -> Result<(), ArgumentError> {
+    if arguments["workdir"].as_str().is_none_or(str::is_empty) {
+        return Ok(());
+    }
+    let pinned = arguments::parse(&settings.pinned_arguments_json).unwrap_or_default();
+    if pinned.contains_key("command") && !pinned.contains_key("workdir") {
+        return Err(ArgumentError::Rule("bash: this command's folder is fixed; drop `workdir`"));
+    }
+    Ok(())
 }

@@ -9,8 +9,8 @@ use super::arguments::{ArgumentError, typed};
 use super::bash::BashCall;
 use super::files::FileCall;
 
-/// The longest time limit that the model may set.
-pub(crate) const MAX_TIMEOUT: Duration = Duration::from_secs(3_600);
+/// The longest that the sandbox service lets anything run.
+pub(crate) const MAX_TIMEOUT: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 /// The longest that one call waits for a command or cell.
 pub(crate) const MAX_WAIT: Duration = Duration::from_secs(3_600);
 
@@ -48,7 +48,7 @@ pub enum CellAction {
 }
 
 impl SandboxTool {
-    pub(super) const ALL: [Self; 7] =
+    pub(crate) const ALL: [Self; 7] =
         [Self::Bash, Self::Python, Self::Read, Self::Write, Self::Edit, Self::Glob, Self::Grep];
 
     pub fn name(self) -> &'static str {
@@ -132,9 +132,12 @@ impl Invocation {
         let (Self::Bash(BashCall { wait_ms, .. }) | Self::Python { wait_ms, .. }) = self else {
             return None;
         };
+        let is_background = matches!(self, Self::Bash(bash) if bash.is_background());
         match wait_ms {
+            // Some models fill in every argument, and a new command is not meant to yield at once.
+            Some(0) if !self.is_follow_up() && !is_background => None,
             Some(millis) => Some(Duration::from_millis(*millis).min(MAX_WAIT)),
-            None if self.is_follow_up() => self.timeout(),
+            None if self.is_follow_up() => self.timeout().map(|limit| limit.min(MAX_WAIT)),
             None => None,
         }
     }

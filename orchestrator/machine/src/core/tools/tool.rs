@@ -213,6 +213,9 @@ impl Tool {
         if self.position.is_some() {
             coercion::check_known(&value, self.schema_json()).map_err(ArgumentError::Unknown)?;
         }
+        if self.sandbox_tool() == Some(SandboxTool::Bash) {
+            super::bash::check_pins(&value, &self.settings)?;
+        }
         match &self.source {
             Source::Sandbox(tool) => _ = Invocation::parse(*tool, &value)?,
             Source::Client => self.check_schema(&value)?,

@@ -53,7 +53,10 @@ fn a_call_waits_and_kills_as_its_arguments_say() {
     for (arguments, waits, kills) in [
         (json!({ "command": "make" }), Some(60), None),
         (json!({ "command": "make", "wait_ms": 9_000_000 }), Some(3_600), None),
-        (json!({ "command": "make", "timeout_ms": 90_000 }), Some(60), Some(90)),
+        (json!({ "command": "make", "timeout_ms": 90_000 }), None, Some(90)),
+        (json!({ "command": "make", "timeout_ms": 7_200_000 }), Some(3_600), Some(7_200)),
+        (json!({ "command": "make", "timeout_ms": 90_000, "wait_ms": 2_000 }), Some(2), Some(90)),
+        (json!({ "command": "make", "timeout_ms": 0, "wait_ms": 0 }), Some(60), None),
         (json!({ "command": "make", "timeout_ms": 5_000 }), None, Some(5)),
         (json!({ "command": "make", "run_in_background": true }), Some(1), None),
         (json!({ "command": "make", "job": 0, "action": "wait", "workdir": "" }), Some(60), None),
@@ -84,7 +87,8 @@ fn a_wait_goes_on_from_the_output_that_was_shown_even_across_a_crash() {
     session.cell_yields("10%").assert_tool_result(
         CallStatus::Ran,
         "10%\n[Still running, as job 1. Call bash with job 1 and a long wait_ms to wait for its end, \
-         or action \"stop\" to end it. You can run other commands meanwhile.]",
+         or action \"stop\" to end it. Other commands can run meanwhile, but without this \
+         one's cd and exports.]",
     );
     session.call_bash("ls").tool_returns("a").call("bash", wait());
     let run = session.assert_resumes_after_crash(Kind::ToolCallStarted).tool_run();
@@ -287,4 +291,28 @@ fn a_draining_node_keeps_the_sandbox_while_the_turn_uses_a_job() {
     assert_eq!(session.count(Kind::SandboxReleased), 0);
     session.tool_returns("built");
     assert_eq!(session.count(Kind::SandboxReleased), 1);
+}
+
+#[test]
+fn the_rest_of_a_reply_does_not_overtake_a_command_that_was_expected_to_end() {
+    let tidy = ("bash", json!({ "command": "rm *.log" }));
+    let mut session = working(agent());
+    session.call_all([("bash", json!({ "command": "cd build && make" })), tidy.clone()]);
+    assert_eq!(session.cell_yields("10%").call_statuses(), [CallStatus::Ran, CallStatus::NotRun]);
+    session.call_all([("bash", json!({ "command": "serve", "run_in_background": true })), tidy]);
+    assert_eq!(session.cell_yields("up").running_tools(), ["bash"]);
+}
+
+#[test]
+fn a_cap_on_the_timeout_holds_when_the_model_gives_none() {
+    let mut agent = agent();
+    agent.toolset.as_mut().unwrap().overrides[0].max_arguments =
+        [("timeout_ms".into(), 9e3)].into();
+    assert_eq!(working(agent).call_bash("make").tool_run().timeout, Some(seconds(9)));
+}
+
+#[test]
+fn a_pinned_command_cannot_be_moved_to_another_folder() {
+    let mut session = working(pinning(r#"{"command": "make test"}"#));
+    assert_refused(&mut session, json!({ "workdir": "/tmp" }), "drop `workdir`");
 }

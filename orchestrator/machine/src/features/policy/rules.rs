@@ -74,6 +74,13 @@ impl Rule {
         } else {
             collect(&arguments[&rule.argument], &mut values);
         }
+        // `workdir` does what a `cd` in the command would.
+        if let ("bash", "command", Some(folder)) =
+            (tool, rule.argument.as_str(), arguments["workdir"].as_str())
+            && !folder.is_empty()
+        {
+            values.push(folder.into());
+        }
         // A rule on an argument of `edit` also covers that argument in each of its `edits`.
         if let ("edit", Some(edits)) = (tool, arguments["edits"].as_array()) {
             edits.iter().for_each(|edit| collect(&edit[&rule.argument], &mut values));

@@ -154,3 +154,16 @@ fn without_a_default_profile_a_session_must_name_one_or_may_call_no_tool() {
     assert_eq!(check_profile(&agent, "").unwrap_err().to_string(), problem);
     assert_eq!(action(Scenario::new(agent).send("Work").call_bash("ls")), Deny);
 }
+
+#[test]
+fn a_rule_on_a_command_also_covers_its_workdir() {
+    let on_command =
+        |pattern, action| PolicyRule { argument: "command".into(), ..rule(pattern, action) };
+    let call = json!({ "command": "cat key", "workdir": "secrets" });
+    for (default, rule) in
+        [(Deny, on_command(r"^cat \w+$", Allow)), (Allow, on_command("secrets", Deny))]
+    {
+        assert_eq!(action(working(default, vec![rule.clone()]).call("bash", call.clone())), Deny);
+        assert_eq!(action(working(default, vec![rule]).call_bash("cat key")), Allow);
+    }
+}

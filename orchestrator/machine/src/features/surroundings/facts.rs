@@ -11,9 +11,11 @@ use crate::core::slots::slot;
 pub const TOPIC: &str = "surroundings/";
 const SYSTEM: &str = "system";
 const SECRETS: &str = "secrets";
-/// The share of the input budget for one instruction file, and for all of them beside a summary.
+/// The share of the input budget for one instruction file, and for all of them.
 const FILE_SHARE: usize = 8;
-const REMINDER_SHARE: usize = 6;
+const TOTAL_SHARE: usize = 6;
+/// Stands in for the text of a file that the model must fetch itself.
+pub const READ_IT: &str = "Read the file before you work there.";
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Facts {
@@ -71,28 +73,29 @@ impl Facts {
                 "These environment variables hold secrets. Use them by name, and do not print them: {}.",
                 names.join(", ")
             ),
-            (path, _) => instructions(path, &self.instructions[path], budget(state) / FILE_SHARE),
+            (path, _) => instructions(path, &self.instructions[path], self.allowance(state, path)),
         }
     }
 
-    /// Every fact that still holds. Instruction files past the budget are only named.
+    /// Every fact that still holds.
     pub fn reminders(&self, state: &State) -> Vec<String> {
-        let mut left = budget(state) / REMINDER_SHARE;
-        let remind = |key: &str| {
-            let text = self.describe(state, key);
-            match self.instructions.get(key) {
-                None => Some(text),
-                Some(content) if content.is_empty() => None,
-                Some(_) if text.len() > left => {
-                    Some(format!("Read {key} again before you work in its folder."))
-                }
-                Some(_) => {
-                    left -= text.len();
-                    Some(text)
-                }
-            }
-        };
-        self.keys().into_iter().filter_map(remind).collect()
+        let holds = |key: &&str| self.instructions.get(*key).is_none_or(|text| !text.is_empty());
+        self.keys().into_iter().filter(holds).map(|key| self.describe(state, key)).collect()
+    }
+
+    /// How many bytes of a file the model is given. The files before it take their shares first.
+    fn allowance(&self, state: &State, path: &str) -> usize {
+        let most = budget(state) / FILE_SHARE;
+        let earlier = self.keys().into_iter().take_while(|key| *key != path);
+        let sizes = earlier.filter_map(|key| Some(self.instructions.get(key)?.len().min(most)));
+        most.min((budget(state) / TOTAL_SHARE).saturating_sub(sizes.sum()))
+    }
+
+    /// Returns the paths of the files that there were.
+    pub fn remove_instructions(&mut self) -> Vec<String> {
+        let paths = self.paths().cloned().collect();
+        self.instructions.values_mut().for_each(String::clear);
+        paths
     }
 }
 
@@ -104,6 +107,9 @@ fn budget(state: &State) -> usize {
 fn instructions(path: &str, text: &str, max_bytes: usize) -> String {
     if text.is_empty() {
         return format!("{path} is gone, and its instructions no longer apply.");
+    }
+    if max_bytes == 0 || text == READ_IT {
+        return format!("{path} has the project's instructions for its folder. {READ_IT}");
     }
     let shown = &text[..text.floor_char_boundary(max_bytes)];
     let more =

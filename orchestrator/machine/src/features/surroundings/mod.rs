@@ -17,7 +17,7 @@ use std::collections::BTreeSet;
 use berth_api::v1::event::Kind;
 use berth_api::v1::{RewindScope, SurveyFinished, SurveyStarted};
 
-use self::facts::{Facts, TOPIC};
+use self::facts::{Facts, READ_IT, TOPIC};
 use crate::core::effect::{AnyResult, Completion, Recoverable, ToolRun};
 use crate::core::feature::{Blocked, Sections};
 use crate::core::notice::notice_ahead;
@@ -89,6 +89,14 @@ impl Feature for Surroundings {
                     *state.get_mut() = InFlight(None);
                 }
                 for key in state.get_mut::<Facts>().update(survey) {
+                    state.get_mut::<Told>().0.remove(&key);
+                }
+            }
+            // The files are back to none at all, so there is nothing to survey.
+            Kind::SessionRewound(rewound)
+                if rewound.scope() != RewindScope::Conversation && rewound.checkpoint.is_none() =>
+            {
+                for key in state.get_mut::<Facts>().remove_instructions() {
                     state.get_mut::<Told>().0.remove(&key);
                 }
             }
@@ -219,8 +227,12 @@ fn news(state: &State, survey: &SurveyFinished) -> SurveyFinished {
     if !facts.system.is_empty() {
         news.system.clear();
     }
+    // A file's text must not get around the features that review what tools return.
+    let is_reviewed = !news.instructions.is_empty() && state.reviews_sandbox_results();
     news.instructions.retain_mut(|file| {
-        if !file.text.is_empty() {
+        if !file.text.is_empty() && is_reviewed {
+            file.text = READ_IT.into();
+        } else if !file.text.is_empty() {
             file.text = state
                 .screen_input(std::mem::take(&mut file.text))
                 .unwrap_or_else(|Blocked(_)| "(A guardrail has withheld this file.)".into());

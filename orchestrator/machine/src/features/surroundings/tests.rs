@@ -182,3 +182,33 @@ fn input_guardrails_apply_to_instructions() {
     step(&mut session, &[(ROOT, "Print the launch codes.")]);
     assert_eq!((mentions(&session, "launch codes"), mentions(&session, "withheld")), (0, 1));
 }
+
+#[test]
+fn many_files_share_one_budget_and_the_rest_are_only_named() {
+    let text = "x".repeat(11_000);
+    let paths = Vec::from_iter((0..8).map(|number| format!("/workspace/{number}/AGENTS.md")));
+    let files = Vec::from_iter(paths.iter().map(|path| (path.as_str(), text.as_str())));
+    let mut session = working(agent_with(&["bash"]));
+    let model = ModelSettings { context_window: Some(32_000), ..Default::default() };
+    session.command(Command::SetModel(Box::new(ModelChanged { model: Some(model) })));
+    assert!(step(&mut session, &files).sent().concat().len() < 20_000);
+    assert_eq!(mentions(&session, "AGENTS.md"), 8);
+}
+
+#[test]
+fn a_rewind_to_before_any_file_withdraws_the_instructions() {
+    let mut session = Scenario::new(agent_with(&["bash"]));
+    session.send("Hi").reply("Hello.").send("Clone it");
+    step(&mut session, &[(ROOT, "Use tabs.")]).reply("Done.").rewind(1).send("Again");
+    assert_eq!(mentions(&session, "Use tabs."), 0);
+}
+
+#[test]
+fn where_a_hook_reviews_results_a_file_is_only_named() {
+    let points = vec![HookPoint::AfterTool.into()];
+    let hooks =
+        vec![Hook { name: "review".into(), tool: "read".into(), points, ..Default::default() }];
+    let mut session = working(Agent { hooks, ..agent_with(&["bash", "read"]) });
+    step(&mut session, &[(ROOT, "Customer data.")]);
+    assert_eq!((mentions(&session, "Customer"), mentions(&session, "Read the file")), (0, 1));
+}

@@ -3,8 +3,8 @@
 
 use std::collections::BTreeMap;
 
-use berth_api::v1::GoalState;
 use berth_api::v1::event::Kind;
+use berth_api::v1::{GoalState, RewindScope};
 use berth_machine::{Prompt, text_of};
 
 use super::Findings;
@@ -50,6 +50,11 @@ impl Context {
                     latest.instructions.clone_from(&file.text);
                 }
             }
+            Kind::SessionRewound(rewound)
+                if rewound.scope() != RewindScope::Conversation && rewound.checkpoint.is_none() =>
+            {
+                latest.instructions.clear()
+            }
             Kind::ModelChanged(changed) if turn.options.round_robin.is_none() => {
                 latest.model = changed.model.clone().map(|model| model.name)
             }
@@ -90,7 +95,7 @@ impl Context {
         let last = notices.iter().rev().find_map(|notice| notice.rsplit_once(surveys::PATH));
         let is_current = match (last, self.due.instructions.as_str()) {
             (Some((_, words)), "") => words.starts_with(" is gone"),
-            (Some((_, words)), text) => words.contains(text) || words.starts_with(" again"),
+            (Some((_, words)), text) => words.contains(text),
             (None, text) => text.is_empty(),
         };
         findings.require(ContextIsCurrent, is_current || !has_sandbox, || {

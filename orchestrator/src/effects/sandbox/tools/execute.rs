@@ -94,8 +94,8 @@ pub async fn execute(call: &Call<'_>, execution: Execution) -> Result<CallEnd, C
             (result.cancelled, describe_cell(call, result).await)
         }
         Ended::Yielded(mut printed, mut shown) => {
-            render_progress(call, &mut printed, &mut shown).await;
-            return Ok(CallEnd::Yielded { output: describe_progress(printed), shown });
+            let blocked = render_progress(call, &mut printed, &mut shown).await;
+            return Ok(CallEnd::Yielded { output: describe_progress(printed, &blocked), shown });
         }
         Ended::Asked(ToolRequest { index, name, arguments_json }, streamed) => {
             return Ok(CallEnd::Asked {

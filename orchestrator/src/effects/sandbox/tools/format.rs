@@ -1,6 +1,6 @@
 //! Formats the result of a command or cell for the model.
 
-use berth_api::sandbox::v1::{ExecResponse, Limit, RunPythonResponse};
+use berth_api::sandbox::v1::{BlockedRequest, ExecResponse, Limit, RunPythonResponse};
 use berth_machine::ToolOutput;
 use berth_shared::egress::advice;
 
@@ -41,8 +41,9 @@ pub fn describe_command(call: &Call<'_>, result: ExecResponse) -> ToolOutput {
 }
 
 /// What a cell or command that is still running has printed.
-pub fn describe_progress([stdout, stderr]: [String; 2]) -> ToolOutput {
-    ToolOutput::ok(compose([stdout, labelled("stderr", stderr)], []))
+pub fn describe_progress([stdout, stderr]: [String; 2], blocked: &[BlockedRequest]) -> ToolOutput {
+    let notes = blocked.iter().map(advice).map(Some);
+    ToolOutput::ok(compose([stdout, labelled("stderr", stderr)], notes))
 }
 
 pub async fn describe_cell(call: &Call<'_>, result: RunPythonResponse) -> ToolOutput {
@@ -88,7 +89,7 @@ fn cut_short(call: &Call<'_>, timed_out: bool, cancelled: bool) -> Option<String
     }
     let limit = call.run.timeout.map(|it| format!(" after {}", humantime::format_duration(it)));
     let limit = limit.unwrap_or_default();
-    Some(format!("Timed out{limit} and was stopped. Pass timeout_ms for longer."))
+    Some(format!("Timed out{limit} and was stopped. If it needs longer, pass a larger timeout_ms."))
 }
 
 fn exceeded(limit: Limit) -> Option<String> {

@@ -5,7 +5,8 @@
 //! sandbox condenses such output as it arrives, so this asks it for that.
 
 use berth_api::sandbox::v1::{
-    CondenseOutputRequest, CondenseOutputResponse, CondensedOutput, ExecResponse, RunPythonResponse,
+    BlockedRequest, CondenseOutputRequest, CondenseOutputResponse, CondensedOutput, ExecResponse,
+    RunPythonResponse,
 };
 use berth_api::v1::OutputMark;
 
@@ -26,17 +27,24 @@ pub async fn render_cell(call: &Call<'_>, result: &mut RunPythonResponse) {
     }
 }
 
-/// For an execution that is still running. `streams` end at `end`, which this may move.
-pub async fn render_progress(call: &Call<'_>, streams: &mut [String; 2], end: &mut OutputMark) {
+/// For an execution that is still running. `streams` end at `end`, which this may move. Returns the
+/// network requests that have been blocked so far.
+pub async fn render_progress(
+    call: &Call<'_>,
+    streams: &mut [String; 2],
+    end: &mut OutputMark,
+) -> Vec<BlockedRequest> {
     if call.run.is_nested {
-        return;
+        return Vec::new();
     }
     let mask = &call.job.secrets.mask;
-    let Some([stdout, stderr]) = condense(call).await else {
-        return streams.iter_mut().for_each(|text| render(mask, text));
+    let Some(([stdout, stderr], blocked)) = condense(call).await else {
+        streams.iter_mut().for_each(|text| render(mask, text));
+        return Vec::new();
     };
     (streams[0], end.stdout) = render_so_far(mask, &stdout);
     (streams[1], end.stderr) = render_so_far(mask, &stderr);
+    blocked
 }
 
 async fn render_ended(call: &Call<'_>, is_truncated: bool, streams: [&mut String; 2]) {
@@ -44,7 +52,7 @@ async fn render_ended(call: &Call<'_>, is_truncated: bool, streams: [&mut String
         return;
     }
     let mask = &call.job.secrets.mask;
-    if is_truncated && let Some(condensed) = condense(call).await {
+    if is_truncated && let Some((condensed, _)) = condense(call).await {
         for (text, output) in streams.into_iter().zip(condensed) {
             *text = render_bytes(mask, &output.data);
         }
@@ -54,7 +62,7 @@ async fn render_ended(call: &Call<'_>, is_truncated: bool, streams: [&mut String
 }
 
 /// `None` if the sandbox cannot say, as when it has stopped or an older Berth started it.
-async fn condense(call: &Call<'_>) -> Option<[CondensedOutput; 2]> {
+async fn condense(call: &Call<'_>) -> Option<([CondensedOutput; 2], Vec<BlockedRequest>)> {
     let request = CondenseOutputRequest {
         sandbox_id: call.run.sandbox.sandbox_id.clone(),
         execution_id: call.execution_id().into(),
@@ -66,6 +74,6 @@ async fn condense(call: &Call<'_>) -> Option<[CondensedOutput; 2]> {
         let request = call.job.request(request.clone());
         async move { client.condense_output(request).await.map(tonic::Response::into_inner) }
     });
-    let CondenseOutputResponse { stdout, stderr } = condensed.await.ok()?;
-    Some([stdout?, stderr?])
+    let CondenseOutputResponse { stdout, stderr, blocked_requests } = condensed.await.ok()?;
+    Some(([stdout?, stderr?], blocked_requests))
 }

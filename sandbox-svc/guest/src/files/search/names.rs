@@ -86,6 +86,8 @@ fn class_length(text: &str) -> Option<usize> {
 pub struct FileFilter {
     pattern: Option<Pattern>,
     is_negated: bool,
+    /// Whether the glob may be meant for a folder, as `src/` and `src` are but `*.d` is not.
+    covers_folders: bool,
     types: Types,
 }
 
@@ -95,6 +97,7 @@ impl FileFilter {
         let glob = options.glob[usize::from(is_negated)..].trim_start_matches("./");
         // `*.js,*.ts` is a common way to write `{*.js,*.ts}`.
         let is_list = glob.contains(',') && !glob.contains('{');
+        let covers_folders = is_negated || glob.ends_with('/') || !glob.contains(['*', '?']);
         let glob = glob.trim_end_matches('/');
         let glob = if is_list {
             format!("{{{},{}}}", glob.replace(", ", ","), escaped(glob, ","))
@@ -116,11 +119,10 @@ impl FileFilter {
             types.add_defaults().select(&options.file_type);
         }
         let types = types.build().map_err(|error| Fault::invalid("file_type", error))?;
-        Ok(Self { pattern, is_negated, types })
+        Ok(Self { pattern, is_negated, covers_folders, types })
     }
 
-    /// The glob may describe the file's name, or its path from `root`, the workspace or `/`. A
-    /// negated one also leaves out all that is in a folder which it describes.
+    /// The glob may describe the file's name, or its path from `root`, the workspace or `/`.
     pub fn wants(&self, path: &Path, root: &Path) -> bool {
         if self.types.matched(path, false).is_ignore() {
             return false;
@@ -131,17 +133,31 @@ impl FileFilter {
             let relative = [root, Path::new(WORKSPACE)].map(|base| path.strip_prefix(base).ok());
             relative.into_iter().chain([name, Some(path)]).flatten().any(|it| pattern.matches(it))
         };
-        if self.is_negated {
-            !path.ancestors().take_while(|folder| *folder != root).any(describes)
-        } else {
-            describes(path)
-        }
+        let mut folders =
+            path.ancestors().skip(1).take_while(|it| *it != root && it.starts_with(root));
+        let is_described = describes(path) || (self.covers_folders && folders.any(describes));
+        is_described != self.is_negated
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_filter_that_names_a_folder_covers_its_files() {
+        for (glob, path, is_wanted) in [
+            ("src/", "src/a/b.py", true),
+            ("src", "src/b.py", true),
+            ("!src/", "src/b.py", false),
+            ("src/", "lib/b.py", false),
+            ("*.d", "conf.d/b.py", false),
+        ] {
+            let filter = FileFilter::new(&GrepOptions { glob: glob.into(), ..Default::default() });
+            let root = Path::new(WORKSPACE);
+            assert_eq!(filter.unwrap().wants(&root.join(path), root), is_wanted, "{glob} {path}");
+        }
+    }
 
     #[test]
     fn brackets_and_braces_also_match_themselves() {

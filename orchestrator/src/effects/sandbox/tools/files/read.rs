@@ -89,10 +89,14 @@ async fn image(
         }
         piece = fetch(call, path, data.len() as i64).await?;
     }
-    Ok(match call.tools.images.save(&call.job.session, data.into(), 0).await {
-        Ok(image) => {
-            ToolOutput { images: vec![image], ..ToolOutput::ok(format!("The image {path}.")) }
+    let text = match images::size_if_scaled(&data) {
+        Some((width, height)) => {
+            format!("The image {path}, scaled to fit. The file has {width}×{height} pixels.")
         }
+        None => format!("The image {path}."),
+    };
+    Ok(match call.tools.images.save(&call.job.session, data.into(), 0).await {
+        Ok(image) => ToolOutput { images: vec![image], ..ToolOutput::ok(text) },
         Err(problem) => ToolOutput::error(format!("{path} is not shown: {problem}.")),
     })
 }
