@@ -26,6 +26,9 @@ pub struct Answer {
     /// Bring the files that the turn made or changed into this folder
     #[arg(long, short, value_name = "DIR")]
     output: Option<PathBuf>,
+    /// Include what git ignores in --output
+    #[arg(long, requires = "output")]
+    no_ignore: bool,
     /// Show no progress, and print the result as JSON
     #[arg(long)]
     json: bool,
@@ -35,7 +38,8 @@ pub struct Answer {
 
 impl Answer {
     pub async fn run(self) -> Result<u8> {
-        let output = self.output.map(|folder| Output::new(folder, &[], false)).transpose()?;
+        let output =
+            self.output.map(|folder| Output::new(folder, &[], self.no_ignore)).transpose()?;
         let client = self.connection.open()?;
         let session = client.session(&self.session).await?;
         ensure!(

@@ -93,7 +93,7 @@ compose! {
     skills::Skills { Work, WorkResult },
     subagents::Subagents { Work, WorkResult },
     goals::Goals,
-    todos::Todos,
+    todo_list::TodoList,
     task_frame::TaskFrames,
     round_robin::RoundRobin,
     mcp::Mcp { Work, WorkResult },

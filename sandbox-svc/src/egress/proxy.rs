@@ -159,13 +159,16 @@ impl Proxy {
 
     /// Notes a blocked request for the results of the executions that are running.
     fn report(&self, request: &Request<Incoming>, port: u16, refusal: &Refusal) {
+        // Keep its spelling: a secret that was mistaken for a host is only masked as it was given.
+        let host = request.uri().host().unwrap_or_default();
         let private = match refusal {
-            Refusal::NotListed(_) => false,
+            // Listing such an address would not make it reachable.
+            Refusal::NotListed(_) => {
+                host.trim_matches(['[', ']']).parse().is_ok_and(|ip| !self.egress.guard.permits(ip))
+            }
             Refusal::Private(_) => true,
             Refusal::Unreachable(_) => return,
         };
-        // Keep its spelling: a secret that was mistaken for a host is only masked as it was given.
-        let host = request.uri().host().unwrap_or_default();
         if host.parse::<HostPattern>().is_ok_and(|pattern| !pattern.is_wildcard()) {
             self.blocked.record(&BlockedRequest { host: host.into(), port: port.into(), private });
         }

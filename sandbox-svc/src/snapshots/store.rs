@@ -77,6 +77,8 @@ pub struct Store {
     pub(super) directory: Option<PathBuf>,
     id: OnceCell<String>,
     pub(super) memory: MemoryBudget,
+    /// Comparisons go at a client's pace, so they must not hold the memory that saves wait for.
+    pub(super) comparison_memory: MemoryBudget,
     pub(super) notes: Arc<Notes>,
     pub(super) known_roots: KnownRoots,
     pub in_flight: InFlight,
@@ -117,6 +119,7 @@ impl Store {
             directory: None,
             id: OnceCell::new(),
             memory: MemoryBudget::new(),
+            comparison_memory: MemoryBudget::new(),
             known_roots: KnownRoots::default(),
             in_flight: InFlight::default(),
         }

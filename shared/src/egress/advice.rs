@@ -19,7 +19,8 @@ pub fn advice(BlockedRequest { host, port, private }: &BlockedRequest) -> String
     };
     format!(
         "Blocked: this session's network does not reach {server}. Do not retry. Work without it, \
-         or tell the user that a new session with `berth run {flag}` would reach it."
+         or tell the user to start a new session with `berth run {flag}`, beside any other network \
+         flags."
     )
 }
 

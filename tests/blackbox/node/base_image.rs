@@ -86,6 +86,8 @@ fn if_stale_builds_only_an_image_that_is_missing_or_from_another_recipe() {
     let recipe = docker(&["image", "inspect", label, "berth-base"]);
 
     assert_eq!(run(&mut build(&format!("{recipe} own-base"), "")), "");
+    let with_no_recipe = " ";
+    assert_eq!(run(&mut build(with_no_recipe, "")), "");
     let missing = run(&mut build("", ""));
     assert!(missing.contains(&format!("berth.recipe={recipe}")), "{missing}");
     let stale = run(&mut build("older own-base", ""));

@@ -30,7 +30,7 @@ use crate::{
 
 pub struct Output {
     folder: PathBuf,
-    /// The folder's name in the workspace, if it was itself sent with `--file`.
+    /// The folder in the workspace that stands for this one, if there is such a folder.
     uploaded_as: Option<PathBuf>,
     include_ignored: bool,
 }
@@ -54,8 +54,12 @@ impl Output {
             folder.canonicalize()
         };
         let real = prepare().with_context(|| format!("cannot write in {}", folder.display()))?;
-        let same = sources.iter().find(|source| source.path() == real && source.name() != ".");
-        Ok(Self { folder, uploaded_as: same.map(|source| source.name().into()), include_ignored })
+        let uploaded_as = match sources.iter().find(|source| source.path() == real) {
+            Some(source) => (source.name() != ".").then(|| source.name().into()),
+            // An earlier command may have sent it, and nobody wants `project/project`.
+            None => folder.file_name().filter(|name| !real.join(name).exists()).map(PathBuf::from),
+        };
+        Ok(Self { folder, uploaded_as, include_ignored })
     }
 
     /// A failure is part of the report, since the turn's result is to be printed either way.

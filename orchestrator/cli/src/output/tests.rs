@@ -85,3 +85,13 @@ fn a_replaced_file_keeps_its_permissions_and_one_that_is_already_right_is_no_con
     assert_eq!(private.metadata().unwrap().permissions().mode() & 0o777, 0o750);
     assert_eq!(names(out.path()), ["private", "same"]);
 }
+
+#[test]
+fn a_workspace_folder_with_the_outputs_name_stands_for_it_in_a_later_command() {
+    let parent = tempfile::tempdir().unwrap();
+    let folder = parent.path().join("project");
+    let top = || super::Output::new(folder.clone(), &[], false).unwrap().uploaded_as;
+    assert_eq!(top(), Some("project".into()));
+    std::fs::create_dir(folder.join("project")).unwrap();
+    assert_eq!(top(), None);
+}

@@ -27,5 +27,5 @@ pub mod structured_output;
 pub mod subagents;
 pub mod surroundings;
 pub mod task_frame;
-pub mod todos;
+pub mod todo_list;
 pub mod web;

@@ -7,6 +7,7 @@
 //! Events, and the effects that they start, are selected by their [`Kind`] constructor, as in
 //! `session.count(Kind::TurnStarted)`.
 
+mod arguments;
 mod client;
 mod history;
 mod interactions;

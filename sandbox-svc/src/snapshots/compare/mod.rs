@@ -86,7 +86,7 @@ impl Comparison {
     async fn try_send(&self, store: &Store, sender: &Sender) -> Result<bool> {
         let listings = self.snapshots.values().map(|contents| contents.root.listing_bytes());
         // Held at once: the original files, the previous ones, and one whole listing.
-        let mut memory = store.memory.acquire(3 * listings.max().unwrap_or(0)).await;
+        let mut memory = store.comparison_memory.acquire(3 * listings.max().unwrap_or(0)).await;
         let Some(Plan { changes, left_out }) = self.plan(store).await? else { return Ok(false) };
         for left_out in left_out.chunks(LEFT_OUT_PER_RESPONSE) {
             let left_out = left_out.to_vec();

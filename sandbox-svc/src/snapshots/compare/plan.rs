@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use berth_api::sandbox::v1::{LeftOut, LeftOutReason};
+use berth_tree::MAX_LEFT_OUT;
 
 use super::content::{is_same, length};
 use super::filter::Filter;
@@ -118,6 +119,11 @@ impl Plan {
                 continue;
             }
             if change.after.is_none() && is_among(&unreadable, &change.path) {
+                continue;
+            }
+            // Once that list is full, any missing file may be one that could not be read.
+            if change.after.is_none() && unreadable.len() >= MAX_LEFT_OUT {
+                named.insert((change.path, LeftOutReason::Unreadable), Vec::new());
                 continue;
             }
             let fit = |cost| budget.checked_sub(cost).ok_or(LeftOutReason::TooLarge);

@@ -1,6 +1,5 @@
 //! Scenario tests of the core: what every session does, whichever features it uses.
 
-mod arguments;
 mod calls;
 mod cells;
 mod client_tools;

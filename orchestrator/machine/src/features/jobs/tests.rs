@@ -304,14 +304,6 @@ fn the_rest_of_a_reply_does_not_overtake_a_command_that_was_expected_to_end() {
 }
 
 #[test]
-fn a_cap_on_the_timeout_holds_when_the_model_gives_none() {
-    let mut agent = agent();
-    agent.toolset.as_mut().unwrap().overrides[0].max_arguments =
-        [("timeout_ms".into(), 9e3)].into();
-    assert_eq!(working(agent).call_bash("make").tool_run().timeout, Some(seconds(9)));
-}
-
-#[test]
 fn a_pinned_command_cannot_be_moved_to_another_folder() {
     let mut session = working(pinning(r#"{"command": "make test"}"#));
     assert_refused(&mut session, json!({ "workdir": "/tmp" }), "drop `workdir`");

@@ -12,13 +12,13 @@ use crate::core::slots::slot;
 use crate::core::tools::Tool;
 use crate::core::{Entry, Feature, State};
 
-pub(crate) struct Todos;
+pub(crate) struct TodoList;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 struct List(Vec<Todo>);
 slot!(List, Conversation);
 
-impl Feature for Todos {
+impl Feature for TodoList {
     fn apply(&self, state: &mut State, Entry { kind, .. }: Entry) {
         match kind {
             Kind::TodosChanged(changed) => *state.get_mut() = List(changed.todos.clone()),
