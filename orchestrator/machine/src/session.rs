@@ -88,7 +88,7 @@ compose! {
     memory::Memory { Work, WorkResult },
     named_context::NamedContext,
     placeholders::Placeholders,
-    jobs::Jobs,
+    job_upkeep::JobUpkeep,
     file_delivery::FileDelivery { Work, WorkResult },
     skills::Skills { Work, WorkResult },
     subagents::Subagents { Work, WorkResult },

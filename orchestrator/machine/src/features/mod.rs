@@ -12,7 +12,7 @@ pub mod follow_up;
 pub mod goals;
 pub mod guardrails;
 pub mod hooks;
-pub mod jobs;
+pub mod job_upkeep;
 pub mod loop_detection;
 pub mod mcp;
 pub mod memory;

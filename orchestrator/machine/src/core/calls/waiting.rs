@@ -11,7 +11,7 @@ const BRIEF_WAIT: Duration = Duration::from_secs(1);
 
 /// When the command or cell is killed. `None` if it has no limit, or the call cannot know it.
 pub fn timeout(state: &State, invocation: &Invocation) -> Option<Duration> {
-    if invocation.is_follow_up() {
+    if invocation.continues_earlier() {
         return time::span(job::addressed(state, invocation)?.record.timeout);
     }
     invocation.timeout().or(limits::command_timeout(state)).or_else(|| cap(state, invocation))
@@ -36,7 +36,7 @@ fn default_wait(state: &State, invocation: &Invocation) -> Duration {
 /// Whether it starts a command, and gives no sign of expecting that command to outlast the call.
 pub fn expects_command_to_end(invocation: &Invocation) -> bool {
     matches!(invocation, Invocation::Bash(_))
-        && !(invocation.is_follow_up() || expects_to_yield(invocation))
+        && !(invocation.continues_earlier() || expects_to_yield(invocation))
         && invocation.wait().is_none()
 }
 
@@ -48,8 +48,8 @@ pub fn yield_at(state: &State, call: &Call, invocation: &Invocation, run: &Run) 
         _ if expects_to_yield(invocation) => invocation.wait().unwrap_or(BRIEF_WAIT),
         _ => invocation.wait().unwrap_or_else(|| default_wait(state, invocation)),
     };
-    let may_outlast =
-        invocation.is_follow_up() || timeout(state, invocation).is_none_or(|limit| limit > wait);
+    let may_outlast = invocation.continues_earlier()
+        || timeout(state, invocation).is_none_or(|limit| limit > wait);
     may_outlast.then(|| run.start_time + wait)
 }
 

@@ -1,7 +1,6 @@
 //! The arguments of `bash`. A call either starts a command, or acts on a job that is running.
 //!
-//! Text for a job's input goes in `command`, so every policy and hook that judges commands judges it
-//! too.
+//! Text for a job's input goes in `command`, so every gate that judges commands judges it too.
 
 use berth_api::v1::ToolOverride;
 use serde::Deserialize;
@@ -64,7 +63,7 @@ impl BashCall {
         matches!(self.action(), JobAction::Type | JobAction::CloseInput)
     }
 
-    /// What to write to the job. It is whole lines, so that no command can pass a policy in pieces.
+    /// What to write to the job. It is whole lines, so that no command can pass a gate in pieces.
     pub fn input(&self) -> String {
         let text = self.command();
         let only_closes = text.is_empty() && self.action() == JobAction::CloseInput;

@@ -98,7 +98,7 @@ impl Invocation {
     }
 
     /// Whether it acts on a job or a cell that an earlier call started.
-    pub(crate) fn is_follow_up(&self) -> bool {
+    pub(crate) fn continues_earlier(&self) -> bool {
         match self {
             Self::Bash(bash) => bash.job().is_some(),
             Self::Python { running_cell, .. } => running_cell.is_some(),
@@ -108,7 +108,7 @@ impl Invocation {
 
     /// Whether it only waits for or stops what an earlier call started, and so runs nothing new.
     pub(crate) fn only_waits_or_stops(&self) -> bool {
-        self.is_follow_up() && !matches!(self, Self::Bash(bash) if bash.uses_input())
+        self.continues_earlier() && !matches!(self, Self::Bash(bash) if bash.uses_input())
     }
 
     pub(crate) fn cell_action(&self) -> Option<CellAction> {
@@ -126,7 +126,7 @@ impl Invocation {
             .map(|millis| Duration::from_millis(millis).min(MAX_TIMEOUT))
     }
 
-    /// How long the call asks to wait. A follow-up starts nothing, so there a timeout limits the
+    /// How long the call asks to wait. In one that starts nothing, a timeout limits the
     /// wait.
     pub(crate) fn wait(&self) -> Option<Duration> {
         let (Self::Bash(BashCall { wait_ms, .. }) | Self::Python { wait_ms, .. }) = self else {
@@ -135,9 +135,9 @@ impl Invocation {
         let is_background = matches!(self, Self::Bash(bash) if bash.is_background());
         match wait_ms {
             // Some models fill in every argument, and a new command is not meant to yield at once.
-            Some(0) if !self.is_follow_up() && !is_background => None,
+            Some(0) if !self.continues_earlier() && !is_background => None,
             Some(millis) => Some(Duration::from_millis(*millis).min(MAX_WAIT)),
-            None if self.is_follow_up() => self.timeout().map(|limit| limit.min(MAX_WAIT)),
+            None if self.continues_earlier() => self.timeout().map(|limit| limit.min(MAX_WAIT)),
             None => None,
         }
     }

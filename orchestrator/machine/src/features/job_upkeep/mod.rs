@@ -20,14 +20,14 @@ use crate::core::{Effect, EffectId, EffectResult, Events, Work};
 
 const TOPIC: &str = "jobs";
 
-pub(crate) struct Jobs;
+pub(crate) struct JobUpkeep;
 
 /// Whether the conversation has been rewound since the model was last told which jobs it has.
 #[derive(Clone, Debug, Default, PartialEq)]
 struct IsOutdated(bool);
 slot!(IsOutdated, Lineage);
 
-impl Feature for Jobs {
+impl Feature for JobUpkeep {
     fn apply(&self, state: &mut State, entry: Entry) {
         match entry.kind {
             Kind::TurnStopping(_) => {
