@@ -20,7 +20,7 @@ async fn bash(chat: &Chat, arguments: Value) -> String {
 
 /// Starts `command`, and returns once it is a job that has reached its [`GATE`].
 async fn yielded(stack: &Stack, chat: &Chat, command: &str) -> (String, Gate) {
-    let output = bash(chat, json!({ "command": command, "wait_ms": 0 })).await;
+    let output = bash(chat, json!({ "command": command, "wait_ms": 1 })).await;
     assert!(output.contains("[Still running, as job"), "{output}");
     (output, Gate::reached(&stack.sandbox).await)
 }
@@ -114,7 +114,7 @@ async fn a_limit_still_kills_a_job() {
         ("a", json!({ "timeout_ms": 1_500 }), "1s 500ms"),
         ("b", json!({ "run_in_background": true }), "2s"),
     ] {
-        let mut start = json!({ "command": "sleep 1000", "wait_ms": 0 });
+        let mut start = json!({ "command": "sleep 1000", "wait_ms": 1 });
         start.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
         let wait = task(json!({ "job": 1, "wait_ms": LONG }));
         let output = stack.chat(name).ask(&format!("{}\n{wait}", task(start))).await;
@@ -127,7 +127,7 @@ async fn interrupting_a_wait_kills_a_command_that_yielded_and_leaves_a_backgroun
     let stack = Stack::start().await;
     for (name, is_background) in [("a", false), ("b", true)] {
         let chat = stack.chat(name);
-        let start = json!({ "command": GATE, "run_in_background": is_background, "wait_ms": 0 });
+        let start = json!({ "command": GATE, "run_in_background": is_background, "wait_ms": 1 });
         bash(&chat, start).await;
         let gate = Gate::reached(&stack.sandbox).await;
         chat.send(&task(json!({ "job": 1, "wait_ms": LONG }))).await;

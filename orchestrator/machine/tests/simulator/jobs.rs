@@ -71,7 +71,7 @@ pub fn arguments(tool: &str, label: &str) -> String {
     match tool {
         "bash" => match name(label).bytes().last().unwrap_or_default() % 5 {
             0 => json!({ "command": label, "run_in_background": true, "wait_ms": 0 }),
-            1 => json!({ "command": label, "wait_ms": 0 }),
+            1 => json!({ "command": label, "wait_ms": 1 }),
             _ => json!({ "command": label }),
         },
         "python" => json!({ "code": label }),
