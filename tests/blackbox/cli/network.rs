@@ -67,12 +67,12 @@ async fn packages_reaches_the_operators_mirrors_with_no_set_up_and_nothing_else(
     let npm =
         task("$ npm install -s --no-audit greeting && node -e 'require(\"greeting\")'".into());
     assert_eq!(npm.await.trim(), "hello from npm");
-    let fetch = |address| format!(r#"!web_fetch {{"url": "http://{address}/simple/"}}"#);
-    let page = task(fetch(address)).await;
+    let fetch = |address: &str| format!(r#"!web_fetch {{"url": "http://{address}/simple/"}}"#);
+    let page = task(fetch(&address.to_string())).await;
     assert!(page.contains("greeting"), "{page}");
 
-    let address = other.port.address();
-    for blocked in [fetch(address), format!("$ curl --noproxy '' http://{address}/")] {
+    let address = format!("localhost:{}", other.port.number());
+    for blocked in [fetch(&address), format!("$ curl --noproxy '' http://{address}/")] {
         let result = task(blocked).await;
         assert!(result.contains(&format!("`berth run --allow-host {address}`")), "{result}");
     }
