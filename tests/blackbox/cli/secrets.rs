@@ -50,7 +50,7 @@ async fn a_run_starts_from_a_repository_and_its_diff_applies() {
     assert_eq!(applied, "side\nfixed");
 
     user.ok("run -s plain hello").await;
-    user.berth("diff plain").await.exited(1).said("did not start from a repository");
+    assert_eq!(user.ok("diff plain").await, "");
     user.berth("run --repo-ref main hello").await.exited(1).said("need --repo URL");
 }
 
