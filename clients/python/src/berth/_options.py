@@ -10,12 +10,13 @@ from pydantic import TypeAdapter
 from . import v1
 from ._tools import Tool
 from ._values import LocalPath, Model, settings
+from .sandbox.v1 import Network
 
 
 class SessionOptions(TypedDict, total=False):
     agent: str
     environment: str
-    network: v1.Network
+    network: Network
     """Replaces the environment's network."""
     title: str
     labels: Mapping[str, str]
