@@ -172,8 +172,8 @@ fn dispatch(work: Work, state: &State) -> Task {
                 to.tools.run(job, run).then(|result| to.surveys.follow(job, result, survey)).boxed()
             })
         }
-        Work::StopCell { boot, execution_id } => {
-            Box::new(|to, job| to.tools.stop_cell(job, boot, execution_id).boxed())
+        Work::StopExecution { boot, execution_id } => {
+            Box::new(|to, job| to.tools.stop_execution(job, boot, execution_id).boxed())
         }
         Work::Checkpoint { sandbox, snapshot_id, previous, purpose } => Box::new(move |to, job| {
             to.checkpoints.save(job, sandbox, snapshot_id, previous, purpose).boxed()

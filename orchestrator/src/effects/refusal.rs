@@ -19,7 +19,7 @@ pub fn result(work: &Work, is_first: bool, error: String) -> Option<EffectResult
         Work::RunTool(_) => Some(tool_call(is_first, error)),
         Work::CreateSandbox(_) => Some(EffectResult::NotStarted(SandboxFault::Broken(error))),
         Work::SideCall(_) => work.failure(error),
-        Work::StopCell { .. }
+        Work::StopExecution { .. }
         | Work::PlaceSandbox { .. }
         | Work::WakeSandbox(_)
         | Work::ParkSandbox(_)

@@ -29,7 +29,7 @@ pub struct Request {
     pub system: String,
     /// The names of the tools.
     pub tools: Vec<String>,
-    /// The conversation, without the description of the sandbox.
+    /// The conversation, without notices of the date or the description of the sandbox.
     pub messages: Vec<Message>,
     /// That description. It follows the first result, where a script would take it for a new task.
     pub sandbox: String,

@@ -21,7 +21,7 @@ use tokio::task::JoinHandle;
 use super::reply::Refusal;
 use super::rules::Reader;
 use super::stream::{self, Writer};
-use super::{Protocol, Reply, Request, anthropic, chat, responses};
+use super::{Message, Protocol, Reply, Request, anthropic, chat, responses};
 use crate::Launch;
 
 const MAX_REQUEST_BYTES: usize = 32_000_000;
@@ -217,10 +217,12 @@ impl Shared {
         let Reader { system, tools, mut messages, .. } = reader;
         let mut sandbox = String::new();
         messages.retain(|message| match message {
-            super::Message::User(text) if text.starts_with("[Your sandbox, as") => {
+            Message::User(text) if text.starts_with("[Your sandbox, as") => {
                 sandbox.clone_from(text);
                 false
             }
+            // Otherwise a script would answer this notice in a test that runs past midnight.
+            Message::User(text) => !text.starts_with("[The date is now"),
             _ => true,
         });
         let mut history = self.history.lock();

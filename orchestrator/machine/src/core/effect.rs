@@ -42,7 +42,7 @@ pub enum Work {
     /// Re-attaches by `execution_id`. Only the boot `boot_id` may run it.
     RunTool(ToolRun),
     /// Kill a cell or a job. Retried: doing so twice is harmless.
-    StopCell { boot: Boot, execution_id: String },
+    StopExecution { boot: Boot, execution_id: String },
     /// Choose a node that can read the checkpoint, if there is one. Retried.
     PlaceSandbox { checkpoint: Option<Checkpoint> },
     /// Retried: creating a sandbox twice gives the same one.
@@ -229,7 +229,7 @@ impl Work {
                 error,
                 ..Default::default()
             })),
-            Self::StopCell { .. } => Some(EffectResult::CellStopped { confirmed: false }),
+            Self::StopExecution { .. } => Some(EffectResult::CellStopped { confirmed: false }),
             Self::Checkpoint { .. } => {
                 Some(EffectResult::Checkpointed(Err(SandboxFault::Broken(error))))
             }

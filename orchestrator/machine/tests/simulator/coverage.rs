@@ -35,7 +35,7 @@ kinds!(
         Work::CallModel,
         Work::SideCall(_),
         Work::RunTool(_),
-        Work::StopCell { .. },
+        Work::StopExecution { .. },
         Work::PlaceSandbox { .. },
         Work::CreateSandbox(_),
         Work::WakeSandbox(_),

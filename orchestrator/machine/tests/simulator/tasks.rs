@@ -86,7 +86,7 @@ fn perform(world: &mut World, work: &Work, task: &mut TaskContext) -> Option<Eff
             let result = tools::run(world, task, run)?;
             surveys::follow(world, result, task.survey.as_ref())
         }
-        Work::StopCell { boot, execution_id, .. } => {
+        Work::StopExecution { boot, execution_id, .. } => {
             tools::stop_cell(world, task, boot, execution_id)
         }
         Work::PlaceSandbox { .. } | Work::CreateSandbox(_) | Work::WakeSandbox(_)

@@ -202,7 +202,8 @@ pub fn stopped(confirmed: bool) -> Events {
 
 pub fn pending(turn: &Turn) -> Option<(EffectId, Effect)> {
     let cell = turn.calls.cell.as_ref()?;
-    let work = Work::StopCell { boot: cell.boot.clone(), execution_id: cell.execution_id.clone() };
+    let work =
+        Work::StopExecution { boot: cell.boot.clone(), execution_id: cell.execution_id.clone() };
     Some((cell.stopping?, Effect { work, cancelled: true }))
 }
 

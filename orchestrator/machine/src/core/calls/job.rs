@@ -164,7 +164,12 @@ pub(super) fn yielded(
         ..Default::default()
     });
     let number = record.job;
-    let note = if earlier.is_some() {
+    let note = if earlier.is_some() && record.background {
+        format!(
+            "[Job {number} is still running. If it is asking for input, use action \"type\". To wait \
+             for its end, pass a long wait_ms.]"
+        )
+    } else if earlier.is_some() {
         format!("[Job {number} is still running. To wait for its end, pass a long wait_ms.]")
     } else if record.background {
         format!(

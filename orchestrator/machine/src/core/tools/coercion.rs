@@ -15,7 +15,7 @@ const MAX_QUOTED_CHARACTERS: usize = 64;
 
 /// An argument that a built-in tool does not take. The message is for the model.
 #[derive(Debug, thiserror::Error)]
-#[error("there is no argument {path:?}; the arguments there are: {}", .known.join(", "))]
+#[error("there is no argument {path:?}; call again with only these: {}", .known.join(", "))]
 pub struct UnknownArgument {
     path: String,
     known: Vec<String>,
@@ -234,7 +234,7 @@ mod tests {
         let unknown = check_known(&json!({ "edits": [{ "old": 1 }, { "odd": 1 }] }), &schema);
         assert_eq!(
             unknown.unwrap_err().to_string(),
-            r#"there is no argument "edits.1.odd"; the arguments there are: old"#
+            r#"there is no argument "edits.1.odd"; call again with only these: old"#
         );
         assert!(check_known(&json!({ "odd": null }), &schema).is_ok());
     }

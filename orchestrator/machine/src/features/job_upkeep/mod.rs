@@ -63,7 +63,7 @@ impl Feature for JobUpkeep {
         for Job { record, changed_by, sandbox, .. } in stopping(state) {
             let Some(sandbox) = sandbox.clone() else { continue };
             let boot = Boot { sandbox, id: record.boot_id.clone() };
-            let work = Work::StopCell { boot, execution_id: record.execution_id.clone() };
+            let work = Work::StopExecution { boot, execution_id: record.execution_id.clone() };
             effects.push((*changed_by, Effect { work, cancelled: true }));
         }
     }

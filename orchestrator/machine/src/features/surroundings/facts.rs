@@ -115,7 +115,7 @@ fn instructions(path: &str, text: &str, max_bytes: usize) -> String {
     let more =
         if shown.len() < text.len() { "\nIt goes on: read the file for the rest." } else { "" };
     format!(
-        "The project's instructions for work in the folder of {path}, in place of any earlier \
-         version. Follow them, unless the user or a deeper folder's say otherwise:\n{shown}{more}"
+        "The current instructions in {path}. Follow them in its folder and below, unless the user or \
+         a subfolder's instructions say otherwise:\n{shown}{more}"
     )
 }

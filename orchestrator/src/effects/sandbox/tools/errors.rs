@@ -4,6 +4,7 @@
 use berth_machine::SandboxFault;
 use berth_machine::driver::SandboxError;
 use berth_machine::tools::SandboxTool;
+use berth_shared::status::field;
 use tonic::Code;
 
 use crate::fleet::{CallError, reason};
@@ -41,6 +42,10 @@ pub fn classify(
             | Code::PermissionDenied
             | Code::FailedPrecondition,
         ) if is_file_tool => SandboxError::ToolFailed(message),
+        // The model knows that field as `workdir`.
+        (_, Code::InvalidArgument) if field(status).as_deref() == Some("cwd") => {
+            SandboxError::Invalid(message.replacen("cwd", "workdir", 1))
+        }
         (_, Code::InvalidArgument) => SandboxError::Invalid(message),
         _ => SandboxError::Refused(message),
     }
@@ -76,6 +81,13 @@ mod tests {
                 assert_eq!(classified(tool, status.clone()), refused);
             }
         }
+    }
+
+    #[test]
+    fn a_bad_folder_is_reported_under_the_tools_own_name_for_it() {
+        let status = berth_shared::status::invalid("cwd", "cannot enter /cwd");
+        let expected = SandboxError::Invalid("workdir: cannot enter /cwd".into());
+        assert_eq!(classified(SandboxTool::Bash, status), expected);
     }
 
     #[test]

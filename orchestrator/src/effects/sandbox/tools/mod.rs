@@ -84,7 +84,12 @@ impl Tools {
     }
 
     /// Kills a cell or a job that is still running when its turn ends.
-    pub async fn stop_cell(&self, job: &Job, boot: Boot, execution_id: String) -> EffectResult {
+    pub async fn stop_execution(
+        &self,
+        job: &Job,
+        boot: Boot,
+        execution_id: String,
+    ) -> EffectResult {
         let request = CancelExecutionRequest {
             sandbox_id: boot.sandbox.sandbox_id,
             execution_id,
