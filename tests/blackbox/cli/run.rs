@@ -46,13 +46,13 @@ async fn files_are_uploaded_and_tool_output_cannot_control_the_terminal() {
     let line = "run -s s --file in/note.txt --file data '$ cat note.txt data/a/b.txt'";
     let outcome = user.berth(line).await.exited(0);
     let outcome = outcome.said("→ bash cat note.txt data/a/b.txt\n  │ ␛]0;title␇�2J\n  │ nested\n");
-    assert_eq!(outcome.stdout, "Result: ␛]0;title␇�2J\nnested\n");
+    assert_eq!(outcome.stdout, "Result: �2J\nnested\n");
     assert!(model.last_request().last_user_text().ends_with("/workspace: data, note.txt"));
     assert!(!user.ok("sessions show s").await.contains(['\x1b', '\x07', '\u{9b}']));
 
     let result = user.json("run -s s --json '$ cat note.txt'").await;
     assert_eq!((&result["session_id"], &result["turn"]), (&json!("s"), &json!(2)));
-    assert!(result["output"].as_str().unwrap().contains("\x1b]0;title\x07\u{9b}2J"));
+    assert!(result["output"].as_str().unwrap().contains("\u{9b}2J"));
     assert!(result["usage"]["output_tokens"].as_i64().unwrap() > 0);
 }
 

@@ -31,7 +31,7 @@ async fn the_preview_is_what_is_then_sent_with_its_layers_in_order() {
         sent.user_texts(),
         Vec::from_iter(shown.messages.iter().map(|message| text_of(&message.content)))
     );
-    let layers = ["sandbox", "guessing", "German", "are data", "Be brief."]
+    let layers = ["guessing", "German", "are data", "sandbox", "Be brief."]
         .map(|part| sent.system.find(part).unwrap());
     assert!(layers.is_sorted());
     let tokens = shown.tokens.unwrap();

@@ -14,7 +14,7 @@ async fn a_real_model_computes_in_a_container_through_chat_completions_and_messa
     let port = Port::reserve();
     let mut command = isolated(tool("llama-server"));
     command.arg("--model").arg(local_model()).args(["--port", &port.number().to_string()]);
-    command.args("--host 127.0.0.1 --jinja --ctx-size 4096 --threads 1 --parallel 1".split(' '));
+    command.args("--host 127.0.0.1 --jinja --ctx-size 8192 --threads 1 --parallel 1".split(' '));
     let llama = Process::spawn(&mut command);
     let sandbox = Launch::sandbox().start().await;
     let berth = Launch::orchestrator(&sandbox)

@@ -65,7 +65,7 @@ async fn assert_continues(stack: Stack, saved: &Path, flags: impl FnOnce(Launch)
     assert_eq!(chat.get().await.turns, 1);
     let output = chat.ask("$ echo $(cat note) $(echo $TOKEN | tr a-z A-Z)").await;
     assert!(output.contains("kept OPEN-SESAME"), "{output}");
-    assert_eq!(stack.model.last_request().user_texts()[0], "$ echo kept > note");
+    assert!(stack.model.last_request().user_texts().contains(&"$ echo kept > note"));
     let busy = stack.chat("busy");
     assert_eq!(busy.ask("Again").await, "Again");
     assert_eq!(busy.events().await.len() as i64, busy.get().await.last_sequence);

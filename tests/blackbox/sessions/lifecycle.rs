@@ -94,7 +94,8 @@ async fn archiving_removes_the_sandbox_and_keeps_the_conversation_and_checkpoint
     request.page_token = first.next_page_token;
     let rest = chat.client().list_messages(request).await.unwrap().into_inner();
     let roles = Vec::from_iter(first.messages.iter().chain(&rest.messages).map(Message::role));
-    assert_eq!(roles, [Role::User, Role::Assistant, Role::Tool, Role::Assistant]);
+    // The second user's message is Berth's description of the sandbox.
+    assert_eq!(roles, [Role::User, Role::Assistant, Role::Tool, Role::User, Role::Assistant]);
     assert_eq!(rest.next_page_token, "");
 }
 

@@ -142,7 +142,10 @@ async fn a_subagent_never_has_more_rights_than_its_parent() {
             .contains("POLICY_VIOLATION")
     );
     chat.ask(&spawn_with("Look", json!({ "tools": "read_only" }))).await;
-    assert_eq!(stack.model.requests().iter().rev().nth(1).unwrap().tools, ["read", "glob", "grep"]);
+    assert_eq!(
+        stack.model.requests().iter().rev().nth(1).unwrap().tools,
+        ["read", "glob", "grep", "todo_write"]
+    );
 }
 
 #[tokio::test]
