@@ -61,7 +61,8 @@ def test_a_tool_gets_typed_arguments_and_its_failure_goes_to_the_model(client):
     assert output('!last_day {"stay": {"start": "2030-02-28"}}') == '{"end":"2030-03-01"}'
     assert output('!repeat {"text": "é"}') == "éé"
     assert output('!last_day {"stay": {"start": "9999-12-31"}}').startswith("OverflowError: ")
-    assert output('!repeat {"text": 1}').startswith("Not run: invalid arguments")
+    assert output('!repeat {"text": 1}') == "11"
+    assert output('!repeat {"text": [1]}').startswith("Not run: invalid arguments")
     assert "over 1 MiB" in output('!repeat {"text": "é", "times": 600000}')
 
 

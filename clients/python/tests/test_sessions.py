@@ -24,7 +24,8 @@ def test_a_session_keeps_its_files_and_its_history(client, session):
     assert session.read("out.txt") == "éé".encode()
 
     roles = [v1.ROLE_USER, v1.ROLE_ASSISTANT, v1.ROLE_TOOL, v1.ROLE_ASSISTANT]
-    assert [message.role for message in session.messages()] == roles * 2
+    sandbox_description, *rest = [message.role for message in session.messages()]
+    assert (sandbox_description, rest) == (v1.ROLE_USER, roles * 2)
     result = session.exec("cat; exit 3", stdin="typed")
     assert (result.stdout, result.exit_code) == ("typed", 3)
     ends = (turn.result for turn in client.turns() if turn.session_id == session.id)

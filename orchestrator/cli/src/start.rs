@@ -218,7 +218,7 @@ fn recovery_hint(session: &Session) -> String {
 
 /// How an upload is described to the model.
 fn upload_description(name: &str) -> &str {
-    if name == "." { "the user's files, at its top" } else { name }
+    if name == "." { "the contents of the user's folder" } else { name }
 }
 
 async fn set_goal(client: &Client, session_id: &str, objective: String) -> Result<()> {
