@@ -2,7 +2,7 @@
 //! the field, which its error names.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt::{self, Display};
+use std::fmt::Display;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
@@ -46,15 +46,6 @@ impl<'a> VersionedId<'a> {
 
     pub fn latest(id: &'a str) -> Self {
         Self { id, version: 0 }
-    }
-}
-
-impl Display for VersionedId<'_> {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        match self.version {
-            0 => formatter.write_str(self.id),
-            version => write!(formatter, "{} (version {version})", self.id),
-        }
     }
 }
 

@@ -11,6 +11,7 @@ use berth_machine::features::named_context::MAX_SOURCES;
 pub use berth_shared::invalid::{Invalid, invalid};
 
 use super::Role;
+use super::checks::VersionedId;
 use crate::runtime::SubmitError;
 use crate::skills::{PinError, PinRefusal};
 use crate::{secrets, store};
@@ -45,6 +46,8 @@ pub enum Error {
     // The request names something that does not exist.
     #[error("{field}: there is no {resource} {name:?}")]
     NotFound { resource: Resource, field: String, name: String },
+    #[error("{field}: there is no version {version} of {resource} {name:?}")]
+    VersionNotFound { resource: Resource, field: String, name: String, version: i32 },
     /// The session was deleted during the call.
     #[error("the session does not exist")]
     SessionGone,
@@ -235,6 +238,14 @@ impl Display for Resource {
 impl Error {
     pub(super) fn not_found(resource: Resource, field: &str, name: impl Display) -> Self {
         Self::NotFound { resource, field: field.into(), name: name.to_string() }
+    }
+
+    pub(super) fn version_not_found(resource: Resource, field: &str, wanted: &VersionedId) -> Self {
+        let name = wanted.id.into();
+        match wanted.version {
+            0 => Self::not_found(resource, field, wanted.id),
+            version => Self::VersionNotFound { resource, field: field.into(), name, version },
+        }
     }
 
     pub(super) fn task_failed(cause: impl Display) -> Self {

@@ -34,7 +34,9 @@ impl Error {
                 (InvalidArgument, "POLICY_VIOLATION")
             }
 
-            Self::NotFound { resource, .. } => (NotFound, not_found_reason(*resource)),
+            Self::NotFound { resource, .. } | Self::VersionNotFound { resource, .. } => {
+                (NotFound, not_found_reason(*resource))
+            }
             Self::SessionGone => (NotFound, "SESSION_NOT_FOUND"),
             Self::MemoryDeleted => (NotFound, "MEMORY_NOT_FOUND"),
             Self::CallNotOpen => (NotFound, "CALL_NOT_OPEN"),

@@ -69,7 +69,7 @@ fn folder(path: &str) -> RpcResult<String> {
 
 fn status(error: CompareError) -> Status {
     match error {
-        CompareError::NoFolder => invalid("path", "is not a folder in /workspace"),
+        CompareError::NoFolder(_) => invalid("path", error),
         CompareError::Snapshot(error) => Error::from(error).into(),
     }
 }

@@ -149,7 +149,7 @@ async fn a_flag_that_conflicts_with_the_session_is_refused() {
         ("run -s s --network none Hi", "not `--network none`"),
         ("chat -s s --allow-host b.test", "start a new session"),
         ("run -s s --agent-version 2 Hi", "has the agent-version 1, not 2"),
-        ("run -a a --agent-version 3 Hi", "3"),
+        ("run -a a --agent-version 3 Hi", r#"there is no version 3 of agent "a""#),
         ("run --network open --allow-host b.test Hi", "leave out one of them"),
     ] {
         user.berth(line).await.exited(1).said(error);

@@ -37,7 +37,7 @@ pub async fn find<D: Versioned>(
     match service.store.definitions().get(tenant, wanted.id, wanted.version).await? {
         Some(found) => Ok(found),
         None if wanted.id == ids::DEFAULT && wanted.version == 0 => Ok(D::built_in()),
-        None => Err(Error::not_found(D::RESOURCE, D::ID_FIELD, wanted)),
+        None => Err(Error::version_not_found(D::RESOURCE, D::ID_FIELD, &wanted)),
     }
 }
 

@@ -36,7 +36,7 @@ pub async fn get(
     let tenant = caller.authorize(Role::Read)?;
     let wanted = VersionedId::parse("pack_id", &request.pack_id, request.version)?;
     match service.store.packs().get(&tenant, wanted.id, wanted.version).await? {
-        None => Err(Error::not_found(Resource::Pack, "pack_id", wanted)),
+        None => Err(Error::version_not_found(Resource::Pack, "pack_id", &wanted)),
         pack => Ok(GetPackResponse { pack }),
     }
 }

@@ -37,7 +37,7 @@ pub async fn get(
 ) -> Result<GetSkillResponse> {
     let tenant = caller.authorize(Role::Read)?;
     let wanted = VersionedId::parse("skill_id", &request.skill_id, request.version)?;
-    let missing = || Error::not_found(Resource::Skill, "skill_id", &wanted);
+    let missing = || Error::version_not_found(Resource::Skill, "skill_id", &wanted);
     let library = Library::new(service.store.skills());
     let skill = library.find(&tenant, wanted.id, wanted.version).await?.ok_or_else(missing)?;
     let Contents { instructions, files } =

@@ -34,8 +34,8 @@ const PATCH_MEMORY_FACTOR: usize = 8;
 
 #[derive(Debug, thiserror::Error)]
 pub enum CompareError {
-    #[error("neither side has that folder")]
-    NoFolder,
+    #[error("there is no folder {0:?} in /workspace")]
+    NoFolder(String),
     #[error(transparent)]
     Snapshot(#[from] SnapshotError),
 }
@@ -78,8 +78,9 @@ impl Comparison {
         store: &Store,
         sender: Sender,
     ) -> std::result::Result<(), CompareError> {
+        let folder = self.folder.trim_end_matches('/').to_owned();
         let has_folder = store.with_copy_timeout(self.try_send(store, &sender)).await?;
-        if has_folder { Ok(()) } else { Err(CompareError::NoFolder) }
+        if has_folder { Ok(()) } else { Err(CompareError::NoFolder(folder)) }
     }
 
     /// Returns whether the folder exists.

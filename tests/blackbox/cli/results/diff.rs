@@ -81,6 +81,7 @@ async fn an_uploaded_repository_gives_only_the_agents_work_even_after_commits_an
     for folder in ["absent", "a", "../home", "/tmp"] {
         user.berth(&format!("diff s {folder}")).await.exited(1).said("path: ");
     }
+    user.berth("diff s absent").await.exited(1).said(r#"no folder "absent""#);
     user.berth("diff s --turn 3").await.exited(1).said("no such turn");
 
     user.turn("-s s", "truncate -s 65M large", 0).await;
