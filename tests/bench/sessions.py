@@ -34,8 +34,12 @@ for n in range(5000):
 
 def obey(messages):
     """A task is a list of calls, as JSON. The answer is the last result."""
-    if messages[-1]["role"] == "tool":
-        return messages[-1]["content"]
+    # Berth may add a notice after a result, such as its description of the sandbox.
+    for message in reversed(messages):
+        if message["role"] == "tool":
+            return message["content"]
+        if message["role"] == "assistant":
+            break
     return json.loads(messages[-1]["content"].splitlines()[-1])
 
 
