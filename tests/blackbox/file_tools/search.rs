@@ -15,12 +15,9 @@ async fn grep_obeys_each_argument() {
     let more = "[There are more matches; narrow the search, or raise any head_limit.]";
     for (mut arguments, expected) in [
         (json!({ "path": "a.py", "-i": true, "-n": false }), "a.py:hit\na.py:HIT\na.py:hit"),
-        (json!({ "path": "a.py", "-B": 1 }), "a.py-1-1\na.py:2:hit\n--\na.py-6-HIT\na.py:7:hit"),
-        (json!({ "path": "a.py", "-A": 1 }), "a.py:2:hit\na.py-3-3\n--\na.py:7:hit"),
-        (
-            json!({ "path": "a.py", "-C": 2, "-n": false }),
-            "a.py-1\na.py:hit\na.py-3\na.py-4\na.py-5\na.py-HIT\na.py:hit",
-        ),
+        (json!({ "path": "a.py", "-B": 1 }), "1-1\na.py:2:hit\n--\n6-HIT\na.py:7:hit"),
+        (json!({ "path": "a.py", "-A": 1 }), "a.py:2:hit\n3-3\n--\na.py:7:hit"),
+        (json!({ "path": "a.py", "-C": 2, "-n": false }), "1\na.py:hit\n3\n4\n5\nHIT\na.py:hit"),
         (json!({ "output_mode": "count", "glob": "*.py" }), "a.py:2\nsrc/c.py:1"),
         (json!({ "output_mode": "files_with_matches", "type": "py" }), "a.py\nsrc/c.py"),
         (json!({ "output_mode": "files_with_matches", "glob": "!src" }), "a.py"),

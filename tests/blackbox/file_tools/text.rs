@@ -85,6 +85,22 @@ async fn a_long_file_comes_in_pages_of_whole_lines() {
 }
 
 #[tokio::test]
+async fn reads_that_share_a_step_get_shorter_pages_and_lose_no_middle() {
+    let text: String = (1..=4000).map(|n| format!("row {n}\n")).collect();
+    let project = Project::with(&[("long", text.as_bytes())]).await;
+    let alone = project.call("read", json!({ "file_path": "long" })).await.unwrap();
+    let read = |offset| format!("!read {}\n", json!({ "file_path": "long", "offset": offset }));
+    project.chat.ask(&String::from_iter((1..=20).map(read))).await;
+    let request = project.stack.model.last_request();
+    assert_eq!(request.new_results().len(), 20);
+    for (result, offset) in request.new_results().iter().zip(1..) {
+        let page = unnumbered(&result.text);
+        assert!(result.text.len() < alone.len() * 3 / 4 && text.contains(&page), "{}", result.text);
+        assert_has(&result.text, &[&format!("offset={};", offset + page.lines().count())]);
+    }
+}
+
+#[tokio::test]
 async fn an_image_is_fetched_up_to_its_limit() {
     let project = Project::with(&[]).await;
     let make = r"$ printf '\x89PNG\r\n\x1a\n' | tee at over >/dev/null; truncate -s 32M at; truncate -s 33554433 over";

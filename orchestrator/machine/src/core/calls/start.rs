@@ -5,7 +5,7 @@ use berth_api::v1::{ApprovalRequested, ToolCallDeferred, ToolCallStarted, ToolOu
 use prost::bytes::Bytes;
 
 use super::finish::{self, ToolOutput, UNKNOWN, finish};
-use super::{Call, OpenCall, Run, cell, job, waiting};
+use super::{Call, OpenCall, Run, cell, job, truncation, waiting};
 use crate::core::effect::ToolRun;
 use crate::core::feature::{Verdict, consult};
 use crate::core::tools::{CellAction, Invocation, Prepared, Source};
@@ -175,7 +175,7 @@ fn work(state: &State, turn: &Turn, open: &OpenCall, run: &Run) -> Option<Work> 
         is_live: !finish::is_held(state, open) && open.parent.is_none(),
         is_nested: open.parent.is_some(),
         start_sequence: open.start_sequence,
-        max_result_characters: limits::result_characters(state),
+        max_result_characters: truncation::max_characters(state, open),
         sandbox: boot.sandbox,
         boot_id: boot.id,
         execution_id: run.execution_id.clone(),

@@ -105,13 +105,14 @@ pub async fn grep(call: &Call<'_>, grep: &Grep) -> Result<ToolOutput, CallError>
     Ok(output)
 }
 
-/// As grep prints it: with `:` for a match, and `-` for a line near one.
+/// Only a match has its path. On each line of context too, paths would fill half of the result.
 fn place(found: &GrepMatch, has_number: bool) -> String {
-    let mark = if found.is_context { '-' } else { ':' };
-    if has_number {
-        format!("{}{mark}{}{mark}", found.path, found.line_number)
-    } else {
-        format!("{}{mark}", found.path)
+    let GrepMatch { path, line_number, .. } = found;
+    match (found.is_context, has_number) {
+        (false, true) => format!("{path}:{line_number}:"),
+        (false, false) => format!("{path}:"),
+        (true, true) => format!("{line_number}-"),
+        (true, false) => String::new(),
     }
 }
 
