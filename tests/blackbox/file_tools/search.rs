@@ -17,7 +17,11 @@ async fn grep_obeys_each_argument() {
         (json!({ "path": "a.py", "-i": true, "-n": false }), "a.py:hit\na.py:HIT\na.py:hit"),
         (json!({ "path": "a.py", "-B": 1 }), "1-1\na.py:2:hit\n--\n6-HIT\na.py:7:hit"),
         (json!({ "path": "a.py", "-A": 1 }), "a.py:2:hit\n3-3\n--\na.py:7:hit"),
-        (json!({ "path": "a.py", "-C": 2, "-n": false }), "1\na.py:hit\n3\n4\n5\nHIT\na.py:hit"),
+        (
+            json!({ "path": "a.py", "-C": 2, "-n": false }),
+            "-1\na.py:hit\n-3\n-4\n-5\n-HIT\na.py:hit",
+        ),
+        (json!({ "-B": 1, "head_limit": 3 }), &format!("1-1\na.py:2:hit\n{more}")),
         (json!({ "output_mode": "count", "glob": "*.py" }), "a.py:2\nsrc/c.py:1"),
         (json!({ "output_mode": "files_with_matches", "type": "py" }), "a.py\nsrc/c.py"),
         (json!({ "output_mode": "files_with_matches", "glob": "!src" }), "a.py"),

@@ -86,7 +86,7 @@ async fn a_long_file_comes_in_pages_of_whole_lines() {
 
 #[tokio::test]
 async fn reads_that_share_a_step_get_shorter_pages_and_lose_no_middle() {
-    let text: String = (1..=4000).map(|n| format!("row {n}\n")).collect();
+    let text: String = (1..=4000).map(|n| format!("строка номер {n}\n")).collect();
     let project = Project::with(&[("long", text.as_bytes())]).await;
     let alone = project.call("read", json!({ "file_path": "long" })).await.unwrap();
     let read = |offset| format!("!read {}\n", json!({ "file_path": "long", "offset": offset }));

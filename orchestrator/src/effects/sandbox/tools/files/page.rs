@@ -118,7 +118,8 @@ impl Page {
         }
     }
 
-    /// As many whole lines as fit, and how to get the rest.
+    /// As many whole lines as fit, and how to get the rest. They are measured in bytes, as a step's
+    /// allowance is, so that one page does not eat into the share of the next.
     pub fn for_model(&self, masked: &[u8], max_characters: usize) -> ToolOutput {
         if masked.is_empty() {
             return self.without_lines();
@@ -129,13 +130,12 @@ impl Page {
             let line = String::from_utf8_lossy(line);
             let count_nuls = |run: &Captures| format!("[{} NUL bytes]", run[0].len());
             let line = format!("{number:>6}\t{}\n", NUL_RUN.replace_all(&line, count_nuls));
-            let characters = line.chars().count();
-            if characters <= budget && (end.is_some() || self.is_whole()) {
-                budget -= characters;
+            if line.len() <= budget && (end.is_some() || self.is_whole()) {
+                budget -= line.len();
                 text += &line;
                 next = (!self.is_whole()).then_some(number + 1);
             } else if text.is_empty() {
-                text.extend(line.trim_end_matches('\n').chars().take(budget));
+                text += line[..line.floor_char_boundary(budget)].trim_end_matches('\n');
                 text += &format!(
                     "\n[Line {number} is too long to show whole; see the rest with grep, or with \
                      cut -c in bash.]\n"

@@ -87,7 +87,8 @@ pub async fn grep(call: &Call<'_>, grep: &Grep) -> Result<ToolOutput, CallError>
     let neighbours = found.matches.chunk_by(|one, next| {
         one.path == next.path && one.line_number.saturating_add(1) == next.line_number
     });
-    for matches in neighbours {
+    // The limit may have cut off a group's match, and with it the only mention of its file.
+    for matches in neighbours.filter(|group| group.iter().any(|line| !line.is_context)) {
         if lines_before + lines_after > 0 && !exact.is_empty() {
             exact.push("--".into());
             shown.push("--".into());
@@ -112,7 +113,7 @@ fn place(found: &GrepMatch, has_number: bool) -> String {
         (false, true) => format!("{path}:{line_number}:"),
         (false, false) => format!("{path}:"),
         (true, true) => format!("{line_number}-"),
-        (true, false) => String::new(),
+        (true, false) => "-".into(),
     }
 }
 
