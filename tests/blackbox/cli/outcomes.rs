@@ -43,7 +43,7 @@ async fn the_example_and_the_docs_fix_a_project_until_its_own_tests_pass() {
     let fixed =
         fixed.said("FAIL: test_no_cent_is_lost").said("[evaluation 2: satisfied: So say I.]");
     assert_eq!(fixed.stdout, "Fixed.\n");
-    assert!(user.ok("sessions show fix").await.contains("[evaluation 2: satisfied"));
+    assert!(user.ok("sessions show bills").await.contains("[evaluation 2: satisfied"));
 
     let [documented] = &User::lines_of("docs/guides/outcomes.md")[..] else { panic!() };
     user.berth(documented).await.exited(0).said("[evaluation 2: satisfied");

@@ -40,7 +40,7 @@ impl Report {
                 Place::Written(local) => format!("[updated {}]", shown(local)),
                 Place::Nowhere => format!("[the turn deleted {path}; nothing is deleted here]"),
                 Place::Conflict { local, saved } => format!(
-                    "[conflict: kept your {}, which differs from what was uploaded; the agent's is {}]",
+                    "[conflict: kept your {}, which is not the version that the agent started from; the agent's is {}]",
                     shown(local),
                     shown(saved)
                 ),
