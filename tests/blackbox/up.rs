@@ -130,7 +130,23 @@ async fn ctrl_c_leaves_nothing_running_and_the_next_start_has_sessions_files_and
 
     let _up = user.up().await;
     let answer = user.ok(&["run", "--session=s", "$ echo $(cat f) ${#TOKEN}"]).await;
-    assert!(answer.contains("kept 12"), "{answer}");
+    assert!(answer.starts_with("kept 12") && !answer.contains("was reset"), "{answer}");
+    let request = user.model.last_request();
+    assert!(request.user_texts().iter().any(|text| text.contains("sandbox was reset")));
+}
+
+#[tokio::test]
+async fn the_model_hears_of_a_restart_first_even_if_a_client_has_woken_the_sandbox_since() {
+    let user = User::new().await;
+    let mut up = user.up().await;
+    user.ok(&["run", "--session=s", "$ mkdir sub; cd sub"]).await;
+    assert!(up.terminate().await.success());
+
+    let _up = user.up().await;
+    user.ok(&["exec", "s", "touch f"]).await;
+    user.ok(&["run", "--session=s", "Hello"]).await;
+    let request = user.model.last_request();
+    assert!(request.user_texts().iter().any(|text| text.contains("sandbox was reset")));
 }
 
 #[tokio::test]

@@ -104,6 +104,19 @@ pub struct SendMessage {
     /// Why they blocked the message, which then has no content.
     #[prost(string, tag = "11")]
     pub refusal: String,
+    #[prost(message, optional, boxed, tag = "12")]
+    pub sandbox_status: Option<Box<SandboxStatus>>,
+}
+
+/// What its node said of an idle session's sandbox.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct SandboxStatus {
+    /// Empty if it was not running.
+    #[prost(string, tag = "1")]
+    pub boot_id: String,
+    /// The session's last event before the node was asked. The status says nothing of a later boot.
+    #[prost(int64, tag = "2")]
+    pub last_sequence: i64,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]

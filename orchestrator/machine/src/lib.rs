@@ -29,8 +29,8 @@ pub use berth_api::v1::Checkpoint;
 
 pub use crate::command::{
     Archive, CancelCall, ChangeGoal, ChangeWorkspace, Command, HoldWorkspace, IdleSince, Interrupt,
-    Move, OpenWorkspace, Rejection, ReleaseWorkspace, ResolveApproval, SendMessage, StoredCommand,
-    SubmitResult, Withdraw,
+    Move, OpenWorkspace, Rejection, ReleaseWorkspace, ResolveApproval, SandboxStatus, SendMessage,
+    StoredCommand, SubmitResult, Withdraw,
 };
 pub use crate::core::calls::job::JobPlan;
 pub use crate::core::calls::sealed::Cipher;

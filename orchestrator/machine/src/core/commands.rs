@@ -3,7 +3,7 @@
 use berth_api::v1::event::Kind;
 use berth_api::v1::{CheckpointPurpose, CloseReason, SessionClosed};
 
-use super::workspace::{checkpoints, holds};
+use super::workspace::{self, checkpoints, holds};
 use super::{Events, State, Time, calls, history, inbox, turn};
 use crate::command::{Command, IdleSince, Rejection};
 
@@ -21,7 +21,11 @@ pub fn handle(state: &State, command: Command) -> Result<Events, Rejection> {
     }
     let workspace = &state.workspace;
     match command {
-        Command::Send(send) => Ok(inbox::receive(state, send)),
+        Command::Send(mut send) => {
+            let reset =
+                send.sandbox_status.take().map(|status| workspace::check_boot(state, &status));
+            Ok([reset.unwrap_or_default(), inbox::receive(state, send)].concat())
+        }
         Command::Withdraw(withdraw) => inbox::withdraw(state, &withdraw.request_id),
         Command::Interrupt(interrupt) if state.turn.is_none() && interrupt.turn == 0 => {
             Ok(inbox::withdraw_first(state))

@@ -9,8 +9,8 @@ use berth_api::v1::{
 use berth_machine::history::{Search, Target};
 use berth_machine::{
     Archive, CancelCall, ChangeGoal, ChangeWorkspace, Command, HoldWorkspace, IdleSince, Interrupt,
-    Move, OpenWorkspace, ReleaseWorkspace, ResolveApproval, SendMessage, SubmitResult, Withdraw,
-    block,
+    Move, OpenWorkspace, ReleaseWorkspace, ResolveApproval, SandboxStatus, SendMessage,
+    SubmitResult, Withdraw, block,
 };
 
 use crate::flaws::Flaw;
@@ -151,6 +151,7 @@ fn send(world: &mut World, delivery: Delivery) {
         message: Box::new(message),
         turn: turn(world),
         default_model: "simulated/usual".into(),
+        sandbox_status: sandbox_status(world).map(Box::new),
         ..Default::default()
     };
     if submit(world, &request_id, Command::Send(send)) {
@@ -193,6 +194,16 @@ fn repeat(world: &mut World) {
     } else {
         enqueue(world, command);
     }
+}
+
+fn sandbox_status(world: &mut World) -> Option<SandboxStatus> {
+    let summary = &world.store.summary;
+    let placed = summary.sandbox.as_ref().filter(|_| summary.state() == SessionState::Idle)?;
+    let boot_id = world.sandboxes.find(&placed.sandbox_id).ok()?.boot_id.clone();
+    Some(SandboxStatus {
+        boot_id: boot_id.unwrap_or_default(),
+        last_sequence: summary.last_sequence,
+    })
 }
 
 /// Either 0, for whichever turn is running, or the latest turn that the client has seen.

@@ -12,7 +12,7 @@ pub struct Sandboxes(BTreeMap<String, Sandbox>);
 #[derive(Default)]
 pub struct Sandbox {
     boots: u32,
-    boot_id: Option<String>,
+    pub boot_id: Option<String>,
     is_lost: bool,
     /// The newest lease epoch that this sandbox has seen.
     epoch: i64,

@@ -3,7 +3,7 @@
 
 use crate::testing::*;
 use crate::{Archive, CallEnd, ChangeWorkspace, Command, HOLD_LIFETIME, HoldWorkspace, Move};
-use crate::{Rejection, SandboxFault, Saved};
+use crate::{Rejection, SandboxFault, SandboxStatus, Saved, SendMessage};
 
 const FILES_KEPT: &str = "Your files are still there, in /workspace and your home.";
 
@@ -105,6 +105,24 @@ fn parking_saves_first_and_the_model_is_told_once_that_its_shell_was_reset() {
     assert_eq!(session.send("Two").last_sent(2), [notice.as_str(), "user: Two"]);
     session.call_bash("ls").tool_returns("a").assert_tool_result(CallStatus::Ran, "a");
     assert_eq!(session.count(Kind::SandboxPlaced), 1);
+}
+
+#[test]
+fn a_message_that_finds_the_boot_over_tells_the_model_before_it_acts() {
+    for (is_same_boot, is_stale, resets) in [(false, false, 1), (true, false, 0), (false, true, 0)]
+    {
+        let mut session = session();
+        session.turn_with_command("One");
+        let known = session.last(Kind::SandboxReady).boot_id.clone();
+        let boot_id = if is_same_boot { known } else { String::new() };
+        let last_sequence = if is_stale { 1 } else { session.state().summary().last_sequence };
+        let sandbox_status = Some(Box::new(SandboxStatus { boot_id, last_sequence }));
+        session.command(Command::Send(SendMessage { sandbox_status, ..message("Two") }));
+        assert_eq!(session.count(Kind::SandboxStopped), resets);
+        let notice = format!("berth: {}", reset_notice(FILES_KEPT));
+        assert_eq!(session.last_sent(2) == [notice.as_str(), "user: Two"], resets == 1);
+        session.call_bash("ls").tool_returns("a").assert_tool_result(CallStatus::Ran, "a");
+    }
 }
 
 #[test]

@@ -26,7 +26,7 @@ use self::loss::Loss;
 use super::calls::job;
 use super::turn::stop_running;
 use super::{Effect, EffectId, Entry, Events, State, Time, Turn, Work};
-use crate::command::Rejection;
+use crate::command::{Rejection, SandboxStatus};
 
 /// How many nodes in a row may refuse a new sandbox.
 const MAX_PLACEMENTS: u32 = 5;
@@ -90,6 +90,8 @@ enum Phase {
     Starting(EffectId),
     Running {
         boot_id: String,
+        /// The sequence of the event that first named this boot.
+        since: i64,
     },
     Parking {
         id: EffectId,
@@ -129,8 +131,10 @@ impl Workspace {
                 self.placement = Some(placed.clone());
                 self.placements += 1;
             }
-            (Kind::SandboxReady(ready), _) => {
-                self.phase = Phase::Running { boot_id: ready.boot_id.clone() };
+            (Kind::SandboxReady(ready), phase) => {
+                if !matches!(phase, Phase::Running { boot_id, .. } if *boot_id == ready.boot_id) {
+                    *phase = Phase::Running { boot_id: ready.boot_id.clone(), since: id.0 };
+                }
                 self.exists = true;
                 self.placements = 0;
             }
@@ -261,7 +265,7 @@ impl Workspace {
     pub fn usable_boot(&self, has_begun: bool) -> Option<&str> {
         let takes_work = self.leaving.is_none() && !self.files.is_catching_up();
         match &self.phase {
-            Phase::Running { boot_id } if has_begun || takes_work => Some(boot_id),
+            Phase::Running { boot_id, .. } if has_begun || takes_work => Some(boot_id),
             _ => None,
         }
     }
@@ -281,7 +285,9 @@ impl Workspace {
     /// Every client's request is answered by a later `SandboxReady` or `SandboxFailed`.
     pub fn open(&self) -> Events {
         match &self.phase {
-            Phase::Running { boot_id } => [vec![requested()], started(boot_id.clone())].concat(),
+            Phase::Running { boot_id, .. } => {
+                [vec![requested()], started(boot_id.clone())].concat()
+            }
             Phase::Stopped | Phase::Starting(_) | Phase::Parking { .. } => vec![requested()],
         }
     }
@@ -426,6 +432,17 @@ pub fn faulted(state: &State, fault: &SandboxFault) -> Events {
         SandboxFault::Broken(error) => {
             stop_running(state, StopReason::SandboxError, error).into_iter().collect()
         }
+    }
+}
+
+/// Logs a reset that no call has found yet, so that the next turn starts with the notice of it.
+pub(super) fn check_boot(state: &State, status: &SandboxStatus) -> Events {
+    let Phase::Running { boot_id, since } = &state.workspace.phase else { return Vec::new() };
+    let has_ended = *since <= status.last_sequence && *boot_id != status.boot_id;
+    if has_ended && state.turn.is_none() {
+        stopped(SandboxStopReason::Reset, Vec::new())
+    } else {
+        Vec::new()
     }
 }
 

@@ -7,7 +7,7 @@ use berth_machine::{Command, block};
 use berth_shared::telemetry;
 use prost::Message;
 
-use super::{attachments, outcome, round_robin, send_command};
+use super::{attachments, outcome, round_robin, sandbox_status, send_command};
 use crate::ids::SessionKey;
 use crate::runtime::Slot;
 use crate::service::definitions::toolsets;
@@ -15,6 +15,7 @@ use crate::service::error::invalid;
 use crate::service::idempotency::Fingerprint;
 use crate::service::inbox::{self, Submitted};
 use crate::service::{Error, Result, Service, checks};
+use crate::store::StoredSession;
 
 /// A message as its client sent it.
 pub struct Draft {
@@ -98,23 +99,25 @@ impl CheckedMessage {
     pub async fn submit<'a>(
         self,
         service: &'a Service,
-        session: &SessionKey,
+        session: &StoredSession,
         request_id: &str,
         turn: i32,
         slot: Option<Slot>,
     ) -> Result<Submitted<'a>> {
         let fingerprint = self.0.fingerprint();
         let command = self.into_command(service, session, request_id, turn).await?;
-        inbox::submit_with(service, session, request_id.into(), command, fingerprint, slot).await
+        inbox::submit_with(service, &session.key, request_id.into(), command, fingerprint, slot)
+            .await
     }
 
     async fn into_command(
         self,
         service: &Service,
-        session: &SessionKey,
+        stored: &StoredSession,
         request_id: &str,
         turn: i32,
     ) -> Result<Command> {
+        let session = &stored.key;
         let needs_agent_model = self.needs_agent_model(service);
         let Draft { text, delivery, model, mut options, attachments } = self.0;
         if let Some(options) = &mut options {
@@ -132,7 +135,9 @@ impl CheckedMessage {
             options,
             traceparent: telemetry::traceparent(),
         };
-        let mut command = Command::Send(send_command(service, message, turn));
+        let mut send = send_command(service, message, turn);
+        send.sandbox_status = sandbox_status::fetch(service, stored).await.map(Box::new);
+        let mut command = Command::Send(send);
         if !attachments.is_empty() {
             attach(service, session, &mut command, attachments).await?;
         }

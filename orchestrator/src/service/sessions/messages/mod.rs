@@ -7,6 +7,7 @@ mod attachments;
 mod draft;
 mod outcome;
 mod round_robin;
+mod sandbox_status;
 pub mod tasks;
 
 use std::time::Duration;
@@ -65,7 +66,7 @@ pub async fn send(
         None => {
             let message = message.ok_or_else(|| checks::blank_message("text"))?;
             let turn = target_turn(turn, &session.summary);
-            message.submit(service, &session.key, &request_id, turn, None).await?
+            message.submit(service, &session, &request_id, turn, None).await?
         }
     };
     let (state, turn) = match tokio::time::timeout(ACCEPT_TIMEOUT, submitted.accepted()).await {

@@ -108,7 +108,7 @@ async fn submit<'a>(
         }
     };
     config.check_matches(service, &session).await?;
-    let submitted = message.submit(service, &session.key, request_id, 0, slot).await?;
+    let submitted = message.submit(service, &session, request_id, 0, slot).await?;
     Ok((session.key, submitted))
 }
 
