@@ -19,7 +19,7 @@ use crate::ids::{self, SessionKey};
 use crate::service::error::SandboxOutage;
 use crate::service::{Error, Result, Service, inbox};
 
-pub const NODE_TIMEOUT: Duration = Duration::from_secs(10);
+const NODE_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// What a workspace is opened for.
 #[derive(Clone, Copy, PartialEq)]
@@ -130,8 +130,7 @@ impl Hold {
                 break sandbox;
             }
         };
-        let client = timeout(NODE_TIMEOUT, self.service.fleet.reach_alone(&node)).await;
-        Ok((sandbox_id, client.map_err(|_| SandboxOutage::Connecting { node })?))
+        Ok((sandbox_id, connect(&self.service, node).await?))
     }
 
     /// `None` if the sandbox was lost again before it could be used.
@@ -157,4 +156,10 @@ impl Hold {
     async fn send(&self, command: Command) -> Result<()> {
         inbox::send(&self.service, &self.session, command).await.map(drop)
     }
+}
+
+/// A connection of its own to the node, for a stream that moves at a client's pace.
+pub async fn connect(service: &Service, node: String) -> Result<Client> {
+    let client = timeout(NODE_TIMEOUT, service.fleet.reach_alone(&node)).await;
+    Ok(client.map_err(|_| SandboxOutage::Connecting { node })?)
 }

@@ -12,12 +12,11 @@ use berth_api::v1::{
 };
 use berth_machine::history::{Moment, Target};
 use futures::{StreamExt, TryStreamExt, stream};
-use tokio::time::timeout;
 
 use self::history::History;
 use self::present::Present;
-use super::hold::NODE_TIMEOUT;
-use crate::fleet::{self, Client};
+use super::hold::connect;
+use crate::fleet;
 use crate::ids::SessionKey;
 use crate::service::error::{SandboxOutage, invalid};
 use crate::service::sessions::checkpoints;
@@ -68,7 +67,7 @@ async fn compare(
     turn: i32,
     options: CompareSnapshotsRequest,
 ) -> Result<Responses> {
-    checks::within("turn", Some(turn), 0..=i32::MAX)?;
+    checks::not_negative("turn", turn)?;
     let created = service.store.log().created(&session.id).await?;
     if created.parent.is_some_and(|parent| parent.sandbox.is_some()) {
         return Err(Error::Subagent);
@@ -137,11 +136,6 @@ async fn call(
     let request = CompareSnapshotsRequest { snapshot_id: now.snapshot_id.clone(), ..request };
     let responses = client.compare_snapshots(fleet::request(&session.tenant, request)).await;
     Ok(responses.map_err(sandbox_error)?.into_inner().map_err(sandbox_error).boxed())
-}
-
-async fn connect(service: &Service, node: String) -> Result<Client> {
-    let client = timeout(NODE_TIMEOUT, service.fleet.reach_alone(&node)).await;
-    Ok(client.map_err(|_| SandboxOutage::Connecting { node })?)
 }
 
 /// A status that has a source is a lost connection, and not the service's own answer.

@@ -12,7 +12,6 @@ use crate::fleet::CallError;
 
 /// How far into a file a range may reach.
 const MAX_SCANNED_BYTES: i64 = 256 << 20;
-const MAX_IMAGE_BYTES: i64 = 32 << 20;
 
 pub async fn file(call: &Call<'_>, read: &Read) -> Result<ToolOutput, CallError> {
     let path = &read.file_path;
@@ -78,10 +77,10 @@ async fn image(
     let mut data = Vec::new();
     loop {
         data.extend_from_slice(&piece.data);
-        if piece.size_bytes > MAX_IMAGE_BYTES {
+        if piece.size_bytes > images::MAX_FILE_BYTES as i64 {
             return Ok(ToolOutput::error(format!(
                 "{path} is not shown: it is over {} MiB; scale it down and read the copy.",
-                MAX_IMAGE_BYTES >> 20
+                images::MAX_FILE_BYTES >> 20
             )));
         }
         if piece.data.is_empty() || data.len() as i64 >= piece.size_bytes {
