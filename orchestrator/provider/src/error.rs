@@ -18,19 +18,6 @@ use crate::protocol::text;
 const MAX_QUOTED_CHARACTERS: usize = 600;
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(600);
 
-/// Servers share no status or code for a context overflow, so it is recognised by these phrases.
-const OVERFLOW_PHRASES: [&str; 9] = [
-    "context_length_exceeded",
-    "exceed context limit",
-    "exceed_context_size_error",
-    "exceeds the available context size",
-    "exceeds the context window",
-    "exceeds the maximum number of tokens",
-    "maximum context length",
-    "prompt is too long",
-    "reduce the length of the messages",
-];
-
 #[derive(Debug)]
 pub(crate) enum CallError {
     MissingKey(String),
@@ -65,10 +52,10 @@ impl From<Malformed> for CallError {
 /// An error that the server sent, as a response or inside a stream.
 #[derive(Debug, Default)]
 pub(crate) struct ApiError {
-    status: Option<u16>,
+    pub status: Option<u16>,
     /// Its `type` and `code`, which servers use interchangeably.
-    codes: Vec<String>,
-    message: String,
+    pub codes: Vec<String>,
+    pub message: String,
     should_retry: Option<bool>,
     retry_after: Option<Duration>,
 }
@@ -125,12 +112,6 @@ impl ApiError {
             None if has("invalid") || has("policy") || has("image") => 400,
             None => 500,
         }
-    }
-
-    fn is_overflow(&self) -> bool {
-        let words = format!("{} {}", self.codes.join(" "), self.message).to_lowercase();
-        self.status == Some(413)
-            || (self.status != Some(429) && OVERFLOW_PHRASES.iter().any(|p| words.contains(p)))
     }
 
     fn advice(&self, endpoint: &Endpoint) -> (ModelFailure, String) {

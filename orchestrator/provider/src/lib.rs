@@ -19,6 +19,8 @@ mod media;
 pub mod pdf;
 mod protocol;
 mod providers;
+mod rejection;
+mod response;
 mod responses;
 mod settings;
 mod sse;

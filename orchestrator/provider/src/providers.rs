@@ -1,24 +1,18 @@
-//! Makes the HTTP call to a model, with one attempt and no redirects. Nothing else in the crate
-//! does I/O.
+//! Makes the HTTP call to a model, with one attempt and no redirects.
 
 use std::collections::BTreeMap;
 use std::env;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use berth_api::v1::{ModelFailure, ModelSettings, Usage};
-use reqwest::header::CONTENT_TYPE;
-use reqwest::{Client, Response, redirect};
+use reqwest::{Client, redirect};
 
 use crate::draft::Draft;
 use crate::endpoint::{self, ConfigError, ConfigProblem, Endpoint, Key};
-use crate::error::{ApiError, CallError};
-use crate::sse::Events;
-use crate::{Delta, Failure, InvalidSetting, ProviderConfig, Reply, Request, settings};
+use crate::error::CallError;
+use crate::{Delta, Failure, InvalidSetting, ProviderConfig, Reply, Request, response, settings};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-const MAX_ERROR_BYTES: usize = 64 << 10;
-/// How long a connection gets to finish its body after the last event, so that it can be reused.
-const DRAIN_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// The providers that a server can call.
 pub struct Providers {
@@ -106,41 +100,7 @@ impl Providers {
         }
         let transport = |error| CallError::from_transport(error, self.idle_timeout);
         let post = self.client.post(endpoint.url.clone()).headers(endpoint.headers.clone());
-        let mut response = post.body(body).send().await.map_err(transport)?;
-        if !is_stream(&response) {
-            return Err(read_error(response).await.into());
-        }
-
-        let mut events = Events::new();
-        while let Some(chunk) = response.chunk().await.map_err(transport)? {
-            events.push(&chunk);
-            while let Some(data) = events.next()? {
-                endpoint.protocol.decode(&data, draft)?;
-                if draft.ended {
-                    let drain = async move { while let Ok(Some(_)) = response.chunk().await {} };
-                    tokio::spawn(tokio::time::timeout(DRAIN_TIMEOUT, drain));
-                    return draft.finish(endpoint.protocol);
-                }
-            }
-        }
-        draft.finish(endpoint.protocol)
+        let response = post.body(body).send().await.map_err(transport)?;
+        response::read(response, endpoint.protocol, self.idle_timeout, draft).await
     }
-}
-
-fn is_stream(response: &Response) -> bool {
-    let media_type = response.headers().get(CONTENT_TYPE).and_then(|value| value.to_str().ok());
-    let is_document = |name: &str| name.contains("application/json") || name.contains("text/html");
-    response.status().is_success() && !media_type.is_some_and(is_document)
-}
-
-async fn read_error(mut response: Response) -> ApiError {
-    let mut body = Vec::new();
-    while body.len() < MAX_ERROR_BYTES
-        && let Ok(Some(chunk)) = response.chunk().await
-    {
-        body.extend_from_slice(&chunk);
-    }
-    let status = response.status().as_u16();
-    let body = String::from_utf8_lossy(&body);
-    ApiError::from_response(status, response.headers(), &body, SystemTime::now())
 }
