@@ -90,6 +90,9 @@ async fn an_agents_settings_are_limited() {
         highest("agent.model.temperature", 2.0),
         highest("agent.model.top_p", 1.0),
         highest("agent.model.prices.input", 1e12).naming("agent.model.prices"),
+        most("agent.fallback_models", 8, |n| {
+            list(n, |name| json!({ "name": format!("anthropic/{name}") }))
+        }),
         most("agent.compaction.instructions", 64 * KIB, text),
         most("agent.compaction.keep_tokens", 10_000_000, number),
         most("agent.memory.recall_limit", 50, number),

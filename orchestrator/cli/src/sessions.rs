@@ -244,6 +244,7 @@ async fn show(client: &Client, session_id: &str, json: bool) -> Result<()> {
         ("title", session.title.clone()),
         ("labels", labels.join(", ")),
         ("state", state(&session)),
+        ("model wait", session.model_wait.as_ref().map(view::model_wait).unwrap_or_default()),
         ("agent", format!("{}, version {}", session.agent_id, session.agent_version)),
         ("environment", session.environment_id.clone()),
         ("policy", session.policy.clone()),

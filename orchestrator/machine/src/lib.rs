@@ -39,6 +39,7 @@ pub use crate::core::calls::{
 };
 pub use crate::core::effect::{Effect, EffectId, EffectResult, ToolRun, Work};
 pub use crate::core::model::Prompt;
+pub use crate::core::retry::OUTAGE_TIMEOUT;
 pub use crate::core::workspace::checkpoints::Saved;
 pub use crate::core::workspace::holds::HOLD_LIFETIME;
 pub use crate::core::workspace::{Boot, Location, SandboxFault};

@@ -144,6 +144,11 @@ impl<'a> Draft<'a> {
         Ok(())
     }
 
+    /// A number that changes whenever the reply grows.
+    pub fn progress(&self) -> usize {
+        self.bytes + self.parts.len()
+    }
+
     /// Counts bytes toward the reply's limit.
     pub fn count_bytes(&mut self, bytes: usize) -> Result<(), CallError> {
         self.bytes += bytes;

@@ -1,11 +1,11 @@
-//! Classifies a failed model call as transient, permanent or a context overflow, and explains it to
-//! the user. Text quoted from the server is truncated, and has no secrets or control characters.
+//! Classifies a failed model call by what could make it succeed, and explains it to the user. Text
+//! quoted from the server is truncated, and has no secrets or control characters.
 
 use std::error::Error;
 use std::iter;
 use std::time::{Duration, SystemTime};
 
-use berth_api::v1::ModelFailure::{self, ContextOverflow, Permanent, Transient};
+use berth_api::v1::ModelFailure::{self, BadReply, ContextOverflow, Permanent, Transient};
 use berth_api::v1::Usage;
 use reqwest::header::HeaderMap;
 use serde_json::Value;
@@ -14,9 +14,9 @@ use crate::Failure;
 use crate::draft::{MAX_PARTS, MAX_REPLY_BYTES};
 use crate::endpoint::{Endpoint, Key};
 use crate::protocol::text;
+use crate::wait;
 
 const MAX_QUOTED_CHARACTERS: usize = 600;
-const MAX_RETRY_AFTER: Duration = Duration::from_secs(600);
 
 #[derive(Debug)]
 pub(crate) enum CallError {
@@ -41,6 +41,8 @@ pub(crate) enum Malformed {
     DeltaBeforeBlock,
     #[error("it does not match its schema")]
     SchemaMismatch,
+    #[error("it is not a stream of events")]
+    NotEvents,
 }
 
 impl From<Malformed> for CallError {
@@ -72,8 +74,10 @@ impl ApiError {
         let error = body.get("error").filter(|error| !error.is_null()).unwrap_or(body);
         let message = error.as_str().or(error["message"].as_str());
         let codes = [text(&error["type"]), text(&error["code"])].into_iter();
+        let number = error["code"].as_u64().or_else(|| text(&error["code"]).parse().ok());
         Self {
-            status: error["code"].as_u64().filter(|c| (400..600).contains(c)).map(|c| c as u16),
+            retry_after: wait::in_body(error),
+            status: number.filter(|c| (400..600).contains(c)).map(|c| c as u16),
             codes: codes.filter(|code| !matches!(*code, "" | "error")).map(str::to_owned).collect(),
             message: message.map_or_else(|| error.to_string(), str::to_owned),
             ..Self::default()
@@ -87,35 +91,19 @@ impl ApiError {
         if status != 200 || json.get("error").is_none() {
             error.status = Some(status);
         }
-        let header = |name| headers.get(name)?.to_str().ok();
-        let seconds = |name, per_second: f64| {
-            Duration::try_from_secs_f64(header(name)?.parse::<f64>().ok()? / per_second).ok()
-        };
-        let date = || httpdate::parse_http_date(header("retry-after")?).ok();
-        error.should_retry = header("x-should-retry").and_then(|value| value.parse().ok());
-        error.retry_after = seconds("retry-after-ms", 1000.0)
-            .or_else(|| seconds("retry-after", 1.0))
-            .or_else(|| date()?.duration_since(now).ok())
-            .map(|wait| wait.min(MAX_RETRY_AFTER));
+        let should_retry = headers.get("x-should-retry").and_then(|value| value.to_str().ok());
+        error.should_retry = should_retry.and_then(|value| value.parse().ok());
+        error.retry_after = error.retry_after.max(wait::in_headers(headers, now));
         error
     }
 
-    /// The status that an error of this kind has when it is not inside a stream.
-    fn effective_status(&self) -> u16 {
-        let has = |part: &str| self.codes.iter().any(|code| code.contains(part));
-        match self.status {
-            _ if has("insufficient_quota") || has("billing") => 402,
-            _ if has("model_not_found") => 404,
-            Some(status) => status,
-            None if has("authentication") => 401,
-            None if has("permission") => 403,
-            None if has("invalid") || has("policy") || has("image") => 400,
-            None => 500,
-        }
-    }
-
     fn advice(&self, endpoint: &Endpoint) -> (ModelFailure, String) {
-        if self.is_overflow() {
+        // First, because such an error quotes the model, which may have written anything.
+        if self.is_bad_tool_call() {
+            let advice = "The model wrote a bad tool call. Try again, or use another model.";
+            return (BadReply, advice.to_owned());
+        }
+        if self.is_overflow() || self.is_over_whole_allowance() {
             let advice = "The conversation does not fit the model";
             return (ContextOverflow, advice.to_owned());
         }
@@ -128,10 +116,17 @@ impl ApiError {
             (401 | 403, Key::Missing(setting) | Key::Unset(setting)) => {
                 (Permanent, format!("No key was sent: set {setting}, and restart Berth."))
             }
-            (402, _) => (Permanent, "Check the account's credit with the provider.".to_owned()),
+            (402, _) => {
+                let advice =
+                    "Add credit to the account with the provider, or raise its spending limit.";
+                return (Permanent, advice.to_owned());
+            }
             (404, _) => (Permanent, format!("Check the model's name, and {url}.")),
-            (..=399 | 405, _) => (Permanent, format!("That is not a model's stream: check {url}.")),
-            (408 | 409 | 429 | 500.., _) => (Transient, "Try again later.".to_owned()),
+            (..=399 | 405 | 501, _) => {
+                (Permanent, format!("That is not a model's stream: check {url}."))
+            }
+            // Groq uses 498 when it is out of capacity.
+            (408 | 409 | 429 | 498 | 500.., _) => (Transient, "Try again later.".to_owned()),
             _ => (Permanent, "Check the model's settings.".to_owned()),
         };
         let asked = self.should_retry.map(|retry| if retry { Transient } else { Permanent });
@@ -144,7 +139,8 @@ impl CallError {
         let error = error.without_url();
         let causes = iter::successors(Some(&error as &dyn Error), |&error| error.source());
         let cause = causes.last().map(ToString::to_string).unwrap_or_default();
-        if error.is_connect() {
+        // The second is a port on which something other than HTTP listens.
+        if error.is_connect() || cause.contains("invalid HTTP") {
             Self::Unreachable(cause)
         } else if error.is_timeout() {
             Self::IdleTimeout(idle_timeout)
@@ -163,13 +159,13 @@ impl CallError {
             let words = Vec::from_iter(words.filter(|word| !word.is_empty())).join(" ");
             words.trim_end_matches('.').chars().take(MAX_QUOTED_CHARACTERS).collect::<String>()
         };
-        let mut retry_after = None;
+        let (mut retry_after, mut is_rate_limit) = (None, false);
         let (kind, message) = match self {
             Self::MissingKey(variable) => {
                 (Permanent, format!("there is no key. Set {variable}, and restart Berth."))
             }
             Self::Unreachable(cause) => (
-                Transient,
+                ModelFailure::Unreachable,
                 format!(
                     "cannot reach {address}: {}. Check that the server is running, and {url}.",
                     quote(&cause)
@@ -178,8 +174,8 @@ impl CallError {
             Self::IdleTimeout(timeout) => (
                 Transient,
                 format!(
-                    "{address} sent nothing for {timeout:?}. If the model is that slow, raise \
-                     --model-idle-timeout."
+                    "{address} sent nothing for {timeout:?}, apart from any pings. If the model is \
+                     that slow, raise --model-idle-timeout."
                 ),
             ),
             Self::Disconnected(cause) => (
@@ -190,7 +186,7 @@ impl CallError {
                 (Transient, format!("{address} ended its stream before the reply. Try again."))
             }
             Self::Malformed(problem) => (
-                Transient,
+                BadReply,
                 format!("{address} sent a reply that cannot be used: {problem}. Try again."),
             ),
             Self::TooLarge => (
@@ -203,8 +199,11 @@ impl CallError {
                 ),
             ),
             Self::Api(error) => {
-                retry_after = error.retry_after;
                 let (kind, advice) = error.advice(endpoint);
+                if kind == Transient {
+                    retry_after = error.retry_after;
+                    is_rate_limit = error.effective_status() == 429;
+                }
                 let status = error.status.map_or("with an error".to_owned(), |s| s.to_string());
                 let code = error.codes.last().map(|code| format!(" ({})", quote(code)));
                 let code = code.unwrap_or_default();
@@ -212,6 +211,6 @@ impl CallError {
                 (kind, format!("{address} answered {status}{code}: {said}. {advice}"))
             }
         };
-        Failure { kind, message: format!("{model}: {message}"), retry_after, usage }
+        Failure { kind, message: format!("{model}: {message}"), retry_after, is_rate_limit, usage }
     }
 }

@@ -26,6 +26,8 @@ mod settings;
 mod sse;
 #[cfg(test)]
 mod tests;
+mod wait;
+mod wording;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -83,6 +85,8 @@ pub struct Failure {
     pub message: String,
     /// How long the provider asked the caller to wait before retrying.
     pub retry_after: Option<Duration>,
+    /// Whether a rate limit refused it, which other calls with the same model and key share.
+    pub is_rate_limit: bool,
     /// The tokens that the call is known to have used.
     pub usage: Usage,
 }

@@ -60,6 +60,11 @@ impl Providers {
         }
     }
 
+    /// The scheme, host and port that calls to `PROVIDER/MODEL` go to.
+    pub fn origin(&self, model: &str) -> Option<String> {
+        Some(self.endpoints.get(settings::split_name(model).0)?.url.origin().ascii_serialization())
+    }
+
     /// Makes one attempt. Dropping the future closes the stream.
     pub async fn call(
         &self,
@@ -70,6 +75,7 @@ impl Providers {
             kind: ModelFailure::Permanent,
             message,
             retry_after: None,
+            is_rate_limit: false,
             usage: Usage::default(),
         };
         // The settings were checked when they came in, but perhaps under another config file.

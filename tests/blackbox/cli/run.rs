@@ -19,7 +19,13 @@ async fn text_is_streamed_and_only_the_final_answer_goes_to_standard_output() {
     let mut run = user.start("run 'Add 2 and 3'");
     run.shows("It is 4").await;
     barrier.release();
-    let outcome = run.finish().await.exited(0).said("the text above is void").said("[completed");
+    let outcome = run
+        .finish()
+        .await
+        .exited(0)
+        .said("the text above is void")
+        .said("[trying again in 1s]")
+        .said("[completed");
     assert_eq!(outcome.stdout, "It is 5\n");
 }
 

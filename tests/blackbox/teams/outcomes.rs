@@ -130,7 +130,7 @@ async fn a_grader_that_fails_has_no_key_or_answers_nonsense_never_passes_the_tur
         ),
         (
             "down",
-            Reply::error(500, "oops").header("retry-after", "0"),
+            Reply::error(500, "oops").header("retry-after", "3600"),
             EvaluationVerdict::GraderError,
             StopReason::EvaluationError,
         ),

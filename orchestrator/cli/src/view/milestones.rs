@@ -1,7 +1,7 @@
 //! Formats milestones: events that are not part of the conversation but help a reader follow it,
 //! such as a compaction or the start of a sub-agent.
 
-use berth_api::v1::{Goal, RewindScope, Todo, TodoStatus, event::Kind};
+use berth_api::v1::{Goal, ModelChangeReason, RewindScope, Todo, TodoStatus, event::Kind};
 
 use super::{one_line, stop_reason, tokens};
 use crate::schema;
@@ -29,6 +29,11 @@ pub fn milestone(kind: &Kind) -> Option<String> {
             let head = format!("evaluation {}: {}", it.attempt, verdict.replace('_', " "));
             detailed(&head, &it.feedback)
         }
+        Kind::ModelChanged(it) => match it.reason() {
+            ModelChangeReason::Fallback => format!("falling back to {}", it.model.as_ref()?.name),
+            ModelChangeReason::Return => format!("returning to {}", it.model.as_ref()?.name),
+            ModelChangeReason::Unspecified => return None,
+        },
         Kind::ResultsPruned(_) => "old tool results were dropped from the context".into(),
         Kind::ContextCompacted(it) if it.error.is_empty() => {
             compacted(it.tokens_before, it.tokens_after)

@@ -6,5 +6,6 @@ mod format;
 mod milestones;
 mod terminal;
 mod transcript;
+mod waits;
 
-pub use self::{format::*, milestones::*, terminal::*, transcript::Transcript};
+pub use self::{format::*, milestones::*, terminal::*, transcript::Transcript, waits::model_wait};

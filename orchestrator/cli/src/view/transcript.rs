@@ -11,7 +11,7 @@ use berth_api::v1::{
 use super::{
     Decoder, OUTPUT_MARGIN,
     format::{LINE_CHARACTERS, truncate, turn_result},
-    image, milestone, one_line, tool_call, write_stderr,
+    image, milestone, one_line, tool_call, waits, write_stderr,
 };
 
 /// How many lines of a tool's output are shown as they come, and how many more at its end.
@@ -107,7 +107,13 @@ impl Transcript {
             Some(Kind::ModelCallFailed(failed)) => {
                 let shown = std::mem::take(&mut self.reply).shown;
                 let suffix = if shown.is_empty() { "" } else { ", so the text above is void" };
-                self.line(&format!("[the model call failed{suffix}: {}]", failed.error));
+                let (subject, kind) = (format!("the model call failed{suffix}"), failed.failure());
+                self.line(&waits::failure(&subject, kind, &failed.error, failed.retry, event.time));
+            }
+            // A side call's last failure is reported by whatever made the call.
+            Some(Kind::SideCallFinished(it)) if it.retry.is_some() => {
+                let subject = "outside the conversation";
+                self.line(&waits::failure(subject, it.failure(), &it.error, it.retry, event.time));
             }
             Some(Kind::CellCalledTool(nested)) => self.start_nested_call(nested),
             Some(Kind::ToolCallStarted(started)) if self.nested.contains(&started.call_id) => {}

@@ -64,10 +64,6 @@ pub fn request_timeout(state: &State) -> Duration {
     command_timeout(state).unwrap_or(Duration::from_secs(60))
 }
 
-pub(super) fn model_retries(state: &State) -> i32 {
-    of(state).max_model_retries.unwrap_or(2)
-}
-
 /// By default, one result takes at most a third of a small context window.
 pub(super) fn result_characters(state: &State) -> usize {
     let chosen = of(state).max_tool_result_characters.map(i64::from);

@@ -1,31 +1,24 @@
-//! The turn's model calls: starting them, retrying them, and acting on how they end.
+//! The turn's model calls: starting them, and acting on how they end.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use berth_api::v1::content_block::Block;
 use berth_api::v1::event::Kind;
 use berth_api::v1::{
     ContextOpened, Message, ModelCallFailed, ModelCallFinished, ModelCallStarted, ModelFailure,
-    ModelSettings, ModelStop, StopReason,
+    ModelSettings, ModelStop, Retry, StopReason,
 };
 
 use super::notice::notice;
 use super::turn::stop_running;
-use super::{
-    Effect, EffectId, Entry, Events, State, Time, Turn, Work, answer, calls, limits, time,
-};
+use super::{Effect, EffectId, Entry, Events, State, Time, Turn, Work, answer, calls, retry, time};
 use crate::usage;
-
-const FIRST_BACKOFF: Duration = Duration::from_millis(500);
-const MAX_BACKOFF: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Step {
     /// The model is to be called, once the open tool calls have their results.
     Due {
         failures: i32,
-        retry_at: Option<Time>,
     },
     InFlight {
         id: EffectId,
@@ -37,12 +30,12 @@ pub enum Step {
 
 impl Default for Step {
     fn default() -> Self {
-        Self::Due { failures: 0, retry_at: None }
+        Self::Due { failures: 0 }
     }
 }
 
 impl Step {
-    pub(super) fn apply(&mut self, Entry { kind, id, time, .. }: Entry) {
+    pub(super) fn apply(&mut self, Entry { kind, id, .. }: Entry) {
         match (*self, kind) {
             (_, Kind::ModelCallStarted(started)) => {
                 *self = Self::InFlight { id, failures: started.attempt - 1 }
@@ -53,10 +46,8 @@ impl Step {
                 *self = if goes_on { Self::default() } else { Self::Answered };
             }
             (Self::InFlight { failures, .. }, Kind::ModelCallFailed(failed)) => {
-                *self = match time::span(failed.backoff) {
-                    Some(wait) => Self::Due { failures: failures + 1, retry_at: Some(time + wait) },
-                    None => Self::Due { failures, retry_at: None },
-                }
+                let used = i32::from(retry::uses_a_retry(failed.failure()));
+                *self = Self::Due { failures: failures + used }
             }
             (_, Kind::MessageSteered(_) | Kind::NoticeAdded(_)) => self.reopen(),
             _ => {}
@@ -69,25 +60,12 @@ impl Step {
             *self = Self::default();
         }
     }
-
-    pub fn retry_at(self) -> Option<Time> {
-        match self {
-            Self::Due { retry_at, .. } => retry_at,
-            Self::InFlight { .. } | Self::Answered => None,
-        }
-    }
 }
 
-/// How long to wait after a failure at `time`: what the provider asked for, or else twice as long
-/// each time. The failure's microseconds add up to a quarter, to spread sessions out.
-pub(super) fn backoff(
-    asked: Option<prost_types::Duration>,
-    earlier_failures: i32,
-    time: Time,
-) -> Duration {
-    let base = FIRST_BACKOFF * (1 << earlier_failures.clamp(0, 8));
-    let jitter = base * time.0.rem_euclid(250) as u32 / 1_000;
-    time::span(asked).unwrap_or(base + jitter).min(MAX_BACKOFF)
+/// The retry that a failure at `time` records, in either of the forms that logs have.
+pub(super) fn retry_of(failed: &ModelCallFailed, time: Time) -> Option<Retry> {
+    let after = |backoff| Retry { time: Some((time + backoff).into()), deadline: None };
+    failed.retry.or(time::span(failed.backoff).map(after))
 }
 
 /// Everything that a model call sends.
@@ -100,6 +78,8 @@ pub struct Prompt {
     pub messages: Vec<Arc<Message>>,
     /// Whether watchers may see the reply as it comes.
     pub is_live: bool,
+    /// If the call has failed or been queued before, its place in the queue of a rate limit.
+    pub waiting_since: Option<Time>,
 }
 
 impl State {
@@ -115,6 +95,10 @@ impl State {
             context_sequence: self.conversation.epoch(),
             messages,
             is_live: self.turn.is_some() && !answer::is_held(self),
+            waiting_since: self
+                .turn
+                .as_ref()
+                .and_then(|it| it.attempts.waiting_since(&it.model.name)),
         }
     }
 }
@@ -174,21 +158,13 @@ pub(super) fn failed(
     mut failed: ModelCallFailed,
     now: Time,
 ) -> Events {
-    let Some(Step::InFlight { failures, .. }) = state.turn.as_ref().map(|turn| turn.step) else {
-        return Vec::new();
-    };
+    let Some(turn) = &state.turn else { return Vec::new() };
     failed.start_sequence = id.0;
     usage::price(Some(state.model()), &mut failed.usage);
-    // Neither is the provider's fault, so they use no retry and need no wait.
-    if matches!(failed.failure(), ModelFailure::Abandoned | ModelFailure::ContextOverflow) {
-        return vec![Kind::ModelCallFailed(failed)];
+    if turn.stopping.is_none() {
+        turn.attempts.judge(state, &turn.model.name, &mut failed, now);
     }
-    failed.backoff = backoff(failed.retry_after, failures, now).try_into().ok();
-    if failed.failure() == ModelFailure::Transient && failures < limits::model_retries(state) {
-        return vec![Kind::ModelCallFailed(failed)];
-    }
-    let stop = stop_running(state, StopReason::ModelError, &failed.error);
-    [Kind::ModelCallFailed(failed)].into_iter().chain(stop).collect()
+    vec![Kind::ModelCallFailed(failed)]
 }
 
 /// Fails a call whose stream was lost with its driver.

@@ -10,14 +10,15 @@ use std::sync::Arc;
 use berth_api::v1::content_block::Block;
 use berth_api::v1::event::Kind;
 use berth_api::v1::{
-    ContextOpened, Message, ModelFailure, ModelSettings, ModelStop, Role, SideCallFinished,
-    SideCallPurpose, SideCallStarted, Usage,
+    ContextOpened, Message, ModelFailure, ModelSettings, ModelStop, ModelWait, Role,
+    SideCallFinished, SideCallPurpose, SideCallStarted, Usage,
 };
 
 use super::context::size;
-use super::model::{self, Prompt};
+use super::model::Prompt;
+use super::retry::{self, Attempts};
 use super::{Effect, EffectId, EffectResult, Entry, Events, State, Time, Work};
-use super::{block, limits, text_of};
+use super::{block, fallback, text_of};
 use crate::usage;
 
 const MAX_HALVINGS: i32 = 5;
@@ -30,7 +31,10 @@ struct SideCall {
     /// Its latest event.
     id: EffectId,
     started: SideCallStarted,
-    ended: Option<(SideCallFinished, Time)>,
+    ended: Option<SideCallFinished>,
+    /// The model of its first attempt.
+    own_model: ModelSettings,
+    attempts: Attempts,
 }
 
 #[derive(Default)]
@@ -74,14 +78,21 @@ impl SideCalls {
     pub(super) fn apply(&mut self, Entry { kind, id, time, .. }: Entry) {
         match kind {
             Kind::SideCallStarted(started) => {
-                let call = SideCall { id, started: started.clone(), ended: None };
+                let (own_model, attempts) = match self.0.remove(&started.purpose()) {
+                    Some(earlier) if started.attempt > 1 => (earlier.own_model, earlier.attempts),
+                    _ => (started.model.clone().unwrap_or_default(), Attempts::default()),
+                };
+                let call =
+                    SideCall { id, started: started.clone(), ended: None, own_model, attempts };
                 self.0.insert(started.purpose(), call);
             }
             Kind::SideCallFinished(finished) => {
                 let mut calls = self.0.values_mut();
                 if let Some(call) = calls.find(|call| call.id.0 == finished.start_sequence) {
                     call.id = id;
-                    call.ended = Some((finished.clone(), time));
+                    call.ended = Some(finished.clone());
+                    let (model, kind) = (call.model_name().to_owned(), finished.failure());
+                    call.attempts.record(&model, kind, &finished.error, finished.retry, time);
                 }
             }
             _ => {}
@@ -112,19 +123,26 @@ impl SideCalls {
 }
 
 impl SideCall {
+    fn model_name(&self) -> &str {
+        self.started.model.as_ref().map_or("", |model| &model.name)
+    }
+
     /// The next try, and when it is due.
     fn retry(&self, state: &State) -> Option<(SideCallStarted, Time)> {
-        let (finished, time) = self.ended.as_ref()?;
-        let SideCallStarted { attempt, halvings, .. } = self.started;
-        let next =
-            |halvings| SideCallStarted { attempt: attempt + 1, halvings, ..self.started.clone() };
+        let finished = self.ended.as_ref().filter(|finished| !finished.error.is_empty())?;
+        let mut next =
+            SideCallStarted { attempt: self.started.attempt + 1, ..self.started.clone() };
         match finished.failure() {
-            ModelFailure::ContextOverflow if halvings < MAX_HALVINGS => {
-                Some((next(halvings + 1), Time(0)))
+            ModelFailure::ContextOverflow if next.halvings < MAX_HALVINGS => {
+                next.halvings += 1;
+                Some((next, Time(0)))
             }
-            ModelFailure::Transient if attempt - halvings <= limits::model_retries(state) => {
-                let wait = model::backoff(finished.retry_after, attempt - 1, *time);
-                Some((next(halvings), *time + wait))
+            kind if retry::handles(kind) => {
+                let current = self.started.model.as_ref()?;
+                let fallbacks = fallback::for_side_call(state, &self.own_model);
+                let (model, time) = self.attempts.next(current, &self.own_model, fallbacks)?;
+                next.model = Some(model.clone());
+                Some((next, time))
             }
             _ => None,
         }
@@ -148,6 +166,7 @@ impl State {
             context_sequence: 0,
             messages: vec![Arc::new(message)],
             is_live: false,
+            waiting_since: call.and_then(|call| call.attempts.waiting_since(&settings.name)),
             settings,
         }
     }
@@ -175,7 +194,7 @@ pub fn start(purpose: SideCallPurpose, model: ModelSettings, through_sequence: i
 pub fn status(state: &State, purpose: SideCallPurpose) -> Status<'_> {
     let Some(call) = state.session.side_calls.0.get(&purpose) else { return Status::None };
     match &call.ended {
-        Some((SideCallFinished { text, error, usage, .. }, _)) if call.retry(state).is_none() => {
+        Some(SideCallFinished { text, error, usage, .. }) if call.retry(state).is_none() => {
             let reply = if error.is_empty() { Ok(text.as_str()) } else { Err(error.as_str()) };
             Status::Ended(Ended { id: call.id, started: &call.started, reply, usage: *usage })
         }
@@ -192,6 +211,10 @@ pub(super) fn retry(state: &State, now: Time) -> Option<Events> {
     Some(vec![Kind::SideCallStarted(next)])
 }
 
+pub(super) fn wait(state: &State) -> Option<ModelWait> {
+    state.session.side_calls.0.values().find_map(|call| call.attempts.wait(call.model_name()))
+}
+
 pub(super) fn pending(state: &State) -> impl Iterator<Item = (EffectId, Effect)> {
     state.session.side_calls.in_flight().filter_map(|call| {
         let purpose = call.started.purpose();
@@ -200,10 +223,11 @@ pub(super) fn pending(state: &State) -> impl Iterator<Item = (EffectId, Effect)>
     })
 }
 
-pub(super) fn settle(state: &State, id: EffectId, result: EffectResult) -> Events {
+pub(super) fn settle(state: &State, id: EffectId, result: EffectResult, now: Time) -> Events {
     let finished = match result {
         EffectResult::Replied(reply) => SideCallFinished {
             usage: reply.usage,
+            address_id: reply.address_id,
             ..match reply.stop() {
                 ModelStop::Refusal => {
                     failed(ModelFailure::Permanent, "the model declined to answer")
@@ -214,11 +238,21 @@ pub(super) fn settle(state: &State, id: EffectId, result: EffectResult) -> Event
                 _ => answered(&text_of(&reply.content)),
             }
         },
-        EffectResult::ModelFailed(call) => SideCallFinished {
-            usage: call.usage,
-            retry_after: call.retry_after,
-            ..failed(call.failure(), &format!("the model call failed: {}", call.error))
-        },
+        EffectResult::ModelFailed(mut call) => {
+            if let Some(open) = state.session.side_calls.in_flight().find(|open| open.id == id) {
+                open.attempts.judge(state, open.model_name(), &mut call, now);
+            }
+            if call.failure() != ModelFailure::Queued {
+                call.error.insert_str(0, "the model call failed: ");
+            }
+            SideCallFinished {
+                usage: call.usage,
+                retry_after: call.retry_after,
+                retry: call.retry,
+                address_id: call.address_id,
+                ..failed(call.failure(), &call.error)
+            }
+        }
         _ => return Vec::new(),
     };
     finish(state, id, finished)

@@ -6,14 +6,14 @@
 //! an old log means. A few rules do run on replay, and so are part of the stored format: how model
 //! settings combine, and any excerpt of the log that a feature keeps.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::Arc;
 
 use berth_api::v1::event::Kind;
 use berth_api::v1::{
-    Agent, CloseReason, ContextOpened, Environment, Event, Message, ModelSettings, RewindScope,
-    SessionCreated, StopReason, Usage,
+    Agent, CloseReason, ContextOpened, Environment, Event, Message, ModelChangeReason,
+    ModelSettings, RewindScope, SessionCreated, StopReason, Usage,
 };
 
 use super::calls::OpenCall;
@@ -27,7 +27,7 @@ use super::side_calls::{self, SideCalls};
 use super::slots::{Lifetime, Slot, Slots};
 use super::workspace::{self, Workspace, checkpoints};
 use super::{Effect, EffectId, EffectResult, Feature, Time, Turn};
-use super::{calls, commands, held, limits, model, settings, turn};
+use super::{calls, commands, held, limits, model, retry, settings, turn};
 use crate::command::{Command, Rejection};
 use crate::usage;
 
@@ -114,6 +114,8 @@ pub struct Lineage {
     /// The system prompt and tools of the current context epoch.
     pub context: Arc<ContextOpened>,
     pub has_held_replies: bool,
+    /// The ids of the models' addresses that have answered.
+    pub addresses: BTreeSet<u64>,
     /// A fork inherits these so that its model can be told that it has lost them.
     pub jobs: Jobs,
 }
@@ -216,7 +218,7 @@ impl State {
                 self.lineage.last_stop_reason = result.stop_reason();
                 self.session.active_time = time;
             }
-            Kind::ModelChanged(changed) => {
+            Kind::ModelChanged(changed) if changed.reason() == ModelChangeReason::Unspecified => {
                 let change = changed.model.clone().unwrap_or_default();
                 let Lineage { last_model, chosen_model, .. } = &mut self.lineage;
                 *last_model = settings::overlay(change.clone(), last_model.clone());
@@ -233,6 +235,7 @@ impl State {
             _ => {}
         }
         usage::add(&mut self.session.usage, kind);
+        self.lineage.addresses.extend(retry::address_that_answered(kind));
         if let Some(turn) = &mut self.turn {
             turn.apply(entry, &self.workspace);
         }
@@ -358,7 +361,7 @@ impl State {
         }
         self.pending_in_core().find(|(pending, _)| *pending == id)?;
         Some(match result {
-            _ if self.session.side_calls.has(id) => side_calls::settle(self, id, result),
+            _ if self.session.side_calls.has(id) => side_calls::settle(self, id, result, now),
             EffectResult::Replied(reply) => model::replied(self, id, reply),
             EffectResult::ModelFailed(failed) => model::failed(self, id, failed, now),
             EffectResult::ToolEnded { end, fault } => {

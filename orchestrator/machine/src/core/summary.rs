@@ -1,6 +1,6 @@
 //! A session's status: what the store keeps beside the log, and whether it needs a driver.
 
-use berth_api::v1::{CloseReason, Session, SessionState};
+use berth_api::v1::{CloseReason, ModelWait, Session, SessionState};
 
 use super::model::Step;
 use super::{State, calls, side_calls, workspace};
@@ -30,6 +30,7 @@ impl State {
             create_time: Some(self.session.create_time.into()),
             active_time: Some(self.session.active_time.into()),
             pending_actions: calls::pending_actions(self),
+            model_wait: self.model_wait(),
             user_id: self.created.user_id.clone(),
             correlation_id: self.created.correlation_id.clone(),
             ..Default::default()
@@ -38,6 +39,14 @@ impl State {
             feature.describe(self, &mut session);
         }
         session
+    }
+
+    fn model_wait(&self) -> Option<ModelWait> {
+        match &self.turn {
+            Some(turn) if turn.stopping.is_none() => turn.attempts.wait(&turn.model.name),
+            _ => None,
+        }
+        .or_else(|| side_calls::wait(self))
     }
 
     /// Whether the session needs a driver even with an empty inbox.

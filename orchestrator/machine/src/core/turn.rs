@@ -7,15 +7,17 @@ use std::collections::BTreeMap;
 
 use berth_api::v1::event::Kind;
 use berth_api::v1::{
-    JobState, MessageReceived, ModelFailure, ModelSettings, StopReason, ToolCallFinished,
-    ToolOutcome, TurnOptions, TurnResult, TurnStopping, Usage,
+    JobState, MessageReceived, ModelChangeReason, ModelFailure, ModelSettings, StopReason,
+    ToolCallFinished, ToolOutcome, TurnOptions, TurnResult, TurnStopping, Usage,
 };
 
 use super::answer::{self, Answer};
 use super::calls::{self, Calls};
 use super::derived::{Cached, Derived};
+use super::fallback::{self, Fallback};
 use super::feature::consult;
 use super::model::{self, Step};
+use super::retry::Attempts;
 use super::time::Stopwatch;
 use super::tools::Catalog;
 use super::workspace::{Workspace, checkpoints};
@@ -32,8 +34,11 @@ pub struct Turn {
     pub compiled: Derived,
     /// The model of the current step.
     pub model: ModelSettings,
-    /// The model of the next step, unless a feature has handed the turn to another author.
+    /// The model of the next step, unless a fallback or another author has taken over.
     pub own_model: ModelSettings,
+    pub(super) fallback: Option<Fallback>,
+    /// The current step's failed model calls.
+    pub(super) attempts: Attempts,
     /// Who writes the replies, if not the session's agent.
     pub(super) author: Option<String>,
     /// Whether the model, system prompt and tools are certainly those of the last request.
@@ -120,7 +125,7 @@ impl Turn {
     }
 
     pub(super) fn apply(&mut self, entry: Entry, workspace: &Workspace) {
-        let Entry { kind, id, .. } = entry;
+        let Entry { kind, id, time, .. } = entry;
         usage::add(&mut self.usage, kind);
         self.step.apply(entry);
         self.calls.apply(entry, workspace);
@@ -128,12 +133,16 @@ impl Turn {
             Kind::TurnStopping(stopping) => self.stopping = Some(stopping.clone()),
             Kind::ModelCallStarted(_) => self.context_is_current = true,
             Kind::ModelChanged(changed) => {
-                let change = changed.model.clone().unwrap_or_default();
-                self.own_model = settings::overlay(change, self.own_model.clone());
+                self.fallback = Fallback::after(changed, time);
+                if changed.reason() == ModelChangeReason::Unspecified {
+                    let change = changed.model.clone().unwrap_or_default();
+                    self.own_model = settings::overlay(change, self.own_model.clone());
+                }
             }
             Kind::ModelCallFinished(reply) => {
                 self.steps += 1;
                 self.overflows = 0;
+                self.attempts = Attempts::default();
                 self.answer = Answer {
                     text: text_of(&reply.content),
                     is_tool_result: false,
@@ -145,6 +154,10 @@ impl Turn {
             }
             Kind::ModelCallFailed(failed) if failed.failure() == ModelFailure::ContextOverflow => {
                 self.overflows += 1
+            }
+            Kind::ModelCallFailed(failed) => {
+                let retry = model::retry_of(failed, time);
+                self.attempts.record(&self.model.name, failed.failure(), &failed.error, retry, time)
             }
             Kind::OutputReleased(released) => {
                 self.answer.text = released.text.clone();
@@ -170,8 +183,9 @@ impl Turn {
         }
         // A call in flight is priced by the model that it went to.
         let is_between_steps = !matches!(self.step, Step::InFlight { .. });
-        if is_between_steps && self.author.is_none() && self.model != self.own_model {
-            self.model = self.own_model.clone();
+        let next_model = self.fallback.as_ref().map_or(&self.own_model, |it| &it.model);
+        if is_between_steps && self.author.is_none() && self.model != *next_model {
+            self.model = next_model.clone();
             self.context_is_current = false;
         }
     }
@@ -246,10 +260,12 @@ pub(super) fn advance(state: &State, turn: &Turn, now: Time) -> Option<Events> {
     }
     match turn.step {
         Step::InFlight { .. } => None,
-        Step::Due { retry_at: Some(time), .. } if now < time => None,
-        Step::Due { failures, .. } => {
+        Step::Due { failures } => fallback::choose_model(state, turn, now).or_else(|| {
+            if turn.attempts.due(&turn.model.name).is_some_and(|time| now < time) {
+                return None;
+            }
             before_model_call(state, turn).or_else(|| Some(model::start(turn, failures)))
-        }
+        }),
         Step::Answered => {
             after_answer(state, turn).or_else(|| Some(vec![stop(StopReason::Completed, "")]))
         }
@@ -308,7 +324,8 @@ fn finish(state: &State, turn: &Turn, stopping: &TurnStopping, now: Time) -> Opt
 /// When a failed model call is due again. `None` while the turn waits for something else, since the
 /// time alone then changes nothing.
 pub(super) fn retry_at(state: &State, turn: &Turn) -> Option<Time> {
-    let time = turn.step.retry_at()?;
+    let Step::Due { .. } = turn.step else { return None };
+    let time = turn.attempts.due(&turn.model.name)?;
     let is_blocked = before_model_call(state, turn).is_some_and(|events| events.is_empty());
     (!is_blocked).then_some(time)
 }

@@ -47,6 +47,7 @@ fn redact(mut kind: Kind) -> Option<Kind> {
         Kind::ModelCallFinished(reply) => {
             strip_sealed(&mut reply.content);
             reply.concurrent_call_ids.clear();
+            reply.address_id = 0;
             if reply.held {
                 withhold(&mut reply.content);
             }
@@ -109,12 +110,19 @@ fn redact(mut kind: Kind) -> Option<Kind> {
             pruned.min_bytes = 0;
         }
         // Its error was checked for quotes of a held answer before it was logged.
-        Kind::ModelCallFailed(failed) => failed.backoff = None,
+        Kind::ModelCallFailed(failed) => {
+            failed.backoff = None;
+            failed.address_id = 0;
+            failed.last_reply_time = None;
+        }
         Kind::HookCalled(called) => called.arguments_json.clear(),
         // A hook may have rewritten it.
         Kind::JobChanged(job) => job.command.clear(),
         Kind::ThreadStarted(started) => started.task = None,
-        Kind::SideCallFinished(finished) => finished.text.clear(),
+        Kind::SideCallFinished(finished) => {
+            finished.text.clear();
+            finished.address_id = 0;
+        }
         Kind::EvaluationFinished(evaluation)
         | Kind::TurnEnded(TurnResult { evaluation: Some(evaluation), .. })
         | Kind::ThreadEnded(ThreadEnded {

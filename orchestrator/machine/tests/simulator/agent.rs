@@ -46,6 +46,7 @@ pub fn random(rng: &mut Rng) -> Agent {
             model: (rng.f64() < 0.2).then(|| other_model(rng)),
             ..Default::default()
         }),
+        fallback_models: (rng.f64() < 0.3).then(|| other_model(rng)).into_iter().collect(),
         learn_skills: rng.f64() < 0.2,
         memory: (rng.f64() < 0.15).then(|| memory(rng)),
         ..Default::default()
@@ -111,6 +112,7 @@ fn limits(rng: &mut Rng) -> Limits {
     let millis = |count| std::time::Duration::from_millis(count).try_into().ok();
     Limits {
         max_steps: (rng.f64() < 0.1).then(|| rng.i32(1..4)),
+        max_model_retries: (rng.f64() < 0.15).then(|| rng.i32(0..3)),
         max_tool_calls: (rng.f64() < 0.1).then(|| rng.i32(1..5)),
         turn_timeout: (rng.f64() < 0.1).then(|| rng.u64(1_000..20_000)).and_then(millis),
         max_tool_result_characters: (rng.f64() < 0.3).then(|| rng.i32(300..1_000)),

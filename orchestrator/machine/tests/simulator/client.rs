@@ -95,7 +95,7 @@ fn adjust(world: &mut World) {
         }),
         5 => {
             let model = Some(agent::other_model(&mut world.rng));
-            Command::SetModel(Box::new(ModelChanged { model }))
+            Command::SetModel(Box::new(ModelChanged { model, ..Default::default() }))
         }
         _ => Command::ChangeGoal(ChangeGoal { goal: goal(world) }),
     };

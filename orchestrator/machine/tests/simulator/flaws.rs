@@ -25,6 +25,8 @@ pub enum Flaw {
     LosesReports,
     RenamesCandidates,
     SkipsMasking,
+    /// A failed model call is retried twice, whatever the agent says.
+    RetriesTwice,
 }
 
 pub fn on_resume(world: &mut World, lease: &mut Lease) {

@@ -28,6 +28,7 @@ mod jobs;
 mod memory;
 mod model;
 mod options;
+mod outages;
 mod outcomes;
 mod parent;
 mod sandboxes;
@@ -78,6 +79,12 @@ const LANDMARKS: &[&str] = &[
     "reason: Withdrawn",
     "reason: MissedTurn",
     "failure: Abandoned",
+    "failure: Unreachable",
+    "failure: BadReply",
+    "failure: Queued",
+    "Berth gave up after",
+    "reason: Fallback",
+    "reason: Return",
     "stop_reason: Completed",
     "stop_reason: Interrupted",
     "stop_reason: InternalError",
@@ -263,6 +270,11 @@ fn a_subagent_whose_reports_are_lost_is_caught() {
 #[test]
 fn a_candidate_skill_that_is_stored_twice_is_caught() {
     assert_caught(Flaw::RenamesCandidates, Invariant::SkillsAreLearnedOnce);
+}
+
+#[test]
+fn a_turn_that_is_lost_to_a_short_outage_is_caught() {
+    assert_caught(Flaw::RetriesTwice, Invariant::OutagesAreSurvived);
 }
 
 #[test]

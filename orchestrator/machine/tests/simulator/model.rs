@@ -12,7 +12,7 @@ use serde_json::json;
 use crate::flaws::Flaw;
 use crate::jobs::{self, Job};
 use crate::world::{World, pick};
-use crate::{secrets, skills};
+use crate::{outages, secrets, skills};
 
 const ANSWER: &str = r#"{"done":true}"#;
 pub const SATISFIED: &str = r#"{"verdict":"satisfied"}"#;
@@ -148,6 +148,7 @@ fn replied(content: Vec<Block>, stop: ModelStop, input_tokens: i64) -> EffectRes
         content: content.into_iter().map(block).collect(),
         stop: stop.into(),
         usage: Some(Usage { input_tokens, output_tokens: 10, ..Default::default() }),
+        address_id: outages::ADDRESS_ID,
         ..Default::default()
     })
 }

@@ -11,7 +11,7 @@ use crate::flaws::Flaw;
 use crate::invariants::Invariant;
 use crate::shell::{Exit, Shell};
 use crate::world::{World, blank_state, pick};
-use crate::{client, forks, subagents};
+use crate::{client, forks, outages, subagents};
 
 const MAX_STORM_STEPS: u32 = 400;
 const MAX_CALM_STEPS: u32 = 3_000;
@@ -81,6 +81,7 @@ impl Schedule {
         let world = &mut self.world;
         let longest = if world.chance(0.02) { 5_000_000 } else { 100_000 };
         world.now = world.now + Duration::from_micros(world.rng.u64(0..longest));
+        outages::pass_time(world);
         client::use_session(world);
         subagents::step(world);
         if world.risk(self.interference) {

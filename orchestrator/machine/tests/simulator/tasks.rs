@@ -9,7 +9,7 @@ use berth_machine::{
 use crate::flaws::Flaw;
 use crate::sandboxes::{Refusal, Sandbox};
 use crate::world::{World, pick};
-use crate::{hooks, memory, model, outcomes, parent, skills, subagents, surveys, tools};
+use crate::{hooks, memory, model, outages, outcomes, parent, skills, subagents, surveys, tools};
 
 pub struct Task {
     work: Work,
@@ -28,6 +28,8 @@ pub struct TaskContext {
     pub sent: u32,
     /// The size of a model call's request.
     tokens: i64,
+    /// The model that a call or a side call goes to.
+    model: Option<String>,
     /// The survey that follows a sandbox call.
     survey: Option<features::surroundings::Work>,
 }
@@ -51,7 +53,12 @@ impl Task {
             Work::RunTool(run) => features::surroundings::after_call(state, run),
             _ => None,
         };
-        let context = TaskContext { epoch, is_first, is_cancelled, sent: 0, tokens, survey };
+        let model = match work {
+            Work::CallModel => Some(state.prompt().settings.name),
+            Work::SideCall(purpose) => Some(state.side_prompt(purpose).settings.name),
+            _ => None,
+        };
+        let context = TaskContext { epoch, is_first, is_cancelled, sent: 0, tokens, model, survey };
         Self { work, context, has_ended: false, result: None }
     }
 
@@ -77,6 +84,9 @@ impl Task {
 
 /// Returns `None` while the work is still running.
 fn perform(world: &mut World, work: &Work, task: &mut TaskContext) -> Option<EffectResult> {
+    if let Some(failure) = task.model.as_ref().and_then(|model| outages::strike(world, model)) {
+        return Some(failure);
+    }
     Some(match work {
         Work::CallModel => model::reply(world, task.is_cancelled, task.tokens),
         Work::SideCall(_) | Work::Checkpoint { .. } if is_slow(world) => return None,

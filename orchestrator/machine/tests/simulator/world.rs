@@ -11,6 +11,7 @@ use fastrand::Rng;
 use crate::coverage::Reached;
 use crate::flaws::Flaw;
 use crate::invariants::Audit;
+use crate::outages::Outages;
 use crate::sandboxes::Sandboxes;
 use crate::store::Store;
 use crate::subagents::Subagents;
@@ -43,6 +44,7 @@ pub struct World {
     /// The ids of the writes to memory.
     pub memories: BTreeSet<String>,
     pub subagents: Subagents,
+    pub outages: Outages,
     pub store: Store,
     pub sandboxes: Sandboxes,
     pub audit: Audit,
@@ -70,7 +72,12 @@ impl World {
             ..Default::default()
         };
         let (mut state, mut log) = (blank_state(), Vec::new());
-        state.record(vec![Kind::SessionCreated(created.clone())], now, &mut log);
+        let mut logged = created.clone();
+        if flaw == Some(Flaw::RetriesTwice) {
+            logged.agent.get_or_insert_default().limits.get_or_insert_default().max_model_retries =
+                Some(2);
+        }
+        state.record(vec![Kind::SessionCreated(logged)], now, &mut log);
         let mut audit = Audit::new(created.clone());
         audit.committed(&log, &mut sandboxes);
         Self {
@@ -85,6 +92,7 @@ impl World {
             has_memory: agent.memory.is_some(),
             memories: BTreeSet::new(),
             subagents: Subagents::default(),
+            outages: Outages::default(),
             store: Store::new(log, state.summary()),
             audit,
             sandboxes,

@@ -184,7 +184,6 @@ fn a_stream_that_ends_early_or_in_an_error_is_a_transient_failure() {
     let late_error = json!({ "error": { "code": 502, "message": "upstream" } });
     for (protocol, events) in [
         (Anthropic, whole[..whole.len() - 1].to_vec()),
-        (Anthropic, messages(&[], "schema_enforcement_failed")),
         (Responses, vec![json!({ "type": "response.output_text.delta", "delta": "hi" })]),
         (Responses, vec![json!({ "type": "error", "code": "server_error", "message": "m" })]),
         (Chat, vec![text.clone()]),
@@ -194,6 +193,8 @@ fn a_stream_that_ends_early_or_in_an_error_is_a_transient_failure() {
         let failure = explain(decode(protocol, &events).unwrap_err());
         assert_eq!(failure.kind, ModelFailure::Transient, "{events:?}");
     }
+    let mismatch = decode(Anthropic, &messages(&[], "schema_enforcement_failed"));
+    assert_eq!(explain(mismatch.unwrap_err()).kind, ModelFailure::BadReply);
 }
 
 #[test]

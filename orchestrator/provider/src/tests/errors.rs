@@ -61,7 +61,7 @@ fn retry_headers_are_obeyed_up_to_a_limit() {
     assert_eq!(wait(&[("retry-after", "2"), ("retry-after-ms", "1500")]), Some(1500));
     assert_eq!(wait(&[("retry-after", "2")]), Some(2000));
     assert_eq!(wait(&[("retry-after", "Thu, 01 Jan 1970 00:00:03 GMT")]), Some(3000));
-    assert_eq!(wait(&[("retry-after", "1e12")]), Some(600_000));
+    assert_eq!(wait(&[("retry-after", "1e12")]), Some(86_400_000));
     assert_eq!(wait(&[("retry-after", "-1"), ("retry-after-ms", "NaN")]), None);
 }
 

@@ -4,6 +4,7 @@ mod config;
 mod decoding;
 mod encoding;
 mod errors;
+mod outages;
 mod recordings;
 
 use std::collections::{BTreeMap, HashMap};

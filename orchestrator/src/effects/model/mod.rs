@@ -1,10 +1,13 @@
-//! Makes one attempt at a model call, and streams the reply to watchers as it arrives. Retrying is
-//! the machine's decision.
+//! Makes one attempt at a model call, once its rate limit allows, and streams the reply to watchers
+//! as it arrives. Retrying is the machine's decision.
 
+mod addresses;
 mod blobs;
+mod pace;
+mod queues;
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use berth_api::v1::content_block::Block;
 use berth_api::v1::{ModelCallFailed, ModelCallFinished, ModelFailure, ModelStop, Usage};
@@ -13,19 +16,43 @@ use berth_provider::{Delta, Providers, Request};
 use berth_shared::duration;
 use tracing::{Span, field};
 
+use self::addresses::Addresses;
+use self::queues::{Permit, Queues, RateLimit, StillQueued};
 use super::Job;
 use super::live::Live;
+use crate::clock;
 use crate::store::{Blobs, Bus};
+
+/// A call that is queued for this long ends its attempt, so that the log says why it waits.
+const FIRST_QUEUE_REPORT: Duration = Duration::from_secs(1);
+/// It does so again this often, so that the machine can fall back or give up.
+const LATER_QUEUE_REPORTS: Duration = Duration::from_secs(10);
 
 pub struct Model {
     providers: Arc<Providers>,
     blobs: Blobs,
     bus: Arc<Bus>,
+    queues: Queues,
+    addresses: Addresses,
 }
 
 impl Model {
     pub fn new(providers: Arc<Providers>, blobs: &Blobs, bus: &Arc<Bus>) -> Self {
-        Self { providers, blobs: blobs.clone(), bus: bus.clone() }
+        let (queues, addresses) = Default::default();
+        Self { providers, blobs: blobs.clone(), bus: bus.clone(), queues, addresses }
+    }
+
+    pub async fn call(&self, job: &Job, prompt: Prompt) -> EffectResult {
+        let limit = RateLimit { model: prompt.settings.name.clone(), credential: None };
+        let wait = match prompt.waiting_since {
+            Some(since) => self.queues.wait(&limit, since, LATER_QUEUE_REPORTS),
+            None => self.queues.wait(&limit, clock::now(), FIRST_QUEUE_REPORT),
+        };
+        match job.cancel.run_until_cancelled(wait).await {
+            Some(Ok(permit)) => self.observed_call(job, prompt, permit).await,
+            Some(Err(still)) => queued(&limit.model, still),
+            None => interrupted(String::new()),
+        }
     }
 
     #[tracing::instrument(name = "chat", skip_all, fields(
@@ -35,7 +62,7 @@ impl Model {
     gen_ai.provider.name = field::Empty, gen_ai.request.model = field::Empty,
     gen_ai.usage.input_tokens = field::Empty, gen_ai.usage.output_tokens = field::Empty,
 ))]
-    pub async fn call(&self, job: &Job, prompt: Prompt) -> EffectResult {
+    async fn observed_call(&self, job: &Job, prompt: Prompt, permit: Permit<'_>) -> EffectResult {
         let name = prompt.settings.name.clone();
         let (provider, model) = name.split_once('/').unwrap_or_default();
         Span::current()
@@ -43,7 +70,7 @@ impl Model {
             .record("gen_ai.request.model", model);
 
         let start = Instant::now();
-        let result = self.stream_reply(job, prompt).await;
+        let result = self.stream_reply(job, prompt, permit).await;
         let (label, usage) = match &result {
             EffectResult::Replied(reply) => ("ok", reply.usage),
             EffectResult::ModelFailed(failed) => {
@@ -65,7 +92,7 @@ impl Model {
         result
     }
 
-    async fn stream_reply(&self, job: &Job, prompt: Prompt) -> EffectResult {
+    async fn stream_reply(&self, job: &Job, prompt: Prompt, permit: Permit<'_>) -> EffectResult {
         let images = match blobs::load(&self.blobs, &job.session.id, &prompt).await {
             Ok(images) => images,
             Err(error) => {
@@ -76,7 +103,8 @@ impl Model {
                 });
             }
         };
-        let Prompt { settings, context, context_sequence, messages, is_live } = prompt;
+        let Prompt { settings, context, context_sequence, messages, is_live, .. } = prompt;
+        let address_id = self.providers.origin(&settings.name).map_or(0, |it| addresses::id(&it));
         let request = Request {
             settings,
             context,
@@ -95,27 +123,52 @@ impl Model {
             }
             Delta::Reasoning(more) => live.iter().for_each(|live| live.reasoning(more)),
         });
-        match job.cancel.run_until_cancelled(call).await {
-            Some(Ok(reply)) => EffectResult::Replied(ModelCallFinished {
+        let Some(mut result) = job.cancel.run_until_cancelled(permit.call(call)).await else {
+            return interrupted(text);
+        };
+        self.addresses.review(address_id, &mut result);
+        match result {
+            Ok(reply) => EffectResult::Replied(ModelCallFinished {
                 content: reply.content,
                 stop: reply.stop.into(),
                 usage: Some(reply.usage),
+                address_id,
                 ..Default::default()
             }),
-            Some(Err(failure)) => EffectResult::ModelFailed(ModelCallFailed {
+            Err(failure) => EffectResult::ModelFailed(ModelCallFailed {
                 failure: failure.kind.into(),
                 error: failure.message,
                 retry_after: failure.retry_after.map(duration::to_proto),
                 usage: Some(failure.usage),
-                ..Default::default()
-            }),
-            None => EffectResult::Replied(ModelCallFinished {
-                content: (!text.is_empty()).then(|| block(Block::Text(text))).into_iter().collect(),
-                stop: ModelStop::Interrupted.into(),
+                address_id,
                 ..Default::default()
             }),
         }
     }
+}
+
+fn interrupted(text: String) -> EffectResult {
+    EffectResult::Replied(ModelCallFinished {
+        content: (!text.is_empty()).then(|| block(Block::Text(text))).into_iter().collect(),
+        stop: ModelStop::Interrupted.into(),
+        ..Default::default()
+    })
+}
+
+fn queued(model: &str, still: StillQueued) -> EffectResult {
+    let StillQueued { ahead, pause, estimate, last_reply_time } = still;
+    let seconds = estimate.as_secs() + 1;
+    EffectResult::ModelFailed(ModelCallFailed {
+        failure: ModelFailure::Queued.into(),
+        error: format!(
+            "{model}: the provider's rate limit is reached, so calls take turns. This one is number \
+             {} in the queue, about {seconds} s from the front.",
+            ahead + 1
+        ),
+        retry_after: Some(duration::to_proto(pause)),
+        last_reply_time: last_reply_time.map(Into::into),
+        ..Default::default()
+    })
 }
 
 fn count_tokens(provider: &str, usage: Usage) {

@@ -5,10 +5,12 @@ use berth_provider::Providers;
 
 use super::{Versioned, controls, toolsets};
 use crate::service::checks::{self, Checked, VersionedId};
+use crate::service::error::invalid;
 use crate::service::page::Page;
 use crate::service::{Caller, Error, Resource, Result, Role, Service, memories, skills};
 use crate::store;
 
+const MAX_FALLBACK_MODELS: usize = 8;
 const MAX_LANGUAGE_BYTES: usize = 64;
 
 pub async fn create(
@@ -73,6 +75,7 @@ impl Versioned for Agent {
     fn check(&self, service: &Service) -> Checked {
         checks::model(&service.providers, "agent.model", self.model.as_ref())?;
         checks::line("agent.language", &self.language, MAX_LANGUAGE_BYTES)?;
+        check_fallbacks(&service.providers, self)?;
         check_compaction(&service.providers, self)?;
         memories::check_agent(self)?;
         skills::check_agent(self)?;
@@ -83,6 +86,17 @@ impl Versioned for Agent {
     fn name_taken(name: String) -> Error {
         Error::AgentExists(name)
     }
+}
+
+fn check_fallbacks(providers: &Providers, agent: &Agent) -> Checked {
+    let (field, models) = ("agent.fallback_models", &agent.fallback_models);
+    checks::each(field, models, MAX_FALLBACK_MODELS, |field, model| {
+        if model.name.is_empty() {
+            return Err(invalid(format!("{field}.name"), "is required"));
+        }
+        checks::model(providers, field, Some(model))
+    })?;
+    checks::unique_names(field, models.iter().map(|model| &model.name))
 }
 
 fn check_compaction(providers: &Providers, agent: &Agent) -> Checked {

@@ -37,7 +37,8 @@ pub async fn set_model(
     }
     checks::model(&service.providers, "model", model.as_ref())?;
     let session = service.find_session(&tenant, &session_id).await?.key;
-    inbox::send(service, &session, Command::SetModel(Box::new(ModelChanged { model }))).await?;
+    let changed = ModelChanged { model, ..Default::default() };
+    inbox::send(service, &session, Command::SetModel(Box::new(changed))).await?;
     Ok(SetModelResponse {})
 }
 

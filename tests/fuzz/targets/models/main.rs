@@ -26,9 +26,12 @@ mod provider {
     pub mod error;
     pub mod media;
     pub mod protocol;
+    pub mod rejection;
     pub mod responses;
     pub mod settings;
     pub mod sse;
+    pub mod wait;
+    pub mod wording;
 }
 
 mod pdf {
@@ -79,6 +82,7 @@ struct Failure {
     kind: ModelFailure,
     message: String,
     retry_after: Option<Duration>,
+    is_rate_limit: bool,
     usage: Usage,
 }
 
@@ -176,6 +180,6 @@ fn explain(error: CallError, usage: Usage) -> Failure {
     assert!(!message.contains(KEY), "{message:?}");
     assert!(!message.contains(char::is_control), "{message:?}");
     assert!(message.chars().count() < 1_500, "{message:?}");
-    assert!(failure.retry_after <= Some(Duration::from_secs(600)));
+    assert!(failure.retry_after <= Some(wait::MAX_WAIT));
     failure
 }

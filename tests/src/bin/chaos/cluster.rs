@@ -2,11 +2,10 @@
 
 use std::time::Duration;
 
-use berth_tests::model::Model;
 use berth_tests::{Launch, Postgres, Proxy, Service};
 use tempfile::TempDir;
 
-use crate::load;
+use crate::provider::Provider;
 
 pub const REPLICAS: usize = 3;
 pub const NODES: usize = 2;
@@ -17,15 +16,14 @@ pub struct Cluster {
     /// For each orchestrator: to the database, then to each sandbox service.
     pub links: Vec<Proxy>,
     pub postgres: Postgres,
-    _model: Model,
+    pub provider: Provider,
     _snapshots: TempDir,
 }
 
 impl Cluster {
     pub async fn start(lease: Duration) -> Self {
         let snapshots = TempDir::new().expect("a temporary directory");
-        let (postgres, model) = (Postgres::start().await, Model::start(load::script).await);
-        model.stop_recording();
+        let (postgres, provider) = (Postgres::start().await, Provider::start().await);
         let mut nodes = Vec::new();
         for _ in 0..NODES {
             let launch = Launch::sandbox().flag("snapshot-store", snapshots.path().display());
@@ -44,7 +42,7 @@ impl Cluster {
                 links.push(link);
             }
             let launch = Launch::orchestrator_alone()
-                .model(&model)
+                .model(&provider.model)
                 .flag("database", database)
                 .flag("sandbox", urls.join(","))
                 .flag("lease", format!("{}ms", lease.as_millis()))
@@ -52,7 +50,7 @@ impl Cluster {
             services.push(launch.start().await);
         }
         services.extend(nodes);
-        Self { services, links, postgres, _model: model, _snapshots: snapshots }
+        Self { services, links, postgres, provider, _snapshots: snapshots }
     }
 
     pub fn replicas(&self) -> &[Service] {

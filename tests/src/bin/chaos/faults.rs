@@ -7,6 +7,7 @@ use tokio::time::sleep;
 
 use crate::cluster::{Cluster, NODES, REPLICAS};
 use crate::load::Load;
+use crate::provider::Trouble;
 
 /// Shorter than many faults, so that sessions move between replicas.
 const LEASE: Duration = Duration::from_secs(1);
@@ -20,15 +21,17 @@ enum Fault {
     Freeze(usize),
     Cut(usize),
     StopDatabase,
+    Provider(Trouble),
 }
 
 impl Fault {
     fn choose(random: &mut fastrand::Rng) -> Self {
-        match random.u8(..10) {
+        match random.u8(..14) {
             0..3 => Self::Kill(random.usize(..REPLICAS + NODES)),
             3..6 => Self::Freeze(random.usize(..REPLICAS + NODES)),
             6..9 => Self::Cut(random.usize(..REPLICAS * (1 + NODES))),
-            _ => Self::StopDatabase,
+            9 => Self::StopDatabase,
+            _ => Self::Provider(Trouble::ALL[random.usize(..Trouble::ALL.len())]),
         }
     }
 
@@ -41,6 +44,7 @@ impl Fault {
             Self::Cut(link) if link % (1 + NODES) == 0 => "cut connections to the database",
             Self::Cut(_) => "cut connections to a sandbox service",
             Self::StopDatabase => "crashes of the database",
+            Self::Provider(trouble) => trouble.name(),
         }
     }
 
@@ -50,6 +54,7 @@ impl Fault {
             (Self::Kill(0..REPLICAS), Self::StopDatabase) => true,
             (Self::Kill(replica), Self::Cut(link)) => link == replica * (1 + NODES),
             (Self::Kill(a) | Self::Freeze(a), Self::Kill(b) | Self::Freeze(b)) => a == b,
+            (Self::Provider(_), Self::Provider(_)) => true,
             _ => self == earlier,
         }
     }
@@ -60,6 +65,7 @@ impl Fault {
             Self::Freeze(service) => cluster.services[service].freeze(),
             Self::Cut(link) => cluster.links[link].cut(),
             Self::StopDatabase => cluster.postgres.stop(),
+            Self::Provider(trouble) => cluster.provider.set_trouble(Some(trouble)),
         }
     }
 
@@ -69,6 +75,7 @@ impl Fault {
             Self::Freeze(service) => cluster.services[service].thaw(),
             Self::Cut(link) => cluster.links[link].repair(),
             Self::StopDatabase => cluster.postgres.restart().await,
+            Self::Provider(_) => cluster.provider.set_trouble(None),
         }
     }
 }

@@ -144,6 +144,7 @@ impl Load {
             ("turns resumed from the log", logs.matches("resuming a turn").count()),
             ("commands counted in containers", sum(|tally| tally.commands)),
             ("outcomes reported as unknown", sum(|tally| tally.outcomes_unknown)),
+            ("model calls that the provider failed", cluster.provider.failed_calls()),
             ("model calls made again", sum(|tally| tally.model_calls_repeated)),
         ];
         for (what, count) in done.iter().chain(&broken) {

@@ -4,6 +4,7 @@
 mod cluster;
 mod faults;
 mod load;
+mod provider;
 mod rolling;
 mod takeover;
 
@@ -15,7 +16,7 @@ use clap::Parser;
 /// Break a Berth cluster under load. Build the workspace and the image berth-base first
 #[derive(Parser)]
 enum Command {
-    /// Kill, freeze, cut and restart at random, then count lost turns, repeats and leaks
+    /// Kill, freeze, cut and fail the model at random, then count lost turns, repeats and leaks
     Faults {
         /// How many faults
         #[arg(long, default_value_t = 200)]

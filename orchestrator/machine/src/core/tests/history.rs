@@ -120,7 +120,9 @@ fn a_session_cannot_be_rewound_during_a_turn() {
 fn the_chosen_model_does_not_go_back() {
     let mut session = two_turns();
     let model = Some(ModelSettings { name: "test/large".into(), ..Default::default() });
-    session.command(Command::SetModel(Box::new(ModelChanged { model }))).rewind(1);
+    session
+        .command(Command::SetModel(Box::new(ModelChanged { model, ..Default::default() })))
+        .rewind(1);
     assert_eq!(session.send("Other").prompt().settings.name, "test/large");
 }
 

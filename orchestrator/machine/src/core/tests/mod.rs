@@ -6,5 +6,6 @@ mod client_tools;
 mod history;
 mod limits;
 mod model;
+mod outages;
 mod turns;
 mod workspace;

@@ -1,4 +1,4 @@
-//! What a model call sends, how it is retried, and what each way of ending means for the turn.
+//! What a model call sends, and what each way of ending means for the turn.
 
 use crate::Command;
 use crate::testing::*;
@@ -64,37 +64,12 @@ fn a_message_chooses_the_model_before_the_agent_and_the_agent_before_the_server(
 #[test]
 fn a_new_model_applies_from_the_next_step_in_a_new_epoch() {
     let mut session = Scenario::new(agent_with(&["bash"]));
-    let change = ModelChanged { model: model("test/large") };
+    let change = ModelChanged { model: model("test/large"), ..Default::default() };
     session.send("One").command(Command::SetModel(Box::new(change)));
     assert_eq!(session.prompt().settings.name, DEFAULT_MODEL);
     assert_eq!(session.call_bash("ls").tool_returns("a").prompt().settings.name, "test/large");
     assert_eq!(session.reply("1").send("Two").prompt().settings.name, "test/large");
     assert_eq!(session.count(Kind::ContextOpened), 2);
-}
-
-#[test]
-fn a_transient_failure_is_retried_twice_with_a_doubling_back_off() {
-    let mut session = asking();
-    for millis in [500, 1_000] {
-        session.fail_model(ModelFailure::Transient, "overloaded");
-        assert!(!session.wait(Duration::from_millis(millis - 1)).is_model_called());
-        assert!(session.wait(Duration::from_millis(1)).is_model_called());
-    }
-    session.fail_model(ModelFailure::Transient, "overloaded");
-    session.assert_stopped(StopReason::ModelError, "overloaded");
-}
-
-#[test]
-fn a_retry_waits_as_long_as_the_provider_asks_up_to_a_minute() {
-    for (asked, waited) in [(7, 7), (600, 60)] {
-        let mut session = asking();
-        session.fail_model_with(ModelCallFailed {
-            failure: ModelFailure::Transient.into(),
-            retry_after: proto_seconds(asked),
-            ..Default::default()
-        });
-        assert_eq!(session.crash().state().wake_at(), Some(session.now() + seconds(waited)));
-    }
 }
 
 #[test]

@@ -190,7 +190,10 @@ fn many_files_share_one_budget_and_the_rest_are_only_named() {
     let files = Vec::from_iter(paths.iter().map(|path| (path.as_str(), text.as_str())));
     let mut session = working(agent_with(&["bash"]));
     let model = ModelSettings { context_window: Some(32_000), ..Default::default() };
-    session.command(Command::SetModel(Box::new(ModelChanged { model: Some(model) })));
+    session.command(Command::SetModel(Box::new(ModelChanged {
+        model: Some(model),
+        ..Default::default()
+    })));
     assert!(step(&mut session, &files).sent().concat().len() < 20_000);
     assert_eq!(mentions(&session, "AGENTS.md"), 8);
 }

@@ -8,8 +8,8 @@ use super::Findings;
 use super::Invariant::{CompactionCannotSpin, CompactionIsSafe, SessionSettles};
 
 const MAX_ATTEMPTS: u32 = 4;
-/// The first try, two retries and five halvings.
-const MAX_SENDINGS: i32 = 8;
+/// Five halvings, and four bad replies from each of two models.
+const MAX_SENDINGS: i32 = 13;
 
 #[derive(Default)]
 pub struct Compaction {
@@ -21,6 +21,8 @@ pub struct Compaction {
     /// Whether a client's request may start a summary, and whether one has had no answer.
     is_requested: bool,
     is_owed: bool,
+    /// Side calls that met an outage, whose retries are limited by time.
+    waits: i32,
 }
 
 impl Compaction {
@@ -44,9 +46,11 @@ impl Compaction {
             }
             Kind::CompactionRequested(_) => (self.is_requested, self.is_owed) = (true, true),
             Kind::SideCallStarted(started) => {
-                findings.require(CompactionCannotSpin, started.attempt <= MAX_SENDINGS, || {
-                    format!("{started:?} is one try too many")
-                });
+                findings.require(
+                    CompactionCannotSpin,
+                    started.attempt <= MAX_SENDINGS + self.waits,
+                    || format!("{started:?} is one try too many"),
+                );
                 if started.purpose() == SideCallPurpose::Summary {
                     self.summary = Some((sequence, String::new()));
                     let is_new = started.attempt == 1;
@@ -54,6 +58,10 @@ impl Compaction {
                 }
             }
             Kind::SideCallFinished(finished) => {
+                self.waits += i32::from(matches!(
+                    finished.failure(),
+                    ModelFailure::Transient | ModelFailure::Queued
+                ));
                 if let Some((start, text)) = &mut self.summary
                     && *start == finished.start_sequence
                 {

@@ -9,6 +9,7 @@ mod driver;
 mod gate;
 mod input;
 mod memory;
+mod outages;
 mod parent;
 mod requests;
 mod rewinds;
@@ -52,6 +53,8 @@ pub enum Invariant {
     /// Nothing is pruned or summarised away while a call is open or a cell is live.
     CompactionIsSafe,
     CompactionCannotSpin,
+    OutagesAreSurvived,
+    WaitsAreObeyed,
     RewindsAreExact,
     ResultsAreDelivered,
     GoalsArePursued,
@@ -92,6 +95,7 @@ pub struct Audit {
     context: context::Context,
     deliveries: deliveries::Deliveries,
     memory: memory::Memory,
+    outages: outages::Outages,
     rewinds: rewinds::Rewinds,
     parent: parent::Parent,
     skills: skills::Skills,
@@ -127,6 +131,7 @@ impl Audit {
             context: context::Context::default(),
             deliveries: deliveries::Deliveries::default(),
             memory: memory::Memory::default(),
+            outages: outages::Outages::default(),
             rewinds: rewinds::Rewinds::new(),
             skills: skills::Skills::default(),
             progress: driver::Progress::default(),
@@ -204,6 +209,7 @@ impl Audit {
         }
         self.skills.logged(kind, sequence, &self.gate.agent, findings);
         self.progress.logged(kind);
+        self.outages.logged(event, &self.gate.agent, findings);
         if self.created.parent.is_some() {
             self.parent.logged(kind, findings);
         }
