@@ -23,7 +23,7 @@ pub struct Providers {
 
 impl Providers {
     /// Adds `anthropic`, `openai` and `openai-chat` to `named`, and reads the keys from the
-    /// environment. A call fails when its server sends nothing for `idle_timeout`.
+    /// environment. A call fails when its reply does not grow for `idle_timeout`.
     pub fn new(
         named: BTreeMap<String, ProviderConfig>,
         idle_timeout: Duration,

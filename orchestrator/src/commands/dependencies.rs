@@ -27,7 +27,7 @@ pub struct DependencyArgs {
     /// How many tokens --model holds
     #[arg(long, value_name = "TOKENS", value_parser = value_parser!(i32).range(1..))]
     context_window: Option<i32>,
-    /// Give up on a model call that is silent for this long
+    /// Fail a model call whose reply does not grow for this long
     #[arg(long, value_name = "TIME", default_value = "5m", value_parser = time::parse)]
     model_idle_timeout: Duration,
     /// The sandbox services; each address of a DNS name counts as one

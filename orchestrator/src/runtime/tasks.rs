@@ -26,6 +26,7 @@ pub struct Assignment {
 }
 
 #[derive(Debug, PartialEq)]
+#[expect(clippy::large_enum_variant, reason = "boxing would add an allocation to every step")]
 pub enum Ended {
     Returned(EffectId, EffectResult),
     Panicked(EffectId),
