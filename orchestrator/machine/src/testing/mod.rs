@@ -14,6 +14,7 @@ mod interactions;
 mod log;
 mod model;
 mod sandbox;
+mod side_call_outages;
 mod tools;
 
 use std::sync::Arc;
