@@ -8,6 +8,8 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+/// Refusals come quickly, so a call that has lasted this long was accepted.
+pub const REFUSED_WITHIN: Duration = Duration::from_secs(1);
 const FIRST_GAP: Duration = Duration::from_millis(50);
 const MIN_GAP: Duration = Duration::from_millis(2);
 const MAX_GAP: Duration = Duration::from_secs(2);
@@ -47,7 +49,9 @@ impl Pace {
     }
 
     pub fn next_start(&self) -> Instant {
-        self.pause_end.max(self.last_start + self.gap)
+        // While every call is refused, one at a time is enough to find out when that ends.
+        let gap = if self.pauses > 1 { self.gap.max(REFUSED_WITHIN) } else { self.gap };
+        self.pause_end.max(self.last_start + gap)
     }
 
     pub fn is_stale(&self, now: Instant) -> bool {
@@ -171,7 +175,6 @@ mod tests {
                 ("outage", burst(names_wait, |now| (now < 300.0).then_some(10.0)), 300.0),
             ];
             for (name, (refused, seconds), least) in runs {
-                println!("{name}, {names_wait}: {refused} refused, {seconds:.0} s of {least}");
                 assert!(refused <= CALLS / 4, "{name}: {refused} refused");
                 assert!(seconds <= least * 2.0, "{name}: {seconds} s");
             }

@@ -15,13 +15,11 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
 
-use super::pace::Pace;
+use super::pace::{Pace, REFUSED_WITHIN};
 use crate::clock;
 
 /// Clients choose the names of models. Calls under any further limit back off on their own.
 const MAX_QUEUES: usize = 1_024;
-/// Refusals come quickly, so a call that has lasted this long was accepted.
-const REFUSED_WITHIN: Duration = Duration::from_secs(1);
 
 /// What a provider counts calls by.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
