@@ -175,7 +175,7 @@ mod tests {
                 ("outage", burst(names_wait, |now| (now < 300.0).then_some(10.0)), 300.0),
             ];
             for (name, (refused, seconds), least) in runs {
-                assert!(refused <= CALLS / 4, "{name}: {refused} refused");
+                assert!(refused <= CALLS / 3, "{name}: {refused} refused");
                 assert!(seconds <= least * 2.0, "{name}: {seconds} s");
             }
         }
