@@ -10,7 +10,7 @@ async fn chaos(arguments: &[&str]) {
 
 #[tokio::test]
 async fn a_few_random_faults_lose_no_turn_repeat_no_command_and_leak_no_container() {
-    chaos(&["faults", "--count=14", "--sessions=3", "--seed=1"]).await;
+    chaos(&["faults", "--count=14", "--sessions=3", "--seed=2"]).await;
 }
 
 #[tokio::test]
