@@ -37,6 +37,7 @@ LAYOUTS = {
             ["command", "usage"],
         ],
         peers={
+            "features/repair": ["features/compaction"],
             "features/skills": ["features/file_delivery"],
             "features/subagents": ["features/policy"],
         },

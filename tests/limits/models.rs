@@ -1,6 +1,5 @@
 //! Tests the limits on what a model may send and be sent.
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use berth_provider::image;
 use berth_tests::model::{Message, Reply};
 use serde_json::json;
@@ -54,15 +53,14 @@ async fn images_are_limited() {
     tally.cuts("wide images", 20, async |n| all_shown(n, 2_001).await).await;
     tally.cuts("a side among many", 2_000, async |n| all_shown(21, n).await).await;
 
-    // One request tests both sides of the limit, because it is slow to send. Of the two small
-    // images, the first is one byte too large for the remaining space, and the second fills it
-    // exactly.
-    let request = json!({ "session_id": stack.session().await, "task": "Look" });
-    for sizes in [&[3 * MIB - 99][..], &[3 * MIB, 3 * MIB, 3 * MIB, 3 * MIB, 3 * MIB, 100, 99]] {
-        let image = |(name, &bytes): (char, &usize)| json!({ "name": name, "data": base64(&png(1, bytes)) });
-        let attachments = ('a'..).zip(sizes).map(image).collect();
-        stack.run(with(&request, "attachments", attachments)).await.unwrap();
-    }
-    let last = Message::Image(BASE64_STANDARD.encode(png(1, 99)));
-    assert_eq!((shown(), stack.model.last_request().messages.contains(&last)), (7, true));
+    let all_fit = async |bytes: usize| {
+        let request = json!({ "session_id": stack.session().await, "task": "Look" });
+        for sizes in [&[3 * MIB - 100][..], &[3 * MIB; 5], &[bytes - (18 * MIB - 100)]] {
+            let image = |(name, &bytes): (char, &usize)| json!({ "name": name, "data": base64(&png(1, bytes)) });
+            let attachments = ('a'..).zip(sizes).map(image).collect();
+            stack.run(with(&request, "attachments", attachments)).await.unwrap();
+        }
+        shown() == 7
+    };
+    tally.cuts("all images", 18 * MIB, all_fit).await;
 }

@@ -12,6 +12,7 @@
 //! - `hooks` comes after `policy`, so a hook's reason is the one given when both refuse a call. It
 //!   comes after `outcomes`, so output hooks see only an answer that has passed its evaluation.
 //! - `structured_output` comes after `guardrails`, so that it checks the rewritten answer.
+//! - `repair` comes after every feature that reads the turn's messages, which it may take out.
 //! - `compaction` comes last, since it measures the request after every notice has been added.
 //!
 //! [`Boundary`]: crate::core::feature::Boundary
@@ -104,6 +105,7 @@ compose! {
     structured_output::StructuredOutput,
     hooks::Hooks { Work, WorkResult },
     nudges::Nudges,
+    repair::Repairs,
     compaction::Compaction,
 }
 

@@ -15,8 +15,9 @@ use serde_json::{Map, Value};
 
 use crate::Request;
 use crate::config::Quirk;
-use crate::media::{Media, MediaBudget};
+use crate::media::{Blobs, Media};
 use crate::protocol::Protocol;
+use crate::reasoning::Recipient;
 
 const MAX_TOOL_NAME_BYTES: usize = 64;
 
@@ -74,7 +75,9 @@ pub(crate) enum Output<'a> {
 #[derive(Default, Deserialize)]
 #[serde(bound(deserialize = "'de: 'a"))]
 pub(crate) struct ProviderData<'a> {
-    protocol: &'a str,
+    pub protocol: &'a str,
+    /// The model that sent it. Unset in data that 0.1.0 kept.
+    pub model: Option<String>,
     /// The whole block, to be sent back as it came.
     pub block: Option<&'a RawValue>,
     pub signature: Option<&'a RawValue>,
@@ -88,11 +91,10 @@ pub(crate) struct ProviderData<'a> {
 
 impl<'a> Conversation<'a> {
     pub fn new(request: &'a Request, protocol: Protocol, quirks: &[Quirk]) -> Self {
-        let accepts_images = request.settings.accepts_images.unwrap_or(protocol != Protocol::Chat);
         let mut builder = Builder {
-            protocol,
+            recipient: Recipient::new(&request.settings.name, protocol),
             context_sequence: request.context_sequence,
-            media: MediaBudget::new(&request.images, accepts_images),
+            media: Blobs::of(request, protocol),
             ids: WireIds { short: quirks.contains(&Quirk::ShortCallIds), ..WireIds::default() },
             sides: Vec::new(),
         };
@@ -116,9 +118,9 @@ impl<'a> Conversation<'a> {
 }
 
 struct Builder<'a> {
-    protocol: Protocol,
+    recipient: Recipient<'a>,
     context_sequence: i64,
-    media: MediaBudget<'a>,
+    media: Blobs<'a>,
     ids: WireIds<'a>,
     sides: Vec<Side<'a>>,
 }
@@ -144,10 +146,10 @@ impl<'a> Builder<'a> {
         block: &'a ContentBlock,
         is_current: bool,
     ) -> Option<(Output<'a>, ProviderData<'a>)> {
-        let kept = (is_current && !block.provider_json.is_empty())
+        let kept = (!block.provider_json.is_empty())
             .then(|| serde_json::from_str::<ProviderData>(&block.provider_json).ok())
             .flatten()
-            .filter(|kept| kept.protocol == self.protocol.name());
+            .filter(|kept| self.recipient.takes(kept, is_current));
         let output = match &block.block {
             Some(Block::Text(text)) => Output::Text(unless_blank(text)?),
             Some(Block::Reasoning(reasoning)) if kept.is_some() => {
@@ -204,13 +206,13 @@ impl<'a> Builder<'a> {
         }
     }
 
-    fn image(&mut self, image: &'a Image) -> Input<'a> {
-        self.media.take_image(image).map_or_else(Input::Text, Input::Image)
+    fn image(&self, image: &'a Image) -> Input<'a> {
+        self.media.image(image).map_or_else(Input::Text, Input::Image)
     }
 
-    fn document(&mut self, document: &'a Document) -> Input<'a> {
+    fn document(&self, document: &'a Document) -> Input<'a> {
         let name = unless_blank(&document.name).unwrap_or("document.pdf");
-        let pages = self.media.take_document(document);
+        let pages = self.media.document(document);
         pages.map_or_else(Input::Text, |pages| Input::Document { name, pages })
     }
 }
@@ -274,7 +276,7 @@ fn raw(json: &str) -> Option<&RawValue> {
     serde_json::from_str(json).ok()
 }
 
-fn literal(json: &'static str) -> &'static RawValue {
+pub(crate) fn literal(json: &'static str) -> &'static RawValue {
     raw(json).unwrap_or(RawValue::NULL)
 }
 

@@ -6,7 +6,7 @@ use std::iter;
 use std::time::{Duration, SystemTime};
 
 use berth_api::v1::ModelFailure::{self, BadReply, ContextOverflow, Permanent, Transient};
-use berth_api::v1::Usage;
+use berth_api::v1::{RequestRejection, Usage};
 use reqwest::header::HeaderMap;
 use serde_json::Value;
 
@@ -58,7 +58,11 @@ pub(crate) struct ApiError {
     /// Its `type` and `code`, which servers use interchangeably.
     pub codes: Vec<String>,
     pub message: String,
-    should_retry: Option<bool>,
+    /// The whole error, with whatever details the server adds.
+    pub json: Box<Value>,
+    /// What [`Self::examine`] found.
+    pub rejection: Option<Box<RequestRejection>>,
+    pub should_retry: Option<bool>,
     retry_after: Option<Duration>,
 }
 
@@ -80,6 +84,7 @@ impl ApiError {
             status: number.filter(|c| (400..600).contains(c)).map(|c| c as u16),
             codes: codes.filter(|code| !matches!(*code, "" | "error")).map(str::to_owned).collect(),
             message: message.map_or_else(|| error.to_string(), str::to_owned),
+            json: Box::new(error.clone()),
             ..Self::default()
         }
     }
@@ -102,6 +107,9 @@ impl ApiError {
         if self.is_bad_tool_call() {
             let advice = "The model wrote a bad tool call. Try again, or use another model.";
             return (BadReply, advice.to_owned());
+        }
+        if let Some(rejection) = &self.rejection {
+            return (ModelFailure::Rejected, crate::rejection::advice(rejection).to_owned());
         }
         if self.is_overflow() || self.is_over_whole_allowance() {
             let advice = "The conversation does not fit the model";
@@ -160,6 +168,7 @@ impl CallError {
             words.trim_end_matches('.').chars().take(MAX_QUOTED_CHARACTERS).collect::<String>()
         };
         let (mut retry_after, mut is_rate_limit) = (None, false);
+        let rejection = if let Self::Api(error) = &self { error.rejection.clone() } else { None };
         let (kind, message) = match self {
             Self::MissingKey(variable) => {
                 (Permanent, format!("there is no key. Set {variable}, and restart Berth."))
@@ -211,6 +220,6 @@ impl CallError {
                 (kind, format!("{address} answered {status}{code}: {said}. {advice}"))
             }
         };
-        Failure { kind, message: format!("{model}: {message}"), retry_after, is_rate_limit, usage }
+        Failure { kind, message: format!("{model}: {message}"), retry_after, is_rate_limit, rejection, usage }
     }
 }

@@ -19,6 +19,7 @@ mod media;
 pub mod pdf;
 mod protocol;
 mod providers;
+mod reasoning;
 mod rejection;
 mod response;
 mod responses;
@@ -34,12 +35,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use berth_api::v1::{
-    ContentBlock, ContextOpened, Message, ModelFailure, ModelSettings, ModelStop, Usage,
+    ContentBlock, ContextOpened, Message, ModelFailure, ModelSettings, ModelStop, RequestRejection,
+    Usage,
 };
 use bytes::Bytes;
 
 pub use config::ProviderConfig;
 pub use endpoint::ConfigError;
+pub use media::{MAX_MEDIA_BYTES, blob_ids};
 pub use providers::Providers;
 pub use settings::{InvalidSetting, SettingProblem};
 
@@ -50,7 +53,7 @@ pub struct Request {
     pub settings: ModelSettings,
     /// The system prompt and tools.
     pub context: Arc<ContextOpened>,
-    /// The event that opened `context`. Reasoning in earlier messages is not sent.
+    /// The event that opened `context`. Reasoning that is bound to an earlier prefix is not sent.
     pub context_sequence: i64,
     /// The conversation, in which every tool call has its result.
     pub messages: Vec<Arc<Message>>,
@@ -87,6 +90,8 @@ pub struct Failure {
     pub retry_after: Option<Duration>,
     /// Whether a rate limit refused it, which other calls with the same model and key share.
     pub is_rate_limit: bool,
+    /// For a rejected request, what the provider objects to.
+    pub rejection: Option<Box<RequestRejection>>,
     /// The tokens that the call is known to have used.
     pub usage: Usage,
 }

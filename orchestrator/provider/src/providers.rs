@@ -76,6 +76,7 @@ impl Providers {
             message,
             retry_after: None,
             is_rate_limit: false,
+            rejection: None,
             usage: Usage::default(),
         };
         // The settings were checked when they came in, but perhaps under another config file.
@@ -86,12 +87,18 @@ impl Providers {
                 "no model is set. Give --model to the server, or a model to the agent.".into(),
             )
         })?;
+        crate::media::check_limits(request, endpoint.protocol)?;
         let body = endpoint.protocol.encode(request, &endpoint.quirks);
         let body =
             body.map_err(|error| permanent(format!("cannot encode the request: {error}")))?;
 
         let mut draft = Draft::new(&mut on_delta);
-        let reply = self.stream(endpoint, body, &mut draft).await;
+        let mut reply = self.stream(endpoint, body, &mut draft).await;
+        if let Err(CallError::Api(error)) = &mut reply {
+            error.rejection =
+                error.examine(request, endpoint.protocol, &endpoint.quirks).map(Box::new);
+        }
+        let reply = reply.map(|reply| crate::reasoning::attribute(reply, name));
         reply.map_err(|error| error.explain(name, endpoint, draft.usage))
     }
 

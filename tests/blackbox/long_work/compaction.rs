@@ -267,7 +267,7 @@ async fn a_hook_can_write_the_summary_and_observe_it() {
 async fn a_summariser_that_fails_is_tried_a_few_times_and_named() {
     let stack = scripted(|request| {
         if wants_summary(request) {
-            Reply::error(400, "no summaries")
+            Reply::error(404, "no summaries")
         } else {
             Reply::text("w".repeat(9_000))
         }

@@ -4,6 +4,7 @@ mod conversations;
 mod outages;
 mod providers;
 mod real;
+mod repairs;
 mod streams;
 mod strictness;
 

@@ -82,6 +82,8 @@ async fn the_server_rejects_unpaired_calls_empty_blocks_bad_ids_and_a_changed_pr
         let text = request.to_string();
         assert_eq!(post(text.clone()).await.status(), 200);
 
+        let model_name = request["model"].to_string();
+        let bound_to = if path == "responses" { &model_name } else { "\"Go\"" };
         let interruption = json!({ "role": "user", "content": "Stop" });
         for (body, reason) in [
             (edited(&request, |all| *all.last_mut().unwrap() = interruption), "have no results"),
@@ -89,7 +91,7 @@ async fn the_server_rejects_unpaired_calls_empty_blocks_bad_ids_and_a_changed_pr
             (text.replacen("\"ID\"", "\"other\"", 1), "has no call before it"),
             (text.replace("\"Text\"", "\" \""), "is empty"),
             (text.replace("\"ID\"", "\"a.b:0\""), "bad call id"),
-            (text.replace("\"Go\"", "\"Went\""), "bound to a different conversation"),
+            (text.replace(bound_to, "\"Other\""), "bound to a different conversation"),
             (text.replace("\"Hm\"", "\"Ah\""), "bound to a different conversation"),
             (edited(&request, repeat_the_call), "is used twice"),
         ] {

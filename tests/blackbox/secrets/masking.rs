@@ -187,7 +187,7 @@ async fn a_hook_is_sent_its_token_and_cannot_put_it_in_a_log() {
 async fn a_models_text_and_errors_are_masked() {
     let barrier = Barrier::new();
     let reply = Reply::text(format!("It is {VALUE}.")).and_hold(&barrier);
-    let stack = Stack::replying([reply, Reply::error(400, format!("bad {VALUE}"))]).await;
+    let stack = Stack::replying([reply, Reply::error(404, format!("bad {VALUE}"))]).await;
     let chat = chat_with_token(&stack).await;
     let (mut watcher, mut live) = (chat.watch(0).await, String::new());
     chat.send("Guess").await;

@@ -16,6 +16,7 @@ mod anthropic;
 mod barrier;
 mod chat;
 mod local;
+mod rejections;
 mod reply;
 mod request;
 mod responses;

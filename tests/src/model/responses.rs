@@ -8,15 +8,14 @@ use super::reply::{Block, Usage};
 use super::rules::{Reader, list, not_blank, parts};
 use super::stream::Writer;
 
+/// Reasoning is bound to its model here, but not to what came before it.
 pub(super) fn read(body: &Value, reader: &mut Reader) -> Result<()> {
     ensure!(body["store"] == false, "this server stores nothing, so store must be false");
     for tool in list(body, "tools")? {
         ensure!(tool["type"] == "function", "a tool is not a function");
         reader.tool(&tool["name"], &tool["parameters"])?;
-        reader.bind(tool);
     }
     reader.system.push_str(body["instructions"].as_str().unwrap_or_default());
-    reader.bind(&body["instructions"]);
     for item in list(body, "input")? {
         match item["type"].as_str().unwrap_or("message") {
             "message" => read_message(item, reader)?,
@@ -36,7 +35,6 @@ pub(super) fn read(body: &Value, reader: &mut Reader) -> Result<()> {
             }
             other => bail!("there are no {other:?} items"),
         }
-        reader.bind(item);
     }
     Ok(())
 }

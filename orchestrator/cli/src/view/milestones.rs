@@ -34,6 +34,7 @@ pub fn milestone(kind: &Kind) -> Option<String> {
             ModelChangeReason::Return => format!("returning to {}", it.model.as_ref()?.name),
             ModelChangeReason::Unspecified => return None,
         },
+        Kind::RequestRepaired(it) => detailed("request repaired", &it.description),
         Kind::ResultsPruned(_) => "old tool results were dropped from the context".into(),
         Kind::ContextCompacted(it) if it.error.is_empty() => {
             compacted(it.tokens_before, it.tokens_after)

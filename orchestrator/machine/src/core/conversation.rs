@@ -25,6 +25,8 @@ pub struct Conversation {
     epoch: i64,
     /// Whether the last message is a user's that no request has included yet.
     ends_unsent: bool,
+    /// While changes are on trial, the conversation without them. It gets every new message too.
+    original: Option<Box<Self>>,
 }
 
 impl Conversation {
@@ -38,11 +40,14 @@ impl Conversation {
     /// `delivered` is the content of the user's message that the event took from the queue.
     pub(super) fn apply(
         &mut self,
-        Entry { kind, id, .. }: Entry,
+        entry @ Entry { kind, id, .. }: Entry,
         turn: i32,
         author: &str,
         delivered: Option<Vec<ContentBlock>>,
     ) {
+        if let Some(original) = &mut self.original {
+            original.apply(entry, turn, author, delivered.clone());
+        }
         let message = |role: Role, author: &str, content| Message {
             role: role.into(),
             author: author.into(),
@@ -81,6 +86,34 @@ impl Conversation {
         change(&mut self.messages);
         self.tokens = self.messages.iter().map(|message| size::of_message(message)).sum();
         self.begin_epoch(id);
+    }
+
+    /// Puts the rewrites from now on on trial, unless some already are.
+    pub fn begin_trial(&mut self) {
+        if self.original.is_none() {
+            self.original = Some(Box::new(self.clone()));
+        }
+    }
+
+    /// Makes the rewrites on trial last.
+    pub fn keep_trial(&mut self) {
+        self.original = None;
+    }
+
+    /// Takes back the rewrites on trial.
+    pub fn undo_trial(&mut self) {
+        if let Some(original) = self.original.take() {
+            *self = *original;
+        }
+    }
+
+    pub fn is_on_trial(&self) -> bool {
+        self.original.is_some()
+    }
+
+    /// The messages without the rewrites on trial.
+    pub fn original_messages(&self) -> &[Arc<Message>] {
+        &self.original.as_deref().unwrap_or(self).messages
     }
 
     pub fn messages(&self) -> &[Arc<Message>] {

@@ -73,7 +73,7 @@ pub(super) fn retry_of(failed: &ModelCallFailed, time: Time) -> Option<Retry> {
 pub struct Prompt {
     pub settings: ModelSettings,
     pub context: Arc<ContextOpened>,
-    /// Reasoning from before this event is bound to another prefix and must not be sent.
+    /// Reasoning that is bound to its prefix must not be sent from before this event.
     pub context_sequence: i64,
     pub messages: Vec<Arc<Message>>,
     /// Whether watchers may see the reply as it comes.

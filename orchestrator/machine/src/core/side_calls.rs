@@ -1,8 +1,8 @@
 //! Side calls: model calls outside the conversation, which features start and read.
 //!
 //! Each has a fresh context and no tools, and at most one is open for each purpose. The core retries
-//! it, halves its material after an overflow, and sends it again after a crash. It stays open until
-//! its feature calls [`SideCalls::close`].
+//! it, halves its material after an overflow or a rejection, and sends it again after a crash. It
+//! stays open until its feature calls [`SideCalls::close`].
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -133,7 +133,8 @@ impl SideCall {
         let mut next =
             SideCallStarted { attempt: self.started.attempt + 1, ..self.started.clone() };
         match finished.failure() {
-            ModelFailure::ContextOverflow if next.halvings < MAX_HALVINGS => {
+            // The material is one text, so a rejection is of its size or of something in it.
+            ModelFailure::ContextOverflow | ModelFailure::Rejected if next.halvings < MAX_HALVINGS => {
                 next.halvings += 1;
                 Some((next, Time(0)))
             }
@@ -235,7 +236,14 @@ pub(super) fn settle(state: &State, id: EffectId, result: EffectResult, now: Tim
                 ModelStop::ContextFull => {
                     failed(ModelFailure::ContextOverflow, "the reply filled the model's window")
                 }
-                _ => answered(&text_of(&reply.content)),
+                ModelStop::MaxOutputTokens => failed(
+                    ModelFailure::Permanent,
+                    "the reply was cut off; raise that model's max_output_tokens",
+                ),
+                ModelStop::Paused | ModelStop::Interrupted => {
+                    failed(ModelFailure::Permanent, "the reply was not finished")
+                }
+                ModelStop::Finished | ModelStop::Unspecified => answered(&text_of(&reply.content)),
             }
         },
         EffectResult::ModelFailed(mut call) => {

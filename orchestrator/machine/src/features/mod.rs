@@ -2,8 +2,8 @@
 //!
 //! A folder holds the feature's private state, tools, prompt text, effects and tests. It implements
 //! the core's `Feature` trait and is listed in `session.rs`. Any feature may read the session's
-//! configuration and events, but only two import another: `skills` uses `file_delivery`, and
-//! `subagents` uses `policy`.
+//! configuration and events, but only three import another: `skills` uses `file_delivery`,
+//! `subagents` uses `policy`, and `repair` uses `compaction`.
 
 pub mod compaction;
 pub mod date;
@@ -21,6 +21,7 @@ pub mod nudges;
 pub mod outcomes;
 pub mod placeholders;
 pub mod policy;
+pub mod repair;
 pub mod round_robin;
 pub mod skills;
 pub mod structured_output;

@@ -213,6 +213,7 @@ fn has_no_model_text(kind: &Kind) -> bool {
             | Kind::ModelChanged(_)
             | Kind::SideCallStarted(_)
             | Kind::CompactionRequested(_)
+            | Kind::RequestRepaired(_)
             | Kind::SessionForked(_)
             | Kind::MemoryAccessFinished(_)
             | Kind::ThreadStopping(_)

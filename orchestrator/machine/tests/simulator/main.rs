@@ -31,6 +31,7 @@ mod options;
 mod outages;
 mod outcomes;
 mod parent;
+mod rejections;
 mod sandboxes;
 mod schedule;
 mod secrets;
@@ -119,6 +120,12 @@ const LANDMARKS: &[&str] = &[
     "failure: ContextOverflow",
     "stop_reason: ContextOverflow",
     "ResultsPruned",
+    "repair: Named",
+    "repair: Texts",
+    "repair: Summary",
+    "repair: FullSummary",
+    "repair: RefusedTurn",
+    "repair: Undone",
     "Earlier messages have given way",
     "error: \"\", requested: true",
     "halvings: 2",

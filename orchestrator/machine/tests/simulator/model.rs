@@ -12,7 +12,7 @@ use serde_json::json;
 use crate::flaws::Flaw;
 use crate::jobs::{self, Job};
 use crate::world::{World, pick};
-use crate::{outages, secrets, skills};
+use crate::{outages, rejections, secrets, skills};
 
 const ANSWER: &str = r#"{"done":true}"#;
 pub const SATISFIED: &str = r#"{"verdict":"satisfied"}"#;
@@ -36,7 +36,7 @@ pub fn reply(world: &mut World, is_cancelled: bool, tokens: i64) -> EffectResult
         return outage(world);
     }
     let stop = stop(world);
-    let content = if world.risk(0.7) {
+    let mut content = if world.risk(0.7) {
         let count = pick(&mut world.rng, [1, 1, 1, 2, 3]);
         let is_cut_off = |index| index == count && stop == ModelStop::MaxOutputTokens;
         (1..=count).map(|index| call(world, is_cut_off(index))).collect()
@@ -46,12 +46,18 @@ pub fn reply(world: &mut World, is_cancelled: bool, tokens: i64) -> EffectResult
     } else {
         text(ANSWER)
     };
+    if matches!(content.first(), Some(Block::ToolCall(_))) && world.risk(0.03) {
+        content.insert(0, Block::Text(rejections::POISON.into()));
+    }
     replied(content, stop)
 }
 
 pub fn side_call(world: &mut World, purpose: SideCallPurpose) -> EffectResult {
     if world.risk(0.2) {
-        return failed(ModelFailure::ContextOverflow);
+        return failed(pick(
+            &mut world.rng,
+            [ModelFailure::ContextOverflow, ModelFailure::Rejected],
+        ));
     }
     if world.fails() {
         return outage(world);

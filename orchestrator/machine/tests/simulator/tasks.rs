@@ -7,6 +7,7 @@ use berth_machine::{
 };
 
 use crate::flaws::Flaw;
+use crate::rejections::Inspection;
 use crate::sandboxes::{Refusal, Sandbox};
 use crate::world::{World, pick};
 use crate::{hooks, memory, model, outages, outcomes, parent, skills, subagents, surveys, tools};
@@ -30,6 +31,7 @@ pub struct TaskContext {
     tokens: i64,
     /// The model that a call or a side call goes to.
     model: Option<String>,
+    inspection: Inspection,
     /// The survey that follows a sandbox call.
     survey: Option<features::surroundings::Work>,
 }
@@ -48,7 +50,9 @@ impl Task {
             world.note("a side call is sent again");
         }
         let is_first = is_first || world.flaw == Some(Flaw::InheritedAsUnsent);
-        let tokens = if work == Work::CallModel { model::count(&state.prompt()) } else { 0 };
+        let prompt = (work == Work::CallModel).then(|| state.prompt());
+        let tokens = prompt.as_ref().map_or(0, model::count);
+        let inspection = prompt.as_ref().map(Inspection::of).unwrap_or_default();
         let survey = match &work {
             Work::RunTool(run) => features::surroundings::after_call(state, run),
             _ => None,
@@ -58,7 +62,7 @@ impl Task {
             Work::SideCall(purpose) => Some(state.side_prompt(purpose).settings.name),
             _ => None,
         };
-        let context = TaskContext { epoch, is_first, is_cancelled, sent: 0, tokens, model, survey };
+        let context = TaskContext { epoch, is_first, is_cancelled, sent: 0, tokens, model, inspection, survey };
         Self { work, context, has_ended: false, result: None }
     }
 
@@ -88,7 +92,8 @@ fn perform(world: &mut World, work: &Work, task: &mut TaskContext) -> Option<Eff
         return Some(failure);
     }
     Some(match work {
-        Work::CallModel => model::reply(world, task.is_cancelled, task.tokens),
+        Work::CallModel => (task.inspection.rejection(world))
+            .unwrap_or_else(|| model::reply(world, task.is_cancelled, task.tokens)),
         Work::SideCall(_) | Work::Checkpoint { .. } if is_slow(world) => return None,
         Work::SideCall(purpose) => model::side_call(world, *purpose),
         Work::Feature(feature) => perform_for_feature(world, work, feature.into(), task)?,

@@ -28,6 +28,8 @@ pub struct World {
     pub is_calm: bool,
     /// While this is set, every checkpoint fails.
     pub is_store_down: bool,
+    /// The turn of which the provider rejects every request.
+    pub rejected_turn: Option<i32>,
     /// How often a service fails a request.
     failure_rate: f64,
     /// How often a message or a result is long.
@@ -101,6 +103,7 @@ impl World {
             notes: BTreeMap::new(),
             is_calm: false,
             is_store_down: false,
+            rejected_turn: None,
             names: 0,
             rng,
             now,

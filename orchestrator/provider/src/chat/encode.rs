@@ -9,10 +9,14 @@ use serde_json::{Value, json};
 use crate::Request;
 use crate::config::Quirk;
 use crate::conversation::{
-    CallResult, Conversation, Input, Output, ProviderData, Side, is_all_text, joined,
+    CallResult, Conversation, Input, Output, ProviderData, Side, is_all_text, joined, literal,
 };
 use crate::media::Media;
-use crate::protocol::options;
+use crate::protocol::{Protocol, options};
+use crate::reasoning::Recipient;
+
+/// What Gemini accepts in place of the signature of a call that it did not make.
+const NO_SIGNATURE: &str = r#"{"google":{"thought_signature":"skip_thought_signature_validator"}}"#;
 
 #[derive(Serialize)]
 struct Body<'a> {
@@ -100,18 +104,47 @@ struct Function<'a> {
     arguments: &'a str,
 }
 
+/// What the model requires of every message that has calls.
+struct Needs {
+    signature: bool,
+    reasoning: bool,
+}
+
+impl Needs {
+    /// Fills in what `message` lacks. A model that has sent either is taken to need it from then on.
+    fn meet<'a>(&mut self, mut message: Assistant<'a>) -> Assistant<'a> {
+        let extras = || message.tool_calls.iter().filter_map(|call| call.extra_content);
+        let is_signed = extras().next().is_some() || message.reasoning_details.is_some();
+        self.signature |= extras().any(|extra| extra.get().contains("thought_signature"));
+        self.reasoning |= message.reasoning_content.is_some();
+        if self.signature && !is_signed {
+            for call in &mut message.tool_calls {
+                call.extra_content = Some(literal(NO_SIGNATURE));
+            }
+        }
+        if self.reasoning && !message.tool_calls.is_empty() {
+            message.reasoning_content.get_or_insert(message.reasoning.unwrap_or_default());
+        }
+        message
+    }
+}
+
 pub(crate) fn encode(
     request: &Request,
     conversation: &Conversation,
     quirks: &[Quirk],
 ) -> serde_json::Result<Vec<u8>> {
     let mut all = Vec::from_iter(conversation.system.map(|content| Message::System { content }));
+    let recipient = Recipient::new(&request.settings.name, Protocol::Chat);
+    let mut needs = Needs { signature: recipient.is_gemini(), reasoning: recipient.is_deepseek() };
     for side in &conversation.sides {
         match side {
             Side::User { results, messages } => {
                 add_inputs(&mut all, results, messages, quirks.contains(&Quirk::AlternateRoles));
             }
-            Side::Assistant(outputs) => all.push(Message::Assistant(assistant(outputs))),
+            Side::Assistant(outputs) => {
+                all.push(Message::Assistant(needs.meet(assistant(outputs))))
+            }
         }
     }
     let tools = conversation.tools.iter().map(|tool| Tool {

@@ -133,14 +133,13 @@ fn an_image_that_would_be_refused_becomes_text() {
         image("image/png", "large"),
         image("image/png", "lost"),
     ];
-    images.extend(vec![image("image/png", "small"); 101]);
+    images.push(image("image/png", "small"));
     let mut request = request([(Role::User, images)]);
     request.images.insert("small".into(), Bytes::from("png"));
     request.images.insert("large".into(), Bytes::from(vec![0; 4 << 20]));
 
     let content = encode(Anthropic, &request, &[])["messages"][0]["content"].take();
-    let kinds = [vec!["text"; 3], vec!["image"; 100], vec!["text"]].concat();
-    assert_eq!(each(&content, "type"), json!(kinds));
+    assert_eq!(each(&content, "type"), json!(["text", "text", "text", "image"]));
     let source = json!({ "type": "base64", "media_type": "image/png", "data": "cG5n" });
     assert_eq!(content[3]["source"], source);
 }
@@ -175,23 +174,4 @@ fn a_document_that_would_be_refused_becomes_text() {
     assert_eq!(each(&content, "type"), json!(["text", "text", "text", "document"]));
     let source = json!({ "type": "base64", "media_type": "application/pdf", "data": "cGRm" });
     assert_eq!(content[3]["source"], source);
-}
-
-#[test]
-fn a_wide_image_lowers_the_limit_to_twenty_images() {
-    let shown = |width: u16, position: usize| {
-        let image = |blob_id: &str| {
-            plain(Block::Image(Image { media_type: "image/gif".into(), blob_id: blob_id.into() }))
-        };
-        let mut images = vec![image("small"); 30];
-        images[position] = image("wide");
-        let mut request = request([(Role::User, images)]);
-        let gif = |width: u16| [b"GIF89a", &width.to_le_bytes()[..], &[1, 0, 0, 0, 0, 0]].concat();
-        request
-            .images
-            .extend([("small".into(), gif(1).into()), ("wide".into(), gif(width).into())]);
-        let kinds = each(&encode(Anthropic, &request, &[])["messages"][0]["content"], "type");
-        kinds.as_array().unwrap().iter().filter(|kind| *kind == "image").count()
-    };
-    assert_eq!([shown(2_000, 0), shown(2_001, 0), shown(2_001, 25)], [30, 20, 29]);
 }

@@ -5,7 +5,9 @@ mod decoding;
 mod encoding;
 mod errors;
 mod outages;
+mod reasoning;
 mod recordings;
+mod rejections;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;

@@ -140,6 +140,7 @@ impl Model {
                 error: failure.message,
                 retry_after: failure.retry_after.map(duration::to_proto),
                 usage: Some(failure.usage),
+                rejection: failure.rejection.map(|rejection| *rejection),
                 address_id,
                 ..Default::default()
             }),

@@ -4,6 +4,7 @@
 //! - The chunk size does not affect the result.
 //! - The text that was shown live is as long as the reply's.
 //! - A reply can be sent back, in every protocol, in a form that a server would take.
+//! - A rejection names only parts that the request has.
 //! - A failure is short, and never holds the key.
 
 #![no_main]
@@ -26,6 +27,7 @@ mod provider {
     pub mod error;
     pub mod media;
     pub mod protocol;
+    pub mod reasoning;
     pub mod rejection;
     pub mod responses;
     pub mod settings;
@@ -44,7 +46,7 @@ use std::time::{Duration, SystemTime};
 
 use berth_api::v1::content_block::Block;
 use berth_api::v1::{
-    ContentBlock, ContextOpened, Message, ModelFailure, ModelSettings, ModelStop, Usage,
+    ContentBlock, ContextOpened, Message, ModelFailure, ModelSettings, ModelStop, RequestRejection, Usage,
 };
 use http::{HeaderMap, HeaderName};
 use libfuzzer_sys::{fuzz_mutator, fuzz_target, fuzzer_mutate};
@@ -83,6 +85,7 @@ struct Failure {
     message: String,
     retry_after: Option<Duration>,
     is_rate_limit: bool,
+    rejection: Option<Box<RequestRejection>>,
     usage: Usage,
 }
 
@@ -98,7 +101,9 @@ struct Live {
 fuzz_target!(|input: &[u8]| {
     let [choice, size, body @ ..] = input else { return };
     let Some(&protocol) = PROTOCOLS.get(usize::from(choice % 4)) else {
-        explain(http_error(&String::from_utf8_lossy(body)).into(), Usage::default());
+        let error = http_error(&String::from_utf8_lossy(body));
+        resend::check_rejection(&error);
+        explain(error.into(), Usage::default());
         return;
     };
     let whole = decode(protocol, body, usize::MAX);

@@ -9,6 +9,7 @@ use berth_api::v1::{ContentBlock, Message, ModelSettings, Role, ToolResult};
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
+use crate::error::ApiError;
 use crate::protocol::{Protocol, text};
 use crate::{PROTOCOLS, Reply, Request};
 
@@ -27,6 +28,16 @@ pub fn check(reply: Reply) {
         };
         assert_eq!((calls.len(), HashSet::<_>::from_iter(&calls).len()), (made, made), "{body}");
         assert!(calls.iter().all(|id| !id.is_empty() && results.contains(id)), "{body}");
+    }
+}
+
+pub fn check_rejection(error: &ApiError) {
+    let content = vec![ContentBlock { block: Some(Block::Text("!".into())), ..Default::default() }];
+    let request = answered(Reply { content, stop: Default::default(), usage: Default::default() });
+    for protocol in PROTOCOLS {
+        let rejection = error.examine(&request, protocol, &[]).unwrap_or_default();
+        assert!(rejection.tools.is_empty() && rejection.parts.len() <= 2, "{rejection:?}");
+        assert!(rejection.parts.iter().all(|part| part.block == 0 && part.image.is_none()));
     }
 }
 

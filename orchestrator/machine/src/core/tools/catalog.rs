@@ -69,7 +69,9 @@ impl Catalog {
     pub fn definitions(&self) -> Vec<ToolDefinition> {
         let describe = |tool: &Tool| {
             let mut definition = tool.shown();
-            if tool.position.is_none() {
+            if tool.has_rejected_schema {
+                definition = portable::simplest(definition);
+            } else if tool.position.is_none() {
                 definition = portable::definition(definition);
             }
             if is_python(tool) && self.reachable(true).next().is_some() {

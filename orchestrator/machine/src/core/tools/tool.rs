@@ -35,6 +35,8 @@ pub struct Tool {
     pub(crate) ignores_turn_list: bool,
     /// A session may have it even if the session that started it does not.
     pub(crate) ignores_parent_list: bool,
+    /// A provider has rejected its schema, so the model is shown that in the description.
+    pub(crate) has_rejected_schema: bool,
     /// The agent's override for it.
     pub(crate) settings: ToolOverride,
     pub(crate) schema: Cached<Arc<Result<Schema, SchemaError>>>,
@@ -168,6 +170,7 @@ impl Tool {
             needs_full_result: false,
             ignores_turn_list: false,
             ignores_parent_list: false,
+            has_rejected_schema: false,
             settings: ToolOverride::default(),
             schema: Cached::default(),
             schema_json: Cached::default(),

@@ -9,10 +9,12 @@ mod summary;
 #[cfg(test)]
 mod tests;
 
+use std::sync::Arc;
+
 use berth_api::v1::event::Kind;
 use berth_api::v1::{
-    ContextCompacted, ModelFailure, ModelStop, RewindScope, SideCallPurpose, SideCallStarted,
-    StopReason,
+    ContextCompacted, Message, ModelFailure, ModelStop, RewindScope, SideCallPurpose,
+    SideCallStarted, StopReason,
 };
 
 use crate::command::{Command, Rejection};
@@ -57,6 +59,51 @@ struct Requests {
 }
 slot!(Requests, Session);
 
+impl Requests {
+    fn start_again(&mut self) {
+        self.waiting = self.waiting.take().or(self.serving.take());
+    }
+}
+
+/// How much of the conversation a summary replaces.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Extent {
+    /// All but the latest third, or the last reply with its results if that is more.
+    Older,
+    All,
+}
+
+impl Extent {
+    fn head(self, messages: &[Arc<Message>]) -> &[Arc<Message>] {
+        let tokens: i64 = messages.iter().map(|message| size::of_message(message)).sum();
+        match self {
+            Self::Older => plan::head(messages, DEFAULT_KEEP_TOKENS.min(tokens / 3), tokens),
+            Self::All => messages,
+        }
+    }
+
+    /// The size of those `messages` that such a summary would replace.
+    pub(super) fn tokens(self, state: &State, messages: &[Arc<Message>]) -> i64 {
+        summary::tokens_to_gain(state, self.head(messages))
+    }
+}
+
+/// The next step toward a summary that the turn must have before it goes on. The last step is a
+/// `ContextCompacted`. `None` if there is nothing to summarise.
+pub(super) fn summarise(state: &State, turn: &Turn, extent: Extent) -> Option<Ruling> {
+    if turn.calls.live_cell().is_some() {
+        return Some(stop_cell(turn));
+    }
+    match side_calls::status(state, SideCallPurpose::Summary) {
+        Status::Running => Some(Ruling::WAIT),
+        Status::Ended(_) => advance_summary(state).map(Ruling::Emit),
+        Status::None => {
+            let start = summary::start(state, extent.head(state.conversation.messages()))?;
+            Some(Ruling::Emit(vec![start]))
+        }
+    }
+}
+
 impl Feature for Compaction {
     fn apply(&self, state: &mut State, Entry { kind, id, .. }: Entry) {
         match kind {
@@ -97,8 +144,14 @@ impl Feature for Compaction {
             }
             // The summary in progress is of messages that are gone, so its request starts again.
             Kind::SessionRewound(rewound) if rewound.scope() != RewindScope::Files => {
-                let requests = state.get_mut::<Requests>();
-                requests.waiting = requests.waiting.take().or(requests.serving.take());
+                state.get_mut::<Requests>().start_again()
+            }
+            Kind::RequestRepaired(repaired) => {
+                *state.get_mut() = Effort::default();
+                if repaired.undoes_earlier || !repaired.turns.is_empty() {
+                    state.session.side_calls.close(SideCallPurpose::Summary);
+                    state.get_mut::<Requests>().start_again();
+                }
             }
             _ => {}
         }
@@ -118,8 +171,7 @@ impl Feature for Compaction {
     }
 
     fn side_question(&self, state: &State, call: &SideCallStarted, fit: Fit) -> Option<Question> {
-        (call.purpose() == SideCallPurpose::Summary)
-            .then(|| summary::question(state, call.through_sequence, fit))
+        (call.purpose() == SideCallPurpose::Summary).then(|| summary::question(state, call, fit))
     }
 }
 
@@ -158,12 +210,7 @@ fn fit_request(state: &State, turn: &Turn) -> Ruling {
         return Ruling::Pass;
     }
     if has_cell {
-        let mut events = calls::stop_cell(turn).unwrap_or_default();
-        if !events.is_empty() {
-            let why = "Your running cell was stopped, to make room in the conversation.";
-            events.push(notice("compaction", why));
-        }
-        return Ruling::Emit(events);
+        return stop_cell(turn);
     }
     if matches!(side_calls::status(state, SideCallPurpose::Summary), Status::Running) {
         return if is_full { Ruling::WAIT } else { Ruling::Pass };
@@ -188,6 +235,15 @@ fn fit_request(state: &State, turn: &Turn) -> Ruling {
     let failure = if last_error.is_empty() { "" } else { ", and no summary could be made: " };
     let error = format!("{cause}{failure}{last_error}; send less, or use a larger model");
     Ruling::Emit(vec![stop(StopReason::ContextOverflow, error)])
+}
+
+fn stop_cell(turn: &Turn) -> Ruling {
+    let mut events = calls::stop_cell(turn).unwrap_or_default();
+    if !events.is_empty() {
+        let why = "Your running cell was stopped, to make room in the conversation.";
+        events.push(notice("compaction", why));
+    }
+    Ruling::Emit(events)
 }
 
 /// Prunes if that saves enough, or else starts a summary. Each attempt keeps half as much as the one

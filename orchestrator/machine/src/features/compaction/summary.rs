@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use berth_api::v1::content_block::Block;
 use berth_api::v1::event::Kind;
-use berth_api::v1::{ContextCompacted, Message, Role, SideCallPurpose};
+use berth_api::v1::{ContextCompacted, Message, Role, SideCallPurpose, SideCallStarted};
 
 use super::Requests;
 use crate::core::context::size;
@@ -31,8 +31,10 @@ pub fn tokens_to_gain(state: &State, head: &[Arc<Message>]) -> i64 {
     tokens(replaced(state, head).filter(|message| !is_summary(message)))
 }
 
-pub fn question(state: &State, sequence: i64, fit: Fit) -> Question {
-    let words = max_tokens(state) / 3;
+pub fn question(state: &State, call: &SideCallStarted, fit: Fit) -> Question {
+    // A summary that reaches the output limit cannot be used.
+    let limit = call.model.as_ref().and_then(|model| model.max_output_tokens);
+    let words = max_tokens(state).min(limit.map_or(usize::MAX, |limit| limit as usize)) / 3;
     let mut instructions =
         format!("{} Use at most {words} words.", include_str!("summary.txt").trim_end());
     let of_agent = state.agent.compaction.as_ref().map(|settings| &settings.instructions);
@@ -41,7 +43,7 @@ pub fn question(state: &State, sequence: i64, fit: Fit) -> Question {
             instructions += &format!("\n\n{more}");
         }
     }
-    let transcript = transcript::of(state.conversation.through(sequence), fit);
+    let transcript = transcript::of(state.conversation.through(call.through_sequence), fit);
     let material =
         format!("<transcript>\n{transcript}\n</transcript>\n\nSummarise this conversation.");
     Question { instructions, material }
@@ -110,7 +112,10 @@ fn replaced<'a>(
     head: &'a [Arc<Message>],
 ) -> impl Iterator<Item = &'a Arc<Message>> {
     let kept = kept(state);
-    head.iter().filter(move |message| !kept.iter().any(|kept| Arc::ptr_eq(kept, message)))
+    let is_kept = move |message: &Message| {
+        is_request(message) && kept.iter().any(|kept| kept.sequence == message.sequence)
+    };
+    head.iter().filter(move |message| !is_kept(message))
 }
 
 fn tokens<'a>(messages: impl Iterator<Item = &'a Arc<Message>>) -> i64 {

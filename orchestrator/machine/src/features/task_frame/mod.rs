@@ -58,6 +58,10 @@ impl Feature for TaskFrames {
             Kind::ToolCallFinished(finished) if finished.parent_call_id.is_empty() => {
                 finish_call(state, finished)
             }
+            // The frame quotes the refused request, and a summary would bring it back.
+            Kind::RequestRepaired(repaired) if !repaired.turns.is_empty() => {
+                *state.get_mut() = Frame::default()
+            }
             Kind::TurnEnded(result) => {
                 let error = clip(result.error.clone(), MAX_REQUEST_CHARACTERS);
                 state.get_mut::<Frame>().0.stopped = error;

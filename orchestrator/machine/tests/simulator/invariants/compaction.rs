@@ -71,6 +71,12 @@ impl Compaction {
             Kind::SessionRewound(rewound) if rewound.scope() != RewindScope::Files => {
                 (self.summary, self.is_requested) = (None, self.is_owed || self.is_requested);
             }
+            Kind::RequestRepaired(repaired) => {
+                self.attempts = 0;
+                if repaired.undoes_earlier || !repaired.turns.is_empty() {
+                    (self.summary, self.is_requested) = (None, self.is_owed || self.is_requested);
+                }
+            }
             Kind::ResultsPruned(_) => {
                 self.attempts += 1;
                 self.shrunk(findings);

@@ -11,6 +11,7 @@ mod input;
 mod memory;
 mod outages;
 mod parent;
+mod repairs;
 mod requests;
 mod rewinds;
 mod secrets;
@@ -55,6 +56,9 @@ pub enum Invariant {
     CompactionCannotSpin,
     OutagesAreSurvived,
     WaitsAreObeyed,
+    /// No turn fails because of a rejected history, or a refused turn in it.
+    NoHistoryWedges,
+    FailedRepairsAreUndone,
     RewindsAreExact,
     ResultsAreDelivered,
     GoalsArePursued,
@@ -89,6 +93,7 @@ pub struct Audit {
     input: input::Input,
     calls: calls::Calls,
     gate: gate::Gate,
+    repairs: repairs::Repairs,
     requests: requests::Requests,
     workspace: workspace::Workspace,
     compaction: compaction::Compaction,
@@ -125,6 +130,7 @@ impl Audit {
             input: input::Input::default(),
             calls: calls::Calls::new(shared_sandbox),
             gate: gate::Gate::new(created.agent.clone().unwrap_or_default()),
+            repairs: repairs::Repairs::default(),
             requests: requests::Requests::default(),
             workspace: workspace::Workspace::new(shared_sandbox.is_some()),
             compaction: compaction::Compaction::default(),
@@ -197,7 +203,9 @@ impl Audit {
         if matches!(kind, Kind::SessionRewound(_)) {
             self.rewinds.prepare(&self.replayed);
         }
+        self.repairs.prepare(kind, &self.replayed);
         self.replayed.apply(event);
+        self.repairs.logged(kind, &self.replayed, findings);
         self.input.logged(kind, findings);
         self.gate.logged(kind, sequence, findings);
         self.calls.logged(kind, sandboxes, findings);
@@ -260,6 +268,7 @@ impl Audit {
                 let prompt = state.prompt();
                 self.skills.prompted(&prompt, &mut self.findings);
                 self.context.sent(&prompt, &mut self.findings);
+                self.repairs.sent(&prompt, &mut self.findings);
                 self.requests.sent(prompt, &mut self.findings);
             }
             Work::SideCall(purpose) => {

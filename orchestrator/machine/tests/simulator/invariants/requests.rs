@@ -26,6 +26,9 @@ impl Requests {
             Kind::ModelCallFinished(reply) => self.is_paused = reply.stop() == ModelStop::Paused,
             // What must outlast these is checked in `context` and `rewinds`.
             Kind::ContextCompacted(compacted) if compacted.error.is_empty() => self.unseen.clear(),
+            Kind::RequestRepaired(repaired) if !repaired.turns.is_empty() => self.unseen.clear(),
+            // The provider accepted none of the requests that are taken back.
+            Kind::RequestRepaired(repaired) if repaired.undoes_earlier => self.last = None,
             Kind::SessionRewound(rewound) if rewound.scope() != RewindScope::Files => {
                 self.unseen.clear()
             }
