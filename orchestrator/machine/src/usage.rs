@@ -40,6 +40,7 @@ pub fn add(total: &mut Usage, kind: &Kind) {
     total.cost += usage.cost;
     total.input_tokens = total.input_tokens.saturating_add(usage.input_tokens);
     total.output_tokens = total.output_tokens.saturating_add(usage.output_tokens);
+    total.reasoning_tokens = total.reasoning_tokens.saturating_add(usage.reasoning_tokens);
     total.cache_read_tokens = total.cache_read_tokens.saturating_add(usage.cache_read_tokens);
     total.cache_write_tokens = total.cache_write_tokens.saturating_add(usage.cache_write_tokens);
 }

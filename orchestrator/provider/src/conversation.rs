@@ -8,7 +8,7 @@ use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
 
 use berth_api::v1::content_block::Block;
-use berth_api::v1::{ContentBlock, Document, Image, Message, Role, ToolCall};
+use berth_api::v1::{Aside, ContentBlock, Document, Image, Message, Role, ToolCall};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
@@ -163,7 +163,12 @@ impl<'a> Builder<'a> {
             None if kept.is_some() => Output::Opaque,
             _ => return None,
         };
-        Some((output, kept.unwrap_or_default()))
+        let mut kept = kept.unwrap_or_default();
+        // In any epoch, commentary that lost its phase would be read as an answer.
+        if block.aside() == Aside::Commentary {
+            kept.phase = Some(literal(r#""commentary""#));
+        }
+        Some((output, kept))
     }
 
     fn add_input(&mut self, message: &'a Message) {

@@ -1,13 +1,16 @@
 //! Accumulates a reply as it streams in. The decoders write to a [`Draft`], which bounds the
-//! reply's size and number of blocks, and passes text on as live deltas.
+//! reply's size and number of blocks, separates thinking from text, and passes both on as live
+//! deltas.
 
 use berth_api::v1::content_block::Block;
-use berth_api::v1::{ContentBlock, ModelStop, Reasoning, ToolCall, Usage};
+use berth_api::v1::{Aside, ContentBlock, ModelStop, Reasoning, ToolCall, Usage};
 use serde::de::IgnoredAny;
 use serde_json::{Map, Value};
 
 use crate::error::CallError;
+use crate::markup::thinking::{self, Channel, Piece, Splitter};
 use crate::protocol::{Protocol, text};
+use crate::usage::AnthropicReports;
 use crate::{Delta, Reply};
 
 pub(crate) const MAX_REPLY_BYTES: usize = 2 << 20;
@@ -17,11 +20,14 @@ pub(crate) struct Draft<'a> {
     /// In the order in which they began.
     pub parts: Vec<Part>,
     pub usage: Usage,
+    pub usage_reports: AnthropicReports,
     /// Set once the server has said why the reply ends.
     pub stop: Option<ModelStop>,
     /// Whether the stream's final event has arrived.
     pub ended: bool,
     bytes: usize,
+    /// The position of the text that is streaming, and what splits it for the live deltas.
+    live: Option<(usize, Splitter)>,
     on_delta: &'a mut (dyn FnMut(Delta<'_>) + Send),
 }
 
@@ -49,8 +55,16 @@ pub(crate) enum Kind {
 
 impl<'a> Draft<'a> {
     pub fn new(on_delta: &'a mut (dyn FnMut(Delta<'_>) + Send)) -> Self {
-        let usage = Usage::default();
-        Self { parts: Vec::new(), usage, stop: None, ended: false, bytes: 0, on_delta }
+        Self {
+            parts: Vec::new(),
+            usage: Usage::default(),
+            usage_reports: AnthropicReports::default(),
+            stop: None,
+            ended: false,
+            bytes: 0,
+            live: None,
+            on_delta,
+        }
     }
 
     /// Starts a part and returns its position.
@@ -85,11 +99,39 @@ impl<'a> Draft<'a> {
         let part = &mut self.parts[position];
         part.text.push_str(text);
         match part.kind {
-            Kind::Text if !text.is_empty() => (self.on_delta)(Delta::Text(text)),
+            Kind::Text if !text.is_empty() => self.stream_text(position, text),
             Kind::Reasoning if !text.is_empty() => (self.on_delta)(Delta::Reasoning(text)),
             _ => {}
         }
         Ok(())
+    }
+
+    fn stream_text(&mut self, position: usize, text: &str) {
+        if self.live.as_ref().is_some_and(|(streaming, _)| *streaming != position) {
+            self.end_text();
+        }
+        let (_, splitter) = self.live.get_or_insert_with(|| (position, Splitter::default()));
+        let pieces = splitter.push(text);
+        self.show(position, pieces);
+    }
+
+    fn end_text(&mut self) {
+        if let Some((position, splitter)) = self.live.take() {
+            self.show(position, splitter.finish());
+        }
+    }
+
+    fn show(&mut self, position: usize, pieces: Vec<Piece>) {
+        let is_commentary = self.parts[position].is_commentary();
+        for piece in &pieces {
+            (self.on_delta)(match piece {
+                Piece::Text(Channel::Answer, text) if !is_commentary => Delta::Text(text),
+                Piece::Text(Channel::Answer | Channel::Commentary, text) => Delta::Commentary(text),
+                Piece::Text(Channel::Reasoning, text) => Delta::Reasoning(text),
+                Piece::Text(Channel::Call, _) => continue,
+                Piece::Retraction => Delta::Retraction,
+            });
+        }
     }
 
     /// Fills in a call's id and name, where they are given.
@@ -155,20 +197,6 @@ impl<'a> Draft<'a> {
         if self.bytes > MAX_REPLY_BYTES { Err(CallError::TooLarge) } else { Ok(()) }
     }
 
-    /// Sets the usage from OpenAI's figures, whose input includes cached tokens.
-    pub fn set_inclusive_usage(&mut self, input: &Value, details: &Value, output: &Value) {
-        let count = |value| tokens(value).unwrap_or_default();
-        let read = &details["cached_tokens"];
-        let written = &details["cache_write_tokens"];
-        self.usage = Usage {
-            input_tokens: (count(input) - count(read) - count(written)).max(0),
-            output_tokens: count(output),
-            cache_read_tokens: count(read),
-            cache_write_tokens: count(written),
-            ..Usage::default()
-        };
-    }
-
     /// The reply, once the stream is over.
     pub fn finish(&mut self, protocol: Protocol) -> Result<Reply, CallError> {
         // Not every Chat Completions server sends `[DONE]`.
@@ -176,19 +204,44 @@ impl<'a> Draft<'a> {
             return Err(CallError::Unfinished);
         }
         let stop = self.stop.ok_or(CallError::Unfinished)?;
+        self.end_text();
         let last_call = self.parts.iter().rposition(|part| part.kind == Kind::Call);
-        let content = self.parts.drain(..).enumerate().filter_map(|(position, mut part)| {
+        let content = self.parts.drain(..).enumerate().flat_map(|(position, mut part)| {
             let stopped_here = stop != ModelStop::Finished && Some(position) == last_call;
             part.truncated |=
                 stop == ModelStop::Refusal || (stopped_here && part.text.trim().is_empty());
-            part.into_block(protocol)
+            part.take_asides().into_iter().chain(part.into_block(protocol))
         });
         Ok(Reply { content: content.collect(), stop, usage: self.usage })
     }
 }
 
 impl Part {
+    fn is_commentary(&self) -> bool {
+        self.kind == Kind::Text && self.kept.get("phase").is_some_and(|it| it == "commentary")
+    }
+
+    /// Moves the thinking and commentary that are marked up in a text into blocks of their own.
+    fn take_asides(&mut self) -> Vec<ContentBlock> {
+        let mut blocks = Vec::new();
+        if self.kind != Kind::Text {
+            return blocks;
+        }
+        let split = thinking::split(&self.text);
+        self.text = split.answer;
+        if !split.reasoning.trim().is_empty() {
+            let block = Some(Block::Reasoning(Reasoning { text: split.reasoning.trim().into() }));
+            blocks.push(ContentBlock { block, ..Default::default() });
+        }
+        if !split.commentary.is_empty() {
+            let (block, aside) = (Some(Block::Text(split.commentary)), Aside::Commentary.into());
+            blocks.push(ContentBlock { block, aside, ..Default::default() });
+        }
+        blocks
+    }
+
     fn into_block(mut self, protocol: Protocol) -> Option<ContentBlock> {
+        let aside = if self.is_commentary() { Aside::Commentary } else { Aside::Unspecified };
         let block = match self.kind {
             Kind::Text if self.text.is_empty() => return None,
             Kind::Reasoning if self.text.is_empty() && self.kept.is_empty() => return None,
@@ -223,11 +276,6 @@ impl Part {
             self.kept.insert("protocol".to_owned(), protocol.name().into());
             provider_json = Value::Object(self.kept).to_string();
         }
-        Some(ContentBlock { block, provider_json })
+        Some(ContentBlock { block, provider_json, aside: aside.into() })
     }
-}
-
-/// A count of tokens, small enough that sums of them cannot overflow.
-pub(crate) fn tokens(value: &Value) -> Option<i64> {
-    value.as_i64().map(|count| count.clamp(0, i32::MAX.into()))
 }

@@ -2,7 +2,8 @@
 //!
 //! Each protocol is a pure encoder and a pure decoder. A call goes through `conversation` (repairs
 //! that every protocol needs), `PROTOCOL/encode`, HTTP in `providers`, `sse`, `PROTOCOL/decode`,
-//! and `draft` (the reply so far). `error` explains what went wrong.
+//! `draft` (the reply so far) and `markup` (thinking and calls in its text). `error` explains what
+//! went wrong.
 //!
 //! Encoding is deterministic and never looks ahead, so within a context each request starts with
 //! the whole of the one before. Prompt caches and signed reasoning depend on that.
@@ -15,6 +16,7 @@ mod draft;
 mod endpoint;
 mod error;
 pub mod image;
+mod markup;
 mod media;
 pub mod pdf;
 mod protocol;
@@ -29,6 +31,7 @@ mod sse;
 mod tests;
 mod wait;
 mod wording;
+mod usage;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -68,6 +71,10 @@ pub struct Request {
 pub enum Delta<'a> {
     Text(&'a str),
     Reasoning(&'a str),
+    /// Text that is not part of the answer.
+    Commentary(&'a str),
+    /// The text so far has turned out to be reasoning.
+    Retraction,
 }
 
 /// A whole reply.

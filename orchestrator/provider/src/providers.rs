@@ -98,6 +98,7 @@ impl Providers {
             error.rejection =
                 error.examine(request, endpoint.protocol, &endpoint.quirks).map(Box::new);
         }
+        let reply = reply.map(|reply| crate::markup::calls::resolve(reply, &request.context.tools));
         let reply = reply.map(|reply| crate::reasoning::attribute(reply, name));
         reply.map_err(|error| error.explain(name, endpoint, draft.usage))
     }

@@ -2,6 +2,7 @@
 
 mod conversations;
 mod outages;
+mod markup;
 mod providers;
 mod real;
 mod repairs;

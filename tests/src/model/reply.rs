@@ -185,6 +185,10 @@ impl Reply {
         Self { byte_by_byte: true, ..self }
     }
 
+    pub(super) fn has_calls(&self) -> bool {
+        self.parts.iter().any(|part| matches!(part, Part::Block(Block::Call { .. })))
+    }
+
     fn and_block(mut self, block: Block) -> Self {
         self.parts.push(Part::Block(block));
         self

@@ -56,6 +56,7 @@ fn read_message(message: &Value, reader: &mut Reader) -> Result<()> {
 pub(super) struct Events {
     /// Makes item ids unique in the conversation.
     pub prefix: u64,
+    pub phase: &'static str,
     pub output: Vec<Value>,
 }
 
@@ -64,7 +65,7 @@ impl Events {
         let id = format!("item_{:016x}_{index}", self.prefix);
         match block {
             Block::Text(_) => json!({
-                "type": "message", "id": id, "role": "assistant", "phase": "commentary",
+                "type": "message", "id": id, "role": "assistant", "phase": self.phase,
                 "content": [{ "type": "output_text", "text": content, "annotations": [] }],
             }),
             Block::Reasoning(_) => json!({

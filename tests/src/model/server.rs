@@ -181,9 +181,10 @@ async fn answer(
         return (extra_headers, refuse(protocol, refusal)).into_response();
     }
     let wants_usage = request.json["stream_options"]["include_usage"] == true;
+    let phase = if reply.has_calls() { "commentary" } else { "final_answer" };
     let writer: &mut dyn Writer = match protocol {
         Protocol::Anthropic => &mut anthropic::Events,
-        Protocol::Responses => &mut responses::Events { prefix, output: Vec::new() },
+        Protocol::Responses => &mut responses::Events { prefix, phase, output: Vec::new() },
         Protocol::Chat => &mut chat::Events { wants_usage, calls: 0 },
     };
     let events = stream::play(reply, writer, prefix, body.len());

@@ -39,7 +39,7 @@ pub(super) fn play(reply: Reply, writer: &mut dyn Writer, prefix: u64, bytes: us
     };
     let output = blocks().map(|block| block.content().len()).sum::<usize>() / 4 + 1;
     let usage = reply.usage.unwrap_or(Usage { input: bytes / 4, output, cached: 0 });
-    let has_calls = blocks().any(|block| matches!(block, Block::Call { .. }));
+    let has_calls = reply.has_calls();
 
     let mut script = Script { writer, prefix, steps: Vec::new(), open: None, index: 0 };
     script.write(|writer| writer.start(usage));

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use berth_api::v1::content_block::Block;
 use berth_api::v1::event::Kind;
-use berth_api::v1::{ContentBlock, Message, Role};
+use berth_api::v1::{Aside, ContentBlock, Message, Role};
 
 use super::context::size;
 use super::{EffectId, Entry};
@@ -175,13 +175,13 @@ pub fn is_request(message: &Message) -> bool {
 }
 
 pub fn block(block: Block) -> ContentBlock {
-    ContentBlock { block: Some(block), provider_json: String::new() }
+    ContentBlock { block: Some(block), ..Default::default() }
 }
 
-/// The text parts of `content`, joined.
+/// The text parts of `content`, joined, without a model's asides.
 pub fn text_of(content: &[ContentBlock]) -> String {
     let texts = content.iter().filter_map(|part| match &part.block {
-        Some(Block::Text(text)) => Some(text.as_str()),
+        Some(Block::Text(text)) if part.aside() == Aside::Unspecified => Some(text.as_str()),
         _ => None,
     });
     texts.collect()

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use berth_api::v1::content_block::Block;
 use berth_api::v1::event::Kind;
 use berth_api::v1::{
-    ContextOpened, Message, ModelCallFailed, ModelCallFinished, ModelCallStarted, ModelFailure,
-    ModelSettings, ModelStop, Retry, StopReason,
+    Aside, ContextOpened, Message, ModelCallFailed, ModelCallFinished, ModelCallStarted,
+    ModelFailure, ModelSettings, ModelStop, Retry, StopReason,
 };
 
 use super::notice::notice;
@@ -130,6 +130,7 @@ pub(super) fn replied(state: &State, id: EffectId, mut reply: ModelCallFinished)
         }
         has_calls = true;
     }
+    let has_printed_call = reply.content.iter().any(|part| part.aside() == Aside::PrintedCall);
     let stop = match reply.stop() {
         ModelStop::Refusal => {
             stop_running(state, StopReason::Refusal, "the model declined to answer")
@@ -137,7 +138,7 @@ pub(super) fn replied(state: &State, id: EffectId, mut reply: ModelCallFinished)
         ModelStop::ContextFull if !has_calls => {
             Some(notice("compaction", "Your reply was cut off for lack of room. Give it again."))
         }
-        ModelStop::MaxOutputTokens if !has_calls => stop_running(
+        ModelStop::MaxOutputTokens if !has_calls && !has_printed_call => stop_running(
             state,
             StopReason::MaxOutputTokens,
             "the reply was cut off; raise model.max_output_tokens",

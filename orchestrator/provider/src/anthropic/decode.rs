@@ -4,7 +4,7 @@
 use berth_api::v1::ModelStop;
 use serde_json::Value;
 
-use crate::draft::{Draft, Kind, tokens};
+use crate::draft::{Draft, Kind};
 use crate::error::{CallError, Malformed};
 use crate::protocol::text;
 
@@ -97,15 +97,6 @@ fn stop(reason: &str) -> Result<ModelStop, CallError> {
     })
 }
 
-/// Each usage report has running totals, and may leave some of them out.
 fn update_usage(report: &Value, draft: &mut Draft) {
-    let usage = &mut draft.usage;
-    for (total, name) in [
-        (&mut usage.input_tokens, "input_tokens"),
-        (&mut usage.output_tokens, "output_tokens"),
-        (&mut usage.cache_read_tokens, "cache_read_input_tokens"),
-        (&mut usage.cache_write_tokens, "cache_creation_input_tokens"),
-    ] {
-        *total = tokens(&report[name]).unwrap_or(*total);
-    }
+    draft.usage = draft.usage_reports.update(report);
 }

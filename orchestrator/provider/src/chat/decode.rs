@@ -8,20 +8,22 @@ use serde_json::Value;
 use crate::draft::{Draft, Kind, Part};
 use crate::error::{ApiError, CallError};
 use crate::protocol::text;
+use crate::usage;
 
 pub(crate) fn decode(chunk: &Value, draft: &mut Draft) -> Result<(), CallError> {
-    let usage = &chunk["usage"];
-    if usage.is_object() {
-        let details = &usage["prompt_tokens_details"];
-        draft.set_inclusive_usage(&usage["prompt_tokens"], details, &usage["completion_tokens"]);
-    }
     let choice = &chunk["choices"][0];
+    // Kimi reports usage in the choice, and Groq in a field of its own.
+    let reports = [&chunk["usage"], &choice["usage"], &chunk["x_groq"]["usage"]];
+    if let Some(report) = reports.into_iter().find(|report| report.is_object()) {
+        draft.usage = usage::from_openai(report);
+    }
     let delta = &choice["delta"];
     add_reasoning(delta, draft)?;
     add(Kind::Text, text(&delta["content"]), draft)?;
-    // Mistral's reasoning models send parts in position of text.
+    // Mistral's reasoning models send parts in place of text.
     for part in items(&delta["content"]) {
         add(Kind::Text, text(&part["text"]), draft)?;
+        add(Kind::Reasoning, text(&part["thinking"]), draft)?;
         for thought in items(&part["thinking"]) {
             add(Kind::Reasoning, text(&thought["text"]), draft)?;
         }

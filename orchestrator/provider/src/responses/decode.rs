@@ -6,6 +6,7 @@ use serde_json::Value;
 use crate::draft::{Draft, Kind};
 use crate::error::{ApiError, CallError};
 use crate::protocol::text;
+use crate::usage;
 
 pub(crate) fn decode(event: &Value, draft: &mut Draft) -> Result<(), CallError> {
     let index = event["output_index"].as_u64();
@@ -25,6 +26,9 @@ pub(crate) fn decode(event: &Value, draft: &mut Draft) -> Result<(), CallError> 
         "output_item.added" => {
             let item = &event["item"];
             let position = draft.begin(index, kind(item))?;
+            if kind(item) == Kind::Text {
+                draft.keep(position, "phase", &item["phase"])?;
+            }
             draft.identify(position, text(&item["call_id"]), text(&item["name"]))
         }
         "output_item.done" => finish_item(index, &event["item"], draft),
@@ -80,9 +84,7 @@ fn finish_item(index: Option<u64>, item: &Value, draft: &mut Draft) -> Result<()
 }
 
 fn end(ending: &str, response: &Value, draft: &mut Draft) -> Result<(), CallError> {
-    let usage = &response["usage"];
-    let details = &usage["input_tokens_details"];
-    draft.set_inclusive_usage(&usage["input_tokens"], details, &usage["output_tokens"]);
+    draft.usage = usage::from_openai(&response["usage"]);
     if ending == "failed" {
         return Err(ApiError::from_json(&response["error"]).into());
     }

@@ -171,7 +171,7 @@ fn a_response_keeps_its_phase_and_counts_cached_tokens_once() {
         output_tokens: 7,
         cache_read_tokens: 60,
         cache_write_tokens: 30,
-        cost: 0.0,
+        ..Usage::default()
     };
     assert_eq!(reply.usage, usage);
     assert_eq!(sent_back(Responses, reply), message);

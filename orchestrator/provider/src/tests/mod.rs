@@ -6,8 +6,11 @@ mod encoding;
 mod errors;
 mod outages;
 mod reasoning;
+mod printed_calls;
 mod recordings;
 mod rejections;
+mod thinking;
+mod usage;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -89,7 +92,7 @@ fn request(messages: impl IntoIterator<Item = (Role, Vec<ContentBlock>)>) -> Req
 }
 
 fn plain(block: Block) -> ContentBlock {
-    ContentBlock { block: Some(block), provider_json: String::new() }
+    ContentBlock { block: Some(block), ..Default::default() }
 }
 
 fn user(text: &str) -> (Role, Vec<ContentBlock>) {

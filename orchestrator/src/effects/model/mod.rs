@@ -122,6 +122,8 @@ impl Model {
                 text.push_str(more);
             }
             Delta::Reasoning(more) => live.iter().for_each(|live| live.reasoning(more)),
+            Delta::Commentary(more) => live.iter().for_each(|live| live.text(more)),
+            Delta::Retraction => text.clear(),
         });
         let Some(mut result) = job.cancel.run_until_cancelled(permit.call(call)).await else {
             return interrupted(text);

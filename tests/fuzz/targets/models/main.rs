@@ -1,8 +1,10 @@
-//! Fuzzes the decoding of a model server's response. The first byte chooses the protocol, or an
-//! HTTP error, and the second the size of the chunks in which the rest arrives. It checks that:
+//! Fuzzes the decoding of a model server's response. The first byte chooses a protocol, an HTTP
+//! error or a model's own text, and the second the size of the chunks in which the rest arrives. It
+//! checks that:
 //!
 //! - The chunk size does not affect the result.
-//! - The text that was shown live is as long as the reply's.
+//! - The text that was shown live is no longer than the reply's, and is all of it if it has no markup.
+//! - The arguments of a call that was printed as text are exactly those in the text.
 //! - A reply can be sent back, in every protocol, in a form that a server would take.
 //! - A rejection names only parts that the request has.
 //! - A failure is short, and never holds the key.
@@ -13,6 +15,7 @@ extern crate berth_fuzz as berth_api;
 extern crate berth_fuzz as reqwest;
 
 mod mutate;
+mod printed;
 mod resend;
 
 #[allow(dead_code)]
@@ -25,6 +28,7 @@ mod provider {
     pub mod draft;
     pub mod endpoint;
     pub mod error;
+    pub mod markup;
     pub mod media;
     pub mod protocol;
     pub mod reasoning;
@@ -34,6 +38,7 @@ mod provider {
     pub mod sse;
     pub mod wait;
     pub mod wording;
+    pub mod usage;
 }
 
 mod pdf {
@@ -70,6 +75,8 @@ struct Request {
 enum Delta<'a> {
     Text(&'a str),
     Reasoning(&'a str),
+    Commentary(&'a str),
+    Retraction,
 }
 
 #[derive(Debug, PartialEq)]
@@ -96,10 +103,14 @@ const KEY: &str = "sk-fuzz-key";
 struct Live {
     text: String,
     reasoning: String,
+    commentary: String,
 }
 
 fuzz_target!(|input: &[u8]| {
     let [choice, size, body @ ..] = input else { return };
+    if *choice == b'T' {
+        return printed::check(&String::from_utf8_lossy(body), usize::from(*size % 16) + 1);
+    }
     let Some(&protocol) = PROTOCOLS.get(usize::from(choice % 4)) else {
         let error = http_error(&String::from_utf8_lossy(body));
         resend::check_rejection(&error);
@@ -113,13 +124,14 @@ fuzz_target!(|input: &[u8]| {
     let usage = &reply.usage;
     let cached = usage.cache_read_tokens.min(usage.cache_write_tokens);
     assert!(usage.input_tokens.min(usage.output_tokens).min(cached) >= 0, "{usage:?}");
+    assert!((0..=usage.output_tokens).contains(&usage.reasoning_tokens), "{usage:?}");
     // In Responses an item's final form overrides its deltas.
     if protocol != Protocol::Responses {
         let lengths = reply.content.iter().map(|part| match &part.block {
             Some(Block::Text(text)) => text.len(),
             _ => 0,
         });
-        assert_eq!(lengths.sum::<usize>(), live.text.len());
+        assert!(lengths.sum::<usize>() >= live.text.len() + live.commentary.len());
     }
     resend::check(reply);
 });
@@ -139,6 +151,8 @@ fn decode(protocol: Protocol, body: &[u8], size: usize) -> (Result<Reply, Failur
     let mut on_delta = |delta: Delta| match delta {
         Delta::Text(text) => live.text.push_str(text),
         Delta::Reasoning(text) => live.reasoning.push_str(text),
+        Delta::Commentary(text) => live.commentary.push_str(text),
+        Delta::Retraction => live.reasoning.push_str(&std::mem::take(&mut live.text)),
     };
     let mut draft = Draft::new(&mut on_delta);
     let reply = stream(protocol, body.chunks(size), &mut draft);

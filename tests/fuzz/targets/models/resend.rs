@@ -46,7 +46,7 @@ fn answered(mut reply: Reply) -> Request {
     let message = |role: Role, content| {
         Arc::new(Message { role: role.into(), content, ..Message::default() })
     };
-    let only = |block| vec![ContentBlock { block: Some(block), provider_json: String::new() }];
+    let only = |block| vec![ContentBlock { block: Some(block), ..Default::default() }];
     let mut results = Vec::new();
     for (position, part) in reply.content.iter_mut().enumerate() {
         assert!(part.block.is_some() || !part.provider_json.is_empty(), "an empty block");

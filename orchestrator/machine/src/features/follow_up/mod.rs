@@ -1,14 +1,17 @@
-//! Prompts a model that announces a tool call and then ends its reply without one.
+//! Prompts a model that ends its reply too soon: it announces a tool call and makes none, or it
+//! leaves the turn [`unanswered`].
 
 #[cfg(test)]
 mod tests;
+mod unanswered;
 
 use std::sync::LazyLock;
 
+use berth_api::v1::event::Kind;
 use regex::Regex;
 
 use crate::core::notice::notice;
-use crate::core::{Boundary, Feature, Ruling, State, Turn, limits};
+use crate::core::{Boundary, Entry, Feature, Ruling, State, Turn, limits};
 
 const TOPIC: &str = "follow_up";
 const DEFAULT_MAX_FOLLOW_UPS: i32 = 2;
@@ -25,19 +28,32 @@ static ANNOUNCEMENT: LazyLock<Regex> = LazyLock::new(|| {
 pub(crate) struct FollowUp;
 
 impl Feature for FollowUp {
-    fn rule(&self, at: Boundary, state: &State, turn: &Turn) -> Ruling {
-        if at != Boundary::CheckAnswer || turn.answer.is_tool_result {
-            return Ruling::Pass;
+    fn apply(&self, state: &mut State, entry: Entry) {
+        if let Kind::ModelCallFinished(reply) = entry.kind {
+            unanswered::record(state, reply);
         }
-        let max = limits::of(state).max_follow_ups.unwrap_or(DEFAULT_MAX_FOLLOW_UPS);
-        let may_prompt = turn.notices(TOPIC) < max && limits::has_steps_left(state, turn);
-        let has_tools = !state.lineage.context.tools.is_empty();
-        if !may_prompt || !has_tools || !ANNOUNCEMENT.is_match(&turn.answer.text) {
-            return Ruling::Pass;
-        }
-        let text = "You announced an action but called no tool. Make the call now, or give your final answer.";
-        Ruling::Emit(vec![notice(TOPIC, text)])
     }
+
+    fn rule(&self, at: Boundary, state: &State, turn: &Turn) -> Ruling {
+        let max = limits::of(state).max_follow_ups.unwrap_or(DEFAULT_MAX_FOLLOW_UPS);
+        match at {
+            // Before steering, so that a model that moves on knows that its call did not run.
+            Boundary::BeforeSteering => unanswered::send_back(state, max),
+            Boundary::CheckAnswer if !turn.answer.is_tool_result => announced(state, turn, max),
+            _ => Ruling::Pass,
+        }
+    }
+}
+
+fn announced(state: &State, turn: &Turn, max: i32) -> Ruling {
+    let may_prompt = turn.notices(TOPIC) < max && limits::has_steps_left(state, turn);
+    let has_tools = !state.lineage.context.tools.is_empty();
+    if !may_prompt || !has_tools || !ANNOUNCEMENT.is_match(&turn.answer.text) {
+        return Ruling::Pass;
+    }
+    let text =
+        "You announced an action but called no tool. Make the call now, or give your final answer.";
+    Ruling::Emit(vec![notice(TOPIC, text)])
 }
 
 #[cfg(test)]

@@ -6,8 +6,9 @@
 #[cfg(test)]
 mod tests;
 
-use berth_api::v1::StopReason;
+use berth_api::v1::content_block::Block;
 use berth_api::v1::event::Kind;
+use berth_api::v1::{Aside, StopReason};
 use serde_json::Value;
 
 use crate::core::feature::OutputCheck;
@@ -34,6 +35,18 @@ enum Fault {
 impl Feature for StructuredOutput {
     fn apply(&self, state: &mut State, entry: Entry) {
         state.keep_for_turn(entry.kind, TOPIC);
+    }
+
+    /// JSON that fits the schema is the answer, even if it looks like a printed tool call.
+    fn annotate(&self, state: &State, kind: &mut Kind) {
+        let (Kind::ModelCallFinished(reply), Some(turn)) = (kind, &state.turn) else { return };
+        let Some(schema) = schema(state, turn) else { return };
+        for part in reply.content.iter_mut().filter(|part| part.aside() == Aside::PrintedCall) {
+            if matches!(&part.block, Some(Block::Text(text)) if extract(turn, schema, text).is_ok())
+            {
+                part.set_aside(Aside::Unspecified);
+            }
+        }
     }
 
     fn rule(&self, at: Boundary, state: &State, turn: &Turn) -> Ruling {
