@@ -44,7 +44,7 @@ enum Command {
 
 #[tokio::main]
 async fn main() -> ExitCode {
-    let (command, file) = config::parse::<Command>(&["providers"]);
+    let (command, file) = config::parse::<Command>(&["models", "providers"]);
     let result = match command {
         Command::Client(command) => return berth_cli::run(*command).await,
         Command::Up(args) => up::run(args, &file).await,

@@ -12,6 +12,12 @@ from berth import v1
 from berth.sandbox.v1 import Resources
 
 
+def test_an_unknown_price_is_not_a_cost_of_zero(session):
+    assert berth.cost(session.run("Hi").usage) is None
+    free = v1.ModelSettings(prices=v1.Prices(input=0, output=0))
+    assert berth.cost(session.run("Hi", model=free).usage) == 0
+
+
 def test_a_session_keeps_its_files_and_its_history(client, session):
     session.write("in.txt", "é")
     first = session.run("$ cat in.txt in.txt >out.txt", request_id="first")

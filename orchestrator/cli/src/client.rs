@@ -8,9 +8,9 @@ use backon::{ExponentialBuilder, Retryable};
 use berth_api::v1::{
     GetSessionRequest, InterruptRequest, Session, StreamEventsRequest,
     agent_service_client::AgentServiceClient, environment_service_client::EnvironmentServiceClient,
-    session_service_client::SessionServiceClient, skill_service_client::SkillServiceClient,
-    stream_events_response::Update, vault_service_client::VaultServiceClient,
-    workspace_service_client::WorkspaceServiceClient,
+    model_service_client::ModelServiceClient, session_service_client::SessionServiceClient,
+    skill_service_client::SkillServiceClient, stream_events_response::Update,
+    vault_service_client::VaultServiceClient, workspace_service_client::WorkspaceServiceClient,
 };
 use berth_shared::{
     MAX_MESSAGE_BYTES,
@@ -114,6 +114,10 @@ impl Client {
     pub fn environments(&self) -> EnvironmentServiceClient<Channel> {
         EnvironmentServiceClient::new(self.channel.clone())
             .max_decoding_message_size(MAX_MESSAGE_BYTES)
+    }
+
+    pub fn models(&self) -> ModelServiceClient<Channel> {
+        ModelServiceClient::new(self.channel.clone())
     }
 
     pub fn skills(&self) -> SkillServiceClient<Channel> {

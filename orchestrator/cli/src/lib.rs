@@ -11,6 +11,7 @@ mod diff;
 mod exec;
 mod exit;
 mod input;
+mod models;
 mod network;
 mod outcome;
 mod output;
@@ -49,6 +50,8 @@ pub enum Command {
     Agents(catalog::Catalog),
     /// List, show or delete environments
     Environments(catalog::Catalog),
+    /// Show the providers, and a model's window, prices and abilities
+    Models(models::Models),
     /// Upload or list skills
     Skills(skills::Skills),
     /// Keep secrets for sessions
@@ -65,6 +68,7 @@ pub async fn run(command: Command) -> ExitCode {
         Command::Diff(command) => command.run().await,
         Command::Vaults(command) => command.run().await.map(|()| exit::SUCCESS),
         Command::Sessions(command) => command.run().await.map(|()| exit::SUCCESS),
+        Command::Models(command) => command.run().await.map(|()| exit::SUCCESS),
         Command::Skills(command) => command.run().await.map(|()| exit::SUCCESS),
         Command::Cp(command) => command.run().await.map(|()| exit::SUCCESS),
         Command::Exec(command) => command.run().await,

@@ -2,14 +2,25 @@
 
 use berth_api::v1::event::Kind;
 use berth_api::v1::{
-    ModelCallFailed, ModelCallFinished, ModelSettings, SideCallFinished, ThreadEnded, TurnResult,
-    Usage,
+    ModelCallFailed, ModelCallFinished, ModelSettings, Prices, SideCallFinished, ThreadEnded,
+    TurnResult, Usage,
 };
 
-/// Fills in the cost, if the model has prices.
+/// The prices that a client set, or else the catalog's.
+pub fn prices(model: &ModelSettings) -> Option<Prices> {
+    model.prices.or_else(|| model.facts?.prices)
+}
+
+/// Fills in the cost of one call, or else counts its tokens as unpriced.
 pub fn price(model: Option<&ModelSettings>, usage: &mut Option<Usage>) {
-    let Some((prices, usage)) = model.and_then(|model| model.prices).zip(usage.as_mut()) else {
+    let Some(usage) = usage else { return };
+    let Some(usual) = model.and_then(prices) else {
+        usage.unpriced_tokens = tokens(*usage);
         return;
+    };
+    let prices = match usual.long_context {
+        Some(long) if usage.prompt_tokens() > i64::from(long.above_tokens) => long.into(),
+        _ => usual,
     };
     let parts = [
         (usage.input_tokens, prices.input),
@@ -38,6 +49,7 @@ pub fn add(total: &mut Usage, kind: &Kind) {
         return;
     };
     total.cost += usage.cost;
+    total.unpriced_tokens = total.unpriced_tokens.saturating_add(usage.unpriced_tokens);
     total.input_tokens = total.input_tokens.saturating_add(usage.input_tokens);
     total.output_tokens = total.output_tokens.saturating_add(usage.output_tokens);
     total.reasoning_tokens = total.reasoning_tokens.saturating_add(usage.reasoning_tokens);

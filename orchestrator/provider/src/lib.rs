@@ -9,6 +9,7 @@
 //! the whole of the one before. Prompt caches and signed reasoning depend on that.
 
 mod anthropic;
+mod catalog;
 mod chat;
 mod config;
 mod conversation;
@@ -43,6 +44,7 @@ use berth_api::v1::{
 };
 use bytes::Bytes;
 
+pub use catalog::{InvalidModel, ModelConfig, Wait};
 pub use config::ProviderConfig;
 pub use endpoint::ConfigError;
 pub use media::{MAX_MEDIA_BYTES, blob_ids};

@@ -37,18 +37,25 @@ pub(crate) struct Media<'a> {
     pub data: &'a [u8],
 }
 
-/// The content that a request's model can be sent. `None` if it takes no images.
-pub(crate) struct Blobs<'a>(Option<&'a HashMap<String, Bytes>>);
+/// The content that a request's model can be sent. `None` for a kind that it does not take.
+pub(crate) struct Blobs<'a> {
+    images: Option<&'a HashMap<String, Bytes>>,
+    pdfs: Option<&'a HashMap<String, Bytes>>,
+}
 
 impl<'a> Blobs<'a> {
     pub fn of(request: &'a Request, protocol: Protocol) -> Self {
-        let accepted = request.settings.accepts_images.unwrap_or(protocol != Protocol::Chat);
-        Self(accepted.then_some(&request.images))
+        let Request { settings, images: blobs, .. } = request;
+        let is_usual = protocol != Protocol::Chat;
+        Self {
+            images: crate::settings::accepts_images(settings, is_usual).then_some(blobs),
+            pdfs: crate::settings::accepts_pdfs(settings, is_usual).then_some(blobs),
+        }
     }
 
     /// The image, or else the text to send to the model in its place.
     pub fn image(&self, image: &'a Image) -> Result<Media<'a>, &'static str> {
-        let blobs = self.0.ok_or("[image not shown: this model does not take images]")?;
+        let blobs = self.images.ok_or("[image not shown: this model does not take images]")?;
         let data = blobs.get(&image.blob_id).filter(|data| !data.is_empty());
         let data = data.ok_or("[image not shown: its data is missing]")?;
         if !MEDIA_TYPES.contains(&image.media_type.as_str()) {
@@ -60,9 +67,9 @@ impl<'a> Blobs<'a> {
         Ok(Media { media_type: &image.media_type, data })
     }
 
-    /// The same for a document. A model that takes no images takes no PDFs either.
+    /// The same for a document.
     pub fn document(&self, document: &Document) -> Result<Media<'a>, &'static str> {
-        let blobs = self.0.ok_or("[document not shown: this model does not take PDFs]")?;
+        let blobs = self.pdfs.ok_or("[document not shown: this model does not take PDFs]")?;
         let data = blobs.get(&document.blob_id).filter(|data| !data.is_empty());
         let data = data.ok_or("[document not shown: its data is missing]")?;
         if document.media_type != PDF {

@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::env;
 use std::time::Duration;
 
-use berth_api::v1::{ModelFailure, ModelSettings, Usage};
+use berth_api::v1::{ModelFailure, ModelSettings, Provider, Usage};
 use reqwest::{Client, redirect};
 
+use crate::catalog::{Catalog, Server};
 use crate::draft::Draft;
 use crate::endpoint::{self, ConfigError, ConfigProblem, Endpoint, Key};
 use crate::error::CallError;
@@ -19,6 +20,7 @@ pub struct Providers {
     client: Client,
     endpoints: BTreeMap<String, Endpoint>,
     idle_timeout: Duration,
+    pub(crate) catalog: Catalog,
 }
 
 impl Providers {
@@ -44,7 +46,7 @@ impl Providers {
                 setting: "providers".to_owned(),
                 problem: ConfigProblem::Https(error),
             })?;
-        Ok(Self { client, endpoints, idle_timeout })
+        Ok(Self { client, endpoints, idle_timeout, catalog: Catalog::default() })
     }
 
     /// Checks the fields that are set.
@@ -63,6 +65,23 @@ impl Providers {
     /// The scheme, host and port that calls to `PROVIDER/MODEL` go to.
     pub fn origin(&self, model: &str) -> Option<String> {
         Some(self.endpoints.get(settings::split_name(model).0)?.url.origin().ascii_serialization())
+    }
+
+    /// Every provider, in order of name.
+    pub fn summaries(&self) -> impl Iterator<Item = Provider> {
+        self.endpoints.iter().map(|(name, endpoint)| Provider {
+            name: name.clone(),
+            protocol: endpoint.protocol.name().into(),
+            address: endpoint.address(),
+            missing_variable: self.missing_key(&format!("{name}/")).unwrap_or_default().into(),
+        })
+    }
+
+    /// The provider as the catalog sees it.
+    pub(crate) fn server<'a>(&'a self, name: &'a str) -> Option<Server<'a>> {
+        let Endpoint { protocol, url, headers, key, .. } = self.endpoints.get(name)?;
+        let headers = (!matches!(key, Key::Missing(_))).then_some(headers);
+        Some(Server { client: &self.client, name, protocol: *protocol, url, headers })
     }
 
     /// Makes one attempt. Dropping the future closes the stream.

@@ -1,11 +1,12 @@
-//! Validates a client's model settings. Each error names its field.
+//! Validates a client's model settings, and reads those that default to the catalog's facts.
 
-use berth_api::v1::ModelSettings;
+use berth_api::v1::{ModelSettings, Prices};
 use serde_json::{Map, Value};
 
 const MAX_NAME_BYTES: usize = 512;
 const MAX_EFFORT_BYTES: usize = 32;
 const MAX_EXTRA_BYTES: usize = 64 << 10;
+const MAX_PRICE: f64 = 1e12;
 
 /// Fields that carry the conversation, or change the shape of the reply.
 const RESERVED_FIELDS: [&str; 11] = [
@@ -64,6 +65,9 @@ pub(crate) fn check(settings: &ModelSettings, providers: &[&str]) -> Result<(), 
     field("context_window", positive(settings.context_window))?;
     field("temperature", up_to(2.0, settings.temperature))?;
     field("top_p", up_to(1.0, settings.top_p))?;
+    field("prices", settings.prices.map_or(Ok(()), check_prices))?;
+    let long_context = settings.prices.and_then(|prices| prices.long_context);
+    field("prices.long_context.above_tokens", positive(long_context.map(|it| it.above_tokens)))?;
     field("reasoning_effort", no_longer_than(MAX_EFFORT_BYTES, &settings.reasoning_effort))?;
     field("extra_json", extra_fields(settings).map(drop))
 }
@@ -79,6 +83,35 @@ pub(crate) fn extra_fields(settings: &ModelSettings) -> Result<Map<String, Value
         Some(name) => Err(SettingProblem::ReservedField(name)),
         None => Ok(fields),
     }
+}
+
+/// The output limit for a protocol that requires one. Unless a client chose it, it leaves three
+/// quarters of the window for the request.
+pub(crate) fn max_output_tokens(settings: &ModelSettings, if_unknown: i32) -> i32 {
+    let facts = settings.facts.unwrap_or_default();
+    let window = settings.context_window.or(facts.context_window).unwrap_or(i32::MAX);
+    let most = facts.max_output_tokens.unwrap_or(if_unknown);
+    settings.max_output_tokens.unwrap_or(most.min(window / 4).max(1))
+}
+
+pub(crate) fn accepts_images(settings: &ModelSettings, if_unknown: bool) -> bool {
+    let facts = settings.facts.unwrap_or_default();
+    settings.accepts_images.or(facts.accepts_images).unwrap_or(if_unknown)
+}
+
+/// A client's `accepts_images` covers PDFs too.
+pub(crate) fn accepts_pdfs(settings: &ModelSettings, if_unknown: bool) -> bool {
+    let facts = settings.facts.unwrap_or_default();
+    let chosen = settings.accepts_images.or(facts.accepts_pdfs);
+    chosen.unwrap_or(if_unknown && facts.accepts_images != Some(false))
+}
+
+fn check_prices(usual: Prices) -> Result<(), SettingProblem> {
+    let mut all = vec![Some(usual.input), Some(usual.output), usual.cache_read, usual.cache_write];
+    if let Some(long) = usual.long_context {
+        all.extend([Some(long.input), Some(long.output), long.cache_read, long.cache_write]);
+    }
+    all.into_iter().try_for_each(|price| up_to(MAX_PRICE, price))
 }
 
 fn check_name(name: &str, providers: &[&str]) -> Result<(), SettingProblem> {

@@ -56,6 +56,7 @@ impl DependencyArgs {
     /// The configured providers, and the default model once they have accepted it.
     pub(super) fn models(&self, file: &ConfigFile) -> anyhow::Result<(Providers, DefaultModel)> {
         let providers = Providers::new(file.table("providers")?, self.model_idle_timeout)?;
+        let providers = providers.with_models(file.table("models")?)?;
         let name = self.model.as_deref().unwrap_or_default().trim();
         let context_window = self.context_window;
         let settings = ModelSettings { name: name.into(), context_window, ..Default::default() };

@@ -14,10 +14,10 @@ use berth_shared::spec;
 use futures::FutureExt;
 use tokio::time::sleep;
 
-use super::Runtime;
 use super::observe::Observer;
 use super::pool::DriverStart;
 use super::tasks::{Ended, Tasks};
+use super::{Runtime, models};
 use crate::clock;
 use crate::ids::SessionId;
 use crate::store::{self, Commit, Retention};
@@ -82,6 +82,15 @@ async fn drive(
         if driver.should_read_inbox() {
             start.wakeups.mark_unchanged();
             let commands = runtime.store.inbox().unread(&lease).await?;
+            let lookup = models::for_commands(
+                runtime,
+                &lease,
+                driver.state(),
+                &commands,
+                &mut start.wakeups,
+            );
+            let Some(found) = lookup.await? else { continue };
+            driver.models_described(found, clock::now());
             driver.take_commands(commands, recovery, clock::now());
         }
 

@@ -6,6 +6,7 @@
 
 mod claims;
 mod driver;
+pub mod models;
 mod observe;
 mod parking;
 mod pool;
@@ -69,6 +70,7 @@ pub struct Runtime {
     store: Store,
     fleet: Arc<Fleet>,
     keyring: Arc<Keyring>,
+    providers: Arc<Providers>,
     effects: Arc<Effects>,
     screening: Screening,
     settings: Settings,
@@ -113,7 +115,7 @@ impl Runtime {
             effects: Arc::new(Effects::new(
                 &store,
                 fleet.clone(),
-                providers,
+                providers.clone(),
                 secrets.clone(),
                 addresses,
                 deployment.clone(),
@@ -126,6 +128,7 @@ impl Runtime {
             store,
             fleet,
             keyring,
+            providers,
             settings,
             deployment,
             replica,

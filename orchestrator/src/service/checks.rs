@@ -121,13 +121,6 @@ pub fn labels(labels: &BTreeMap<String, String>) -> Checked {
 pub fn model(providers: &Providers, field: &str, settings: Option<&ModelSettings>) -> Checked {
     let Some(settings) = settings else { return Ok(()) };
     size(field, prost::Message::encoded_len(settings), MAX_MODEL_SETTINGS_BYTES)?;
-    if let Some(prices) = settings.prices {
-        for price in
-            [Some(prices.input), Some(prices.output), prices.cache_read, prices.cache_write]
-        {
-            within(&format!("{field}.prices"), price, 0.0..=1e12)?;
-        }
-    }
     providers
         .check(settings)
         .map_err(|fault| invalid(format!("{field}.{}", fault.field), fault.problem))

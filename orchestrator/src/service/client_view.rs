@@ -13,11 +13,13 @@ use berth_api::v1::{
     Event, GetGoalResponse, GetPromptResponse, PendingAction, Session, ToolCallDeferred,
 };
 use berth_machine::projection::{self, History};
-use berth_machine::{Cipher, SendMessage, State};
+use berth_machine::{Cipher, Command, Input, SendMessage, State};
+use berth_provider::Wait;
 
 use super::{Result, Service};
 use crate::clock;
 use crate::ids::SessionId;
+use crate::runtime::models;
 
 /// A stored session summary, ready to be returned.
 pub fn session(service: &Service, mut summary: Session) -> Session {
@@ -83,6 +85,10 @@ pub async fn prompt(
         state.apply(event);
     };
     service.store.log().replay(id, 0, read).await?;
+    let names = state.models_to_describe([&Command::Send(message.clone())]);
+    let models = models::describe(&service.providers, names, Wait::Briefly).await;
+    let described = state.admit(Input::ModelsDescribed(models), clock::now());
+    state.record(described.unwrap_or_default(), clock::now(), &mut Vec::new());
     Ok(state.preview(message, held, clock::now()))
 }
 

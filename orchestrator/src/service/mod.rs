@@ -17,6 +17,7 @@ mod error;
 mod idempotency;
 mod inbox;
 pub mod memories;
+pub mod models;
 mod page;
 mod reasons;
 pub mod sessions;

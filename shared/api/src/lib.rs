@@ -25,3 +25,10 @@ impl v1::Usage {
             .saturating_add(self.cache_write_tokens)
     }
 }
+
+impl From<v1::LongContextPrices> for v1::Prices {
+    fn from(long: v1::LongContextPrices) -> Self {
+        let v1::LongContextPrices { input, output, cache_read, cache_write, .. } = long;
+        Self { input, output, cache_read, cache_write, long_context: None }
+    }
+}

@@ -1,5 +1,6 @@
 //! Tests the model APIs: Berth's adapters, and the scripted server that checks them.
 
+mod catalog;
 mod conversations;
 mod outages;
 mod markup;

@@ -7,5 +7,6 @@ from . import hooks
 from ._blocking import Client, Sandbox, Sandboxes, Session
 from ._error import Error
 from ._tools import Tool, tool
+from ._values import cost
 
-__all__ = ["Client", "Error", "Sandbox", "Sandboxes", "Session", "Tool", "hooks", "tool"]
+__all__ = ["Client", "Error", "Sandbox", "Sandboxes", "Session", "Tool", "cost", "hooks", "tool"]

@@ -1,4 +1,4 @@
-"""Conversions from Python values to the API's types."""
+"""Conversions between Python values and the API's types."""
 
 import os
 import uuid
@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 from google.protobuf.duration_pb2 import Duration
 
-from .v1 import ModelSettings
+from .v1 import ModelSettings, Usage
 
 LocalPath: TypeAlias = str | os.PathLike[str]
 Seconds: TypeAlias = float | timedelta
@@ -28,6 +28,11 @@ def duration(time: Seconds | None) -> Duration | None:
 
 def settings(model: Model | None) -> ModelSettings | None:
     return ModelSettings(name=model) if isinstance(model, str) else model
+
+
+def cost(usage: Usage) -> float | None:
+    """What the tokens cost, or None if the price of any of them is unknown."""
+    return None if usage.unpriced_tokens else usage.cost
 
 
 def encoded(content: str | bytes) -> bytes:

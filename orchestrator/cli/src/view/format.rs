@@ -84,8 +84,12 @@ pub fn stop_reason(reason: StopReason) -> String {
 pub fn tokens(usage: Option<Usage>) -> String {
     let usage = usage.unwrap_or_default();
     let input = usage.prompt_tokens();
-    let cost =
-        if usage.cost > 0.0 { format!(", costing {:.4}", usage.cost) } else { String::new() };
+    let cost = match (usage.cost > 0.0, usage.unpriced_tokens) {
+        (false, 0) => String::new(),
+        (false, _) => ", cost unknown".into(),
+        (true, 0) => format!(", costing {:.4}", usage.cost),
+        (true, rest) => format!(", costing {:.4} and {rest} tokens of unknown price", usage.cost),
+    };
     format!("{input} in, {} out{cost}", usage.output_tokens)
 }
 

@@ -11,8 +11,8 @@ use std::sync::Arc;
 
 use berth_api::v1::event::Kind;
 use berth_api::v1::{
-    Message, MessageReceived, PendingAction, Session, SessionRewound, SideCallPurpose,
-    SideCallStarted, TurnResult,
+    Message, MessageReceived, ModelSettings, PendingAction, Session, SessionRewound,
+    SideCallPurpose, SideCallStarted, TurnOptions, TurnResult,
 };
 
 use super::calls::OpenCall;
@@ -164,6 +164,10 @@ pub trait Feature: Sync {
     }
 
     // Budgets and status.
+
+    /// Adds the models that the feature may call in a turn with these options, as they were chosen.
+    /// They are then looked up in the catalog, and need prices if the turn has a cost limit.
+    fn other_models(&self, state: &State, options: &TurnOptions, models: &mut Vec<ModelSettings>) {}
 
     /// Reserves part of the turn's budget, or lowers it.
     fn budget(&self, state: &State, budget: &mut Budget) {}

@@ -37,6 +37,10 @@ impl Queue {
         self.0.iter().find(|message| message.request_id == request_id)
     }
 
+    pub(super) fn iter(&self) -> impl Iterator<Item = &MessageReceived> {
+        self.0.iter()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
@@ -59,20 +63,25 @@ impl Queue {
     }
 }
 
+/// The model of the turn that a message would start.
+pub(super) fn model_of(state: &State, send: &SendMessage) -> ModelSettings {
+    let agent = state.agent.model.clone().unwrap_or_default();
+    let agent = overlay(state.lineage.chosen_model.clone(), agent);
+    let server = ModelSettings {
+        name: send.default_model.clone(),
+        context_window: send.default_context_window,
+        ..Default::default()
+    };
+    overlay(overlay(send.message.model.clone().unwrap_or_default(), agent), server)
+}
+
 /// Logs a message with its model fully resolved.
 pub(super) fn receive(state: &State, mut send: SendMessage) -> Events {
     for feature in state.features() {
         feature.screen_message(state, &mut send);
     }
-    let mut message = *send.message;
-    let agent = state.agent.model.clone().unwrap_or_default();
-    let agent = overlay(state.lineage.chosen_model.clone(), agent);
-    let server = ModelSettings {
-        name: send.default_model,
-        context_window: send.default_context_window,
-        ..Default::default()
-    };
-    message.model = Some(overlay(overlay(message.model.unwrap_or_default(), agent), server));
+    send.message.model = Some(model_of(state, &send));
+    let message = *send.message;
 
     if !send.refusal.is_empty() {
         let refusal = refused(&message, send.refusal);

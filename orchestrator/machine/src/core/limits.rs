@@ -7,7 +7,7 @@ use berth_api::v1::{Limits, StopReason};
 
 use super::context::size;
 use super::turn::stop;
-use super::{Events, State, Time, Turn, time};
+use super::{Events, State, Time, Turn, known_models, time};
 use crate::usage;
 
 const MAX_GARBLED_REPLIES: u32 = 3;
@@ -101,8 +101,13 @@ pub(super) fn spending(state: &State, turn: &Turn) -> Option<Events> {
         return Some(reached(StopReason::MaxTotalTokens, &limit));
     }
     let max = max_cost?;
-    if turn.model.prices.is_none() {
-        let error = "limits.max_cost cannot be kept for a model with no prices; set model.prices";
+    let models = known_models::of_turn(state, &turn.own_model, &turn.options);
+    if let Some(model) = models.iter().find(|model| usage::prices(model).is_none()) {
+        let error = format!(
+            "limits.max_cost cannot be kept, because the price of {} is unknown; set its prices in \
+             its settings or in the server's config file",
+            model.name
+        );
         return Some(vec![stop(StopReason::MaxCost, error)]);
     }
     (turn.usage.cost + budget.reserved_cost >= max)

@@ -17,6 +17,7 @@ pub mod feature;
 pub mod held;
 pub mod history;
 pub mod inbox;
+pub mod known_models;
 pub mod limits;
 pub mod model;
 pub mod notice;

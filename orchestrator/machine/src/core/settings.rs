@@ -26,6 +26,8 @@ pub fn overlay(top: ModelSettings, base: ModelSettings) -> ModelSettings {
             top.extra_json
         },
         prices: top.prices.or(model.prices),
+        // They are filled in by name, and never inherited or taken from a client.
+        facts: None,
     }
 }
 

@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use berth_api::v1::event::Kind;
 use berth_api::v1::{
-    Agent, CloseReason, ContextOpened, Environment, Event, Message, ModelChangeReason,
+    Agent, CloseReason, ContextOpened, Environment, Event, Message, ModelChangeReason, ModelFacts,
     ModelSettings, RewindScope, SessionCreated, StopReason, Usage,
 };
 
@@ -23,6 +23,7 @@ use super::conversation::{Conversation, text_of};
 use super::derived::Derived;
 use super::feature::Priority;
 use super::inbox::{self, Queue};
+use super::known_models::{self, KnownModels};
 use super::side_calls::{self, SideCalls};
 use super::slots::{Lifetime, Slot, Slots};
 use super::workspace::{self, Workspace, checkpoints};
@@ -53,6 +54,8 @@ pub enum Input {
     Command(Command),
     /// An effect has ended.
     Result(EffectId, EffectResult),
+    /// What the catalog says of [`State::models_to_describe`].
+    ModelsDescribed(BTreeMap<String, ModelFacts>),
     /// A driver has claimed the session. Any tasks of the previous driver are gone.
     Resumed,
     /// The driver, or one of its tasks, panicked.
@@ -111,6 +114,7 @@ pub struct Lineage {
     pub last_model: ModelSettings,
     /// What clients have changed of the agent's model.
     pub chosen_model: ModelSettings,
+    pub known_models: KnownModels,
     /// The system prompt and tools of the current context epoch.
     pub context: Arc<ContextOpened>,
     pub has_held_replies: bool,
@@ -165,6 +169,7 @@ impl State {
             feature.apply(self, entry);
         }
         self.apply_to_core(entry);
+        known_models::apply(self, kind);
         if self.turn.is_none() {
             self.slots.reset(Lifetime::Turn);
         }
@@ -255,6 +260,7 @@ impl State {
         match input {
             Input::Command(command) => commands::handle(self, command),
             Input::Result(id, result) => self.settle(id, result, now).ok_or(Rejection::Late),
+            Input::ModelsDescribed(models) => Ok(known_models::described(self, models)),
             Input::Resumed => {
                 Ok([model::abandon(self, now), calls::abandon_unrunnable(self)].concat())
             }
@@ -316,6 +322,7 @@ impl State {
             for feature in self.features() {
                 feature.annotate(self, &mut kind);
             }
+            self.lineage.known_models.annotate(&mut kind);
             let event = Event {
                 sequence: self.head + 1,
                 time: Some(now.into()),

@@ -184,6 +184,7 @@ fn has_no_model_text(kind: &Kind) -> bool {
             | Kind::MessageDropped(_)
             | Kind::TurnStarted(_)
             | Kind::ContextOpened(_)
+            | Kind::ModelsDescribed(_)
             | Kind::ModelCallStarted(_)
             | Kind::ToolCallCancelling(_)
             | Kind::ToolCallRequeued(_)

@@ -11,6 +11,7 @@ mod arguments;
 mod client;
 mod history;
 mod interactions;
+mod known_models;
 mod log;
 mod model;
 mod sandbox;

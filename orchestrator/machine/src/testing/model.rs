@@ -12,6 +12,12 @@ impl Scenario {
         self.is_pending(Kind::ModelCallStarted)
     }
 
+    /// Tells the session what the catalog says of a model.
+    pub fn describe(&mut self, name: &str, facts: ModelFacts) -> &mut Self {
+        self.admit(Input::ModelsDescribed([(name.into(), facts)].into())).unwrap();
+        self
+    }
+
     /// The latest request to the model.
     #[track_caller]
     pub fn prompt(&self) -> &Prompt {

@@ -1,11 +1,13 @@
 //! Each schedule's agent: a random mix of features.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use berth_api::sandbox::v1::{Network, NetworkMode};
 use berth_api::v1::mcp_server::Transport;
 use berth_api::v1::{
     Agent, ClientTool, CodeMode, Compaction, Environment, Guardrail, Hook, HookPoint, Limits,
-    McpServer, MemorySettings, ModelSettings, Policy, PolicyAction, PolicyRule, SavePolicy,
-    ToolOverride, Toolset,
+    McpServer, MemorySettings, ModelFacts, ModelSettings, Policy, PolicyAction, PolicyRule, Prices,
+    SavePolicy, ToolOverride, Toolset,
 };
 use fastrand::Rng;
 
@@ -61,6 +63,19 @@ pub fn environment() -> Environment {
 pub fn other_model(rng: &mut Rng) -> ModelSettings {
     let name = pick(rng, ["simulated/other", "simulated/third"]).into();
     ModelSettings { name, context_window: window(rng), ..Default::default() }
+}
+
+/// What the catalog says, which changes as the session goes on. It is sometimes silent.
+pub fn facts(names: BTreeSet<String>, commands: usize) -> BTreeMap<String, ModelFacts> {
+    let facts = match commands % 4 {
+        0 => ModelFacts::default(),
+        step => ModelFacts {
+            context_window: Some(16_000 * step as i32),
+            prices: Some(Prices { input: step as f64, ..Default::default() }),
+            ..Default::default()
+        },
+    };
+    names.into_iter().map(|name| (name, facts)).collect()
 }
 
 /// The tools and the system prompt take about 5,000 tokens.

@@ -8,6 +8,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use berth_machine::driver::{Batch, Driver, Recovery, TaskAction};
 use berth_machine::{EffectId, State, Time};
 
+use crate::agent;
 use crate::flaws::{self, Flaw};
 use crate::invariants::Invariant;
 use crate::store::Lease;
@@ -182,6 +183,9 @@ impl Shell {
     /// Every time that the driver admits a poisoned command, it panics on asking for the next.
     fn take_commands(&mut self, world: &World) {
         self.seen_commands = world.store.inbox.len();
+        let commands = world.store.unread(&self.lease).map(|(_, entry)| &entry.command);
+        let names = self.driver.state().models_to_describe(commands);
+        self.driver.models_described(agent::facts(names, self.seen_commands), world.now);
         let mut unread = world.store.unread(&self.lease);
         let mut was_poisoned = false;
         let commands = std::iter::from_fn(|| {

@@ -114,9 +114,7 @@ pub(crate) fn encode(
     });
 
     let settings = &request.settings;
-    let quarter_of_window = settings.context_window.map_or(i32::MAX, |window| (window / 4).max(1));
-    let max_tokens =
-        settings.max_output_tokens.unwrap_or(DEFAULT_MAX_TOKENS.min(quarter_of_window));
+    let max_tokens = crate::settings::max_output_tokens(settings, DEFAULT_MAX_TOKENS);
     let mut own = json!({ "max_tokens": max_tokens });
     match settings.reasoning_effort.as_str() {
         "" => {}

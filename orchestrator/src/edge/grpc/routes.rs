@@ -12,7 +12,9 @@ use super::unpack;
 use crate::service::sessions::messages::{self, tasks};
 use crate::service::sessions::{self, actions, context, forks, goals, history, streams};
 use crate::service::skills::{self, candidates, packs};
-use crate::service::{Caller, Error, Service, agents, environments, memories, vaults, workspace};
+use crate::service::{
+    Caller, Error, Service, agents, environments, memories, models, vaults, workspace,
+};
 
 #[derive(Clone)]
 struct Routes(Service);
@@ -108,6 +110,13 @@ routes! {
             list_agents(ListAgentsRequest) -> ListAgentsResponse = agents::list;
             update_agent(UpdateAgentRequest) -> UpdateAgentResponse = agents::update;
             delete_agent(DeleteAgentRequest) -> DeleteAgentResponse = agents::delete;
+        }
+    }
+
+    model_service_server::{ModelService, ModelServiceServer} {
+        single {
+            get_model(GetModelRequest) -> GetModelResponse = models::get;
+            list_providers(ListProvidersRequest) -> ListProvidersResponse = models::list_providers;
         }
     }
 

@@ -27,6 +27,7 @@ class Client(Connection):
         super().__init__(url, api_key or os.environ.get("BERTH_API_KEY"), {}, options)
         self.session_service = v1.SessionServiceStub(self._channel)
         self.agent_service = v1.AgentServiceStub(self._channel)
+        self.model_service = v1.ModelServiceStub(self._channel)
         self.environment_service = v1.EnvironmentServiceStub(self._channel)
         self.workspace_service = v1.WorkspaceServiceStub(self._channel)
         self.vault_service = v1.VaultServiceStub(self._channel)

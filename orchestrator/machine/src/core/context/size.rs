@@ -13,19 +13,15 @@ const DOCUMENT_TOKENS: i64 = 3_000;
 const UNKNOWN_WINDOW: i64 = 32_000;
 const REPLY_TOKENS: i64 = 4_096;
 
-/// The smallest context window of any model in each family.
-const FAMILIES: [(&str, i64); 6] = [
-    ("anthropic/claude-", 200_000),
-    ("openai/gpt-4o", 128_000),
-    ("openai/gpt-4.1", 128_000),
-    ("openai/gpt-5", 128_000),
-    ("openai/o3", 200_000),
-    ("openai/o4", 200_000),
-];
-
 pub fn window(model: &ModelSettings) -> i64 {
-    let family = || FAMILIES.iter().find(|(prefix, _)| model.name.starts_with(prefix));
-    model.context_window.map(i64::from).or_else(|| Some(family()?.1)).unwrap_or(UNKNOWN_WINDOW)
+    let known = model.context_window.or(model.facts.and_then(|facts| facts.context_window));
+    known.map_or(UNKNOWN_WINDOW, i64::from)
+}
+
+/// Whether a request that seems too large must not be sent. Otherwise the provider is left to judge,
+/// since its count is exact.
+pub fn is_window_enforced(model: &ModelSettings) -> bool {
+    model.context_window.is_some() || model.facts.is_some_and(|facts| facts.enforce_window)
 }
 
 /// The tokens that a request may hold: the context window, less a reserve for the reply.

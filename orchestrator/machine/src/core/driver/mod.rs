@@ -3,6 +3,7 @@
 //! A *shell* (the server, or the simulator) owns the store, the clock and the tasks, and repeats:
 //!
 //! 1. If [`Driver::should_read_inbox`], pass the unread commands to [`Driver::take_commands`].
+//!    Before that, look up [`State::models_to_describe`] for [`Driver::models_described`].
 //! 2. Commit the [`Batch`] from [`Driver::decide`], and report that with [`Driver::committed`].
 //! 3. Unless the commit released the lease, carry out [`Driver::task_actions`].
 //! 4. Unless the inbox should be read at once, wait for a task to end, for a new command, for
@@ -25,8 +26,10 @@ mod tasks;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeMap;
+
 use berth_api::v1::event::Kind;
-use berth_api::v1::{Event, Session};
+use berth_api::v1::{Event, ModelFacts, Session};
 
 pub use self::attempt::{Attempt, SandboxError};
 pub use self::recovery::Recovery;
@@ -100,6 +103,10 @@ impl Driver {
 
     pub fn should_read_inbox(&self) -> bool {
         self.may_have_commands && !self.is_stopping
+    }
+
+    pub fn models_described(&mut self, models: BTreeMap<String, ModelFacts>, now: Time) {
+        self.admit(Input::ModelsDescribed(models), now);
     }
 
     /// Admits commands, given with their inbox positions. Any that it leaves are read again later.

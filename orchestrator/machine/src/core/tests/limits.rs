@@ -82,7 +82,8 @@ fn cost_is_checked_before_each_model_call() {
 fn a_cost_limit_without_prices_stops_the_turn_at_once() {
     working(Limits { max_cost: Some(2.0), ..Default::default() }).assert_stopped(
         StopReason::MaxCost,
-        "limits.max_cost cannot be kept for a model with no prices; set model.prices",
+        "limits.max_cost cannot be kept, because the price of test/model is unknown; set its prices \
+         in its settings or in the server's config file",
     );
 }
 

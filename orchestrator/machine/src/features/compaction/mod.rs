@@ -13,8 +13,8 @@ use std::sync::Arc;
 
 use berth_api::v1::event::Kind;
 use berth_api::v1::{
-    ContextCompacted, Message, ModelFailure, ModelStop, RewindScope, SideCallPurpose,
-    SideCallStarted, StopReason,
+    ContextCompacted, Message, ModelFailure, ModelSettings, ModelStop, RewindScope, SideCallPurpose,
+    SideCallStarted, StopReason, TurnOptions,
 };
 
 use crate::command::{Command, Rejection};
@@ -170,6 +170,10 @@ impl Feature for Compaction {
         if priority == Priority::BetweenTurns { advance_summary(state) } else { None }
     }
 
+    fn other_models(&self, state: &State, _: &TurnOptions, models: &mut Vec<ModelSettings>) {
+        models.extend(state.agent.compaction.as_ref().and_then(|it| it.model.clone()));
+    }
+
     fn side_question(&self, state: &State, call: &SideCallStarted, fit: Fit) -> Option<Question> {
         (call.purpose() == SideCallPurpose::Summary).then(|| summary::question(state, call, fit))
     }
@@ -223,8 +227,7 @@ fn fit_request(state: &State, turn: &Turn) -> Ruling {
     let cause = match overflow {
         Some(Overflow::Request(error)) => error.clone(),
         Some(Overflow::Reply) => "the reply filled the model's window".into(),
-        // A window that is only a guess is left for the provider to enforce.
-        None if request.total < request.window || turn.model.context_window.is_none() => {
+        None if request.total < request.window || !size::is_window_enforced(&turn.model) => {
             return Ruling::Pass;
         }
         None => format!(

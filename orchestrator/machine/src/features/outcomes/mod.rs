@@ -10,8 +10,8 @@ mod tests;
 
 use berth_api::v1::event::Kind;
 use berth_api::v1::{
-    CheckpointPurpose, OutcomeCriteria, OutcomeOpened, SessionRewound, SideCallPurpose,
-    SideCallStarted, StopReason,
+    CheckpointPurpose, ModelSettings, OutcomeCriteria, OutcomeOpened, SessionRewound,
+    SideCallPurpose, SideCallStarted, StopReason, TurnOptions,
 };
 
 use self::baseline::Baseline;
@@ -62,6 +62,11 @@ impl Feature for Outcomes {
             (Boundary::JudgeAnswer, Some(criteria)) => evaluation::judge(state, turn, criteria),
             _ => Ruling::Pass,
         }
+    }
+
+    fn other_models(&self, _: &State, options: &TurnOptions, models: &mut Vec<ModelSettings>) {
+        let graded = options.outcome.iter().filter(|it| !it.rubric.trim().is_empty());
+        models.extend(graded.filter_map(|it| it.grader.clone()));
     }
 
     fn pending(&self, state: &State, effects: &mut Vec<(EffectId, Effect)>) {

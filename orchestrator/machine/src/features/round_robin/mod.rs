@@ -11,8 +11,8 @@ use std::sync::Arc;
 use berth_api::v1::content_block::Block;
 use berth_api::v1::event::Kind;
 use berth_api::v1::{
-    Message, Participant, Role, RoundEnd, RoundMode, RoundRobin as Round, RoundRobinResult, Speech,
-    SpeechStarted, StopReason, ToolOutcome,
+    Message, ModelSettings, Participant, Role, RoundEnd, RoundMode, RoundRobin as Round,
+    RoundRobinResult, Speech, SpeechStarted, StopReason, ToolOutcome, TurnOptions,
 };
 
 use crate::core::feature::Sections;
@@ -80,6 +80,11 @@ impl Feature for RoundRobin {
             let end = progress.end(round).unwrap_or(RoundEnd::Stopped).into();
             result.round = Some(RoundRobinResult { speeches: progress.speeches.clone(), end });
         }
+    }
+
+    fn other_models(&self, _: &State, options: &TurnOptions, models: &mut Vec<ModelSettings>) {
+        let participants = options.round_robin.iter().flat_map(|round| &round.participants);
+        models.extend(participants.filter_map(|it| it.model.clone()));
     }
 
     fn rule(&self, at: Boundary, state: &State, turn: &Turn) -> Ruling {

@@ -82,7 +82,10 @@ fn a_subagent_sees_only_its_prompt_and_its_answer_and_usage_go_to_the_parent() {
         CallStatus::Ran,
         "42\n\n[Agent 1 completed: 1 steps, 70 tokens, 2.0 s.]",
     );
-    assert_eq!(parent.reply("It is 42.").turn_result().usage, tokens(70));
+    assert_eq!(
+        parent.reply("It is 42.").turn_result().usage,
+        Some(Usage { unpriced_tokens: 70, ..tokens(70).unwrap() })
+    );
     assert_eq!(subagent.status(), SessionState::Archived);
 }
 

@@ -1,0 +1,44 @@
+//! Operations that show the server's providers and its catalog of models.
+
+use berth_api::v1::*;
+use berth_provider::Wait;
+
+use super::error::invalid;
+use super::page::Page;
+use super::{Caller, Result, Role, Service};
+
+pub async fn get(
+    service: &Service,
+    caller: Caller,
+    request: GetModelRequest,
+) -> Result<GetModelResponse> {
+    caller.authorize(Role::Read)?;
+    let default = service.default_model.name.as_deref().unwrap_or_default();
+    let name = if request.name.is_empty() { default } else { &request.name };
+    if name.is_empty() {
+        return Ok(GetModelResponse { model: None });
+    }
+    let settings = ModelSettings { name: name.into(), ..Default::default() };
+    service.providers.check(&settings).map_err(|fault| invalid("name", fault.problem))?;
+
+    let mut model = service.providers.describe(name, Wait::Briefly).await;
+    if name == default && service.default_model.context_window.is_some() {
+        let facts = model.facts.get_or_insert_default();
+        facts.context_window = service.default_model.context_window;
+        facts.enforce_window = true;
+        model.sources.insert("context_window".into(), FactSource::Config.into());
+    }
+    Ok(GetModelResponse { model: Some(model) })
+}
+
+pub async fn list_providers(
+    service: &Service,
+    caller: Caller,
+    request: ListProvidersRequest,
+) -> Result<ListProvidersResponse> {
+    caller.authorize(Role::Read)?;
+    let page = Page::<String>::parse(request.page_size, &request.page_token)?;
+    let rest = service.providers.summaries().filter(|it| it.name.as_str() > page.after_name());
+    let (providers, next_page_token) = page.fill(rest.map(|it| (it.name.clone(), it)));
+    Ok(ListProvidersResponse { providers, next_page_token })
+}
