@@ -32,11 +32,77 @@ services:
       BERTH_VAULT_KEY: ${BERTH_VAULT_KEY:?set it in deploy/.env to the output of openssl rand -base64 32}
       # With no value here, each is taken from the shell or from .env, if it is set there.
       BERTH_MODEL:
+      BERTH_CONTEXT_WINDOW:
+      BERTH_MODEL_IDLE_TIMEOUT:
       BERTH_OTLP_ENDPOINT:
+      # The variables of docs/guides/providers.md. One that names a file also needs a volume.
+      ALL_PROXY:
       ANTHROPIC_API_KEY:
+      ANTHROPIC_AUTH_TOKEN:
       ANTHROPIC_BASE_URL:
+      ANTHROPIC_BEDROCK_MANTLE_BASE_URL:
+      ANTHROPIC_CUSTOM_HEADERS:
+      ANTHROPIC_FOUNDRY_API_KEY:
+      ANTHROPIC_FOUNDRY_BASE_URL:
+      ANTHROPIC_FOUNDRY_RESOURCE:
+      ANTHROPIC_VERTEX_BASE_URL:
+      ANTHROPIC_VERTEX_PROJECT_ID:
+      AWS_ACCESS_KEY_ID:
+      AWS_BEARER_TOKEN_BEDROCK:
+      AWS_CONFIG_FILE:
+      AWS_CONTAINER_AUTHORIZATION_TOKEN:
+      AWS_CONTAINER_CREDENTIALS_FULL_URI:
+      AWS_DEFAULT_REGION:
+      AWS_EC2_METADATA_DISABLED:
+      AWS_PROFILE:
+      AWS_REGION:
+      AWS_ROLE_ARN:
+      AWS_SECRET_ACCESS_KEY:
+      AWS_SESSION_TOKEN:
+      AWS_SHARED_CREDENTIALS_FILE:
+      AWS_WEB_IDENTITY_TOKEN_FILE:
+      AZURE_AUTHORITY_HOST:
+      AZURE_CLIENT_CERTIFICATE_PATH:
+      AZURE_CLIENT_ID:
+      AZURE_CLIENT_SECRET:
+      AZURE_FEDERATED_TOKEN_FILE:
+      AZURE_OPENAI_AD_TOKEN:
+      AZURE_OPENAI_API_KEY:
+      AZURE_OPENAI_ENDPOINT:
+      AZURE_TENANT_ID:
+      AZURE_TOKEN_CREDENTIALS:
+      CLOUD_ML_REGION:
+      DEEPSEEK_API_KEY:
+      DEEPSEEK_BASE_URL:
+      GCE_METADATA_HOST:
+      GEMINI_API_KEY:
+      GEMINI_BASE_URL:
+      GOOGLE_APPLICATION_CREDENTIALS:
+      GOOGLE_CLOUD_PROJECT:
+      GROQ_API_KEY:
+      GROQ_BASE_URL:
+      HTTPS_PROXY:
+      HTTP_PROXY:
+      IDENTITY_ENDPOINT:
+      IDENTITY_HEADER:
+      MISTRAL_API_KEY:
+      MISTRAL_BASE_URL:
+      NO_PROXY:
+      OLLAMA_API_KEY:
+      OLLAMA_HOST:
       OPENAI_API_KEY:
       OPENAI_BASE_URL:
+      OPENAI_CUSTOM_HEADERS:
+      OPENAI_ORG_ID:
+      OPENAI_PROJECT_ID:
+      OPENROUTER_API_KEY:
+      OPENROUTER_BASE_URL:
+      XAI_API_KEY:
+      XAI_BASE_URL:
+      all_proxy:
+      http_proxy:
+      https_proxy:
+      no_proxy:
     depends_on:
       postgres: { condition: service_healthy }
       sandbox: { condition: service_started }

@@ -47,6 +47,7 @@ enum Action {
     /// Store a secret, whose value comes from standard input or a hidden prompt
     Set {
         vault: String,
+        /// Its name, or provider:NAME for your own key to a model provider
         name: String,
         /// Also give it to sandboxes as an environment variable, where the agent's code can read it
         #[arg(long)]

@@ -1,19 +1,26 @@
-//! Provider settings from the config file and the environment, before validation.
-//! [`crate::endpoint`] validates them.
+//! A provider's settings, before [`crate::endpoint`] validates them.
 
 use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
+use crate::cloud::Cloud;
 use crate::protocol::Protocol;
 
 /// One `[providers.NAME]` table of the config file.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct ProviderConfig {
-    pub(crate) protocol: Protocol,
-    pub(crate) base_url: String,
-    /// The name of the variable that holds the key. Without one, no key is sent.
+    pub(crate) protocol: Option<Protocol>,
+    pub(crate) base_url: Option<String>,
+    /// Decides the protocol, and with the next four the address and the credentials.
+    pub(crate) cloud: Option<Cloud>,
+    pub(crate) region: Option<String>,
+    pub(crate) project: Option<String>,
+    pub(crate) resource: Option<String>,
+    pub(crate) profile: Option<String>,
+    /// The name of the variable that holds the key. Without one, a cloud uses its chain of
+    /// credentials, and any other provider gets no key.
     pub(crate) api_key_env: Option<String>,
     /// The header that carries the key, if it is not the protocol's usual one.
     pub(crate) api_key_header: Option<String>,
@@ -42,64 +49,61 @@ pub(crate) enum Quirk {
 /// Reads a variable. A blank one counts as unset.
 pub(crate) type Variables<'a> = &'a dyn Fn(&str) -> Option<String>;
 
-/// A provider that needs no table.
-pub(crate) struct BuiltIn {
-    pub name: &'static str,
+/// A provider's settings, from a table or from the variables of a built-in provider.
+#[derive(Default)]
+pub(crate) struct Definition {
+    pub name: String,
     pub config: ProviderConfig,
-    pub url_variable: &'static str,
-    /// Whether the URL is the vendor's own service, which always requires a key.
-    pub hosted: bool,
+    /// The variable that each key of `config` was read from.
+    pub origins: Vec<(&'static str, &'static str)>,
+    /// Whether to call the server even if the key's variable is unset.
+    pub is_key_optional: bool,
+    /// Whether that variable holds a bearer token, which does not go in the key's usual header.
+    pub is_token: bool,
+    /// Whether nothing was set, so that there may be no such server.
+    pub is_assumed: bool,
 }
 
-/// The built-in providers, from the variables that the vendors' SDKs read.
-pub(crate) fn built_in(variables: Variables) -> [BuiltIn; 3] {
-    let vendor = |name, protocol, url_variable, default_url: &str, key: &str, custom_headers| {
-        let base_url = variables(url_variable).unwrap_or_else(|| default_url.to_owned());
-        let hosted = base_url.trim_end_matches('/') == default_url;
-        let headers = variables(custom_headers).unwrap_or_default();
-        let headers = headers.lines().filter_map(|line| line.split_once(':'));
-        let config = ProviderConfig {
-            protocol,
-            base_url,
-            api_key_env: Some(key.to_owned()),
-            api_key_header: None,
-            headers: headers.map(|(k, v)| (k.trim().to_owned(), v.trim().to_owned())).collect(),
-            quirks: Vec::new(),
-        };
-        BuiltIn { name, config, url_variable, hosted }
-    };
-
-    let mut anthropic = vendor(
-        "anthropic",
-        Protocol::Anthropic,
-        "ANTHROPIC_BASE_URL",
-        "https://api.anthropic.com",
-        "ANTHROPIC_API_KEY",
-        "ANTHROPIC_CUSTOM_HEADERS",
-    );
-    if variables("ANTHROPIC_API_KEY").is_none() && variables("ANTHROPIC_AUTH_TOKEN").is_some() {
-        anthropic.config.api_key_env = Some("ANTHROPIC_AUTH_TOKEN".to_owned());
-        anthropic.config.api_key_header = Some("authorization".to_owned());
+impl Definition {
+    /// Where the user sets `key` of the config.
+    pub fn setting(&self, key: &str) -> String {
+        match self.origins.iter().find(|(known, _)| *known == key) {
+            Some((_, variable)) => (*variable).to_owned(),
+            None => format!("providers.{}.{key}", self.name),
+        }
     }
 
-    let openai = |name, protocol| {
-        let mut openai = vendor(
-            name,
-            protocol,
-            "OPENAI_BASE_URL",
-            "https://api.openai.com/v1",
-            "OPENAI_API_KEY",
-            "OPENAI_CUSTOM_HEADERS",
-        );
-        for (header, variable) in
-            [("openai-organization", "OPENAI_ORG_ID"), ("openai-project", "OPENAI_PROJECT_ID")]
-        {
-            openai.config.headers.extend(variables(variable).map(|id| (header.to_owned(), id)));
-        }
-        if openai.hosted {
-            openai.config.quirks.push(Quirk::MaxCompletionTokens);
-        }
-        openai
-    };
-    [anthropic, openai("openai", Protocol::Responses), openai("openai-chat", Protocol::Chat)]
+    pub fn invalid(&self, key: &str, problem: ConfigProblem) -> ConfigError {
+        ConfigError { setting: self.setting(key), problem }
+    }
+}
+
+/// A provider that cannot be used as it is configured. It never quotes a value, which may be a key.
+#[derive(Debug, thiserror::Error)]
+#[error("{setting}: {problem}")]
+pub struct ConfigError {
+    pub(crate) setting: String,
+    pub(crate) problem: ConfigProblem,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum ConfigProblem {
+    #[error("a provider's name must not be empty or contain `/`")]
+    Name,
+    #[error("must be set")]
+    Unset,
+    #[error("does not apply {0}; remove it")]
+    Unused(&'static str),
+    #[error("must be a URL with http:// or https://")]
+    Url,
+    #[error("must be a name such as {0}, not a URL")]
+    Identifier(&'static str),
+    #[error("names a header that HTTP does not allow")]
+    HeaderName,
+    #[error("has a line break or a control character")]
+    HeaderValue,
+    #[error("must be the name of a variable, such as MY_API_KEY, not the key")]
+    KeyVariable,
+    #[error("cannot set up HTTPS; install ca-certificates: {0:?}")]
+    Https(reqwest::Error),
 }

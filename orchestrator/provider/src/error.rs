@@ -12,7 +12,7 @@ use serde_json::Value;
 
 use crate::Failure;
 use crate::draft::{MAX_PARTS, MAX_REPLY_BYTES};
-use crate::endpoint::{Endpoint, Key};
+use crate::endpoint::Endpoint;
 use crate::protocol::text;
 use crate::wait;
 
@@ -21,6 +21,7 @@ const MAX_QUOTED_CHARACTERS: usize = 600;
 #[derive(Debug)]
 pub(crate) enum CallError {
     MissingKey(String),
+    Credentials { kind: ModelFailure, cause: String, advice: &'static str },
     Unreachable(String),
     IdleTimeout(Duration),
     Disconnected(String),
@@ -117,13 +118,7 @@ impl ApiError {
         }
         let url = &endpoint.url_setting;
         let (kind, advice) = match (self.effective_status(), &endpoint.key) {
-            (401 | 403, Key::Sent(variable)) => (
-                Permanent,
-                format!("Check that the key in {variable} is right and may use this model."),
-            ),
-            (401 | 403, Key::Missing(setting) | Key::Unset(setting)) => {
-                (Permanent, format!("No key was sent: set {setting}, and restart Berth."))
-            }
+            (401 | 403, key) => (Permanent, key.advice()),
             (402, _) => {
                 let advice =
                     "Add credit to the account with the provider, or raise its spending limit.";
@@ -172,6 +167,9 @@ impl CallError {
         let (kind, message) = match self {
             Self::MissingKey(variable) => {
                 (Permanent, format!("there is no key. Set {variable}, and restart Berth."))
+            }
+            Self::Credentials { kind, cause, advice } => {
+                (kind, format!("cannot get credentials: {}. {advice}", quote(&cause)))
             }
             Self::Unreachable(cause) => (
                 ModelFailure::Unreachable,

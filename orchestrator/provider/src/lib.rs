@@ -9,10 +9,13 @@
 //! the whole of the one before. Prompt caches and signed reasoning depend on that.
 
 mod anthropic;
+mod built_in;
 mod catalog;
 mod chat;
+mod cloud;
 mod config;
 mod conversation;
+mod credentials;
 mod draft;
 mod endpoint;
 mod error;
@@ -27,6 +30,7 @@ mod rejection;
 mod response;
 mod responses;
 mod settings;
+mod setup;
 mod sse;
 #[cfg(test)]
 mod tests;
@@ -45,11 +49,12 @@ use berth_api::v1::{
 use bytes::Bytes;
 
 pub use catalog::{InvalidModel, ModelConfig, Wait};
-pub use config::ProviderConfig;
-pub use endpoint::ConfigError;
+pub use config::{ConfigError, ProviderConfig};
+pub use endpoint::TenantKey;
 pub use media::{MAX_MEDIA_BYTES, blob_ids};
 pub use providers::Providers;
 pub use settings::{InvalidSetting, SettingProblem};
+pub use setup::Setup;
 
 /// Everything that one model call is made from.
 #[derive(Clone, Debug)]
@@ -66,6 +71,8 @@ pub struct Request {
     pub images: HashMap<String, Bytes>,
     /// The same for requests that share a prefix, so that they reach the same prompt cache.
     pub cache_key: String,
+    /// The key to send in place of the operator's credentials.
+    pub tenant_key: Option<TenantKey>,
 }
 
 /// A piece of a reply, as it arrives.

@@ -1,17 +1,23 @@
 //! Makes the HTTP call to a model, with one attempt and no redirects.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::env;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use berth_api::v1::{ModelFailure, ModelSettings, Provider, Usage};
-use reqwest::{Client, redirect};
+use bytes::Bytes;
+use reqwest::{Client, Response, StatusCode, Url, redirect};
 
 use crate::catalog::{Catalog, Server};
+use crate::config::{ConfigError, ConfigProblem};
 use crate::draft::Draft;
-use crate::endpoint::{self, ConfigError, ConfigProblem, Endpoint, Key};
+use crate::endpoint::{self, Endpoint, Key};
 use crate::error::CallError;
-use crate::{Delta, Failure, InvalidSetting, ProviderConfig, Reply, Request, response, settings};
+use crate::{
+    Delta, Failure, InvalidSetting, ProviderConfig, Reply, Request, Setup, TenantKey, response,
+    settings,
+};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -19,13 +25,15 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 pub struct Providers {
     client: Client,
     endpoints: BTreeMap<String, Endpoint>,
+    /// The built-in providers that are not set up far enough to have an address.
+    unusable: BTreeMap<String, ConfigError>,
     idle_timeout: Duration,
     pub(crate) catalog: Catalog,
 }
 
 impl Providers {
-    /// Adds `anthropic`, `openai` and `openai-chat` to `named`, and reads the keys from the
-    /// environment. A call fails when its reply does not grow for `idle_timeout`.
+    /// Adds the built-in providers to `named`, and reads the keys from the environment. It asks no
+    /// cloud for credentials. A call fails when its reply does not grow for `idle_timeout`.
     pub fn new(
         named: BTreeMap<String, ProviderConfig>,
         idle_timeout: Duration,
@@ -34,6 +42,7 @@ impl Providers {
             Some(env::var(name).ok()?.trim().to_owned()).filter(|value| !value.is_empty())
         };
         let endpoints = endpoint::all(named, &variables)?;
+        let unusable = endpoint::unusable(&endpoints, &variables);
         berth_shared::install_crypto_provider();
         let client = Client::builder()
             .user_agent(berth_shared::USER_AGENT)
@@ -46,20 +55,35 @@ impl Providers {
                 setting: "providers".to_owned(),
                 problem: ConfigProblem::Https(error),
             })?;
-        Ok(Self { client, endpoints, idle_timeout, catalog: Catalog::default() })
+        Ok(Self { client, endpoints, unusable, idle_timeout, catalog: Catalog::default() })
     }
 
     /// Checks the fields that are set.
     pub fn check(&self, settings: &ModelSettings) -> Result<(), InvalidSetting> {
-        settings::check(settings, &self.endpoints.keys().map(String::as_str).collect::<Vec<_>>())
+        let names = self.endpoints.keys().chain(self.unusable.keys());
+        settings::check(settings, &names.map(String::as_str).collect::<Vec<_>>())
     }
 
-    /// The variable that should hold the key for `PROVIDER/MODEL`, if it needs one and has none.
-    pub fn missing_key(&self, model: &str) -> Option<&str> {
-        match &self.endpoints.get(settings::split_name(model).0)?.key {
-            Key::Missing(variable) => Some(variable),
-            Key::Sent(_) | Key::Unset(_) => None,
+    /// Every provider by name, and how it is set up. Nothing is called to find that out.
+    pub fn list(&self) -> BTreeMap<&str, Setup> {
+        let usable = self.endpoints.iter().map(|(name, it)| (name.as_str(), Setup::from(it)));
+        let unusable = self.unusable.iter().map(|(name, it)| (name.as_str(), Setup::from(it)));
+        usable.chain(unusable).collect()
+    }
+
+    /// The endpoint of `PROVIDER/MODEL`, with the tenant's key if there is one.
+    fn endpoint(&self, model: &str, key: Option<&TenantKey>) -> Result<Cow<'_, Endpoint>, String> {
+        let provider = settings::split_name(model).0;
+        if let Some(error) = self.unusable.get(provider) {
+            return Err(format!("{model}: {error}. Fix that, and restart Berth."));
         }
+        let endpoint = self
+            .endpoints
+            .get(provider)
+            .ok_or("no model is set. Give --model to the server, or a model to the agent.")?;
+        let Some(key) = key else { return Ok(Cow::Borrowed(endpoint)) };
+        let endpoint = endpoint.with_tenant_key(key);
+        endpoint.map(Cow::Owned).map_err(|problem| format!("{model}: the vault's key {problem}"))
     }
 
     /// The scheme, host and port that calls to `PROVIDER/MODEL` go to.
@@ -101,18 +125,17 @@ impl Providers {
         // The settings were checked when they came in, but perhaps under another config file.
         self.check(&request.settings).map_err(|error| permanent(format!("model.{error}")))?;
         let name = &request.settings.name;
-        let endpoint = self.endpoints.get(settings::split_name(name).0).ok_or_else(|| {
-            permanent(
-                "no model is set. Give --model to the server, or a model to the agent.".into(),
-            )
-        })?;
+        let endpoint = &*self.endpoint(name, request.tenant_key.as_ref()).map_err(permanent)?;
+        let url = endpoint.url_for(settings::split_name(name).1);
+        let url = url.map_err(|error| permanent(format!("model.name: {error}")))?;
         crate::media::check_limits(request, endpoint.protocol)?;
         let body = endpoint.protocol.encode(request, &endpoint.quirks);
+        let body = body.and_then(|body| endpoint.adapt_body(body));
         let body =
             body.map_err(|error| permanent(format!("cannot encode the request: {error}")))?;
 
         let mut draft = Draft::new(&mut on_delta);
-        let mut reply = self.stream(endpoint, body, &mut draft).await;
+        let mut reply = self.stream(endpoint, url, body, &mut draft).await;
         if let Err(CallError::Api(error)) = &mut reply {
             error.rejection =
                 error.examine(request, endpoint.protocol, &endpoint.quirks).map(Box::new);
@@ -125,15 +148,36 @@ impl Providers {
     async fn stream(
         &self,
         endpoint: &Endpoint,
+        url: Url,
         body: Vec<u8>,
         draft: &mut Draft<'_>,
     ) -> Result<Reply, CallError> {
-        if let Key::Missing(variable) = &endpoint.key {
-            return Err(CallError::MissingKey(variable.clone()));
-        }
-        let transport = |error| CallError::from_transport(error, self.idle_timeout);
-        let post = self.client.post(endpoint.url.clone()).headers(endpoint.headers.clone());
-        let response = post.body(body).send().await.map_err(transport)?;
+        let response = self.post(endpoint, url, body.into()).await?;
         response::read(response, endpoint.protocol, self.idle_timeout, draft).await
+    }
+
+    async fn post(
+        &self,
+        endpoint: &Endpoint,
+        url: Url,
+        body: Bytes,
+    ) -> Result<Response, CallError> {
+        let transport = |error| CallError::from_transport(error, self.idle_timeout);
+        let send = || async {
+            let mut post =
+                self.client.post(url.clone()).body(body.clone()).build().map_err(transport)?;
+            endpoint.authorize(&mut post).await?;
+            self.client.execute(post).await.map_err(transport)
+        };
+        let start = Instant::now();
+        let response = send().await?;
+        // A token can be revoked, or expire early by the server's clock. Try a new one, once.
+        if let Key::Chain(chain) = &endpoint.key
+            && matches!(response.status(), StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN)
+        {
+            chain.forget_older_than(start);
+            return send().await;
+        }
+        Ok(response)
     }
 }

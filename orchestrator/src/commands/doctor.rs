@@ -11,7 +11,7 @@ use berth_api::sandbox::v1::{
 use berth_api::v1::content_block::Block;
 use berth_api::v1::{Message, ModelSettings, Role};
 use berth_machine::block;
-use berth_provider::Request;
+use berth_provider::{Providers, Request, Setup};
 use berth_shared::config::ConfigFile;
 use berth_shared::duration;
 use tonic::Status;
@@ -139,8 +139,24 @@ async fn image(mut client: Client) -> Result<String> {
     ))
 }
 
+/// Calls none of them: that could cost money, or ask for credentials that nobody meant for Berth.
+fn show_providers(providers: &Providers) {
+    let mut others = Vec::new();
+    for (name, setup) in providers.list() {
+        match setup {
+            Setup::Ready { .. } => println!("set   provider {name}: {setup}"),
+            Setup::Invalid(_) => println!("bad   provider {name}: {setup}"),
+            Setup::Assumed { .. } | Setup::Needs(_) => others.push(format!("{name} ({setup})")),
+        }
+    }
+    if !others.is_empty() {
+        println!("unset providers: {}", others.join(", "));
+    }
+}
+
 async fn model(args: &DependencyArgs, file: &ConfigFile) -> Result<String> {
     let (providers, model) = args.models(file)?;
+    show_providers(&providers);
     let Some(name) = model.name else {
         bail!("none is chosen; pass --model PROVIDER/MODEL, or set BERTH_MODEL");
     };
@@ -161,6 +177,7 @@ async fn model(args: &DependencyArgs, file: &ConfigFile) -> Result<String> {
         messages: vec![Arc::new(greeting)],
         images: Default::default(),
         cache_key: String::new(),
+        tenant_key: None,
     };
     providers.call(&request, |_| {}).await.map_err(|failure| anyhow!(failure.message))?;
     Ok(format!("{name} answers"))

@@ -118,6 +118,7 @@ impl Effects {
     ) -> impl Future<Output = EffectResult> + use<> {
         let effects = self.clone();
         let vault_ids = state.created().vault_ids.clone();
+        let own_keys = state.created().own_key_providers.clone();
         let shares_sandbox = state.shares_sandbox();
         // Only a session with vaults has secrets that can fail to load.
         let refusable = (!vault_ids.is_empty()).then(|| work.clone());
@@ -136,7 +137,7 @@ impl Effects {
                     }
                 }
             };
-            let job = Job::new(start, secrets, shares_sandbox);
+            let job = Job::new(start, secrets.requiring_keys_for(own_keys), shares_sandbox);
             let result = task(&effects, &job).await;
             job.secrets.mask_result(result, subject)
         }

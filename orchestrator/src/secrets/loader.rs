@@ -11,6 +11,7 @@ use std::sync::Arc;
 use berth_api::sandbox::v1::{Variables, WakeSandboxRequest};
 use berth_api::v1::Repository;
 
+use super::provider_keys::placeholder_name;
 use super::{Error, Keyring, Mask, Secret, Secrets};
 use crate::ids::{SessionId, SessionKey, Tenant};
 use crate::store::{self, Log, Sealed, Vaults};
@@ -127,9 +128,10 @@ impl SecretLoader {
     fn build(&self, tenant: &Tenant, current: Vec<Secret>, given: &[Secret]) -> Secrets {
         let masking = self.keyring.masking();
         let all = current.iter().chain(given);
-        let values = all.map(|secret| (secret.sealed.label.name.as_str(), secret.value.as_str()));
+        let values =
+            all.map(|secret| (placeholder_name(&secret.sealed.label.name), secret.value.as_str()));
         let mask = Arc::new(Mask::new(masking.tag_key(tenant), values));
         let by_name = current.into_iter().map(|secret| (secret.sealed.label.name.clone(), secret));
-        Secrets { by_name: by_name.collect(), mask, masking }
+        Secrets { by_name: by_name.collect(), mask, masking, required_keys: Vec::new() }
     }
 }

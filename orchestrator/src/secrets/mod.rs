@@ -14,6 +14,7 @@ mod keyring;
 mod loader;
 mod mask;
 mod masking_key;
+mod provider_keys;
 mod restore;
 mod sealing;
 mod seams;
@@ -27,6 +28,7 @@ pub use self::keyring::Keyring;
 pub use self::loader::SecretLoader;
 pub use self::mask::Mask;
 use self::masking_key::MaskingKeys;
+pub use self::provider_keys::provider_of;
 pub use self::sealing::HookSubject;
 use crate::store::{self, Sealed};
 
@@ -52,8 +54,12 @@ impl Error {
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error("the session's vaults hold no secret {0:?}")]
-pub struct MissingSecret(String);
+pub enum MissingSecret {
+    #[error("the session's vaults hold no secret {0:?}")]
+    Unknown(String),
+    #[error("{0:?} is a provider's key, which goes only to its provider")]
+    ProviderKey(String),
+}
 
 /// Why a secret cannot be a repository's token. Each message follows the name of the field.
 #[derive(Debug, thiserror::Error)]
@@ -73,6 +79,8 @@ pub struct Secrets {
     by_name: BTreeMap<String, Secret>,
     pub mask: Arc<Mask>,
     masking: Arc<MaskingKeys>,
+    /// The providers that may be called only with a key from `by_name`.
+    required_keys: Vec<String>,
 }
 
 struct Secret {
@@ -83,8 +91,9 @@ struct Secret {
 impl Secrets {
     pub fn value(&self, name: &str) -> Result<&str, MissingSecret> {
         match self.by_name.get(name) {
+            _ if provider_of(name).is_some() => Err(MissingSecret::ProviderKey(name.into())),
             Some(secret) => Ok(&secret.value),
-            None => Err(MissingSecret(name.into())),
+            None => Err(MissingSecret::Unknown(name.into())),
         }
     }
 

@@ -19,6 +19,7 @@ mod inbox;
 pub mod memories;
 pub mod models;
 mod page;
+mod provider_keys;
 mod reasons;
 pub mod sessions;
 pub mod skills;

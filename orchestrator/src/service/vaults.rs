@@ -6,9 +6,10 @@ use berth_api::v1::*;
 use super::checks::{self, Checked};
 use super::error::invalid;
 use super::page::Page;
-use super::{Caller, Error, Resource, Result, Role, Service};
+use super::{Caller, Error, Resource, Result, Role, Service, provider_keys};
 use crate::clock;
 use crate::ids::Tenant;
+use crate::secrets::provider_of;
 use crate::store::Label;
 
 const MAX_NAME_BYTES: usize = 64;
@@ -78,6 +79,9 @@ pub async fn set_secret(
     checks::id("vault_id", &vault_id)?;
     check_name(&name)?;
     let value = parse_value(&value)?;
+    if let Some(provider) = provider_of(&name) {
+        provider_keys::check(&service.providers, provider, &value, variable, &repository_host)?;
+    }
     let update_time = clock::now();
     let label = Label {
         tenant,
@@ -130,6 +134,12 @@ pub(super) async fn find(
 
 /// The error does not quote the name, which may be a value that was put in the wrong field.
 fn check_name(name: &str) -> Checked {
+    if let Some(provider) = provider_of(name) {
+        if provider.len() > MAX_NAME_BYTES || provider.contains(char::is_control) {
+            return Err(invalid("name", "must end in a provider's name, as provider:openai does"));
+        }
+        return Ok(());
+    }
     let is_valid = (1..=MAX_NAME_BYTES).contains(&name.len())
         && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
         && !name.starts_with(|first: char| first.is_ascii_digit());

@@ -55,8 +55,8 @@ fn parse_levels(text: &str) -> Result<Targets> {
     for level in text.split(',').filter(|part| !part.contains('=')) {
         level.parse::<LevelFilter>()?;
     }
-    // The MCP client logs what servers send without masking secrets, so it is off unless named.
-    Ok(format!("rmcp=off,{text}").parse()?)
+    // The MCP client and the clouds' crates log secrets unmasked, so they are off unless named.
+    Ok(format!("rmcp=off,aws_=off,azure_=off,typespec=off,google_cloud=off,{text}").parse()?)
 }
 
 /// Keep it until the process ends: dropping it sends the last spans.

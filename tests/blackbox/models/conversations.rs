@@ -89,6 +89,7 @@ async fn any_log_gives_valid_requests_that_only_grow() {
             messages: Vec::new(),
             images: HashMap::from([("blob".into(), "png".into())]),
             cache_key: String::new(),
+            tenant_key: None,
         };
         add(&mut request, Role::User, plain(Block::Text(format!("Task {seed}"))));
         for _context in 0..3 {

@@ -1,6 +1,7 @@
 //! Tests the model APIs: Berth's adapters, and the scripted server that checks them.
 
 mod catalog;
+mod clouds;
 mod conversations;
 mod outages;
 mod markup;

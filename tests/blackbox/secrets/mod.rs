@@ -3,6 +3,7 @@
 mod exact_calls;
 mod masking;
 mod placeholders;
+mod provider_keys;
 pub mod repositories;
 mod traces;
 mod vaults;

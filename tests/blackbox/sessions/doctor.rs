@@ -42,6 +42,10 @@ async fn the_doctor_checks_everything_and_leaves_nothing_behind() {
         ("ok    sandbox services", node.instance()),
         ("ok    image", "runs commands and Python"),
         ("ok    snapshot store", "read back"),
+        ("set   provider anthropic: http://127.0.0.1", "with the key in ANTHROPIC_API_KEY"),
+        ("set   provider openai:", "/v1/responses"),
+        ("set   provider openai-chat:", "/v1/chat/completions"),
+        ("unset providers", "bedrock (needs AWS_REGION)"),
         ("ok    model", "answers"),
     ];
     assert_lines(&lines, &expected);
@@ -58,9 +62,9 @@ async fn the_doctor_says_how_to_fix_each_problem() {
     let expected = [
         ("FAIL  database", "--database"),
         ("FAIL  sandbox services", "start `berth-sandbox serve`"),
-        ("FAIL  model", "ANTHROPIC_API_KEY"),
     ];
-    assert_lines(&lines, &expected);
+    assert_lines(&lines[..2], &expected);
+    assert_lines(&lines[6..], &[("FAIL  model", "ANTHROPIC_API_KEY")]);
     assert!(!passed);
     model.take_rejections();
 

@@ -14,7 +14,7 @@ fn the_vendors_own_services_need_a_key_and_others_may_not() {
     assert_eq!(all["anthropic"].address(), "https://api.anthropic.com/v1/messages");
     assert_eq!(all["openai"].address(), "https://api.openai.com/v1/responses");
     assert_eq!(all["openai-chat"].quirks, [Quirk::MaxCompletionTokens]);
-    assert!(all.values().all(|endpoint| matches!(endpoint.key, Key::Missing(_))));
+    assert!(all.iter().all(|(name, it)| matches!(it.key, Key::Missing(_)) || name == "ollama"));
 
     let all = endpoints(json!({}), &[("OPENAI_BASE_URL", "http://models.test:8/v1/")]).unwrap();
     assert_eq!(all["openai-chat"].address(), "http://models.test:8/v1/chat/completions");

@@ -1,5 +1,6 @@
 //! Tests of the pure parts. Those over HTTP are in `tests/blackbox`.
 
+mod built_in;
 mod config;
 mod decoding;
 mod encoding;
@@ -23,11 +24,11 @@ use serde_json::Value;
 
 use crate::config::Quirk;
 use crate::draft::Draft;
-use crate::endpoint::{self, ConfigError, Endpoint};
+use crate::endpoint::{self, Endpoint};
 use crate::error::CallError;
 use crate::protocol::Protocol;
 use crate::sse::Events;
-use crate::{Delta, Failure, Reply, Request};
+use crate::{ConfigError, Delta, Failure, Reply, Request};
 
 const KEY: &str = "sk-test-0123456789";
 
@@ -88,6 +89,7 @@ fn request(messages: impl IntoIterator<Item = (Role, Vec<ContentBlock>)>) -> Req
         messages: messages.collect(),
         images: HashMap::new(),
         cache_key: String::new(),
+        tenant_key: None,
     }
 }
 

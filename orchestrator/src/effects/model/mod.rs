@@ -43,7 +43,11 @@ impl Model {
     }
 
     pub async fn call(&self, job: &Job, prompt: Prompt) -> EffectResult {
-        let limit = RateLimit { model: prompt.settings.name.clone(), credential: None };
+        let model = prompt.settings.name.clone();
+        let limit = match job.secrets.provider_key(&model) {
+            Ok(tenant_key) => RateLimit { model, tenant_key },
+            Err(error) => return failed(ModelFailure::Permanent, error.to_string()),
+        };
         let wait = match prompt.waiting_since {
             Some(since) => self.queues.wait(&limit, since, LATER_QUEUE_REPORTS),
             None => self.queues.wait(&limit, clock::now(), FIRST_QUEUE_REPORT),
@@ -93,15 +97,10 @@ impl Model {
     }
 
     async fn stream_reply(&self, job: &Job, prompt: Prompt, permit: Permit<'_>) -> EffectResult {
+        let tenant_key = permit.limit().tenant_key.clone();
         let images = match blobs::load(&self.blobs, &job.session.id, &prompt).await {
             Ok(images) => images,
-            Err(error) => {
-                return EffectResult::ModelFailed(ModelCallFailed {
-                    failure: ModelFailure::Transient.into(),
-                    error: error.to_string(),
-                    ..Default::default()
-                });
-            }
+            Err(error) => return failed(ModelFailure::Transient, error.to_string()),
         };
         let Prompt { settings, context, context_sequence, messages, is_live, .. } = prompt;
         let address_id = self.providers.origin(&settings.name).map_or(0, |it| addresses::id(&it));
@@ -112,6 +111,7 @@ impl Model {
             messages,
             images,
             cache_key: job.session.id.to_string(),
+            tenant_key,
         };
 
         let live = is_live.then(|| Live::new(&self.bus, job, job.id));
@@ -148,6 +148,10 @@ impl Model {
             }),
         }
     }
+}
+
+fn failed(kind: ModelFailure, error: String) -> EffectResult {
+    EffectResult::ModelFailed(ModelCallFailed { failure: kind.into(), error, ..Default::default() })
 }
 
 fn interrupted(text: String) -> EffectResult {

@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use berth_machine::{OUTAGE_TIMEOUT, Time};
-use berth_provider::Failure;
+use berth_provider::{Failure, TenantKey};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
@@ -26,8 +26,8 @@ const MAX_QUEUES: usize = 1_024;
 pub struct RateLimit {
     /// `PROVIDER/MODEL`.
     pub model: String,
-    /// Names the key that is used, if it is not the operator's. Never the key itself.
-    pub credential: Option<String>,
+    /// The key that is used, if it is not the operator's.
+    pub tenant_key: Option<TenantKey>,
 }
 
 #[derive(Default)]
@@ -147,6 +147,10 @@ impl Drop for Waiter<'_> {
 }
 
 impl Permit<'_> {
+    pub fn limit(&self) -> &RateLimit {
+        self.limit
+    }
+
     /// Makes the call, and sets the pace by how it goes.
     pub async fn call<T>(
         self,
@@ -199,8 +203,8 @@ mod tests {
 
     const LONG: Duration = Duration::from_secs(30);
 
-    fn limit(model: &str, credential: Option<&str>) -> RateLimit {
-        RateLimit { model: model.into(), credential: credential.map(Into::into) }
+    fn limit(model: &str, key: Option<&str>) -> RateLimit {
+        RateLimit { model: model.into(), tenant_key: key.map(|key| TenantKey(key.into())) }
     }
 
     fn refuse(queues: &Queues, limit: &RateLimit, asked: Duration) {
@@ -208,7 +212,7 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn a_refusal_holds_back_only_the_same_model_and_credential() {
+    async fn a_refusal_holds_back_only_the_same_model_and_key() {
         let (queues, limited) = (Queues::default(), limit("a/m", None));
         refuse(&queues, &limited, LONG * 2);
         let queued = queues.wait(&limited, Time(0), LONG).now_or_never().unwrap().err().unwrap();

@@ -145,6 +145,7 @@ impl SessionConfig {
             environment: Some(self.environment(service).await?),
             policy: self.policy.clone(),
             vault_ids: self.vault_ids.clone(),
+            own_key_providers: secrets.own_key_providers(),
             repository: self.repository.clone(),
             user_id: self.user_id.clone(),
             correlation_id: self.correlation_id.clone(),

@@ -22,7 +22,9 @@ mod resend;
 #[path = "../../../../orchestrator/provider/src"]
 mod provider {
     pub mod anthropic;
+    pub mod built_in;
     pub mod chat;
+    pub mod cloud;
     pub mod config;
     pub mod conversation;
     pub mod draft;
@@ -39,6 +41,25 @@ mod provider {
     pub mod wait;
     pub mod wording;
     pub mod usage;
+}
+
+/// Replaces the clouds' chains, which need their vendors' crates.
+mod credentials {
+    pub struct Chain;
+
+    impl Chain {
+        pub fn new(_: crate::cloud::Identity, _: crate::config::Variables) -> Self {
+            Self
+        }
+
+        pub fn name(&self) -> &'static str {
+            "a chain"
+        }
+
+        pub fn secrets(&self) -> Vec<String> {
+            Vec::new()
+        }
+    }
 }
 
 mod pdf {
