@@ -9,7 +9,9 @@ use std::path::Path;
 use std::process::Command;
 
 use berth_tests::model::{Barrier, Model};
-use berth_tests::{Launch, Postgres, Service, isolated, repository, run, tool, unique_name};
+use berth_tests::{
+    Launch, Postgres, Service, eventually, isolated, repository, run, tool, unique_name,
+};
 use futures::future::join_all;
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -73,6 +75,7 @@ async fn open(copy: &Path, database: &str) {
         .await;
     let api = &Api::orchestrator(&berth, text(&saved["key"]));
     assert_same_answers(api, &saved["orchestrator"]).await;
+    the_stored_calls_are_counted(api).await;
     compared.release();
 
     tokio::join!(
@@ -136,6 +139,17 @@ fn assert_includes(today: &Value, saved: &Value, path: &str) {
         }
         _ => assert_eq!(today, saved, "{path}"),
     }
+}
+
+async fn the_stored_calls_are_counted(api: &Api) {
+    let report = eventually("the stored sessions to be counted", async || {
+        let report = api.call("ListUsage", json!({"group_by": ["model"]})).await;
+        (report["incomplete"] != true).then_some(report)
+    });
+    let report = report.await;
+    let is_named = |row: &Value| text(&row["group"][0]).contains('/');
+    let rows = items(&report["rows"]);
+    assert!(!rows.is_empty() && rows.iter().all(is_named), "{report:#}");
 }
 
 async fn the_files_come_back(api: &Api) {

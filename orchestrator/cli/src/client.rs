@@ -10,6 +10,7 @@ use berth_api::v1::{
     agent_service_client::AgentServiceClient, environment_service_client::EnvironmentServiceClient,
     model_service_client::ModelServiceClient, session_service_client::SessionServiceClient,
     skill_service_client::SkillServiceClient, stream_events_response::Update,
+    usage_service_client::UsageServiceClient,
     vault_service_client::VaultServiceClient, workspace_service_client::WorkspaceServiceClient,
 };
 use berth_shared::{
@@ -122,6 +123,10 @@ impl Client {
 
     pub fn skills(&self) -> SkillServiceClient<Channel> {
         SkillServiceClient::new(self.channel.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES)
+    }
+
+    pub fn usage(&self) -> UsageServiceClient<Channel> {
+        UsageServiceClient::new(self.channel.clone())
     }
 
     pub fn vaults(&self) -> VaultServiceClient<Channel> {

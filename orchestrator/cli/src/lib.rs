@@ -22,6 +22,7 @@ mod sessions;
 mod skills;
 mod start;
 mod typed_input;
+mod usage;
 mod vaults;
 mod view;
 mod watch;
@@ -38,6 +39,8 @@ pub enum Command {
     Answer(answer::Answer),
     /// List, show, fork, rewind, compact, archive or delete sessions
     Sessions(sessions::Sessions),
+    /// Report the tokens and cost of model calls
+    Usage(usage::Usage),
     /// Copy a file or folder into or out of a session's sandbox
     Cp(copy::Cp),
     /// Run a command in a session's sandbox
@@ -69,6 +72,7 @@ pub async fn run(command: Command) -> ExitCode {
         Command::Vaults(command) => command.run().await.map(|()| exit::SUCCESS),
         Command::Sessions(command) => command.run().await.map(|()| exit::SUCCESS),
         Command::Models(command) => command.run().await.map(|()| exit::SUCCESS),
+        Command::Usage(command) => command.run().await.map(|()| exit::SUCCESS),
         Command::Skills(command) => command.run().await.map(|()| exit::SUCCESS),
         Command::Cp(command) => command.run().await.map(|()| exit::SUCCESS),
         Command::Exec(command) => command.run().await,

@@ -38,6 +38,7 @@ pub use crate::core::calls::{
     CallEnd, CellAnswer, CellPlan, MAX_NESTED_RESULT_CHARACTERS, ToolOutput,
 };
 pub use crate::core::effect::{Effect, EffectId, EffectResult, ToolRun, Work};
+pub use crate::core::meter::{Meter, Spend};
 pub use crate::core::model::Prompt;
 pub use crate::core::retry::OUTAGE_TIMEOUT;
 pub use crate::core::workspace::checkpoints::Saved;

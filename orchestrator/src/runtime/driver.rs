@@ -8,8 +8,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use berth_api::v1::Event;
-use berth_machine::State;
 use berth_machine::driver::{Batch, Driver, Recovery};
+use berth_machine::{Meter, State};
 use berth_shared::spec;
 use futures::FutureExt;
 use tokio::time::sleep;
@@ -73,6 +73,7 @@ async fn drive(
 
     let retention = retention(&state, runtime);
     let mut observer = Observer::new(&lease.session, &state);
+    let mut meter = Meter::after(&state);
     let mut tasks = Tasks::default();
     let mut driver = Driver::resume(state, recovery, clock::now());
     loop {
@@ -94,7 +95,7 @@ async fn drive(
             driver.take_commands(commands, recovery, clock::now());
         }
 
-        let commit = to_commit(driver.decide(recovery, clock::now()), retention);
+        let commit = to_commit(driver.decide(recovery, clock::now()), &mut meter, retention);
         let events = commit.events.clone();
         let committed = runtime.store.log().commit(&mut lease, commit).await?;
         driver.committed(committed.has_commands, recovery);
@@ -133,8 +134,9 @@ fn retention(state: &State, runtime: &Runtime) -> Retention {
     Retention { count: runtime.settings.checkpoints_kept, bytes }
 }
 
-fn to_commit(batch: Batch, retention: Retention) -> Commit {
+fn to_commit(batch: Batch, meter: &mut Meter, retention: Retention) -> Commit {
     Commit {
+        spends: batch.events.iter().filter_map(|event| meter.read(event)).collect(),
         events: Arc::<[Event]>::from(batch.events),
         taken: batch.taken,
         summary: batch.summary,

@@ -17,7 +17,7 @@ pub const MAX_TEXT_BYTES: usize = 1 << 20;
 pub const MAX_NOTE_BYTES: usize = 64 << 10;
 pub const MAX_IDENTITY_BYTES: usize = 256;
 const MAX_LABELS: usize = 64;
-const MAX_LABEL_BYTES: usize = 256;
+pub const MAX_LABEL_BYTES: usize = 256;
 const MAX_MODEL_SETTINGS_BYTES: usize = 64 << 10;
 
 pub type Checked<T = ()> = Result<T, Invalid>;

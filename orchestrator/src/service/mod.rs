@@ -23,6 +23,7 @@ mod provider_keys;
 mod reasons;
 pub mod sessions;
 pub mod skills;
+pub mod usage;
 pub mod vaults;
 pub mod workspace;
 

@@ -6,8 +6,8 @@ use berth_api::v1::{Agent, Environment, Pack};
 
 use super::{
     ApiKeys, Blobs, Bus, Checkpoints, Cleanup, Database, Definition, Definitions, Inbox, Leases,
-    Log, Maintenance, MaskingKeys, Memories, Sessions, SkillCandidates, Skills, Sweeps, Tenants,
-    Turns, Vaults, bus,
+    Log, Maintenance, MaskingKeys, Memories, ModelUsage, Sessions, SkillCandidates, Skills, Sweeps,
+    Tenants, Turns, Vaults, bus,
 };
 
 /// All of the store's handles. Code that needs only one or two should take those instead.
@@ -24,6 +24,7 @@ struct Handles {
     leases: Leases,
     sessions: Sessions,
     turns: Turns,
+    usage: ModelUsage,
     blobs: Blobs,
     checkpoints: Checkpoints,
     sweeps: Sweeps,
@@ -52,6 +53,7 @@ impl Store {
             log: log.clone(),
             memories: memories.clone(),
         };
+        let usage = ModelUsage { db: db.clone(), log: log.clone() };
         let handles = Handles {
             inbox: Inbox { db: db.clone(), bus: bus.clone() },
             leases: Leases { db: db.clone() },
@@ -69,7 +71,12 @@ impl Store {
             skill_candidates: SkillCandidates { db: db.clone() },
             api_keys: ApiKeys { db: db.clone() },
             tenants: Tenants { db: db.clone() },
-            maintenance: Maintenance { db: db.clone(), sessions: sessions.clone() },
+            maintenance: Maintenance {
+                db: db.clone(),
+                sessions: sessions.clone(),
+                usage: usage.clone(),
+            },
+            usage,
             log,
             sessions,
             memories,
@@ -105,6 +112,10 @@ impl Store {
 
     pub fn turns(&self) -> &Turns {
         &self.handles.turns
+    }
+
+    pub fn usage(&self) -> &ModelUsage {
+        &self.handles.usage
     }
 
     pub fn blobs(&self) -> &Blobs {

@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use berth_api::v1::event::Kind;
 use berth_api::v1::{Event, Session, SessionCreated, SessionSandbox, SessionState};
-use berth_machine::Time;
 use berth_machine::driver::Taken;
+use berth_machine::{Spend, Time};
 use futures::TryStreamExt;
 use prost::Message;
 use sqlx::{AnyConnection, AssertSqlSafe};
@@ -16,7 +16,7 @@ use sqlx::{AnyConnection, AssertSqlSafe};
 use super::database::with_timeout;
 use super::{
     Bus, Database, Error, Lease, READER, Removal, Result, Retention, check_reader, checkpoints,
-    cleanup, decode, inbox, turns,
+    cleanup, decode, inbox, turns, usage,
 };
 use crate::ids::{SessionId, SessionKey};
 
@@ -31,6 +31,8 @@ const EVENTS_PER_REPLAY_QUERY: i64 = 1_024;
 pub struct Commit {
     pub events: Arc<[Event]>,
     pub taken: Vec<Taken>,
+    /// The model calls that `events` end.
+    pub spends: Vec<Spend>,
     /// The session's summary after `events`.
     pub summary: Session,
     pub busy: bool,
@@ -164,6 +166,9 @@ async fn append(
     insert(tx, session, &commit.events).await?;
     for taken in &commit.taken {
         inbox::mark_taken(tx, &session.id, taken).await?;
+    }
+    for spend in &commit.spends {
+        usage::add(tx, &session.id, &commit.summary.agent_id, spend).await?;
     }
     for event in commit.events.iter() {
         let Some(kind) = &event.kind else { continue };

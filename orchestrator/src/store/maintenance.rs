@@ -1,10 +1,11 @@
-//! The background task that finishes deletes which a crash, a failure or a long read interrupted.
+//! The background task that finishes deletes which a crash, a failure or a long read interrupted,
+//! and counts the usage of sessions from before an upgrade.
 
 use std::time::{Duration, Instant};
 
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Database, Sessions};
+use super::{Database, ModelUsage, Sessions};
 
 const MIN_INTERVAL: Duration = Duration::from_secs(2);
 /// The wait after a scrub, as a multiple of its duration. This limits scrubbing a large file to a
@@ -15,6 +16,7 @@ const WAIT_PER_SCRUB: u32 = 9;
 pub struct Maintenance {
     pub(super) db: Database,
     pub(super) sessions: Sessions,
+    pub(super) usage: ModelUsage,
 }
 
 impl Maintenance {
@@ -25,6 +27,17 @@ impl Maintenance {
     }
 
     async fn run(self) {
+        tokio::join!(self.count_older_usage(), self.finish_deletes());
+    }
+
+    async fn count_older_usage(&self) {
+        while let Err(error) = self.usage.backfill().await {
+            tracing::debug!(%error, "could not count the usage of older sessions");
+            tokio::time::sleep(MIN_INTERVAL).await;
+        }
+    }
+
+    async fn finish_deletes(&self) {
         loop {
             if let Err(error) = self.sessions.purge_deleted().await {
                 tracing::debug!(%error, "could not finish deleting sessions");

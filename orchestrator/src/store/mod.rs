@@ -6,7 +6,7 @@
 //!
 //! A write that returns `Ok` is durable. Any replica may add to a session's inbox, but only the
 //! replica with the session's lease appends to its log. The rows that are derived from events
-//! (turns, checkpoints, pending removals) are written in the same transaction as those events.
+//! (turns, checkpoints, usage, pending removals) are written in the same transaction as those events.
 
 mod api_keys;
 mod blobs;
@@ -28,6 +28,7 @@ mod skills;
 mod sweeps;
 mod tenants;
 mod turns;
+mod usage;
 mod vaults;
 
 #[cfg(test)]
@@ -55,12 +56,13 @@ pub use self::skills::{NewSkill, SkillContents, Skills};
 pub use self::sweeps::{Sweep, Sweeps};
 pub use self::tenants::{Quota, Tenants};
 pub use self::turns::Turns;
+pub use self::usage::{Dimension, ModelUsage, UsageQuery};
 pub use self::vaults::{Label, Sealed, Vaults};
 
 /// The newest format of events and commands that this build understands. Raise it when an older
 /// replica would misread what this one writes. Every write to a session raises the session's
 /// `min_reader` to it, and a replica never runs a session whose `min_reader` is above its own.
-const READER: i64 = 2;
+const READER: i64 = 3;
 /// The `min_reader` of a deleted session whose rows are still being removed.
 const DELETED: i64 = i64::MAX;
 

@@ -12,6 +12,7 @@ mod secrets;
 mod sessions;
 mod skills;
 mod subagents;
+mod usage;
 mod workspace;
 
 use std::{

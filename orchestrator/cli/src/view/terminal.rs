@@ -110,6 +110,11 @@ fn escape_controls(json: &str) -> String {
     escaped
 }
 
+pub fn print_json_list<M: prost::Message>(items: &[M]) -> Result<()> {
+    let items = items.iter().map(|item| schema::json(item, Unset::Shown));
+    print_json(&items.collect::<Result<_>>()?)
+}
+
 pub fn print_list<M: prost::Message, const N: usize>(
     items: &[M],
     json: bool,
@@ -117,21 +122,22 @@ pub fn print_list<M: prost::Message, const N: usize>(
     row: impl Fn(&M) -> [String; N],
 ) -> Result<()> {
     if json {
-        let items = items.iter().map(|item| schema::json(item, Unset::Shown));
-        return print_json(&items.collect::<Result<_>>()?);
+        return print_json_list(items);
     }
     let rows = items.iter().map(|item| row(item).map(|cell| one_line(&cell, CELL_CHARACTERS)));
     print_table(std::iter::once(header.map(String::from)).chain(rows).collect())
 }
 
-pub fn print_table<const N: usize>(rows: Vec<[String; N]>) -> Result<()> {
-    let widths: [usize; N] = std::array::from_fn(|column| {
-        rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0)
-    });
+/// Every row must have the same number of cells.
+pub fn print_table<Row: AsRef<[String]>>(rows: Vec<Row>) -> Result<()> {
+    let rows = Vec::from_iter(rows.iter().map(Row::as_ref));
+    let columns = rows.first().map_or(0, |row| row.len());
+    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max();
+    let widths = Vec::from_iter((0..columns).filter_map(width));
     rows.iter().try_for_each(|row| {
         let cells = row
             .iter()
-            .zip(widths)
+            .zip(&widths)
             .map(|(cell, width)| format!("{cell}{}", " ".repeat(width + 2 - cell.chars().count())));
         print(cells.collect::<String>().trim_end())
     })

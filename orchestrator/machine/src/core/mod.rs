@@ -19,6 +19,7 @@ pub mod history;
 pub mod inbox;
 pub mod known_models;
 pub mod limits;
+pub mod meter;
 pub mod model;
 pub mod notice;
 pub mod patterns;

@@ -109,6 +109,11 @@ impl SideCalls {
         self.0.get(&purpose).filter(|call| call.ended.is_none()).map(|call| call.id)
     }
 
+    /// The model of each call in flight.
+    pub(super) fn models(&self) -> impl Iterator<Item = (EffectId, &ModelSettings)> {
+        self.in_flight().filter_map(|call| Some((call.id, call.started.model.as_ref()?)))
+    }
+
     pub(super) fn has(&self, id: EffectId) -> bool {
         self.in_flight().any(|call| call.id == id)
     }

@@ -13,7 +13,7 @@ use crate::service::sessions::messages::{self, tasks};
 use crate::service::sessions::{self, actions, context, forks, goals, history, streams};
 use crate::service::skills::{self, candidates, packs};
 use crate::service::{
-    Caller, Error, Service, agents, environments, memories, models, vaults, workspace,
+    Caller, Error, Service, agents, environments, memories, models, usage, vaults, workspace,
 };
 
 #[derive(Clone)]
@@ -138,6 +138,12 @@ routes! {
             delete_vault(DeleteVaultRequest) -> DeleteVaultResponse = vaults::delete;
             set_secret(SetSecretRequest) -> SetSecretResponse = vaults::set_secret;
             delete_secret(DeleteSecretRequest) -> DeleteSecretResponse = vaults::delete_secret;
+        }
+    }
+
+    usage_service_server::{UsageService, UsageServiceServer} {
+        single {
+            list_usage(ListUsageRequest) -> ListUsageResponse = usage::list;
         }
     }
 

@@ -15,6 +15,7 @@ mod sessions;
 mod sweeps;
 mod tenants;
 mod turns;
+mod usage;
 mod versions;
 
 use std::panic::AssertUnwindSafe;
@@ -57,6 +58,9 @@ suite![
     blobs::a_blob_is_deleted_with_its_last_session,
     cleanup::unused_sandboxes_and_snapshots_are_listed_for_removal,
     turns::the_turn_feed_skips_nothing_that_commits_late,
+    usage::usage_is_grouped_and_filtered_and_outlives_its_session,
+    usage::nonsense_from_a_provider_fails_no_commit,
+    usage::older_calls_are_counted_once_and_not_again_in_a_fork,
     versions::a_session_from_a_newer_version_is_neither_read_nor_changed,
     versions::every_write_locks_out_older_versions,
     versions::an_event_of_an_unknown_kind_is_never_skipped,
@@ -142,6 +146,7 @@ fn commit_after(head: i64, kinds: impl IntoIterator<Item = Kind>) -> Commit {
     Commit {
         events,
         taken: Vec::new(),
+        spends: Vec::new(),
         summary,
         busy: true,
         hand_over: false,
