@@ -36,7 +36,7 @@ for request in map(json.loads, sys.stdin):
 fn description(bytes: usize) -> String {
     let input_schema_json = r#"{"type":"object"}"#.into();
     let definition = ToolDefinition { name: "n0".into(), description: x(bytes), input_schema_json };
-    x(2 * bytes - McpTool { definition: Some(definition), read_only: false }.encoded_len())
+    x(2 * bytes - McpTool { definition: Some(definition), ..Default::default() }.encoded_len())
 }
 
 /// Starts a server that is ordinary except that it has `n` of one kind of item.
@@ -58,11 +58,15 @@ async fn serve(Path((kind, n)): Path<(String, usize)>, Json(request): Json<Value
             json!({ "tools": [], "nextCursor": (page + 1).to_string() })
         }
         ("tools/list", "listing") => {
-            json!({ "tools": [with(&tool("n0".into()), "description", description(n).into())] })
+            let described = |name: &str, bytes| {
+                with(&tool(name.into()), "description", description(bytes).into())
+            };
+            json!({ "tools": [described("n0", MIB / 2), described("n1", n - MIB / 2)] })
         }
         ("tools/list", _) => json!({ "tools": list(1, tool) }),
         ("tools/call", "images") => json!({ "content": vec![image; n] }),
         ("tools/call", _) => json!({ "content": [] }),
+        ("server/discover", _) => return StatusCode::BAD_REQUEST.into_response(),
         _ => return StatusCode::ACCEPTED.into_response(),
     };
     let mut body = json!({ "jsonrpc": "2.0", "id": request["id"], "result": result }).to_string();
@@ -113,7 +117,7 @@ async fn listings_and_results_are_limited() {
     let images = async |n| !call("images", n).await.unwrap().contains("may have 10 images");
     tally.cuts("a result's images", 10, images).await;
 
-    let server = json!({ "name": "s", "command": STDIO_SERVER });
+    let server = json!({ "name": "s", "command": STDIO_SERVER, "protocol_version": "2025-11-25" });
     stack.agent(json!({ "toolset": {}, "mcp_servers": [server] })).await;
     let line = async |n| stack.tool("s__n0", json!({ "bytes": n })).await;
     tally.refuses("a line", 16 * MIB, &["16 MiB"], line).await;

@@ -18,10 +18,11 @@ const MAX_ANSWER_MIB: u64 = 1;
 #[derive(clap::Args)]
 pub struct Answer {
     session: String,
-    /// The call to answer [default: prompt for each, or list them if there is no terminal]
+    /// The call or question to answer [default: prompt for each, or list them if there is no terminal]
     #[arg(requires = "answer")]
     call: Option<String>,
-    /// `yes` or `no REASON` for an approval; otherwise the text, or - for standard input
+    /// `yes` or `no REASON` for an approval; a value, a JSON object, `accept`, `decline` or `cancel`
+    /// for an MCP server's question; otherwise the text, or - for standard input
     answer: Option<String>,
     /// Bring the files that the turn made or changed into this folder
     #[arg(long, short, value_name = "DIR")]

@@ -16,6 +16,7 @@ mod network;
 mod outcome;
 mod output;
 mod pending;
+mod question;
 mod run;
 mod schema;
 mod sessions;

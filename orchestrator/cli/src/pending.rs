@@ -1,17 +1,17 @@
-//! Tracks and prompts for what a turn needs from a person: approvals, answers to `ask_user`, and
-//! the results of client tools. A typed line answers only the prompt that is showing.
+//! Tracks and prompts for what a turn needs from a person: approvals, answers to `ask_user` and to
+//! MCP servers, and the results of client tools. A typed line answers only the prompt that is showing.
 
 use anyhow::{Context, Result};
 use berth_api::v1::{
-    PendingAction, ResolveApprovalRequest, Session, SubmitToolResultRequest, event::Kind,
-    pending_action::Action,
+    AnswerInputRequest, PendingAction, ResolveApprovalRequest, Session, SubmitToolResultRequest,
+    event::Kind, pending_action::Action,
 };
 use berth_shared::id::ClientId;
 use serde_json::Value;
 
 use crate::{
     client::{CallError, Client},
-    view,
+    question, view,
 };
 
 const ASK_USER: &str = "ask_user";
@@ -44,6 +44,12 @@ impl Pending {
 
     pub fn observe(&mut self, kind: &Kind) {
         let resolved = match kind {
+            Kind::InputRequested(it) => {
+                // The server may have withdrawn the call's last question.
+                self.resolve(&it.call_id);
+                return self.actions.push(Action::Input(it.clone()));
+            }
+            Kind::InputAnswered(it) => Some(&it.input_id),
             Kind::ApprovalRequested(it) => return self.actions.push(Action::Approval(it.clone())),
             Kind::ToolCallDeferred(it) => return self.actions.push(Action::ToolCall(it.clone())),
             Kind::TurnStopping(_) | Kind::TurnEnded(_) => {
@@ -60,9 +66,18 @@ impl Pending {
             Kind::ToolCallFinished(it) => it.result.as_ref().map(|it| &it.call_id),
             _ => None,
         };
-        let Some(resolved) = resolved else { return };
-        self.actions.retain(|action| call_id(action) != resolved);
-        if self.asked.take_if(|action| call_id(action) == resolved).is_some() {
+        if let Some(resolved) = resolved {
+            self.resolve(resolved);
+        }
+    }
+
+    /// Drops the actions of a call, or one question.
+    fn resolve(&mut self, id: &str) {
+        let is_resolved = |action: &Action| {
+            call_id(action) == id || matches!(action, Action::Input(it) if it.call_id == id)
+        };
+        self.actions.retain(|action| !is_resolved(action));
+        if self.asked.take_if(|action| is_resolved(action)).is_some() {
             view::note("\n[answered elsewhere]");
         }
     }
@@ -85,6 +100,7 @@ impl Pending {
                 Action::Approval(_) => "allow it? (yes, or no with an optional reason)",
                 Action::ToolCall(call) if call.name == ASK_USER => "your answer:",
                 Action::ToolCall(_) => "its result:",
+                Action::Input(it) => &format!("your answer ({}):", question::choices(it)),
             };
             view::write_stderr(&format!("{}\n{prompt} ", describe(action)));
             self.asked = Some(action.clone());
@@ -120,6 +136,12 @@ impl Pending {
             let request =
                 ResolveApprovalRequest { session_id, call_id, approve, reason, request_id };
             client.call(async || client.sessions().resolve_approval(request.clone()).await).await?;
+        } else if let Action::Input(asked) = &self.actions[position] {
+            let (action, content_json) = question::parse(asked, text)?;
+            let (input_id, action) = (call_id, action.into());
+            let request =
+                AnswerInputRequest { session_id, input_id, action, content_json, request_id };
+            client.call(async || client.sessions().answer_input(request.clone()).await).await?;
         } else {
             let (text, is_error) = (text.into(), false);
             let request =
@@ -136,17 +158,23 @@ impl Pending {
         let session = &self.session_id;
         view::note(format!("[session {session} is waiting]"));
         for action in &self.actions {
-            let answer = if matches!(action, Action::Approval(_)) { "yes|no" } else { "TEXT" };
+            let answer = match action {
+                Action::Approval(_) => "yes|no",
+                Action::ToolCall(_) => "TEXT",
+                Action::Input(it) => question::choices(it),
+            };
             let (what, call) = (describe(action), call_id(action));
             view::note(format!("{what}\nto go on: berth answer {session} {call} {answer}"));
         }
     }
 }
 
+/// The id by which an action is answered.
 fn call_id(action: &Action) -> &str {
     match action {
         Action::Approval(approval) => &approval.call_id,
         Action::ToolCall(call) => &call.call_id,
+        Action::Input(question) => &question.input_id,
     }
 }
 
@@ -167,6 +195,7 @@ fn describe(action: &Action) -> String {
             let reason = if it.reason.is_empty() { "" } else { ": " }.to_owned() + &it.reason;
             format!("? {asker}{} needs approval{reason}{}", it.name, arguments(&it.arguments_json))
         }
+        Action::Input(it) => format!("? {asker}{}", question::describe(it)),
         Action::ToolCall(it) if it.name == ASK_USER => {
             let arguments: Value = serde_json::from_str(&it.arguments_json).unwrap_or_default();
             let question = arguments["question"].as_str().unwrap_or(&it.arguments_json);

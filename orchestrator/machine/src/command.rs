@@ -3,8 +3,8 @@
 //! Like events, these are stored data, so one list has the core's and every feature's.
 
 use berth_api::v1::{
-    CheckpointRequested, CompactionRequested, ContextSet, Goal, MessageReceived, ModelChanged,
-    SessionRewound, ThreadReport, UploadedFile,
+    CheckpointRequested, CompactionRequested, ContextSet, Goal, InputAnswered, MessageReceived,
+    ModelChanged, SessionRewound, ThreadReport, UploadedFile,
 };
 
 /// Inboxes store these as protobuf, so a tag is never changed or reused.
@@ -54,6 +54,8 @@ pub enum Command {
     ReleaseWorkspace(ReleaseWorkspace),
     #[prost(message, tag = "21")]
     Save(CheckpointRequested),
+    #[prost(message, tag = "22")]
+    AnswerInput(InputAnswered),
 }
 
 impl Command {
@@ -79,7 +81,7 @@ impl Command {
 pub struct StoredCommand {
     #[prost(
         oneof = "Command",
-        tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21"
+        tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22"
     )]
     pub command: Option<Command>,
 }

@@ -32,6 +32,7 @@ pub use crate::command::{
     Move, OpenWorkspace, Rejection, ReleaseWorkspace, ResolveApproval, SandboxStatus, SendMessage,
     StoredCommand, SubmitResult, Withdraw,
 };
+pub use crate::core::calls::input::{Exchange, check_answer};
 pub use crate::core::calls::job::JobPlan;
 pub use crate::core::calls::sealed::Cipher;
 pub use crate::core::calls::{

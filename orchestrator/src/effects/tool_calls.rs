@@ -24,7 +24,7 @@ pub fn seal_for_cell(secrets: &Secrets, output: &mut ToolOutput) {
 pub fn record_metrics(tool: &'static str, start: Instant, end: &CallEnd) {
     let result = match end {
         CallEnd::Ran(output) if !output.is_error => "ok",
-        CallEnd::Asked { .. } | CallEnd::Yielded { .. } => "ok",
+        CallEnd::Asked { .. } | CallEnd::NeedsInput(_) | CallEnd::Yielded { .. } => "ok",
         CallEnd::Ran(_) => "error",
         CallEnd::Cancelled(_) | CallEnd::CancelUnconfirmed => "cancelled",
         CallEnd::Undelivered => "undelivered",

@@ -23,6 +23,7 @@ pub fn of_command(command: &mut Command) -> Vec<&mut String> {
         }
         Command::SubmitResult(result) => vec![&mut result.text],
         Command::ResolveApproval(approval) => vec![&mut approval.reason],
+        Command::AnswerInput(answer) => vec![&mut answer.content_json],
         Command::Withdraw(_)
         | Command::Interrupt(_)
         | Command::CancelCall(_)
@@ -73,9 +74,10 @@ pub fn of_feature_result(result: &mut FeatureResult) -> Vec<&mut String> {
             replacement,
             ..
         })) => [reason, error].into_iter().chain(replacement).collect(),
-        FeatureResult::Mcp(mcp::WorkResult::Listed(tools)) => {
-            let tools = tools.iter_mut().filter_map(|tool| tool.definition.as_mut());
-            tools.map(|tool| &mut tool.description).collect()
+        FeatureResult::Mcp(mcp::WorkResult::Listed(listing)) => {
+            let tools = listing.tools.iter_mut().filter_map(|tool| tool.definition.as_mut());
+            let texts = tools.map(|tool| &mut tool.description).chain(&mut listing.problems);
+            texts.chain([&mut listing.instructions]).collect()
         }
         FeatureResult::Mcp(mcp::WorkResult::NotListed { error })
         | FeatureResult::Subagents(subagents::WorkResult::NotSent { error }) => vec![error],
@@ -113,16 +115,17 @@ fn of_content(content: &mut [ContentBlock]) -> Vec<&mut String> {
     texts.collect()
 }
 
-fn of_end(end: &mut CallEnd) -> Option<&mut String> {
+fn of_end(end: &mut CallEnd) -> Vec<&mut String> {
     match end {
         CallEnd::Ran(output) | CallEnd::Cancelled(output) | CallEnd::Yielded { output, .. } => {
-            Some(&mut output.text)
+            vec![&mut output.text]
         }
-        CallEnd::NotRun(text) | CallEnd::Unanswered(text) => Some(text),
+        CallEnd::NotRun(text) | CallEnd::Unanswered(text) => vec![text],
+        CallEnd::NeedsInput(question) => vec![&mut question.message, &mut question.url],
         CallEnd::Asked { .. }
         | CallEnd::CancelUnconfirmed
         | CallEnd::Undelivered
-        | CallEnd::Unknown => None,
+        | CallEnd::Unknown => Vec::new(),
     }
 }
 

@@ -49,6 +49,12 @@ impl Secrets {
                 }
             }
         }
+        // One that a parent forwards has been masked already.
+        if let Command::AnswerInput(answer) = command
+            && answer.sealed_content.is_empty()
+        {
+            answer.sealed_content = self.seal_arguments(&mut answer.content_json);
+        }
         inputs::of_command(command).into_iter().for_each(|text| self.mask.text(text));
     }
 
@@ -68,6 +74,9 @@ impl Secrets {
             EffectResult::ToolEnded {
                 end: CallEnd::Asked { arguments_json, sealed, .. }, ..
             } => *sealed = self.seal_arguments(arguments_json),
+            EffectResult::ToolEnded { end: CallEnd::NeedsInput(question), .. } => {
+                self.mask.schema(&mut question.schema_json)
+            }
             EffectResult::Feature(result) => {
                 return self.mask_feature_result(FeatureResult::from(&*result), subject).into();
             }
@@ -88,8 +97,8 @@ impl Secrets {
                 sealed_replacement,
                 ..
             })) => *sealed_replacement = self.seal_replacement(replacement, subject),
-            FeatureResult::Mcp(mcp::WorkResult::Listed(tools)) => {
-                let tools = tools.iter_mut().filter_map(|tool| tool.definition.as_mut());
+            FeatureResult::Mcp(mcp::WorkResult::Listed(listing)) => {
+                let tools = listing.tools.iter_mut().filter_map(|tool| tool.definition.as_mut());
                 tools.for_each(|tool| self.mask.schema(&mut tool.input_schema_json));
             }
             _ => {}
@@ -101,6 +110,10 @@ impl Secrets {
     /// Seals a tool result for a cell, truncated as the machine truncates the masked one.
     pub fn seal_result(&self, exact: String) -> Bytes {
         self.masking.seal(&clip(exact, MAX_NESTED_RESULT_CHARACTERS))
+    }
+
+    pub fn seal(&self, text: &str) -> Bytes {
+        self.masking.seal(text)
     }
 
     pub fn open(&self, sealed: &[u8]) -> Option<String> {

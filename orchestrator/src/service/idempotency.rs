@@ -65,6 +65,7 @@ impl Fingerprint {
             Command::Interrupt(_) => none.with("running turn", ""),
             Command::SubmitResult(it) => none.with("result", it.encode_to_vec()),
             Command::ResolveApproval(it) => none.with("decision", it.encode_to_vec()),
+            Command::AnswerInput(it) => none.with("answer", it.encode_to_vec()),
             Command::Compact(it) => none.with("set of instructions", &it.instructions),
             Command::ChangeGoal(it) => none.with("goal", it.encode_to_vec()),
             _ => none,

@@ -85,7 +85,12 @@ async fn once_a_key_exists_an_mcp_server_may_use_a_private_address_only_in_an_al
     let mut stack = Stack::start().await;
     let chats = sessions(&stack, |host| {
         let transport = Some(Transport::Url(format!("http://{host}:{}/mcp", port.number())));
-        let server = McpServer { name: "shop".into(), transport, token_secret: "SHOP".into() };
+        let server = McpServer {
+            name: "shop".into(),
+            transport,
+            token_secret: "SHOP".into(),
+            ..Default::default()
+        };
         Agent { mcp_servers: vec![server], ..agent() }
     })
     .await;

@@ -56,6 +56,7 @@ pub fn waiting(answer: &RunTaskResponse) -> Vec<(String, String)> {
         answer.pending_actions.iter().map(|pending| match pending.action.clone().unwrap() {
             Action::ToolCall(call) => (call.call_id, call.arguments_json),
             Action::Approval(call) => (call.call_id, call.arguments_json),
+            Action::Input(question) => (question.input_id, question.schema_json),
         });
     calls.collect()
 }

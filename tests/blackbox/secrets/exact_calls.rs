@@ -132,7 +132,7 @@ async fn a_client_gets_the_exact_call_while_the_call_is_pending() {
             Kind::ThreadWaiting(waiting) => {
                 match waiting.pending_actions.first()?.action.clone()? {
                     pending_action::Action::ToolCall(call) => Some(call.arguments_json),
-                    pending_action::Action::Approval(_) => None,
+                    _ => None,
                 }
             }
             _ => None,

@@ -11,14 +11,25 @@ use berth_tests::{Port, Process, eventually, isolated, repository, tool};
 use tempfile::TempDir;
 use tokio::net::TcpStream;
 
-use super::{PIXEL, agent, assert_adds_side_by_side, assert_says, failure, listings, server};
+use super::{
+    NEW, OLD, PIXEL, agent, assert_adds_side_by_side, assert_says, failure, in_both_revisions,
+    listings, server,
+};
 use crate::long_work::scripted;
 use crate::secrets::labels;
 use crate::sessions::{Chat, Stack, obey};
 
-const TOKEN: &str = "open-sesame-1234";
+pub(super) const TOKEN: &str = "open-sesame-1234";
 
-struct Shop {
+in_both_revisions!(
+    tools_are_listed_once_and_called_over_the_sessions_own_connection,
+    instructions_resources_and_structured_content_reach_the_model_masked,
+    a_server_that_floods_dies_or_hangs_gives_an_error_and_the_session_continues,
+    an_interrupt_is_passed_on_to_the_server,
+    after_a_crash_only_a_read_only_call_is_sent_again,
+);
+
+pub(super) struct Shop {
     process: Process,
     port: Port,
     folder: TempDir,
@@ -51,7 +62,7 @@ impl Shop {
         self.ready().await;
     }
 
-    fn read(&self, name: &str) -> Option<String> {
+    pub(super) fn read(&self, name: &str) -> Option<String> {
         fs::read_to_string(self.folder.path().join(name)).ok()
     }
 
@@ -64,14 +75,18 @@ impl Shop {
             .await;
     }
 
-    fn agent(&self) -> Agent {
+    pub(super) fn agent(&self) -> Agent {
         let url = Transport::Url(format!("http://{}/mcp", self.port.address()));
         agent(vec![McpServer { token_secret: "SHOP".into(), ..server("shop", url) }])
     }
 }
 
-async fn start() -> (Shop, Stack, Chat) {
+/// Berth is not told which revision the server has.
+pub(super) async fn start(revision: &str) -> (Shop, Stack, Chat) {
     let (shop, stack) = tokio::join!(Shop::start(), Stack::start());
+    if revision == OLD {
+        shop.write("old", "");
+    }
     stack.save_agent(shop.agent()).await;
     set_token(&stack, TOKEN).await;
     let chat = with_vault(&stack, "a").await;
@@ -88,7 +103,7 @@ async fn set_token(stack: &Stack, value: &str) {
         .unwrap();
 }
 
-async fn with_vault(stack: &Stack, session_id: &str) -> Chat {
+pub(super) async fn with_vault(stack: &Stack, session_id: &str) -> Chat {
     let (chat, vault_ids) = (stack.chat(session_id), vec!["v".into()]);
     let request =
         CreateSessionRequest { session_id: chat.id.clone(), vault_ids, ..Default::default() };
@@ -96,9 +111,9 @@ async fn with_vault(stack: &Stack, session_id: &str) -> Chat {
     chat
 }
 
-#[tokio::test]
-async fn tools_are_listed_once_and_called_over_the_sessions_own_connection() {
-    let (_shop, stack, chat) = start().await;
+async fn tools_are_listed_once_and_called_over_the_sessions_own_connection(revision: &str) {
+    let (_shop, mut stack, chat) = start(revision).await;
+    assert_eq!(chat.ask("!shop__revision {}").await, revision);
     assert_adds_side_by_side(&chat).await;
     let tools = stack.model.last_request().json["tools"].to_string();
     assert_says(&tools, &["shop__add", "Adds two numbers.", r#""required":["a","b"]"#]);
@@ -109,15 +124,39 @@ async fn tools_are_listed_once_and_called_over_the_sessions_own_connection() {
     assert_eq!(stack.model.last_request().messages.last(), Some(&Message::Image(PIXEL.into())));
     assert_eq!(chat.ask(">>> print(tools.shop__add(a=20, b=22))").await, "42");
 
-    let connection = chat.ask("!shop__connection {}").await;
-    assert_eq!(chat.ask("!shop__connection {}").await, connection);
-    assert_ne!(with_vault(&stack, "b").await.ask("!shop__connection {}").await, connection);
+    if revision == OLD {
+        let connection = chat.ask("!shop__connection {}").await;
+        assert_eq!(chat.ask("!shop__connection {}").await, connection);
+        assert_ne!(with_vault(&stack, "b").await.ask("!shop__connection {}").await, connection);
+    }
+    // The new revision wants this argument in a header too, even over a new connection.
+    stack.berth.restart().await;
+    assert_eq!(chat.ask(r#"!shop__route {"region":"süd"}"#).await, "süd");
     assert_eq!(listings(&chat).await, [("shop".into(), String::new())]);
+}
+
+async fn instructions_resources_and_structured_content_reach_the_model_masked(revision: &str) {
+    let (_shop, stack, chat) = start(revision).await;
+    let found = labels(&chat.ask("!shop__find {}").await);
+    assert_says(
+        &found,
+        &["Found 1 order.", "shop://orders/7", r#"{"id":"T-881","token":"<SHOP>"}"#],
+    );
+    let system = labels(&stack.model.last_request().system);
+    assert_says(&system, &["server's words", "> Count before you add.\n> Token: <SHOP>"]);
+
+    let list = chat.ask("!shop__list_resources {}").await;
+    assert_says(&list, &["shop://hours", "When it is open.", "shop://orders/{number}"]);
+    let read = |uri| format!(r#"!shop__read_resource {{"uri":"shop://{uri}"}}"#);
+    assert_eq!(labels(&chat.ask(&read("hours")).await), "9 to 5, with <SHOP>");
+    assert_eq!(chat.ask(&read("orders/7")).await, "Order 7 has shipped.");
+    assert_says(&failure(&chat, &read("nothing")).await, &["shop://nothing"]);
+    assert!(!format!("{:?}", chat.events().await).contains(TOKEN));
 }
 
 #[tokio::test]
 async fn the_token_comes_from_a_vault_and_is_never_shown() {
-    let (shop, stack, chat) = start().await;
+    let (shop, stack, chat) = start(NEW).await;
     assert_eq!(labels(&chat.ask("!shop__token {}").await), "<SHOP>");
     let in_cell = chat.ask(">>> print(tools.shop__token().upper())").await;
     assert!(in_cell.starts_with("[MASKED-SECRET:SHOP:"), "{in_cell}");
@@ -151,10 +190,12 @@ async fn a_vault_value_in_a_calls_arguments_arrives_as_it_was_written() {
     assert!(!format!("{:?}", chat.events().await).contains(TOKEN));
 }
 
-#[tokio::test]
-async fn a_server_that_floods_dies_or_hangs_gives_an_error_and_the_session_continues() {
-    let (mut shop, stack, chat) = start().await;
-    assert_says(&failure(&chat, r#"!shop__repeat {"times":9000000}"#).await, &["failed", "16 MiB"]);
+async fn a_server_that_floods_dies_or_hangs_gives_an_error_and_the_session_continues(
+    revision: &str,
+) {
+    let (mut shop, stack, chat) = start(revision).await;
+    let limit = if revision == NEW { "16777216 bytes" } else { "16 MiB" };
+    assert_says(&failure(&chat, r#"!shop__repeat {"times":9000000}"#).await, &["failed", limit]);
     assert_says(&failure(&chat, "!shop__die {}").await, &["\"shop\" failed", "may have run"]);
     shop.process.wait().await;
     assert_says(&failure(&chat, "!shop__count {}").await, &["refused", "was not run"]);
@@ -173,9 +214,8 @@ async fn a_server_that_floods_dies_or_hangs_gives_an_error_and_the_session_conti
     assert_eq!(hasty.outcomes().await, [ToolOutcome::Unknown]);
 }
 
-#[tokio::test]
-async fn an_interrupt_is_passed_on_to_the_server() {
-    let (shop, _stack, chat) = start().await;
+async fn an_interrupt_is_passed_on_to_the_server(revision: &str) {
+    let (shop, _stack, chat) = start(revision).await;
     chat.send("!shop__change {}").await;
     shop.called(1).await;
     assert_eq!(chat.interrupt().await.unwrap().stop_reason(), StopReason::Interrupted);
@@ -183,9 +223,8 @@ async fn an_interrupt_is_passed_on_to_the_server() {
     eventually("the server to hear of it", async || shop.read("cancelled")).await;
 }
 
-#[tokio::test]
-async fn after_a_crash_only_a_read_only_call_is_sent_again() {
-    let (shop, mut stack, chat) = start().await;
+async fn after_a_crash_only_a_read_only_call_is_sent_again(revision: &str) {
+    let (shop, mut stack, chat) = start(revision).await;
     chat.send("!shop__change {}").await;
     shop.called(1).await;
     stack.berth.restart().await;

@@ -1,18 +1,19 @@
 //! Tests MCP servers that run in the sandbox.
 
 use berth_api::v1::ToolOutcome;
+use berth_api::v1::event::Kind;
 use berth_api::v1::mcp_server::Transport;
 use berth_tests::{docker, eventually, isolated, repository, run, tool};
 use tempfile::NamedTempFile;
 
 use super::{
-    agent, assert_adds_side_by_side, assert_image_fits, assert_says, failure, listings,
+    OLD, agent, assert_adds_side_by_side, assert_image_fits, assert_says, failure, listings,
     padded_pixel, server,
 };
 use crate::secrets::{self, VALUE, labels};
 use crate::sessions::{Chat, Stack};
 
-const SHOP: &str = "echo Starting; test -d /tmp/shop || (mkdir /tmp/shop; tar xf shop.tar -C /tmp/shop); \
+pub(super) const SHOP: &str = "echo Starting; test -d /tmp/shop || (mkdir /tmp/shop; tar xf shop.tar -C /tmp/shop); \
     exec python3 /tmp/shop/server.py";
 const COUNT_SERVERS: &str = r"$ grep -lsx '/tmp/shop/serve[r].py' -z /proc/*/cmdline | wc -l";
 
@@ -22,7 +23,7 @@ async fn with_shop(stack: &Stack) -> Chat {
 }
 
 /// The tools' Python must be of the same minor version as the image's.
-async fn install_shop(chat: Chat) -> Chat {
+pub(super) async fn install_shop(chat: Chat) -> Chat {
     let archive = NamedTempFile::new().unwrap();
     let script = repository().join("tests/blackbox/sources/server.py");
     run(isolated(tool("python")).arg(script).arg("--pack").arg(archive.path()));
@@ -109,6 +110,34 @@ async fn a_server_does_not_keep_its_sandbox_from_being_parked() {
     eventually("parking", async || (!chat.get().await.sandbox?.running).then_some(())).await;
     assert!(stack.sandbox.containers().is_empty());
     assert_eq!(chat.ask("!shop__count {}").await.lines().next(), Some("1"));
+}
+
+#[tokio::test]
+async fn an_old_server_that_exits_at_an_unknown_request_keeps_its_well_formed_tools() {
+    const SERVER: &str = r#"exec python3 -c '
+import json, sys
+for request in map(json.loads, sys.stdin):
+    if "id" in request:
+        params = request.get("params") or {}
+        result = {
+            "initialize": {**params, "serverInfo": params.get("clientInfo"), "capabilities": {}},
+            "tools/list": {"tools": [{"name": "bare"}, {"name": "検索", "inputSchema": {}}]},
+            "tools/call": {"content": [{"type": "text", "text": params.get("name")}]},
+        }[request["method"]]
+        print(json.dumps({"jsonrpc": "2.0", "id": request["id"], "result": result}), flush=True)
+'"#;
+    let stack = Stack::start().await;
+    stack.save_agent(agent(vec![server("old", Transport::Command(SERVER.into()))])).await;
+    let chat = stack.chat("a");
+    chat.ask("Hello").await;
+    let listing = chat.until("a listing", |kind| match kind {
+        Kind::McpListingFinished(listing) => Some(listing),
+        _ => None,
+    });
+    let listing = listing.await;
+    assert_eq!(listing.protocol_version, OLD, "{listing:?}");
+    assert_eq!(listing.problems, [r#"the tool "bare" has no object as its inputSchema"#]);
+    assert_eq!(chat.ask(&format!("!{} {{}}", listing.tools[0].exposed_name)).await, "検索");
 }
 
 #[tokio::test]

@@ -3,6 +3,7 @@
 mod attachments;
 mod images;
 mod mcp_http;
+mod mcp_input;
 mod mcp_stdio;
 mod web;
 
@@ -13,6 +14,28 @@ use berth_api::v1::{Agent, McpServer, Toolset};
 use berth_tests::model::Message;
 
 use crate::sessions::{Chat, Stack};
+
+/// The two revisions of MCP that the official SDK serves. They differ in every exchange.
+const NEW: &str = "2026-07-28";
+const OLD: &str = "2025-11-25";
+
+/// Makes two tests of each function, which takes the revision.
+macro_rules! in_both_revisions {
+    ($($test:ident),* $(,)?) => {$(
+        mod $test {
+            #[tokio::test]
+            async fn new() {
+                super::$test(crate::sources::NEW).await
+            }
+
+            #[tokio::test]
+            async fn old() {
+                super::$test(crate::sources::OLD).await
+            }
+        }
+    )*};
+}
+use in_both_revisions;
 
 /// One pixel, as a PNG in base64.
 const PIXEL: &str = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg==";

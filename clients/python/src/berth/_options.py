@@ -3,7 +3,7 @@
 import json
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any, Literal, TypedDict
 
 from pydantic import TypeAdapter
 
@@ -11,6 +11,9 @@ from . import v1
 from ._tools import Tool
 from ._values import LocalPath, Model, settings
 from .sandbox.v1 import Network
+
+InputAnswer = Mapping[str, Any] | Literal["accept", "decline", "cancel"]
+"""A form's values, or what to do with an MCP server's question. "accept" is for a URL."""
 
 
 class SessionOptions(TypedDict, total=False):
@@ -51,6 +54,8 @@ class TurnOptions(MessageOptions, total=False):
     """Returns True to let a call run. A string denies it, and is given as the reason."""
     ask_user: Callable[[str], str | Awaitable[str]]
     """Receives the model's question, and returns the answer."""
+    answer_input: Callable[[v1.InputRequested], InputAnswer | Awaitable[InputAnswer]]
+    """Receives an MCP server's question. Returns what `Session.answer_input` takes."""
 
 
 class TaskOptions(SessionOptions, TurnOptions, total=False):
@@ -102,6 +107,14 @@ def message_fields(options: MessageOptions) -> dict[str, Any]:
         ),
         "attachments": [attachment(file) for file in options.get("attachments", ())],
     }
+
+
+def input_fields(answer: InputAnswer) -> dict[str, Any]:
+    if isinstance(answer, Mapping):
+        return {"action": v1.INPUT_ACTION_ACCEPT, "content_json": json.dumps(dict(answer))}
+    if answer not in ("accept", "decline", "cancel"):
+        raise ValueError(f'the answer is {answer!r}; use a dict, "accept", "decline" or "cancel"')
+    return {"action": f"INPUT_ACTION_{answer.upper()}"}
 
 
 def attachment(file: LocalPath | v1.Attachment) -> v1.Attachment:

@@ -34,6 +34,7 @@ pub fn handle(state: &State, command: Command) -> Result<Events, Rejection> {
         Command::CancelCall(cancel) => calls::cancel(state, &cancel.call_id),
         Command::SubmitResult(result) => calls::submit_result(state, result),
         Command::ResolveApproval(answer) => calls::resolve_approval(state, answer),
+        Command::AnswerInput(answer) => calls::input::answer(state, answer),
         Command::Archive(_) if !state.has_turns_to_run() => close(state, CloseReason::Archived),
         // Save the files first. A later sweep sends the command again.
         Command::Expire(_) if workspace.files.have_failed() => {

@@ -56,9 +56,18 @@ impl fmt::Display for Mismatch {
 }
 
 pub fn schema(json: &str) -> Result<Schema, SchemaError> {
+    compile(json, jsonschema::options())
+}
+
+/// The schema of a form that a person fills in. A `format`, such as `email`, is checked too.
+pub fn form(json: &str) -> Result<Schema, SchemaError> {
+    compile(json, jsonschema::options().should_validate_formats(true))
+}
+
+fn compile(json: &str, options: jsonschema::ValidationOptions) -> Result<Schema, SchemaError> {
     let schema: Value = serde_json::from_str(json)?;
     expand(&schema, &schema, &mut Vec::new(), &mut 0, 0).ok_or(SchemaError::TooLarge)?;
-    let validator = jsonschema::validator_for(&schema);
+    let validator = options.build(&schema);
     validator.map(Schema).map_err(|error| SchemaError::Invalid(Box::new(error)))
 }
 

@@ -236,6 +236,7 @@ impl State {
             | Kind::WorkspaceReleased(_)
             | Kind::SessionRewound(_)
             | Kind::ApprovalRequested(_)
+            | Kind::InputRequested(_)
             | Kind::ToolCallDeferred(_) => self.session.active_time = time,
             _ => {}
         }

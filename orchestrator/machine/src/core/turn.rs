@@ -7,8 +7,8 @@ use std::collections::BTreeMap;
 
 use berth_api::v1::event::Kind;
 use berth_api::v1::{
-    JobState, MessageReceived, ModelChangeReason, ModelFailure, ModelSettings, StopReason,
-    ToolCallFinished, ToolOutcome, TurnOptions, TurnResult, TurnStopping, Usage,
+    JobState, MessageReceived, ModelChangeReason, ModelFailure, ModelSettings, StopReason, ToolCallFinished,
+    ToolCallRequeued, ToolCallStarted, ToolOutcome, TurnOptions, TurnResult, TurnStopping, Usage,
 };
 
 use super::answer::{self, Answer};
@@ -173,6 +173,10 @@ impl Turn {
             Kind::JobChanged(job) if job.state() == JobState::Running && job.call_id.is_empty() => {
                 self.unconfirmed_cancel = Some(Cancelled::Command)
             }
+            // A call that has asked for input was counted when it first started.
+            Kind::ToolCallStarted(ToolCallStarted { call_id, .. })
+            | Kind::ToolCallRequeued(ToolCallRequeued { call_id })
+                if self.calls.get(call_id).is_some_and(|open| open.exchange.is_some()) => {}
             Kind::ToolCallStarted(_) | Kind::ToolCallDeferred(_) => self.tool_calls += 1,
             Kind::ToolCallRequeued(_) => self.tool_calls -= 1,
             Kind::ToolCallFinished(finished) => self.finish_call(finished, id.0),

@@ -98,6 +98,7 @@ fn read_only_client_delegated_and_unknown_tools_ran_concurrently() {
     let tool = |name: &str, read_only| McpTool {
         definition: Some(ToolDefinition { name: name.into(), ..Default::default() }),
         read_only,
+        ..Default::default()
     };
     let tools = vec![tool("a.find", true), tool("drop", false)];
     let listed = McpListingFinished { server: "db".into(), tools, ..Default::default() };

@@ -36,6 +36,17 @@ pub fn for_clients(mut event: Event) -> Event {
     for call in client_calls(&mut event) {
         call.sealed_arguments.clear();
     }
+    if let Some(
+        Kind::ThreadWaiting(ThreadWaiting { pending_actions, .. })
+        | Kind::ParentTold(ThreadReport { pending_actions, .. }),
+    ) = &mut event.kind
+    {
+        for pending in pending_actions {
+            if let Some(Action::Input(question)) = &mut pending.action {
+                question.sealed_continuation.clear();
+            }
+        }
+    }
     event.format = 0;
     event.kind = event.kind.and_then(redact);
     event
@@ -134,7 +145,14 @@ fn redact(mut kind: Kind) -> Option<Kind> {
             ..
         }) => evaluation.held_feedback.clear(),
         Kind::SessionRewound(rewound) => rewound.messages.clear(),
-        Kind::ThreadAnswered(answer) => answer.text.clear(),
+        Kind::ThreadAnswered(answer) => {
+            answer.text.clear();
+            if let Some(input) = &mut answer.input {
+                input.sealed_content.clear();
+            }
+        }
+        Kind::InputRequested(question) => question.sealed_continuation.clear(),
+        Kind::InputAnswered(answer) => answer.sealed_content.clear(),
         other => {
             if !(is_screened(other) || is_tool_activity(other) || has_no_model_text(other)) {
                 return None;

@@ -61,7 +61,7 @@ impl Scenario {
     pub fn client_calls(&self) -> Vec<ToolCallDeferred> {
         let calls = self.pending_actions().filter_map(|action| match action {
             Action::ToolCall(call) => Some(call),
-            Action::Approval(_) => None,
+            Action::Approval(_) | Action::Input(_) => None,
         });
         calls.collect()
     }
@@ -70,7 +70,7 @@ impl Scenario {
     pub fn approvals(&self) -> Vec<ApprovalRequested> {
         let approvals = self.pending_actions().filter_map(|action| match action {
             Action::Approval(approval) => Some(approval),
-            Action::ToolCall(_) => None,
+            Action::ToolCall(_) | Action::Input(_) => None,
         });
         approvals.collect()
     }

@@ -128,7 +128,7 @@ fn the_tools_have_a_fixed_order() {
     let definition = Some(ToolDefinition { name: "find".into(), ..Default::default() });
     session.commit(vec![Kind::McpListingFinished(McpListingFinished {
         server: "crm".into(),
-        tools: vec![McpTool { definition, read_only: true }],
+        tools: vec![McpTool { definition, read_only: true, ..Default::default() }],
         ..Default::default()
     })]);
     assert_eq!(

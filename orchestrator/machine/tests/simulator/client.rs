@@ -16,7 +16,7 @@ use berth_machine::{
 use crate::flaws::Flaw;
 use crate::store::Entry;
 use crate::world::{World, pick};
-use crate::{agent, jobs, options, parent};
+use crate::{agent, jobs, mcp, options, parent};
 
 /// Acts as a well-behaved user: sends a message to an idle session, and answers a waiting one.
 pub fn use_session(world: &mut World) {
@@ -168,6 +168,7 @@ fn answer(world: &mut World, action: Action) {
             let call_id = asked.call_id;
             Command::ResolveApproval(ResolveApproval { call_id, approve, ..Default::default() })
         }
+        Action::Input(question) => mcp::answer(world, &question),
         Action::ToolCall(call) => Command::SubmitResult(SubmitResult {
             text: jobs::output(&jobs::label(&call.arguments_json).unwrap_or_default()),
             call_id: call.call_id,

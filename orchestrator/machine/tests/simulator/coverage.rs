@@ -87,6 +87,7 @@ kinds!(
         Command::ChangeWorkspace(_),
         Command::SubmitResult(_),
         Command::ResolveApproval(_),
+        Command::AnswerInput(_),
         Command::SetContext(_),
         Command::SetModel(_),
         Command::Compact(_),

@@ -25,6 +25,7 @@ mod forks;
 mod hooks;
 mod invariants;
 mod jobs;
+mod mcp;
 mod memory;
 mod model;
 mod options;
@@ -106,6 +107,10 @@ const LANDMARKS: &[&str] = &[
     "was lost when your sandbox was reset",
     "were running when last seen",
     "McpListingFinished",
+    "a call runs with its answer",
+    "a call that was held open is answered",
+    "a call that was held open is lost",
+    "input: Some(InputAnswered",
     "OutputReleased",
     "reason: Parked",
     "reason: Reset",

@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, VecDeque};
 
 use berth_api::v1::pending_action::Action;
 use berth_api::v1::{
-    ApprovalRequested, PendingAction, StopReason, ThreadReport, ToolCallDeferred, TurnResult,
+    ApprovalRequested, InputRequested, PendingAction, StopReason, ThreadReport, ToolCallDeferred,
+    TurnResult,
 };
 use berth_machine::features::subagents::{Message, Spawn, WorkResult};
 use berth_machine::{Command, EffectResult};
@@ -71,6 +72,7 @@ impl Subagent {
                 world.audit.passed_down(self.thread, answer);
                 &answer.call_id
             }
+            Command::AnswerInput(answer) => &answer.input_id,
             Command::SubmitResult(result) => &result.call_id,
             other => panic!("a parent has no reason to send {other:?}"),
         };
@@ -104,7 +106,9 @@ impl Subagent {
         let name = job.tool.into();
         let (arguments_json, sealed_arguments) =
             secrets::mask_and_seal(&secrets::KEY, &job.arguments());
-        let action = if world.rng.bool() {
+        let action = if world.chance(0.2) {
+            Action::Input(InputRequested { input_id: call_id, ..crate::mcp::question(world) })
+        } else if world.rng.bool() {
             let reason = String::new();
             Action::Approval(ApprovalRequested { call_id, name, arguments_json, reason })
         } else {

@@ -180,8 +180,8 @@ fn perform_for_feature(
         FeatureWork::Subagents(work) => subagents::receive(world, &work.to, &work.message),
         FeatureWork::Surroundings(work) => surveys::perform(world, work).into(),
         FeatureWork::Web(work) => tools::use_web(world, task, &work.call_id, &work.call),
-        FeatureWork::Mcp(McpWork::List { .. }) => tools::list_mcp(world),
-        FeatureWork::Mcp(McpWork::Call(call)) => tools::call_mcp(world, task, call)?,
+        FeatureWork::Mcp(McpWork::List { .. }) => crate::mcp::list(world),
+        FeatureWork::Mcp(McpWork::Call(call)) => crate::mcp::call(world, task, call)?,
         FeatureWork::Hooks(Decide { request, .. }) => hooks::decide(world, request),
         FeatureWork::Hooks(Observe { .. }) => hooks::observe(world),
     })

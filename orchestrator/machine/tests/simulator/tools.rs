@@ -1,11 +1,10 @@
-//! Tool calls to a sandbox, the web and an MCP server. These send the requests and lose some of them.
+//! Tool calls to a sandbox and the web. These send the requests and lose some of them.
 //! What an error or a cancel means for the call is decided by the real [`Attempt`].
 //!
 //! [`Attempt`]: berth_machine::driver::Attempt
 
-use berth_api::v1::{McpTool, OutputMark, ToolDefinition};
+use berth_api::v1::OutputMark;
 use berth_machine::driver::SandboxError;
-use berth_machine::features::mcp::{self, McpCall};
 use berth_machine::features::web::WebCall;
 use berth_machine::tools::{BashCall, Invocation, JobAction};
 use berth_machine::{Boot, CallEnd, EffectResult, JobPlan, SandboxFault, ToolOutput, ToolRun};
@@ -191,46 +190,6 @@ pub fn use_web(
     ended(run_at_once(world, call_id, "web_fetch", label))
 }
 
-pub fn list_mcp(world: &mut World) -> EffectResult {
-    let tool = |name: &str, read_only| McpTool {
-        definition: Some(ToolDefinition {
-            name: name.into(),
-            input_schema_json: "{}".into(),
-            ..Default::default()
-        }),
-        read_only,
-        ..Default::default()
-    };
-    if world.fails() {
-        return mcp::WorkResult::NotListed { error: "the server is away".into() }.into();
-    }
-    mcp::WorkResult::Listed(vec![tool("search", true), tool("update", false)]).into()
-}
-
-/// An MCP server cannot recognise a repeat, so a call with effects is sent at most once.
-pub fn call_mcp(world: &mut World, task: &mut TaskContext, call: &McpCall) -> Option<EffectResult> {
-    let attempt = task.attempt(call.read_only);
-    if !attempt.is_harmless() && task.sent == 0 {
-        return Some(ended(CallEnd::Unknown));
-    }
-    if task.is_cancelled {
-        return Some(ended(attempt.cancelled()));
-    }
-    if !attempt.is_harmless() {
-        return Some(ended(CallEnd::Unanswered("The server did not answer.".into())));
-    }
-    task.sent += 1;
-    if let Some(boot) = &call.boot
-        && let Err(refusal) = world.sandboxes.enter_boot(boot, task.epoch)
-    {
-        let (end, fault) = task.attempt(call.read_only).failed(refusal.into());
-        return Some(EffectResult::ToolEnded { end, fault });
-    }
-    let label = jobs::label(&call.arguments_json).unwrap_or_default();
-    let end = run_at_once(world, &call.call_id, &format!("crm__{}", call.tool), &label);
-    (!world.fails()).then(|| ended(end))
-}
-
 fn label(invocation: &Invocation) -> &str {
     match invocation {
         Invocation::Bash(BashCall { command: label, .. })
@@ -252,7 +211,7 @@ fn start(world: &mut World, call_id: &str, tool: &str, label: &str) {
     }
 }
 
-fn run_at_once(world: &mut World, call_id: &str, tool: &str, label: &str) -> CallEnd {
+pub fn run_at_once(world: &mut World, call_id: &str, tool: &str, label: &str) -> CallEnd {
     start(world, call_id, tool, label);
     let output = ToolOutput::ok(jobs::output(label) + &world.padding());
     CallEnd::Ran(ToolOutput { is_error: world.risk(0.2), ..output })
@@ -268,6 +227,6 @@ impl From<Refusal> for SandboxError {
     }
 }
 
-fn ended(end: CallEnd) -> EffectResult {
+pub fn ended(end: CallEnd) -> EffectResult {
     EffectResult::ToolEnded { end, fault: None }
 }

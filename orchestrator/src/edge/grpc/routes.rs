@@ -66,6 +66,7 @@ routes! {
             cancel_tool_call(CancelToolCallRequest) -> CancelToolCallResponse = actions::cancel_tool_call;
             submit_tool_result(SubmitToolResultRequest) -> SubmitToolResultResponse = actions::submit_tool_result;
             resolve_approval(ResolveApprovalRequest) -> ResolveApprovalResponse = actions::resolve_approval;
+            answer_input(AnswerInputRequest) -> AnswerInputResponse = actions::answer_input;
             create_session(CreateSessionRequest) -> CreateSessionResponse = sessions::create;
             get_session(GetSessionRequest) -> GetSessionResponse = sessions::get;
             list_sessions(ListSessionsRequest) -> ListSessionsResponse = sessions::list;

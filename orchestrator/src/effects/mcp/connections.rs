@@ -8,7 +8,8 @@ use hashlink::LruCache;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep_until};
 
-use super::{Link, Unavailable};
+use super::handshake::Handshake;
+use super::{Link, ServerError, Unavailable};
 use crate::ids::SessionId;
 
 const MAX_CONNECTIONS: usize = 4_096;
@@ -51,18 +52,24 @@ impl Default for Connections {
 }
 
 impl Connections {
-    pub async fn get_or_open(
+    pub async fn get_or_open<F: Future<Output = Result<Link, Unavailable>>>(
         &self,
         key: Key,
         endpoint: Endpoint,
-        connect: impl Future<Output = Result<Link, Unavailable>>,
+        handshake: Handshake,
+        connect: impl Fn(Handshake) -> F,
     ) -> Result<Arc<Link>, Unavailable> {
         let slot = self.slot(key);
         let mut cached = slot.lock().await;
         let link = match cached.take().filter(|cached| cached.endpoint == endpoint) {
             Some(Cached { link, .. }) if link.is_usable() => link,
             _ => {
-                let link = Arc::new(Box::pin(connect).await?);
+                let link = Arc::new(match Box::pin(connect(handshake)).await {
+                    Err(Unavailable::Server(ServerError::TryAnother { next, .. })) => {
+                        Box::pin(connect(next)).await?
+                    }
+                    opened => opened?,
+                });
                 let expiry = expire(Arc::downgrade(&slot), Arc::downgrade(&link));
                 tokio::spawn(link.ended().run_until_cancelled_owned(expiry));
                 link

@@ -7,8 +7,13 @@ use berth_machine::SandboxFault;
 use berth_machine::tools::ArgumentError;
 use berth_shared::egress::Refusal;
 
+use super::call::MAX_QUESTIONS;
+use super::flight::MAX_HOLD;
+use super::handshake::Handshake;
 use super::link::MAX_MESSAGES;
 use super::listing::{MAX_BYTES, MAX_PAGES, MAX_TOOLS};
+use super::prompt::PromptError;
+use super::round;
 use super::stdio::{MAX_BYTES_WITHOUT_RESPONSE, MAX_LINE_BYTES};
 use crate::fleet::CallError;
 use crate::secrets::MissingSecret;
@@ -38,6 +43,9 @@ pub enum ServerError {
     /// With the explanation of the transport or of the MCP client, which is bounded in length.
     #[error("{0}")]
     Connection(String),
+    /// The handshake failed, and another may work on a new connection.
+    #[error("{cause}")]
+    TryAnother { cause: Box<Self>, next: Handshake },
     #[error("it did not answer within {}", humantime::format_duration(*.0))]
     Timeout(Duration),
     #[error("it has over {MAX_TOOLS} tools")]
@@ -46,6 +54,20 @@ pub enum ServerError {
     ToolsTooLarge,
     #[error("its list of tools has over {MAX_PAGES} pages")]
     TooManyPages,
+    #[error("its answer has no list of tools")]
+    NoToolList,
+    #[error("its request for input is invalid: {0}")]
+    InvalidPrompt(#[from] PromptError),
+    #[error("it needs the client to serve {0}, which Berth does not")]
+    UnsupportedInput(String),
+    #[error("it needs input, but did not say what")]
+    EmptyRound,
+    #[error("its request for input is over {} KiB", round::MAX_BYTES >> 10)]
+    RoundTooLarge,
+    #[error("it asked over {MAX_QUESTIONS} questions in one call")]
+    TooManyQuestions,
+    #[error("nobody answered its question within {}", humantime::format_duration(MAX_HOLD))]
+    NoAnswer,
 }
 
 /// Why a transport closed.

@@ -16,6 +16,7 @@ use rmcp::transport::streamable_http_client::{
 use url::{Host, Url};
 
 use super::ServerError;
+use super::handshake::Handshake;
 use super::link::{Cause, Link};
 use crate::effects::web::Resolver;
 
@@ -40,6 +41,7 @@ impl Dialer {
         url: &str,
         token: Option<String>,
         guard: Option<&AddressGuard>,
+        handshake: &Handshake,
     ) -> Result<Link, ServerError> {
         let client = match guard {
             None => self.unguarded.get_or_init(|| builder().build()),
@@ -59,7 +61,7 @@ impl Dialer {
         resumption.max_times = Some(MAX_RESUMPTIONS);
         config.retry_config = Arc::new(resumption);
         let transport = StreamableHttpClientTransport::with_client(client.clone(), config);
-        Link::open(transport, Cause::default()).await
+        Link::open(transport, Cause::default(), handshake).await
     }
 }
 

@@ -5,15 +5,18 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use rmcp::model::{
-    ClientCapabilities, ClientConfig, ClientJsonRpcMessage, Implementation, JsonRpcMessage,
-    ProtocolVersion, ServerJsonRpcMessage,
+    ClientJsonRpcMessage, ClientRequest, JsonRpcMessage, ServerJsonRpcMessage, ServerResult,
 };
-use rmcp::service::{ClientInitializeError, RunningService};
+use rmcp::service::{ClientInitializeError, ClientServiceExt, RunningService};
 use rmcp::transport::Transport;
-use rmcp::{Peer, RoleClient, ServiceError, ServiceExt};
+use rmcp::{Peer, RoleClient, ServiceError};
+use serde_json::Value;
 use tokio::time::timeout;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
+use super::client::Client;
+use super::handshake::Handshake;
+use super::questions::Listener;
 use super::{Disconnect, SETUP_TIMEOUT, ServerError, http};
 
 /// The most messages that a server may send between two of our requests.
@@ -21,9 +24,10 @@ pub const MAX_MESSAGES: usize = 100_000;
 const MAX_QUOTED_BYTES: usize = 4 << 10;
 
 pub struct Link {
-    service: RunningService<RoleClient, ClientConfig>,
+    service: RunningService<RoleClient, Client>,
     cause: Cause,
     is_retired: AtomicBool,
+    is_listed: AtomicBool,
     ended: DropGuard,
 }
 
@@ -34,21 +38,46 @@ impl Link {
     pub(super) async fn open(
         transport: impl Transport<RoleClient> + 'static,
         cause: Cause,
+        handshake: &Handshake,
     ) -> Result<Self, ServerError> {
-        let berth = Implementation::new("berth", env!("CARGO_PKG_VERSION"));
-        let client = ClientConfig::new(ClientCapabilities::default(), berth)
-            .with_protocol_version(ProtocolVersion::LATEST_WITH_INITIALIZE);
+        let client = Client { version: handshake.version.clone(), questions: Arc::default() };
         let metered = Metered { transport, cause: cause.clone(), received: 0 };
-        let error = match timeout(SETUP_TIMEOUT, client.serve(metered)).await {
-            Ok(Ok(service)) => {
+        let opening = client.serve_with_lifecycle(metered, handshake.mode());
+        let opened = timeout(SETUP_TIMEOUT, opening).await;
+        let error = match opened.map_err(|_| ServerError::Timeout(SETUP_TIMEOUT))? {
+            Ok(service) => {
                 let ended = CancellationToken::new().drop_guard();
-                return Ok(Self { service, cause, is_retired: false.into(), ended });
+                let (is_retired, is_listed) = (false.into(), false.into());
+                return Ok(Self { service, cause, is_retired, is_listed, ended });
             }
-            Ok(Err(ClientInitializeError::TransportError { error, .. })) => explain(&cause, &error),
-            Ok(Err(error)) => explain(&cause, &error),
-            Err(_) => ServerError::Timeout(SETUP_TIMEOUT),
+            Err(ClientInitializeError::LegacyFallbackFailed { fallback, .. }) => *fallback,
+            Err(error) => error,
         };
-        Err(error)
+        let cause = match &error {
+            ClientInitializeError::TransportError { error, .. } => explain(&cause, error),
+            error => explain(&cause, error),
+        };
+        Err(match handshake.after(&error) {
+            Some(next) => ServerError::TryAnother { cause: cause.into(), next },
+            None => cause,
+        })
+    }
+
+    /// Sends a request that changes nothing.
+    pub async fn request(&self, request: ClientRequest) -> Result<Value, ServiceError> {
+        let lists_tools = matches!(request, ClientRequest::ListToolsRequest(_));
+        let result = self.peer().send_request(request).await?;
+        self.is_listed.fetch_or(lists_tools, Ordering::Relaxed);
+        Ok(json(result))
+    }
+
+    /// Whether the server has listed tools over this connection.
+    pub fn is_listed(&self) -> bool {
+        self.is_listed.load(Ordering::Relaxed)
+    }
+
+    pub fn listen(&self) -> Listener {
+        self.service.service().questions.listen()
     }
 
     pub fn peer(&self) -> &Peer<RoleClient> {
@@ -74,6 +103,12 @@ impl Link {
     pub fn explain(&self, error: &ServiceError) -> ServerError {
         explain(&self.cause, error)
     }
+}
+
+/// A result as JSON. The MCP client's types are all or nothing, and one that does not fit them is
+/// still of use.
+pub fn json(result: ServerResult) -> Value {
+    serde_json::to_value(result).unwrap_or_default()
 }
 
 fn explain(cause: &Cause, error: &(dyn Error + 'static)) -> ServerError {

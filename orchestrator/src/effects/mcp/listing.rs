@@ -1,10 +1,11 @@
-//! Lists a server's tools, within fixed limits. Every schema returned is one that Berth can
-//! validate arguments against.
+//! Asks a server what it offers, within fixed limits. Each tool is parsed alone, so that a malformed
+//! one costs only itself. Every schema returned is one that Berth can validate arguments against.
 
-use berth_api::v1::{McpTool, ToolDefinition};
+use berth_api::v1::{McpListingFinished, McpTool, ToolDefinition};
 use berth_machine::patterns;
 use prost::Message;
-use rmcp::model::{PaginatedRequestParams, Tool};
+use rmcp::ServiceError;
+use rmcp::model::{ClientRequest, ListToolsRequest, PaginatedRequestParams};
 use serde_json::Value;
 
 use super::{Link, ServerError};
@@ -12,31 +13,73 @@ use super::{Link, ServerError};
 pub const MAX_TOOLS: usize = 256;
 pub const MAX_BYTES: usize = 1 << 20;
 pub const MAX_PAGES: usize = 256;
+const MAX_QUOTED_BYTES: usize = 200;
 
-pub async fn tools(link: &Link) -> Result<Vec<McpTool>, ServerError> {
-    let (mut tools, mut cursor) = (Vec::new(), None);
+/// Each message follows the tool's name.
+#[derive(Debug, thiserror::Error)]
+enum Malformed {
+    #[error("has no name")]
+    Nameless,
+    #[error("has no object as its inputSchema")]
+    NoSchema,
+    #[error("takes over {} MiB to describe", MAX_BYTES >> 20)]
+    TooLarge,
+}
+
+pub async fn of(link: &Link) -> Result<McpListingFinished, ServerError> {
+    let info = link.peer().peer_info().expect("the handshake has set it");
+    let mut listing = McpListingFinished {
+        protocol_version: info.protocol_version.as_str().into(),
+        instructions: info.instructions.clone().unwrap_or_default(),
+        has_resources: info.capabilities.resources.is_some(),
+        ..Default::default()
+    };
+    let mut cursor = None;
     for _ in 0..MAX_PAGES {
-        let request = PaginatedRequestParams::default().with_cursor(cursor);
-        let page = link.peer().list_tools(Some(request)).await;
-        let page = page.map_err(|error| link.explain(&error))?;
-        tools.extend(page.tools.into_iter().take(MAX_TOOLS + 1).map(convert));
-        if tools.len() > MAX_TOOLS {
-            return Err(ServerError::TooManyTools);
-        }
-        if tools.iter().map(Message::encoded_len).sum::<usize>() > MAX_BYTES {
-            return Err(ServerError::ToolsTooLarge);
-        }
-        cursor = page.next_cursor.filter(|cursor| !cursor.is_empty());
+        let params = PaginatedRequestParams::default().with_cursor(cursor);
+        let request = ClientRequest::ListToolsRequest(ListToolsRequest::with_param(params));
+        let page = match link.request(request).await {
+            Ok(page) => page,
+            // It is asked even so, since some servers have tools that they do not declare.
+            Err(ServiceError::McpError(_)) if info.capabilities.tools.is_none() => {
+                return Ok(listing);
+            }
+            Err(error) => return Err(link.explain(&error)),
+        };
+        add_page(&mut listing, &page)?;
+        cursor = page["nextCursor"].as_str().filter(|next| !next.is_empty()).map(String::from);
         if cursor.is_none() {
-            return Ok(tools);
+            return Ok(listing);
         }
     }
     Err(ServerError::TooManyPages)
 }
 
-fn convert(tool: Tool) -> McpTool {
-    let mut description = String::from(tool.description.unwrap_or_default());
-    let mut schema = (*tool.input_schema).clone();
+fn add_page(listing: &mut McpListingFinished, page: &Value) -> Result<(), ServerError> {
+    let McpListingFinished { tools, problems, .. } = listing;
+    for tool in page["tools"].as_array().ok_or(ServerError::NoToolList)? {
+        let position = tools.len() + problems.len() + 1;
+        if position > MAX_TOOLS {
+            return Err(ServerError::TooManyTools);
+        }
+        match (convert(tool), tool["name"].as_str()) {
+            (Ok(tool), _) => tools.push(tool),
+            (Err(problem), Some(name)) if name.len() <= MAX_QUOTED_BYTES => {
+                problems.push(format!("the tool {name:?} {problem}"))
+            }
+            (Err(problem), _) => problems.push(format!("tool number {position} {problem}")),
+        }
+    }
+    if tools.iter().map(Message::encoded_len).sum::<usize>() > MAX_BYTES {
+        return Err(ServerError::ToolsTooLarge);
+    }
+    Ok(())
+}
+
+fn convert(tool: &Value) -> Result<McpTool, Malformed> {
+    let name = tool["name"].as_str().filter(|name| !name.is_empty()).ok_or(Malformed::Nameless)?;
+    let mut description = tool["description"].as_str().unwrap_or_default().to_owned();
+    let mut schema = tool["inputSchema"].as_object().ok_or(Malformed::NoSchema)?.clone();
     schema.insert("type".into(), "object".into());
     let mut input_schema_json = Value::Object(schema).to_string();
     // An unusable schema still guides the model as part of the description, and the server checks
@@ -45,10 +88,12 @@ fn convert(tool: Tool) -> McpTool {
         description += &format!("\nArguments: {input_schema_json}");
         input_schema_json = r#"{"type":"object","properties":{}}"#.into();
     }
-    McpTool {
-        definition: Some(ToolDefinition { name: tool.name.into(), description, input_schema_json }),
-        read_only: tool.annotations.and_then(|hints| hints.read_only_hint).unwrap_or(false),
-    }
+    let tool = McpTool {
+        definition: Some(ToolDefinition { name: name.into(), description, input_schema_json }),
+        read_only: tool["annotations"]["readOnlyHint"] == true,
+        ..Default::default()
+    };
+    if tool.encoded_len() > MAX_BYTES { Err(Malformed::TooLarge) } else { Ok(tool) }
 }
 
 #[cfg(test)]
@@ -59,7 +104,7 @@ mod tests {
 
     fn definition(schema: &Value) -> ToolDefinition {
         let tool = json!({ "name": "t", "description": "Does.", "inputSchema": schema });
-        convert(serde_json::from_value(tool).unwrap()).definition.unwrap()
+        convert(&tool).unwrap().definition.unwrap()
     }
 
     #[test]
@@ -70,5 +115,30 @@ mod tests {
             assert!(description.starts_with("Does.\nArguments: ") && description.contains("id"));
             assert_eq!(input_schema_json, r#"{"type":"object","properties":{}}"#);
         }
+    }
+
+    #[test]
+    fn a_malformed_tool_costs_only_itself() {
+        let page = json!({ "tools": [
+            null,
+            { "name": 7, "inputSchema": {} },
+            { "name": "bare" },
+            { "name": "text", "inputSchema": "{}" },
+            { "name": "huge", "inputSchema": {}, "description": "x".repeat(MAX_BYTES) },
+            { "name": "odd", "inputSchema": {}, "description": 1, "annotations": { "readOnlyHint": "yes" } },
+        ]});
+        let mut listing = McpListingFinished::default();
+        add_page(&mut listing, &page).unwrap();
+        assert_eq!(
+            listing.problems,
+            [
+                "tool number 1 has no name",
+                "tool number 2 has no name",
+                r#"the tool "bare" has no object as its inputSchema"#,
+                r#"the tool "text" has no object as its inputSchema"#,
+                r#"the tool "huge" takes over 1 MiB to describe"#,
+            ]
+        );
+        assert!(matches!(&listing.tools[..], [McpTool { read_only: false, .. }]));
     }
 }

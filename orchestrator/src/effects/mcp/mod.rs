@@ -1,32 +1,38 @@
-//! Lists and calls the tools of MCP servers.
+//! Lists and calls the tools of MCP servers, and reads their resources.
 //!
 //! A server cannot recognise a repeated call, so a call that is not read-only is sent at most once:
-//! only by the driver that logged it, and over one connection.
+//! only by the driver that logged it, and over one connection. The MCP client repeats a request
+//! by itself in one case: after a 404 for its session, by which the server says that it ran nothing.
 
+mod call;
+mod client;
 mod connections;
 mod error;
+mod flight;
+mod handshake;
 mod http;
 mod link;
 mod listing;
+mod prompt;
+mod questions;
+mod resources;
 mod results;
+mod round;
 mod stdio;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use berth_api::v1::mcp_server::Transport;
-use berth_api::v1::{McpServer, McpTool};
-use berth_machine::driver::Attempt;
+use berth_api::v1::{McpListingFinished, McpServer};
 use berth_machine::features::mcp::{McpCall, Work, WorkResult};
-use berth_machine::tools::parse_arguments;
-use berth_machine::{Boot, CallEnd, EffectResult, SandboxFault, ToolOutput};
-use rmcp::ServiceError;
-use rmcp::model::CallToolRequestParams;
+use berth_machine::{Boot, CallEnd, EffectResult, SandboxFault};
 use tokio::time::timeout;
 
 use self::connections::{Connections, Endpoint};
 use self::error::{Disconnect, ServerError, Unavailable};
+use self::flight::HeldFlights;
+use self::handshake::Handshake;
 use self::link::Link;
 use super::sandbox::SandboxClient;
 use super::{AddressPolicy, Images, Job, tool_calls};
@@ -37,6 +43,7 @@ const SETUP_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub struct Mcp {
     connections: Connections,
+    held: HeldFlights,
     http: http::Dialer,
     addresses: AddressPolicy,
     sandboxes: SandboxClient,
@@ -53,6 +60,7 @@ impl Mcp {
     ) -> Self {
         Self {
             connections: Connections::default(),
+            held: HeldFlights::default(),
             http: http::Dialer::default(),
             addresses: addresses.clone(),
             sandboxes: sandboxes.clone(),
@@ -64,13 +72,13 @@ impl Mcp {
     pub async fn perform(&self, job: &Job, work: Work) -> EffectResult {
         match work {
             Work::List { server, boot } => self.list_tools(job, server, boot).await.into(),
-            Work::Call(call) => self.call(job, call).await,
+            Work::Call(call) => self.call(job, *call).await,
         }
     }
 
     async fn list_tools(&self, job: &Job, server: McpServer, boot: Option<Boot>) -> WorkResult {
         let error = match self.try_list_tools(job, &server, boot).await {
-            Ok(tools) => return WorkResult::Listed(tools),
+            Ok(listing) => return WorkResult::Listed(listing),
             Err(Unavailable::Server(error)) => error.to_string(),
             Err(Unavailable::Sandbox(SandboxFault::Gone(why) | SandboxFault::Broken(why))) => why,
             Err(Unavailable::Sandbox(SandboxFault::Reset)) => "the sandbox restarted".into(),
@@ -83,7 +91,7 @@ impl Mcp {
         job: &Job,
         server: &McpServer,
         boot: Option<Boot>,
-    ) -> Result<Vec<McpTool>, Unavailable> {
+    ) -> Result<McpListingFinished, Unavailable> {
         let boot = match boot {
             // Any boot can list tools, and the one in the log may have ended.
             Some(logged) if stdio::is_used_by(server) => {
@@ -91,35 +99,22 @@ impl Mcp {
             }
             _ => None,
         };
-        let link = self.connect(job, server, boot.as_ref()).await?;
-        let listed = timeout(SETUP_TIMEOUT, listing::tools(&link)).await;
-        listed.unwrap_or(Err(ServerError::Timeout(SETUP_TIMEOUT))).map_err(|error| {
-            link.retire();
-            error.into()
-        })
+        let link = self.connect(job, server, "", boot.as_ref()).await?;
+        Ok(list(&link).await?)
     }
 
     #[tracing::instrument(name = "execute_tool", skip_all, fields(
-        otel.name = format!("execute_tool {}__{}", call.server.name, call.tool),
+        otel.name = format!("execute_tool {}", call.name),
         otel.status_code = tracing::field::Empty,
         gen_ai.operation.name = "execute_tool",
-        gen_ai.tool.name = format!("{}__{}", call.server.name, call.tool),
+        gen_ai.tool.name = call.name,
         gen_ai.tool.call.id = call.call_id,
     ))]
     async fn call(&self, job: &Job, call: McpCall) -> EffectResult {
         let start = Instant::now();
-        let is_sent = AtomicBool::new(false);
-        let attempt = Attempt { is_first: job.is_first, is_read_only: call.read_only, sent: 0 };
-        let ended = if attempt.is_harmless() {
-            job.cancel.run_until_cancelled(self.send(job, &call, &is_sent)).await
-        } else {
-            Some(Ok(CallEnd::Unknown))
-        };
-        let (mut end, fault) = match ended {
-            Some(Ok(end)) => (end, None),
-            Some(Err(Unavailable::Sandbox(fault))) => (CallEnd::Undelivered, Some(fault)),
-            Some(Err(Unavailable::Server(error))) => (failed(&call, &error, false), None),
-            None => (Attempt { sent: is_sent.into_inner().into(), ..attempt }.cancelled(), None),
+        let (mut end, fault) = match call::run(self, job, &call).await {
+            Ok(end) => (end, None),
+            Err(fault) => (CallEnd::Undelivered, Some(fault)),
         };
         // A cell gets the unmasked result only from a server in the sandbox, which knows no secret
         // that the sandbox lacks. A remote server could pass a new one in.
@@ -133,49 +128,16 @@ impl Mcp {
         EffectResult::ToolEnded { end, fault }
     }
 
-    async fn send(
-        &self,
-        job: &Job,
-        call: &McpCall,
-        is_sent: &AtomicBool,
-    ) -> Result<CallEnd, Unavailable> {
-        let arguments =
-            parse_arguments(&call.arguments_json).map_err(ServerError::InvalidArguments)?;
-        let request = CallToolRequestParams::new(call.tool.clone()).with_arguments(arguments);
-        let link = self.connect(job, &call.server, call.boot.as_ref()).await?;
-        is_sent.store(true, Ordering::Relaxed);
-        // Dropping the request tells the server to cancel it.
-        let (error, was_received) =
-            match timeout(call.timeout, link.peer().call_tool(request)).await {
-                Ok(Ok(result)) => {
-                    return Ok(CallEnd::Ran(
-                        results::describe(&self.images, &job.session, result).await,
-                    ));
-                }
-                // This error comes from the client library, and the server may have run the call.
-                Ok(Err(ServiceError::McpError(error)))
-                    if error.message.starts_with("Session expired") =>
-                {
-                    (ServerError::Connection(error.message.into()), true)
-                }
-                Ok(Err(ServiceError::McpError(error))) => {
-                    return Ok(CallEnd::Ran(ToolOutput::error(error.message)));
-                }
-                Ok(Err(error)) => (link.explain(&error), !http::was_never_delivered(&error)),
-                Err(_) => (ServerError::Timeout(call.timeout), true),
-            };
-        link.retire();
-        Ok(failed(call, &error, was_received))
-    }
-
     /// Returns the session's connection to `server`, and opens one if needed.
     async fn connect(
         &self,
         job: &Job,
         server: &McpServer,
+        listed_version: &str,
         boot: Option<&Boot>,
     ) -> Result<Arc<Link>, Unavailable> {
         let key = (job.session.id.clone(), server.name.clone());
+        let handshake = Handshake::first(server, listed_version);
         match (&server.transport, boot) {
             (Some(Transport::Url(url)), _) => {
                 let token = match server.token_secret.as_str() {
@@ -188,27 +150,27 @@ impl Mcp {
                     token: token.clone(),
                     is_guarded: guard.is_some(),
                 };
-                let connect = async { Ok(self.http.connect(url, token, guard).await?) };
-                self.connections.get_or_open(key, endpoint, connect).await
+                let token = &token;
+                let connect = |handshake| async move {
+                    Ok(self.http.connect(url, token.clone(), guard, &handshake).await?)
+                };
+                self.connections.get_or_open(key, endpoint, handshake, connect).await
             }
             (Some(Transport::Command(command)), Some(boot)) => {
                 let sandbox_id = boot.sandbox.sandbox_id.clone();
                 let endpoint = Endpoint::Stdio { command: command.clone(), sandbox_id };
-                let connect = stdio::connect(&self.sandboxes, job, &server.name, command, boot);
-                self.connections.get_or_open(key, endpoint, connect).await
+                let (sandboxes, name) = (&self.sandboxes, &server.name);
+                let connect = |handshake| async move {
+                    stdio::connect(sandboxes, job, name, command, boot, &handshake).await
+                };
+                self.connections.get_or_open(key, endpoint, handshake, connect).await
             }
             _ => Err(ServerError::NoTransport.into()),
         }
     }
 }
 
-fn failed(call: &McpCall, error: &ServerError, was_received: bool) -> CallEnd {
-    let failure = format!("The MCP server {:?} failed: {error}", call.server.name);
-    match (was_received, call.read_only) {
-        (false, _) => CallEnd::NotRun(failure + "\nThe call was not run."),
-        (true, false) => CallEnd::Unanswered(
-            failure + "\nThe call may have run in whole or in part. Check before repeating it.",
-        ),
-        (true, true) => CallEnd::Unanswered(failure),
-    }
+async fn list(link: &Link) -> Result<McpListingFinished, ServerError> {
+    let listed = timeout(SETUP_TIMEOUT, listing::of(link)).await;
+    listed.unwrap_or(Err(ServerError::Timeout(SETUP_TIMEOUT))).inspect_err(|_| link.retire())
 }

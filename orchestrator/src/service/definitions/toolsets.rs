@@ -5,6 +5,7 @@ use berth_api::v1::{Agent, ClientTool, CodeMode, McpServer, ToolOverride, TurnOp
 use berth_machine::patterns;
 use berth_machine::tools::{Tool, parse_arguments};
 use berth_machine::{built_in_tool, built_in_tools};
+use rmcp::model::ProtocolVersion;
 use serde_json::{Map, Value};
 
 use crate::service::checks::{self, Checked};
@@ -110,6 +111,14 @@ fn mcp_server(field: &str, server: &McpServer) -> Checked {
         return Err(invalid(
             format!("{field}.name"),
             format!("is {:?}; use 1 to 24 letters, digits and `-`", server.name),
+        ));
+    }
+    let (version, known) = (&server.protocol_version, ProtocolVersion::KNOWN_VERSIONS);
+    let known = Vec::from_iter(known.iter().map(ProtocolVersion::as_str));
+    if !version.is_empty() && !known.contains(&version.as_str()) {
+        return Err(invalid(
+            format!("{field}.protocol_version"),
+            format!("is {version:?}; leave it out, or use one of {}", known.join(", ")),
         ));
     }
     match &server.transport {

@@ -1,14 +1,17 @@
-//! A client's actions on a running turn: answering a tool call or an approval that it waits for,
-//! cancelling a call, and interrupting it.
+//! A client's actions on a running turn: answering a tool call, an approval or a question that it
+//! waits for, cancelling a call, and interrupting it.
 
+use berth_api::v1::pending_action::Action;
 use berth_api::v1::*;
-use berth_machine::{CancelCall, Command, Interrupt, ResolveApproval, SubmitResult};
+use berth_machine::{CancelCall, Command, Interrupt, ResolveApproval, SubmitResult, check_answer};
 
 use crate::service::checks::{self, Checked};
+use crate::service::error::invalid;
 use crate::service::idempotency::RequestId;
 use crate::service::{Caller, Result, Role, Service, inbox};
 
 const MAX_REASON_BYTES: usize = 16 << 10;
+const MAX_CONTENT_BYTES: usize = 64 << 10;
 
 pub async fn submit_tool_result(
     service: &Service,
@@ -38,6 +41,35 @@ pub async fn resolve_approval(
     let command = Command::ResolveApproval(ResolveApproval { call_id, approve, reason });
     inbox::submit(service, &session, request_id, command).await?.accepted().await?;
     Ok(ResolveApprovalResponse {})
+}
+
+pub async fn answer_input(
+    service: &Service,
+    caller: Caller,
+    request: AnswerInputRequest,
+) -> Result<AnswerInputResponse> {
+    let tenant = caller.authorize(Role::Run)?;
+    let AnswerInputRequest { session_id, input_id, action, content_json, request_id } = request;
+    checks::id("input_id", &input_id)?;
+    let choice = checks::known("action", action)?;
+    if choice == InputAction::Unspecified {
+        return Err(invalid("action", "is not set; accept, decline or cancel").into());
+    }
+    checks::size("content_json", content_json.len(), MAX_CONTENT_BYTES)?;
+    let request_id = answer_id("input", &input_id, &request_id)?;
+    let session = service.find_session(&tenant, &session_id).await?;
+    for pending in &session.summary.pending_actions {
+        if let Some(Action::Input(question)) = &pending.action
+            && question.input_id == input_id
+        {
+            check_answer(question, choice, &content_json)
+                .map_err(|problem| invalid("content_json", problem.to_string()))?;
+        }
+    }
+    let answer = InputAnswered { input_id, action, content_json, ..Default::default() };
+    let command = Command::AnswerInput(answer);
+    inbox::submit(service, &session.key, request_id, command).await?.accepted().await?;
+    Ok(AnswerInputResponse {})
 }
 
 pub async fn cancel_tool_call(

@@ -46,6 +46,9 @@ async def answer_one(session: Session, action: v1.PendingAction, options: TurnOp
             await session.approve(action.approval.call_id)
         else:
             await session.deny(action.approval.call_id, verdict if isinstance(verdict, str) else "")
+    elif action.HasField("input") and (answer_input := options.get("answer_input")):
+        reply: Any = await call_async(answer_input, action.input)
+        await session.answer_input(action.input.input_id, reply)
     elif call.name == "ask_user" and (ask_user := options.get("ask_user")):
         text = await call_async(ask_user, json.loads(call.arguments_json)["question"])
         await session.submit_result(call.call_id, result_text(text))

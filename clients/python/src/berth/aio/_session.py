@@ -12,7 +12,7 @@ import grpc
 from .. import v1
 from .._endpoint import RetryBudget
 from .._error import Error
-from .._options import MessageOptions, TurnOptions, check, message_fields
+from .._options import InputAnswer, MessageOptions, TurnOptions, check, input_fields, message_fields
 from .._values import Seconds, duration, encoded, new_id
 from ..sandbox.v1 import ExecResponse
 from ._actions import answer
@@ -139,6 +139,14 @@ class Session(Context, Files):
         )
         await self._client.call(self._service.ResolveApproval, request)
 
+    async def answer_input(self, input_id: str, answer: InputAnswer) -> None:
+        """Answers an MCP server's question: with a form's values, "accept" for a URL, "decline"
+        or "cancel"."""
+        request = v1.AnswerInputRequest(
+            session_id=self.id, input_id=input_id, request_id=new_id(), **input_fields(answer)
+        )
+        await self._client.call(self._service.AnswerInput, request)
+
     def follow(self, after: int = 0) -> AsyncIterator[v1.StreamEventsResponse]:
         """Yields live output, and each event after the sequence `after` once. Never ends."""
         return self._follow(after, when_open=None)
@@ -247,6 +255,8 @@ def actions_in(event: v1.Event) -> list[v1.PendingAction]:
         return [v1.PendingAction(tool_call=event.tool_call_deferred)]
     if event.HasField("approval_requested"):
         return [v1.PendingAction(approval=event.approval_requested)]
+    if event.HasField("input_requested"):
+        return [v1.PendingAction(input=event.input_requested)]
     return list(event.thread_waiting.pending_actions)
 
 

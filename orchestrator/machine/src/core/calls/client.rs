@@ -2,7 +2,8 @@
 
 use berth_api::v1::event::Kind;
 use berth_api::v1::pending_action::Action;
-use berth_api::v1::{ApprovalGranted, PendingAction, ToolOutcome};
+use berth_api::v1::{ApprovalGranted, InputRequested, PendingAction, ToolOutcome};
+use prost::bytes::Bytes;
 
 use super::finish::{ToolOutput, finish, returned};
 use super::{OpenCall, Stage};
@@ -31,7 +32,9 @@ pub fn pending_actions(state: &State) -> Vec<PendingAction> {
     let actions = turn.calls.open.iter().filter_map(|open| match &open.stage {
         Stage::Asking(asked) => Some(Action::Approval(asked.clone())),
         Stage::Deferred(deferred) => Some(Action::ToolCall(deferred.clone())),
-        _ => None,
+        _ => open.question().map(|question| {
+            Action::Input(InputRequested { sealed_continuation: Bytes::new(), ..question.clone() })
+        }),
     });
     let of_features = state.features().flat_map(|feature| feature.pending_actions(state));
     actions.map(|action| PendingAction { action: Some(action) }).chain(of_features).collect()

@@ -2,14 +2,14 @@
 
 use berth_api::v1::event::Kind;
 use berth_api::v1::{
-    CellCalledTool, CellYielded, Image, JobState, OutputMark, StopReason, ToolCall,
+    CellCalledTool, CellYielded, Image, InputRequested, JobState, OutputMark, StopReason, ToolCall,
     ToolCallCancelling, ToolCallFinished, ToolCallRequeued, ToolCallReturned, ToolOutcome,
     ToolResult, TurnStopping,
 };
 use prost::bytes::Bytes;
 
 use super::truncation::max_characters;
-use super::{Call, OpenCall, Run, Stage, cell, job, start, waiting};
+use super::{Call, OpenCall, Run, Stage, cell, input, job, start, waiting};
 use crate::command::Rejection;
 use crate::core::feature::Review;
 use crate::core::text::clip;
@@ -52,6 +52,8 @@ pub enum CallEnd {
         sealed: Bytes,
         streamed: OutputMark,
     },
+    /// Its server has a question for a person. The machine fills in the ids and the name.
+    NeedsInput(Box<InputRequested>),
     /// A cell or command is still running, and has printed this since the model last looked.
     Yielded {
         output: ToolOutput,
@@ -159,6 +161,7 @@ pub fn ended(state: &State, id: EffectId, end: CallEnd, fault: Option<SandboxFau
                 streamed: Some(streamed),
             }));
         }
+        CallEnd::NeedsInput(question) => events.push(input::requested(state, open, *question)),
         CallEnd::Yielded { output, shown } => {
             events.extend(yielded(state, turn, open, run, output, shown))
         }
@@ -248,8 +251,10 @@ pub fn cancel(state: &State, call_id: &str) -> Result<Events, Rejection> {
         .and_then(|turn| turn.calls.get(call_id))
         .ok_or(Rejection::NoSuchOpenCall)?;
     Ok(match open.stage {
-        Stage::Running(_) | Stage::Suspended(_) if open.cancelled => Vec::new(),
-        Stage::Running(_) | Stage::Suspended(_) => {
+        Stage::Running(_) | Stage::Suspended(_) | Stage::AwaitingInput(Some(_)) => {
+            if open.cancelled {
+                return Ok(Vec::new());
+            }
             vec![Kind::ToolCallCancelling(ToolCallCancelling { call_id: call_id.into() })]
         }
         _ => dismiss(state, open, CANCELLED).into_iter().collect(),
@@ -269,13 +274,9 @@ pub fn drain(state: &State, turn: &Turn, stopping: &TurnStopping) -> Option<Even
 pub(super) fn dismiss(state: &State, open: &OpenCall, why: &str) -> Option<Kind> {
     match open.stage {
         Stage::Queued | Stage::Asking(_) => Some(not_run(state, open, why, None)),
-        Stage::Deferred(_) => {
-            let output =
-                ToolOutput::error(format!("No result, and the outcome is unknown: {why}."));
-            Some(finish(state, open, ToolOutcome::Unknown, output, None))
-        }
+        Stage::Deferred(_) | Stage::AwaitingInput(None) => Some(no_result(state, open, why, None)),
         Stage::Returned(_) => Some(withheld(state, open, why)),
-        Stage::Running(_) | Stage::Suspended(_) => None,
+        Stage::Running(_) | Stage::Suspended(_) | Stage::AwaitingInput(Some(_)) => None,
     }
 }
 
@@ -289,7 +290,15 @@ pub fn abandon(state: &State, why: &str) -> Events {
 }
 
 fn not_run(state: &State, open: &OpenCall, why: &str, fault: Option<&SandboxFault>) -> Kind {
+    if open.exchange.is_some() {
+        return no_result(state, open, why, fault);
+    }
     finish(state, open, ToolOutcome::NotRun, ToolOutput::error(format!("Not run: {why}.")), fault)
+}
+
+fn no_result(state: &State, open: &OpenCall, why: &str, fault: Option<&SandboxFault>) -> Kind {
+    let output = ToolOutput::error(format!("No result, and the outcome is unknown: {why}."));
+    finish(state, open, ToolOutcome::Unknown, output, fault)
 }
 
 fn withheld(state: &State, open: &OpenCall, why: &str) -> Kind {

@@ -4,6 +4,7 @@
 //! ```text
 //! Queued ─▶ Asking ─▶ Queued (approved)
 //!    ├─▶ Running ◀─▶ Suspended (a cell, during a nested call)
+//!    │      └─▶ AwaitingInput ─▶ Running or Queued (answered)
 //!    └─▶ Deferred (to the client)
 //! Running, Deferred ─▶ Returned (held for review) ─▶ finished
 //! ```
@@ -12,6 +13,7 @@ mod cell;
 mod checked;
 mod client;
 mod finish;
+pub mod input;
 pub mod job;
 pub mod sealed;
 mod start;
@@ -56,6 +58,8 @@ pub struct OpenCall {
     pub parent: Option<String>,
     pub stage: Stage,
     pub approved: bool,
+    /// Set once it has asked for input, by when it may have done part of its work.
+    pub exchange: Option<input::Exchange>,
     /// The event that started it, or 0.
     start_sequence: i64,
     /// Whether a client has asked for it to stop.
@@ -72,6 +76,8 @@ pub enum Stage {
     Deferred(ToolCallDeferred),
     Running(Run),
     Suspended(Run),
+    /// With the run that watches the call, if its server holds it open.
+    AwaitingInput(Option<Run>),
     Returned(ToolCallReturned),
 }
 
@@ -93,6 +99,7 @@ impl OpenCall {
             parent,
             stage: Stage::Queued,
             approved: false,
+            exchange: None,
             start_sequence: 0,
             cancelled: false,
             concurrent,
@@ -102,19 +109,20 @@ impl OpenCall {
 
     fn run(&self) -> Option<&Run> {
         match &self.stage {
-            Stage::Running(run) => Some(run),
+            Stage::Running(run) | Stage::AwaitingInput(Some(run)) => Some(run),
             _ => None,
         }
     }
 
     fn waits_for_client(&self) -> bool {
-        matches!(self.stage, Stage::Asking(_) | Stage::Deferred(_))
+        matches!(self.stage, Stage::Asking(_) | Stage::Deferred(_) | Stage::AwaitingInput(_))
     }
 }
 
 impl Calls {
     pub(super) fn apply(&mut self, Entry { kind, id, time, .. }: Entry, workspace: &Workspace) {
         cell::apply(self, kind, id);
+        input::apply(self, kind, id);
         match kind {
             Kind::ModelCallFinished(reply) => {
                 for call in of(reply) {
@@ -151,6 +159,7 @@ impl Calls {
             Kind::ToolCallRequeued(requeued) => self.change(&requeued.call_id, |open| {
                 open.stage = Stage::Queued;
                 open.start_sequence = 0;
+                open.exchange.take_if(|exchange| exchange.question.holds_connection);
                 open.requeues += 1;
             }),
             Kind::ToolCallReturned(returned @ ToolCallReturned { result: Some(result), .. }) => {
@@ -222,6 +231,7 @@ impl Calls {
         let is_active = |open: &OpenCall| match open.stage {
             Stage::Running(ref run) => !run.is_delegated,
             Stage::Returned(_) => true,
+            Stage::AwaitingInput(_) => open.cancelled,
             Stage::Suspended(_) => {
                 !is_nested_running && (open.cancelled || self.live_cell().is_none())
             }

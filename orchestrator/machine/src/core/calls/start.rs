@@ -46,10 +46,14 @@ pub fn abandon_unrunnable(state: &State) -> Events {
 
 fn start_next(state: &State, turn: &Turn, now: Time) -> Option<Events> {
     let open = turn.calls.next()?;
-    if let Some(limit) = limits::tool_calls(state, turn) {
+    // A call that returns with an answer has been counted and allowed, and has run in part.
+    let is_new = open.exchange.is_none();
+    if is_new && let Some(limit) = limits::tool_calls(state, turn) {
         return Some(limit);
     }
     let refuse = |outcome, reason: String| {
+        let (outcome, reason) =
+            if is_new { (outcome, reason) } else { (ToolOutcome::Unknown, UNKNOWN.into()) };
         Some(vec![finish(state, open, outcome, ToolOutput::error(reason), None)])
     };
 
@@ -68,7 +72,8 @@ fn start_next(state: &State, turn: &Turn, now: Time) -> Option<Events> {
         Some(Invocation::File(_)) | None => Verdict::Allow,
     };
     let verdicts = state.features().map(|feature| feature.gate(state, turn, open, &exact));
-    match Verdict::strictest([own].into_iter().chain(verdicts)) {
+    let verdicts = [own].into_iter().chain(verdicts);
+    match if is_new { Verdict::strictest(verdicts) } else { Verdict::Allow } {
         Verdict::Refuse(reason) => return refuse(ToolOutcome::NotRun, reason),
         Verdict::Deny(reason) => {
             let text = format!("Not run (POLICY_VIOLATION): {reason}");

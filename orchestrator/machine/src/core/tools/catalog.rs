@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use berth_api::v1::{ClientTool, CodeMode, ToolDefinition};
 
 use super::{Enabled, SandboxTool, Source, Tool, portable};
-use crate::core::{State, Turn};
+use crate::core::{State, Turn, patterns};
 
 #[derive(Clone)]
 pub struct Catalog {
@@ -95,11 +95,20 @@ impl Catalog {
     }
 }
 
+impl State {
+    /// Whether `pattern` covers the running turn's tool of this name, by that or its former name.
+    pub(crate) fn covers_tool(&self, pattern: &str, name: &str) -> bool {
+        let tool = || self.turn.as_ref()?.catalog(self).get(name);
+        patterns::names(pattern, name) || tool().is_some_and(|tool| tool.was(pattern))
+    }
+}
+
 /// Gives the tool the agent's override for it, and says whether the tool is on.
 fn apply_override(state: &State, tool: &mut Tool) -> bool {
     let toolset = state.agent.toolset.as_ref();
     let find = |name: &str| toolset?.overrides.iter().find(|chosen| chosen.name == name);
-    tool.settings = find(tool.name()).cloned().unwrap_or_default();
+    let own = find(tool.name()).or_else(|| find(tool.former_name.as_ref()?));
+    tool.settings = own.cloned().unwrap_or_default();
     let chosen = tool.settings.enabled.or_else(|| find(tool.companion_of?)?.enabled);
     chosen.unwrap_or(match tool.enabled {
         Enabled::Always => true,

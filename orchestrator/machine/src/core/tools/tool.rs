@@ -23,6 +23,8 @@ pub struct Tool {
     pub(crate) enabled: Enabled,
     /// A tool that this one accompanies. Allowing or enabling that one covers this one too.
     pub(crate) companion_of: Option<&'static str>,
+    /// The name that an earlier release gave it. Rules written for that name still apply to it.
+    pub(crate) former_name: Option<String>,
     /// It changes nothing, so it can run beside other such calls and be repeated after a crash.
     pub(crate) read_only: bool,
     /// Another session does its work, and nothing runs here meanwhile.
@@ -164,6 +166,7 @@ impl Tool {
             position: None,
             enabled: Enabled::Always,
             companion_of: None,
+            former_name: None,
             read_only: false,
             delegates: false,
             takes_masked_arguments: false,
@@ -191,7 +194,13 @@ impl Tool {
     }
 
     pub(crate) fn is_listed(&self, patterns: &[String]) -> bool {
-        patterns.iter().any(|pattern| patterns::names(pattern, self.listed_as()))
+        let covers = |pattern| patterns::names(pattern, self.listed_as()) || self.was(pattern);
+        patterns.iter().map(String::as_str).any(covers)
+    }
+
+    /// Whether `pattern` covers the tool's former name.
+    pub(super) fn was(&self, pattern: &str) -> bool {
+        self.former_name.as_ref().is_some_and(|name| patterns::names(pattern, name))
     }
 
     pub(crate) fn sandbox_tool(&self) -> Option<SandboxTool> {

@@ -137,6 +137,8 @@ fn of_command<'a>(command: &'a mut Command, saved_prompts: &[String]) -> Vec<Tex
         Command::ResolveApproval(ResolveApproval { reason, call_id: _, approve: _ }) => {
             vec![("reason", Rewrite::Freely, reason)]
         }
+        // This goes to an MCP server, which asked for it, and not to a model.
+        Command::AnswerInput(_) => Vec::new(),
         // These hold only ids and settings, or texts that came from a session's log.
         Command::ChangeGoal(ChangeGoal { goal: None })
         | Command::Withdraw(_)

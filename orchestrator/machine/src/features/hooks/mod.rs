@@ -27,7 +27,7 @@ use crate::core::slots::slot;
 use crate::core::tools::parse_arguments;
 use crate::core::turn::stop;
 use crate::core::{Activity, Boundary, Entry, Feature, Ruling, State, Turn};
-use crate::core::{Effect, EffectId, EffectResult, Events, answer, held, patterns};
+use crate::core::{Effect, EffectId, EffectResult, Events, answer, held};
 
 pub(crate) struct Hooks;
 
@@ -207,7 +207,7 @@ fn listening<'a>(
 ) -> impl Iterator<Item = &'a Hook> {
     state.agent.hooks.iter().filter(move |hook| {
         hook.points.contains(&point.into())
-            && (!is_about_tool(point) || patterns::names(&hook.tool, tool))
+            && (!is_about_tool(point) || state.covers_tool(&hook.tool, tool))
     })
 }
 

@@ -1,28 +1,30 @@
-//! The tools of the agent's MCP servers.
+//! The tools, resources and instructions of the agent's MCP servers.
 //!
 //! Each server is asked for its tools once and the answer is logged, so a session's tools do not
 //! change under it. A server that fails is asked again in the next turn.
 
+mod listing;
+mod names;
 #[cfg(test)]
 mod tests;
+mod tools;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use berth_api::v1::event::Kind;
 use berth_api::v1::mcp_server::Transport;
-use berth_api::v1::{McpListingFinished, McpListingStarted, McpServer, McpTool, ToolDefinition};
+use berth_api::v1::{McpListingFinished, McpListingStarted, McpServer};
 
-use crate::core::calls::Call;
-use crate::core::effect::{self, Completion, Recoverable};
+use crate::core::calls::input::Exchange;
+use crate::core::effect::{Completion, Recoverable};
+use crate::core::feature::Sections;
 use crate::core::notice::notice;
 use crate::core::slots::slot;
-use crate::core::tools::{Handler, Source, Tool};
+use crate::core::tools::Tool;
 use crate::core::workspace::Boot;
-use crate::core::{Activity, Boundary, Entry, Feature, Ruling, State, Turn, limits};
+use crate::core::{Activity, Boundary, Entry, Feature, Ruling, State, Turn};
 use crate::core::{Effect, EffectId, EffectResult, Events};
-
-const MAX_NAME_BYTES: usize = 64;
 
 pub(crate) struct Mcp;
 
@@ -31,18 +33,24 @@ pub enum Work {
     /// Retried. `boot` is where a stdio server runs.
     List { server: McpServer, boot: Option<Boot> },
     /// Retried if it is read-only. Otherwise its result is unknown. It ends as `ToolEnded`.
-    Call(McpCall),
+    /// A call that asks for input has one of these for each segment.
+    Call(Box<McpCall>),
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct McpCall {
     pub call_id: String,
+    /// The model's name for the tool.
+    pub name: String,
     pub server: McpServer,
+    /// The revision of the protocol that the server spoke when it was listed, if that is known.
+    pub listed_version: String,
     /// Where a stdio server runs.
     pub boot: Option<Boot>,
-    /// The server's own name for the tool.
-    pub tool: String,
+    pub operation: Operation,
     pub arguments_json: String,
+    /// The question that ended the call's last segment. With no answer, this one only watches.
+    pub exchange: Option<Exchange>,
     pub read_only: bool,
     /// Whether a cell made the call.
     pub is_nested: bool,
@@ -50,14 +58,31 @@ pub struct McpCall {
 }
 
 #[derive(Clone, Debug, PartialEq)]
+pub enum Operation {
+    CallTool {
+        /// The server's own name for it.
+        name: String,
+        /// Whether its schema asks for arguments to be repeated in HTTP headers.
+        uses_headers: bool,
+    },
+    ListResources,
+    ReadResource,
+}
+
+#[derive(Clone, Debug, PartialEq)]
 pub enum WorkResult {
-    Listed(Vec<McpTool>),
-    NotListed { error: String },
+    /// The machine fills in the server's name and the tools' exposed names.
+    Listed(McpListingFinished),
+    NotListed {
+        error: String,
+    },
 }
 
 impl Recoverable for Work {
     fn is_worth_finishing(&self) -> bool {
-        matches!(self, Self::Call(call) if !call.read_only)
+        let Self::Call(call) = self else { return false };
+        let waits_for_person = call.exchange.as_ref().is_some_and(|it| it.answer.is_none());
+        !call.read_only && !waits_for_person
     }
 
     fn failure(&self, _: String) -> Option<EffectResult> {
@@ -67,9 +92,9 @@ impl Recoverable for Work {
 
 impl Completion for WorkResult {}
 
-/// Each server's tools, by its name.
+/// Each server's listing, by its name.
 #[derive(Clone, Debug, Default, PartialEq)]
-struct Listed(BTreeMap<String, Vec<McpTool>>);
+struct Listed(BTreeMap<String, McpListingFinished>);
 slot!(Listed, Lineage);
 
 /// The servers that this turn has asked, and that have given no tools.
@@ -90,10 +115,10 @@ impl Feature for Mcp {
                 let request = Request::InFlight(entry.id, state.workspace.boot());
                 state.get_mut::<Asked>().0.insert(started.server.clone(), request);
             }
-            Kind::McpListingFinished(McpListingFinished { server, tools, error }) => {
+            Kind::McpListingFinished(listing @ McpListingFinished { server, error, .. }) => {
                 if error.is_empty() {
                     state.get_mut::<Asked>().0.remove(server);
-                    state.get_mut::<Listed>().0.insert(server.clone(), tools.clone());
+                    state.get_mut::<Listed>().0.insert(server.clone(), listing.clone());
                 } else {
                     state.get_mut::<Asked>().0.insert(server.clone(), Request::Failed);
                 }
@@ -132,13 +157,12 @@ impl Feature for Mcp {
         };
         let server = server.name.clone();
         match result.get().cloned() {
-            Some(WorkResult::Listed(tools)) => {
-                let finished = McpListingFinished { server, tools, error: String::new() };
-                vec![Kind::McpListingFinished(finished)]
+            Some(WorkResult::Listed(listed)) => {
+                listing::finished(state, McpListingFinished { server, ..listed })
             }
             Some(WorkResult::NotListed { error }) => {
                 let text = format!("The tools of {server:?} are unavailable in this turn: {error}");
-                let finished = McpListingFinished { server, tools: Vec::new(), error };
+                let finished = McpListingFinished { server, error, ..Default::default() };
                 vec![Kind::McpListingFinished(finished), notice("mcp", text)]
             }
             None => Vec::new(),
@@ -147,51 +171,28 @@ impl Feature for Mcp {
 
     fn activity(&self, state: &State, activity: &mut Activity) {
         activity.needs_sandbox |= unasked(state).any(runs_in_sandbox);
+        activity.needs_driver |= state.turn.iter().any(|turn| turn.calls.hold_connection());
+    }
+
+    fn system_prompt(&self, state: &State, turn: &Turn, sections: &mut Sections) {
+        for (server, listing) in listed(state).filter(|(_, it)| !it.instructions.is_empty()) {
+            let prefix = format!("{}__", server.name);
+            let is_offered = turn.catalog(state).all().any(|tool| tool.name().starts_with(&prefix));
+            // An agent that has turned off all of a server's tools has no use for them.
+            if is_offered || listing.tools.is_empty() {
+                sections.main.push(listing::instructions(listing));
+            }
+        }
     }
 
     fn discovered_tools(&self, state: &State) -> Vec<Tool> {
-        let Listed(listed) = state.get();
-        let tools = state.agent.mcp_servers.iter().flat_map(|server| {
-            listed.get(&server.name).into_iter().flatten().filter_map(|it| tool(server, it))
-        });
-        tools.collect()
+        listed(state).flat_map(|(server, listing)| tools::of(server, listing)).collect()
     }
 }
 
-/// The tool, under a name that every provider accepts.
-fn tool(server: &McpServer, listed: &McpTool) -> Option<Tool> {
-    let definition = listed.definition.clone()?;
-    let mut name = format!("{}__{}", server.name, definition.name)
-        .replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_");
-    name.truncate(MAX_NAME_BYTES);
-    let source = Source::handler(Remote { server: server.clone(), tool: definition.name.clone() });
-    let definition = ToolDefinition { name, ..definition };
-    Some(Tool { read_only: listed.read_only, ..Tool::external(definition, source) })
-}
-
-struct Remote {
-    server: McpServer,
-    tool: String,
-}
-
-impl Handler for Remote {
-    fn needs_sandbox(&self) -> bool {
-        runs_in_sandbox(&self.server)
-    }
-
-    fn work(&self, state: &State, _: &Turn, call: &Call) -> Option<effect::Work> {
-        let call = McpCall {
-            call_id: call.id().into(),
-            server: self.server.clone(),
-            boot: call.boot().cloned(),
-            tool: self.tool.clone(),
-            arguments_json: call.exact().ok()?.to_string(),
-            read_only: call.tool.read_only,
-            is_nested: call.open.parent.is_some(),
-            timeout: limits::request_timeout(state),
-        };
-        Some(Work::Call(call).into())
-    }
+fn listed(state: &State) -> impl Iterator<Item = (&McpServer, &McpListingFinished)> {
+    let Listed(listings) = state.get();
+    state.agent.mcp_servers.iter().filter_map(|server| Some((server, listings.get(&server.name)?)))
 }
 
 fn runs_in_sandbox(server: &McpServer) -> bool {

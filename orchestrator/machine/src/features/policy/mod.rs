@@ -40,8 +40,10 @@ impl Feature for Policies {
         let arguments = serde_json::from_str(arguments_json).unwrap_or_default();
         let invocation = Call::check(state, turn, open).ok().and_then(|call| call.invocation());
         let is_new = !invocation.is_some_and(|invocation| invocation.only_waits_or_stops());
-        let verdicts =
-            compiled.0.iter().map(|it| it.judge(&whose, &open.call.name, &arguments, is_new));
+        let verdicts = compiled
+            .0
+            .iter()
+            .map(|it| it.judge(state, &whose, &open.call.name, &arguments, is_new));
         Verdict::strictest(verdicts)
     }
 

@@ -5,7 +5,7 @@ use regex::Regex;
 use serde_json::Value;
 
 use crate::core::feature::Verdict;
-use crate::core::patterns;
+use crate::core::{State, patterns};
 
 pub struct Rules {
     rules: Vec<Rule>,
@@ -28,9 +28,17 @@ impl Rules {
     ///
     /// A call that runs nothing new only waits for or stops what has already been allowed, so only a
     /// rule that names one of its arguments can hold it back.
-    pub fn judge(&self, whose: &str, tool: &str, arguments: &Value, is_new: bool) -> Verdict {
+    pub fn judge(
+        &self,
+        state: &State,
+        whose: &str,
+        tool: &str,
+        arguments: &Value,
+        is_new: bool,
+    ) -> Verdict {
         let applies = |rule: &&Rule| is_new || !arguments[&rule.written.argument].is_null();
         let rules = self.rules.iter().rev().filter(applies);
+        let rules = rules.filter(|rule| state.covers_tool(&rule.written.tool, tool));
         let matching = rules.filter(|rule| rule.matches(tool, arguments));
         let default_action = if is_new { self.default_action } else { PolicyAction::Allow };
         let strictest = matching.map(|rule| &rule.written).max_by_key(|rule| rule.action());
@@ -54,9 +62,6 @@ impl Rule {
 
     fn matches(&self, tool: &str, arguments: &Value) -> bool {
         let rule = &self.written;
-        if !patterns::names(&rule.tool, tool) {
-            return false;
-        }
         let allows = rule.action() == PolicyAction::Allow;
         let pattern = match &self.pattern {
             None => return true,

@@ -58,6 +58,7 @@ impl Feature for Subagents {
             Command::SubmitResult(it) => {
                 roster.forward(&it.call_id, false, !it.is_error, &it.text)?
             }
+            Command::AnswerInput(it) => roster.forward_input(state, it)?,
             Command::ResolveApproval(it) => {
                 roster.forward(&it.call_id, true, it.approve, &it.reason)?
             }

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use berth_api::v1::event::Kind;
-use berth_api::v1::{MailDelivered, StopReason, ThreadAnswered};
+use berth_api::v1::{InputAnswered, MailDelivered, StopReason, ThreadAnswered};
 
 use super::roster::Roster;
 use super::{Spawn, reporting};
@@ -80,7 +80,9 @@ fn message_for(state: &State, kind: &Kind) -> Option<Work> {
 fn forwarded(answer: &ThreadAnswered) -> Command {
     let call_id = answer.call_id.split_once('-').unwrap_or_default().1.into();
     let text = answer.text.clone();
-    if answer.is_approval {
+    if let Some(input) = answer.input.clone() {
+        Command::AnswerInput(InputAnswered { input_id: call_id, ..input })
+    } else if answer.is_approval {
         Command::ResolveApproval(ResolveApproval { call_id, approve: answer.ok, reason: text })
     } else {
         Command::SubmitResult(SubmitResult { call_id, text, is_error: !answer.ok })

@@ -8,11 +8,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use berth_api::v1::event::Kind;
 use berth_api::v1::pending_action::Action;
 use berth_api::v1::{
-    Limits, PendingAction, ThreadAnswered, ThreadEnded, ThreadReport, ThreadStopping,
-    ThreadWaiting, TurnResult,
+    InputAnswered, InputRequested, Limits, PendingAction, ThreadAnswered, ThreadEnded,
+    ThreadReport, ThreadStopping, ThreadWaiting, TurnResult,
 };
 
-use crate::core::calls::ToolOutput;
+use crate::core::calls::{ToolOutput, input};
 use crate::core::slots::slot;
 use crate::core::{Events, State, time};
 use crate::usage;
@@ -37,7 +37,7 @@ pub struct Subagent {
     answered: BTreeSet<ActionKey>,
 }
 
-/// One call can need an approval and then a result.
+/// One call can need an approval and then a result. A question has an id of its own.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 struct ActionKey {
     call_id: String,
@@ -103,12 +103,17 @@ impl Roster {
         if let Some(result) = result {
             return vec![subagent.ended(result)];
         }
+        let prefix = format!("t{thread}-");
         for action in pending_actions.iter_mut().filter_map(|pending| pending.action.as_mut()) {
             let call_id = match action {
                 Action::ToolCall(call) => &mut call.call_id,
                 Action::Approval(call) => &mut call.call_id,
+                Action::Input(question) => {
+                    question.input_id.insert_str(0, &prefix);
+                    &mut question.call_id
+                }
             };
-            call_id.insert_str(0, &format!("t{thread}-"));
+            call_id.insert_str(0, &prefix);
         }
         pending_actions.retain(|action| !subagent.answered.contains(&ActionKey::of(action)));
         if pending_actions == subagent.actions {
@@ -127,7 +132,8 @@ impl Roster {
     ) -> Option<Events> {
         let key = ActionKey { call_id: call_id.into(), is_approval };
         let asks = |subagent: &&Subagent| {
-            subagent.pending_actions().iter().any(|action| ActionKey::of(action) == key)
+            let mut actions = subagent.pending_actions().iter();
+            actions.any(|action| ActionKey::of(action) == key && question(action).is_none())
         };
         Some(vec![Kind::ThreadAnswered(ThreadAnswered {
             thread: self.running().find(asks)?.number,
@@ -135,7 +141,29 @@ impl Roster {
             is_approval,
             ok,
             text: text.into(),
+            input: None,
         })])
+    }
+
+    /// Forwards a client's answer, if it is for a question of a sub-agent's MCP server.
+    pub fn forward_input(&self, state: &State, answer: &InputAnswered) -> Option<Events> {
+        let asks = |subagent: &&Subagent| {
+            let mut questions = subagent.pending_actions().iter().filter_map(question);
+            questions.any(|question| input::answers(state, question, answer))
+        };
+        Some(vec![Kind::ThreadAnswered(ThreadAnswered {
+            thread: self.running().find(asks)?.number,
+            call_id: answer.input_id.clone(),
+            input: Some(answer.clone()),
+            ..Default::default()
+        })])
+    }
+}
+
+fn question(pending: &PendingAction) -> Option<&InputRequested> {
+    match &pending.action {
+        Some(Action::Input(question)) => Some(question),
+        _ => None,
     }
 }
 
@@ -192,6 +220,9 @@ impl ActionKey {
             }
             Some(Action::ToolCall(call)) => {
                 Self { call_id: call.call_id.clone(), is_approval: false }
+            }
+            Some(Action::Input(question)) => {
+                Self { call_id: question.input_id.clone(), is_approval: false }
             }
             None => Self::default(),
         }

@@ -22,6 +22,7 @@ use tokio_util::sync::CancellationToken;
 use tonic::{Code, Status, Streaming};
 
 pub use self::output::{MAX_BYTES_WITHOUT_RESPONSE, MAX_LINE_BYTES};
+use super::handshake::Handshake;
 use super::link::{Cause, Link};
 use super::{Disconnect, ServerError, Unavailable};
 use crate::effects::Job;
@@ -78,6 +79,7 @@ pub async fn connect(
     name: &str,
     command: &str,
     boot: &Boot,
+    handshake: &Handshake,
 ) -> Result<Link, Unavailable> {
     let started = sandboxes
         .fleet()
@@ -86,7 +88,7 @@ pub async fn connect(
     let (sender, messages) = mpsc::channel(1);
     let (cause, ended) = (Cause::default(), CancellationToken::new());
     tokio::spawn(process.clone().follow(updates, sender, cause.clone(), ended.clone()));
-    Ok(Link::open(Pipes { process, messages, ended }, cause).await?)
+    Ok(Link::open(Pipes { process, messages, ended }, cause, handshake).await?)
 }
 
 /// Safe to repeat: it first kills any process left by an earlier attempt or another replica.

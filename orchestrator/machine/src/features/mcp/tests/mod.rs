@@ -1,8 +1,11 @@
 //! The tools of MCP servers: listed once for each session, and called like any other tool.
 
+mod input;
+mod offer;
+
 use berth_api::v1::mcp_server::Transport;
 
-use super::{McpCall, Work, WorkResult};
+use super::{McpCall, Operation, Work, WorkResult};
 use crate::testing::*;
 use crate::{CallEnd, SandboxFault};
 
@@ -24,19 +27,20 @@ fn listed() -> Scenario {
     session
 }
 
+fn tool(name: &str, read_only: bool) -> McpTool {
+    let input_schema_json = r#"{"type":"object","required":["id"]}"#.into();
+    let definition = ToolDefinition { name: name.into(), input_schema_json, ..Default::default() };
+    McpTool { definition: Some(definition), read_only, ..Default::default() }
+}
+
 fn tools() -> WorkResult {
-    let tool = |name: &str, read_only| {
-        let input_schema_json = r#"{"type":"object","required":["id"]}"#.into();
-        let definition =
-            ToolDefinition { name: name.into(), input_schema_json, ..Default::default() };
-        McpTool { definition: Some(definition), read_only }
-    };
-    WorkResult::Listed(vec![tool("orders.find", true), tool("update", false)])
+    let tools = vec![tool("orders.find", true), tool("update", false)];
+    WorkResult::Listed(McpListingFinished { tools, ..Default::default() })
 }
 
 fn running_call(session: &Scenario) -> McpCall {
     let Work::Call(call) = session.work(Kind::ToolCallStarted) else { panic!() };
-    call
+    *call
 }
 
 #[test]
@@ -72,7 +76,8 @@ fn after_a_failed_listing_the_turn_goes_on_and_the_next_one_asks_again() {
 fn a_call_goes_to_the_server_under_its_own_name_and_needs_no_sandbox() {
     let mut session = listed();
     let call = running_call(session.call("crm__orders_find", json!({ "id": 7 })));
-    assert_eq!((&*call.tool, &*call.arguments_json), ("orders.find", r#"{"id":7}"#));
+    let operation = Operation::CallTool { name: "orders.find".into(), uses_headers: false };
+    assert_eq!((call.operation, &*call.arguments_json), (operation, r#"{"id":7}"#));
     assert_eq!(session.tool_returns("Shipped.").last_sent(1), ["result: Shipped."]);
     assert_eq!(session.count(Kind::SandboxRequested), 0);
 }
