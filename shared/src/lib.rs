@@ -7,6 +7,7 @@ pub mod duration;
 pub mod egress;
 pub mod id;
 pub mod invalid;
+pub mod oauth;
 pub mod page;
 mod pem;
 pub mod reason;

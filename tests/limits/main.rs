@@ -5,6 +5,7 @@
 mod cli;
 mod client;
 mod definitions;
+mod grants;
 mod mcp;
 mod memory;
 mod models;

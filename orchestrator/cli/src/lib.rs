@@ -11,6 +11,7 @@ mod diff;
 mod exec;
 mod exit;
 mod input;
+mod mcp;
 mod models;
 mod network;
 mod outcome;
@@ -60,6 +61,8 @@ pub enum Command {
     Skills(skills::Skills),
     /// Keep secrets for sessions
     Vaults(vaults::Vaults),
+    /// Sign in to MCP servers that use OAuth
+    Mcp(mcp::Mcp),
 }
 
 pub async fn run(command: Command) -> ExitCode {
@@ -71,6 +74,7 @@ pub async fn run(command: Command) -> ExitCode {
         Command::Answer(command) => command.run().await,
         Command::Diff(command) => command.run().await,
         Command::Vaults(command) => command.run().await.map(|()| exit::SUCCESS),
+        Command::Mcp(command) => command.run().await.map(|()| exit::SUCCESS),
         Command::Sessions(command) => command.run().await.map(|()| exit::SUCCESS),
         Command::Models(command) => command.run().await.map(|()| exit::SUCCESS),
         Command::Usage(command) => command.run().await.map(|()| exit::SUCCESS),

@@ -5,7 +5,7 @@ use std::io::{self, IsTerminal};
 
 use anyhow::{Context, Result, ensure};
 use berth_api::v1::{
-    CreateVaultRequest, DeleteSecretRequest, DeleteVaultRequest, GetVaultRequest,
+    CreateVaultRequest, DeleteSecretRequest, DeleteVaultRequest, GetVaultRequest, Grant,
     ListVaultsRequest, SetSecretRequest,
 };
 
@@ -37,7 +37,7 @@ enum Action {
         #[arg(long)]
         json: bool,
     },
-    /// List a vault's secrets, without their values
+    /// List a vault's secrets and OAuth grants, without their values
     Show {
         vault: String,
         /// Print JSON
@@ -62,7 +62,7 @@ enum Action {
         #[arg(required = true)]
         names: Vec<String>,
     },
-    /// Remove vaults with their secrets
+    /// Remove vaults with their secrets and grants
     Delete {
         #[arg(required = true)]
         vaults: Vec<String>,
@@ -84,18 +84,22 @@ impl Vaults {
                     let list = async || client.vaults().list_vaults(request.clone()).await;
                     client.call(list).await.map(|page| (page.vaults, page.next_page_token))
                 });
-                view::print_list(&vaults.await?, json, ["VAULT", "SECRETS", "CREATED"], |it| {
-                    [it.vault_id.clone(), it.secrets.len().to_string(), view::time(it.create_time)]
+                let header = ["VAULT", "SECRETS", "GRANTS", "CREATED"];
+                view::print_list(&vaults.await?, json, header, |it| {
+                    let [secrets, grants] =
+                        [it.secrets.len(), it.grants.len()].map(|n| n.to_string());
+                    [it.vault_id.clone(), secrets, grants, view::time(it.create_time)]
                 })
             }
             Action::Show { vault, json } => {
                 let request = GetVaultRequest { vault_id: vault };
                 let get = async || client.vaults().get_vault(request.clone()).await;
-                let secrets = client.call(get).await?.vault.unwrap_or_default().secrets;
-                view::print_list(&secrets, json, ["SECRET", "VARIABLE", "SET"], |it| {
+                let vault = client.call(get).await?.vault.unwrap_or_default();
+                view::print_list(&vault.secrets, json, ["SECRET", "VARIABLE", "SET"], |it| {
                     let variable = if it.variable { "yes" } else { "no" };
                     [it.name.clone(), variable.into(), view::time(it.update_time)]
-                })
+                })?;
+                if json || vault.grants.is_empty() { Ok(()) } else { print_grants(&vault.grants) }
             }
             Action::Set { vault, name, variable, repository_host } => {
                 ensure!(
@@ -128,6 +132,17 @@ impl Vaults {
             }
         }
     }
+}
+
+/// No cell is shortened, since `berth mcp logout` needs the whole URL.
+fn print_grants(grants: &[Grant]) -> Result<()> {
+    let rows = grants.iter().map(|it| {
+        let state = if it.revoked { "revoked" } else { "active" };
+        [it.server_url.clone(), state.into(), view::time(it.create_time), it.scopes.join(" ")]
+    });
+    let header = ["GRANT", "STATE", "SET", "SCOPES"].map(String::from);
+    view::print("\n")?;
+    view::print_table(std::iter::once(header).chain(rows).collect())
 }
 
 fn value(name: &str) -> Result<String> {

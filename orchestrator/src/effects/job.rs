@@ -31,14 +31,20 @@ pub struct Job {
     pub is_first: bool,
     pub cancel: CancellationToken,
     pub secrets: Secrets,
+    pub vault_ids: Vec<String>,
     epoch: i64,
     shares_sandbox: bool,
 }
 
 impl Job {
-    pub fn new(start: Start, secrets: Secrets, shares_sandbox: bool) -> Self {
+    pub fn new(
+        start: Start,
+        secrets: Secrets,
+        vault_ids: Vec<String>,
+        shares_sandbox: bool,
+    ) -> Self {
         let Start { session, epoch, id, is_first, cancel } = start;
-        Self { session, id, is_first, cancel, secrets, epoch, shares_sandbox }
+        Self { session, id, is_first, cancel, secrets, vault_ids, epoch, shares_sandbox }
     }
 
     /// A request to a sandbox service on behalf of the session's tenant.

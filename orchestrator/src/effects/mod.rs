@@ -109,6 +109,11 @@ impl Effects {
         }
     }
 
+    /// Waits for background work whose result a shutdown must not lose.
+    pub async fn finish(&self) {
+        self.mcp.finish().await;
+    }
+
     /// Returns a future that performs `work` and yields its result with secrets masked.
     pub fn perform(
         self: &Arc<Self>,
@@ -137,7 +142,8 @@ impl Effects {
                     }
                 }
             };
-            let job = Job::new(start, secrets.requiring_keys_for(own_keys), shares_sandbox);
+            let secrets = secrets.requiring_keys_for(own_keys);
+            let job = Job::new(start, secrets, vault_ids, shares_sandbox);
             let result = task(&effects, &job).await;
             job.secrets.mask_result(result, subject)
         }

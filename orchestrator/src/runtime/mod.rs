@@ -145,7 +145,8 @@ impl Runtime {
             self.stopping.run_until_cancelled(loops).await;
             self.drivers.close();
             // A driver that has not finished its step by then is dropped, as in a crash.
-            drop(timeout(self.settings.shutdown_timeout * 3 / 4, self.drivers.wait()).await);
+            let finished = self.drivers.wait().then(|()| self.effects.finish());
+            drop(timeout(self.settings.shutdown_timeout * 3 / 4, finished).await);
         };
         tokio::select! {
             () = work => {}

@@ -12,8 +12,8 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use ring::aead::{AES_256_GCM, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
 use ring::rand::{SystemRandom, generate};
 
-use super::Error;
 use super::masking_key::MaskingKeys;
+use super::{Error, grants};
 use crate::store::{Label, Sealed, Store, Vaults};
 
 const RESEAL_BATCH: usize = 100;
@@ -44,6 +44,7 @@ impl Keyring {
                 .with_context(|| format!("cannot use the vault key in {}", file.display()))?;
         }
         keys.reseal(store.vaults()).await?;
+        grants::reseal(&keys, &store.vaults().grants()).await?;
         let masking = Arc::new(MaskingKeys::load(&keys, store.masking_keys()).await?);
         Ok(Self { keys, masking })
     }
@@ -101,9 +102,14 @@ impl VaultKeys {
         })
     }
 
+    /// The id of the key that encrypts, or empty if there is none.
+    pub fn first_id(&self) -> &str {
+        self.0.first().map_or("", |key| &key.id)
+    }
+
     /// Re-encrypts every secret with the first key, so that the other keys can be dropped.
     async fn reseal(&self, vaults: &Vaults) -> anyhow::Result<()> {
-        let stale = vaults.sealed_without(self.0.first().map_or("", |key| &key.id)).await?;
+        let stale = vaults.sealed_without(self.first_id()).await?;
         let renew = |old: &Sealed| {
             Some((old.clone(), self.seal(old.label.clone(), &self.open(old).ok()?).ok()?))
         };

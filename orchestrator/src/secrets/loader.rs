@@ -28,6 +28,11 @@ impl SecretLoader {
         Self { keyring, vaults: vaults.clone(), log: log.clone() }
     }
 
+    /// The store's OAuth grants, and the keys that open them.
+    pub fn grants(&self) -> (store::Grants, Arc<Keyring>) {
+        (self.vaults.grants(), self.keyring.clone())
+    }
+
     /// The secrets of a session whose vaults are `vault_ids`. The mask also covers old values that
     /// its sandbox has received.
     pub async fn load(&self, session: &SessionKey, vault_ids: &[String]) -> Result<Secrets, Error> {

@@ -9,6 +9,7 @@ mod cuts;
 mod examples;
 mod flow;
 mod formats;
+mod grants;
 mod inputs;
 mod keyring;
 mod loader;

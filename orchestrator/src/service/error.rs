@@ -219,6 +219,7 @@ pub enum Resource {
     Blob,
     Candidate,
     Environment,
+    Grant,
     Memory,
     Message,
     Pack,

@@ -112,6 +112,7 @@ fn not_found_reason(resource: Resource) -> &'static str {
         Resource::Blob => "BLOB_NOT_FOUND",
         Resource::Candidate => "CANDIDATE_NOT_FOUND",
         Resource::Environment => "ENVIRONMENT_NOT_FOUND",
+        Resource::Grant => "GRANT_NOT_FOUND",
         Resource::Memory => "MEMORY_NOT_FOUND",
         Resource::Message => "MESSAGE_NOT_FOUND",
         Resource::Pack => "PACK_NOT_FOUND",

@@ -10,7 +10,7 @@ use sqlx::any::AnyArguments;
 use sqlx::query::Query;
 use sqlx::{Any, AssertSqlSafe};
 
-use super::{Database, Error, Result, tenants};
+use super::{Database, Error, Grants, Result, tenants};
 use crate::ids::{SessionId, Tenant};
 
 const MAX_VAULTS: i64 = 100_000;
@@ -48,6 +48,10 @@ pub struct Vaults {
 }
 
 impl Vaults {
+    pub fn grants(&self) -> Grants {
+        Grants { db: self.db.clone() }
+    }
+
     /// Does nothing if the vault exists.
     pub async fn create(&self, tenant: &Tenant, name: &str, now: Time) -> Result<()> {
         let tenant = tenant.clone();
@@ -65,7 +69,7 @@ impl Vaults {
         let row =
             sqlx::query_as("SELECT name, created_at FROM vaults WHERE tenant = $1 AND name = $2");
         let rows = row.bind(&**tenant).bind(name).fetch_all(self.db.reader()).await?;
-        Ok(self.with_secrets(tenant, rows).await?.pop())
+        Ok(self.with_contents(tenant, rows).await?.pop())
     }
 
     pub async fn list(&self, tenant: &Tenant, after: &str, limit: usize) -> Result<Vec<Vault>> {
@@ -74,11 +78,11 @@ impl Vaults {
         );
         let rows =
             rows.bind(&**tenant).bind(after).bind(limit as i64).fetch_all(self.db.reader()).await?;
-        self.with_secrets(tenant, rows).await
+        self.with_contents(tenant, rows).await
     }
 
-    /// Adds each vault's list of secrets. `vaults` must be a consecutive range, sorted by name.
-    async fn with_secrets(
+    /// Adds each vault's secrets and grants. `vaults` must be a consecutive range, sorted by name.
+    async fn with_contents(
         &self,
         tenant: &Tenant,
         vaults: Vec<(String, i64)>,
@@ -98,7 +102,9 @@ impl Vaults {
                 update_time,
             });
         }
+        let mut grants = self.grants().list(tenant, &first.0, &last.0).await?;
         let vault = |(vault_id, created_at)| Vault {
+            grants: grants.remove(&vault_id).unwrap_or_default(),
             secrets: secrets.remove(&vault_id).unwrap_or_default(),
             create_time: Some(Time(created_at).into()),
             vault_id,
@@ -241,6 +247,6 @@ fn with_columns(sql: String, secret: &Sealed) -> Query<'_, Any, AnyArguments> {
         .bind(repository_host)
 }
 
-fn at_most(count: i64, limit: i64, what: &'static str) -> Result<()> {
+pub(super) fn at_most(count: i64, limit: i64, what: &'static str) -> Result<()> {
     if count > limit { Err(Error::Quota { limit, what }) } else { Ok(()) }
 }

@@ -38,7 +38,7 @@ fn github_token(seed: u64) -> String {
     format!("ghp_{}", random_text(36, seed))
 }
 
-fn key(seed: u8) -> String {
+pub fn key(seed: u8) -> String {
     BASE64_STANDARD.encode([seed; 32])
 }
 

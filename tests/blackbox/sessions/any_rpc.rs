@@ -124,6 +124,9 @@ impl Caller {
             Kind::String if is_id(field) => {
                 Value::String(self.minted.get(field.name()).map_or(self.id, |id| id).into())
             }
+            Kind::String if field.name() == "server_url" => {
+                Value::String(format!("https://mcp.test/{}", self.id))
+            }
             Kind::String => Value::String(self.text.into()),
             Kind::Bytes => Value::Bytes(self.text.into()),
             Kind::Message(inner) => Value::Message(self.request(inner)),

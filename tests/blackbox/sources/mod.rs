@@ -5,6 +5,7 @@ mod images;
 mod mcp_http;
 mod mcp_input;
 mod mcp_stdio;
+mod oauth;
 mod web;
 
 use base64::prelude::{BASE64_STANDARD, Engine};

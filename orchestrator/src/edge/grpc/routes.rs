@@ -13,7 +13,7 @@ use crate::service::sessions::messages::{self, tasks};
 use crate::service::sessions::{self, actions, context, forks, goals, history, streams};
 use crate::service::skills::{self, candidates, packs};
 use crate::service::{
-    Caller, Error, Service, agents, environments, memories, models, usage, vaults, workspace,
+    Caller, Error, Service, agents, environments, grants, memories, models, usage, vaults, workspace,
 };
 
 #[derive(Clone)]
@@ -139,6 +139,8 @@ routes! {
             delete_vault(DeleteVaultRequest) -> DeleteVaultResponse = vaults::delete;
             set_secret(SetSecretRequest) -> SetSecretResponse = vaults::set_secret;
             delete_secret(DeleteSecretRequest) -> DeleteSecretResponse = vaults::delete_secret;
+            set_grant(SetGrantRequest) -> SetGrantResponse = grants::set;
+            delete_grant(DeleteGrantRequest) -> DeleteGrantResponse = grants::delete;
         }
     }
 

@@ -30,7 +30,7 @@ pub enum Endpoint {
     /// An unguarded connection may lead anywhere, so it is not reused once the guard applies.
     Http {
         url: String,
-        token: Option<String>,
+        token: super::oauth::Credentials,
         is_guarded: bool,
     },
     Stdio {

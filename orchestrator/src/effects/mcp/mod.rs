@@ -13,6 +13,7 @@ mod handshake;
 mod http;
 mod link;
 mod listing;
+mod oauth;
 mod prompt;
 mod questions;
 mod resources;
@@ -61,7 +62,7 @@ impl Mcp {
         Self {
             connections: Connections::default(),
             held: HeldFlights::default(),
-            http: http::Dialer::default(),
+            http: http::Dialer::new(secrets, addresses),
             addresses: addresses.clone(),
             sandboxes: sandboxes.clone(),
             secrets: secrets.clone(),
@@ -74,6 +75,10 @@ impl Mcp {
             Work::List { server, boot } => self.list_tools(job, server, boot).await.into(),
             Work::Call(call) => self.call(job, *call).await,
         }
+    }
+
+    pub async fn finish(&self) {
+        self.http.finish().await;
     }
 
     async fn list_tools(&self, job: &Job, server: McpServer, boot: Option<Boot>) -> WorkResult {
@@ -140,10 +145,7 @@ impl Mcp {
         let handshake = Handshake::first(server, listed_version);
         match (&server.transport, boot) {
             (Some(Transport::Url(url)), _) => {
-                let token = match server.token_secret.as_str() {
-                    "" => None,
-                    name => Some(job.secrets.value(name).map_err(ServerError::from)?.to_owned()),
-                };
+                let token = self.http.credentials(job, url, &server.token_secret).await?;
                 let guard = self.addresses.active_guard().await;
                 let endpoint = Endpoint::Http {
                     url: url.clone(),

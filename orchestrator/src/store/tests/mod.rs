@@ -8,6 +8,7 @@ mod blobs;
 mod cleanup;
 mod database;
 mod definitions;
+mod grants;
 mod inbox;
 mod leases;
 mod log;
@@ -69,6 +70,8 @@ suite![
     sweeps::a_sweep_finds_only_idle_sessions_oldest_first,
     definitions::definitions_are_versioned_and_separate_by_kind_and_tenant,
     api_keys::a_revoked_key_is_still_found_and_counted,
+    grants::one_attempt_at_a_time_may_refresh_a_version,
+    grants::late_tokens_are_kept_unless_the_grant_was_replaced_or_removed,
 ];
 
 async fn open(url: &str) -> Store {
