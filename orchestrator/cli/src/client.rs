@@ -10,8 +10,8 @@ use berth_api::v1::{
     agent_service_client::AgentServiceClient, environment_service_client::EnvironmentServiceClient,
     model_service_client::ModelServiceClient, session_service_client::SessionServiceClient,
     skill_service_client::SkillServiceClient, stream_events_response::Update,
-    usage_service_client::UsageServiceClient,
-    vault_service_client::VaultServiceClient, workspace_service_client::WorkspaceServiceClient,
+    usage_service_client::UsageServiceClient, vault_service_client::VaultServiceClient,
+    workspace_service_client::WorkspaceServiceClient,
 };
 use berth_shared::{
     MAX_MESSAGE_BYTES,

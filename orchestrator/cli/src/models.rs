@@ -46,7 +46,7 @@ impl Models {
             let model = model.map(|it| schema::json(&it, Unset::Shown)).transpose()?;
             return view::print_json(&json!({ "providers": providers, "model": model }));
         }
-        view::print_list(&providers, false, ["PROVIDER", "PROTOCOL", "STATE", "ADDRESS"], row)?;
+        view::print_list(&providers, false, ["PROVIDER", "STATE", "SETUP"], row)?;
         view::print("\n")?;
         match model {
             Some(model) => view::print_table(describe(&model)),
@@ -55,13 +55,9 @@ impl Models {
     }
 }
 
-fn row(provider: &Provider) -> [String; 4] {
-    let Provider { name, protocol, address, missing_variable } = provider.clone();
-    let state = match missing_variable.as_str() {
-        "" => "set up".into(),
-        variable => format!("needs {variable}"),
-    };
-    [name, protocol, state, address]
+fn row(provider: &Provider) -> [String; 3] {
+    let state = schema::short_name("ProviderState", provider.state().as_str_name());
+    [provider.name.clone(), state, provider.setup.clone()]
 }
 
 fn describe(model: &ModelDescription) -> Vec<[String; 3]> {
@@ -86,6 +82,9 @@ fn describe(model: &ModelDescription) -> Vec<[String; 3]> {
         row("PDFs", "accepts_pdfs", facts.accepts_pdfs.map(yes_or_no)),
         row("price of 1M tokens", "prices", facts.prices.map(rates)),
     ];
+    if facts.accepts_tools == Some(false) {
+        rows.push(row("tools", "accepts_tools", Some("described in the prompt".into())));
+    }
     if let Some(long) = facts.prices.and_then(|prices| prices.long_context) {
         let label = format!("  over {} in", long.above_tokens);
         rows.push(row(&label, "prices", Some(rates(long.into()))));

@@ -218,6 +218,13 @@ impl CallError {
                 (kind, format!("{address} answered {status}{code}: {said}. {advice}"))
             }
         };
-        Failure { kind, message: format!("{model}: {message}"), retry_after, is_rate_limit, rejection, usage }
+        Failure {
+            kind,
+            message: format!("{model}: {message}"),
+            retry_after,
+            is_rate_limit,
+            rejection,
+            usage,
+        }
     }
 }

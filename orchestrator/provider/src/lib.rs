@@ -23,6 +23,7 @@ pub mod image;
 mod markup;
 mod media;
 pub mod pdf;
+mod prompted_tools;
 mod protocol;
 mod providers;
 mod reasoning;
@@ -34,9 +35,9 @@ mod setup;
 mod sse;
 #[cfg(test)]
 mod tests;
+mod usage;
 mod wait;
 mod wording;
-mod usage;
 
 use std::collections::HashMap;
 use std::sync::Arc;

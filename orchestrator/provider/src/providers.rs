@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::env;
 use std::time::{Duration, Instant};
 
-use berth_api::v1::{ModelFailure, ModelSettings, Provider, Usage};
+use berth_api::v1::{ModelFailure, ModelSettings, Usage};
 use bytes::Bytes;
 use reqwest::{Client, Response, StatusCode, Url, redirect};
 
@@ -15,8 +15,8 @@ use crate::draft::Draft;
 use crate::endpoint::{self, Endpoint, Key};
 use crate::error::CallError;
 use crate::{
-    Delta, Failure, InvalidSetting, ProviderConfig, Reply, Request, Setup, TenantKey, response,
-    settings,
+    Delta, Failure, InvalidSetting, ProviderConfig, Reply, Request, Setup, TenantKey, markup,
+    media, prompted_tools, reasoning, response, settings,
 };
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -91,16 +91,6 @@ impl Providers {
         Some(self.endpoints.get(settings::split_name(model).0)?.url.origin().ascii_serialization())
     }
 
-    /// Every provider, in order of name.
-    pub fn summaries(&self) -> impl Iterator<Item = Provider> {
-        self.endpoints.iter().map(|(name, endpoint)| Provider {
-            name: name.clone(),
-            protocol: endpoint.protocol.name().into(),
-            address: endpoint.address(),
-            missing_variable: self.missing_key(&format!("{name}/")).unwrap_or_default().into(),
-        })
-    }
-
     /// The provider as the catalog sees it.
     pub(crate) fn server<'a>(&'a self, name: &'a str) -> Option<Server<'a>> {
         let Endpoint { protocol, url, headers, key, .. } = self.endpoints.get(name)?;
@@ -128,7 +118,9 @@ impl Providers {
         let endpoint = &*self.endpoint(name, request.tenant_key.as_ref()).map_err(permanent)?;
         let url = endpoint.url_for(settings::split_name(name).1);
         let url = url.map_err(|error| permanent(format!("model.name: {error}")))?;
-        crate::media::check_limits(request, endpoint.protocol)?;
+        let tools = &request.context.tools;
+        let request = &*prompted_tools::adapt(request);
+        media::check_limits(request, endpoint.protocol)?;
         let body = endpoint.protocol.encode(request, &endpoint.quirks);
         let body = body.and_then(|body| endpoint.adapt_body(body));
         let body =
@@ -140,8 +132,8 @@ impl Providers {
             error.rejection =
                 error.examine(request, endpoint.protocol, &endpoint.quirks).map(Box::new);
         }
-        let reply = reply.map(|reply| crate::markup::calls::resolve(reply, &request.context.tools));
-        let reply = reply.map(|reply| crate::reasoning::attribute(reply, name));
+        let reply = reply.map(|reply| markup::calls::resolve(reply, tools));
+        let reply = reply.map(|reply| reasoning::attribute(reply, name));
         reply.map_err(|error| error.explain(name, endpoint, draft.usage))
     }
 

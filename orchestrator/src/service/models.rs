@@ -1,7 +1,7 @@
 //! Operations that show the server's providers and its catalog of models.
 
 use berth_api::v1::*;
-use berth_provider::Wait;
+use berth_provider::{Setup, Wait};
 
 use super::error::invalid;
 use super::page::Page;
@@ -38,7 +38,18 @@ pub async fn list_providers(
 ) -> Result<ListProvidersResponse> {
     caller.authorize(Role::Read)?;
     let page = Page::<String>::parse(request.page_size, &request.page_token)?;
-    let rest = service.providers.summaries().filter(|it| it.name.as_str() > page.after_name());
-    let (providers, next_page_token) = page.fill(rest.map(|it| (it.name.clone(), it)));
+    let rest = service.providers.list().into_iter().filter(|(name, _)| *name > page.after_name());
+    let rest = rest.map(|(name, setup)| (name.to_owned(), provider(name, &setup)));
+    let (providers, next_page_token) = page.fill(rest);
     Ok(ListProvidersResponse { providers, next_page_token })
+}
+
+fn provider(name: &str, setup: &Setup) -> Provider {
+    let state = match setup {
+        Setup::Ready { .. } => ProviderState::Ready,
+        Setup::Assumed { .. } => ProviderState::Assumed,
+        Setup::Needs(_) => ProviderState::Incomplete,
+        Setup::Invalid(_) => ProviderState::Invalid,
+    };
+    Provider { name: name.into(), state: state.into(), setup: setup.to_string() }
 }

@@ -86,7 +86,8 @@ async fn a_listed_model_needs_no_settings_and_an_unknown_one_has_no_cost() {
 
     let shown = cli(&berth, &["models"]);
     for line in [
-        &format!("openai openai set up http://{}/v1/responses", model.address()),
+        &format!("openai ready http://{}/v1/responses, with ", model.address()),
+        "bedrock incomplete needs AWS_REGION",
         "window 922000 tokens the table of 20",
         "over 272000 in 4 in, 15 out, 0.2 cache read, 5 cache write",
     ] {

@@ -3,8 +3,8 @@
 mod catalog;
 mod clouds;
 mod conversations;
-mod outages;
 mod markup;
+mod outages;
 mod providers;
 mod real;
 mod repairs;

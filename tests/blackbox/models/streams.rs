@@ -48,8 +48,13 @@ async fn a_body_that_arrives_byte_by_byte_gives_the_same_text_and_usage() {
         once(Reply::reasoning("Ünïcödé").and_text(text).usage(10, 3, 90).byte_by_byte()).await;
     for response in run_by_each(&without_sandbox(&model).await).await {
         assert_eq!(output(&response), text);
-        let usage =
-            Usage { input_tokens: 10, output_tokens: 3, cache_read_tokens: 90, unpriced_tokens: 103, ..Usage::default() };
+        let usage = Usage {
+            input_tokens: 10,
+            output_tokens: 3,
+            cache_read_tokens: 90,
+            unpriced_tokens: 103,
+            ..Usage::default()
+        };
         assert_eq!(response.usage, Some(usage));
     }
 }

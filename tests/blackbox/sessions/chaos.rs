@@ -1,16 +1,20 @@
 //! Runs short versions of the `chaos` program's scenarios.
 
-async fn chaos(arguments: &[&str]) {
+async fn chaos(arguments: &[&str]) -> String {
     let mut chaos = tokio::process::Command::new(env!("CARGO_BIN_EXE_chaos"));
     let output = chaos.args(arguments).output().await.unwrap();
     let [stdout, stderr] =
         [&output.stdout, &output.stderr].map(|text| String::from_utf8_lossy(text));
     assert!(output.status.success(), "{stdout}{stderr}");
+    stdout.into()
 }
 
 #[tokio::test]
 async fn a_few_random_faults_lose_no_turn_repeat_no_command_and_leak_no_container() {
-    chaos(&["faults", "--count=14", "--sessions=3", "--seed=2"]).await;
+    let report = chaos(&["faults", "--count=14", "--sessions=3", "--seed=2"]).await;
+    for fault in ["outages", "rate limits", "dropped model streams", "rejected histories"] {
+        assert!(report.contains(fault), "{report}");
+    }
 }
 
 #[tokio::test]

@@ -81,6 +81,14 @@ pub fn stop_reason(reason: StopReason) -> String {
     schema::short_name("StopReason", reason.as_str_name()).replace('_', " ")
 }
 
+pub fn cost(usage: Usage) -> String {
+    match (usage.cost > 0.0, usage.unpriced_tokens) {
+        (_, 0) => format!("{:.4}", usage.cost),
+        (false, _) => "unknown".into(),
+        (true, _) => format!("at least {:.4}", usage.cost),
+    }
+}
+
 pub fn tokens(usage: Option<Usage>) -> String {
     let usage = usage.unwrap_or_default();
     let input = usage.prompt_tokens();

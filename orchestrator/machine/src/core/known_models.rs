@@ -41,6 +41,9 @@ pub(super) fn apply(state: &mut State, kind: &Kind) {
     if let Some(turn) = &mut state.turn {
         known.fill(&mut turn.model);
         known.fill(&mut turn.own_model);
+        if let Some(fallback) = &mut turn.fallback {
+            known.fill(&mut fallback.model);
+        }
     }
 }
 
@@ -68,6 +71,7 @@ pub(super) fn of_turn(
     options: &TurnOptions,
 ) -> Vec<ModelSettings> {
     let mut chosen = vec![ModelSettings::default()];
+    chosen.extend(state.agent.fallback_models.iter().cloned());
     for feature in state.features() {
         feature.other_models(state, options, &mut chosen);
     }

@@ -139,7 +139,9 @@ impl SideCall {
             SideCallStarted { attempt: self.started.attempt + 1, ..self.started.clone() };
         match finished.failure() {
             // The material is one text, so a rejection is of its size or of something in it.
-            ModelFailure::ContextOverflow | ModelFailure::Rejected if next.halvings < MAX_HALVINGS => {
+            ModelFailure::ContextOverflow | ModelFailure::Rejected
+                if next.halvings < MAX_HALVINGS =>
+            {
                 next.halvings += 1;
                 Some((next, Time(0)))
             }

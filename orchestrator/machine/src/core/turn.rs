@@ -7,8 +7,9 @@ use std::collections::BTreeMap;
 
 use berth_api::v1::event::Kind;
 use berth_api::v1::{
-    JobState, MessageReceived, ModelChangeReason, ModelFailure, ModelSettings, StopReason, ToolCallFinished,
-    ToolCallRequeued, ToolCallStarted, ToolOutcome, TurnOptions, TurnResult, TurnStopping, Usage,
+    JobState, MessageReceived, ModelChangeReason, ModelFailure, ModelSettings, StopReason,
+    ToolCallFinished, ToolCallRequeued, ToolCallStarted, ToolOutcome, TurnOptions, TurnResult,
+    TurnStopping, Usage,
 };
 
 use super::answer::{self, Answer};

@@ -62,7 +62,16 @@ impl Task {
             Work::SideCall(purpose) => Some(state.side_prompt(purpose).settings.name),
             _ => None,
         };
-        let context = TaskContext { epoch, is_first, is_cancelled, sent: 0, tokens, model, inspection, survey };
+        let context = TaskContext {
+            epoch,
+            is_first,
+            is_cancelled,
+            sent: 0,
+            tokens,
+            model,
+            inspection,
+            survey,
+        };
         Self { work, context, has_ended: false, result: None }
     }
 

@@ -51,6 +51,7 @@ pub fn listing(listing: &Value, model: &str) -> Answer {
         prices: prices(&entry["pricing"]),
         accepts_images: has(inputs, "image").or(entry["capabilities"]["vision"].as_bool()),
         accepts_pdfs: has(inputs, "file"),
+        accepts_tools: has(&entry["supported_parameters"], "tools"),
         enforce_window: false,
     };
     let is_self_hosted = entries
@@ -66,6 +67,7 @@ pub fn llama_cpp(props: &Value) -> Option<Answer> {
         context_window: Some(tokens(&props["default_generation_settings"]["n_ctx"])?),
         accepts_images: props["modalities"]["vision"].as_bool(),
         accepts_pdfs: Some(false),
+        accepts_tools: props["chat_template_caps"]["supports_tools"].as_bool(),
         ..Default::default()
     };
     Some(Answer { facts, is_self_hosted: true, needs_loading: false })
@@ -103,6 +105,7 @@ pub fn ollama(model: &str, shown: &Value, running: &Value, was_loaded: bool) -> 
         context_window: window.map(|window| window.min(trained.unwrap_or(window))),
         accepts_images: has(&shown["capabilities"], "vision"),
         accepts_pdfs: Some(false),
+        accepts_tools: has(&shown["capabilities"], "tools"),
         enforce_window: window.is_some(),
         ..Default::default()
     };

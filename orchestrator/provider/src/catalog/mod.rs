@@ -105,6 +105,7 @@ fn combine(
         prices: layers.first("prices", |it| it.prices),
         accepts_images: layers.first("accepts_images", |it| it.accepts_images),
         accepts_pdfs: layers.first("accepts_pdfs", |it| it.accepts_pdfs),
+        accepts_tools: layers.first("accepts_tools", |it| it.accepts_tools),
         enforce_window: configured.enforce_window || answered.enforce_window,
     };
     ModelDescription {

@@ -17,6 +17,7 @@ pub struct ModelConfig {
     max_output_tokens: Option<i32>,
     accepts_images: Option<bool>,
     accepts_pdfs: Option<bool>,
+    accepts_tools: Option<bool>,
     prices: Option<PricesConfig>,
 }
 
@@ -61,6 +62,7 @@ impl ModelConfig {
             prices: self.prices.map(Prices::from),
             accepts_images: self.accepts_images,
             accepts_pdfs: self.accepts_pdfs,
+            accepts_tools: self.accepts_tools,
             enforce_window: self.context_window.is_some(),
         }
     }

@@ -86,7 +86,7 @@ impl Row {
             prices: prices(usual).map(|usual| Prices { long_context, ..usual }),
             accepts_images: ability(images),
             accepts_pdfs: ability(pdfs),
-            enforce_window: false,
+            ..Default::default()
         };
         Some(Self { vendor, key: names::key(model), facts })
     }

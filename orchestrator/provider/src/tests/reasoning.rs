@@ -15,7 +15,11 @@ fn after_pruning(protocol: Protocol, author: &str, model: &str, mut kept: Value)
     let thought = Block::Reasoning(Reasoning { text: "Hm".into() });
     let is_on_call = kept.get("extra_content").is_some();
     kept["protocol"] = protocol.name().into();
-    let with = |block| ContentBlock { block: Some(block), provider_json: kept.to_string() };
+    let with = |block| ContentBlock {
+        block: Some(block),
+        provider_json: kept.to_string(),
+        ..Default::default()
+    };
     let first = if is_on_call {
         vec![with(call.clone())]
     } else {

@@ -13,7 +13,8 @@ use crate::service::sessions::messages::{self, tasks};
 use crate::service::sessions::{self, actions, context, forks, goals, history, streams};
 use crate::service::skills::{self, candidates, packs};
 use crate::service::{
-    Caller, Error, Service, agents, environments, grants, memories, models, usage, vaults, workspace,
+    Caller, Error, Service, agents, environments, grants, memories, models, usage, vaults,
+    workspace,
 };
 
 #[derive(Clone)]

@@ -38,9 +38,9 @@ mod provider {
     pub mod responses;
     pub mod settings;
     pub mod sse;
+    pub mod usage;
     pub mod wait;
     pub mod wording;
-    pub mod usage;
 }
 
 /// Replaces the clouds' chains, which need their vendors' crates.
@@ -72,7 +72,8 @@ use std::time::{Duration, SystemTime};
 
 use berth_api::v1::content_block::Block;
 use berth_api::v1::{
-    ContentBlock, ContextOpened, Message, ModelFailure, ModelSettings, ModelStop, RequestRejection, Usage,
+    ContentBlock, ContextOpened, Message, ModelFailure, ModelSettings, ModelStop, RequestRejection,
+    Usage,
 };
 use http::{HeaderMap, HeaderName};
 use libfuzzer_sys::{fuzz_mutator, fuzz_target, fuzzer_mutate};

@@ -25,13 +25,14 @@ enum Fault {
 }
 
 impl Fault {
-    fn choose(random: &mut fastrand::Rng) -> Self {
+    /// The provider's troubles take turns, so that a short run has them all.
+    fn choose(random: &mut fastrand::Rng, troubles: &mut impl Iterator<Item = Trouble>) -> Self {
         match random.u8(..14) {
             0..3 => Self::Kill(random.usize(..REPLICAS + NODES)),
             3..6 => Self::Freeze(random.usize(..REPLICAS + NODES)),
             6..9 => Self::Cut(random.usize(..REPLICAS * (1 + NODES))),
             9 => Self::StopDatabase,
-            _ => Self::Provider(Trouble::ALL[random.usize(..Trouble::ALL.len())]),
+            _ => Self::Provider(troubles.next().expect("they repeat")),
         }
     }
 
@@ -86,8 +87,10 @@ pub async fn run(count: usize, sessions: usize, seed: u64) {
     let load = Load::start(&cluster, sessions);
     let (mut random, mut active) = (fastrand::Rng::with_seed(seed), VecDeque::<Fault>::new());
     let mut inflicted = BTreeMap::<_, usize>::new();
+    let mut troubles = Trouble::ALL.iter().copied().cycle();
     for _ in 0..count {
-        let (fault, kept) = (Fault::choose(&mut random), random.usize(..MAX_AT_ONCE));
+        let (fault, kept) =
+            (Fault::choose(&mut random, &mut troubles), random.usize(..MAX_AT_ONCE));
         while active.len() > kept || active.iter().any(|earlier| fault.clashes_with(*earlier)) {
             active.pop_front().expect("there is one").repair(&mut cluster).await;
         }

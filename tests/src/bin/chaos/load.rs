@@ -23,6 +23,8 @@ const TURNS_PER_SESSION: usize = 20;
 const STEPS: usize = 3;
 /// A client gives up on a replica that may be frozen, and repeats its request to another.
 const ATTEMPT: Duration = Duration::from_secs(3);
+/// Comes with each answer, so that the history has something for the provider to reject.
+pub const REASONING: &str = "The marks are made.";
 
 /// A model script that runs a task starting with `$ ` as a command. For any other task it writes a
 /// mark in each of three steps.
@@ -40,7 +42,7 @@ pub fn script(request: &Request) -> Reply {
                 .and_call("python", json!({ "code": code, "timeout_ms": timeout_ms }))
         }
         (None, 2) => Reply::call("bash", bash(&format!("sleep 0.1; echo {task}.2 >> marks"))),
-        _ => Reply::text(task),
+        _ => Reply::reasoning(REASONING).and_text(task),
     }
 }
 
@@ -105,6 +107,7 @@ pub struct Tally {
     without_effect: usize,
     outcomes_unknown: usize,
     model_calls_repeated: usize,
+    repairs: usize,
 }
 
 pub struct Load {
@@ -146,6 +149,7 @@ impl Load {
             ("outcomes reported as unknown", sum(|tally| tally.outcomes_unknown)),
             ("model calls that the provider failed", cluster.provider.failed_calls()),
             ("model calls made again", sum(|tally| tally.model_calls_repeated)),
+            ("requests repaired", sum(|tally| tally.repairs)),
         ];
         for (what, count) in done.iter().chain(&broken) {
             println!("{count:>6} {what}");
@@ -205,6 +209,7 @@ async fn count(client: &Client, session_id: &str, tasks: &[String], tally: &mut 
             Kind::TurnStarted(started) => (task, step) = (started.request_id, 0),
             Kind::TurnEnded(result) => ended.push(result.request_id),
             Kind::ModelCallFailed(_) => tally.model_calls_repeated += 1,
+            Kind::RequestRepaired(_) => tally.repairs += 1,
             Kind::ToolCallFinished(finished) => {
                 match finished.outcome() {
                     ToolOutcome::Ran => ran.push(format!("{task}.{step}")),

@@ -14,16 +14,19 @@ pub enum Trouble {
     Overload,
     RateLimit,
     DroppedStreams,
+    RejectedHistory,
 }
 
 impl Trouble {
-    pub const ALL: &[Self] = &[Self::Overload, Self::RateLimit, Self::DroppedStreams];
+    pub const ALL: &[Self] =
+        &[Self::Overload, Self::RateLimit, Self::DroppedStreams, Self::RejectedHistory];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Overload => "outages of the model",
             Self::RateLimit => "rate limits of the model",
             Self::DroppedStreams => "spells of dropped model streams",
+            Self::RejectedHistory => "spells of rejected histories",
         }
     }
 
@@ -37,6 +40,11 @@ impl Trouble {
             Self::RateLimit if request.attempt > 4 => return None,
             Self::RateLimit => Reply::error(429, "Slow down").header("retry-after", "1"),
             Self::DroppedStreams => Reply::text("Half").and_disconnect(),
+            Self::RejectedHistory => {
+                let named = request.rejection_of(load::REASONING)?;
+                let is_named = fastrand::bool();
+                if is_named { named } else { Reply::error(400, "The request is not valid") }
+            }
         })
     }
 }

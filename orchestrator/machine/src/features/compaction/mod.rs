@@ -13,8 +13,8 @@ use std::sync::Arc;
 
 use berth_api::v1::event::Kind;
 use berth_api::v1::{
-    ContextCompacted, Message, ModelFailure, ModelSettings, ModelStop, RewindScope, SideCallPurpose,
-    SideCallStarted, StopReason, TurnOptions,
+    ContextCompacted, Message, ModelFailure, ModelSettings, ModelStop, RewindScope,
+    SideCallPurpose, SideCallStarted, StopReason, TurnOptions,
 };
 
 use crate::command::{Command, Rejection};

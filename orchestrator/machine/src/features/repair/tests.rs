@@ -68,7 +68,10 @@ fn repairs(session: &Scenario) -> Vec<Repair> {
 
 fn thought(answer: &str) -> Vec<ContentBlock> {
     let reasoning = Some(Block::Reasoning(Reasoning { text: "Hm".into() }));
-    vec![ContentBlock { block: reasoning, provider_json: "{}".into() }, text(answer)]
+    vec![
+        ContentBlock { block: reasoning, provider_json: "{}".into(), ..Default::default() },
+        text(answer),
+    ]
 }
 
 fn with_fetch() -> Scenario {
