@@ -58,6 +58,15 @@ pub(crate) fn check_keys(definition: &Definition) -> Result<(), ConfigError> {
 }
 
 impl Cloud {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Bedrock => "bedrock",
+            Self::Vertex => "vertex",
+            Self::Foundry => "foundry",
+            Self::Azure => "azure",
+        }
+    }
+
     pub fn protocol(self) -> Protocol {
         match self {
             Self::Bedrock | Self::Vertex | Self::Foundry => Protocol::Anthropic,

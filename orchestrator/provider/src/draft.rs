@@ -110,7 +110,9 @@ impl<'a> Draft<'a> {
         if self.live.as_ref().is_some_and(|(streaming, _)| *streaming != position) {
             self.end_text();
         }
-        let (_, splitter) = self.live.get_or_insert_with(|| (position, Splitter::default()));
+        let begin =
+            || (position, Splitter::new(self.parts[..position].iter().any(Part::is_reasoning)));
+        let (_, splitter) = self.live.get_or_insert_with(begin);
         let pieces = splitter.push(text);
         self.show(position, pieces);
     }
@@ -206,28 +208,34 @@ impl<'a> Draft<'a> {
         let stop = self.stop.ok_or(CallError::Unfinished)?;
         self.end_text();
         let last_call = self.parts.iter().rposition(|part| part.kind == Kind::Call);
+        let first_reasoning = self.parts.iter().position(Part::is_reasoning);
         let content = self.parts.drain(..).enumerate().flat_map(|(position, mut part)| {
             let stopped_here = stop != ModelStop::Finished && Some(position) == last_call;
             part.truncated |=
                 stop == ModelStop::Refusal || (stopped_here && part.text.trim().is_empty());
-            part.take_asides().into_iter().chain(part.into_block(protocol))
+            let follows_reasoning = first_reasoning.is_some_and(|first| first < position);
+            part.take_asides(follows_reasoning).into_iter().chain(part.into_block(protocol))
         });
         Ok(Reply { content: content.collect(), stop, usage: self.usage })
     }
 }
 
 impl Part {
+    fn is_reasoning(&self) -> bool {
+        self.kind == Kind::Reasoning
+    }
+
     fn is_commentary(&self) -> bool {
         self.kind == Kind::Text && self.kept.get("phase").is_some_and(|it| it == "commentary")
     }
 
     /// Moves the thinking and commentary that are marked up in a text into blocks of their own.
-    fn take_asides(&mut self) -> Vec<ContentBlock> {
+    fn take_asides(&mut self, follows_reasoning: bool) -> Vec<ContentBlock> {
         let mut blocks = Vec::new();
         if self.kind != Kind::Text {
             return blocks;
         }
-        let split = thinking::split(&self.text);
+        let split = thinking::split(&self.text, follows_reasoning);
         self.text = split.answer;
         if !split.reasoning.trim().is_empty() {
             let block = Some(Block::Reasoning(Reasoning { text: split.reasoning.trim().into() }));

@@ -163,6 +163,7 @@ impl CallError {
             words.trim_end_matches('.').chars().take(MAX_QUOTED_CHARACTERS).collect::<String>()
         };
         let (mut retry_after, mut is_rate_limit) = (None, false);
+        let is_unsent = matches!(self, Self::MissingKey(_) | Self::Credentials { .. });
         let rejection = if let Self::Api(error) = &self { error.rejection.clone() } else { None };
         let (kind, message) = match self {
             Self::MissingKey(variable) => {
@@ -223,6 +224,7 @@ impl CallError {
             message: format!("{model}: {message}"),
             retry_after,
             is_rate_limit,
+            is_unsent,
             rejection,
             usage,
         }

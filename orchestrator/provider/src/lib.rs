@@ -107,6 +107,8 @@ pub struct Failure {
     pub retry_after: Option<Duration>,
     /// Whether a rate limit refused it, which other calls with the same model and key share.
     pub is_rate_limit: bool,
+    /// Whether it failed before any attempt to connect, and so says nothing about the address.
+    pub is_unsent: bool,
     /// For a rejected request, what the provider objects to.
     pub rejection: Option<Box<RequestRejection>>,
     /// The tokens that the call is known to have used.

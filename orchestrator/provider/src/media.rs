@@ -198,6 +198,7 @@ pub(crate) fn check_limits(request: &Request, protocol: Protocol) -> Result<(), 
         message: "the conversation has more images and PDFs than one request can carry".into(),
         retry_after: None,
         is_rate_limit: false,
+        is_unsent: true,
         rejection: Some(Box::new(RequestRejection { cause, parts, tools: Vec::new() })),
         usage: Usage::default(),
     })

@@ -93,9 +93,16 @@ impl Providers {
 
     /// The provider as the catalog sees it.
     pub(crate) fn server<'a>(&'a self, name: &'a str) -> Option<Server<'a>> {
-        let Endpoint { protocol, url, headers, key, .. } = self.endpoints.get(name)?;
+        let Endpoint { protocol, cloud, url, headers, key, .. } = self.endpoints.get(name)?;
         let headers = (!matches!(key, Key::Missing(_))).then_some(headers);
-        Some(Server { client: &self.client, name, protocol: *protocol, url, headers })
+        Some(Server {
+            client: &self.client,
+            name,
+            protocol: *protocol,
+            cloud: *cloud,
+            url,
+            headers,
+        })
     }
 
     /// Makes one attempt. Dropping the future closes the stream.
@@ -109,6 +116,7 @@ impl Providers {
             message,
             retry_after: None,
             is_rate_limit: false,
+            is_unsent: true,
             rejection: None,
             usage: Usage::default(),
         };
@@ -167,7 +175,7 @@ impl Providers {
         if let Key::Chain(chain) = &endpoint.key
             && matches!(response.status(), StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN)
         {
-            chain.forget_older_than(start);
+            chain.refused(start);
             return send().await;
         }
         Ok(response)

@@ -123,7 +123,12 @@ async fn drive(
             () = async {}, if driver.should_read_inbox() => {}
             _ = start.wakeups.changed() => driver.inbox_changed(),
             () = runtime.stopping.cancelled(), if !driver.is_stopping() => {}
-            () = sleep(alarm.unwrap_or_default()), if alarm.is_some() => {}
+            () = sleep(alarm.unwrap_or_default()), if alarm.is_some() => {
+                // Models are looked up as the inbox is read, and a retry may be due.
+                if !driver.state().models_to_describe([]).is_empty() {
+                    driver.inbox_changed();
+                }
+            }
         }
     }
 }

@@ -26,6 +26,7 @@ pub async fn set(
     let SetGrantRequest { vault_id, server_url, scopes, credentials } = request;
     checks::id("vault_id", &vault_id)?;
     let server_url = parse_server_url(&server_url)?;
+    check_secure("server_url", &server_url)?;
     checks::each("scopes", &scopes, MAX_SCOPES, |field, scope| {
         check_word(field, scope, MAX_SCOPE_BYTES)
     })?;
@@ -66,6 +67,13 @@ fn parse_server_url(text: &str) -> Checked<String> {
     Ok(url.into())
 }
 
+fn check_secure(field: &str, url: &str) -> Checked {
+    if url.parse().is_ok_and(|url| oauth::is_secure(&url)) {
+        return Ok(());
+    }
+    Err(invalid(field, "must be an https:// URL, or an http:// URL on a loopback address"))
+}
+
 fn check_credentials(credentials: &GrantCredentials) -> Checked {
     check_word("credentials.access_token", &credentials.access_token, MAX_TEXT_BYTES)?;
     checks::duration("credentials.expires_in", credentials.expires_in, MAX_LIFETIME)?;
@@ -81,10 +89,7 @@ fn check_credentials(credentials: &GrantCredentials) -> Checked {
     if credentials.refresh_token.is_empty() {
         return Ok(());
     }
-    if !credentials.token_url.parse().is_ok_and(|url| oauth::is_secure(&url)) {
-        let problem = "must be an https:// URL, or an http:// URL on a loopback address";
-        return Err(invalid("credentials.token_url", problem));
-    }
+    check_secure("credentials.token_url", &credentials.token_url)?;
     if credentials.client_id.is_empty() {
         return Err(invalid("credentials.client_id", "is required with a refresh_token"));
     }

@@ -211,12 +211,18 @@ async fn a_real_llama_cpp_gives_the_window_of_one_slot() {
     command.arg("--model").arg(local_model()).args(["--port", &port.number().to_string()]);
     command
         .args("--host 127.0.0.1 --ctx-size 4096 --parallel 2 --threads 1 --no-warmup".split(' '));
+    // This template has no place for tools.
+    command.args([
+        "--jinja",
+        "--chat-template",
+        "{% for m in messages %}{{ m.content }}{% endfor %}",
+    ]);
     let llama = Process::spawn(&mut command);
     let berth = berth_at(port.address()).await;
     llama.wait_for_log("server is listening").await;
     for name in ["openai-chat/gpt-4o", "anthropic/local"] {
         let facts = facts(&berth, name).await;
         assert_eq!((facts.context_window, facts.prices), (Some(2_048), None), "{name}");
-        assert_eq!(facts.accepts_images, Some(false));
+        assert_eq!((facts.accepts_images, facts.accepts_tools), (Some(false), Some(false)));
     }
 }

@@ -117,5 +117,6 @@ fn parse_server_url(text: &str) -> Result<Url> {
     let advice = "write the server's whole URL, such as https://HOST/mcp";
     let url = oauth::server_url(text).context(advice)?;
     ensure!(["http", "https"].contains(&url.scheme()), advice);
+    ensure!(oauth::is_secure(&url), "tokens must not cross a network unencrypted; use https://");
     Ok(url)
 }

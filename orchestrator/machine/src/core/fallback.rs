@@ -8,6 +8,7 @@ use std::time::Duration;
 use berth_api::v1::event::Kind;
 use berth_api::v1::{ModelChangeReason, ModelChanged, ModelSettings, StopReason};
 
+use super::context::size;
 use super::turn::stop;
 use super::{Events, State, Time, Turn};
 
@@ -52,15 +53,52 @@ pub(super) fn choose_model(state: &State, turn: &Turn, now: Time) -> Option<Even
     } else {
         ModelChangeReason::Fallback
     };
-    let changed = ModelChanged { model: Some(model.clone()), reason: reason.into() };
+    let changed =
+        ModelChanged { model: Some(model.clone()), reason: reason.into(), ..Default::default() };
     Some(vec![Kind::ModelChanged(changed)])
 }
 
-/// The fallbacks for a side call that began with `model`. One that was given a model of its own,
-/// such as a grader, has none.
-pub(super) fn for_side_call<'a>(state: &'a State, model: &ModelSettings) -> &'a [ModelSettings] {
+/// Where `events` would stop the turn because a fallback cannot take the request, gives up that
+/// fallback instead.
+pub(super) fn instead_of_stopping(turn: &Turn, events: Events) -> Events {
+    match &events[..] {
+        [Kind::TurnStopping(stopping)]
+            if turn.fallback.is_some()
+                && turn.author.is_none()
+                && matches!(
+                    stopping.stop_reason(),
+                    StopReason::ModelError | StopReason::ContextOverflow
+                ) =>
+        {
+            vec![Kind::ModelChanged(ModelChanged {
+                model: Some(turn.own_model.clone()),
+                reason: ModelChangeReason::Return.into(),
+                error: stopping.error.clone(),
+            })]
+        }
+        _ => events,
+    }
+}
+
+/// The other models for a side call that began with `model`, and reads the conversation up to the
+/// event `through`. One that was given a model of its own, such as a grader, has none.
+pub(super) fn for_side_call(
+    state: &State,
+    model: &ModelSettings,
+    through: i64,
+) -> Vec<ModelSettings> {
     let own = state.turn.as_ref().map_or(&state.lineage.last_model, |turn| &turn.own_model);
-    let fallbacks = &state.agent.fallback_models;
-    let is_the_agents = [own].into_iter().chain(fallbacks).any(|it| it.name == model.name);
-    if is_the_agents { fallbacks } else { &[] }
+    let mut models = Vec::from_iter([own].into_iter().chain(&state.agent.fallback_models).cloned());
+    if !models.iter().any(|it| it.name == model.name) {
+        return Vec::new();
+    }
+    // A summary of what fits a smaller window would still replace the whole.
+    let tokens: i64 =
+        state.conversation.through(through).iter().map(|it| size::of_message(it)).sum();
+    let needed = size::input_budget(model).min(tokens * 4 / 3);
+    models.retain_mut(|other| {
+        state.lineage.known_models.fill(other);
+        other.name != model.name && size::input_budget(other) >= needed
+    });
+    models
 }

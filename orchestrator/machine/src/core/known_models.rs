@@ -51,11 +51,16 @@ pub(super) fn apply(state: &mut State, kind: &Kind) {
 pub(super) fn described(state: &State, mut models: BTreeMap<String, ModelFacts>) -> Events {
     models.retain(|name, facts| {
         let known = state.lineage.known_models.0.get(name).copied().unwrap_or_default();
-        // The provider may be down. Its last word on the window is better than a guess.
+        // The provider may be down. Its last word is better than a guess.
         if facts.context_window.is_none() {
             facts.context_window = known.context_window;
             facts.enforce_window = known.enforce_window;
         }
+        facts.max_output_tokens = facts.max_output_tokens.or(known.max_output_tokens);
+        facts.prices = facts.prices.or(known.prices);
+        facts.accepts_images = facts.accepts_images.or(known.accepts_images);
+        facts.accepts_pdfs = facts.accepts_pdfs.or(known.accepts_pdfs);
+        facts.accepts_tools = facts.accepts_tools.or(known.accepts_tools);
         *facts != known
     });
     if models.is_empty() || state.session.closed.is_some() {
@@ -106,6 +111,12 @@ impl State {
             names.extend(names_of(message.model.as_ref(), message.options.as_ref()));
         }
         names.retain(|name| !self.lineage.known_models.0.contains_key(name));
+        // A provider that is failing may not have answered the turn's first lookup either.
+        if let Some(turn) = &self.turn
+            && turn.attempts.due(&turn.model.name).is_some()
+        {
+            names.insert(turn.model.name.clone());
+        }
 
         for command in commands {
             names.extend(match command {

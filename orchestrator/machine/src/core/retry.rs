@@ -144,7 +144,8 @@ impl Attempts {
     ) -> Option<(&'a ModelSettings, Time)> {
         let Some(failures) = self.0.get(&current.name) else { return Some((current, Time(0))) };
         // A fallback would hide a fault that someone has to fix.
-        if self.0.get(&own.name).is_some_and(|own| own.last_kind == Permanent) {
+        if self.0.get(&own.name).is_some_and(|own| matches!(own.last_kind, Permanent | Unreachable))
+        {
             return None;
         }
         if let Some(due) = failures.due()

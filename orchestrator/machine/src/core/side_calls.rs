@@ -147,8 +147,9 @@ impl SideCall {
             }
             kind if retry::handles(kind) => {
                 let current = self.started.model.as_ref()?;
-                let fallbacks = fallback::for_side_call(state, &self.own_model);
-                let (model, time) = self.attempts.next(current, &self.own_model, fallbacks)?;
+                let fallbacks =
+                    fallback::for_side_call(state, &self.own_model, next.through_sequence);
+                let (model, time) = self.attempts.next(current, &self.own_model, &fallbacks)?;
                 next.model = Some(model.clone());
                 Some((next, time))
             }

@@ -97,6 +97,11 @@ impl Turn {
         self.context_is_current = false;
     }
 
+    /// The model that was chosen for the current step, whether or not a fallback stands in for it.
+    pub fn chosen_model(&self) -> &ModelSettings {
+        if self.author.is_none() && self.fallback.is_some() { &self.own_model } else { &self.model }
+    }
+
     /// Has another author write the next replies, with its own model.
     pub fn hand_to(&mut self, author: String, model: ModelSettings) {
         self.author = Some(author);
@@ -138,6 +143,12 @@ impl Turn {
                 if changed.reason() == ModelChangeReason::Unspecified {
                     let change = changed.model.clone().unwrap_or_default();
                     self.own_model = settings::overlay(change, self.own_model.clone());
+                } else {
+                    self.overflows = 0;
+                }
+                if !changed.error.is_empty() {
+                    let (model, kind) = (&self.model.name, ModelFailure::Permanent);
+                    self.attempts.record(model, kind, &changed.error, None, time);
                 }
             }
             Kind::ModelCallFinished(reply) => {
@@ -269,7 +280,10 @@ pub(super) fn advance(state: &State, turn: &Turn, now: Time) -> Option<Events> {
             if turn.attempts.due(&turn.model.name).is_some_and(|time| now < time) {
                 return None;
             }
-            before_model_call(state, turn).or_else(|| Some(model::start(turn, failures)))
+            Some(match before_model_call(state, turn) {
+                Some(events) => fallback::instead_of_stopping(turn, events),
+                None => model::start(turn, failures),
+            })
         }),
         Step::Answered => {
             after_answer(state, turn).or_else(|| Some(vec![stop(StopReason::Completed, "")]))

@@ -20,7 +20,7 @@ fn priced(price: f64) -> ModelFacts {
 }
 
 fn set_model(model: Option<ModelSettings>) -> Command {
-    Command::SetModel(Box::new(ModelChanged { model }))
+    Command::SetModel(Box::new(ModelChanged { model, ..Default::default() }))
 }
 
 fn wanted(session: &Scenario, commands: &[Command]) -> Vec<String> {
@@ -70,11 +70,11 @@ fn a_turn_that_began_without_facts_gets_them_when_it_is_resumed() {
 }
 
 #[test]
-fn only_news_is_logged_and_a_silent_provider_takes_no_window_away() {
+fn only_news_is_logged_and_a_silent_provider_takes_none_away() {
     let mut session = Scenario::new(Agent::default());
     session.describe(OTHER, ModelFacts::default());
     assert_eq!(session.count(Kind::ModelsDescribed), 0);
-    session.describe(OTHER, window(9)).describe(OTHER, window(9));
+    session.describe(OTHER, priced(1.0)).describe(OTHER, priced(1.0));
     session.describe(OTHER, ModelFacts::default());
     assert_eq!(session.count(Kind::ModelsDescribed), 1);
 }
@@ -156,4 +156,16 @@ fn a_request_that_seems_too_large_is_held_back_only_from_a_server_that_would_cut
         session.describe(DEFAULT_MODEL, ModelFacts { enforce_window, ..window(1_000) });
         assert_eq!(session.send(&"x".repeat(4_000)).is_model_called(), !enforce_window);
     }
+}
+
+#[test]
+fn a_fallback_has_facts_and_a_model_that_is_retried_is_looked_up_again() {
+    let fallback_models = Vec::from_iter(named(OTHER));
+    let mut session = Scenario::new(Agent { fallback_models, ..Default::default() });
+    assert_eq!(wanted(&session, &[Command::Send(message("Hi"))]), [DEFAULT_MODEL, OTHER]);
+    session.describe(DEFAULT_MODEL, priced(1.0)).describe(OTHER, priced(2.0)).send("Hi");
+    assert_eq!(wanted(session.fail_model(ModelFailure::Transient, "no."), &[]), [DEFAULT_MODEL]);
+    session.wait(seconds(20)).fail_model(ModelFailure::Transient, "no.");
+    session.reply_with(vec![text("Hello")], tokens(1));
+    assert_eq!(session.turn_result().usage.unwrap().cost, 2.0);
 }

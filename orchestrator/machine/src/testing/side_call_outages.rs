@@ -67,3 +67,22 @@ fn an_interrupt_ends_a_turn_whose_grader_waits() {
     assert_eq!(session.turn_result().stop_reason(), StopReason::Interrupted);
     assert_eq!(session.state().wake_at(), None);
 }
+
+#[test]
+fn a_summary_does_not_fall_back_to_a_model_that_could_read_only_part_of_it() {
+    let small = ModelSettings { context_window: Some(1_000), ..named("other/b") };
+    let mut session = summarising(Agent { fallback_models: vec![small], ..Default::default() });
+    session.finish(Kind::SideCallStarted, limited_for_a_minute()).wait(MINUTE);
+    assert_eq!(summary_model(&session), DEFAULT_MODEL);
+}
+
+#[test]
+fn a_grader_that_began_on_a_fallback_can_use_the_turns_own_model() {
+    let outcome = Some(OutcomeCriteria { rubric: "It is tidy.".into(), ..Default::default() });
+    let mut session = Scenario::new(with_fallback());
+    session.send_with("Fix it", TurnOptions { outcome, ..Default::default() });
+    session.finish(Kind::ModelCallStarted, limited_for_a_minute()).reply("Done.");
+    assert_eq!(summary_model(&session), "other/b");
+    session.finish(Kind::SideCallStarted, limited_for_a_minute());
+    assert_eq!(summary_model(&session), DEFAULT_MODEL);
+}

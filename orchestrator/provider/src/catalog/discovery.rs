@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 
 use super::Wait;
 use super::answers::{self, Answer};
+use crate::cloud::Cloud;
 use crate::protocol::Protocol;
 
 pub(super) const TIMEOUT: Duration = Duration::from_secs(3);
@@ -38,6 +39,7 @@ pub(crate) struct Server<'a> {
     pub client: &'a Client,
     pub name: &'a str,
     pub protocol: Protocol,
+    pub cloud: Option<Cloud>,
     /// Where its model calls go.
     pub url: &'a Url,
     /// `None` if it needs credentials that are not at hand.
@@ -55,7 +57,7 @@ pub(super) enum Silence {
 impl Server<'_> {
     /// The vendor at its address, or else its name, since it may be a gateway to that vendor.
     pub(super) fn vendor(&self) -> &str {
-        self.host_vendor().unwrap_or(self.name)
+        self.cloud.map(Cloud::name).or(self.host_vendor()).unwrap_or(self.name)
     }
 
     fn host_vendor(&self) -> Option<&'static str> {
@@ -64,7 +66,6 @@ impl Server<'_> {
     }
 
     pub(super) async fn ask(&self, model: &str, wait: Wait) -> Result<Answer, Silence> {
-        let is_cloud = ["azure", "bedrock", "foundry", "vertex"].contains(&self.name);
         match self.host_vendor() {
             Some("anthropic") => {
                 Ok(answers::anthropic(&self.model(model).await?).unwrap_or_default())
@@ -72,7 +73,7 @@ impl Server<'_> {
             Some("groq" | "mistral" | "openrouter") => {
                 Ok(answers::listing(&self.listing().await?, model))
             }
-            None if !is_cloud => self.ask_unknown(model, wait).await,
+            None if self.cloud.is_none() => self.ask_unknown(model, wait).await,
             // These say nothing that the table does not.
             _ => Ok(Answer::default()),
         }

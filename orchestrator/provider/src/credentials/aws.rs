@@ -1,5 +1,6 @@
 //! Signs requests to Bedrock with Signature Version 4, with credentials from AWS's chain.
 
+use std::env;
 use std::time::{Duration, SystemTime};
 
 use aws_config::default_provider::credentials::DefaultCredentialsChain;
@@ -67,10 +68,10 @@ impl Aws {
     }
 }
 
-/// Uses ring and the proxy variables, as Berth's other connections do.
+/// Uses ring, as Berth's other connections do.
 fn chain_config() -> ProviderConfig {
     let client = Builder::new().build_with_connector_fn(|settings, components| {
-        let mut connector = Connector::builder().proxy_config(ProxyConfig::from_env());
+        let mut connector = Connector::builder().proxy_config(https_proxy());
         connector.set_connector_settings(settings.cloned());
         connector.set_sleep_impl(components.and_then(|components| components.sleep_impl()));
         connector.tls_provider(tls::Provider::Rustls(CryptoMode::Ring)).build()
@@ -78,6 +79,19 @@ fn chain_config() -> ProviderConfig {
     ProviderConfig::without_region()
         .with_behavior_version(Some(BehaviorVersion::latest()))
         .with_http_client(client)
+}
+
+/// Only HTTPS is proxied. The endpoints of a container's or an instance's role are plain HTTP, so a
+/// proxy would see their credentials.
+fn https_proxy() -> ProxyConfig {
+    let first = |names: &[&str]| {
+        names.iter().find_map(|name| env::var(name).ok().filter(|it| !it.is_empty()))
+    };
+    let url = first(&["HTTPS_PROXY", "https_proxy", "ALL_PROXY", "all_proxy"]);
+    match url.and_then(|url| ProxyConfig::https(url).ok()) {
+        Some(proxy) => proxy.no_proxy(first(&["NO_PROXY", "no_proxy"]).unwrap_or_default()),
+        None => ProxyConfig::disabled(),
+    }
 }
 
 fn sign(

@@ -27,6 +27,8 @@ struct Held<T> {
     /// By the wall clock, which unlike `Instant` goes on while the machine sleeps.
     expires_at: Option<SystemTime>,
     refresh_at: Option<SystemTime>,
+    /// Callers wait for its replacement. It is kept, since the refusal may have been of one model.
+    is_refused: bool,
 }
 
 impl<T> Default for Cache<T> {
@@ -44,10 +46,11 @@ impl<T: Clone> Cache<T> {
         let start = Instant::now();
         let mut last_failure = match (self.fetching.try_lock(), self.valid()) {
             (Ok(guard), _) => guard,
-            (Err(_), Some(held)) => return Ok(held.value),
-            (Err(_), None) => self.fetching.lock().await,
+            (Err(_), Some(held)) if !held.is_refused => return Ok(held.value),
+            (Err(_), _) => self.fetching.lock().await,
         };
         if let Some(held) = self.valid()
+            && !held.is_refused
             && is_future(held.refresh_at)
         {
             return Ok(held.value);
@@ -62,13 +65,18 @@ impl<T: Clone> Cache<T> {
             (Ok((value, expires_at)), _) => {
                 let refresh_at = expires_at.map(|expiry| refresh_time(SystemTime::now(), expiry));
                 let fetched_at = Instant::now();
-                *self.held.lock() =
-                    Some(Held { value: value.clone(), fetched_at, expires_at, refresh_at });
+                *self.held.lock() = Some(Held {
+                    value: value.clone(),
+                    fetched_at,
+                    expires_at,
+                    refresh_at,
+                    is_refused: false,
+                });
                 Ok(value)
             }
             (Err(_), Some(held)) => {
                 let refresh_at = Some(SystemTime::now() + RETRY_INTERVAL);
-                *self.held.lock() = Some(Held { refresh_at, ..held.clone() });
+                *self.held.lock() = Some(Held { refresh_at, is_refused: false, ..held.clone() });
                 Ok(held.value)
             }
             (Err(failure), None) => {
@@ -78,8 +86,10 @@ impl<T: Clone> Cache<T> {
         }
     }
 
-    pub fn forget_older_than(&self, time: Instant) {
-        self.held.lock().take_if(|held| held.fetched_at <= time);
+    pub fn refused(&self, time: Instant) {
+        if let Some(held) = &mut *self.held.lock() {
+            held.is_refused |= held.fetched_at <= time;
+        }
     }
 
     fn valid(&self) -> Option<Held<T>> {
@@ -163,9 +173,17 @@ mod tests {
     async fn a_late_refusal_does_not_drop_newer_credentials() {
         let (cache, before) = (Cache::default(), Instant::now() - Duration::from_millis(1));
         cache.get(issue(1)).await.unwrap();
-        cache.forget_older_than(before);
+        cache.refused(before);
         assert_eq!(cache.get(issue(2)).await.unwrap(), 1);
-        cache.forget_older_than(Instant::now());
+        cache.refused(Instant::now());
         assert_eq!(cache.get(issue(3)).await.unwrap(), 3);
+    }
+
+    #[tokio::test]
+    async fn refused_credentials_are_still_used_if_no_others_can_be_had() {
+        let (cache, count) = (Cache::default(), Cell::new(0));
+        cache.get(issue(1)).await.unwrap();
+        cache.refused(Instant::now());
+        assert_eq!((cache.get(fail(&count)).await.unwrap(), count.get()), (1, 1));
     }
 }

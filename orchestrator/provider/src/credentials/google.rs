@@ -29,7 +29,7 @@ impl Google {
         let loaded = Instant::now();
         let token = with_timeout(async { credentials.access_token().await.map_err(failure) });
         // They would repeat a refusal for ever, even after a new login.
-        token.await.map(|token| token.token).inspect_err(|_| self.cache.forget_older_than(loaded))
+        token.await.map(|token| token.token).inspect_err(|_| self.cache.refused(loaded))
     }
 }
 

@@ -14,7 +14,7 @@ use std::iter;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use berth_api::v1::ModelFailure::{Permanent, Transient};
+use berth_api::v1::ModelFailure::{Permanent, Transient, Unreachable};
 use parking_lot::Mutex;
 use reqwest::Request;
 use reqwest::header::AUTHORIZATION;
@@ -93,12 +93,12 @@ impl Chain {
         self.recent_tokens.lock().iter().chain(&self.configured_secrets).cloned().collect()
     }
 
-    /// Drops credentials that a server refused, unless they were replaced after `time`.
-    pub fn forget_older_than(&self, time: Instant) {
+    /// Has credentials that a server refused replaced, unless they already were after `time`.
+    pub fn refused(&self, time: Instant) {
         match &self.source {
-            Source::Aws(aws) => aws.cache.forget_older_than(time),
-            Source::Google(google) => google.cache.forget_older_than(time),
-            Source::Entra(entra) => entra.cache.forget_older_than(time),
+            Source::Aws(aws) => aws.cache.refused(time),
+            Source::Google(google) => google.cache.refused(time),
+            Source::Entra(entra) => entra.cache.refused(time),
         }
     }
 
@@ -119,13 +119,12 @@ impl Chain {
     }
 
     fn explain(&self, FetchError { kind, cause }: FetchError, advice: &'static str) -> CallError {
-        let is_transient = match kind {
-            Kind::Outage => true,
-            Kind::Refused => false,
-            Kind::NotFound => self.has_worked.load(Ordering::Relaxed),
+        let (kind, advice) = match kind {
+            Kind::Refused => (Permanent, advice),
+            // A session that has had replies before a restart takes this for an outage.
+            Kind::NotFound if !self.has_worked.load(Ordering::Relaxed) => (Unreachable, advice),
+            Kind::NotFound | Kind::Outage => (Transient, "Try again later."),
         };
-        let (kind, advice) =
-            if is_transient { (Transient, "Try again later.") } else { (Permanent, advice) };
         CallError::Credentials { kind, cause, advice }
     }
 }

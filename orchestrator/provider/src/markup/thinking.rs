@@ -69,8 +69,8 @@ pub(crate) struct Split {
     pub answer: String,
 }
 
-pub(crate) fn split(text: &str) -> Split {
-    let mut splitter = Splitter::default();
+pub(crate) fn split(text: &str, follows_reasoning: bool) -> Split {
+    let mut splitter = Splitter::new(follows_reasoning);
     let mut split = Split::default();
     for piece in splitter.push(text).into_iter().chain(splitter.finish()) {
         match piece {
@@ -106,6 +106,8 @@ pub(crate) struct Splitter {
     /// The first few characters of the answer.
     head: String,
     has_seen_tag: bool,
+    /// Whether the reply's thinking had a start of its own, so that the chat template opened none.
+    has_own_start: bool,
     /// Whether the answer has mentioned an opening tag, to which the next closing one belongs.
     is_mention_open: bool,
     pieces: Vec<Piece>,
@@ -144,6 +146,11 @@ fn describes_tag(after: &str) -> bool {
 }
 
 impl Splitter {
+    /// `follows_reasoning` is whether the server has sent reasoning in a field of its own.
+    pub fn new(follows_reasoning: bool) -> Self {
+        Self { has_own_start: follows_reasoning, ..Self::default() }
+    }
+
     pub fn push(&mut self, more: &str) -> Vec<Piece> {
         self.unread.push_str(more);
         self.read(false);
@@ -243,6 +250,9 @@ impl Splitter {
             }
             self.is_mention_open = true;
         }
+        if self.has_own_start {
+            return Ok(None);
+        }
         let bare_final = (self.head == BARE_ANALYSIS).then_some(BARE_FINAL);
         for close in special().map(|tags| tags.close).chain([HARMONY_NEXT]).chain(bare_final) {
             let Some(after) = rest.after(close)? else { continue };
@@ -307,6 +317,7 @@ impl Splitter {
 
     fn open(&mut self, tags: &'static Tags) -> usize {
         self.enter(State::Inside(Channel::Reasoning, std::slice::from_ref(&tags.close)));
+        self.has_own_start = true;
         tags.open.len()
     }
 

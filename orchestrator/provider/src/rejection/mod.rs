@@ -44,11 +44,13 @@ impl ApiError {
             return paths::has_media(&body).then(|| because(RejectionCause::TooMuchMedia));
         }
         let cause = words.cause();
-        if let Some(named) = paths::named(self, cause, request, &body) {
-            return Some(named);
+        let named = paths::named(self, cause, request, &body);
+        // A server's own fault may quote a path too, as in a traceback.
+        if status == 500 && !self.is_invalid_request_in_stream(cause, named.is_some()) {
+            return words.say_bad_media().then(|| named.unwrap_or(because(RejectionCause::Media)));
         }
-        if status == 500 && !self.is_invalid_request_in_stream(cause) {
-            return words.say_bad_media().then(|| because(RejectionCause::Media));
+        if named.is_some() {
+            return named;
         }
         if words.blame_setting(cause, &body) {
             return None;
@@ -62,10 +64,11 @@ impl ApiError {
     }
 
     /// Whether an error with no status blames the request rather than the server.
-    fn is_invalid_request_in_stream(&self, cause: RejectionCause) -> bool {
+    fn is_invalid_request_in_stream(&self, cause: RejectionCause, names_part: bool) -> bool {
         let codes = self.codes.concat().to_lowercase().replace('_', "");
         let is_invalid = codes.contains("badrequest") || codes.contains("validation");
-        let is_about_history = matches!(cause, RejectionCause::Media | RejectionCause::Reasoning);
+        let is_about_history =
+            names_part || matches!(cause, RejectionCause::Media | RejectionCause::Reasoning);
         self.status.is_none() && (is_invalid || (codes.is_empty() && is_about_history))
     }
 }

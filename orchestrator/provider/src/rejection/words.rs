@@ -152,7 +152,10 @@ impl<'a> Words<'a> {
     pub fn blame_setting(&self, cause: RejectionCause, body: &Value) -> bool {
         let param = self.param.split(['.', '[']).next().unwrap_or_default();
         let is_conversation = |field: &str| CONVERSATION_FIELDS.contains(&field);
-        if self.have(SETTING) || (body.get(param).is_some() && !is_conversation(param)) {
+        // A tool may be named `get_billing`, and a schema's reference may not exist.
+        if (cause != RejectionCause::Tool && self.have(SETTING))
+            || (body.get(param).is_some() && !is_conversation(param))
+        {
             return true;
         }
         let sent = body.as_object().into_iter().flatten().map(|(field, _)| field.as_str());

@@ -7,6 +7,7 @@ mod encoding;
 mod errors;
 mod outages;
 mod printed_calls;
+mod prompted_tools;
 mod reasoning;
 mod recordings;
 mod rejections;

@@ -96,6 +96,7 @@ fn a_tool_is_named_by_its_place_or_its_name() {
     for said in [
         "tools.1.custom.input_schema: JSON schema is invalid",
         "Invalid schema for function 'plot': 'temperature' is not valid",
+        "Invalid schema for function 'plot': '#/$defs/billing' does not exist",
         "GenerateContentRequest.tools[0].function_declarations[1].parameters: missing field",
     ] {
         let rejection = examine(Chat, 400, json!(said)).unwrap();
@@ -147,6 +148,7 @@ fn an_error_about_something_else_is_no_rejection() {
         (401, json!("Bad image")),
         (429, json!("Too many images a minute")),
         (500, json!("Internal error")),
+        (500, json!("Traceback: role = messages[0].role; the pool is closed")),
         (200, json!({ "type": "server_error", "message": "The image service is down" })),
     ] {
         assert_eq!(examine(Anthropic, status, said.clone()), None, "{said}");

@@ -256,3 +256,14 @@ fn commentary_is_an_aside_and_goes_back_with_its_phase_in_any_epoch() {
         assert_eq!([&sent["phase"], &sent["content"][0]["text"]], ["commentary", "Adding."]);
     }
 }
+
+#[test]
+fn a_lone_closing_tag_is_text_once_the_reply_has_thought_elsewhere() {
+    let quote = "The file says:\n</think>\nDone.";
+    assert_splits(&format!("<think>Hm.</think>{quote}"), ["Hm.", "", quote]);
+
+    let delta = |delta| json!({ "choices": [{ "delta": delta, "finish_reason": "stop" }] });
+    let events = [json!({ "reasoning_content": "Hm." }), json!({ "content": quote })].map(delta);
+    let reply = decode(Protocol::Chat, &events).unwrap();
+    assert_eq!(reply.content.last().unwrap().block, Some(Block::Text(quote.into())));
+}

@@ -29,6 +29,8 @@ use crate::effects::Job;
 pub const MAX_QUESTIONS: u32 = 32;
 /// Before repeating a request for a server that asks nothing, and only needs more time.
 const POLL_DELAY: Duration = Duration::from_millis(250);
+/// Errors that the MCP client makes up in the server's name, after which the call may have run.
+const LOST_SESSION: [&str; 2] = ["Session expired", "streamable HTTP session was re-initialized"];
 
 /// What a segment leaves for the next. It is sealed, since a server's state may hold anything.
 #[derive(Deserialize, Serialize)]
@@ -244,8 +246,9 @@ impl Segment<'_> {
 
     fn errored(&self, link: &Link, error: ServiceError) -> CallEnd {
         let (error, was_received) = match error {
-            // This error comes from the client library, and the server may have run the call.
-            ServiceError::McpError(error) if error.message.starts_with("Session expired") => {
+            ServiceError::McpError(error)
+                if LOST_SESSION.iter().any(|it| error.message.starts_with(it)) =>
+            {
                 (ServerError::Connection(error.message.into()), true)
             }
             ServiceError::McpError(error) => return CallEnd::Ran(ToolOutput::error(error.message)),

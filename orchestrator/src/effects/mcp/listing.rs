@@ -8,7 +8,7 @@ use rmcp::ServiceError;
 use rmcp::model::{ClientRequest, ListToolsRequest, PaginatedRequestParams};
 use serde_json::Value;
 
-use super::{Link, ServerError};
+use super::{Link, ServerError, tool_pages};
 
 pub const MAX_TOOLS: usize = 256;
 pub const MAX_BYTES: usize = 1 << 20;
@@ -24,6 +24,8 @@ enum Malformed {
     NoSchema,
     #[error("takes over {} MiB to describe", MAX_BYTES >> 20)]
     TooLarge,
+    #[error("has an invalid x-mcp-header")]
+    Header,
 }
 
 pub async fn of(link: &Link) -> Result<McpListingFinished, ServerError> {
@@ -57,12 +59,16 @@ pub async fn of(link: &Link) -> Result<McpListingFinished, ServerError> {
 
 fn add_page(listing: &mut McpListingFinished, page: &Value) -> Result<(), ServerError> {
     let McpListingFinished { tools, problems, .. } = listing;
-    for tool in page["tools"].as_array().ok_or(ServerError::NoToolList)? {
+    for tool in tool_pages::listed(page).ok_or(ServerError::NoToolList)? {
         let position = tools.len() + problems.len() + 1;
         if position > MAX_TOOLS {
             return Err(ServerError::TooManyTools);
         }
-        match (convert(tool), tool["name"].as_str()) {
+        let converted = match convert(tool) {
+            Ok(_) if tool_pages::was_dropped(page, &tool["name"]) => Err(Malformed::Header),
+            other => other,
+        };
+        match (converted, tool["name"].as_str()) {
             (Ok(tool), _) => tools.push(tool),
             (Err(problem), Some(name)) if name.len() <= MAX_QUOTED_BYTES => {
                 problems.push(format!("the tool {name:?} {problem}"))

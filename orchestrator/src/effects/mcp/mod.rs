@@ -20,6 +20,7 @@ mod resources;
 mod results;
 mod round;
 mod stdio;
+mod tool_pages;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};

@@ -21,12 +21,13 @@ impl Addresses {
     /// Notes an answer, or makes a failure to connect transient if there has been one.
     pub fn review(&self, id: u64, result: &mut Result<Reply, Failure>) {
         match result {
+            Err(failure) if failure.is_unsent => {}
             Err(failure) if failure.kind == ModelFailure::Unreachable => {
                 if self.0.lock().contains(&id) {
                     failure.kind = ModelFailure::Transient;
                 }
             }
-            // The request may never have been sent.
+            // A wrong address may answer too, with a 404.
             Err(failure) if failure.kind == ModelFailure::Permanent => {}
             _ => drop(self.0.lock().insert(id)),
         }

@@ -143,7 +143,12 @@ impl Model {
                 retry_after: failure.retry_after.map(duration::to_proto),
                 usage: Some(failure.usage),
                 rejection: failure.rejection.map(|rejection| *rejection),
-                address_id,
+                // The log takes an id on any other kind of failure for an answer.
+                address_id: if failure.is_unsent && failure.kind != ModelFailure::Unreachable {
+                    0
+                } else {
+                    address_id
+                },
                 ..Default::default()
             }),
         }

@@ -35,7 +35,11 @@ async fn assert_each_fails_at_once(berth: &Service) {
         let session = unique_name();
         let error = run(berth, &session, named(model), "Go").await.error;
         assert!(error.contains("cannot get credentials") && error.contains(advice), "{error}");
-        assert_eq!(failures(berth, &session).await, [ModelFailure::Permanent], "{error}");
+        let failures = failures(berth, &session).await;
+        assert!(
+            matches!(failures[..], [ModelFailure::Permanent | ModelFailure::Unreachable]),
+            "{error}"
+        );
     }
 }
 
@@ -173,4 +177,38 @@ async fn a_table_signs_with_its_own_profile_and_region_and_not_the_variables() {
         let signature = call.headers["authorization"].to_str().unwrap();
         assert!(signature.contains(id) && signature.contains(region), "{signature}");
     }
+}
+
+#[tokio::test]
+async fn a_containers_credentials_do_not_go_through_a_proxy() {
+    let (stand_in, proxy) = (StandIn::start(HOUR).await, Port::reserve());
+    let mut variables = stand_in.env();
+    variables.retain(|(name, _)| !name.eq_ignore_ascii_case("no_proxy"));
+    let launch = Launch::orchestrator_alone().envs(variables);
+    let berth = launch.env("ALL_PROXY", format!("http://{}", proxy.address())).start().await;
+    // The model's own call does use the proxy, which is not listening.
+    let error = ask(&berth, MODELS[0]).await.error;
+    assert!(error.contains("cannot reach"), "{error}");
+    assert_eq!(stand_in.clouds().token_requests, 1);
+}
+
+#[tokio::test]
+async fn a_session_that_has_had_replies_waits_for_credentials_after_a_restart() {
+    let stand_in = StandIn::start(HOUR).await;
+    let profiles = stand_in.home.path().join("profiles");
+    fs::write(&profiles, profile("default", "ID")).unwrap();
+    let mut variables = stand_in.env();
+    variables.retain(|(name, _)| *name != "AWS_CONTAINER_CREDENTIALS_FULL_URI");
+    let launch = Launch::orchestrator_alone().envs(variables);
+    let mut berth = launch.env("AWS_SHARED_CREDENTIALS_FILE", profiles.display()).start().await;
+    output(&run(&berth, "s", named(MODELS[0]), "One").await);
+
+    fs::remove_file(&profiles).unwrap();
+    berth.restart().await;
+    let recover = async {
+        eventually("a failure", async || failures(&berth, "s").await.pop()).await;
+        fs::write(&profiles, profile("default", "ID")).unwrap();
+    };
+    let (response, ()) = tokio::join!(run(&berth, "s", named(MODELS[0]), "Two"), recover);
+    assert_eq!(output(&response), "Here");
 }

@@ -40,6 +40,7 @@ async fn a_bad_grant_is_refused_by_field_and_a_good_one_goes_with_its_vault() {
     };
     for (at_fault, bad) in [
         ("server_url", request("mcp.test", "https://login.test/")),
+        ("server_url", request("http://mcp.test/", "https://login.test/")),
         ("scopes[0]", SetGrantRequest { scopes: vec!["a b".into()], ..good.clone() }),
         ("credentials", SetGrantRequest { credentials: None, ..good.clone() }),
         ("credentials.token_url", request("https://mcp.test/", "http://login.test/")),

@@ -114,6 +114,7 @@ struct Failure {
     message: String,
     retry_after: Option<Duration>,
     is_rate_limit: bool,
+    is_unsent: bool,
     rejection: Option<Box<RequestRejection>>,
     usage: Usage,
 }

@@ -126,6 +126,10 @@ pub fn ended(state: &State, id: EffectId, end: CallEnd, fault: Option<SandboxFau
         CallEnd::Undelivered | CallEnd::NotRun(_) if cell::begun(turn, run).is_some() => {
             events.push(result(ToolOutcome::Unknown, UNKNOWN))
         }
+        // The call has already run as far as its question.
+        CallEnd::NotRun(_) if open.exchange.is_some() => {
+            events.push(result(ToolOutcome::Unknown, UNKNOWN))
+        }
         CallEnd::NotRun(text) => {
             events.push(returned(state, open, ToolOutcome::NotRun, ToolOutput::error(text)))
         }

@@ -242,6 +242,11 @@ fn a_wrong_key_is_not_hidden_by_a_fallback_and_a_broken_fallback_does_not_end_th
     let mut session = asking(with_fallbacks(&["other/b"]));
     session.fail_model(Permanent, "bad key").assert_stopped(StopReason::ModelError, "bad key");
 
+    session
+        .send("Hi")
+        .fail_model(Unreachable, "typo")
+        .assert_stopped(StopReason::ModelError, "typo");
+
     session.send("Hi").fail_model_with(limited(60));
     assert_eq!(fail_and_wait(&mut session, failure(Permanent)), MINUTE);
     assert_eq!(model_called(&session), DEFAULT_MODEL);

@@ -101,6 +101,12 @@ impl State {
         let tool = || self.turn.as_ref()?.catalog(self).get(name);
         patterns::names(pattern, name) || tool().is_some_and(|tool| tool.was(pattern))
     }
+
+    /// The same for a rule that restricts tools, which a hash in the name must not evade.
+    pub(crate) fn may_cover_tool(&self, pattern: &str, name: &str) -> bool {
+        let unhashed = || self.turn.as_ref()?.catalog(self).get(name)?.unhashed_name.as_ref();
+        self.covers_tool(pattern, name) || unhashed().is_some_and(|it| patterns::names(pattern, it))
+    }
 }
 
 /// Gives the tool the agent's override for it, and says whether the tool is on.

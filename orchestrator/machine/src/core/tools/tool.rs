@@ -25,6 +25,8 @@ pub struct Tool {
     pub(crate) companion_of: Option<&'static str>,
     /// The name that an earlier release gave it. Rules written for that name still apply to it.
     pub(crate) former_name: Option<String>,
+    /// Its name without the hash that sets it apart. Other tools may have the same.
+    pub(crate) unhashed_name: Option<String>,
     /// It changes nothing, so it can run beside other such calls and be repeated after a crash.
     pub(crate) read_only: bool,
     /// Another session does its work, and nothing runs here meanwhile.
@@ -167,6 +169,7 @@ impl Tool {
             enabled: Enabled::Always,
             companion_of: None,
             former_name: None,
+            unhashed_name: None,
             read_only: false,
             delegates: false,
             takes_masked_arguments: false,

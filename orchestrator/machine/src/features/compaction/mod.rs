@@ -13,8 +13,8 @@ use std::sync::Arc;
 
 use berth_api::v1::event::Kind;
 use berth_api::v1::{
-    ContextCompacted, Message, ModelFailure, ModelSettings, ModelStop, RewindScope,
-    SideCallPurpose, SideCallStarted, StopReason, TurnOptions,
+    ContextCompacted, Message, ModelChangeReason, ModelFailure, ModelSettings, ModelStop,
+    RewindScope, SideCallPurpose, SideCallStarted, StopReason, TurnOptions,
 };
 
 use crate::command::{Command, Rejection};
@@ -114,6 +114,9 @@ impl Feature for Compaction {
                 state.get_mut::<Effort>().overflow = Some(Overflow::Reply)
             }
             Kind::ModelCallFinished(_) => *state.get_mut() = Effort::default(),
+            Kind::ModelChanged(changed) if changed.reason() != ModelChangeReason::Unspecified => {
+                *state.get_mut() = Effort::default()
+            }
             Kind::CompactionRequested(request) => {
                 state.get_mut::<Requests>().waiting = Some(request.instructions.clone())
             }

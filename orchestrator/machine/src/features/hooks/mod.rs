@@ -207,7 +207,7 @@ fn listening<'a>(
 ) -> impl Iterator<Item = &'a Hook> {
     state.agent.hooks.iter().filter(move |hook| {
         hook.points.contains(&point.into())
-            && (!is_about_tool(point) || state.covers_tool(&hook.tool, tool))
+            && (!is_about_tool(point) || state.may_cover_tool(&hook.tool, tool))
     })
 }
 

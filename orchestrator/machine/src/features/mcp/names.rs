@@ -45,7 +45,7 @@ fn fits(server: &str, tool: &str) -> bool {
     tool.is_ascii() && server.len() + "__".len() + tool.len() <= MAX_BYTES
 }
 
-fn sanitized(server: &str, tool: &str) -> String {
+pub fn sanitized(server: &str, tool: &str) -> String {
     format!("{server}__{tool}").replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_")
 }
 

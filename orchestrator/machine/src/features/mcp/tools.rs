@@ -30,6 +30,8 @@ pub fn of(server: &McpServer, listing: &McpListingFinished) -> Vec<Tool> {
         let was_renamed = plain_names.insert(plain.clone()) && *name != plain;
         tools.push(Tool {
             read_only: listed.read_only,
+            unhashed_name: (*name != plain)
+                .then(|| names::sanitized(&server.name, own_name(listed))),
             former_name: was_renamed.then(|| plain.clone()),
             ..Tool::external(ToolDefinition { name: name.clone(), ..definition }, source)
         });

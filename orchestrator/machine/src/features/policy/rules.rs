@@ -38,7 +38,10 @@ impl Rules {
     ) -> Verdict {
         let applies = |rule: &&Rule| is_new || !arguments[&rule.written.argument].is_null();
         let rules = self.rules.iter().rev().filter(applies);
-        let rules = rules.filter(|rule| state.covers_tool(&rule.written.tool, tool));
+        let rules = rules.filter(|rule| match rule.written.action() {
+            PolicyAction::Allow => state.covers_tool(&rule.written.tool, tool),
+            _ => state.may_cover_tool(&rule.written.tool, tool),
+        });
         let matching = rules.filter(|rule| rule.matches(tool, arguments));
         let default_action = if is_new { self.default_action } else { PolicyAction::Allow };
         let strictest = matching.map(|rule| &rule.written).max_by_key(|rule| rule.action());

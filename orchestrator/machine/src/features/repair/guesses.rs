@@ -12,6 +12,7 @@ use berth_api::v1::{
 
 use super::parts::{self, Omission, REJECTED_MEDIA};
 use super::{event, tools};
+use crate::core::context::size;
 use crate::core::{State, Turn};
 use crate::features::compaction::Extent;
 
@@ -48,7 +49,9 @@ pub fn in_order(
     } else {
         [OldMedia, NewMedia, Reasoning, Tools, NewTexts, OldMessages, Everything]
     };
+    let may_be_overflow = may_be_overflow(state, cause);
     order.sort_by_key(|suspect| match cause {
+        _ if may_be_overflow => *suspect != OldMessages,
         RejectionCause::Media | RejectionCause::TooMuchMedia => {
             !matches!(suspect, OldMedia | NewMedia)
         }
@@ -97,6 +100,15 @@ pub fn in_order(
         Reasoning | OldMessages | Everything => Vec::new(),
     };
     order.into_iter().flat_map(of_suspect).collect()
+}
+
+/// Whether the rejection is unexplained and the request nearly full, as for an overflow in new words.
+pub fn may_be_overflow(state: &State, cause: RejectionCause) -> bool {
+    let request = size::of_request(state, state.model());
+    let original: i64 =
+        state.conversation.original_messages().iter().map(|it| size::of_message(it)).sum();
+    let tokens = request.total.max(request.system_prompt + request.tools + original);
+    cause == RejectionCause::Unspecified && tokens >= size::input_budget(state.model()) * 3 / 4
 }
 
 /// Guesses for when the last `count` of `media` are new: one is damaged, they are too many, or all

@@ -15,23 +15,24 @@ mod tools;
 
 use berth_api::v1::event::Kind;
 use berth_api::v1::{
-    ModelFailure, ModelStop, RejectionCause, Repair, RequestRejection, RequestRepaired,
-    SideCallPurpose, StopReason,
+    MessagePart, ModelChangeReason, ModelFailure, ModelStop, RejectionCause, Repair,
+    RequestRejection, RequestRepaired, SideCallPurpose, StopReason,
 };
 
 use self::tools::RepairedTools;
 use super::compaction::{self, Extent};
-use crate::core::context::size;
 use crate::core::slots::slot;
 use crate::core::tools::Tool;
 use crate::core::turn::stop;
 use crate::core::{Boundary, EffectId, Entry, Feature, Ruling, State, Turn};
+use crate::projection::BERTH;
 
 /// The most repairs of each sort between one accepted request and the next.
 const MAX_NAMED: usize = 32;
 const MAX_GUESSES: usize = 64;
 const REFUSED: &str = "[A request and the work on it were refused, and are left out here. Any \
     changes that the work made to files remain.]";
+const REFUSED_SUMMARY: &str = "[Earlier messages are left out, since their summary was refused.]";
 
 pub(crate) struct Repairs;
 
@@ -57,6 +58,8 @@ enum Due {
     Request,
     Repair,
     Summary(Extent),
+    /// Another model has taken over, and its reply would say nothing about the repairs.
+    Undo,
 }
 
 /// The refused turns that are still in the conversation.
@@ -64,9 +67,22 @@ enum Due {
 struct Refused(Vec<i32>);
 slot!(Refused, Conversation);
 
+/// The conversation's summary.
+#[derive(Clone, Debug, Default, PartialEq)]
+struct Summary {
+    /// The turn during which it was adopted.
+    turn: Option<i32>,
+    /// Whether it tells of a refused turn, and no turn has been completed since.
+    is_suspect: bool,
+}
+slot!(Summary, Conversation);
+
 impl Feature for Repairs {
     fn apply(&self, state: &mut State, Entry { kind, id, .. }: Entry) {
         let awaits_summary = |state: &State| matches!(state.get::<Trial>().due, Due::Summary(_));
+        if matches!(kind, Kind::ContextCompacted(compacted) if compacted.error.is_empty()) {
+            state.get_mut::<Summary>().turn = state.turn.as_ref().map(|turn| turn.number);
+        }
         match kind {
             Kind::ModelCallFailed(failed) if failed.failure() == ModelFailure::Rejected => {
                 let trial = state.get_mut::<Trial>();
@@ -87,6 +103,13 @@ impl Feature for Repairs {
             Kind::TurnStopping(stopping) if stopping.stop_reason() == StopReason::Refusal => {
                 note_refusal(state)
             }
+            Kind::TurnEnded(result) if result.success => {
+                state.get_mut::<Summary>().is_suspect = false
+            }
+            Kind::ModelChanged(changed) if changed.reason() != ModelChangeReason::Unspecified => {
+                let is_on_trial = state.conversation.is_on_trial();
+                state.get_mut::<Trial>().due = if is_on_trial { Due::Undo } else { Due::Request };
+            }
             Kind::RequestRepaired(repaired) => record(state, repaired, id),
             Kind::SideCallFinished(finished) if awaits_summary(state) => {
                 let summary = state.session.side_calls.effect_id(SideCallPurpose::Summary);
@@ -104,22 +127,12 @@ impl Feature for Repairs {
         }
     }
 
-    /// Takes an unexplained rejection of a nearly full request for an overflow in new words.
-    fn annotate(&self, state: &State, kind: &mut Kind) {
-        if let Kind::ModelCallFailed(failed) = kind
-            && failed.failure() == ModelFailure::Rejected
-            && failed.rejection.as_ref().is_none_or(|it| *it == RequestRejection::default())
-            && size::of_request(state, state.model()).total
-                >= size::input_budget(state.model()) * 3 / 4
-        {
-            failed.set_failure(ModelFailure::ContextOverflow);
-            failed.rejection = None;
-        }
-    }
-
     fn rule(&self, at: Boundary, state: &State, turn: &Turn) -> Ruling {
         match (at, state.get::<Trial>().due) {
             (Boundary::BeforeModelCall, Due::Repair) => next_repair(state, turn),
+            (Boundary::BeforeModelCall, Due::Undo) => {
+                Ruling::Emit(vec![Kind::RequestRepaired(undo())])
+            }
             (Boundary::BeforeModelCall, Due::Summary(extent)) => {
                 compaction::summarise(state, turn, extent)
                     .unwrap_or_else(|| next_guess(state, turn))
@@ -151,8 +164,15 @@ fn record(state: &mut State, repaired: &RequestRepaired, id: EffectId) {
     }
     state.refresh_tools();
     match repaired.repair() {
-        Repair::Undone => return,
-        Repair::RefusedTurn => *state.get_mut() = Refused::default(),
+        Repair::Undone => {
+            *state.get_mut() = Trial::default();
+            return;
+        }
+        Repair::RefusedTurn => {
+            *state.get_mut() = Refused::default();
+            let summary = state.get_mut::<Summary>();
+            summary.is_suspect = summary.turn.is_some_and(|turn| repaired.turns.contains(&turn));
+        }
         repair => {
             if !state.conversation.is_on_trial() {
                 state.conversation.begin_trial();
@@ -204,26 +224,39 @@ fn next_guess(state: &State, turn: &Turn) -> Ruling {
 
 fn give_up(state: &State) -> Ruling {
     let Trial { rejection, error, .. } = state.get();
-    let is_refused = rejection.cause() == RejectionCause::ContentFilter;
-    let reason = if is_refused { StopReason::Refusal } else { StopReason::ModelError };
+    let reason = match rejection.cause() {
+        RejectionCause::ContentFilter => StopReason::Refusal,
+        cause if guesses::may_be_overflow(state, cause) => StopReason::ContextOverflow,
+        _ => StopReason::ModelError,
+    };
     Ruling::Emit(vec![stop(reason, error)])
 }
 
 /// What must be logged before the turn ends, so that a fork or a rewind to its end has it.
 fn last_repair(state: &State) -> Option<RequestRepaired> {
     if state.conversation.is_on_trial() {
-        let description = "no repair led to a reply, so nothing is left out";
-        return Some(RequestRepaired {
-            undoes_earlier: true,
-            ..event(Repair::Undone, description)
-        });
+        return Some(undo());
     }
     let Refused(turns) = state.get();
-    (!turns.is_empty()).then(|| RequestRepaired {
+    if turns.is_empty() {
+        return None;
+    }
+    let mut repaired = RequestRepaired {
         turns: turns.clone(),
         notice: REFUSED.into(),
         ..event(Repair::RefusedTurn, "the refused turn is left out of later requests")
-    })
+    };
+    if state.get::<Summary>().is_suspect {
+        repaired.parts.push(MessagePart { author: BERTH.into(), ..Default::default() });
+        repaired.note = REFUSED_SUMMARY.into();
+        repaired.description += ", and so is the summary of an earlier one";
+    }
+    Some(repaired)
+}
+
+fn undo() -> RequestRepaired {
+    let description = "no repair led to a reply, so nothing is left out";
+    RequestRepaired { undoes_earlier: true, ..event(Repair::Undone, description) }
 }
 
 fn event(repair: Repair, description: impl Into<String>) -> RequestRepaired {

@@ -271,3 +271,63 @@ fn a_summary_that_is_unfinished_or_only_thinking_replaces_nothing() {
         assert_eq!(session.send("Well?").sent()[0], "user: The code is 7431");
     }
 }
+
+#[test]
+fn a_nearly_full_request_is_summarised_first_and_only_on_trial() {
+    let mut session = Scenario::new(Agent::default());
+    show(&mut session, "Look", &["a"]).reply(&"x".repeat(30_000)).turn("More", &"y".repeat(30_000));
+    reject_while(session.send("Go on"), RejectionCause::Unspecified, |_| true);
+    assert_eq!(repairs(&session)[0], Repair::Summary);
+    assert_eq!(session.turn_result().stop_reason(), StopReason::ContextOverflow);
+    assert_eq!(session.send("Again").sent()[0], "user: Look");
+}
+
+fn with_fallback() -> Scenario {
+    let fallback = ModelSettings { name: "other/b".into(), ..Default::default() };
+    Scenario::new(Agent { fallback_models: vec![fallback], ..Default::default() })
+}
+
+fn limit_for_a_minute(session: &mut Scenario) -> &mut Scenario {
+    let (failure, retry_after) = (ModelFailure::Transient.into(), proto_seconds(60));
+    session.fail_model_with(ModelCallFailed { failure, retry_after, ..Default::default() })
+}
+
+#[test]
+fn a_fallbacks_reply_does_not_make_a_guess_last() {
+    let mut session = with_fallback();
+    show(&mut session, "Look", &["a"]).reply("Seen.").send("Again");
+    assert!(images(reject(&mut session, RejectionCause::Media)).is_empty());
+    assert_eq!(limit_for_a_minute(&mut session).prompt().settings.name, "other/b");
+    assert_eq!(images(session.reply("Fine.").send("More")), ["a"]);
+}
+
+#[test]
+fn a_fallback_that_rejects_or_overflows_leaves_the_turn_to_its_own_model() {
+    for failure in [ModelFailure::Rejected, ModelFailure::ContextOverflow] {
+        let mut session = with_fallback();
+        limit_for_a_minute(show(&mut session, "Look", &["a"]));
+        while session.is_model_called() {
+            session.fail_model(failure, ERROR);
+        }
+        assert_eq!(session.crash().wait(seconds(61)).prompt().settings.name, DEFAULT_MODEL);
+        assert_eq!(images(&session), ["a"]);
+        session.reply("Seen.").assert_completed("Seen.");
+    }
+}
+
+#[test]
+fn a_summary_of_a_refused_turn_goes_only_if_the_next_turn_is_refused_too() {
+    for is_refused_again in [false, true] {
+        let mut session = with_fetch();
+        session.turn("Tell a story", &"x".repeat(9_000)).send("Read");
+        session.call("fetch", json!({})).submit("Text");
+        reject(&mut session, RejectionCause::Unspecified);
+        reject_while(&mut session, RejectionCause::Unspecified, |sent| sent.len() > 9_000);
+        session.reply_and_stop("No.", ModelStop::Refusal);
+        if !is_refused_again {
+            session.turn("Hi", "Hello.");
+        }
+        session.send("More").reply_and_stop("No.", ModelStop::Refusal);
+        assert_eq!(session.send("Again").sent()[0].contains("A story."), !is_refused_again);
+    }
+}

@@ -178,7 +178,7 @@ impl Spawn {
         Some(Self {
             session,
             task,
-            parent_model: turn.model.clone(),
+            parent_model: turn.chosen_model().clone(),
             grant: started.limits.unwrap_or_default(),
             traceparent: turn.traceparent.clone(),
             options: TurnOptions {

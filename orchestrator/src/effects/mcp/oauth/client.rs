@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use reqwest::header::{HeaderName, HeaderValue};
 use reqwest::{Client, StatusCode};
-use rmcp::model::ClientJsonRpcMessage;
+use rmcp::model::{ClientJsonRpcMessage, ClientRequest, JsonRpcMessage, JsonRpcRequest};
 use rmcp::transport::AuthError;
 use rmcp::transport::common::client_side_sse::BoxedSseResponse;
 use rmcp::transport::streamable_http_client::{
@@ -20,6 +20,7 @@ use super::redact::Redactor;
 use super::refresh::OpenGrant;
 use super::{Credentials, GrantError, Refresher, login_command};
 use crate::effects::mcp::http::{HttpError, MAX_MESSAGE_BYTES};
+use crate::effects::mcp::tool_pages;
 use crate::store::GrantKey;
 
 /// Allows for a token that another session has just replaced, and for a refresh after that.
@@ -174,7 +175,7 @@ impl StreamableHttpClient for Authorized {
             self.http
                 .post_message_with_response_limits(url, message, session, token, headers, limits)
         };
-        Ok(match self.send(&url, post).await? {
+        let response = match self.send(&url, post).await? {
             StreamableHttpPostResponse::Json(mut message, session) => {
                 self.redactor.message(&mut message)?;
                 StreamableHttpPostResponse::Json(message, session)
@@ -183,7 +184,14 @@ impl StreamableHttpClient for Authorized {
                 StreamableHttpPostResponse::Sse(self.redactor.events(events), session)
             }
             other => other,
-        })
+        };
+        match &message {
+            JsonRpcMessage::Request(JsonRpcRequest {
+                request: ClientRequest::ListToolsRequest(_),
+                ..
+            }) => Ok(tool_pages::protect(response)?),
+            _ => Ok(response),
+        }
     }
 
     async fn delete_session(

@@ -119,3 +119,11 @@ fn an_interrupt_never_says_that_a_call_which_asked_was_not_run() {
     held.finish(Kind::InputRequested, ended(CallEnd::CancelUnconfirmed));
     assert_eq!(held.last(Kind::TurnEnded).stop_reason(), StopReason::Interrupted);
 }
+
+#[test]
+fn a_call_that_has_asked_a_question_is_never_reported_as_not_run() {
+    let mut session = asking(false);
+    let accept = answer(&session, InputAction::Accept, CONTENT);
+    session.command(accept).end_tool(CallEnd::not_run("its secrets cannot be loaded"));
+    assert_eq!(session.last(Kind::ToolCallFinished).outcome(), ToolOutcome::Unknown);
+}

@@ -105,3 +105,21 @@ fn instructions_are_quoted_and_cut_and_come_only_with_the_servers_tools() {
     let options = TurnOptions { allowed_tools: vec!["other".into()], ..Default::default() };
     assert!(!offering(Agent::default(), options, saying("Find.")).system_prompt().contains("Find"));
 }
+
+#[test]
+fn a_hash_evades_no_deny_rule_and_gains_no_allow_rule() {
+    use PolicyAction::{Allow, Deny};
+    for (pattern, action, default_action, tools) in [
+        ("*_delete", Deny, Allow, ["订单_delete", "客户_delete"]),
+        ("crm__orders_find", Deny, Allow, ["orders_find", "orders.find"]),
+        ("crm__orders_find", Allow, Deny, ["orders_find", "orders.find"]),
+    ] {
+        let rule = PolicyRule { tool: pattern.into(), action: action.into(), ..Default::default() };
+        let policy = Policy { rules: vec![rule], default_action: default_action.into() };
+        let agent = Agent { policies: [("default".into(), policy)].into(), ..Default::default() };
+        let mut session = offering(agent, TurnOptions::default(), of(&tools));
+        let second = session.last(Kind::McpListingFinished).tools[1].exposed_name.clone();
+        session.call(&second, json!({ "id": 7 }));
+        assert_eq!(session.call_statuses(), [CallStatus::PolicyViolation], "{second}");
+    }
+}
