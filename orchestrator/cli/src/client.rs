@@ -218,7 +218,8 @@ impl Client {
         if outage_start.is_none() {
             *outage_start = Some(Instant::now());
             let timeout = humantime::format_duration(self.reconnect_timeout);
-            view::note(format!("[{}; trying again for up to {timeout}]", cause(status)));
+            let (url, cause) = (&self.url, cause(status));
+            view::note(format!("[Berth at {url}: {cause}; trying again for up to {timeout}]"));
         }
         true
     }

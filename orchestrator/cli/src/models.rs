@@ -49,7 +49,10 @@ impl Models {
         view::print_list(&providers, false, ["PROVIDER", "STATE", "SETUP"], row)?;
         view::print("\n")?;
         match model {
-            Some(model) => view::print_table(describe(&model)),
+            Some(model) => {
+                view::print_table(describe(&model))?;
+                advice(&model).map_or(Ok(()), |advice| view::print(&advice))
+            }
             None => view::print("The server has no default model. Name one to see what it knows."),
         }
     }
@@ -90,6 +93,26 @@ fn describe(model: &ModelDescription) -> Vec<[String; 3]> {
         rows.push(row(&label, "prices", Some(rates(long.into()))));
     }
     rows
+}
+
+/// What Berth does for lack of a fact, and how to supply it.
+fn advice(model: &ModelDescription) -> Option<String> {
+    let facts = model.facts.unwrap_or_default();
+    let gaps = [
+        (facts.context_window.is_none(), "With no known window, Berth assumes a small one.\n"),
+        (
+            facts.accepts_images.is_none(),
+            "Chat Completions gets images only if it is known to take them.\n",
+        ),
+        (facts.prices.is_none(), "With no price, its tokens are counted as unpriced.\n"),
+    ];
+    let gaps =
+        String::from_iter(gaps.into_iter().filter_map(|(is_gap, text)| is_gap.then_some(text)));
+    let remedy = format!(
+        "Give what is unknown under [models.{:?}] in the server's config file.",
+        model.name
+    );
+    (!gaps.is_empty()).then(|| format!("\n{gaps}{remedy}"))
 }
 
 fn rates(Prices { input, output, cache_read, cache_write, .. }: Prices) -> String {

@@ -293,7 +293,12 @@ async fn milestones(
         for Event { sequence, kind, .. } in page.events {
             match kind {
                 Some(Kind::TurnStarted(started)) => is_rewound = !turns.contains(&started.turn),
-                Some(Kind::TurnEnded(_)) => is_rewound = false,
+                Some(Kind::TurnEnded(result)) => {
+                    if !std::mem::take(&mut is_rewound) && !result.error.is_empty() {
+                        let reason = view::stop_reason(result.stop_reason());
+                        lines.push((sequence, format!("[{reason}: {}]", result.error)));
+                    }
+                }
                 // Each message names its speaker.
                 Some(Kind::SpeechStarted(_)) | None => {}
                 Some(_) if is_rewound => {}
@@ -308,7 +313,10 @@ async fn milestones(
 }
 
 fn describe(message: &Message) -> String {
-    let parts = message.content.iter().filter_map(|content| match content.block.as_ref()? {
+    // Attachments come first in a message, but belong under the line that names its author.
+    let mut blocks = Vec::from_iter(message.content.iter().filter_map(|it| it.block.as_ref()));
+    blocks.sort_by_key(|block| matches!(block, Block::Image(_) | Block::Document(_)));
+    let parts = blocks.into_iter().filter_map(|block| match block {
         Block::Text(text) => {
             let is_users = message.author == "user";
             let turn = if is_users { format!(" (turn {})", message.turn) } else { String::new() };

@@ -25,13 +25,14 @@ pub struct Usage {
     #[arg(long, value_name = "YYYY-MM-DD")]
     until: Option<String>,
     /// Only calls to this model
-    #[arg(long, value_name = "PROVIDER/MODEL")]
+    // The filters have their own variables, so that a default for new sessions hides no spending.
+    #[arg(long, value_name = "PROVIDER/MODEL", env = "BERTH_USAGE_MODEL")]
     model: Option<String>,
     /// Only this agent's sessions
-    #[arg(long)]
+    #[arg(long, env = "BERTH_USAGE_AGENT")]
     agent: Option<String>,
     /// Only sessions with this label (may be repeated)
-    #[arg(long, short, value_name = "KEY=VALUE", value_parser = start::label)]
+    #[arg(long, short, value_name = "KEY=VALUE", value_parser = start::label, env = "BERTH_USAGE_LABEL")]
     label: Vec<(String, String)>,
     /// Print JSON
     #[arg(long)]
@@ -60,6 +61,9 @@ impl Usage {
             return view::print_json_list(&rows);
         }
 
+        if rows.is_empty() && !request.model.is_empty() && !request.model.contains('/') {
+            view::note("--model takes a name with its provider, as PROVIDER/MODEL.");
+        }
         let names = request.group_by.iter().map(|name| name.to_uppercase());
         let mut table = vec![Vec::from_iter(names.chain(AMOUNTS.map(String::from)))];
         table.extend(rows.iter().map(cells));

@@ -11,7 +11,7 @@ use berth_api::sandbox::v1::{
 use berth_api::v1::content_block::Block;
 use berth_api::v1::{Message, ModelSettings, Role};
 use berth_machine::block;
-use berth_provider::{Providers, Request, Setup};
+use berth_provider::{Providers, Request, Setup, Wait};
 use berth_shared::config::ConfigFile;
 use berth_shared::duration;
 use tonic::Status;
@@ -180,5 +180,13 @@ async fn model(args: &DependencyArgs, file: &ConfigFile) -> Result<String> {
         tenant_key: None,
     };
     providers.call(&request, |_| {}).await.map_err(|failure| anyhow!(failure.message))?;
-    Ok(format!("{name} answers"))
+    let facts = providers.describe(&name, Wait::Briefly).await.facts.unwrap_or_default();
+    let has_window = model.context_window.or(facts.context_window).is_some();
+    let unknown = match (has_window, facts.prices.is_some()) {
+        (true, true) => return Ok(format!("{name} answers")),
+        (true, false) => "price is",
+        (false, true) => "window is",
+        (false, false) => "window and price are",
+    };
+    Ok(format!("{name} answers, but its {unknown} unknown; see `berth models`"))
 }

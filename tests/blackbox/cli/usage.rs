@@ -2,7 +2,7 @@
 
 use berth_tests::model::{Model, Reply};
 
-use super::User;
+use super::{Running, User};
 
 const PRICED: &str = "\
 agent_id: priced
@@ -27,6 +27,11 @@ async fn each_call_counts_once_under_its_model_agent_and_label() {
     assert_eq!(lines[1], "(none) default anthropic/unlisted 1 1000 200 0 10 0 unknown");
     assert_eq!(lines[2], "red priced anthropic/dear 2 2000 400 0 20 0 2.2400");
     assert!(lines[3].starts_with("total 3 3000 600 0 30 0 at least 2.2400"), "{table}");
+
+    let mut with_defaults = user.command("usage --by label:team,agent,model");
+    with_defaults.env("BERTH_MODEL", "anthropic/dear").env("BERTH_AGENT", "priced");
+    let report = Running::spawn(with_defaults.env("BERTH_LABEL", "team=red")).finish().await;
+    assert_eq!(report.stdout, table);
 
     let rows = user.json("usage --json --by day --label team=red").await;
     let day = rows[0]["group"][0].as_str().unwrap();

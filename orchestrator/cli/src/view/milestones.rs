@@ -30,7 +30,9 @@ pub fn milestone(kind: &Kind) -> Option<String> {
             detailed(&head, &it.feedback)
         }
         Kind::ModelChanged(it) => match it.reason() {
-            ModelChangeReason::Fallback => format!("falling back to {}", it.model.as_ref()?.name),
+            ModelChangeReason::Fallback => {
+                format!("falling back to {} instead", it.model.as_ref()?.name)
+            }
             ModelChangeReason::Return => format!("returning to {}", it.model.as_ref()?.name),
             ModelChangeReason::Unspecified => return None,
         },

@@ -137,9 +137,6 @@ impl Transcript {
             Some(Kind::HookAnswered(hook)) if !hook.error.is_empty() => {
                 self.line(&format!("[a hook gave no answer: {}]", hook.error));
             }
-            Some(Kind::McpListingFinished(it)) if !it.error.is_empty() => {
-                self.line(&format!("[the MCP server {} has no tools: {}]", it.server, it.error));
-            }
             Some(Kind::TurnEnded(result)) => {
                 self.running.clear();
                 self.line(&turn_result(result));

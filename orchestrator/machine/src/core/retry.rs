@@ -120,8 +120,11 @@ impl Attempts {
         }
         let asked = time::span(failed.retry_after);
         let minutes = OUTAGE_TIMEOUT.as_secs() / 60;
-        if asked > Some(OUTAGE_TIMEOUT) {
-            failed.error += &format!(" The provider asks for a wait of over {minutes} minutes.");
+        if let Some(asked) = asked.filter(|asked| *asked > OUTAGE_TIMEOUT) {
+            let asked = asked.as_secs().div_ceil(60);
+            failed.error += &format!(
+                " The provider asks for a wait of {asked} minutes, and Berth waits {minutes} at most."
+            );
         } else if now >= deadline && kind != BadReply {
             failed.error += &format!(" Berth gave up after {minutes} minutes.");
         } else {

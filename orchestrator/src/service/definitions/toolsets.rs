@@ -45,6 +45,13 @@ pub fn check_options(options: Option<&TurnOptions>) -> Checked {
 
 /// A tool name in which `*` matches any text.
 fn name_pattern(field: &str, pattern: &str) -> Checked {
+    if pattern.contains("__") && pattern.contains(['.', '/']) {
+        let offered = pattern.replace(['.', '/'], "_");
+        return Err(invalid(
+            field,
+            format!("{pattern:?} matches no tool; did you mean {offered:?}?"),
+        ));
+    }
     checks::optional_id(field, &pattern.replace('*', "x")).map(drop)
 }
 

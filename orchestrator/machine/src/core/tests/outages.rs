@@ -107,7 +107,7 @@ fn the_wait_that_the_provider_asks_for_is_obeyed_unless_it_is_longer_than_any_ou
         assert_eq!(fail_and_wait(&mut asking(Agent::default()), limited(asked)), seconds(asked));
     }
     let mut session = asking(Agent::default());
-    let error = "no. The provider asks for a wait of over 15 minutes.";
+    let error = "no. The provider asks for a wait of 16 minutes, and Berth waits 15 at most.";
     session.fail_model_with(limited(901)).assert_stopped(StopReason::ModelError, error);
 }
 

@@ -18,6 +18,7 @@ pub fn of(server: &McpServer, listing: &McpListingFinished) -> Vec<Tool> {
     };
     let mut tools = Vec::new();
     let mut plain_names = HashSet::new();
+    let exposed = HashSet::<_>::from_iter(listing.tools.iter().map(|tool| &tool.exposed_name));
     for listed in &listing.tools {
         let plain = names::plain(&server.name, own_name(listed));
         let name = if listed.exposed_name.is_empty() { &plain } else { &listed.exposed_name };
@@ -26,8 +27,9 @@ pub fn of(server: &McpServer, listing: &McpListingFinished) -> Vec<Tool> {
             name: definition.name.clone(),
             uses_headers: definition.input_schema_json.contains("x-mcp-header"),
         });
-        // Of tools with one plain name, only the first used to be offered.
-        let was_renamed = plain_names.insert(plain.clone()) && *name != plain;
+        // A rule for a plain name means the tool that has it now, or else the first that had it.
+        let was_renamed =
+            plain_names.insert(plain.clone()) && *name != plain && !exposed.contains(&plain);
         tools.push(Tool {
             read_only: listed.read_only,
             unhashed_name: (*name != plain)

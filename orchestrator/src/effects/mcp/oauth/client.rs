@@ -20,7 +20,7 @@ use super::redact::Redactor;
 use super::refresh::OpenGrant;
 use super::{Credentials, GrantError, Refresher, login_command};
 use crate::effects::mcp::http::{HttpError, MAX_MESSAGE_BYTES};
-use crate::effects::mcp::tool_pages;
+use crate::effects::mcp::tool_pages::Pages;
 use crate::store::GrantKey;
 
 /// Allows for a token that another session has just replaced, and for a refresh after that.
@@ -34,11 +34,18 @@ pub struct Authorized {
     credentials: Credentials,
     refresher: Arc<Refresher>,
     redactor: Redactor,
+    pages: Pages,
 }
 
 impl Authorized {
     pub fn new(http: Client, credentials: Credentials, refresher: Arc<Refresher>) -> Self {
-        Self { http, credentials, refresher, redactor: Redactor::default() }
+        Self {
+            http,
+            credentials,
+            refresher,
+            redactor: Redactor::default(),
+            pages: Pages::default(),
+        }
     }
 
     /// `request` sends the request with the bearer token that it is given.
@@ -187,9 +194,12 @@ impl StreamableHttpClient for Authorized {
         };
         match &message {
             JsonRpcMessage::Request(JsonRpcRequest {
-                request: ClientRequest::ListToolsRequest(_),
+                request: ClientRequest::ListToolsRequest(list),
                 ..
-            }) => Ok(tool_pages::protect(response)?),
+            }) => {
+                let is_first = list.params.as_ref().is_none_or(|params| params.cursor.is_none());
+                Ok(self.pages.protect(response, is_first)?)
+            }
             _ => Ok(response),
         }
     }

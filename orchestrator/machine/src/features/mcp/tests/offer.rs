@@ -123,3 +123,11 @@ fn a_hash_evades_no_deny_rule_and_gains_no_allow_rule() {
         assert_eq!(session.call_statuses(), [CallStatus::PolicyViolation], "{second}");
     }
 }
+
+#[test]
+fn allowing_a_tool_does_not_allow_a_lookalike_that_is_listed_before_it() {
+    let allowed_tools = vec!["crm__orders_find".into()];
+    let options = TurnOptions { allowed_tools, ..Default::default() };
+    let session = offering(Agent::default(), options, of(&["orders.find", "orders_find"]));
+    assert_eq!(session.tool_names(), ["crm__orders_find"]);
+}
