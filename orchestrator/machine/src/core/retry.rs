@@ -162,6 +162,11 @@ impl Attempts {
         models.filter_map(|model| Some((model, due(model)?))).min_by_key(|(_, due)| *due)
     }
 
+    /// Gives a model that a client has chosen another try, if it had been given up.
+    pub(super) fn reconsider(&mut self, model: &str) {
+        self.0.retain(|name, failures| name != model || failures.due().is_some());
+    }
+
     pub(super) fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

@@ -143,6 +143,7 @@ impl Turn {
                 if changed.reason() == ModelChangeReason::Unspecified {
                     let change = changed.model.clone().unwrap_or_default();
                     self.own_model = settings::overlay(change, self.own_model.clone());
+                    self.attempts.reconsider(&self.own_model.name);
                 } else {
                     self.overflows = 0;
                 }

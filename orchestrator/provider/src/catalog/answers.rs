@@ -67,10 +67,18 @@ pub fn llama_cpp(props: &Value) -> Option<Answer> {
         context_window: Some(tokens(&props["default_generation_settings"]["n_ctx"])?),
         accepts_images: props["modalities"]["vision"].as_bool(),
         accepts_pdfs: Some(false),
-        accepts_tools: props["chat_template_caps"]["supports_tools"].as_bool(),
+        accepts_tools: template_shows_tools(props),
         ..Default::default()
     };
     Some(Answer { facts, is_self_hosted: true, needs_loading: false })
+}
+
+/// llama.cpp's own test misses a template that reads the tools only through a filter such as `map`.
+fn template_shows_tools(props: &Value) -> Option<bool> {
+    let abilities = &props["chat_template_caps"];
+    let names_tools = props["chat_template"].as_str().is_some_and(|text| text.contains("tools"));
+    let is_missed = names_tools && abilities["supports_tool_calls"] == true;
+    Some(abilities["supports_tools"].as_bool()? || is_missed)
 }
 
 /// From the answers to `GET /api/ps` and `GET /v1/models`.

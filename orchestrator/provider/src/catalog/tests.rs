@@ -135,6 +135,24 @@ fn figures_that_make_no_sense_are_left_unknown() {
 }
 
 #[test]
+fn llama_cpp_shows_tools_if_it_says_so_or_its_template_has_both_tools_and_calls() {
+    for (says_tools, says_calls, template, expected) in [
+        (true, true, "{{ tools | tojson }}", true),
+        (false, true, "{{ tools | map(attribute='function') }}", true),
+        (false, true, "{{ message.tool_calls }}", false),
+        (false, false, "{{ message.tools }}", false),
+    ] {
+        let props = json!({
+            "default_generation_settings": { "n_ctx": 8_192 },
+            "chat_template": template,
+            "chat_template_caps": { "supports_tools": says_tools, "supports_tool_calls": says_calls },
+        });
+        let facts = answers::llama_cpp(&props).unwrap().facts;
+        assert_eq!(facts.accepts_tools, Some(expected), "{template}");
+    }
+}
+
+#[test]
 fn ollamas_window_is_what_it_allots_and_not_what_the_model_was_trained_for() {
     let window = |model: &str, parameters: &str, loaded: Value, was_loaded: bool| {
         let info = json!({ "general.architecture": "qwen3", "qwen3.context_length": 40_960 });

@@ -183,7 +183,7 @@ async fn a_table_signs_with_its_own_profile_and_region_and_not_the_variables() {
 async fn a_containers_credentials_do_not_go_through_a_proxy() {
     let (stand_in, proxy) = (StandIn::start(HOUR).await, Port::reserve());
     let mut variables = stand_in.env();
-    variables.retain(|(name, _)| !name.eq_ignore_ascii_case("no_proxy"));
+    variables.retain(|(name, _)| !name.ends_with("_PROXY"));
     let launch = Launch::orchestrator_alone().envs(variables);
     let berth = launch.env("ALL_PROXY", format!("http://{}", proxy.address())).start().await;
     // The model's own call does use the proxy, which is not listening.

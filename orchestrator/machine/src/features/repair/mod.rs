@@ -74,6 +74,8 @@ struct Summary {
     turn: Option<i32>,
     /// Whether it tells of a refused turn, and no turn has been completed since.
     is_suspect: bool,
+    /// Whether a second turn was refused while it was suspect.
+    must_go: bool,
 }
 slot!(Summary, Conversation);
 
@@ -171,6 +173,7 @@ fn record(state: &mut State, repaired: &RequestRepaired, id: EffectId) {
         Repair::RefusedTurn => {
             *state.get_mut() = Refused::default();
             let summary = state.get_mut::<Summary>();
+            summary.must_go = summary.is_suspect && !repaired.turns.is_empty();
             summary.is_suspect = summary.turn.is_some_and(|turn| repaired.turns.contains(&turn));
         }
         repair => {
@@ -239,19 +242,23 @@ fn last_repair(state: &State) -> Option<RequestRepaired> {
     }
     let Refused(turns) = state.get();
     if turns.is_empty() {
-        return None;
+        return state.get::<Summary>().must_go.then(|| without_summary(state));
     }
-    let mut repaired = RequestRepaired {
+    Some(RequestRepaired {
         turns: turns.clone(),
         notice: REFUSED.into(),
         ..event(Repair::RefusedTurn, "the refused turn is left out of later requests")
-    };
-    if state.get::<Summary>().is_suspect {
-        repaired.parts.push(MessagePart { author: BERTH.into(), ..Default::default() });
-        repaired.note = REFUSED_SUMMARY.into();
-        repaired.description += ", and so is the summary of an earlier one";
+    })
+}
+
+/// The summary also held the reminders, such as the project's instructions, so those are given anew.
+fn without_summary(state: &State) -> RequestRepaired {
+    let reminders = state.reminders().into_iter().map(|reminder| format!("\n\n[{reminder}]"));
+    RequestRepaired {
+        parts: vec![MessagePart { author: BERTH.into(), ..Default::default() }],
+        note: format!("{REFUSED_SUMMARY}{}", String::from_iter(reminders)),
+        ..event(Repair::RefusedTurn, "the summary of an earlier refused turn is left out")
     }
-    Some(repaired)
 }
 
 fn undo() -> RequestRepaired {

@@ -319,6 +319,8 @@ fn a_fallback_that_rejects_or_overflows_leaves_the_turn_to_its_own_model() {
 fn a_summary_of_a_refused_turn_goes_only_if_the_next_turn_is_refused_too() {
     for is_refused_again in [false, true] {
         let mut session = with_fetch();
+        let plan = berth_api::v1::ContextSet { name: "plan".into(), text: "Free tier".into() };
+        session.command(crate::Command::SetContext(plan));
         session.turn("Tell a story", &"x".repeat(9_000)).send("Read");
         session.call("fetch", json!({})).submit("Text");
         reject(&mut session, RejectionCause::Unspecified);
@@ -328,6 +330,8 @@ fn a_summary_of_a_refused_turn_goes_only_if_the_next_turn_is_refused_too() {
             session.turn("Hi", "Hello.");
         }
         session.send("More").reply_and_stop("No.", ModelStop::Refusal);
-        assert_eq!(session.send("Again").sent()[0].contains("A story."), !is_refused_again);
+        let first = session.send("Again").sent()[0].clone();
+        assert_eq!(first.contains("A story."), !is_refused_again);
+        assert!(first.contains("Free tier") && !first.contains("More"), "{first}");
     }
 }

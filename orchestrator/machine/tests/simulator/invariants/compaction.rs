@@ -2,7 +2,7 @@
 //! only a bounded number of times for each request that the provider accepts.
 
 use berth_api::v1::event::Kind;
-use berth_api::v1::{ModelFailure, ModelStop, RewindScope, SideCallPurpose};
+use berth_api::v1::{ModelChangeReason, ModelFailure, ModelStop, RewindScope, SideCallPurpose};
 
 use super::Findings;
 use super::Invariant::{CompactionCannotSpin, CompactionIsSafe, SessionSettles};
@@ -29,6 +29,10 @@ impl Compaction {
     pub fn logged(&mut self, kind: &Kind, sequence: i64, findings: &mut Findings) {
         match kind {
             Kind::TurnStarted(_) => (self.attempts, self.has_overflowed) = (0, false),
+            // What overflowed a fallback may well fit the next model.
+            Kind::ModelChanged(changed) if changed.reason() != ModelChangeReason::Unspecified => {
+                (self.attempts, self.has_overflowed) = (0, false)
+            }
             Kind::ModelCallStarted(_) => {
                 self.is_model_called = true;
                 findings.require(CompactionCannotSpin, !self.has_overflowed, || {

@@ -14,7 +14,11 @@ use super::Invariant::{OutagesAreSurvived, WaitsAreObeyed};
 #[derive(Default)]
 pub struct Outages {
     model: String,
+    /// The turn's own model, from when a fallback is given up until the next call.
+    returned_to: Option<String>,
     has_answered: bool,
+    /// Whether the last call was rejected. `Repairs` judges a turn that ends that way.
+    is_rejected: bool,
     /// The current step's failures, by model.
     failures: BTreeMap<String, Failures>,
 }
@@ -34,12 +38,17 @@ impl Outages {
         let now = Time::from(event.time.unwrap_or_default());
         match &event.kind {
             Some(Kind::ContextOpened(opened)) => self.model.clone_from(&opened.model_name),
+            // A fallback is given up, so it is the turn's own model that must be hopeless.
+            Some(Kind::ModelChanged(changed)) if !changed.error.is_empty() => {
+                self.returned_to = changed.model.clone().map(|model| model.name)
+            }
             Some(Kind::TurnStarted(_)) => self.failures.clear(),
             Some(Kind::ModelCallFinished(reply)) => {
                 self.has_answered |= reply.address_id != 0;
                 self.failures.clear();
             }
             Some(Kind::ModelCallStarted(_)) => {
+                (self.is_rejected, self.returned_to) = (false, None);
                 let earlier = self.failures.get(&self.model);
                 findings.require(
                     WaitsAreObeyed,
@@ -50,6 +59,7 @@ impl Outages {
             Some(Kind::ModelCallFailed(failed)) => {
                 use ModelFailure::{BadReply, Permanent, Queued, Transient, Unreachable};
                 let kind = failed.failure();
+                self.is_rejected = kind == ModelFailure::Rejected;
                 if !matches!(kind, Transient | Queued | BadReply | Unreachable | Permanent) {
                     return;
                 }
@@ -71,8 +81,10 @@ impl Outages {
             }
             Some(Kind::TurnStopping(end)) if end.stop_reason() == StopReason::ModelError => {
                 let all = || self.failures.values();
-                let is_right = all().any(|it| it.is_permanent)
-                    || self.failures.get(&self.model).is_some_and(|it| it.is_hopeless);
+                let last = self.returned_to.as_ref().unwrap_or(&self.model);
+                let is_right = self.is_rejected
+                    || all().any(|it| it.is_permanent)
+                    || self.failures.get(last).is_some_and(|it| it.is_hopeless);
                 findings.require(OutagesAreSurvived, is_right, || {
                     format!("the turn is given up after {:?}", self.failures)
                 });
