@@ -14,11 +14,18 @@ use crate::Request;
 
 const HOW_TO_CALL: &str = "To call a tool, reply with only this, and no other words:\n\
     <tool_call>{\"name\": \"TOOL\", \"arguments\": {\"ARGUMENT\": \"VALUE\"}}</tool_call>\n\
-    Its result comes back in <tool_response>. When the task is done, answer in plain words.";
+    Leave out the arguments that you do not need. Make one call, and wait for its result. When \
+    the task is done, answer in plain words.";
+/// Plain words, because a small model that is shown a tag starts its own replies with it.
+pub(crate) const RESULT_HEADING: &str = "The tool returned:";
+
+pub(crate) fn is_used(request: &Request) -> bool {
+    request.settings.facts.unwrap_or_default().accepts_tools == Some(false)
+}
 
 /// The request as its server can take it.
 pub(crate) fn adapt(request: &Request) -> Cow<'_, Request> {
-    if request.settings.facts.unwrap_or_default().accepts_tools != Some(false) {
+    if !is_used(request) {
         return Cow::Borrowed(request);
     }
     let mut context = ContextOpened::clone(&request.context);
@@ -50,7 +57,7 @@ fn as_text(message: &Message) -> Message {
             ),
             Some(Block::ToolResult(result)) => {
                 images.append(&mut result.images);
-                format!("<tool_response>\n{}\n</tool_response>", result.text.trim_end())
+                format!("{RESULT_HEADING}\n{}", result.text.trim_end())
             }
             _ => continue,
         };

@@ -73,12 +73,13 @@ pub fn llama_cpp(props: &Value) -> Option<Answer> {
     Some(Answer { facts, is_self_hosted: true, needs_loading: false })
 }
 
-/// llama.cpp's own test misses a template that reads the tools only through a filter such as `map`.
+/// Both the tools and earlier calls: a model that cannot see its calls makes them again.
 fn template_shows_tools(props: &Value) -> Option<bool> {
     let abilities = &props["chat_template_caps"];
+    // llama.cpp's own test misses a template that reads the tools through a filter such as `map`.
     let names_tools = props["chat_template"].as_str().is_some_and(|text| text.contains("tools"));
-    let is_missed = names_tools && abilities["supports_tool_calls"] == true;
-    Some(abilities["supports_tools"].as_bool()? || is_missed)
+    let has_tools = abilities["supports_tools"].as_bool()? || names_tools;
+    Some(has_tools && abilities["supports_tool_calls"] != false)
 }
 
 /// From the answers to `GET /api/ps` and `GET /v1/models`.

@@ -135,10 +135,11 @@ fn figures_that_make_no_sense_are_left_unknown() {
 }
 
 #[test]
-fn llama_cpp_shows_tools_if_it_says_so_or_its_template_has_both_tools_and_calls() {
+fn llama_cpp_shows_tools_only_if_its_template_has_both_tools_and_calls() {
     for (says_tools, says_calls, template, expected) in [
         (true, true, "{{ tools | tojson }}", true),
         (false, true, "{{ tools | map(attribute='function') }}", true),
+        (true, false, "{{ tools | tojson }}", false),
         (false, true, "{{ message.tool_calls }}", false),
         (false, false, "{{ message.tools }}", false),
     ] {

@@ -35,7 +35,7 @@ fn tools_calls_and_results_become_text_only_if_the_server_is_known_to_drop_them(
             let body = encode(protocol, &adapt(&request), &[]);
             let (text, is_prompted) = (body.to_string(), accepts_tools == Some(false));
             assert_eq!(body.get("tools").is_none(), is_prompted);
-            for markup in ["<tools>", "1.10}}</tool_call>", r"<tool_response>\nDrawn"] {
+            for markup in ["<tools>", "1.10}}</tool_call>", r"The tool returned:\nDrawn"] {
                 assert_eq!(text.contains(markup), is_prompted, "{text}");
             }
             assert!(text.contains("Plots.") && text.contains("image not shown"), "{text}");

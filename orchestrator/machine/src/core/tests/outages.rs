@@ -251,3 +251,12 @@ fn a_wrong_key_is_not_hidden_by_a_fallback_and_a_broken_fallback_does_not_end_th
     assert_eq!(fail_and_wait(&mut session, failure(Permanent)), MINUTE);
     assert_eq!(model_called(&session), DEFAULT_MODEL);
 }
+
+#[test]
+fn a_model_that_was_given_up_is_called_again_if_a_client_chooses_it() {
+    let mut session = asking(with_fallbacks(&["other/b"]));
+    session.fail_model_with(limited(60)).fail_model(Permanent, "bad key");
+    let changed = ModelChanged { model: Some(named("other/b")), ..Default::default() };
+    session.command(Command::SetModel(Box::new(changed))).wait(MINUTE);
+    assert_eq!(model_called(&session), "other/b");
+}
