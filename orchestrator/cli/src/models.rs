@@ -87,6 +87,8 @@ fn describe(model: &ModelDescription) -> Vec<[String; 3]> {
     ];
     if facts.accepts_tools == Some(false) {
         rows.push(row("tools", "accepts_tools", Some("described in the prompt".into())));
+    } else if facts.accepts_tool_history == Some(false) {
+        rows.push(row("earlier tool calls", "accepts_tool_history", Some("sent as text".into())));
     }
     if let Some(long) = facts.prices.and_then(|prices| prices.long_context) {
         let label = format!("  over {} in", long.above_tokens);

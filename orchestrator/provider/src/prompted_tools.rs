@@ -1,41 +1,58 @@
-//! Gives tools to a model whose server cannot show it any.
+//! Gives tools to a model whose server cannot show it the tools, or its own earlier calls.
 //!
-//! The system prompt describes the tools, and earlier calls and results are sent as text. The model
-//! prints its calls, which `markup::calls` reads.
+//! What the server would drop is sent as text. The model prints its calls, which `markup::calls` reads.
 
 use std::borrow::Cow;
 use std::sync::Arc;
 
 use berth_api::v1::content_block::Block;
-use berth_api::v1::{ContentBlock, ContextOpened, Message, ToolDefinition};
+use berth_api::v1::{ContentBlock, ContextOpened, Message, ModelSettings, ToolDefinition};
 use serde_json::{Value, json};
 
-use crate::Request;
+use crate::protocol::Protocol;
+use crate::{Request, settings};
 
 const HOW_TO_CALL: &str = "To call a tool, reply with only this, and no other words:\n\
-    <tool_call>{\"name\": \"TOOL\", \"arguments\": {\"ARGUMENT\": \"VALUE\"}}</tool_call>\n\
+    <tool_call>\n{\"name\": \"TOOL\", \"arguments\": {\"ARGUMENT\": \"VALUE\"}}\n</tool_call>\n\
     Leave out the arguments that you do not need. Make one call, and wait for its result. When \
     the task is done, answer in plain words.";
-/// Plain words, because a small model that is shown a tag starts its own replies with it.
-pub(crate) const RESULT_HEADING: &str = "The tool returned:";
-
-pub(crate) fn is_used(request: &Request) -> bool {
-    request.settings.facts.unwrap_or_default().accepts_tools == Some(false)
-}
+/// With the line break, which a JSON string cannot hold, so no argument is mistaken for it.
+const CALL_END: &str = "\n</tool_call>";
 
 /// The request as its server can take it.
-pub(crate) fn adapt(request: &Request) -> Cow<'_, Request> {
-    if !is_used(request) {
+pub(crate) fn adapt(request: &Request, protocol: Protocol) -> Cow<'_, Request> {
+    let facts = request.settings.facts.unwrap_or_default();
+    let drops_tools = facts.accepts_tools == Some(false);
+    if !drops_tools && facts.accepts_tool_history != Some(false) {
         return Cow::Borrowed(request);
     }
-    let mut context = ContextOpened::clone(&request.context);
-    if !context.tools.is_empty() {
-        let tools = Vec::from_iter(context.tools.drain(..).map(describe)).join("\n");
-        context.system_prompt +=
-            &format!("\n\nYou have these tools:\n<tools>\n{tools}\n</tools>\n\n{HOW_TO_CALL}");
-    }
     let messages = request.messages.iter().map(|message| Arc::new(as_text(message))).collect();
-    Cow::Owned(Request { context: Arc::new(context), messages, ..request.clone() })
+    let mut request = Request { messages, ..request.clone() };
+    if !request.context.tools.is_empty() {
+        stop_after_a_call(&mut request.settings, protocol);
+        if drops_tools {
+            move_tools_to_prompt(Arc::make_mut(&mut request.context));
+        }
+    }
+    Cow::Owned(request)
+}
+
+/// Such a server lets the model write on, and make up the call's result.
+fn stop_after_a_call(settings: &mut ModelSettings, protocol: Protocol) {
+    let field = match protocol {
+        Protocol::Anthropic => "stop_sequences",
+        Protocol::Chat => "stop",
+        Protocol::Responses => return,
+    };
+    let mut extra = settings::extra_fields(settings).unwrap_or_default();
+    extra.entry(field).or_insert(json!([CALL_END]));
+    settings.extra_json = Value::Object(extra).to_string();
+}
+
+fn move_tools_to_prompt(context: &mut ContextOpened) {
+    let tools = Vec::from_iter(context.tools.drain(..).map(describe)).join("\n");
+    context.system_prompt +=
+        &format!("\n\nYou have these tools:\n<tools>\n{tools}\n</tools>\n\n{HOW_TO_CALL}");
 }
 
 fn describe(tool: ToolDefinition) -> String {
@@ -51,13 +68,13 @@ fn as_text(message: &Message) -> Message {
     for part in &mut message.content {
         let text = match &mut part.block {
             Some(Block::ToolCall(call)) => format!(
-                "<tool_call>{{\"name\": {}, \"arguments\": {}}}</tool_call>",
+                "<tool_call>\n{{\"name\": {}, \"arguments\": {}}}{CALL_END}",
                 json!(call.name),
                 call.arguments_json
             ),
             Some(Block::ToolResult(result)) => {
                 images.append(&mut result.images);
-                format!("{RESULT_HEADING}\n{}", result.text.trim_end())
+                format!("<tool_response>\n{}\n</tool_response>", result.text.trim_end())
             }
             _ => continue,
         };

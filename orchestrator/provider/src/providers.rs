@@ -127,8 +127,7 @@ impl Providers {
         let url = endpoint.url_for(settings::split_name(name).1);
         let url = url.map_err(|error| permanent(format!("model.name: {error}")))?;
         let tools = &request.context.tools;
-        let heading = prompted_tools::is_used(request).then_some(prompted_tools::RESULT_HEADING);
-        let request = &*prompted_tools::adapt(request);
+        let request = &*prompted_tools::adapt(request, endpoint.protocol);
         media::check_limits(request, endpoint.protocol)?;
         let body = endpoint.protocol.encode(request, &endpoint.quirks);
         let body = body.and_then(|body| endpoint.adapt_body(body));
@@ -141,7 +140,7 @@ impl Providers {
             error.rejection =
                 error.examine(request, endpoint.protocol, &endpoint.quirks).map(Box::new);
         }
-        let reply = reply.map(|reply| markup::calls::resolve(reply, tools, heading));
+        let reply = reply.map(|reply| markup::calls::resolve(reply, tools));
         let reply = reply.map(|reply| reasoning::attribute(reply, name));
         reply.map_err(|error| error.explain(name, endpoint, draft.usage))
     }

@@ -61,6 +61,7 @@ pub(super) fn described(state: &State, mut models: BTreeMap<String, ModelFacts>)
         facts.accepts_images = facts.accepts_images.or(known.accepts_images);
         facts.accepts_pdfs = facts.accepts_pdfs.or(known.accepts_pdfs);
         facts.accepts_tools = facts.accepts_tools.or(known.accepts_tools);
+        facts.accepts_tool_history = facts.accepts_tool_history.or(known.accepts_tool_history);
         *facts != known
     });
     if models.is_empty() || state.session.closed.is_some() {

@@ -52,6 +52,7 @@ pub fn listing(listing: &Value, model: &str) -> Answer {
         accepts_images: has(inputs, "image").or(entry["capabilities"]["vision"].as_bool()),
         accepts_pdfs: has(inputs, "file"),
         accepts_tools: has(&entry["supported_parameters"], "tools"),
+        accepts_tool_history: None,
         enforce_window: false,
     };
     let is_self_hosted = entries
@@ -68,18 +69,18 @@ pub fn llama_cpp(props: &Value) -> Option<Answer> {
         accepts_images: props["modalities"]["vision"].as_bool(),
         accepts_pdfs: Some(false),
         accepts_tools: template_shows_tools(props),
+        accepts_tool_history: props["chat_template_caps"]["supports_tool_calls"].as_bool(),
         ..Default::default()
     };
     Some(Answer { facts, is_self_hosted: true, needs_loading: false })
 }
 
-/// Both the tools and earlier calls: a model that cannot see its calls makes them again.
+/// llama.cpp's own test misses a template that reads the tools only through a filter such as `map`.
 fn template_shows_tools(props: &Value) -> Option<bool> {
     let abilities = &props["chat_template_caps"];
-    // llama.cpp's own test misses a template that reads the tools through a filter such as `map`.
     let names_tools = props["chat_template"].as_str().is_some_and(|text| text.contains("tools"));
-    let has_tools = abilities["supports_tools"].as_bool()? || names_tools;
-    Some(has_tools && abilities["supports_tool_calls"] != false)
+    let is_missed = names_tools && abilities["supports_tool_calls"] == true;
+    Some(abilities["supports_tools"].as_bool()? || is_missed)
 }
 
 /// From the answers to `GET /api/ps` and `GET /v1/models`.

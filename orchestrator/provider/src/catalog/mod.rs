@@ -106,6 +106,7 @@ fn combine(
         accepts_images: layers.first("accepts_images", |it| it.accepts_images),
         accepts_pdfs: layers.first("accepts_pdfs", |it| it.accepts_pdfs),
         accepts_tools: layers.first("accepts_tools", |it| it.accepts_tools),
+        accepts_tool_history: layers.first("accepts_tool_history", |it| it.accepts_tool_history),
         enforce_window: configured.enforce_window || answered.enforce_window,
     };
     ModelDescription {

@@ -18,6 +18,7 @@ pub struct ModelConfig {
     accepts_images: Option<bool>,
     accepts_pdfs: Option<bool>,
     accepts_tools: Option<bool>,
+    accepts_tool_history: Option<bool>,
     prices: Option<PricesConfig>,
 }
 
@@ -63,6 +64,7 @@ impl ModelConfig {
             accepts_images: self.accepts_images,
             accepts_pdfs: self.accepts_pdfs,
             accepts_tools: self.accepts_tools,
+            accepts_tool_history: self.accepts_tool_history,
             enforce_window: self.context_window.is_some(),
         }
     }

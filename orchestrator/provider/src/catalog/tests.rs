@@ -135,11 +135,11 @@ fn figures_that_make_no_sense_are_left_unknown() {
 }
 
 #[test]
-fn llama_cpp_shows_tools_only_if_its_template_has_both_tools_and_calls() {
+fn llama_cpp_says_whether_its_template_shows_tools_and_earlier_calls() {
     for (says_tools, says_calls, template, expected) in [
         (true, true, "{{ tools | tojson }}", true),
         (false, true, "{{ tools | map(attribute='function') }}", true),
-        (true, false, "{{ tools | tojson }}", false),
+        (true, false, "{{ tools | tojson }}", true),
         (false, true, "{{ message.tool_calls }}", false),
         (false, false, "{{ message.tools }}", false),
     ] {
@@ -150,6 +150,7 @@ fn llama_cpp_shows_tools_only_if_its_template_has_both_tools_and_calls() {
         });
         let facts = answers::llama_cpp(&props).unwrap().facts;
         assert_eq!(facts.accepts_tools, Some(expected), "{template}");
+        assert_eq!(facts.accepts_tool_history, Some(says_calls));
     }
 }
 

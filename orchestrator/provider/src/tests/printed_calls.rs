@@ -18,27 +18,14 @@ fn decoded(text: &str) -> Reply {
 }
 
 fn with_tools(reply: Reply) -> Reply {
-    resolve(reply, &tools(), None)
-}
-
-fn tools() -> [ToolDefinition; 2] {
-    ["bash", "read"].map(|name| ToolDefinition { name: name.into(), ..Default::default() })
+    resolve(
+        reply,
+        &["bash", "read"].map(|name| ToolDefinition { name: name.into(), ..Default::default() }),
+    )
 }
 
 fn is_sent_back(reply: &Reply) -> bool {
     calls(reply).count() == 0 && reply.content.iter().any(|part| part.aside() == Aside::PrintedCall)
-}
-
-#[test]
-fn a_model_with_tools_in_its_prompt_has_its_calls_run_up_to_a_result_that_it_makes_up() {
-    let made_up = "Result:\n7\n<tool_call>{CALL}\nIt is 7.";
-    let text = format!("<tool_call>{{CALL}}\n{made_up}");
-    let reply = resolve(decoded(&text), &tools(), Some("Result:"));
-    assert_eq!((calls(&reply).count(), reply.content.len()), (1, 1));
-    assert!(is_sent_back(&with_tools(decoded(&text))));
-    for text in [made_up, &format!("The file has this:\n{text}")] {
-        assert!(is_sent_back(&resolve(decoded(text), &tools(), Some("Result:"))), "{text}");
-    }
 }
 
 #[test]
@@ -159,7 +146,7 @@ fn a_call_in_thinking_or_from_an_agent_with_no_tools_does_not_run() {
     let thought = decoded("<think>\n<tool_call>{CALL}</tool_call>\n</think>No.");
     assert_eq!(with_tools(thought.clone()), thought);
     let answer = decoded("<tool_call>{CALL}</tool_call>");
-    assert_eq!(resolve(answer.clone(), &[], None), answer);
+    assert_eq!(resolve(answer.clone(), &[]), answer);
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! Tools for a model whose server shows it none.
+//! Tools for a model whose server drops them, or its earlier calls.
 
 use std::sync::Arc;
 
@@ -29,15 +29,20 @@ fn tools_calls_and_results_become_text_only_if_the_server_is_known_to_drop_them(
     }];
     request.context = Arc::new(ContextOpened { tools, ..Default::default() });
 
-    for accepts_tools in [None, Some(true), Some(false)] {
-        request.settings.facts = Some(ModelFacts { accepts_tools, ..Default::default() });
-        for protocol in [Anthropic, Chat, Responses] {
-            let body = encode(protocol, &adapt(&request), &[]);
-            let (text, is_prompted) = (body.to_string(), accepts_tools == Some(false));
-            assert_eq!(body.get("tools").is_none(), is_prompted);
-            for markup in ["<tools>", "1.10}}</tool_call>", r"The tool returned:\nDrawn"] {
-                assert_eq!(text.contains(markup), is_prompted, "{text}");
+    let (no, yes) = (Some(false), Some(true));
+    for (accepts_tools, accepts_tool_history) in [(None, None), (yes, yes), (yes, no), (no, None)] {
+        let facts = ModelFacts { accepts_tools, accepts_tool_history, ..Default::default() };
+        request.settings.facts = Some(facts);
+        let is_history_text = accepts_tools == no || accepts_tool_history == no;
+        for (protocol, stop) in [(Anthropic, "stop_sequences"), (Chat, "stop"), (Responses, "")] {
+            let body = encode(protocol, &adapt(&request, protocol), &[]);
+            let text = body.to_string();
+            assert_eq!(body.get("tools").is_none(), accepts_tools == no);
+            assert_eq!(text.contains("<tools>"), accepts_tools == no, "{text}");
+            for markup in [r"1.10}}\n</tool_call>", r"<tool_response>\nDrawn"] {
+                assert_eq!(text.contains(markup), is_history_text, "{text}");
             }
+            assert_eq!(body[stop][0] == "\n</tool_call>", is_history_text && protocol != Responses);
             assert!(text.contains("Plots.") && text.contains("image not shown"), "{text}");
         }
     }

@@ -26,7 +26,7 @@ pub fn check(text: &str, size: usize) {
     }
 
     let tools = [ToolDefinition { name: "bash".into(), ..ToolDefinition::default() }];
-    let reply = calls::resolve(reply, &tools, size.is_multiple_of(2).then_some("Result:"));
+    let reply = calls::resolve(reply, &tools);
     for part in &reply.content {
         if let Some(Block::ToolCall(call)) = &part.block {
             assert!(call.arguments_json.starts_with('{'), "{call:?}");

@@ -13,13 +13,7 @@ use berth_api::v1::{Aside, ContentBlock, ModelStop, ToolDefinition};
 pub(super) use self::parse::RUNNABLE_STARTS;
 use crate::Reply;
 
-/// `result_heading` is set if the tools were described in the prompt. Nothing stops such a model after
-/// its calls, so it may go on to make up their results, which are dropped.
-pub(crate) fn resolve(
-    mut reply: Reply,
-    tools: &[ToolDefinition],
-    result_heading: Option<&str>,
-) -> Reply {
+pub(crate) fn resolve(mut reply: Reply, tools: &[ToolDefinition]) -> Reply {
     if tools.is_empty() {
         return reply;
     }
@@ -28,7 +22,7 @@ pub(crate) fn resolve(
     let has_calls = reply.content.iter().any(|part| matches!(part.block, Some(Block::ToolCall(_))));
     if reply.stop == ModelStop::Finished
         && !has_calls
-        && let Some(calls) = parse::calls(&answer, result_heading)
+        && let Some(calls) = parse::calls(&answer)
     {
         reply.content.retain(|part| answer_text(part).is_none());
         let blocks = calls.into_iter().map(|call| Some(Block::ToolCall(call)));

@@ -30,11 +30,11 @@ struct Printed<'a> {
 /// Some calls, and the text after them.
 type Parsed<'a> = Option<(Vec<ToolCall>, &'a str)>;
 
-/// The calls that `text` consists of, up to any `end`. `None` if it holds anything else, or no call.
-pub(super) fn calls(text: &str, end: Option<&str>) -> Option<Vec<ToolCall>> {
+/// The calls that `text` consists of. `None` if it holds anything else, or no call.
+pub(super) fn calls(text: &str) -> Option<Vec<ToolCall>> {
     let mut all = Vec::new();
     let mut rest = text.trim();
-    while !rest.is_empty() && !end.is_some_and(|end| rest.starts_with(end)) {
+    while !rest.is_empty() {
         let formats = [hermes, mistral, llama, harmony];
         let (calls, after) = formats.iter().find_map(|parse| parse(rest))?;
         all.extend(calls);
