@@ -18,6 +18,8 @@ const HOW_TO_CALL: &str = "To call a tool, reply with only this, and no other wo
     the task is done, answer in plain words.";
 /// With the line break, which a JSON string cannot hold, so no argument is mistaken for it.
 const CALL_END: &str = "\n</tool_call>";
+/// A small model sometimes closes a call with this instead.
+const RESULT_END: &str = "\n</tool_response>";
 
 /// The request as its server can take it.
 pub(crate) fn adapt(request: &Request, protocol: Protocol) -> Cow<'_, Request> {
@@ -45,7 +47,7 @@ fn stop_after_a_call(settings: &mut ModelSettings, protocol: Protocol) {
         Protocol::Responses => return,
     };
     let mut extra = settings::extra_fields(settings).unwrap_or_default();
-    extra.entry(field).or_insert(json!([CALL_END]));
+    extra.entry(field).or_insert(json!([CALL_END, RESULT_END]));
     settings.extra_json = Value::Object(extra).to_string();
 }
 
@@ -74,7 +76,7 @@ fn as_text(message: &Message) -> Message {
             ),
             Some(Block::ToolResult(result)) => {
                 images.append(&mut result.images);
-                format!("<tool_response>\n{}\n</tool_response>", result.text.trim_end())
+                format!("<tool_response>\n{}{RESULT_END}", result.text.trim_end())
             }
             _ => continue,
         };
