@@ -6,7 +6,7 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use berth_api::v1::content_block::Block;
-use berth_api::v1::{ContentBlock, ContextOpened, Message, ModelSettings, ToolDefinition};
+use berth_api::v1::{ContentBlock, ContextOpened, Message, ModelSettings, Role, ToolDefinition};
 use serde_json::{Value, json};
 
 use crate::protocol::Protocol;
@@ -28,8 +28,11 @@ pub(crate) fn adapt(request: &Request, protocol: Protocol) -> Cow<'_, Request> {
     if !drops_tools && facts.accepts_tool_history != Some(false) {
         return Cow::Borrowed(request);
     }
-    let messages = request.messages.iter().map(|message| Arc::new(as_text(message))).collect();
-    let mut request = Request { messages, ..request.clone() };
+    let mut request = request.clone();
+    put_results_in_call_order(&mut request.messages);
+    for message in &mut request.messages {
+        make_text(Arc::make_mut(message));
+    }
     if !request.context.tools.is_empty() {
         stop_after_a_call(&mut request.settings, protocol);
         if drops_tools {
@@ -63,9 +66,23 @@ fn describe(tool: ToolDefinition) -> String {
         .to_string()
 }
 
-/// Each block keeps its position, since a rejection names a part by that.
-fn as_text(message: &Message) -> Message {
-    let mut message = message.clone();
+/// Parallel calls finish in any order, and as text only its place ties a result to its call.
+fn put_results_in_call_order(messages: &mut [Arc<Message>]) {
+    for step in messages.chunk_by_mut(|_, next| next.role() == Role::Tool) {
+        let Some((reply, results)) = step.split_first_mut() else { continue };
+        results.sort_by_cached_key(|message| {
+            let answered = message.content.iter().find_map(|part| match &part.block {
+                Some(Block::ToolResult(result)) => Some(&result.call_id),
+                _ => None,
+            });
+            reply.content.iter().position(|part| {
+                matches!(&part.block, Some(Block::ToolCall(call)) if Some(&call.call_id) == answered)
+            })
+        });
+    }
+}
+
+fn make_text(message: &mut Message) {
     let mut images = Vec::new();
     for part in &mut message.content {
         let text = match &mut part.block {
@@ -83,7 +100,6 @@ fn as_text(message: &Message) -> Message {
         *part = content(Block::Text(text));
     }
     message.content.extend(images.into_iter().map(Block::Image).map(content));
-    message
 }
 
 fn content(block: Block) -> ContentBlock {

@@ -7,7 +7,7 @@ use crate::config::Quirk;
 use crate::conversation::Conversation;
 use crate::draft::Draft;
 use crate::error::{ApiError, CallError, Malformed};
-use crate::{Request, anthropic, chat, responses, settings};
+use crate::{Request, anthropic, chat, prompted_tools, responses, settings};
 
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq)]
 pub(crate) enum Protocol {
@@ -47,6 +47,7 @@ impl Protocol {
 
     /// The body of a request.
     pub fn encode(self, request: &Request, quirks: &[Quirk]) -> serde_json::Result<Vec<u8>> {
+        let request = &*prompted_tools::adapt(request, self);
         let conversation = Conversation::new(request, self, quirks);
         let encode = match self {
             Self::Anthropic => anthropic::encode,

@@ -16,7 +16,7 @@ use crate::endpoint::{self, Endpoint, Key};
 use crate::error::CallError;
 use crate::{
     Delta, Failure, InvalidSetting, ProviderConfig, Reply, Request, Setup, TenantKey, markup,
-    media, prompted_tools, reasoning, response, settings,
+    media, reasoning, response, settings,
 };
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -127,7 +127,6 @@ impl Providers {
         let url = endpoint.url_for(settings::split_name(name).1);
         let url = url.map_err(|error| permanent(format!("model.name: {error}")))?;
         let tools = &request.context.tools;
-        let request = &*prompted_tools::adapt(request, endpoint.protocol);
         media::check_limits(request, endpoint.protocol)?;
         let body = endpoint.protocol.encode(request, &endpoint.quirks);
         let body = body.and_then(|body| endpoint.adapt_body(body));

@@ -16,7 +16,7 @@ pub struct Meter {
     side_models: BTreeMap<i64, String>,
 }
 
-/// What one model call used. A sub-agent's calls are in its own log, not in its parent's.
+/// What one model call used. Each is in the log of the session that made it, and no other.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Spend {
     pub time: Time,

@@ -142,6 +142,16 @@ fn an_answer_that_quotes_a_call_is_left_as_it_is() {
 }
 
 #[test]
+fn an_answer_that_a_stop_sequence_cut_in_a_quoted_call_is_sent_back() {
+    for quoted in ["<tool_call>\n{CALL}", "<tool_response>\n7"] {
+        let text = format!("Hermes looks like this:\n```\n{quoted}");
+        assert!(is_sent_back(&with_tools(decoded(&text))), "{text}");
+        let text = format!("{text}\n```\nAnd a shell:\n```\nls");
+        assert_eq!(with_tools(decoded(&text)), decoded(&text));
+    }
+}
+
+#[test]
 fn a_call_in_thinking_or_from_an_agent_with_no_tools_does_not_run() {
     let thought = decoded("<think>\n<tool_call>{CALL}</tool_call>\n</think>No.");
     assert_eq!(with_tools(thought.clone()), thought);

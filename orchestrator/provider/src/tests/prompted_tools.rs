@@ -6,7 +6,6 @@ use berth_api::v1::content_block::Block;
 use berth_api::v1::{ContextOpened, Image, ModelFacts, Role, ToolCall, ToolDefinition, ToolResult};
 
 use super::{encode, plain, request};
-use crate::prompted_tools::adapt;
 use crate::protocol::Protocol::{Anthropic, Chat, Responses};
 
 #[test]
@@ -35,7 +34,7 @@ fn tools_calls_and_results_become_text_only_if_the_server_is_known_to_drop_them(
         request.settings.facts = Some(facts);
         let is_history_text = accepts_tools == no || accepts_tool_history == no;
         for (protocol, stop) in [(Anthropic, "stop_sequences"), (Chat, "stop"), (Responses, "")] {
-            let body = encode(protocol, &adapt(&request, protocol), &[]);
+            let body = encode(protocol, &request, &[]);
             let text = body.to_string();
             assert_eq!(body.get("tools").is_none(), accepts_tools == no);
             assert_eq!(text.contains("<tools>"), accepts_tools == no, "{text}");
@@ -46,4 +45,31 @@ fn tools_calls_and_results_become_text_only_if_the_server_is_known_to_drop_them(
             assert!(text.contains("Plots.") && text.contains("image not shown"), "{text}");
         }
     }
+}
+
+#[test]
+fn results_that_become_text_are_in_the_order_of_their_calls() {
+    let call = |id: &str| {
+        let arguments_json = "{}".into();
+        plain(Block::ToolCall(ToolCall {
+            call_id: id.into(),
+            arguments_json,
+            ..Default::default()
+        }))
+    };
+    let result = |id: &str| {
+        let text = format!("from {id}");
+        let result = ToolResult { call_id: id.into(), text, ..Default::default() };
+        (Role::Tool, vec![plain(Block::ToolResult(result))])
+    };
+    let mut request = request([
+        (Role::User, vec![plain(Block::Text("Read".into()))]),
+        (Role::Assistant, vec![call("a"), call("b")]),
+        result("b"),
+        result("a"),
+    ]);
+    request.settings.facts =
+        Some(ModelFacts { accepts_tool_history: Some(false), ..Default::default() });
+    let text = encode(Chat, &request, &[]).to_string();
+    assert!(text.find("from a").unwrap() < text.find("from b").unwrap(), "{text}");
 }

@@ -32,6 +32,7 @@ mod provider {
     pub mod error;
     pub mod markup;
     pub mod media;
+    pub mod prompted_tools;
     pub mod protocol;
     pub mod reasoning;
     pub mod rejection;
@@ -85,6 +86,7 @@ use crate::protocol::Protocol;
 
 // These four repeat the provider's `lib.rs`, which cannot be compiled without HTTP.
 
+#[derive(Clone)]
 struct Request {
     settings: ModelSettings,
     context: Arc<ContextOpened>,

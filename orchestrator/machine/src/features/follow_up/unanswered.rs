@@ -11,7 +11,7 @@ use crate::core::{Ruling, State, text_of};
 
 const TOPIC: &str = "unanswered";
 
-const PRINTED_CALL: &str = "Your reply has a tool call or result written as text, so nothing ran. Answer in plain words, or make a real tool call. If you cannot make one, reply with only <tool_call>{\"name\": \"TOOL\", \"arguments\": {...}}</tool_call>, in valid JSON and with no other words. To quote a call in an answer, explain it and put it in a code block.";
+const PRINTED_CALL: &str = "Your reply has a tool call or result written as text, so nothing ran. Answer in plain words, or make a real tool call. If you cannot make one, reply with only this, in valid JSON and with no other words:\n<tool_call>\n{\"name\": \"TOOL\", \"arguments\": {...}}\n</tool_call>\nTo quote a call in an answer, explain it and put it in a code block.";
 const CUT_OFF_CALL: &str = "Your reply was cut off in a tool call, so nothing ran. Make a shorter call, or split the work into several.";
 const NO_ANSWER: &str =
     "Your reply ended with no answer and no tool call. Make a call now, or give your final answer.";

@@ -91,6 +91,18 @@ pub(super) fn holds_call(text: &str, tools: &[ToolDefinition]) -> bool {
     false
 }
 
+/// Whether the text breaks off in a code block that quotes a call, as a stop sequence can make it.
+pub(super) fn ends_in_quoted_call(text: &str) -> bool {
+    let mut quoting = Quoting::default();
+    let mut is_in_call = false;
+    for line in text.lines() {
+        line.chars().chain(['\n']).for_each(|c| quoting.push(c));
+        let has_marker = after_marker(line.trim_start()).is_some();
+        is_in_call = quoting.place() == Place::Block && (is_in_call || has_marker);
+    }
+    is_in_call
+}
+
 /// Whether the text ends in a code block that is a call, and either has nothing else or announces it.
 fn fenced_call(text: &str, tools: &[ToolDefinition]) -> bool {
     let Some((before, block)) = text.split_once("```") else { return false };

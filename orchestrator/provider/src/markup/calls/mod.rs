@@ -20,14 +20,17 @@ pub(crate) fn resolve(mut reply: Reply, tools: &[ToolDefinition]) -> Reply {
     let answer: String = reply.content.iter().filter_map(answer_text).collect();
     // A server that parses a call may also leave it in the text.
     let has_calls = reply.content.iter().any(|part| matches!(part.block, Some(Block::ToolCall(_))));
-    if reply.stop == ModelStop::Finished
+    let is_finished = reply.stop == ModelStop::Finished;
+    if is_finished
         && !has_calls
         && let Some(calls) = parse::calls(&answer)
     {
         reply.content.retain(|part| answer_text(part).is_none());
         let blocks = calls.into_iter().map(|call| Some(Block::ToolCall(call)));
         reply.content.extend(blocks.map(|block| ContentBlock { block, ..Default::default() }));
-    } else if detect::holds_call(&answer, tools) {
+    } else if detect::holds_call(&answer, tools)
+        || (is_finished && detect::ends_in_quoted_call(&answer))
+    {
         for part in reply.content.iter_mut().filter(|part| answer_text(part).is_some()) {
             part.set_aside(Aside::PrintedCall);
         }
