@@ -10,7 +10,7 @@ use crate::{client::Connection, exit, output::left_out, view};
 #[derive(clap::Args)]
 pub struct Diff {
     session: String,
-    /// Only this folder of /workspace, with paths relative to it
+    /// Only this part of the work folder, with paths relative to it
     folder: Option<String>,
     /// Only what this turn changed
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(i32).range(1..))]

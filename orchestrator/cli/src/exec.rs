@@ -45,6 +45,7 @@ impl Exec {
         let stdin = self.stdin.then(|| input::bytes(io::stdin(), MAX_STDIN_MIB)).transpose();
         let stdin = stdin.context("cannot send standard input (`berth cp` takes any size)")?;
         let request = ExecRequest {
+            cwd: String::new(),
             session_id: self.session,
             command,
             timeout: Some(duration::to_proto(*self.timeout)),

@@ -18,7 +18,7 @@ pub struct Outcome {
     /// A command that must pass on a copy of the agent's files (may be repeated)
     #[arg(long, value_name = "COMMAND")]
     check: Vec<String>,
-    /// A path in /workspace to put back as it was before the checks run (may be repeated)
+    /// A path, absolute or in the work folder, to put back as it was before the checks run (may be repeated)
     #[arg(long, value_name = "PATH")]
     protect: Vec<String>,
     /// What a grader judges the work by, once the checks pass
@@ -61,9 +61,10 @@ pub async fn warn_of_absent_paths(client: &Client, message: &SendMessageRequest)
     };
     let request = ExecRequest {
         session_id: message.session_id.clone(),
-        command:
-            r#"(cd /workspace; while IFS= read -r p; do [ -e "$p" ] || printf '%s\n' "$p"; done)"#
-                .into(),
+        command: r#"(while IFS= read -r p; do case $p in "~/"*) q=$HOME/${p#??};; *) q=$p;; esac
+            [ -e "$q" ] || printf '%s\n' "$p"; done)"#
+            .into(),
+        cwd: ".".into(),
         stdin: (outcome.protected_paths.join("\n") + "\n").into(),
         ..Default::default()
     };
@@ -72,7 +73,7 @@ pub async fn warn_of_absent_paths(client: &Client, message: &SendMessageRequest)
         if let Some(Update::Result(result)) = response.update {
             for path in result.stdout.lines() {
                 view::note(format!(
-                    "[--protect {path}: /workspace has no such path; unless an earlier try at the outcome had it, it is only kept absent]"
+                    "[--protect {path}: the sandbox has no such path; unless an earlier try at the outcome had it, it is only kept absent]"
                 ));
             }
         }

@@ -44,7 +44,7 @@ pub struct Start {
     // BERTH_MODEL is the server's fallback, which must not override an agent's choice.
     #[arg(long, short, value_name = "PROVIDER/MODEL", env = "BERTH_TURN_MODEL")]
     model: Option<String>,
-    /// A file or folder to put in /workspace first, without what git ignores (may be repeated)
+    /// A file or folder to put in the work folder first, without what git ignores (may be repeated)
     #[arg(long, short, value_name = "PATH")]
     pub file: Vec<PathBuf>,
     /// Include what git ignores, in a --file folder and in --output
@@ -100,6 +100,8 @@ pub struct Started {
     attachments: Vec<Attachment>,
     /// The files that the model has not been told about yet.
     attached: Vec<String>,
+    /// Where those are.
+    workdir: String,
 }
 
 impl Start {
@@ -154,13 +156,14 @@ impl Start {
             }
             Err(error) => return Err(error.into()),
         };
-        let started = Started {
+        let mut started = Started {
             session,
             created,
             model: self.model.map(|name| ModelSettings { name, ..Default::default() }),
             options,
             attachments,
             attached: sources.keys().map(|name| upload_description(name).into()).collect(),
+            workdir: String::new(),
         };
         let prepare = async {
             for source in sources.values() {
@@ -173,7 +176,7 @@ impl Start {
                     }
                     Err(_) => {}
                 }
-                uploaded?;
+                started.workdir = uploaded?.1.path;
             }
             match self.goal {
                 Some(objective) => set_goal(client, &request.session_id, objective).await,
@@ -195,7 +198,8 @@ fn note_replaced(uploaded: &UploadResponse, recovery_hint: &str) {
         return;
     }
     let named = uploaded.replaced_paths.iter().take(MAX_NAMED);
-    let named = Vec::from_iter(named.map(|path| path.strip_prefix("/workspace/").unwrap_or(path)));
+    let folder = format!("{}/", uploaded.path);
+    let named = Vec::from_iter(named.map(|path| path.strip_prefix(&folder).unwrap_or(path)));
     let others = match uploaded.replaced_count - named.len() as i64 {
         0 => String::new(),
         more => format!(" and {more} more"),
@@ -318,7 +322,7 @@ impl Started {
         let mut text = text.to_owned();
         if !self.attached.is_empty() {
             let names = std::mem::take(&mut self.attached).join(", ");
-            text += &format!("\n\nAttached in /workspace: {names}");
+            text += &format!("\n\nAttached in {}: {names}", self.workdir);
         }
         SendMessageRequest {
             session_id: self.session.session_id.clone(),

@@ -59,7 +59,7 @@ pub fn of_result(result: &mut EffectResult) -> Vec<&mut String> {
         // A feature's result is listed in `of_feature_result`.
         EffectResult::CellStopped { .. }
         | EffectResult::Placed(_)
-        | EffectResult::Started { .. }
+        | EffectResult::Started(_)
         | EffectResult::WithFinding(..)
         | EffectResult::Feature(_) => Vec::new(),
     }

@@ -225,8 +225,19 @@ async fn finish(
         );
         dropped = delete.bind(&*session.id).bind(&finished.snapshot_id).fetch_all(&mut *tx).await?;
     }
-    // The checkpoint taken before a rewind must not evict the one that the rewind restores.
-    if is_saved && finished.purpose() != CheckpointPurpose::Release {
+    if !finished.replaced_snapshot_id.is_empty() {
+        let delete = sqlx::query_as(
+            "DELETE FROM checkpoints WHERE session_id = $1 AND snapshot_id = $2 AND pinned = 0 AND original_since = 0
+             RETURNING snapshot_id, store_id",
+        );
+        let delete = delete.bind(&*session.id).bind(&finished.replaced_snapshot_id);
+        dropped.extend(delete.fetch_all(&mut *tx).await?);
+    }
+    // The checkpoint taken before a rewind must not evict the one that the rewind restores, nor
+    // one of a turn's progress those of earlier turns.
+    let evicts =
+        !matches!(finished.purpose(), CheckpointPurpose::Release | CheckpointPurpose::Progress);
+    if is_saved && evicts {
         let delete = sqlx::query_as(
             "DELETE FROM checkpoints WHERE session_id = $1 AND pinned = 0 AND original_since = 0 AND snapshot_id IN (
                  SELECT snapshot_id FROM (

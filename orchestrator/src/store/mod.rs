@@ -64,7 +64,7 @@ pub use self::vaults::{Label, Sealed, Vaults};
 /// The newest format of events and commands that this build understands. Raise it when an older
 /// replica would misread what this one writes. Every write to a session raises the session's
 /// `min_reader` to it, and a replica never runs a session whose `min_reader` is above its own.
-const READER: i64 = 3;
+const READER: i64 = 4;
 /// The `min_reader` of a deleted session whose rows are still being removed.
 const DELETED: i64 = i64::MAX;
 

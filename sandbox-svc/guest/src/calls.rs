@@ -1,15 +1,17 @@
 //! Routes each of the service's calls to the module that does the work.
 
 use berth_archive::Report;
+use berth_tree::Owner;
 use berth_wire::message::{Boot, Call, Cause, Execute, Fault, Job, Packed, Request, Settings};
 use berth_wire::{Sender, Stream};
 use prost::Message;
 use tokio::sync::Semaphore;
 
 use crate::blocking::{Reader, Writer, as_user};
+use crate::container::Container;
 use crate::execution::{Execution, Kind};
-use crate::process::background;
-use crate::{FILE_THREADS, Guest, files, interpreter, limits};
+use crate::process::{background, one_shot};
+use crate::{FILE_THREADS, Guest, container, files, interpreter, limits};
 
 /// A transfer occupies its thread for as long as its client takes, so this limit leaves some
 /// threads for other calls.
@@ -30,10 +32,16 @@ async fn route(guest: &'static Guest, mut stream: Stream) -> Result<(), Fault> {
     match call.ok_or_else(|| Fault::new(Cause::Unsupported, old))? {
         Call::Configure(settings) => reply(to, configure(guest, settings).await?).await,
         Call::Ping(()) => reply(to, ()).await,
+        _ if container::prepared().is_none() => {
+            Err(Fault::new(Cause::Unready, "the guest has not been configured"))
+        }
         Call::OpenTree(()) => open_tree(stream),
         Call::AcceptProxyConnection(()) => guest.proxy.tunnel_next_connection(stream).await,
         Call::KillAll(()) => reply(to, limits::kill_all(guest).await?).await,
-        Call::StopWriters(()) => reply(to, limits::stop_writers(guest).await?).await,
+        Call::StopWriters(()) => {
+            limits::stop_writers(guest);
+            reply(to, ()).await
+        }
 
         Call::Execute(request) => execute(guest, request, to).await,
         Call::Cancel(id) => reply(to, executions.cancel(&id).await?).await,
@@ -95,6 +103,12 @@ async fn reply_list(to: &Sender, items: Vec<impl Message>) -> Result<(), Fault> 
 }
 
 async fn configure(guest: &'static Guest, settings: Settings) -> Result<Boot, Fault> {
+    if container::prepared().is_none() {
+        container::prepare(&settings)?;
+        // Start one thread now, so that file operations still work when the user has reached the
+        // process limit.
+        tokio::task::spawn_blocking(|| ());
+    }
     if settings.proxy {
         guest.proxy.listen().await?;
     }
@@ -102,9 +116,10 @@ async fn configure(guest: &'static Guest, settings: Settings) -> Result<Boot, Fa
         guest.interpreters.had_earlier_boot.set(true);
     }
     if guest.environment.configure(settings) {
-        interpreter::prepare_default_shell(guest);
+        tokio::task::spawn_local(interpreter::prepare_default_shell(guest));
     }
-    Ok(Boot { id: guest.boot_id.clone(), takes_secrets: true, takes_cwd: true })
+    let layout = Some(container::get().layout.clone());
+    Ok(Boot { id: guest.boot_id.clone(), takes_secrets: true, takes_cwd: true, layout })
 }
 
 async fn execute(guest: &'static Guest, request: Execute, to: &Sender) -> Result<(), Fault> {
@@ -114,7 +129,7 @@ async fn execute(guest: &'static Guest, request: Execute, to: &Sender) -> Result
     let execution = match job {
         None => guest.executions.find(&id)?,
         Some(job) => {
-            if matches!(job, Job::Command(_) | Job::Cell(_) | Job::Process(_)) {
+            if matches!(job, Job::Command(_) | Job::Cell(_) | Job::Process(_) | Job::OneShot(_)) {
                 guest.environment.check_secrets()?;
             }
             guest.executions.start(&id, Kind::of(&job), timeout_ms, |execution| async move {
@@ -144,6 +159,7 @@ async fn run(guest: &Guest, execution: &Execution, job: Job) -> crate::execution
             interpreter::run(guest, execution, program).await
         }
         Job::Process(program) => background::run(guest, execution, program).await,
+        Job::OneShot(command) => one_shot::run(guest, execution, command).await,
         Job::Input(input) => background::queue_input(guest, input),
         Job::Write(request) => as_user(move || files::write(&request)).await,
         Job::Add(request) => as_user(move || files::add(&request)).await,
@@ -155,8 +171,11 @@ async fn run(guest: &Guest, execution: &Execution, job: Job) -> crate::execution
 fn open_tree(stream: Stream) -> Result<(), Fault> {
     let input = Reader::new(stream.receiver);
     let mut output = Writer::new(stream.sender);
+    let Container { layer, user, .. } = container::get();
+    let owner = Owner { uid: user.uid, gid: user.gid };
     // This fails only when the service has disconnected, so there is nobody to report it to.
-    let serve = move || berth_tree::serve(input, &mut output).and_then(|()| output.finish());
+    let serve =
+        move || berth_tree::serve(layer, owner, input, &mut output).and_then(|()| output.finish());
     let thread = std::thread::Builder::new().spawn(serve);
     thread.map(drop).map_err(|error| Fault::io("cannot start a thread", &error))
 }

@@ -10,14 +10,15 @@ use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 use std::time::Duration;
 
+use berth_tree::as_owner_of;
 use berth_wire::message::{Cause, Fault, Limit};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use crate::Guest;
-use crate::blocking::as_user;
 use crate::execution::Stop;
+use crate::privileges::OomScore;
 use crate::process::family::{Process, Tag, user_processes, user_processes_and_zombies};
+use crate::{Guest, container};
 
 const WATCH_INTERVAL: Duration = Duration::from_millis(500);
 /// An interpreter with more threads than this is itself the cause, and is killed too.
@@ -87,8 +88,12 @@ fn number_after(key: &str, text: &str) -> Option<u64> {
 }
 
 pub async fn watch(guest: &Guest) {
+    let score = OomScore::open();
     loop {
         tokio::time::sleep(WATCH_INTERVAL).await;
+        let Some(container) = container::prepared() else { continue };
+        container.layer.follow_clock();
+        score.as_ref().inspect(|score| score.restore());
         free_process_slots(guest);
     }
 }
@@ -118,14 +123,12 @@ pub fn free_process_slots(guest: &Guest) {
 
 /// Kills the process families that have written most since the last call, or all if none stands
 /// out.
-pub async fn stop_writers(guest: &Guest) -> Result<(), Fault> {
-    let pids: Vec<_> = user_processes().iter().map(|process| process.pid).collect();
-    let written = |pid| {
-        let accounts = fs::read_to_string(format!("/proc/{pid}/io")).ok()?;
+pub fn stop_writers(guest: &Guest) {
+    let written = |Process { pid, .. }: Process| {
+        let accounts = as_owner_of(pid, || fs::read_to_string(format!("/proc/{pid}/io"))).ok()?;
         Some((pid, number_after("write_bytes: ", &accounts)?))
     };
-    let now: HashMap<_, _> =
-        as_user(move || Ok(pids.into_iter().filter_map(written).collect())).await?;
+    let now: HashMap<_, _> = user_processes().into_iter().filter_map(written).collect();
     let before = guest.limits.written_before.replace(now.clone());
     let processes = user_processes();
     let growth = sum_by_family(&processes, |Process { pid, .. }| {
@@ -137,7 +140,6 @@ pub async fn stop_writers(guest: &Guest) -> Result<(), Fault> {
             kill_family(guest, &processes, tag, Limit::Disk);
         }
     }
-    Ok(())
 }
 
 /// Stops every execution and kills every process, including interpreters. Returns when they are
@@ -149,6 +151,8 @@ pub async fn kill_all(guest: &Guest) -> Result<(), Fault> {
     for _ in 0..2000 {
         let _ = kill(ALL_PROCESSES, Signal::SIGKILL);
         if user_processes().is_empty() {
+            // The shell that was reading the start-up files may have been among them.
+            guest.environment.start_up.forget();
             return Ok(());
         }
         tokio::time::sleep(Duration::from_millis(4)).await;

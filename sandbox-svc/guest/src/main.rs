@@ -1,21 +1,25 @@
 //! The guest: PID 1 of every sandbox. It runs the user's commands, Python cells and file operations
 //! for the sandbox service, which it talks to over stdin and stdout.
 //!
-//! One thread does everything but file work, so state lives in `RefCell`s. The guest is root and
-//! the user is not, so nothing that the user runs can reach the connection or kill the guest.
+//! One thread does everything but file work, so state lives in `RefCell`s. The user may be root, and
+//! still must not reach the connection or end the guest. [`privileges`] does most of that, and two
+//! rules do the rest:
 //!
-//! No signal may have a handler that ends the guest. The user can signal the guest while it
-//! temporarily has the user's ids, and the kernel discards only those signals that PID 1 does not
-//! handle.
+//! - No signal may have a handler that ends the guest. The kernel discards only those signals that
+//!   PID 1 does not handle.
+//! - Any path that root can replace may lead to `/proc/self/fd/1`, which is the connection. So it
+//!   is opened only by `files::open`, by [`scratch`], or to create a new file.
 
 mod account;
 mod blocking;
 mod calls;
+mod container;
 mod environment;
 mod execution;
 mod files;
 mod interpreter;
 mod limits;
+mod privileges;
 mod process;
 mod project;
 mod proxy;
@@ -30,6 +34,7 @@ use std::{fs, io};
 use berth_wire::{Connection, MAX_PAYLOAD, SET_UP_ARGUMENT, Stream, greeting};
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::stat::{Mode, umask};
 use tokio::io::BufReader;
 use tokio::net::unix::pipe;
 use tokio::signal::unix::{SignalKind, signal};
@@ -44,6 +49,8 @@ pub struct Guest {
     boot_id: String,
     environment: environment::Environment,
     children: process::Children,
+    /// `/dev/null`, opened before the user could replace it.
+    null: fs::File,
     executions: execution::Executions,
     interpreters: interpreter::Interpreters,
     limits: limits::Limits,
@@ -65,31 +72,26 @@ fn run() -> io::Result<std::convert::Infallible> {
     // Docker 29 starts a container with 1,024, which the guest alone can use up.
     let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
     setrlimit(Resource::RLIMIT_NOFILE, soft.max(OPEN_FILES).min(hard), hard)?;
-    account::prepare()?;
+    umask(Mode::from_bits_truncate(0o022));
+    privileges::protect()?;
     scratch::prepare()?;
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .max_blocking_threads(FILE_THREADS)
-        .on_thread_start(account::become_user_on_this_thread)
+        .on_thread_start(privileges::become_user_on_this_thread)
         .thread_keep_alive(Duration::MAX)
         .build()?;
-    // Start one thread now, so that file operations still work when the user has reached the
-    // process limit.
-    runtime.spawn_blocking(|| ());
 
     let guest: &Guest = Box::leak(Box::new(Guest {
         boot_id: new_boot_id()?,
         environment: Default::default(),
         children: Default::default(),
+        null: fs::File::options().read(true).write(true).open("/dev/null")?,
         executions: Default::default(),
         interpreters: Default::default(),
         limits: limits::Limits::open(),
         proxy: Default::default(),
     }));
-    // The service knows when it has made a new container, but not when the container engine has
-    // restarted this one. A marker file detects that.
-    let marker = fs::File::create_new("/.berth-booted").map(drop).map_err(|error| error.kind());
-    guest.interpreters.had_earlier_boot.set(marker == Err(io::ErrorKind::AlreadyExists));
     let ended = LocalSet::new().block_on(&runtime, async {
         spawn_local(guest.children.reap(signal(SignalKind::child())?));
         spawn_local(limits::watch(guest));

@@ -6,17 +6,15 @@
 use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io::Read;
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use berth_wire::WORKSPACE;
 use berth_wire::message::{
     Fault, MAX_PROJECT_FILE_BYTES, MAX_PROJECT_FILES, ProjectFile, ProjectSearch,
 };
-use nix::libc::O_NONBLOCK;
 
-use crate::Guest;
 use crate::blocking::as_user;
+use crate::container::workdir;
+use crate::{Guest, files};
 
 /// What is in these is not the project's own.
 const FOREIGN_FOLDERS: [&str; 3] = [".git", "node_modules", "site-packages"];
@@ -28,7 +26,7 @@ pub async fn read(guest: &Guest, search: ProjectSearch) -> Result<Vec<ProjectFil
 }
 
 fn find(search: &ProjectSearch, shell_folder: Option<&Path>) -> Vec<ProjectFile> {
-    let workspace = Path::new(WORKSPACE);
+    let workspace = workdir();
     let pick = |folder: &Path| search.names.iter().find_map(|name| read_start(&folder.join(name)));
     let top = pick(workspace);
 
@@ -49,13 +47,13 @@ fn find(search: &ProjectSearch, shell_folder: Option<&Path>) -> Vec<ProjectFile>
 fn folders_above(path: &Path) -> Vec<PathBuf> {
     // Most paths name nothing, and this finds that out in one system call.
     let real = if path.exists() { path.canonicalize().unwrap_or_default() } else { PathBuf::new() };
-    let Ok(relative) = real.strip_prefix(WORKSPACE) else { return Vec::new() };
+    let Ok(relative) = real.strip_prefix(workdir()) else { return Vec::new() };
     let own = relative.iter().take_while(|name| !FOREIGN_FOLDERS.iter().any(|it| it == name));
     let descend = |folder: &mut PathBuf, name| {
         folder.push(name);
         Some(folder.clone())
     };
-    own.scan(PathBuf::from(WORKSPACE), descend).collect()
+    own.scan(PathBuf::from(workdir()), descend).collect()
 }
 
 fn subfolders(folder: &Path) -> Vec<PathBuf> {
@@ -70,12 +68,11 @@ fn subfolders(folder: &Path) -> Vec<PathBuf> {
 }
 
 fn read_start(path: &Path) -> Option<ProjectFile> {
-    // Opening a named pipe would otherwise wait for a writer.
-    let file = File::options().read(true).custom_flags(O_NONBLOCK).open(path).ok()?;
+    let file = files::open(path, File::options().read(true)).ok()?;
     // A link may lead to another document of the project's, but not to something like `.env`.
     let real = path.canonicalize().ok()?;
-    let is_alike = real.starts_with(WORKSPACE) && real.extension() == path.extension();
-    if !is_alike || !file.metadata().ok()?.is_file() {
+    let is_alike = real.starts_with(workdir()) && real.extension() == path.extension();
+    if !is_alike {
         return None;
     }
     let mut data = Vec::new();

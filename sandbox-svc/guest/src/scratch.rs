@@ -2,29 +2,42 @@
 //! output and state.
 //!
 //! They are under `/dev`, which is in memory and belongs to root. So they work on a full disk, and
-//! the user can use the files in them but cannot remove or replace any.
+//! any other user can use the files in them but cannot remove or replace any. Root can, so the
+//! guest follows no link here and never waits on a file, and recreates what is missing.
 
 use std::fs::{self, File, OpenOptions};
-use std::io;
+use std::io::{self, Read, Write};
 use std::os::unix::fs::{OpenOptionsExt, fchown, symlink};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use nix::libc::{O_NOFOLLOW, O_NONBLOCK};
 use nix::sys::stat::Mode;
 use tokio::net::unix::pipe;
 
-use crate::account;
+use crate::container;
 
 const ROOT: &str = "/dev/.berth";
 pub const BASH_DRIVER: &str = "/dev/.berth/driver.bash";
 pub const SH_DRIVER: &str = "/dev/.berth/driver.sh";
-pub const PYTHON_DRIVER: &str = "/dev/.berth/driver.py";
+const PYTHON_DRIVER: &str = "/dev/.berth/driver.py";
+pub const PYTHON_LAUNCHER: &str = "/dev/.berth/launcher.py";
 
+/// Writes the drivers that are missing.
 pub fn prepare() -> io::Result<()> {
     fs::create_dir_all(ROOT)?;
-    fs::write(BASH_DRIVER, include_str!("interpreter/driver.bash"))?;
-    fs::write(SH_DRIVER, include_str!("interpreter/driver.sh"))?;
-    fs::write(PYTHON_DRIVER, include_str!("interpreter/driver.py"))
+    for (path, text) in [
+        (BASH_DRIVER, include_str!("interpreter/driver.bash")),
+        (SH_DRIVER, include_str!("interpreter/driver.sh")),
+        (PYTHON_DRIVER, include_str!("interpreter/driver.py")),
+        (PYTHON_LAUNCHER, include_str!("interpreter/launcher.py")),
+    ] {
+        match File::create_new(path) {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
+            created => created?.write_all(text.as_bytes())?,
+        }
+    }
+    Ok(())
 }
 
 /// A directory that is removed when this is dropped.
@@ -34,7 +47,7 @@ impl Scratch {
     pub fn new() -> io::Result<Self> {
         static NEXT: AtomicU64 = AtomicU64::new(1);
         let path = Path::new(ROOT).join(NEXT.fetch_add(1, Ordering::Relaxed).to_string());
-        fs::create_dir(&path)?;
+        fs::create_dir_all(&path)?;
         Ok(Self(path))
     }
 
@@ -42,11 +55,27 @@ impl Scratch {
         &self.0
     }
 
-    /// Creates an empty file that the user owns.
+    /// Creates an empty file that the user owns, in place of any with that name.
     pub fn file(&self, name: &str) -> io::Result<File> {
-        let file = File::create(self.0.join(name))?;
-        fchown(&file, Some(account::ID), Some(account::ID))?;
-        Ok(file)
+        let path = self.0.join(name);
+        if fs::remove_file(&path).is_err() {
+            fs::create_dir_all(&self.0)?;
+        }
+        given_to_user(File::create_new(path)?)
+    }
+
+    pub fn write(&self, name: &str, content: &[u8]) -> io::Result<()> {
+        self.file(name)?.write_all(content)
+    }
+
+    /// Fails for a file that is longer than `max_bytes`.
+    pub fn read(&self, name: &str, max_bytes: u64) -> io::Result<Vec<u8>> {
+        let mut content = Vec::new();
+        let file = non_blocking().read(true).open(self.0.join(name))?;
+        if file.take(max_bytes + 1).read_to_end(&mut content)? as u64 > max_bytes {
+            return Err(io::ErrorKind::FileTooLarge.into());
+        }
+        Ok(content)
     }
 
     /// Creates or replaces a symbolic link.
@@ -63,9 +92,7 @@ impl Scratch {
         let path = self.0.join(name);
         let _ = fs::remove_file(&path);
         nix::unistd::mkfifo(&path, Mode::S_IRUSR | Mode::S_IWUSR)?;
-        let fifo = non_blocking().read(true).write(true).open(path)?;
-        fchown(&fifo, Some(account::ID), Some(account::ID))?;
-        Ok(fifo)
+        given_to_user(non_blocking().read(true).write(true).open(path)?)
     }
 
     /// Creates a named pipe to read from. The reader sees no end of file until the returned file is
@@ -77,9 +104,15 @@ impl Scratch {
     }
 }
 
+fn given_to_user(file: File) -> io::Result<File> {
+    let user = container::user();
+    fchown(&file, Some(user.uid), Some(user.gid))?;
+    Ok(file)
+}
+
 fn non_blocking() -> OpenOptions {
     let mut options = OpenOptions::new();
-    options.custom_flags(nix::libc::O_NONBLOCK);
+    options.custom_flags(O_NONBLOCK | O_NOFOLLOW);
     options
 }
 

@@ -43,14 +43,8 @@ async fn route(proxy: &Proxy, mut stream: Stream) -> Result<(), Fault> {
             if settings.proxy {
                 proxy.listen().await?;
             }
-            Ok(stream
-                .sender
-                .send(&Boot {
-                    id: crate::SET_UP_ARGUMENT.into(),
-                    takes_secrets: false,
-                    takes_cwd: false,
-                })
-                .await?)
+            let boot = Boot { id: crate::SET_UP_ARGUMENT.into(), ..Boot::default() };
+            Ok(stream.sender.send(&boot).await?)
         }
         Some(Call::Ping(())) => Ok(stream.sender.send(&()).await?),
         Some(Call::AcceptProxyConnection(())) => proxy.tunnel_next_connection(stream).await,

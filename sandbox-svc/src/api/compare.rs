@@ -1,7 +1,5 @@
 //! The call that compares snapshots.
 
-use std::path::{Component, Path};
-
 use berth_api::sandbox::v1 as pb;
 use berth_shared::id::ClientId;
 use berth_shared::spec::at_most;
@@ -17,6 +15,7 @@ use crate::sandboxes::Error;
 use crate::snapshots::{CompareError, Comparison};
 
 const MAX_PARTS: usize = 1000;
+const MAX_TOOL_NAMES: usize = 100;
 const QUEUED_RESPONSES: usize = 2;
 
 /// The snapshots are pinned before this returns, so the caller may then delete them.
@@ -35,10 +34,17 @@ pub async fn compare_snapshots(
             ClientId::parse(&format!("{field}.snapshot_id"), &part.snapshot_id)?;
         }
     }
-    let folder = folder(&request.path)?;
+    at_most("path", request.path.len(), MAX_PATH_BYTES, "bytes")?;
+    at_most("tool_names", request.tool_names.len(), MAX_TOOL_NAMES, "entries")?;
+    if request.names_only && request.patch {
+        return Err(invalid("names_only", "set either names_only or patch"));
+    }
     let sandboxes = api.sandboxes.clone();
-    let comparison = Comparison::pin(&sandboxes.parts.store, tenant.0, folder, request).await;
-    let comparison = comparison.map_err(Error::from)?;
+    let comparison = Comparison::pin(&sandboxes.parts.store, tenant.0.clone(), request).await;
+    let mut comparison = comparison.map_err(status)?;
+    if let Some(origin) = comparison.needs_image() {
+        comparison.set_image(sandboxes.image_snapshot(&tenant.0, origin.clone()).await?);
+    }
 
     // A task does the work, so that its time limit holds even if the caller stops reading.
     let (sender, mut responses) = mpsc::channel(QUEUED_RESPONSES);
@@ -52,24 +58,9 @@ pub async fn compare_snapshots(
     })))
 }
 
-/// The path within the workspace, which is empty or ends with `/`.
-fn folder(path: &str) -> RpcResult<String> {
-    at_most("path", path.len(), MAX_PATH_BYTES, "bytes")?;
-    let path = Path::new(path);
-    let mut folder = String::new();
-    for part in path.strip_prefix("/workspace").unwrap_or(path).components() {
-        match part {
-            Component::Normal(name) => folder += &format!("{}/", name.display()),
-            Component::CurDir => {}
-            _ => return Err(invalid("path", "must be a folder in /workspace, with no `..`")),
-        }
-    }
-    Ok(folder)
-}
-
 fn status(error: CompareError) -> Status {
     match error {
-        CompareError::NoFolder(_) => invalid("path", error),
+        CompareError::NoFolder { .. } | CompareError::NotInWorkdir(_) => invalid("path", error),
         CompareError::Snapshot(error) => Error::from(error).into(),
     }
 }

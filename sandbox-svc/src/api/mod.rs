@@ -97,6 +97,7 @@ service! {
     control: snapshots::snapshot_sandbox(SnapshotSandboxRequest) -> pb::SnapshotSandboxResponse;
     control: snapshots::restore_sandbox(RestoreSandboxRequest) -> pb::RestoreSandboxResponse;
     control: snapshots::fork_sandbox(ForkSandboxRequest) -> pb::ForkSandboxResponse;
+    control: snapshots::compose_snapshot(ComposeSnapshotRequest) -> pb::ComposeSnapshotResponse;
     control: snapshots::list_snapshots(ListSnapshotsRequest) -> pb::ListSnapshotsResponse;
     control: snapshots::check_snapshot(CheckSnapshotRequest) -> pb::CheckSnapshotResponse;
     control: compare::compare_snapshots(CompareSnapshotsRequest) -> Self::CompareSnapshotsStream;

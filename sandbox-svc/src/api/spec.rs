@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::time::{Duration, SystemTime};
 
-use berth_api::sandbox::v1::{CreateSandboxRequest, Network, NetworkMode, Resources};
+use berth_api::sandbox::v1::{CreateSandboxRequest, Network, NetworkMode, Resources, Setup};
 use berth_shared::duration;
 use berth_shared::id::ClientId;
 use berth_shared::spec::{self, at_most};
@@ -29,17 +29,23 @@ pub struct Policy {
 
 impl Policy {
     pub fn new_sandbox(&self, request: CreateSandboxRequest) -> Result<NewSandbox, Status> {
+        let workdir = spec::workdir(&request.workdir)?;
+        let names_workdir = !workdir.is_empty();
         let spec = Spec {
             image: self.image(&request.image)?,
             setup: spec::setup(request.setup)?,
             resources: self.resources(request.resources)?,
             network: self.network(request.network)?,
             variables: spec::variables(request.variables)?,
+            user: spec::user(&request.user)?,
+            workdir: if workdir == spec::DEFAULT_WORKDIR { String::new() } else { workdir },
         };
+        let names_image = !request.image.trim().is_empty() || spec.setup != Setup::default();
         let lifetime = duration::positive("lifetime", request.lifetime, MAX_LIFETIME)?;
         Ok(NewSandbox {
             spec,
-            image_id: None,
+            names_image,
+            names_workdir,
             labels: labels(request.labels)?,
             lifetime_end: lifetime.map(|lifetime| SystemTime::now() + lifetime),
             snapshot_id: ClientId::optional("snapshot_id", &request.snapshot_id)?.map(Into::into),
@@ -129,6 +135,7 @@ mod tests {
     fn explicit_defaults_give_the_same_spec() {
         let explicit = check(|request| {
             request.image = "berth-base\n".into();
+            request.workdir = "/workspace/".into();
             request.resources = spec::resources(None).ok();
             request.network.get_or_insert_default().set_mode(NetworkMode::None);
             request.setup.get_or_insert_default().script = " \r\n".into();
@@ -139,7 +146,9 @@ mod tests {
     #[test]
     fn each_error_names_its_field() {
         type Change = fn(&mut CreateSandboxRequest);
-        let cases: [(&str, Change); 10] = [
+        let cases: [(&str, Change); 12] = [
+            ("user", |r| r.user = "a b".into()),
+            ("workdir", |r| r.workdir = "app".into()),
             ("resources.cpus", |r| r.resources.get_or_insert_default().cpus = f64::NAN),
             ("resources.memory_bytes", |r| r.resources.get_or_insert_default().memory_bytes = 512),
             ("resources.processes", |r| r.resources.get_or_insert_default().processes = -1),

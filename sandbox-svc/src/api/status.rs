@@ -37,6 +37,10 @@ impl From<Error> for Status {
             Error::FilesLost => (Code::FailedPrecondition, reason::FILES_LOST),
             Error::DiskLow { .. } => (Code::ResourceExhausted, "DISK_LOW"),
             Error::DataDirectory(_) => (Code::Unavailable, "DATA_DIRECTORY_UNAVAILABLE"),
+            Error::Backend(BackendError::GuestRefused(fault)) => {
+                return LinkError::Refused(fault).into();
+            }
+            Error::ImageOfSnapshot { .. } => (Code::FailedPrecondition, "IMAGE_UNAVAILABLE"),
             Error::Backend(error) => backend_code_and_reason(&error),
             Error::Link(error) => return error.into(),
             Error::Snapshot(error) => snapshot_code_and_reason(&error),
@@ -55,7 +59,9 @@ fn backend_code_and_reason(error: &BackendError) -> (Code, &'static str) {
         BackendError::NetworkNotAllowed(_) => (Code::FailedPrecondition, "NETWORK_NOT_ALLOWED"),
         BackendError::ImageUnavailable(_) => (Code::FailedPrecondition, "IMAGE_UNAVAILABLE"),
         BackendError::SetupFailed { .. } => (Code::FailedPrecondition, "SETUP_FAILED"),
-        BackendError::GuestDidNotStart { .. } => (Code::FailedPrecondition, "GUEST_DID_NOT_START"),
+        BackendError::GuestDidNotStart { .. } | BackendError::GuestRefused(_) => {
+            (Code::FailedPrecondition, "GUEST_DID_NOT_START")
+        }
     }
 }
 

@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use berth_wire::message::Fault;
+
 use crate::link::LinkError;
 
 /// The platform's own explanation. It is shown to people, and callers never inspect it.
@@ -32,6 +34,9 @@ pub enum BackendError {
          it needs a Linux image with sh, built for this processor"
     )]
     GuestDidNotStart { image: String, cause: LinkError },
+    /// The guest cannot serve this user or work folder, and says why.
+    #[error("{}", .0.message)]
+    GuestRefused(Fault),
 }
 
 /// How a setup's step failed.
@@ -50,8 +55,6 @@ pub enum StepFailure {
 pub enum ReconnectError {
     /// No container is running on the files.
     NotRunning,
-    /// The container is on another network than the one asked for.
-    OtherNetwork,
     /// The container is running, but the handshake with its guest failed.
     Guest(LinkError),
     /// The platform failed, so nothing is known about the guest.

@@ -5,7 +5,9 @@
 //!
 //! - at most one container uses a sandbox's files at a time;
 //! - a container starts only if its memory, CPU and process limits are enforced;
-//! - stopping a sandbox keeps its files, and stopping or deleting one twice is not an error;
+//! - removing a sandbox's container keeps its volumes, and halting it keeps its layer too: the files
+//!   outside them;
+//! - stopping or deleting anything twice is not an error;
 //! - [`Backend::list`] returns only what this instance of the service created.
 //!
 //! The interface assumes that the platform can confirm that a container has stopped, that it has a
@@ -25,8 +27,8 @@ use self::docker::Engine;
 pub use self::error::{BackendError, ReconnectError};
 pub use self::grants::Grant;
 pub use self::types::{
-    BackendSettings, BuildSpec, BuildStep, Container, ContainerId, FilesStatus, Guest, ImageId,
-    ImagePolicy, Inventory, Progress, ProgressSender, SandboxSpec, Variable,
+    BackendSettings, BuildSpec, BuildStep, Container, ContainerId, FilesStatus, Guest,
+    ImageDigests, ImageId, ImagePolicy, Inventory, Progress, ProgressSender, SandboxSpec, Variable,
 };
 use crate::ids::FilesId;
 use crate::link::{Link, Settings};
@@ -53,7 +55,7 @@ impl Backend {
         Ok(self.engine.check().await?)
     }
 
-    /// Starts a spare: a guest on new, empty files that belong to no sandbox yet.
+    /// Starts a spare: a guest on new files, as the image has them, that belong to no sandbox yet.
     ///
     /// After a failure the caller must [`delete`](Self::delete) the files.
     pub async fn start_spare(&self, spec: &SandboxSpec<'_>, settings: Settings) -> Result<Guest> {
@@ -65,23 +67,37 @@ impl Backend {
         Ok(self.engine.mark_used(container, files).await?)
     }
 
-    /// Starts a new guest on a sandbox's files, in place of any that uses them now. Files that
-    /// are missing are recreated empty.
-    pub async fn restart(&self, spec: &SandboxSpec<'_>, settings: Settings) -> Result<Guest> {
-        self.engine.restart(spec, settings).await
+    /// Starts a new container on a sandbox's volumes, in place of any that uses them now. Volumes
+    /// that are missing are recreated.
+    pub async fn replace(&self, spec: &SandboxSpec<'_>, settings: Settings) -> Result<Guest> {
+        self.engine.replace(spec, settings).await
     }
 
-    /// Connects to the guest that is already running on these files, if it is on `network`.
+    /// Starts a new guest in the container that a sandbox has, so that its layer is kept. `None` if
+    /// it has none that can run again on this network.
+    pub async fn resume(
+        &self,
+        spec: &SandboxSpec<'_>,
+        settings: Settings,
+    ) -> Result<Option<Guest>> {
+        self.engine.resume(spec, settings).await
+    }
+
+    /// Connects to the guest that is already running on these files.
     pub async fn reconnect(
         &self,
         files: FilesId,
-        network: Option<&str>,
         settings: Settings,
     ) -> Result<Guest, ReconnectError> {
-        self.engine.reconnect(files, network, settings).await
+        self.engine.reconnect(files, settings).await
     }
 
-    /// Stops a sandbox and keeps its files. On success none of its processes is left.
+    /// Stops a sandbox's container and keeps it. On success none of its processes is left.
+    pub async fn halt(&self, files: FilesId) -> Result<()> {
+        Ok(self.engine.halt_containers_of(files).await?)
+    }
+
+    /// Removes a sandbox's container and keeps its volumes. On success none of its processes is left.
     pub async fn stop(&self, files: FilesId) -> Result<()> {
         Ok(self.engine.remove_containers_of(files).await?)
     }
@@ -119,6 +135,11 @@ impl Backend {
     /// Whether a sandbox can still be started from an image that was obtained or built earlier.
     pub async fn has_image(&self, image: &ImageId) -> Result<bool> {
         Ok(self.engine.image(image.as_str()).await?.is_some())
+    }
+
+    /// The digests of the image, or for a built one, of the image that it was built on.
+    pub async fn digests(&self, image: &ImageId) -> Result<ImageDigests> {
+        Ok(self.engine.digests(image).await?)
     }
 
     /// The result of an earlier build with this [`BuildSpec::fingerprint`].

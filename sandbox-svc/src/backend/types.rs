@@ -85,6 +85,30 @@ pub struct SandboxSpec<'a> {
 pub struct Guest {
     pub container: ContainerId,
     pub link: Link,
+    /// The operator's network that it is on.
+    pub network: Option<String>,
+}
+
+/// Names the content of an image, before any setup, in a way that other nodes understand.
+/// Snapshots store this message, so its tags are permanent.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct ImageDigests {
+    #[prost(string, tag = "1")]
+    pub id: String,
+    /// Each `NAME@DIGEST` that it can be pulled by.
+    #[prost(string, repeated, tag = "2")]
+    pub pullable: Vec<String>,
+}
+
+impl ImageDigests {
+    pub fn name(&self) -> &str {
+        self.pullable.first().unwrap_or(&self.id)
+    }
+
+    /// Engines with different image stores give one image different ids.
+    pub fn is_same(&self, other: &Self) -> bool {
+        self.id == other.id || self.pullable.iter().any(|name| other.pullable.contains(name))
+    }
 }
 
 /// What exists on the platform under this instance's name.
@@ -102,6 +126,7 @@ pub struct Container {
     pub files: Option<FilesId>,
     /// Whether it was started as a spare and has not been marked as used.
     pub spare: bool,
+    pub running: bool,
     pub created: SystemTime,
 }
 

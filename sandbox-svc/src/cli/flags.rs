@@ -104,6 +104,10 @@ pub struct Flags {
     #[arg(long, value_name = "NAME", help_heading = "Isolation")]
     pub runtime: Option<String>,
 
+    /// Refuse sandboxes and commands whose user is root. Set-ups still run as root
+    #[arg(long, help_heading = "Isolation")]
+    pub refuse_root: bool,
+
     /// How the open mode reaches out: `proxy`, `none` to refuse it, or a Docker network that you have confined
     #[arg(long, value_name = "NAME", default_value = "proxy", help_heading = "Isolation")]
     pub open_network: Route,

@@ -91,6 +91,7 @@ fn parts(flags: &Flags) -> anyhow::Result<Parts> {
         registry: registry.clone(),
         holds,
         egress: sandbox_egress,
+        refuse_root: flags.refuse_root,
     });
     let pool_settings = PoolSettings {
         size: flags.warm.into(),
@@ -110,6 +111,7 @@ fn parts(flags: &Flags) -> anyhow::Result<Parts> {
         capacity: Capacity::new(limit),
         free_space: FreeSpace::new(flags.min_free_space.as_u64()),
         quarantine: flags.quarantine,
+        default_image: flags.image.trim().into(),
     })
 }
 

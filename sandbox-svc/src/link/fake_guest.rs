@@ -34,7 +34,12 @@ pub async fn start<F: Future<Output = ()> + Send + 'static>(
                 Call::Configure(_) | Call::Ping(()) | Call::Cancel(_) => {
                     stream
                         .sender
-                        .send(&Boot { id: "boot".into(), takes_secrets: true, takes_cwd: true })
+                        .send(&Boot {
+                            id: "boot".into(),
+                            takes_secrets: true,
+                            takes_cwd: true,
+                            layout: None,
+                        })
                         .await
                         .unwrap();
                 }

@@ -9,6 +9,7 @@ mod call;
 mod error;
 #[cfg(test)]
 pub mod fake_guest;
+mod layout;
 #[cfg(test)]
 mod tests;
 pub mod tree;
@@ -18,13 +19,13 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use berth_wire::message::{self, Boot, Execute, Job};
-pub use berth_wire::message::{Secrets, Settings};
+pub use berth_wire::message::{Layout, Secrets, Settings, Start};
 use berth_wire::{Connection, Stream, greeting};
-pub use berth_wire::{HOME, WORKSPACE};
 pub use blocked::Blocked;
 use bytes::Bytes;
 pub use call::Call;
 pub use error::LinkError;
+pub use layout::{absolute, default_layout};
 use tokio::io::{AsyncWrite, DuplexStream};
 use tokio::sync::{Semaphore, watch};
 use tokio::time::{sleep, timeout};
@@ -32,13 +33,27 @@ use tokio_util::io::StreamReader;
 
 /// The guest, as a static executable.
 pub static GUEST_BINARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/guest"));
-/// The capabilities that the guest needs to start and kill the user's processes, and to save and
-/// restore their files.
-pub const CAPABILITIES: [&str; 6] = ["CHOWN", "DAC_OVERRIDE", "FOWNER", "KILL", "SETGID", "SETUID"];
+/// The capabilities that the guest needs to start and kill the user's processes and to save and
+/// restore their files, and that root needs to install packages. The guest keeps `SETPCAP` to itself.
+pub const CAPABILITIES: [&str; 12] = [
+    "AUDIT_WRITE",
+    "CHOWN",
+    "DAC_OVERRIDE",
+    "FOWNER",
+    "FSETID",
+    "KILL",
+    "NET_BIND_SERVICE",
+    "SETFCAP",
+    "SETGID",
+    "SETPCAP",
+    "SETUID",
+    "SYS_CHROOT",
+];
 
 /// The timeout for any call that does not wait for the user's code.
 const CONTROL_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_CALLS: usize = 256;
+const MAX_LAYOUT_BYTES: usize = 64 << 10;
 /// The limit for one guest. Each stalled connection holds about 1 MiB of the service's memory.
 pub const MAX_PROXY_CONNECTIONS: usize = 256;
 /// How many connections over that limit may be waiting for their error response at once.
@@ -53,6 +68,8 @@ pub struct Link {
     boot_id: Arc<str>,
     takes_secrets: bool,
     takes_cwd: bool,
+    has_layer: bool,
+    layout: Arc<Layout>,
 }
 
 pub enum ProxyConnection {
@@ -120,12 +137,18 @@ impl Link {
             }
         });
 
-        let Boot { id: boot_id, takes_secrets, takes_cwd } =
+        let Boot { id: boot_id, takes_secrets, takes_cwd, layout } =
             shared.control(message::Call::Configure(settings)).await?;
         if berth_shared::id::ClientId::parse("boot_id", &boot_id).is_err() {
             return Err(LinkError::Misbehaved("a boot id that is not an id"));
         }
-        Ok(Self { shared, boot_id: boot_id.into(), takes_secrets, takes_cwd })
+        let has_layer = layout.is_some();
+        let layout = Arc::new(layout.unwrap_or_else(default_layout));
+        let is_absolute = layout.workdir.starts_with('/') && layout.home.starts_with('/');
+        if !is_absolute || prost::Message::encoded_len(&*layout) > MAX_LAYOUT_BYTES {
+            return Err(LinkError::Misbehaved("folders that are not paths"));
+        }
+        Ok(Self { shared, boot_id: boot_id.into(), takes_secrets, takes_cwd, has_layer, layout })
     }
 
     /// Changes how the guest starts programs from now on.
@@ -139,6 +162,15 @@ impl Link {
 
     pub fn takes_cwd(&self) -> bool {
         self.takes_cwd
+    }
+
+    /// Whether the guest can save and restore files outside its volumes, and run one-shot commands.
+    pub fn has_layer(&self) -> bool {
+        self.has_layer
+    }
+
+    pub fn layout(&self) -> &Layout {
+        &self.layout
     }
 
     /// Identifies this run of the guest. It changes whenever the guest restarts.
@@ -205,7 +237,10 @@ impl Link {
     pub async fn call(&self, request: message::Call) -> Result<Call, LinkError> {
         let permit = self.shared.calls.clone().try_acquire_owned().map_err(|_| LinkError::Busy)?;
         if let message::Call::Execute(Execute { id, job, .. }) = &request
-            && matches!(job, None | Some(Job::Command(_) | Job::Cell(_) | Job::Process(_)))
+            && matches!(
+                job,
+                None | Some(Job::Command(_) | Job::Cell(_) | Job::Process(_) | Job::OneShot(_))
+            )
         {
             self.shared.blocked.begin(id);
         }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use berth_tree::{
     Entry, MAX_FRAME_BYTES, MAX_LEFT_OUT, MAX_PATH_BYTES, Reply, ReplyFrame, Request, RequestFrame,
+    Scan,
 };
 use futures::{SinkExt, StreamExt};
 use prost::Message;
@@ -15,7 +16,7 @@ use tokio_util::codec::{FramedRead, FramedWrite, LengthDelimitedCodec};
 use super::Link;
 
 pub const MAX_ENTRIES: usize = 500_000;
-const MAX_LISTING_BYTES: usize = 64 << 20;
+pub const MAX_LISTING_BYTES: usize = 64 << 20;
 const REPLY_TIMEOUT: Duration = Duration::from_secs(120);
 
 #[derive(Debug, thiserror::Error)]
@@ -24,8 +25,8 @@ pub enum TreeError {
     #[error("{message}")]
     Reported { message: String },
     #[error(
-        "there are more than {MAX_ENTRIES} files, or more than {} MiB of paths; \
-         remove some, or keep them under /tmp",
+        "there are more than {MAX_ENTRIES} files, or more than {} MiB of paths and attributes; \
+         remove some, or add them to the image",
         MAX_LISTING_BYTES >> 20
     )]
     TooManyFiles,
@@ -66,6 +67,8 @@ impl LeftOut {
 pub struct Tree {
     pub requests: Requests,
     pub replies: Replies,
+    /// What each scan lists.
+    pub scope: Scan,
 }
 
 pub struct Requests(FramedWrite<WriteHalf<DuplexStream>, LengthDelimitedCodec>);
@@ -78,7 +81,7 @@ impl Tree {
         let mut output = FramedWrite::new(output, codec.clone());
         output.set_backpressure_boundary(MAX_FRAME_BYTES);
         let input = FramedRead::with_capacity(input, codec, MAX_FRAME_BYTES);
-        Ok(Self { requests: Requests(output), replies: Replies(input) })
+        Ok(Self { requests: Requests(output), replies: Replies(input), scope: Scan::default() })
     }
 
     /// Visits every entry, in no particular order. Returns the paths that could not be read, and
@@ -88,13 +91,13 @@ impl Tree {
         let mut count = 0;
         let mut bytes = 0;
         let mut left_out = LeftOut::default();
-        let mut reply = self.ask(Request::Scan(())).await?;
+        let mut reply = self.ask(Request::Scan(self.scope.clone())).await?;
         loop {
             match reply {
                 Reply::Entry(entry)
                     if entry.path.len().max(entry.target.len()) <= MAX_PATH_BYTES =>
                 {
-                    bytes += entry.path.len() + entry.target.len();
+                    bytes += entry.path.len() + entry.target.len() + entry.attributes.len();
                     visit(entry);
                 }
                 Reply::LeftOut(path) => left_out.add(path),
@@ -112,6 +115,12 @@ impl Tree {
             }
             reply = self.replies.next().await?;
         }
+    }
+
+    /// Whether the files that go with the container are all as the image has them.
+    pub async fn is_layer_empty(&mut self) -> Result<bool> {
+        let scan = Scan { skip_volumes: true, ..Scan::default() };
+        Ok(self.ask(Request::Scan(scan)).await? == Reply::End(()))
     }
 
     /// Stops the user's processes until [`Self::resume`], or until this is dropped.

@@ -17,11 +17,13 @@ use super::{Sandbox, SandboxGuard, Sandboxes, Variables};
 use crate::backend::{ContainerId, ImageId};
 use crate::ids::Key;
 use crate::link::{Secrets, Settings};
+use crate::snapshots::Origin;
 
 pub struct NewSandbox {
     pub spec: Spec,
-    /// Use exactly this image, even if the spec's name now refers to another.
-    pub image_id: Option<ImageId>,
+    /// Whether the request named an image or a setup. If not, a snapshot's are used.
+    pub names_image: bool,
+    pub names_workdir: bool,
     pub labels: BTreeMap<String, String>,
     pub lifetime_end: Option<SystemTime>,
     pub snapshot_id: Option<String>,
@@ -68,7 +70,7 @@ impl Sandboxes {
     async fn create_new(
         self: &Arc<Self>,
         guard: &SandboxGuard,
-        new: NewSandbox,
+        mut new: NewSandbox,
         secrets: Variables,
         caller_gone: &CancellationToken,
     ) -> Result<Arc<Record>> {
@@ -85,13 +87,16 @@ impl Sandboxes {
             }
             None => None,
         };
+        let origin = contents.as_ref().and_then(|(contents, _)| contents.origin());
+        origin.inspect(|origin| self.inherit(&mut new, origin));
         let needs_secrets = !secrets.is_empty();
         let settings = Settings {
             secrets: needs_secrets.then_some(Secrets { env: secrets }),
             needs_secrets,
             ..self.parts.launcher.settings(&new.spec)
         };
-        let (spare, source) = self.obtain_spare(key, &new, settings, caller_gone).await?;
+        let (spare, source) =
+            self.obtain_spare(key, &new.spec, origin, settings, caller_gone).await?;
 
         let record = Record {
             tenant: key.tenant.clone(),
@@ -105,12 +110,17 @@ impl Sandboxes {
             boot_cause: BootCause::Created.into(),
             quarantine_end: None,
             leases: Vec::new(),
+            layout: Some(spare.guest.link.layout().clone()),
+            checkpoints: Vec::new(),
+            layer_pending: contents.is_some(),
+            container_lost: false,
+            is_new: contents.is_some(),
             restoring: new.snapshot_id,
             forked_from: new.forked_from,
             files_lost: false,
             needs_secrets,
         };
-        if let Err(error) = self.save_record(&spare, record.clone()).await {
+        if let Err(error) = self.save_record(&spare, record.clone(), origin).await {
             self.parts.launcher.discard(spare).await;
             return Err(error);
         }
@@ -126,7 +136,7 @@ impl Sandboxes {
         let restoring = async {
             match contents {
                 Some((contents, copy)) => {
-                    self.restore_files(&sandbox, &link, contents, &copy).await
+                    self.restore_files(&sandbox, link, &contents, &copy).await
                 }
                 None => Ok(()),
             }
@@ -151,11 +161,13 @@ impl Sandboxes {
     async fn obtain_spare(
         &self,
         key: &Key,
-        new: &NewSandbox,
+        spec: &Spec,
+        snapshot: Option<&Origin>,
         settings: Settings,
         caller_gone: &CancellationToken,
     ) -> Result<(Spare, &'static str)> {
-        let NewSandbox { spec, image_id, .. } = new;
+        let snapshot = snapshot.filter(|origin| self.names_image_of(spec, origin));
+        let image_id = snapshot.map(|origin| ImageId::from(origin.image_id.clone()));
         if let Some(spare) = self.parts.pools.take(&key.tenant, spec, image_id.as_ref()) {
             if settings == self.parts.launcher.spare_settings(spec)
                 || spare.guest.link.configure(settings.clone()).await.is_ok()
@@ -164,28 +176,23 @@ impl Sandboxes {
             }
             self.parts.launcher.discard(spare).await;
         }
-        let image = self.image_for(&key.tenant, spec, image_id.as_ref());
+        let image = async {
+            match snapshot {
+                Some(origin) => self.image_of(&key.tenant, origin).await,
+                None => self.parts.images.resolve(&key.tenant, &spec.image, &spec.setup).await,
+            }
+        };
         let image_id = caller_gone.run_until_cancelled(image).await.ok_or(Error::Cancelled)??;
         Ok((self.parts.launcher.start_spare(spec, image_id, settings).await?, "cold"))
     }
 
-    /// The preferred image if the backend still has it, or else the one that the spec resolves to
-    /// now.
-    pub(super) async fn image_for(
+    async fn save_record(
         &self,
-        tenant: &str,
-        spec: &Spec,
-        preferred: Option<&ImageId>,
-    ) -> Result<ImageId> {
-        if let Some(id) = preferred
-            && self.parts.backend.has_image(id).await?
-        {
-            return Ok(id.clone());
-        }
-        self.parts.images.resolve(tenant, &spec.image, &spec.setup).await
-    }
-
-    async fn save_record(&self, spare: &Spare, record: Record) -> Result<()> {
+        spare: &Spare,
+        record: Record,
+        snapshot: Option<&Origin>,
+    ) -> Result<()> {
+        self.check_fits(snapshot, &record).await?;
         self.parts.free_space.measure_if_unknown(&spare.guest.link).await;
         self.check_accepting()?;
         let files = spare.hold.files;

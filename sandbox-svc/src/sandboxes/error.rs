@@ -38,6 +38,11 @@ pub enum Error {
     DiskLow { free: ByteSize, floor: ByteSize },
     #[error("{limit} images are already being prepared; try again when some are ready")]
     TooManyImageJobs { limit: usize },
+    #[error(
+        "the snapshot holds changes to the image {digest}, which this node cannot get ({cause}); \
+         load that image into its engine, or use a node that has it"
+    )]
+    ImageOfSnapshot { digest: String, cause: String },
     #[error("the caller hung up")]
     Cancelled,
     #[error("the data directory cannot be written: {0}")]

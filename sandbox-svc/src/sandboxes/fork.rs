@@ -44,7 +44,8 @@ impl Sandboxes {
             self.snapshot(source, id.clone(), options).await?;
             let new = NewSandbox {
                 spec: record.spec.clone(),
-                image_id: Some(record.image()),
+                names_image: true,
+                names_workdir: true,
                 labels: record.labels.clone(),
                 lifetime_end: record.lifetime_end.and_then(|end| end.try_into().ok()),
                 snapshot_id: Some(id),
@@ -79,7 +80,11 @@ impl Sandboxes {
     }
 
     fn service_prefix(&self) -> String {
-        format!("fork-{}", short_hash(self.parts.backend.instance()))
+        format!("fork-{}", self.instance_hash())
+    }
+
+    pub(super) fn instance_hash(&self) -> String {
+        short_hash(self.parts.backend.instance())
     }
 
     fn prefix_for(&self, copy: &Key) -> String {

@@ -9,16 +9,17 @@ use super::registry::{Record, Registry, Spec};
 use crate::backend::{Backend, Guest, ImageId, SandboxSpec};
 use crate::egress::Egress;
 use crate::ids::FilesId;
-use crate::link::Settings;
+use crate::link::{Settings, Start};
 
 pub struct Launcher {
     pub backend: Arc<Backend>,
     pub registry: Arc<Registry>,
     pub holds: Holds,
     pub egress: Arc<Egress>,
+    pub refuse_root: bool,
 }
 
-/// A running guest with new, empty files, which belongs to no sandbox yet.
+/// A running guest with new files, which belongs to no sandbox yet.
 pub struct Spare {
     pub hold: Hold,
     pub image_id: ImageId,
@@ -36,6 +37,8 @@ impl Launcher {
             resources: spec.resources,
             network: if joins_network { spec.network.clone() } else { Default::default() },
             variables: Default::default(),
+            user: spec.user.clone(),
+            workdir: spec.workdir.clone(),
         }
     }
 
@@ -44,7 +47,23 @@ impl Launcher {
         let proxy = self.egress.uses_proxy(&spec.network);
         let mut env = self.egress.mirror_variables(&spec.network);
         env.extend(spec.variables.clone());
-        Settings { env, proxy, ..Default::default() }
+        Settings {
+            env,
+            proxy,
+            user: spec.user.clone(),
+            workdir: spec.workdir.clone(),
+            refuse_root: self.refuse_root,
+            ..Default::default()
+        }
+    }
+
+    /// The settings for any boot of a sandbox but its first.
+    pub fn later_settings(&self, record: &Record) -> Settings {
+        Settings {
+            restarted: true,
+            needs_secrets: record.needs_secrets,
+            ..self.settings(&record.spec)
+        }
     }
 
     /// The settings that the spares in this spec's warm pool have.
@@ -74,14 +93,19 @@ impl Launcher {
         self.purge_or_leave_to_sweep(spare.hold.files).await;
     }
 
-    /// Starts a new guest on a sandbox's files, in place of any that uses them now.
-    pub async fn restart(&self, files: FilesId, record: &Record, image: &ImageId) -> Result<Guest> {
-        let settings = Settings {
-            restarted: true,
-            needs_secrets: record.needs_secrets,
-            ..self.settings(&record.spec)
-        };
-        Ok(self.backend.restart(&self.backend_spec(files, &record.spec, image), settings).await?)
+    /// Starts a new container on a sandbox's volumes, in place of any that uses them now.
+    pub async fn replace(&self, files: FilesId, record: &Record) -> Result<Guest> {
+        let start = if record.files_lost { Start::NewFiles } else { Start::NewContainer };
+        let settings = Settings { start: start.into(), ..self.later_settings(record) };
+        let image = record.image();
+        Ok(self.backend.replace(&self.backend_spec(files, &record.spec, &image), settings).await?)
+    }
+
+    /// Starts a new guest in the container that a sandbox has, if it has one.
+    pub async fn resume(&self, files: FilesId, record: &Record) -> Result<Option<Guest>> {
+        let image = record.image();
+        let spec = self.backend_spec(files, &record.spec, &image);
+        Ok(self.backend.resume(&spec, self.later_settings(record)).await?)
     }
 
     fn backend_spec<'a>(

@@ -53,6 +53,7 @@ async fn collect_all(sandboxes: &Sandboxes, grace: Duration) {
             tokio::time::sleep(grace.min(STORE_RETRY_DELAY)).await;
             continue;
         };
+        sandboxes.delete_leftover_layers(&tenants).await;
         for tenant in tenants {
             if is_first_round {
                 sandboxes.delete_leftover_fork_snapshots(&tenant);

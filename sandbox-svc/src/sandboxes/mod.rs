@@ -10,14 +10,18 @@ mod disk;
 mod error;
 mod fork;
 mod holds;
+mod image_snapshots;
 mod images;
 mod launcher;
+mod layers;
 mod leases;
 mod locks;
 pub mod maintenance;
+mod origins;
 mod pools;
 mod reconcile;
 mod registry;
+mod restore;
 mod sandbox;
 mod snapshots;
 mod teardown;
@@ -64,6 +68,7 @@ pub struct Parts {
     pub capacity: Capacity,
     pub free_space: FreeSpace,
     pub quarantine: Duration,
+    pub default_image: String,
 }
 
 pub struct Sandboxes {

@@ -63,7 +63,7 @@ impl Sandbox {
     /// The connection, if it is up and no restore is pending.
     pub fn ready_link(&self) -> Option<Link> {
         let link = self.link()?;
-        self.record().restoring.is_none().then_some(link)
+        (!self.record().is_restoring()).then_some(link)
     }
 
     pub fn connect(&self, guest: Guest, egress: &Arc<Egress>) {
@@ -108,6 +108,18 @@ impl Sandbox {
             Ok(())
         };
         tokio::task::spawn_blocking(write).await?
+    }
+
+    /// Like [`Self::update`], for a change that cannot fail.
+    pub async fn change(
+        self: &Arc<Self>,
+        change: impl FnOnce(&mut Record) + Send + 'static,
+    ) -> Result<()> {
+        self.update(|record| {
+            change(record);
+            Ok(())
+        })
+        .await
     }
 
     /// Replaces the record with a marker that says that the files are to be deleted.

@@ -25,7 +25,9 @@ impl Sandboxes {
             let _files_guard = files_guard;
             let sandbox = this.get(guard.key())?;
             sandbox.check_lease(lease.as_ref()).await?;
-            this.stop(&sandbox).await?;
+            if !sandbox.record().is_parked() {
+                this.put_away(&sandbox).await?;
+            }
             let end = quarantine.then(|| (SystemTime::now() + this.parts.quarantine).into());
             let change = move |record: &mut Record| {
                 record.boot_id.clear();
@@ -62,17 +64,15 @@ impl Sandboxes {
     pub async fn delete_locked(&self, guard: &SandboxGuard) -> Result<()> {
         let sandbox = self.get(guard.key())?;
         let _deletion = self.parts.store.in_flight.cancel_sandbox(&sandbox.key);
-        self.stop(&sandbox).await?;
+        sandbox.disconnect();
+        self.parts.backend.stop(sandbox.files).await?;
         self.remove(&sandbox).await?;
         self.delete_fork_snapshot(&sandbox);
+        if sandbox.record().has_saved_layer() {
+            self.delete_layers(&sandbox, Vec::new());
+        }
         tracing::info!(sandbox_id = sandbox.key.id, "deleted a sandbox");
         Ok(())
-    }
-
-    /// Stops the sandbox's container and keeps its files.
-    pub async fn stop(&self, sandbox: &Sandbox) -> Result<()> {
-        sandbox.disconnect();
-        Ok(self.parts.backend.stop(sandbox.files).await?)
     }
 
     pub(super) async fn remove(&self, sandbox: &Arc<Sandbox>) -> Result<()> {

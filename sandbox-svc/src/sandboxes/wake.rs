@@ -1,6 +1,6 @@
 //! Gets a connection to a sandbox's guest. In order of preference, it uses the open connection,
-//! reconnects to the running guest, or starts a new one. A new guest is a new boot, which is
-//! recorded before any call uses it.
+//! reconnects to the running guest, starts a new guest in the same container, or starts a new
+//! container. A new guest is a new boot, which is recorded before any call uses it.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,7 +11,7 @@ use berth_api::sandbox::v1::{BootCause, Lease};
 use super::error::{Error, Result};
 use super::registry::Record;
 use super::{Sandbox, SandboxGuard, Sandboxes, Variables};
-use crate::backend::{FilesStatus, Guest, ReconnectError};
+use crate::backend::{FilesStatus, Guest, ImageId, ReconnectError};
 use crate::ids::Key;
 use crate::link::{Link, LinkError, Settings};
 
@@ -75,8 +75,7 @@ impl Sandboxes {
     pub async fn make_ready(&self, guard: &SandboxGuard) -> Result<Link> {
         let sandbox = self.get(guard.key())?;
         let link = self.connected(&sandbox).await?;
-        self.finish_restoring(&sandbox, &link).await?;
-        Ok(link)
+        self.finish_restoring(&sandbox, link).await
     }
 
     pub(super) async fn connected(&self, sandbox: &Arc<Sandbox>) -> Result<Link> {
@@ -91,14 +90,23 @@ impl Sandboxes {
             sandbox.set_reservation(Some(reservation));
             return Ok(link);
         }
-        match self.reconnect(sandbox).await? {
-            Some(guest) if guest.link.boot_id() == record.boot_id => {
-                tracing::info!(sandbox_id = sandbox.key.id, "adopted a running sandbox");
-                Ok(self.install(sandbox, guest))
+        let sandbox_id = &sandbox.key.id;
+        let network = self.parts.launcher.egress.named_network(&record.spec.network);
+        // A guest that something else has started is not trusted, since root can replace its file.
+        match self.reconnect(sandbox).await?.filter(|it| it.link.boot_id() == record.boot_id) {
+            Some(guest) if guest.network.as_deref() == network => {
+                tracing::info!(sandbox_id, "adopted a running sandbox");
+                return Ok(self.install(sandbox, guest));
             }
-            Some(guest) => self.begin_boot(sandbox, guest, BootCause::Reset).await,
-            None => self.reboot(sandbox, BootCause::Reset).await,
+            Some(guest) => {
+                tracing::warn!(sandbox_id, "replacing a container on another network");
+                if let Err(error) = self.save_layer(sandbox, &guest.link).await {
+                    tracing::warn!(sandbox_id, %error, "cannot save a container's files");
+                }
+            }
+            None => {}
         }
+        self.reboot(sandbox, BootCause::Reset).await
     }
 
     /// `None` if the guest must be replaced. A backend failure is an error instead, since the guest
@@ -108,11 +116,9 @@ impl Sandboxes {
         let record = sandbox.record();
         let settings = Settings {
             restarted: record.boot_cause() != BootCause::Created,
-            needs_secrets: record.needs_secrets,
-            ..launcher.settings(&record.spec)
+            ..launcher.later_settings(&record)
         };
-        let network = launcher.egress.named_network(&record.spec.network);
-        let reconnect = || self.parts.backend.reconnect(sandbox.files, network, settings.clone());
+        let reconnect = || self.parts.backend.reconnect(sandbox.files, settings.clone());
         // A broken connection may be the network's fault rather than the guest's.
         let connection_broke = |error: &ReconnectError| {
             matches!(error, ReconnectError::Guest(LinkError::Lost | LinkError::Closed))
@@ -122,9 +128,6 @@ impl Sandboxes {
             Ok(guest) => return Ok(Some(guest)),
             Err(ReconnectError::Backend(error)) => return Err(error.into()),
             Err(ReconnectError::NotRunning) => {}
-            Err(ReconnectError::OtherNetwork) => {
-                tracing::warn!(sandbox_id, "replacing a container on another network");
-            }
             Err(ReconnectError::Guest(error)) => {
                 tracing::warn!(sandbox_id, %error, "replacing a guest");
             }
@@ -132,23 +135,48 @@ impl Sandboxes {
         Ok(None)
     }
 
-    async fn reboot(&self, sandbox: &Arc<Sandbox>, cause: BootCause) -> Result<Link> {
-        // A restart recreates missing files empty, so record the loss while it can still be seen.
+    pub(super) async fn reboot(&self, sandbox: &Arc<Sandbox>, cause: BootCause) -> Result<Link> {
+        // A new container recreates missing volumes, so record the loss while it can still be seen.
         if self.parts.backend.files_status(sandbox.files).await? != FilesStatus::Intact {
-            let change = |record: &mut Record| {
-                record.files_lost = true;
-                Ok(())
-            };
-            sandbox.update(change).await?;
+            sandbox.change(|record| record.files_lost = true).await?;
         }
         let guest = self.new_guest(sandbox).await?;
         self.begin_boot(sandbox, guest, cause).await
     }
 
-    pub(super) async fn new_guest(&self, sandbox: &Sandbox) -> Result<Guest> {
+    /// If this takes a new container, the record says that its layer is still to be restored.
+    pub(super) async fn new_guest(&self, sandbox: &Arc<Sandbox>) -> Result<Guest> {
+        let launcher = &self.parts.launcher;
+        if !sandbox.record().layer_pending {
+            if let Some(guest) = launcher.resume(sandbox.files, &sandbox.record()).await? {
+                sandbox.change(|record| record.container_lost = false).await?;
+                return Ok(guest);
+            }
+            sandbox.change(Record::lose_layer).await?;
+        }
+        if !self.parts.backend.has_image(&sandbox.record().image()).await? {
+            let image_id = self.image_for_layer(sandbox).await?.as_str().into();
+            sandbox.change(|record| record.image_id = image_id).await?;
+        }
+        launcher.replace(sandbox.files, &sandbox.record()).await
+    }
+
+    /// The image that the layer to be restored was taken on, or else what the spec means now.
+    async fn image_for_layer(&self, sandbox: &Sandbox) -> Result<ImageId> {
         let record = sandbox.record();
-        let image_id = self.image_for(&record.tenant, &record.spec, Some(&record.image())).await?;
-        self.parts.launcher.restart(sandbox.files, &record, &image_id).await
+        let checkpoints = record.checkpoints.iter().map(|it| &it.snapshot_id);
+        for id in record.restoring.iter().chain(checkpoints) {
+            let Some(root) = self.parts.store.find_intact(&sandbox.key.sibling(id)).await? else {
+                continue;
+            };
+            match root.origin {
+                Some(origin) if !origin.is_portable => {
+                    return self.image_of(&record.tenant, &origin).await;
+                }
+                _ => break,
+            }
+        }
+        self.parts.images.resolve(&record.tenant, &record.spec.image, &record.spec.setup).await
     }
 
     async fn begin_boot(

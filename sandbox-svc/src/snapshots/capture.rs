@@ -13,7 +13,9 @@ use super::memory::MemoryPermit;
 use super::packs::{CHUNK_BYTES, PackWriter};
 use super::scan::{Scan, ScanAttempt, try_scan};
 use super::{Result, SnapshotError};
-use crate::link::tree::{LeftOut, MAX_ENTRIES, Replies, Tree, UNEXPECTED_REPLY};
+use crate::link::tree::{
+    LeftOut, MAX_ENTRIES, MAX_LISTING_BYTES, Replies, Tree, TreeError, UNEXPECTED_REPLY,
+};
 
 /// Data between holes that is smaller than this joins the next chunk, so that scattered blocks do
 /// not each become a chunk.
@@ -63,8 +65,9 @@ pub async fn capture<'a>(
             match stored(&entry) {
                 Some(item) => {
                     budget.take(item.data_bytes(), item.holes.len() as u64)?;
+                    let attributes = item.entry.attributes.clone();
                     captured.items.push(Item {
-                        entry: Entry { target: Vec::new(), ..entry },
+                        entry: Entry { target: Vec::new(), attributes, ..entry },
                         ..item.clone()
                     });
                 }
@@ -126,7 +129,10 @@ pub async fn capture_paused(
     max_bytes: u64,
 ) -> Result<Captured> {
     // An older guest can neither pause nor report missed files, so two passes must agree instead.
-    let can_pause = earlier.items.iter().all(|item| item.entry.allocated.is_some());
+    let can_pause = {
+        let mut entries = earlier.items.iter().map(|item| &item.entry);
+        entries.all(|entry| entry.allocated.is_some() || entry.kind() == Kind::Inherited)
+    };
     for _ in 0..PAUSED_PASSES {
         if can_pause {
             tree.pause().await?;
@@ -210,6 +216,7 @@ async fn receive(
         }
         _ => return Err(UNEXPECTED_REPLY.into()),
     };
+    budget.take_attributes(item.entry.attributes.len())?;
     // Only the scan knows whether the file is mapped into memory, and so may change unseen.
     if item.entry.version != scanned.version {
         item.entry.version = 0;
@@ -270,11 +277,12 @@ struct ReadBudget {
     max_bytes: u64,
     bytes: u64,
     holes: u64,
+    attribute_bytes: usize,
 }
 
 impl ReadBudget {
     fn new(max_bytes: u64) -> Self {
-        Self { max_bytes, bytes: 0, holes: 0 }
+        Self { max_bytes, bytes: 0, holes: 0, attribute_bytes: 0 }
     }
 
     /// Fails early if the scan alone shows that the files are too large.
@@ -283,6 +291,15 @@ impl ReadBudget {
         let mut inodes = HashSet::new();
         for entry in entries.iter().filter(|entry| entry.inode == 0 || inodes.insert(entry.inode)) {
             estimate.take(entry.allocated.unwrap_or(entry.size).min(entry.size), 0)?;
+        }
+        Ok(())
+    }
+
+    /// Attributes are part of the listing, and so are held in memory.
+    fn take_attributes(&mut self, bytes: usize) -> Result<()> {
+        self.attribute_bytes += bytes;
+        if self.attribute_bytes > MAX_LISTING_BYTES {
+            return Err(TreeError::TooManyFiles.into());
         }
         Ok(())
     }

@@ -5,15 +5,18 @@ use std::collections::BTreeSet;
 use std::pin::pin;
 use std::sync::Arc;
 
+use berth_api::sandbox::v1::Snapshot;
 use futures::{TryStreamExt, future};
 use object_store::ObjectStoreExt;
 use prost::Message;
 
 use super::error::Damage;
-use super::format::{Chunk, Item, MARKER_PAGE, Page};
+use super::format::{Chunk, Item, LAYER_MARKER_PAGE, MARKER_PAGE, Page};
+use super::listing::lay_over;
 use super::notes::NoteGuard;
+use super::origin::is_laid_over;
 use super::store::{DAMAGED, PINS, number_of, numbered};
-use super::{Result, Root, SnapshotError, Store, packs};
+use super::{Origin, Result, Root, SnapshotError, Store, packs};
 use crate::ids::Key;
 
 /// A pinned snapshot: its data is kept while this value exists, even if the snapshot is deleted.
@@ -28,6 +31,14 @@ impl Contents {
     /// The disk space that its files take.
     pub fn size(&self) -> u64 {
         self.root.data_bytes.unwrap_or(self.root.snapshot.size_bytes.unsigned_abs())
+    }
+
+    pub fn origin(&self) -> Option<&Origin> {
+        self.root.origin.as_ref()
+    }
+
+    pub fn snapshot(&self) -> &Snapshot {
+        &self.root.snapshot
     }
 
     pub fn id(&self) -> &str {
@@ -73,12 +84,27 @@ impl Store {
         let mut items = Vec::new();
         let mut pages = pin!(packs::read(self, tenant, root.pages.clone()));
         while let Some(page) = pages.try_next().await? {
-            if page != MARKER_PAGE {
+            if page != MARKER_PAGE && page != LAYER_MARKER_PAGE {
                 let page = Page::decode(page).map_err(Damage::PageUnreadable);
                 items.extend(page.map_err(SnapshotError::Damaged)?.items);
             }
         }
         Ok(items)
+    }
+
+    /// The listing, as a new sandbox of this origin would get it.
+    pub(super) async fn listing_for(
+        &self,
+        contents: &Contents,
+        sandbox: Option<&Origin>,
+    ) -> Result<Vec<Item>> {
+        let items = self.listing(&contents.tenant, &contents.root).await?;
+        Ok(match sandbox {
+            Some(sandbox) if is_laid_over(contents.origin(), sandbox) => {
+                lay_over(items, &sandbox.layout)
+            }
+            _ => items,
+        })
     }
 
     pub(super) async fn read_back(&self, tenant: &str, mut chunks: Vec<Chunk>) -> Result<()> {

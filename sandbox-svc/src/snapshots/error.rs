@@ -84,10 +84,12 @@ pub enum FilesProblem {
     #[error("{path_and_reason}; remove or rename it")]
     LeftOut { path_and_reason: String },
     #[error(
-        "the sandbox was started by an older release, which cannot write holes or hard links; \
-         park it and try again"
+        "the snapshot was taken with another {0}, and holds changes that depend on it; \
+         use the same, or leave it empty when you create the sandbox"
     )]
-    GuestTooOld,
+    OtherOrigin(&'static str),
+    #[error("the snapshot takes files in the volumes from the image; create a sandbox from it")]
+    NeedsNewVolumes,
 }
 
 impl SnapshotError {

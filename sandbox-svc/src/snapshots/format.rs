@@ -3,15 +3,18 @@
 use std::collections::BTreeMap;
 
 use berth_api::sandbox::v1::Snapshot;
-use berth_tree::{Entry, Kind};
+use berth_tree::{Entry, Kind, is_in_volumes};
 use bytes::Bytes;
 use prost::Message;
 
+use super::Origin;
 use super::extents::Extents;
 
 /// The first page of a snapshot that has holes or hard links. It does not decode, so a release that
 /// supports neither refuses the snapshot instead of restoring wrong content.
 pub const MARKER_PAGE: &[u8] = b"\0holes and hard links";
+/// The same for a snapshot with a layer, owners, pipes or extended attributes.
+pub const LAYER_MARKER_PAGE: &[u8] = b"\0whole file system";
 
 /// The protobuf header of field 15 with a length of 32. That field ends a stored root, and holds
 /// the hash of everything before it.
@@ -43,6 +46,9 @@ pub struct Root {
     /// The labels of its sandbox.
     #[prost(btree_map = "string, string", tag = "8")]
     pub labels: BTreeMap<String, String>,
+    /// Unset by older releases, whose snapshots hold only the volumes.
+    #[prost(message, optional, tag = "9")]
+    pub origin: Option<Origin>,
 }
 
 impl Root {
@@ -114,6 +120,16 @@ impl Item {
         self.holes.is_empty() && !self.is_hard_link()
     }
 
+    /// Whether a release that saves only the volumes would restore it wrongly.
+    pub fn needs_layer(&self) -> bool {
+        let entry = &self.entry;
+        !is_in_volumes(&entry.path)
+            || entry.owner.is_some()
+            || !entry.attributes.is_empty()
+            || entry.is_partial
+            || matches!(entry.kind(), Kind::Inherited | Kind::Pipe)
+    }
+
     pub fn data_bytes(&self) -> u64 {
         self.chunks.iter().map(|chunk| u64::from(chunk.length)).sum()
     }
@@ -123,15 +139,17 @@ impl Item {
         let hashes = self.chunks.iter().map(|chunk| &chunk.hash);
         looks_same(&self.entry, &other.entry)
             && self.entry.target == other.entry.target
+            && self.entry.attributes == other.entry.attributes
             && self.holes == other.holes
             && hashes.eq(other.chunks.iter().map(|chunk| &chunk.hash))
     }
 }
 
-/// Compares everything but content and link targets. A directory's time is ignored, since every
-/// temporary file in it changes that.
+/// Compares everything but content, attributes and link targets. A directory's time is ignored,
+/// since every temporary file in it changes that.
 pub fn looks_same(a: &Entry, b: &Entry) -> bool {
-    (&a.path, a.kind, a.mode, a.size) == (&b.path, b.kind, b.mode, b.size)
+    (&a.path, a.kind, a.mode, a.size, a.owner) == (&b.path, b.kind, b.mode, b.size, b.owner)
+        && a.is_partial == b.is_partial
         && (a.modified == b.modified || a.kind() == Kind::Directory)
 }
 
@@ -177,6 +195,6 @@ mod tests {
 
     #[test]
     fn the_marker_is_not_a_page() {
-        assert!(Page::decode(MARKER_PAGE).is_err());
+        assert!(Page::decode(MARKER_PAGE).is_err() && Page::decode(LAYER_MARKER_PAGE).is_err());
     }
 }

@@ -53,7 +53,8 @@ impl MemoryPermit<'_> {
     /// The memory that a copy takes for one entry, its chunks included.
     pub fn bytes_for(entry: &Entry) -> usize {
         let chunks = entry.allocated.unwrap_or(0).min(entry.size) as usize / MIB;
-        1024 + 4 * (entry.path.len() + entry.target.len()) + 256 * chunks.min(MIB)
+        1024 + 4 * (entry.path.len() + entry.target.len() + entry.attributes.len())
+            + 256 * chunks.min(MIB)
     }
 
     /// Grows the permit to `bytes`, if that is possible without waiting.

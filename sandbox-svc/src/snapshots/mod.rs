@@ -1,4 +1,5 @@
-//! Snapshots of a sandbox's workspace and home, in a directory or an S3 bucket.
+//! Snapshots of a sandbox's files, in a directory or an S3 bucket. A snapshot holds the volumes
+//! whole, and the container's *layer*: what has changed since the image.
 //!
 //! Files are split into *chunks*, identified by their hash. A snapshot stores only the chunks that
 //! its *baseline* lacks. The baseline is the snapshot last taken of the sandbox or restored into
@@ -11,15 +12,19 @@ mod baseline;
 mod capture;
 mod check;
 mod collect;
+mod commit;
 mod compare;
+mod compose;
 mod delete;
 mod erase;
 mod error;
 mod extents;
 mod format;
 mod in_flight;
+mod listing;
 mod memory;
 mod notes;
+mod origin;
 mod packs;
 mod reserve;
 mod restore;
@@ -32,9 +37,12 @@ pub use baseline::Baseline;
 pub use check::Contents;
 pub use collect::Scope;
 pub use compare::{CompareError, Comparison};
+pub use compose::Composition;
 use error::Result;
 pub use error::{Damage, FilesProblem, SnapshotError};
 pub use format::Root;
 pub use in_flight::CopyHandle;
-pub use save::{SaveOptions, SaveRequest, fail_if_left_out};
-pub use store::{Location, Store};
+pub use origin::Origin;
+pub use restore::{RestoreOptions, Restored};
+pub use save::{Extent, SaveOptions, SaveRequest, fail_if_left_out};
+pub use store::{Location, PRIVATE, Store};

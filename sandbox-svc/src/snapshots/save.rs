@@ -4,36 +4,29 @@
 //! crashes leaves no snapshot, and its data is collected.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use berth_api::sandbox::v1::Snapshot;
 use berth_tree::Entry;
-use prost::Message;
 
 use super::baseline::{Baseline, unchanged};
 use super::capture::{Captured, capture, capture_again, capture_paused};
+use super::commit::finish;
 use super::error::FilesProblem;
 use super::extents::Extents;
-use super::format::{Chunk, Item, MARKER_PAGE, Page, looks_same};
+use super::format::{Chunk, looks_same};
 use super::in_flight::CopyHandle;
 use super::memory::MemoryPermit;
 use super::notes::NoteGuard;
 use super::packs::PackWriter;
 use super::scan::{Scan, scan};
-use super::store::{CONDEMNED, PINS, SNAPSHOTS, path};
-use super::{Result, Root, SnapshotError, Store};
+use super::store::{CONDEMNED, PINS};
+use super::{Origin, Result, Root, SnapshotError, Store};
 use crate::ids::Key;
 use crate::link::Link;
 use crate::link::tree::{Tree, UNEXPECTED_REPLY};
-
-/// The mean number of entries in a page.
-const PAGE_ENTRIES: u64 = 256;
-
-/// How long after a failure a bucket might still carry out the write.
-const LATE_WRITE_WINDOW: Duration = Duration::from_secs(120);
 
 #[derive(Default)]
 pub struct SaveOptions {
@@ -57,6 +50,19 @@ pub struct SaveRequest<'a> {
     pub baseline: &'a Path,
     /// The most data that the files may hold, not counting holes.
     pub max_bytes: u64,
+    pub origin: Origin,
+    pub extent: Extent,
+}
+
+/// Which of a sandbox's files are saved.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Extent {
+    /// The volumes and the layer.
+    All,
+    /// Only what goes with the container. The baseline is read but not replaced.
+    Layer,
+    /// Also the image's own files in the work folder, for comparisons.
+    WorkFolder,
 }
 
 enum Draft {
@@ -75,16 +81,24 @@ impl Store {
             .await??;
         // The rest is never cancelled halfway, so that it can always undo what it did.
         let (saved, is_new) = match draft {
+            Draft::Same { baseline, .. } if request.extent != Extent::All => {
+                return Ok(baseline.root);
+            }
             Draft::Same { baseline, has_new_versions: false } => return Ok(baseline.root),
             Draft::Same { baseline, .. } => (baseline, false),
             Draft::New { next, pin, written } => {
-                if let Some(earlier) = self.commit(&next.root, pin, &written, request).await? {
+                if let Some(earlier) = self
+                    .commit(request.snapshot, request.replaces, &next.root, pin, &written)
+                    .await?
+                {
                     return Ok(earlier);
                 }
                 (next, true)
             }
         };
-        saved.save(request.baseline).await;
+        if request.extent == Extent::All {
+            saved.save(request.baseline).await;
+        }
         if request.copy.is_cancelled() {
             let _ = tokio::fs::remove_file(request.baseline).await;
             if is_new {
@@ -108,6 +122,10 @@ impl Store {
         let mut memory =
             self.memory.acquire(stored.max(same_as.as_ref().map_or(0, Root::listing_bytes))).await;
         let mut tree = Tree::open(link).await?;
+        tree.scope.skip_volumes = request.extent == Extent::Layer;
+        if request.extent == Extent::WorkFolder {
+            tree.scope.whole = Some(link.layout().workdir.clone().into());
+        }
 
         let started = SystemTime::now();
         let scanned = scan(&mut tree, &mut memory).await?;
@@ -188,14 +206,23 @@ impl Store {
         &self,
         tree: &mut Tree,
         memory: &mut MemoryPermit<'_>,
-        scan: Scan,
+        mut scan: Scan,
         (mut baseline, pin): (Baseline, Arc<NoteGuard>),
         request: &SaveRequest<'_>,
         started: SystemTime,
     ) -> Result<Draft> {
         let tenant = &request.snapshot.tenant;
         let options = request.options;
+        if request.extent == Extent::WorkFolder {
+            // No comparison reads these, and they are most of a repository.
+            scan.entries.retain(|entry| !is_git_object(&entry.path));
+        }
         let may_be_same = !request.replaces
+            && baseline
+                .root
+                .origin
+                .as_ref()
+                .is_none_or(|it| it.image_id == request.origin.image_id)
             && options.unless_same_as.as_ref() == Some(&baseline.root.snapshot.snapshot_id)
             && scan.entries.len() == baseline.items.len()
             && scan
@@ -241,92 +268,30 @@ impl Store {
             }
         }
 
-        let pages = write_pages(&items, &mut packs).await?;
-        let written = packs.finish().await?;
-        let lengths = items.iter().fold(0, |sum: u64, item| sum.saturating_add(item.entry.size));
+        if items.is_empty() && request.extent != Extent::Layer {
+            return Err(UNEXPECTED_REPLY.into());
+        }
         let snapshot = Snapshot {
             snapshot_id: request.snapshot.id.clone(),
             create_time: Some(started.into()),
-            size_bytes: lengths.try_into().unwrap_or(i64::MAX),
-            added_bytes: written.values().sum::<u64>() as i64,
             sandbox_id: request.sandbox_id.into(),
             left_out: left_out.0,
             expire_time: options.lifetime.map(|lifetime| (started + lifetime).into()),
-        };
-        let nonce = uuid::Uuid::new_v4().simple().to_string();
-        let data_bytes = Some(items.iter().map(Item::data_bytes).sum());
-        let root = Root {
-            snapshot,
-            nonce,
-            pages,
-            data_bytes,
-            missed_some,
-            labels: request.labels.clone(),
             ..Default::default()
         };
-        let mut next = Baseline { root, items };
-        let extents = Extents::of_chunks(next.chunks());
-        let length = |pack| written.get(&pack).or(baseline.root.packs.get(&pack)).copied();
-        next.root.packs = extents.packs().map(|pack| (pack, length(pack).unwrap_or(0))).collect();
-        next.root.extents = Some(extents);
-        if next.items.is_empty() {
-            return Err(UNEXPECTED_REPLY.into());
-        }
+        let origin = Some(request.origin.clone());
+        let root = Root {
+            snapshot,
+            missed_some,
+            labels: request.labels.clone(),
+            origin,
+            ..Default::default()
+        };
+        let (next, written) = finish(root, items, packs, &baseline.root.packs).await?;
         if options.verify {
             self.read_back(tenant, next.chunks().cloned().collect()).await?;
         }
         Ok(Draft::New { next, pin, written })
-    }
-
-    /// Writes the root. Returns the snapshot that has the id instead, if another service was first.
-    async fn commit(
-        &self,
-        root: &Root,
-        pin: Arc<NoteGuard>,
-        written: &BTreeMap<u64, u64>,
-        request: &SaveRequest<'_>,
-    ) -> Result<Option<Root>> {
-        let key = request.snapshot;
-        pin.check_stored()?;
-        if !pin.exists().await? {
-            return Err(SnapshotError::Cancelled);
-        }
-        if request.replaces {
-            self.delete_stored(key).await?;
-        }
-        let created = self.create(&path(&key.tenant, SNAPSHOTS, &key.id), root.to_bytes()).await;
-        if created.is_err() && self.directory.is_none() {
-            // The bucket may still apply the write, and the root must not then find its packs
-            // erased.
-            let pin = pin.clone();
-            tokio::spawn(async move {
-                tokio::time::sleep(LATE_WRITE_WINDOW).await;
-                drop(pin);
-            });
-        }
-        if !created? {
-            let earlier = self.get(key).await?;
-            // The S3 client may have retried our own write, in which case this root is ours.
-            if earlier.nonce != root.nonce {
-                return Ok(Some(earlier));
-            }
-        }
-        if !pin.exists().await? {
-            self.delete_root(key, root).await?;
-            return Err(SnapshotError::Cancelled);
-        }
-        // The packs also hold the content of files that were read twice or only in part. Release
-        // that.
-        let span = |(&pack, &length): (&u64, &u64)| Chunk {
-            pack,
-            length: length as u32,
-            ..Default::default()
-        };
-        let spans: Vec<_> = written.iter().map(span).collect();
-        pin.set_unclaimed(Extents::of_chunks(&spans).without(&root.needs()));
-        let added = root.snapshot.added_bytes.unsigned_abs();
-        metrics::counter!("berth_sandbox_snapshot_added_bytes_total").increment(added);
-        Ok(None)
     }
 }
 
@@ -341,27 +306,7 @@ pub fn fail_if_left_out(left_out: &[String]) -> Result<()> {
     }
 }
 
-/// Pages end at paths chosen by their hash, so adding or removing a file changes only its own.
-async fn write_pages(items: &[Item], packs: &mut PackWriter<'_>) -> Result<Vec<Chunk>> {
-    let mut pages = Vec::new();
-    if !items.iter().all(Item::is_plain) {
-        pages.push(packs.add(MARKER_PAGE).await?);
-    }
-    for items in items.split_inclusive(ends_page) {
-        let mut items = items.to_vec();
-        // These fields are meaningful only inside one sandbox.
-        for Item { entry, .. } in &mut items {
-            entry.version = 0;
-            entry.inode = 0;
-            entry.allocated = None;
-        }
-        pages.push(packs.add(&Page { items }.encode_to_vec()).await?);
-    }
-    Ok(pages)
-}
-
-fn ends_page(item: &Item) -> bool {
-    let mut hasher = DefaultHasher::new();
-    item.entry.path.hash(&mut hasher);
-    hasher.finish().is_multiple_of(PAGE_ENTRIES)
+fn is_git_object(path: &[u8]) -> bool {
+    const FOLDER: &[u8] = b"/.git/objects/";
+    path.windows(FOLDER.len()).any(|part| part == FOLDER)
 }

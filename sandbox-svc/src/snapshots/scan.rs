@@ -5,7 +5,7 @@ use berth_tree::{Entry, Kind};
 use super::memory::MemoryPermit;
 use crate::link::tree::{LeftOut, Tree, TreeError};
 
-/// Everything in the workspace and home.
+/// Everything in the volumes, and the changes in the layer.
 pub struct Scan {
     /// Sorted by path, so parents come before children.
     pub entries: Vec<Entry>,

@@ -35,6 +35,9 @@ use super::notes::Notes;
 use super::{Result, Root, SnapshotError};
 use crate::ids::Key;
 
+/// Begins the id of a snapshot that a service keeps for itself. No client can name or list one.
+pub const PRIVATE: char = '.';
+
 pub(super) const SNAPSHOTS: &str = "snapshots";
 pub(super) const TRASH: &str = "trash";
 pub(super) const DAMAGED: &str = "damaged";
@@ -156,7 +159,8 @@ impl Store {
     pub async fn list(&self, after: &Key, limit: usize) -> Result<(Vec<Root>, Option<String>)> {
         let listed = self.list_objects(&after.tenant, SNAPSHOTS).await?;
         let ids = listed.iter().filter_map(|object| object.location.filename());
-        let mut ids: Vec<_> = ids.filter(|id| **id > *after.id).map(String::from).collect();
+        let ids = ids.filter(|id| **id > *after.id && !id.starts_with(PRIVATE));
+        let mut ids: Vec<_> = ids.map(String::from).collect();
         ids.sort_unstable();
         let more = (ids.len() > limit).then(|| ids[limit - 1].clone());
         let roots =
@@ -166,7 +170,7 @@ impl Store {
     }
 
     /// The root, unless it is missing or damaged.
-    pub(super) async fn find_intact(&self, key: &Key) -> Result<Option<Root>> {
+    pub async fn find_intact(&self, key: &Key) -> Result<Option<Root>> {
         match self.find(key).await {
             Err(SnapshotError::Damaged(_)) => Ok(None),
             found => found,

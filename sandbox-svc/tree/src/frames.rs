@@ -5,16 +5,16 @@ use prost::{Enumeration, Message, Oneof};
 
 #[derive(Clone, PartialEq, Message)]
 pub struct RequestFrame {
-    #[prost(oneof = "Request", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10")]
+    #[prost(oneof = "Request", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12")]
     pub request: Option<Request>,
 }
 
 #[derive(Clone, PartialEq, Oneof)]
 pub enum Request {
-    /// Answered by an `Entry` or `LeftOut` for everything in the roots, in any order, and then
-    /// `End`. `Missed` may come before `End`.
+    /// Answered by an `Entry` or `LeftOut` for everything in the volumes and each change in the
+    /// layer, in any order, and then `End`. `Missed` may come before `End`.
     #[prost(message, tag = "1")]
-    Scan(()),
+    Scan(Scan),
     /// Answered by the file's `Entry`, its `Data` and `Hole`s, and `End`; or by `End` alone if the
     /// file no longer exists. `LeftOut` may end the answer at any point.
     #[prost(bytes, tag = "2")]
@@ -22,7 +22,7 @@ pub enum Request {
     /// Removes a file, a link or a directory. Not answered.
     #[prost(bytes, tag = "3")]
     Remove(Vec<u8>),
-    /// Creates the entry, or gives a directory that exists its mode and time. A file's content
+    /// Creates the entry, or gives a directory that exists its metadata. A file's content
     /// follows as `Data` and `Hole`s, unless it is a hard link. Not answered.
     #[prost(message, tag = "4")]
     Put(Entry),
@@ -41,6 +41,40 @@ pub enum Request {
     Pause(()),
     #[prost(message, tag = "10")]
     Resume(()),
+    /// Spares a name in the next `Prune`. Not answered.
+    #[prost(message, tag = "11")]
+    Keep(Keep),
+    /// Removes everything else from a directory. Not answered.
+    #[prost(message, tag = "12")]
+    Prune(Prune),
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Scan {
+    /// A directory to list in full, even where it is as the image has it.
+    #[prost(bytes, optional, tag = "1")]
+    pub whole: Option<Vec<u8>>,
+    /// List only what goes with the container.
+    #[prost(bool, tag = "2")]
+    pub skip_volumes: bool,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Keep {
+    #[prost(bytes, tag = "1")]
+    pub name: Vec<u8>,
+    #[prost(bool, tag = "2")]
+    pub is_inherited: bool,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Prune {
+    #[prost(bytes, tag = "1")]
+    pub path: Vec<u8>,
+    /// The image was built again. If an inherited name is missing, the directory came out
+    /// differently, so nothing is removed: an unknown name may be the missing one's newer version.
+    #[prost(bool, tag = "2")]
+    pub is_rebuilt: bool,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -77,7 +111,7 @@ pub enum Reply {
     Missed(()),
 }
 
-/// A file, directory or symbolic link. Snapshots store this message, so its tags are permanent.
+/// One path in a listing. Snapshots store this message, so its tags are permanent.
 #[derive(Clone, PartialEq, Message)]
 pub struct Entry {
     /// Absolute, and not necessarily UTF-8.
@@ -108,11 +142,41 @@ pub struct Entry {
     /// The same for all names of a file that has several, and otherwise zero.
     #[prost(fixed64, tag = "9")]
     pub inode: u64,
+    /// Unset for the sandbox's user and group within the volumes, so that those files can be
+    /// restored for any user.
+    #[prost(message, optional, tag = "10")]
+    pub owner: Option<Owner>,
+    /// The extended attributes, encoded. A scan has them only for directories.
+    #[prost(bytes, tag = "11")]
+    pub attributes: Vec<u8>,
+    /// It is a temporary folder that is empty in the image, so emptying it undoes every change.
+    #[prost(bool, tag = "12")]
+    pub was_empty: bool,
+    /// It is a directory that must exist, but whose unlisted names are inherited.
+    #[prost(bool, tag = "13")]
+    pub is_partial: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Message)]
+pub struct Owner {
+    #[prost(uint32, tag = "1")]
+    pub uid: u32,
+    #[prost(uint32, tag = "2")]
+    pub gid: u32,
+}
+
+impl Owner {
+    pub const ROOT: Self = Self { uid: 0, gid: 0 };
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Enumeration)]
 pub enum Kind {
     File = 0,
+    /// Every name in it is listed, so any other that the image has there was deleted.
     Directory = 1,
     Link = 2,
+    /// As the image has it, except for what is listed below it. A path with no listed ancestor is
+    /// inherited too.
+    Inherited = 3,
+    Pipe = 4,
 }

@@ -5,18 +5,20 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use rustix::fs::{Mode, OFlags, open, openat};
 use rustix::io::Errno;
 
+use crate::{VOLUMES, is_within};
+
 const DIRECTORY: OFlags = OFlags::DIRECTORY.union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
 
 pub fn directory(path: &[u8]) -> Result<OwnedFd, Errno> {
-    // The roots are mount points, which the user cannot replace; the image may link to them.
-    let root = crate::ROOTS.into_iter().find(|root| path.starts_with(root.as_bytes()));
-    let root = root.unwrap_or("/");
+    // The volumes are mount points, which the user cannot replace; the image may link to them.
+    let volume = VOLUMES.into_iter().find(|volume| is_within(path, volume.as_bytes()));
+    let root = volume.unwrap_or("/");
     let start = open(root, DIRECTORY.difference(OFlags::NOFOLLOW), Mode::empty())?;
     let mut names = path[root.len()..].split(|&byte| byte == b'/').filter(|name| !name.is_empty());
     names.try_fold(start, |parent, name| child(&parent, name))
 }
 
-pub fn child(parent: &OwnedFd, name: &[u8]) -> Result<OwnedFd, Errno> {
+pub fn child(parent: impl AsFd, name: &[u8]) -> Result<OwnedFd, Errno> {
     openat(parent, name, DIRECTORY, Mode::empty())
 }
 
@@ -37,7 +39,8 @@ pub fn is_unreadable(error: Errno) -> bool {
 pub struct Parents(Option<(Vec<u8>, OwnedFd)>);
 
 impl Parents {
-    /// The directory that holds `path`, and the name within it. A root is `.` within itself.
+    /// The directory that holds `path`, and the name within it. A volume or `/` is `.` within
+    /// itself.
     pub fn of<'a>(&mut self, path: &'a [u8]) -> Result<(BorrowedFd<'_>, &'a [u8]), Errno> {
         let (parent, name) = split(path).ok_or(Errno::INVAL)?;
         let open = match self.0.take() {
@@ -45,7 +48,7 @@ impl Parents {
             Some((above, open))
                 if split(parent).is_some_and(|(at, name)| at == above && name != b".") =>
             {
-                (parent.to_vec(), child(&open, &parent[above.len() + 1..])?)
+                (parent.to_vec(), child(&open, split(parent).unwrap_or_default().1)?)
             }
             _ => (parent.to_vec(), directory(parent)?),
         };
@@ -54,16 +57,15 @@ impl Parents {
 }
 
 fn split(path: &[u8]) -> Option<(&[u8], &[u8])> {
-    let rest = crate::ROOTS.iter().find_map(|root| path.strip_prefix(root.as_bytes()))?;
-    if rest.is_empty() {
+    if path == b"/" || VOLUMES.iter().any(|volume| volume.as_bytes() == path) {
         return Some((path, b"."));
     }
-    let mut names = rest.strip_prefix(b"/")?.split(|&byte| byte == b'/');
+    let mut names = path.strip_prefix(b"/")?.split(|&byte| byte == b'/');
     if names.any(|name| matches!(name, b"" | b"." | b"..")) {
         return None;
     }
     let slash = path.iter().rposition(|&byte| byte == b'/')?;
-    Some((&path[..slash], &path[slash + 1..]))
+    Some((&path[..slash.max(1)], &path[slash + 1..]))
 }
 
 #[cfg(test)]
@@ -71,11 +73,12 @@ mod tests {
     use super::split;
 
     #[test]
-    fn only_paths_inside_the_roots_are_opened() {
+    fn only_normalized_absolute_paths_are_opened() {
         assert_eq!(split(b"/workspace/a/b"), Some((&b"/workspace/a"[..], &b"b"[..])));
+        assert_eq!(split(b"/workspace2"), Some((&b"/"[..], &b"workspace2"[..])));
         assert_eq!(split(b"/home/user"), Some((&b"/home/user"[..], &b"."[..])));
-        for outside in ["/etc/passwd", "/workspace2/a", "/workspace/../etc", "/workspace/", "a"] {
-            assert_eq!(split(outside.as_bytes()), None, "{outside}");
+        for other in ["/workspace/../etc", "/workspace/", "//etc", "a", ""] {
+            assert_eq!(split(other.as_bytes()), None, "{other}");
         }
     }
 }

@@ -7,7 +7,7 @@ use std::os::unix::fs::MetadataExt;
 
 use nix::unistd::{Gid, Pid, Uid, setfsgid, setfsuid};
 
-use crate::{BLOCK_BYTES, OWNER};
+use crate::BLOCK_BYTES;
 
 /// Some of the fields of `/proc/PID/stat`.
 #[derive(Debug, PartialEq)]
@@ -42,15 +42,16 @@ fn parse_stat(pid: Pid, stat: &[u8]) -> Option<ProcessStat> {
 
 /// The disk used by files that are open but have no name, such as Python's `TemporaryFile`.
 pub fn deleted_but_open(devices: &HashSet<u64>) -> u64 {
-    let blocks: HashMap<_, _> = as_owner(|| {
-        pids()
-            .filter_map(|pid| fs::read_dir(format!("/proc/{pid}/fd")).ok())
-            .flatten()
-            .filter_map(|descriptor| fs::metadata(descriptor.ok()?.path()).ok())
-            .filter(|file| file.is_file() && file.nlink() == 0 && devices.contains(&file.dev()))
-            .map(|file| ((file.dev(), file.ino()), file.blocks()))
-            .collect()
-    });
+    let mut blocks = HashMap::new();
+    for pid in pids() {
+        as_owner_of(pid, || {
+            let descriptors = fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten();
+            let files = descriptors.filter_map(|it| fs::metadata(it.ok()?.path()).ok());
+            let deleted =
+                files.filter(|it| it.is_file() && it.nlink() == 0 && devices.contains(&it.dev()));
+            blocks.extend(deleted.map(|file| ((file.dev(), file.ino()), file.blocks())));
+        });
+    }
     blocks.values().sum::<u64>() * BLOCK_BYTES
 }
 
@@ -58,11 +59,10 @@ pub fn deleted_but_open(devices: &HashSet<u64>) -> u64 {
 /// not change the file's times.
 pub fn mapped_for_writing() -> HashSet<u64> {
     let mut inodes = HashSet::new();
-    as_owner(|| {
-        for maps in pids().filter_map(|pid| fs::read(format!("/proc/{pid}/maps")).ok()) {
-            inodes.extend(String::from_utf8_lossy(&maps).lines().filter_map(writable_inode));
-        }
-    });
+    for pid in pids() {
+        let maps = as_owner_of(pid, || fs::read(format!("/proc/{pid}/maps"))).unwrap_or_default();
+        inodes.extend(String::from_utf8_lossy(&maps).lines().filter_map(writable_inode));
+    }
     inodes
 }
 
@@ -78,11 +78,12 @@ fn pids() -> impl Iterator<Item = Pid> {
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok().map(Pid::from_raw))
 }
 
-/// Runs `read` with the user's file system ids, since without CAP_SYS_PTRACE only a process's owner
-/// may read these files. The change affects only this thread.
-fn as_owner<T>(read: impl FnOnce() -> T) -> T {
-    let group = setfsgid(Gid::from_raw(OWNER));
-    let user = setfsuid(Uid::from_raw(OWNER));
+/// Runs `read` with the file system ids of a process's owner, since without CAP_SYS_PTRACE nobody
+/// else may read most of its files in `/proc`. The change affects only this thread.
+pub fn as_owner_of<T>(pid: Pid, read: impl FnOnce() -> T) -> T {
+    let (uid, gid) = fs::metadata(format!("/proc/{pid}")).map_or((0, 0), |it| (it.uid(), it.gid()));
+    let group = setfsgid(Gid::from_raw(gid));
+    let user = setfsuid(Uid::from_raw(uid));
     let result = read();
     setfsuid(user);
     setfsgid(group);

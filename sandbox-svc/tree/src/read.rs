@@ -3,49 +3,70 @@
 
 use std::io::{self, Write};
 use std::ops::Range;
-use std::os::fd::OwnedFd;
-use std::time::{Duration, Instant, SystemTime};
+use std::os::fd::{AsFd, OwnedFd};
+use std::time::{Duration, Instant};
 
 use rustix::fs::{FileType, Mode, OFlags, SeekFrom, Stat, fstat, openat, readlinkat, seek};
 use rustix::io::{Errno, pread, retry_on_intr};
 
+use crate::layer::Status;
 use crate::open::{Parents, has_gone, is_unreadable};
-use crate::walk::{file_clock, walk};
+use crate::walk::{Found, Time, change_time, file_clock, nanoseconds, now, walk};
 use crate::{
-    BLOCK_BYTES, Entry, Kind, MAX_DATA_BYTES, MAX_PATH_BYTES, ROOTS, Replies, Reply,
-    describe_error, processes,
+    BLOCK_BYTES, Entry, Kind, Layer, MAX_DATA_BYTES, MAX_PATH_BYTES, Owner, Replies, Reply, Scan,
+    VOLUMES, attributes, describe_error, image_volumes, is_in_volumes, processes,
 };
 
 /// Longer than the kernel gives the holder of a file lease (`F_SETLEASE`) to release it.
 const LEASE_TIMEOUT: Duration = Duration::from_secs(60);
 
-pub fn scan(out: &mut Replies<impl Write>) -> io::Result<()> {
-    let now = SystemTime::now();
+pub fn scan(
+    layer: &Layer,
+    user: Owner,
+    request: &Scan,
+    out: &mut Replies<impl Write>,
+) -> io::Result<()> {
+    let now = now();
     let mapped = processes::mapped_for_writing();
     let started = file_clock()?;
     let mut missed_some = false;
-    for root in ROOTS {
-        let gaps = walk(root, |found| {
-            if found.path.len() > MAX_PATH_BYTES {
-                let cause = format!("the path is longer than {MAX_PATH_BYTES} bytes");
-                return out.send(Reply::LeftOut(describe_error(found.path, cause)));
+    let mut report = |found: Found<'_>, status| {
+        if found.path.len() > MAX_PATH_BYTES {
+            let cause = format!("the path is longer than {MAX_PATH_BYTES} bytes");
+            return out.send(Reply::LeftOut(describe_error(found.path, cause)));
+        }
+        if status == Status::Inherited {
+            let kind = Kind::Inherited.into();
+            return out.send(Reply::Entry(Entry {
+                path: found.path.into(),
+                kind,
+                ..Entry::default()
+            }));
+        }
+        let Some(mut entry) = describe(found.path, &found.stat, user, now) else { return Ok(()) };
+        entry.was_empty = status == Status::Filled;
+        if mapped.contains(&found.stat.st_ino) {
+            entry.version = 0;
+        }
+        match complete(&mut entry, &found) {
+            Ok(()) => out.send(Reply::Entry(entry)),
+            Err(error) if has_gone(error) || error == Errno::INVAL => {
+                missed_some = true;
+                Ok(())
             }
-            let Some(mut entry) = describe(found.path, &found.stat, now) else { return Ok(()) };
-            if mapped.contains(&found.stat.st_ino) {
-                entry.version = 0;
-            }
-            if entry.kind() == Kind::Link {
-                entry.target = match readlinkat(found.parent, found.name, Vec::new()) {
-                    Err(error) if has_gone(error) || error == Errno::INVAL => {
-                        missed_some = true;
-                        return Ok(());
-                    }
-                    Err(error) => return leave_out(found.path, error, out),
-                    Ok(target) => target.into_bytes(),
-                };
-            }
-            out.send(Reply::Entry(entry))
-        })?;
+            Err(error) => leave_out(found.path, error, out),
+        }
+    };
+    let mut all_gaps = vec![layer.walk(request.whole.as_deref(), &mut report)?];
+    let mut volumes = Vec::from(VOLUMES.map(Vec::from));
+    if request.skip_volumes {
+        volumes = image_volumes()?;
+        volumes.retain(|nested| is_in_volumes(nested));
+    }
+    for volume in volumes {
+        all_gaps.push(walk(&volume, (), |_, ()| true, |found, ()| report(found, Status::Changed))?);
+    }
+    for gaps in all_gaps {
         missed_some |= gaps.may_have_missed_some(started);
         gaps.unread.into_iter().try_for_each(|path| out.send(Reply::LeftOut(path)))?;
     }
@@ -55,16 +76,35 @@ pub fn scan(out: &mut Replies<impl Write>) -> io::Result<()> {
     out.send(Reply::End(()))
 }
 
-pub fn file(parents: &mut Parents, path: &[u8], out: &mut Replies<impl Write>) -> io::Result<()> {
-    let now = SystemTime::now();
+/// Adds what a scan needs beyond `stat`.
+fn complete(entry: &mut Entry, found: &Found<'_>) -> Result<(), Errno> {
+    match entry.kind() {
+        Kind::Link => entry.target = readlinkat(found.parent, found.name, Vec::new())?.into_bytes(),
+        Kind::Directory => entry.attributes = attributes::read(found.parent)?,
+        Kind::File | Kind::Pipe | Kind::Inherited => {}
+    }
+    Ok(())
+}
+
+pub fn file(
+    parents: &mut Parents,
+    user: Owner,
+    path: &[u8],
+    out: &mut Replies<impl Write>,
+) -> io::Result<()> {
+    let now = now();
     let file = match open(parents, path) {
         Err(error) if has_gone(error) => return out.send(Reply::End(())),
         Err(error) => return leave_out(path, error, out),
         Ok(file) => file,
     };
-    let entry = describe(path, &fstat(&file)?, now);
-    let Some(entry) = entry.filter(|entry| entry.kind() == Kind::File) else {
+    let entry = describe(path, &fstat(&file)?, user, now);
+    let Some(mut entry) = entry.filter(|entry| entry.kind() == Kind::File) else {
         return out.send(Reply::End(()));
+    };
+    entry.attributes = match attributes::read(file.as_fd()) {
+        Err(error) => return leave_out(path, error, out),
+        Ok(attributes) => attributes,
     };
     // A file that is still growing is read up to its size at this moment.
     let size = entry.size;
@@ -134,14 +174,16 @@ fn leave_out(path: &[u8], error: Errno, out: &mut Replies<impl Write>) -> io::Re
     out.send(Reply::LeftOut(describe_error(path, error)))
 }
 
-/// `None` for sockets, pipes and devices, which mean nothing without their processes.
-fn describe(path: &[u8], stat: &Stat, now: SystemTime) -> Option<Entry> {
+/// `None` for sockets and devices, which mean nothing without their processes.
+fn describe(path: &[u8], stat: &Stat, user: Owner, now: Time) -> Option<Entry> {
     let (kind, size, version) = match FileType::from_raw_mode(stat.st_mode) {
         FileType::RegularFile => (Kind::File, stat.st_size as u64, version(stat, now)),
         FileType::Directory => (Kind::Directory, 0, 0),
         FileType::Symlink => (Kind::Link, 0, 0),
+        FileType::Fifo => (Kind::Pipe, 0, 0),
         _ => return None,
     };
+    let owner = Owner { uid: stat.st_uid, gid: stat.st_gid };
     let has_other_names = kind == Kind::File && stat.st_nlink > 1;
     Some(Entry {
         path: path.to_vec(),
@@ -149,24 +191,21 @@ fn describe(path: &[u8], stat: &Stat, now: SystemTime) -> Option<Entry> {
         mode: stat.st_mode & 0o7777,
         size,
         modified: nanoseconds(stat.st_mtime, stat.st_mtime_nsec as i64),
-        target: Vec::new(),
         version,
         allocated: Some((stat.st_blocks as u64).saturating_mul(BLOCK_BYTES)),
         inode: if has_other_names { stat.st_ino ^ stat.st_dev.rotate_left(40) } else { 0 },
+        owner: (owner != user || !is_in_volumes(path)).then_some(owner),
+        ..Entry::default()
     })
 }
 
 /// The change time, which no user can set, mixed with the inode. A second write within one tick of
 /// the file system's clock would not change it, so a file that changed that recently gets zero.
-fn version(stat: &Stat, now: SystemTime) -> u64 {
-    let changed = nanoseconds(stat.st_ctime, stat.st_ctime_nsec as i64) as u64;
+fn version(stat: &Stat, now: Time) -> u64 {
+    let changed = change_time(stat);
     let tick = Duration::from_millis(if stat.st_ctime_nsec == 0 { 2000 } else { 20 });
-    if SystemTime::UNIX_EPOCH + Duration::from_nanos(changed) + tick > now {
+    if changed.saturating_add(tick.as_nanos() as Time) > now {
         return 0;
     }
-    changed ^ stat.st_ino.wrapping_mul(0x9e37_79b9_7f4a_7c15)
-}
-
-fn nanoseconds(seconds: i64, fraction: i64) -> i64 {
-    seconds.saturating_mul(1_000_000_000).saturating_add(fraction)
+    changed as u64 ^ stat.st_ino.wrapping_mul(0x9e37_79b9_7f4a_7c15)
 }

@@ -22,7 +22,9 @@ pub struct Found<'a> {
 }
 
 /// A directory on the way from the root to where the walk is.
-struct Level {
+struct Level<S> {
+    /// What `visit` returned for it.
+    state: S,
     path_bytes: usize,
     identity: (u64, u64),
     /// The names of the directories in it that are still to be entered.
@@ -31,22 +33,34 @@ struct Level {
 
 /// Calls `visit` for `root` and everything below it. Entries that disappear meanwhile are skipped.
 ///
+/// A directory that `enters` accepts is visited once it is open, under the name `.`, and what
+/// `visit` returns for it is passed along with each of its entries.
+///
 /// It keeps one directory open and moves one level at a time, so no tree is too deep for it.
-pub fn walk(root: &str, mut visit: impl FnMut(Found<'_>) -> io::Result<()>) -> io::Result<Gaps> {
+pub fn walk<S: Copy>(
+    root: impl AsRef<[u8]>,
+    top: S,
+    enters: impl Fn(&Found<'_>, S) -> bool,
+    mut visit: impl FnMut(Found<'_>, S) -> io::Result<S>,
+) -> io::Result<Gaps> {
     let mut gaps = Gaps::default();
     let mut buffer = vec![MaybeUninit::uninit(); 32 * 1024];
-    let mut path = root.as_bytes().to_vec();
+    let mut path = root.as_ref().to_vec();
     let mut here = match open::directory(&path) {
         Err(error) if open::has_gone(error) => return Ok(gaps),
         opened => opened.map_err(io::Error::from).map_err(at(&path))?,
     };
-    let mut levels = vec![list(here.as_fd(), &mut path, &mut buffer, &mut gaps, &mut visit)?];
+    let mut list = |here: &OwnedFd, path: &mut Vec<u8>, gaps: &mut Gaps, above: S| {
+        list(here.as_fd(), path, &mut buffer, gaps, above, &enters, &mut visit)
+    };
+    let mut levels = vec![list(&here, &mut path, &mut gaps, top)?];
     while let Some(level) = levels.last_mut() {
         if let Some(name) = level.unvisited.pop() {
             enter(&mut path, level.path_bytes, &name);
             if let Some(below) = gaps.unless_gone(open::child(&here, &name), &path)? {
                 here = below;
-                levels.push(list(here.as_fd(), &mut path, &mut buffer, &mut gaps, &mut visit)?);
+                let above = level.state;
+                levels.push(list(&here, &mut path, &mut gaps, above)?);
             }
             continue;
         }
@@ -62,18 +76,20 @@ pub fn walk(root: &str, mut visit: impl FnMut(Found<'_>) -> io::Result<()>) -> i
     Ok(gaps)
 }
 
-/// Visits a directory and everything in it except its subdirectories.
-fn list(
+/// Visits a directory and everything in it, except the subdirectories that are to be entered.
+fn list<S: Copy>(
     parent: BorrowedFd<'_>,
     path: &mut Vec<u8>,
     buffer: &mut [MaybeUninit<u8>],
     gaps: &mut Gaps,
-    visit: &mut impl FnMut(Found<'_>) -> io::Result<()>,
-) -> io::Result<Level> {
+    above: S,
+    enters: &impl Fn(&Found<'_>, S) -> bool,
+    visit: &mut impl FnMut(Found<'_>, S) -> io::Result<S>,
+) -> io::Result<Level<S>> {
     let stat = fstat(parent)?;
+    let state = visit(Found { path, parent, name: b".", stat }, above)?;
     let mut level =
-        Level { path_bytes: path.len(), identity: identity(&stat), unvisited: Vec::new() };
-    visit(Found { path, parent, name: b".", stat })?;
+        Level { state, path_bytes: path.len(), identity: identity(&stat), unvisited: Vec::new() };
 
     let mut children = RawDir::new(parent, buffer);
     while let Some(child) = children.next() {
@@ -85,9 +101,11 @@ fn list(
         enter(path, level.path_bytes, name);
         let stat = statat(parent, child.file_name(), AtFlags::SYMLINK_NOFOLLOW);
         let Some(stat) = gaps.unless_gone(stat, path)? else { continue };
-        match FileType::from_raw_mode(stat.st_mode) {
-            FileType::Directory => level.unvisited.push(name.to_vec()),
-            _ => visit(Found { path, parent, name, stat })?,
+        let found = Found { path, parent, name, stat };
+        if FileType::from_raw_mode(stat.st_mode).is_dir() && enters(&found, state) {
+            level.unvisited.push(name.to_vec());
+        } else {
+            visit(found, state)?;
         }
     }
     gaps.record_listed(&fstat(parent)?);
@@ -96,9 +114,9 @@ fn list(
 
 /// Reopens `level`. If `here` has been moved then `..` is another directory, so the path is used
 /// instead.
-fn climb(
+fn climb<S>(
     here: &OwnedFd,
-    level: &Level,
+    level: &Level<S>,
     path: &[u8],
     gaps: &mut Gaps,
 ) -> io::Result<Option<OwnedFd>> {
@@ -112,7 +130,9 @@ fn climb(
 
 fn enter(path: &mut Vec<u8>, parent_bytes: usize, name: &[u8]) {
     path.truncate(parent_bytes);
-    path.push(b'/');
+    if path != b"/" {
+        path.push(b'/');
+    }
     path.extend_from_slice(name);
 }
 
@@ -120,23 +140,26 @@ fn identity(stat: &Stat) -> (u64, u64) {
     (stat.st_dev, stat.st_ino)
 }
 
-/// When a file last changed, in seconds and nanoseconds.
-type ChangeTime = (i64, i64);
+/// Nanoseconds since 1970.
+pub type Time = i64;
 
-fn change_time(stat: &Stat) -> ChangeTime {
-    (stat.st_ctime, stat.st_ctime_nsec as i64)
+pub fn nanoseconds(seconds: i64, fraction: i64) -> Time {
+    seconds.saturating_mul(1_000_000_000).saturating_add(fraction)
+}
+
+pub fn change_time(stat: &Stat) -> Time {
+    nanoseconds(stat.st_ctime, stat.st_ctime_nsec as i64)
 }
 
 /// The current time by the clock that stamps files, which lags the system clock by up to a tick.
-pub fn file_clock() -> io::Result<ChangeTime> {
+pub fn file_clock() -> io::Result<Time> {
     // A new pipe is stamped by the same clock. The lower bound is for kernels that give pipes no
     // time.
-    Ok(change_time(&fstat(io::pipe()?.0)?).max(from_system(SystemTime::now() - MAX_TICK)))
+    Ok(change_time(&fstat(io::pipe()?.0)?).max(now() - MAX_TICK.as_nanos() as Time))
 }
 
-fn from_system(time: SystemTime) -> ChangeTime {
-    let time = time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
-    (time.as_secs() as i64, time.subsec_nanos().into())
+pub fn now() -> Time {
+    SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_nanos() as Time
 }
 
 /// What a walk did not see.
@@ -146,19 +169,19 @@ pub struct Gaps {
     pub unread: Vec<String>,
     some_disappeared: bool,
     /// The latest change to a directory, as seen just after listing each.
-    last_change: ChangeTime,
+    last_change: Time,
 }
 
 impl Gaps {
     /// Whether a file may have been missed. A move from an unvisited directory into a visited one
     /// shows only in the first directory's change time.
-    pub fn may_have_missed_some(&self, started: ChangeTime) -> bool {
+    pub fn may_have_missed_some(&self, started: Time) -> bool {
         self.some_disappeared || self.last_change >= started
     }
 
     fn record_listed(&mut self, directory: &Stat) {
         // After the clock has been set back, old changes lie in the future.
-        if change_time(directory) <= from_system(SystemTime::now()) {
+        if change_time(directory) <= now() {
             self.last_change = self.last_change.max(change_time(directory));
         }
     }
@@ -198,16 +221,21 @@ mod tests {
         let mut clock = std::iter::repeat_with(|| file_clock().unwrap());
         let started = clock.find(|now| *now > made).unwrap();
         let mut is_first = true;
-        let gaps = walk(root.to_str().unwrap(), |found| {
-            if found.path.ends_with(b"/sub") && std::mem::take(&mut is_first) {
-                let (done, pending) =
-                    if found.path.ends_with(b"a/sub") { ("a", "b") } else { ("b", "a") };
-                if let Some([from, to]) = choose(done, pending) {
-                    fs::rename(root.join(from), root.join(to))?;
+        let gaps = walk(
+            root.to_str().unwrap(),
+            (),
+            |_, ()| true,
+            |found, ()| {
+                if found.path.ends_with(b"/sub") && std::mem::take(&mut is_first) {
+                    let (done, pending) =
+                        if found.path.ends_with(b"a/sub") { ("a", "b") } else { ("b", "a") };
+                    if let Some([from, to]) = choose(done, pending) {
+                        fs::rename(root.join(from), root.join(to))?;
+                    }
                 }
-            }
-            Ok(())
-        });
+                Ok(())
+            },
+        );
         fs::remove_dir_all(root).unwrap();
         gaps.unwrap().may_have_missed_some(started)
     }

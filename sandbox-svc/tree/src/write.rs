@@ -1,39 +1,86 @@
-//! Recreates saved entries, owned by the sandbox's user.
+//! Recreates saved entries, and removes those that were not saved.
 
+use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsFd, AsRawFd};
-use std::os::unix::ffi::OsStrExt;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::FileExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use rustix::fs::{self, AtFlags, Gid, Mode, OFlags, Timespec, Timestamps, Uid};
+use rustix::fs::{self, AtFlags, FileType, Gid, Mode, OFlags, Timespec, Timestamps, Uid};
 use rustix::io::Errno;
 
-use crate::open::Parents;
-use crate::{Entry, Kind, OWNER, at};
+use crate::mounts::Mounts;
+use crate::open::{self, Parents};
+use crate::{Entry, Keep, Kind, Owner, Prune, VOLUMES, at, attributes, is_within};
 
-const USER: Option<Uid> = Some(Uid::from_raw_unchecked(OWNER));
-const GROUP: Option<Gid> = Some(Gid::from_raw_unchecked(OWNER));
+/// Never removes a mount point, since each container has its own.
+#[derive(Default)]
+pub struct Remover {
+    mounts: Option<Mounts>,
+    /// The names that the next prune spares, and whether each is inherited.
+    kept: HashMap<Vec<u8>, bool>,
+}
 
-pub fn remove(parents: &mut Parents, path: &[u8]) -> io::Result<()> {
-    let (parent, name) = parents.of(path)?;
-    match fs::unlinkat(parent, name, AtFlags::empty()) {
-        // A scan leaves out sockets and pipes, so the directory may not be empty yet.
-        Err(Errno::ISDIR) => {
-            // Go through the open parent, since the full path may be too long for the kernel.
-            let parent = format!("/proc/self/fd/{}", parent.as_raw_fd());
-            std::fs::remove_dir_all(Path::new(&parent).join(OsStr::from_bytes(name)))
+impl Remover {
+    pub fn remove(&mut self, parents: &mut Parents, path: &[u8]) -> io::Result<()> {
+        let mounts = match &self.mounts {
+            Some(mounts) => mounts,
+            None => self.mounts.insert(Mounts::read()?),
+        };
+        if mounts.leads_to_one(path) || VOLUMES.iter().any(|it| is_within(it.as_bytes(), path)) {
+            return Ok(());
         }
-        Err(Errno::NOENT) => Ok(()),
+        let (parent, name) = parents.of(path)?;
+        remove(parent, name)
+    }
+
+    pub fn keep(&mut self, Keep { name, is_inherited }: Keep) {
+        self.kept.insert(name, is_inherited);
+    }
+
+    pub fn prune(&mut self, parents: &mut Parents, prune: &Prune) -> io::Result<()> {
+        let mut missing = std::mem::take(&mut self.kept);
+        let (parent, name) = parents.of(&prune.path)?;
+        let directory = open::child(parent, name)?;
+        let mut unwanted = Vec::new();
+        for entry in std::fs::read_dir(path_of(directory.as_fd()))? {
+            let name = entry?.file_name();
+            if missing.remove(name.as_bytes()).is_none() {
+                unwanted.push(Path::new(OsStr::from_bytes(&prune.path)).join(name));
+            }
+        }
+        if prune.is_rebuilt && missing.into_values().any(|is_inherited| is_inherited) {
+            return Ok(());
+        }
+        unwanted
+            .into_iter()
+            .try_for_each(|it| self.remove(parents, &it.into_os_string().into_vec()))
+    }
+}
+
+fn remove(parent: BorrowedFd<'_>, name: &[u8]) -> io::Result<()> {
+    match fs::unlinkat(parent, name, AtFlags::empty()) {
+        Err(Errno::ISDIR) => std::fs::remove_dir_all(path_of(parent).join(OsStr::from_bytes(name))),
+        // A file that the engine has mounted, such as /etc/hosts, is overwritten instead.
+        Err(Errno::NOENT | Errno::BUSY) => Ok(()),
         removed => Ok(removed?),
     }
 }
 
-/// Holds the file whose content is still arriving.
-#[derive(Default)]
-pub struct Writer(Option<Unfinished>);
+/// A directory's own path may be too long for the kernel.
+fn path_of(directory: BorrowedFd<'_>) -> PathBuf {
+    format!("/proc/self/fd/{}", directory.as_raw_fd()).into()
+}
+
+pub struct Writer {
+    /// The owner of entries that name none.
+    user: Owner,
+    /// The file whose content is still arriving.
+    unfinished: Option<Unfinished>,
+}
 
 struct Unfinished {
     file: File,
@@ -42,23 +89,35 @@ struct Unfinished {
 }
 
 impl Writer {
+    pub fn new(user: Owner) -> Self {
+        Self { user, unfinished: None }
+    }
+
     pub fn put(&mut self, parents: &mut Parents, entry: &Entry) -> io::Result<()> {
         let (parent, name) = parents.of(&entry.path)?;
-        let flags = OFlags::NOFOLLOW | OFlags::CLOEXEC;
-        // Remove anything but a directory that has this name, such as a socket or pipe that the
-        // scan left out.
-        let _ = fs::unlinkat(parent, name, AtFlags::empty());
+        let flags = OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+        if entry.kind() != Kind::Directory {
+            remove(parent, name)?;
+        }
         match entry.kind() {
+            Kind::Inherited => Err(io::ErrorKind::InvalidInput.into()),
             Kind::Directory => {
+                // Something else may have its name. This does not remove a directory.
+                let _ = fs::unlinkat(parent, name, AtFlags::empty());
                 match fs::mkdirat(parent, name, Mode::RWXU) {
                     Err(Errno::EXIST) => {}
                     made => made?,
                 }
-                finish(fs::openat(parent, name, flags | OFlags::DIRECTORY, Mode::empty())?, entry)
+                finish(open::child(parent, name)?, entry, self.user)
+            }
+            Kind::Pipe => {
+                fs::mknodat(parent, name, FileType::Fifo, Mode::RUSR, 0)?;
+                finish(fs::openat(parent, name, flags, Mode::empty())?, entry, self.user)
             }
             Kind::Link => {
+                let (uid, gid) = ids(entry, self.user);
                 fs::symlinkat(&entry.target[..], parent, name)?;
-                fs::chownat(parent, name, USER, GROUP, AtFlags::SYMLINK_NOFOLLOW)?;
+                fs::chownat(parent, name, uid, gid, AtFlags::SYMLINK_NOFOLLOW)?;
                 Ok(fs::utimensat(parent, name, &times(entry), AtFlags::SYMLINK_NOFOLLOW)?)
             }
             Kind::File if !entry.target.is_empty() => {
@@ -67,9 +126,9 @@ impl Writer {
                 Ok(fs::linkat(first_parent, first_name, parent, name, AtFlags::empty())?)
             }
             Kind::File => {
-                let flags = flags | OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL;
+                let flags = flags | OFlags::WRONLY | OFlags::CREATE | OFlags::TRUNC;
                 let file = fs::openat(parent, name, flags, Mode::RUSR | Mode::WUSR)?.into();
-                self.0 = Some(Unfinished { file, entry: entry.clone(), written: 0 });
+                self.unfinished = Some(Unfinished { file, entry: entry.clone(), written: 0 });
                 self.append(&[])
             }
         }
@@ -89,24 +148,31 @@ impl Writer {
         length: u64,
         write: impl FnOnce(&File, u64) -> io::Result<()>,
     ) -> io::Result<()> {
-        let Some(Unfinished { file, entry, written }) = &mut self.0 else {
+        let Some(Unfinished { file, entry, written }) = &mut self.unfinished else {
             return Err(io::Error::other("content arrived for no file"));
         };
         write(file, *written).map_err(at(&entry.path))?;
         *written += length;
         if *written >= entry.size {
-            finish(file, entry).map_err(at(&entry.path))?;
-            self.0 = None;
+            finish(file, entry, self.user).map_err(at(&entry.path))?;
+            self.unfinished = None;
         }
         Ok(())
     }
 }
 
-fn finish(file: impl AsFd, entry: &Entry) -> io::Result<()> {
-    // In this order, since a change of owner clears the set-id bits.
-    fs::fchown(&file, USER, GROUP)?;
+fn finish(file: impl AsFd, entry: &Entry, user: Owner) -> io::Result<()> {
+    let (uid, gid) = ids(entry, user);
+    // In this order, since a change of owner clears the set-id bits and the capabilities.
+    fs::fchown(&file, uid, gid)?;
+    attributes::write(file.as_fd(), &entry.attributes)?;
     fs::fchmod(&file, Mode::from_raw_mode(entry.mode))?;
     Ok(fs::futimens(&file, &times(entry))?)
+}
+
+fn ids(entry: &Entry, user: Owner) -> (Option<Uid>, Option<Gid>) {
+    let Owner { uid, gid } = entry.owner.unwrap_or(user);
+    (Some(Uid::from_raw_unchecked(uid)), Some(Gid::from_raw_unchecked(gid)))
 }
 
 fn times(entry: &Entry) -> Timestamps {

@@ -17,10 +17,10 @@ pub use connection::{Broken, Connection};
 pub use frame::MAX_PAYLOAD;
 pub use stream::{Receiver, Sender, Stream, StreamError};
 
-/// Where commands start, and what relative paths are relative to.
-pub const WORKSPACE: &str = "/workspace";
-/// The home of the sandbox's user.
-pub const HOME: &str = "/home/user";
+/// The work folder of a sandbox that names none.
+pub const DEFAULT_WORKDIR: &str = "/workspace";
+/// The home of the default user, and of any user that has none.
+pub const DEFAULT_HOME: &str = "/home/user";
 /// Where a guest offers its HTTP proxy.
 pub const PROXY_ADDRESS: &str = "127.0.0.1:3128";
 /// The argument that starts a guest for an environment's setup, where it only offers the proxy.

@@ -19,7 +19,11 @@ use crate::text::without_bom;
 const DEFAULT_RESOURCES: Resources =
     Resources { memory_bytes: 1 << 30, cpus: 1.0, processes: 512, disk_bytes: 10 << 30 };
 
+pub const DEFAULT_WORKDIR: &str = "/workspace";
+
 const MAX_IMAGE_BYTES: usize = 512;
+const MAX_USER_BYTES: usize = 128;
+const MAX_WORKDIR_BYTES: usize = 1024;
 const MAX_LIST_ENTRIES: usize = 1024;
 const MAX_PACKAGE_BYTES: usize = 1024;
 
@@ -44,6 +48,49 @@ pub fn image(name: &str) -> Result<String, Invalid> {
         ));
     }
     Ok(name.into())
+}
+
+/// An empty name stays empty, and means the default user.
+pub fn user(user: &str) -> Result<String, Invalid> {
+    let user = user.trim();
+    let is_name = |name: &str| {
+        !name.is_empty()
+            && !name.starts_with('-')
+            && name.chars().all(|c| c.is_alphanumeric() || "._-@$".contains(c))
+    };
+    // To the kernel, the largest number means "leave the id as it is".
+    let is_in_range = |name: &str| {
+        !name.bytes().all(|byte| byte.is_ascii_digit())
+            || name.parse::<u32>().is_ok_and(|id| id < u32::MAX)
+    };
+    at_most("user", user.len(), MAX_USER_BYTES, "bytes")?;
+    if !user.is_empty() && !user.splitn(2, ':').all(|name| is_name(name) && is_in_range(name)) {
+        return Err(invalid(
+            "user",
+            format!("{user:?} is not a name or uid, such as root or 1001"),
+        ));
+    }
+    Ok(user.into())
+}
+
+/// An empty path stays empty, and means [`DEFAULT_WORKDIR`]. Extra slashes are removed.
+pub fn workdir(path: &str) -> Result<String, Invalid> {
+    let path = path.trim();
+    at_most("workdir", path.len(), MAX_WORKDIR_BYTES, "bytes")?;
+    if path.is_empty() {
+        return Ok(String::new());
+    }
+    let names = Vec::from_iter(path.split('/').filter(|name| !matches!(*name, "" | ".")));
+    if !path.starts_with('/') || names.contains(&"..") || path.contains(char::is_control) {
+        return Err(invalid("workdir", format!("{path:?} is not an absolute path, such as /app")));
+    }
+    if let Some(top @ (&"proc" | &"sys" | &"dev" | &".berth")) = names.first() {
+        return Err(invalid(
+            "workdir",
+            format!("files in /{top} are not kept; name another folder"),
+        ));
+    }
+    Ok(format!("/{}", names.join("/")))
 }
 
 pub fn network(network: Option<Network>) -> Result<Network, Invalid> {
@@ -187,6 +234,19 @@ mod tests {
         };
         let windows = typed(["six\r", "attrs"], "\u{feff}cd /\r\nls\r\n");
         assert_eq!(windows.unwrap(), typed(["attrs", "six"], "cd /\nls\n").unwrap());
+    }
+
+    #[test]
+    fn a_user_and_a_work_folder_are_normalized_or_refused() {
+        assert_eq!(user(" 1001:staff\r\n").unwrap(), "1001:staff");
+        for name in ["a b", "a:", ":1", "a:b:c", "-1", "4294967295", "99999999999", "a\nb"] {
+            assert!(user(name).is_err(), "{name}");
+        }
+        assert_eq!(workdir("//srv/./my app/\n").unwrap(), "/srv/my app");
+        assert_eq!(workdir("/").unwrap(), "/");
+        for path in ["app", "~/app", "/a/../b", "/dev/shm", "/a\nb", r"C:\app"] {
+            assert!(workdir(path).is_err(), "{path}");
+        }
     }
 
     #[test]

@@ -13,7 +13,7 @@ use crate::sessions::{Chat, GATE, Gate, Stack, obey};
 /// A command that prints every entry's kind, mode, link target and content.
 const SURVEY: &str = r"$ find . -mindepth 1 -printf '%p %y %m %l\n' | sort; find . -type f | sort | xargs -r sha256sum";
 
-async fn fork(chat: &Chat, name: &str, turn: Option<i32>) -> Result<Chat, Status> {
+pub(super) async fn fork(chat: &Chat, name: &str, turn: Option<i32>) -> Result<Chat, Status> {
     let request = ForkSessionRequest {
         session_id: chat.id.clone(),
         new_session_id: name.into(),
@@ -25,7 +25,7 @@ async fn fork(chat: &Chat, name: &str, turn: Option<i32>) -> Result<Chat, Status
     Ok(fork)
 }
 
-async fn rewind(chat: &Chat, turn: i32, scope: RewindScope) -> Result<(), Status> {
+pub(super) async fn rewind(chat: &Chat, turn: i32, scope: RewindScope) -> Result<(), Status> {
     let request = RewindRequest {
         session_id: chat.id.clone(),
         turn: Some(turn),

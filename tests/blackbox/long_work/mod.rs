@@ -3,6 +3,7 @@
 mod compaction;
 mod forks;
 mod goals;
+mod images;
 mod prompt;
 
 use berth_api::v1::*;

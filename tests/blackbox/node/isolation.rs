@@ -67,7 +67,14 @@ async fn a_command_that_overruns_the_disk_limit_is_stopped_wherever_it_writes() 
         assert_eq!(sandbox.exec(&fill).await.exceeded(), Limit::Disk, "{id}");
         assert_eq!(sandbox.sh("rm -f big /tmp/big; echo usable").await, "usable");
     };
+    let root = async {
+        let request = pb::CreateSandboxRequest { user: "root".into(), ..small() };
+        let sandbox = service.sandbox("root").create_with(request).await;
+        let fill = "for i in $(seq 200); do head -c 1M /dev/zero >>/usr/bin/yes; sleep 0.2; done";
+        assert_eq!(sandbox.exec(fill).await.exceeded(), Limit::Disk);
+    };
     tokio::join!(
+        root,
         overrun("workspace", "exec 3> big"),
         overrun("scratch", "exec 3> /tmp/big"),
         overrun("nameless", "exec 3> big; rm big"),

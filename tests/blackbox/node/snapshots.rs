@@ -2,6 +2,8 @@
 
 mod deleting;
 mod files;
+mod layers;
+mod property;
 
 use std::fs;
 use std::path::PathBuf;

@@ -54,7 +54,7 @@ async fn stack() -> Stack {
     stack
 }
 
-async fn diff(chat: &Chat) -> Result<Vec<u8>, Status> {
+pub async fn diff(chat: &Chat) -> Result<Vec<u8>, Status> {
     let request = GetDiffRequest { session_id: chat.id.clone(), ..Default::default() };
     let pieces = chat.workspace().get_diff(request).await?;
     pieces.into_inner().map_ok(|piece| piece.data.to_vec()).try_concat().await
@@ -163,4 +163,29 @@ async fn a_bad_repository_is_refused_when_the_session_is_created() {
         assert_eq!(field(&refusal).unwrap(), format!("repository.{name}"));
         assert!(!refusal.message().contains(VALUE));
     }
+}
+
+#[tokio::test]
+async fn a_clone_and_uploads_go_into_the_work_folder_beside_the_images_files() {
+    let (_folder, repository) = origin().await;
+    let stack = stack().await;
+    let environment = berth_api::v1::Environment {
+        environment_id: "default".into(),
+        image: "berth-test-alpine".into(),
+        user: "guest".into(),
+        workdir: "/srv/project".into(),
+        ..Default::default()
+    };
+    stack.save_environment(environment).await;
+    let chat = stack.chat("a");
+    create(&chat, &["v"], Some(repository)).await.unwrap();
+    chat.upload("given", b"given\n").await.unwrap();
+    let listed =
+        chat.ask("$ echo $PWD * $(stat -c %U kept .git); echo new >>greet.sh; rm gone").await;
+    assert_eq!(listed, "/srv/project given gone greet.sh kept guest guest");
+    let patch = String::from_utf8(diff(&chat).await.unwrap()).unwrap();
+    let changes = patch
+        .lines()
+        .filter(|line| line.starts_with(['+', '-']) && !line[1..].starts_with(['+', '-']));
+    assert_eq!(Vec::from_iter(changes), ["-old", "+new"]);
 }

@@ -21,7 +21,7 @@ use crate::client::Connection;
 pub struct Cp {
     /// A local path, or SESSION:PATH. Ending in /. means a folder's contents
     source: PathBuf,
-    /// A local path, or SESSION:PATH. A relative PATH starts at /workspace
+    /// A local path, or SESSION:PATH. A relative PATH starts at the work folder
     destination: PathBuf,
     #[command(flatten)]
     connection: Connection,

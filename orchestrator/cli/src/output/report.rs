@@ -49,7 +49,7 @@ impl Report {
         }
         left_out::show(&self.left_out, session_id, "");
         if self.files.is_empty() && self.left_out.is_empty() {
-            view::note("[the turn changed no file in /workspace]");
+            view::note("[the turn changed no file in the work folder]");
         }
     }
 

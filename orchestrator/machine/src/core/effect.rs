@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use berth_api::v1::{
     Checkpoint, CheckpointPurpose, ModelCallFailed, ModelCallFinished, ModelFailure, OutputMark,
-    SandboxPlaced, SideCallPurpose,
+    SandboxPlaced, SandboxReady, SideCallPurpose,
 };
 
 use super::Time;
@@ -102,9 +102,7 @@ pub enum EffectResult {
         confirmed: bool,
     },
     Placed(SandboxPlaced),
-    Started {
-        boot_id: String,
-    },
+    Started(SandboxReady),
     /// The sandbox could not be placed or started.
     NotStarted(SandboxFault),
     Parked {

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use berth_api::v1::event::Kind;
-use berth_api::v1::{Checkpoint, Event, Message, RewindScope, SessionRewound};
+use berth_api::v1::{Checkpoint, CheckpointPurpose, Event, Message, RewindScope, SessionRewound};
 
 use super::notice::notice;
 use super::workspace::Version;
@@ -78,7 +78,9 @@ impl Search {
                 self.files_turn = started.turn;
             }
             Kind::SessionRewound(rewound) => self.note_rewind(rewound, event.sequence),
-            Kind::CheckpointFinished(finished) => {
+            Kind::CheckpointFinished(finished)
+                if finished.purpose() != CheckpointPurpose::Progress =>
+            {
                 self.save_error =
                     (!finished.error.is_empty()).then(|| (event.sequence, finished.error.clone()));
             }

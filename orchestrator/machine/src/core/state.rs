@@ -377,7 +377,7 @@ impl State {
             }
             EffectResult::CellStopped { confirmed } => calls::cell_stopped(confirmed),
             EffectResult::Placed(placed) => vec![Kind::SandboxPlaced(placed)],
-            EffectResult::Started { boot_id } => workspace::started(boot_id),
+            EffectResult::Started(ready) => vec![Kind::SandboxReady(ready)],
             EffectResult::NotStarted(fault) => {
                 workspace::not_started(self, self.workspace.classify(fault))
             }

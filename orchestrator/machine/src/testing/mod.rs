@@ -28,6 +28,7 @@ pub use serde_json::json;
 
 pub use self::client::{message, text};
 pub use self::model::{DEFAULT_MODEL, tokens, tool_call};
+pub use self::sandbox::started;
 pub use self::tools::{
     UNCONFIRMED_RESULT, UNKNOWN_RESULT, agent_with, bash_invocation, client_tool,
 };

@@ -71,7 +71,7 @@ impl Scenario {
                     })
                 }
                 (_, Work::CreateSandbox(_) | Work::WakeSandbox(_)) => {
-                    EffectResult::Started { boot_id: format!("boot-{}", id.0) }
+                    started(&format!("boot-{}", id.0))
                 }
                 (Kind::SandboxParking(_), _) => {
                     EffectResult::Parked { confirmed: true, lost_paths: Vec::new() }
@@ -83,4 +83,8 @@ impl Scenario {
             Some(Input::Result(id, result))
         })
     }
+}
+
+pub fn started(boot_id: &str) -> EffectResult {
+    EffectResult::Started(SandboxReady { boot_id: boot_id.into(), container_lost: false })
 }

@@ -209,7 +209,9 @@ pub fn unreachable_node(world: &mut World) -> SandboxFault {
 
 fn started(boot_id: Result<String, Refusal>) -> EffectResult {
     match boot_id {
-        Ok(boot_id) => EffectResult::Started { boot_id },
+        Ok(boot_id) => {
+            EffectResult::Started(berth_api::v1::SandboxReady { boot_id, container_lost: false })
+        }
         Err(_) => EffectResult::NotStarted(SandboxFault::Gone("no such sandbox".into())),
     }
 }

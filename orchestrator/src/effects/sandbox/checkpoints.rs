@@ -69,11 +69,14 @@ impl Checkpoints {
         let current = self.sandboxes.call(job, node, get, |mut client, request| async move {
             client.get_sandbox(request).await
         });
-        if current.await?.sandbox.unwrap_or_default().boot_cause() == BootCause::FilesLost {
+        let current = current.await?.sandbox.unwrap_or_default();
+        if current.boot_cause() == BootCause::FilesLost {
             return Ok(None);
         }
         let unchanged = snapshot.snapshot_id != snapshot_id;
         let added_bytes = if unchanged { 0 } else { snapshot.added_bytes };
-        Ok(Some(Saved { unchanged, added_bytes, left_out: snapshot.left_out }))
+        let replacement_boot_id =
+            if current.container_lost { current.boot_id } else { String::new() };
+        Ok(Some(Saved { unchanged, added_bytes, left_out: snapshot.left_out, replacement_boot_id }))
     }
 }

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use berth_api::sandbox::v1::{
-    BootCause, CreateSandboxRequest, ExecRequest, FileType, ListFilesRequest, ParkSandboxRequest,
-    RunPythonRequest, Sandbox, WakeSandboxRequest,
+    BootCause, CreateSandboxRequest, ExecRequest, FileInfo, FileType, ListFilesRequest,
+    ParkSandboxRequest, RunPythonRequest, Sandbox, WakeSandboxRequest,
 };
-use berth_api::v1::{Environment, Repository, SandboxPlaced};
+use berth_api::v1::{Environment, Repository, SandboxPlaced, SandboxReady};
 use berth_machine::{Checkpoint, EffectResult, Location, SandboxFault};
 use tokio::time::{sleep, timeout};
 
@@ -20,9 +20,9 @@ use crate::secrets::{self, SecretLoader};
 const NODE_TIMEOUT: Duration = Duration::from_secs(5);
 const NODE_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
-/// The writable folders whose files are lost when the container stops.
-const TEMPORARY_FOLDERS: [&str; 3] = ["/tmp", "/var/tmp", "/dev/shm"];
-const MAX_LISTED_PER_FOLDER: i32 = 50;
+/// The writable folder that is in memory, and so is lost when the container stops.
+const MEMORY_FOLDER: &str = "/dev/shm";
+const MAX_LISTED: i32 = 50;
 const LISTING_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Lifecycle {
@@ -141,7 +141,7 @@ impl Lifecycle {
     pub async fn park(&self, job: &Job, sandbox: Location) -> EffectResult {
         // Listing would wake a sandbox that an earlier driver has parked.
         let lost_paths = if job.is_first {
-            timeout(LISTING_TIMEOUT, self.temporary_files(job, &sandbox)).await.unwrap_or_default()
+            timeout(LISTING_TIMEOUT, self.files_in_memory(job, &sandbox)).await.unwrap_or_default()
         } else {
             Vec::new()
         };
@@ -164,27 +164,22 @@ impl Lifecycle {
         EffectResult::Parked { confirmed, lost_paths }
     }
 
-    async fn temporary_files(&self, job: &Job, sandbox: &Location) -> Vec<String> {
-        let mut paths = Vec::new();
-        for folder in TEMPORARY_FOLDERS {
-            let request = ListFilesRequest {
-                sandbox_id: sandbox.sandbox_id.clone(),
-                path: folder.into(),
-                page_size: MAX_LISTED_PER_FOLDER,
-                ..Default::default()
-            };
-            let listed = self.sandboxes.call(
-                job,
-                &sandbox.node,
-                request,
-                |mut client, request| async move { client.list_files(request).await },
-            );
-            for file in listed.await.unwrap_or_default().files {
-                let slash = if file.r#type() == FileType::Directory { "/" } else { "" };
-                paths.push(file.path + slash);
-            }
-        }
-        paths
+    async fn files_in_memory(&self, job: &Job, sandbox: &Location) -> Vec<String> {
+        let request = ListFilesRequest {
+            sandbox_id: sandbox.sandbox_id.clone(),
+            path: MEMORY_FOLDER.into(),
+            page_size: MAX_LISTED,
+            ..Default::default()
+        };
+        let listed =
+            self.sandboxes.call(job, &sandbox.node, request, |mut client, request| async move {
+                client.list_files(request).await
+            });
+        let name = |file: FileInfo| {
+            let slash = if file.r#type() == FileType::Directory { "/" } else { "" };
+            file.path + slash
+        };
+        listed.await.unwrap_or_default().files.into_iter().map(name).collect()
     }
 
     /// Ends a sub-agent's shell and interpreter in the sandbox that it shares, since a sandbox
@@ -220,8 +215,18 @@ impl Lifecycle {
 
 /// The part of a create request that the environment decides.
 pub fn container_spec(environment: Environment) -> CreateSandboxRequest {
-    let Environment { image, resources, variables, network, setup, .. } = environment;
-    CreateSandboxRequest { image, resources, variables, network, setup, ..Default::default() }
+    let Environment { image, resources, variables, network, setup, user, workdir, .. } =
+        environment;
+    CreateSandboxRequest {
+        image,
+        resources,
+        variables,
+        network,
+        setup,
+        user,
+        workdir,
+        ..Default::default()
+    }
 }
 
 /// A request that wakes the session's sandbox with its current secrets.
@@ -241,5 +246,6 @@ pub(super) fn files_lost() -> SandboxFault {
 }
 
 fn started(sandbox: Option<Sandbox>) -> EffectResult {
-    EffectResult::Started { boot_id: sandbox.unwrap_or_default().boot_id }
+    let Sandbox { boot_id, container_lost, .. } = sandbox.unwrap_or_default();
+    EffectResult::Started(SandboxReady { boot_id, container_lost })
 }

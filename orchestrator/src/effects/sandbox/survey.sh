@@ -2,7 +2,7 @@
 # shellcheck shell=sh disable=SC1091
 
 [ -r /etc/os-release ] && . /etc/os-release
-echo "System: ${PRETTY_NAME:-Linux}, $(uname -m). User: $USER (uid $(id -u))."
+echo "System: ${PRETTY_NAME:-Linux}, $(uname -m). User: $USER (uid $(id -u)), with the home $HOME."
 
 found='' missing=''
 for name in bash git curl wget rg jq sqlite3 unzip make cmake gcc g++ clang python3 pip uv conda \

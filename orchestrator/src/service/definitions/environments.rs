@@ -93,5 +93,7 @@ fn check_sandbox_settings(environment: &Environment) -> Checked {
     spec::variables(environment.variables.clone())?;
     spec::network(environment.network.clone())?;
     spec::setup(environment.setup.clone())?;
+    spec::user(&environment.user)?;
+    spec::workdir(&environment.workdir)?;
     Ok(())
 }

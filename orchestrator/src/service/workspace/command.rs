@@ -25,7 +25,7 @@ pub async fn run(
     session: SessionKey,
     request: ExecRequest,
 ) -> Result<Updates<Update>> {
-    let ExecRequest { session_id: _, command, timeout, stdin } = request;
+    let ExecRequest { session_id: _, command, timeout, stdin, cwd } = request;
     let workspace = Workspace::open(service, session, Purpose::RunCommand).await?;
     let execution_id = ids::generate();
     let exec = sandbox::ExecRequest {
@@ -33,6 +33,7 @@ pub async fn run(
         command,
         timeout,
         stdin,
+        cwd,
         execution_id: execution_id.clone(),
         shell: CLIENT_SHELL.into(),
         ..Default::default()

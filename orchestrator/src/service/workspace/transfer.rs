@@ -36,7 +36,7 @@ pub async fn upload(
         uploaded = workspace.client.upload(fleet::request(&tenant, forwarded)) => uploaded.map_err(transfer_error),
         Ok(error) = failure => Err(error),
     };
-    let sandbox::UploadResponse { size_bytes, files, replaced_paths, replaced_count } =
+    let sandbox::UploadResponse { size_bytes, files, replaced_paths, replaced_count, path } =
         match uploaded {
             Ok(uploaded) => uploaded.into_inner(),
             Err(error) => return workspace.close(Vec::new()).await.and(Err(error)),
@@ -44,7 +44,7 @@ pub async fn upload(
     let uploaded =
         |sandbox::WrittenFile { path, digest }| UploadedFile { path, digest, ..Default::default() };
     workspace.close(files.into_iter().map(uploaded).collect()).await?;
-    Ok(UploadResponse { size_bytes, replaced_paths, replaced_count })
+    Ok(UploadResponse { size_bytes, replaced_paths, replaced_count, path })
 }
 
 /// The pieces for the sandbox service. If the client's stream fails, this reports the error and

@@ -46,3 +46,32 @@ pub async fn unused_sandboxes_and_snapshots_are_listed_for_removal(store: Store)
     assert_eq!(store.sessions().delete(&lease.session).await.unwrap().len(), 4);
     assert_eq!(names(listed().await), ["2", "3", "last", "lost"]);
 }
+
+pub async fn a_turns_progress_takes_the_place_of_no_other_checkpoint(store: Store) {
+    let mut lease = leased_session(&store, "a").await;
+    let checkpoint = |(id, purpose, replaced): (&str, CheckpointPurpose, &str)| {
+        let started = CheckpointStarted { snapshot_id: id.into(), ..Default::default() };
+        let finished = CheckpointFinished {
+            snapshot_id: id.into(),
+            purpose: purpose.into(),
+            replaced_snapshot_id: replaced.into(),
+            ..Default::default()
+        };
+        [Kind::CheckpointStarted(started), Kind::CheckpointFinished(finished)]
+    };
+    let checkpoints = [
+        ("turn-1", CheckpointPurpose::Unspecified, ""),
+        ("early", CheckpointPurpose::Progress, ""),
+        ("late", CheckpointPurpose::Progress, "early"),
+        ("turn-2", CheckpointPurpose::Unspecified, "late"),
+    ];
+    store
+        .log()
+        .commit(&mut lease, commit_after(1, checkpoints.map(checkpoint).concat()))
+        .await
+        .unwrap();
+    let kept = store.checkpoints().kept(&lease.session.id).await.unwrap();
+    assert_eq!(kept, ["turn-1".into(), "turn-2".into()].into());
+    let removals = store.cleanup().pending_removals("", 9).await.unwrap();
+    assert_eq!(Vec::from_iter(removals.into_iter().map(|it| it.name)), ["early", "late"]);
+}

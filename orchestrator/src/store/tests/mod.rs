@@ -58,6 +58,7 @@ suite![
     database::only_the_job_that_fails_or_panics_is_rolled_back,
     blobs::a_blob_is_deleted_with_its_last_session,
     cleanup::unused_sandboxes_and_snapshots_are_listed_for_removal,
+    cleanup::a_turns_progress_takes_the_place_of_no_other_checkpoint,
     turns::the_turn_feed_skips_nothing_that_commits_late,
     usage::usage_is_grouped_and_filtered_and_outlives_its_session,
     usage::nonsense_from_a_provider_fails_no_commit,

@@ -7,6 +7,8 @@
 use std::cell::{Cell, RefCell};
 use std::fs::File;
 use std::io;
+use std::os::unix::fs::fchown;
+use std::process::Command;
 use std::time::Duration;
 
 use nix::errno::Errno;
@@ -14,6 +16,7 @@ use tokio::io::Interest;
 use tokio::net::unix::pipe::Receiver;
 
 use super::{Execution, Kind};
+use crate::account::Account;
 use crate::scratch::Scratch;
 
 /// The most that a pipe can be made to hold.
@@ -25,17 +28,30 @@ thread_local! {
     static BUFFER: RefCell<Vec<u8>> = RefCell::new(vec![0; 64 << 10]);
 }
 
-/// The named pipes `stdout` and `stderr` of a scratch directory.
+/// A program's standard output and error.
 pub struct Capture {
     pipes: [Receiver; 2],
-    keep_open: [File; 2],
+    keep_open: Option<[File; 2]>,
 }
 
 impl Capture {
+    /// Creates the named pipes `stdout` and `stderr`, for an interpreter to open.
     pub fn new(scratch: &Scratch) -> io::Result<Self> {
         let stdout = scratch.output("stdout")?;
         let stderr = scratch.output("stderr")?;
-        Ok(Self { pipes: [stdout.0, stderr.0], keep_open: [stdout.1, stderr.1] })
+        Ok(Self { pipes: [stdout.0, stderr.0], keep_open: Some([stdout.1, stderr.1]) })
+    }
+
+    /// Gives the command two pipes. The account owns them, so that it can open `/dev/stdout`.
+    pub fn attach(command: &mut Command, account: &Account) -> io::Result<Self> {
+        let pipe = || {
+            let (reader, writer) = io::pipe()?;
+            fchown(&writer, Some(account.uid), Some(account.gid))?;
+            io::Result::Ok((Receiver::from_owned_fd(reader.into())?, writer))
+        };
+        let (stdout, stderr) = (pipe()?, pipe()?);
+        command.stdout(stdout.1).stderr(stderr.1);
+        Ok(Self { pipes: [stdout.0, stderr.0], keep_open: None })
     }
 
     /// Captures until `work` ends, including all that was written by then.

@@ -81,7 +81,7 @@ struct State {
 impl Kind {
     pub fn of(job: &Job) -> Self {
         match job {
-            Job::Command(_) => Self::Command,
+            Job::Command(_) | Job::OneShot(_) => Self::Command,
             Job::Cell(_) => Self::Cell,
             Job::Process(_) => Self::Process,
             Job::Input(_) => Self::Input,
@@ -108,6 +108,11 @@ impl Execution {
             state: RefCell::default(),
             changed: Notify::new(),
         }
+    }
+
+    /// Adds a message of the guest's to the standard error.
+    pub fn write_error(&self, text: &str) {
+        self.update(|state| state.outputs[1].append(text.as_bytes()));
     }
 
     /// Asks the execution to stop. Only the first reason is kept.

@@ -2,10 +2,12 @@
 
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, ErrorKind, Read as _, Seek, SeekFrom, Write as _};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, fchown};
 use std::path::{Path, PathBuf};
 
 use berth_wire::message::{Content, ExecutionResult, Fault, Read, Write};
+use nix::sys::statfs::{PROC_SUPER_MAGIC, fstatfs};
 
 use super::draft::Draft;
 use super::{At, text};
@@ -45,26 +47,37 @@ pub fn add(request: &Write) -> WorkResult {
     Ok(ExecutionResult { path, ..ExecutionResult::default() }.into())
 }
 
-/// Opens only a regular file, since a pipe or a device could block or never end.
+/// Opens only a regular file, since a pipe or a device could block or never end, or be the guest's
+/// connection.
 pub fn open(path: &Path, options: &mut OpenOptions) -> io::Result<File> {
     let file = options.custom_flags(nix::libc::O_NONBLOCK | nix::libc::O_NOCTTY).open(path)?;
     match file.metadata()?.file_type() {
+        _ if is_process_memory(&file) => Err(ErrorKind::PermissionDenied.into()),
         kind if kind.is_file() => Ok(file),
         kind if kind.is_dir() => Err(io::Error::other("it is a folder, not a file")),
         _ => Err(io::Error::other("it is a pipe or a device, not a file")),
     }
 }
 
-/// Replaces a file's content atomically, keeping its mode and any symlink to it.
+/// Whether this is a `/proc/PID/mem`. With root's permissions, the guest could open its own.
+fn is_process_memory(file: &File) -> bool {
+    let name = || fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd()));
+    fstatfs(file).is_ok_and(|it| it.filesystem_type() == PROC_SUPER_MAGIC)
+        && name().is_ok_and(|path| path.ends_with("mem"))
+}
+
+/// Replaces a file's content atomically, keeping its mode, its owner if the user may give files
+/// away, and any symlink to it.
 pub fn replace(path: &Path, fill: impl FnOnce(&mut File) -> io::Result<()>) -> io::Result<()> {
-    let permissions = match open(path, OpenOptions::new().write(true)) {
-        Ok(existing) => Some(existing.metadata()?.permissions()),
+    let existing = match open(path, OpenOptions::new().write(true)) {
+        Ok(existing) => Some(existing.metadata()?),
         Err(error) if error.kind() == ErrorKind::NotFound => None,
         Err(error) => return Err(error),
     };
     let (draft, mut file) = create_draft(follow_links(path))?;
-    if let Some(permissions) = permissions {
-        file.set_permissions(permissions)?;
+    if let Some(existing) = existing {
+        let _ = fchown(&file, Some(existing.uid()), Some(existing.gid()));
+        file.set_permissions(existing.permissions())?;
     }
     fill(&mut file)?;
     draft.replace_target()

@@ -3,11 +3,11 @@
 use std::collections::BinaryHeap;
 use std::fs;
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::{MetadataExt, symlink};
+use std::os::unix::fs::{MetadataExt, fchown, symlink};
 use std::path::Path;
 
+use berth_tree::VOLUMES;
 use berth_wire::message::{Cause, Fault, FileInfo, FileKind, List, Move, Remove};
-use berth_wire::{HOME, WORKSPACE};
 use walkdir::WalkDir;
 
 use super::At;
@@ -90,11 +90,12 @@ pub fn remove(request: &Remove) -> Result<(), Fault> {
     }
 }
 
-/// Refuses the workspace, the home and their ancestors. A mount cannot be removed, and trying would
-/// empty it before failing.
+/// Refuses the work folder, the volumes and their ancestors. A mount cannot be removed, and trying
+/// would empty it before failing.
 fn refuse_mount(path: &Path, field: &str) -> Result<(), Fault> {
     let real = if path.is_symlink() { None } else { path.canonicalize().ok() };
-    if real.is_some_and(|real| [WORKSPACE, HOME].iter().any(|v| Path::new(v).starts_with(&real))) {
+    let mut kept = VOLUMES.into_iter().map(Path::new).chain([crate::container::workdir()]);
+    if real.is_some_and(|real| kept.any(|folder| folder.starts_with(&real))) {
         let problem = format!("{} cannot be moved or removed; name what is in it", path.display());
         return Err(Fault::invalid(field, problem));
     }
@@ -119,12 +120,14 @@ fn copy_tree(from: &Path, to: &Path) -> io::Result<()> {
         } else if metadata.is_dir() {
             fs::create_dir_all(&copy)?;
         } else if metadata.is_file() {
-            fs::copy(entry.path(), &copy)?;
+            let mut original = super::open(entry.path(), fs::OpenOptions::new().read(true))?;
+            io::copy(&mut original, &mut fs::File::create_new(&copy)?)?;
         } else {
             let special = entry.path().display();
             return Err(io::Error::other(format!("{special} cannot be copied to another mount")));
         }
         let copy = fs::File::open(copy)?;
+        let _ = fchown(&copy, Some(metadata.uid()), Some(metadata.gid()));
         copy.set_modified(metadata.modified()?)?;
         copy.set_permissions(metadata.permissions())?;
     }

@@ -14,7 +14,7 @@ use std::io;
 use std::path::Path;
 
 use berth_wire::message::Fault;
-pub use content::{add, read, write};
+pub use content::{add, open, read, write};
 pub use entries::{list, remove, rename, stat};
 pub use search::{glob, grep};
 pub use text::edit;

@@ -7,13 +7,19 @@
 export -n __berth_scratch
 __berth_number=0 __berth_status=0 __berth_phase='' __berth_options='' __berth_origin=''
 
+# The functions of the image's start-up files. Some of them need extglob to be parsed.
+shopt -s extglob
+# shellcheck source=/dev/null
+. "$__berth_scratch/functions"
+shopt -u extglob
+
 if [[ -s $__berth_scratch/state ]]; then
     # shellcheck disable=SC2046
     unset $(compgen -e)
     # shellcheck source=/dev/null
     . "$__berth_scratch/state"
     __berth_previous=${OLDPWD-}
-    cd -- "$PWD" || PWD=$(pwd -P)
+    builtin cd -- "$PWD" || PWD=$(pwd -P)
     OLDPWD=$__berth_previous
 fi
 

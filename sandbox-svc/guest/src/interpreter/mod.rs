@@ -10,7 +10,6 @@ mod reports;
 use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::HashMap;
 use std::convert::Infallible;
-use std::io::{Read, Write};
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Duration;
@@ -20,7 +19,7 @@ use nix::sys::signal::Signal;
 use process::InterpreterProcess;
 use tokio::sync::{Mutex, Notify};
 
-use crate::environment::find_program_in_image;
+use crate::environment::{StartUp, find_program, find_program_in_image};
 use crate::execution::{Done, Execution, Kind, WorkResult};
 use crate::process::check_cwd;
 use crate::scratch::Scratch;
@@ -82,10 +81,13 @@ impl Language {
         found.ok_or_else(|| Fault::new(Cause::Unready, missing))
     }
 
-    fn python(guest: &Guest) -> Result<(Self, PathBuf), Fault> {
+    /// The one that a new shell would run.
+    fn python(start_up: &StartUp) -> Result<(Self, PathBuf), Fault> {
         let missing = "the image has no python3 on its PATH; use an image that has, or add it \
                        to the sandbox's apt packages";
-        let found = guest.environment.find_program(Self::Python.program());
+        let variables = &start_up.variables;
+        let found =
+            ["python3", "python"].into_iter().find_map(|name| find_program(variables, name));
         Ok((Self::Python, found.ok_or_else(|| Fault::new(Cause::Unready, missing))?))
     }
 
@@ -139,7 +141,7 @@ impl Named {
 impl Interpreter {
     fn new(state: &[u8]) -> Result<Self, Fault> {
         let scratch = Scratch::new().map_err(cannot_start)?;
-        scratch.file("state").and_then(|mut file| file.write_all(state)).map_err(cannot_start)?;
+        scratch.write("state", state).map_err(cannot_start)?;
         Ok(Self {
             scratch,
             process: Mutex::default(),
@@ -150,11 +152,7 @@ impl Interpreter {
     }
 
     fn saved_state(&self) -> Vec<u8> {
-        let mut state = Vec::new();
-        if let Ok(file) = std::fs::File::open(self.scratch.path().join("state")) {
-            let _ = file.take(MAX_STATE_BYTES).read_to_end(&mut state);
-        }
-        state
+        self.scratch.read("state", MAX_STATE_BYTES).unwrap_or_default()
     }
 
     async fn notify_stalls(&self, execution: &Execution) -> Infallible {
@@ -174,17 +172,17 @@ impl Interpreter {
 }
 
 /// Starts the default shell ahead of its first command. If that fails, so will the command.
-pub fn prepare_default_shell(guest: &Guest) {
+pub async fn prepare_default_shell(guest: &Guest) {
+    let start_up = guest.environment.start_up.get(guest).await;
     if let Ok(shell) = guest
         .interpreters
         .get(Key { python: false, name: String::new() })
         .map(|named| named.current())
         && let Ok(mut process) = shell.process.try_lock()
         && !shell.used.get()
-        && let Ok((language, program)) = Language::shell()
     {
         *process = None;
-        *process = InterpreterProcess::start(guest, &shell.scratch, language, &program).ok();
+        *process = InterpreterProcess::start(guest, &shell.scratch, false, start_up).ok();
     }
 }
 
@@ -249,21 +247,42 @@ async fn run_in(
             old.kill_with_jobs().await;
         }
         interpreter.scratch.file("state").map_err(cannot_start)?;
+        guest.environment.start_up.forget();
     }
 
     guest.children.reap_now();
+    let is_running = slot.as_ref().is_some_and(InterpreterProcess::is_alive);
+    let mut start_up = None;
+    if !is_running || !interpreter.used.get() {
+        start_up = tokio::select! {
+            biased;
+            () = execution.stopped() => return Ok(Done::default()),
+            start_up = guest.environment.start_up.get(guest) => Some(start_up),
+        };
+    }
     let died_since_last = if interpreter.used.replace(true) {
         slot.as_ref().is_some_and(|last| !last.is_alive())
     } else {
         guest.interpreters.had_earlier_boot.get() && !program.restart
     };
-    let process = match &mut *slot {
-        Some(process) if process.is_alive() => process,
-        slot => slot.insert(start(guest, &interpreter.scratch, python).await?),
-    };
+    if let Some(start_up) = start_up {
+        if start_up.has_failed {
+            execution.write_error(StartUp::WARNING);
+        }
+        // The files or the variables may have changed since a shell was started ahead of time.
+        if !slot.as_ref().is_some_and(|it| it.is_alive() && it.started_from(&start_up)) {
+            *slot = None;
+            *slot = Some(start(guest, &interpreter.scratch, python, start_up).await?);
+        }
+    }
+    let Some(process) = slot else { return Err(Fault::new(Cause::Internal, "no interpreter")) };
     let before = guest.limits.counts();
     let ran = process.run(&interpreter.scratch, execution, &program).await;
     let mut done = ran.map_err(|error| Fault::io("cannot pass the code on", &error))?;
+    if let Some(fault) = process.refusal(&done) {
+        *slot = None;
+        return Err(fault);
+    }
     done.result.set_exceeded(guest.limits.exceeded_since(before));
     if done.result.exceeded() == Limit::Processes {
         free_process_slots(guest).await;
@@ -279,16 +298,15 @@ async fn start(
     guest: &Guest,
     scratch: &Scratch,
     python: bool,
+    start_up: Rc<StartUp>,
 ) -> Result<InterpreterProcess, Fault> {
-    let (language, program) = if python { Language::python(guest) } else { Language::shell() }?;
-    match InterpreterProcess::start(guest, scratch, language, &program) {
-        Err(error) if error.kind() == std::io::ErrorKind::WouldBlock => {
+    match InterpreterProcess::start(guest, scratch, python, start_up.clone()) {
+        Err(fault) if fault.cause() == Cause::Exhausted => {
             free_process_slots(guest).await;
-            InterpreterProcess::start(guest, scratch, language, &program)
+            InterpreterProcess::start(guest, scratch, python, start_up)
         }
         started => started,
     }
-    .map_err(cannot_start)
 }
 
 async fn free_process_slots(guest: &Guest) {

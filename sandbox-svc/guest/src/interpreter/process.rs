@@ -15,10 +15,11 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::os::unix::fs::FileExt;
 use std::os::unix::process::CommandExt;
-use std::path::Path;
+use std::path::PathBuf;
+use std::rc::Rc;
 use std::time::Duration;
 
-use berth_wire::message::Program;
+use berth_wire::message::{Cause, Fault, Program};
 use nix::sys::signal::{Signal, killpg};
 use tokio::io::AsyncWriteExt;
 use tokio::net::unix::pipe;
@@ -26,19 +27,24 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, sleep};
 
 use super::reports::Reports;
-use super::{INTERRUPT, Language};
+use super::{INTERRUPT, Language, cannot_start};
 use crate::Guest;
+use crate::environment::StartUp;
 use crate::execution::{Capture, Done, Execution};
 use crate::process::family::Family;
 use crate::process::{Child, user_command};
-use crate::scratch::{BASH_DRIVER, PYTHON_DRIVER, SH_DRIVER, Scratch};
+use crate::scratch::{self, BASH_DRIVER, PYTHON_LAUNCHER, SH_DRIVER, Scratch};
 
 /// How long an interpreter has to abandon a program before it is killed and its variables are lost.
 const INTERRUPT_GRACE: Duration = Duration::from_secs(3);
 const INTERRUPT_INTERVAL: Duration = Duration::from_millis(250);
+/// The status of `launcher.py` under a Python that cannot run the driver.
+const TOO_OLD: i32 = 86;
 
 pub struct InterpreterProcess {
     language: Language,
+    program: PathBuf,
+    start_up: Rc<StartUp>,
     child: Child,
     source: File,
     go: File,
@@ -51,25 +57,66 @@ impl InterpreterProcess {
     pub fn start(
         guest: &Guest,
         scratch: &Scratch,
+        python: bool,
+        start_up: Rc<StartUp>,
+    ) -> Result<Self, Fault> {
+        let (language, program) =
+            if python { Language::python(&start_up) } else { Language::shell() }?;
+        Self::spawn(guest, scratch, language, program, start_up).map_err(cannot_start)
+    }
+
+    fn spawn(
+        guest: &Guest,
+        scratch: &Scratch,
         language: Language,
-        program: &Path,
+        program: PathBuf,
+        start_up: Rc<StartUp>,
     ) -> io::Result<Self> {
+        scratch::prepare()?;
+        scratch.write("functions", &start_up.functions)?;
         let source = scratch.file("source")?;
         let go = scratch.fifo("go")?;
         let answers = scratch.fifo("answers")?;
         let reports = Reports::new(scratch.fifo("reports")?)?;
-        let mut command = user_command(guest, program);
+        let mut command = user_command(guest, &program, &start_up.variables)?;
         match language {
             // On one line, so that errors give the line numbers that `bash -c` would.
             Language::Bash => command
                 .arg0("bash")
                 .args(["-c", &format!(". {BASH_DRIVER}; eval \"$__berth_loop\"")]),
             Language::Sh => command.arg0("sh").args(["-c", &format!(". {SH_DRIVER}")]),
-            Language::Python => command.arg(PYTHON_DRIVER),
+            Language::Python => command.arg(PYTHON_LAUNCHER),
         };
         command.env("__berth_scratch", scratch.path());
         let child = guest.children.spawn(command)?;
-        Ok(Self { language, child, source, go, answers, reports, programs_run: 0 })
+        Ok(Self {
+            language,
+            program,
+            start_up,
+            child,
+            source,
+            go,
+            answers,
+            reports,
+            programs_run: 0,
+        })
+    }
+
+    pub fn started_from(&self, start_up: &Rc<StartUp>) -> bool {
+        Rc::ptr_eq(&self.start_up, start_up)
+    }
+
+    /// Why the program was not run, if this Python is too old.
+    pub fn refusal(&self, done: &Done) -> Option<Fault> {
+        let is_too_old = self.language == Language::Python
+            && self.programs_run == 1
+            && done.result.exit_code == TOO_OLD;
+        is_too_old.then(|| {
+            let program = self.program.display();
+            let problem =
+                format!("cells need Python 3.8, and {program} is older; run it in a shell");
+            Fault::new(Cause::Unready, problem)
+        })
     }
 
     pub fn is_alive(&self) -> bool {
@@ -103,7 +150,7 @@ impl InterpreterProcess {
         let number = self.programs_run;
         let mut line = format!("{number} {}", stdin_path.display());
         if !program.tools.is_empty() {
-            scratch.file("tools")?.write_all(program.tools.join("\n").as_bytes())?;
+            scratch.write("tools", program.tools.join("\n").as_bytes())?;
             line += " tools";
         }
         if !program.cwd.is_empty() {
@@ -118,7 +165,7 @@ impl InterpreterProcess {
                 .filter(|(name, _)| program.tools.iter().any(|tool| tool == name));
             let (name, arguments) = offered.ok_or(io::ErrorKind::InvalidData)?;
             let answer = execution.ask(name.into(), arguments.into()).await;
-            scratch.file("answer")?.write_all(answer.text.as_bytes())?;
+            scratch.write("answer", answer.text.as_bytes())?;
             self.answers.write_all(
                 format!("{number} {} {}\n", answer.index, u8::from(answer.is_error)).as_bytes(),
             )

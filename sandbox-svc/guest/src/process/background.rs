@@ -1,9 +1,7 @@
 //! Background processes. Each starts with the working directory and variables of a named shell, but
 //! runs outside it. Its output can be followed for as long as it runs.
 
-use std::fs::File;
-use std::io::{self, Write};
-use std::os::unix::fs::fchown;
+use std::io;
 use std::rc::Rc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
@@ -12,48 +10,43 @@ use nix::errno::Errno;
 use nix::sys::signal;
 use nix::unistd::{self, Pid};
 use tokio::io::AsyncWriteExt;
-use tokio::net::unix::pipe;
 
-use super::family::Family;
-use super::{check_cwd, user_command};
+use super::check_cwd;
+use super::command::{Launch, with_functions};
+use super::supervise::{input_pipe, supervise};
 use crate::execution::{Capture, Done, Execution, Kind, WorkResult};
 use crate::interpreter::Language;
 use crate::scratch::Scratch;
-use crate::{Guest, account};
+use crate::{Guest, container};
 
 const MAX_LISTED_COMMAND: usize = 1024;
 
-/// Waits for a line on `go`, by which time the process has been tagged. Then it `exec`s the
-/// command's shell, so that signals reach the command and not a wrapper.
-const LAUNCH: &str = r#"read -r _ <"$1/go"; . "$1/state" 2>/dev/null; cd -- "$PWD" 2>/dev/null
+/// This `exec`s the command's shell, so that signals reach the command and not a wrapper.
+const LAUNCH: &str = r#". "$1/state" 2>/dev/null; cd -- "$PWD" 2>/dev/null
 [ -z "$3" ] || cd -P -- "$3" || exit; exec "$0" -c "$2""#;
 
 pub async fn run(guest: &Guest, execution: &Execution, program: Program) -> WorkResult {
     let (language, shell) = Language::shell()?;
     check_cwd(&program.cwd).await?;
+    let start_up = guest.environment.start_up.get(guest).await;
     let state = guest.interpreters.saved_state(&program.interpreter);
     let failed = |error| Fault::io("cannot start the process", &error);
     let scratch = Scratch::new().map_err(failed)?;
-    scratch.file("state").and_then(|mut file| file.write_all(&state)).map_err(failed)?;
-    let mut go = scratch.fifo("go").map_err(failed)?;
-    let capture = Capture::new(&scratch).map_err(failed)?;
+    scratch.write("state", &state).map_err(failed)?;
+    let source = with_functions(&scratch, &start_up, &program.source).map_err(failed)?;
 
-    let mut command = user_command(guest, &shell);
-    command.args(["-c", LAUNCH, language.program()]).arg(scratch.path()).arg(&program.source);
-    command.arg(&program.cwd);
-    let open = |name| File::options().write(true).open(scratch.path().join(name)).map_err(failed);
-    command.stdout(open("stdout")?).stderr(open("stderr")?);
+    let account = container::user();
+    let launch =
+        Launch { account, variables: &start_up.variables, cwd: None, tag: Some(execution.tag) };
+    let mut command = launch.command(guest, &shell).map_err(failed)?;
+    command.args(["-c", LAUNCH, language.program()]).arg(scratch.path());
+    command.args([&source, &program.cwd]);
+    let capture = Capture::attach(&mut command, account).map_err(failed)?;
     if program.open_stdin {
-        let (reader, writer) = io::pipe().map_err(failed)?;
-        fchown(&reader, Some(account::ID), Some(account::ID)).map_err(failed)?;
-        let writer = pipe::Sender::from_owned_fd(writer.into()).map_err(failed)?;
-        *execution.input.lock().await = Some(writer);
-        command.stdin(reader);
+        *execution.input.lock().await = Some(input_pipe(&mut command, account).map_err(failed)?);
     }
     let before = guest.limits.counts();
     let child = guest.children.spawn(command).map_err(failed)?;
-    let family = Family::start(child.pid, execution.tag);
-    go.write_all(b"\n").map_err(failed)?;
 
     let mut command = program.source;
     command.truncate(command.floor_char_boundary(MAX_LISTED_COMMAND));
@@ -66,22 +59,7 @@ pub async fn run(guest: &Guest, execution: &Execution, program: Program) -> Work
         exit_code: None,
     });
 
-    let supervise = async {
-        tokio::select! {
-            _ = child.exited() => {}
-            () = execution.stopped_or_timed_out() => {
-                child.signal(signal::SIGSTOP);
-                family.kill();
-                child.signal(signal::SIGKILL);
-            }
-        }
-        let exit_code = child.exited().await;
-        if execution.is_stopped() {
-            family.kill_and_wait().await;
-        }
-        exit_code
-    };
-    let exit_code = capture.during(execution, supervise).await;
+    let exit_code = supervise(execution, &child, capture).await;
     let mut result = ExecutionResult { exit_code, ..ExecutionResult::default() };
     // Blame a limit only on failure. The process may have run for days, while other commands hit
     // limits.

@@ -1,21 +1,14 @@
-//! Starts the user's programs, and reaps every process that ends up as the guest's child.
+//! Spawns the user's programs, and reaps every process that ends up as the guest's child.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::io;
-use std::os::unix::process::CommandExt;
-use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::Command;
 
-use berth_wire::WORKSPACE;
-use nix::fcntl::OFlag;
 use nix::libc;
 use nix::sys::signal::{Signal, kill};
-use nix::sys::stat::Mode;
-use nix::unistd::{self, Gid, Pid, Uid};
+use nix::unistd::Pid;
 use tokio::sync::watch;
-
-use crate::{Guest, account};
 
 #[derive(Default)]
 pub struct Children(RefCell<HashMap<Pid, watch::Sender<Option<i32>>>>);
@@ -23,30 +16,6 @@ pub struct Children(RefCell<HashMap<Pid, watch::Sender<Option<i32>>>>);
 pub struct Child {
     pub pid: Pid,
     exit_code: watch::Receiver<Option<i32>>,
-}
-
-/// A command that runs as the user, in its own Unix session, with its standard streams on
-/// /dev/null.
-#[allow(unsafe_code, reason = "the steps between fork and exec")]
-pub fn user_command(guest: &Guest, program: &Path) -> Command {
-    let mut command = Command::new(program);
-    command.env_clear().envs(guest.environment.variables());
-    command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
-    let drop_privileges = || {
-        // When memory runs out, the kernel must kill the user's processes before the guest.
-        let score = nix::fcntl::open(c"/proc/self/oom_score_adj", OFlag::O_WRONLY, Mode::empty());
-        let _ = score.and_then(|score| unistd::write(score, b"1000"));
-        unistd::setsid()?;
-        unistd::setgid(Gid::from_raw(account::ID))?;
-        unistd::setuid(Uid::from_raw(account::ID))?;
-        // Ignore failure: the user may have removed their own access to the workspace, and needs a
-        // shell to restore it.
-        let _ = unistd::chdir(WORKSPACE);
-        Ok(())
-    };
-    // SAFETY: the closure makes only system calls, and neither allocates nor locks.
-    unsafe { command.pre_exec(drop_privileges) };
-    command
 }
 
 impl Children {

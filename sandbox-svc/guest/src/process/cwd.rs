@@ -1,5 +1,6 @@
 //! Checks the directory that one command is to run in.
 
+use std::io;
 use std::path::Path;
 
 use berth_wire::message::Fault;
@@ -14,10 +15,11 @@ pub async fn check_cwd(cwd: &str) -> Result<(), Fault> {
     let cwd = cwd.to_owned();
     as_user(move || {
         // Looking up `.` in it needs what entering it needs.
-        Path::new(&cwd).join(".").metadata().map(drop).map_err(|error| {
-            let problem = format!("cannot enter {cwd}: {error}; create it, or name another folder");
-            Fault::invalid("cwd", problem)
-        })
+        Path::new(&cwd).join(".").metadata().map(drop).map_err(|error| cannot_enter(&cwd, &error))
     })
     .await
+}
+
+pub fn cannot_enter(cwd: &str, error: &io::Error) -> Fault {
+    Fault::invalid("cwd", format!("cannot enter {cwd}: {error}; create it, or name another folder"))
 }

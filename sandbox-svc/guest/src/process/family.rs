@@ -11,10 +11,11 @@ use std::{fs, ptr};
 
 use berth_tree::{ProcessStat, list_processes};
 use nix::libc;
+use nix::sys::resource::{Resource, setrlimit};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use crate::account;
+use crate::privileges;
 
 /// Four petabytes, so that a program which does obey the limit is not constrained.
 const FIRST_TAG: u64 = 1 << 52;
@@ -27,6 +28,10 @@ pub struct Tag(u64);
 impl Tag {
     pub fn nth(number: u64) -> Self {
         Self(FIRST_TAG + number * TAG_STEP)
+    }
+
+    pub fn set_on_this_process(self) {
+        let _ = setrlimit(Resource::RLIMIT_RSS, self.0, libc::RLIM_INFINITY);
     }
 }
 
@@ -52,7 +57,12 @@ pub struct Process {
 impl Family {
     /// Makes whatever `root` starts from now on a member.
     pub fn start(root: Pid, tag: Tag) -> Self {
-        account::with_real_ids_of_user(|| resident_limit(root, Some(tag)));
+        privileges::with_real_ids_of_user(|| resident_limit(root, Some(tag)));
+        Self::under(root, tag)
+    }
+
+    /// The family of a root that already has the tag.
+    pub fn under(root: Pid, tag: Tag) -> Self {
         Self { tag, root, since: Instant::now() }
     }
 
@@ -125,9 +135,9 @@ pub fn user_processes() -> Vec<Process> {
 /// Also includes zombies, which count against the process limit too.
 pub fn user_processes_and_zombies() -> Vec<Process> {
     let mut processes: Vec<_> = list_processes().map(Process::untagged).collect();
-    account::with_real_ids_of_user(|| {
+    privileges::with_real_ids_of_user(|| {
         for process in &mut processes {
-            let limit = resident_limit(process.pid, None);
+            let limit = resident_limit(process.pid, None).or_else(|| listed_limit(process.pid));
             process.tag = limit.filter(|limit| (FIRST_TAG..2 * FIRST_TAG).contains(limit)).map(Tag);
         }
     });
@@ -151,6 +161,13 @@ fn resident_limit(pid: Pid, tag: Option<Tag>) -> Option<u64> {
     // SAFETY: `new` is null or points to a live `rlimit`, and `old` is valid for writing.
     let result = unsafe { libc::prlimit(pid.as_raw(), libc::RLIMIT_RSS, new, &mut old) };
     (result == 0).then_some(old.rlim_cur)
+}
+
+/// The slower way to the soft limit, for a process of another user.
+fn listed_limit(pid: Pid) -> Option<u64> {
+    let limits = fs::read_to_string(format!("/proc/{pid}/limits")).ok()?;
+    let values = limits.lines().find_map(|line| line.strip_prefix("Max resident set"))?;
+    values.split_ascii_whitespace().next()?.parse().ok()
 }
 
 /// The time since the machine booted, in the hundredths of a second that process start times use.

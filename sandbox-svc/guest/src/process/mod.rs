@@ -2,8 +2,12 @@
 
 pub mod background;
 mod children;
+mod command;
 mod cwd;
 pub mod family;
+pub mod one_shot;
+mod supervise;
 
-pub use children::{Child, Children, user_command};
+pub use children::{Child, Children};
+pub use command::user_command;
 pub use cwd::check_cwd;

@@ -14,7 +14,7 @@ use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use tonic::Status;
 
-use super::{fields, results};
+use super::{fields, one_shot, results};
 use crate::api::status::status_of_effect;
 use crate::link::{Call, Link};
 
@@ -108,21 +108,22 @@ pub async fn cancel_execution(
 }
 
 fn command(link: &Link, request: ExecRequest) -> Result<Execute, Status> {
-    let program = Program {
-        source: fields::text("command", request.command, MAX_SOURCE_BYTES)?,
-        interpreter: fields::name("shell", &request.shell)?,
-        restart: request.restart,
-        stdin: request.stdin,
-        cwd: fields::cwd(link, request.cwd)?,
-        take_over: request.take_over,
-        ..Program::default()
+    let timeout_ms = fields::timeout_ms(request.timeout)?.unwrap_or(DEFAULT_TIMEOUT_MS);
+    let id = fields::execution_id(link, &request.execution_id, &request.boot_id)?;
+    let job = if one_shot::is_asked_for(&request) {
+        Job::OneShot(one_shot::check(link, request)?)
+    } else {
+        Job::Command(Program {
+            source: fields::text("command", request.command, MAX_SOURCE_BYTES)?,
+            interpreter: fields::name("shell", &request.shell)?,
+            restart: request.restart,
+            stdin: request.stdin,
+            cwd: fields::cwd(link, request.cwd)?,
+            take_over: request.take_over,
+            ..Program::default()
+        })
     };
-    Ok(Execute {
-        job: Some(Job::Command(program)),
-        timeout_ms: fields::timeout_ms(request.timeout)?.unwrap_or(DEFAULT_TIMEOUT_MS),
-        id: fields::execution_id(link, &request.execution_id, &request.boot_id)?,
-        ..Execute::default()
-    })
+    Ok(Execute { id, job: Some(job), timeout_ms, ..Execute::default() })
 }
 
 fn cell(link: &Link, request: RunPythonRequest, tools: Vec<String>) -> Result<Execute, Status> {

@@ -7,7 +7,7 @@ use berth_shared::{duration, page, status};
 use berth_wire::message::Page;
 use tonic::{Code, Status};
 
-use crate::link::{HOME, Link, WORKSPACE};
+use crate::link::{Link, absolute};
 
 const MAX_TIMEOUT: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 /// Linux's own limit.
@@ -54,19 +54,13 @@ pub fn required(field: &str, value: String) -> Result<String, Status> {
     if value.is_empty() { Err(status::invalid(field, "it is required")) } else { Ok(value) }
 }
 
-pub fn path(field: &str, path: String) -> Result<String, Status> {
-    folder(field, required(field, path)?)
+pub fn path(link: &Link, field: &str, path: String) -> Result<String, Status> {
+    folder(link, field, required(field, path)?)
 }
 
-/// Makes a path absolute. An empty path means the workspace, and `~` the home directory.
-pub fn folder(field: &str, path: String) -> Result<String, Status> {
-    let path = text(field, path, MAX_PATH_BYTES)?;
-    Ok(match path.strip_prefix('~') {
-        Some(rest) if rest.is_empty() || rest.starts_with('/') => format!("{HOME}{rest}"),
-        _ if path.starts_with('/') => path,
-        _ if path.is_empty() || path == "." => WORKSPACE.to_owned(),
-        _ => format!("{WORKSPACE}/{}", path.strip_prefix("./").unwrap_or(&path)),
-    })
+/// Like [`path`], but an empty one means the work folder.
+pub fn folder(link: &Link, field: &str, path: String) -> Result<String, Status> {
+    Ok(absolute(link.layout(), &text(field, path, MAX_PATH_BYTES)?))
 }
 
 /// The directory for one command. Empty stays empty, and means the shell's own.
@@ -78,7 +72,7 @@ pub fn cwd(link: &Link, path: String) -> Result<String, Status> {
         let problem = "an older Berth started this sandbox; use `cd`, or park the sandbox first";
         return Err(status::invalid("cwd", problem));
     }
-    folder("cwd", path)
+    folder(link, "cwd", path)
 }
 
 pub fn count(field: &str, value: i64) -> Result<u64, Status> {

@@ -21,7 +21,7 @@ pub async fn read_file(
     request: api::ReadFileRequest,
 ) -> Result<api::ReadFileResponse, Status> {
     let read = Read {
-        path: fields::path("path", request.path)?,
+        path: fields::path(link, "path", request.path)?,
         offset: fields::count("offset", request.offset)?,
         limit: match fields::count("limit", request.limit)? {
             0 => MAX_READ_BYTES,
@@ -36,13 +36,13 @@ pub async fn write_file(
     link: &Link,
     request: api::WriteFileRequest,
 ) -> Result<api::WriteFileResponse, Status> {
-    let path = fields::path("path", request.path)?;
+    let path = fields::path(link, "path", request.path)?;
     let write = Write { path, data: request.data, keep_style: request.keep_style };
     let id = &request.execution_id;
     let boot_id = &request.boot_id;
     if request.keep_existing {
         let ExecutionResult { path, .. } = run_once(link, Job::Add(write), id, boot_id).await?;
-        let path = fields::path("path", path)?;
+        let path = fields::path(link, "path", path)?;
         return Ok(api::WriteFileResponse { path, style_note: String::new() });
     }
     let path = write.path.clone();
@@ -67,7 +67,7 @@ pub async fn edit_file(
         Ok(Replacement { old_text, new_text: edit.new_text, replace_all: edit.replace_all })
     });
     let edit = Edit {
-        path: fields::path("path", request.path)?,
+        path: fields::path(link, "path", request.path)?,
         old_text: fields::required("old_text", request.old_text)?,
         new_text: request.new_text,
         replace_all: request.replace_all,
@@ -102,7 +102,7 @@ pub async fn stat_file(
     link: &Link,
     request: api::StatFileRequest,
 ) -> Result<api::StatFileResponse, Status> {
-    let info = link.ask(Call::Stat(fields::path("path", request.path)?)).await?;
+    let info = link.ask(Call::Stat(fields::path(link, "path", request.path)?)).await?;
     Ok(api::StatFileResponse { file: Some(file_info(info)) })
 }
 
@@ -111,7 +111,7 @@ pub async fn list_files(
     request: api::ListFilesRequest,
 ) -> Result<api::ListFilesResponse, Status> {
     let (page, size) = fields::page(request.page_size, &request.page_token)?;
-    let list = List { path: fields::folder("path", request.path)?, page };
+    let list = List { path: fields::folder(link, "path", request.path)?, page };
     let (files, more) = link.call(Call::List(list)).await?.receive_list::<FileInfo>(size).await?;
     let last = if more { files.last() } else { None };
     let last_name = last.and_then(|last| last.path.rsplit('/').next());
@@ -126,8 +126,8 @@ pub async fn move_file(
     request: api::MoveFileRequest,
 ) -> Result<api::MoveFileResponse, Status> {
     let call = Call::Move(Move {
-        from: fields::path("source", request.source)?,
-        to: fields::path("destination", request.destination)?,
+        from: fields::path(link, "source", request.source)?,
+        to: fields::path(link, "destination", request.destination)?,
         overwrite: request.overwrite,
     });
     link.ask::<()>(call).await.map_err(status_of_effect)?;
@@ -138,7 +138,8 @@ pub async fn remove_file(
     link: &Link,
     request: api::RemoveFileRequest,
 ) -> Result<api::RemoveFileResponse, Status> {
-    let remove = Remove { path: fields::path("path", request.path)?, recursive: request.recursive };
+    let remove =
+        Remove { path: fields::path(link, "path", request.path)?, recursive: request.recursive };
     link.ask::<()>(Call::Remove(remove)).await?;
     Ok(api::RemoveFileResponse {})
 }

@@ -6,6 +6,7 @@
 mod execution;
 mod fields;
 mod files;
+mod one_shot;
 mod output;
 mod processes;
 mod project;

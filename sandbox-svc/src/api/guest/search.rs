@@ -20,7 +20,7 @@ struct Found {
 }
 
 pub async fn glob(link: &Link, request: api::GlobRequest) -> Result<api::GlobResponse, Status> {
-    let search = search(request.pattern, request.path, request.skip_ignored, MAX_HITS)?;
+    let search = search(link, request.pattern, request.path, request.skip_ignored, MAX_HITS)?;
     let Found { hits, truncated, notes } = find(link, Call::Glob(search), MAX_HITS).await?;
     let paths = hits.into_iter().map(|hit| hit.path).collect();
     Ok(api::GlobResponse { paths, truncated, notes })
@@ -48,7 +48,7 @@ pub async fn grep(link: &Link, request: api::GrepRequest) -> Result<api::GrepRes
         0 => MAX_HITS,
         limit => MAX_HITS.min(limit as usize),
     };
-    let search = search(request.pattern, request.path, request.skip_ignored, limit)?;
+    let search = search(link, request.pattern, request.path, request.skip_ignored, limit)?;
     let call = Call::Grep(Search { options, ..search });
     let Found { hits, truncated, notes } = find(link, call, limit).await?;
     let found = |hit: Hit| api::GrepMatch {
@@ -70,6 +70,7 @@ fn context_lines(field: &str, lines: i32) -> Result<u32, Status> {
 
 /// Asks for one hit more than `limit`, to learn whether there are more.
 fn search(
+    link: &Link,
     pattern: String,
     path: String,
     skip_ignored: bool,
@@ -77,7 +78,7 @@ fn search(
 ) -> Result<Search, Status> {
     Ok(Search {
         pattern: fields::text("pattern", fields::required("pattern", pattern)?, MAX_PATTERN_BYTES)?,
-        path: fields::folder("path", path)?,
+        path: fields::folder(link, "path", path)?,
         limit: limit as u32 + 1,
         skip_ignored,
         options: GrepOptions::default(),

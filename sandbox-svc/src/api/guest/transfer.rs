@@ -28,8 +28,8 @@ pub async fn upload(
     first: UploadRequest,
     mut rest: impl Stream<Item = Result<UploadRequest, Status>> + Unpin,
 ) -> Result<UploadResponse, Status> {
-    let path = fields::path("path", first.path)?;
-    let transfer = Transfer { path, archive: first.archive, ..Default::default() };
+    let path = fields::path(link, "path", first.path)?;
+    let transfer = Transfer { path: path.clone(), archive: first.archive, ..Default::default() };
     let mut call = link.call(Call::Upload(transfer)).await?;
     let mut next = Some(first.data);
     let mut size_bytes = 0;
@@ -52,6 +52,7 @@ pub async fn upload(
         files: paths.map(file).collect(),
         replaced_paths,
         replaced_count,
+        path,
     })
 }
 
@@ -60,7 +61,7 @@ pub async fn download(
     request: DownloadRequest,
 ) -> Result<BoxStream<'static, Result<DownloadResponse, Status>>, Status> {
     let transfer = Transfer {
-        path: fields::path("path", request.path)?,
+        path: fields::path(link, "path", request.path)?,
         archive: request.archive,
         blank_unreadable: request.blank_unreadable,
     };

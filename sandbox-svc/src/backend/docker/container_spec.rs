@@ -1,15 +1,17 @@
 //! The configuration that a container is created with. Every setting that confines one is here.
 
+use std::io;
 use std::sync::LazyLock;
 
 use berth_api::sandbox::v1::Resources;
+use berth_tree::GUEST_FOLDER;
 use bollard::models::{
     ContainerCreateBody, HealthConfig, HostConfig, HostConfigLogConfig, Mount, MountType,
     MountVolumeOptions,
 };
 use bytes::Bytes;
 
-use super::{Engine, strings, volumes};
+use super::{Engine, RESUMABLE, strings, volumes};
 use crate::backend::ImageId;
 use crate::ids::FilesId;
 use crate::link;
@@ -41,6 +43,9 @@ pub struct ContainerSpec<'a> {
     pub resources: Resources,
     /// The Docker network to join. Without one the container has only its loopback.
     pub network: Option<&'a str>,
+    /// Whether to fill the volumes from the image. The engine would refill any that is empty, even
+    /// one that the user has emptied.
+    pub has_new_volumes: bool,
 }
 
 impl ContainerSpec<'_> {
@@ -67,12 +72,14 @@ impl Engine {
                 Vec::new(),
             ),
             Role::Spare | Role::Sandbox => {
-                (strings([GUEST_PATH]), &link::CAPABILITIES[..], self.mounts(files))
+                (strings([GUEST_PATH]), &link::CAPABILITIES[..], self.mounts(spec))
             }
         };
+        let mut labels = self.labels(files);
+        labels.insert(RESUMABLE.into(), "true".into());
         ContainerCreateBody {
             image: Some(spec.image.as_str().into()),
-            labels: Some(self.labels(files)),
+            labels: Some(labels),
             hostname: Some(HOSTNAME.into()),
             entrypoint,
             cmd: strings([]),
@@ -111,36 +118,49 @@ impl Engine {
     }
 
     /// The engine creates these volumes along with the container, unless they exist.
-    fn mounts(&self, files: FilesId) -> Vec<Mount> {
+    fn mounts(&self, spec: &ContainerSpec<'_>) -> Vec<Mount> {
+        let files = spec.files;
         let mount = |(name, target): (String, &str)| Mount {
             typ: Some(MountType::VOLUME),
             source: Some(name),
             target: Some(target.into()),
             volume_options: Some(MountVolumeOptions {
-                no_copy: Some(true),
+                no_copy: Some(!spec.has_new_volumes),
                 labels: Some(self.labels(files)),
                 ..Default::default()
             }),
             ..Default::default()
         };
-        volumes::names(files).into_iter().zip(berth_tree::ROOTS).map(mount).collect()
+        volumes::names(files).into_iter().zip(berth_tree::VOLUMES).map(mount).collect()
     }
 }
 
-/// A tar archive of the files that are copied into a container before it starts.
+const GUEST: (&str, u32, &[u8]) = (GUEST_PATH, 0o755, link::GUEST_BINARY);
+
+/// A tar archive of the guest alone.
+pub(super) fn guest_files() -> Bytes {
+    static ARCHIVE: LazyLock<Bytes> = LazyLock::new(|| archive(&[GUEST]));
+    ARCHIVE.clone()
+}
+
+/// A tar archive of the files that are copied into a new container before it starts.
 pub(super) fn extra_files(spec: &ContainerSpec<'_>) -> Bytes {
-    const GUEST: (&str, u32, &[u8]) = (GUEST_PATH, 0o755, link::GUEST_BINARY);
-    static WITH_NETWORK: LazyLock<Bytes> = LazyLock::new(|| archive(&[GUEST]));
     // With networking disabled the engine writes no hosts file, and `localhost` would not resolve.
     static WITHOUT_NETWORK: LazyLock<Bytes> = LazyLock::new(|| {
         let hosts = format!("127.0.0.1\tlocalhost\n::1\tlocalhost\n127.0.1.1\t{HOSTNAME}\n");
         archive(&[GUEST, ("/etc/hosts", 0o644, hosts.as_bytes())])
     });
-    if spec.skips_network() { WITHOUT_NETWORK.clone() } else { WITH_NETWORK.clone() }
+    if spec.skips_network() { WITHOUT_NETWORK.clone() } else { guest_files() }
 }
 
 fn archive(files: &[(&str, u32, &[u8])]) -> Bytes {
     let mut builder = tar::Builder::new(Vec::new());
+    // This entry replaces whatever else has the folder's name, such as a link that root left.
+    let mut folder = tar::Header::new_gnu();
+    folder.set_entry_type(tar::EntryType::Directory);
+    folder.set_mode(0o755);
+    folder.set_size(0);
+    builder.append_data(&mut folder, &GUEST_FOLDER[1..], io::empty()).expect("writing to memory");
     for &(path, mode, content) in files {
         let mut header = tar::Header::new_gnu();
         header.set_mode(mode);

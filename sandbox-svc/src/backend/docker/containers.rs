@@ -7,10 +7,10 @@ use std::time::{Duration, SystemTime};
 use bollard::container::LogOutput;
 use bollard::errors::Error as DockerError;
 use bollard::exec::StartExecResults;
-use bollard::models::{ContainerSummary, ContainerSummaryStateEnum, ExecConfig};
+use bollard::models::{ContainerSummary, ContainerSummaryStateEnum as State, ExecConfig};
 use bollard::query_parameters::{
     AttachContainerOptions, CreateContainerOptions, ListContainersOptions, RemoveContainerOptions,
-    RenameContainerOptions, UploadToContainerOptions, WaitContainerOptions,
+    RenameContainerOptions, StopContainerOptions, UploadToContainerOptions, WaitContainerOptions,
 };
 use bytes::Bytes;
 use futures::stream::BoxStream;
@@ -19,7 +19,7 @@ use tokio::io::AsyncWrite;
 
 use super::container_spec::{self, ContainerSpec, Role, SPARE_SUFFIX};
 use super::error::Result;
-use super::{Engine, FILES};
+use super::{Engine, FILES, RESUMABLE};
 use crate::backend::{Container, ContainerId};
 use crate::ids::FilesId;
 
@@ -32,7 +32,8 @@ const REMOVAL_TIMEOUT: Duration = Duration::from_secs(30);
 /// A container in a listing, with the details that only this backend uses.
 pub struct Listed {
     pub container: Container,
-    pub running: bool,
+    /// Whether a guest can be started in it again.
+    pub is_resumable: bool,
     /// The Docker network that it is on.
     pub network: Option<String>,
 }
@@ -60,11 +61,40 @@ impl Engine {
         let created = self.checked(docker.create_container(Some(options), body).await)?;
         let id = created.id;
         self.check_limits(&id, &requested, created.warnings).await?;
+        let id = id.into();
+        self.upload_and_start(&id, container_spec::extra_files(spec)).await?;
+        Ok(id)
+    }
+
+    /// Stops a container if it is running, and starts it again. The guest is copied in anew, since
+    /// root may have replaced it.
+    pub(super) async fn restart_container(&self, container: &ContainerId) -> Result<()> {
+        self.halt_container(container).await?;
+        self.upload_and_start(container, container_spec::guest_files()).await
+    }
+
+    async fn upload_and_start(&self, container: &ContainerId, archive: Bytes) -> Result<()> {
+        let docker = self.client().await?;
+        let id = container.as_str();
         let root = UploadToContainerOptions { path: "/".into(), ..Default::default() };
-        let archive = bollard::body_full(container_spec::extra_files(spec));
-        self.checked(docker.upload_to_container(&id, Some(root), archive).await)?;
-        self.checked(docker.start_container(&id, None).await)?;
-        Ok(id.into())
+        self.checked(
+            docker.upload_to_container(id, Some(root), bollard::body_full(archive)).await,
+        )?;
+        self.checked(docker.start_container(id, None).await)
+    }
+
+    /// Kills a container and keeps it.
+    async fn halt_container(&self, container: &ContainerId) -> Result<()> {
+        let options = StopContainerOptions::default();
+        let stopped = self.client().await?.stop_container(container.as_str(), Some(options)).await;
+        self.found(stopped).map(drop)
+    }
+
+    pub async fn halt_containers_of(&self, files: FilesId) -> Result<()> {
+        for listed in self.containers(Some(files)).await? {
+            self.halt_container(&listed.container.id).await?;
+        }
+        Ok(())
     }
 
     pub(super) async fn attach(&self, container: &ContainerId) -> Result<Attachment> {
@@ -199,12 +229,14 @@ fn from_summary(summary: ContainerSummary) -> Option<Listed> {
         id: summary.id?.into(),
         files: labels.get(FILES).and_then(|files| FilesId::parse(files)),
         spare: summary.names.iter().flatten().any(|name| name.ends_with(SPARE_SUFFIX)),
+        running: summary.state == Some(State::RUNNING),
         created: SystemTime::UNIX_EPOCH + created,
     };
     let network = summary.host_config.and_then(|host| host.network_mode);
     Some(Listed {
         container,
-        running: summary.state == Some(ContainerSummaryStateEnum::RUNNING),
+        is_resumable: labels.contains_key(RESUMABLE)
+            && !matches!(summary.state, Some(State::DEAD | State::REMOVING)),
         network: network.filter(|name| name != "none"),
     })
 }

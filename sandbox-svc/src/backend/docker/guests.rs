@@ -1,5 +1,5 @@
-//! Starts a guest in a new container, or connects to one that is running. The link to a guest
-//! runs over the container's attached standard input and output.
+//! Starts a guest in a new or a stopped container, or connects to one that is running. The link to a
+//! guest runs over the container's attached standard input and output.
 
 use std::time::Duration;
 
@@ -7,10 +7,11 @@ use backon::{ConstantBuilder, Retryable};
 
 use super::Engine;
 use super::container_spec::{ContainerSpec, Role};
+use super::containers::Listed;
 use super::error::{EngineError, Result};
-use crate::backend::{BackendError, ContainerId, Guest, ReconnectError, SandboxSpec};
+use crate::backend::{BackendError, Container, ContainerId, Guest, ReconnectError, SandboxSpec};
 use crate::ids::FilesId;
-use crate::link::{Link, LinkError, Settings};
+use crate::link::{Link, LinkError, Settings, Start};
 
 /// The back-off while another container has the name that a new one needs.
 const NAME_CONFLICT_BACKOFF: ConstantBuilder =
@@ -21,7 +22,7 @@ pub(super) enum ConnectError {
     Guest(LinkError),
 }
 
-enum RestartError {
+enum ReplaceError {
     RemovingOld(EngineError),
     StartingNew(ConnectError),
 }
@@ -32,30 +33,65 @@ impl Engine {
         spec: &SandboxSpec<'_>,
         settings: Settings,
     ) -> Result<Guest, BackendError> {
+        let settings = Settings { start: Start::NewFiles.into(), ..settings };
         self.start_guest(Role::Spare, spec, settings).await.map_err(|error| error.at_start(spec))
     }
 
-    pub async fn restart(
+    pub async fn replace(
         &self,
         spec: &SandboxSpec<'_>,
         settings: Settings,
     ) -> Result<Guest, BackendError> {
         let attempt = || async {
-            self.remove_containers_of(spec.files).await.map_err(RestartError::RemovingOld)?;
+            self.remove_containers_of(spec.files).await.map_err(ReplaceError::RemovingOld)?;
             let started = self.start_guest(Role::Sandbox, spec, settings.clone()).await;
-            started.map_err(RestartError::StartingNew)
+            started.map_err(ReplaceError::StartingNew)
         };
         // The engine may still be creating a container that a killed run of the service asked for.
-        let name_is_taken = |error: &RestartError| match error {
-            RestartError::StartingNew(ConnectError::Engine(error)) => error.is_conflict(),
+        let name_is_taken = |error: &ReplaceError| match error {
+            ReplaceError::StartingNew(ConnectError::Engine(error)) => error.is_conflict(),
             _ => false,
         };
         match attempt.retry(NAME_CONFLICT_BACKOFF).when(name_is_taken).await {
             Ok(guest) => Ok(guest),
-            Err(RestartError::RemovingOld(error)) => Err(error.into()),
-            Err(RestartError::StartingNew(error)) => {
+            Err(ReplaceError::RemovingOld(error)) => Err(error.into()),
+            Err(ReplaceError::StartingNew(error)) => {
                 let _ = self.remove_containers_of(spec.files).await;
                 Err(error.at_start(spec))
+            }
+        }
+    }
+
+    pub async fn resume(
+        &self,
+        spec: &SandboxSpec<'_>,
+        settings: Settings,
+    ) -> Result<Option<Guest>, BackendError> {
+        let fits = |it: &Listed| it.is_resumable && it.network.as_deref() == spec.network;
+        let found = self.containers(Some(spec.files)).await?.into_iter().find(fits);
+        let Some(Listed { container: Container { id: container, .. }, network, .. }) = found else {
+            return Ok(None);
+        };
+        if let Some(network) = &network {
+            self.check_network(network).await?;
+        }
+        let started = async {
+            self.restart_container(&container).await.map_err(ConnectError::Engine)?;
+            self.connect(&container, settings).await
+        };
+        match started.await {
+            Ok(link) => Ok(Some(Guest { container, link, network })),
+            // It is gone, or someone is removing it.
+            Err(ConnectError::Engine(error)) if error.is_not_found() || error.is_conflict() => {
+                Ok(None)
+            }
+            Err(error @ (ConnectError::Engine(_) | ConnectError::Guest(LinkError::Refused(_)))) => {
+                let _ = self.halt_containers_of(spec.files).await;
+                Err(error.at_start(spec))
+            }
+            Err(ConnectError::Guest(error)) => {
+                tracing::warn!(?container, %error, "a guest does not start in its old container");
+                Ok(None)
             }
         }
     }
@@ -63,18 +99,14 @@ impl Engine {
     pub async fn reconnect(
         &self,
         files: FilesId,
-        network: Option<&str>,
         settings: Settings,
     ) -> Result<Guest, ReconnectError> {
         let containers = self.containers(Some(files)).await?;
-        let running = containers.into_iter().find(|listed| listed.running);
-        let running = running.ok_or(ReconnectError::NotRunning)?;
-        if running.network.as_deref() != network {
-            return Err(ReconnectError::OtherNetwork);
-        }
-        let container = running.container.id;
+        let running = containers.into_iter().find(|listed| listed.container.running);
+        let Listed { container, network, .. } = running.ok_or(ReconnectError::NotRunning)?;
+        let container = container.id;
         match self.connect(&container, settings).await {
-            Ok(link) => Ok(Guest { container, link }),
+            Ok(link) => Ok(Guest { container, link, network }),
             Err(ConnectError::Guest(error)) => Err(ReconnectError::Guest(error)),
             Err(ConnectError::Engine(error)) if error.is_not_found() => {
                 Err(ReconnectError::NotRunning)
@@ -90,10 +122,11 @@ impl Engine {
         settings: Settings,
     ) -> Result<Guest, ConnectError> {
         let SandboxSpec { files, image, resources, network, .. } = *spec;
-        let spec = ContainerSpec { role, files, image, resources, network };
+        let has_new_volumes = settings.start() == Start::NewFiles;
+        let spec = ContainerSpec { role, files, image, resources, network, has_new_volumes };
         let container = self.start_container(&spec).await.map_err(ConnectError::Engine)?;
         let link = self.connect(&container, settings).await?;
-        Ok(Guest { container, link })
+        Ok(Guest { container, link, network: network.map(String::from) })
     }
 
     #[tracing::instrument(name = "connect to guest", skip_all)]
@@ -119,6 +152,7 @@ impl ConnectError {
     fn at_start(self, spec: &SandboxSpec<'_>) -> BackendError {
         match self {
             Self::Engine(error) => error.into(),
+            Self::Guest(LinkError::Refused(fault)) => BackendError::GuestRefused(fault),
             Self::Guest(cause) => {
                 BackendError::GuestDidNotStart { image: spec.image_name.into(), cause }
             }

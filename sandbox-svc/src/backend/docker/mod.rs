@@ -28,6 +28,8 @@ use crate::ids::FilesId;
 const INSTANCE: &str = "berth.instance";
 /// The label on every container and volume that holds its [`FilesId`].
 const FILES: &str = "berth.files";
+/// The label on a container whose guest tracks its layer, and so can be started in it again.
+const RESUMABLE: &str = "berth.resumable";
 
 pub struct Engine {
     host: String,

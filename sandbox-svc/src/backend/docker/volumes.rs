@@ -1,4 +1,4 @@
-//! The two named volumes that hold a sandbox's files: its workspace and its home.
+//! The two named volumes that outlive a sandbox's container: `/workspace` and `/home/user`.
 
 use std::collections::BTreeSet;
 
@@ -9,7 +9,7 @@ use super::{Engine, FILES};
 use crate::backend::FilesStatus;
 use crate::ids::FilesId;
 
-/// The volumes' names, in the order of [`berth_tree::ROOTS`].
+/// The volumes' names, in the order of [`berth_tree::VOLUMES`].
 pub(super) fn names(files: FilesId) -> [String; 2] {
     ["workspace", "home"].map(|part| format!("berth-{files}-{part}"))
 }

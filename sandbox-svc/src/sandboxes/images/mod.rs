@@ -19,10 +19,13 @@ use tracing::Instrument;
 
 use super::error::{Error, Result};
 use super::holds::Holds;
-use crate::backend::{Backend, BackendError, ImageId, Progress, ProgressSender, Variable};
+use crate::backend::{
+    Backend, BackendError, ImageDigests, ImageId, Progress, ProgressSender, Variable,
+};
 use crate::egress::Egress;
 
 const MAX_JOBS: usize = 256;
+const MAX_CACHED_DIGESTS: usize = 4096;
 const CONCURRENT_BUILDS: usize = 2;
 const PROGRESS_BACKLOG: usize = 256;
 
@@ -42,6 +45,7 @@ pub struct Images {
     build_slots: Semaphore,
     /// When each built image was last asked for.
     last_used: Mutex<HashMap<ImageId, SystemTime>>,
+    digests: Mutex<HashMap<ImageId, ImageDigests>>,
 }
 
 /// Resolves to the finished image.
@@ -56,6 +60,7 @@ impl Images {
             jobs: Mutex::default(),
             build_slots: Semaphore::new(CONCURRENT_BUILDS),
             last_used: Mutex::default(),
+            digests: Mutex::default(),
         })
     }
 
@@ -67,6 +72,20 @@ impl Images {
     ) -> Result<ImageId> {
         let (job, _) = self.prepare(tenant, image, setup)?;
         Ok(job.await?)
+    }
+
+    /// Cached, so that a snapshot makes no call to the backend.
+    pub async fn digests(&self, image: &ImageId) -> Result<ImageDigests> {
+        if let Some(known) = self.digests.lock().get(image) {
+            return Ok(known.clone());
+        }
+        let digests = self.backend.digests(image).await?;
+        let mut cache = self.digests.lock();
+        if cache.len() >= MAX_CACHED_DIGESTS {
+            cache.clear();
+        }
+        cache.insert(image.clone(), digests.clone());
+        Ok(digests)
     }
 
     /// Starts the job or joins the one in progress. The receiver gets its progress from now on.

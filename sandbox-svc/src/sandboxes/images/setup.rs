@@ -23,7 +23,8 @@ static NETWORK: Network = Network {
 const APT: &str = r#"apt-get update && apt-get install --yes --no-install-recommends -- "$@" &&
     rm -rf /var/lib/apt/lists/* /var/cache/apt/archives/*.deb"#;
 const PIP: &str = r#"python3 -m pip install --no-cache-dir -- "$@""#;
-const SCRIPT: &str = r#"exec "$(command -v bash || command -v sh)" -e -c "$1" script"#;
+const SCRIPT: &str = r#"mkdir -p /workspace /home/user 2>/dev/null
+    exec "$(command -v bash || command -v sh)" -e -c "$1" script"#;
 
 impl Images {
     #[tracing::instrument(name = "build image", skip_all, fields(tag = fingerprint))]

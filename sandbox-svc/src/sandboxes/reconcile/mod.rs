@@ -56,7 +56,17 @@ async fn wanted(sandboxes: &Sandboxes) -> Result<Wanted> {
         let key = sandbox.key.clone();
         let record = sandbox.record();
         let ready = sandbox.ready_link().is_some();
-        (sandbox.files, Claim { key, parked: record.is_parked(), ready, expiry: record.expiry() })
+        let keeps_container = !record.layer_pending;
+        (
+            sandbox.files,
+            Claim {
+                key,
+                parked: record.is_parked(),
+                keeps_container,
+                ready,
+                expiry: record.expiry(),
+            },
+        )
     });
     let sandboxes = claims.collect();
     let (pending_delete, unclaimed) = launcher
@@ -89,7 +99,7 @@ async fn carry_out(sandboxes: &Sandboxes, action: &Action) -> Result<Option<()>>
             let expired = record.expiry().is_some_and(|expiry| expiry <= SystemTime::now());
             match action {
                 Action::Expire(_) if expired => sandboxes.delete_locked(&guard).await?,
-                Action::Stop(_) if record.is_parked() => sandboxes.stop(&sandbox).await?,
+                Action::Stop(_) if record.is_parked() => sandboxes.stop_parked(&sandbox).await?,
                 Action::Revive(_) if !record.is_parked() => {
                     drop(sandboxes.make_ready(&guard).await?)
                 }

@@ -26,6 +26,8 @@ pub struct Wanted {
 pub struct Claim {
     pub key: Key,
     pub parked: bool,
+    /// Whether its container has files that no snapshot has, and so stays while it is parked.
+    pub keeps_container: bool,
     pub ready: bool,
     pub expiry: Option<SystemTime>,
 }
@@ -45,7 +47,7 @@ pub enum Action {
     Expire(Key),
     /// Reconnect to a sandbox that should be running, or give it a new container.
     Revive(Key),
-    /// Remove the container of a parked sandbox.
+    /// Stop the container of a parked sandbox, and remove it unless it is to be kept.
     Stop(Key),
     /// Mark a sandbox's container as used, if it is still marked as a spare.
     MarkUsed(ContainerId, FilesId),
@@ -68,8 +70,8 @@ pub fn plan(
         |files: &FilesId| wanted.sandboxes.contains_key(files) || wanted.held.contains(files);
     let has_passed =
         |since: SystemTime, wait| now.duration_since(since).is_ok_and(|age| age >= wait);
-    let with_container: BTreeSet<_> =
-        observed.containers.iter().filter_map(|container| container.files).collect();
+    let is_running: BTreeMap<_, _> =
+        observed.containers.iter().filter_map(|it| Some((it.files?, it.running))).collect();
     let mut purges: BTreeSet<_> =
         wanted.pending_delete.iter().filter(|files| !is_wanted(files)).copied().collect();
     let mut spares = BTreeSet::new();
@@ -78,7 +80,9 @@ pub fn plan(
     for (files, claim) in &wanted.sandboxes {
         if claim.expiry.is_some_and(|expiry| expiry <= now) {
             actions.push(Action::Expire(claim.key.clone()));
-        } else if claim.parked && with_container.contains(files) {
+        } else if claim.parked
+            && is_running.get(files).is_some_and(|runs| *runs || !claim.keeps_container)
+        {
             actions.push(Action::Stop(claim.key.clone()));
         } else if !claim.parked && !claim.ready {
             actions.push(Action::Revive(claim.key.clone()));
@@ -146,8 +150,13 @@ mod tests {
     /// A container and its files, created at time zero, for which the service has no record.
     fn unknown_container() -> (FilesId, Wanted, Inventory) {
         let files = FilesId::generate();
-        let container =
-            Container { id: container_id(), files: Some(files), spare: false, created: at(0) };
+        let container = Container {
+            id: container_id(),
+            files: Some(files),
+            spare: false,
+            running: true,
+            created: at(0),
+        };
         (files, Wanted::default(), Inventory { containers: vec![container], files: [files].into() })
     }
 
@@ -155,6 +164,7 @@ mod tests {
         wanted.sandboxes.entry(files).or_insert(Claim {
             key: key(),
             parked: false,
+            keeps_container: false,
             ready: true,
             expiry: None,
         })
@@ -225,6 +235,16 @@ mod tests {
         claim(&mut wanted, files).parked = true;
         assert_eq!(plan_at(1, &wanted, &observed), [Action::Stop(key())]);
         assert_eq!(plan_at(1, &wanted, &Inventory::default()), []);
+    }
+
+    #[test]
+    fn a_parked_sandbox_keeps_a_stopped_container_that_has_its_only_layer() {
+        let (files, mut wanted, mut observed) = unknown_container();
+        claim(&mut wanted, files).parked = true;
+        claim(&mut wanted, files).keeps_container = true;
+        assert_eq!(plan_at(1, &wanted, &observed), [Action::Stop(key())]);
+        observed.containers[0].running = false;
+        assert_eq!(plan_at(1, &wanted, &observed), []);
     }
 
     #[test]

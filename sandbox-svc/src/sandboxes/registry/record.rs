@@ -8,6 +8,11 @@ use prost::Message;
 use prost_types::Timestamp;
 
 use crate::backend::ImageId;
+use crate::link::{Layout, default_layout};
+use crate::snapshots::PRIVATE;
+
+/// Of each kind.
+const MAX_CHECKPOINTS: usize = 4;
 
 /// A sandbox's configuration, checked and with its defaults filled in. It holds no secret.
 #[derive(Clone, PartialEq, Message)]
@@ -22,6 +27,11 @@ pub struct Spec {
     pub network: pb::Network,
     #[prost(btree_map = "string, string", tag = "5")]
     pub variables: BTreeMap<String, String>,
+    /// This and `workdir` are empty for the defaults.
+    #[prost(string, tag = "6")]
+    pub user: String,
+    #[prost(string, tag = "7")]
+    pub workdir: String,
 }
 
 impl Spec {
@@ -70,9 +80,66 @@ pub struct Record {
     /// It has secrets, so each new boot waits to be sent them. Only its guest holds the values.
     #[prost(bool, tag = "15")]
     pub needs_secrets: bool,
+    /// As its first guest reported it. Unset if an older release created it.
+    #[prost(message, optional, tag = "16")]
+    pub layout: Option<Layout>,
+    /// The snapshots that a new container can get its layer from, newest first.
+    #[prost(message, repeated, tag = "17")]
+    pub checkpoints: Vec<Checkpoint>,
+    /// No container holds the layer. The next gets it from `restoring`, or else from `checkpoints`.
+    #[prost(bool, tag = "18")]
+    pub layer_pending: bool,
+    /// The layer was lost with its container, before the latest boot or the next.
+    #[prost(bool, tag = "19")]
+    pub container_lost: bool,
+    /// `restoring` is the snapshot that it was created from.
+    #[prost(bool, tag = "20")]
+    pub is_new: bool,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Checkpoint {
+    #[prost(string, tag = "1")]
+    pub snapshot_id: String,
+    /// It has a lifetime, as a fork's snapshot does.
+    #[prost(bool, tag = "2")]
+    pub is_temporary: bool,
 }
 
 impl Record {
+    /// Clients delete snapshots, so a few are remembered. Temporary ones never displace the others.
+    pub fn add_checkpoint(&mut self, snapshot: &pb::Snapshot) {
+        let is_temporary = snapshot.expire_time.is_some();
+        let snapshot_id = snapshot.snapshot_id.clone();
+        self.checkpoints.retain(|known| known.snapshot_id != snapshot_id);
+        self.checkpoints.insert(0, Checkpoint { snapshot_id, is_temporary });
+        let mut alike = 0;
+        self.checkpoints.retain(|known| {
+            alike += usize::from(known.is_temporary == is_temporary);
+            known.is_temporary != is_temporary
+                || alike <= MAX_CHECKPOINTS
+                || known.snapshot_id.starts_with(PRIVATE)
+        });
+    }
+
+    pub fn has_saved_layer(&self) -> bool {
+        self.checkpoints.iter().any(|known| known.snapshot_id.starts_with(PRIVATE))
+    }
+
+    pub fn lose_layer(&mut self) {
+        self.layer_pending = true;
+        self.container_lost = true;
+    }
+
+    pub fn layout(&self) -> Layout {
+        self.layout.clone().unwrap_or_else(default_layout)
+    }
+
+    /// Whether its files are not all in place yet, so that no call may reach its guest.
+    pub fn is_restoring(&self) -> bool {
+        self.restoring.is_some() || self.layer_pending
+    }
+
     pub fn image(&self) -> ImageId {
         self.image_id.clone().into()
     }
@@ -95,6 +162,7 @@ impl Record {
     }
 
     pub fn describe(&self) -> pb::Sandbox {
+        let Layout { workdir, home, .. } = self.layout();
         pb::Sandbox {
             sandbox_id: self.sandbox_id.clone(),
             state: self.state().into(),
@@ -105,6 +173,10 @@ impl Record {
             create_time: Some(self.create_time),
             boot_cause: self.boot_cause,
             expire_time: self.expiry().map(Timestamp::from),
+            user: self.spec.user.clone(),
+            workdir,
+            home,
+            container_lost: self.container_lost,
         }
     }
 }

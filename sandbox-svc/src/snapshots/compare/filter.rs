@@ -45,6 +45,8 @@ pub struct Filter<'a> {
     pub before: &'a Earlier,
     pub now: &'a Tree,
     rules: HashMap<Vec<u8>, Gitignore>,
+    /// If there are any, they replace the usual ways to recognise tools' files.
+    tool_names: &'a [String],
 }
 
 /// The ignore files that may apply to `changes`, each with its scope. Within a scope, later ones win.
@@ -71,11 +73,15 @@ pub fn ignore_files(now: &Tree, changes: &[Change]) -> Vec<(Vec<u8>, Arc<Item>)>
 
 /// `.git` may also be a file, and some file systems ignore its case.
 fn has_tool_name(path: &[u8]) -> bool {
-    let folder = path.strip_suffix(b"/");
-    let name = folder.unwrap_or(path).rsplit(|byte| *byte == b'/').next().unwrap_or_default();
+    let name = last_name(path);
     let is_listed = TOOL_FOLDERS.iter().any(|listed| listed.as_bytes() == name);
     name.eq_ignore_ascii_case(b".git")
-        || (folder.is_some() && (is_listed || name.ends_with(b".egg-info")))
+        || (path.ends_with(b"/") && (is_listed || name.ends_with(b".egg-info")))
+}
+
+fn last_name(path: &[u8]) -> &[u8] {
+    let path = path.strip_suffix(b"/").unwrap_or(path);
+    path.rsplit(|byte| *byte == b'/').next().unwrap_or_default()
 }
 
 impl<'a> Filter<'a> {
@@ -84,6 +90,7 @@ impl<'a> Filter<'a> {
         before: &'a Earlier,
         now: &'a Tree,
         files: Vec<IgnoreFile>,
+        tool_names: &'a [String],
     ) -> Self {
         let mut builders = HashMap::new();
         for IgnoreFile { scope, text } in files {
@@ -95,7 +102,7 @@ impl<'a> Filter<'a> {
         }
         let built = builders.into_iter().map(|(scope, builder)| (scope, builder.build()));
         let rules = built.filter_map(|(scope, rules)| Some((scope, rules.ok()?))).collect();
-        Self { folder, before, now, rules }
+        Self { folder, before, now, rules, tool_names }
     }
 
     /// The path or its outermost folder that is excluded, and why. Like a file that git tracks, an
@@ -107,7 +114,7 @@ impl<'a> Filter<'a> {
     ) -> Option<(&'p [u8], LeftOutReason)> {
         let steps = folders_of(path).chain([path]).filter(|step| step.len() > self.folder.len());
         for step in steps {
-            if has_tool_name(step) || self.has_marker(step) {
+            if self.is_tools_own(step) {
                 return Some((step, LeftOutReason::ToolFiles));
             }
             if !is_original && self.is_ignored(step) {
@@ -115,6 +122,13 @@ impl<'a> Filter<'a> {
             }
         }
         None
+    }
+
+    fn is_tools_own(&self, path: &[u8]) -> bool {
+        if self.tool_names.is_empty() {
+            return has_tool_name(path) || self.has_marker(path);
+        }
+        self.tool_names.iter().any(|name| name.as_bytes() == last_name(path))
     }
 
     fn has_marker(&self, path: &[u8]) -> bool {

@@ -1,18 +1,21 @@
-//! Compares the workspace in a snapshot with files from earlier snapshots.
+//! Compares the work folder in a snapshot with files from earlier snapshots.
 //!
-//! Listings hold the hash of every chunk, so only the files that differ are read. No sandbox is
-//! involved, and so nothing depends on what an image has installed.
+//! Listings hold the hash of every chunk, so only the files that differ are read. No program
+//! runs, and so nothing depends on what an image has installed. What a snapshot inherits from its
+//! image comes from a snapshot of that image's work folder.
 
-mod content;
+pub(super) mod content;
 mod filter;
 mod patch;
 mod plan;
 mod tree;
 
 use std::collections::HashMap;
+use std::path::{Component, Path};
 
 use berth_api::sandbox::v1::{
     ChangeKind, CompareSnapshotsRequest, CompareSnapshotsResponse, FileChange, FileSet,
+    SnapshotPart,
 };
 use bytes::Bytes;
 use tokio::sync::mpsc;
@@ -23,8 +26,9 @@ use self::patch::{Mode, Side};
 use self::plan::{Change, Plan};
 use self::tree::{Earlier, Tree};
 use super::format::Item;
+use super::origin::layout_of;
 use super::store::blocking;
-use super::{Contents, Result, SnapshotError, Store};
+use super::{Contents, Origin, Result, SnapshotError, Store};
 use crate::ids::Key;
 
 const LEFT_OUT_PER_RESPONSE: usize = 100;
@@ -34,19 +38,24 @@ const PATCH_MEMORY_FACTOR: usize = 8;
 
 #[derive(Debug, thiserror::Error)]
 pub enum CompareError {
-    #[error("there is no folder {0:?} in /workspace")]
-    NoFolder(String),
+    #[error("there is no folder {folder:?} in {workdir}")]
+    NoFolder { folder: String, workdir: String },
+    #[error("must be a folder in {0}, with no `..`")]
+    NotInWorkdir(String),
     #[error(transparent)]
     Snapshot(#[from] SnapshotError),
 }
 
 pub struct Comparison {
     tenant: String,
-    /// Empty, or a path within the workspace that ends with `/`.
+    workdir: String,
+    /// Empty, or a path within the work folder that ends with `/`.
     folder: String,
     request: CompareSnapshotsRequest,
     /// Every snapshot that the request names, by id.
     snapshots: HashMap<String, Contents>,
+    /// The image's own files in the work folder, if it has any.
+    image: Option<Contents>,
 }
 
 type Sender = mpsc::Sender<CompareSnapshotsResponse>;
@@ -55,9 +64,8 @@ impl Comparison {
     pub async fn pin(
         store: &Store,
         tenant: String,
-        folder: String,
         request: CompareSnapshotsRequest,
-    ) -> Result<Self> {
+    ) -> std::result::Result<Self, CompareError> {
         let mut ids = vec![request.snapshot_id.clone()];
         for set in [&request.original, &request.previous].into_iter().flatten() {
             ids.extend(set.parts.iter().map(|part| part.snapshot_id.clone()));
@@ -70,7 +78,22 @@ impl Comparison {
             let contents = store.pin(&key).await?;
             snapshots.insert(key.id, contents);
         }
-        Ok(Self { tenant, folder, request, snapshots })
+        let workdir = layout_of(snapshots[&request.snapshot_id].origin()).workdir;
+        let folder = folder(&workdir, &request.path)?;
+        Ok(Self { tenant, workdir, folder, request, snapshots, image: None })
+    }
+
+    /// The origin whose image must be given to [`Self::set_image`], if it has files to compare with.
+    pub fn needs_image(&self) -> Option<&Origin> {
+        self.origin().filter(|origin| origin.layout.has_work)
+    }
+
+    pub fn set_image(&mut self, image: Contents) {
+        self.image = Some(image);
+    }
+
+    fn origin(&self) -> Option<&Origin> {
+        self.snapshots[&self.request.snapshot_id].origin()
     }
 
     pub async fn send(
@@ -80,14 +103,22 @@ impl Comparison {
     ) -> std::result::Result<(), CompareError> {
         let folder = self.folder.trim_end_matches('/').to_owned();
         let has_folder = store.with_copy_timeout(self.try_send(store, &sender)).await?;
-        if has_folder { Ok(()) } else { Err(CompareError::NoFolder(folder)) }
+        if has_folder {
+            Ok(())
+        } else {
+            Err(CompareError::NoFolder { folder, workdir: self.workdir })
+        }
     }
 
     /// Returns whether the folder exists.
     async fn try_send(&self, store: &Store, sender: &Sender) -> Result<bool> {
-        let listings = self.snapshots.values().map(|contents| contents.root.listing_bytes());
-        // Held at once: the original files, the previous ones, and one whole listing.
-        let mut memory = store.comparison_memory.acquire(3 * listings.max().unwrap_or(0)).await;
+        let listings = self
+            .snapshots
+            .values()
+            .chain(&self.image)
+            .map(|contents| contents.root.listing_bytes());
+        // Held at once: the original files, the previous ones, the image's, and one whole listing.
+        let mut memory = store.comparison_memory.acquire(4 * listings.max().unwrap_or(0)).await;
         let Some(Plan { changes, left_out }) = self.plan(store).await? else { return Ok(false) };
         for left_out in left_out.chunks(LEFT_OUT_PER_RESPONSE) {
             let left_out = left_out.to_vec();
@@ -97,6 +128,11 @@ impl Comparison {
             let largest = changes.iter().map(Change::patch_bytes).max().unwrap_or(0);
             memory.wait_for(largest as usize * PATCH_MEMORY_FACTOR).await;
             self.send_patch(store, changes, sender).await?;
+        } else if self.request.names_only {
+            for change in &changes {
+                let change = Some(describe(change, Vec::new()));
+                send(sender, CompareSnapshotsResponse { change, ..Default::default() }).await?;
+            }
         } else {
             self.send_files(store, changes, sender).await?;
         }
@@ -105,19 +141,28 @@ impl Comparison {
 
     async fn plan(&self, store: &Store) -> Result<Option<Plan>> {
         let request = &self.request;
-        let original = self.earlier(store, &request.original.clone().unwrap_or_default()).await?;
+        let image = match &self.image {
+            Some(image) => Tree::new(
+                store.listing(&self.tenant, &image.root).await?,
+                &self.workdir,
+                &Tree::default(),
+            ),
+            None => Tree::default(),
+        };
+        let original =
+            self.earlier(store, &request.original.clone().unwrap_or_default(), &image).await?;
         let previous = match &request.previous {
-            Some(set) => Some(self.earlier(store, set).await?),
+            Some(set) => Some(self.earlier(store, set, &image).await?),
             None => None,
         };
         let contents = &self.snapshots[&request.snapshot_id];
-        let now = Tree::new(store.listing(&self.tenant, &contents.root).await?);
+        let now = self.tree(store, contents, &image).await?;
         let folder = self.folder.clone().into_bytes();
         let before = previous.as_ref().unwrap_or(&original);
         if !now.has_folder(&folder) && !before.has_folder(&folder) {
             return Ok(None);
         }
-        let changes = plan::changes(&folder, &original, before, &now);
+        let changes = plan::changes(&folder, &original, before, &now, request.names_only);
         let mut ignore_files = Vec::new();
         if !request.include_ignored {
             let found = filter::ignore_files(&now, &changes);
@@ -129,20 +174,30 @@ impl Comparison {
             }
         }
         let unreadable = contents.root.snapshot.left_out.clone();
-        let is_patch = request.patch;
+        let request = request.clone();
+        let workdir = self.workdir.clone();
         blocking(move || {
             let before = previous.as_ref().unwrap_or(&original);
-            let filter = Filter::new(&folder, before, &now, ignore_files);
-            Ok(Some(Plan::new(changes, &filter, unreadable, is_patch)))
+            let filter = Filter::new(&folder, before, &now, ignore_files, &request.tool_names);
+            Ok(Some(Plan::new(changes, &filter, &workdir, unreadable, &request)))
         })
         .await
     }
 
-    async fn earlier(&self, store: &Store, set: &FileSet) -> Result<Earlier> {
+    /// The work folder, as a sandbox like the compared one would get it from this snapshot.
+    async fn tree(&self, store: &Store, contents: &Contents, image: &Tree) -> Result<Tree> {
+        Ok(Tree::new(store.listing_for(contents, self.origin()).await?, &self.workdir, image))
+    }
+
+    async fn earlier(&self, store: &Store, set: &FileSet, image: &Tree) -> Result<Earlier> {
         let mut earlier = Earlier::default();
+        // A whole snapshot has those of the image's files that were left by then.
+        if set.parts.first().is_none_or(|first| !first.files.is_empty()) {
+            earlier = image.clone().take(&SnapshotPart::default(), &self.workdir);
+        }
         for part in &set.parts {
-            let root = &self.snapshots[&part.snapshot_id].root;
-            let mut taken = Tree::new(store.listing(&self.tenant, root).await?).take(part);
+            let tree = self.tree(store, &self.snapshots[&part.snapshot_id], image).await?;
+            let mut taken = tree.take(part, &self.workdir);
             if part.verify {
                 taken.verify(store, &self.tenant).await?;
             }
@@ -195,6 +250,20 @@ impl Comparison {
         }
         Ok(())
     }
+}
+
+/// The path within the work folder, which is empty or ends with `/`.
+fn folder(workdir: &str, path: &str) -> std::result::Result<String, CompareError> {
+    let path = Path::new(path);
+    let mut folder = String::new();
+    for part in path.strip_prefix(workdir).unwrap_or(path).components() {
+        match part {
+            Component::Normal(name) => folder += &format!("{}/", name.display()),
+            Component::CurDir => {}
+            _ => return Err(CompareError::NotInWorkdir(workdir.into())),
+        }
+    }
+    Ok(folder)
 }
 
 async fn side(reader: &mut Reader<'_>, item: Option<&Item>) -> Result<Option<Side>> {

@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use berth_api::sandbox::v1::{LeftOut, LeftOutReason};
-use berth_tree::MAX_LEFT_OUT;
+use berth_api::sandbox::v1::{CompareSnapshotsRequest, LeftOut, LeftOutReason};
+use berth_tree::{MAX_LEFT_OUT, is_within};
 
 use super::content::{is_same, length};
 use super::filter::Filter;
-use super::tree::{Earlier, Tree, Version, WORKSPACE};
+use super::tree::{Earlier, Tree, Version};
 use crate::snapshots::format::Item;
 
 /// The most that one comparison reads. Holes count, since they are sent as zeros.
@@ -31,8 +31,18 @@ pub struct Plan {
     pub left_out: Vec<LeftOut>,
 }
 
-/// Every file in `folder` that differs, by path.
-pub fn changes(folder: &[u8], original: &Earlier, before: &Earlier, now: &Tree) -> Vec<Change> {
+/// Every file in `folder` that differs, by path. Unlike git, `sees_readability` also compares
+/// whether the owner may read it.
+pub fn changes(
+    folder: &[u8],
+    original: &Earlier,
+    before: &Earlier,
+    now: &Tree,
+    sees_readability: bool,
+) -> Vec<Change> {
+    let is_same = |a: &Item, b: &Item| {
+        is_same(a, b) && !(sees_readability && (a.entry.mode ^ b.entry.mode) & 0o400 != 0)
+    };
     let added = now.files.keys().filter(|path| !before.files.contains_key(*path));
     let mut changes = Vec::new();
     for path in before.files.keys().chain(added).filter(|path| path.starts_with(folder)) {
@@ -83,8 +93,11 @@ impl Change {
     }
 
     /// How many bytes it takes to send this.
-    fn cost(&self, is_patch: bool) -> Result<u64, LeftOutReason> {
-        if !is_patch {
+    fn cost(&self, request: &CompareSnapshotsRequest) -> Result<u64, LeftOutReason> {
+        if request.names_only {
+            return Ok(0);
+        }
+        if !request.patch {
             return Ok(total(self.to_hash().into_iter().chain(self.after.as_deref())));
         }
         if self.before.is_some() && self.before_item().is_none() {
@@ -104,7 +117,13 @@ fn total<'a>(items: impl Iterator<Item = &'a Item>) -> u64 {
 
 impl Plan {
     /// `unreadable` is the snapshot's `left_out`.
-    pub fn new(all: Vec<Change>, filter: &Filter, unreadable: Vec<String>, is_patch: bool) -> Self {
+    pub fn new(
+        all: Vec<Change>,
+        filter: &Filter,
+        workdir: &str,
+        unreadable: Vec<String>,
+        request: &CompareSnapshotsRequest,
+    ) -> Self {
         let Filter { folder, before, now, .. } = *filter;
         // Each path that is left out, with the first changes in it.
         let mut named = BTreeMap::<(Vec<u8>, LeftOutReason), Vec<Vec<u8>>>::new();
@@ -118,7 +137,7 @@ impl Plan {
                 }
                 continue;
             }
-            if change.after.is_none() && is_among(&unreadable, &change.path) {
+            if change.after.is_none() && is_among(&unreadable, workdir, &change.path) {
                 continue;
             }
             // Once that list is full, any missing file may be one that could not be read.
@@ -127,7 +146,7 @@ impl Plan {
                 continue;
             }
             let fit = |cost| budget.checked_sub(cost).ok_or(LeftOutReason::TooLarge);
-            match change.cost(is_patch).and_then(fit) {
+            match change.cost(request).and_then(fit) {
                 Ok(left) => {
                     budget = left;
                     change.path.drain(..folder.len());
@@ -159,7 +178,8 @@ impl Plan {
                 left_out.push(LeftOut { path, reason: reason.into() });
             }
         }
-        let unreadable = unreadable.into_iter().filter(|path| !path.starts_with("/home/"));
+        let unreadable =
+            unreadable.into_iter().filter(|path| is_within(path.as_bytes(), workdir.as_bytes()));
         let reason = LeftOutReason::Unreadable.into();
         left_out.extend(unreadable.map(|path| LeftOut { path, reason }));
         Self { changes, left_out }
@@ -167,8 +187,8 @@ impl Plan {
 }
 
 /// Whether the snapshot lacks the path only because it could not read it, or a folder above it.
-fn is_among(unreadable: &[String], path: &[u8]) -> bool {
-    let path = format!("{WORKSPACE}{}/", String::from_utf8_lossy(path));
+fn is_among(unreadable: &[String], workdir: &str, path: &[u8]) -> bool {
+    let path = format!("{}/{}/", workdir.trim_end_matches('/'), String::from_utf8_lossy(path));
     let mut names = unreadable.iter().filter_map(|line| line.rsplit_once(": "));
     names.any(|(name, _)| path.starts_with(&format!("{name}/")))
 }

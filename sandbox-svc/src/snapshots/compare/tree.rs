@@ -1,4 +1,4 @@
-//! The two sides of a comparison. Paths are relative to the workspace, and a folder's ends with `/`.
+//! The two sides of a comparison. Paths are relative to the work folder, and a folder's ends with `/`.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
@@ -9,12 +9,11 @@ use berth_tree::Kind;
 use super::content::{Reader, length};
 use super::plan::MAX_TOTAL_BYTES;
 use crate::snapshots::format::Item;
+use crate::snapshots::listing::{State, join, state_in};
 use crate::snapshots::{Result, Store};
 
-pub const WORKSPACE: &str = "/workspace/";
-
-/// The workspace in one snapshot.
-#[derive(Default)]
+/// The work folder in one snapshot.
+#[derive(Clone, Default)]
 pub struct Tree {
     pub files: BTreeMap<Vec<u8>, Arc<Item>>,
     pub folders: BTreeSet<Vec<u8>>,
@@ -37,20 +36,33 @@ pub struct Version {
     pub digest: String,
 }
 
-/// The folders that hold a path, from the workspace itself inwards. A folder holds itself.
+/// The folders that hold a path, from the work folder itself inwards. A folder holds itself.
 pub fn folders_of(path: &[u8]) -> impl DoubleEndedIterator<Item = &[u8]> {
     (0..=path.len()).filter(|end| *end == 0 || path[end - 1] == b'/').map(|end| &path[..end])
 }
 
 impl Tree {
-    pub fn new(listing: Vec<Item>) -> Self {
+    /// `image` supplies what the listing inherits.
+    pub fn new(listing: Vec<Item>, workdir: &str, image: &Self) -> Self {
+        let prefix = join(workdir.as_bytes(), b"");
+        let is_inherited = |path: &[u8]| {
+            let path = [&prefix, path.strip_suffix(b"/").unwrap_or(path)].concat();
+            state_in(&listing, &path) == State::Inherited
+        };
+        let mut tree = image.clone();
+        tree.files.retain(|path, _| is_inherited(path));
+        tree.folders.retain(|path| is_inherited(path));
+
         let items = Vec::from_iter(listing.into_iter().map(Arc::new));
-        let mut tree = Self::default();
         for item in &items {
-            let Some(path) = item.entry.path.strip_prefix(WORKSPACE.as_bytes()) else { continue };
-            if item.entry.kind() == Kind::Directory {
-                tree.folders.insert([path, b"/"].concat());
-                continue;
+            let Some(path) = item.entry.path.strip_prefix(&prefix[..]) else { continue };
+            match item.entry.kind() {
+                Kind::Directory if !path.is_empty() => {
+                    tree.folders.insert([path, b"/"].concat());
+                    continue;
+                }
+                Kind::Directory | Kind::Inherited | Kind::Pipe => continue,
+                Kind::File | Kind::Link => {}
             }
             // Only a file's first name has its content.
             let mut with_content = item;
@@ -77,7 +89,8 @@ impl Tree {
 
     /// The files that `part` names. An upload reports a name that is not UTF-8 with replacement
     /// characters, and a folder in place of files that are too many to list.
-    pub fn take(self, part: &SnapshotPart) -> Earlier {
+    pub fn take(self, part: &SnapshotPart, workdir: &str) -> Earlier {
+        let prefix = format!("{}/", workdir.trim_end_matches('/'));
         let mut taken = Earlier { folders: self.folders, ..Default::default() };
         let mut files = HashMap::new();
         let mut folders = HashSet::new();
@@ -86,7 +99,7 @@ impl Tree {
         }
         for file in &part.files {
             let as_folder = format!("{}/", file.path);
-            let Some(folder) = as_folder.strip_prefix(WORKSPACE) else { continue };
+            let Some(folder) = as_folder.strip_prefix(&prefix) else { continue };
             if file.digest.is_empty() && taken.has_folder(folder.as_bytes()) {
                 folders.insert(folder.as_bytes().to_vec());
             } else if let Some(path) = folder.strip_suffix('/') {

@@ -1,5 +1,7 @@
 //! Executions: work that the guest keeps by id, so that requesting it twice runs it once.
 
+use std::collections::BTreeMap;
+
 use bytes::Bytes;
 use prost::{Enumeration, Message, Oneof};
 
@@ -17,7 +19,7 @@ pub struct Execute {
     #[prost(string, tag = "1")]
     pub id: String,
     /// If unset, the execution must already exist.
-    #[prost(oneof = "Job", tags = "2, 3, 4, 5, 6, 10, 20")]
+    #[prost(oneof = "Job", tags = "2, 3, 4, 5, 6, 10, 11, 20")]
     pub job: Option<Job>,
     /// Zero means no limit.
     #[prost(uint64, tag = "7")]
@@ -49,9 +51,31 @@ pub enum Job {
     /// A write that picks another name rather than replace an existing file.
     #[prost(message, tag = "10")]
     Add(Write),
+    #[prost(message, tag = "11")]
+    OneShot(OneShot),
     /// Ends as soon as the input is queued.
     #[prost(message, tag = "20")]
     Input(Input),
+}
+
+/// A command that runs in a process of its own, and shares no shell's state.
+#[derive(Clone, PartialEq, Message)]
+pub struct OneShot {
+    /// If this is empty, a new shell runs `command`.
+    #[prost(string, repeated, tag = "1")]
+    pub argv: Vec<String>,
+    #[prost(string, tag = "2")]
+    pub command: String,
+    /// Absolute. Empty means the work folder.
+    #[prost(string, tag = "3")]
+    pub cwd: String,
+    #[prost(btree_map = "string, string", tag = "4")]
+    pub env: BTreeMap<String, String>,
+    /// Empty means the sandbox's.
+    #[prost(string, tag = "5")]
+    pub user: String,
+    #[prost(bytes = "bytes", tag = "6")]
+    pub stdin: Bytes,
 }
 
 #[derive(Clone, PartialEq, Message)]

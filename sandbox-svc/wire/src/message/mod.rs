@@ -19,7 +19,7 @@ pub use fault::*;
 pub use files::*;
 pub use output::*;
 pub use project::*;
-use prost::{Message, Oneof};
+use prost::{Enumeration, Message, Oneof};
 
 /// The largest message in either direction: the largest gRPC request, plus a margin for wrapping
 /// it.
@@ -120,6 +120,27 @@ pub struct Settings {
     /// Start no program until this boot has been given secrets.
     #[prost(bool, tag = "5")]
     pub needs_secrets: bool,
+    /// A name or uid, and optionally `:` and a group. Empty means the default user. This and the
+    /// fields below are read once in each boot.
+    #[prost(string, tag = "6")]
+    pub user: String,
+    /// Empty means the default.
+    #[prost(string, tag = "7")]
+    pub workdir: String,
+    /// Run nothing as uid 0.
+    #[prost(bool, tag = "8")]
+    pub refuse_root: bool,
+    #[prost(enumeration = "Start", tag = "9")]
+    pub start: i32,
+}
+
+/// What is new in this boot, and so must be prepared.
+#[derive(Clone, Copy, Debug, PartialEq, Enumeration)]
+pub enum Start {
+    SameContainer = 0,
+    NewContainer = 1,
+    /// The container and its volumes.
+    NewFiles = 2,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -146,6 +167,25 @@ pub struct Boot {
     /// Whether the guest reads [`Program::cwd`]. An older one would run in the wrong directory.
     #[prost(bool, tag = "3")]
     pub takes_cwd: bool,
+    /// Unset by an older guest, which has the default user and work folder, saves only its volumes,
+    /// and cannot run a [`Job::OneShot`].
+    #[prost(message, optional, tag = "4")]
+    pub layout: Option<Layout>,
+}
+
+/// Where a sandbox's files are. The paths have no symbolic links in them.
+#[derive(Clone, PartialEq, Message)]
+pub struct Layout {
+    #[prost(string, tag = "1")]
+    pub workdir: String,
+    #[prost(string, tag = "2")]
+    pub home: String,
+    /// Whether the work folder had anything in it when the boot began.
+    #[prost(bool, tag = "3")]
+    pub has_work: bool,
+    /// The image's own volumes, separated by NULs. They go with the container.
+    #[prost(bytes, tag = "4")]
+    pub image_volumes: Vec<u8>,
 }
 
 /// Selects up to `size` items whose names sort after `after`.

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use berth_api::v1::UpdateEnvironmentRequest;
+use berth_api::v1::environment_service_client::EnvironmentServiceClient;
 use berth_tests::{Launch, Postgres, Proxy, Service};
 use tempfile::TempDir;
 
@@ -48,6 +50,12 @@ impl Cluster {
                 .flag("lease", format!("{}ms", lease.as_millis()))
                 .flag("sweep-interval", "2s");
             services.push(launch.start().await);
+        }
+        for environment in crate::load::environments() {
+            let request =
+                UpdateEnvironmentRequest { environment: Some(environment), allow_missing: true };
+            let mut client = EnvironmentServiceClient::new(services[0].channel());
+            client.update_environment(request).await.expect("the environment is saved");
         }
         services.extend(nodes);
         Self { services, links, postgres, provider, _snapshots: snapshots }

@@ -21,10 +21,23 @@ use crate::cluster::Cluster;
 const TURNS_PER_SESSION: usize = 20;
 /// Each of a turn's calls appends `TASK.STEP` to a file.
 const STEPS: usize = 3;
+const MARKS: [&str; 2] = ["/workspace/marks", "/etc/marks"];
 /// A client gives up on a replica that may be frozen, and repeats its request to another.
 const ATTEMPT: Duration = Duration::from_secs(3);
 /// Comes with each answer, so that the history has something for the provider to reject.
 pub const REASONING: &str = "The marks are made.";
+
+/// Every other session is root, and has its marks outside its work folder and its volumes.
+pub fn environments() -> [Environment; 2] {
+    let environment = |id: &str, user: &str, workdir: &str, marks: &str| Environment {
+        environment_id: id.into(),
+        user: user.into(),
+        workdir: workdir.into(),
+        variables: [("MARKS".into(), marks.into())].into(),
+        ..Default::default()
+    };
+    [environment("default", "", "", MARKS[0]), environment("root", "root", "/app", MARKS[1])]
+}
 
 /// A model script that runs a task starting with `$ ` as a command. For any other task it writes a
 /// mark in each of three steps.
@@ -37,11 +50,13 @@ pub fn script(request: &Request) -> Reply {
     match (task.strip_prefix("$ "), results) {
         (Some(command), 0) => Reply::call("bash", bash(command)),
         (None, 0) => {
-            let code = format!("with open('marks', 'a') as f: f.write('{task}.1\\n')");
-            Reply::call("bash", bash(&format!("echo {task}.0 >> marks; sleep 0.3")))
+            let code = format!(
+                "import os; print('{task}.1', file=open(os.environ['MARKS'], 'a'), flush=True)"
+            );
+            Reply::call("bash", bash(&format!("echo {task}.0 >> $MARKS; sleep 0.3")))
                 .and_call("python", json!({ "code": code, "timeout_ms": timeout_ms }))
         }
-        (None, 2) => Reply::call("bash", bash(&format!("sleep 0.1; echo {task}.2 >> marks"))),
+        (None, 2) => Reply::call("bash", bash(&format!("sleep 0.1; echo {task}.2 >> $MARKS"))),
         _ => Reply::reasoning(REASONING).and_text(task),
     }
 }
@@ -164,6 +179,16 @@ async fn work(client: Client, worker: usize, stop: Arc<AtomicBool>) -> Tally {
     let mut tally = Tally::default();
     for generation in 0.. {
         let (session_id, mut tasks) = (format!("s{worker}-{generation}"), Vec::new());
+        let create = &CreateSessionRequest {
+            session_id: session_id.clone(),
+            environment_id: environments()[(worker + generation) % 2].environment_id.clone(),
+            ..Default::default()
+        };
+        let created =
+            client.call(|mut client| async move { client.create_session(create.clone()).await });
+        if let Err(status) = created.await {
+            assert_eq!(status.code(), Code::AlreadyExists, "{status}");
+        }
         // Sessions of different lengths, so that they do not all end together.
         while tasks.is_empty()
             || (tasks.len() < TURNS_PER_SESSION + worker && !stop.load(Ordering::Relaxed))
@@ -240,7 +265,7 @@ fn marks(node: &str, session_id: &str) -> BTreeMap<String, usize> {
         docker(&["ps", "--quiet", "--filter", &format!("label=berth.instance={node}")]).lines()
     {
         // Another session's container may be being removed, or have no marks yet.
-        let read = ["exec", "--user=1000", container, "cat", "/workspace/marks"];
+        let read = ["exec", container, "cat", MARKS[0], MARKS[1]];
         let output = std::process::Command::new("docker").args(read).output().expect("docker runs");
         for mark in
             String::from_utf8_lossy(&output.stdout).lines().filter(|mark| mark.starts_with(&prefix))

@@ -6,7 +6,7 @@ meant for, and a retry that finds a different boot runs nothing and raises `OUTC
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Protocol, TypeVar
 
 import grpc
@@ -39,24 +39,34 @@ class Executions:
 
     async def exec(
         self,
-        command: str,
+        command: str | Sequence[str],
         *,
         timeout: Seconds | None = None,
         stdin: str | bytes = b"",
         shell: str = "",
+        cwd: str = "",
+        env: Mapping[str, str] | None = None,
+        user: str = "",
         execution_id: str = "",
     ) -> v1.ExecResponse:
-        """Runs a command in a persistent shell."""
-        request = self._command(command, timeout, stdin, shell, execution_id)
+        """Runs a command in a persistent shell.
+
+        A list is a program and its arguments. That, or a command with `env` or `user`, runs in a
+        process of its own.
+        """
+        request = self._command(command, timeout, stdin, shell, cwd, env, user, execution_id)
         return await self._run_at_most_once(self._service.Exec, request, execution_id)
 
     async def stream(
         self,
-        command: str,
+        command: str | Sequence[str],
         *,
         timeout: Seconds | None = None,
         stdin: str | bytes = b"",
         shell: str = "",
+        cwd: str = "",
+        env: Mapping[str, str] | None = None,
+        user: str = "",
         execution_id: str = "",
     ) -> AsyncIterator[v1.StreamExecutionResponse]:
         """Runs a command, and yields its `stdout` and `stderr`, then its result in `exec`.
@@ -64,7 +74,7 @@ class Executions:
         The command waits for a slow reader. If output was lost in an outage, this raises.
         """
         request = v1.StreamExecutionRequest(
-            exec=self._command(command, timeout, stdin, shell, execution_id)
+            exec=self._command(command, timeout, stdin, shell, cwd, env, user, execution_id)
         )
         budget, is_repeat = self._connection._retry_budget(), execution_id in self._first_boots
         while True:
@@ -153,11 +163,25 @@ class Executions:
         await self._connection.call(self._service.CancelExecution, request)
 
     def _command(
-        self, text: str, timeout: Seconds | None, stdin: str | bytes, shell: str, execution_id: str
+        self,
+        command: str | Sequence[str],
+        timeout: Seconds | None,
+        stdin: str | bytes,
+        shell: str,
+        cwd: str,
+        env: Mapping[str, str] | None,
+        user: str,
+        execution_id: str,
     ) -> v1.ExecRequest:
+        if not isinstance(command, str) and not command:
+            raise ValueError("the command is an empty list; it must name a program")
         return v1.ExecRequest(
             sandbox_id=self.id,
-            command=text,
+            command=command if isinstance(command, str) else "",
+            argv=() if isinstance(command, str) else command,
+            cwd=cwd,
+            env=env,
+            user=user,
             timeout=duration(timeout),
             stdin=encoded(stdin),
             shell=shell,

@@ -25,7 +25,7 @@ class Files(ABC):
     async def _download(self, path: str, archive: bool, into: BinaryIO) -> None: ...
 
     async def read(self, path: str) -> bytes:
-        """Returns a file's content. A relative path starts at /workspace."""
+        """Returns a file's content. A relative path starts at the work folder."""
         content = io.BytesIO()
         await self._download(path, False, content)
         return content.getvalue()
@@ -35,7 +35,7 @@ class Files(ABC):
         await self._upload(path, False, lambda: chunks(io.BytesIO(encoded(content))))
 
     async def upload(self, local: LocalPath, path: str | None = None) -> None:
-        """Copies a local file or directory to `path`, by default its name in /workspace.
+        """Copies a local file or directory to `path`, by default its name in the work folder.
 
         If a file cannot be read, the others are copied and then its error is raised.
         """

@@ -72,7 +72,8 @@ class Sandbox(Executions, Files):
 
     async def restore(self, snapshot_id: str) -> None:
         request = v1.RestoreSandboxRequest(sandbox_id=self.id, snapshot_id=snapshot_id)
-        await self._connection.call(self._service.RestoreSandbox, request)
+        restored = await self._connection.call(self._service.RestoreSandbox, request)
+        self._boot_id = restored.sandbox.boot_id
 
     async def fork(self, sandbox_id: str = "") -> Sandbox:
         """Creates a sandbox with a copy of this one's files."""

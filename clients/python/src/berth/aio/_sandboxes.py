@@ -34,6 +34,8 @@ class Sandboxes(Connection):
         sandbox_id: str = "",
         *,
         image: str = "",
+        user: str = "",
+        workdir: str = "",
         resources: v1.Resources | None = None,
         variables: Mapping[str, str] | None = None,
         secrets: Mapping[str, str] | None = None,
@@ -50,6 +52,8 @@ class Sandboxes(Connection):
         request = v1.CreateSandboxRequest(
             sandbox_id=sandbox_id or new_id(),
             image=image,
+            user=user,
+            workdir=workdir,
             resources=resources,
             variables=variables,
             secrets=secrets,

@@ -7,5 +7,6 @@ mod history;
 mod limits;
 mod model;
 mod outages;
+mod progress;
 mod turns;
 mod workspace;

@@ -5,7 +5,7 @@ use crate::testing::*;
 use crate::{Archive, CallEnd, ChangeWorkspace, Command, HOLD_LIFETIME, HoldWorkspace, Move};
 use crate::{Rejection, SandboxFault, SandboxStatus, Saved, SendMessage};
 
-const FILES_KEPT: &str = "Your files are still there, in /workspace and your home.";
+const FILES_KEPT: &str = "Your files are still there.";
 
 fn session() -> Scenario {
     Scenario::new(agent_with(&["bash"]))
@@ -21,8 +21,7 @@ fn saving() -> Scenario {
 fn reset_notice(files: &str) -> String {
     format!(
         "[Your sandbox was reset: the shell and Python interpreter are new, so the working \
-         directory, variables and background processes are gone. {files} Any files elsewhere, such \
-         as in /tmp, are gone.]"
+         directory, variables and background processes are gone. {files}]"
     )
 }
 
@@ -119,7 +118,8 @@ fn a_message_that_finds_the_boot_over_tells_the_model_before_it_acts() {
         let sandbox_status = Some(Box::new(SandboxStatus { boot_id, last_sequence }));
         session.command(Command::Send(SendMessage { sandbox_status, ..message("Two") }));
         assert_eq!(session.count(Kind::SandboxStopped), resets);
-        let notice = format!("berth: {}", reset_notice(FILES_KEPT));
+        let files = "Your files are still there, unless your next tool result says otherwise.";
+        let notice = format!("berth: {}", reset_notice(files));
         assert_eq!(session.last_sent(2) == [notice.as_str(), "user: Two"], resets == 1);
         session.call_bash("ls").tool_returns("a").assert_tool_result(CallStatus::Ran, "a");
     }

@@ -2,7 +2,8 @@
 //!
 //! A checkpoint follows each turn that used the sandbox and each change by a client, and comes before
 //! the sandbox is parked or released. One that fails is retried with back-off until it succeeds.
-//! Meanwhile the sandbox is kept, and no turn is reported as successful.
+//! Meanwhile the sandbox is kept, and no turn is reported as successful. [`super::progress`] adds
+//! others in the middle of a turn.
 
 use std::fmt;
 use std::time::Duration;
@@ -10,7 +11,7 @@ use std::time::Duration;
 use berth_api::v1::event::Kind;
 use berth_api::v1::{
     Checkpoint, CheckpointFinished, CheckpointPurpose, CheckpointRequested, CheckpointStarted,
-    ReleaseReason, StopReason, TurnStopping,
+    Environment, ReleaseReason, StopReason, TurnStopping,
 };
 
 use super::{Phase, SandboxFault};
@@ -31,6 +32,8 @@ pub struct Saved {
     pub added_bytes: i64,
     /// The files that could not be read, each with the reason.
     pub left_out: Vec<String>,
+    /// The sandbox's boot, if that began with a new container because the old one was removed.
+    pub replacement_boot_id: String,
 }
 
 /// The status of a checkpoint that is needed in the middle of a turn.
@@ -89,6 +92,7 @@ fn start(state: &State, now: Time) -> Option<Events> {
         snapshot_id: state.unique_id(now),
         snapshot_store_id: workspace.location()?.snapshot_store_id,
         purpose: purpose.into(),
+        step: 0,
     })])
 }
 
@@ -148,6 +152,17 @@ pub fn finished(state: &State, result: Result<Saved, SandboxFault>) -> Events {
             finished.unchanged = saved.unchanged;
             finished.added_bytes = saved.added_bytes;
             finished.left_out = saved.left_out;
+            if !saved.unchanged {
+                finished.replaced_snapshot_id =
+                    workspace.files.replaceable_snapshot().unwrap_or_default().into();
+            }
+            if workspace.loss.is_new_boot(&saved.replacement_boot_id) {
+                finished.replacement_boot_id = saved.replacement_boot_id;
+                // The default user can write only temporary files outside the volumes.
+                let Environment { user, workdir, .. } = &state.environment;
+                let can_write = !user.is_empty() || !workdir.is_empty();
+                finished.lost_changes = can_write && workspace.files.have_changed();
+            }
             if in_flight.purpose == CheckpointPurpose::Park && can_park(state) {
                 then = workspace.park();
             }
@@ -159,7 +174,7 @@ pub fn finished(state: &State, result: Result<Saved, SandboxFault>) -> Events {
         }
         Err(fault) => {
             finished.error = fault.into_message();
-            if !workspace.is_borrowed {
+            if !workspace.is_borrowed && in_flight.purpose != CheckpointPurpose::Progress {
                 finished.retry_after = backoff(workspace.files.failures()).try_into().ok();
             }
         }
@@ -172,12 +187,17 @@ pub fn finished(state: &State, result: Result<Saved, SandboxFault>) -> Events {
 pub enum Shortfall {
     Failed(String),
     LeftOut(Vec<String>),
+    ContainerLost,
 }
 
 impl Shortfall {
     pub fn of(finished: &CheckpointFinished) -> Option<Self> {
-        if !finished.error.is_empty() {
+        if finished.purpose() == CheckpointPurpose::Progress {
+            None
+        } else if !finished.error.is_empty() {
             Some(Self::Failed(finished.error.clone()))
+        } else if finished.lost_changes {
+            Some(Self::ContainerLost)
         } else if !finished.left_out.is_empty() {
             Some(Self::LeftOut(finished.left_out.clone()))
         } else {
@@ -190,6 +210,10 @@ impl fmt::Display for Shortfall {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Failed(error) => write!(out, "the turn's files were not saved: {error}"),
+            Self::ContainerLost => out.write_str(
+                "the sandbox's container was removed, so the turn's latest changes outside \
+                 /workspace and /home/user are gone",
+            ),
             Self::LeftOut(files) => {
                 write!(out, "some files were not saved; move or remove them: {}", files.join("; "))
             }

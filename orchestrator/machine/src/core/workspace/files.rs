@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use berth_api::v1::event::Kind;
 use berth_api::v1::{
-    Checkpoint, CheckpointFinished, CheckpointPurpose, RewindScope, SandboxPlaced,
+    Checkpoint, CheckpointFinished, CheckpointPurpose, CheckpointStarted, RewindScope,
+    SandboxPlaced,
 };
 
 use crate::core::{EffectId, Entry, Time, time};
@@ -35,8 +36,31 @@ pub struct Files {
     is_catching_up: bool,
     /// The last checkpoint left out files that could not be read.
     are_incomplete: bool,
-    /// With the turn that it was taken in or after.
-    last: Option<(Checkpoint, i32)>,
+    last: Option<Last>,
+    /// When the running turn began, or its latest checkpoint ended.
+    quiet_since: Time,
+    /// The version that the latest checkpoint to succeed began with, whatever its purpose.
+    captured_version: Version,
+}
+
+/// The checkpoint that a new sandbox would start from.
+#[derive(Clone, Debug, PartialEq)]
+struct Last {
+    checkpoint: Checkpoint,
+    position: Position,
+    /// It holds only a turn's progress, and is dropped once another succeeds.
+    is_replaceable: bool,
+}
+
+/// When a checkpoint was taken.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Position {
+    /// The turn that it was taken in or after.
+    pub turn: i32,
+    /// For one in the middle of that turn, how many steps came before it.
+    pub step: Option<i32>,
+    /// How many calls that may write have started since.
+    pub later_calls: u32,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -46,6 +70,7 @@ pub struct InFlight {
     pub purpose: CheckpointPurpose,
     version: Version,
     is_awaited: bool,
+    position: Position,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -69,6 +94,9 @@ impl Files {
                     self.were_read = true;
                 } else {
                     self.note_write();
+                    let last = self.last.iter_mut().map(|last| &mut last.position);
+                    let in_flight = self.in_flight.iter_mut().map(|it| &mut it.position);
+                    last.chain(in_flight).for_each(|position| position.later_calls += 1);
                 }
             }
             Kind::CheckpointRequested(requested) => self.request(requested.purpose()),
@@ -87,22 +115,17 @@ impl Files {
                     in_flight.is_awaited = true;
                 }
                 self.is_catching_up = self.is_saving();
+                self.quiet_since = time;
                 self.were_read = false;
             }
             Kind::TurnStopping(_) => self.failures = 0,
-            Kind::CheckpointStarted(started) => {
-                self.due = None;
-                self.were_read = false;
-                self.in_flight = Some(InFlight {
-                    id,
-                    snapshot_id: started.snapshot_id.clone(),
-                    purpose: started.purpose(),
-                    version: self.version,
-                    is_awaited: std::mem::take(&mut self.is_due_awaited),
-                });
-            }
+            Kind::CheckpointStarted(started) => self.start(started, id, turn),
             Kind::CheckpointFinished(finished) => self.finish(finished, time, turn, placement),
-            Kind::SandboxReleased(_) => *self = Self { last: self.last.take(), ..Self::default() },
+            // The next sandbox starts from the last checkpoint, so turns may come to rely on it.
+            Kind::SandboxReleased(_) => {
+                let last = self.last.take().map(|last| Last { is_replaceable: false, ..last });
+                *self = Self { last, quiet_since: time, ..Self::default() }
+            }
             _ => {}
         }
     }
@@ -119,7 +142,31 @@ impl Files {
     }
 
     fn start_from(&mut self, checkpoint: &Option<Checkpoint>, turn: i32) {
-        *self = Self { last: checkpoint.clone().map(|first| (first, turn)), ..Self::default() };
+        let position = Position { turn, ..Position::default() };
+        let last = checkpoint.clone().map(|checkpoint| Last {
+            checkpoint,
+            position,
+            is_replaceable: false,
+        });
+        *self = Self { last, ..Self::default() };
+    }
+
+    fn start(&mut self, started: &CheckpointStarted, id: EffectId, turn: i32) {
+        let is_progress = started.purpose() == CheckpointPurpose::Progress;
+        let mut is_awaited = false;
+        if !is_progress {
+            self.due = None;
+            self.were_read = false;
+            is_awaited = std::mem::take(&mut self.is_due_awaited);
+        }
+        self.in_flight = Some(InFlight {
+            id,
+            snapshot_id: started.snapshot_id.clone(),
+            purpose: started.purpose(),
+            version: self.version,
+            is_awaited,
+            position: Position { turn, step: is_progress.then_some(started.step), later_calls: 0 },
+        });
     }
 
     fn finish(
@@ -131,23 +178,37 @@ impl Files {
     ) {
         let Some(in_flight) = self.in_flight.take() else { return };
         self.is_catching_up &= self.is_due_awaited;
+        self.quiet_since = time;
+        let is_progress = in_flight.purpose == CheckpointPurpose::Progress;
         if !finished.error.is_empty() {
-            self.failure = Some(Failure { time, wait: time::span(finished.retry_after) });
-            self.failures += 1;
+            if !is_progress {
+                self.failure = Some(Failure { time, wait: time::span(finished.retry_after) });
+                self.failures += 1;
+            }
             return;
         }
-        self.failure = None;
-        self.failures = 0;
-        self.saved_version = in_flight.version;
-        self.are_incomplete = !finished.left_out.is_empty();
-        let checkpoint = match placement {
-            Some(placed) if !finished.unchanged => Some(Checkpoint {
-                snapshot_id: finished.snapshot_id.clone(),
-                snapshot_store_id: placed.snapshot_store_id.clone(),
+        self.captured_version = in_flight.version;
+        if !is_progress {
+            self.failure = None;
+            self.failures = 0;
+            self.saved_version = in_flight.version;
+            self.are_incomplete = !finished.left_out.is_empty();
+        }
+        let position = Position { turn, ..in_flight.position };
+        self.last = match placement {
+            Some(placed) if !finished.unchanged => {
+                let checkpoint = Checkpoint {
+                    snapshot_id: finished.snapshot_id.clone(),
+                    snapshot_store_id: placed.snapshot_store_id.clone(),
+                };
+                Some(Last { checkpoint, position, is_replaceable: is_progress })
+            }
+            _ => self.last.take().map(|last| Last {
+                position,
+                is_replaceable: last.is_replaceable && is_progress,
+                ..last
             }),
-            _ => self.last_checkpoint(),
         };
-        self.last = checkpoint.map(|checkpoint| (checkpoint, turn));
     }
 
     /// The owner of a borrowed sandbox saves its files. This session does so only to fork them.
@@ -224,10 +285,27 @@ impl Files {
     }
 
     pub fn last_checkpoint(&self) -> Option<Checkpoint> {
-        self.last.as_ref().map(|(checkpoint, _)| checkpoint.clone())
+        self.last.as_ref().map(|last| last.checkpoint.clone())
     }
 
-    pub fn last_saved_turn(&self) -> Option<i32> {
-        self.last.as_ref().map(|(_, turn)| *turn)
+    pub fn last_position(&self) -> Option<Position> {
+        self.last.as_ref().map(|last| last.position)
+    }
+
+    /// The id of the last checkpoint, if a later one makes it unnecessary.
+    pub(super) fn replaceable_snapshot(&self) -> Option<&str> {
+        self.last
+            .as_ref()
+            .filter(|last| last.is_replaceable)
+            .map(|last| &last.checkpoint.snapshot_id[..])
+    }
+
+    /// Whether anything has been written that no checkpoint of any purpose holds.
+    pub(super) fn have_changed(&self) -> bool {
+        self.version != self.captured_version
+    }
+
+    pub(super) fn quiet_since(&self) -> Time {
+        self.quiet_since
     }
 }

@@ -2,28 +2,39 @@
 //! user message.
 
 use berth_api::v1::event::Kind;
-use berth_api::v1::{ReleaseReason, RewindScope};
+use berth_api::v1::{ReleaseReason, RewindScope, SandboxStopReason};
 
 use super::SandboxFault;
-use super::files::Files;
+use super::files::{Files, Position};
 
 const RESET: &str = "Your sandbox was reset: the shell and Python interpreter are new, so the working directory, \
     variables and background processes are gone.";
 
-const KEPT: &str = "Your files are still there, in /workspace and your home.";
+const KEPT: &str = "Your files are still there.";
+/// Whether the container was removed is known only when the sandbox next starts.
+const PROBABLY_KEPT: &str =
+    "Your files are still there, unless your next tool result says otherwise.";
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Loss {
     /// Whether the model has used the sandbox, and so has anything there to lose.
     used: bool,
     unreported: Option<Lost>,
-    /// The files outside the workspace and the home that are known to be gone.
+    /// The files in memory that are known to be gone.
     paths: Vec<String>,
+    /// The latest boot that the log knows of.
+    boot_id: String,
+    /// Whether it has been reset, and has not started again.
+    is_reset: bool,
+    /// For [`Lost::Container`], the checkpoint that its files went back to.
+    restored: Option<Position>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Lost {
     Processes,
+    /// With the latest changes outside the volumes.
+    Container,
     /// A separate notice says which turn they went back to.
     RewoundFiles,
     UnsavedFiles,
@@ -31,7 +42,17 @@ enum Lost {
 
 impl Loss {
     pub fn apply(&mut self, kind: &Kind, files: &Files) {
+        if let Kind::SandboxStopped(stopped) = kind {
+            self.is_reset = stopped.reason() == SandboxStopReason::Reset;
+        }
         let lost = match kind {
+            Kind::SandboxReady(ready) => {
+                self.is_reset = false;
+                self.start_boot(&ready.boot_id, ready.container_lost, files)
+            }
+            Kind::CheckpointFinished(saved) => {
+                self.start_boot(&saved.replacement_boot_id, true, files)
+            }
             Kind::SandboxReleased(released) if released.reason() == ReleaseReason::Abandoned => {
                 (self.used || !files.are_saved()).then_some(Lost::UnsavedFiles)
             }
@@ -58,6 +79,22 @@ impl Loss {
         self.used &= !matches!(kind, Kind::SandboxReleased(_) | Kind::SessionForked(_));
     }
 
+    pub fn is_new_boot(&self, boot_id: &str) -> bool {
+        !boot_id.is_empty() && boot_id != self.boot_id
+    }
+
+    fn start_boot(&mut self, boot_id: &str, container_lost: bool, files: &Files) -> Option<Lost> {
+        if !self.is_new_boot(boot_id) {
+            return None;
+        }
+        self.boot_id = boot_id.into();
+        if !container_lost || !self.used {
+            return None;
+        }
+        self.restored = files.last_position();
+        Some(Lost::Container)
+    }
+
     fn note_reported(&mut self) {
         self.unreported = None;
         self.paths.clear();
@@ -69,20 +106,38 @@ impl Loss {
             Some(SandboxFault::Gone(_)) => Some(Lost::UnsavedFiles),
             Some(SandboxFault::Broken(_)) | None => None,
         };
-        let files = match (self.unreported.max(found)?, files.last_saved_turn()) {
+        let is_reset = self.is_reset || fault == Some(&SandboxFault::Reset);
+        let files = match (self.unreported.max(found)?, files.last_position()) {
+            (Lost::Processes, _) if is_reset => PROBABLY_KEPT.into(),
             (Lost::Processes, _) => KEPT.into(),
-            (Lost::RewoundFiles, _) => "/workspace and your home were rewound.".into(),
+            (Lost::Container, _) => format!(
+                "Its container was removed. Files in /workspace and /home/user are still there; {}",
+                self.restored
+                    .map_or("all others are as they were at the start.".into(), |position| {
+                        format!("all others were {}", restored_from(position))
+                    })
+            ),
+            (Lost::RewoundFiles, _) => "Its files were rewound.".into(),
             (Lost::UnsavedFiles, None) => {
                 "Its machine was lost before any checkpoint, so its files are gone too.".into()
             }
-            (Lost::UnsavedFiles, Some(turn)) => format!(
-                "Its machine was lost, so its files were restored from the checkpoint of turn {turn}; later changes are gone."
-            ),
+            (Lost::UnsavedFiles, Some(position)) => {
+                format!("Its machine was lost, so its files were {}", restored_from(position))
+            }
         };
-        let elsewhere = match &self.paths[..] {
-            [] => "Any files elsewhere, such as in /tmp, are gone.".into(),
-            paths => format!("Files elsewhere are gone, including: {paths:?}."),
-        };
-        Some(format!("[{RESET} {files} {elsewhere}]"))
+        Some(match &self.paths[..] {
+            [] => format!("[{RESET} {files}]"),
+            paths => format!("[{RESET} {files} These were not kept: {paths:?}.]"),
+        })
     }
+}
+
+fn restored_from(Position { turn, step, later_calls }: Position) -> String {
+    let Some(step) = step else {
+        return format!("restored from the checkpoint of turn {turn}; later changes are gone.");
+    };
+    format!(
+        "restored from the checkpoint after step {step} of turn {turn}. Calls that could change \
+         files since then: {later_calls}. Their changes are gone, or only partly there."
+    )
 }

@@ -9,6 +9,7 @@ pub mod checkpoints;
 mod files;
 pub mod holds;
 mod loss;
+mod progress;
 #[cfg(test)]
 mod tests;
 
@@ -286,7 +287,8 @@ impl Workspace {
     pub fn open(&self) -> Events {
         match &self.phase {
             Phase::Running { boot_id, .. } => {
-                [vec![requested()], started(boot_id.clone())].concat()
+                let ready = SandboxReady { boot_id: boot_id.clone(), container_lost: false };
+                vec![requested(), Kind::SandboxReady(ready)]
             }
             Phase::Stopped | Phase::Starting(_) | Phase::Parking { .. } => vec![requested()],
         }
@@ -355,11 +357,13 @@ impl From<&SandboxPlaced> for Location {
 pub(super) fn maintain(state: &State, now: Time) -> Option<Events> {
     holds::expire(state, now)
         .or_else(|| checkpoints::start_due(state, now))
+        .or_else(|| progress::start_due(state, now))
         .or_else(|| release(state))
 }
 
 pub fn wake_at(state: &State) -> Option<Time> {
-    state.workspace.holds.next_expiry().into_iter().chain(checkpoints::retry_at(state)).min()
+    let expiry = state.workspace.holds.next_expiry();
+    [expiry, checkpoints::retry_at(state), progress::due_at(state)].into_iter().flatten().min()
 }
 
 fn release(state: &State) -> Option<Events> {
@@ -400,10 +404,6 @@ pub fn pending(state: &State) -> impl Iterator<Item = (EffectId, Effect)> {
         (Phase::Parking { .. } | Phase::Stopped | Phase::Running { .. }, _) => None,
     };
     change.map(|(id, work)| (id, Effect::new(work))).into_iter().chain(checkpoints::pending(state))
-}
-
-pub fn started(boot_id: String) -> Events {
-    vec![Kind::SandboxReady(SandboxReady { boot_id })]
 }
 
 pub fn not_started(state: &State, fault: SandboxFault) -> Events {

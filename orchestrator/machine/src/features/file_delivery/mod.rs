@@ -18,7 +18,7 @@ use crate::core::workspace::Location;
 use crate::core::{Activity, Boundary, Entry, Feature, Ruling, State, Turn};
 use crate::core::{Effect, EffectId, EffectResult, Events};
 
-/// In the home folder, which checkpoints include, and apart from the user's work.
+/// Every sandbox's user owns this folder's parent, which is apart from the user's work.
 const FOLDER: &str = "/home/user/.berth";
 /// Past this many results that are waiting to be written, the oldest are skipped.
 const MAX_RESULTS: usize = 64;

@@ -1,4 +1,5 @@
-//! The temporary sandbox in which checks are run, or uploads are added to the baseline.
+//! The temporary sandbox in which checks are run, and the snapshots that it is made from. Adding
+//! uploads to the baseline needs only such snapshots.
 //!
 //! It is first tried on the same node as the session's own sandbox. Any other node is logged before
 //! the copy is made there, and the copy is removed only once its result is logged. So after a crash
@@ -13,7 +14,7 @@ use berth_api::v1::{
 };
 
 use super::baseline::Baseline;
-use super::workspace_path;
+use super::protected_path;
 use crate::core::effect::{self, Completion, Recoverable};
 use crate::core::slots::slot;
 use crate::core::workspace::{Location, SandboxFault};
@@ -57,7 +58,7 @@ pub enum CopyTask {
     Remove,
 }
 
-/// A copy starts from `baseline`, and is given files from `source`.
+/// A copy has the files of `source`, with some put back from `baseline`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Origin {
     pub source: Location,
@@ -153,7 +154,9 @@ pub fn pending(state: &State) -> Option<(EffectId, Effect)> {
     };
     let baseline = state.get::<Baseline>().checkpoint();
     let Some(node) = wanted.node.clone() else {
-        let checkpoint = wanted.amended.clone().or(baseline);
+        // The copy is made from a snapshot of the source, so its node must share that store.
+        let snapshot_store_id = wanted.source.snapshot_store_id.clone();
+        let checkpoint = Some(Checkpoint { snapshot_store_id, ..Default::default() });
         return Some((wanted.id, Effect::new(effect::Work::PlaceSandbox { checkpoint })));
     };
     let origin = Origin { source: wanted.source.clone(), baseline, may_park: wanted.refusals > 0 };
@@ -170,7 +173,7 @@ pub fn pending(state: &State) -> Option<(EffectId, Effect)> {
 }
 
 fn checks(criteria: &OutcomeCriteria) -> Checks {
-    let protected_paths = criteria.protected_paths.iter().filter_map(|path| workspace_path(path));
+    let protected_paths = criteria.protected_paths.iter().filter_map(|path| protected_path(path));
     Checks {
         commands: criteria.checks.clone(),
         protected_paths: protected_paths.collect(),

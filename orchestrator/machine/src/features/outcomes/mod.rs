@@ -124,17 +124,21 @@ fn await_sandbox(state: &State, turn: &Turn) -> Option<Events> {
     state.workspace.await_running(turn.holds_sandbox(state))
 }
 
-/// A path in its simplest form, relative to the workspace. `None` unless it is inside it.
-pub fn workspace_path(path: &str) -> Option<String> {
-    let relative = path.strip_prefix("/workspace/").unwrap_or(path);
-    let parts: Vec<&str> = relative.split('/').filter(|part| !["", "."].contains(part)).collect();
-    (!relative.starts_with('/') && !parts.is_empty() && !parts.contains(&".."))
-        .then(|| parts.join("/"))
+/// A path in its simplest form: absolute, or relative to the work folder. `None` if it has `..`, or
+/// names the work folder or `/`.
+pub fn protected_path(path: &str) -> Option<String> {
+    let parts: Vec<&str> = path.split('/').filter(|part| !["", "."].contains(part)).collect();
+    let root = if path.starts_with('/') { "/" } else { "" };
+    let simplest = format!("{root}{}", parts.join("/"));
+    (!parts.is_empty() && !parts.contains(&"..") && simplest != "/workspace").then_some(simplest)
 }
 
 fn briefing(OutcomeCriteria { rubric, checks, protected_paths, .. }: &OutcomeCriteria) -> String {
     let parts = [
-        ("These commands must pass, in a fresh shell on a copy of /workspace", checks.join("\n")),
+        (
+            "These commands must pass, in a fresh shell on a copy of your sandbox with your home put back",
+            checks.join("\n"),
+        ),
         ("Changes to these paths are undone in that copy", protected_paths.join("\n")),
         ("A grader applies this rubric", rubric.trim().into()),
     ];

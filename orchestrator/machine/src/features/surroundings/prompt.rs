@@ -10,10 +10,21 @@ const MAX_NAMED_HOSTS: usize = 50;
 pub fn sandbox(state: &State) -> String {
     let network = network(&state.environment.network.clone().unwrap_or_default());
     let steps = limits::max_steps(state);
+    let rights = match state.environment.user.trim().split(':').next() {
+        Some("root" | "0") => "You are root, and need no sudo.",
+        _ => "You are not root, and cannot use sudo or install system packages.",
+    };
+    let sandbox = format!(include_str!("sandbox.txt"), workdir = workdir(state), rights = rights);
     format!(
-        "{}\n- {network}\n- You have up to {steps} replies for each message of the user's.",
-        include_str!("sandbox.txt").trim_end()
+        "{sandbox}- {network}\n- You have up to {steps} replies for each message of the user's."
     )
+}
+
+fn workdir(state: &State) -> &str {
+    match state.environment.workdir.trim() {
+        "" => "/workspace",
+        workdir => workdir,
+    }
 }
 
 fn network(network: &Network) -> String {

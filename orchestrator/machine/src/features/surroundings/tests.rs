@@ -111,7 +111,7 @@ fn a_repository_is_surveyed_before_the_first_model_call_even_across_a_crash() {
     let mut session = with_repository();
     session.pause_sandbox().send("Go");
     session.finish(Kind::SandboxRequested, EffectResult::Placed(SandboxPlaced::default()));
-    session.finish(Kind::SandboxPlaced, EffectResult::Started { boot_id: "boot".into() });
+    session.finish(Kind::SandboxPlaced, started("boot"));
     assert!(session.work::<Work>(Kind::SurveyStarted).sandbox.is_some());
     assert_eq!(
         session.assert_resumes_after_crash(Kind::SurveyStarted).count(Kind::ModelCallStarted),

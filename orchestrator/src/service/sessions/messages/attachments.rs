@@ -18,7 +18,8 @@ use crate::service::error::invalid;
 use crate::service::workspace::{self, NewFile};
 use crate::service::{Error, Result, Service};
 
-const FOLDER: &str = "/workspace/attachments";
+/// In the work folder.
+const FOLDER: &str = "attachments";
 const MAX_ATTACHMENTS: usize = 100;
 const MAX_NAME_BYTES: usize = 255;
 

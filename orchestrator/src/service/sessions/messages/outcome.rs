@@ -38,8 +38,9 @@ fn protected_path(field: &str, path: &str) -> Checked {
     if path.contains(['*', '?']) {
         return Err(invalid(field, format!("is {path:?}; name a file or folder, not a pattern")));
     }
-    if berth_machine::features::outcomes::workspace_path(path).is_none() {
-        let problem = format!("is {path:?}; name a file or folder inside /workspace");
+    if berth_machine::features::outcomes::protected_path(path).is_none() {
+        let problem =
+            format!("is {path:?}; name a file or folder other than the work folder, with no `..`");
         return Err(invalid(field, problem));
     }
     Ok(())

@@ -8,7 +8,6 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use berth_text::TextFile;
-use berth_wire::WORKSPACE;
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
 use crate::files::content;
@@ -41,7 +40,7 @@ impl IgnoreRules {
         let mut is_project = false;
         for path in Vec::from_iter(root.ancestors()).into_iter().rev() {
             let folder = Folder::load(path);
-            is_project = folder.is_repository || path == WORKSPACE;
+            is_project = folder.is_repository || path == crate::container::workdir();
             is_ignored = !is_project && (is_ignored || rules.match_path(path, true));
             rules.folders.push(folder);
         }

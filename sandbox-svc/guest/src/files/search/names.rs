@@ -2,7 +2,6 @@
 
 use std::path::Path;
 
-use berth_wire::WORKSPACE;
 use berth_wire::message::{Fault, GrepOptions};
 use globset::{Glob, GlobBuilder, GlobSet, GlobSetBuilder};
 use ignore::types::{Types, TypesBuilder};
@@ -130,7 +129,8 @@ impl FileFilter {
         let Some(pattern) = &self.pattern else { return true };
         let describes = |path: &Path| {
             let name = path.file_name().map(Path::new);
-            let relative = [root, Path::new(WORKSPACE)].map(|base| path.strip_prefix(base).ok());
+            let relative =
+                [root, crate::container::workdir()].map(|base| path.strip_prefix(base).ok());
             relative.into_iter().chain([name, Some(path)]).flatten().any(|it| pattern.matches(it))
         };
         let mut folders =
@@ -154,7 +154,7 @@ mod tests {
             ("*.d", "conf.d/b.py", false),
         ] {
             let filter = FileFilter::new(&GrepOptions { glob: glob.into(), ..Default::default() });
-            let root = Path::new(WORKSPACE);
+            let root = crate::container::workdir();
             assert_eq!(filter.unwrap().wants(&root.join(path), root), is_wanted, "{glob} {path}");
         }
     }

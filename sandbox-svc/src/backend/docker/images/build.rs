@@ -9,7 +9,7 @@ use bollard::models::ContainerConfig;
 use bollard::query_parameters::CommitContainerOptions;
 use tokio::time::{Instant, timeout_at};
 
-use super::{BUILT_BY, BUILT_FOR, BUILT_REPOSITORY};
+use super::{BUILT_BY, BUILT_FOR, BUILT_ON, BUILT_REPOSITORY};
 use crate::backend::docker::container_spec::{ContainerSpec, Role};
 use crate::backend::docker::error::Result;
 use crate::backend::docker::guests::ConnectError;
@@ -46,7 +46,14 @@ impl Engine {
         progress: &ProgressSender,
     ) -> Result<ImageId, BackendError> {
         let BuildSpec { files, base, resources, network, .. } = *build;
-        let spec = ContainerSpec { role: Role::Build, files, image: base, resources, network };
+        let spec = ContainerSpec {
+            role: Role::Build,
+            files,
+            image: base,
+            resources,
+            network,
+            has_new_volumes: false,
+        };
         let container = self.start_container(&spec).await?;
         let _proxy = match serve_proxy {
             Some(serve) => Some(serve(self.connect_for_proxy(&container).await?)),
@@ -110,8 +117,13 @@ impl Engine {
         };
         // A commit copies the container's labels, so ours are blanked. Otherwise a container that
         // someone else starts from the image would inherit them, and be removed as our orphan.
-        let labels =
-            [(INSTANCE, ""), (FILES, ""), (BUILT_BY, self.instance()), (BUILT_FOR, build.tenant)];
+        let labels = [
+            (INSTANCE, ""),
+            (FILES, ""),
+            (BUILT_BY, self.instance()),
+            (BUILT_FOR, build.tenant),
+            (BUILT_ON, build.base.as_str()),
+        ];
         let labels = labels.map(|(name, value)| (name.into(), value.into())).into();
         // The container's entry point is the guest, which has deleted its own executable.
         let entrypoint = strings(["sh"]);

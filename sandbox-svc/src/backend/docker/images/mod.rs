@@ -12,7 +12,7 @@ use bollard::query_parameters::{ListImagesOptions, RemoveImageOptions};
 use self::pull::PullError;
 use super::error::Result;
 use super::{Engine, labelled};
-use crate::backend::{ImageId, ProgressSender};
+use crate::backend::{ImageDigests, ImageId, ProgressSender};
 
 /// The repository of built images. Each one's tag is the fingerprint of its build.
 const BUILT_REPOSITORY: &str = "berth-env";
@@ -20,6 +20,8 @@ const BUILT_REPOSITORY: &str = "berth-env";
 const BUILT_BY: &str = "berth.built-by";
 /// The label on a built image that names the tenant which may use it.
 const BUILT_FOR: &str = "berth.built-for";
+/// The label on a built image that holds the id of its base.
+const BUILT_ON: &str = "berth.built-on";
 
 #[derive(Debug, thiserror::Error)]
 pub enum ImageError {
@@ -42,6 +44,8 @@ pub struct Image {
     id: ImageId,
     /// For a built image, the tenant whose setup made it.
     built_for: Option<String>,
+    /// For a built image, the id of its base.
+    built_on: Option<String>,
     /// Every name that it has, by tag or by digest.
     names: Vec<String>,
     /// The names under which it was pulled from a registry, or all if the engine cannot tell.
@@ -76,13 +80,27 @@ impl Engine {
             // digest.
             let pulled_as = if image.descriptor.is_none() { digests } else { names.clone() };
             let built_for = labels.remove(BUILT_FOR);
-            Some(Image { id: image.id?.into(), built_for, names, pulled_as })
+            let built_on = labels.remove(BUILT_ON);
+            Some(Image { id: image.id?.into(), built_for, built_on, names, pulled_as })
         }))
+    }
+
+    pub async fn digests(&self, id: &ImageId) -> Result<ImageDigests> {
+        let mut id = id.as_str().to_owned();
+        let mut image = self.image(&id).await?;
+        if let Some(base) = image.as_mut().and_then(|image| image.built_on.take()) {
+            image = self.image(&base).await?;
+            id = base;
+        }
+        let mut pullable = image.map(|image| image.pulled_as).unwrap_or_default();
+        pullable.retain(|name| name.contains('@'));
+        Ok(ImageDigests { id, pullable })
     }
 
     pub async fn built_image(&self, fingerprint: &str) -> Result<Option<ImageId>> {
         let image = self.image(&format!("{BUILT_REPOSITORY}:{fingerprint}")).await?;
-        Ok(image.map(|image| image.id))
+        // One that an older release built does not name its base, so no snapshot could.
+        Ok(image.filter(|image| image.built_on.is_some()).map(|image| image.id))
     }
 
     pub async fn remove_built_images(

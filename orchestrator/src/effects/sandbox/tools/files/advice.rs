@@ -21,8 +21,8 @@ async fn reworded(status: &Status, call: &Call<'_>, file_call: &FileCall) -> Opt
         Code::NotFound => missed_name::explain(call, path).await,
         Code::InvalidArgument => invalid_argument(status, call, file_call).await,
         Code::PermissionDenied => Some(format!(
-            "{message}. Check its owner and mode with `ls -ld` in bash, or use a path under \
-             /workspace."
+            "{message}. Check its owner and mode with `ls -ld` in bash, or use a path in \
+             your folder."
         )),
         Code::FailedPrecondition | Code::AlreadyExists => {
             let Ok(file) = inspect::stat(call, path).await else {

@@ -1,15 +1,18 @@
 //! The environment variables that the user's programs start with, and how programs are found.
 
+mod start_up;
+
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::os::unix::fs::PermissionsExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use berth_wire::message::{Cause, Fault, Secrets, Settings};
-use berth_wire::{HOME, WORKSPACE};
 
-use crate::account;
+pub use self::start_up::StartUp;
+use crate::account::Account;
+use crate::container;
 
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
@@ -29,38 +32,30 @@ const UNATTENDED: [(&str, &str); 9] = [
     ("GIT_TERMINAL_PROMPT", "0"),
 ];
 
-type Variables = BTreeMap<OsString, OsString>;
+pub type Variables = BTreeMap<OsString, OsString>;
 
 #[derive(Default)]
 pub struct Environment {
-    variables: RefCell<Variables>,
+    /// What the service has asked for, which nothing in the image overrides.
+    chosen: RefCell<Option<Variables>>,
     /// The only copy on this node. Keeping it here lets it survive a restart of the service.
     secrets: RefCell<Option<Secrets>>,
     needs_secrets: Cell<bool>,
+    pub start_up: start_up::Cache,
 }
 
 impl Environment {
     /// Returns whether anything changed.
     pub fn configure(&self, settings: Settings) -> bool {
         let mut variables = Variables::new();
-        variables.insert("LANG".into(), "C.UTF-8".into());
-        variables.extend(
-            std::env::vars_os().filter(|(name, _)| name != "VISUAL" && name != "GIT_EDITOR"),
-        );
+        let mut set = |name: &str, value: &str| variables.insert(name.into(), value.into());
         // The image's own settings for git stay, and leave only `EDITOR` to keep it from waiting.
-        let has_git_settings = variables.contains_key(&OsString::from("GIT_CONFIG_COUNT"));
+        let has_git_settings = std::env::var_os("GIT_CONFIG_COUNT").is_some();
         for (name, value) in UNATTENDED {
             if !(has_git_settings && name.starts_with("GIT_CONFIG_")) {
-                variables.insert(name.into(), value.into());
+                set(name, value);
             }
         }
-        let mut set = |name: &str, value: &str| variables.insert(name.into(), value.into());
-        let name = account::name();
-        set("HOME", HOME);
-        set("USER", &name);
-        set("LOGNAME", &name);
-        // Where `pip install --user` puts programs.
-        set("PATH", &format!("{HOME}/.local/bin:{}", image_path()));
         if settings.proxy {
             for (name, value) in berth_wire::proxy_variables() {
                 set(name, &value);
@@ -74,7 +69,11 @@ impl Environment {
         for (name, value) in settings.env.iter().chain(secrets.iter().flat_map(|all| &all.env)) {
             set(name, value);
         }
-        self.variables.replace(variables.clone()) != variables
+        let has_changed = self.chosen.replace(Some(variables.clone())) != Some(variables);
+        if has_changed {
+            self.start_up.forget();
+        }
+        has_changed
     }
 
     /// Fails if this boot still needs its secrets. A shell that started without them would lack
@@ -88,23 +87,37 @@ impl Environment {
         Ok(())
     }
 
-    pub fn variables(&self) -> Variables {
-        self.variables.borrow().clone()
+    /// The variables of a program that `account` runs, before any start-up file is read.
+    pub fn variables(&self, account: &Account) -> Variables {
+        let mut variables = Variables::from([("LANG".into(), "C.UTF-8".into())]);
+        variables.extend(std::env::vars_os());
+        let Account { name, home, .. } = account;
+        // Where `pip install --user` puts programs.
+        let path = format!("{home}/.local/bin:{}", image_path());
+        let own = [("HOME", home), ("USER", name), ("LOGNAME", name), ("PATH", &path)];
+        variables.extend(own.map(|(name, value)| (name.into(), value.into())));
+        self.apply_chosen(&mut variables);
+        variables
     }
 
-    /// Looks on the configured `PATH`, and then in the usual places.
-    pub fn find_program(&self, name: &str) -> Option<PathBuf> {
-        let path =
-            self.variables.borrow().get(&OsString::from("PATH")).cloned().unwrap_or_default();
-        find_in(std::env::split_paths(&path), name)
+    fn apply_chosen(&self, variables: &mut Variables) {
+        variables.retain(|name, _| name != "VISUAL" && name != "GIT_EDITOR");
+        variables.extend(self.chosen.borrow().clone().unwrap_or_default());
     }
+}
+
+/// Looks on `PATH`, and then in the usual places.
+pub fn find_program(variables: &Variables, name: &str) -> Option<PathBuf> {
+    let path = variables.get(OsStr::new("PATH")).cloned().unwrap_or_default();
+    find_in(std::env::split_paths(&path), name)
 }
 
 /// Looks only among the image's own files, so that a file of the user's is never run in the
 /// program's place.
 pub fn find_program_in_image(name: &str) -> Option<PathBuf> {
+    let own = [container::workdir(), Path::new(&container::user().home)];
     let is_in_image = |directory: &PathBuf| {
-        directory.is_absolute() && !directory.starts_with(HOME) && !directory.starts_with(WORKSPACE)
+        directory.is_absolute() && !own.iter().any(|folder| directory.starts_with(folder))
     };
     find_in(std::env::split_paths(&image_path()).filter(is_in_image), name)
 }

@@ -1,0 +1,130 @@
+//! Reads the image's start-up files, such as `~/.bashrc`, and keeps the variables and functions
+//! that they define.
+//!
+//! The files run in an interactive shell of their own, since most do nothing in any other kind. So
+//! one that prints, changes options, hangs or exits cannot harm the shell that runs commands.
+
+use std::cell::Cell;
+use std::ffi::OsStr;
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::time::Duration;
+
+use nix::sys::signal::{Signal, killpg};
+use tokio::sync::Mutex;
+
+use super::Variables;
+use crate::interpreter::Language;
+use crate::process::user_command;
+use crate::scratch::Scratch;
+use crate::{Guest, container};
+
+const SYSTEM_FILES: [&str; 2] = ["/etc/profile", "/etc/profile.d"];
+const HOME_FILES: [&str; 4] = [".bash_profile", ".bash_login", ".profile", ".bashrc"];
+/// These describe the shell that read the files.
+const SHELLS_OWN: [&str; 6] = ["_", "BASHOPTS", "OLDPWD", "PWD", "SHELLOPTS", "SHLVL"];
+const TIMEOUT: Duration = Duration::from_secs(20);
+const MAX_BYTES: u64 = 1 << 20;
+
+pub struct StartUp {
+    pub variables: Variables,
+    /// A script that defines the functions.
+    pub functions: Vec<u8>,
+    /// Whether the files could not be read to their end, and so were ignored.
+    pub has_failed: bool,
+}
+
+#[derive(Default)]
+pub struct Cache {
+    latest: Mutex<Option<(Version, Rc<StartUp>)>>,
+    generation: Cell<u64>,
+}
+
+/// The cache's generation, and the inode and change time of each file.
+type Version = (u64, Vec<Option<(u64, i64, i64)>>);
+
+impl Cache {
+    /// Makes the next caller read the files again.
+    pub fn forget(&self) {
+        self.generation.set(self.generation.get() + 1);
+    }
+
+    pub async fn get(&self, guest: &Guest) -> Rc<StartUp> {
+        let mut latest = self.latest.lock().await;
+        let version = (self.generation.get(), files().map(|path| stamp(&path)).collect::<Vec<_>>());
+        if let Some((_, start_up)) = latest.as_ref().filter(|(known, _)| *known == version) {
+            return start_up.clone();
+        }
+        let variables = guest.environment.variables(container::user());
+        let plain = |has_failed| StartUp {
+            variables: variables.clone(),
+            functions: Vec::new(),
+            has_failed,
+        };
+        let start_up = if version.1.iter().all(Option::is_none) {
+            plain(false)
+        } else {
+            read(guest, &variables).await.unwrap_or_else(|_| plain(true))
+        };
+        latest.insert((version, Rc::new(start_up))).1.clone()
+    }
+}
+
+impl StartUp {
+    pub const WARNING: &str = "berth: the start-up files (/etc/profile, ~/.profile, ~/.bashrc) \
+        exited or took over 20 s, so this shell has none of their settings\n";
+}
+
+fn files() -> impl Iterator<Item = PathBuf> {
+    let home = Path::new(&container::user().home);
+    SYSTEM_FILES.map(PathBuf::from).into_iter().chain(HOME_FILES.map(|name| home.join(name)))
+}
+
+fn stamp(path: &Path) -> Option<(u64, i64, i64)> {
+    path.metadata().ok().map(|file| (file.ino(), file.ctime(), file.ctime_nsec()))
+}
+
+async fn read(guest: &Guest, before: &Variables) -> io::Result<StartUp> {
+    let (language, shell) = Language::shell().map_err(|_| io::ErrorKind::NotFound)?;
+    let scratch = Scratch::new()?;
+    scratch.write("script", include_bytes!("start_up.sh"))?;
+    scratch.file("variables")?;
+    scratch.file("functions")?;
+    let mut command = user_command(guest, &shell, before)?;
+    if language == Language::Bash {
+        command.arg("--norc");
+    }
+    command.args(["-i", "-c", r#". "$1/script""#, language.program()]).arg(scratch.path());
+    let child = guest.children.spawn(command)?;
+    if tokio::time::timeout(TIMEOUT, child.exited()).await.is_err() {
+        let _ = killpg(child.pid, Signal::SIGKILL);
+        return Err(io::ErrorKind::TimedOut.into());
+    }
+
+    let mut variables = parse(&scratch.read("variables", MAX_BYTES)?);
+    let functions = scratch.read("functions", MAX_BYTES)?;
+    if variables.is_empty() {
+        return Err(io::ErrorKind::UnexpectedEof.into());
+    }
+    // A shell drops the variables whose names it cannot spell.
+    let is_name =
+        |name: &OsStr| name.as_bytes().iter().all(|it| it.is_ascii_alphanumeric() || *it == b'_');
+    variables.extend(before.clone().into_iter().filter(|(name, _)| !is_name(name)));
+    variables.retain(|name, _| SHELLS_OWN.iter().all(|own| name != own));
+    // The files have seen a chosen `PATH`, and added to it.
+    let path = variables.remove_entry(OsStr::new("PATH"));
+    guest.environment.apply_chosen(&mut variables);
+    variables.extend(path);
+    Ok(StartUp { variables, functions, has_failed: false })
+}
+
+fn parse(environ: &[u8]) -> Variables {
+    let assignments = environ.split(|&byte| byte == 0).filter_map(|assignment| {
+        let (name, value) = assignment.split_at(memchr::memchr(b'=', assignment)?);
+        Some((OsStr::from_bytes(name).into(), OsStr::from_bytes(&value[1..]).into()))
+    });
+    assignments.collect()
+}

@@ -1,0 +1,82 @@
+//! Extended attributes: the user's own, access control lists and file capabilities. Others belong
+//! to the host's security module or storage driver, and are left alone.
+
+use std::collections::BTreeMap;
+use std::os::fd::BorrowedFd;
+
+use prost::Message;
+use rustix::fs::{XattrFlags, fgetxattr, flistxattr, fremovexattr, fsetxattr};
+use rustix::io::Errno;
+
+/// The most that one file's attributes may take together.
+const MAX_BYTES: usize = 96 << 10;
+
+const SAVED: [&str; 3] = ["user.", "system.posix_acl_", "security.capability"];
+const DRIVERS: [&str; 3] = ["user.overlay.", "user.fuseoverlayfs.", "user.containers."];
+
+/// Snapshots store this message, so its tags are permanent.
+#[derive(Message)]
+struct Attributes {
+    /// Sorted by name.
+    #[prost(message, repeated, tag = "1")]
+    all: Vec<Attribute>,
+}
+
+#[derive(Message)]
+struct Attribute {
+    #[prost(bytes, tag = "1")]
+    name: Vec<u8>,
+    #[prost(bytes, tag = "2")]
+    value: Vec<u8>,
+}
+
+/// Empty for a file that has none.
+pub fn read(file: BorrowedFd<'_>) -> Result<Vec<u8>, Errno> {
+    let mut values = BTreeMap::new();
+    for name in names(file)? {
+        match sized(|buffer| fgetxattr(file, &name[..], buffer)) {
+            Err(Errno::NODATA) => {}
+            value => _ = values.insert(name, value?),
+        }
+    }
+    let all = values.into_iter().map(|(name, value)| Attribute { name, value }).collect();
+    let encoded = Attributes { all }.encode_to_vec();
+    if encoded.len() > MAX_BYTES { Err(Errno::OVERFLOW) } else { Ok(encoded) }
+}
+
+/// Makes the file's attributes exactly these. Even a new file may have some, from its directory's
+/// default access control list.
+pub fn write(file: BorrowedFd<'_>, encoded: &[u8]) -> Result<(), Errno> {
+    let Attributes { all } = Attributes::decode(encoded).map_err(|_| Errno::BADMSG)?;
+    for name in names(file)? {
+        if all.iter().all(|wanted| wanted.name != name) {
+            fremovexattr(file, &name[..])?;
+        }
+    }
+    all.iter().try_for_each(|it| fsetxattr(file, &it.name[..], &it.value, XattrFlags::empty()))
+}
+
+fn names(file: BorrowedFd<'_>) -> Result<Vec<Vec<u8>>, Errno> {
+    let list = match sized(|buffer| flistxattr(file, buffer)) {
+        Err(Errno::NOTSUP) => Vec::new(),
+        list => list?,
+    };
+    let is_among = |name: &[u8], prefixes: [&str; 3]| {
+        prefixes.iter().any(|it| name.starts_with(it.as_bytes()))
+    };
+    let names = list.split(|&byte| byte == 0);
+    let saved = names.filter(|name| is_among(name, SAVED) && !is_among(name, DRIVERS));
+    Ok(saved.map(Vec::from).collect())
+}
+
+/// Makes a call that answers an empty buffer with the size that it needs.
+fn sized(call: impl Fn(&mut [u8]) -> Result<usize, Errno>) -> Result<Vec<u8>, Errno> {
+    /// The kernel's limit on a value, and on a list of names.
+    const LARGEST: usize = 64 << 10;
+    if call(&mut [])? == 0 {
+        return Ok(Vec::new());
+    }
+    let mut buffer = vec![0; LARGEST];
+    let length = call(&mut buffer)?;
+    Ok(buffer[..length].to_vec())
+}

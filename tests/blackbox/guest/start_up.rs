@@ -1,0 +1,94 @@
+//! Tests that an image is taken as it is: its users, folders, variables and start-up files.
+
+use super::*;
+
+const ALPINE: &str = "berth-test-alpine";
+
+#[tokio::test]
+async fn shells_and_python_get_what_the_start_up_files_define_and_nothing_else_of_theirs() {
+    let create = request!(CreateSandboxRequest {
+        image: "berth-test-swe",
+        user: "root",
+        workdir: "/testbed"
+    });
+    let it = Fixture::with(Launch::sandbox(), create).await;
+    let python = "/opt/miniconda3/envs/testbed/bin/python3";
+    let shown = it.sh("pwd; command -v python3; type -t conda; type -t rm; echo ${-//[^i]}").await;
+    assert_eq!(shown, format!("/testbed\n{python}\nfunction\nfile\n\n"));
+    assert_eq!(it.py("import sys; print(sys.executable, end='')").await.stdout, python);
+    let alone = request!(ExecRequest { command: "type -t conda", user: "root" });
+    assert_eq!(it.exec(alone).await.stdout, "function\n");
+    let job = request!(StartProcessRequest { command: "type -t conda >/tmp/job", shell: "new" });
+    it.api().start_process(job).await.unwrap();
+    it.until("grep function /tmp/job").await;
+    let file = it.api().read_file(request!(ReadFileRequest { path: "NEWS" })).await.unwrap();
+    assert_eq!(file.into_inner().data, "Old\n");
+}
+
+#[tokio::test]
+async fn the_images_variables_outlast_its_profile_and_a_user_needs_no_home() {
+    let variables = [("FROM_PROFILE".into(), "chosen".into())];
+    let create =
+        request!(CreateSandboxRequest { image: ALPINE, user: "guest", workdir: "/srv/project" });
+    let it = Fixture::with(Launch::sandbox(), create.clone()).await;
+    let show = "tool; echo $STAGE $FROM_PROFILE $PAGER $(id -u):$(id -g) $HOME; touch ~/a; echo >>greet.sh";
+    assert_eq!(it.sh(show).await, "tool\nimage yes cat 405:100 /home/user\n");
+    let refusal = it.api().run_python(request!(RunPythonRequest { code: "1" })).await.unwrap_err();
+    assert!(refusal.message().starts_with("the image has no python3"), "{refusal}");
+
+    let numbered = CreateSandboxRequest {
+        user: "4242".into(),
+        workdir: "/new/folder".into(),
+        variables: variables.into(),
+        ..create.clone()
+    };
+    let other = it.service.sandbox("other").create_with(numbered).await;
+    assert_eq!(
+        other.sh("touch a; echo $PWD $(id -un) $FROM_PROFILE").await,
+        "/new/folder user chosen"
+    );
+    for (field, request) in [
+        ("user", CreateSandboxRequest { user: "stranger".into(), ..create.clone() }),
+        ("workdir", CreateSandboxRequest { workdir: "/etc/passwd".into(), ..create }),
+    ] {
+        let refusal = it.service.sandbox("wrong").try_create(request).await.unwrap_err();
+        assert_eq!(status::field(&refusal).as_deref(), Some(field), "{refusal}");
+    }
+}
+
+#[tokio::test]
+async fn a_new_shell_reads_changed_start_up_files_and_survives_broken_ones() {
+    let it = Fixture::start().await;
+    let write = async |text: &'static str| {
+        it.api()
+            .write_file(request!(WriteFileRequest { path: "~/.bashrc", data: text }))
+            .await
+            .unwrap()
+    };
+    write("set -e; cd /tmp; export MARK=one").await;
+    assert_eq!(it.sh("false; echo $PWD $MARK").await, "/workspace one\n");
+    write("export MARK=two; exit").await;
+    let result = it.exec(request!(ExecRequest { command: "echo [$MARK]", shell: "new" })).await;
+    assert!(result.stdout == "[]\n" && result.stderr.contains("start-up files"), "{result:?}");
+    write("sleep 1000").await;
+    let timeout = duration::to_proto(Duration::from_millis(100));
+    let hung = request!(ExecRequest { command: "true", restart: true, timeout: timeout });
+    assert!(it.exec(hung).await.timed_out);
+}
+
+#[tokio::test]
+async fn what_a_setup_puts_in_the_volumes_is_the_users_and_stays_deleted() {
+    let script = "echo given >/workspace/file; echo 'export MARK=home' >/home/user/.profile
+        printf '#!/bin/sh\\nexit 86\\n' >/bin/python3; chmod +x /bin/python3";
+    let setup = Setup { script: script.into(), ..Default::default() };
+    let it = Fixture::with(
+        Launch::sandbox(),
+        request!(CreateSandboxRequest { image: ALPINE, setup: setup }),
+    )
+    .await;
+    assert_eq!(it.sh("echo $MARK >>file; cat file; rm file").await, "given\nhome\n");
+    let refusal = it.api().run_python(request!(RunPythonRequest { code: "1" })).await.unwrap_err();
+    assert!(refusal.message().starts_with("cells need Python 3.8"), "{refusal}");
+    it.service.sandbox(ID).park().await;
+    assert_eq!(it.run("ls -A").await.stdout, "");
+}
