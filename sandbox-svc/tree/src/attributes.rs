@@ -10,6 +10,9 @@ use rustix::io::Errno;
 
 /// The most that one file's attributes may take together.
 const MAX_BYTES: usize = 96 << 10;
+const USUAL_BYTES: usize = 1 << 10;
+/// The kernel's limit on a value, and on a list of names.
+const LARGEST_BYTES: usize = 64 << 10;
 
 const SAVED: [&str; 3] = ["user.", "system.posix_acl_", "security.capability"];
 const DRIVERS: [&str; 3] = ["user.overlay.", "user.fuseoverlayfs.", "user.containers."];
@@ -69,14 +72,16 @@ fn names(file: BorrowedFd<'_>) -> Result<Vec<Vec<u8>>, Errno> {
     Ok(saved.map(Vec::from).collect())
 }
 
-/// Makes a call that answers an empty buffer with the size that it needs.
+/// Makes a call that fills a buffer. Asking for the size first would be simpler, but fuse-overlayfs
+/// answers that with zero.
 fn sized(call: impl Fn(&mut [u8]) -> Result<usize, Errno>) -> Result<Vec<u8>, Errno> {
-    /// The kernel's limit on a value, and on a list of names.
-    const LARGEST: usize = 64 << 10;
-    if call(&mut [])? == 0 {
-        return Ok(Vec::new());
+    let fill = |capacity| {
+        let mut buffer = vec![0; capacity];
+        let length = call(&mut buffer)?;
+        Ok(buffer[..length].to_vec())
+    };
+    match fill(USUAL_BYTES) {
+        Err(Errno::RANGE) => fill(LARGEST_BYTES),
+        filled => filled,
     }
-    let mut buffer = vec![0; LARGEST];
-    let length = call(&mut buffer)?;
-    Ok(buffer[..length].to_vec())
 }

@@ -83,6 +83,15 @@ impl Layer {
         let is_fuse = kind == "fuse.fuse-overlayfs";
         let is_overlay = is_fuse || kind == "overlay";
         let moves_directories = !is_fuse && (!is_overlay || has_redirects(&options));
+        let prepare = || {
+            let prepared = prepare();
+            // Have the overlay copy these now. Otherwise the first temporary file would change `/`.
+            for folder in TEMPORARY_FOLDERS {
+                let _ = fs::metadata(folder)
+                    .and_then(|it| fs::set_permissions(folder, it.permissions()));
+            }
+            prepared
+        };
         Self::begin_at("/", is_overlay, moves_directories, prepare)
     }
 
@@ -289,6 +298,7 @@ mod tests {
         };
         layer.walk(None, visit).unwrap();
         fs::remove_dir_all(root).unwrap();
+        listed.retain(|(path, _)| !path.starts_with(GUEST_FOLDER));
         listed.sort();
         let show = |(path, is_inherited)| if is_inherited { format!("({path})") } else { path };
         Vec::from_iter(listed.into_iter().map(show)).join(" ")

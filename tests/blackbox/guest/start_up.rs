@@ -70,10 +70,18 @@ async fn a_new_shell_reads_changed_start_up_files_and_survives_broken_ones() {
     write("export MARK=two; exit").await;
     let result = it.exec(request!(ExecRequest { command: "echo [$MARK]", shell: "new" })).await;
     assert!(result.stdout == "[]\n" && result.stderr.contains("start-up files"), "{result:?}");
-    write("sleep 1000").await;
-    let timeout = duration::to_proto(Duration::from_millis(100));
-    let hung = request!(ExecRequest { command: "true", restart: true, timeout: timeout });
-    assert!(it.exec(hung).await.timed_out);
+    write("touch /tmp/hung; sleep 1000").await;
+    let hung = request!(ExecRequest { command: "true", restart: true, execution_id: "hung" });
+    let cancel = async {
+        let stat =
+            async || it.api().stat_file(request!(StatFileRequest { path: "/tmp/hung" })).await;
+        eventually("the file to be read", async || stat().await.ok()).await;
+        it.api().cancel_execution(request!(CancelExecutionRequest { execution_id: "hung" })).await
+    };
+    assert!(tokio::join!(it.exec(hung), cancel).0.cancelled);
+    let find = request!(ExecRequest { argv: ["pgrep".into(), "sleep".into()] });
+    eventually("it to end", async || it.exec(find.clone()).await.stdout.is_empty().then_some(()))
+        .await;
 }
 
 #[tokio::test]

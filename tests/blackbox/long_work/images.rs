@@ -71,7 +71,7 @@ async fn solve_park_fork_and_rewind(task: Task<'_>) {
     let is_parked = async || chat.get().await.sandbox.is_some_and(|it| !it.running).then_some(());
     berth_tests::eventually("the sandbox to be parked", is_parked).await;
     let show = format!("$ {}", task.show);
-    assert_eq!(chat.ask(&show).await, task.expected);
+    assert_eq!(chat.ask(&show).await.split("\n[The shell was").next(), Some(task.expected));
     assert_eq!(fork(&chat, "b", None).await.unwrap().ask(&show).await, task.expected);
     chat.ask(&format!("$ rm -rf /opt/* /etc/os-release {}/*", task.workdir)).await;
     rewind(&chat, turn, RewindScope::Both).await.unwrap();

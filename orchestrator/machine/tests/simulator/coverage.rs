@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 
 use berth_api::FILE_DESCRIPTOR_SET;
-use berth_api::v1::Event;
+use berth_api::v1::{CheckpointPurpose, Event};
 use berth_machine::features::outcomes::CopyTask;
 use berth_machine::features::{hooks, mcp, memory, outcomes, skills};
 use berth_machine::{Command, FeatureWork, Work};
@@ -41,6 +41,7 @@ kinds!(
         Work::WakeSandbox(_),
         Work::ParkSandbox(_),
         Work::LeaveSandbox(_),
+        Work::Checkpoint { purpose: CheckpointPurpose::Progress, .. },
         Work::Checkpoint { .. },
         Work::Feature(_),
     ]

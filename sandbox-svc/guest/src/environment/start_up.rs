@@ -18,7 +18,7 @@ use tokio::sync::Mutex;
 
 use super::Variables;
 use crate::interpreter::Language;
-use crate::process::user_command;
+use crate::process::{Child, user_command};
 use crate::scratch::Scratch;
 use crate::{Guest, container};
 
@@ -98,11 +98,8 @@ async fn read(guest: &Guest, before: &Variables) -> io::Result<StartUp> {
         command.arg("--norc");
     }
     command.args(["-i", "-c", r#". "$1/script""#, language.program()]).arg(scratch.path());
-    let child = guest.children.spawn(command)?;
-    if tokio::time::timeout(TIMEOUT, child.exited()).await.is_err() {
-        let _ = killpg(child.pid, Signal::SIGKILL);
-        return Err(io::ErrorKind::TimedOut.into());
-    }
+    let shell = KillOnDrop(guest.children.spawn(command)?);
+    tokio::time::timeout(TIMEOUT, shell.0.exited()).await?;
 
     let mut variables = parse(&scratch.read("variables", MAX_BYTES)?);
     let functions = scratch.read("functions", MAX_BYTES)?;
@@ -119,6 +116,17 @@ async fn read(guest: &Guest, before: &Variables) -> io::Result<StartUp> {
     guest.environment.apply_chosen(&mut variables);
     variables.extend(path);
     Ok(StartUp { variables, functions, has_failed: false })
+}
+
+/// Ends a shell that has hung, with whatever it is waiting for.
+struct KillOnDrop(Child);
+
+impl Drop for KillOnDrop {
+    fn drop(&mut self) {
+        if self.0.is_alive() {
+            let _ = killpg(self.0.pid, Signal::SIGKILL);
+        }
+    }
 }
 
 fn parse(environ: &[u8]) -> Variables {

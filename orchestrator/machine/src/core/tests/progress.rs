@@ -76,7 +76,6 @@ fn a_turn_whose_container_is_removed_before_its_checkpoint_does_not_claim_its_fi
     let error = "the sandbox's container was removed, so the turn's latest changes outside \
                  /workspace and /home/user are gone";
     session.assert_stopped(StopReason::CleanupUnconfirmed, error);
-    assert!(
-        session.send("Two").last_sent(2)[0].contains("all others are as they were at the start")
-    );
+    let told = session.send("Two").last_sent(3).concat();
+    assert!(told.contains("all others are as they were at the start"), "{told}");
 }

@@ -1,8 +1,8 @@
 //! Saves a long turn's files as it goes, so that a lost node costs little of its work.
 //!
-//! Such a checkpoint starts between commands, while the model or a delegate is working, and nothing
-//! waits for it. A command may therefore overlap it, so it never stands for a turn's files: the turn
-//! still ends with a checkpoint of its own, which replaces it. One that fails is not retried.
+//! Such a checkpoint starts between commands, while the model is working, and nothing waits for it.
+//! A command may therefore overlap it, so it never stands for a turn's files: the turn still ends
+//! with a checkpoint of its own, which replaces it. One that fails only waits for the next.
 
 use std::time::Duration;
 
@@ -32,9 +32,7 @@ pub fn due_at(state: &State) -> Option<Time> {
     let is_between_commands =
         !turn.calls.use_sandbox() && !activity.writes_files && !activity.uses_sandbox;
     let has_written = matches!(turn.step, Step::InFlight { .. }) && files.have_changed();
-    let delegates_write = activity.shares_sandbox && activity.has_working_delegates;
-    (is_between_commands && (has_written || delegates_write))
-        .then(|| files.quiet_since() + INTERVAL)
+    (is_between_commands && has_written).then(|| files.quiet_since() + INTERVAL)
 }
 
 pub fn start_due(state: &State, now: Time) -> Option<Events> {

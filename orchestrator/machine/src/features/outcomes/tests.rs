@@ -81,7 +81,7 @@ fn the_agent_is_told_what_done_means_before_the_request() {
         answered(both()).sent(),
         [
             "berth: [Your work is judged when you answer.\n\
-             These commands must pass, in a fresh shell on a copy of /workspace:\nmake test\n\
+             These commands must pass, in a fresh shell on a copy of your sandbox with your home put back:\nmake test\n\
              Changes to these paths are undone in that copy:\n/workspace/tests/\n\
              A grader applies this rubric:\nIt is tidy.]",
             "user: Fix it",
@@ -93,7 +93,7 @@ fn the_agent_is_told_what_done_means_before_the_request() {
 fn the_turn_completes_once_its_checks_pass_on_a_copy_that_survives_a_crash() {
     let mut session = answered(checks());
     let (_, checks) = checks_in_flight(session.assert_resumes_after_crash(Kind::EvaluationStarted));
-    assert_eq!(checks.protected_paths, ["tests"]);
+    assert_eq!(checks.protected_paths, ["/workspace/tests"]);
     assert_eq!(checks.timeout, seconds(600));
     run_checks(&mut session, true).assert_completed("Done.");
     assert_eq!(session.turn_result().evaluation.unwrap().verdict(), EvaluationVerdict::Satisfied);

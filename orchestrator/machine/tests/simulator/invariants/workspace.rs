@@ -49,7 +49,13 @@ impl Workspace {
             let known_boot = self.known_boot.take();
             *self = Self { known_boot, is_reset_untold: self.is_reset_untold, ..Self::default() };
         }
-        if !self.is_shared {
+        // A checkpoint of progress does not count as saving, and its failure is none of the turn's.
+        let is_progress = match kind {
+            Kind::CheckpointStarted(started) => started.purpose() == CheckpointPurpose::Progress,
+            Kind::CheckpointFinished(done) => done.purpose() == CheckpointPurpose::Progress,
+            _ => false,
+        };
+        if !self.is_shared && !is_progress {
             self.check_files(kind, sequence, findings);
             self.check_only_copy(kind, findings);
         }
