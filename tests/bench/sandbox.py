@@ -10,9 +10,10 @@ import time
 
 import docker
 import peers
-from berth.sandbox.v1 import execution_pb2, files_pb2, sandbox_pb2, snapshot_pb2
+from berth.sandbox.v1 import execution_pb2, files_pb2, sandbox_pb2
 from service import berth, memory_mib
-from timing import alternate, expect, measure, note, parse_and_head, report, timed
+from snapshots import layer, snapshot
+from timing import alternate, expect, measure, note, parse_and_head, timed
 
 MIB = 1 << 20
 
@@ -150,61 +151,6 @@ def transfer(options):
         )
 
 
-MAKE_FILES = """
-import os
-for n in range(5000):
-    os.makedirs(f"d{n % 50}", exist_ok=True)
-    with open(f"d{n % 50}/f{n}", "wb") as file:
-        file.write(os.urandom(20_000))
-"""
-
-
-def snapshot(options):
-    with berth(options.binary) as service:
-        sandbox = service.create()
-        service.sh(sandbox, f"python3 -c '{MAKE_FILES}'")
-
-        def save():
-            request = snapshot_pb2.SnapshotSandboxRequest(sandbox_id=sandbox)
-            saved.append(service.api.SnapshotSandbox(request).snapshot.snapshot_id)
-
-        def restore(snapshot):
-            request = snapshot_pb2.RestoreSandboxRequest(
-                sandbox_id=sandbox, snapshot_id=snapshot
-            )
-            return timed(lambda: service.api.RestoreSandbox(request))
-
-        def stored():
-            return sum(
-                path.stat().st_size
-                for path in service.data.rglob("*")
-                if path.is_file()
-            )
-
-        saved, sums, saves = [], [], []
-        save()
-        before = stored()
-        for _ in range(20):
-            sums.append(
-                service.sh(sandbox, "head -c 20000 /dev/urandom > d0/f0; cksum d0/f0")
-            )
-            saves.append(timed(save))
-        report("Snapshot, 1 file of 5,000 changed", saves)
-        note("Stored for each", f"{(stored() - before) / len(saves) / 1000:.0f} kB")
-
-        for name, damage in (
-            ("1 file differs", "true"),
-            ("all 5,000 are gone", "rm -r d*"),
-        ):
-            restores = []
-            for number in range(5):
-                service.sh(sandbox, damage)
-                restores.append(restore(saved[1 + number]))
-                state = service.sh(sandbox, "cksum d0/f0; find . -type f | wc -l")
-                expect(state, f"{sums[number]}5000\n")
-            report(f"Restore, {name}", restores)
-
-
 def floors(options):
     """Measures the share of the times above that is spent in the client and the engine."""
     with berth(options.binary) as service:
@@ -240,7 +186,7 @@ def memory(options):
 def main():
     works = {
         work.__name__: work
-        for work in (command, cell, create, transfer, snapshot, floors, memory)
+        for work in (command, cell, create, transfer, snapshot, layer, floors, memory)
     }
     parser = argparse.ArgumentParser("tests/bench/sandbox", description=__doc__)
     parser.add_argument(

@@ -11,7 +11,13 @@ from pathlib import Path
 
 import docker
 import grpc
-from berth.sandbox.v1 import execution_pb2, node_pb2, sandbox_pb2, service_pb2_grpc
+from berth.sandbox.v1 import (
+    execution_pb2,
+    node_pb2,
+    sandbox_pb2,
+    service_pb2_grpc,
+    snapshot_pb2,
+)
 
 
 def memory_mib(pid, field="VmRSS"):
@@ -24,10 +30,17 @@ class Berth:
         self.api, self.address, self.process = api, address, process
         self.instance, self.data = instance, data
 
-    def create(self):
-        return self.api.CreateSandbox(
-            sandbox_pb2.CreateSandboxRequest()
-        ).sandbox.sandbox_id
+    def create(self, **fields):
+        request = sandbox_pb2.CreateSandboxRequest(**fields)
+        return self.api.CreateSandbox(request).sandbox.sandbox_id
+
+    def snapshot(self, sandbox):
+        request = snapshot_pb2.SnapshotSandboxRequest(sandbox_id=sandbox)
+        return self.api.SnapshotSandbox(request).snapshot.snapshot_id
+
+    def stored_bytes(self):
+        files = (self.data / "snapshots").rglob("*")
+        return sum(path.stat().st_size for path in files if path.is_file())
 
     def delete(self, sandbox):
         self.api.DeleteSandbox(sandbox_pb2.DeleteSandboxRequest(sandbox_id=sandbox))

@@ -159,6 +159,8 @@ async fn an_environment_is_limited() {
     let rows = [
         most("environment.description", 512 * KIB, |n| text(payload(n - ID))).naming("environment"),
         most("environment.image", 512, text),
+        most("environment.user", 128, text),
+        most("environment.workdir", KIB, |n| folder(n).into()),
         least("environment.resources.memory_bytes", 32 << 20, number),
         most("environment.resources.memory_bytes", 16 << 40, number),
         lowest("environment.resources.cpus", 0.01),

@@ -63,6 +63,11 @@ pub fn text(bytes: usize) -> Value {
     x(bytes).into()
 }
 
+/// An absolute path whose names are all short enough for a file system.
+pub fn folder(bytes: usize) -> String {
+    padded(&"/folder".repeat(bytes / 7 - 1), bytes, "")
+}
+
 /// `start` and `end`, with padding between them.
 pub fn padded(start: &str, bytes: usize, end: &str) -> String {
     [start, &x(bytes - start.len() - end.len()), end].concat()

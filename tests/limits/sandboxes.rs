@@ -78,6 +78,11 @@ async fn snapshots_are_limited() {
     let mut tally = Tally::default();
     let lifetime = most("lifetime", 3_650 * DAY, seconds).stated("3650d");
     tally.fields(&node.api, "SnapshotSandbox", to_sandbox(json!({})), [lifetime]).await;
+    node.must("SnapshotSandbox", json!({ "snapshot_id": "s" })).await;
+    let files = most("files", 100_000, |n| vec![json!({ "path": "f" }); n].into());
+    tally.fields(&node.api, "ComposeSnapshot", json!({ "base_snapshot_id": "s" }), [files]).await;
+    let names = most("tool_names", 100, names);
+    tally.fields(&node.api, "CompareSnapshots", json!({ "snapshot_id": "s" }), [names]).await;
 
     let snapshot_after = async |command: String| {
         node.sh(format!("cd; find . /workspace -mindepth 1 -delete; cd /workspace; {command}"))
@@ -151,6 +156,25 @@ async fn commands_and_cells_are_limited() {
     tally.refuses("a call's arguments", MIB, &["ToolError", "1048576 bytes"], arguments).await;
     let answer = with(&asking(MIB), "answer.index", json!(1));
     tally.fields(api, "StreamExecution", answer, [most("answer.text", 4 * MIB, text)]).await;
+}
+
+#[tokio::test]
+async fn one_shot_commands_are_limited() {
+    let (node, mut tally) = (Node::start(json!({})).await, Tally::default());
+    let long = |n| {
+        let mut argv = vec![x(64 * KIB); 31];
+        argv.push(x(n - 31 * 64 * KIB));
+        argv.into()
+    };
+    let rows = [
+        most("argv", 100_000, |n| vec!["true"; n].into()),
+        most("argv", 2 * MIB, long),
+        most("argv[1]", 128 * KIB - 1, text),
+        most("env", 512 * KIB, variables),
+    ];
+    tally.fields(&node.api, "Exec", to_sandbox(json!({ "argv": ["true", ""] })), rows).await;
+    let command = most("command", 120 * KIB, comment);
+    tally.fields(&node.api, "Exec", to_sandbox(json!({ "user": "root" })), [command]).await;
 }
 
 #[tokio::test]

@@ -117,7 +117,7 @@ async fn a_missing_protected_path_is_reported() {
     let user = User::with_sandbox(&model).await;
     user.write("tests/a", "");
     let ran = user.berth("run --file . --check true --protect tests --protect test hi").await;
-    let ran = ran.exited(0).said("--protect test: /workspace has no such path");
+    let ran = ran.exited(0).said("--protect test: the sandbox has no such path");
     assert!(!ran.stderr.contains("--protect tests"), "{ran:?}");
 }
 

@@ -16,6 +16,7 @@ async fn the_examples_run_in_order() {
         run(bash.arg("-ec").arg(format!("grpcurl() {{ \"$GRPCURL\" \"$@\"; }}\n{script}")));
     for expected in [
         r#""/workspace/app test\n""#,
+        r#""me: 0\n""#,
         r#""offset": "2""#,
         r#""result": "42""#,
         r#""name": "get-price""#,

@@ -260,15 +260,13 @@ async fn an_evaluation_lists_the_files_that_were_changed_or_deleted_on_any_image
         let answer = run(&chat, task, options).await.unwrap();
         assert!(answer.success, "{answer:?}");
         let evaluation = answer.evaluation.unwrap();
-        let changed = [r"a b\c", "d", "gutted", "link", "mode", "x?y", "node_modules/m"];
+        let changed = [r"a b\c", "gutted", "link", "mode", "x?y", "node_modules/m"];
         assert_eq!(evaluation.changed_files, changed, "{name}");
-        assert_eq!((evaluation.deleted_files, evaluation.unlisted_files), (vec!["gone".into()], 0));
+        assert_eq!(evaluation.deleted_files, ["d/f", "gone"]);
+        assert_eq!(evaluation.unlisted_files, 0);
     }
     let evidence = stack.model.last_request().last_user_text().to_owned();
-    assert!(
-        evidence.contains(r"gutted, after\npassed") && evidence.contains("A ./new"),
-        "{evidence}"
-    );
+    assert!(evidence.contains(r"-assert\n+passed") && evidence.contains("added new"), "{evidence}");
 }
 
 #[tokio::test]
@@ -295,7 +293,7 @@ async fn no_file_mode_prevents_evaluation_or_hides_a_protected_file_on_any_image
         let answer = run(&chat, task, options).await.unwrap();
         assert!(answer.success, "{name}: {answer:?}");
         let evaluation = answer.evaluation.unwrap();
-        assert_eq!(evaluation.changed_files, ["deep/er/test", "file", "listed/f", "shut/f"]);
+        assert_eq!(evaluation.changed_files, ["file"]);
         assert!(evaluation.deleted_files.is_empty(), "{evaluation:?}");
     }
 }

@@ -236,7 +236,7 @@ async fn a_check_survives_a_crash_and_ends_with_an_interrupt_or_its_time_limit()
 }
 
 #[tokio::test]
-async fn an_outcome_that_could_not_fail_or_that_reaches_outside_is_refused() {
+async fn an_outcome_that_could_not_fail_or_that_has_a_bad_path_is_refused() {
     let stack = Stack::start().await;
     let protecting =
         |path: &str| OutcomeCriteria { protected_paths: vec![path.into()], ..checked("true") };
@@ -244,7 +244,7 @@ async fn an_outcome_that_could_not_fail_or_that_reaches_outside_is_refused() {
         OutcomeCriteria::default(),
         checked(" "),
         protecting("../x"),
-        protecting("/etc"),
+        protecting("/"),
         protecting("."),
         protecting("t/*.py"),
     ] {

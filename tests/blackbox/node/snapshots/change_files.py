@@ -44,6 +44,8 @@ CAPABILITY = struct.pack("<5I", 0x2000001, 1 << 10, 0, 0, 0)
 
 def walk(place):
     yield place
+    if os.path.islink(place):
+        return
     for folder, folders, files in os.walk(place):
         folders.sort()
         yield from (os.path.join(folder, name) for name in sorted(folders + files))

@@ -64,9 +64,14 @@ async fn parking_keeps_the_layer_in_a_private_snapshot_or_else_in_its_container(
     delete(&service, "parked").await;
     assert_eq!(sandbox.sh("cat /opt/a; echo 2 >/opt/a").await, "1");
 
-    // A path this long cannot be saved.
-    sandbox.sh("cd /opt; for _ in $(seq 70); do n=$(printf %0200d 0); mkdir $n; cd -P $n; done 2>&1; cd /").await;
+    // With a file in place of this folder, the store takes nothing.
+    let packs = service.data_dir().join("snapshots/tenants/default/packs");
+    let aside = packs.with_extension("aside");
+    fs::rename(&packs, &aside).unwrap();
+    fs::write(&packs, "").unwrap();
     sandbox.park().await;
+    fs::remove_file(&packs).unwrap();
+    fs::rename(&aside, &packs).unwrap();
     service.restart().await;
     super::super::wait_for_sweep(&service).await;
     assert_eq!(
