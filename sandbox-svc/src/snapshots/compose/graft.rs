@@ -114,7 +114,7 @@ impl Graft {
                 ..Entry::default()
             },
         };
-        entry.mode |= 0o700;
+        entry.mode |= 0o500;
         self.result.insert(folder.into(), Item::without_content(entry));
     }
 

@@ -8,6 +8,7 @@ import shutil
 import stat
 import struct
 import sys
+from pathlib import Path
 
 PLACES = [
     "/etc",
@@ -22,20 +23,10 @@ PLACES = [
 ]
 # Each container has its own, or commands need them.
 SPARED = [
-    "/etc/hostname",
-    "/etc/hosts",
-    "/etc/resolv.conf",
-    "/etc/ld.so.cache",
-    "/home/user",
+    *("/etc/hostname", "/etc/hosts", "/etc/resolv.conf", "/etc/ld.so.cache"),
+    *("/etc/profile", "/etc/profile.d", "/etc/bash.bashrc", "/etc/passwd"),
+    *("/etc/group", "/home/user", "/root/.profile", "/root/.bashrc"),
 ]
-SPARED += [
-    "/etc/profile",
-    "/etc/profile.d",
-    "/etc/bash.bashrc",
-    "/root/.profile",
-    "/root/.bashrc",
-]
-SPARED += ["/etc/passwd", "/etc/group"]
 ACL = struct.pack(
     "<I" + "HHi" * 5, 2, 1, 7, -1, 2, 5, 77, 4, 5, -1, 16, 5, -1, 32, 4, -1
 )
@@ -92,8 +83,8 @@ def change_one(dice):
         return remove(new)
     dice.choice(
         [
-            lambda: open(new, "wb").write(dice.randbytes(dice.randrange(9000))),
-            lambda: open(file, "r+b").truncate(dice.randrange(9)),
+            lambda: Path(new).write_bytes(dice.randbytes(dice.randrange(9000))),
+            lambda: os.truncate(file, dice.randrange(9)),
             lambda: rewrite_unseen(file, dice),
             lambda: write_sparse(new, dice),
             lambda: os.mkdir(new, 0o700),

@@ -20,7 +20,7 @@ pub struct Loss {
     /// Whether the model has used the sandbox, and so has anything there to lose.
     used: bool,
     unreported: Option<Lost>,
-    /// The files in memory that are known to be gone.
+    /// The files in `/dev/shm` that are known to be gone.
     paths: Vec<String>,
     /// The latest boot that the log knows of.
     boot_id: String,
