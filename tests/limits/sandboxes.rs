@@ -81,6 +81,11 @@ async fn snapshots_are_limited() {
     node.must("SnapshotSandbox", json!({ "snapshot_id": "s" })).await;
     let files = most("files", 100_000, |n| vec![json!({ "path": "f" }); n].into());
     tally.fields(&node.api, "ComposeSnapshot", json!({ "base_snapshot_id": "s" }), [files]).await;
+    let unlisted = async |n| {
+        let files = Vec::from_iter((0..n).map(|at| json!({ "path": format!("/{at}") })));
+        node.api.call("ComposeSnapshot", json!({ "base_snapshot_id": "s", "files": files })).await
+    };
+    tally.refuses("unlisted names", 10_000, &["SNAPSHOT_REFUSED", "10000"], unlisted).await;
     let names = most("tool_names", 100, names);
     tally.fields(&node.api, "CompareSnapshots", json!({ "snapshot_id": "s" }), [names]).await;
 

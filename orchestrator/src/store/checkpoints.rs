@@ -206,12 +206,13 @@ async fn finish(
     let is_saved = finished.error.is_empty();
     let is_stored = is_saved && !finished.unchanged;
     if is_stored {
+        let added_bytes = finished.added_bytes + inherited_bytes(tx, session, finished).await?;
         sqlx::query(
             "UPDATE checkpoints SET added_bytes = $3 WHERE session_id = $1 AND snapshot_id = $2",
         )
         .bind(&*session.id)
         .bind(&finished.snapshot_id)
-        .bind(finished.added_bytes)
+        .bind(added_bytes)
         .execute(&mut *tx)
         .await?;
     }
@@ -251,6 +252,23 @@ async fn finish(
         dropped.extend(delete.fetch_all(&mut *tx).await?);
     }
     discard(tx, session, dropped).await
+}
+
+/// At most how much of the data that the replaced checkpoint added is kept alive by this one.
+async fn inherited_bytes(
+    tx: &mut AnyConnection,
+    session: &SessionKey,
+    finished: &CheckpointFinished,
+) -> Result<i64> {
+    if finished.replaced_snapshot_id.is_empty() {
+        return Ok(0);
+    }
+    let added = sqlx::query_scalar(
+        "SELECT added_bytes FROM checkpoints WHERE session_id = $1 AND snapshot_id = $2",
+    );
+    let added = added.bind(&*session.id).bind(&finished.replaced_snapshot_id);
+    let added: Option<i64> = added.fetch_optional(tx).await?;
+    Ok(added.unwrap_or(0).min(finished.size_bytes - finished.added_bytes).max(0))
 }
 
 async fn set_retry(tx: &mut AnyConnection, id: &SessionId, time: Option<Time>) -> Result<()> {

@@ -5,7 +5,7 @@
 //!
 //! - at most one container uses a sandbox's files at a time;
 //! - a container starts only if its memory, CPU and process limits are enforced;
-//! - removing a sandbox's container keeps its volumes, and halting it keeps its layer too: the files
+//! - removing a sandbox's container keeps its volumes, and stopping it keeps its layer too: the files
 //!   outside them;
 //! - stopping or deleting anything twice is not an error;
 //! - [`Backend::list`] returns only what this instance of the service created.
@@ -93,17 +93,17 @@ impl Backend {
     }
 
     /// Stops a sandbox's container and keeps it. On success none of its processes is left.
-    pub async fn halt(&self, files: FilesId) -> Result<()> {
-        Ok(self.engine.halt_containers_of(files).await?)
+    pub async fn stop(&self, files: FilesId) -> Result<()> {
+        Ok(self.engine.stop_containers_of(files).await?)
     }
 
     /// Removes a sandbox's container and keeps its volumes. On success none of its processes is left.
-    pub async fn stop(&self, files: FilesId) -> Result<()> {
+    pub async fn remove_containers(&self, files: FilesId) -> Result<()> {
         Ok(self.engine.remove_containers_of(files).await?)
     }
 
-    /// Like [`stop`](Self::stop), for one particular container.
-    pub async fn stop_container(&self, container: &ContainerId) -> Result<()> {
+    /// Like [`remove_containers`](Self::remove_containers), for one particular container.
+    pub async fn remove_container(&self, container: &ContainerId) -> Result<()> {
         Ok(self.engine.remove_container(container).await?)
     }
 

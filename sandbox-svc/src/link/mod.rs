@@ -27,7 +27,7 @@ pub use call::Call;
 pub use error::LinkError;
 pub use layout::{absolute, default_layout};
 use tokio::io::{AsyncWrite, DuplexStream};
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::{Semaphore, oneshot, watch};
 use tokio::time::{sleep, timeout};
 use tokio_util::io::StreamReader;
 
@@ -52,6 +52,9 @@ pub const CAPABILITIES: [&str; 12] = [
 
 /// The timeout for any call that does not wait for the user's code.
 const CONTROL_TIMEOUT: Duration = Duration::from_secs(30);
+/// How many such timeouts a guest has to prepare its container. It may have to give a large work
+/// folder to its user, and answers no ping meanwhile.
+const PREPARE_TIMEOUTS: u32 = 10;
 const MAX_CALLS: usize = 256;
 const MAX_LAYOUT_BYTES: usize = 64 << 10;
 /// The limit for one guest. Each stalled connection holds about 1 MiB of the service's memory.
@@ -126,10 +129,15 @@ impl Link {
         let connection = shared.connection.clone();
         let owner = Arc::downgrade(&shared);
         let mut ended = shared.ended.subscribe();
+        let (preparing, prepared) = oneshot::channel::<()>();
         tokio::spawn(async move {
+            let unresponsive = async {
+                drop(prepared.await);
+                until_unresponsive(&owner, control_timeout).await;
+            };
             let reason = tokio::select! {
                 broken = connection.run(&mut from_guest, &mut to_guest, None::<fn(Stream)>) => broken.into(),
-                () = until_unresponsive(&owner, control_timeout) => LinkError::Silent,
+                () = unresponsive => LinkError::Silent,
                 _ = ended.changed() => return,
             };
             if let Some(shared) = owner.upgrade() {
@@ -137,8 +145,10 @@ impl Link {
             }
         });
 
-        let Boot { id: boot_id, takes_secrets, takes_cwd, layout } =
-            shared.control(message::Call::Configure(settings)).await?;
+        let Boot { id: boot_id, takes_secrets, takes_cwd, layout } = shared
+            .ask(message::Call::Configure(settings), PREPARE_TIMEOUTS * control_timeout)
+            .await?;
+        drop(preparing);
         if berth_shared::id::ClientId::parse("boot_id", &boot_id).is_err() {
             return Err(LinkError::Misbehaved("a boot id that is not an id"));
         }
@@ -261,8 +271,16 @@ impl Shared {
         self: &Arc<Self>,
         request: message::Call,
     ) -> Result<M, LinkError> {
+        self.ask(request, self.control_timeout).await
+    }
+
+    async fn ask<M: prost::Message + Default>(
+        self: &Arc<Self>,
+        request: message::Call,
+        limit: Duration,
+    ) -> Result<M, LinkError> {
         let ask = async { Call::start(self, request, None).await?.receive().await };
-        timeout(self.control_timeout, ask).await.unwrap_or(Err(LinkError::Silent))
+        timeout(limit, ask).await.unwrap_or(Err(LinkError::Silent))
     }
 
     /// Closes the link. Only the first reason is kept.

@@ -22,12 +22,12 @@ use crate::snapshots::{Extent, PRIVATE, SaveOptions, SaveRequest, Selector, Snap
 
 impl Sandboxes {
     /// Ends the sandbox's processes and keeps all of its files.
-    pub(super) async fn put_away(&self, sandbox: &Arc<Sandbox>) -> Result<()> {
+    pub(super) async fn shut_down(&self, sandbox: &Arc<Sandbox>) -> Result<()> {
         // This ends every call, so that nothing is acknowledged after the layer has been read.
         sandbox.disconnect();
         if !sandbox.record().layer_pending {
             match self.link_to_layer(sandbox).await {
-                Ok(Some(link)) => return self.put_away_through(sandbox, &link).await,
+                Ok(Some(link)) => return self.shut_down_through(sandbox, &link).await,
                 Ok(None) => sandbox.change(Record::lose_layer).await?,
                 Err(error) => tracing::warn!(%error, "a parked sandbox keeps its container"),
             }
@@ -35,8 +35,12 @@ impl Sandboxes {
         self.stop_parked(sandbox).await
     }
 
-    /// Like [`Self::put_away`], for a guest that serves no calls.
-    pub(super) async fn put_away_through(&self, sandbox: &Arc<Sandbox>, link: &Link) -> Result<()> {
+    /// Like [`Self::shut_down`], for a guest that serves no calls.
+    pub(super) async fn shut_down_through(
+        &self,
+        sandbox: &Arc<Sandbox>,
+        link: &Link,
+    ) -> Result<()> {
         if let Err(error) = self.save_layer(sandbox, link).await {
             tracing::warn!(%error, "a parked sandbox keeps its container");
         }
@@ -47,9 +51,9 @@ impl Sandboxes {
     pub(super) async fn stop_parked(&self, sandbox: &Sandbox) -> Result<()> {
         let backend = &self.parts.backend;
         if sandbox.record().layer_pending {
-            Ok(backend.stop(sandbox.files).await?)
+            Ok(backend.remove_containers(sandbox.files).await?)
         } else {
-            Ok(backend.halt(sandbox.files).await?)
+            Ok(backend.stop(sandbox.files).await?)
         }
     }
 
@@ -70,23 +74,18 @@ impl Sandboxes {
         if record.layer_pending {
             return Ok(());
         }
-        let mut saved = None;
         // A pending restore replaces the layer, and an older guest cannot read it.
-        if record.restoring.is_none() && link.has_layer() {
-            link.kill_all().await?;
-            let mut tree = Tree::open(link).await.map_err(SnapshotError::from)?;
-            if !tree.is_layer_empty().await.map_err(SnapshotError::from)? {
-                saved = Some(self.snapshot_layer(sandbox, link).await?);
-            }
+        if record.restoring.is_some() || !link.has_layer() {
+            return sandbox.change(Record::give_up_container).await;
+        }
+        link.kill_all().await?;
+        let mut tree = Tree::open(link).await.map_err(SnapshotError::from)?;
+        let mut saved = None;
+        if !tree.is_layer_empty().await.map_err(SnapshotError::from)? {
+            saved = Some(self.snapshot_layer(sandbox, link).await?);
         }
         let kept = Vec::from_iter(saved.iter().map(|snapshot| snapshot.snapshot_id.clone()));
-        let change = move |record: &mut Record| {
-            record.checkpoints.clear();
-            saved.inspect(|snapshot| record.add_checkpoint(snapshot));
-            record.layer_pending = true;
-            record.container_lost = false;
-        };
-        sandbox.change(change).await?;
+        sandbox.change(move |record| record.set_saved_layer(saved.as_ref())).await?;
         if record.has_saved_layer() {
             self.delete_layers(sandbox, kept);
         }

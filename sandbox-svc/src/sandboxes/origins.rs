@@ -1,6 +1,8 @@
 //! Connects sandboxes and snapshots through their images: says which image a snapshot is taken on,
 //! and finds that image again on any node.
 
+use berth_api::sandbox::v1::Setup;
+
 use super::error::{Error, Result};
 use super::registry::{Record, Spec};
 use super::{NewSandbox, Sandboxes};
@@ -61,7 +63,8 @@ impl Sandboxes {
         let Origin { image_id, digests, setup, .. } = origin;
         let backend = &self.parts.backend;
         if backend.has_image(&image_id.clone().into()).await? {
-            return Ok(image_id.clone().into());
+            // Having a snapshot gives no right to its image.
+            return self.parts.images.resolve(tenant, image_id, &Setup::default()).await;
         }
         let has_base = backend.has_image(&digests.id.clone().into()).await?;
         let mut cause = "it was not pulled from a registry".to_owned();

@@ -143,11 +143,7 @@ impl Sandboxes {
                 sandbox.change(end).await.map(|()| true)
             }
             Ok(Restored::NeedsNewContainer) => {
-                let discard = |record: &mut Record| {
-                    record.layer_pending = true;
-                    record.container_lost = false;
-                };
-                sandbox.change(discard).await.map(|()| false)
+                sandbox.change(Record::give_up_container).await.map(|()| false)
             }
             Err(error) => give_up_unless_transient(sandbox, error).await,
         }

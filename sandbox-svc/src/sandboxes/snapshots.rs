@@ -109,7 +109,7 @@ impl Sandboxes {
             Ok((saved, reader)) => {
                 // The next boot must still report an earlier loss.
                 let was_lost = sandbox.record().container_lost;
-                self.put_away_through(sandbox, &reader).await?;
+                self.shut_down_through(sandbox, &reader).await?;
                 sandbox.change(move |record| record.container_lost = was_lost).await?;
                 saved
             }

@@ -26,7 +26,7 @@ impl Sandboxes {
             let sandbox = this.get(guard.key())?;
             sandbox.check_lease(lease.as_ref()).await?;
             if !sandbox.record().is_parked() {
-                this.put_away(&sandbox).await?;
+                this.shut_down(&sandbox).await?;
             }
             let end = quarantine.then(|| (SystemTime::now() + this.parts.quarantine).into());
             let change = move |record: &mut Record| {
@@ -65,7 +65,7 @@ impl Sandboxes {
         let sandbox = self.get(guard.key())?;
         let _deletion = self.parts.store.in_flight.cancel_sandbox(&sandbox.key);
         sandbox.disconnect();
-        self.parts.backend.stop(sandbox.files).await?;
+        self.parts.backend.remove_containers(sandbox.files).await?;
         self.remove(&sandbox).await?;
         self.delete_fork_snapshot(&sandbox);
         if sandbox.record().has_saved_layer() {

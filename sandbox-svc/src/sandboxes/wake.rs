@@ -90,6 +90,10 @@ impl Sandboxes {
             sandbox.set_reservation(Some(reservation));
             return Ok(link);
         }
+        // Its container may be one that was about to be replaced, and so cannot count as new.
+        if record.layer_pending {
+            return self.reboot(sandbox, BootCause::Reset).await;
+        }
         let sandbox_id = &sandbox.key.id;
         let network = self.parts.launcher.egress.named_network(&record.spec.network);
         // A guest that something else has started is not trusted, since root can replace its file.

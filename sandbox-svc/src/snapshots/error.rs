@@ -90,6 +90,8 @@ pub enum FilesProblem {
     OtherOrigin(&'static str),
     #[error("the snapshot takes files in the volumes from the image; create a sandbox from it")]
     NeedsNewVolumes,
+    #[error("the paths that the source does not hold have more than {limit} components in all")]
+    TooManyUnlisted { limit: usize },
 }
 
 impl SnapshotError {

@@ -152,7 +152,8 @@ pub struct Entry {
     /// It is a temporary folder that is empty in the image, so emptying it undoes every change.
     #[prost(bool, tag = "12")]
     pub was_empty: bool,
-    /// It is a directory that must exist, but whose unlisted names are inherited.
+    /// It is a directory that must exist, but whose unlisted names are inherited. Or it is an
+    /// inherited name that the image may lack.
     #[prost(bool, tag = "13")]
     pub is_partial: bool,
 }

@@ -49,7 +49,7 @@ async fn each_error_says_what_to_do_next() {
         (("read", json!({ "file_path": "src/main.py", "offset": 9 })), "it has 2 lines"),
         (write("src"), "Add a file's name"),
         (write("data/a"), "each part of the path is a folder"),
-        (write("/etc/a"), "use a path under /workspace"),
+        (write("/etc/a"), "use a path in your folder"),
         (edit("x = "), "on lines 1, 2. Add the lines around"),
         (edit("x = 'a'"), "(U+0027). Copy it from here:\n     1\tx = ‘a’\n"),
         (("grep", json!({ "pattern": "f(" })), "Put a backslash"),

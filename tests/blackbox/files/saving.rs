@@ -41,7 +41,7 @@ async fn a_background_jobs_files_survive_expiry() {
 async fn parking_saves_the_files_and_the_model_is_told_which_it_lost() {
     let mut stack = Stack::with(|launch| launch.flag("sweep-interval", "100ms")).await;
     let chat = stack.chat("a");
-    chat.ask("$ mkdir /tmp/build; touch /tmp/notes.txt /var/tmp/cache").await;
+    chat.ask("$ mkdir /dev/shm/build; touch /tmp/notes.txt /dev/shm/cache").await;
     chat.write_in_background(&stack, "model", "trained").await;
     stack.berth.set_flag("idle-timeout", "10ms");
     stack.berth.restart().await;
@@ -52,10 +52,10 @@ async fn parking_saves_the_files_and_the_model_is_told_which_it_lost() {
     chat.ask("Hello").await;
     let request = stack.model.last_request();
     let notice = request.user_texts().into_iter().find(|text| text.contains("was reset")).unwrap();
-    assert!(notice.contains(r#"["/tmp/build/", "/tmp/notes.txt", "/var/tmp/cache"]"#), "{notice}");
+    assert!(notice.contains(r#"["/dev/shm/build/", "/dev/shm/cache"]"#), "{notice}");
     // With the volumes gone, only the checkpoint can have the job's work.
     remove_volumes(&stack);
-    assert!(chat.ask("$ cat model").await.starts_with("trained"));
+    assert!(chat.ask("$ cat /tmp/notes.txt model").await.starts_with("trained"));
 }
 
 #[tokio::test]

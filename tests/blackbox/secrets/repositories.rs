@@ -174,6 +174,10 @@ async fn a_clone_and_uploads_go_into_the_work_folder_beside_the_images_files() {
         image: "berth-test-alpine".into(),
         user: "guest".into(),
         workdir: "/srv/project".into(),
+        setup: Some(berth_api::sandbox::v1::Setup {
+            script: "echo mine >/home/user/.gitconfig".into(),
+            ..Default::default()
+        }),
         ..Default::default()
     };
     stack.save_environment(environment).await;
@@ -183,6 +187,7 @@ async fn a_clone_and_uploads_go_into_the_work_folder_beside_the_images_files() {
     let listed =
         chat.ask("$ echo $PWD * $(stat -c %U kept .git); echo new >>greet.sh; rm gone").await;
     assert_eq!(listed, "/srv/project given gone greet.sh kept guest guest");
+    assert_eq!(chat.ask("$ cat ~/.gitconfig").await, "mine");
     let patch = String::from_utf8(diff(&chat).await.unwrap()).unwrap();
     let changes = patch
         .lines()

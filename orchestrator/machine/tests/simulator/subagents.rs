@@ -60,7 +60,9 @@ impl Subagent {
     fn report(&mut self, world: &mut World, action: Option<Action>, result: Option<TurnResult>) {
         let pending_actions =
             action.map(|action| PendingAction { action: Some(action) }).into_iter().collect();
-        let report = ThreadReport { thread: self.thread, pending_actions, result };
+        let wants_checkpoint = self.thread % 2 == 1;
+        let report =
+            ThreadReport { thread: self.thread, pending_actions, result, wants_checkpoint };
         self.reports.push_back((world.name("report"), report));
     }
 

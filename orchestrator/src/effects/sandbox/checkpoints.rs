@@ -1,7 +1,7 @@
 //! Saves a session's files as a checkpoint. A sandbox that has lost its files is never reported as
 //! saved, since its snapshot would replace the last good checkpoint.
 
-use berth_api::sandbox::v1::{BootCause, GetSandboxRequest, SnapshotSandboxRequest};
+use berth_api::sandbox::v1::{BootCause, GetSandboxRequest, Snapshot, SnapshotSandboxRequest};
 use berth_api::v1::CheckpointPurpose;
 use berth_machine::{Checkpoint, EffectResult, Location, SandboxFault, Saved};
 
@@ -77,6 +77,7 @@ impl Checkpoints {
         let added_bytes = if unchanged { 0 } else { snapshot.added_bytes };
         let replacement_boot_id =
             if current.container_lost { current.boot_id } else { String::new() };
-        Ok(Some(Saved { unchanged, added_bytes, left_out: snapshot.left_out, replacement_boot_id }))
+        let Snapshot { size_bytes, left_out, .. } = snapshot;
+        Ok(Some(Saved { unchanged, added_bytes, size_bytes, left_out, replacement_boot_id }))
     }
 }

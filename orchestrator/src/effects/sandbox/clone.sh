@@ -24,5 +24,5 @@ if [ -n "$ref" ] && ! git checkout --quiet "$ref" -- 2>/dev/null; then
 fi
 # The base of the session's diff. For an empty repository it is the empty tree.
 git update-ref refs/berth/base "$(git rev-parse --quiet --verify HEAD || git mktree </dev/null)"
-git config --global user.name Berth
-git config --global user.email berth@localhost
+git config user.name Berth
+git config user.email berth@localhost

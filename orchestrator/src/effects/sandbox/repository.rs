@@ -7,8 +7,9 @@
 use std::time::Duration;
 
 use berth_api::sandbox::v1::{
-    CheckSnapshotRequest, CreateSandboxRequest, DeleteSandboxRequest, ExecRequest,
-    GetSandboxRequest, Network, NetworkMode, Resources, SnapshotSandboxRequest,
+    CheckSnapshotRequest, ComposeSnapshotRequest, CreateSandboxRequest, DeleteSandboxRequest,
+    DeleteSnapshotRequest, ExecRequest, GetSandboxRequest, Network, NetworkMode, Resources,
+    SnapshotSandboxRequest, WrittenFile,
 };
 use berth_api::v1::{Repository, SandboxPlaced};
 use berth_machine::SandboxFault;
@@ -60,11 +61,12 @@ pub async fn fetch(
     }
     let id = format!("clone-{}", ids::generate());
     let (done, finished) = oneshot::channel::<()>();
-    // A separate task deletes the sandbox, so that it happens even if this effect is dropped.
+    // A separate task deletes the sandbox and its snapshot, so that it happens even if this effect is dropped.
     let fleet = sandboxes.fleet().clone();
     let instance = placed.node.clone();
     let tenant = job.session.tenant.clone();
     let delete = DeleteSandboxRequest { sandbox_id: id.clone() };
+    let discard = DeleteSnapshotRequest { snapshot_id: id.clone() };
     let removal = tokio::spawn(async move {
         drop(finished.await);
         let deleted = fleet.call(&instance, |mut client| {
@@ -72,6 +74,11 @@ pub async fn fetch(
             async move { client.delete_sandbox(request).await }
         });
         drop(deleted.await);
+        let discarded = fleet.call(&instance, |mut client| {
+            let request = fleet::request(&tenant, discard.clone());
+            async move { client.delete_snapshot(request).await }
+        });
+        drop(discarded.await);
     });
     let cloned = node.clone_into_snapshot(&id, repository, resources).await;
     drop(done);
@@ -141,10 +148,20 @@ impl Node<'_> {
 
         let save = SnapshotSandboxRequest {
             sandbox_id: id.into(),
-            snapshot_id: ids::clone_snapshot(&self.placed.sandbox_id),
+            snapshot_id: id.into(),
+            lifetime,
             ..Default::default()
         };
         self.call(save, |mut client, save| async move { client.snapshot_sandbox(save).await })
+            .await?;
+        // This sandbox's home must not replace what the session's image has there.
+        let trim = ComposeSnapshotRequest {
+            snapshot_id: ids::clone_snapshot(&self.placed.sandbox_id),
+            source_snapshot_id: id.into(),
+            files: vec![WrittenFile { path: ".".into(), ..Default::default() }],
+            ..Default::default()
+        };
+        self.call(trim, |mut client, trim| async move { client.compose_snapshot(trim).await })
             .await
             .map(drop)
     }

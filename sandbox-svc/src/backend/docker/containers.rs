@@ -69,7 +69,7 @@ impl Engine {
     /// Stops a container if it is running, and starts it again. The guest is copied in anew, since
     /// root may have replaced it.
     pub(super) async fn restart_container(&self, container: &ContainerId) -> Result<()> {
-        self.halt_container(container).await?;
+        self.stop_container(container).await?;
         self.upload_and_start(container, container_spec::guest_files()).await
     }
 
@@ -84,15 +84,15 @@ impl Engine {
     }
 
     /// Kills a container and keeps it.
-    async fn halt_container(&self, container: &ContainerId) -> Result<()> {
+    async fn stop_container(&self, container: &ContainerId) -> Result<()> {
         let options = StopContainerOptions::default();
         let stopped = self.client().await?.stop_container(container.as_str(), Some(options)).await;
         self.found(stopped).map(drop)
     }
 
-    pub async fn halt_containers_of(&self, files: FilesId) -> Result<()> {
+    pub async fn stop_containers_of(&self, files: FilesId) -> Result<()> {
         for listed in self.containers(Some(files)).await? {
-            self.halt_container(&listed.container.id).await?;
+            self.stop_container(&listed.container.id).await?;
         }
         Ok(())
     }

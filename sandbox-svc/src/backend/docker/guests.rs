@@ -16,6 +16,10 @@ use crate::link::{Link, LinkError, Settings, Start};
 /// The back-off while another container has the name that a new one needs.
 const NAME_CONFLICT_BACKOFF: ConstantBuilder =
     ConstantBuilder::new().with_delay(Duration::from_millis(500)).with_max_times(4);
+const RESUME_BACKOFF: ConstantBuilder =
+    ConstantBuilder::new().with_delay(Duration::from_millis(500)).with_max_times(2);
+/// How long the engine may take to notice that a guest has exited.
+const EXIT_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(super) enum ConnectError {
     Engine(EngineError),
@@ -75,25 +79,33 @@ impl Engine {
         if let Some(network) = &network {
             self.check_network(network).await?;
         }
-        let started = async {
+        let start = || async {
             self.restart_container(&container).await.map_err(ConnectError::Engine)?;
-            self.connect(&container, settings).await
+            self.connect(&container, settings.clone()).await
         };
-        match started.await {
+        let connection_broke = |error: &ConnectError| {
+            matches!(error, ConnectError::Guest(LinkError::Lost | LinkError::Closed))
+        };
+        match start.retry(RESUME_BACKOFF).when(connection_broke).await {
             Ok(link) => Ok(Some(Guest { container, link, network })),
             // It is gone, or someone is removing it.
             Err(ConnectError::Engine(error)) if error.is_not_found() || error.is_conflict() => {
                 Ok(None)
             }
-            Err(error @ (ConnectError::Engine(_) | ConnectError::Guest(LinkError::Refused(_)))) => {
-                let _ = self.halt_containers_of(spec.files).await;
-                Err(error.at_start(spec))
-            }
-            Err(ConnectError::Guest(error)) => {
-                tracing::warn!(?container, %error, "a guest does not start in its old container");
+            Err(error) if connection_broke(&error) && self.has_exited(&container).await => {
+                tracing::warn!(?container, "a guest keeps exiting in its old container");
                 Ok(None)
             }
+            // The machine may only be slow, and the container has the only copy of the layer.
+            Err(error) => {
+                let _ = self.stop_containers_of(spec.files).await;
+                Err(error.at_start(spec))
+            }
         }
+    }
+
+    async fn has_exited(&self, container: &ContainerId) -> bool {
+        tokio::time::timeout(EXIT_TIMEOUT, self.stopped(container)).await.is_ok()
     }
 
     pub async fn reconnect(

@@ -107,7 +107,7 @@ async fn carry_out(sandboxes: &Sandboxes, action: &Action) -> Result<Option<()>>
             }
         }
         Action::MarkUsed(ref container, files) => backend.mark_used(container, files).await?,
-        Action::RemoveOrphan(ref container) => backend.stop_container(container).await?,
+        Action::RemoveOrphan(ref container) => backend.remove_container(container).await?,
         Action::Purge(files) => launcher.purge(files).await?,
         Action::Quarantine(files) => {
             // A delete may have finished since the listing. Then there is nothing to quarantine.

@@ -126,9 +126,26 @@ impl Record {
         self.checkpoints.iter().any(|known| known.snapshot_id.starts_with(PRIVATE))
     }
 
+    /// `None` for a layer with no changes. Clients' snapshots stay, in case this one is damaged.
+    pub fn set_saved_layer(&mut self, saved: Option<&pb::Snapshot>) {
+        self.checkpoints.retain(|known| !known.snapshot_id.starts_with(PRIVATE));
+        match saved {
+            Some(snapshot) => self.add_checkpoint(snapshot),
+            None => self.checkpoints.clear(),
+        }
+        self.give_up_container();
+    }
+
+    /// Notes that its container holds nothing that is still wanted.
+    pub fn give_up_container(&mut self) {
+        self.layer_pending = true;
+        self.container_lost = false;
+    }
+
     pub fn lose_layer(&mut self) {
         self.layer_pending = true;
-        self.container_lost = true;
+        // An older release kept no layer for a sandbox that it parked.
+        self.container_lost = self.layout.is_some() || !self.is_parked();
     }
 
     pub fn layout(&self) -> Layout {

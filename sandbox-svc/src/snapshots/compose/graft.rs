@@ -6,11 +6,14 @@ use std::ops::Bound;
 
 use berth_tree::{Entry, Kind, MAX_PATH_BYTES, Owner, is_in_volumes, is_within};
 
+use crate::snapshots::error::FilesProblem;
 use crate::snapshots::format::Item;
 use crate::snapshots::listing::{State, ancestors, join, state};
 
 /// The kernel's limit on links in one path.
 const MAX_LINKS: usize = 40;
+/// In all of the taken paths that the source does not list. Each name may add a folder.
+const MAX_UNLISTED_NAMES: usize = 10_000;
 
 /// By path. Each name of a file has its content, and all have the same `inode`.
 type Listing = BTreeMap<Vec<u8>, Item>;
@@ -19,6 +22,7 @@ pub struct Graft {
     result: Listing,
     source: Listing,
     taken: HashSet<Vec<u8>>,
+    unlisted_names: usize,
 }
 
 impl Graft {
@@ -28,6 +32,7 @@ impl Graft {
             result: index(base, 1),
             source: index(source, first_of_source),
             taken: HashSet::new(),
+            unlisted_names: 0,
         }
     }
 
@@ -36,25 +41,26 @@ impl Graft {
     }
 
     /// Takes each path, but leaves `kept` as it is even if one of them holds it.
-    pub fn take_all<'a>(&mut self, paths: impl Iterator<Item = &'a [u8]>, kept: Option<&[u8]>) {
+    pub fn take_all(&mut self, paths: &[String], kept: Option<&[u8]>) -> Result<(), FilesProblem> {
         let holds_kept = |path: &&[u8]| kept.is_some_and(|kept| is_within(kept, &normalize(path)));
-        let (outer, others): (Vec<_>, Vec<_>) = paths.partition(holds_kept);
+        let (outer, others): (Vec<_>, Vec<_>) =
+            paths.iter().map(String::as_bytes).partition(holds_kept);
         if let Some(kept) = kept
             && !outer.is_empty()
         {
             let base = self.result.clone();
-            outer.into_iter().for_each(|path| self.take(path));
+            outer.into_iter().try_for_each(|path| self.take(path))?;
             let source = std::mem::replace(&mut self.source, base);
             self.taken.clear();
-            self.take_exactly(kept);
+            self.take_exactly(kept)?;
             self.source = source;
         }
-        others.into_iter().for_each(|path| self.take(path));
+        others.into_iter().try_for_each(|path| self.take(path))
     }
 
     /// Makes `path` as it is in the source. If it leads through a link there, that link and the
     /// path that it leads to are taken.
-    fn take(&mut self, path: &[u8]) {
+    fn take(&mut self, path: &[u8]) -> Result<(), FilesProblem> {
         let mut path = normalize(path);
         for _ in 0..MAX_LINKS {
             let entry_at = |path: &[u8]| Some(&self.source.get(path)?.entry);
@@ -62,7 +68,7 @@ impl Graft {
             let Some(Entry { path: link, target, .. }) = link.cloned() else {
                 return self.take_exactly(&path);
             };
-            self.take_exactly(&link);
+            self.take_exactly(&link)?;
             let start = if target.starts_with(b"/") {
                 target
             } else {
@@ -70,11 +76,18 @@ impl Graft {
             };
             path = normalize(&join(&start, &path[link.len()..]));
         }
+        Ok(())
     }
 
-    fn take_exactly(&mut self, path: &[u8]) {
+    fn take_exactly(&mut self, path: &[u8]) -> Result<(), FilesProblem> {
         if path.len() > MAX_PATH_BYTES || !self.taken.insert(path.into()) {
-            return;
+            return Ok(());
+        }
+        if !self.source.contains_key(path) {
+            self.unlisted_names += ancestors(path).count();
+            if self.unlisted_names > MAX_UNLISTED_NAMES {
+                return Err(FilesProblem::TooManyUnlisted { limit: MAX_UNLISTED_NAMES });
+            }
         }
         let wanted = state_of(&self.source, path);
         let (is_absent, is_inherited) = (wanted == State::Absent, wanted == State::Inherited);
@@ -85,12 +98,13 @@ impl Graft {
             self.result.remove(&path);
         }
         if is_inherited {
-            let entry =
-                Entry { path: path.into(), kind: Kind::Inherited.into(), ..Entry::default() };
+            let kind = Kind::Inherited.into();
+            let entry = Entry { path: path.into(), kind, is_partial: true, ..Entry::default() };
             self.result.insert(path.into(), Item::without_content(entry));
         }
         self.result
             .extend(subtree(&self.source, path).map(|(path, item)| (path.clone(), item.clone())));
+        Ok(())
     }
 
     /// Makes sure that a folder above a taken path is a real one that its owner can enter.
@@ -187,7 +201,8 @@ mod tests {
     #[track_caller]
     fn assert_takes(base: &str, source: &str, path: &str, expected: &str) {
         let mut graft = Graft::new(parse(base), parse(source));
-        graft.take_all(path.split(' ').map(str::as_bytes), Some(b"/home/work"));
+        let paths = Vec::from_iter(path.split(' ').map(String::from));
+        graft.take_all(&paths, Some(b"/home/work")).unwrap();
         let shape = |items: Vec<Item>| {
             let describe = |Item { entry: it, .. }: Item| {
                 (it.kind(), it.is_partial, String::from_utf8(it.path), String::from_utf8(it.target))
@@ -202,7 +217,7 @@ mod tests {
         let base = "/a/ /a/t/ /a/t/new /a/t-other";
         assert_takes(base, "/a/ /a/t/ /a/t/old", "/a/t/", "/a/ /a/t/ /a/t/old /a/t-other");
         assert_takes(base, "/a/", "/a/./t", "/a/ /a/t-other");
-        assert_takes(base, "", "/a/t", "/a/ (/a/t) /a/t-other");
+        assert_takes(base, "", "/a/t", "/a/ (/a/t)+ /a/t-other");
         assert_takes("", "/a/ /a/new /a/other", "/a/new", "/a/+ /a/new");
     }
 
@@ -210,7 +225,7 @@ mod tests {
     fn the_base_cannot_redirect_or_hide_a_path() {
         assert_takes("/a/ /a/t>/b", "/a/ /a/t/ /a/t/x", "/a/t/x", "/a/ /a/t/ /a/t/x");
         assert_takes("/a/ /a/t>/b", "/a/", "/a/t/x", "/a/ /a/t/");
-        assert_takes("/a/", "", "/a/t/x", "/a/ /a/t/ (/a/t/x)");
+        assert_takes("/a/", "", "/a/t/x", "/a/ /a/t/ (/a/t/x)+");
     }
 
     #[test]
@@ -238,7 +253,7 @@ mod tests {
         base[1].chunks.push(Default::default());
         base[2..].iter_mut().for_each(|item| item.entry.target = "/a/1".into());
         let mut graft = Graft::new(base, parse("/a/"));
-        graft.take(b"/a/1");
+        graft.take(b"/a/1").unwrap();
         let items = graft.finish();
         assert!(items[1].chunks.len() == 1 && !items[1].is_hard_link());
         assert_eq!(items[2].entry.target, b"/a/2");

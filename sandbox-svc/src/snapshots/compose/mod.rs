@@ -17,7 +17,7 @@ use super::extents::Extents;
 use super::format::Item;
 use super::origin::layout_of;
 use super::packs::{self, PackWriter};
-use super::store::PINS;
+use super::store::{PINS, blocking};
 use super::{Contents, Origin, Result, Root, SnapshotError, Store};
 use crate::ids::Key;
 use crate::link::absolute;
@@ -64,9 +64,14 @@ impl Store {
             if let Some(earlier) = self.find(key).await? {
                 return Ok((earlier, skipped));
             }
-            let matching = (0..).zip(&paths).filter(|(at, _)| skipped.binary_search(at).is_err());
-            let kept = request.keep_workdir.then_some(layout.workdir.as_bytes());
-            graft.take_all(matching.map(|(_, path)| path.as_bytes()), kept);
+            let matching = (0..).zip(paths).filter(|(at, _)| skipped.binary_search(at).is_err());
+            let matching = Vec::from_iter(matching.map(|(_, path)| path));
+            let kept = request.keep_workdir.then(|| layout.workdir.into_bytes());
+            let items = blocking(move || {
+                graft.take_all(&matching, kept.as_deref()).map_err(SnapshotError::Files)?;
+                Ok(graft.finish())
+            })
+            .await?;
             let now = SystemTime::now();
             let snapshot = Snapshot {
                 snapshot_id: key.id.clone(),
@@ -76,7 +81,7 @@ impl Store {
             };
             let root =
                 Root { snapshot, labels: roots[0].labels.clone(), origin, ..Root::default() };
-            Ok((self.store_composed(key, root, graft.finish(), &roots).await?, skipped))
+            Ok((self.store_composed(key, root, items, &roots).await?, skipped))
         })
         .await
     }

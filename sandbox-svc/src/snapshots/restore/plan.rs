@@ -70,7 +70,8 @@ impl<'a> Plan<'a> {
                 && let Some(names) = self.prune.get_mut(parent)
             {
                 let name = path.rsplit(|&byte| byte == b'/').next().unwrap_or_default().into();
-                names.push(Keep { name, is_inherited: kind == Kind::Inherited });
+                let is_inherited = kind == Kind::Inherited && !item.entry.is_partial;
+                names.push(Keep { name, is_inherited });
             }
             if kind == Kind::Directory {
                 self.directories.push(item.entry.clone());

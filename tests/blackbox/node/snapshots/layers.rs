@@ -86,6 +86,32 @@ async fn parking_keeps_the_layer_in_a_private_snapshot_or_else_in_its_container(
 }
 
 #[tokio::test]
+async fn a_parked_layer_that_is_lost_falls_back_to_the_latest_snapshot() {
+    let service = Launch::sandbox().start().await;
+    let sandbox = service.sandbox("a").create_with(as_root()).await;
+    sandbox.sh("echo saved >/opt/a").await;
+    snapshot(&sandbox, "s").await.unwrap();
+    sandbox.park().await;
+    let folder = service.data_dir().join("snapshots/tenants/default/snapshots");
+    for path in fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()) {
+        if !path.ends_with("s") {
+            fs::remove_file(path).unwrap();
+        }
+    }
+    assert_eq!(sandbox.sh("cat /opt/a").await, "saved");
+    assert!(sandbox.get().await.container_lost);
+}
+
+#[tokio::test]
+async fn a_snapshot_gives_no_right_to_its_image() {
+    let mut service = Launch::sandbox().start().await;
+    snapshot(&service.sandbox("a").create_with(as_root()).await, "s").await.unwrap();
+    service.set_flag("grant-image", "acme=berth-test-alpine");
+    service.restart().await;
+    assert_eq!(reason(service.sandbox("b").try_create(from("s")).await), "IMAGE_UNAVAILABLE");
+}
+
+#[tokio::test]
 async fn a_restore_keeps_its_boot_unless_it_must_put_the_images_files_back() {
     let service = Launch::sandbox().start().await;
     let sandbox = service.sandbox("a").create_with(as_root()).await;

@@ -55,7 +55,7 @@ fn the_model_is_told_which_step_its_files_are_from() {
     session.call_bash("later").tool_returns("ok").call_bash("last");
     session.end_tool_with_fault(CallEnd::Unknown, SandboxFault::Gone("the node is gone".into()));
     let told = session.last(Kind::ToolCallFinished).result.unwrap().text;
-    let expected = "after step 2 of turn 1. Calls that could change files since then: 2.";
+    let expected = "after step 2 of turn 1. Your own calls that could change files since then: 2.";
     assert!(told.contains(expected), "{told}");
     assert_eq!(session.call_bash("ls").last(Kind::SandboxPlaced).snapshot_id, progress);
     session.tool_returns("ok").reply("Done.");

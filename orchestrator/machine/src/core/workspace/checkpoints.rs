@@ -30,6 +30,7 @@ pub struct Saved {
     /// The previous checkpoint already holds these files, so nothing was stored.
     pub unchanged: bool,
     pub added_bytes: i64,
+    pub size_bytes: i64,
     /// The files that could not be read, each with the reason.
     pub left_out: Vec<String>,
     /// The sandbox's boot, if that began with a new container because the old one was removed.
@@ -151,6 +152,7 @@ pub fn finished(state: &State, result: Result<Saved, SandboxFault>) -> Events {
         Ok(saved) => {
             finished.unchanged = saved.unchanged;
             finished.added_bytes = saved.added_bytes;
+            finished.size_bytes = saved.size_bytes;
             finished.left_out = saved.left_out;
             if !saved.unchanged {
                 finished.replaced_snapshot_id =

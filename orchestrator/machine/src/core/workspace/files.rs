@@ -8,6 +8,7 @@ use berth_api::v1::{
     SandboxPlaced,
 };
 
+use super::progress::INTERVAL;
 use crate::core::{EffectId, Entry, Time, time};
 
 /// A longer wait for a retry is left to the sweeper, so that the session needs no driver meanwhile.
@@ -41,6 +42,8 @@ pub struct Files {
     quiet_since: Time,
     /// The version that the latest checkpoint to succeed began with, whatever its purpose.
     captured_version: Version,
+    /// A session that has borrowed the sandbox, this or another, has work that should be saved.
+    is_progress_wanted: bool,
 }
 
 /// The checkpoint that a new sandbox would start from.
@@ -99,7 +102,10 @@ impl Files {
                     last.chain(in_flight).for_each(|position| position.later_calls += 1);
                 }
             }
-            Kind::CheckpointRequested(requested) => self.request(requested.purpose()),
+            Kind::CheckpointRequested(requested) => match requested.purpose() {
+                CheckpointPurpose::Progress => self.is_progress_wanted = true,
+                purpose => self.request(purpose),
+            },
             Kind::SessionCreated(created) => self.start_from(&created.checkpoint, 0),
             Kind::SessionForked(forked) => self.start_from(&forked.checkpoint, forked.turn),
             Kind::SessionRewound(rewound) if rewound.scope() != RewindScope::Conversation => {
@@ -153,6 +159,7 @@ impl Files {
 
     fn start(&mut self, started: &CheckpointStarted, id: EffectId, turn: i32) {
         let is_progress = started.purpose() == CheckpointPurpose::Progress;
+        self.is_progress_wanted = false;
         let mut is_awaited = false;
         if !is_progress {
             self.due = None;
@@ -212,7 +219,10 @@ impl Files {
     }
 
     /// The owner of a borrowed sandbox saves its files. This session does so only to fork them.
-    pub(super) fn leave_to_owner(&mut self) {
+    pub(super) fn leave_to_owner(&mut self, Entry { kind, time, .. }: Entry) {
+        if matches!(kind, Kind::ModelCallStarted(_)) && time >= self.quiet_since + INTERVAL {
+            self.is_progress_wanted |= self.have_changed();
+        }
         self.due = None;
         self.is_due_awaited = false;
         self.is_catching_up &= self.in_flight.is_some();
@@ -220,6 +230,17 @@ impl Files {
         if let Some(failure) = &mut self.failure {
             failure.wait = None;
         }
+    }
+
+    pub fn is_progress_wanted(&self) -> bool {
+        self.is_progress_wanted
+    }
+
+    /// Notes that the owner of a borrowed sandbox has been asked to save it.
+    pub fn note_owner_asked(&mut self, time: Time) {
+        self.is_progress_wanted = false;
+        self.captured_version = self.version;
+        self.quiet_since = time;
     }
 
     pub fn due(&self) -> Option<CheckpointPurpose> {

@@ -137,7 +137,7 @@ fn restored_from(Position { turn, step, later_calls }: Position) -> String {
         return format!("restored from the checkpoint of turn {turn}; later changes are gone.");
     };
     format!(
-        "restored from the checkpoint after step {step} of turn {turn}. Calls that could change \
-         files since then: {later_calls}. Their changes are gone, or only partly there."
+        "restored from the checkpoint after step {step} of turn {turn}. Your own calls that could \
+         change files since then: {later_calls}. All later changes are gone, or only partly there."
     )
 }

@@ -113,7 +113,7 @@ impl Workspace {
         self.files.apply(entry, turn, self.placement.as_ref());
         self.holds.apply(kind, time);
         if self.is_borrowed {
-            self.files.leave_to_owner();
+            self.files.leave_to_owner(entry);
         }
         match (kind, &mut self.phase) {
             (Kind::SessionForked(_), _) => {

@@ -1,8 +1,10 @@
 //! Saves a long turn's files as it goes, so that a lost node costs little of its work.
 //!
-//! Such a checkpoint starts between commands, while the model is working, and nothing waits for it.
-//! A command may therefore overlap it, so it never stands for a turn's files: the turn still ends
-//! with a checkpoint of its own, which replaces it. One that fails only waits for the next.
+//! Such a checkpoint starts between commands, while the model or a delegate is working, and nothing
+//! waits for it. A command may therefore overlap it, so it never stands for a turn's files: the turn
+//! still ends with a checkpoint of its own, which replaces it. One that fails only waits for the next.
+//!
+//! A session that has borrowed its sandbox asks the owner instead, which has no timer while it waits.
 
 use std::time::Duration;
 
@@ -13,7 +15,7 @@ use crate::core::model::Step;
 use crate::core::{Events, State, Time};
 
 /// Counted from the start of the turn, or from the end of the last checkpoint.
-const INTERVAL: Duration = Duration::from_secs(60);
+pub(super) const INTERVAL: Duration = Duration::from_secs(60);
 
 /// `None` while one cannot start, or would hold nothing new.
 pub fn due_at(state: &State) -> Option<Time> {
@@ -32,7 +34,8 @@ pub fn due_at(state: &State) -> Option<Time> {
     let is_between_commands =
         !turn.calls.use_sandbox() && !activity.writes_files && !activity.uses_sandbox;
     let has_written = matches!(turn.step, Step::InFlight { .. }) && files.have_changed();
-    (is_between_commands && has_written).then(|| files.quiet_since() + INTERVAL)
+    (is_between_commands && (has_written || files.is_progress_wanted()))
+        .then(|| files.quiet_since() + INTERVAL)
 }
 
 pub fn start_due(state: &State, now: Time) -> Option<Events> {

@@ -39,6 +39,9 @@ impl Feature for Subagents {
         reporting::apply(state, entry.kind);
         match entry.kind {
             Kind::ThreadWaiting(_) => state.session.active_time = entry.time,
+            Kind::ParentTold(report) if report.wants_checkpoint => {
+                state.workspace.files.note_owner_asked(entry.time);
+            }
             Kind::ThreadAnswered(_) => state.workspace.note_woken(),
             Kind::ThreadEnded(_) if state.workspace.placement().is_some() => {
                 state.workspace.note_woken();

@@ -68,9 +68,12 @@ pub fn report_or_close(state: &State) -> Option<Events> {
     let thread = state.created.parent.as_ref()?.thread;
     let Progress { result, reported } = state.get();
     let pending_actions = calls::pending_actions(state);
-    if pending_actions != reported.pending_actions || result.is_some() != reported.result.is_some()
-    {
-        let report = ThreadReport { thread, pending_actions, result: result.clone() };
+    let workspace = &state.workspace;
+    let wants_checkpoint = workspace.is_borrowed() && workspace.files.is_progress_wanted();
+    let has_ended = result.is_some() != reported.result.is_some();
+    if pending_actions != reported.pending_actions || has_ended || wants_checkpoint {
+        let report =
+            ThreadReport { thread, pending_actions, result: result.clone(), wants_checkpoint };
         return Some(vec![Kind::ParentTold(report)]);
     }
     if result.is_none() || state.session.closed.is_some() || state.workspace.is_busy() {

@@ -8,12 +8,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use berth_api::v1::event::Kind;
 use berth_api::v1::pending_action::Action;
 use berth_api::v1::{
-    InputAnswered, InputRequested, Limits, PendingAction, ThreadAnswered, ThreadEnded,
-    ThreadReport, ThreadStopping, ThreadWaiting, TurnResult,
+    CheckpointPurpose, InputAnswered, InputRequested, Limits, PendingAction, ThreadAnswered,
+    ThreadEnded, ThreadReport, ThreadStopping, ThreadWaiting, TurnResult,
 };
 
 use crate::core::calls::{ToolOutput, input};
 use crate::core::slots::slot;
+use crate::core::workspace::checkpoints;
 use crate::core::{Events, State, time};
 use crate::usage;
 
@@ -96,7 +97,7 @@ impl Roster {
 
     /// The events for a sub-agent's report. One from a sub-agent that has ended is dropped.
     pub fn take_report(&self, report: &ThreadReport) -> Events {
-        let ThreadReport { thread, mut pending_actions, result } = report.clone();
+        let ThreadReport { thread, mut pending_actions, result, wants_checkpoint } = report.clone();
         let Some(subagent) = self.running().find(|subagent| subagent.number == thread) else {
             return Vec::new();
         };
@@ -116,10 +117,14 @@ impl Roster {
             call_id.insert_str(0, &prefix);
         }
         pending_actions.retain(|action| !subagent.answered.contains(&ActionKey::of(action)));
-        if pending_actions == subagent.actions {
-            return Vec::new();
+        let mut events = Vec::new();
+        if wants_checkpoint {
+            events.push(checkpoints::request(CheckpointPurpose::Progress));
         }
-        vec![Kind::ThreadWaiting(ThreadWaiting { thread, pending_actions })]
+        if pending_actions != subagent.actions {
+            events.push(Kind::ThreadWaiting(ThreadWaiting { thread, pending_actions }));
+        }
+        events
     }
 
     /// Forwards a client's answer, if it is for a sub-agent's call.

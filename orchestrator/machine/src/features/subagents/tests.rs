@@ -73,6 +73,19 @@ fn check_agent_comes_with_spawn_agent() {
 }
 
 #[test]
+fn a_subagents_long_work_in_its_parents_sandbox_is_saved_by_the_parent() {
+    let (mut parent, mut subagent) = team(json!({}));
+    for (took, checkpoints) in [(59, 0), (1, 1), (59, 1), (1, 2)] {
+        parent.wait(seconds(took));
+        relay(subagent.call_bash("make").wait(seconds(took)).tool_returns("ok"), &mut parent);
+        assert_eq!(parent.count(Kind::CheckpointStarted), checkpoints);
+        assert!(!parent.state().is_busy());
+    }
+    assert_eq!(parent.last(Kind::CheckpointFinished).purpose(), CheckpointPurpose::Progress);
+    assert_eq!(subagent.count(Kind::CheckpointStarted), 0);
+}
+
+#[test]
 fn a_subagent_sees_only_its_prompt_and_its_answer_and_usage_go_to_the_parent() {
     let (mut parent, mut subagent) = team(json!({}));
     assert_eq!(subagent.sent(), ["user: Count"]);

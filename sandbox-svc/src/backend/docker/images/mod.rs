@@ -52,6 +52,10 @@ pub struct Image {
     pulled_as: Vec<String>,
 }
 
+fn is_built_name(name: &str) -> bool {
+    name.split(':').next() == Some(BUILT_REPOSITORY)
+}
+
 impl Engine {
     pub async fn obtain_image(
         &self,
@@ -80,7 +84,9 @@ impl Engine {
             // digest.
             let pulled_as = if image.descriptor.is_none() { digests } else { names.clone() };
             let built_for = labels.remove(BUILT_FOR);
-            let built_on = labels.remove(BUILT_ON);
+            // Any image can have this label.
+            let is_built = names.iter().any(|name| is_built_name(name));
+            let built_on = if is_built { labels.remove(BUILT_ON) } else { None };
             Some(Image { id: image.id?.into(), built_for, built_on, names, pulled_as })
         }))
     }
@@ -111,8 +117,9 @@ impl Engine {
         let filters = labelled(vec![format!("{BUILT_BY}={}", self.instance())]);
         let options = ListImagesOptions { filters, ..Default::default() };
         for image in self.checked(docker.list_images(Some(options)).await)? {
-            let is_ours = |name: &&String| name.split(':').next() == Some(BUILT_REPOSITORY);
-            let Some(name) = image.repo_tags.iter().find(is_ours) else { continue };
+            let Some(name) = image.repo_tags.iter().find(|name| is_built_name(name)) else {
+                continue;
+            };
             let created =
                 SystemTime::UNIX_EPOCH + Duration::from_secs(image.created.unsigned_abs());
             if !is_unused(&image.id.into(), created) {
