@@ -30,6 +30,8 @@ static CONTAINER: OnceLock<Container> = OnceLock::new();
 
 pub struct Container {
     pub user: Account,
+    /// As the sandbox was created with it.
+    user_name: String,
     pub layout: Layout,
     pub layer: Layer,
     pub refuse_root: bool,
@@ -46,6 +48,19 @@ pub fn get() -> &'static Container {
 
 pub fn user() -> &'static Account {
     &get().user
+}
+
+/// Like a new login, a new program gets the groups that the user has joined since the boot.
+pub fn user_with_current_groups() -> Account {
+    let Container { user, user_name, .. } = get();
+    // These have the same rights in any group, or are given none.
+    if user.uid == 0 || user_name.is_empty() {
+        return user.clone();
+    }
+    let now = Account::find(user_name, false).map_or(user.groups.clone(), |it| it.groups);
+    let account = Account { groups: now, ..user.clone() };
+    admit(&account);
+    account
 }
 
 pub fn workdir() -> &'static Path {
@@ -75,8 +90,9 @@ pub fn prepare(settings: &Settings) -> Result<&'static Container, Fault> {
         home: real_path(&user.home),
         image_volumes: berth_tree::image_volumes().map_err(failed)?.join(&0),
     };
+    let user_name = settings.user.clone();
     let refuse_root = settings.refuse_root;
-    Ok(CONTAINER.get_or_init(|| Container { user, layout, layer, refuse_root }))
+    Ok(CONTAINER.get_or_init(|| Container { user, user_name, layout, layer, refuse_root }))
 }
 
 fn prepare_files(user: &Account, workdir: &str, start: Start) -> Result<(), Fault> {

@@ -5,8 +5,7 @@
 //! still must not reach the connection or end the guest. [`privileges`] does most of that, and two
 //! rules do the rest:
 //!
-//! - No signal may have a handler that ends the guest. The kernel discards only those signals that
-//!   PID 1 does not handle.
+//! - No signal may have a handler that ends the guest.
 //! - Any path that root can replace may lead to `/proc/self/fd/1`, which is the connection. So it
 //!   is opened only by `files::open`, by [`scratch`], or to create a new file.
 

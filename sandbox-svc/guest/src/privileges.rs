@@ -4,7 +4,7 @@
 //! The C library changes the ids of every thread at once, so changing those of one thread needs raw
 //! system calls.
 
-#![allow(unsafe_code, reason = "raw system calls that take only integers")]
+#![allow(unsafe_code, reason = "raw system calls")]
 
 use std::fs::File;
 use std::io;
@@ -18,6 +18,9 @@ use crate::container;
 
 const UNCHANGED: u32 = u32::MAX;
 const CAP_SETPCAP: libc::c_ulong = 8;
+const LAST_SIGNAL: libc::c_int = 64;
+/// With this, the C library changes the ids of every thread.
+const SIGSETXID: libc::c_int = 33;
 /// Any group but root's would do.
 const SAVED_GROUP: u32 = 65_533;
 
@@ -32,7 +35,28 @@ pub fn protect() -> io::Result<()> {
     if unsafe { libc::prctl(libc::PR_CAPBSET_DROP, CAP_SETPCAP, 0, 0, 0) } != 0 {
         return Err(io::Error::last_os_error());
     }
+    // The kernel discards a fatal signal to PID 1 only if it is not blocked at that moment, and the
+    // C library blocks them all while it starts a thread.
+    set_signal_actions(libc::SIG_IGN);
     Ok(prctl::set_dumpable(false)?)
+}
+
+/// A child inherits ignored signals, so it calls this before it runs a program.
+pub fn stop_ignoring_signals() {
+    set_signal_actions(libc::SIG_DFL);
+}
+
+/// Leaves out the two that the guest handles. The C library's call would refuse its reserved ones.
+fn set_signal_actions(action: libc::sighandler_t) {
+    // The kernel's `sigaction`: a handler, flags, a restorer and a mask.
+    let action = [action, 0, 0, 0];
+    let no_old_action = std::ptr::null_mut::<libc::c_void>();
+    for signal in (1..=LAST_SIGNAL).filter(|it| ![libc::SIGCHLD, SIGSETXID].contains(it)) {
+        // SAFETY: the call only reads `action`, which names no function.
+        unsafe {
+            libc::syscall(libc::SYS_rt_sigaction, signal, &action, no_old_action, size_of::<u64>())
+        };
+    }
 }
 
 /// The guest's rank when memory runs out. Root can raise it, and nothing can forbid that.

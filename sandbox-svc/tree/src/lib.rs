@@ -7,6 +7,7 @@
 
 mod attributes;
 mod frames;
+mod holes;
 mod layer;
 mod mounts;
 mod open;

@@ -2,13 +2,13 @@
 //! not fail the others.
 
 use std::io::{self, Write};
-use std::ops::Range;
 use std::os::fd::{AsFd, OwnedFd};
 use std::time::{Duration, Instant};
 
-use rustix::fs::{FileType, Mode, OFlags, SeekFrom, Stat, fstat, openat, readlinkat, seek};
+use rustix::fs::{FileType, Mode, OFlags, Stat, fstat, openat, readlinkat};
 use rustix::io::{Errno, pread, retry_on_intr};
 
+use crate::holes::{next_data, split_zeros};
 use crate::layer::Status;
 use crate::open::{Parents, has_gone, is_unreadable};
 use crate::walk::{Found, Time, change_time, file_clock, nanoseconds, now, walk};
@@ -108,15 +108,20 @@ pub fn file(
     };
     // A file that is still growing is read up to its size at this moment.
     let size = entry.size;
-    let is_sparse = entry.allocated < Some(entry.size);
+    let is_sparse = entry.allocated < Some(size);
+    // A small file may be stored in its inode.
+    let is_all_hole = entry.allocated == Some(0) && size > MAX_DATA_BYTES as u64;
     out.send(Reply::Entry(entry))?;
 
+    let mut content = Content { out, hole: 0 };
     let mut position = 0;
     while position < size {
-        let data = if is_sparse { next_data(&file, position, size)? } else { position..size };
-        if data.start > position {
-            out.send(Reply::Hole(data.start - position))?;
+        let mut data = if is_sparse { next_data(&file, position, size)? } else { position..size };
+        let hides_holes = is_sparse && data == (0..size);
+        if hides_holes && is_all_hole {
+            data = size..size;
         }
+        content.hole += data.start - position;
         if data.is_empty() {
             break;
         }
@@ -124,15 +129,57 @@ pub fn file(
         while position < data.end {
             let mut piece = vec![0; (data.end - position).min(MAX_DATA_BYTES as u64) as usize];
             match retry_on_intr(|| pread(&file, &mut piece[..], position)) {
-                Ok(0) => return out.send(Reply::End(())),
+                Ok(0) => return content.end(),
                 Ok(length) => piece.truncate(length),
-                Err(error) => return leave_out(path, error, out),
+                Err(error) => return leave_out(path, error, content.out),
             }
             position += piece.len() as u64;
-            out.send(Reply::Data(piece.into()))?;
+            if hides_holes {
+                content.send_without_zeros(&piece)?;
+            } else {
+                content.send(piece)?;
+            }
         }
     }
-    out.send(Reply::End(()))
+    content.end()
+}
+
+/// Sends a file's content, with adjacent holes joined.
+struct Content<'a, W: Write> {
+    out: &'a mut Replies<W>,
+    /// The length of the hole that is still to be sent.
+    hole: u64,
+}
+
+impl<W: Write> Content<'_, W> {
+    fn send(&mut self, data: Vec<u8>) -> io::Result<()> {
+        self.send_hole()?;
+        self.out.send(Reply::Data(data.into()))
+    }
+
+    fn send_without_zeros(&mut self, mut data: &[u8]) -> io::Result<()> {
+        while !data.is_empty() {
+            let (zeros, others, rest) = split_zeros(data);
+            self.hole += zeros as u64;
+            if !others.is_empty() {
+                self.send(others.into())?;
+            }
+            data = rest;
+        }
+        Ok(())
+    }
+
+    fn send_hole(&mut self) -> io::Result<()> {
+        match std::mem::take(&mut self.hole) {
+            0 => Ok(()),
+            length => self.out.send(Reply::Hole(length)),
+        }
+    }
+
+    fn end(mut self) -> io::Result<()> {
+        self.send_hole()?;
+        self.out.send(Reply::End(()))
+    }
 }
 
 fn open(parents: &mut Parents, path: &[u8]) -> Result<OwnedFd, Errno> {
@@ -149,21 +196,6 @@ fn open(parents: &mut Parents, path: &[u8]) -> Result<OwnedFd, Errno> {
             opened => return opened,
         }
     }
-}
-
-/// The first range of data at or after `position`. If only holes remain, an empty range at the end.
-fn next_data(file: &OwnedFd, position: u64, size: u64) -> io::Result<Range<u64>> {
-    let start = match seek(file, SeekFrom::Data(position)) {
-        Ok(start) => start.clamp(position, size),
-        Err(Errno::NXIO) => {
-            let end = (fstat(file)?.st_size as u64).clamp(position, size);
-            return Ok(end..end);
-        }
-        // The file system cannot say where holes are.
-        Err(_) => return Ok(position..size),
-    };
-    let end = seek(file, SeekFrom::Hole(start)).unwrap_or(size);
-    Ok(start..end.max(start + 1).min(size))
 }
 
 /// Reports a path that cannot be read, so that it does not fail the others.

@@ -14,7 +14,7 @@ use rustix::io::Errno;
 
 use crate::mounts::Mounts;
 use crate::open::{self, Parents};
-use crate::{Entry, Keep, Kind, Owner, Prune, VOLUMES, at, attributes, is_within};
+use crate::{Entry, GUEST_FOLDER, Keep, Kind, Owner, Prune, VOLUMES, at, attributes, is_within};
 
 /// Never removes a mount point, since each container has its own.
 #[derive(Default)]
@@ -111,7 +111,7 @@ impl Writer {
                 finish(open::child(parent, name)?, entry, self.user)
             }
             Kind::Pipe => {
-                fs::mknodat(parent, name, FileType::Fifo, Mode::RUSR, 0)?;
+                make_pipe(parent, name)?;
                 finish(fs::openat(parent, name, flags, Mode::empty())?, entry, self.user)
             }
             Kind::Link => {
@@ -158,6 +158,19 @@ impl Writer {
             self.unfinished = None;
         }
         Ok(())
+    }
+}
+
+fn make_pipe(parent: BorrowedFd<'_>, name: &[u8]) -> Result<(), Errno> {
+    match fs::mknodat(parent, name, FileType::Fifo, Mode::RUSR, 0) {
+        // fuse-overlayfs cannot make one in a directory that has a default access control list.
+        Err(Errno::NOENT) => {
+            let elsewhere = format!("{GUEST_FOLDER}/pipe");
+            let _ = fs::unlink(&elsewhere);
+            fs::mknodat(fs::CWD, &elsewhere, FileType::Fifo, Mode::RUSR, 0)?;
+            fs::renameat(fs::CWD, &elsewhere, parent, name)
+        }
+        made => made,
     }
 }
 

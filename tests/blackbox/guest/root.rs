@@ -37,7 +37,13 @@ async fn root_administers_its_sandbox_and_has_no_power_beyond_it() {
 async fn root_cannot_end_the_guest_or_reach_its_connection() {
     let it = as_root().await;
     let boot = boot_id(&it).await;
-    it.run("for signal in $(seq 64) 11 7; do kill -$signal 1; done").await;
+    let signals = "while :; do for signal in $(seq 64); do kill -$signal 1; done; done";
+    it.sh(&format!("({signals}) &")).await;
+    for _ in 0..50 {
+        let ignored = request!(ExecRequest { command: "grep SigIgn /proc/self/status", user: "0" });
+        assert_eq!(it.exec(ignored).await.stdout, "SigIgn:\t0000000000000000\n");
+    }
+    it.sh("kill -9 $!").await;
     for forbidden in [
         "echo forged >/proc/1/fd/1",
         "head -c 0 </proc/1/fd/0",
@@ -89,6 +95,16 @@ async fn a_guest_that_root_has_replaced_is_not_the_one_that_serves_after_a_resta
     let read = request!(ExecRequest { command: "cat /opt/note" });
     let result = eventually("a new boot", async || sandbox.try_exec(read.clone()).await.ok()).await;
     assert_eq!(result.stdout, "kept\n");
+}
+
+#[tokio::test]
+async fn a_new_command_gets_the_users_new_groups_and_a_work_folder_that_was_removed() {
+    let create = request!(CreateSandboxRequest { user: "nobody", workdir: "/tmp/app" });
+    let it = Fixture::with(Launch::sandbox(), create).await;
+    let change = "usermod -aG staff nobody; rmdir /tmp/app";
+    it.exec(request!(ExecRequest { command: change, user: "root" })).await;
+    let shell = request!(ExecRequest { command: "pwd; id -Gn", restart: true });
+    assert_eq!(it.exec(shell).await.stdout, "/tmp/app\nnogroup staff\n");
 }
 
 #[tokio::test]

@@ -57,6 +57,22 @@ async fn the_images_variables_outlast_its_profile_and_a_user_needs_no_home() {
 }
 
 #[tokio::test]
+async fn a_start_up_files_function_has_the_variables_and_patterns_that_it_needs() {
+    let it = Fixture::with(Launch::sandbox(), Default::default()).await;
+    let data = "own=private; list=(a 'b c'); export SHARED=file; umask 002; shopt -s extglob
+        tool() { case $1 in +([0-9])) echo $own ${list[1]} $SHARED $(umask);; esac; }";
+    it.api()
+        .write_file(request!(WriteFileRequest { path: "~/.bashrc", data: data }))
+        .await
+        .unwrap();
+    let shell = request!(ExecRequest { command: "tool 12", restart: true });
+    assert_eq!(it.exec(shell).await.stdout, "private b c file 0002\n");
+    let env = [("own".into(), "given".into()), ("SHARED".into(), "given".into())];
+    let alone = request!(ExecRequest { command: "tool 12", env: env });
+    assert_eq!(it.exec(alone).await.stdout, "given b c given 0002\n");
+}
+
+#[tokio::test]
 async fn a_new_shell_reads_changed_start_up_files_and_survives_broken_ones() {
     let it = Fixture::start().await;
     let write = async |text: &'static str| {

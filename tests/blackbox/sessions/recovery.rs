@@ -138,7 +138,7 @@ async fn a_sandbox_lost_between_turns_is_replaced_and_the_model_is_told() {
     assert_told(&chat.turn(2).await, &["1\n2"]);
     // It is told before the command if the node has noticed by then, and else with its result.
     let sent = stack.model.last_request().json.to_string();
-    assert_eq!(sent.matches("files are still there").count(), 1, "{sent}");
+    assert_eq!(sent.matches("still there").count(), 1, "{sent}");
 
     remove_container();
     for volume in stack.sandbox.volumes() {

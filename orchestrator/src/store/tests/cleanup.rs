@@ -47,6 +47,33 @@ pub async fn unused_sandboxes_and_snapshots_are_listed_for_removal(store: Store)
     assert_eq!(names(listed().await), ["2", "3", "last", "lost"]);
 }
 
+pub async fn a_checkpoint_counts_the_data_that_it_keeps_from_a_turns_progress(store: Store) {
+    let mut lease = leased_session(&store, "a").await;
+    let checkpoint =
+        |(id, purpose, replaced, added_bytes): (&str, CheckpointPurpose, &str, i64)| {
+            let started = CheckpointStarted { snapshot_id: id.into(), ..Default::default() };
+            let finished = CheckpointFinished {
+                snapshot_id: id.into(),
+                purpose: purpose.into(),
+                replaced_snapshot_id: replaced.into(),
+                added_bytes,
+                size_bytes: 90,
+                ..Default::default()
+            };
+            [Kind::CheckpointStarted(started), Kind::CheckpointFinished(finished)]
+        };
+    // Together they pass the limit of 100 bytes.
+    let checkpoints = [
+        ("turn-1", CheckpointPurpose::Unspecified, "", 20),
+        ("progress", CheckpointPurpose::Progress, "", 90),
+        ("turn-2", CheckpointPurpose::Unspecified, "progress", 0),
+    ];
+    let commit = commit_after(1, checkpoints.map(checkpoint).concat());
+    store.log().commit(&mut lease, commit).await.unwrap();
+    let kept = store.checkpoints().kept(&lease.session.id).await.unwrap();
+    assert_eq!(kept, ["turn-2".into()].into());
+}
+
 pub async fn a_turns_progress_takes_the_place_of_no_other_checkpoint(store: Store) {
     let mut lease = leased_session(&store, "a").await;
     let checkpoint = |(id, purpose, replaced): (&str, CheckpointPurpose, &str)| {

@@ -59,6 +59,7 @@ suite![
     blobs::a_blob_is_deleted_with_its_last_session,
     cleanup::unused_sandboxes_and_snapshots_are_listed_for_removal,
     cleanup::a_turns_progress_takes_the_place_of_no_other_checkpoint,
+    cleanup::a_checkpoint_counts_the_data_that_it_keeps_from_a_turns_progress,
     turns::the_turn_feed_skips_nothing_that_commits_late,
     usage::usage_is_grouped_and_filtered_and_outlives_its_session,
     usage::nonsense_from_a_provider_fails_no_commit,

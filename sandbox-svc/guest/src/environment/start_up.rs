@@ -31,7 +31,7 @@ const MAX_BYTES: u64 = 1 << 20;
 
 pub struct StartUp {
     pub variables: Variables,
-    /// A script that defines the functions.
+    /// A script that defines the functions, and the variables that are not exported.
     pub functions: Vec<u8>,
     /// Whether the files could not be read to their end, and so were ignored.
     pub has_failed: bool,

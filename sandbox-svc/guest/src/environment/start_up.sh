@@ -3,6 +3,7 @@
 
 __berth_out=$1 __berth_path=$PATH
 set --
+[ -z "${BASH_VERSION-}" ] || __berth_known=$(compgen -v)
 
 # Most systems' /etc/profile replaces PATH with the standard folders. The image's own PATH takes
 # their place, so that what the profile adds before or after them stays there.
@@ -46,7 +47,22 @@ else
     *.bashrc*) ;;
     *) [ ! -r "$HOME/.bashrc" ] || . "$HOME/.bashrc" ;;
     esac
-    \builtin declare -f >|"$__berth_out/functions"
+    __berth_known=" $__berth_known $(\builtin compgen -e) "
+    {
+        # Functions may need the new variables that are not exported.
+        for __berth_name in $(\builtin compgen -v -X '__berth_*'); do
+            case $__berth_name in BASH* | COMP* | FUNCNAME | HIST* | PIPESTATUS | PROMPT_* | PS?) continue ;; esac
+            case $__berth_known in *[[:space:]]"$__berth_name"[[:space:]]*) continue ;; esac
+            # shellcheck disable=SC2016
+            \builtin printf '[ "${%s+set}" ] || ' "$__berth_name"
+            \builtin declare -p "$__berth_name"
+        done
+        # Some functions cannot be parsed without this option.
+        \builtin echo 'shopt -s extglob'
+        \builtin declare -f
+        \builtin shopt -p extglob
+        \builtin umask -p
+    } >|"$__berth_out/functions"
 fi
 
 \unset HISTFILE

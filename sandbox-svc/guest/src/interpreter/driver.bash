@@ -7,11 +7,9 @@
 export -n __berth_scratch
 __berth_number=0 __berth_status=0 __berth_phase='' __berth_options='' __berth_origin=''
 
-# The functions of the image's start-up files. Some of them need extglob to be parsed.
-shopt -s extglob
+# What the image's start-up files define, apart from exported variables.
 # shellcheck source=/dev/null
 . "$__berth_scratch/functions"
-shopt -u extglob
 
 if [[ -s $__berth_scratch/state ]]; then
     # shellcheck disable=SC2046

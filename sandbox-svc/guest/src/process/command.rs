@@ -7,6 +7,7 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
 
+use nix::errno::Errno;
 use nix::fcntl::OFlag;
 use nix::sys::stat::Mode;
 use nix::unistd::{self, Gid, Uid};
@@ -15,7 +16,7 @@ use super::family::Tag;
 use crate::account::Account;
 use crate::environment::{StartUp, Variables};
 use crate::scratch::Scratch;
-use crate::{Guest, container};
+use crate::{Guest, container, privileges};
 
 /// A child can report only a number, so this is added to the error of a failed `chdir`.
 const CHDIR_ERRORS: i32 = 1 << 16;
@@ -31,7 +32,8 @@ pub struct Launch<'a> {
 
 /// A command that runs as the sandbox's user, in the work folder.
 pub fn user_command(guest: &Guest, program: &Path, variables: &Variables) -> io::Result<Command> {
-    Launch { account: container::user(), variables, cwd: None, tag: None }.command(guest, program)
+    let account = &container::user_with_current_groups();
+    Launch { account, variables, cwd: None, tag: None }.command(guest, program)
 }
 
 impl Launch<'_> {
@@ -54,16 +56,22 @@ impl Launch<'_> {
                 nix::fcntl::open(c"/proc/self/oom_score_adj", OFlag::O_WRONLY, Mode::empty());
             let _ = score.and_then(|score| unistd::write(score, b"1000"));
             tag.inspect(|tag| tag.set_on_this_process());
+            privileges::stop_ignoring_signals();
             unistd::setsid()?;
             unistd::setgroups(&groups)?;
             unistd::setgid(Gid::from_raw(gid))?;
             unistd::setuid(Uid::from_raw(uid))?;
-            match unistd::chdir(&*cwd) {
+            let mut entered = unistd::chdir(&*cwd);
+            // Otherwise a command that was meant for the work folder would act on `/`.
+            if entered == Err(Errno::ENOENT) && !needs_cwd {
+                let _ = unistd::mkdir(&*cwd, Mode::from_bits_truncate(0o777));
+                entered = unistd::chdir(&*cwd);
+            }
+            match entered {
                 Err(error) if needs_cwd => {
                     Err(io::Error::from_raw_os_error(CHDIR_ERRORS + error as i32))
                 }
-                // The user may have removed the work folder or their access to it, and needs a
-                // shell to restore that.
+                // The user may have lost access to the work folder, and needs a shell to restore it.
                 _ => Ok(()),
             }
         };
@@ -86,5 +94,5 @@ pub fn with_functions(scratch: &Scratch, start_up: &StartUp, source: &str) -> io
     }
     scratch.write("functions", &start_up.functions)?;
     let path = scratch.path().display();
-    Ok(format!("shopt -s extglob; . {path}/functions; shopt -u extglob; {source}"))
+    Ok(format!(". {path}/functions; {source}"))
 }

@@ -54,7 +54,7 @@ pub async fn run(guest: &Guest, execution: &Execution, request: OneShot) -> Work
 fn account(user: &str) -> Result<Account, Fault> {
     let own = container::user();
     if user.is_empty() {
-        return Ok(own.clone());
+        return Ok(container::user_with_current_groups());
     }
     let account = Account::find(user, container::get().refuse_root)?;
     container::admit(&account);

@@ -103,6 +103,20 @@ async fn a_parked_layer_that_is_lost_falls_back_to_the_latest_snapshot() {
 }
 
 #[tokio::test]
+async fn holes_outside_the_volumes_stay_holes_and_count_for_nothing() {
+    let service = Launch::sandbox().start().await;
+    let resources = Some(pb::Resources { disk_bytes: 8 << 20, ..Default::default() });
+    let request = pb::CreateSandboxRequest { resources, ..as_root() };
+    let sandbox = service.sandbox("a").create_with(request).await;
+    sandbox.sh("cd /opt; truncate -s 1000G empty; truncate -s 40M some; echo x >>some").await;
+    let show = "cd /opt; stat -c %s empty; md5sum some; du -k empty some";
+    let before = sandbox.sh(show).await;
+    snapshot(&sandbox, "s").await.unwrap();
+    sandbox.park().await;
+    assert_eq!(sandbox.sh(show).await, before);
+}
+
+#[tokio::test]
 async fn a_snapshot_gives_no_right_to_its_image() {
     let mut service = Launch::sandbox().start().await;
     snapshot(&service.sandbox("a").create_with(as_root()).await, "s").await.unwrap();

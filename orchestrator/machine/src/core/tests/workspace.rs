@@ -118,7 +118,8 @@ fn a_message_that_finds_the_boot_over_tells_the_model_before_it_acts() {
         let sandbox_status = Some(Box::new(SandboxStatus { boot_id, last_sequence }));
         session.command(Command::Send(SendMessage { sandbox_status, ..message("Two") }));
         assert_eq!(session.count(Kind::SandboxStopped), resets);
-        let files = "Your files are still there, unless your next tool result says otherwise.";
+        let files =
+            "Your files are probably still there. If some are not, your next tool result says so.";
         let notice = format!("berth: {}", reset_notice(files));
         assert_eq!(session.last_sent(2) == [notice.as_str(), "user: Two"], resets == 1);
         session.call_bash("ls").tool_returns("a").assert_tool_result(CallStatus::Ran, "a");

@@ -13,7 +13,7 @@ const RESET: &str = "Your sandbox was reset: the shell and Python interpreter ar
 const KEPT: &str = "Your files are still there.";
 /// Whether the container was removed is known only when the sandbox next starts.
 const PROBABLY_KEPT: &str =
-    "Your files are still there, unless your next tool result says otherwise.";
+    "Your files are probably still there. If some are not, your next tool result says so.";
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Loss {
