@@ -3,9 +3,12 @@
 
 use std::collections::BTreeMap;
 use std::os::fd::BorrowedFd;
+use std::path::Path;
 
 use prost::Message;
-use rustix::fs::{XattrFlags, fgetxattr, flistxattr, fremovexattr, fsetxattr};
+use rustix::fs::{
+    XattrFlags, fgetxattr, flistxattr, fremovexattr, fsetxattr, lgetxattr, llistxattr,
+};
 use rustix::io::Errno;
 
 /// The most that one file's attributes may take together.
@@ -35,9 +38,23 @@ struct Attribute {
 
 /// Empty for a file that has none.
 pub fn read(file: BorrowedFd<'_>) -> Result<Vec<u8>, Errno> {
+    let names = names(|buffer| flistxattr(file, buffer))?;
+    encode(names, |name, buffer| fgetxattr(file, name, buffer))
+}
+
+/// Like [`read`], for a named pipe, since opening one would wake its writers.
+pub fn read_unopened(path: &Path) -> Result<Vec<u8>, Errno> {
+    let names = names(|buffer| llistxattr(path, buffer))?;
+    encode(names, |name, buffer| lgetxattr(path, name, buffer))
+}
+
+fn encode(
+    names: Vec<Vec<u8>>,
+    get: impl Fn(&[u8], &mut [u8]) -> Result<usize, Errno>,
+) -> Result<Vec<u8>, Errno> {
     let mut values = BTreeMap::new();
-    for name in names(file)? {
-        match sized(|buffer| fgetxattr(file, &name[..], buffer)) {
+    for name in names {
+        match sized(|buffer| get(&name, buffer)) {
             Err(Errno::NODATA) => {}
             value => _ = values.insert(name, value?),
         }
@@ -51,7 +68,7 @@ pub fn read(file: BorrowedFd<'_>) -> Result<Vec<u8>, Errno> {
 /// default access control list.
 pub fn write(file: BorrowedFd<'_>, encoded: &[u8]) -> Result<(), Errno> {
     let Attributes { all } = Attributes::decode(encoded).map_err(|_| Errno::BADMSG)?;
-    for name in names(file)? {
+    for name in names(|buffer| flistxattr(file, buffer))? {
         if all.iter().all(|wanted| wanted.name != name) {
             fremovexattr(file, &name[..])?;
         }
@@ -59,8 +76,8 @@ pub fn write(file: BorrowedFd<'_>, encoded: &[u8]) -> Result<(), Errno> {
     all.iter().try_for_each(|it| fsetxattr(file, &it.name[..], &it.value, XattrFlags::empty()))
 }
 
-fn names(file: BorrowedFd<'_>) -> Result<Vec<Vec<u8>>, Errno> {
-    let list = match sized(|buffer| flistxattr(file, buffer)) {
+fn names(list: impl Fn(&mut [u8]) -> Result<usize, Errno>) -> Result<Vec<Vec<u8>>, Errno> {
+    let list = match sized(list) {
         Err(Errno::NOTSUP) => Vec::new(),
         list => list?,
     };

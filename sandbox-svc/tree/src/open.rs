@@ -1,6 +1,9 @@
 //! Opens paths one name at a time, so that no symbolic link is followed on the way.
 
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::ffi::OsStr;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
 
 use rustix::fs::{Mode, OFlags, open, openat};
 use rustix::io::Errno;
@@ -66,6 +69,11 @@ fn split(path: &[u8]) -> Option<(&[u8], &[u8])> {
     }
     let slash = path.iter().rposition(|&byte| byte == b'/')?;
     Some((&path[..slash.max(1)], &path[slash + 1..]))
+}
+
+/// A short path to a name in an open directory, whose own path may be too long for the kernel.
+pub fn path_in(directory: BorrowedFd<'_>, name: &[u8]) -> PathBuf {
+    PathBuf::from(format!("/proc/self/fd/{}", directory.as_raw_fd())).join(OsStr::from_bytes(name))
 }
 
 #[cfg(test)]

@@ -10,7 +10,7 @@ use rustix::io::{Errno, pread, retry_on_intr};
 
 use crate::holes::{next_data, split_zeros};
 use crate::layer::Status;
-use crate::open::{Parents, has_gone, is_unreadable};
+use crate::open::{Parents, has_gone, is_unreadable, path_in};
 use crate::walk::{Found, Time, change_time, file_clock, nanoseconds, now, walk};
 use crate::{
     BLOCK_BYTES, Entry, Kind, Layer, MAX_DATA_BYTES, MAX_PATH_BYTES, Owner, Replies, Reply, Scan,
@@ -81,7 +81,10 @@ fn complete(entry: &mut Entry, found: &Found<'_>) -> Result<(), Errno> {
     match entry.kind() {
         Kind::Link => entry.target = readlinkat(found.parent, found.name, Vec::new())?.into_bytes(),
         Kind::Directory => entry.attributes = attributes::read(found.parent)?,
-        Kind::File | Kind::Pipe | Kind::Inherited => {}
+        Kind::Pipe => {
+            entry.attributes = attributes::read_unopened(&path_in(found.parent, found.name))?;
+        }
+        Kind::File | Kind::Inherited => {}
     }
     Ok(())
 }

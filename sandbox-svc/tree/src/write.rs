@@ -4,16 +4,16 @@ use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::FileExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use rustix::fs::{self, AtFlags, FileType, Gid, Mode, OFlags, Timespec, Timestamps, Uid};
 use rustix::io::Errno;
 
 use crate::mounts::Mounts;
-use crate::open::{self, Parents};
+use crate::open::{self, Parents, path_in};
 use crate::{Entry, GUEST_FOLDER, Keep, Kind, Owner, Prune, VOLUMES, at, attributes, is_within};
 
 /// Never removes a mount point, since each container has its own.
@@ -46,7 +46,7 @@ impl Remover {
         let (parent, name) = parents.of(&prune.path)?;
         let directory = open::child(parent, name)?;
         let mut unwanted = Vec::new();
-        for entry in std::fs::read_dir(path_of(directory.as_fd()))? {
+        for entry in std::fs::read_dir(path_in(directory.as_fd(), b"."))? {
             let name = entry?.file_name();
             if missing.remove(name.as_bytes()).is_none() {
                 unwanted.push(Path::new(OsStr::from_bytes(&prune.path)).join(name));
@@ -63,16 +63,11 @@ impl Remover {
 
 fn remove(parent: BorrowedFd<'_>, name: &[u8]) -> io::Result<()> {
     match fs::unlinkat(parent, name, AtFlags::empty()) {
-        Err(Errno::ISDIR) => std::fs::remove_dir_all(path_of(parent).join(OsStr::from_bytes(name))),
+        Err(Errno::ISDIR) => std::fs::remove_dir_all(path_in(parent, name)),
         // A file that the engine has mounted, such as /etc/hosts, is overwritten instead.
         Err(Errno::NOENT | Errno::BUSY) => Ok(()),
         removed => Ok(removed?),
     }
-}
-
-/// A directory's own path may be too long for the kernel.
-fn path_of(directory: BorrowedFd<'_>) -> PathBuf {
-    format!("/proc/self/fd/{}", directory.as_raw_fd()).into()
 }
 
 pub struct Writer {

@@ -58,7 +58,7 @@ async fn the_images_variables_outlast_its_profile_and_a_user_needs_no_home() {
 
 #[tokio::test]
 async fn a_start_up_files_function_has_the_variables_and_patterns_that_it_needs() {
-    let it = Fixture::with(Launch::sandbox(), Default::default()).await;
+    let it = Fixture::start().await;
     let data = "own=private; list=(a 'b c'); export SHARED=file; umask 002; shopt -s extglob
         tool() { case $1 in +([0-9])) echo $own ${list[1]} $SHARED $(umask);; esac; }";
     it.api()

@@ -47,6 +47,7 @@ else
     *.bashrc*) ;;
     *) [ ! -r "$HOME/.bashrc" ] || . "$HOME/.bashrc" ;;
     esac
+    \builtin set +e
     __berth_known=" $__berth_known $(\builtin compgen -e) "
     {
         # Functions may need the new variables that are not exported.
