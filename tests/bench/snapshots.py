@@ -19,13 +19,13 @@ def make_files(count, size):
     return f"python3 -c 'import os; [({folder}, {write}) for n in range({count})]'"
 
 
-def change_and_save(service, sandbox, name):
+def change_and_save(service, sandbox, name, path="d0/f0"):
     """Changes one file before each of 20 snapshots. Returns each one's id and checksum."""
     saved, sums, times = [], [], []
     service.snapshot(sandbox)
     before = service.stored_bytes()
     for _ in range(20):
-        change = "head -c 20000 /dev/urandom > d0/f0; cksum d0/f0"
+        change = f"head -c 20000 /dev/urandom > {path}; cksum {path}"
         sums.append(service.sh(sandbox, change))
         times.append(timed(lambda: saved.append(service.snapshot(sandbox))))
     report(name, times)
@@ -77,15 +77,21 @@ def large_image():
 
 def small_package():
     with tempfile.TemporaryDirectory() as folder:
-        subprocess.run(["apt-get", "download", "-qq", "hello"], cwd=folder, check=True)
+        download = ["apt-get", "download", "-qq", "hello"]
+        subprocess.run(download, cwd=folder, check=True)
         return next(Path(folder).iterdir()).read_bytes()
 
 
 def layer(options):
     """Saves changes to the image's own files, and checks each in a new sandbox."""
     with large_image() as image, berth(options.binary) as service:
-        sandbox = service.create(image=image, user="root", workdir="/app")
-        name = "Snapshot, 1 file of an image's 100,000 changed"
+        fields = {"image": image, "user": "root", "workdir": "/app"}
+        module = "/usr/lib/python3/dist-packages/pandas/core/frame.py"
+        name = "Snapshot, 1 file of pandas changed in an image of over 100,000"
+        change_and_save(service, service.create(**fields), name, module)
+
+        sandbox = service.create(**fields)
+        name = "The same, for a file below a folder with 1,000 subfolders"
         snapshot_id, checksum = change_and_save(service, sandbox, name)[-1]
         copy = service.create(snapshot_id=snapshot_id)
         expect(service.sh(copy, "cksum d0/f0"), checksum)
