@@ -99,11 +99,7 @@ async fn check_protection(copy: &Copy<'_>, sandbox: &Sandbox, path: &str) -> Res
     }
     for folder in absolute.ancestors().skip(1) {
         let link = folder.display().to_string();
-        let request = StatFileRequest {
-            sandbox_id: copy.id.into(),
-            path: link.clone(),
-            ..Default::default()
-        };
+        let request = StatFileRequest { sandbox_id: copy.id.into(), path: link.clone() };
         match copy
             .call(request, |mut client, stat| async move { client.stat_file(stat).await })
             .await
