@@ -97,7 +97,10 @@ async fn a_panic_ends_one_turn_and_neither_its_session_nor_the_process() {
 }
 
 async fn assert_unknown_with_files_kept(chat: &Chat) {
-    assert_told(&chat.turn(1).await, &["outcome is unknown", "was reset", "files are still there"]);
+    assert_told(
+        &chat.turn(1).await,
+        &["outcome is unknown", "was reset", "files are probably still there"],
+    );
     assert_eq!(chat.outcomes().await, [Unknown]);
     assert_eq!(
         chat.ask("$ echo ${kept-reset}; cat runs").await.lines().take(2).collect::<Vec<_>>(),
