@@ -67,7 +67,7 @@ pub fn workdir() -> &'static Path {
     Path::new(prepared().map_or(DEFAULT_WORKDIR, |container| &container.layout.workdir))
 }
 
-pub fn prepare(settings: &Settings) -> Result<&'static Container, Fault> {
+pub fn prepare(settings: &Settings) -> Result<(), Fault> {
     let mut user = Account::find(&settings.user, settings.refuse_root)?;
     if !can_be_home(&user) {
         user.home = DEFAULT_HOME.into();
@@ -92,7 +92,8 @@ pub fn prepare(settings: &Settings) -> Result<&'static Container, Fault> {
     };
     let user_name = settings.user.clone();
     let refuse_root = settings.refuse_root;
-    Ok(CONTAINER.get_or_init(|| Container { user, user_name, layout, layer, refuse_root }))
+    CONTAINER.get_or_init(|| Container { user, user_name, layout, layer, refuse_root });
+    Ok(())
 }
 
 fn prepare_files(user: &Account, workdir: &str, start: Start) -> Result<(), Fault> {

@@ -10,6 +10,7 @@ use tracing::Instrument;
 use super::Sandboxes;
 use super::error::Result;
 use super::registry::Spec;
+use super::snapshots::max_snapshot_bytes;
 use crate::ids::Key;
 use crate::snapshots::{
     Contents, Extent, Origin, PRIVATE, SaveOptions, SaveRequest, SnapshotError,
@@ -62,7 +63,7 @@ impl Sandboxes {
             replaces: true,
             copy: &self.parts.store.in_flight.register(key, Some(&key.id)),
             baseline: &self.parts.registry.baseline_path(spare.hold.files),
-            max_bytes: spec.resources.disk_bytes.unsigned_abs() * 2,
+            max_bytes: max_snapshot_bytes(&spec),
             origin,
             extent: Extent::WorkFolder,
         };

@@ -7,29 +7,20 @@ use super::error::{Error, Result};
 use super::registry::{Record, Spec};
 use super::{NewSandbox, Sandboxes};
 use crate::backend::{BackendError, ImageId};
-use crate::link::Layout;
 use crate::snapshots::Origin;
 
 impl Sandboxes {
     pub(super) async fn origin_of(&self, record: &Record) -> Result<Origin> {
-        self.origin(&record.spec, &record.image(), record.layout()).await
-    }
-
-    pub(super) async fn origin(
-        &self,
-        spec: &Spec,
-        image: &ImageId,
-        layout: Layout,
-    ) -> Result<Origin> {
+        let spec = &record.spec;
         let is_default = spec.image == self.parts.default_image;
         Ok(Origin {
             image: if is_default { String::new() } else { spec.image.clone() },
             setup: spec.setup.clone(),
             user: spec.user.clone(),
             workdir: spec.workdir.clone(),
-            image_id: image.as_str().into(),
-            digests: self.parts.images.digests(image).await?,
-            layout,
+            image_id: record.image_id.clone(),
+            digests: self.parts.images.digests(&record.image()).await?,
+            layout: record.layout(),
             is_portable: false,
         })
     }

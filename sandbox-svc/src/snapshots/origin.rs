@@ -44,8 +44,12 @@ impl Origin {
                 || is_in_volumes(path)
                 || TEMPORARY_FOLDERS.iter().any(|folder| is_within(path, folder.as_bytes()))
         };
-        let has_defaults = self.user.is_empty() && self.workdir.is_empty();
-        Self { is_portable: has_defaults && items.iter().all(is_portable), ..self }
+        Self { is_portable: self.has_defaults() && items.iter().all(is_portable), ..self }
+    }
+
+    /// Whether it has the default user and work folder.
+    pub(super) fn has_defaults(&self) -> bool {
+        self.user.is_empty() && self.workdir.is_empty()
     }
 
     /// Whether the two were asked for in the same words.
@@ -79,6 +83,6 @@ pub fn layout_of(origin: Option<&Origin>) -> Layout {
 pub fn is_laid_over(snapshot: Option<&Origin>, sandbox: &Origin) -> bool {
     match snapshot {
         Some(origin) => origin.is_portable && !origin.is_same_request(sandbox),
-        None => !sandbox.user.is_empty() || !sandbox.workdir.is_empty(),
+        None => !sandbox.has_defaults(),
     }
 }

@@ -146,7 +146,7 @@ pub struct Entry {
     /// restored for any user.
     #[prost(message, optional, tag = "10")]
     pub owner: Option<Owner>,
-    /// The extended attributes, encoded. A scan has them only for directories.
+    /// The extended attributes, encoded. A scan has them only for directories and pipes.
     #[prost(bytes, tag = "11")]
     pub attributes: Vec<u8>,
     /// It is a temporary folder that is empty in the image, so emptying it undoes every change.

@@ -7,12 +7,12 @@ use berth_wire::message::OneShot;
 use tonic::Status;
 
 use super::fields;
+use super::processes::MAX_COMMAND_BYTES;
 use crate::api::spec::variables;
 use crate::link::Link;
 
 // The kernel passes a program at most 128 KiB in one argument, and usually 2 MiB in all.
 const MAX_ARGUMENT_BYTES: usize = (128 << 10) - 1;
-const MAX_COMMAND_BYTES: usize = 120 << 10;
 const MAX_ALL_ARGUMENTS_BYTES: usize = 2 << 20;
 const MAX_ARGUMENTS: usize = 100_000;
 

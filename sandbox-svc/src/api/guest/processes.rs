@@ -14,7 +14,7 @@ use crate::api::status::status_of_effect;
 use crate::link::Link;
 
 /// The command is one argument of its shell, and Linux limits those to 128 KiB.
-const MAX_COMMAND_BYTES: usize = 120 << 10;
+pub(super) const MAX_COMMAND_BYTES: usize = 120 << 10;
 const MAX_SIGNAL_BYTES: usize = 32;
 
 pub async fn start_process(

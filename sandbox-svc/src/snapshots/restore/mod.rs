@@ -99,7 +99,7 @@ impl Store {
         options: &RestoreOptions<'_>,
     ) -> Result<Vec<Item>> {
         // An exact copy into the volumes would miss a work folder that is elsewhere.
-        let has_moved = !options.sandbox.user.is_empty() || !options.sandbox.workdir.is_empty();
+        let has_moved = !options.sandbox.has_defaults();
         let sandbox = (options.is_new_sandbox || has_moved).then_some(options.sandbox);
         let mut items = self.listing_for(contents, sandbox).await?;
         if options.only_layer {
