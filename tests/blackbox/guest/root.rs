@@ -105,6 +105,11 @@ async fn a_new_command_gets_the_users_new_groups_and_a_work_folder_that_was_remo
     it.exec(request!(ExecRequest { command: change, user: "root" })).await;
     let shell = request!(ExecRequest { command: "pwd; id -Gn", restart: true });
     assert_eq!(it.exec(shell).await.stdout, "/tmp/app\nnogroup staff\n");
+    let one_shot = request!(ExecRequest { argv: vec!["id".to_owned(), "-Gn".to_owned()] });
+    assert_eq!(it.exec(one_shot).await.stdout, "nogroup staff\n");
+    let process = request!(StartProcessRequest { command: "id -Gn", execution_id: "p" });
+    it.api().start_process(process).await.unwrap();
+    assert_eq!(it.attach("p", 0).await.rest().await.0, b"nogroup staff\n");
 }
 
 #[tokio::test]

@@ -35,7 +35,7 @@ pub async fn run(guest: &Guest, execution: &Execution, program: Program) -> Work
     scratch.write("state", &state).map_err(failed)?;
     let source = with_functions(&scratch, &start_up, &program.source).map_err(failed)?;
 
-    let account = container::user();
+    let account = &container::user_with_current_groups();
     let launch =
         Launch { account, variables: &start_up.variables, cwd: None, tag: Some(execution.tag) };
     let mut command = launch.command(guest, &shell).map_err(failed)?;
