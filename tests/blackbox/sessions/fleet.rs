@@ -3,7 +3,7 @@
 use berth_api::sandbox::v1::{DrainNodeRequest, SandboxState};
 use berth_api::v1::event::Kind;
 use berth_api::v1::{ForkSessionRequest, SessionState, StopReason, ToolOutcome};
-use berth_tests::model::Model;
+use berth_tests::model::{Barrier, Model, Reply};
 use berth_tests::{Launch, Port, Service, eventually, reason};
 use tempfile::TempDir;
 
@@ -21,7 +21,11 @@ struct Fleet {
 
 impl Fleet {
     async fn start(flags: impl FnOnce(Launch) -> Launch) -> Self {
-        let (store, model) = (TempDir::new().unwrap(), Model::start(obey).await);
+        Self::with_model(Model::start(obey).await, flags).await
+    }
+
+    async fn with_model(model: Model, flags: impl FnOnce(Launch) -> Launch) -> Self {
+        let store = TempDir::new().unwrap();
         let node = |slots: u32| {
             let launch = Launch::sandbox().flag("snapshot-store", store.path().display());
             launch.flag("max-sandboxes", slots).start()
@@ -203,6 +207,35 @@ async fn a_lost_nodes_session_continues_from_its_checkpoint_and_the_old_copy_is_
     assert!(!fleet.nodes[0].volumes().is_empty());
     chat.delete().await;
     wait_until_empty(&fleet.nodes[0]).await;
+}
+
+#[tokio::test]
+async fn a_node_lost_in_a_long_turn_costs_only_the_steps_since_its_last_checkpoint() {
+    let (saved, lost) = (Barrier::new(), Barrier::new());
+    let replies = [
+        Reply::bash("touch /tmp/step-1"),
+        Reply::bash("touch /tmp/step-2").held(&saved),
+        Reply::bash("true").held(&lost),
+        Reply::bash("echo /tmp/step-*"),
+        Reply::text("done"),
+    ];
+    let model = Model::replies(replies).await;
+    let mut fleet = Fleet::with_model(model, |launch| launch.flag("node-deadline", "1s")).await;
+    let chat = Chat::new(&fleet.berth, "a").create().await;
+    chat.send("Work").await;
+    let is_saved = |kind| matches!(kind, Kind::CheckpointFinished(_)).then_some(());
+    chat.until("a checkpoint, a minute into the turn", is_saved).await;
+    saved.release();
+    lost.arrived().await;
+    fleet.nodes[0].kill();
+    lost.release();
+
+    assert!(chat.turn(1).await.success);
+    let request = fleet.model.last_request();
+    assert_eq!(request.new_results()[0].text.lines().next(), Some("/tmp/step-1"));
+    let conversation = format!("{:?}", request.messages);
+    assert!(conversation.contains("the checkpoint after step 1 of turn 1"), "{conversation}");
+    assert_eq!(fleet.node_of(&chat).await, 1);
 }
 
 #[tokio::test]
