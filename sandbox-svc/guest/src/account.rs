@@ -27,13 +27,16 @@ pub struct Account {
 
 impl Account {
     /// Finds `USER` or `USER:GROUP`, each a name or a number. Empty means the default user.
-    pub fn find(user: &str, refuse_root: bool) -> Result<Self, Fault> {
-        let account = Self::find_in(user, &read_table(PASSWD), &read_table(GROUP))?;
-        if refuse_root && account.uid == 0 {
+    pub fn find(user: &str) -> Result<Self, Fault> {
+        Self::find_in(user, &read_table(PASSWD), &read_table(GROUP))
+    }
+
+    pub fn check_allowed(&self, refuse_root: bool) -> Result<(), Fault> {
+        if refuse_root && self.uid == 0 {
             let problem = "this service runs nothing as root (--refuse-root); name another user";
             return Err(Fault::invalid("user", problem));
         }
-        Ok(account)
+        Ok(())
     }
 
     fn find_in(user: &str, passwd: &str, groups: &str) -> Result<Self, Fault> {

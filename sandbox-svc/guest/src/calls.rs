@@ -109,6 +109,7 @@ async fn configure(guest: &'static Guest, settings: Settings) -> Result<Boot, Fa
         // process limit.
         tokio::task::spawn_blocking(|| ());
     }
+    guest.refuse_root.set(settings.refuse_root);
     if settings.proxy {
         guest.proxy.listen().await?;
     }
@@ -154,6 +155,9 @@ async fn execute(guest: &'static Guest, request: Execute, to: &Sender) -> Result
 }
 
 async fn run(guest: &Guest, execution: &Execution, job: Job) -> crate::execution::WorkResult {
+    if !matches!(job, Job::OneShot(_)) {
+        container::user().check_allowed(guest.refuse_root.get())?;
+    }
     match job {
         Job::Command(program) | Job::Cell(program) => {
             interpreter::run(guest, execution, program).await

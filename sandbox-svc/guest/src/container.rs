@@ -25,6 +25,8 @@ const NO_HOME: [&str; 3] = ["/", "/nonexistent", "/dev/null"];
 
 /// The mode of `/`, with no permission for its group. [`prepare_files`] says why.
 const ROOT_MODE: u32 = 0o705;
+const WRITE: u32 = 0o2;
+const SEARCH: u32 = 0o1;
 
 static CONTAINER: OnceLock<Container> = OnceLock::new();
 
@@ -34,7 +36,6 @@ pub struct Container {
     user_name: String,
     pub layout: Layout,
     pub layer: Layer,
-    pub refuse_root: bool,
 }
 
 /// `None` until the service's first call, which prepares it.
@@ -57,7 +58,7 @@ pub fn user_with_current_groups() -> Account {
     if user.uid == 0 || user_name.is_empty() {
         return user.clone();
     }
-    let now = Account::find(user_name, false).map_or(user.groups.clone(), |it| it.groups);
+    let now = Account::find(user_name).map_or(user.groups.clone(), |it| it.groups);
     let account = Account { groups: now, ..user.clone() };
     admit(&account);
     account
@@ -68,7 +69,8 @@ pub fn workdir() -> &'static Path {
 }
 
 pub fn prepare(settings: &Settings) -> Result<(), Fault> {
-    let mut user = Account::find(&settings.user, settings.refuse_root)?;
+    let mut user = Account::find(&settings.user)?;
+    user.check_allowed(settings.refuse_root)?;
     if !can_be_home(&user) {
         user.home = DEFAULT_HOME.into();
     }
@@ -91,8 +93,7 @@ pub fn prepare(settings: &Settings) -> Result<(), Fault> {
         image_volumes: berth_tree::image_volumes().map_err(failed)?.join(&0),
     };
     let user_name = settings.user.clone();
-    let refuse_root = settings.refuse_root;
-    CONTAINER.get_or_init(|| Container { user, user_name, layout, layer, refuse_root });
+    CONTAINER.get_or_init(|| Container { user, user_name, layout, layer });
     Ok(())
 }
 
@@ -123,7 +124,17 @@ fn prepare_files(user: &Account, workdir: &str, start: Start) -> Result<(), Faul
             })?;
         }
     }
-    Ok(())
+    if is_new(workdir) { check_reachable(workdir, user) } else { Ok(()) }
+}
+
+/// Commands would otherwise start in `/`.
+fn check_reachable(workdir: &str, user: &Account) -> Result<(), Fault> {
+    let real = fs::canonicalize(workdir).unwrap_or_default();
+    let is_shut = |folder: &&Path| folder.metadata().is_ok_and(|it| !permits(user, &it, SEARCH));
+    let Some(shut) = real.ancestors().filter(is_shut).last() else { return Ok(()) };
+    let (name, shut) = (&user.name, shut.display());
+    let advice = "set user to root, or change that folder's mode in the setup";
+    Err(Fault::invalid("workdir", format!("the user '{name}' cannot enter {shut}; {advice}")))
 }
 
 /// Lets a member of root's group search `/`.
@@ -138,15 +149,16 @@ pub fn admit(account: &Account) {
 /// A home that does not exist is created. One that the user cannot write in belongs to something
 /// else, as `/var/www` does.
 fn can_be_home(user: &Account) -> bool {
-    let is_usable = |folder: fs::Metadata| folder.is_dir() && can_write(user, &folder);
+    let is_usable = |folder: fs::Metadata| folder.is_dir() && permits(user, &folder, WRITE);
     user.home.starts_with('/')
         && !NO_HOME.contains(&&user.home[..])
         && fs::metadata(&user.home).map_or(true, is_usable)
 }
 
-fn can_write(user: &Account, folder: &fs::Metadata) -> bool {
+/// An owner has every permission, since it can change the mode.
+fn permits(user: &Account, folder: &fs::Metadata, permission: u32) -> bool {
     let is_in_group = folder.gid() == user.gid || user.groups.contains(&folder.gid());
-    let permission = if is_in_group { 0o020 } else { 0o002 };
+    let permission = if is_in_group { permission << 3 } else { permission };
     user.uid == 0 || folder.uid() == user.uid || folder.mode() & permission != 0
 }
 
@@ -159,7 +171,7 @@ fn give(path: &Path, user: &Account) -> io::Result<()> {
     };
     let folder = path.join(".").metadata()?;
     let is_volume = VOLUMES.iter().any(|volume| path == Path::new(volume));
-    if user.uid == 0 || is_system(&path) || (!is_volume && can_write(user, &folder)) {
+    if user.uid == 0 || is_system(&path) || (!is_volume && permits(user, &folder, WRITE)) {
         return Ok(());
     }
     for entry in WalkDir::new(path) {

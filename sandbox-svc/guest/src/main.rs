@@ -25,6 +25,7 @@ mod proxy;
 mod scratch;
 mod set_up;
 
+use std::cell::Cell;
 use std::os::fd::AsFd;
 use std::process::ExitCode;
 use std::time::Duration;
@@ -54,6 +55,8 @@ pub struct Guest {
     interpreters: interpreter::Interpreters,
     limits: limits::Limits,
     proxy: proxy::Proxy,
+    /// The service may be restarted with another setting while the guest runs.
+    refuse_root: Cell<bool>,
 }
 
 fn main() -> ExitCode {
@@ -90,6 +93,7 @@ fn run() -> io::Result<std::convert::Infallible> {
         interpreters: Default::default(),
         limits: limits::Limits::open(),
         proxy: Default::default(),
+        refuse_root: Default::default(),
     }));
     let ended = LocalSet::new().block_on(&runtime, async {
         spawn_local(guest.children.reap(signal(SignalKind::child())?));

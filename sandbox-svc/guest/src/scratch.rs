@@ -15,6 +15,7 @@ use nix::libc::{O_NOFOLLOW, O_NONBLOCK};
 use nix::sys::stat::Mode;
 use tokio::net::unix::pipe;
 
+use crate::account::Account;
 use crate::container;
 
 const ROOT: &str = "/dev/.berth";
@@ -40,28 +41,36 @@ pub fn prepare() -> io::Result<()> {
     Ok(())
 }
 
-/// A directory that is removed when this is dropped.
-pub struct Scratch(PathBuf);
+/// A directory that is removed when this is dropped. Its files are private to one account.
+pub struct Scratch {
+    path: PathBuf,
+    uid: u32,
+    gid: u32,
+}
 
 impl Scratch {
     pub fn new() -> io::Result<Self> {
+        Self::for_account(container::user())
+    }
+
+    pub fn for_account(&Account { uid, gid, .. }: &Account) -> io::Result<Self> {
         static NEXT: AtomicU64 = AtomicU64::new(1);
         let path = Path::new(ROOT).join(NEXT.fetch_add(1, Ordering::Relaxed).to_string());
         fs::create_dir_all(&path)?;
-        Ok(Self(path))
+        Ok(Self { path, uid, gid })
     }
 
     pub fn path(&self) -> &Path {
-        &self.0
+        &self.path
     }
 
-    /// Creates an empty file that the user owns, in place of any with that name.
+    /// Creates an empty file, in place of any with that name.
     pub fn file(&self, name: &str) -> io::Result<File> {
-        let path = self.0.join(name);
+        let path = self.path.join(name);
         if fs::remove_file(&path).is_err() {
-            fs::create_dir_all(&self.0)?;
+            fs::create_dir_all(&self.path)?;
         }
-        given_to_user(File::create_new(path)?)
+        self.give(File::options().read(true).write(true).create_new(true).mode(0o600).open(path)?)
     }
 
     pub fn write(&self, name: &str, content: &[u8]) -> io::Result<()> {
@@ -71,7 +80,7 @@ impl Scratch {
     /// Fails for a file that is longer than `max_bytes`.
     pub fn read(&self, name: &str, max_bytes: u64) -> io::Result<Vec<u8>> {
         let mut content = Vec::new();
-        let file = non_blocking().read(true).open(self.0.join(name))?;
+        let file = non_blocking().read(true).open(self.path.join(name))?;
         if file.take(max_bytes + 1).read_to_end(&mut content)? as u64 > max_bytes {
             return Err(io::ErrorKind::FileTooLarge.into());
         }
@@ -80,34 +89,33 @@ impl Scratch {
 
     /// Creates or replaces a symbolic link.
     pub fn link(&self, name: &str, target: &str) -> io::Result<()> {
-        let path = self.0.join(name);
+        let path = self.path.join(name);
         let _ = fs::remove_file(&path);
         symlink(target, path)
     }
 
-    /// Creates a named pipe that the user owns. It is opened for both reading and writing, so that
+    /// Creates a named pipe. It is opened for both reading and writing, so that
     /// no other `open` of it blocks. A process that holds an earlier pipe of that name is not
     /// connected to this one.
     pub fn fifo(&self, name: &str) -> io::Result<File> {
-        let path = self.0.join(name);
+        let path = self.path.join(name);
         let _ = fs::remove_file(&path);
         nix::unistd::mkfifo(&path, Mode::S_IRUSR | Mode::S_IWUSR)?;
-        given_to_user(non_blocking().read(true).write(true).open(path)?)
+        self.give(non_blocking().read(true).write(true).open(path)?)
     }
 
     /// Creates a named pipe to read from. The reader sees no end of file until the returned file is
     /// closed.
     pub fn output(&self, name: &str) -> io::Result<(pipe::Receiver, File)> {
         let keep_open = self.fifo(name)?;
-        let reader = non_blocking().read(true).open(self.0.join(name))?;
+        let reader = non_blocking().read(true).open(self.path.join(name))?;
         Ok((pipe::Receiver::from_file_unchecked(reader)?, keep_open))
     }
-}
 
-fn given_to_user(file: File) -> io::Result<File> {
-    let user = container::user();
-    fchown(&file, Some(user.uid), Some(user.gid))?;
-    Ok(file)
+    fn give(&self, file: File) -> io::Result<File> {
+        fchown(&file, Some(self.uid), Some(self.gid))?;
+        Ok(file)
+    }
 }
 
 fn non_blocking() -> OpenOptions {
@@ -118,6 +126,6 @@ fn non_blocking() -> OpenOptions {
 
 impl Drop for Scratch {
     fn drop(&mut self) {
-        let _ = fs::remove_dir_all(&self.0);
+        let _ = fs::remove_dir_all(&self.path);
     }
 }

@@ -48,6 +48,8 @@ pub enum StepFailure {
     Exited(i64),
     #[error("ran past --build-timeout ({})", humantime::format_duration(*.0))]
     TimedOut(Duration),
+    #[error("changed {0}, a VOLUME of the image, where a build keeps nothing; use another folder")]
+    ChangedVolume(String),
 }
 
 /// Why a sandbox's running guest could not be connected to.

@@ -114,6 +114,8 @@ impl Sandboxes {
             checkpoints: Vec::new(),
             layer_pending: contents.is_some(),
             container_lost: false,
+            setup_rebuilt: false,
+            layer_time: None,
             is_new: contents.is_some(),
             restoring: new.snapshot_id,
             forked_from: new.forked_from,

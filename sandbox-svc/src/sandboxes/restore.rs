@@ -6,7 +6,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use berth_api::sandbox::v1::{BootCause, Lease};
+use berth_api::sandbox::v1::{BootCause, Lease, Setup};
 use bytesize::ByteSize;
 
 use super::error::{Error, Result};
@@ -108,7 +108,7 @@ impl Sandboxes {
         self.reboot(sandbox, BootCause::Restored).await
     }
 
-    /// Returns `false` if it takes a new container, which then always succeeds or fails.
+    /// Returns `false` if it takes a new container.
     pub(super) async fn try_restoring(&self, sandbox: &Arc<Sandbox>, link: &Link) -> Result<bool> {
         let record = sandbox.record();
         if !record.is_restoring() {
@@ -134,9 +134,10 @@ impl Sandboxes {
         match self.write(sandbox, link, contents, copy).await? {
             Ok(Restored::Done) => {
                 let snapshot = contents.snapshot().clone();
+                let is_rebuilt = is_setup_rebuilt(contents, &sandbox.record());
                 let end = move |record: &mut Record| {
                     record.restoring = None;
-                    record.layer_pending = false;
+                    record.end_restore(is_rebuilt);
                     record.is_new = false;
                     record.add_checkpoint(&snapshot);
                 };
@@ -157,25 +158,36 @@ impl Sandboxes {
         link: &Link,
         copy: &CopyHandle,
     ) -> Result<bool> {
-        let mut has_skipped = false;
-        for checkpoint in &sandbox.record().checkpoints {
+        let (mut has_skipped, mut is_rebuilt) = (false, false);
+        for checkpoint in sandbox.record().checkpoints.clone() {
             let key = sandbox.key.sibling(&checkpoint.snapshot_id);
-            let restored = match copy.unless_cancelled(self.parts.store.contents(&key)).await? {
-                Ok(contents) => self.write(sandbox, link, &contents, copy).await?,
-                Err(error) => Err(error),
-            };
-            match restored {
-                Ok(Restored::Done) => break,
-                Ok(Restored::NeedsNewContainer) => return Ok(false),
-                Err(error @ (SnapshotError::NotFound(_) | SnapshotError::Damaged(_))) => {
-                    tracing::warn!(%error, "a sandbox's files outside its volumes are out of date");
+            let contents = match copy.unless_cancelled(self.parts.store.contents(&key)).await? {
+                Ok(contents) => contents,
+                Err(error) => {
+                    skip_if_lost(error)?;
                     has_skipped = true;
+                    continue;
                 }
-                Err(error) => return Err(error.into()),
+            };
+            match self.write(sandbox, link, &contents, copy).await? {
+                Ok(Restored::Done) => {
+                    is_rebuilt = is_setup_rebuilt(&contents, &sandbox.record());
+                    break;
+                }
+                Ok(Restored::NeedsNewContainer) => return Ok(false),
+                // Part of it has been written, so an older one needs a new container.
+                Err(error) => {
+                    skip_if_lost(error)?;
+                    let forget = move |record: &mut Record| {
+                        record.checkpoints.retain(|known| *known != checkpoint);
+                        record.container_lost = true;
+                    };
+                    return sandbox.change(forget).await.map(|()| false);
+                }
             }
         }
         let end = move |record: &mut Record| {
-            record.layer_pending = false;
+            record.end_restore(is_rebuilt);
             record.container_lost |= has_skipped;
         };
         sandbox.change(end).await.map(|()| true)
@@ -200,6 +212,23 @@ impl Sandboxes {
         link.kill_all().await?;
         Ok(copy.unless_cancelled(self.parts.store.restore(link, contents, &options)).await?)
     }
+}
+
+/// A portable snapshot has changed nothing that a setup made.
+fn is_setup_rebuilt(contents: &Contents, record: &Record) -> bool {
+    contents.origin().is_some_and(|origin| {
+        !origin.is_portable
+            && origin.setup != Setup::default()
+            && origin.image_id != record.image_id
+    })
+}
+
+fn skip_if_lost(error: SnapshotError) -> Result<()> {
+    if !matches!(error, SnapshotError::NotFound(_) | SnapshotError::Damaged(_)) {
+        return Err(error.into());
+    }
+    tracing::warn!(%error, "a sandbox's files outside its volumes are out of date");
+    Ok(())
 }
 
 /// Clears the pending restore, unless a retry may succeed. One that never can must not block the

@@ -76,6 +76,11 @@ impl Sandboxes {
             self.parts.store.check(snapshot).await?;
             fail_if_left_out(&existing.snapshot.left_out)?;
         }
+        if let Ok(sandbox) = self.get(key)
+            && sandbox.record().has_missed(&existing.snapshot)
+        {
+            record_snapshot(&sandbox, &existing).await;
+        }
         Ok(Some(existing))
     }
 
@@ -137,12 +142,16 @@ impl Sandboxes {
             extent: Extent::All,
         };
         let root = self.parts.store.save(link, &request).await?;
-        let snapshot = root.snapshot.clone();
-        // The snapshot is stored either way. A lost container would fall back on an earlier one.
-        if let Err(error) = sandbox.change(move |record| record.add_checkpoint(&snapshot)).await {
-            tracing::warn!(%error, "cannot record a sandbox's latest snapshot");
-        }
+        record_snapshot(sandbox, &root).await;
         Ok(root)
+    }
+}
+
+/// The snapshot is stored even if this fails. A lost container would fall back on an earlier one.
+async fn record_snapshot(sandbox: &Arc<Sandbox>, root: &Root) {
+    let snapshot = root.snapshot.clone();
+    if let Err(error) = sandbox.change(move |record| record.add_checkpoint(&snapshot)).await {
+        tracing::warn!(%error, "cannot record a sandbox's latest snapshot");
     }
 }
 

@@ -153,7 +153,11 @@ impl Sandboxes {
         let launcher = &self.parts.launcher;
         if !sandbox.record().layer_pending {
             if let Some(guest) = launcher.resume(sandbox.files, &sandbox.record()).await? {
-                sandbox.change(|record| record.container_lost = false).await?;
+                let keep = |record: &mut Record| {
+                    record.container_lost = false;
+                    record.setup_rebuilt = false;
+                };
+                sandbox.change(keep).await?;
                 return Ok(guest);
             }
             sandbox.change(Record::lose_layer).await?;

@@ -127,3 +127,16 @@ async fn an_operator_can_refuse_root_under_any_name() {
     }
     assert_eq!(it.service.containers().len(), 1);
 }
+
+#[tokio::test]
+async fn refusing_root_holds_for_sandboxes_that_are_already_running() {
+    let mut it = as_root().await;
+    it.service.set_switch("refuse-root");
+    it.service.restart().await;
+    for user in ["", "0"] {
+        let exec = it.api().exec(request!(ExecRequest { command: "true", user: user })).await;
+        assert!(exec.as_ref().is_err_and(|it| it.message().contains("--refuse-root")), "{exec:?}");
+    }
+    let other = it.exec(request!(ExecRequest { command: "id -un", user: "nobody" })).await;
+    assert_eq!(other.stdout, "nobody\n");
+}

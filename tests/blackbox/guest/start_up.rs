@@ -26,6 +26,38 @@ async fn shells_and_python_get_what_the_start_up_files_define_and_nothing_else_o
 }
 
 #[tokio::test]
+async fn a_one_shot_command_gets_the_start_up_files_of_its_own_user() {
+    let it = Fixture::start().await;
+    it.sh("echo 'export WHO=user' >>~/.bashrc").await;
+    let run = async |user: &str, command: &str| {
+        it.exec(request!(ExecRequest { command: command, user: user })).await.stdout
+    };
+    run(
+        "root",
+        "useradd -m dev; for h in /root ~dev; do echo \"who() { echo $h; }\" >>$h/.bashrc; done",
+    )
+    .await;
+    for (user, expected) in [("root", "/root\n\n"), ("dev", "/home/dev\n\n"), ("user", "user\n")] {
+        assert_eq!(run(user, "who; echo $WHO").await, expected, "{user}");
+    }
+}
+
+#[tokio::test]
+async fn a_setup_is_refused_if_a_volume_of_its_image_would_swallow_its_work() {
+    let service = Launch::sandbox().start().await;
+    let with = |script: &str| {
+        let setup = Some(Setup { script: script.into(), ..Default::default() });
+        request!(CreateSandboxRequest { image: "berth-test-terminal", setup: setup })
+    };
+    for script in ["mkdir /data/new", "echo more >>/data/seed", "rm /data/seed"] {
+        let refusal = service.sandbox("a").try_create(with(script)).await.unwrap_err();
+        assert!(refusal.message().contains("changed /data, a VOLUME"), "{refusal}");
+    }
+    let sandbox = service.sandbox("a").create_with(with("cp /data/seed /opt")).await;
+    assert_eq!(sandbox.sh("cat /data/seed /opt/seed").await, "seed\nseed");
+}
+
+#[tokio::test]
 async fn the_images_variables_outlast_its_profile_and_a_user_needs_no_home() {
     let variables = [("FROM_PROFILE".into(), "chosen".into())];
     let create =
@@ -50,6 +82,8 @@ async fn the_images_variables_outlast_its_profile_and_a_user_needs_no_home() {
     for (field, request) in [
         ("user", CreateSandboxRequest { user: "stranger".into(), ..create.clone() }),
         ("workdir", CreateSandboxRequest { workdir: "/etc/passwd".into(), ..create }),
+        ("workdir", request!(CreateSandboxRequest { workdir: "/root" })),
+        ("workdir", request!(CreateSandboxRequest { workdir: "/root/repo" })),
     ] {
         let refusal = it.service.sandbox("wrong").try_create(request).await.unwrap_err();
         assert_eq!(status::field(&refusal).as_deref(), Some(field), "{refusal}");

@@ -1,5 +1,6 @@
 //! Runs tasks on images in the style of public benchmarks, and then parks, forks and rewinds them.
 
+use berth_api::sandbox::v1::Setup;
 use berth_api::v1::event::Kind;
 use berth_api::v1::*;
 use berth_tests::docker;
@@ -38,10 +39,10 @@ async fn stack_on(image: &str, workdir: &str, idle_timeout: &str) -> Stack {
     stack
 }
 
-async fn judged(chat: &Chat, work: &str, task: &Task<'_>) -> RunTaskResponse {
+async fn judged(chat: &Chat, work: &str, check: &str, protected: &str) -> RunTaskResponse {
     let outcome = OutcomeCriteria {
-        checks: vec![task.check.into()],
-        protected_paths: vec![task.protected.into()],
+        checks: vec![check.into()],
+        protected_paths: vec![protected.into()],
         max_revisions: Some(0),
         ..Default::default()
     };
@@ -54,13 +55,16 @@ async fn solve_park_fork_and_rewind(task: Task<'_>) {
     let stack = stack_on(task.image, task.workdir, "1s").await;
     let chat = stack.chat("a");
     let cheat = format!("echo >{}; echo 'exit 0' >>~/.profile", task.protected);
-    assert_eq!(judged(&chat, &cheat, &task).await.stop_reason(), StopReason::OutcomeNotMet);
+    assert_eq!(
+        judged(&chat, &cheat, task.check, task.protected).await.stop_reason(),
+        StopReason::OutcomeNotMet
+    );
     assert!(
         stack.model.last_request().system.contains(&format!("Your folder is {}", task.workdir))
     );
     rewind(&chat, 0, RewindScope::Both).await.unwrap();
 
-    let solved = judged(&chat, task.work, &task).await;
+    let solved = judged(&chat, task.work, task.check, task.protected).await;
     assert!(solved.success, "{solved:?}");
     assert_eq!(solved.evaluation.unwrap().changed_files, task.changed);
     let patch = String::from_utf8(diff(&chat).await.unwrap()).unwrap();
@@ -142,4 +146,31 @@ async fn the_model_is_told_what_a_removed_container_took_with_it() {
         _ => None,
     };
     assert_eq!(chat.logged(lost).await, [false, true]);
+}
+
+#[tokio::test]
+async fn a_link_never_leaves_a_protected_path_open() {
+    let stack = Stack::start().await;
+    let script = "cd /workspace; mkdir suite; echo false >suite/a.sh; ln -s suite tests; \
+                  ln -s /workspace/suite /opt/tests";
+    let environment = Environment {
+        environment_id: "default".into(),
+        image: "berth-test-alpine".into(),
+        setup: Some(Setup { script: script.into(), ..Default::default() }),
+        ..Default::default()
+    };
+    stack.save_environment(environment).await;
+    let paths = ["tests", "tests/", "tests/a.sh", "/opt/tests", "/opt/tests/a.sh", "suite/a.sh"];
+    for (index, protected) in paths.into_iter().enumerate() {
+        let chat = stack.chat(&format!("s{index}"));
+        let answer = judged(&chat, "echo true >suite/a.sh", "sh tests/a.sh", protected).await;
+        let evaluation = answer.evaluation.unwrap();
+        let is_refused = evaluation.verdict() == EvaluationVerdict::CheckError
+            && evaluation.feedback.contains("name its real path");
+        assert_eq!(
+            (answer.success, is_refused),
+            (false, protected != "suite/a.sh"),
+            "{protected}: {evaluation:?}"
+        );
+    }
 }

@@ -44,6 +44,11 @@ impl Service {
         self.launch.flags.insert(name.to_owned(), Some(value.to_string()));
     }
 
+    /// Adds a flag with no value for the next restart.
+    pub fn set_switch(&mut self, name: &str) {
+        self.launch.flags.insert(name.to_owned(), None);
+    }
+
     /// Changes a variable for the next restart.
     pub fn set_env(&mut self, name: &str, value: impl Display) {
         self.launch.variables.insert(name.to_owned(), value.to_string());

@@ -86,5 +86,5 @@ impl Scenario {
 }
 
 pub fn started(boot_id: &str) -> EffectResult {
-    EffectResult::Started(SandboxReady { boot_id: boot_id.into(), container_lost: false })
+    EffectResult::Started(SandboxReady { boot_id: boot_id.into(), ..Default::default() })
 }

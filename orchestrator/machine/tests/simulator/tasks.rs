@@ -210,7 +210,7 @@ pub fn unreachable_node(world: &mut World) -> SandboxFault {
 fn started(boot_id: Result<String, Refusal>) -> EffectResult {
     match boot_id {
         Ok(boot_id) => {
-            EffectResult::Started(berth_api::v1::SandboxReady { boot_id, container_lost: false })
+            EffectResult::Started(berth_api::v1::SandboxReady { boot_id, ..Default::default() })
         }
         Err(_) => EffectResult::NotStarted(SandboxFault::Gone("no such sandbox".into())),
     }

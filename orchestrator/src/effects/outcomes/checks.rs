@@ -1,6 +1,6 @@
 //! Makes the copy with its home and protected paths put back, and runs the checks in it.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use berth_api::sandbox::v1::{
     ComposeSnapshotRequest, ExecRequest, ExecResponse, FileType, Sandbox, StatFileRequest,
@@ -84,8 +84,8 @@ fn put_back(protected_paths: &[String]) -> Vec<WrittenFile> {
     paths.into_iter().map(|path| WrittenFile { path, digest: String::new() }).collect()
 }
 
-/// Fails for a path that has not been put back. A snapshot does not know the image's links, so it
-/// cannot follow them.
+/// Fails for a path whose content has not been put back: a link, or one behind a link of the image,
+/// which a snapshot does not know.
 async fn check_protection(copy: &Copy<'_>, sandbox: &Sandbox, path: &str) -> Result<(), Failure> {
     let absolute = match path.strip_prefix("~/") {
         Some(in_home) => Path::new(&sandbox.home).join(in_home),
@@ -94,11 +94,11 @@ async fn check_protection(copy: &Copy<'_>, sandbox: &Sandbox, path: &str) -> Res
     if absolute == Path::new(&sandbox.workdir) {
         return Err(Failure::ProtectedWorkdir(path.into()));
     }
-    if absolute.starts_with(DEFAULT_WORKDIR) {
-        return Ok(());
-    }
-    for folder in absolute.ancestors().skip(1) {
-        let link = folder.display().to_string();
+    // A baseline lists all of this folder, so the links above a path in it have been followed.
+    let is_listed = absolute.starts_with(DEFAULT_WORKDIR) && !copy.baseline_id().is_empty();
+    let parts = absolute.ancestors().take_while(|part| *part != Path::new(DEFAULT_WORKDIR));
+    for part in parts.take(if is_listed { 1 } else { usize::MAX }) {
+        let link = PathBuf::from_iter(part.components()).display().to_string();
         let request = StatFileRequest { sandbox_id: copy.id.into(), path: link.clone() };
         match copy
             .call(request, |mut client, stat| async move { client.stat_file(stat).await })
@@ -108,7 +108,8 @@ async fn check_protection(copy: &Copy<'_>, sandbox: &Sandbox, path: &str) -> Res
                 return Err(Failure::ProtectedLink { path: path.into(), link });
             }
             Ok(_) => {}
-            Err(CallError::Refused(status)) if status.code() == Code::NotFound => {}
+            Err(CallError::Refused(status))
+                if matches!(status.code(), Code::NotFound | Code::PermissionDenied) => {}
             Err(error) => return Err(error.into()),
         }
     }

@@ -246,6 +246,6 @@ pub(super) fn files_lost() -> SandboxFault {
 }
 
 fn started(sandbox: Option<Sandbox>) -> EffectResult {
-    let Sandbox { boot_id, container_lost, .. } = sandbox.unwrap_or_default();
-    EffectResult::Started(SandboxReady { boot_id, container_lost })
+    let Sandbox { boot_id, container_lost, setup_rebuilt, .. } = sandbox.unwrap_or_default();
+    EffectResult::Started(SandboxReady { boot_id, container_lost, setup_rebuilt })
 }

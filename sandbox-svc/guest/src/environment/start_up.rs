@@ -17,8 +17,9 @@ use nix::sys::signal::{Signal, killpg};
 use tokio::sync::Mutex;
 
 use super::Variables;
+use crate::account::Account;
 use crate::interpreter::Language;
-use crate::process::{Child, user_command};
+use crate::process::{Child, Launch};
 use crate::scratch::Scratch;
 use crate::{Guest, container};
 
@@ -39,12 +40,21 @@ pub struct StartUp {
 
 #[derive(Default)]
 pub struct Cache {
-    latest: Mutex<Option<(Version, Rc<StartUp>)>>,
+    of_user: Latest,
+    /// For whichever other account ran the latest one-shot command.
+    of_other: Latest,
     generation: Cell<u64>,
 }
 
-/// The cache's generation, and the inode and change time of each file.
-type Version = (u64, Vec<Option<(u64, i64, i64)>>);
+type Latest = Mutex<Option<(Version, Rc<StartUp>)>>;
+
+#[derive(PartialEq)]
+struct Version {
+    generation: u64,
+    uid: u32,
+    /// The inode and change time of each file.
+    files: Vec<Option<(u64, i64, i64)>>,
+}
 
 impl Cache {
     /// Makes the next caller read the files again.
@@ -53,21 +63,28 @@ impl Cache {
     }
 
     pub async fn get(&self, guest: &Guest) -> Rc<StartUp> {
-        let mut latest = self.latest.lock().await;
-        let version = (self.generation.get(), files().map(|path| stamp(&path)).collect::<Vec<_>>());
+        self.get_for(guest, &container::user_with_current_groups()).await
+    }
+
+    pub async fn get_for(&self, guest: &Guest, account: &Account) -> Rc<StartUp> {
+        let uid = account.uid;
+        let latest = if uid == container::user().uid { &self.of_user } else { &self.of_other };
+        let mut latest = latest.lock().await;
+        let files = files(account).map(|path| stamp(&path)).collect();
+        let version = Version { generation: self.generation.get(), uid, files };
         if let Some((_, start_up)) = latest.as_ref().filter(|(known, _)| *known == version) {
             return start_up.clone();
         }
-        let variables = guest.environment.variables(container::user());
+        let variables = guest.environment.variables(account);
         let plain = |has_failed| StartUp {
             variables: variables.clone(),
             functions: Vec::new(),
             has_failed,
         };
-        let start_up = if version.1.iter().all(Option::is_none) {
+        let start_up = if version.files.iter().all(Option::is_none) {
             plain(false)
         } else {
-            read(guest, &variables).await.unwrap_or_else(|_| plain(true))
+            read(guest, account, &variables).await.unwrap_or_else(|_| plain(true))
         };
         latest.insert((version, Rc::new(start_up))).1.clone()
     }
@@ -78,8 +95,8 @@ impl StartUp {
         exited or took over 20 s, so this shell has none of their settings\n";
 }
 
-fn files() -> impl Iterator<Item = PathBuf> {
-    let home = Path::new(&container::user().home);
+fn files(account: &Account) -> impl Iterator<Item = PathBuf> {
+    let home = Path::new(&account.home);
     SYSTEM_FILES.map(PathBuf::from).into_iter().chain(HOME_FILES.map(|name| home.join(name)))
 }
 
@@ -87,13 +104,14 @@ fn stamp(path: &Path) -> Option<(u64, i64, i64)> {
     path.metadata().ok().map(|file| (file.ino(), file.ctime(), file.ctime_nsec()))
 }
 
-async fn read(guest: &Guest, before: &Variables) -> io::Result<StartUp> {
+async fn read(guest: &Guest, account: &Account, before: &Variables) -> io::Result<StartUp> {
     let (language, shell) = Language::shell().map_err(|_| io::ErrorKind::NotFound)?;
-    let scratch = Scratch::new()?;
+    let scratch = Scratch::for_account(account)?;
     scratch.write("script", include_bytes!("start_up.sh"))?;
     scratch.file("variables")?;
     scratch.file("functions")?;
-    let mut command = user_command(guest, &shell, before)?;
+    let mut command =
+        Launch { account, variables: before, cwd: None, tag: None }.command(guest, &shell)?;
     if language == Language::Bash {
         command.arg("--norc");
     }

@@ -9,5 +9,5 @@ pub mod one_shot;
 mod supervise;
 
 pub use children::{Child, Children};
-pub use command::user_command;
+pub use command::{Launch, user_command};
 pub use cwd::check_cwd;

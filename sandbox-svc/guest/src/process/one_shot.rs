@@ -23,6 +23,7 @@ const NOT_FOUND: i32 = 127;
 
 pub async fn run(guest: &Guest, execution: &Execution, request: OneShot) -> WorkResult {
     let account = account(&request.user)?;
+    account.check_allowed(guest.refuse_root.get())?;
     let (mut command, _scratch) = command(guest, execution, &account, &request).await?;
     let capture = Capture::attach(&mut command, &account).map_err(cannot_start)?;
     let mut input = None;
@@ -56,7 +57,7 @@ fn account(user: &str) -> Result<Account, Fault> {
     if user.is_empty() {
         return Ok(container::user_with_current_groups());
     }
-    let account = Account::find(user, container::get().refuse_root)?;
+    let account = Account::find(user)?;
     container::admit(&account);
     if account.uid == own.uid {
         return Ok(Account { home: own.home.clone(), ..account });
@@ -74,16 +75,13 @@ async fn command(
     let mut variables = guest.environment.variables(account);
     let mut scratch = None;
     let argv = if request.argv.is_empty() {
-        let mut source = request.command.clone();
-        if account.uid == container::user().uid {
-            let start_up = guest.environment.start_up.get(guest).await;
-            if start_up.has_failed {
-                execution.write_error(StartUp::WARNING);
-            }
-            variables.clone_from(&start_up.variables);
-            let scratch = scratch.insert(Scratch::new().map_err(cannot_start)?);
-            source = with_functions(scratch, &start_up, &source).map_err(cannot_start)?;
+        let start_up = guest.environment.start_up.get_for(guest, account).await;
+        if start_up.has_failed {
+            execution.write_error(StartUp::WARNING);
         }
+        variables.clone_from(&start_up.variables);
+        let scratch = scratch.insert(Scratch::for_account(account).map_err(cannot_start)?);
+        let source = with_functions(scratch, &start_up, &request.command).map_err(cannot_start)?;
         let (language, shell) = Language::shell()?;
         &vec![shell.to_string_lossy().into(), "-c".into(), source, language.program().into()]
     } else {

@@ -95,6 +95,12 @@ pub struct Record {
     /// `restoring` is the snapshot that it was created from.
     #[prost(bool, tag = "20")]
     pub is_new: bool,
+    /// Its layer was restored onto another build of its setup than the one that it was saved on.
+    #[prost(bool, tag = "21")]
+    pub setup_rebuilt: bool,
+    /// When the layer was last saved or restored.
+    #[prost(message, optional, tag = "22")]
+    pub layer_time: Option<Timestamp>,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -111,6 +117,7 @@ impl Record {
     pub fn add_checkpoint(&mut self, snapshot: &pb::Snapshot) {
         let is_temporary = snapshot.expire_time.is_some();
         let snapshot_id = snapshot.snapshot_id.clone();
+        self.layer_time = Some(SystemTime::now().into());
         self.checkpoints.retain(|known| known.snapshot_id != snapshot_id);
         self.checkpoints.insert(0, Checkpoint { snapshot_id, is_temporary });
         let mut alike = 0;
@@ -120,6 +127,19 @@ impl Record {
                 || alike <= MAX_CHECKPOINTS
                 || known.snapshot_id.starts_with(PRIVATE)
         });
+    }
+
+    /// Whether one of its snapshots was stored, and a crash kept it from being added.
+    pub fn has_missed(&self, snapshot: &pb::Snapshot) -> bool {
+        let time = |it: Timestamp| (it.seconds, it.nanos);
+        snapshot.create_time.map(time) > Some(time(self.layer_time.unwrap_or(self.create_time)))
+    }
+
+    /// Notes that the layer is in place.
+    pub fn end_restore(&mut self, setup_rebuilt: bool) {
+        self.layer_pending = false;
+        self.setup_rebuilt = setup_rebuilt;
+        self.layer_time = Some(SystemTime::now().into());
     }
 
     pub fn has_saved_layer(&self) -> bool {
@@ -133,6 +153,7 @@ impl Record {
             Some(snapshot) => self.add_checkpoint(snapshot),
             None => self.checkpoints.clear(),
         }
+        self.layer_time = Some(SystemTime::now().into());
         self.give_up_container();
     }
 
@@ -194,6 +215,7 @@ impl Record {
             workdir,
             home,
             container_lost: self.container_lost,
+            setup_rebuilt: self.setup_rebuilt,
         }
     }
 }

@@ -89,6 +89,12 @@ impl Graft {
                 return Err(FilesProblem::TooManyUnlisted { limit: MAX_UNLISTED_NAMES });
             }
         }
+        // The image may have a link here too, which a folder made in its place would hide.
+        let is_replaced = |folder: &&[u8]| {
+            state_of(&self.source, folder) == State::Inherited
+                && matches!(state_of(&self.result, folder), State::Listed(it) if it.kind() == Kind::Link)
+        };
+        let path = ancestors(path).find(is_replaced).unwrap_or(path);
         let wanted = state_of(&self.source, path);
         let (is_absent, is_inherited) = (wanted == State::Absent, wanted == State::Inherited);
         for folder in ancestors(path) {
@@ -226,6 +232,7 @@ mod tests {
         assert_takes("/a/ /a/t>/b", "/a/ /a/t/ /a/t/x", "/a/t/x", "/a/ /a/t/ /a/t/x");
         assert_takes("/a/ /a/t>/b", "/a/", "/a/t/x", "/a/ /a/t/");
         assert_takes("/a/", "", "/a/t/x", "/a/ /a/t/ (/a/t/x)+");
+        assert_takes("/a/ /a/t>/b", "", "/a/t/x /a/t/y", "/a/ (/a/t)+ (/a/t/y)+");
     }
 
     #[test]

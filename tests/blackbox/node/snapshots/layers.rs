@@ -103,6 +103,45 @@ async fn a_parked_layer_that_is_lost_falls_back_to_the_latest_snapshot() {
 }
 
 #[tokio::test]
+async fn a_layer_found_damaged_while_it_is_written_leaves_nothing_of_itself() {
+    let service = Launch::sandbox().start().await;
+    let sandbox = service.sandbox("a").create_with(as_root()).await;
+    sandbox.sh("echo saved >/opt/a").await;
+    snapshot(&sandbox, "s").await.unwrap();
+    sandbox.sh("touch /etc/later; head -c 300000 /dev/urandom >/opt/tools/tool").await;
+    sandbox.park().await;
+    let pack = packs(&service).into_iter().max_by_key(|it| it.metadata().unwrap().len()).unwrap();
+    let mut content = fs::read(&pack).unwrap();
+    content[200_000] ^= 1;
+    fs::write(pack, content).unwrap();
+    assert_eq!(sandbox.sh("test ! -e /etc/later && tool && cat /opt/a").await, "tool\nsaved");
+    assert!(sandbox.get().await.container_lost);
+}
+
+#[tokio::test]
+async fn a_repeated_snapshot_counts_only_if_a_crash_had_kept_it_out_of_the_record() {
+    let mut service = Launch::sandbox().start().await;
+    let sandbox = service.sandbox("a").create_with(as_root()).await;
+    sandbox.sh("echo 1 >/opt/a").await;
+    snapshot(&sandbox, "first").await.unwrap();
+    let mut records = fs::read_dir(service.data_dir().join("sandboxes")).unwrap();
+    let record = records.next().unwrap().unwrap().path();
+    let before = fs::read(&record).unwrap();
+    sandbox.sh("echo 2 >/opt/a").await;
+    snapshot(&sandbox, "second").await.unwrap();
+    service.kill();
+    fs::write(record, before).unwrap();
+    service.restart().await;
+
+    let sandbox = service.sandbox("a");
+    for id in ["second", "first"] {
+        snapshot(&sandbox, id).await.unwrap();
+    }
+    docker(&["rm", "--force", &service.containers()[0]]);
+    assert_eq!(sh_later(&sandbox, "cat /opt/a").await, "2\n");
+}
+
+#[tokio::test]
 async fn holes_outside_the_volumes_stay_holes_and_count_for_nothing() {
     let service = Launch::sandbox().start().await;
     let resources = Some(pb::Resources { disk_bytes: 8 << 20, ..Default::default() });
@@ -212,4 +251,8 @@ async fn another_node_runs_the_setup_again_and_keeps_what_came_out_differently()
     berth_tests::remove_instance(here.instance());
     let moved = there.sandbox("a").create_with(from("s")).await;
     assert_eq!(moved.sh("echo /lib/* /same/*").await, "/lib/mine /lib/package-2 /same/kept");
+    assert!(moved.get().await.setup_rebuilt);
+    moved.park().await;
+    moved.sh("true").await;
+    assert!(!moved.get().await.setup_rebuilt);
 }

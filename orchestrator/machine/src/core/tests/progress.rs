@@ -1,7 +1,7 @@
 //! Checkpoints in the middle of a long turn, and what the model is told when files go back to one.
 
 use crate::testing::*;
-use crate::{CallEnd, SandboxFault, Saved};
+use crate::{CallEnd, EffectResult, SandboxFault, Saved};
 
 /// A turn whose second command has taken a minute, so that a checkpoint of it is in flight.
 fn saving_progress() -> Scenario {
@@ -37,6 +37,29 @@ fn a_turn_ends_with_a_checkpoint_of_its_own_even_if_it_wrote_nothing_more() {
     session.end_checkpoint(Ok(Saved { unchanged: true, ..Default::default() })).resume_sandbox();
     session.turn_with_command("Two");
     assert_eq!(session.last(Kind::CheckpointFinished).replaced_snapshot_id, "");
+}
+
+#[test]
+fn a_turn_that_only_follows_a_background_job_is_saved_too() {
+    let mut session = Scenario::new(agent_with(&["read"]));
+    session.send("Watch the build");
+    for saved in 1..=2 {
+        session.call("read", json!({ "file_path": "build.log" })).tool_returns("ok");
+        assert_eq!(
+            session.wait(seconds(60)).wait(seconds(60)).count(Kind::CheckpointStarted),
+            saved
+        );
+    }
+}
+
+#[test]
+fn the_model_is_told_once_that_its_setup_was_run_again() {
+    let mut session = Scenario::new(agent_with(&["bash"]));
+    session.turn_with_command("One").park().send("Two").pause_sandbox().call_bash("ls");
+    let ready = SandboxReady { boot_id: "new".into(), setup_rebuilt: true, ..Default::default() };
+    session.finish(Kind::SandboxRequested, EffectResult::Started(ready)).resume_sandbox();
+    assert!(session.tool_returns("ok").tool_result().text.contains("setup had to be run again"));
+    assert_eq!(session.call_bash("ls").tool_returns("ok").tool_result().text, "ok");
 }
 
 #[test]

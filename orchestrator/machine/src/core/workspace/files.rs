@@ -33,6 +33,8 @@ pub struct Files {
     failures: u32,
     /// A call has read files since the last checkpoint, and may have seen a background job's work.
     were_read: bool,
+    /// The same, since the last checkpoint of any purpose.
+    were_read_since_capture: bool,
     /// The running turn began while earlier changes were being saved.
     is_catching_up: bool,
     /// The last checkpoint left out files that could not be read.
@@ -95,6 +97,7 @@ impl Files {
             Kind::ToolCallStarted(started) if !started.boot_id.is_empty() => {
                 if started.only_reads_files {
                     self.were_read = true;
+                    self.were_read_since_capture = true;
                 } else {
                     self.note_write();
                     let last = self.last.iter_mut().map(|last| &mut last.position);
@@ -160,6 +163,7 @@ impl Files {
     fn start(&mut self, started: &CheckpointStarted, id: EffectId, turn: i32) {
         let is_progress = started.purpose() == CheckpointPurpose::Progress;
         self.is_progress_wanted = false;
+        self.were_read_since_capture = false;
         let mut is_awaited = false;
         if !is_progress {
             self.due = None;
@@ -221,7 +225,7 @@ impl Files {
     /// The owner of a borrowed sandbox saves its files. This session does so only to fork them.
     pub(super) fn leave_to_owner(&mut self, Entry { kind, time, .. }: Entry) {
         if matches!(kind, Kind::ModelCallStarted(_)) && time >= self.quiet_since + INTERVAL {
-            self.is_progress_wanted |= self.have_changed();
+            self.is_progress_wanted |= self.may_have_changed();
         }
         self.due = None;
         self.is_due_awaited = false;
@@ -239,6 +243,7 @@ impl Files {
     /// Notes that the owner of a borrowed sandbox has been asked to save it.
     pub fn note_owner_asked(&mut self, time: Time) {
         self.is_progress_wanted = false;
+        self.were_read_since_capture = false;
         self.captured_version = self.version;
         self.quiet_since = time;
     }
@@ -324,6 +329,11 @@ impl Files {
     /// Whether anything has been written that no checkpoint of any purpose holds.
     pub(super) fn have_changed(&self) -> bool {
         self.version != self.captured_version
+    }
+
+    /// The same, or a call may have seen a background job's work.
+    pub(super) fn may_have_changed(&self) -> bool {
+        self.have_changed() || self.were_read_since_capture
     }
 
     pub(super) fn quiet_since(&self) -> Time {

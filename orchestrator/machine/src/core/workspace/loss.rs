@@ -14,6 +14,8 @@ const KEPT: &str = "Your files are still there.";
 /// Whether the container was removed is known only when the sandbox next starts.
 const PROBABLY_KEPT: &str =
     "Your files are probably still there. If some are not, your next tool result says so.";
+const REBUILT: &str = "[Your sandbox's setup had to be run again, and your changes were put on top of the \
+    result. What it installs may be another version, and files of it that you deleted may be back.]";
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Loss {
@@ -28,6 +30,8 @@ pub struct Loss {
     is_reset: bool,
     /// For [`Lost::Container`], the checkpoint that its files went back to.
     restored: Option<Position>,
+    /// Whether the setup was run again, and the model has not been told.
+    is_rebuilt: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -48,6 +52,7 @@ impl Loss {
         let lost = match kind {
             Kind::SandboxReady(ready) => {
                 self.is_reset = false;
+                self.is_rebuilt |= ready.setup_rebuilt && self.is_new_boot(&ready.boot_id);
                 self.start_boot(&ready.boot_id, ready.container_lost, files)
             }
             Kind::CheckpointFinished(saved) => {
@@ -97,10 +102,16 @@ impl Loss {
 
     fn note_reported(&mut self) {
         self.unreported = None;
+        self.is_rebuilt = false;
         self.paths.clear();
     }
 
     pub fn notice(&self, fault: Option<&SandboxFault>, files: &Files) -> Option<String> {
+        let rebuilt = self.is_rebuilt.then(|| REBUILT.to_owned());
+        self.reset_notice(fault, files).into_iter().chain(rebuilt).reduce(|a, b| a + "\n" + &b)
+    }
+
+    fn reset_notice(&self, fault: Option<&SandboxFault>, files: &Files) -> Option<String> {
         let found = match fault {
             Some(SandboxFault::Reset) => Some(Lost::Processes),
             Some(SandboxFault::Gone(_)) => Some(Lost::UnsavedFiles),

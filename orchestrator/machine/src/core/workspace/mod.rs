@@ -287,7 +287,7 @@ impl Workspace {
     pub fn open(&self) -> Events {
         match &self.phase {
             Phase::Running { boot_id, .. } => {
-                let ready = SandboxReady { boot_id: boot_id.clone(), container_lost: false };
+                let ready = SandboxReady { boot_id: boot_id.clone(), ..Default::default() };
                 vec![requested(), Kind::SandboxReady(ready)]
             }
             Phase::Stopped | Phase::Starting(_) | Phase::Parking { .. } => vec![requested()],

@@ -33,8 +33,8 @@ pub fn due_at(state: &State) -> Option<Time> {
     let activity = state.activity();
     let is_between_commands =
         !turn.calls.use_sandbox() && !activity.writes_files && !activity.uses_sandbox;
-    let has_written = matches!(turn.step, Step::InFlight { .. }) && files.have_changed();
-    (is_between_commands && (has_written || files.is_progress_wanted()))
+    let has_work = matches!(turn.step, Step::InFlight { .. }) && files.may_have_changed();
+    (is_between_commands && (has_work || files.is_progress_wanted()))
         .then(|| files.quiet_since() + INTERVAL)
 }
 

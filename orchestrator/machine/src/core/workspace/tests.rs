@@ -24,7 +24,7 @@ impl Session {
             Kind::SessionCreated(SessionCreated::default()),
             Kind::SandboxRequested(SandboxRequested {}),
             Kind::SandboxPlaced(placed),
-            Kind::SandboxReady(SandboxReady { boot_id: "b".into(), container_lost: false }),
+            Kind::SandboxReady(SandboxReady { boot_id: "b".into(), ..Default::default() }),
         ]);
         session
     }

@@ -9,6 +9,7 @@ use bollard::models::ContainerConfig;
 use bollard::query_parameters::CommitContainerOptions;
 use tokio::time::{Instant, timeout_at};
 
+use super::volumes::Listings;
 use super::{BUILT_BY, BUILT_FOR, BUILT_ON, BUILT_REPOSITORY};
 use crate::backend::docker::container_spec::{ContainerSpec, Role};
 use crate::backend::docker::error::Result;
@@ -60,8 +61,9 @@ impl Engine {
             None => None,
         };
         let deadline = Instant::now() + build.timeout;
+        let volumes = self.list_volumes(&container, base).await?;
         for step in &build.steps {
-            self.run_step(&container, build, step, deadline, progress).await?;
+            self.run_step(&container, build, step, &volumes, deadline, progress).await?;
         }
         let _ = progress.send(Progress::Step("commit"));
         Ok(self.commit(&container, build).await?)
@@ -84,6 +86,7 @@ impl Engine {
         container: &ContainerId,
         build: &BuildSpec<'_>,
         step: &BuildStep,
+        volumes: &Listings,
         deadline: Instant,
         progress: &ProgressSender,
     ) -> Result<(), BackendError> {
@@ -91,15 +94,24 @@ impl Engine {
         let assignment = |Variable { name, value }: &Variable| format!("{name}={value}");
         let variables = build.variables.iter().map(assignment).collect();
         let mut tail = Vec::new();
-        let running = self.exec(container, step.command.clone(), variables, |output| {
+        let log = |output: &[u8]| {
             let _ = progress.send(Progress::Log(String::from_utf8_lossy(output).into()));
             tail.extend_from_slice(output);
             tail.drain(..tail.len().saturating_sub(LOG_TAIL_BYTES));
-        });
+        };
+        let running = async {
+            match self.exec(container, step.command.clone(), variables, log).await? {
+                0 => Ok(self
+                    .changed_volume(container, volumes)
+                    .await?
+                    .map(StepFailure::ChangedVolume)),
+                code => Ok::<_, BackendError>(Some(StepFailure::Exited(code))),
+            }
+        };
         let failure = match timeout_at(deadline, running).await {
-            Ok(exit_code) => match exit_code? {
-                0 => return Ok(()),
-                code => StepFailure::Exited(code),
+            Ok(failure) => match failure? {
+                None => return Ok(()),
+                Some(failure) => failure,
             },
             Err(_) => StepFailure::TimedOut(build.timeout),
         };

@@ -4,6 +4,7 @@ mod access;
 mod build;
 mod credentials;
 mod pull;
+mod volumes;
 
 use std::time::{Duration, SystemTime};
 
@@ -50,6 +51,8 @@ pub struct Image {
     names: Vec<String>,
     /// The names under which it was pulled from a registry, or all if the engine cannot tell.
     pulled_as: Vec<String>,
+    /// The paths that it declares with `VOLUME`.
+    volumes: Vec<String>,
 }
 
 fn is_built_name(name: &str) -> bool {
@@ -77,7 +80,9 @@ impl Engine {
     pub async fn image(&self, name: &str) -> Result<Option<Image>> {
         let inspected = self.found(self.client().await?.inspect_image(name).await)?;
         Ok(inspected.and_then(|image| {
-            let mut labels = image.config.and_then(|config| config.labels).unwrap_or_default();
+            let config = image.config.unwrap_or_default();
+            let mut labels = config.labels.unwrap_or_default();
+            let volumes = config.volumes.unwrap_or_default();
             let digests = image.repo_digests.unwrap_or_default();
             let names = [image.repo_tags.unwrap_or_default(), digests.clone()].concat();
             // The containerd image store, the only one with descriptors, also gives local builds a
@@ -87,7 +92,7 @@ impl Engine {
             // Any image can have this label.
             let is_built = names.iter().any(|name| is_built_name(name));
             let built_on = if is_built { labels.remove(BUILT_ON) } else { None };
-            Some(Image { id: image.id?.into(), built_for, built_on, names, pulled_as })
+            Some(Image { id: image.id?.into(), built_for, built_on, names, pulled_as, volumes })
         }))
     }
 
