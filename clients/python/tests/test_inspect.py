@@ -63,6 +63,33 @@ def test_a_cancelled_command_is_killed():
     in_sandbox("berth-base", work)
 
 
+def test_the_tools_use_the_python_that_the_preparation_used():
+    async def work(sandbox):
+        prepared = await sandbox.read_file("python")
+        assert prepared == "/opt/miniconda3/envs/testbed/bin/python3\n"
+        login = ["bash", "--login", "-c"]
+        assert (await sandbox.exec([*login, "cd /; which python3"])).stdout == prepared
+        for padding in "", "#" * (9 << 20):
+            code = f"import os, sys; print(sys.executable, os.getcwd()); exit(3)\n{padding}"
+            ran = await sandbox.exec([*login, "python3 -"], input=code)
+            assert (ran.stdout.split(), ran.returncode) == ([prepared.strip(), "/testbed"], 3)
+        # An agent's start-up files cannot steer a scorer's program.
+        assert (await sandbox.exec(["which", "python3"])).stdout == "/usr/bin/python3\n"
+
+    image = {"image": "berth-test-swe", "user": "root", "workdir": "/testbed"}
+    in_sandbox(BerthConfig(**image, prepare="which python3 >python"), work)
+
+
+@pytest.mark.parametrize("name", ["compose.yaml", "Dockerfile"])
+def test_a_task_with_dockers_files_does_not_run_on_the_default_image(tmp_path, name):
+    (tmp_path / name).touch()
+    run = "import inspect_ai as it; it.eval(it.Task(sandbox='berth'), model='mockllm/model')"
+    ran = subprocess.run(
+        [sys.executable, "-c", run], cwd=tmp_path, capture_output=True, text=True, timeout=200
+    )
+    assert ran.returncode and f"{name}; build its image" in ran.stderr
+
+
 def test_a_failed_preparation_shows_its_log():
     with pytest.raises(RuntimeError, match="exited with 3.*\nno luck"):
         in_sandbox(BerthConfig(prepare="echo no luck; (exit 3); echo unreached"), None)

@@ -5,6 +5,14 @@ import pytest
 import berth
 
 
+def test_a_uid_may_be_a_number_and_other_types_are_named(sandbox):
+    assert sandbox.exec("id -u", user=0).stdout == "0\n"
+    with pytest.raises(TypeError, match="command takes text, not 1"):
+        sandbox.exec(["echo", 1])
+    with pytest.raises(TypeError, match="env takes text, not 1"):
+        sandbox.exec(["env"], env={"N": 1})
+
+
 def test_commands_cells_and_processes(sandbox):
     sandbox.exec("cd /tmp")
     assert sandbox.exec("pwd; cat", stdin="in").stdout == "/tmp\nin"

@@ -53,11 +53,33 @@ impl Outcome {
 }
 
 /// Warns about protected paths that do not exist. They are valid, so a typo would otherwise go
-/// unnoticed and protect nothing.
-pub async fn warn_of_absent_paths(client: &Client, message: &SendMessageRequest) -> Result<()> {
+/// unnoticed and protect nothing. One that names an upload by its local path is refused.
+pub async fn check_protected_paths(
+    client: &Client,
+    message: &SendMessageRequest,
+    uploads: &[PathBuf],
+) -> Result<()> {
+    // An error is ignored here, because the turn reports any problem with the sandbox.
+    for path in absent_paths(client, message).await.unwrap_or_default().lines() {
+        let is_in =
+            |upload| std::path::absolute(upload).is_ok_and(|it| Path::new(path).starts_with(it));
+        ensure!(
+            !(uploads.iter().any(is_in) && Path::new(path).exists()),
+            "--protect {path}: that is its path on this machine; give its path in the work folder"
+        );
+        view::note(format!(
+            "[--protect {path}: the sandbox has no such path, so check the spelling; \
+             this protects no file, unless an earlier try at the outcome had one there]"
+        ));
+    }
+    Ok(())
+}
+
+/// The protected paths that the sandbox lacks, one per line.
+async fn absent_paths(client: &Client, message: &SendMessageRequest) -> Result<String> {
     let outcome = message.options.as_ref().and_then(|options| options.outcome.as_ref());
     let Some(outcome) = outcome.filter(|outcome| !outcome.protected_paths.is_empty()) else {
-        return Ok(());
+        return Ok(String::new());
     };
     let request = ExecRequest {
         session_id: message.session_id.clone(),
@@ -71,14 +93,10 @@ pub async fn warn_of_absent_paths(client: &Client, message: &SendMessageRequest)
     let mut responses = client.workspace().exec(request).await?.into_inner();
     while let Some(response) = responses.message().await? {
         if let Some(Update::Result(result)) = response.update {
-            for path in result.stdout.lines() {
-                view::note(format!(
-                    "[--protect {path}: the sandbox has no such path; unless an earlier try at the outcome had it, it is only kept absent]"
-                ));
-            }
+            return Ok(result.stdout);
         }
     }
-    Ok(())
+    Ok(String::new())
 }
 
 fn rubric(path: &Path) -> Result<String> {

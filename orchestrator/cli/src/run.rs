@@ -40,12 +40,15 @@ impl Run {
         ensure!(!task.trim().is_empty(), "the task is blank; say what the agent is to do");
         let Start { file, no_ignore, .. } = &self.start;
         let output = self.output.map(|folder| Output::new(folder, file, *no_ignore)).transpose()?;
+        let uploads = file.clone();
         let client = self.connection.open()?;
         let mut started = self.start.session(&client, view::title(&task, TITLE_CHARACTERS)).await?;
         let message = started.message(&task);
         let session_id = &message.session_id;
-        // An error is ignored here, because the turn reports any problem with the sandbox.
-        drop(outcome::warn_of_absent_paths(&client, &message).await);
+        if let Err(error) = outcome::check_protected_paths(&client, &message, &uploads).await {
+            started.delete_if_unused(&client).await;
+            return Err(error);
+        }
         let updates = client.follow(&started.session).await?;
         let ctrl_c = CtrlC::catch(session_id)?;
         let send = async || client.sessions().send_message(message.clone()).await;

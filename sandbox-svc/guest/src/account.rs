@@ -45,7 +45,7 @@ impl Account {
             return Ok(Self { name, ..Self::unlisted(DEFAULT_ID, passwd) });
         }
         let missing = |kind: &str, name: &str, table: &str| {
-            let advice = "create it in the setup's script, or give a number";
+            let advice = "add it to the image or its setup, or give a number";
             Fault::invalid("user", format!("{table} has no {kind} '{name}'; {advice}"))
         };
         let (user, group) = match user.split_once(':') {

@@ -88,7 +88,9 @@ impl Sandboxes {
             None => None,
         };
         let origin = contents.as_ref().and_then(|(contents, _)| contents.origin());
-        origin.inspect(|origin| self.inherit(&mut new, origin));
+        if let Some(origin) = origin {
+            self.inherit(&mut new, origin)?;
+        }
         let needs_secrets = !secrets.is_empty();
         let settings = Settings {
             secrets: needs_secrets.then_some(Secrets { env: secrets }),

@@ -7,7 +7,7 @@ use super::error::{Error, Result};
 use super::registry::{Record, Spec};
 use super::{NewSandbox, Sandboxes};
 use crate::backend::{BackendError, ImageId};
-use crate::snapshots::Origin;
+use crate::snapshots::{Origin, SnapshotError};
 
 impl Sandboxes {
     pub(super) async fn origin_of(&self, record: &Record) -> Result<Origin> {
@@ -29,8 +29,9 @@ impl Sandboxes {
         if origin.image.is_empty() { &self.parts.default_image } else { &origin.image }
     }
 
-    /// Fills in what a create has left to its snapshot.
-    pub(super) fn inherit(&self, new: &mut NewSandbox, origin: &Origin) {
+    /// Fills in what a create has left to its snapshot, and refuses what differs from it. A container
+    /// would otherwise fail first, for lack of a user or folder that only the snapshot has.
+    pub(super) fn inherit(&self, new: &mut NewSandbox, origin: &Origin) -> Result<()> {
         if !new.names_image {
             new.spec.image = self.image_name(origin).into();
             new.spec.setup = origin.setup.clone();
@@ -41,6 +42,9 @@ impl Sandboxes {
         if !new.names_workdir {
             new.spec.workdir.clone_from(&origin.workdir);
         }
+        let Spec { user, workdir, .. } = new.spec.clone();
+        let asked_for = Origin { user, workdir, ..origin.clone() };
+        Ok(origin.check_fits(&asked_for).map_err(SnapshotError::Files)?)
     }
 
     /// Whether `spec` names the snapshot's image, and so means it even if the name has moved on.

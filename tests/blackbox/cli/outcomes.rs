@@ -119,6 +119,11 @@ async fn a_missing_protected_path_is_reported() {
     let ran = user.berth("run --file . --check true --protect tests --protect test hi").await;
     let ran = ran.exited(0).said("--protect test: the sandbox has no such path");
     assert!(!ran.stderr.contains("--protect tests"), "{ran:?}");
+
+    let local = user.path("tests").display().to_string();
+    let ran = user.berth(&format!("run --file {local} --check true --protect {local} hi")).await;
+    ran.exited(1).said("that is its path on this machine");
+    assert_eq!(user.json("sessions list --json").await.as_array().unwrap().len(), 1);
 }
 
 #[tokio::test]

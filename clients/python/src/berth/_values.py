@@ -2,6 +2,7 @@
 
 import os
 import uuid
+from collections.abc import Iterable
 from datetime import timedelta
 from typing import TypeAlias
 
@@ -37,3 +38,15 @@ def cost(usage: Usage) -> float | None:
 
 def encoded(content: str | bytes) -> bytes:
     return content.encode() if isinstance(content, str) else content
+
+
+def user_name(user: str | int) -> str:
+    return str(user) if isinstance(user, int) else user
+
+
+def check_text(**fields: Iterable[object]) -> None:
+    """Protobuf refuses other types too, but names neither the field nor the value."""
+    for field, values in fields.items():
+        for value in values:
+            if not isinstance(value, str | None):
+                raise TypeError(f"{field} takes text, not {value!r}")

@@ -21,5 +21,6 @@ pub async fn check_cwd(cwd: &str) -> Result<(), Fault> {
 }
 
 pub fn cannot_enter(cwd: &str, error: &io::Error) -> Fault {
-    Fault::invalid("cwd", format!("cannot enter {cwd}: {error}; create it, or name another folder"))
+    let create = if error.kind() == io::ErrorKind::NotFound { "create it, or " } else { "" };
+    Fault::invalid("cwd", format!("cannot enter {cwd}: {error}; {create}name another folder"))
 }

@@ -221,6 +221,8 @@ async fn a_snapshot_moves_to_a_node_that_has_its_image_and_to_no_other() {
     assert_eq!(moved.sh("echo $NOTE $(id -un); cat /etc/note").await, "first root\nmoved");
     let other = pb::CreateSandboxRequest { image: "berth-base".into(), ..from("root") };
     assert_eq!(reason(there.sandbox("b").try_create(other).await), "SNAPSHOT_REFUSED");
+    let other = pb::CreateSandboxRequest { user: "not-in-the-image".into(), ..from("root") };
+    assert_eq!(reason(there.sandbox("b").try_create(other).await), "SNAPSHOT_REFUSED");
 
     tokio::join!(sandbox.delete(), plain.delete(), moved.delete());
     let digest = first.0.clone();

@@ -13,7 +13,7 @@ import grpc
 
 from .._endpoint import RetryBudget
 from .._error import Error
-from .._values import Seconds, duration, encoded, new_id
+from .._values import Seconds, check_text, duration, encoded, new_id, user_name
 from ..sandbox import v1
 from ._connection import Response
 
@@ -46,13 +46,13 @@ class Executions:
         shell: str = "",
         cwd: str = "",
         env: Mapping[str, str] | None = None,
-        user: str = "",
+        user: str | int = "",
         execution_id: str = "",
     ) -> v1.ExecResponse:
         """Runs a command in a persistent shell.
 
-        A list is a program and its arguments. That, or a command with `env` or `user`, runs in a
-        process of its own.
+        A list is a program and its arguments. That, or a command with a `user` or any variable in
+        `env`, runs in a process of its own.
         """
         request = self._command(command, timeout, stdin, shell, cwd, env, user, execution_id)
         return await self._run_at_most_once(self._service.Exec, request, execution_id)
@@ -66,7 +66,7 @@ class Executions:
         shell: str = "",
         cwd: str = "",
         env: Mapping[str, str] | None = None,
-        user: str = "",
+        user: str | int = "",
         execution_id: str = "",
     ) -> AsyncIterator[v1.StreamExecutionResponse]:
         """Runs a command, and yields its `stdout` and `stderr`, then its result in `exec`.
@@ -170,18 +170,21 @@ class Executions:
         shell: str,
         cwd: str,
         env: Mapping[str, str] | None,
-        user: str,
+        user: str | int,
         execution_id: str,
     ) -> v1.ExecRequest:
         if not isinstance(command, str) and not command:
             raise ValueError("the command is an empty list; it must name a program")
+        check_text(
+            command=() if isinstance(command, str) else command, env=(env or {}).values(), cwd=[cwd]
+        )
         return v1.ExecRequest(
             sandbox_id=self.id,
             command=command if isinstance(command, str) else "",
             argv=() if isinstance(command, str) else command,
             cwd=cwd,
             env=env,
-            user=user,
+            user=user_name(user),
             timeout=duration(timeout),
             stdin=encoded(stdin),
             shell=shell,

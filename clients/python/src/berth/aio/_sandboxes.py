@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Mapping
 from typing import Unpack
 
 from .._endpoint import Options
-from .._values import Seconds, duration, new_id
+from .._values import Seconds, check_text, duration, new_id, user_name
 from ..sandbox import v1
 from ._connection import Connection
 from ._sandbox import Sandbox
@@ -34,7 +34,7 @@ class Sandboxes(Connection):
         sandbox_id: str = "",
         *,
         image: str = "",
-        user: str = "",
+        user: str | int = "",
         workdir: str = "",
         resources: v1.Resources | None = None,
         variables: Mapping[str, str] | None = None,
@@ -49,10 +49,13 @@ class Sandboxes(Connection):
 
         `secrets` are variables that are never stored: after a park or a reset, pass them to `wake`.
         """
+        check_text(
+            workdir=[workdir], snapshot_id=[snapshot_id], variables=(variables or {}).values()
+        )
         request = v1.CreateSandboxRequest(
             sandbox_id=sandbox_id or new_id(),
             image=image,
-            user=user,
+            user=user_name(user),
             workdir=workdir,
             resources=resources,
             variables=variables,

@@ -18,6 +18,8 @@ LONGEST_TIMEOUT = timedelta(days=30)
 # Well under the limit on a request. Longer input goes through a file.
 MAX_INPUT_BYTES = 8 << 20
 CANCEL_SECONDS = 10
+# How Inspect's `bash` and `python` tools start their commands.
+LOGIN_SHELL = ["bash", "--login", "-c"]
 
 
 @dataclass
@@ -52,13 +54,20 @@ async def run(
     timeout: float | None = None,
 ) -> Output:
     """Keeps the last `max_bytes` of each stream."""
+    redirect = ""
     if len(stdin) > MAX_INPUT_BYTES:
-        path = await stage(sandbox, stdin, user)
-        redirect = 'exec <"$0" && command -p rm -f -- "$0" && exec "$@"'
-        argv, stdin = ["/bin/sh", "-c", redirect, path, *argv], b""
+        path, stdin = await stage(sandbox, stdin, user), b""
+        redirect = f"exec <{path} && command -p rm -f {path} || exit; "
+    command: str | Sequence[str] = argv
+    if list(argv[:-1]) == LOGIN_SHELL and argv[-1].strip():
+        # Berth's own shell has all of the start-up files' settings, as `prepare` had. Bash would
+        # skip most of `~/.bashrc`, and lose the image's PATH. A variable makes it a one-shot.
+        command, env = redirect + argv[-1], {"BERTH_INSPECT": "1", **(env or {})}
+    elif redirect:
+        command = ["/bin/sh", "-c", redirect + 'exec "$@"', "sh", *argv]
     output, execution_id = Output(), new_id()
     updates = sandbox.stream(
-        argv,
+        command,
         stdin=stdin,
         cwd=cwd,
         env=env,

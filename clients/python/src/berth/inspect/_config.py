@@ -2,12 +2,21 @@
 
 from collections.abc import Mapping
 from datetime import timedelta
+from pathlib import PurePath
 from typing import Any, Literal, Self
 
 from pydantic import BaseModel, field_validator
 
 from ..aio import Sandbox, Sandboxes
 from ..sandbox import v1
+
+DOCKER_FILES = [
+    "compose.yaml",
+    "compose.yml",
+    "docker-compose.yaml",
+    "docker-compose.yml",
+    "Dockerfile",
+]
 
 
 class BerthConfig(BaseModel, frozen=True, extra="forbid"):
@@ -42,6 +51,11 @@ class BerthConfig(BaseModel, frozen=True, extra="forbid"):
             return config
         if isinstance(config, BaseModel):
             raise TypeError(f"Berth takes a BerthConfig or an image, not a {type(config).__name__}")
+        if config and PurePath(config).name.endswith(tuple(DOCKER_FILES)):
+            raise ValueError(
+                f"Berth does not read {config}; build its image, and name that: "
+                'sandbox=("berth", "IMAGE")'
+            )
         return cls(image=config or "")
 
     async def create(self, sandboxes: Sandboxes, labels: Mapping[str, str]) -> Sandbox:

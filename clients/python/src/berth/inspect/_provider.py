@@ -16,7 +16,7 @@ from .._values import encoded
 from ..aio import Sandbox, Sandboxes
 from . import _files
 from ._commands import LONGEST_TIMEOUT, run
-from ._config import BerthConfig
+from ._config import DOCKER_FILES, BerthConfig
 
 LABELS = {"berth.created-by": "inspect"}
 CANNOT_RUN = 126
@@ -35,6 +35,11 @@ class BerthSandbox(SandboxEnvironment):
         self._sandboxes = sandboxes
         self.sandbox = sandbox
         """The sample's sandbox, for what Inspect has no call for, such as a snapshot."""
+
+    @classmethod
+    def config_files(cls) -> list[str]:
+        # These are refused. Otherwise a task that has one would run on the default image.
+        return DOCKER_FILES
 
     @classmethod
     def config_deserialize(cls, config: dict[str, Any]) -> BerthConfig:
