@@ -83,11 +83,16 @@ def test_the_tools_use_the_python_that_the_preparation_used():
 @pytest.mark.parametrize("name", ["compose.yaml", "Dockerfile"])
 def test_a_task_with_dockers_files_does_not_run_on_the_default_image(tmp_path, name):
     (tmp_path / name).touch()
-    run = "import inspect_ai as it; it.eval(it.Task(sandbox='berth'), model='mockllm/model')"
+    run = """
+from inspect_ai import Task, eval
+
+[log] = eval(Task(sandbox="berth"), model="mockllm/model", display="none")
+print(log.status, log.error)
+"""
     ran = subprocess.run(
         [sys.executable, "-c", run], cwd=tmp_path, capture_output=True, text=True, timeout=200
     )
-    assert ran.returncode and f"{name}; build its image" in ran.stderr
+    assert ran.stdout.startswith("error") and f"{name}; build its image" in ran.stdout
 
 
 def test_a_failed_preparation_shows_its_log():
