@@ -47,9 +47,7 @@ pub fn handle(state: &State, command: Command) -> Result<Events, Rejection> {
         Command::Archive(_) | Command::Expire(_) | Command::Park(_) => Err(Rejection::Busy),
         Command::Move(from) => Ok(workspace.leave(&from.node)),
         Command::Save(request) => checkpoints::save(state, request.purpose()),
-        Command::OpenWorkspace(open) => {
-            Ok(open.hold.map(holds::hold).into_iter().chain(workspace.open()).collect())
-        }
+        Command::OpenWorkspace(open) => holds::open(state, open.hold),
         Command::HoldWorkspace(hold) => Ok(vec![holds::hold(hold)]),
         Command::ReleaseWorkspace(release) => Ok(workspace.holds.release(&release.hold_id)),
         Command::ChangeWorkspace(change) => holds::changed(state, change),

@@ -37,6 +37,11 @@ pub async fn search_and_save(
     Ok(search)
 }
 
+/// Waits for any checkpoint under way that is to hold the present files.
+pub async fn wait_for_present(service: &Service, session: &SessionKey) -> Result<()> {
+    wait_until_settled(service, session, &mut Search::new(Target::Present)).await
+}
+
 /// Returns once the sandbox can be deleted without losing files. `present` is the result of a
 /// [`search`] for the present.
 pub async fn save_for_release(

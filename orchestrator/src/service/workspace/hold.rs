@@ -17,6 +17,7 @@ use tokio::time::timeout;
 use crate::fleet::{self, Client};
 use crate::ids::{self, SessionKey};
 use crate::service::error::SandboxOutage;
+use crate::service::sessions::checkpoints;
 use crate::service::{Error, Result, Service, inbox};
 
 const NODE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -133,7 +134,8 @@ impl Hold {
         Ok((sandbox_id, connect(&self.service, node).await?))
     }
 
-    /// `None` if the sandbox was lost again before it could be used.
+    /// `None` if it must be asked for again: it was lost before it could be used, or a stopped turn's
+    /// files had to be saved first.
     async fn request_sandbox(&self) -> Result<Option<SessionSandbox>> {
         let open = Command::OpenWorkspace(OpenWorkspace { hold: Some(self.request.clone()) });
         let mut submitted =
@@ -144,7 +146,13 @@ impl Hold {
             Kind::SessionClosed(_) => Some(Err(Error::SessionClosed)),
             _ => None,
         });
-        started.await??;
+        match started.await {
+            Err(Error::TurnRunning) => {
+                checkpoints::wait_for_present(&self.service, &self.session).await?;
+                return Ok(None);
+            }
+            started => started??,
+        }
         Ok(self.service.store.sessions().summary(&self.session.id).await?.sandbox)
     }
 

@@ -3,7 +3,7 @@
 
 use crate::testing::*;
 use crate::{Archive, CallEnd, ChangeWorkspace, Command, HOLD_LIFETIME, HoldWorkspace, Move};
-use crate::{Rejection, SandboxFault, SandboxStatus, Saved, SendMessage};
+use crate::{OpenWorkspace, Rejection, SandboxFault, SandboxStatus, Saved, SendMessage};
 
 const FILES_KEPT: &str = "Your files are still there.";
 
@@ -188,4 +188,18 @@ fn a_clients_hold_keeps_the_sandbox_until_it_lapses_and_its_writes_are_then_save
     assert_eq!(session.rejection(archive()), Rejection::WorkspaceInUse);
     assert_eq!(session.crash().wait(HOLD_LIFETIME).count(Kind::CheckpointFinished), 2);
     assert_eq!(session.command(archive()).status(), SessionState::Archived);
+}
+
+#[test]
+fn a_clients_write_waits_for_the_checkpoint_of_a_stopped_turn() {
+    let open = |writes| {
+        let hold = Some(HoldWorkspace { hold_id: "h".into(), writes });
+        Command::OpenWorkspace(OpenWorkspace { hold })
+    };
+    let mut session = session();
+    session.send("Work").call_bash("touch a").tool_returns("ok").pause_sandbox().interrupt();
+    assert!(!session.is_turn_running());
+    assert_eq!(session.rejection(open(true)), Rejection::Busy);
+    session.command(open(false)).resume_sandbox().command(open(true));
+    assert_eq!(session.count(Kind::WorkspaceHeld), 2);
 }

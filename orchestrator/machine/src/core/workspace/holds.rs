@@ -6,7 +6,9 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use berth_api::v1::event::Kind;
-use berth_api::v1::{UploadedFile, WorkspaceChanged, WorkspaceHeld, WorkspaceReleased};
+use berth_api::v1::{
+    CheckpointPurpose, UploadedFile, WorkspaceChanged, WorkspaceHeld, WorkspaceReleased,
+};
 
 use crate::command::{ChangeWorkspace, HoldWorkspace, Rejection};
 use crate::core::{Events, State, Time, time};
@@ -52,6 +54,20 @@ impl Holds {
 
 pub fn hold(HoldWorkspace { hold_id, writes }: HoldWorkspace) -> Kind {
     Kind::WorkspaceHeld(WorkspaceHeld { hold_id, writes, lifetime: HOLD_LIFETIME.try_into().ok() })
+}
+
+/// A write is refused while the files of a turn that has ended are being saved, or that checkpoint
+/// could include it. One for parking or a release need not be exact, so a client overrides it.
+pub fn open(state: &State, request: Option<HoldWorkspace>) -> Result<Events, Rejection> {
+    use CheckpointPurpose::{Progress, Unspecified};
+    let files = &state.workspace.files;
+    let is_saving_turn = state.turn.is_none()
+        && files.is_awaited()
+        && files.in_flight().is_some_and(|it| matches!(it.purpose, Unspecified | Progress));
+    if is_saving_turn && request.as_ref().is_some_and(|it| it.writes) {
+        return Err(Rejection::Busy);
+    }
+    Ok(request.map(hold).into_iter().chain(state.workspace.open()).collect())
 }
 
 pub fn changed(state: &State, change: ChangeWorkspace) -> Result<Events, Rejection> {
