@@ -1,7 +1,9 @@
 //! Typed ids, so that one kind cannot be passed for another. All are cheap to clone.
 
 use std::fmt;
+use std::num::ParseIntError;
 use std::ops::Deref;
+use std::str::FromStr;
 use std::sync::Arc;
 
 macro_rules! id {
@@ -61,6 +63,35 @@ pub struct SessionKey {
 impl SessionKey {
     pub fn generate(tenant: &Tenant, name: &str) -> Self {
         Self { id: generate().into(), tenant: tenant.clone(), name: name.into() }
+    }
+}
+
+/// Whom a sandbox works for, as its proxy tells the broker. Sandbox services store this.
+pub struct SubjectId {
+    pub session: SessionId,
+    /// For a temporary sandbox, the index of the session's repository that it is cloning.
+    pub cloning: Option<usize>,
+}
+
+impl fmt::Display for SubjectId {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.cloning {
+            Some(index) => write!(formatter, "{}/{index}", self.session),
+            None => self.session.fmt(formatter),
+        }
+    }
+}
+
+impl FromStr for SubjectId {
+    type Err = ParseIntError;
+
+    fn from_str(text: &str) -> Result<Self, ParseIntError> {
+        Ok(match text.split_once('/') {
+            Some((session, index)) => {
+                Self { session: session.into(), cloning: Some(index.parse()?) }
+            }
+            None => Self { session: text.into(), cloning: None },
+        })
     }
 }
 

@@ -1,6 +1,7 @@
 """Starts a berth-sandbox for the benchmark, and calls it through plain grpcio stubs."""
 
 import contextlib
+import os
 import re
 import socket
 import subprocess
@@ -70,7 +71,7 @@ def free_address():
 
 
 @contextlib.contextmanager
-def berth(binary, warm=0):
+def berth(binary, warm=0, variables=None):
     address = free_address()
     instance = f"berth-bench-{uuid.uuid4().hex[:12]}"
     with (
@@ -90,7 +91,10 @@ def berth(binary, warm=0):
         ]
         with open(f"{data}/log", "w") as log:
             process = subprocess.Popen(
-                [*command, "--pull=never"], stdout=log, stderr=log
+                [*command, "--pull=never"],
+                stdout=log,
+                stderr=log,
+                env=os.environ | (variables or {}),
             )
         service = Berth(
             service_pb2_grpc.SandboxServiceStub(channel),

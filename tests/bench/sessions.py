@@ -7,7 +7,9 @@ from functools import partial
 from itertools import pairwise
 from pathlib import Path
 
-from berth.v1 import agent_pb2, session_pb2
+from berth.sandbox.v1 import sandbox_pb2
+from berth.v1 import agent_pb2, session_pb2, vault_pb2
+from host import tls_host
 from service import memory_mib
 from stack import orchestrator
 from timing import expect, note, parse_and_head, report, timed
@@ -29,6 +31,25 @@ import os
 for n in range(5000):
     os.makedirs(f'd{n % 50}', exist_ok=True)
     open(f'd{n % 50}/{n}', 'wb').write(os.urandom(20000))
+"""
+
+
+REQUESTS = """
+import http.client, json, os, ssl, time
+trust = ssl.create_default_context()
+trust.load_verify_locations(cadata=AUTHORITY)
+times, kept = {}, {}
+for host in ('127.0.0.1', 'localhost'):
+    times[host], kept[host] = [], http.client.HTTPSConnection('127.0.0.1', 3128, context=trust)
+    kept[host].set_tunnel(host, PORT)
+for _ in range(1100):
+    for host, expected in (('127.0.0.1', b'401'), ('localhost', b'200')):
+        start = time.perf_counter()
+        kept[host].request('GET', '/', headers={'x-api-key': os.environ['TOKEN']})
+        answer = kept[host].getresponse().read()
+        times[host].append(round(time.perf_counter() - start, 6))
+        assert answer == expected, answer
+print(json.dumps(list(times.values())))
 """
 
 
@@ -112,7 +133,40 @@ def long_turn(binaries):
         note("The orchestrator's memory by then", f"{span[-1][1]:.0f} MiB")
 
 
-WORK = {work.__name__: work for work in (nested, fork, children, long_turn)}
+def secret(binaries):
+    """Alternates between two kept connections to one server, of which one is to a bound host."""
+    token = "the-benchmarks-token"
+    with tls_host(token) as (port, authority):
+        variables = {
+            "SSL_CERT_FILE": str(authority),
+            "BERTH_ALLOW_PRIVATE_RANGE": "127.0.0.1/32",
+        }
+        with orchestrator(binaries, obey, variables) as berth:
+            berth.vaults.CreateVault(vault_pb2.CreateVaultRequest(vault_id="v"))
+            berth.vaults.SetSecret(
+                vault_pb2.SetSecretRequest(
+                    vault_id="v", name="TOKEN", value=token, hosts=[f"localhost:{port}"]
+                )
+            )
+            network = sandbox_pb2.Network(mode=sandbox_pb2.NETWORK_MODE_OPEN)
+            berth.api.CreateSession(
+                session_pb2.CreateSessionRequest(
+                    session_id="a", vault_ids=["v"], network=network
+                )
+            )
+            code = f"PORT, AUTHORITY = {port}, {authority.read_text()!r}\n{REQUESTS}"
+            tunnelled, bound = json.loads(berth.run("a", [["python", {"code": code}]]))
+    plain = report(
+        "An HTTPS request on a kept connection, through a tunnel", tunnelled[100:]
+    )
+    added = (
+        report("The same to a bound host, with its secret and its record", bound[100:])
+        - plain
+    )
+    note("Added for a bound secret", f"{added:.2f} ms")
+
+
+WORK = {work.__name__: work for work in (nested, fork, children, long_turn, secret)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser("tests/bench/sessions", description=__doc__)

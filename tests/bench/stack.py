@@ -8,7 +8,7 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import grpc
-from berth.v1 import agent_pb2_grpc, session_pb2, session_pb2_grpc
+from berth.v1 import agent_pb2_grpc, session_pb2, session_pb2_grpc, vault_pb2_grpc
 from service import berth, free_address
 from timing import expect
 
@@ -17,6 +17,7 @@ class Orchestrator:
     def __init__(self, channel, process):
         self.api = session_pb2_grpc.SessionServiceStub(channel)
         self.agents = agent_pb2_grpc.AgentServiceStub(channel)
+        self.vaults = vault_pb2_grpc.VaultServiceStub(channel)
         self.process = process
 
     def run(self, session, task):
@@ -52,12 +53,14 @@ class ModelServer(ThreadingHTTPServer):
 
 
 @contextlib.contextmanager
-def orchestrator(binaries, script):
+def orchestrator(binaries, script, sandbox_variables=None):
     model = ModelServer(("127.0.0.1", 0), Model)
     model.script = script
     threading.Thread(target=model.serve_forever, daemon=True).start()
     url = f"http://127.0.0.1:{model.server_port}/v1"
-    with berth(binaries / "berth-sandbox", warm=2) as sandbox:
+    with berth(
+        binaries / "berth-sandbox", warm=2, variables=sandbox_variables
+    ) as sandbox:
         sandbox.wait_for_warm(2)
         address = free_address()
         command = [

@@ -21,11 +21,21 @@ async fn vaults_and_repositories_are_limited() {
         most("vault_ids", 8, names),
         most("repository.url", 2_048, |n| padded("https://git.test/", n, "").into()),
         most("repository.ref", 256, text),
+        most("repository.path", 256, text),
+        most("repository.author", 256, |n| padded("", n, " <a@git.test>").into()),
     ];
     tally.fields(api, "CreateSession", session, rows).await;
 
+    let several = |n| (0..n).map(|n| json!({ "url": format!("https://git.test/{n}") })).collect();
+    tally.fields(api, "CreateSession", json!({}), [most("repositories", 16, several)]).await;
+
     let secret = json!({ "vault_id": "n0", "name": "A", "value": x(8) });
-    let rows = [most("name", 64, text), least("value", 8, text), most("value", 16 * KIB, text)];
+    let rows = [
+        most("name", 64, text),
+        least("value", 8, text),
+        most("value", 16 * KIB, text),
+        most("hosts", 16, names),
+    ];
     tally.fields(api, "SetSecret", secret, rows).await;
 
     let fill = async |sizes: Vec<usize>| {

@@ -18,6 +18,8 @@ mod outcome;
 mod output;
 mod pending;
 mod question;
+mod repositories;
+mod requests;
 mod run;
 mod schema;
 mod sessions;

@@ -14,6 +14,7 @@ use berth_shared::id::ClientId;
 use crate::{
     client::{CallError, Client, Connection, pages},
     pending::Pending,
+    requests,
     schema::{self, Unset},
     start, view, watch,
 };
@@ -45,6 +46,13 @@ enum Action {
     },
     /// Show a session and its conversation
     Show {
+        session: String,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// List a session's requests to hosts that have secrets, and those that were refused
+    Requests {
         session: String,
         /// Print JSON
         #[arg(long)]
@@ -107,6 +115,7 @@ impl Sessions {
                 list(&client, filter, limit.get(), json).await
             }
             Action::Show { session, json } => show(&client, &session, json).await,
+            Action::Requests { session, json } => requests::print(&client, &session, json).await,
             Action::Fork { session, new_session, turn } => {
                 let request = ForkSessionRequest {
                     session_id: session,

@@ -10,13 +10,21 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use berth_api::v1::{
     Attachment, CreateSessionRequest, DeleteSessionRequest, Delivery, ListEventsRequest,
-    ModelSettings, Repository, SendMessageRequest, Session, SessionState, SetGoalRequest,
-    TurnOptions, UploadResponse, event::Kind,
+    ModelSettings, SendMessageRequest, Session, SessionState, SetGoalRequest, TurnOptions,
+    UploadResponse, event::Kind,
 };
 use berth_shared::id::ClientId;
 use tonic::Code;
 
-use crate::{client::Client, copy::Source, input, network::NetworkFlags, outcome::Outcome, view};
+use crate::{
+    client::Client,
+    copy::Source,
+    input,
+    network::NetworkFlags,
+    outcome::Outcome,
+    repositories::{self, RepositoryFlags},
+    view,
+};
 
 /// The most that fits in one request together with a task.
 const MAX_ATTACHMENTS_MIB: u64 = 14;
@@ -59,15 +67,8 @@ pub struct Start {
     /// A vault that supplies a new session's secrets (may be repeated)
     #[arg(long, value_name = "ID")]
     vault: Vec<String>,
-    /// A git repository for a new session's workspace to start from
-    #[arg(long, value_name = "URL")]
-    repo: Option<String>,
-    /// Its branch, tag or commit
-    #[arg(long, value_name = "REF")]
-    repo_ref: Option<String>,
-    /// The name of the secret, in a --vault, that gives access to it
-    #[arg(long, value_name = "NAME")]
-    repo_token_secret: Option<String>,
+    #[command(flatten)]
+    repositories: RepositoryFlags,
     /// An image or PDF to show the model, or another file for its workspace (may be repeated)
     #[arg(long, value_name = "FILE")]
     attach: Vec<PathBuf>,
@@ -124,10 +125,7 @@ impl Start {
             outcome: self.outcome.criteria()?,
             ..Default::default()
         };
-        ensure!(
-            self.repo.is_some() || (self.repo_ref.is_none() && self.repo_token_secret.is_none()),
-            "--repo-ref and --repo-token-secret need --repo URL"
-        );
+        let mut repositories = self.repositories.parse()?;
         let network = self.network.for_new_session(client, self.environment.as_deref()).await?;
         let request = CreateSessionRequest {
             session_id: self.session.unwrap_or_else(|| ClientId::generate().into()),
@@ -141,11 +139,9 @@ impl Start {
             policy: self.policy.unwrap_or_default(),
             vault_ids: self.vault,
             user_id: self.user.unwrap_or_default(),
-            repository: self.repo.map(|url| Repository {
-                url,
-                r#ref: self.repo_ref.unwrap_or_default(),
-                token_secret: self.repo_token_secret.unwrap_or_default(),
-            }),
+            // An error then names the field as the docs do for one repository.
+            repository: if repositories.len() == 1 { repositories.pop() } else { None },
+            repositories,
             ..Default::default()
         };
         let create = async || client.sessions().create_session(request.clone()).await;
@@ -286,10 +282,6 @@ async fn existing(
         Some(Kind::SessionCreated(created)) => created,
         _ => Default::default(),
     };
-    let repo = |repository: &Option<Repository>| {
-        let repository = repository.clone().unwrap_or_default();
-        format!("{} {}", repository.url, repository.r#ref).trim().to_owned()
-    };
     let policy = if origin.policy.is_empty() { "default".into() } else { origin.policy.clone() };
     let version = match request.agent_version {
         0 => String::new(),
@@ -302,7 +294,6 @@ async fn existing(
         ("policy", &request.policy, &policy),
         ("user", &request.user_id, &session.user_id),
         ("vault", &request.vault_ids.join(", "), &origin.vault_ids.join(", ")),
-        ("repo", &repo(&request.repository), &repo(&origin.repository)),
     ] {
         let has = if pinned.is_empty() { "(none)" } else { pinned };
         ensure!(
@@ -312,6 +303,7 @@ async fn existing(
             session.session_id
         );
     }
+    repositories::check_matches(request, &origin)?;
     let own = origin.environment.and_then(|environment| environment.network);
     network.check_matches(&session.session_id, &own.unwrap_or_default())?;
     Ok(session)

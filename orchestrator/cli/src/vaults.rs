@@ -49,10 +49,14 @@ enum Action {
         vault: String,
         /// Its name, or provider:NAME for your own key to a model provider
         name: String,
-        /// Also give it to sandboxes as an environment variable, where the agent's code can read it
+        /// A host that the proxy sends it to, in place of the stand-in that sandboxes get as $NAME.
+        /// HTTPS, unless it is written http://HOST:PORT (may be repeated)
+        #[arg(long, value_name = "HOST", value_delimiter = ',', conflicts_with = "variable")]
+        host: Vec<String>,
+        /// Give sandboxes the value itself as $NAME, where the agent's code can read it
         #[arg(long)]
         variable: bool,
-        /// The one host, such as github.com, whose repositories it is a token for
+        /// A host, such as github.com, that gets it only as the token of a session's repository
         #[arg(long, value_name = "HOST")]
         repository_host: Option<String>,
     },
@@ -95,13 +99,27 @@ impl Vaults {
                 let request = GetVaultRequest { vault_id: vault };
                 let get = async || client.vaults().get_vault(request.clone()).await;
                 let vault = client.call(get).await?.vault.unwrap_or_default();
-                view::print_list(&vault.secrets, json, ["SECRET", "VARIABLE", "SET"], |it| {
-                    let variable = if it.variable { "yes" } else { "no" };
-                    [it.name.clone(), variable.into(), view::time(it.update_time)]
-                })?;
+                view::print_list(
+                    &vault.secrets,
+                    json,
+                    ["SECRET", "VARIABLE", "SET", "HOSTS"],
+                    |it| {
+                        let variable = if it.variable { "yes" } else { "no" };
+                        let mut hosts = it.hosts.clone();
+                        if !it.repository_host.is_empty() {
+                            hosts.push(format!("{} (git)", it.repository_host));
+                        }
+                        [
+                            it.name.clone(),
+                            variable.into(),
+                            view::time(it.update_time),
+                            hosts.join(" "),
+                        ]
+                    },
+                )?;
                 if json || vault.grants.is_empty() { Ok(()) } else { print_grants(&vault.grants) }
             }
-            Action::Set { vault, name, variable, repository_host } => {
+            Action::Set { vault, name, host, variable, repository_host } => {
                 ensure!(
                     !name.contains('='),
                     "give the name alone, and the value on standard input"
@@ -111,6 +129,7 @@ impl Vaults {
                     vault_id: vault,
                     name,
                     value,
+                    hosts: host,
                     variable,
                     repository_host: repository_host.unwrap_or_default(),
                 };

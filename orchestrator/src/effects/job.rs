@@ -1,5 +1,6 @@
 //! What an effect knows about itself and its session. It holds no dependencies.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use berth_api::sandbox::v1::Lease as SandboxLease;
@@ -32,6 +33,8 @@ pub struct Job {
     pub cancel: CancellationToken,
     pub secrets: Secrets,
     pub vault_ids: Vec<String>,
+    /// The secrets that are tokens for the session's repositories.
+    pub token_names: BTreeSet<String>,
     epoch: i64,
     shares_sandbox: bool,
 }
@@ -41,10 +44,21 @@ impl Job {
         start: Start,
         secrets: Secrets,
         vault_ids: Vec<String>,
+        token_names: BTreeSet<String>,
         shares_sandbox: bool,
     ) -> Self {
         let Start { session, epoch, id, is_first, cancel } = start;
-        Self { session, id, is_first, cancel, secrets, vault_ids, epoch, shares_sandbox }
+        Self {
+            session,
+            id,
+            is_first,
+            cancel,
+            secrets,
+            vault_ids,
+            token_names,
+            epoch,
+            shares_sandbox,
+        }
     }
 
     /// A request to a sandbox service on behalf of the session's tenant.

@@ -124,6 +124,7 @@ impl Effects {
         let effects = self.clone();
         let vault_ids = state.created().vault_ids.clone();
         let own_keys = state.created().own_key_providers.clone();
+        let token_names = secrets::token_names(state.created());
         let shares_sandbox = state.shares_sandbox();
         // Only a session with vaults has secrets that can fail to load.
         let refusable = (!vault_ids.is_empty()).then(|| work.clone());
@@ -143,7 +144,7 @@ impl Effects {
                 }
             };
             let secrets = secrets.requiring_keys_for(own_keys);
-            let job = Job::new(start, secrets, vault_ids, shares_sandbox);
+            let job = Job::new(start, secrets, vault_ids, token_names, shares_sandbox);
             let result = task(&effects, &job).await;
             job.secrets.mask_result(result, subject)
         }
@@ -167,8 +168,8 @@ fn dispatch(work: Work, state: &State) -> Task {
         }
         Work::CreateSandbox(placed) => {
             let environment = state.environment().clone();
-            let repository = state.created().repository.clone();
-            Box::new(|to, job| to.lifecycle.create(job, placed, environment, repository).boxed())
+            let created = state.created().clone();
+            Box::new(|to, job| to.lifecycle.create(job, placed, environment, created).boxed())
         }
         Work::WakeSandbox(sandbox) => Box::new(|to, job| to.lifecycle.wake(job, sandbox).boxed()),
         Work::ParkSandbox(sandbox) => Box::new(|to, job| to.lifecycle.park(job, sandbox).boxed()),

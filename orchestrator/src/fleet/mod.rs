@@ -80,6 +80,11 @@ impl Fleet {
         self.view.borrow().up().cloned().collect()
     }
 
+    /// Completes when a node has next answered a poll, or failed to.
+    pub async fn polled(&self) {
+        drop(self.view.subscribe().changed().await);
+    }
+
     /// Whether a session on `node` could move to another node that can read its checkpoints.
     pub fn has_migration_target(&self, node: &str, snapshot_store_id: &str) -> bool {
         let view = self.view.borrow();

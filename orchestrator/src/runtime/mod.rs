@@ -1,9 +1,10 @@
 //! Runs sessions on this replica: one driver for each session that has work, the loops that find
-//! that work, and the sweeper.
+//! that work, the sweeper, and the broker of secrets for sandboxes' requests.
 //!
 //! [`Runtime::submit`] stores a command before it returns. From then on some replica will act on
 //! it, even if this one crashes.
 
+mod broker;
 mod claims;
 mod driver;
 pub mod models;
@@ -70,6 +71,7 @@ pub struct Runtime {
     store: Store,
     fleet: Arc<Fleet>,
     keyring: Arc<Keyring>,
+    secrets: SecretLoader,
     providers: Arc<Providers>,
     effects: Arc<Effects>,
     screening: Screening,
@@ -107,7 +109,7 @@ impl Runtime {
         let replica = ReplicaId::from(ids::generate());
         store.leases().heartbeat(&replica, settings.lease).await?;
         let deployment = store.database().deployment_id().await?;
-        let secrets = SecretLoader::new(keyring.clone(), store.vaults(), store.log());
+        let secrets = SecretLoader::new(keyring.clone(), &store, &deployment);
         let guard = settings.address_guard.clone();
         let mirrors = settings.package_mirrors.clone();
         let addresses = AddressPolicy::new(guard, mirrors, store.api_keys(), settings.require_keys);
@@ -121,7 +123,8 @@ impl Runtime {
                 deployment.clone(),
                 callbacks(runtime),
             )),
-            screening: Screening::new(&store, secrets),
+            screening: Screening::new(&store, secrets.clone()),
+            secrets,
             pool: Pool::new(settings.max_live_sessions),
             drivers: TaskTracker::new(),
             stopped: CancellationToken::new(),
@@ -151,11 +154,16 @@ impl Runtime {
         tokio::select! {
             () = work => {}
             () = claims::heartbeat(self) => {}
+            () = broker::run(self) => {}
         }
         self.stopped.cancel();
         if let Err(error) = self.store.leases().resign(&self.replica).await {
             tracing::warn!(%error, "could not give up the leases; they will run out instead");
         }
+    }
+
+    pub fn secrets(&self) -> &SecretLoader {
+        &self.secrets
     }
 
     /// Cancelled once this replica has stopped driving sessions, at the end of a shutdown.

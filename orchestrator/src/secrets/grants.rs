@@ -66,6 +66,7 @@ fn label(key: &GrantKey) -> Label {
         name: format!("grant:{}", hex::encode(&key.server_url)),
         variable: false,
         repository_host: String::new(),
+        hosts: Vec::new(),
         update_time: Time(0),
     }
 }

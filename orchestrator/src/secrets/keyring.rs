@@ -128,12 +128,12 @@ impl VaultKeys {
     }
 }
 
-/// Associated data that lets a value decrypt only in its own row. No part can contain a `/`.
+/// Associated data that lets a value decrypt only in its own row. Only a host can contain a `/`,
+/// and none a space.
 fn binding(label: &Label) -> Aad<String> {
-    Aad::from(format!(
-        "{}/{}/{}/{}/{}",
-        label.tenant, label.vault, label.name, label.variable, label.repository_host
-    ))
+    let Label { tenant, vault, name, variable, repository_host, hosts, .. } = label;
+    let row = format!("{tenant}/{vault}/{name}/{variable}/{repository_host}");
+    Aad::from(hosts.iter().fold(row, |row, host| format!("{row} {host}")))
 }
 
 /// The caller holds the database's lock, so nobody else is creating it.
@@ -174,17 +174,19 @@ mod tests {
             name,
             variable: false,
             repository_host: String::new(),
+            hosts: Vec::new(),
             update_time: Time(1),
         };
         let sealed = keyring(&[1]).seal(label.clone(), "the value").unwrap();
         assert_ne!(keyring(&[1]).seal(label, "the value").unwrap(), sealed);
         assert_eq!(keyring(&[2, 1]).open(&sealed).unwrap(), "the value");
         assert!(keyring(&[2]).open(&sealed).is_err());
-        let changes: [fn(&mut Sealed); 6] = [
+        let changes: [fn(&mut Sealed); 7] = [
             |it| it.label.tenant = "u".into(),
             |it| it.label.vault = "w".into(),
             |it| it.label.name = "M".into(),
             |it| it.label.variable = true,
+            |it| it.label.hosts.push("a.test".into()),
             |it| it.bytes[NONCE_LEN] ^= 1,
             |it| it.bytes.truncate(3),
         ];

@@ -5,27 +5,44 @@
 //! current values. Each value is recorded before it is sent, so it stays masked after the vault
 //! changes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use berth_api::sandbox::v1::{Variables, WakeSandboxRequest};
-use berth_api::v1::Repository;
+use berth_api::sandbox::v1::{Broker, Variables, WakeSandboxRequest};
+use berth_api::v1::SessionCreated;
 
+use super::outbound::{Origin, stand_in, token_names};
 use super::provider_keys::placeholder_name;
 use super::{Error, Keyring, Mask, Secret, Secrets};
-use crate::ids::{SessionId, SessionKey, Tenant};
-use crate::store::{self, Log, Sealed, Vaults};
+use crate::ids::{SessionId, SessionKey, SubjectId, Tenant};
+use crate::store::{self, Log, Sealed, Sessions, Store, Vaults};
 
 #[derive(Clone)]
 pub struct SecretLoader {
     keyring: Arc<Keyring>,
     vaults: Vaults,
     log: Log,
+    sessions: Sessions,
+    deployment: Arc<str>,
+}
+
+/// What a session's sandbox is given of its secrets.
+pub struct Provisions {
+    /// Values, and stand-ins for the secrets that are bound to hosts.
+    pub variables: BTreeMap<String, String>,
+    /// Empty if the proxy has nothing to add to its requests.
+    pub broker: Broker,
 }
 
 impl SecretLoader {
-    pub fn new(keyring: Arc<Keyring>, vaults: &Vaults, log: &Log) -> Self {
-        Self { keyring, vaults: vaults.clone(), log: log.clone() }
+    pub fn new(keyring: Arc<Keyring>, store: &Store, deployment: &str) -> Self {
+        Self {
+            keyring,
+            vaults: store.vaults().clone(),
+            log: store.log().clone(),
+            sessions: store.sessions().clone(),
+            deployment: deployment.into(),
+        }
     }
 
     /// The store's OAuth grants, and the keys that open them.
@@ -64,20 +81,37 @@ impl SecretLoader {
         self.build(tenant, Vec::new(), &[])
     }
 
-    /// Returns the secrets that the session's sandbox gets as variables, after recording them as
-    /// given. The repository's token is never among them.
+    /// The current secrets of these vaults, by name and still encrypted.
+    pub async fn sealed(
+        &self,
+        tenant: &Tenant,
+        vault_ids: &[String],
+    ) -> store::Result<BTreeMap<String, Sealed>> {
+        let mut by_name = BTreeMap::new();
+        for vault in vault_ids {
+            let secrets = self.vaults.secrets(tenant, vault).await?;
+            by_name.extend(secrets.into_iter().map(|secret| (secret.label.name.clone(), secret)));
+        }
+        Ok(by_name)
+    }
+
+    /// Returns what the session's sandbox is given, after recording the values among that.
     pub async fn provision(
         &self,
         session: &SessionId,
         secrets: &Secrets,
-        repository: Option<&Repository>,
-    ) -> store::Result<BTreeMap<String, String>> {
-        let token = repository.map(|repository| &repository.token_secret);
-        let (mut values, mut given) = (BTreeMap::new(), Vec::new());
-        for (name, Secret { sealed, value }) in &secrets.by_name {
-            if sealed.label.variable && Some(name) != token {
-                values.insert(name.clone(), value.clone());
+        created: &SessionCreated,
+    ) -> store::Result<Provisions> {
+        let (mut variables, mut given) = (BTreeMap::new(), Vec::new());
+        let mut hosts = BTreeSet::new();
+        for (name, bound_to) in secrets.variables(&token_names(created)) {
+            let Secret { sealed, value } = &secrets.by_name[name];
+            if bound_to.is_empty() {
+                variables.insert(name.clone(), value.clone());
                 given.push(sealed.clone());
+            } else {
+                variables.insert(name.clone(), stand_in(&secrets.masking, &sealed.label));
+                hosts.extend(bound_to.iter().cloned());
             }
         }
         if !given.is_empty() {
@@ -88,7 +122,30 @@ impl SecretLoader {
         if !given.is_empty() {
             self.vaults.give_secrets(session, given).await?;
         }
-        Ok(values)
+
+        let required = !hosts.is_empty();
+        let private = created.repositories.iter().filter(|it| !it.token_secret.is_empty());
+        hosts.extend(private.filter_map(|it| Some(Origin::of(&it.url)?.text())));
+        if hosts.is_empty() {
+            return Ok(Provisions { variables, broker: Broker::default() });
+        }
+        // A sub-agent may share the sandbox, and must not change whom that works for.
+        let session = match created.parent {
+            Some(_) => self.sessions.root(session).await?.id,
+            None => session.clone(),
+        };
+        let broker = self.broker(SubjectId { session, cloning: None }, hosts);
+        Ok(Provisions { variables, broker: Broker { required, ..broker } })
+    }
+
+    /// Has a sandbox's proxy ask this deployment about its requests.
+    pub fn broker(&self, subject: SubjectId, hosts: impl IntoIterator<Item = String>) -> Broker {
+        Broker {
+            name: self.deployment.to_string(),
+            subject: subject.to_string(),
+            hosts: hosts.into_iter().collect(),
+            required: false,
+        }
     }
 
     /// A request that wakes the session's sandbox with its current secrets, if it has vaults.
@@ -104,8 +161,9 @@ impl SecretLoader {
             return Ok(request);
         }
         let secrets = self.for_vaults(&session.tenant, &created.vault_ids).await?;
-        let values = self.provision(&session.id, &secrets, created.repository.as_ref()).await?;
-        request.secrets = Some(Variables { values });
+        let provisions = self.provision(&session.id, &secrets, &created).await?;
+        request.secrets = Some(Variables { values: provisions.variables });
+        request.broker = Some(provisions.broker);
         // Berth 0.1.0 stored secrets among the variables. Setting them again removes those.
         let values = created.environment.unwrap_or_default().variables;
         request.variables = Some(Variables { values });

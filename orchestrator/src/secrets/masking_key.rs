@@ -107,6 +107,7 @@ fn label() -> Label {
         name: "masking".into(),
         variable: false,
         repository_host: String::new(),
+        hosts: Vec::new(),
         update_time: Time(0),
     }
 }

@@ -15,6 +15,7 @@ mod keyring;
 mod loader;
 mod mask;
 mod masking_key;
+mod outbound;
 mod provider_keys;
 mod restore;
 mod sealing;
@@ -26,9 +27,10 @@ use std::sync::Arc;
 pub use self::flow::Flow;
 pub use self::inputs::needs_masking;
 pub use self::keyring::Keyring;
-pub use self::loader::SecretLoader;
+pub use self::loader::{Provisions, SecretLoader};
 pub use self::mask::Mask;
 use self::masking_key::MaskingKeys;
+pub use self::outbound::{Origin, repositories, token_names};
 pub use self::provider_keys::provider_of;
 pub use self::sealing::HookSubject;
 use crate::store::{self, Sealed};
@@ -70,7 +72,7 @@ pub enum TokenError {
     #[error("names a secret that sandboxes get as a variable; set it again without that")]
     IsVariable,
     #[error(
-        "names a secret that is not for this host; set it again with the repository's host as its repository_host"
+        "names a secret that is not for this host; set it again with the repository's host among its hosts (--host)"
     )]
     WrongHost,
 }
@@ -98,25 +100,12 @@ impl Secrets {
         }
     }
 
-    /// The names of the secrets that sandboxes get as variables.
-    pub fn variable_names(&self) -> Vec<String> {
-        let variables = self.by_name.iter().filter(|(_, secret)| secret.sealed.label.variable);
-        variables.map(|(name, _)| name.clone()).collect()
-    }
-
-    /// The secret `name`, if it may be sent to the repository at `url`. Empty if `name` is empty.
-    pub fn repository_token(&self, url: &str, name: &str) -> Result<&str, TokenError> {
+    /// Checks that the secret `name`, unless that is empty, may be sent to the repository at `url`.
+    pub fn check_repository_token(&self, url: &str, name: &str) -> Result<(), TokenError> {
         if name.is_empty() {
-            return Ok("");
+            return Ok(());
         }
-        let Secret { sealed, value } = self.by_name.get(name).ok_or(TokenError::Missing)?;
-        if sealed.label.variable {
-            return Err(TokenError::IsVariable);
-        }
-        let url = url::Url::parse(url).ok();
-        if url.as_ref().and_then(|url| url.host_str()) != Some(&sealed.label.repository_host) {
-            return Err(TokenError::WrongHost);
-        }
-        Ok(value)
+        let secret = self.by_name.get(name).ok_or(TokenError::Missing)?;
+        Origin::of(url).ok_or(TokenError::WrongHost)?.check_token(&secret.sealed.label)
     }
 }

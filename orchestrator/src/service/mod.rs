@@ -75,7 +75,7 @@ impl Service {
         default_model: DefaultModel,
     ) -> Self {
         let Dependencies { store, fleet, providers, keyring } = dependencies;
-        let secrets = SecretLoader::new(keyring.clone(), store.vaults(), store.log());
+        let secrets = runtime.secrets().clone();
         Self { runtime, store, fleet, providers, keyring, secrets, default_model }
     }
 

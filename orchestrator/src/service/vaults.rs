@@ -2,6 +2,7 @@
 //! quotes one.
 
 use berth_api::v1::*;
+use berth_shared::egress::BoundHost;
 
 use super::checks::{self, Checked};
 use super::error::invalid;
@@ -12,6 +13,7 @@ use crate::ids::Tenant;
 use crate::secrets::provider_of;
 use crate::store::Label;
 
+const MAX_HOSTS: usize = 16;
 const MAX_NAME_BYTES: usize = 64;
 /// Masking a shorter value would garble ordinary text, and so give the value away.
 const MIN_VALUE_BYTES: usize = 8;
@@ -74,14 +76,12 @@ pub async fn set_secret(
     request: SetSecretRequest,
 ) -> Result<SetSecretResponse> {
     let tenant = caller.authorize(Role::Admin)?;
-    let SetSecretRequest { vault_id, name, value, variable, repository_host } = request;
+    let SetSecretRequest { vault_id, name, value, variable, repository_host, hosts } = request;
     let repository_host = parse_repository_host(&repository_host)?;
     checks::id("vault_id", &vault_id)?;
     check_name(&name)?;
     let value = parse_value(&value)?;
-    if let Some(provider) = provider_of(&name) {
-        provider_keys::check(&service.providers, provider, &value, variable, &repository_host)?;
-    }
+    let hosts = parse_hosts(&hosts, &value, variable)?;
     let update_time = clock::now();
     let label = Label {
         tenant,
@@ -89,8 +89,12 @@ pub async fn set_secret(
         name: name.clone(),
         variable,
         repository_host: repository_host.clone(),
+        hosts: hosts.clone(),
         update_time,
     };
+    if let Some(provider) = provider_of(&name) {
+        provider_keys::check(&service.providers, provider, &value, &label)?;
+    }
     if !service.store.vaults().set_secret(service.keyring.seal(label, &value)?).await? {
         return Err(Error::not_found(Resource::Vault, "vault_id", &vault_id));
     }
@@ -99,6 +103,7 @@ pub async fn set_secret(
             name,
             variable,
             repository_host,
+            hosts,
             update_time: Some(update_time.into()),
         }),
     })
@@ -164,6 +169,27 @@ fn parse_value(value: &str) -> Checked<String> {
         return Err(invalid("value", "contains a NUL; save it as UTF-8 text, or encode it"));
     }
     Ok(value.into())
+}
+
+/// The hosts in their canonical form. No error quotes one, which may be a value in the wrong field.
+fn parse_hosts(hosts: &[String], value: &str, variable: bool) -> Checked<Vec<String>> {
+    checks::count("hosts", hosts.len(), MAX_HOSTS)?;
+    let mut parsed = Vec::new();
+    for (index, host) in hosts.iter().enumerate() {
+        let host = host.parse::<BoundHost>();
+        let host = host.map_err(|error| invalid(format!("hosts[{index}]"), error))?.to_string();
+        if !parsed.contains(&host) {
+            parsed.push(host);
+        }
+    }
+    if !parsed.is_empty() && variable {
+        let problem = "cannot be set together with hosts, which keep the value out of sandboxes";
+        return Err(invalid("variable", problem));
+    }
+    if !parsed.is_empty() && value.contains(char::is_control) {
+        return Err(invalid("value", "must be one line, to be sent in a header"));
+    }
+    Ok(parsed)
 }
 
 /// The host in its canonical form. Empty stays empty.

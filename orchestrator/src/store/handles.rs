@@ -6,8 +6,8 @@ use berth_api::v1::{Agent, Environment, Pack};
 
 use super::{
     ApiKeys, Blobs, Bus, Checkpoints, Cleanup, Database, Definition, Definitions, Inbox, Leases,
-    Log, Maintenance, MaskingKeys, Memories, ModelUsage, Sessions, SkillCandidates, Skills, Sweeps,
-    Tenants, Turns, Vaults, bus,
+    Log, Maintenance, MaskingKeys, Memories, ModelUsage, NetworkRequests, Remotes, Sessions,
+    SkillCandidates, Skills, Sweeps, Tenants, Turns, Vaults, bus,
 };
 
 /// All of the store's handles. Code that needs only one or two should take those instead.
@@ -34,6 +34,8 @@ struct Handles {
     packs: Definitions<Pack>,
     vaults: Vaults,
     masking_keys: MaskingKeys,
+    network_requests: NetworkRequests,
+    remotes: Remotes,
     memories: Memories,
     skills: Skills,
     skill_candidates: SkillCandidates,
@@ -67,6 +69,8 @@ impl Store {
             packs: Definitions::new(db.clone()),
             vaults: Vaults { db: db.clone() },
             masking_keys: MaskingKeys { db: db.clone() },
+            network_requests: NetworkRequests { db: db.clone() },
+            remotes: Remotes { db: db.clone() },
             skills: Skills { db: db.clone() },
             skill_candidates: SkillCandidates { db: db.clone() },
             api_keys: ApiKeys { db: db.clone() },
@@ -152,6 +156,14 @@ impl Store {
 
     pub fn masking_keys(&self) -> &MaskingKeys {
         &self.handles.masking_keys
+    }
+
+    pub fn network_requests(&self) -> &NetworkRequests {
+        &self.handles.network_requests
+    }
+
+    pub fn remotes(&self) -> &Remotes {
+        &self.handles.remotes
     }
 
     pub fn memories(&self) -> &Memories {

@@ -24,6 +24,8 @@ mod log;
 mod maintenance;
 mod masking_keys;
 pub mod memories;
+mod network_requests;
+mod remotes;
 mod sessions;
 mod skills;
 mod sweeps;
@@ -53,6 +55,8 @@ pub use self::log::{Commit, Log};
 pub use self::maintenance::Maintenance;
 pub use self::masking_keys::{MaskingKeys, StoredMaskingKey};
 pub use self::memories::Memories;
+pub use self::network_requests::{MAX_NETWORK_REQUESTS, NetworkRequests, RequestRecord};
+pub use self::remotes::Remotes;
 pub use self::sessions::{SessionFilter, Sessions, StoredSession};
 pub use self::skills::{NewSkill, SkillContents, Skills};
 pub use self::sweeps::{Sweep, Sweeps};
@@ -64,7 +68,7 @@ pub use self::vaults::{Label, Sealed, Vaults};
 /// The newest format of events and commands that this build understands. Raise it when an older
 /// replica would misread what this one writes. Every write to a session raises the session's
 /// `min_reader` to it, and a replica never runs a session whose `min_reader` is above its own.
-const READER: i64 = 4;
+const READER: i64 = 5;
 /// The `min_reader` of a deleted session whose rows are still being removed.
 const DELETED: i64 = i64::MAX;
 

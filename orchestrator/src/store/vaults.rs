@@ -17,11 +17,12 @@ const MAX_VAULTS: i64 = 100_000;
 const MAX_SECRETS: i64 = 100;
 const MAX_VAULT_BYTES: i64 = 128 << 10;
 
-const COLUMNS: &str = "tenant, vault, name, variable, updated_at, key_id, sealed, repository_host";
+const COLUMNS: &str =
+    "tenant, vault, name, variable, updated_at, key_id, sealed, repository_host, hosts";
 const TABLES: [&str; 2] = ["secrets", "given_secrets"];
 
 /// The values of [`COLUMNS`].
-type Row = (String, String, String, i64, i64, String, Vec<u8>, String);
+type Row = (String, String, String, i64, i64, String, Vec<u8>, String, String);
 
 /// Everything about a secret except its value.
 #[derive(Clone, Debug, PartialEq)]
@@ -31,6 +32,7 @@ pub struct Label {
     pub name: String,
     pub variable: bool,
     pub repository_host: String,
+    pub hosts: Vec<String>,
     pub update_time: Time,
 }
 
@@ -88,17 +90,18 @@ impl Vaults {
         vaults: Vec<(String, i64)>,
     ) -> Result<Vec<Vault>> {
         let Some((first, last)) = vaults.first().zip(vaults.last()) else { return Ok(Vec::new()) };
-        let rows: Vec<(String, String, i64, String, i64)> = sqlx::query_as(
-            "SELECT vault, name, variable, repository_host, updated_at FROM secrets WHERE tenant = $1 AND vault BETWEEN $2 AND $3 ORDER BY vault, name",
+        let rows: Vec<(String, String, i64, String, String, i64)> = sqlx::query_as(
+            "SELECT vault, name, variable, repository_host, hosts, updated_at FROM secrets WHERE tenant = $1 AND vault BETWEEN $2 AND $3 ORDER BY vault, name",
         )
         .bind(&**tenant).bind(&first.0).bind(&last.0).fetch_all(self.db.reader()).await?;
         let mut secrets = HashMap::<_, Vec<_>>::new();
-        for (vault, name, variable, repository_host, updated_at) in rows {
+        for (vault, name, variable, repository_host, hosts, updated_at) in rows {
             let update_time = Some(Time(updated_at).into());
             secrets.entry(vault).or_default().push(Secret {
                 name,
                 variable: variable != 0,
                 repository_host,
+                hosts: split(&hosts),
                 update_time,
             });
         }
@@ -145,8 +148,8 @@ impl Vaults {
                 return Ok(false);
             }
             let insert = format!(
-                "INSERT INTO secrets ({COLUMNS}) VALUES ($1, $2, $3, $4, $5, $6, $7, $8) ON CONFLICT (tenant, vault, name)
-                 DO UPDATE SET variable = $4, updated_at = $5, key_id = $6, sealed = $7, repository_host = $8"
+                "INSERT INTO secrets ({COLUMNS}) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9) ON CONFLICT (tenant, vault, name)
+                 DO UPDATE SET variable = $4, updated_at = $5, key_id = $6, sealed = $7, repository_host = $8, hosts = $9"
             );
             with_columns(insert, &secret).execute(&mut *tx).await?;
             let (count, bytes): (i64, i64) = sqlx::query_as(
@@ -175,14 +178,14 @@ impl Vaults {
             for secret in &secrets {
                 let insert = format!(
                     "WITH RECURSIVE above (id, parent_id) AS (
-                         SELECT id, parent_id FROM sessions WHERE id = $9
+                         SELECT id, parent_id FROM sessions WHERE id = $10
                          UNION SELECT s.id, s.parent_id FROM sessions s JOIN above ON s.id = above.parent_id
                      ), family (id) AS (
                          SELECT id FROM above
                          UNION SELECT s.id FROM sessions s JOIN family ON s.tenant = $1 AND s.parent_id = family.id
                      )
                      INSERT INTO given_secrets ({COLUMNS}, session_id)
-                     SELECT $1, $2, $3, $4, $5, $6, $7, $8, id FROM family WHERE TRUE ON CONFLICT DO NOTHING"
+                     SELECT $1, $2, $3, $4, $5, $6, $7, $8, $9, id FROM family WHERE TRUE ON CONFLICT DO NOTHING"
                 );
                 with_columns(insert, secret).bind(&*session).execute(&mut *tx).await?;
             }
@@ -206,7 +209,7 @@ impl Vaults {
                 for table in TABLES {
                     let update = format!(
                         "UPDATE {table} SET key_id = $6, sealed = $7
-                         WHERE tenant = $1 AND vault = $2 AND name = $3 AND variable = $4 AND updated_at = $5 AND repository_host = $8 AND sealed = $9"
+                         WHERE tenant = $1 AND vault = $2 AND name = $3 AND variable = $4 AND updated_at = $5 AND repository_host = $8 AND hosts = $9 AND sealed = $10"
                     );
                     with_columns(update, new).bind(old.bytes.clone()).execute(&mut *tx).await?;
                 }
@@ -220,12 +223,21 @@ impl Vaults {
         let query = values.iter().fold(query, |query, value| query.bind(*value));
         let rows: Vec<Row> = query.fetch_all(self.db.reader()).await?;
         let secrets = rows.into_iter().map(
-            |(tenant, vault, name, variable, updated_at, key_id, bytes, repository_host)| {
+            |(tenant, vault, name, variable, updated_at, key_id, bytes, repository_host, hosts)| {
                 let tenant = tenant.into();
                 let variable = variable != 0;
                 let update_time = Time(updated_at);
+                let hosts = split(&hosts);
                 Sealed {
-                    label: Label { tenant, vault, name, variable, repository_host, update_time },
+                    label: Label {
+                        tenant,
+                        vault,
+                        name,
+                        variable,
+                        repository_host,
+                        hosts,
+                        update_time,
+                    },
                     key_id,
                     bytes,
                 }
@@ -235,9 +247,10 @@ impl Vaults {
     }
 }
 
-/// Binds [`COLUMNS`] as `$1` to `$8`.
+/// Binds [`COLUMNS`] as `$1` to `$9`.
 fn with_columns(sql: String, secret: &Sealed) -> Query<'_, Any, AnyArguments> {
-    let Label { tenant, vault, name, variable, repository_host, update_time } = &secret.label;
+    let Label { tenant, vault, name, variable, repository_host, hosts, update_time } =
+        &secret.label;
     let query = sqlx::query(AssertSqlSafe(sql)).bind(&**tenant).bind(vault).bind(name);
     query
         .bind(i64::from(*variable))
@@ -245,6 +258,11 @@ fn with_columns(sql: String, secret: &Sealed) -> Query<'_, Any, AnyArguments> {
         .bind(&secret.key_id)
         .bind(secret.bytes.clone())
         .bind(repository_host)
+        .bind(hosts.join(" "))
+}
+
+fn split(hosts: &str) -> Vec<String> {
+    hosts.split_whitespace().map(String::from).collect()
 }
 
 pub(super) fn at_most(count: i64, limit: i64, what: &'static str) -> Result<()> {

@@ -113,6 +113,8 @@ async fn configure(guest: &'static Guest, settings: Settings) -> Result<Boot, Fa
     if settings.proxy {
         guest.proxy.listen().await?;
     }
+    let routed = settings.interception.as_ref().map(|it| it.hosts.clone());
+    guest.routes.set(routed.unwrap_or_default()).await;
     if settings.restarted {
         guest.interpreters.had_earlier_boot.set(true);
     }

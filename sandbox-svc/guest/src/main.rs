@@ -55,6 +55,7 @@ pub struct Guest {
     interpreters: interpreter::Interpreters,
     limits: limits::Limits,
     proxy: proxy::Proxy,
+    routes: proxy::Routes,
     /// The service may be restarted with another setting while the guest runs.
     refuse_root: Cell<bool>,
 }
@@ -93,6 +94,7 @@ fn run() -> io::Result<std::convert::Infallible> {
         interpreters: Default::default(),
         limits: limits::Limits::open(),
         proxy: Default::default(),
+        routes: Default::default(),
         refuse_root: Default::default(),
     }));
     let ended = LocalSet::new().block_on(&runtime, async {

@@ -41,6 +41,17 @@ pub fn prepare() -> io::Result<()> {
     Ok(())
 }
 
+/// Writes a file that every user can read, in place of any with that name, and returns its path.
+pub fn publish(name: &str, content: &str) -> io::Result<PathBuf> {
+    let path = Path::new(ROOT).join(name);
+    let draft = path.with_extension("draft");
+    fs::create_dir_all(ROOT)?;
+    let _ = fs::remove_file(&draft);
+    File::create_new(&draft)?.write_all(content.as_bytes())?;
+    fs::rename(draft, &path)?;
+    Ok(path)
+}
+
 /// A directory that is removed when this is dropped. Its files are private to one account.
 pub struct Scratch {
     path: PathBuf,

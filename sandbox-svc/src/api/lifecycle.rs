@@ -10,7 +10,7 @@ use super::spec::variables;
 use super::target::{Tenant, chosen_or_new, lease};
 use super::{Api, RpcResult, RpcStream};
 use crate::backend::Progress;
-use crate::sandboxes::Error;
+use crate::sandboxes::{Changes, Error};
 
 pub async fn create_sandbox(
     api: &Api,
@@ -54,9 +54,16 @@ pub async fn wake_sandbox(
     let checked = |field, given: Option<pb::Variables>| {
         given.map(|given| variables(field, given.values)).transpose()
     };
-    let new_variables = checked("variables.values", request.variables)?;
-    let secrets = checked("secrets.values", request.secrets)?;
-    let record = api.sandboxes.wake_with(&key, new_variables, secrets).await?;
+    let mut changes = Changes {
+        variables: checked("variables.values", request.variables)?,
+        secrets: checked("secrets.values", request.secrets)?,
+        broker: None,
+    };
+    if let Some(broker) = request.broker {
+        let record = api.sandboxes.get(&key)?.record();
+        changes.broker = Some(api.policy.broker(broker, &record.spec.network)?);
+    }
+    let record = api.sandboxes.wake_with(&key, changes).await?;
     Ok(pb::WakeSandboxResponse { sandbox: Some(record.describe()) })
 }
 

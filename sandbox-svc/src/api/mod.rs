@@ -4,6 +4,7 @@
 //! to [`Sandboxes`]. *Guest* calls get their sandbox's link, which wakes the sandbox if necessary,
 //! and go to [`guest`].
 
+mod broker;
 mod compare;
 mod guest;
 mod lifecycle;
@@ -128,6 +129,7 @@ service! {
     {
         type PrepareImageStream = RpcStream<pb::PrepareImageResponse>;
         type CompareSnapshotsStream = RpcStream<pb::CompareSnapshotsResponse>;
+        type ServeBrokerStream = RpcStream<pb::ServeBrokerResponse>;
         type DownloadStream = RpcStream<pb::DownloadResponse>;
         type StreamExecutionStream = RpcStream<pb::StreamExecutionResponse>;
 
@@ -138,6 +140,13 @@ service! {
             let (tenant, request) = target::split(request)?;
             let link = self.link(&tenant, &request).await?;
             Ok(Response::new(self.until_shutdown(guest::stream_execution(&link, request).await?)))
+        }
+
+        async fn serve_broker(
+            &self,
+            request: Request<Streaming<pb::ServeBrokerRequest>>,
+        ) -> RpcResult<Response<Self::ServeBrokerStream>> {
+            broker::serve(self, request.into_inner()).await.map(Response::new)
         }
 
         async fn upload(

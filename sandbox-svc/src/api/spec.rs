@@ -4,25 +4,31 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::time::{Duration, SystemTime};
 
-use berth_api::sandbox::v1::{CreateSandboxRequest, Network, NetworkMode, Resources, Setup};
+use berth_api::sandbox::v1::{
+    Broker, CreateSandboxRequest, Network, NetworkMode, Resources, Setup,
+};
 use berth_shared::duration;
+use berth_shared::egress::BoundHost;
 use berth_shared::id::ClientId;
 use berth_shared::spec::{self, at_most};
 use berth_shared::status::invalid;
 use tonic::Status;
 
+use crate::egress::Route;
 use crate::sandboxes::Spec;
 use crate::sandboxes::{NewSandbox, Variables};
 
 pub const MAX_LIFETIME: Duration = Duration::from_secs(3650 * 86_400);
 
+const MAX_BROKER_HOSTS: usize = 16_384;
+const MAX_SUBJECT_BYTES: usize = 256;
 const MAX_LABELS: usize = 64;
 const MAX_LABEL_BYTES: usize = 1024;
 
 /// The operator's defaults and limits for new sandboxes.
 pub struct Policy {
     pub default_image: String,
-    pub allows_open_network: bool,
+    pub open_route: Route,
     /// The most that one sandbox may have.
     pub ceilings: Resources,
 }
@@ -31,11 +37,13 @@ impl Policy {
     pub fn new_sandbox(&self, request: CreateSandboxRequest) -> Result<NewSandbox, Status> {
         let workdir = spec::workdir(&request.workdir)?;
         let names_workdir = !workdir.is_empty();
+        let network = self.network(request.network)?;
         let spec = Spec {
             image: self.image(&request.image)?,
             setup: spec::setup(request.setup)?,
             resources: self.resources(request.resources)?,
-            network: self.network(request.network)?,
+            broker: self.broker(request.broker.unwrap_or_default(), &network)?,
+            network,
             variables: spec::variables(request.variables)?,
             user: spec::user(&request.user)?,
             workdir: if workdir == spec::DEFAULT_WORKDIR { String::new() } else { workdir },
@@ -55,6 +63,29 @@ impl Policy {
 
     pub fn image(&self, name: &str) -> Result<String, Status> {
         Ok(spec::image(if name.trim().is_empty() { &self.default_image } else { name })?)
+    }
+
+    /// The broker that a sandbox with this network gets, if any.
+    pub fn broker(&self, broker: Broker, network: &Network) -> Result<Option<Broker>, Status> {
+        if broker == Broker::default() {
+            return Ok(None);
+        }
+        ClientId::parse("broker.name", &broker.name)?;
+        at_most("broker.subject", broker.subject.len(), MAX_SUBJECT_BYTES, "bytes")?;
+        at_most("broker.hosts", broker.hosts.len(), MAX_BROKER_HOSTS, "entries")?;
+        for (index, host) in broker.hosts.iter().enumerate() {
+            let parsed = host.parse::<BoundHost>();
+            parsed.map_err(|error| invalid(format!("broker.hosts[{index}]"), error.to_string()))?;
+        }
+        if network.mode() != NetworkMode::Open || self.open_route == Route::Proxy {
+            return Ok(Some(broker));
+        }
+        if broker.required {
+            let problem = "secrets that are bound to hosts need the proxy, which this service's \
+                           open network does not use; use the limited mode";
+            return Err(invalid("broker", problem));
+        }
+        Ok(None)
     }
 
     fn resources(&self, requested: Option<Resources>) -> Result<Resources, Status> {
@@ -77,7 +108,7 @@ impl Policy {
 
     fn network(&self, network: Option<Network>) -> Result<Network, Status> {
         let network = spec::network(network)?;
-        if network.mode() == NetworkMode::Open && !self.allows_open_network {
+        if network.mode() == NetworkMode::Open && self.open_route == Route::None {
             return Err(invalid(
                 "network.mode",
                 "this service offers no open network; use limited",
@@ -124,7 +155,7 @@ mod tests {
         change(&mut request);
         let ceilings = spec::resources(None).unwrap();
         let policy =
-            Policy { default_image: "berth-base".into(), allows_open_network: false, ceilings };
+            Policy { default_image: "berth-base".into(), open_route: Route::None, ceilings };
         policy
             .new_sandbox(request)
             .map(|new| new.spec)

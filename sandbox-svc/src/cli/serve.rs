@@ -16,7 +16,7 @@ use berth_shared::telemetry::Telemetry;
 use super::flags::{Flags, Pull};
 use crate::api::{Api, Policy};
 use crate::backend::{Backend, BackendSettings, ImagePolicy, Variable};
-use crate::egress::{Egress, Route, Upstream};
+use crate::egress::{Authority, Egress, Route, Upstream};
 use crate::ids::DEFAULT_TENANT;
 use crate::sandboxes::maintenance::{self, Schedule};
 use crate::sandboxes::{
@@ -30,7 +30,7 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
     let shutdown = Shutdown::on_signals(flags.server.shutdown_timeout)?;
     let policy = Policy {
         default_image: flags.image.clone(),
-        allows_open_network: flags.open_network != Route::None,
+        open_route: flags.open_network.clone(),
         ceilings: Resources {
             memory_bytes: flags.max_sandbox_memory,
             cpus: flags.max_sandbox_cpus,
@@ -75,10 +75,15 @@ fn parts(flags: &Flags) -> anyhow::Result<Parts> {
     let backend = Arc::new(Backend::new(backend_settings(flags, instance.clone())));
     let holds = Holds::default();
 
-    let sandbox_egress = egress(flags, &flags.open_network, &[]).context("--upstream-proxy")?;
+    let key = registry.authority_key(Authority::generate_key()?)?;
+    let damaged = || format!("{}/proxy/key is damaged; remove it", data_dir.display());
+    let authority = Arc::new(Authority::new(&key).with_context(damaged)?);
+    let sandbox_egress =
+        egress(flags, &flags.open_network, &[], &authority).context("--upstream-proxy")?;
     // On a named network, a setup's programs read the proxy variables themselves.
     let overrides = if flags.build_network == Route::Proxy { &flags.build_env[..] } else { &[] };
-    let build_egress = egress(flags, &flags.build_network, overrides).context("--build-env")?;
+    let build_egress =
+        egress(flags, &flags.build_network, overrides, &authority).context("--build-env")?;
 
     let build_settings = BuildSettings {
         egress: build_egress,
@@ -129,7 +134,12 @@ fn backend_settings(flags: &Flags, instance: String) -> BackendSettings {
     }
 }
 
-fn egress(flags: &Flags, route: &Route, overrides: &[Variable]) -> anyhow::Result<Arc<Egress>> {
+fn egress(
+    flags: &Flags,
+    route: &Route,
+    overrides: &[Variable],
+    authority: &Arc<Authority>,
+) -> anyhow::Result<Arc<Egress>> {
     let upstream =
         Upstream::new(flags.upstream_proxy.as_deref(), &flags.upstream_no_proxy, overrides)?;
     Ok(Egress::new(
@@ -137,6 +147,7 @@ fn egress(flags: &Flags, route: &Route, overrides: &[Variable]) -> anyhow::Resul
         flags.allow_private_range.clone(),
         upstream,
         flags.package_mirror.clone(),
+        authority.clone(),
     ))
 }
 

@@ -5,8 +5,19 @@
 //! against private addresses. With no network the proxy refuses everything, so that a result can say
 //! what was blocked. The one exception is a network that the operator names for the `open` mode or
 //! for setups: a container joins that directly, and its traffic is not filtered.
+//!
+//! For a sandbox that has a [broker](brokers), the proxy also adds secrets to the requests to some
+//! hosts ([`bound`]), and checks the pushes among them ([`git`]).
 
+mod bound;
+mod brokers;
+mod dial;
+mod gate;
+mod git;
+mod inquiry;
+mod message;
 mod proxy;
+mod tls;
 mod upstream;
 
 use std::collections::BTreeMap;
@@ -14,15 +25,19 @@ use std::convert::Infallible;
 use std::str::FromStr;
 use std::sync::Arc;
 
-use berth_api::sandbox::v1::{Network, NetworkMode};
-use berth_shared::egress::{AddressGuard, HostPolicy, Mirror, reaches_packages};
+use berth_api::sandbox::v1::{Broker, Network, NetworkMode};
+use berth_shared::egress::{AddressGuard, BoundHost, HostPolicy, Mirror, reaches_packages};
 use ipnet::IpNet;
-use tokio_util::sync::DropGuard;
+use tokio_util::sync::{CancellationToken, DropGuard};
 
-use self::proxy::Proxy;
+use self::brokers::Brokers;
+pub use self::brokers::MAX_BROKER_CALLS;
+use self::gate::Gate;
+use self::proxy::{CurrentBroker, Proxy};
+pub use self::tls::Authority;
 pub use self::upstream::{Upstream, is_proxy_variable};
 use crate::ids::Key;
-use crate::link::Link;
+use crate::link::{HostAndPort, Interception, Link};
 
 /// How the `open` mode, or a setup, reaches the outside.
 #[derive(Clone, PartialEq)]
@@ -50,6 +65,8 @@ pub struct Egress {
     guard: AddressGuard,
     upstream: Upstream,
     mirrors: Vec<Mirror>,
+    authority: Arc<Authority>,
+    brokers: Arc<Brokers>,
 }
 
 impl Egress {
@@ -58,9 +75,26 @@ impl Egress {
         allowed_ranges: Vec<IpNet>,
         upstream: Upstream,
         mirrors: Vec<Mirror>,
+        authority: Arc<Authority>,
     ) -> Arc<Self> {
         let guard = AddressGuard::allowing(allowed_ranges);
-        Arc::new(Self { open_route, guard, upstream, mirrors })
+        Arc::new(Self { open_route, guard, upstream, mirrors, authority, brokers: Arc::default() })
+    }
+
+    pub fn brokers(&self) -> &Arc<Brokers> {
+        &self.brokers
+    }
+
+    /// What the guest of a sandbox with this broker needs.
+    pub fn interception(&self, broker: &Broker) -> Interception {
+        let hosts = broker.hosts.iter().filter_map(|host| host.parse::<BoundHost>().ok());
+        Interception {
+            authority: self.authority.certificate().into(),
+            roots: tls::roots().into(),
+            hosts: hosts
+                .map(|it| HostAndPort { host: it.host(), port: it.port().into() })
+                .collect(),
+        }
     }
 
     pub fn uses_proxy(&self, network: &Network) -> bool {
@@ -85,10 +119,23 @@ impl Egress {
     }
 
     /// Serves the guest's proxy, if it has one, until the returned guard is dropped.
-    pub fn serve(self: &Arc<Self>, owner: Key, network: &Network, link: Link) -> Option<DropGuard> {
+    pub fn serve(
+        self: &Arc<Self>,
+        owner: Key,
+        network: &Network,
+        broker: CurrentBroker,
+        link: Link,
+    ) -> Option<DropGuard> {
         if !self.uses_proxy(network) {
             return None;
         }
-        Some(Proxy::start(owner, HostPolicy::new(network, &self.mirrors), self.clone(), link))
+        let gate = Gate {
+            sandbox: owner,
+            policy: HostPolicy::new(network, &self.mirrors),
+            blocked: link.blocked().clone(),
+            egress: self.clone(),
+            closed: CancellationToken::new(),
+        };
+        Some(Proxy::start(gate, broker, link))
     }
 }

@@ -1,267 +1,201 @@
 //! The HTTP proxy for one sandbox or setup. It serves `CONNECT` tunnels and plain requests with an
-//! absolute URL, and checks each destination before it connects.
+//! absolute URL. Those to a host that has secrets go to [`super::bound`], and the rest pass unread.
 
 mod request;
 
 use std::io;
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use berth_api::sandbox::v1::BlockedRequest;
-use berth_shared::egress::{AddressGuard, HostPolicy, Mirror, Refusal};
-use berth_shared::spec::hosts::HostPattern;
+use berth_api::sandbox::v1::{BoundProtocol, Broker, Decision};
+use berth_shared::egress::Refusal;
 use bytes::Bytes;
-use http::header::{HOST, PROXY_AUTHORIZATION};
+use futures::FutureExt;
+use futures::future::BoxFuture;
 use http::{Method, Request, Response, StatusCode};
-use http_body_util::{Either, Empty, Full};
-use hyper::body::{Body, Incoming};
+use hyper::body::Incoming;
 use hyper::service::service_fn;
-use hyper_util::client::proxy::matcher::Intercept;
 use hyper_util::rt::{TokioIo, TokioTimer};
-use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::{TcpStream, ToSocketAddrs};
+use tokio::sync::{Mutex, Semaphore};
 use tokio::time::timeout;
-use tokio_util::sync::{CancellationToken, DropGuard};
+use tokio_util::sync::DropGuard;
 
 use self::request::{destination, rewrite};
-use super::Egress;
-use super::upstream::may_be_public;
-use crate::ids::Key;
-use crate::link::{Blocked, Call, Link, MAX_PROXY_CONNECTIONS, ProxyConnection};
+use super::bound::Relay;
+use super::dial::Socket;
+use super::gate::{Destination, Gate};
+use super::inquiry::{Inquiry, MAX_UNRECORDED};
+use super::message::{Problem, Reply, full, passed_on};
+use crate::link::{Call, Link, MAX_PROXY_CONNECTIONS, ProxyConnection};
 
 const MAX_HEAD_BYTES: usize = 64 * 1024;
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long a connection over the limit may take to send its request before it gets the error.
 const REFUSAL_TIMEOUT: Duration = Duration::from_secs(2);
 
-type Reply = Response<Either<Incoming, Full<Bytes>>>;
+/// Gives the sandbox's current broker, which a wake may replace.
+pub type CurrentBroker = Box<dyn Fn() -> Option<Broker> + Send + Sync>;
 
 pub struct Proxy {
-    sandbox: Key,
-    policy: HostPolicy,
-    blocked: Arc<Blocked>,
-    egress: Arc<Egress>,
-    closed: CancellationToken,
+    gate: Gate,
+    broker: CurrentBroker,
+    unrecorded: Arc<Semaphore>,
+}
+
+/// A tunnel to a host that has secrets, whose requests the proxy reads.
+struct Intercepted {
+    to: Destination,
+    tls: bool,
 }
 
 impl Proxy {
     /// Serves the sandbox's connections until the returned guard is dropped.
-    pub fn start(sandbox: Key, policy: HostPolicy, egress: Arc<Egress>, link: Link) -> DropGuard {
-        let blocked = link.blocked().clone();
-        let proxy =
-            Arc::new(Self { sandbox, policy, blocked, egress, closed: CancellationToken::new() });
+    pub fn start(gate: Gate, broker: CurrentBroker, link: Link) -> DropGuard {
+        let unrecorded = Arc::new(Semaphore::new(MAX_UNRECORDED));
+        let proxy = Arc::new(Self { gate, broker, unrecorded });
         let accepting = proxy.clone();
-        proxy.spawn(async move {
+        proxy.gate.spawn(async move {
             while let Ok(connection) = link.accept_proxy_connection().await {
+                let gate = &accepting.gate;
                 match connection {
                     ProxyConnection::Admitted(pipe) => {
-                        accepting.spawn(accepting.clone().serve(pipe))
+                        gate.spawn(accepting.clone().serve(pipe, None))
                     }
-                    ProxyConnection::OverLimit(call) => accepting.spawn(reject_over_limit(call)),
+                    ProxyConnection::OverLimit(call) => gate.spawn(reject_over_limit(call)),
                 }
             }
         });
-        proxy.closed.clone().drop_guard()
+        proxy.gate.closed.clone().drop_guard()
     }
 
-    fn spawn(&self, work: impl Future<Output: Send> + Send + 'static) {
-        tokio::spawn(self.closed.clone().run_until_cancelled_owned(work));
-    }
-
-    async fn serve(
+    /// Serves a connection to the proxy, or the inside of a tunnel. An error from a handler closes
+    /// the connection with no reply.
+    fn serve(
         self: Arc<Self>,
-        connection: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
-    ) {
+        connection: impl Socket,
+        inside: Option<Intercepted>,
+    ) -> BoxFuture<'static, ()> {
+        let shared = Arc::new((self, inside, Mutex::new(Relay::default())));
         let answer = service_fn(move |request: Request<Incoming>| {
-            let proxy = self.clone();
+            let shared = shared.clone();
             async move {
-                // With no network a request must fail, and many clients take any reply for success.
-                let hangs_up = proxy.policy.is_closed() && request.method() != Method::CONNECT;
-                let reply = proxy.answer(request).await.unwrap_or_else(refusal_response);
-                if hangs_up { Err(io::Error::from(io::ErrorKind::NetworkDown)) } else { Ok(reply) }
+                let (proxy, inside, relay) = &*shared;
+                let relay = &mut *relay.lock().await;
+                match inside {
+                    Some(tunnel) => proxy.answer_inside(tunnel, request, relay).await,
+                    None => proxy.answer(request, relay).await,
+                }
             }
         });
         let mut server = hyper::server::conn::http1::Builder::new();
         server.timer(TokioTimer::new()).max_buf_size(MAX_HEAD_BYTES).half_close(true);
-        let _ = server.serve_connection(TokioIo::new(connection), answer).with_upgrades().await;
+        server.serve_connection(TokioIo::new(connection), answer).with_upgrades().map(drop).boxed()
     }
 
-    async fn answer(&self, request: Request<Incoming>) -> Result<Reply, Refusal> {
+    async fn answer(
+        self: &Arc<Self>,
+        request: Request<Incoming>,
+        relay: &mut Relay,
+    ) -> io::Result<Reply> {
+        let is_tunnel = request.method() == Method::CONNECT;
+        // With no network a request must fail, and many clients take any reply for success.
+        let refuse = |problem: Problem| {
+            if self.gate.policy.is_closed() && !is_tunnel {
+                return Err(io::ErrorKind::NetworkDown.into());
+            }
+            Ok(problem.reply())
+        };
         let Some((host, port)) = destination(&request) else {
             let problem = "expected CONNECT or a request for an http:// URL";
-            return Ok(error_response(StatusCode::BAD_REQUEST, problem));
+            return refuse(Problem::new(StatusCode::BAD_REQUEST, problem));
         };
-        let is_tunnel = request.method() == Method::CONNECT;
-        let authority =
-            if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") };
-        let listed = self.policy.check(&host, port);
-        let upstream = match listed {
-            Ok(Some(mirror)) if mirror.is_on_loopback() => None,
-            _ => self.egress.upstream.choose(&authority, is_tunnel),
+        let written_host = request.uri().host().unwrap_or_default().into();
+        let to = Destination { host, written_host, port };
+        let mut inquiry = self.inquiry(&to, false, &request);
+        let decided = match &mut inquiry {
+            Some(inquiry) => inquiry.decide(false).await,
+            None => Ok(Decision::default()),
         };
-        let addresses = self.authorize(listed, &host, port, upstream.is_some()).await;
-        let addresses = addresses.inspect_err(|refusal| self.report(&request, port, refusal))?;
-        let reply = async {
-            let stream = match &upstream {
-                Some(upstream) => dial_upstream(upstream).await?,
-                None => dial_any(addresses).await?,
-            };
-            match &upstream {
-                _ if !is_tunnel => self.forward(request, stream, upstream.as_ref()).await,
-                Some(upstream) => {
-                    Some(self.splice(request, self.tunnel(stream, upstream, &authority).await?))
-                }
-                None => Some(self.splice(request, stream)),
+        let (passed, inquiry) = match (decided, inquiry) {
+            (Ok(decision), Some(inquiry))
+                if decision.bound() == BoundProtocol::Http && !is_tunnel =>
+            {
+                return relay.exchange(&self.gate, &to, false, request, decision, inquiry).await;
             }
+            (Ok(decision), inquiry) => (self.pass(to, request, &decision).await, inquiry),
+            (Err(problem), inquiry) => (Err(problem), inquiry),
         };
-        reply.await.ok_or(Refusal::Unreachable(host))
+        passed.or_else(|problem| {
+            if let Some(inquiry) = inquiry {
+                inquiry.record_refusal(&problem);
+            }
+            refuse(problem)
+        })
     }
 
-    /// Decides whether the destination is allowed, logs the decision, and returns the addresses to
-    /// connect to.
-    async fn authorize(
+    async fn answer_inside(
         &self,
-        listed: Result<Option<&Mirror>, Refusal>,
-        host: &str,
-        port: u16,
-        has_upstream: bool,
-    ) -> Result<Vec<SocketAddr>, Refusal> {
-        let is_mirror = matches!(listed, Ok(Some(_)));
-        let resolved = match listed {
-            Ok(Some(mirror)) => AddressGuard::allowing_all().resolve(mirror.host(), port).await,
-            Ok(None) => self.egress.guard.resolve(host, port).await,
-            Err(refusal) => Err(refusal),
-        };
-        let permitted = match resolved {
-            // A machine that needs an upstream proxy often has no public DNS.
-            Err(Refusal::Unreachable(_)) if has_upstream && (is_mirror || may_be_public(host)) => {
-                Ok(Vec::new())
-            }
-            permitted => permitted,
-        };
-        let decision = match &permitted {
-            Ok(_) => "allowed",
-            Err(Refusal::Private(_)) => "private_address",
-            Err(Refusal::Unreachable(_)) => "unresolved",
-            Err(Refusal::NotListed(_)) => "not_listed",
-        };
-        let Key { tenant, id: sandbox_id } = &self.sandbox;
-        let shown = &host[..host.floor_char_boundary(255)];
-        // Nothing leaves a sandbox that has no network, not even a name in the operator's log.
-        if !self.policy.is_closed() {
-            tracing::info!(tenant, sandbox_id, host = shown, port, decision, "network request");
-        }
-        metrics::counter!("berth_sandbox_network_requests_total", "decision" => decision)
-            .increment(1);
-        permitted
-    }
-
-    /// Notes a blocked request for the results of the executions that are running.
-    fn report(&self, request: &Request<Incoming>, port: u16, refusal: &Refusal) {
-        // Keep its spelling: a secret that was mistaken for a host is only masked as it was given.
-        let host = request.uri().host().unwrap_or_default();
-        let private = match refusal {
-            // Listing such an address would not make it reachable.
-            Refusal::NotListed(_) => {
-                host.trim_matches(['[', ']']).parse().is_ok_and(|ip| !self.egress.guard.permits(ip))
-            }
-            Refusal::Private(_) => true,
-            Refusal::Unreachable(_) => return,
-        };
-        if host.parse::<HostPattern>().is_ok_and(|pattern| !pattern.is_wildcard()) {
-            self.blocked.record(&BlockedRequest { host: host.into(), port: port.into(), private });
-        }
-    }
-
-    /// Accepts a `CONNECT`, and copies bytes both ways from then on.
-    fn splice(
-        &self,
+        Intercepted { to, tls }: &Intercepted,
         request: Request<Incoming>,
-        mut server: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
-    ) -> Reply {
-        self.spawn(async move {
-            let mut client = TokioIo::new(hyper::upgrade::on(request).await.ok()?);
-            tokio::io::copy_bidirectional(&mut client, &mut server).await.ok()
-        });
-        Response::new(Either::Right(Full::default()))
-    }
-
-    /// Asks the upstream proxy for a tunnel.
-    async fn tunnel(
-        &self,
-        stream: TcpStream,
-        upstream: &Intercept,
-        authority: &str,
-    ) -> Option<TokioIo<hyper::upgrade::Upgraded>> {
-        let request = Request::connect(authority).header(HOST, authority);
-        let request = request.body(Empty::<Bytes>::new()).ok()?;
-        let response =
-            timeout(CONNECT_TIMEOUT, self.send(stream, request, Some(upstream))).await.ok()??;
-        if !response.status().is_success() {
-            tracing::warn!(status = %response.status(), "the upstream proxy refused a tunnel");
-            return None;
+        relay: &mut Relay,
+    ) -> io::Result<Reply> {
+        // The sandbox has lost its last secret, so its next connection will be a plain tunnel.
+        let mut inquiry =
+            self.inquiry(to, *tls, &request).ok_or(io::ErrorKind::ConnectionAborted)?;
+        match inquiry.decide(true).await {
+            Ok(decision) => relay.exchange(&self.gate, to, *tls, request, decision, inquiry).await,
+            Err(problem) => {
+                inquiry.record_refusal(&problem);
+                Ok(problem.reply())
+            }
         }
-        hyper::upgrade::on(response).await.ok().map(TokioIo::new)
     }
 
-    async fn forward(
-        &self,
+    fn inquiry(&self, to: &Destination, tls: bool, request: &Request<Incoming>) -> Option<Inquiry> {
+        let broker = (self.broker)()?;
+        Some(Inquiry::new(&self.gate, broker, self.unrecorded.clone(), to, tls, request))
+    }
+
+    /// Opens a tunnel, or forwards a request that gets no secret.
+    async fn pass(
+        self: &Arc<Self>,
+        to: Destination,
         mut request: Request<Incoming>,
-        stream: TcpStream,
-        upstream: Option<&Intercept>,
-    ) -> Option<Reply> {
-        rewrite(&mut request)?;
-        if upstream.is_some() {
-            let server = request.headers().get(HOST)?.to_str().ok()?;
-            *request.uri_mut() = format!("http://{server}{}", request.uri()).parse().ok()?;
+        decision: &Decision,
+    ) -> Result<Reply, Problem> {
+        let is_tunnel = request.method() == Method::CONNECT;
+        let path = self.gate.open(&to, is_tunnel, decision.allow).await?;
+        let unreachable = || Problem::from(Refusal::Unreachable(to.host.clone()));
+        if !is_tunnel {
+            rewrite(&mut request).ok_or_else(unreachable)?;
+            let mut server = path.http(false).await.map_err(|_| unreachable())?;
+            let response = server.send(request.map(passed_on)).await.map_err(|_| unreachable())?;
+            return Ok(response.map(passed_on));
         }
-        Some(self.send(stream, request, upstream).await?.map(Either::Left))
-    }
-
-    async fn send<B>(
-        &self,
-        stream: TcpStream,
-        mut request: Request<B>,
-        upstream: Option<&Intercept>,
-    ) -> Option<Response<Incoming>>
-    where
-        B: Body<Data = Bytes> + Send + 'static,
-        B::Error: std::error::Error + Send + Sync,
-    {
-        if let Some(login) = upstream.and_then(Intercept::basic_auth) {
-            request.headers_mut().insert(PROXY_AUTHORIZATION, login.clone());
+        let client = hyper::upgrade::on(request).map(|it| it.ok().map(TokioIo::new));
+        if decision.bound() == BoundProtocol::Unspecified {
+            let mut server = path.tunnel().await.map_err(|_| unreachable())?;
+            self.gate.spawn(async move {
+                tokio::io::copy_bidirectional(&mut client.await?, &mut server).await.ok()
+            });
+        } else {
+            let tunnel = Intercepted { to, tls: decision.bound() == BoundProtocol::Https };
+            let proxy = self.clone();
+            self.gate.spawn(async move { proxy.intercept(client.await?, tunnel).await });
         }
-        let handshake = hyper::client::conn::http1::handshake(TokioIo::new(stream));
-        let (mut sender, connection) = handshake.await.ok()?;
-        self.spawn(connection.with_upgrades());
-        sender.send_request(request).await.ok()
+        Ok(Response::new(full(Bytes::new())))
     }
-}
 
-/// Connects to the addresses that were checked. Resolving the name again could give others.
-async fn dial_any(addresses: Vec<SocketAddr>) -> Option<TcpStream> {
-    for address in addresses {
-        if let Some(stream) = dial(address).await {
-            return Some(stream);
-        }
+    async fn intercept(self: Arc<Self>, client: impl Socket, tunnel: Intercepted) -> Option<()> {
+        let client: Box<dyn Socket> = if tunnel.tls {
+            let acceptor = self.gate.egress.authority.acceptor(&tunnel.to.host).ok()?;
+            Box::new(timeout(HANDSHAKE_TIMEOUT, acceptor.accept(client)).await.ok()?.ok()?)
+        } else {
+            Box::new(client)
+        };
+        self.serve(client, Some(tunnel)).await;
+        Some(())
     }
-    None
-}
-
-async fn dial_upstream(upstream: &Intercept) -> Option<TcpStream> {
-    let url = upstream.uri();
-    let stream = dial(format!("{}:{}", url.host()?, url.port_u16().unwrap_or(80))).await;
-    if stream.is_none() {
-        tracing::warn!(%url, "the upstream proxy does not answer");
-    }
-    stream
-}
-
-async fn dial(address: impl ToSocketAddrs) -> Option<TcpStream> {
-    let stream = timeout(CONNECT_TIMEOUT, TcpStream::connect(address)).await.ok()?.ok()?;
-    let _ = stream.set_nodelay(true);
-    Some(stream)
 }
 
 /// Answers with a 503. This does not wait for the client to close, since clients that never do
@@ -280,18 +214,4 @@ async fn reject_over_limit(mut call: Call) {
     );
     let _ = timeout(REFUSAL_TIMEOUT, call.receive_bytes()).await;
     let _ = call.send_bytes(reply.as_bytes()).await;
-}
-
-fn refusal_response(refusal: Refusal) -> Reply {
-    let status = match refusal {
-        Refusal::NotListed(_) | Refusal::Private(_) => StatusCode::FORBIDDEN,
-        Refusal::Unreachable(_) => StatusCode::BAD_GATEWAY,
-    };
-    error_response(status, &refusal.to_string())
-}
-
-fn error_response(status: StatusCode, problem: &str) -> Reply {
-    let mut reply = Response::new(Either::Right(format!("Berth: {problem}\n").into()));
-    *reply.status_mut() = status;
-    reply
 }

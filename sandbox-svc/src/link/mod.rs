@@ -19,7 +19,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use berth_wire::message::{self, Boot, Execute, Job};
-pub use berth_wire::message::{Layout, Secrets, Settings, Start};
+pub use berth_wire::message::{HostAndPort, Interception, Layout, Secrets, Settings, Start};
 use berth_wire::{Connection, Stream, greeting};
 pub use blocked::Blocked;
 use bytes::Bytes;

@@ -13,7 +13,7 @@ use tracing::Instrument;
 use super::error::{Error, Result};
 use super::launcher::Spare;
 use super::registry::{Record, Spec};
-use super::{Sandbox, SandboxGuard, Sandboxes, Variables};
+use super::{Changes, Sandbox, SandboxGuard, Sandboxes, Variables};
 use crate::backend::{ContainerId, ImageId};
 use crate::ids::Key;
 use crate::link::{Secrets, Settings};
@@ -50,7 +50,8 @@ impl Sandboxes {
                 // This is a retry, and the boot that the first attempt gave the secrets to may have
                 // ended.
                 if existing.record().needs_secrets && !secrets.is_empty() {
-                    this.set_variables(&existing, &link, None, Some(secrets)).await?;
+                    let changes = Changes { secrets: Some(secrets), ..Default::default() };
+                    this.apply(&existing, &link, changes).await?;
                 }
                 return Ok(existing.record());
             }

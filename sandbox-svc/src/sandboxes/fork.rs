@@ -11,7 +11,7 @@ use berth_shared::id::ClientId;
 
 use super::error::{Error, Result};
 use super::registry::Record;
-use super::{NewSandbox, Sandbox, Sandboxes};
+use super::{NewSandbox, Sandbox, Sandboxes, Spec};
 use crate::ids::Key;
 use crate::snapshots::{SaveOptions, Selector, Store};
 
@@ -43,7 +43,7 @@ impl Sandboxes {
             let options = SaveOptions { lifetime: Some(SNAPSHOT_LIFETIME), ..Default::default() };
             self.snapshot(source, id.clone(), options).await?;
             let new = NewSandbox {
-                spec: record.spec.clone(),
+                spec: Spec { broker: None, ..record.spec.clone() },
                 names_image: true,
                 names_workdir: true,
                 labels: record.labels.clone(),

@@ -39,6 +39,7 @@ impl Launcher {
             variables: Default::default(),
             user: spec.user.clone(),
             workdir: spec.workdir.clone(),
+            broker: None,
         }
     }
 
@@ -53,6 +54,7 @@ impl Launcher {
             user: spec.user.clone(),
             workdir: spec.workdir.clone(),
             refuse_root: self.refuse_root,
+            interception: spec.broker.as_ref().map(|broker| self.egress.interception(broker)),
             ..Default::default()
         }
     }

@@ -52,7 +52,7 @@ pub use self::pools::{PoolSettings, WarmPools};
 pub use self::reconcile::GracePeriods;
 pub use self::registry::{Registry, Spec};
 use self::sandbox::Sandbox;
-pub use self::variables::Variables;
+pub use self::variables::{Changes, Variables};
 use crate::backend::Backend;
 use crate::ids::Key;
 use crate::snapshots::Store;

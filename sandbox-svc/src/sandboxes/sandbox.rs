@@ -66,9 +66,11 @@ impl Sandbox {
         (!self.record().is_restoring()).then_some(link)
     }
 
-    pub fn connect(&self, guest: Guest, egress: &Arc<Egress>) {
+    pub fn connect(self: &Arc<Self>, guest: Guest, egress: &Arc<Egress>) {
+        let sandbox = Arc::downgrade(self);
+        let broker = Box::new(move || sandbox.upgrade()?.record().spec.broker.clone());
         let _proxy =
-            egress.serve(self.key.clone(), &self.record().spec.network, guest.link.clone());
+            egress.serve(self.key.clone(), &self.record().spec.network, broker, guest.link.clone());
         let _watch =
             AbortOnDropHandle::new(tokio::spawn(report_loss(self.key.clone(), guest.link.clone())));
         self.state.lock().connection = Some(Connection { guest, _proxy, _watch });

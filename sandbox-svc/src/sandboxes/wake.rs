@@ -10,7 +10,7 @@ use berth_api::sandbox::v1::{BootCause, Lease};
 
 use super::error::{Error, Result};
 use super::registry::Record;
-use super::{Sandbox, SandboxGuard, Sandboxes, Variables};
+use super::{Changes, Sandbox, SandboxGuard, Sandboxes};
 use crate::backend::{FilesStatus, Guest, ImageId, ReconnectError};
 use crate::ids::Key;
 use crate::link::{Link, LinkError, Settings};
@@ -50,19 +50,14 @@ impl Sandboxes {
     }
 
     pub async fn wake(self: &Arc<Self>, key: &Key) -> Result<Arc<Record>> {
-        self.wake_with(key, None, None).await
+        self.wake_with(key, Changes::default()).await
     }
 
-    /// Wakes the sandbox, and replaces its variables and its secrets where they are given.
-    pub async fn wake_with(
-        self: &Arc<Self>,
-        key: &Key,
-        variables: Option<Variables>,
-        secrets: Option<Variables>,
-    ) -> Result<Arc<Record>> {
+    /// Wakes the sandbox, and applies `changes`.
+    pub async fn wake_with(self: &Arc<Self>, key: &Key, changes: Changes) -> Result<Arc<Record>> {
         let link = self.link(key, None, "").await?;
         let sandbox = self.get(key)?;
-        self.set_variables(&sandbox, &link, variables, secrets).await?;
+        self.apply(&sandbox, &link, changes).await?;
         let record = sandbox.record();
         // Never report a later boot to the caller: it has not been given these secrets.
         if record.boot_id != link.boot_id() {
@@ -209,7 +204,7 @@ impl Sandboxes {
         Ok(self.install(sandbox, guest))
     }
 
-    fn install(&self, sandbox: &Sandbox, guest: Guest) -> Link {
+    fn install(&self, sandbox: &Arc<Sandbox>, guest: Guest) -> Link {
         let link = guest.link.clone();
         sandbox.connect(guest, &self.parts.launcher.egress);
         link

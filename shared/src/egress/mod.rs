@@ -4,6 +4,7 @@
 
 mod addresses;
 mod advice;
+mod bound;
 mod mirrors;
 mod policy;
 mod registries;
@@ -16,6 +17,7 @@ use tokio::time::timeout;
 
 pub use self::addresses::AddressGuard;
 pub use self::advice::advice;
+pub use self::bound::{BoundHost, authority, default_port};
 pub use self::mirrors::Mirror;
 pub use self::policy::{HostPolicy, is_equivalent, is_within, reaches_packages};
 use crate::spec::hosts::HostPattern;

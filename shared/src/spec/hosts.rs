@@ -40,6 +40,15 @@ impl HostPattern {
         self.wildcard
     }
 
+    /// The host, without any `*.`.
+    pub fn host(&self) -> &str {
+        &self.host
+    }
+
+    pub fn port(&self) -> Option<u16> {
+        self.port
+    }
+
     /// `host` must be [`canonical`].
     pub fn matches(&self, host: &str, port: u16) -> bool {
         self.matches_host(host) && self.port.is_none_or(|listed| listed == port)

@@ -1,10 +1,14 @@
 //! Tests the CLI's commands for vaults, repositories and diffs.
 
-use berth_tests::{Launch, model::Model};
+use berth_tests::{
+    Launch,
+    model::{Model, Reply},
+};
 
 use super::{Finished, User, obedient};
 use crate::secrets::{
     VALUE, labels,
+    pushes::git_host,
     repositories::{origin, sh},
 };
 
@@ -51,7 +55,7 @@ async fn a_run_starts_from_a_repository_and_its_diff_applies() {
 
     user.ok("run -s plain hello").await;
     assert_eq!(user.ok("diff plain").await, "");
-    user.berth("run --repo-ref main hello").await.exited(1).said("need --repo URL");
+    user.berth("run --repo-ref main hello").await.exited(1).said("needs --repo URL");
 }
 
 #[tokio::test]
@@ -66,4 +70,32 @@ async fn a_diff_leaves_an_outcomes_baseline_alone() {
     user.berth(&format!("{run} {from} '$ echo gutted > kept'")).await.exited(5);
     assert!(user.ok("diff fix").await.contains("+gutted"));
     user.berth(&format!("{run} again")).await.exited(5).said("[changed kept]");
+}
+
+#[tokio::test]
+async fn the_guide_goes_from_a_token_to_a_pushed_branch() {
+    let push = "git switch -qc fix-rounding; git commit -q --allow-empty -m Fix; git push -q";
+    let model = Model::start(move |request| match request.last_result() {
+        Some(_) => Reply::text("Pushed."),
+        None => Reply::bash(push),
+    });
+    let (host, model) = tokio::join!(git_host(), model);
+    let user = User::with(host.sandbox_service(), &model).await;
+    let mut printed = String::new();
+    for line in User::lines_of("docs/guides/push-a-branch.md") {
+        let line =
+            line.replace("github.com/acme", "github.com/git").replace("github.com", &host.name());
+        printed = match line.strip_prefix("vaults set ") {
+            Some(arguments) => set(&user, arguments).await.exited(0).stdout,
+            None => user.ok(&line).await,
+        };
+    }
+    let pushed = sh(host.path(), "git -C git/shop.git log -1 --format='%s by %an' fix-rounding");
+    assert_eq!(pushed, "Fix by Ada Lovelace");
+    let is_push =
+        |line: &str| line.contains("/git/shop.git/git-receive-pack") && line.ends_with("200");
+    assert!(printed.lines().any(is_push), "{printed}");
+    assert!(user.ok("vaults show work").await.contains(&host.name()));
+    let other_rules = format!("--repo https://{}/git/shop.git --repo-read-only", host.name());
+    user.berth(&format!("run -s fix {other_rules} again")).await.exited(1).said("keeps the");
 }

@@ -1,9 +1,12 @@
 //! Tests vaults, masking and repositories.
 
+mod bound;
 mod exact_calls;
+pub mod host;
 mod masking;
 mod placeholders;
 mod provider_keys;
+pub mod pushes;
 pub mod repositories;
 mod traces;
 mod vaults;
@@ -73,7 +76,14 @@ pub async fn set(
     let repository_host = if name == "GIT_TOKEN" { "127.0.0.1" } else { "" }.into();
     let (vault_id, name, value) = (vault_id.into(), name.into(), value.into());
     client
-        .set_secret(SetSecretRequest { vault_id, name, value, variable, repository_host })
+        .set_secret(SetSecretRequest {
+            vault_id,
+            name,
+            value,
+            variable,
+            repository_host,
+            hosts: vec![],
+        })
         .await
         .map(drop)
 }

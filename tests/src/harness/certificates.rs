@@ -10,7 +10,7 @@ use super::{Launch, run, tool};
 
 pub struct Certificates {
     pub ca: PathBuf,
-    /// Valid for `localhost` and `127.0.0.1`.
+    /// Valid for `localhost`, `api.test` and `127.0.0.1`.
     pub server_cert: PathBuf,
     pub server_key: PathBuf,
     pub client_cert: PathBuf,
@@ -32,7 +32,7 @@ impl Certificates {
             ["crt", "key"].map(|kind| directory.path().join(name).with_extension(kind))
         };
         let [ca, _] = issue("ca", "-addext basicConstraints=critical,CA:TRUE");
-        let signed = "-CA ca.crt -CAkey ca.key -addext subjectAltName=DNS:localhost,IP:127.0.0.1";
+        let signed = "-CA ca.crt -CAkey ca.key -addext subjectAltName=DNS:localhost,DNS:api.test,IP:127.0.0.1";
         let [server_cert, server_key] = issue("server", signed);
         let [client_cert, client_key] = issue("client", signed);
         Self { ca, server_cert, server_key, client_cert, client_key, _directory: directory }

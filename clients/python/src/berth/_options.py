@@ -28,6 +28,8 @@ class SessionOptions(TypedDict, total=False):
     vaults: Sequence[str]
     repository: str | v1.Repository
     """A git repository for the workspace to start from, or just its URL."""
+    repositories: Sequence[str | v1.Repository]
+    """Several, each in a folder of its own."""
     user_id: str
     """The session's user. It selects the memories and the profile."""
     correlation_id: str
@@ -66,7 +68,7 @@ def check(options: Mapping[str, object], kind: type) -> None:
     """Validates options at run time, so that a misspelt `policy` is not silently ignored."""
     if unknown := options.keys() - kind.__annotations__.keys():
         raise TypeError(f"unknown options {sorted(unknown)}; use {list(kind.__annotations__)}")
-    for name in ("vaults", "allowed_tools", "attachments"):
+    for name in ("vaults", "allowed_tools", "attachments", "repositories"):
         if isinstance(options.get(name), str):
             raise TypeError(f"{name} takes a list; write [{options[name]!r}]")
 
@@ -83,8 +85,13 @@ def session_fields(options: SessionOptions) -> dict[str, Any]:
         "user_id": options.get("user_id"),
         "correlation_id": options.get("correlation_id"),
         "vault_ids": options.get("vaults"),
-        "repository": v1.Repository(url=repository) if isinstance(repository, str) else repository,
+        "repository": None if repository is None else _repository(repository),
+        "repositories": [_repository(it) for it in options.get("repositories", ())],
     }
+
+
+def _repository(given: str | v1.Repository) -> v1.Repository:
+    return v1.Repository(url=given) if isinstance(given, str) else given
 
 
 def message_fields(options: MessageOptions) -> dict[str, Any]:

@@ -75,6 +75,7 @@ routes! {
             delete_session(DeleteSessionRequest) -> DeleteSessionResponse = sessions::delete;
             list_events(ListEventsRequest) -> ListEventsResponse = history::events;
             list_messages(ListMessagesRequest) -> ListMessagesResponse = history::messages;
+            list_network_requests(ListNetworkRequestsRequest) -> ListNetworkRequestsResponse = history::network_requests;
             get_blob(GetBlobRequest) -> GetBlobResponse = history::blob;
             fork_session(ForkSessionRequest) -> ForkSessionResponse = forks::fork;
             rewind(RewindRequest) -> RewindResponse = forks::rewind;

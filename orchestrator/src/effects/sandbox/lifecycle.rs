@@ -6,7 +6,7 @@ use berth_api::sandbox::v1::{
     BootCause, CreateSandboxRequest, ExecRequest, FileInfo, FileType, ListFilesRequest,
     ParkSandboxRequest, RunPythonRequest, Sandbox, WakeSandboxRequest,
 };
-use berth_api::v1::{Environment, Repository, SandboxPlaced, SandboxReady};
+use berth_api::v1::{Environment, SandboxPlaced, SandboxReady, SessionCreated};
 use berth_machine::{Checkpoint, EffectResult, Location, SandboxFault};
 use tokio::time::{sleep, timeout};
 
@@ -14,7 +14,7 @@ use super::{SandboxClient, repository};
 use crate::effects::{Job, retry};
 use crate::fleet::{Away, CallError, DEPLOYMENT_LABEL, reason};
 use crate::ids;
-use crate::secrets::{self, SecretLoader};
+use crate::secrets::{self, Provisions, SecretLoader};
 
 /// How long to wait for a node when nothing is lost by giving up on it.
 const NODE_TIMEOUT: Duration = Duration::from_secs(5);
@@ -55,9 +55,9 @@ impl Lifecycle {
         job: &Job,
         placed: SandboxPlaced,
         environment: Environment,
-        repository: Option<Repository>,
+        session: SessionCreated,
     ) -> EffectResult {
-        let request = match self.create_request(job, &placed, environment, repository).await {
+        let request = match self.create_request(job, &placed, environment, &session).await {
             Ok(request) => request,
             Err(fault) => return EffectResult::NotStarted(fault),
         };
@@ -82,29 +82,35 @@ impl Lifecycle {
         EffectResult::NotStarted(self.sandboxes.placement_fault(&placed, &error))
     }
 
-    /// Describes the new sandbox, with the session's secrets and repository.
+    /// Describes the new sandbox, with the session's secrets and repositories.
     async fn create_request(
         &self,
         job: &Job,
         placed: &SandboxPlaced,
         environment: Environment,
-        repository: Option<Repository>,
+        session: &SessionCreated,
     ) -> Result<CreateSandboxRequest, SandboxFault> {
-        let secrets = self.secrets.provision(&job.session.id, &job.secrets, repository.as_ref());
+        let provisions = self.secrets.provision(&job.session.id, &job.secrets, session).await;
+        let Provisions { variables, broker } =
+            provisions.map_err(|error| SandboxFault::Broken(error.to_string()))?;
         let mut request = CreateSandboxRequest {
             sandbox_id: placed.sandbox_id.clone(),
             snapshot_id: placed.snapshot_id.clone(),
             labels: [(DEPLOYMENT_LABEL.into(), self.deployment.clone())].into(),
-            secrets: secrets.await.map_err(|error| SandboxFault::Broken(error.to_string()))?,
+            secrets: variables,
+            broker: Some(broker),
             ..container_spec(environment)
         };
-        // A checkpoint already holds the repository, with the work done on it.
-        if let Some(repository) = &repository
-            && request.snapshot_id.is_empty()
-        {
-            request.snapshot_id =
-                repository::fetch(&self.sandboxes, job, placed, repository, request.resources)
-                    .await?;
+        let repositories = secrets::repositories(session);
+        // A checkpoint already holds them, with the work done on them.
+        if !repositories.is_empty() && request.snapshot_id.is_empty() {
+            let node = repository::Node {
+                sandboxes: &self.sandboxes,
+                secrets: &self.secrets,
+                job,
+                placed,
+            };
+            request.snapshot_id = repository::fetch(node, repositories, request.resources).await?;
         }
         Ok(request)
     }

@@ -1,19 +1,20 @@
-//! Clones the repository that a session starts from.
+//! Clones the repositories that a session starts from.
 //!
-//! A temporary sandbox does the cloning. Only it gets the token, and it can reach only the
-//! repository's host. The session's sandbox then starts from a snapshot of its files, which the
-//! session keeps as a checkpoint to compare with. A temporary sandbox that a crash leaves expires.
+//! A temporary sandbox does the cloning, since the session's image may lack git and its network may
+//! be closed. The session's sandbox then starts from a snapshot of its files, which the session keeps
+//! as a checkpoint to compare with. A temporary sandbox that a crash leaves expires.
 
 use std::time::Duration;
 
 use berth_api::sandbox::v1::{
-    CheckSnapshotRequest, ComposeSnapshotRequest, CreateSandboxRequest, DeleteSandboxRequest,
-    DeleteSnapshotRequest, ExecRequest, GetSandboxRequest, Network, NetworkMode, Resources,
-    SnapshotSandboxRequest, WrittenFile,
+    Broker, CheckSnapshotRequest, ComposeSnapshotRequest, CreateSandboxRequest,
+    DeleteSandboxRequest, DeleteSnapshotRequest, ExecRequest, GetSandboxRequest, Network,
+    NetworkMode, Resources, SnapshotSandboxRequest, WakeSandboxRequest, WrittenFile,
 };
 use berth_api::v1::{Repository, SandboxPlaced};
 use berth_machine::SandboxFault;
 use berth_shared::duration;
+use berth_shared::egress::authority;
 use tokio::sync::oneshot;
 use tonic::{Request, Response, Status};
 use url::Url;
@@ -21,29 +22,29 @@ use url::Url;
 use super::SandboxClient;
 use crate::effects::Job;
 use crate::fleet::{self, Client};
-use crate::ids;
+use crate::ids::{self, SubjectId};
+use crate::secrets::{Origin, SecretLoader};
 
 const SCRIPT: &str = include_str!("clone.sh");
 const CLONE_TIMEOUT: Duration = Duration::from_secs(10 * 60);
-const LIFETIME: Duration = Duration::from_secs(60 * 60);
-/// The user name that GitHub expects with a token. GitLab and Gitea accept any.
-const DEFAULT_USER: &str = "x-access-token";
+const LIFETIME: Duration = Duration::from_secs(50 * 60);
+const DEFAULT_AUTHOR: (&str, &str) = ("Berth", "berth@localhost");
 
-struct Node<'a> {
-    sandboxes: &'a SandboxClient,
-    job: &'a Job,
-    placed: &'a SandboxPlaced,
+/// The node that a session's sandbox is about to be created on.
+pub struct Node<'a> {
+    pub sandboxes: &'a SandboxClient,
+    pub secrets: &'a SecretLoader,
+    pub job: &'a Job,
+    pub placed: &'a SandboxPlaced,
 }
 
 /// Returns the id of the snapshot to start from, which is empty if the sandbox already exists.
 pub async fn fetch(
-    sandboxes: &SandboxClient,
-    job: &Job,
-    placed: &SandboxPlaced,
-    repository: &Repository,
+    node: Node<'_>,
+    repositories: &[Repository],
     resources: Option<Resources>,
 ) -> Result<String, SandboxFault> {
-    let node = Node { sandboxes, job, placed };
+    let Node { sandboxes, job, placed, .. } = node;
     let get = GetSandboxRequest { sandbox_id: placed.sandbox_id.clone() };
     if !job.is_first
         && node
@@ -80,7 +81,7 @@ pub async fn fetch(
         });
         drop(discarded.await);
     });
-    let cloned = node.clone_into_snapshot(&id, repository, resources).await;
+    let cloned = node.clone_into_snapshot(&id, repositories, resources).await;
     drop(done);
     if cloned.is_ok() {
         // The session's sandbox may need the capacity that this frees.
@@ -93,57 +94,29 @@ impl Node<'_> {
     async fn clone_into_snapshot(
         &self,
         id: &str,
-        Repository { url, r#ref, token_secret }: &Repository,
+        repositories: &[Repository],
         resources: Option<Resources>,
     ) -> Result<(), SandboxFault> {
-        let failed = |cause: &str| SandboxFault::Broken(format!("could not clone {url}: {cause}"));
-        let token = self.job.secrets.repository_token(url, token_secret);
-        let token = token.map_err(|problem| failed(&format!("token_secret {problem}")))?;
-        if token.contains('\n') {
-            return Err(failed("its token has more than one line"));
-        }
-        let address = Url::parse(url).map_err(|error| failed(&error.to_string()))?;
-        let (host, port) =
-            address.host_str().zip(address.port_or_known_default()).unwrap_or_default();
-        let user = Some(address.username()).filter(|user| !user.is_empty()).unwrap_or(DEFAULT_USER);
-
-        let lifetime = Some(duration::to_proto(LIFETIME));
+        let lifetime =
+            Some(duration::to_proto(LIFETIME + CLONE_TIMEOUT * repositories.len() as u32));
+        let origins = repositories.iter().filter_map(|repository| Origin::of(&repository.url));
         let network = Network {
             mode: NetworkMode::Limited.into(),
-            allowed_hosts: vec![format!("{host}:{port}")],
+            allowed_hosts: origins.map(|it| authority(&it.host, it.port)).collect(),
             allow_package_managers: false,
         };
         let create = CreateSandboxRequest {
             sandbox_id: id.into(),
             network: Some(network),
+            broker: repositories.first().map(|first| self.broker(0, first)),
             resources,
             lifetime,
             ..Default::default()
         };
         self.call(create, |mut client, create| async move { client.create_sandbox(create).await })
             .await?;
-
-        let exec = ExecRequest {
-            sandbox_id: id.into(),
-            execution_id: id.into(),
-            command: format!("(\n{SCRIPT})"),
-            stdin: format!("{address}\n{}\n{user}\n{token}\n", r#ref).into(),
-            timeout: Some(duration::to_proto(CLONE_TIMEOUT)),
-            ..Default::default()
-        };
-        let result =
-            self.call(exec, |mut client, exec| async move { client.exec(exec).await }).await?;
-        if result.timed_out {
-            return Err(failed(&format!(
-                "it took over {}",
-                humantime::format_duration(CLONE_TIMEOUT)
-            )));
-        }
-        if result.exit_code != 0 {
-            return Err(failed(&format!(
-                "{}. Check the repository's url, ref and token_secret; a private address also needs the sandbox service's --allow-private-range",
-                result.stderr.trim()
-            )));
+        for (index, repository) in repositories.iter().enumerate() {
+            self.clone_one(id, index, repository).await?;
         }
 
         let save = SnapshotSandboxRequest {
@@ -166,6 +139,53 @@ impl Node<'_> {
             .map(drop)
     }
 
+    async fn clone_one(
+        &self,
+        id: &str,
+        index: usize,
+        repository: &Repository,
+    ) -> Result<(), SandboxFault> {
+        let url = &repository.url;
+        let failed = |cause: &str| SandboxFault::Broken(format!("could not clone {url}: {cause}"));
+        let token = self.job.secrets.check_repository_token(url, &repository.token_secret);
+        token.map_err(|problem| failed(&format!("token_secret {problem}")))?;
+        let address = Url::parse(url).map_err(|error| failed(&error.to_string()))?;
+        if index > 0 {
+            let broker = Some(self.broker(index, repository));
+            let wake = WakeSandboxRequest { sandbox_id: id.into(), broker, ..Default::default() };
+            self.call(wake, |mut client, wake| async move { client.wake_sandbox(wake).await })
+                .await?;
+        }
+        let exec = ExecRequest {
+            sandbox_id: id.into(),
+            execution_id: format!("clone-{index}"),
+            command: format!("(\n{SCRIPT})"),
+            stdin: settings(&address, repository).into(),
+            timeout: Some(duration::to_proto(CLONE_TIMEOUT)),
+            ..Default::default()
+        };
+        let result =
+            self.call(exec, |mut client, exec| async move { client.exec(exec).await }).await?;
+        if result.timed_out {
+            let limit = humantime::format_duration(CLONE_TIMEOUT);
+            return Err(failed(&format!("it took over {limit}; set a depth")));
+        }
+        if result.exit_code != 0 {
+            // Git asks for a login once the host has refused the token, or wants one.
+            let cause =
+                result.stderr.trim().replace("terminal prompts disabled", "Authentication failed");
+            return Err(failed(&format!(
+                "{cause}. Check the repository's url, ref and token_secret; a private address also needs the sandbox service's --allow-private-range"
+            )));
+        }
+        Ok(())
+    }
+
+    fn broker(&self, index: usize, repository: &Repository) -> Broker {
+        let subject = SubjectId { session: self.job.session.id.clone(), cloning: Some(index) };
+        self.secrets.broker(subject, Origin::of(&repository.url).map(|origin| origin.text()))
+    }
+
     async fn call<M: Clone, T, F>(
         &self,
         message: M,
@@ -177,4 +197,15 @@ impl Node<'_> {
         let answer = self.sandboxes.call(self.job, &self.placed.node, message, rpc).await;
         answer.map_err(|error| self.sandboxes.placement_fault(self.placed, &error))
     }
+}
+
+/// The script's input.
+fn settings(address: &Url, repository: &Repository) -> String {
+    let author = repository.author.trim().strip_suffix('>').and_then(|it| it.split_once('<'));
+    let (name, email) = author.unwrap_or(DEFAULT_AUTHOR);
+    let depth = if repository.depth > 0 { repository.depth.to_string() } else { String::new() };
+    let [submodules, lfs] =
+        [repository.skip_submodules, repository.skip_lfs].map(|skip| if skip { "" } else { "yes" });
+    let Repository { r#ref, path, .. } = repository;
+    [address.as_str(), r#ref, path, &depth, name, email, submodules, lfs, ""].join("\n")
 }

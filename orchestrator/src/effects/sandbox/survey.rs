@@ -66,8 +66,13 @@ impl Surveys {
     }
 
     async fn look(&self, job: &Job, work: &Work) -> Result<SurveyFinished, CallError> {
-        let mut survey =
-            SurveyFinished { secret_names: job.secrets.variable_names(), ..Default::default() };
+        let mut survey = SurveyFinished::default();
+        for (name, hosts) in job.secrets.variables(&job.token_names) {
+            survey.secret_names.push(name.clone());
+            if !hosts.is_empty() {
+                survey.secret_hosts.insert(name.clone(), hosts.join(", "));
+            }
+        }
         let Some(sandbox) = &work.sandbox else { return Ok(survey) };
         if work.reads_instructions {
             survey.instructions = self.instructions(job, sandbox, work).await?;

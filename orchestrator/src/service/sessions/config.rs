@@ -5,16 +5,16 @@ use std::collections::BTreeMap;
 use std::fmt::Debug;
 
 use berth_api::sandbox::v1::Network;
-use berth_api::v1::{Agent, CreateSessionRequest, Environment, Repository, SessionCreated};
+use berth_api::v1::{Agent, CreateSessionRequest, Environment, SessionCreated};
 use berth_machine::features::guardrails::inbound;
 use berth_machine::features::policy::check_profile;
 use berth_shared::id::ClientId;
 use berth_shared::{egress, spec, telemetry};
 
-use super::repository;
+use super::repository::Repositories;
 use crate::clock;
 use crate::ids::{self, Tenant};
-use crate::secrets::Secrets;
+use crate::secrets::{self, Secrets};
 use crate::service::checks::{self, Checked, VersionedId};
 use crate::service::definitions::{self, toolsets};
 use crate::service::error::invalid;
@@ -46,7 +46,7 @@ pub struct SessionConfig {
     // These three depend on the agent and the vaults, so `create` checks them.
     policy: String,
     vault_ids: Vec<String>,
-    repository: Option<Repository>,
+    repositories: Repositories,
 }
 
 pub enum Created {
@@ -84,7 +84,7 @@ impl SessionConfig {
             correlation_id: request.correlation_id,
             policy: request.policy,
             vault_ids: request.vault_ids,
-            repository: request.repository,
+            repositories: Repositories::new(request.repository, request.repositories)?,
         })
     }
 
@@ -130,9 +130,7 @@ impl SessionConfig {
     async fn first_event(&self, service: &Service, agent: Agent) -> Result<SessionCreated> {
         check_profile(&agent, &self.policy).map_err(|problem| invalid("policy", problem))?;
         let secrets = self.secrets(service).await?;
-        if let Some(repository) = &self.repository {
-            repository::check(repository, &secrets)?;
-        }
+        self.repositories.check(&secrets)?;
         let mut title = self.title.clone();
         secrets.mask.text(&mut title);
         inbound::screen_title(&agent.input_guardrails, &mut title)
@@ -146,7 +144,8 @@ impl SessionConfig {
             policy: self.policy.clone(),
             vault_ids: self.vault_ids.clone(),
             own_key_providers: secrets.own_key_providers(),
-            repository: self.repository.clone(),
+            repository: self.repositories.list().first().cloned(),
+            repositories: self.repositories.list().into(),
             user_id: self.user_id.clone(),
             correlation_id: self.correlation_id.clone(),
             ..Default::default()
@@ -163,13 +162,15 @@ impl SessionConfig {
 
     /// Fails if the request asks for something other than what an existing session is pinned to.
     pub async fn check_matches(&self, service: &Service, existing: &StoredSession) -> Result<()> {
-        if !self.vault_ids.is_empty() || self.repository.is_some() || self.network.is_some() {
+        let repositories = self.repositories.list();
+        if !self.vault_ids.is_empty() || !repositories.is_empty() || self.network.is_some() {
             let created = service.store.log().created(&existing.key.id).await?;
             if !self.vault_ids.is_empty() && self.vault_ids != created.vault_ids {
                 return Err(pinned("vault_ids", &created.vault_ids, &self.vault_ids));
             }
-            if self.repository.is_some() && self.repository != created.repository {
-                return Err(pinned("repository", &created.repository, &self.repository));
+            let own = secrets::repositories(&created);
+            if !repositories.is_empty() && repositories != own {
+                return Err(pinned(self.repositories.field(), own, repositories));
             }
             let own = created.environment.and_then(|it| it.network).unwrap_or_default();
             if let Some(network) = &self.network

@@ -40,6 +40,21 @@ pub async fn messages(
     Ok(ListMessagesResponse { messages, next_page_token })
 }
 
+pub async fn network_requests(
+    service: &Service,
+    caller: Caller,
+    request: ListNetworkRequestsRequest,
+) -> Result<ListNetworkRequestsResponse> {
+    let tenant = caller.authorize(Role::Read)?;
+    let page = Page::<i64>::parse(request.page_size, &request.page_token)?;
+    let session = service.find_session(&tenant, &request.session_id).await?.key;
+    let root = service.store.sessions().root(&session.id).await?.id;
+    let stored = service.store.network_requests();
+    let found = stored.list(&root, page.after.unwrap_or(0), page.fetch_count()).await?;
+    let (requests, next_page_token) = page.fill(found);
+    Ok(ListNetworkRequestsResponse { requests, next_page_token })
+}
+
 pub async fn blob(
     service: &Service,
     caller: Caller,

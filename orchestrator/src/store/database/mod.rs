@@ -55,6 +55,12 @@ const MIGRATIONS: &[[&str; 4]] = &[
     ["originals", include_str!("../../../migrations/0009_originals.sql"), "", ""],
     ["usage", include_str!("../../../migrations/0010_usage.sql"), "", ""],
     ["grants", include_str!("../../../migrations/0011_grants.sql"), "", ""],
+    [
+        "network",
+        include_str!("../../../migrations/0012_network.sql"),
+        "",
+        include_str!("../../../migrations/0012_network.postgres.sql"),
+    ],
 ];
 
 /// A replica that freezes inside a transaction must not keep its row locks.

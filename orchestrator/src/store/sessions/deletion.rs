@@ -24,7 +24,8 @@ const ROW_BYTES: i64 = 4 << 10;
 const BATCH_ROWS: i64 = BATCH_BYTES / ROW_BYTES;
 
 /// The tables that grow with a session: the name, the column to sort by, and a row's size in SQL.
-const GROWING: [[&str; 3]; 3] = [
+const GROWING: [[&str; 3]; 4] = [
+    ["network_requests", "position", "LENGTH(body)"],
     ["inbox", "position", "LENGTH(command)"],
     ["turns", "turn", "0"],
     ["events", "sequence", "size"],

@@ -82,6 +82,19 @@ impl Sessions {
         Ok(Some(StoredSession { key, summary: decode(summary)?, create_request_id }))
     }
 
+    /// The session itself, or for a sub-agent its topmost parent.
+    pub async fn root(&self, id: &SessionId) -> Result<SessionKey> {
+        let row = sqlx::query_as(
+            "WITH RECURSIVE above (id, parent_id, tenant, name) AS (
+                 SELECT id, parent_id, tenant, name FROM sessions WHERE id = $1
+                 UNION SELECT s.id, s.parent_id, s.tenant, s.name FROM sessions s JOIN above ON s.id = above.parent_id
+             ) SELECT id, tenant, name FROM above WHERE parent_id = '' AND tenant <> ''",
+        );
+        let row = row.bind(&**id).fetch_optional(self.db.reader()).await?;
+        let (id, tenant, name): (String, String, String) = row.ok_or(Error::NoSession)?;
+        Ok(SessionKey { id: id.into(), tenant: tenant.into(), name: name.into() })
+    }
+
     pub async fn summary(&self, id: &SessionId) -> Result<Session> {
         let row =
             sqlx::query_scalar("SELECT summary FROM sessions WHERE id = $1 AND min_reader <> $2");

@@ -1,6 +1,7 @@
 //! The environment variables that the user's programs start with, and how programs are found.
 
 mod start_up;
+mod trust;
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -8,7 +9,7 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use berth_wire::message::{Cause, Fault, Secrets, Settings};
+use berth_wire::message::{Cause, Fault, Interception, Secrets, Settings};
 
 pub use self::start_up::StartUp;
 use crate::account::Account;
@@ -41,6 +42,8 @@ pub struct Environment {
     /// The only copy on this node. Keeping it here lets it survive a restart of the service.
     secrets: RefCell<Option<Secrets>>,
     needs_secrets: Cell<bool>,
+    /// The variables that name trusted roots, and what they were made from.
+    trust: RefCell<Option<(Interception, Variables)>>,
     pub start_up: start_up::Cache,
 }
 
@@ -69,11 +72,24 @@ impl Environment {
         for (name, value) in settings.env.iter().chain(secrets.iter().flat_map(|all| &all.env)) {
             set(name, value);
         }
+        if let Some(interception) = settings.interception {
+            variables.extend(self.trust_variables(interception, &variables));
+        }
         let has_changed = self.chosen.replace(Some(variables.clone())) != Some(variables);
         if has_changed {
             self.start_up.forget();
         }
         has_changed
+    }
+
+    fn trust_variables(&self, interception: Interception, chosen: &Variables) -> Variables {
+        let mut trust = self.trust.borrow_mut();
+        if trust.as_ref().is_none_or(|(installed, _)| *installed != interception) {
+            // If root has filled `/dev`, programs report an unknown issuer until the next try.
+            let installed = trust::install(&interception, chosen).ok();
+            *trust = installed.map(|variables| (interception, variables));
+        }
+        trust.as_ref().map(|(_, variables)| variables.clone()).unwrap_or_default()
     }
 
     /// Fails if this boot still needs its secrets. A shell that started without them would lack

@@ -51,7 +51,7 @@ impl Images {
             timeout: self.settings.timeout,
         };
         let owner = Key { tenant: tenant.into(), id: "(set-up)".into() };
-        let serve_proxy = |link| egress.serve(owner, &NETWORK, link);
+        let serve_proxy = |link| egress.serve(owner, &NETWORK, Box::new(|| None), link);
         let serve_proxy = egress.uses_proxy(&NETWORK).then_some(serve_proxy);
         let built = self.backend.build_image(&spec, serve_proxy, progress).await;
 

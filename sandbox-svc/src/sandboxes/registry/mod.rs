@@ -2,6 +2,7 @@
 //!
 //! ```text
 //! lock, instance, draining
+//! proxy/key         the key of the proxy's certificate authority
 //! sandboxes/FILES   a sandbox's record
 //! doomed/FILES      marks files that are pending delete, until they are gone
 //! unclaimed/FILES   marks files that no record claims; its modification time is when that began
@@ -31,6 +32,7 @@ const SANDBOXES: &str = "sandboxes";
 const PENDING_DELETE: &str = "doomed";
 const UNCLAIMED: &str = "unclaimed";
 const BASELINES: &str = "baselines";
+const PROXY: &str = "proxy";
 const TEMPORARY_EXTENSION: &str = "draft";
 
 /// The data directory, locked against other processes. Its methods block, so async code calls them
@@ -97,6 +99,22 @@ impl Registry {
         };
         write_atomically(&path, name.as_bytes())?;
         Ok(name)
+    }
+
+    /// The stored key of the proxy's certificate authority, or else `new`, which is then stored.
+    pub fn authority_key(&self, new: String) -> io::Result<String> {
+        let folder = self.root.join(PROXY);
+        if let Some(stored) = unless_missing(fs::read_to_string(folder.join("key")))? {
+            return Ok(stored);
+        }
+        let created = DirBuilder::new().recursive(true).mode(0o700).create(&folder);
+        // The service must start on a full disk, to free some space.
+        if let Err(error) =
+            created.and_then(|()| write_atomically(&folder.join("key"), new.as_bytes()))
+        {
+            tracing::warn!(%error, "cannot store the proxy's key, so the next start makes another");
+        }
+        Ok(new)
     }
 
     pub fn records(&self) -> anyhow::Result<Vec<(FilesId, Record)>> {

@@ -32,6 +32,8 @@ pub struct Spec {
     pub user: String,
     #[prost(string, tag = "7")]
     pub workdir: String,
+    #[prost(message, optional, tag = "8")]
+    pub broker: Option<pb::Broker>,
 }
 
 impl Spec {

@@ -132,6 +132,31 @@ pub struct Settings {
     pub refuse_root: bool,
     #[prost(enumeration = "Start", tag = "9")]
     pub start: i32,
+    /// Set if the proxy adds secrets to some of the sandbox's requests.
+    #[prost(message, optional, tag = "10")]
+    pub interception: Option<Interception>,
+}
+
+/// What programs need in order to reach hosts whose connections the proxy ends.
+#[derive(Clone, PartialEq, Message)]
+pub struct Interception {
+    /// The certificate of the proxy's authority, in PEM.
+    #[prost(string, tag = "1")]
+    pub authority: String,
+    /// Root certificates in PEM, for an image that has none.
+    #[prost(string, tag = "2")]
+    pub roots: String,
+    #[prost(message, repeated, tag = "3")]
+    pub hosts: Vec<HostAndPort>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct HostAndPort {
+    /// A name in lower case, which may start with `*.`, or an address.
+    #[prost(string, tag = "1")]
+    pub host: String,
+    #[prost(uint32, tag = "2")]
+    pub port: u32,
 }
 
 /// What is new in this boot, and so must be prepared.

@@ -1,7 +1,7 @@
 """The client for the orchestrator's API."""
 
 import os
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import Unpack
 
 from .. import v1
@@ -138,18 +138,23 @@ class Client(Connection):
         name: str,
         value: str,
         *,
+        hosts: Sequence[str] = (),
         variable: bool = False,
         repository_host: str = "",
     ) -> None:
         """Adds or replaces a secret.
 
-        With `variable`, it is an environment variable in sandboxes, which the agent can read. As a
-        repository token, it is sent only to `repository_host`, such as "github.com".
+        With `hosts`, sandboxes get a stand-in, which the proxy replaces in requests to those hosts.
+        With `variable`, they get the value, which the agent can read. With `repository_host`, it
+        goes only to that host, as the token of a session's repository.
         """
+        if isinstance(hosts, str):
+            raise TypeError(f"hosts takes a list; write [{hosts!r}]")
         request = v1.SetSecretRequest(
             vault_id=vault_id,
             name=name,
             value=value,
+            hosts=hosts,
             variable=variable,
             repository_host=repository_host,
         )

@@ -176,6 +176,13 @@ class Session(Context, Files):
             for message in page.messages:
                 yield message
 
+    async def network_requests(self) -> AsyncIterator[v1.NetworkRequest]:
+        """Lists the requests to hosts that have secrets, and those that the proxy refused."""
+        request = v1.ListNetworkRequestsRequest(session_id=self.id)
+        async for page in self._client._pages(self._service.ListNetworkRequests, request):
+            for item in page.requests:
+                yield item
+
     async def blob(self, blob_id: str) -> bytes:
         """Returns content that an event refers to, such as an image."""
         request = v1.GetBlobRequest(session_id=self.id, blob_id=blob_id)

@@ -22,6 +22,8 @@ pub struct Facts {
     pub system: String,
     /// `None` until the session has had one.
     pub secret_names: Option<Vec<String>>,
+    /// For the secrets that the proxy adds, the hosts that get them.
+    pub secret_hosts: BTreeMap<String, String>,
     /// By path. A removed file stays, empty, since a rewind may bring back a message that states it.
     pub instructions: BTreeMap<String, String>,
 }
@@ -37,6 +39,7 @@ impl Facts {
         }
         if self.has_other_secrets(survey) {
             self.secret_names = Some(survey.secret_names.clone());
+            self.secret_hosts.clone_from(&survey.secret_hosts);
             changed.push(SECRETS.into());
         }
         for file in &survey.instructions {
@@ -48,7 +51,8 @@ impl Facts {
 
     pub fn has_other_secrets(&self, survey: &SurveyFinished) -> bool {
         survey.error.is_empty()
-            && survey.secret_names != self.secret_names.as_deref().unwrap_or_default()
+            && (survey.secret_names != self.secret_names.as_deref().unwrap_or_default()
+                || survey.secret_hosts != self.secret_hosts)
     }
 
     /// The paths of the instruction files that exist.
@@ -69,12 +73,23 @@ impl Facts {
         match (key, self.secret_names.as_deref().unwrap_or_default()) {
             (SYSTEM, _) => format!("Your sandbox, as it was first started:\n{}", self.system),
             (SECRETS, []) => "The sandbox no longer gets any secret variable.".into(),
-            (SECRETS, names) => format!(
-                "These environment variables hold secrets. Use them by name, and do not print them: {}.",
-                names.join(", ")
-            ),
+            (SECRETS, names) => self.describe_secrets(names),
             (path, _) => instructions(path, &self.instructions[path], self.allowance(state, path)),
         }
+    }
+
+    fn describe_secrets(&self, names: &[String]) -> String {
+        let mut text = format!(
+            "These environment variables hold secrets. Use them by name, and do not print them: {}.",
+            names.join(", ")
+        );
+        for (name, hosts) in &self.secret_hosts {
+            text += &format!(
+                "\n{name} works only in the headers of requests to {hosts}, as they are or by Basic \
+                 authentication. The proxy puts in the real value there, and nowhere else."
+            );
+        }
+        text
     }
 
     /// Every fact that still holds.

@@ -1,7 +1,8 @@
 //! The part of the system prompt that describes the sandbox. It has only what the session's
 //! configuration says, since it is written before the sandbox exists.
 
-use berth_api::sandbox::v1::{Network, NetworkMode};
+use berth_api::sandbox::v1::{Network, NetworkMode, PushPermission};
+use berth_api::v1::Repository;
 
 use crate::core::{State, limits};
 
@@ -15,9 +16,41 @@ pub fn sandbox(state: &State) -> String {
         _ => "You are not root, and cannot use sudo or install system packages.",
     };
     let sandbox = format!(include_str!("sandbox.txt"), workdir = workdir(state), rights = rights);
+    let repositories = state.created.repositories.iter().filter_map(repository);
+    let repositories: String = repositories.map(|text| format!("- {text}\n")).collect();
     format!(
-        "{sandbox}- {network}\n- You have up to {steps} replies for each message of the user's."
+        "{sandbox}- {network}\n{repositories}- You have up to {steps} replies for each message of the user's."
     )
+}
+
+/// `None` for a repository that the sandbox has no token for.
+fn repository(repository: &Repository) -> Option<String> {
+    if repository.token_secret.is_empty() {
+        return None;
+    }
+    let folder = if repository.path.is_empty() { "your folder" } else { &repository.path };
+    let fetch =
+        format!("In {folder}, git can fetch from origin with no login, whatever the network");
+    if repository.read_only {
+        return Some(format!("{fetch}. It cannot push."));
+    }
+    let mut limits = Vec::new();
+    for (permission, limit) in [
+        (PushPermission::ExistingBranches, "push to a branch that you did not create"),
+        (PushPermission::Force, "force a push"),
+        (PushPermission::Delete, "delete a branch"),
+        (PushPermission::Tags, "push tags"),
+    ] {
+        if !repository.push_permissions.contains(&permission.into()) {
+            limits.push(limit);
+        }
+    }
+    let limits = if limits.is_empty() {
+        String::new()
+    } else {
+        format!(" You cannot {}.", limits.join(", or "))
+    };
+    Some(format!("{fetch}, and push when the task calls for it.{limits}"))
 }
 
 fn workdir(state: &State) -> &str {

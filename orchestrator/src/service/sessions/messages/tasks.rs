@@ -57,6 +57,7 @@ fn split(request: RunTaskRequest) -> (CreateSessionRequest, Draft) {
         policy: request.policy,
         vault_ids: request.vault_ids,
         repository: request.repository,
+        repositories: request.repositories,
         user_id: request.user_id,
         correlation_id: request.correlation_id,
         network: request.network,

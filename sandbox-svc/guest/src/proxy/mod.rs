@@ -1,11 +1,16 @@
 //! The guest's side of the HTTP proxy: a port on the loopback whose connections are passed to the
 //! service.
 
+mod dns;
+mod routes;
+
 use std::cell::OnceCell;
 
 use berth_wire::message::{Cause, Fault};
 use berth_wire::{PROXY_ADDRESS as ADDRESS, Stream};
 use tokio::net::TcpListener;
+
+pub use self::routes::Routes;
 
 #[derive(Default)]
 pub struct Proxy(OnceCell<TcpListener>);
