@@ -21,6 +21,8 @@ HEADER = "# Written by generate.py. Do not edit.\n"
 TO_BLOCKING = [
     (r"await asyncio\.to_thread\((\w+), ", r"\1("),
     (r"\bcall_async\b", "call_blocking"),
+    (r"\b_on_asyncio\b", "_on_threads"),
+    (r"\ba(iter|next)\(", r"\1("),
     (r"\basyncio\b", "time"),
     (r"\bgrpc\.aio\b", "grpc"),
     (r"\b(async|await) ", ""),

@@ -7,6 +7,7 @@ use anyhow::{Context, Result, bail};
 use http::Uri;
 use hyper_util::rt::TokioIo;
 use tokio::net::TcpStream;
+use tokio_util::sync::{CancellationToken, DropGuard};
 use tonic::{
     Request, Status,
     metadata::AsciiMetadataValue,
@@ -70,6 +71,11 @@ impl Connector {
         Ok(InterceptedService::new(self.transport(url, Some(address))?, self.headers.clone()))
     }
 
+    /// Makes connections to `url`, or to one of the addresses of its host.
+    pub fn dialer(&self, url: &str, via: Option<SocketAddr>) -> Result<Dialer> {
+        Ok(Dialer { endpoint: self.endpoint(url, via)?, headers: self.headers.clone() })
+    }
+
     /// A channel that connects only to addresses that `guard` permits. Every reconnect is checked.
     pub fn guarded_channel(&self, url: &str, guard: AddressGuard) -> Result<Channel> {
         let dial = tower::service_fn(move |uri| dial(guard.clone(), uri));
@@ -107,6 +113,39 @@ impl Connector {
             .keep_alive_timeout(KEEPALIVE)
             .initial_stream_window_size(STREAM_WINDOW_BYTES)
             .initial_connection_window_size(CONNECTION_WINDOW_BYTES))
+    }
+}
+
+/// Makes a connection for each call that streams both ways. Dropping such a call does not cancel it
+/// while its requests are open, but closing its connection does.
+pub struct Dialer {
+    endpoint: Endpoint,
+    headers: CallHeaders,
+}
+
+impl Dialer {
+    /// A channel, whose connection is closed when the guard is dropped.
+    pub fn dial(&self) -> (Channel, DropGuard) {
+        let closed = CancellationToken::new();
+        let transport = self.endpoint.clone().executor(Until(closed.clone())).connect_lazy();
+        (InterceptedService::new(transport, self.headers.clone()), closed.drop_guard())
+    }
+}
+
+/// Runs a connection's tasks until it is cancelled.
+struct Until(CancellationToken);
+
+impl<F: Future<Output = ()> + Send + 'static> hyper::rt::Executor<F> for Until {
+    fn execute(&self, task: F) {
+        let closed = self.0.clone();
+        tokio::spawn(async move {
+            // Biased, so that nothing more is sent once it is cancelled.
+            tokio::select! {
+                biased;
+                () = closed.cancelled() => {}
+                () = task => {}
+            }
+        });
     }
 }
 

@@ -11,6 +11,7 @@ pub const SANDBOX_NOT_FOUND: &str = "SANDBOX_NOT_FOUND";
 pub const SNAPSHOT_NOT_FOUND: &str = "SNAPSHOT_NOT_FOUND";
 pub const SNAPSHOT_STORE_UNAVAILABLE: &str = "SNAPSHOT_STORE_UNAVAILABLE";
 pub const STALE_LEASE: &str = "STALE_LEASE";
+pub const TERMINAL_GONE: &str = "TERMINAL_GONE";
 pub const TOO_MANY_CALLS: &str = "TOO_MANY_CALLS";
 
 /// The remedy for `AT_CAPACITY` when parking another sandbox would free enough capacity.

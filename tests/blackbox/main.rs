@@ -3,6 +3,7 @@
 
 #![allow(clippy::unwrap_used, reason = "the tests' helpers may fail as the tests do")]
 
+mod attached;
 mod cli;
 mod clients;
 mod control;

@@ -19,6 +19,7 @@ import berth.aio
 from berth import v1
 
 TIMEOUT = 120
+ASYNCIO_MODULES = ("berth.aio", "berth._on_asyncio")
 
 
 class Awaited:
@@ -42,7 +43,7 @@ def resolve(loop, value):
         value = asyncio.run_coroutine_threadsafe(wait(), loop).result(TIMEOUT)
     if inspect.isasyncgen(value):
         return iter(lambda: resolve(loop, anext(value, None)), None)
-    return Awaited(loop, value) if type(value).__module__.startswith("berth.aio") else value
+    return Awaited(loop, value) if type(value).__module__.startswith(ASYNCIO_MODULES) else value
 
 
 @pytest.fixture(scope="session")

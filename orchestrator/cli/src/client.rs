@@ -15,11 +15,12 @@ use berth_api::v1::{
 };
 use berth_shared::{
     MAX_MESSAGE_BYTES,
-    client::{Channel, Connector, Credentials},
+    client::{Channel, Connector, Credentials, Dialer},
     id::ClientId,
 };
 use futures::stream::LocalBoxStream;
 use tokio::time::Instant;
+use tokio_util::sync::DropGuard;
 use tonic::{Code, Response, Status};
 
 use crate::view;
@@ -65,8 +66,10 @@ impl Connection {
             cert: self.client_cert,
             key: self.client_key,
         };
+        let connector = Connector::new(&credentials)?;
         Ok(Client {
-            channel: Connector::new(&credentials)?.channel(&self.server)?,
+            channel: connector.channel(&self.server)?,
+            dialer: connector.dialer(&self.server, None)?,
             url: self.server,
             reconnect_timeout: *self.reconnect_timeout,
             reached: Cell::new(false),
@@ -91,6 +94,7 @@ impl CallError {
 
 pub struct Client {
     channel: Channel,
+    dialer: Dialer,
     url: String,
     reconnect_timeout: Duration,
     /// Whether the server has ever answered. If not, its address is more likely wrong than it is
@@ -106,6 +110,16 @@ impl Client {
     pub fn workspace(&self) -> WorkspaceServiceClient<Channel> {
         WorkspaceServiceClient::new(self.channel.clone())
             .max_decoding_message_size(MAX_MESSAGE_BYTES)
+    }
+
+    /// For a call that streams both ways. Dropping the guard cancels it.
+    pub fn workspace_alone(&self) -> (WorkspaceServiceClient<Channel>, DropGuard) {
+        let (channel, connection) = self.dialer.dial();
+        (WorkspaceServiceClient::new(channel), connection)
+    }
+
+    pub fn reconnect_timeout(&self) -> Duration {
+        self.reconnect_timeout
     }
 
     pub fn agents(&self) -> AgentServiceClient<Channel> {

@@ -15,7 +15,7 @@ pub const NOT_MET: u8 = 5;
 pub const NOT_JUDGED: u8 = 6;
 /// A changed file is not where it was asked for: in the `--output` folder, or in the patch.
 pub const FILES_MISSING: u8 = 7;
-/// `exec` leaves the low codes to its command, and uses these two as timeout(1) does.
+/// `exec` and `shell` leave the low codes to their command, and use these two as timeout(1) does.
 pub const EXEC_TIMED_OUT: u8 = 124;
 pub const EXEC_FAILED: u8 = 125;
 /// What a shell reports for SIGINT.

@@ -10,6 +10,7 @@ mod ctrl_c;
 mod diff;
 mod exec;
 mod exit;
+mod forward;
 mod input;
 mod mcp;
 mod models;
@@ -21,6 +22,7 @@ mod question;
 mod run;
 mod schema;
 mod sessions;
+mod shell;
 mod skills;
 mod start;
 mod typed_input;
@@ -47,6 +49,12 @@ pub enum Command {
     Cp(copy::Cp),
     /// Run a command in a session's sandbox
     Exec(exec::Exec),
+    /// Open a terminal in a session's sandbox
+    Shell(shell::Shell),
+    /// Reach a port in a session's sandbox from this machine
+    Forward(forward::Forward),
+    /// List the ports that are listening in a session's sandbox
+    Ports(forward::Ports),
     /// Print a session's changes to its files as a patch
     Diff(diff::Diff),
     /// Create or update agents and environments from YAML files
@@ -66,8 +74,11 @@ pub enum Command {
 }
 
 pub async fn run(command: Command) -> ExitCode {
-    let failure =
-        if matches!(command, Command::Exec(_)) { exit::EXEC_FAILED } else { exit::FAILED };
+    let failure = if matches!(command, Command::Exec(_) | Command::Shell(_)) {
+        exit::EXEC_FAILED
+    } else {
+        exit::FAILED
+    };
     let result = match command {
         Command::Run(command) => command.run().await,
         Command::Chat(command) => command.run().await,
@@ -81,6 +92,9 @@ pub async fn run(command: Command) -> ExitCode {
         Command::Skills(command) => command.run().await.map(|()| exit::SUCCESS),
         Command::Cp(command) => command.run().await.map(|()| exit::SUCCESS),
         Command::Exec(command) => command.run().await,
+        Command::Shell(command) => command.run().await,
+        Command::Forward(command) => command.run().await.map(|()| exit::SUCCESS),
+        Command::Ports(command) => command.run().await.map(|()| exit::SUCCESS),
         Command::Apply(command) => command.run().await.map(|()| exit::SUCCESS),
         Command::Agents(command) => command.agents().await.map(|()| exit::SUCCESS),
         Command::Environments(command) => command.environments().await.map(|()| exit::SUCCESS),

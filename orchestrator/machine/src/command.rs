@@ -188,6 +188,9 @@ pub struct ChangeWorkspace {
     pub hold_id: String,
     #[prost(message, repeated, tag = "3")]
     pub uploaded_files: Vec<UploadedFile>,
+    /// The client is still at work in a terminal, and names no hold to end.
+    #[prost(bool, tag = "4")]
+    pub interim: bool,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]

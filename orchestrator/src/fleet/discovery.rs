@@ -54,6 +54,10 @@ impl Address {
         let channel = self.connector.channel_via(&self.url, self.socket)?;
         Ok(Client::new(channel).max_decoding_message_size(4 * MAX_MESSAGE_BYTES))
     }
+
+    pub fn dialer(&self) -> anyhow::Result<berth_shared::client::Dialer> {
+        self.connector.dialer(&self.url, Some(self.socket))
+    }
 }
 
 impl Discovery {

@@ -14,7 +14,7 @@ use std::time::Duration;
 use backon::{ConstantBuilder, Retryable};
 use berth_api::sandbox::v1::Node as NodeStatus;
 use berth_api::sandbox::v1::sandbox_service_client::SandboxServiceClient;
-use berth_shared::client::Channel;
+use berth_shared::client::{Channel, Dialer};
 use berth_shared::id::ClientId;
 pub use berth_shared::reason;
 use tokio::sync::{Notify, watch};
@@ -169,6 +169,13 @@ impl Fleet {
         // This does not fail in practice: the shared client was built the same way, and both dial
         // lazily.
         address.and_then(|address| address.connect().ok()).unwrap_or(shared)
+    }
+
+    /// Like [`Self::reach`], for calls that each need a connection that they can close.
+    pub async fn dialer(&self, node: &str) -> Option<Dialer> {
+        self.reach(node).await;
+        let address = self.view.borrow().nodes.get(node)?.address.clone();
+        address.dialer().ok()
     }
 
     /// Completes when a poll that began after the node's deadline still finds it down. Giving up on

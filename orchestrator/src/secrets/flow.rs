@@ -21,7 +21,8 @@ impl Flow {
     pub fn push(&mut self, mask: &Mask, more: &[u8]) -> Vec<u8> {
         self.tail.extend(more);
         let findings = mask.find(&self.tail, self.context);
-        self.release(findings.held, findings)
+        // After `finish`, the start of a secret may have been released already.
+        self.release(findings.held.max(self.context), findings)
     }
 
     /// Like [`Self::push`] with placeholders, so the output's length differs from the input's.
@@ -43,7 +44,7 @@ impl Flow {
         shown
     }
 
-    /// Returns the held-back bytes, at the end of the stream.
+    /// Returns the held-back bytes, at the end of the stream or when it has paused.
     pub fn finish(&mut self, mask: &Mask) -> Vec<u8> {
         self.release(self.tail.len(), mask.find(&self.tail, self.context))
     }

@@ -57,6 +57,8 @@ pub enum Error {
     MemoryDeleted,
     #[error("call_id: no such call is waiting for this; it is unknown or already settled")]
     CallNotOpen,
+    #[error("the terminal {0} is gone: the sandbox is not running")]
+    TerminalGone(String),
 
     // The client has to choose another id.
     #[error("{field}: there is already a session {name:?}")]
@@ -80,7 +82,7 @@ pub enum Error {
     #[error("session_id: the session has a turn to finish; wait or interrupt it")]
     TurnRunning,
     #[error(
-        "session_id: a client's command or transfer is running in the session's sandbox; wait for it or stop it"
+        "session_id: a client's command, transfer, terminal or forwarded connection is using the session's sandbox; wait for it or stop it"
     )]
     WorkspaceInUse,
     #[error("{field}: the session is pinned to {pinned}, not {requested}; start a new session")]
@@ -154,6 +156,10 @@ pub enum Error {
     ReplicaFull(SubmitError),
     #[error("name: the session has its limit of {MAX_SOURCES} pieces of context; remove one")]
     TooMuchContext,
+    #[error(
+        "the tenant has its limit of {limit} attached terminals and forwarded connections; close one"
+    )]
+    TooManyRelays { limit: usize },
 
     // The client can repeat the call, here or on another replica.
     #[error("{SHUTTING_DOWN}")]
@@ -208,6 +214,8 @@ pub enum SandboxOutage {
     CheckingCheckpoint { cause: String },
     #[error("the sandbox service stopped answering during the comparison; repeat the call")]
     Comparing,
+    #[error("the connection to the sandbox service was lost; repeat the call")]
+    Relaying,
     #[error(transparent)]
     NoReader(#[from] crate::fleet::NoReader),
 }

@@ -59,6 +59,8 @@ pub struct Service {
     keyring: Arc<Keyring>,
     secrets: SecretLoader,
     default_model: DefaultModel,
+    relays: workspace::Relays,
+    port_holds: workspace::PortHolds,
 }
 
 /// The server's model, for turns whose request and agent name none.
@@ -76,7 +78,17 @@ impl Service {
     ) -> Self {
         let Dependencies { store, fleet, providers, keyring } = dependencies;
         let secrets = SecretLoader::new(keyring.clone(), store.vaults(), store.log());
-        Self { runtime, store, fleet, providers, keyring, secrets, default_model }
+        Self {
+            runtime,
+            store,
+            fleet,
+            providers,
+            keyring,
+            secrets,
+            default_model,
+            relays: Default::default(),
+            port_holds: Default::default(),
+        }
     }
 
     /// Looks up the session that a request's `session_id` names.

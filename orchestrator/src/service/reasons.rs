@@ -40,6 +40,7 @@ impl Error {
             Self::SessionGone => (NotFound, "SESSION_NOT_FOUND"),
             Self::MemoryDeleted => (NotFound, "MEMORY_NOT_FOUND"),
             Self::CallNotOpen => (NotFound, "CALL_NOT_OPEN"),
+            Self::TerminalGone(_) => (NotFound, berth_shared::reason::TERMINAL_GONE),
 
             Self::SessionExists { .. } => (AlreadyExists, "SESSION_EXISTS"),
             Self::AgentExists(_) => (AlreadyExists, "AGENT_EXISTS"),
@@ -80,6 +81,7 @@ impl Error {
             Self::InboxFull(_) => (ResourceExhausted, "INBOX_FULL"),
             Self::ReplicaFull(_) => (ResourceExhausted, "POOL_FULL"),
             Self::TooMuchContext => (ResourceExhausted, "TOO_MUCH_CONTEXT"),
+            Self::TooManyRelays { .. } => (ResourceExhausted, "TOO_MANY_CONNECTIONS"),
 
             Self::ShuttingDown | Self::ShuttingDownAfterStoring { .. } => {
                 (Unavailable, "SHUTTING_DOWN")

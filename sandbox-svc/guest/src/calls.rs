@@ -11,7 +11,7 @@ use crate::blocking::{Reader, Writer, as_user};
 use crate::container::Container;
 use crate::execution::{Execution, Kind};
 use crate::process::{background, one_shot};
-use crate::{FILE_THREADS, Guest, container, files, interpreter, limits};
+use crate::{FILE_THREADS, Guest, container, files, interpreter, limits, ports, terminal};
 
 /// A transfer occupies its thread for as long as its client takes, so this limit leaves some
 /// threads for other calls.
@@ -52,6 +52,12 @@ async fn route(guest: &'static Guest, mut stream: Stream) -> Result<(), Fault> {
             written = background::write_input(guest, input) => reply(to, written?).await,
             () = to.abandoned() => Ok(()),
         },
+
+        Call::AttachTerminal(request) => terminal::attach(guest, request, stream).await,
+        Call::ListTerminals(page) => reply_list(to, guest.terminals.list(&page)).await,
+        Call::CloseTerminal(id) => reply(to, guest.terminals.close(&id).await?).await,
+        Call::ForwardPort(port) => ports::forward(port, stream).await,
+        Call::ListPorts(page) => reply_list(to, ports::list(&page).await?).await,
 
         Call::Read(request) => reply(to, as_user(move || files::read(&request)).await?).await,
         Call::Stat(path) => reply(to, as_user(move || files::stat(path.as_ref())).await?).await,
@@ -120,7 +126,13 @@ async fn configure(guest: &'static Guest, settings: Settings) -> Result<Boot, Fa
         tokio::task::spawn_local(interpreter::prepare_default_shell(guest));
     }
     let layout = Some(container::get().layout.clone());
-    Ok(Boot { id: guest.boot_id.clone(), takes_secrets: true, takes_cwd: true, layout })
+    Ok(Boot {
+        id: guest.boot_id.clone(),
+        takes_secrets: true,
+        takes_cwd: true,
+        takes_tty: true,
+        layout,
+    })
 }
 
 async fn execute(guest: &'static Guest, request: Execute, to: &Sender) -> Result<(), Fault> {

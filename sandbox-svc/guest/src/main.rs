@@ -18,12 +18,14 @@ mod execution;
 mod files;
 mod interpreter;
 mod limits;
+mod ports;
 mod privileges;
 mod process;
 mod project;
 mod proxy;
 mod scratch;
 mod set_up;
+mod terminal;
 
 use std::cell::Cell;
 use std::os::fd::AsFd;
@@ -55,6 +57,7 @@ pub struct Guest {
     interpreters: interpreter::Interpreters,
     limits: limits::Limits,
     proxy: proxy::Proxy,
+    terminals: terminal::Terminals,
     /// The service may be restarted with another setting while the guest runs.
     refuse_root: Cell<bool>,
 }
@@ -93,6 +96,7 @@ fn run() -> io::Result<std::convert::Infallible> {
         interpreters: Default::default(),
         limits: limits::Limits::open(),
         proxy: Default::default(),
+        terminals: Default::default(),
         refuse_root: Default::default(),
     }));
     let ended = LocalSet::new().block_on(&runtime, async {

@@ -27,7 +27,7 @@ pub use spec::{MAX_LIFETIME, Policy};
 use target::{Targeted, Tenant};
 
 use crate::link::Link;
-use crate::sandboxes::Sandboxes;
+use crate::sandboxes::{Error, Sandboxes};
 
 type RpcResult<T> = Result<T, Status>;
 type RpcStream<T> = BoxStream<'static, RpcResult<T>>;
@@ -43,6 +43,19 @@ impl Api {
         let target = request.target()?;
         let key = tenant.sandbox(target.sandbox_id)?;
         Ok(self.sandboxes.link(&key, target.lease, target.boot_id).await?)
+    }
+
+    /// `None` for a sandbox that is parked, which this does not wake.
+    async fn link_if_running(&self, tenant: &Tenant, sandbox_id: &str) -> RpcResult<Option<Link>> {
+        let key = tenant.sandbox(sandbox_id)?;
+        let record = self.sandboxes.get(&key)?.record();
+        if record.is_parked() {
+            return Ok(None);
+        }
+        match self.sandboxes.link(&key, None, &record.boot_id).await {
+            Err(Error::BootEnded(_)) => Ok(None),
+            link => Ok(Some(link?)),
+        }
     }
 
     /// Ends a long-lived stream with `UNAVAILABLE` when the service shuts down.
@@ -61,6 +74,10 @@ impl Api {
             }
         })
     }
+}
+
+async fn first_message<T>(messages: &mut Streaming<T>) -> RpcResult<T> {
+    messages.message().await?.ok_or_else(|| invalid("sandbox_id", "send at least one message"))
 }
 
 /// Generates the trait's methods, which differ only in their names and types.
@@ -113,6 +130,7 @@ service! {
     guest: list_processes(ListProcessesRequest) -> pb::ListProcessesResponse;
     guest: signal_process(SignalProcessRequest) -> pb::SignalProcessResponse;
     guest: write_process_input(WriteProcessInputRequest) -> pb::WriteProcessInputResponse;
+    guest: close_terminal(CloseTerminalRequest) -> pb::CloseTerminalResponse;
     guest: read_file(ReadFileRequest) -> pb::ReadFileResponse;
     guest: write_file(WriteFileRequest) -> pb::WriteFileResponse;
     guest: edit_file(EditFileRequest) -> pb::EditFileResponse;
@@ -130,6 +148,8 @@ service! {
         type CompareSnapshotsStream = RpcStream<pb::CompareSnapshotsResponse>;
         type DownloadStream = RpcStream<pb::DownloadResponse>;
         type StreamExecutionStream = RpcStream<pb::StreamExecutionResponse>;
+        type AttachTerminalStream = RpcStream<pb::AttachTerminalResponse>;
+        type ForwardPortStream = RpcStream<pb::ForwardPortResponse>;
 
         async fn stream_execution(
             &self,
@@ -145,10 +165,47 @@ service! {
             request: Request<Streaming<pb::UploadRequest>>,
         ) -> RpcResult<Response<pb::UploadResponse>> {
             let (tenant, mut pieces) = target::split(request)?;
-            let first = pieces.message().await?;
-            let first = first.ok_or_else(|| invalid("sandbox_id", "send at least one message"))?;
+            let first = first_message(&mut pieces).await?;
             let link = self.link(&tenant, &first).await?;
             guest::upload(&link, first, pieces).await.map(Response::new)
+        }
+
+        async fn attach_terminal(
+            &self,
+            request: Request<Streaming<pb::AttachTerminalRequest>>,
+        ) -> RpcResult<Response<Self::AttachTerminalStream>> {
+            let (tenant, mut rest) = target::split(request)?;
+            let first = first_message(&mut rest).await?;
+            let link = self.link(&tenant, &first).await?;
+            Ok(Response::new(self.until_shutdown(guest::attach_terminal(&link, first, rest).await?)))
+        }
+
+        async fn forward_port(
+            &self,
+            request: Request<Streaming<pb::ForwardPortRequest>>,
+        ) -> RpcResult<Response<Self::ForwardPortStream>> {
+            let (tenant, mut rest) = target::split(request)?;
+            let first = first_message(&mut rest).await?;
+            let link = self.link(&tenant, &first).await?;
+            Ok(Response::new(self.until_shutdown(guest::forward_port(&link, first, rest).await?)))
+        }
+
+        async fn list_terminals(
+            &self,
+            request: Request<pb::ListTerminalsRequest>,
+        ) -> RpcResult<Response<pb::ListTerminalsResponse>> {
+            let (tenant, request) = target::split(request)?;
+            let link = self.link_if_running(&tenant, &request.sandbox_id).await?;
+            guest::list_terminals(link.as_ref(), request).await.map(Response::new)
+        }
+
+        async fn list_ports(
+            &self,
+            request: Request<pb::ListPortsRequest>,
+        ) -> RpcResult<Response<pb::ListPortsResponse>> {
+            let (tenant, request) = target::split(request)?;
+            let link = self.link_if_running(&tenant, &request.sandbox_id).await?;
+            guest::list_ports(link.as_ref(), request).await.map(Response::new)
         }
     }
 }

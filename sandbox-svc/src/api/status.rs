@@ -81,7 +81,9 @@ impl From<LinkError> for Status {
     fn from(error: LinkError) -> Self {
         let mut fault = match error {
             LinkError::Refused(fault) => fault,
-            LinkError::Busy => return Status::resource_exhausted(error.to_string()),
+            LinkError::Busy | LinkError::Full { .. } => {
+                return Status::resource_exhausted(error.to_string());
+            }
             _ => return Status::unavailable(error.to_string()),
         };
         let mut message = std::mem::take(&mut fault.message);
@@ -108,9 +110,11 @@ pub fn status_of_effect(error: LinkError) -> Status {
         LinkError::Lost | LinkError::Misbehaved(_) | LinkError::Silent => {
             outcome_unknown(format!("{error}, so the outcome is unknown"))
         }
-        LinkError::Closed | LinkError::Version { .. } | LinkError::Busy | LinkError::Refused(_) => {
-            error.into()
-        }
+        LinkError::Closed
+        | LinkError::Version { .. }
+        | LinkError::Busy
+        | LinkError::Full { .. }
+        | LinkError::Refused(_) => error.into(),
     }
 }
 

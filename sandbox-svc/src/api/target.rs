@@ -95,7 +95,8 @@ targeted! {
 targeted! {
     self => Target::default();
     ListProcessesRequest, ReadFileRequest, StatFileRequest, ListFilesRequest, GlobRequest,
-    GrepRequest, ReadProjectFilesRequest, UploadRequest, DownloadRequest
+    GrepRequest, ReadProjectFilesRequest, UploadRequest, DownloadRequest, AttachTerminalRequest,
+    CloseTerminalRequest, ForwardPortRequest
 }
 
 targeted! {

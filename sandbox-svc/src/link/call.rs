@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use berth_wire::message::{self, Request};
-use berth_wire::{MAX_PAYLOAD, Stream, StreamError};
+use berth_wire::{MAX_PAYLOAD, Sender, Stream, StreamError};
 use bytes::Bytes;
 use prost::Message;
 use tokio::io::DuplexStream;
@@ -69,6 +69,11 @@ impl Call {
             }
         }
         Ok(())
+    }
+
+    /// For sending while this receives. The stream stays open until both are dropped.
+    pub fn sender(&self) -> Sender {
+        self.stream.sender.clone()
     }
 
     /// Ends the request, and waits for its one answer.

@@ -18,6 +18,8 @@ pub enum LinkError {
     Version { guest: u32 },
     #[error("the sandbox has {} calls in progress; let some end", super::MAX_CALLS)]
     Busy,
+    #[error("the sandbox has its limit of {limit} {what}; close one")]
+    Full { limit: usize, what: &'static str },
     /// The guest is healthy, and answered the call with this error.
     #[error("{}", .0.message)]
     Refused(Fault),

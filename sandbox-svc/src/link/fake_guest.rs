@@ -38,6 +38,7 @@ pub async fn start<F: Future<Output = ()> + Send + 'static>(
                             id: "boot".into(),
                             takes_secrets: true,
                             takes_cwd: true,
+                            takes_tty: true,
                             layout: None,
                         })
                         .await

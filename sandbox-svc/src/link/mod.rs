@@ -4,6 +4,7 @@
 //! it sends or fails to send, the worst result is that its own link is closed. The link works over
 //! any pair of byte streams, and knows nothing of containers.
 
+mod attached;
 mod blocked;
 mod call;
 mod error;
@@ -71,6 +72,7 @@ pub struct Link {
     boot_id: Arc<str>,
     takes_secrets: bool,
     takes_cwd: bool,
+    takes_tty: bool,
     has_layer: bool,
     layout: Arc<Layout>,
 }
@@ -86,6 +88,7 @@ struct Shared {
     /// Why the link ended, once it has.
     ended: watch::Sender<Option<LinkError>>,
     calls: Arc<Semaphore>,
+    attached: attached::Limits,
     blocked: Arc<Blocked>,
     proxy_connections: Arc<Semaphore>,
     proxy_refusals: Arc<Semaphore>,
@@ -121,6 +124,7 @@ impl Link {
             connection: Connection::new(),
             ended: watch::Sender::new(None),
             calls: Arc::new(Semaphore::new(MAX_CALLS)),
+            attached: Default::default(),
             blocked: Arc::default(),
             proxy_connections: Arc::new(Semaphore::new(MAX_PROXY_CONNECTIONS)),
             proxy_refusals: Arc::new(Semaphore::new(MAX_PROXY_REFUSALS)),
@@ -145,7 +149,7 @@ impl Link {
             }
         });
 
-        let Boot { id: boot_id, takes_secrets, takes_cwd, layout } = shared
+        let Boot { id: boot_id, takes_secrets, takes_cwd, takes_tty, layout } = shared
             .ask(message::Call::Configure(settings), PREPARE_TIMEOUTS * control_timeout)
             .await?;
         drop(preparing);
@@ -158,7 +162,15 @@ impl Link {
         if !is_absolute || prost::Message::encoded_len(&*layout) > MAX_LAYOUT_BYTES {
             return Err(LinkError::Misbehaved("folders that are not paths"));
         }
-        Ok(Self { shared, boot_id: boot_id.into(), takes_secrets, takes_cwd, has_layer, layout })
+        Ok(Self {
+            shared,
+            boot_id: boot_id.into(),
+            takes_secrets,
+            takes_cwd,
+            takes_tty,
+            has_layer,
+            layout,
+        })
     }
 
     /// Changes how the guest starts programs from now on.
@@ -172,6 +184,10 @@ impl Link {
 
     pub fn takes_cwd(&self) -> bool {
         self.takes_cwd
+    }
+
+    pub fn takes_tty(&self) -> bool {
+        self.takes_tty
     }
 
     /// Whether the guest can save and restore files outside its volumes, and run one-shot commands.

@@ -20,6 +20,8 @@ pub const WINDOW: usize = 1 << 20;
 pub const FRAME_COST: usize = 128;
 /// How many bytes may wait to be written, over all streams. A new call queues behind at most this.
 const OUTBOX: usize = 1 << 20;
+/// How much of that may be bulk data, which is sent for as long as a client likes.
+const BULK_OUTBOX: usize = 160 << 10;
 const MAX_FAULT: usize = 16 << 10;
 /// Frames may still be in transit for a stream that we have closed. This bounds how many bytes of
 /// them are tolerated.
@@ -54,6 +56,7 @@ pub struct Connection {
     state: Mutex<State>,
     written: Notify,
     pub(crate) outbox_capacity: Semaphore,
+    pub(crate) bulk_capacity: Semaphore,
 }
 
 #[derive(Default)]
@@ -63,6 +66,8 @@ struct State {
     outbox: Vec<u8>,
     /// How much of `outbox_capacity` the outbox is using.
     outbox_cost: usize,
+    /// How much of `bulk_capacity` it is using.
+    bulk_cost: usize,
     stray_allowance: usize,
     closed: bool,
 }
@@ -91,8 +96,12 @@ impl Drop for Slot {
 
 impl Connection {
     pub fn new() -> Arc<Self> {
-        let outbox_capacity = Semaphore::new(OUTBOX);
-        Arc::new(Self { state: Mutex::default(), written: Notify::new(), outbox_capacity })
+        Arc::new(Self {
+            state: Mutex::default(),
+            written: Notify::new(),
+            outbox_capacity: Semaphore::new(OUTBOX),
+            bulk_capacity: Semaphore::new(BULK_OUTBOX),
+        })
     }
 
     /// Starts a stream, unless the connection has ended.
@@ -129,13 +138,14 @@ impl Connection {
         let write = async {
             loop {
                 self.written.notified().await;
-                let (batch, cost) = {
-                    let mut state = self.state();
-                    (mem::take(&mut state.outbox), mem::take(&mut state.outbox_cost))
+                let (batch, cost, bulk_cost) = {
+                    let State { outbox, outbox_cost, bulk_cost, .. } = &mut *self.state();
+                    (mem::take(outbox), mem::take(outbox_cost), mem::take(bulk_cost))
                 };
                 output.write_all(&batch).await?;
                 output.flush().await?;
                 self.outbox_capacity.add_permits(cost);
+                self.bulk_capacity.add_permits(bulk_cost);
             }
         };
         let Err(broken): Result<std::convert::Infallible, Broken> = tokio::select! {
@@ -150,6 +160,7 @@ impl Connection {
     pub fn close(&self) {
         *self.state() = State { closed: true, ..State::default() };
         self.outbox_capacity.close();
+        self.bulk_capacity.close();
     }
 
     fn add(self: &Arc<Self>, state: &mut State, id: u64) -> Stream {
@@ -197,11 +208,14 @@ impl Connection {
     }
 
     /// Queues a frame. The caller has taken its cost from the stream's credit and
-    /// `outbox_capacity`.
-    pub(crate) fn send(&self, id: u64, kind: Kind, payload: &[u8]) {
+    /// `outbox_capacity`, and for bulk data from `bulk_capacity`.
+    pub(crate) fn send(&self, id: u64, kind: Kind, payload: &[u8], is_bulk: bool) {
         let cost = payload.len() + FRAME_COST;
         let mut state = self.state();
         state.outbox_cost += cost;
+        if is_bulk {
+            state.bulk_cost += cost;
+        }
         if let Some(slot) = state.streams.get_mut(&id) {
             slot.in_flight += cost;
             frame::write(&mut state.outbox, kind, id, payload);

@@ -15,7 +15,7 @@ mod stream;
 
 pub use connection::{Broken, Connection};
 pub use frame::MAX_PAYLOAD;
-pub use stream::{Receiver, Sender, Stream, StreamError};
+pub use stream::{MAX_BULK, Receiver, Sender, Stream, StreamError};
 
 /// The work folder of a sandbox that names none.
 pub const DEFAULT_WORKDIR: &str = "/workspace";

@@ -13,6 +13,9 @@ use crate::connection::{Connection, FRAME_COST, Signals, WINDOW};
 use crate::frame::{Frame, Kind, MAX_PAYLOAD};
 use crate::message::{Fault, MAX_MESSAGE};
 
+/// The largest message of bulk data.
+pub const MAX_BULK: usize = 64 << 10;
+
 /// Dropping both halves closes the stream, and tells the peer so.
 pub struct Stream {
     pub sender: Sender,
@@ -98,15 +101,26 @@ impl Sender {
     pub async fn send_bytes(&self, mut message: &[u8]) -> Result<(), StreamError> {
         while message.len() > MAX_PAYLOAD {
             let (part, rest) = message.split_at(MAX_PAYLOAD);
-            self.send_frame(Kind::Part, part).await?;
+            self.send_frame(Kind::Part, part, false).await?;
             message = rest;
         }
-        self.send_frame(Kind::Message, message).await
+        self.send_frame(Kind::Message, message, false).await
+    }
+
+    /// Sends `data` as one message, or as several if it is over [`MAX_BULK`]. However many streams
+    /// do this, they fill only a small part of the outbox, so other calls wait behind little.
+    pub async fn send_bulk(&self, mut data: &[u8]) -> Result<(), StreamError> {
+        while data.len() > MAX_BULK {
+            let (piece, rest) = data.split_at(MAX_BULK);
+            self.send_frame(Kind::Message, piece, true).await?;
+            data = rest;
+        }
+        self.send_frame(Kind::Message, data, true).await
     }
 
     /// Tells the peer that no more messages follow.
     pub async fn finish(&self) -> Result<(), StreamError> {
-        self.send_frame(Kind::Finish, &[]).await
+        self.send_frame(Kind::Finish, &[], false).await
     }
 
     /// Closes the stream with an error.
@@ -123,14 +137,22 @@ impl Sender {
         self.0.signals.present.is_closed()
     }
 
-    async fn send_frame(&self, kind: Kind, payload: &[u8]) -> Result<(), StreamError> {
+    async fn send_frame(
+        &self,
+        kind: Kind,
+        payload: &[u8],
+        is_bulk: bool,
+    ) -> Result<(), StreamError> {
         let Handle { connection, id, signals } = &*self.0;
         let cost = (payload.len() + FRAME_COST) as u32;
         let credit = signals.credit.acquire_many(cost).await.map_err(|_| StreamError::Gone)?;
+        let bulk = connection.bulk_capacity.acquire_many(if is_bulk { cost } else { 0 }).await;
+        let bulk = bulk.map_err(|_| StreamError::Gone)?;
         let capacity = connection.outbox_capacity.acquire_many(cost).await;
         capacity.map_err(|_| StreamError::Gone)?.forget();
         credit.forget();
-        connection.send(*id, kind, payload);
+        bulk.forget();
+        connection.send(*id, kind, payload, is_bulk);
         Ok(())
     }
 }

@@ -3,6 +3,7 @@
 mod apply;
 mod chat;
 mod control;
+mod forward;
 mod long_work;
 mod network;
 mod outcomes;
@@ -10,6 +11,7 @@ mod results;
 mod run;
 mod secrets;
 mod sessions;
+mod shell;
 mod skills;
 mod subagents;
 mod usage;
@@ -79,6 +81,10 @@ impl User {
         let sandbox = sandbox.start().await;
         let user = Self::of(Launch::orchestrator(&sandbox).model(model).flag("lease", "2s")).await;
         Self { _sandbox: Some(sandbox), ..user }
+    }
+
+    fn sandbox(&mut self) -> &mut Service {
+        self._sandbox.as_mut().unwrap()
     }
 
     fn path(&self, name: &str) -> PathBuf {

@@ -4,9 +4,21 @@ Requests and results are the API's protobuf messages, from `berth.v1` and `berth
 """
 
 from . import hooks
-from ._blocking import Client, Sandbox, Sandboxes, Session
+from ._blocking import Client, PortConnection, Sandbox, Sandboxes, Session, Terminal
 from ._error import Error
 from ._tools import Tool, tool
 from ._values import cost
 
-__all__ = ["Client", "Error", "Sandbox", "Sandboxes", "Session", "Tool", "cost", "hooks", "tool"]
+__all__ = [
+    "Client",
+    "Error",
+    "PortConnection",
+    "Sandbox",
+    "Sandboxes",
+    "Session",
+    "Terminal",
+    "Tool",
+    "cost",
+    "hooks",
+    "tool",
+]

@@ -43,7 +43,9 @@ pub fn handle(state: &State, command: Command) -> Result<Events, Rejection> {
         Command::Expire(since) if is_idle(state, &since) && !state.has_turns_to_run() => {
             close(state, CloseReason::Expired)
         }
-        Command::Park(since) if is_idle(state, &since) => Ok(checkpoints::save_and_park(state)),
+        Command::Park(since) if is_idle(state, &since) && workspace.holds.is_empty() => {
+            Ok(checkpoints::save_and_park(state))
+        }
         Command::Archive(_) | Command::Expire(_) | Command::Park(_) => Err(Rejection::Busy),
         Command::Move(from) => Ok(workspace.leave(&from.node)),
         Command::Save(request) => checkpoints::save(state, request.purpose()),

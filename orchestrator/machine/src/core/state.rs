@@ -233,6 +233,7 @@ impl State {
             Kind::ModelCallFinished(reply) => self.lineage.has_held_replies |= reply.held,
             Kind::SandboxRequested(_)
             | Kind::WorkspaceChanged(_)
+            | Kind::WorkspaceHeld(_)
             | Kind::WorkspaceReleased(_)
             | Kind::SessionRewound(_)
             | Kind::ApprovalRequested(_)

@@ -47,6 +47,7 @@ impl Scenario {
             sandbox_id: self.last(Kind::SandboxPlaced).sandbox_id,
             hold_id: String::new(),
             uploaded_files: paths.iter().map(file).collect(),
+            interim: false,
         }))
     }
 

@@ -63,7 +63,13 @@ pub fn interfere(world: &mut World) {
             let purposes = [CheckpointPurpose::Unspecified, CheckpointPurpose::Release];
             Command::Save(CheckpointRequested { purpose: pick(&mut world.rng, purposes).into() })
         }
+        22 if world.chance(0.3) => Command::ChangeWorkspace(ChangeWorkspace {
+            sandbox_id: sandbox.sandbox_id,
+            interim: true,
+            ..Default::default()
+        }),
         22 => Command::ChangeWorkspace(ChangeWorkspace {
+            interim: false,
             sandbox_id: sandbox.sandbox_id,
             hold_id: hold(world).hold_id,
             uploaded_files: Vec::from_iter(world.chance(0.5).then(|| {

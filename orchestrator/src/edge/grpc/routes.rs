@@ -13,7 +13,7 @@ use crate::service::sessions::messages::{self, tasks};
 use crate::service::sessions::{self, actions, context, forks, goals, history, streams};
 use crate::service::skills::{self, candidates, packs};
 use crate::service::{
-    Caller, Error, Service, agents, environments, grants, memories, models, usage, vaults,
+    Caller, Error, Service, Updates, agents, environments, grants, memories, models, usage, vaults,
     workspace,
 };
 
@@ -96,10 +96,15 @@ routes! {
     workspace_service_server::{WorkspaceService, WorkspaceServiceServer} {
         single {
             upload(Streaming<UploadRequest>) -> UploadResponse = upload;
+            list_terminals(ListTerminalsRequest) -> ListTerminalsResponse = workspace::list_terminals;
+            close_terminal(CloseTerminalRequest) -> CloseTerminalResponse = workspace::close_terminal;
+            list_ports(ListPortsRequest) -> ListPortsResponse = workspace::list_ports;
         }
         streamed {
             download(DownloadRequest) -> DownloadStream<DownloadResponse> = workspace::download;
             exec(ExecRequest) -> ExecStream<ExecResponse> = workspace::exec;
+            attach_terminal(Streaming<AttachTerminalRequest>) -> AttachTerminalStream<AttachTerminalResponse> = attach_terminal;
+            forward_port(Streaming<ForwardPortRequest>) -> ForwardPortStream<ForwardPortResponse> = forward_port;
             get_diff(GetDiffRequest) -> GetDiffStream<GetDiffResponse> = workspace::diff;
             get_changes(GetChangesRequest) -> GetChangesStream<GetChangesResponse> = workspace::changes;
         }
@@ -186,6 +191,25 @@ fn upload(
     caller: Caller,
     pieces: Streaming<UploadRequest>,
 ) -> impl Future<Output = Result<UploadResponse, Error>> + Send {
-    let pieces = pieces.map_err(|status| Error::RequestStream(status.into()));
-    workspace::upload(service, caller, pieces)
+    workspace::upload(service, caller, messages(pieces))
+}
+
+fn attach_terminal(
+    service: &Service,
+    caller: Caller,
+    requests: Streaming<AttachTerminalRequest>,
+) -> impl Future<Output = Result<Updates<AttachTerminalResponse>, Error>> + Send {
+    workspace::attach_terminal(service, caller, messages(requests))
+}
+
+fn forward_port(
+    service: &Service,
+    caller: Caller,
+    requests: Streaming<ForwardPortRequest>,
+) -> impl Future<Output = Result<Updates<ForwardPortResponse>, Error>> + Send {
+    workspace::forward_port(service, caller, messages(requests))
+}
+
+fn messages<T: 'static>(stream: Streaming<T>) -> BoxStream<'static, Result<T, Error>> {
+    stream.map_err(|status| Error::RequestStream(status.into())).boxed()
 }

@@ -29,14 +29,9 @@ pub async fn exec(
     request: ExecRequest,
 ) -> Result<Updates<ExecResponse>> {
     let tenant = caller.authorize(Role::Run)?;
-    let StoredSession { key: session, summary, .. } =
-        service.find_session(&tenant, &request.session_id).await?;
-    // During a turn, no checkpoint is taken.
-    if summary.state() != SessionState::Running
-        && let Ok(waited) = timeout(UPLOAD_WAIT, upload_saved(service, &session)).await
-    {
-        waited?;
-    }
+    let session = service.find_session(&tenant, &request.session_id).await?;
+    wait_for_upload(service, &session).await?;
+    let session = session.key;
     let mask = service.secrets.for_session(&session).await?.mask;
     let mut masker = OutputMasker { mask, stdout: Flow::default(), stderr: Flow::default() };
     let mut updates = command::run(service, session, request).await?;
@@ -47,6 +42,14 @@ pub async fn exec(
             }
         }
     }))
+}
+
+pub(super) async fn wait_for_upload(service: &Service, session: &StoredSession) -> Result<()> {
+    // During a turn, no checkpoint is taken.
+    if session.summary.state() == SessionState::Running {
+        return Ok(());
+    }
+    timeout(UPLOAD_WAIT, upload_saved(service, &session.key)).await.unwrap_or(Ok(()))
 }
 
 /// Completes once a checkpoint has the latest upload. A command that changed its files sooner would

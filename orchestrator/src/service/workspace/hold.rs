@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use berth_api::v1::event::Kind;
-use berth_api::v1::{SessionSandbox, UploadedFile};
+use berth_api::v1::{Session, SessionSandbox, UploadedFile};
 use berth_machine::{
     ChangeWorkspace, Command, HOLD_LIFETIME, HoldWorkspace, OpenWorkspace, ReleaseWorkspace,
 };
@@ -20,7 +20,7 @@ use crate::service::error::SandboxOutage;
 use crate::service::sessions::checkpoints;
 use crate::service::{Error, Result, Service, inbox};
 
-const NODE_TIMEOUT: Duration = Duration::from_secs(10);
+pub const NODE_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// What a workspace is opened for.
 #[derive(Clone, Copy, PartialEq)]
@@ -34,6 +34,7 @@ pub enum Purpose {
 /// An open workspace. Dropping it closes it in the background.
 pub struct Workspace {
     pub session: SessionKey,
+    pub node: String,
     pub sandbox_id: String,
     pub client: Client,
     uploaded_files: oneshot::Sender<Vec<UploadedFile>>,
@@ -54,8 +55,9 @@ impl Workspace {
         let (opened, sandbox) = oneshot::channel();
         let (uploaded_files, closed) = oneshot::channel();
         let hold_task = tokio::spawn(hold.run(opened, closed));
-        let (sandbox_id, client) = sandbox.await.map_err(Error::task_failed)??;
-        let mut workspace = Self { session, sandbox_id, client, uploaded_files, hold_task };
+        let (SessionSandbox { node, sandbox_id, .. }, client) =
+            sandbox.await.map_err(Error::task_failed)??;
+        let mut workspace = Self { session, node, sandbox_id, client, uploaded_files, hold_task };
         if purpose == Purpose::RunCommand {
             workspace.supply_secrets(service).await?;
         }
@@ -84,10 +86,10 @@ impl Hold {
     /// Reports the sandbox on `opened`, and keeps it until `closed` is sent or dropped.
     async fn run(
         self,
-        opened: oneshot::Sender<Result<(String, Client)>>,
+        opened: oneshot::Sender<Result<(SessionSandbox, Client)>>,
         closed: oneshot::Receiver<Vec<UploadedFile>>,
     ) -> Result<()> {
-        let (sandbox_id, client) = match self.renew_during(self.connect()).await {
+        let (sandbox, client) = match self.renew_during(self.connect()).await {
             Ok(sandbox) => sandbox,
             Err(error) => {
                 // An overloaded replica took no hold, and its refusal must stay cheap.
@@ -98,13 +100,14 @@ impl Hold {
                 return Ok(());
             }
         };
-        drop(opened.send(Ok((sandbox_id.clone(), client))));
+        let sandbox_id = sandbox.sandbox_id.clone();
+        drop(opened.send(Ok((sandbox, client))));
         let uploaded_files = self.renew_during(closed).await.unwrap_or_default();
         if !self.request.writes {
             return self.release().await;
         }
         let hold_id = self.request.hold_id.clone();
-        let change = ChangeWorkspace { sandbox_id, hold_id, uploaded_files };
+        let change = ChangeWorkspace { sandbox_id, hold_id, uploaded_files, interim: false };
         let changed = self.send(Command::ChangeWorkspace(change)).await;
         if changed.is_err() {
             drop(self.release().await);
@@ -124,14 +127,15 @@ impl Hold {
         }
     }
 
-    /// Returns the running sandbox's id, and a client for its node.
-    async fn connect(&self) -> Result<(String, Client)> {
-        let SessionSandbox { node, sandbox_id, .. } = loop {
+    /// Returns the running sandbox, and a client for its node.
+    async fn connect(&self) -> Result<(SessionSandbox, Client)> {
+        let sandbox = loop {
             if let Some(sandbox) = self.request_sandbox().await? {
                 break sandbox;
             }
         };
-        Ok((sandbox_id, connect(&self.service, node).await?))
+        let client = connect(&self.service, sandbox.node.clone()).await?;
+        Ok((sandbox, client))
     }
 
     /// `None` if it must be asked for again: it was lost before it could be used, or a stopped turn's
@@ -170,4 +174,17 @@ impl Hold {
 pub async fn connect(service: &Service, node: String) -> Result<Client> {
     let client = timeout(NODE_TIMEOUT, service.fleet.reach_alone(&node)).await;
     Ok(client.map_err(|_| SandboxOutage::Connecting { node })?)
+}
+
+/// The id of the session's sandbox and a client for its node, with no hold. `None` unless it is
+/// running.
+pub async fn running_sandbox(
+    service: &Service,
+    session: Session,
+) -> Result<Option<(String, Client)>> {
+    let Some(SessionSandbox { node, sandbox_id, running: true }) = session.sandbox else {
+        return Ok(None);
+    };
+    let client = timeout(NODE_TIMEOUT, service.fleet.reach(&node)).await;
+    Ok(Some((sandbox_id, client.map_err(|_| SandboxOutage::Connecting { node })?)))
 }

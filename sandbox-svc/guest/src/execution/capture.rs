@@ -54,6 +54,14 @@ impl Capture {
         Ok(Self { pipes: [stdout.0, stderr.0], keep_open: None })
     }
 
+    /// Reads a terminal, all of whose output counts as standard output.
+    pub fn of_terminal(master: File) -> io::Result<Self> {
+        let (no_errors, _) = io::pipe()?;
+        let pipes =
+            [Receiver::from_file_unchecked(master)?, Receiver::from_owned_fd(no_errors.into())?];
+        Ok(Self { pipes, keep_open: None })
+    }
+
     /// Captures until `work` ends, including all that was written by then.
     pub async fn during<T>(self, execution: &Execution, work: impl Future<Output = T>) -> T {
         let Self { pipes, keep_open } = self;

@@ -10,7 +10,7 @@ mod report;
 mod requests;
 mod table;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::rc::Weak;
 use std::time::Duration;
 
@@ -61,6 +61,8 @@ pub struct Execution {
     pub tag: Tag,
     /// A background process's input, while that is open.
     pub input: Mutex<Option<pipe::Sender>>,
+    /// Whether that input is a terminal.
+    pub has_tty: Cell<bool>,
     timeout: Option<Duration>,
     state: RefCell<State>,
     changed: Notify,
@@ -104,6 +106,7 @@ impl Execution {
             kind,
             tag,
             input: Mutex::default(),
+            has_tty: Cell::new(false),
             timeout: (timeout_ms > 0).then(|| Duration::from_millis(timeout_ms)),
             state: RefCell::default(),
             changed: Notify::new(),
@@ -175,7 +178,7 @@ impl Execution {
         });
     }
 
-    async fn finished(&self) {
+    pub async fn finished(&self) {
         self.wait_for(|state| state.work_result.as_ref().map(drop)).await;
     }
 

@@ -5,14 +5,16 @@ use std::io;
 use std::rc::Rc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use berth_wire::message::{Cause, ExecutionResult, Fault, Input, Process, Program, Signal};
+use berth_wire::message::{Cause, ExecutionResult, Fault, Input, Process, Program, Signal, Size};
 use nix::errno::Errno;
 use nix::sys::signal;
 use nix::unistd::{self, Pid};
 use tokio::io::AsyncWriteExt;
+use tokio::net::unix::pipe;
 
 use super::check_cwd;
 use super::command::{Launch, with_functions};
+use super::pty::{DEFAULT_TERM, Pty};
 use super::supervise::{input_pipe, supervise};
 use crate::execution::{Capture, Done, Execution, Kind, WorkResult};
 use crate::interpreter::Language;
@@ -20,6 +22,8 @@ use crate::scratch::Scratch;
 use crate::{Guest, container};
 
 const MAX_LISTED_COMMAND: usize = 1024;
+const TTY_SIZE: Size = Size { rows: 40, columns: 120 };
+const CTRL_D: u8 = 4;
 
 /// This `exec`s the command's shell, so that signals reach the command and not a wrapper.
 const LAUNCH: &str = r#". "$1/state" 2>/dev/null; cd -- "$PWD" 2>/dev/null
@@ -29,7 +33,12 @@ pub async fn run(guest: &Guest, execution: &Execution, program: Program) -> Work
     let (language, shell) = Language::shell()?;
     check_cwd(&program.cwd).await?;
     let start_up = guest.environment.start_up.get(guest).await;
-    let state = guest.interpreters.saved_state(&program.interpreter);
+    let mut state = guest.interpreters.saved_state(&program.interpreter);
+    if program.tty {
+        // A shell with no terminal calls it `dumb`.
+        let term = format!("\n[ \"${{TERM:-dumb}}\" != dumb ] || export TERM={DEFAULT_TERM}\n");
+        state.extend(term.bytes());
+    }
     let failed = |error| Fault::io("cannot start the process", &error);
     let scratch = Scratch::new().map_err(failed)?;
     scratch.write("state", &state).map_err(failed)?;
@@ -41,10 +50,17 @@ pub async fn run(guest: &Guest, execution: &Execution, program: Program) -> Work
     let mut command = launch.command(guest, &shell).map_err(failed)?;
     command.args(["-c", LAUNCH, language.program()]).arg(scratch.path());
     command.args([&source, &program.cwd]);
-    let capture = Capture::attach(&mut command, account).map_err(failed)?;
-    if program.open_stdin {
-        *execution.input.lock().await = Some(input_pipe(&mut command, account).map_err(failed)?);
-    }
+    let (capture, input) = if program.tty {
+        let Pty { master, .. } = Pty::attach(&mut command, account, TTY_SIZE).map_err(failed)?;
+        let input = master.try_clone().and_then(pipe::Sender::from_file_unchecked);
+        (Capture::of_terminal(master), Some(input))
+    } else {
+        let input = program.open_stdin.then(|| input_pipe(&mut command, account));
+        (Capture::attach(&mut command, account), input)
+    };
+    let capture = capture.map_err(failed)?;
+    *execution.input.lock().await = input.transpose().map_err(failed)?;
+    execution.has_tty.set(program.tty);
     let before = guest.limits.counts();
     let child = guest.children.spawn(command).map_err(failed)?;
 
@@ -83,12 +99,21 @@ pub fn signal(guest: &Guest, request: &Signal) -> Result<(), Fault> {
 
 pub async fn write_input(guest: &Guest, request: Input) -> Result<(), Fault> {
     let (execution, _) = running(guest, &request.id)?;
-    write(&execution, request).await
+    write(&execution, as_typed(&execution, request)).await
+}
+
+/// A terminal's input cannot be closed, so a person would press Ctrl-D.
+fn as_typed(execution: &Execution, request: Input) -> Input {
+    if !(request.close && execution.has_tty.get()) {
+        return request;
+    }
+    Input { data: [&request.data[..], &[CTRL_D]].concat().into(), close: false, ..request }
 }
 
 /// Writes what fits in the pipe now, and the rest as the process reads it.
-pub fn queue_input(guest: &Guest, mut request: Input) -> WorkResult {
+pub fn queue_input(guest: &Guest, request: Input) -> WorkResult {
     let (execution, _) = running(guest, &request.id)?;
+    let mut request = as_typed(&execution, request);
     let unread = "the process has not read its earlier input yet; let it catch up, and write again";
     let mut input = execution.input.try_lock().map_err(|_| Fault::new(Cause::Unready, unread))?;
     let written = match unistd::write(input.as_ref().ok_or_else(input_is_closed)?, &request.data) {
@@ -109,8 +134,14 @@ pub fn queue_input(guest: &Guest, mut request: Input) -> WorkResult {
 
 async fn write(execution: &Execution, request: Input) -> Result<(), Fault> {
     let mut input = execution.input.lock().await;
-    let written = input.as_mut().ok_or_else(input_is_closed)?.write_all(&request.data).await;
-    if request.close {
+    let written = input.as_mut().ok_or_else(input_is_closed)?.write_all(&request.data);
+    // A full terminal does not fail its writer when the process ends, as a pipe does.
+    let written = tokio::select! {
+        biased;
+        written = written => written,
+        () = execution.finished(), if execution.has_tty.get() => Err(io::ErrorKind::BrokenPipe.into()),
+    };
+    if request.close || (written.is_err() && execution.has_tty.get()) {
         *input = None;
     }
     written.map_err(|error| no_longer_reads(&error))

@@ -6,8 +6,9 @@ mod command;
 mod cwd;
 pub mod family;
 pub mod one_shot;
+pub mod pty;
 mod supervise;
 
 pub use children::{Child, Children};
-pub use command::{Launch, user_command};
+pub use command::{Launch, user_command, with_functions};
 pub use cwd::check_cwd;

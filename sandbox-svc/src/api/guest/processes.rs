@@ -5,6 +5,7 @@ use std::time::{Duration, UNIX_EPOCH};
 use berth_api::sandbox::v1 as api;
 use berth_shared::id::ClientId;
 use berth_shared::page;
+use berth_shared::status::invalid;
 use berth_wire::message::{Call, Execute, Input, Job, Process, Program, Signal};
 use tonic::Status;
 
@@ -22,10 +23,14 @@ pub async fn start_process(
     request: api::StartProcessRequest,
 ) -> Result<api::StartProcessResponse, Status> {
     let command = fields::required("command", request.command)?;
+    if request.tty && !link.takes_tty() {
+        return Err(invalid("tty", "an older Berth started this sandbox; park the sandbox first"));
+    }
     let program = Program {
         source: fields::text("command", command, MAX_COMMAND_BYTES)?,
         interpreter: fields::name("shell", &request.shell)?,
         open_stdin: request.open_stdin,
+        tty: request.tty,
         cwd: fields::cwd(link, request.cwd)?,
         ..Program::default()
     };

@@ -103,6 +103,9 @@ pub struct Program {
     /// Run in a copy of the shell if it is busy.
     #[prost(bool, tag = "8")]
     pub take_over: bool,
+    /// Give a background process a terminal.
+    #[prost(bool, tag = "9")]
+    pub tty: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Message)]

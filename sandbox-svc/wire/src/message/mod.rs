@@ -10,7 +10,9 @@ mod execution;
 mod fault;
 mod files;
 mod output;
+mod port;
 mod project;
+mod terminal;
 
 use std::collections::BTreeMap;
 
@@ -18,8 +20,10 @@ pub use execution::*;
 pub use fault::*;
 pub use files::*;
 pub use output::*;
+pub use port::*;
 pub use project::*;
 use prost::{Enumeration, Message, Oneof};
+pub use terminal::*;
 
 /// The largest message in either direction: the largest gRPC request, plus a margin for wrapping
 /// it.
@@ -30,7 +34,7 @@ pub const MAX_MESSAGE: usize = 17 << 20;
 pub struct Request {
     #[prost(
         oneof = "Call",
-        tags = "1, 2, 3, 4, 5, 6, 10, 11, 12, 13, 14, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 40"
+        tags = "1, 2, 3, 4, 5, 6, 10, 11, 12, 13, 14, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 40, 60, 61, 62, 63, 64"
     )]
     pub call: Option<Call>,
 }
@@ -99,6 +103,23 @@ pub enum Call {
     /// Answered with a list of [`ProjectFile`].
     #[prost(message, tag = "40")]
     ReadProjectFiles(ProjectSearch),
+
+    /// Followed by [`Keys`]. Answered with [`TerminalInfo`], and then [`TerminalUpdate`]s.
+    #[prost(message, tag = "60")]
+    AttachTerminal(Attach),
+    /// Answered with a list of [`TerminalInfo`].
+    #[prost(message, tag = "61")]
+    ListTerminals(Page),
+    /// Kills the terminal with this id.
+    #[prost(string, tag = "62")]
+    CloseTerminal(String),
+    /// Answered once connected, and then carries raw messages both ways. The service closes its
+    /// side by finishing, and the guest with an empty message. The guest finishes once both have.
+    #[prost(uint32, tag = "63")]
+    ForwardPort(u32),
+    /// Answered with a list of [`Listener`].
+    #[prost(message, tag = "64")]
+    ListPorts(Page),
 }
 
 /// How a guest starts the user's programs.
@@ -171,6 +192,9 @@ pub struct Boot {
     /// and cannot run a [`Job::OneShot`].
     #[prost(message, optional, tag = "4")]
     pub layout: Option<Layout>,
+    /// Whether the guest reads [`Program::tty`].
+    #[prost(bool, tag = "10")]
+    pub takes_tty: bool,
 }
 
 /// Where a sandbox's files are. The paths have no symbolic links in them.

@@ -18,12 +18,14 @@ from ..sandbox.v1 import ExecResponse
 from ._actions import answer
 from ._context import Context
 from ._files import Files
+from ._ports import Ports
+from ._terminal import Terminals
 
 if TYPE_CHECKING:
     from ._client import Client
 
 
-class Session(Context, Files):
+class Session(Context, Files, Ports, Terminals):
     def __init__(self, client: Client, session_id: str) -> None:
         super().__init__(client, session_id)
         self._workspace = client.workspace_service

@@ -8,5 +8,6 @@ mod limits;
 mod model;
 mod outages;
 mod progress;
+mod terminals;
 mod turns;
 mod workspace;

@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::arguments::{self, ArgumentError, Object};
 
 /// The arguments that say how a command starts.
-const START: [&str; 4] = ["command", "workdir", "restart", "run_in_background"];
+const START: [&str; 5] = ["command", "workdir", "restart", "run_in_background", "tty"];
 
 /// Some models fill in every argument, so an empty text, `false` and job 0 count as absent.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -18,6 +18,7 @@ pub struct BashCall {
     pub workdir: Option<String>,
     pub restart: Option<bool>,
     pub run_in_background: Option<bool>,
+    pub tty: Option<bool>,
     pub timeout_ms: Option<u64>,
     pub wait_ms: Option<u64>,
     pub job: Option<i32>,
@@ -47,8 +48,13 @@ impl BashCall {
         self.restart == Some(true)
     }
 
+    /// A program that needs a terminal usually waits for input, so it starts as a job.
     pub fn is_background(&self) -> bool {
-        self.run_in_background == Some(true)
+        self.run_in_background == Some(true) || self.has_tty()
+    }
+
+    pub fn has_tty(&self) -> bool {
+        self.tty == Some(true)
     }
 
     pub fn job(&self) -> Option<i32> {
@@ -81,7 +87,7 @@ impl BashCall {
         } else if self.command.is_none() && !self.restarts() {
             Some("bash: missing field `command`; give a command to run, or a `job` to wait for")
         } else if self.restarts() && self.is_background() {
-            Some("bash: use `restart` in one call, and `run_in_background` in the next")
+            Some("bash: use `restart` in one call, and `run_in_background` or `tty` in the next")
         } else {
             None
         }
@@ -90,7 +96,8 @@ impl BashCall {
     fn job_problem(&self) -> Option<&'static str> {
         if !self.workdir().is_empty() || self.restarts() || self.is_background() {
             Some(
-                "bash: `workdir`, `restart` and `run_in_background` do not go with `job`; drop them",
+                "bash: `workdir`, `restart`, `run_in_background` and `tty` do not go with `job`; \
+                 drop them",
             )
         } else if self.action() == JobAction::Type && self.command.is_none() {
             Some("bash: missing field `command`; put the text to type in it")

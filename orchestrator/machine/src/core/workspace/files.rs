@@ -27,6 +27,9 @@ pub struct Files {
     /// Whether a turn or a call waits for that one. None waits for a client's later writes, which
     /// may never end.
     is_due_awaited: bool,
+    /// Whether it is only for a terminal's work so far. The next one then replaces it, so that an
+    /// hour of editing does not evict the checkpoints of earlier turns.
+    is_due_interim: bool,
     in_flight: Option<InFlight>,
     failure: Option<Failure>,
     /// Failures in a row, reset when a turn stops.
@@ -53,7 +56,7 @@ pub struct Files {
 struct Last {
     checkpoint: Checkpoint,
     position: Position,
-    /// It holds only a turn's progress, and is dropped once another succeeds.
+    /// It holds only a turn's or a terminal's progress, and is dropped once another succeeds.
     is_replaceable: bool,
 }
 
@@ -75,6 +78,7 @@ pub struct InFlight {
     pub purpose: CheckpointPurpose,
     version: Version,
     is_awaited: bool,
+    is_interim: bool,
     position: Position,
 }
 
@@ -90,7 +94,9 @@ impl Files {
         let Entry { kind, id, time, .. } = entry;
         match kind {
             Kind::CellResumed(_) | Kind::CellStopping(_) => self.note_write(),
-            Kind::WorkspaceChanged(_) => {
+            Kind::WorkspaceChanged(changed) => {
+                let is_all_interim = self.is_due_interim || self.due.is_none();
+                self.is_due_interim = changed.interim && is_all_interim && !self.have_failed();
                 self.version.0 += 1;
                 self.due.get_or_insert_default();
             }
@@ -120,8 +126,14 @@ impl Files {
                     self.due = Some(CheckpointPurpose::Unspecified);
                 }
                 self.is_due_awaited = self.due.is_some();
+                // These are the files from before the turn, so they are kept.
+                self.is_due_interim = false;
                 if let Some(in_flight) = &mut self.in_flight {
                     in_flight.is_awaited = true;
+                    in_flight.is_interim = false;
+                }
+                if let Some(last) = &mut self.last {
+                    last.is_replaceable &= last.position.step.is_some();
                 }
                 self.is_catching_up = self.is_saving();
                 self.quiet_since = time;
@@ -148,6 +160,7 @@ impl Files {
     pub(super) fn request(&mut self, purpose: CheckpointPurpose) {
         self.due = self.due.max(Some(purpose));
         self.is_due_awaited = true;
+        self.is_due_interim = false;
     }
 
     fn start_from(&mut self, checkpoint: &Option<Checkpoint>, turn: i32) {
@@ -176,6 +189,7 @@ impl Files {
             purpose: started.purpose(),
             version: self.version,
             is_awaited,
+            is_interim: std::mem::take(&mut self.is_due_interim),
             position: Position { turn, step: is_progress.then_some(started.step), later_calls: 0 },
         });
     }
@@ -195,6 +209,7 @@ impl Files {
             if !is_progress {
                 self.failure = Some(Failure { time, wait: time::span(finished.retry_after) });
                 self.failures += 1;
+                self.is_due_interim = false;
             }
             return;
         }
@@ -206,17 +221,18 @@ impl Files {
             self.are_incomplete = !finished.left_out.is_empty();
         }
         let position = Position { turn, ..in_flight.position };
+        let is_replaceable = is_progress || in_flight.is_interim;
         self.last = match placement {
             Some(placed) if !finished.unchanged => {
                 let checkpoint = Checkpoint {
                     snapshot_id: finished.snapshot_id.clone(),
                     snapshot_store_id: placed.snapshot_store_id.clone(),
                 };
-                Some(Last { checkpoint, position, is_replaceable: is_progress })
+                Some(Last { checkpoint, position, is_replaceable })
             }
             _ => self.last.take().map(|last| Last {
                 position,
-                is_replaceable: last.is_replaceable && is_progress,
+                is_replaceable: last.is_replaceable && is_replaceable,
                 ..last
             }),
         };

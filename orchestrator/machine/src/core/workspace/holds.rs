@@ -1,4 +1,5 @@
-//! Holds: a client's command or transfer keeps the sandbox from being parked or released.
+//! Holds: a client's command, transfer, terminal or forwarded connection keeps the sandbox from
+//! being parked or released.
 //!
 //! The replica that serves one renews its hold. If that replica dies, the hold expires.
 
@@ -6,9 +7,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use berth_api::v1::event::Kind;
-use berth_api::v1::{
-    CheckpointPurpose, UploadedFile, WorkspaceChanged, WorkspaceHeld, WorkspaceReleased,
-};
+use berth_api::v1::{CheckpointPurpose, WorkspaceChanged, WorkspaceHeld, WorkspaceReleased};
 
 use crate::command::{ChangeWorkspace, HoldWorkspace, Rejection};
 use crate::core::{Events, State, Time, time};
@@ -71,17 +70,16 @@ pub fn open(state: &State, request: Option<HoldWorkspace>) -> Result<Events, Rej
 }
 
 pub fn changed(state: &State, change: ChangeWorkspace) -> Result<Events, Rejection> {
-    let ChangeWorkspace { sandbox_id, hold_id, uploaded_files } = change;
+    let ChangeWorkspace { sandbox_id, hold_id, uploaded_files, interim } = change;
     if state.workspace.placement().is_none_or(|placed| placed.sandbox_id != sandbox_id) {
         return Err(Rejection::SandboxReplaced);
     }
-    let mut events = vec![wrote(uploaded_files)];
+    // A turn may come to rely on any checkpoint that is taken during it.
+    let interim = interim && state.turn.is_none();
+    let changed = WorkspaceChanged { uploaded_files, interim, ..Default::default() };
+    let mut events = vec![Kind::WorkspaceChanged(changed)];
     events.extend(state.workspace.holds.release(&hold_id));
     Ok(events)
-}
-
-fn wrote(uploaded_files: Vec<UploadedFile>) -> Kind {
-    Kind::WorkspaceChanged(WorkspaceChanged { uploaded_files, ..Default::default() })
 }
 
 /// Ends a hold that was not renewed. What it may have written is saved.
@@ -90,7 +88,7 @@ pub(super) fn expire(state: &State, now: Time) -> Option<Events> {
     let (hold_id, hold) = holds.0.iter().find(|(_, hold)| hold.expiry <= now)?;
     let mut events = holds.release(hold_id);
     if hold.writes && state.workspace.exists {
-        events.push(wrote(Vec::new()));
+        events.push(Kind::WorkspaceChanged(WorkspaceChanged::default()));
     }
     Some(events)
 }

@@ -251,7 +251,11 @@ mod tests {
     fn uploaded(paths: &[&str]) -> Kind {
         let file = |path: &&str| UploadedFile { path: path.to_string(), ..Default::default() };
         let uploaded_files = paths.iter().map(file).collect();
-        Kind::WorkspaceChanged(WorkspaceChanged { uploaded_files, keeps_baseline: true })
+        Kind::WorkspaceChanged(WorkspaceChanged {
+            uploaded_files,
+            keeps_baseline: true,
+            interim: false,
+        })
     }
 
     /// To files that are unlike any other moment's.

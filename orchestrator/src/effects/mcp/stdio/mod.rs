@@ -127,6 +127,7 @@ async fn start(
         lease: job.lease(),
         shell: SHELL.into(),
         open_stdin: true,
+        tty: false,
         cwd: String::new(),
     };
     client.start_process(job.request(start)).await?;

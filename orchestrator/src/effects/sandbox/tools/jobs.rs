@@ -26,6 +26,7 @@ pub async fn start(call: &Call<'_>, bash: &BashCall) -> Result<CallEnd, CallErro
         cwd: bash.workdir().into(),
         shell: call.job.shell(),
         open_stdin: true,
+        tty: bash.has_tty(),
     };
     let started = call
         .send(request, |mut client, request| async move { client.start_process(request).await });
