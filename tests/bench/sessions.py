@@ -2,6 +2,8 @@
 
 import argparse
 import json
+import subprocess
+import sys
 import time
 from functools import partial
 from itertools import pairwise
@@ -22,6 +24,42 @@ for _ in range(1100):
     times.append(round(time.perf_counter() - start, 6))
     assert text.split() == ['1', 'x'], text
 print(json.dumps(times))
+"""
+
+COMMANDS = """
+import json, time
+times = []
+for _ in range(330):
+    start = time.perf_counter()
+    text = tools.bash(command='echo hi')
+    times.append(round(time.perf_counter() - start, 6))
+    assert text.strip() == 'hi', text
+print(json.dumps(times))
+"""
+
+FLOOD = """
+import socket, threading
+def flood(listener):
+    peer, block = listener.accept()[0], bytes(1 << 20)
+    while True:
+        peer.sendall(block)
+threading.Thread(target=flood, args=[socket.create_server(('127.0.0.1', 7000))]).start()
+"""
+
+DRAIN = """
+import os, socket, sys, threading, time
+peer, total = socket.create_connection(('127.0.0.1', int(sys.argv[1]))), 0
+def drain():
+    global total
+    while data := peer.recv(1 << 20):
+        total += len(data)
+    os._exit(1)
+peer.recv(1)
+print(flush=True)
+start = time.perf_counter()
+threading.Thread(target=drain, daemon=True).start()
+sys.stdin.read()
+print(total / (time.perf_counter() - start) / (1 << 20))
 """
 
 FILL = """
@@ -51,6 +89,37 @@ def nested(binaries):
     with orchestrator(binaries, obey) as berth:
         times = json.loads(berth.run("a", [["python", {"code": CELL}]]))
     report("`tools.read` from a cell, with its log", times[100:])
+
+
+def forward(binaries):
+    def commands():
+        return json.loads(berth.run("a", [["python", {"code": COMMANDS}]]))[30:]
+
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with orchestrator(binaries, obey) as berth:
+        report("`tools.bash` from a cell, with its log", commands())
+        berth.run(
+            "a",
+            [["bash", {"command": f'python3 -c "{FLOOD}"', "run_in_background": True}]],
+        )
+        command = [
+            binaries / "berth",
+            "forward",
+            f"--server={berth.url}",
+            "a",
+            "0:7000",
+        ]
+        with subprocess.Popen(command, **pipes) as listener:
+            try:
+                port = listener.stdout.readline().split()[1].split(":")[1]
+                with subprocess.Popen(
+                    [sys.executable, "-c", DRAIN, port], **pipes
+                ) as reader:
+                    expect(reader.stdout.readline(), "\n")
+                    report("The same, while `berth forward` is saturated", commands())
+                    note("That forward", f"{float(reader.communicate()[0]):.0f} MiB/s")
+            finally:
+                listener.terminate()
 
 
 def fork(binaries):
@@ -112,7 +181,7 @@ def long_turn(binaries):
         note("The orchestrator's memory by then", f"{span[-1][1]:.0f} MiB")
 
 
-WORK = {work.__name__: work for work in (nested, fork, children, long_turn)}
+WORK = {work.__name__: work for work in (nested, forward, fork, children, long_turn)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser("tests/bench/sessions", description=__doc__)

@@ -14,7 +14,8 @@ from timing import expect
 
 
 class Orchestrator:
-    def __init__(self, channel, process):
+    def __init__(self, channel, process, address):
+        self.url = f"http://{address}"
         self.api = session_pb2_grpc.SessionServiceStub(channel)
         self.agents = agent_pb2_grpc.AgentServiceStub(channel)
         self.process = process
@@ -76,7 +77,7 @@ def orchestrator(binaries, script):
         ):
             try:
                 grpc.channel_ready_future(channel).result(timeout=60)
-                yield Orchestrator(channel, process)
+                yield Orchestrator(channel, process, address)
             finally:
                 process.terminate()
                 model.shutdown()

@@ -12,9 +12,10 @@ static POOL: LazyLock<DescriptorPool> = LazyLock::new(|| {
     DescriptorPool::decode(berth_api::FILE_DESCRIPTOR_SET).expect("the build checked the protos")
 });
 
-/// Describes a message of `berth.v1`, such as `Agent`.
+/// Describes a message of `berth.v1`, such as `Agent`, or else one that it uses of the sandbox API.
 pub fn descriptor(name: &str) -> Result<MessageDescriptor> {
     POOL.get_message_by_name(&format!("berth.v1.{name}"))
+        .or_else(|| POOL.get_message_by_name(&format!("berth.sandbox.v1.{name}")))
         .with_context(|| format!("the API has no message {name}"))
 }
 

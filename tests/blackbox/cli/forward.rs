@@ -80,14 +80,14 @@ async fn connections_behave_as_tcp_does_and_the_listener_outlives_both_services(
     assert!(echoes.await.into_iter().map(Result::unwrap).eq(texts));
     assert_eq!(exchange(connect(&forward, ECHO_ON_IPV6).await, "six").await.unwrap(), "six");
 
-    let heard = async |text: &str| {
+    let heard = async |user: &User, text: &str| {
         let read = async || (user.berth("exec s cat heard").await.stdout == text).then_some(());
         eventually("the server to hear it", read).await;
     };
     let mut socket = connect(&forward, LISTEN_AFTER_CLOSING).await;
     assert_eq!(rest(&mut socket).await.unwrap(), "");
     exchange(socket, "late").await.unwrap();
-    heard("late\n").await;
+    heard(&user, "late\n").await;
 
     let mut socket = connect(&forward, RESET).await;
     socket.write_all(b"x").await.unwrap();
@@ -105,7 +105,7 @@ async fn connections_behave_as_tcp_does_and_the_listener_outlives_both_services(
     let waiting = connect(&forward, ECHO).await;
     user.server.restart().await;
     assert_eq!(exchange(waiting, "back").await.unwrap(), "back");
-    heard("late\na reset\n").await;
+    heard(&user, "late\na reset\n").await;
     user.sandbox().restart().await;
     assert_eq!(exchange(connect(&forward, ECHO).await, "again").await.unwrap(), "again");
 

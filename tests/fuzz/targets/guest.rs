@@ -18,7 +18,9 @@ use std::io;
 use std::pin::{Pin, pin};
 use std::task::{Context, Poll, Waker};
 
-use berth_wire::message::{Boot, Content, Fault, FileInfo, Hit, Process, Update};
+use berth_wire::message::{
+    Boot, Content, Fault, FileInfo, Hit, Listener, Process, TerminalInfo, TerminalUpdate, Update,
+};
 use berth_wire::{Broken, Connection, MAX_PAYLOAD, Stream, StreamError, greeting};
 use bytes::Bytes;
 use libfuzzer_sys::fuzz_target;
@@ -155,6 +157,9 @@ fn decode(bytes: &Bytes) {
         assert!(M::decode(&again[..]) == Ok(answer));
     }
     as_a::<Boot>(bytes);
+    as_a::<Listener>(bytes);
+    as_a::<TerminalInfo>(bytes);
+    as_a::<TerminalUpdate>(bytes);
     as_a::<Content>(bytes);
     as_a::<Fault>(bytes);
     as_a::<FileInfo>(bytes);

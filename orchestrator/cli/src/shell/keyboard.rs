@@ -4,9 +4,12 @@ use std::io::{self, IsTerminal, Read};
 use std::time::Duration;
 
 use tokio::sync::{mpsc, watch};
+use tokio::time::{sleep, timeout};
 
 /// No more is read while this much is waiting.
 const MAX_WAITING_BYTES: usize = 256 << 10;
+/// How long a detach waits for the keys before it to arrive.
+const DETACH_WAIT: Duration = Duration::from_secs(1);
 const CTRL_D: u8 = 4;
 /// A terminal has no end of input, and a shell misses a Ctrl-D that comes before its prompt.
 const CTRL_D_INTERVAL: Duration = Duration::from_millis(500);
@@ -41,10 +44,13 @@ pub async fn read(typed: &watch::Sender<Typed>) -> io::Result<()> {
     while let Some(chunk) = chunks.recv().await {
         let keys = match &mut escape {
             Some(escape) => escape.filter(&chunk),
-            None => Some(chunk),
+            None => chunk,
         };
-        let Some(keys) = keys else { return Ok(()) };
         typed.send_modify(|typed| typed.waiting.extend(keys));
+        if escape == Some(Escape::Detach) {
+            drop(timeout(DETACH_WAIT, changes.wait_for(|typed| typed.waiting.is_empty())).await);
+            return Ok(());
+        }
         drop(changes.wait_for(|typed| typed.waiting.len() < MAX_WAITING_BYTES).await);
     }
     // The local terminal has hung up, which must not end the remote one.
@@ -53,7 +59,7 @@ pub async fn read(typed: &watch::Sender<Typed>) -> io::Result<()> {
     }
     loop {
         drop(changes.wait_for(|typed| typed.waiting.is_empty()).await);
-        tokio::time::sleep(CTRL_D_INTERVAL).await;
+        sleep(CTRL_D_INTERVAL).await;
         typed.send_modify(|typed| typed.waiting.push(CTRL_D));
     }
 }
@@ -75,16 +81,17 @@ fn read_in_background() -> io::Result<mpsc::Receiver<Vec<u8>>> {
 }
 
 /// Looks for `~.` at the start of a line, as ssh does. `~~` there types one `~`.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 enum Escape {
     LineStart,
     Tilde,
     InLine,
+    Detach,
 }
 
 impl Escape {
-    /// The keys to send, or `None` to detach.
-    fn filter(&mut self, keys: &[u8]) -> Option<Vec<u8>> {
+    /// The keys to send.
+    fn filter(&mut self, keys: &[u8]) -> Vec<u8> {
         let mut sent = Vec::new();
         for &key in keys {
             match (*self, key) {
@@ -92,13 +99,16 @@ impl Escape {
                     *self = Self::Tilde;
                     continue;
                 }
-                (Self::Tilde, b'.') => return None,
+                (Self::Tilde, b'.') => {
+                    *self = Self::Detach;
+                    break;
+                }
                 (Self::Tilde, key) if key != b'~' => sent.extend([b'~', key]),
                 _ => sent.push(key),
             }
             *self = if key == b'\r' { Self::LineStart } else { Self::InLine };
         }
-        Some(sent)
+        sent
     }
 }
 
@@ -109,8 +119,9 @@ mod tests {
     #[test]
     fn only_a_tilde_and_a_dot_at_the_start_of_a_line_detach() {
         let mut escape = Escape::LineStart;
-        assert_eq!(escape.filter(b"~/a ~.\r~~.\r~").unwrap(), b"~/a ~.\r~.\r");
-        assert_eq!(escape.filter(b"."), None);
+        assert_eq!(escape.filter(b"~/a ~.\r~~.\r~"), b"~/a ~.\r~.\r");
+        assert_eq!(escape.filter(b"ls\r~.x"), b"~ls\r");
+        assert_eq!(escape, Escape::Detach);
     }
 
     #[test]

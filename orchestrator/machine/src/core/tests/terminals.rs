@@ -45,3 +45,14 @@ fn a_sandbox_that_is_held_is_not_even_saved_for_parking() {
     session.turn_with_command("One").command(Command::HoldWorkspace(HoldWorkspace::default()));
     assert_eq!(session.rejection(Command::Park(IdleSince { micros: i64::MAX })), Rejection::Busy);
 }
+
+#[test]
+fn a_pin_that_turns_jobs_off_turns_the_models_terminal_off() {
+    let mut agent = agent_with(&["bash"]);
+    let overrides = &mut agent.toolset.as_mut().unwrap().overrides;
+    overrides.iter_mut().find(|it| it.name == "bash").unwrap().pinned_arguments_json =
+        json!({ "run_in_background": false }).to_string();
+    let mut session = Scenario::new(agent);
+    session.send("Go").call("bash", json!({ "command": "top", "tty": true }));
+    assert!(session.tool_result().text.contains("`tty` starts a job, which is turned off"));
+}

@@ -121,8 +121,24 @@ pub(super) fn unpin_for_job(arguments: &mut Object, settings: &ToolOverride) {
     }
 }
 
-/// A pinned command would mean something else in a folder that the model chooses.
+/// Spells out that `tty` starts a job, so that rules about `run_in_background` cover it.
+pub(super) fn imply_background(arguments: &mut Object, settings: &ToolOverride) {
+    if arguments.get("tty").is_some_and(|tty| *tty == true) {
+        let pinned = arguments::parse(&settings.pinned_arguments_json).unwrap_or_default();
+        if !pinned.contains_key("run_in_background") {
+            arguments.insert("run_in_background".into(), true.into());
+        }
+    }
+}
+
+/// A pinned command would mean something else in a folder that the model chooses, and `tty`
+/// must not start a job where those are pinned off.
 pub(super) fn check_pins(arguments: &Value, settings: &ToolOverride) -> Result<(), ArgumentError> {
+    if arguments["tty"] == true && arguments["run_in_background"] != true {
+        return Err(ArgumentError::Rule(
+            "bash: `tty` starts a job, which is turned off; drop `tty`",
+        ));
+    }
     if arguments["workdir"].as_str().is_none_or(str::is_empty) {
         return Ok(());
     }

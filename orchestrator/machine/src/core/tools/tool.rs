@@ -246,6 +246,7 @@ impl Tool {
         arguments::constrain(&mut object, &self.settings);
         if self.sandbox_tool() == Some(SandboxTool::Bash) {
             super::bash::unpin_for_job(&mut object, &self.settings);
+            super::bash::imply_background(&mut object, &self.settings);
         }
         Ok(Value::Object(object))
     }

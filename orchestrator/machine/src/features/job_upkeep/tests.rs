@@ -109,6 +109,7 @@ fn arguments_that_do_not_go_together_are_refused() {
         (json!({ "job": 1, "action": "type" }), "put the text to type in it"),
         (json!({ "job": 1, "action": "type", "command": "y" }), "job 1 has no input"),
         (json!({ "command": "a", "restart": true, "run_in_background": true }), "in one call"),
+        (json!({ "job": 1, "tty": true }), "do not go with `job`"),
         (json!({ "job": -7 }), "Your jobs are [1]"),
     ] {
         assert_refused(&mut building(), arguments, phrase);
