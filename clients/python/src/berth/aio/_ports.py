@@ -58,9 +58,10 @@ class PortConnection:
     def __init__(self, client: Client, session_id: str, port: int) -> None:
         outbox = self._outbox = Outbox(v1.ForwardPortRequest(session_id=session_id, port=port))
         method = client.workspace_service.ForwardPort
-        self._call: Any = method(outbox.messages(), metadata=client._metadata)
-        self._call.add_done_callback(lambda _: outbox.close())
-        self._responses = aiter(self._call)
+        call: Any  # The blocking stub's type lacks `add_done_callback`.
+        self._call = call = method(outbox.messages(), metadata=client._metadata)
+        call.add_done_callback(lambda _: outbox.close())
+        self._responses = aiter(call)
         self._has_ended = False
 
     async def send(self, data: bytes) -> None:

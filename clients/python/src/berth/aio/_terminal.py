@@ -100,7 +100,7 @@ class Terminal:
         return b""
 
     async def read_until(self, text: str | bytes) -> bytes:
-        """Reads until `text` appears, and returns all that it read. Raises `EOFError` at the end."""
+        """Reads until `text` appears, and returns all of that. Raises `EOFError` at the end."""
         output, wanted = bytearray(), encoded(text)
         while data := await self.read():
             output += data
