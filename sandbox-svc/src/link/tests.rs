@@ -23,6 +23,8 @@ async fn protocol_violations_close_the_link() {
         (frame(3, 2, 1000), "more than it had credit for"),
         (frame(3, 2, 0), "more than it had credit for"),
         (frame(6, 2, 4), "credit for bytes that it was never sent"),
+        (frame(7, 2, 1000), "more than it had credit for"),
+        (frame(8, 0, 4), "a receipt for bytes that it was never sent"),
         (frame(5, 2, 100_000), "an oversized error"),
         (frame(3, 99, 1000), "frames for no stream"),
         (frame(1, 99, 0), "frames for no stream"),

@@ -20,8 +20,9 @@ pub const WINDOW: usize = 1 << 20;
 pub const FRAME_COST: usize = 128;
 /// How many bytes may wait to be written, over all streams. A new call queues behind at most this.
 const OUTBOX: usize = 1 << 20;
-/// How much of that may be bulk data, which is sent for as long as a client likes.
-const BULK_OUTBOX: usize = 160 << 10;
+/// How much bulk data may be on its way, over all streams. The container engine's buffers would
+/// otherwise fill with it, and every command would wait behind them.
+const BULK_IN_TRANSIT: usize = 160 << 10;
 const MAX_FAULT: usize = 16 << 10;
 /// Frames may still be in transit for a stream that we have closed. This bounds how many bytes of
 /// them are tolerated.
@@ -66,8 +67,10 @@ struct State {
     outbox: Vec<u8>,
     /// How much of `outbox_capacity` the outbox is using.
     outbox_cost: usize,
-    /// How much of `bulk_capacity` it is using.
-    bulk_cost: usize,
+    /// How much bulk data we have sent with no receipt yet.
+    bulk_sent: usize,
+    /// How much the next receipt is for.
+    bulk_received: u32,
     stray_allowance: usize,
     closed: bool,
 }
@@ -100,7 +103,7 @@ impl Connection {
             state: Mutex::default(),
             written: Notify::new(),
             outbox_capacity: Semaphore::new(OUTBOX),
-            bulk_capacity: Semaphore::new(BULK_OUTBOX),
+            bulk_capacity: Semaphore::new(BULK_IN_TRANSIT),
         })
     }
 
@@ -138,14 +141,10 @@ impl Connection {
         let write = async {
             loop {
                 self.written.notified().await;
-                let (batch, cost, bulk_cost) = {
-                    let State { outbox, outbox_cost, bulk_cost, .. } = &mut *self.state();
-                    (mem::take(outbox), mem::take(outbox_cost), mem::take(bulk_cost))
-                };
+                let (batch, cost) = self.state().take_outbox();
                 output.write_all(&batch).await?;
                 output.flush().await?;
                 self.outbox_capacity.add_permits(cost);
-                self.bulk_capacity.add_permits(bulk_cost);
             }
         };
         let Err(broken): Result<std::convert::Infallible, Broken> = tokio::select! {
@@ -172,10 +171,23 @@ impl Connection {
         Stream::new(self.clone(), id, signals, frames)
     }
 
-    fn deliver(&self, frame: Frame) -> Result<(), Broken> {
+    fn deliver(&self, mut frame: Frame) -> Result<(), Broken> {
         let mut state = self.state();
         let id = frame.stream;
         let cost = frame.payload.len() + FRAME_COST;
+        if frame.kind == Kind::Receipt {
+            if !(1..=state.bulk_sent).contains(&frame.amount()) {
+                return Err(Broken::Violation("a receipt for bytes that it was never sent"));
+            }
+            state.bulk_sent -= frame.amount();
+            self.bulk_capacity.add_permits(frame.amount());
+            return Ok(());
+        }
+        if frame.kind == Kind::Bulk {
+            state.bulk_received = state.bulk_received.saturating_add(cost as u32);
+            self.written.notify_one();
+            frame.kind = Kind::Message;
+        }
         let Some(slot) = state.streams.get_mut(&id) else {
             let left = state.stray_allowance.checked_sub(cost);
             state.stray_allowance = left.ok_or(Broken::Violation("frames for no stream"))?;
@@ -184,7 +196,7 @@ impl Connection {
         match frame.kind {
             Kind::Open => return Err(Broken::Violation("a stream of its own")),
             Kind::Credit => {
-                let amount = frame.payload[..].try_into().map_or(0, u32::from_le_bytes) as usize;
+                let amount = frame.amount();
                 if amount == 0 || amount > slot.in_flight {
                     return Err(Broken::Violation("credit for bytes that it was never sent"));
                 }
@@ -198,7 +210,7 @@ impl Connection {
                 let _ = slot.inbox.send(frame);
                 state.forget(id);
             }
-            Kind::Part | Kind::Message | Kind::Finish => {
+            _ => {
                 let left = slot.receivable.checked_sub(cost);
                 slot.receivable = left.ok_or(Broken::Violation("more than it had credit for"))?;
                 let _ = slot.inbox.send(frame);
@@ -209,16 +221,17 @@ impl Connection {
 
     /// Queues a frame. The caller has taken its cost from the stream's credit and
     /// `outbox_capacity`, and for bulk data from `bulk_capacity`.
-    pub(crate) fn send(&self, id: u64, kind: Kind, payload: &[u8], is_bulk: bool) {
+    pub(crate) fn send(&self, id: u64, kind: Kind, payload: &[u8]) {
         let cost = payload.len() + FRAME_COST;
         let mut state = self.state();
         state.outbox_cost += cost;
-        if is_bulk {
-            state.bulk_cost += cost;
-        }
+        let bulk_cost = if kind == Kind::Bulk { cost } else { 0 };
         if let Some(slot) = state.streams.get_mut(&id) {
             slot.in_flight += cost;
             frame::write(&mut state.outbox, kind, id, payload);
+            state.bulk_sent += bulk_cost;
+        } else {
+            self.bulk_capacity.add_permits(bulk_cost);
         }
         self.written.notify_one();
     }
@@ -246,6 +259,15 @@ impl Connection {
 }
 
 impl State {
+    /// The bytes to write, and how much of `outbox_capacity` they use.
+    fn take_outbox(&mut self) -> (Vec<u8>, usize) {
+        if self.bulk_received > 0 {
+            let amount = mem::take(&mut self.bulk_received).to_le_bytes();
+            frame::write(&mut self.outbox, Kind::Receipt, 0, &amount);
+        }
+        (mem::take(&mut self.outbox), mem::take(&mut self.outbox_cost))
+    }
+
     fn forget(&mut self, id: u64) -> bool {
         let known = self.streams.remove(&id).is_some();
         if known {

@@ -28,12 +28,23 @@ pub enum Kind {
     Close,
     /// The sender has consumed this many more bytes.
     Credit,
+    /// A whole message that the receiver answers with a `Receipt` as soon as it arrives.
+    Bulk,
+    /// This much more bulk data has arrived, over all streams.
+    Receipt,
 }
 
 pub struct Frame {
     pub kind: Kind,
     pub stream: u64,
     pub payload: Bytes,
+}
+
+impl Frame {
+    /// The number in a `Credit` or a `Receipt`. Zero if it has none.
+    pub fn amount(&self) -> usize {
+        self.payload[..].try_into().map_or(0, u32::from_le_bytes) as usize
+    }
 }
 
 pub fn write(out: &mut Vec<u8>, kind: Kind, stream: u64, payload: &[u8]) {
@@ -56,6 +67,8 @@ pub async fn read(input: &mut (impl AsyncRead + Unpin)) -> Result<Frame, Broken>
         (START, 4) => Kind::Finish,
         (START, 5) => Kind::Close,
         (START, 6) => Kind::Credit,
+        (START, 7) => Kind::Bulk,
+        (START, 8) => Kind::Receipt,
         _ => return Err(Broken::Violation("bytes that are not a frame")),
     };
     let stream = header.get_u64_le();

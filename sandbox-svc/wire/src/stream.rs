@@ -15,6 +15,8 @@ use crate::message::{Fault, MAX_MESSAGE};
 
 /// The largest message of bulk data.
 pub const MAX_BULK: usize = 64 << 10;
+/// Anything smaller, such as the echo of a key, does not queue behind bulk data.
+const MIN_BULK: usize = 512;
 
 /// Dropping both halves closes the stream, and tells the peer so.
 pub struct Stream {
@@ -101,26 +103,26 @@ impl Sender {
     pub async fn send_bytes(&self, mut message: &[u8]) -> Result<(), StreamError> {
         while message.len() > MAX_PAYLOAD {
             let (part, rest) = message.split_at(MAX_PAYLOAD);
-            self.send_frame(Kind::Part, part, false).await?;
+            self.send_frame(Kind::Part, part).await?;
             message = rest;
         }
-        self.send_frame(Kind::Message, message, false).await
+        self.send_frame(Kind::Message, message).await
     }
 
     /// Sends `data` as one message, or as several if it is over [`MAX_BULK`]. However many streams
-    /// do this, they fill only a small part of the outbox, so other calls wait behind little.
+    /// do this, little of their data is in the pipe at once, so other calls hardly wait.
     pub async fn send_bulk(&self, mut data: &[u8]) -> Result<(), StreamError> {
         while data.len() > MAX_BULK {
             let (piece, rest) = data.split_at(MAX_BULK);
-            self.send_frame(Kind::Message, piece, true).await?;
+            self.send_frame(Kind::Bulk, piece).await?;
             data = rest;
         }
-        self.send_frame(Kind::Message, data, true).await
+        self.send_frame(if data.len() < MIN_BULK { Kind::Message } else { Kind::Bulk }, data).await
     }
 
     /// Tells the peer that no more messages follow.
     pub async fn finish(&self) -> Result<(), StreamError> {
-        self.send_frame(Kind::Finish, &[], false).await
+        self.send_frame(Kind::Finish, &[]).await
     }
 
     /// Closes the stream with an error.
@@ -137,22 +139,18 @@ impl Sender {
         self.0.signals.present.is_closed()
     }
 
-    async fn send_frame(
-        &self,
-        kind: Kind,
-        payload: &[u8],
-        is_bulk: bool,
-    ) -> Result<(), StreamError> {
+    async fn send_frame(&self, kind: Kind, payload: &[u8]) -> Result<(), StreamError> {
         let Handle { connection, id, signals } = &*self.0;
         let cost = (payload.len() + FRAME_COST) as u32;
         let credit = signals.credit.acquire_many(cost).await.map_err(|_| StreamError::Gone)?;
-        let bulk = connection.bulk_capacity.acquire_many(if is_bulk { cost } else { 0 }).await;
+        let bulk_cost = if kind == Kind::Bulk { cost } else { 0 };
+        let bulk = connection.bulk_capacity.acquire_many(bulk_cost).await;
         let bulk = bulk.map_err(|_| StreamError::Gone)?;
         let capacity = connection.outbox_capacity.acquire_many(cost).await;
         capacity.map_err(|_| StreamError::Gone)?.forget();
         credit.forget();
         bulk.forget();
-        connection.send(*id, kind, payload, is_bulk);
+        connection.send(*id, kind, payload);
         Ok(())
     }
 }
@@ -192,7 +190,9 @@ impl Receiver {
                     let malformed = StreamError::Malformed("an error that does not decode");
                     return Err(Fault::decode(payload).map_or(malformed, StreamError::Fault));
                 }
-                Kind::Close | Kind::Open | Kind::Credit => return Err(StreamError::Gone),
+                Kind::Close | Kind::Open | Kind::Credit | Kind::Bulk | Kind::Receipt => {
+                    return Err(StreamError::Gone);
+                }
             }
         }
         Ok(None)

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use berth_wire::greeting::{self, VERSION};
 use berth_wire::message::{Cause, Fault};
-use berth_wire::{Connection, MAX_PAYLOAD, Stream, StreamError};
+use berth_wire::{Connection, MAX_BULK, MAX_PAYLOAD, Stream, StreamError};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader, DuplexStream, duplex, split};
 use tokio::sync::mpsc;
 
@@ -149,4 +149,29 @@ async fn a_spliced_socket_can_answer_after_its_input_has_ended() {
     tokio::spawn(async move { server.write_all(&[1; 3 << 20]).await });
     client.read_to_end(&mut answer).await.unwrap();
     assert_eq!((question.as_str(), answer.len()), ("question", 3 << 20));
+}
+
+#[tokio::test]
+async fn a_call_waits_behind_little_bulk_data_however_much_the_pipe_holds() {
+    let (ours, mut theirs) = duplex(64 << 20);
+    let connection = Connection::new();
+    let running = connection.clone();
+    tokio::spawn(async move {
+        let (input, mut output) = split(ours);
+        running.run(&mut BufReader::new(input), &mut output, None::<fn(Stream)>).await
+    });
+    for _ in 0..8 {
+        let stream = connection.open().unwrap();
+        tokio::spawn(async move { while stream.sender.send_bulk(&[0; MAX_BULK]).await.is_ok() {} });
+    }
+    for _ in 0..1000 {
+        tokio::task::yield_now().await;
+    }
+    let call = connection.open().unwrap();
+    call.sender.send_bytes(b"urgent").await.unwrap();
+    let mut sent = Vec::new();
+    while !sent.windows(6).any(|bytes| bytes == b"urgent") {
+        theirs.read_buf(&mut sent).await.unwrap();
+    }
+    assert!((MAX_BULK..3 * MAX_BULK).contains(&sent.len()), "{}", sent.len());
 }

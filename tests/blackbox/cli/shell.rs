@@ -74,7 +74,15 @@ async fn an_editor_survives_the_death_of_both_services_and_saves_its_file() {
     tmux.types(&[" during,"]);
     user.sandbox().restart().await;
     user.server.restart().await;
-    tmux.types(&[" after", "Escape"]);
+    tmux.shows("before, during,").await;
+    // One at a time, and in good order.
+    assert!(user.sandbox().terminate().await.success());
+    tmux.types(&[" af"]);
+    user.sandbox().restart().await;
+    tmux.shows("before, during, af").await;
+    assert!(user.server.terminate().await.success());
+    user.server.restart().await;
+    tmux.types(&["ter", "Escape"]);
     tmux.shows("before, during, after").await;
     tmux.shows("- notes [Modified]").await;
     tmux.types(&[":wq", "Enter", "exit 5", "Enter"]);

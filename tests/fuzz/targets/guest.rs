@@ -31,6 +31,7 @@ const WELCOME: &[u8] = b"\xB5berth guest00000000000000000000000000000000";
 const WINDOW: usize = 1 << 20;
 const PART: u8 = 2;
 const MESSAGE: u8 = 3;
+const BULK: u8 = 7;
 
 fuzz_target!(|input: &[u8]| {
     let [size, rest @ ..] = input else { return };
@@ -71,7 +72,7 @@ fn script(mut input: &[u8]) -> Vec<Vec<u8>> {
         };
         writes.push(match step {
             b'w' => [WELCOME, bytes].concat(),
-            b'1'..=b'6' => frame(step - b'0', bytes),
+            b'1'..=b'8' => frame(step - b'0', bytes),
             b'P' | b'M' | b'C' if full_frames < 5 => {
                 full_frames += 1;
                 let kind = [PART, MESSAGE, 5][b"PMC".iter().position(|s| s == step).unwrap()];
@@ -141,7 +142,9 @@ fn messages(mut frames: &[u8], id: u64) -> Vec<Bytes> {
         match *kind {
             _ if u64::from_le_bytes(*stream) != id => {}
             PART => partial.extend_from_slice(payload),
-            MESSAGE => messages.push([&std::mem::take(&mut partial), payload].concat().into()),
+            MESSAGE | BULK => {
+                messages.push([&std::mem::take(&mut partial), payload].concat().into())
+            }
             4 | 5 => break,
             _ => {}
         }

@@ -44,7 +44,11 @@ pub async fn attach_terminal(
     let permit = service.relays.admit(&tenant)?;
     wait_for_upload(service, &session).await?;
     let mask = service.secrets.for_session(&session.key).await?.mask;
-    let workspace = Workspace::open(service, session.key, Purpose::RunCommand).await?;
+    let workspace = match Workspace::open(service, session.key, Purpose::RunCommand).await {
+        // A client reattaches only if it can tell that this is an outage.
+        Err(Error::Sandbox(status)) => return Err(node_error(status)),
+        opened => opened?,
+    };
     let dialer = relay::dialer(service, &workspace.node).await?;
 
     let mut relay = Relay::new(service, caller, permit, &dialer);
