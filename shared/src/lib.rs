@@ -11,6 +11,7 @@ pub mod oauth;
 pub mod page;
 mod pem;
 pub mod reason;
+pub mod repository;
 pub mod server;
 pub mod shutdown;
 pub mod spec;

@@ -94,10 +94,7 @@ fn for_each(flag: &str, values: Vec<String>, count: usize) -> Result<Vec<String>
 /// Fails if the flags ask for other repositories than an existing session has, or other rules.
 pub fn check_matches(request: &CreateSessionRequest, session: &SessionCreated) -> Result<()> {
     let wanted = Vec::from_iter(request.repository.iter().chain(&request.repositories));
-    let own = match &session.repositories[..] {
-        [] => session.repository.as_slice(),
-        all => all,
-    };
+    let own = berth_shared::repository::cloned(session);
     let name = |it: &Repository| format!("{} {}", it.url, it.r#ref).trim().to_owned();
     let wanted_names = Vec::from_iter(wanted.iter().copied().map(name)).join(", ");
     let own_names = Vec::from_iter(own.iter().map(name)).join(", ");

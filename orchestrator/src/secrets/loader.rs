@@ -10,6 +10,7 @@ use std::sync::Arc;
 
 use berth_api::sandbox::v1::{Broker, Variables, WakeSandboxRequest};
 use berth_api::v1::SessionCreated;
+use berth_shared::repository;
 
 use super::outbound::{Origin, stand_in, token_names};
 use super::provider_keys::placeholder_name;
@@ -124,7 +125,8 @@ impl SecretLoader {
         }
 
         let required = !hosts.is_empty();
-        let private = created.repositories.iter().filter(|it| !it.token_secret.is_empty());
+        let private =
+            repository::reachable(created).iter().filter(|it| !it.token_secret.is_empty());
         hosts.extend(private.filter_map(|it| Some(Origin::of(&it.url)?.text())));
         if hosts.is_empty() {
             return Ok(Provisions { variables, broker: Broker::default() });

@@ -30,7 +30,7 @@ pub use self::keyring::Keyring;
 pub use self::loader::{Provisions, SecretLoader};
 pub use self::mask::Mask;
 use self::masking_key::MaskingKeys;
-pub use self::outbound::{Origin, repositories, token_names};
+pub use self::outbound::{Origin, token_names};
 pub use self::provider_keys::provider_of;
 pub use self::sealing::HookSubject;
 use crate::store::{self, Sealed};

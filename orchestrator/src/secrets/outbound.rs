@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use berth_api::sandbox::v1::BoundSecret;
-use berth_api::v1::{Repository, SessionCreated};
+use berth_api::v1::SessionCreated;
 use berth_shared::egress::{BoundHost, authority};
+use berth_shared::repository;
 use berth_shared::spec::hosts::canonical;
 use url::Url;
 
@@ -48,18 +49,10 @@ impl Origin {
     }
 }
 
-/// The repositories that a session's workspace starts from.
-pub fn repositories(created: &SessionCreated) -> &[Repository] {
-    match &created.repositories[..] {
-        [] => created.repository.as_slice(),
-        all => all,
-    }
-}
-
 /// The secrets that are tokens for the session's repositories. Its sandbox gets no variable for
 /// these, since the host's API would be a way around the rules for pushes.
 pub fn token_names(created: &SessionCreated) -> BTreeSet<String> {
-    repositories(created).iter().map(|repository| repository.token_secret.clone()).collect()
+    repository::cloned(created).iter().map(|it| it.token_secret.clone()).collect()
 }
 
 /// It depends only on the tenant and the name, so it stays right in a running program, a file and a

@@ -49,7 +49,9 @@ impl Brokers {
         let connected = Arc::new(Connected { name, questions, waiting, next_id: 1.into() });
         let is_added = self.0.send_if_modified(|all| {
             let has_room = all.len() < MAX_BROKER_CALLS;
-            all.extend(has_room.then(|| connected.clone()));
+            if has_room {
+                all.push(connected.clone());
+            }
             has_room
         });
         is_added.then(|| (BrokerCall { brokers: self.clone(), connected }, asked))

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use berth_api::sandbox::v1::BlockedRequest;
 use berth_shared::egress::{AddressGuard, HostPolicy, Mirror, Refusal, authority};
 use berth_shared::spec::hosts::HostPattern;
+use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
 use super::Egress;
@@ -32,6 +33,8 @@ pub struct Gate {
     pub policy: HostPolicy,
     pub blocked: Arc<Blocked>,
     pub egress: Arc<Egress>,
+    /// Bounds the memory and time that checking the sandbox's pushes takes.
+    pub pushes: Arc<Semaphore>,
     /// Cancelled when the sandbox's proxy stops.
     pub closed: CancellationToken,
 }

@@ -28,6 +28,7 @@ use std::sync::Arc;
 use berth_api::sandbox::v1::{Broker, Network, NetworkMode};
 use berth_shared::egress::{AddressGuard, BoundHost, HostPolicy, Mirror, reaches_packages};
 use ipnet::IpNet;
+use tokio::sync::Semaphore;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use self::brokers::Brokers;
@@ -134,6 +135,7 @@ impl Egress {
             policy: HostPolicy::new(network, &self.mirrors),
             blocked: link.blocked().clone(),
             egress: self.clone(),
+            pushes: Arc::new(Semaphore::new(git::MAX_PUSHES)),
             closed: CancellationToken::new(),
         };
         Some(Proxy::start(gate, broker, link))

@@ -75,6 +75,8 @@ impl Proxy {
         connection: impl Socket,
         inside: Option<Intercepted>,
     ) -> BoxFuture<'static, ()> {
+        // A client that gives up on a request in a tunnel must end it at the host too.
+        let allows_half_close = inside.is_none();
         let shared = Arc::new((self, inside, Mutex::new(Relay::default())));
         let answer = service_fn(move |request: Request<Incoming>| {
             let shared = shared.clone();
@@ -88,7 +90,7 @@ impl Proxy {
             }
         });
         let mut server = hyper::server::conn::http1::Builder::new();
-        server.timer(TokioTimer::new()).max_buf_size(MAX_HEAD_BYTES).half_close(true);
+        server.timer(TokioTimer::new()).max_buf_size(MAX_HEAD_BYTES).half_close(allows_half_close);
         server.serve_connection(TokioIo::new(connection), answer).with_upgrades().map(drop).boxed()
     }
 

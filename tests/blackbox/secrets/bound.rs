@@ -91,7 +91,7 @@ async fn each_client_authenticates_with_no_set_up_and_the_value_is_nowhere() {
 
     let echoed =
         chat.ask(&format!("$ {CURL} -i https://{name}/echo | tee seen | grep -c $TOKEN")).await;
-    assert_eq!(echoed, "2");
+    assert_eq!(echoed, "3");
     let basic = format!("curl -si -u me:$TOKEN https://{name}/echo | tee -a seen");
     assert_eq!(chat.ask(&format!("$ {basic} | grep -c $(printf me:$TOKEN | base64)")).await, "2");
     let stored = format!("curl -s https://{name}/public/stored?as");
@@ -170,8 +170,9 @@ async fn streams_large_uploads_kept_connections_and_websockets_pass() {
     let (host, _stack, chat) = start().await;
     let site = format!("https://{}", host.name());
     // The host sends its second event only once the first has arrived.
-    let events =
-        format!("{CURL} -N {site}/events | {{ read a; {CURL} {site}/release; echo $a $(cat); }}");
+    let events = format!(
+        "{CURL} -N {site}/events | {{ read -N 11 a; {CURL} {site}/release; echo $a $(cat); }}"
+    );
     assert_eq!(chat.ask(&format!("$ {events}")).await, "data: first data: second");
 
     let upload = format!("head -c 64M /dev/urandom | tee /tmp/big | {CURL} -T - {site}/upload");

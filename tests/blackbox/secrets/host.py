@@ -29,6 +29,8 @@ def presented(request):
 @web.middleware
 async def authenticate(request, handler):
     print(request.method, request.host + request.path, presented(request), flush=True)
+    if len(request.headers.getall("authorization", [])) > 1:
+        raise web.HTTPBadRequest
     is_public = request.path.startswith("/public")
     if not is_public and presented(request) != Path("token").read_text():
         challenge = {"www-authenticate": 'Basic realm="test"'}
@@ -54,12 +56,15 @@ async def redirect(request):
 
 @routes.get("/echo")
 async def echo(request):
-    """Sends the token back wherever a reply can hold it, a byte at a time."""
+    """Sends the token back wherever a reply can hold it, a byte at a time and with a pause."""
     token, header = presented(request), request.headers["authorization"]
     response = web.StreamResponse(reason=token, headers={"x-seen": header})
     await response.prepare(request)
     for byte in f"{header} {token}\n".encode():
         await response.write(bytes([byte]))
+    await response.write(token[:9].encode())
+    await asyncio.sleep(0.4)
+    await response.write(f"{token[9:]}\n".encode())
     return response
 
 
@@ -73,9 +78,9 @@ async def stored(request):
 async def events(request):
     response = web.StreamResponse()
     await response.prepare(request)
-    await response.write(b"data: first\n\n")
+    await response.write(b"data: first")
     await released.wait()
-    await response.write(b"data: second\n\n")
+    await response.write(b"\n\ndata: second\n\n")
     return response
 
 
@@ -126,6 +131,8 @@ async def lfs_object(request):
 
 @routes.route("*", "/git/{path:.*}")
 async def git(request):
+    if request.path.endswith("git-upload-pack") and Path("overloaded").exists():
+        raise web.HTTPTooManyRequests
     body = await request.read()
     variables = {
         "GIT_PROJECT_ROOT": str(Path("git").resolve()),

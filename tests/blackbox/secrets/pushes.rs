@@ -25,6 +25,8 @@ const REPOSITORIES: &str = r#"
         fi
         git add .
         [ $name != shop ] || git update-index --add --cacheinfo 160000,$(git -C ../lib rev-parse HEAD),lib
+        # As when a nested repository is committed by mistake.
+        [ $name != shop ] || git update-index --add --cacheinfo 160000,$(git rev-parse HEAD),stray
         git commit -qm Second; git branch theirs; cd ..; git clone -q --bare $name git/$name.git
     done"#;
 
@@ -96,7 +98,7 @@ async fn a_private_repository_is_cloned_changed_and_pushed_with_no_network_and_n
         ("git push origin HEAD:main", "only to branches that it created"),
         ("git push origin HEAD:theirs HEAD:refs/heads/second", "only to branches that it created"),
         ("git push origin :fix", "may not delete"),
-        ("git tag v2; git push origin v2", "no tags"),
+        ("git tag v2; git push origin v2", "may not push tags"),
         ("git -C lib push origin HEAD:refs/heads/new", "may not push to this repository"),
     ] {
         assert_refused(&chat, script, reason).await;
@@ -105,7 +107,7 @@ async fn a_private_repository_is_cloned_changed_and_pushed_with_no_network_and_n
     recorded(&chat, r#"POST /git/shop.git/git-receive-pack ["TOKEN"] 200"#).await;
     recorded(
         &chat,
-        "POST /git/shop.git/git-receive-pack [] 0 refs/heads/fix: this session may not force",
+        "POST /git/shop.git/git-receive-pack [\"TOKEN\"] 0 refs/heads/fix: this session may not force",
     )
     .await;
 
@@ -137,6 +139,13 @@ async fn a_fast_forward_passes_however_its_commits_reach_the_host() {
     let side = format!("git switch -qc side main; {commit} Side; git merge -q --no-edit fix");
     assert_pushes(&chat, &format!("{side}; {commit} Merged; git push origin HEAD:fix")).await;
     assert_refused(&chat, "git push -f origin origin/y:refs/heads/fix", "may not force").await;
+    sh(host.path(), "touch overloaded");
+    assert_refused(&chat, "git push -f origin origin/y:refs/heads/fix", "did not say whether")
+        .await;
+    let own_login = "git -c http.extraHeader='Authorization: Bearer own' push origin HEAD:main";
+    sh(host.path(), "printf own >token");
+    assert_refused(&chat, own_login, "only to branches that it created").await;
+    sh(host.path(), &format!("printf {VALUE} >token"));
 
     // A pretended creation of an existing branch fails at the host, and claims nothing.
     let line = "$(printf %040d 0) $(git rev-parse main) refs/heads/theirs";
@@ -228,6 +237,19 @@ async fn a_push_with_a_stand_in_has_the_default_rules() {
     assert!(chat.ask("$ git push origin HEAD:more").await.contains("403"));
     recorded(&chat, "POST /git/docs.git/git-receive-pack [] 0 this session has its limit of 10000")
         .await;
+}
+
+#[tokio::test]
+async fn a_submodule_of_another_owner_gets_no_token() {
+    let (host, stack) = start().await;
+    let change = "cd shop; sed -i s,:git/,:elsewhere/, .gitmodules; git -c user.name=A -c user.email=a@a.test commit -q .gitmodules -m Moved";
+    sh(host.path(), &format!("{change}; git push -q ../git/shop.git main"));
+    let chat = session(&stack, "a", NetworkMode::None, &[repository(&host, "shop")]).await;
+    let failed = chat.run("$ true").await.unwrap().error;
+    assert!(failed.contains("skip_submodules"), "{failed}");
+    let logs = host.process.logs();
+    let asked = Vec::from_iter(logs.lines().filter(|line| line.contains("/elsewhere/")));
+    assert!(!asked.is_empty() && asked.iter().all(|line| !line.contains(VALUE)), "{logs}");
 }
 
 #[tokio::test]

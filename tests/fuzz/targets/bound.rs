@@ -84,7 +84,10 @@ fn check_request(input: &[u8]) -> Option<()> {
 fn check_body(input: &[u8]) {
     let size = input.first().map_or(1, |first| usize::from(first % 16) + 1);
     let mut stream = Redacting::new(REDACTOR.clone());
-    let mut output = Vec::from_iter(input.chunks(size).flat_map(|chunk| stream.push(chunk)));
+    let mut output = Vec::from_iter(input.chunks(size).flat_map(|chunk| {
+        let pushed = stream.push(chunk);
+        if chunk[0] % 2 == 0 { pushed } else { [pushed, stream.flush()].concat() }
+    }));
     output.extend(stream.finish());
     assert!(output == REDACTOR.whole(input) && !has_value(&output));
 }

@@ -84,5 +84,5 @@ fn check_pack(pack: &[u8], tip: &str) {
     for end in [pack.len() / 3, pack.len() / 2, pack.len()] {
         in_parts.read(&pack[..end]);
     }
-    assert_eq!(at_once.ancestry(tip), in_parts.ancestry(tip));
+    assert_eq!(at_once.ancestry(tip, &mut 100), in_parts.ancestry(tip, &mut 100));
 }

@@ -6,8 +6,8 @@ read -r url
 read -r ref
 IFS= read -r folder
 read -r depth
-read -r GIT_NAME
-read -r GIT_EMAIL
+read -r name
+read -r email
 read -r submodules
 read -r lfs
 # Send even `localhost` through the proxy, which decides whether it is allowed.
@@ -18,10 +18,30 @@ fail() {
   exit 1
 }
 
-# Runs a command in the repository and in each of its submodules.
-everywhere() {
-  sh -ec "$1"
-  git submodule --quiet foreach --recursive "set -e; $1"
+# Gives the current repository its author and LFS files, and then does the same for its submodules.
+# `git submodule foreach` would fail on a nested repository that was committed by mistake.
+prepare() {
+  git config user.name "$name"
+  git config user.email "$email"
+  if [ "$lfs" ] && [ "$(git ls-files ':(attr:filter=lfs)' | head -n 1)" ]; then
+    (unset GIT_LFS_SKIP_SMUDGE && git lfs install --local >/dev/null && git lfs pull) ||
+      fail "LFS files could not be fetched; skip_lfs (--repo-no-lfs) leaves them as pointers"
+  fi
+  [ "$submodules" ] && [ -f .gitmodules ] || return 0
+  git config --file .gitmodules --name-only --get-regexp '^submodule\..*\.path$' | while IFS= read -r key; do
+    path=$(git config --file .gitmodules "$key")
+    git --literal-pathspecs ls-files --stage -- "$path" | grep -q ^160000 || continue
+    git -c "$instead=$ssh_short" -c "$instead=$ssh_long" --literal-pathspecs \
+      submodule --quiet update --init ${depth:+--depth "$depth"} -- "$path" </dev/null ||
+      fail "A submodule could not be cloned; skip_submodules (--repo-no-submodules) leaves them out"
+    [ -e "./$path/.git" ] || continue
+    (
+      cd "./$path"
+      git config --add "$instead" "$ssh_short"
+      git config --add "$instead" "$ssh_long"
+      prepare </dev/null
+    )
+  done
 }
 
 mkdir -p "/workspace/$folder"
@@ -42,29 +62,8 @@ git update-ref refs/berth/base "$(git rev-parse --quiet --verify HEAD || git mkt
 git remote set-branches origin '*'
 git config push.autoSetupRemote true
 
-if [ "$submodules" ] && [ -f .gitmodules ]; then
-  # There is no SSH key, and the same host serves the same repositories over HTTP.
-  site=$(echo "$url" | cut -d/ -f1-3)
-  host=$(echo "${site#*//}" | sed 's/.*@//; s/:[0-9]*$//')
-  set -- -c "url.$site/.insteadOf=git@$host:" -c "url.$site/.insteadOf=ssh://git@$host/"
-  git "$@" submodule --quiet update --init --recursive ${depth:+--depth "$depth"} ||
-    fail "A submodule could not be cloned; skip_submodules (--repo-no-submodules) leaves them out"
-  export site host
-  # shellcheck disable=SC2016
-  git submodule --quiet foreach --recursive '
-    git config --add "url.$site/.insteadOf" "git@$host:"
-    git config --add "url.$site/.insteadOf" "ssh://git@$host/"'
-fi
-
-export GIT_NAME GIT_EMAIL
-# shellcheck disable=SC2016
-everywhere 'git config user.name "$GIT_NAME"; git config user.email "$GIT_EMAIL"'
-
-if [ "$lfs" ]; then
-  unset GIT_LFS_SKIP_SMUDGE
-  # shellcheck disable=SC2016
-  everywhere 'if [ "$(git ls-files ":(attr:filter=lfs)" | head -n 1)" ]; then
-    git lfs install --local >/dev/null
-    git lfs pull
-  fi' || fail "Its LFS files could not be fetched; skip_lfs (--repo-no-lfs) leaves them as pointers"
-fi
+# There is no SSH key, and the same host serves the same repositories over HTTP.
+site=$(echo "$url" | cut -d/ -f1-3)
+host=$(echo "${site#*//}" | sed 's/.*@//; s/:[0-9]*$//')
+instead=url.$site/.insteadOf ssh_short=git@$host: ssh_long=ssh://git@$host/
+prepare

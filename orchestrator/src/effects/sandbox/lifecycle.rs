@@ -101,7 +101,7 @@ impl Lifecycle {
             broker: Some(broker),
             ..container_spec(environment)
         };
-        let repositories = secrets::repositories(session);
+        let repositories = berth_shared::repository::cloned(session);
         // A checkpoint already holds them, with the work done on them.
         if !repositories.is_empty() && request.snapshot_id.is_empty() {
             let node = repository::Node {

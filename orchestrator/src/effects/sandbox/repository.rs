@@ -201,8 +201,8 @@ impl Node<'_> {
 
 /// The script's input.
 fn settings(address: &Url, repository: &Repository) -> String {
-    let author = repository.author.trim().strip_suffix('>').and_then(|it| it.split_once('<'));
-    let (name, email) = author.unwrap_or(DEFAULT_AUTHOR);
+    let (name, email) =
+        berth_shared::repository::author(&repository.author).unwrap_or(DEFAULT_AUTHOR);
     let depth = if repository.depth > 0 { repository.depth.to_string() } else { String::new() };
     let [submodules, lfs] =
         [repository.skip_submodules, repository.skip_lfs].map(|skip| if skip { "" } else { "yes" });

@@ -3,7 +3,7 @@
 //! - A secret that is bound to the host replaces its stand-in, if the sandbox's network reaches the
 //!   host.
 //! - A repository's token is added to git's requests for that repository, whatever the network.
-//! - A clone may also fetch other repositories of its host with the token, as its submodules need,
+//! - A clone may also fetch other repositories of its owner with the token, as its submodules need,
 //!   and may reach any host for those and for LFS files. The session may later fetch the same ones.
 
 use std::collections::BTreeMap;
@@ -38,11 +38,12 @@ impl Broker {
         request: &ProxiedRequest,
     ) -> Result<Decision, Error> {
         let secrets = self.secrets.sealed(&subject.session.tenant, &subject.vault_ids).await?;
-        let mut origin = endpoint::origin(request);
         let is_tunnel = request.method == "CONNECT";
+        let mut origin = endpoint::origin(request);
         if is_tunnel {
-            origin.tls = true;
-            origin.tls = !Available::at(&origin, subject, &secrets).is_empty();
+            // A tunnel does not say what it will carry, so that is whatever its port is bound for.
+            let https = Origin { tls: true, ..origin.clone() };
+            origin.tls = !Available::at(&https, subject, &secrets).is_empty();
         }
         let available = Available::at(&origin, subject, &secrets);
         let mut decision = Decision { allow: subject.is_cloning, ..Default::default() };
@@ -101,7 +102,7 @@ impl Broker {
         &self,
         subject: &Subject,
         available: &Available<'a>,
-        Endpoint { repository, access }: &Endpoint,
+        Endpoint { repository, owner, access }: &Endpoint,
     ) -> store::Result<Option<Login<'a>>> {
         let remotes = available.tokens.iter().map(|(remote, _)| *remote);
         let Some(first) = remotes.clone().next() else { return Ok(None) };
@@ -112,12 +113,8 @@ impl Broker {
             }
             None => {
                 let mut parent = self.remotes.parent_of(session, repository).await?;
-                if subject.is_cloning {
-                    if parent.is_none() {
-                        self.remotes
-                            .add_submodule(session, repository.clone(), first.index)
-                            .await?;
-                    }
+                if subject.is_cloning && *owner == first.owner {
+                    self.remotes.add_submodule(session, repository.clone(), first.index).await?;
                     parent = Some(first.index);
                 }
                 let Some(remote) = remotes.clone().find(|it| Some(it.index) == parent) else {

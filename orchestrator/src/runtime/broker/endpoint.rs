@@ -20,6 +20,7 @@ pub enum Access {
 pub struct Endpoint {
     /// See [`repository_id`].
     pub repository: String,
+    pub owner: String,
     pub access: Access,
 }
 
@@ -47,10 +48,23 @@ pub fn origin(request: &ProxiedRequest) -> Origin {
 
 pub fn parse(request: &ProxiedRequest) -> Option<Endpoint> {
     let line = format!("{} {}", request.method, request.path);
+    // These could lead out of the owner's folder.
+    if ["/..", "%2e", "%2E"].iter().any(|part| request.path.contains(part)) {
+        return None;
+    }
     PATTERNS.iter().find_map(|(pattern, access)| {
         let path = pattern.captures(&line)?.get(1)?.as_str();
-        Some(Endpoint { repository: repository_id(&origin(request), path), access: *access })
+        Some(Endpoint {
+            repository: repository_id(&origin(request), path),
+            owner: owner(path).into(),
+            access: *access,
+        })
     })
+}
+
+/// The user or organisation in a repository's path. Empty if the path has only a name.
+pub fn owner(path: &str) -> &str {
+    path.trim_matches('/').split_once('/').map_or("", |(owner, _)| owner)
 }
 
 /// The same with and without `.git`, as servers take it.

@@ -5,11 +5,12 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use berth_api::v1::Repository;
+use berth_shared::repository;
 use hashlink::LruCache;
 use parking_lot::Mutex;
 use url::Url;
 
-use super::endpoint::repository_id;
+use super::endpoint::{owner, repository_id};
 use crate::ids::{SessionKey, SubjectId};
 use crate::secrets::{self, Origin};
 use crate::store::{self, Log, Sessions, Store};
@@ -34,6 +35,7 @@ pub struct Remote {
     /// Among the session's repositories.
     pub index: usize,
     pub id: String,
+    pub owner: String,
     pub origin: Origin,
     pub user: String,
     pub repository: Repository,
@@ -69,8 +71,8 @@ impl Subjects {
         let session = self.sessions.root(&session).await?;
         let created = self.log.created(&session.id).await?;
         let repositories = match cloning {
-            Some(_) => secrets::repositories(&created),
-            None => &created.repositories,
+            Some(_) => repository::cloned(&created),
+            None => repository::reachable(&created),
         };
         let usable = repositories.iter().enumerate().filter(|(index, repository)| {
             !repository.token_secret.is_empty() && cloning.is_none_or(|cloned| cloned == *index)
@@ -93,6 +95,7 @@ impl Remote {
         Some(Self {
             index,
             id: repository_id(&origin, url.path()),
+            owner: owner(url.path()).into(),
             origin,
             user: if user.is_empty() { DEFAULT_USER.into() } else { user.into() },
             repository: repository.clone(),

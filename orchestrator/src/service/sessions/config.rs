@@ -9,12 +9,12 @@ use berth_api::v1::{Agent, CreateSessionRequest, Environment, SessionCreated};
 use berth_machine::features::guardrails::inbound;
 use berth_machine::features::policy::check_profile;
 use berth_shared::id::ClientId;
-use berth_shared::{egress, spec, telemetry};
+use berth_shared::{egress, repository, spec, telemetry};
 
 use super::repository::Repositories;
 use crate::clock;
 use crate::ids::{self, Tenant};
-use crate::secrets::{self, Secrets};
+use crate::secrets::Secrets;
 use crate::service::checks::{self, Checked, VersionedId};
 use crate::service::definitions::{self, toolsets};
 use crate::service::error::invalid;
@@ -168,7 +168,7 @@ impl SessionConfig {
             if !self.vault_ids.is_empty() && self.vault_ids != created.vault_ids {
                 return Err(pinned("vault_ids", &created.vault_ids, &self.vault_ids));
             }
-            let own = secrets::repositories(&created);
+            let own = repository::cloned(&created);
             if !repositories.is_empty() && repositories != own {
                 return Err(pinned(self.repositories.field(), own, repositories));
             }

@@ -92,7 +92,7 @@ fn check(field: &str, repository: &Repository, secrets: &Secrets) -> Checked {
     if path.starts_with('/') || path.split('/').any(|part| part == ".." || part == ".git") {
         return Err(invalid(field("path"), format!("{path:?} is not a folder in the work folder")));
     }
-    if !author.is_empty() && !is_author(author) {
+    if !author.is_empty() && berth_shared::repository::author(author).is_none() {
         return Err(invalid(field("author"), format!("is {author:?}; write Name <address>")));
     }
     checks::not_negative(&field("depth"), repository.depth)?;
@@ -109,10 +109,4 @@ fn check(field: &str, repository: &Repository, secrets: &Secrets) -> Checked {
     }
     let token = secrets.check_repository_token(url, token_secret);
     token.map_err(|problem| invalid(field("token_secret"), problem))
-}
-
-fn is_author(text: &str) -> bool {
-    let parts = text.trim().strip_suffix('>').and_then(|text| text.split_once('<'));
-    let is_part = |part: &str| !part.trim().is_empty() && !part.contains(['<', '>']);
-    parts.is_some_and(|(name, address)| is_part(name) && is_part(address))
 }

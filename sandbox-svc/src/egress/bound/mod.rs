@@ -109,12 +109,15 @@ impl Relay {
         let mut request = request.map(passed_on);
 
         let mut push = None;
-        if is_push && !added.names.is_empty() {
+        if is_push && (exchange.decision.allow || !added.names.is_empty()) {
             let rules = exchange.decision.push.take().unwrap_or_default();
             match git::review(request, &rules, &exchange.host).await? {
                 git::Verdict::Pass(passed, commands) => (request, push) = (passed, Some(commands)),
-                git::Verdict::Refuse(reply, reason) => {
+                git::Verdict::Refuse { reply, reason, has_asked_host } => {
                     exchange.outcome.refusal = reason;
+                    if has_asked_host {
+                        exchange.outcome.secret_names = added.names;
+                    }
                     return Ok(reply);
                 }
             }

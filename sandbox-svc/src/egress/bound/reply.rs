@@ -1,6 +1,7 @@
 //! Takes secrets out of a host's response.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_compression::tokio::bufread::{GzipDecoder, ZlibDecoder};
 use async_stream::try_stream;
@@ -13,11 +14,15 @@ use http::header::{
 use http::{HeaderMap, HeaderValue, Method, Response, StatusCode};
 use http_body_util::BodyExt;
 use hyper::body::Body as _;
+use tokio::time::sleep;
 use tokio_util::io::{ReaderStream, StreamReader};
 
 use super::redact::{Redacting, Redactor};
 use super::request::is_only;
 use crate::egress::message::{Body, Problem, Reply, full, streamed};
+
+/// How long the last word of a stream waits for more.
+const PAUSE: Duration = Duration::from_millis(250);
 
 /// Decompresses a body. The request asked for no compression, but a host may store a file that way.
 pub fn decode(response: Response<Body>, method: &Method) -> Result<Response<Body>, Problem> {
@@ -69,8 +74,19 @@ pub fn redact(response: Response<Body>, method: &Method, redactor: Arc<Redactor>
     let mut redacting = Redacting::new(redactor);
     reply.map(|_| {
         streamed(try_stream! {
-            while let Some(chunk) = chunks.try_next().await? {
-                yield Bytes::from(redacting.push(&chunk));
+            let mut is_flushed = true;
+            loop {
+                let next = tokio::select! {
+                    biased;
+                    next = chunks.try_next() => Some(next),
+                    () = sleep(PAUSE), if !is_flushed && redacting.is_holding() => None,
+                };
+                is_flushed = next.is_none();
+                yield Bytes::from(match next.transpose()? {
+                    Some(Some(chunk)) => redacting.push(&chunk),
+                    Some(None) => break,
+                    None => redacting.flush(),
+                });
             }
             yield Bytes::from(redacting.finish());
         })

@@ -13,6 +13,10 @@ use http::{HeaderMap, HeaderValue, Method, Request, StatusCode, Version, header}
 
 use super::redact::Echo;
 
+const MAX_EXACT_ECHO_BYTES: usize = 1_024;
+/// In one header.
+const MAX_REPLACED: usize = 16;
+
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum BadRequest {
     #[error("the request names another host than its connection, so it gets no secret")]
@@ -111,46 +115,50 @@ pub fn add_secrets(headers: &mut HeaderMap, secrets: &[BoundSecret]) -> Added {
         && headers.get(AUTHORIZATION).is_none_or(|own| basic_credentials(own).is_some())
     {
         let credentials = format!("{}:{}", login.login_user, login.stand_in);
-        headers.extend(basic(credentials.as_bytes()).map(|value| (AUTHORIZATION, value)));
-        added.substitute(headers.get_mut(AUTHORIZATION), &[login]);
+        if let Some(mut header) = basic(credentials.as_bytes()) {
+            added.substitute_in_login(&mut header, &[login]);
+            headers.insert(AUTHORIZATION, header);
+        }
         substituted.retain(|secret| secret.name != login.name);
     }
-    for (_, value) in headers.iter_mut().filter(|(name, _)| *name != HOST) {
-        added.substitute(Some(value), &substituted);
+    if let Some(header) = headers.get_mut(AUTHORIZATION) {
+        added.substitute_in_login(header, &substituted);
+    }
+    for (_, header) in headers.iter_mut().filter(|(name, _)| *name != HOST) {
+        let (after, names) = replace(header.as_bytes(), &substituted);
+        added.set(header, HeaderValue::from_bytes(&after).ok(), names);
     }
     added
 }
 
 impl Added {
-    fn substitute(&mut self, header: Option<&mut HeaderValue>, secrets: &[&BoundSecret]) {
-        let Some(header) = header else { return };
-        let credentials = basic_credentials(header);
-        let before = credentials.as_deref().unwrap_or(header.as_bytes());
-        let (after, names) = replace(before, secrets);
-        if names.is_empty() {
-            return;
-        }
-        let changed = if credentials.is_some() {
-            let [value, stand_in] = [&after, before].map(|it| BASE64_STANDARD.encode(it));
+    /// Does nothing unless the header is for Basic authentication.
+    fn substitute_in_login(&mut self, header: &mut HeaderValue, secrets: &[&BoundSecret]) {
+        let Some(before) = basic_credentials(header) else { return };
+        let (after, names) = replace(&before, secrets);
+        // So an echo decodes to what the client sent. A longer one is still found by its value.
+        if !names.is_empty() && after.len() <= MAX_EXACT_ECHO_BYTES {
+            let [value, stand_in] = [&after, &before].map(|it| BASE64_STANDARD.encode(it));
             self.echoes.push(Echo { value, stand_in });
-            basic(&after)
-        } else {
-            HeaderValue::from_bytes(&after).ok()
-        };
+        }
+        self.set(header, basic(&after), names);
+    }
+
+    fn set(&mut self, header: &mut HeaderValue, changed: Option<HeaderValue>, names: Vec<&String>) {
         let Some(changed) = changed else { return };
-        *header = changed;
-        header.set_sensitive(true);
-        for name in names {
+        for name in &names {
             if !self.names.contains(name) {
-                self.names.push(name.clone());
+                self.names.push(name.to_string());
             }
+        }
+        if !names.is_empty() {
+            *header = changed;
         }
     }
 }
 
-/// Replaces stand-ins, up to a size that no server accepts. Returns the names of their secrets too.
+/// Replaces stand-ins, and returns the names of their secrets too.
 fn replace<'a>(mut text: &[u8], secrets: &[&'a BoundSecret]) -> (Vec<u8>, Vec<&'a String>) {
-    const MAX_REPLACED: usize = 16;
     let (mut replaced, mut names) = (Vec::with_capacity(text.len()), Vec::new());
     while let Some((&first, rest)) = text.split_first() {
         let found = secrets.iter().find(|secret| text.starts_with(secret.stand_in.as_bytes()));
@@ -245,7 +253,9 @@ mod tests {
 
     #[test]
     fn a_login_goes_only_in_the_authorization_header() {
-        let (headers, names) = sent(&[("x-note", "STAND-IN")], secret(false, "git"));
+        let (headers, names) =
+            sent(&[("x-note", "STAND-IN"), ("authorization", "Basic YTpi")], secret(false, "git"));
+        assert_eq!(headers.get_all(AUTHORIZATION).iter().count(), 1);
         assert_eq!(basic_credentials(&headers[AUTHORIZATION]).unwrap(), b"git:the-value");
         assert_eq!(
             (&headers["x-note"], names),

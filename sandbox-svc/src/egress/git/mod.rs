@@ -1,26 +1,26 @@
 //! Holds a git push that carries a secret to the broker's rules.
 //!
-//! The sandbox controls its git, so the rules are applied to what goes over the wire. A push there
-//! does not say that it is forced. It is a fast-forward if the new commits lead to the old one, or
-//! else if the host says that it would need to send nothing for the old one to a client that has
-//! their parents.
+//! The sandbox controls its git, so the rules are applied to what goes over the wire.
 
 mod commands;
+mod history;
 mod pack;
 mod report;
 mod rules;
 
-use std::collections::BTreeSet;
+use std::time::Duration;
 
 use berth_api::sandbox::v1::PushRules;
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
-use http::header::{ACCEPT, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, TRANSFER_ENCODING};
-use http::{HeaderValue, Method, Request, Response, request};
+use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
+use http::{HeaderValue, Method, Request, Response, StatusCode};
 use http_body_util::{BodyDataStream, BodyExt, Limited};
 use percent_encoding::percent_decode_str;
+use tokio::time::timeout;
 
 use self::commands::{Command, Commands};
+use self::history::History;
 use self::pack::Commits;
 use self::rules::Refusal;
 use super::gate::Host;
@@ -30,12 +30,18 @@ const RECEIVE_PACK: &str = "git-receive-pack";
 /// For a push's commands and commits, which come before its files.
 const MAX_READ_AHEAD: usize = 4 << 20;
 const MAX_REPORT_BYTES: usize = 1 << 20;
-const MAX_HAVES: usize = 256;
+/// How many of a sandbox's pushes are checked or sent at once. The rest wait.
+pub const MAX_PUSHES: usize = 4;
+const REVIEW_TIMEOUT: Duration = Duration::from_secs(300);
 
 pub enum Verdict {
     Pass(Request<Body>, Commands),
     /// A reply in git's own terms, and the reason for the record.
-    Refuse(Reply, String),
+    Refuse {
+        reply: Reply,
+        reason: String,
+        has_asked_host: bool,
+    },
 }
 
 /// Errs towards yes, since servers differ in how they read a path.
@@ -54,6 +60,15 @@ pub async fn review(
     rules: &PushRules,
     host: &Host<'_>,
 ) -> Result<Verdict, Problem> {
+    let late = Problem::new(StatusCode::REQUEST_TIMEOUT, "the push could not be checked in time");
+    timeout(REVIEW_TIMEOUT, check(request, rules, host)).await.unwrap_or(Err(late))
+}
+
+async fn check(
+    request: Request<Body>,
+    rules: &PushRules,
+    host: &Host<'_>,
+) -> Result<Verdict, Problem> {
     let (head, body) = request.into_parts();
     let is_usual = head.method == Method::POST
         && head.uri.path().ends_with(&format!("/{RECEIVE_PACK}"))
@@ -62,6 +77,7 @@ pub async fn review(
     if !is_usual {
         return Err(Problem::forbidden("this push is not in git's usual form"));
     }
+    let permit = host.gate.pushes.clone().acquire_owned().await;
     let mut body = ReadAhead { read: Vec::new(), rest: body.into_data_stream() };
     let (commands, pack_start) = loop {
         match Commands::parse(&body.read).map_err(Problem::forbidden)? {
@@ -76,18 +92,22 @@ pub async fn review(
         refusals.fill(Some(Refusal::Options));
     }
     let is_checked = |command: &&Command| rules::must_fast_forward(rules, command);
+    let mut has_asked_host = false;
     let first_checked = commands.list.iter().find(is_checked);
     if let Some(first) = first_checked
         && refusals.iter().all(Option::is_none)
     {
         let mut commits = Commits::new(first.new.len());
         while !commits.read(&body.read[pack_start..]) && body.read_more().await? {}
-        for (command, refusal) in commands.list.iter().zip(&mut refusals) {
-            if is_checked(&command) && !is_fast_forward(command, &commits, &head, host).await {
-                *refusal = Some(Refusal::Force);
+        let mut history = History::new(commits, &head, host);
+        let checked = commands.list.iter().zip(&mut refusals).filter(|(it, _)| is_checked(it));
+        for (command, refusal) in Vec::from_iter(checked) {
+            *refusal = history.check(command).await.err();
+            if refusal.is_some() {
                 break;
             }
         }
+        has_asked_host = history.has_asked_host;
     }
 
     let ReadAhead { read, mut rest } = body;
@@ -98,9 +118,12 @@ pub async fn review(
         let mut reply = Response::new(full(report::refusing(&commands, &refusals)));
         let kind = HeaderValue::from_static("application/x-git-receive-pack-result");
         reply.headers_mut().insert(CONTENT_TYPE, kind);
-        return Ok(Verdict::Refuse(reply, reason));
+        return Ok(Verdict::Refuse { reply, reason, has_asked_host });
     }
     let whole = stream::iter([Ok(Bytes::from(read))]).chain(rest);
+    let whole = whole.inspect(move |_| {
+        let _held = &permit;
+    });
     Ok(Verdict::Pass(Request::from_parts(head, streamed(whole)), commands))
 }
 
@@ -145,51 +168,4 @@ impl ReadAhead {
         }
         Ok(self.read.len() > before)
     }
-}
-
-async fn is_fast_forward(
-    Command { old, new, .. }: &Command,
-    commits: &Commits,
-    push: &request::Parts,
-    host: &Host<'_>,
-) -> bool {
-    let ancestry = commits.ancestry(new);
-    if ancestry.contains(old.as_str()) {
-        return true;
-    }
-    let known_to_host = ancestry.into_iter().filter(|id| !commits.contains(id));
-    let Some(fetch) = fetch_request(push, old, known_to_host.take(MAX_HAVES).collect()) else {
-        return false;
-    };
-    let Ok(mut server) = host.connect().await else { return false };
-    let Ok(response) = server.send(fetch).await else { return false };
-    let mut answer = Vec::new();
-    let mut chunks = response.into_body().into_data_stream();
-    while let Ok(Some(chunk)) = chunks.try_next().await {
-        answer.extend(chunk);
-        match report::fetched_objects(&answer) {
-            Some(count) => return count == 0,
-            None if answer.len() > MAX_REPORT_BYTES => break,
-            None => {}
-        }
-    }
-    false
-}
-
-/// Asks for the commit `want`, as a client that has `haves`, with the push's credentials.
-fn fetch_request(
-    push: &request::Parts,
-    want: &str,
-    haves: BTreeSet<&str>,
-) -> Option<Request<Body>> {
-    let path = format!("{}git-upload-pack", push.uri.path().strip_suffix(RECEIVE_PACK)?);
-    let mut request = Request::post(path).body(full(report::fetch(want, haves))).ok()?;
-    let headers = request.headers_mut();
-    headers.clone_from(&push.headers);
-    for name in [CONTENT_LENGTH.as_str(), TRANSFER_ENCODING.as_str(), "git-protocol"] {
-        headers.remove(name);
-    }
-    headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/x-git-upload-pack-request"));
-    headers.insert(ACCEPT, HeaderValue::from_static("application/x-git-upload-pack-result"));
-    Some(request)
 }

@@ -68,14 +68,17 @@ impl Commits {
         self.by_id.contains_key(id)
     }
 
-    /// `tip` and its ancestors, as far as the first on each line that is not in the pack.
-    pub fn ancestry<'a>(&'a self, tip: &'a str) -> BTreeSet<&'a str> {
+    /// `tip` and its ancestors, as far as the first on each line that is not in the pack. It
+    /// stops early once `steps` are used up.
+    pub fn ancestry<'a>(&'a self, tip: &'a str, steps: &mut usize) -> BTreeSet<&'a str> {
         let (mut found, mut unvisited) = (BTreeSet::new(), vec![tip]);
         while let Some(id) = unvisited.pop() {
             if found.insert(id)
                 && let Some(commit) = self.by_id.get(id)
             {
-                unvisited.extend(parents(commit));
+                let before = unvisited.len();
+                unvisited.extend(parents(commit).take(*steps));
+                *steps -= unvisited.len() - before;
             }
         }
         found

@@ -46,9 +46,9 @@ fn data(input: &[u8]) -> impl Iterator<Item = &[u8]> {
     })
 }
 
-/// A request for `git-upload-pack`. It names no capability, so the pack comes unwrapped.
+/// A request for `git-upload-pack`. It asks for no side band, so the pack comes unwrapped.
 pub fn fetch(want: &str, haves: BTreeSet<&str>) -> Vec<u8> {
-    let mut request = [packet(format!("want {want}\n")), FLUSH.into()].concat();
+    let mut request = [packet(format!("want {want} multi_ack_detailed\n")), FLUSH.into()].concat();
     request.extend(haves.iter().flat_map(|have| packet(format!("have {have}\n"))));
     request.extend(packet("done\n"));
     request

@@ -13,9 +13,11 @@ pub enum Refusal {
     NotOwn,
     #[error("this session may not force a push; add commits on top, or push to a new branch")]
     Force,
+    #[error("the host did not say whether this is a fast-forward; fetch, and try again")]
+    Unchecked,
     #[error("this session may not delete a ref")]
     Delete,
-    #[error("this session may push only branches, and no tags or other refs")]
+    #[error("this session may not push tags, or other refs of this kind")]
     NotBranch,
     #[error("this session may not send push options")]
     Options,
@@ -28,9 +30,14 @@ pub fn check(rules: &PushRules, command: &Command) -> Result<(), Refusal> {
     } else {
         rules.own_branches.contains(&command.name)
     };
+    // Other refs, such as Gerrit's `refs/for/main`, can ask the server to change a branch.
+    let is_allowed_kind = command.name.starts_with(BRANCHES)
+        || (has(rules, PushPermission::Tags)
+            && (command.name.starts_with("refs/tags/")
+                || has(rules, PushPermission::ExistingBranches)));
     if rules.read_only {
         Err(Refusal::ReadOnly)
-    } else if !command.name.starts_with(BRANCHES) && !has(rules, PushPermission::Tags) {
+    } else if !is_allowed_kind {
         Err(Refusal::NotBranch)
     } else if command.deletes() && !has(rules, PushPermission::Delete) {
         Err(Refusal::Delete)
@@ -98,6 +105,8 @@ mod tests {
         assert_eq!(verdict(&[Delete], "delete", "heads/own"), Ok(()));
         assert_eq!(verdict(&[Delete, Force], "delete", "heads/other"), Err(Refusal::NotOwn));
         assert_eq!(verdict(&[Tags], "create", "tags/v1"), Ok(()));
+        assert_eq!(verdict(&[Tags], "create", "for/main"), Err(Refusal::NotBranch));
+        assert_eq!(verdict(&[Tags, ExistingBranches], "create", "for/main"), Ok(()));
         assert_eq!(verdict(&[Tags, Force], "update", "tags/v1"), Err(Refusal::NotOwn));
     }
 }
