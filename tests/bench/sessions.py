@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import subprocess
 import sys
 import time
@@ -141,6 +142,14 @@ def forward(binaries):
                     note("That forward", f"{float(reader.communicate()[0]):.0f} MiB/s")
             finally:
                 listener.terminate()
+        spin = [sys.executable, "-c", "while True: pass"]
+        spinners = [subprocess.Popen(spin) for _ in range(os.cpu_count())]
+        try:
+            report("The same, with no forward and a busy loop on each core", commands())
+        finally:
+            for spinner in spinners:
+                spinner.kill()
+                spinner.wait()
 
 
 def fork(binaries):

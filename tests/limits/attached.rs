@@ -98,7 +98,8 @@ async fn terminals_and_connections_are_limited_and_leave_room_for_commands() {
     let listen = "import socket; it = socket.create_server(('127.0.0.1', 65535), backlog=300)";
     api.must("RunPython", json!({ "sandbox_id": "a", "code": listen })).await;
     let connect = async |port| {
-        let request = ForwardPortRequest { sandbox_id: "a".into(), port, ..Default::default() };
+        let request =
+            ForwardPortRequest { sandbox_id: "a".into(), port, end: true, ..Default::default() };
         service.sandboxes().forward_port(stream::iter([request])).await
     };
     for port in [0, 65_536] {

@@ -34,6 +34,10 @@ def test_a_terminal_goes_on_through_a_restart(session, restart):
     assert b"31 99" in b"".join(iter(terminal.read, b""))
     assert terminal.exit_code == 3
 
+    with session.terminal("read -r line; echo $line >typed; cat", name="brief") as terminal:
+        terminal.write("kept\r")
+    assert session.exec("until [ -s typed ]; do sleep 0.01; done; cat typed").stdout == "kept\n"
+
     terminal = session.terminal("cat")
     session.close_terminal(terminal.name)
     with pytest.raises(EOFError):

@@ -156,11 +156,9 @@ async fn serve(client: &Client, session: &str, port: u16, mut socket: TcpStream)
         }
     };
     let _ = socket.set_nodelay(true);
-    // Keeps the requests open after a failure, or the sandbox would see an orderly close.
-    let mut requests = Some(requests);
     let (reader, writer) = socket.split();
     let upload = async {
-        upload(reader, &mut requests).await?;
+        upload(reader, &requests).await?;
         std::future::pending().await
     };
     let copied = tokio::select! {
@@ -179,21 +177,17 @@ fn is_final(status: &Status) -> bool {
     berth_shared::status::reason(status).is_some_and(|reason| reasons.contains(&&*reason))
 }
 
-async fn upload(
-    mut from: ReadHalf<'_>,
-    to: &mut Option<mpsc::Sender<ForwardPortRequest>>,
-) -> Result<()> {
+async fn upload(mut from: ReadHalf<'_>, to: &mpsc::Sender<ForwardPortRequest>) -> Result<()> {
     let mut buffer = Vec::with_capacity(CHUNK_BYTES);
-    while let Some(requests) = to {
+    loop {
         buffer.clear();
-        from.read_buf(&mut buffer).await?;
-        let request = ForwardPortRequest { data: buffer.clone().into(), ..Default::default() };
+        let end = from.read_buf(&mut buffer).await? == 0;
+        let request = ForwardPortRequest { data: buffer.clone().into(), end, ..Default::default() };
         // If the call has ended, its responses say how.
-        if buffer.is_empty() || requests.send(request).await.is_err() {
-            *to = None;
+        if to.send(request).await.is_err() || end {
+            return Ok(());
         }
     }
-    Ok(())
 }
 
 async fn download(mut from: Streaming<ForwardPortResponse>, mut to: WriteHalf<'_>) -> Result<()> {

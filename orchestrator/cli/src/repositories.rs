@@ -25,7 +25,7 @@ pub struct RepositoryFlags {
     #[arg(long, value_name = "NAME <ADDRESS>", requires = "repo")]
     repo_author: Option<String>,
     /// What the agent may push, besides new branches and more commits on those
-    #[arg(long, value_name = "WHAT", value_delimiter = ',', requires = "repo_token_secret")]
+    #[arg(long, value_name = "WHAT", value_delimiter = ',', requires = "repo")]
     repo_allow: Vec<Permission>,
     /// Let the agent fetch, but not push
     #[arg(long, requires = "repo", conflicts_with = "repo_allow")]
@@ -51,6 +51,10 @@ impl RepositoryFlags {
         let count = self.repo.len();
         let refs = for_each("--repo-ref", self.repo_ref, count)?;
         let tokens = for_each("--repo-token-secret", self.repo_token_secret, count)?;
+        ensure!(
+            self.repo_allow.is_empty() || tokens.iter().any(|token| !token.is_empty()),
+            "--repo-allow needs --repo-token-secret, and is fixed when a session is created"
+        );
         let paths = for_each("--repo-path", self.repo_path, count)?;
         let permissions = self.repo_allow.iter().map(|permission| match permission {
             Permission::ExistingBranches => PushPermission::ExistingBranches as i32,

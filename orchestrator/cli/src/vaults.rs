@@ -6,11 +6,11 @@ use std::io::{self, IsTerminal};
 use anyhow::{Context, Result, ensure};
 use berth_api::v1::{
     CreateVaultRequest, DeleteSecretRequest, DeleteVaultRequest, GetVaultRequest, Grant,
-    ListVaultsRequest, SetSecretRequest,
+    ListVaultsRequest, SetSecretRequest, Vault,
 };
 
 use crate::{
-    client::{Connection, pages},
+    client::{Client, Connection, pages},
     input,
     sessions::for_each_id,
     view,
@@ -50,7 +50,7 @@ enum Action {
         /// Its name, or provider:NAME for your own key to a model provider
         name: String,
         /// A host that the proxy sends it to, in place of the stand-in that sandboxes get as $NAME.
-        /// HTTPS, unless it is written http://HOST:PORT (may be repeated)
+        /// HTTPS, unless it is written http://HOST:PORT (may be repeated) [default: those that it has]
         #[arg(long, value_name = "HOST", value_delimiter = ',', conflicts_with = "variable")]
         host: Vec<String>,
         /// Give sandboxes the value itself as $NAME, where the agent's code can read it
@@ -96,9 +96,7 @@ impl Vaults {
                 })
             }
             Action::Show { vault, json } => {
-                let request = GetVaultRequest { vault_id: vault };
-                let get = async || client.vaults().get_vault(request.clone()).await;
-                let vault = client.call(get).await?.vault.unwrap_or_default();
+                let vault = get(&client, &vault).await?;
                 view::print_list(
                     &vault.secrets,
                     json,
@@ -119,12 +117,16 @@ impl Vaults {
                 )?;
                 if json || vault.grants.is_empty() { Ok(()) } else { print_grants(&vault.grants) }
             }
-            Action::Set { vault, name, host, variable, repository_host } => {
+            Action::Set { vault, name, mut host, variable, repository_host } => {
                 ensure!(
                     !name.contains('='),
                     "give the name alone, and the value on standard input"
                 );
                 let value = value(&name).context("cannot read the value")?;
+                if host.is_empty() && !variable && repository_host.is_none() {
+                    let secrets = get(&client, &vault).await?.secrets;
+                    host = secrets.into_iter().find(|it| it.name == name).unwrap_or_default().hosts;
+                }
                 let request = SetSecretRequest {
                     vault_id: vault,
                     name,
@@ -133,8 +135,11 @@ impl Vaults {
                     variable,
                     repository_host: repository_host.unwrap_or_default(),
                 };
-                client.call(async || client.vaults().set_secret(request.clone()).await).await?;
-                view::print(&format!("set {}", request.name))
+                let set = async || client.vaults().set_secret(request.clone()).await;
+                match &client.call(set).await?.secret.unwrap_or_default().hosts[..] {
+                    [] => view::print(&format!("set {}", request.name)),
+                    hosts => view::print(&format!("set {} for {}", request.name, hosts.join(", "))),
+                }
             }
             Action::Unset { vault, names } => {
                 let unset = async |name| {
@@ -151,6 +156,12 @@ impl Vaults {
             }
         }
     }
+}
+
+async fn get(client: &Client, vault: &str) -> Result<Vault> {
+    let request = GetVaultRequest { vault_id: vault.into() };
+    let get = async || client.vaults().get_vault(request.clone()).await;
+    Ok(client.call(get).await?.vault.unwrap_or_default())
 }
 
 /// No cell is shortened, since `berth mcp logout` needs the whole URL.

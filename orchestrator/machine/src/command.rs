@@ -170,6 +170,9 @@ pub struct HoldWorkspace {
     pub hold_id: String,
     #[prost(bool, tag = "2")]
     pub writes: bool,
+    /// It has lasted a while, so it is given longer and renewed less often.
+    #[prost(bool, tag = "3")]
+    pub is_long: bool,
 }
 
 /// A client's command or transfer has ended, and has changed no file that the session still has.

@@ -43,7 +43,6 @@ pub use crate::core::meter::{Meter, Spend};
 pub use crate::core::model::Prompt;
 pub use crate::core::retry::OUTAGE_TIMEOUT;
 pub use crate::core::workspace::checkpoints::Saved;
-pub use crate::core::workspace::holds::HOLD_LIFETIME;
 pub use crate::core::workspace::{Boot, Location, SandboxFault};
 pub use crate::core::{Events, Input, State, Time, block, text_of};
 pub use crate::core::{driver, history, patterns, tools};

@@ -67,14 +67,12 @@ pub enum MissingSecret {
 /// Why a secret cannot be a repository's token. Each message follows the name of the field.
 #[derive(Debug, thiserror::Error)]
 pub enum TokenError {
-    #[error("names no secret in the session's vaults; check vault_ids")]
+    #[error("names no secret in the session's vaults; check its name, and vault_ids (--vault)")]
     Missing,
     #[error("names a secret that sandboxes get as a variable; set it again without that")]
     IsVariable,
-    #[error(
-        "names a secret that is not for this host; set it again with the repository's host among its hosts (--host)"
-    )]
-    WrongHost,
+    #[error("names a secret that is not for this host; set it again with --host {0}")]
+    WrongHost(String),
 }
 
 /// A session's decrypted secrets, as they were when [`SecretLoader`] read them.
@@ -106,6 +104,8 @@ impl Secrets {
             return Ok(());
         }
         let secret = self.by_name.get(name).ok_or(TokenError::Missing)?;
-        Origin::of(url).ok_or(TokenError::WrongHost)?.check_token(&secret.sealed.label)
+        Origin::of(url)
+            .ok_or_else(|| TokenError::WrongHost(url.into()))?
+            .check_token(&secret.sealed.label)
     }
 }

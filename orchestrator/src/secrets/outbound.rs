@@ -45,7 +45,11 @@ impl Origin {
             return Err(TokenError::IsVariable);
         }
         let is_for_host = canonical(&secret.repository_host) == self.host;
-        if is_for_host || self.is_bound_to(secret) { Ok(()) } else { Err(TokenError::WrongHost) }
+        if is_for_host || self.is_bound_to(secret) {
+            Ok(())
+        } else {
+            Err(TokenError::WrongHost(self.text()))
+        }
     }
 }
 

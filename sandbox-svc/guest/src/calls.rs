@@ -26,7 +26,7 @@ pub async fn answer(guest: &'static Guest, stream: Stream) {
 
 async fn route(guest: &'static Guest, mut stream: Stream) -> Result<(), Fault> {
     let Request { call } = stream.receiver.receive().await?;
-    let old = "this sandbox was started by an older Berth; park it, and repeat the call";
+    let old = "this sandbox was started by an older Berth; it is upgraded when it is parked, as an idle session's is";
     let to = &stream.sender.clone();
     let executions = &guest.executions;
     match call.ok_or_else(|| Fault::new(Cause::Unsupported, old))? {
@@ -56,8 +56,12 @@ async fn route(guest: &'static Guest, mut stream: Stream) -> Result<(), Fault> {
         Call::AttachTerminal(request) => terminal::attach(guest, request, stream).await,
         Call::ListTerminals(page) => reply_list(to, guest.terminals.list(&page)).await,
         Call::CloseTerminal(id) => reply(to, guest.terminals.close(&id).await?).await,
-        Call::ForwardPort(port) => ports::forward(port, stream).await,
-        Call::ListPorts(page) => reply_list(to, ports::list(&page).await?).await,
+        Call::ForwardPort(port) => {
+            ports::forward(&guest.routes.own_addresses(), port, stream).await
+        }
+        Call::ListPorts(page) => {
+            reply_list(to, ports::list(&guest.routes.own_addresses(), &page).await?).await
+        }
 
         Call::Read(request) => reply(to, as_user(move || files::read(&request)).await?).await,
         Call::Stat(path) => reply(to, as_user(move || files::stat(path.as_ref())).await?).await,

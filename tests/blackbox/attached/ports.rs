@@ -35,6 +35,15 @@ async fn connections_share_a_hold_that_keeps_the_sandbox_awake_and_wakes_it() {
         std::collections::BTreeSet::from_iter(chat.logged(id).await).len()
     };
     assert_eq!(held().await, 1);
+    // A session that became idle later is parked, and this one is not.
+    let other = stack.chat("b");
+    other.ask("$ true").await;
+    let is_parked = async || (!other.get().await.sandbox.unwrap().running).then_some(());
+    eventually("the other sandbox to be parked", is_parked).await;
+    assert!(chat.get().await.sandbox.unwrap().running);
+    let (requests, mut responses) = connect(&chat, 8000).await.unwrap();
+    drop(requests);
+    assert!(next(&mut responses).await.unwrap_err().message().contains("the connection is reset"));
     assert_eq!(reason(chat.archive().await), "SESSION_BUSY");
 
     // The proxy's port is Berth's own.

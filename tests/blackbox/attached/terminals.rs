@@ -111,8 +111,11 @@ async fn a_terminal_masks_secrets_can_be_closed_and_ends_with_its_key() {
     let mut terminal = Terminal::attach(&chat, named("t", "pgrep -c sleep; cat")).await.unwrap();
     terminal.shows("\n").await;
     assert_eq!(terminal.text(), "0\r\n");
+    let _unread = Terminal::attach(&chat, named("flood", "yes")).await.unwrap();
+    let admin = stack.chat("a").with_key(&create_key(&stack.berth, "default", "admin"));
     revoke(&stack.berth, &key);
     assert_eq!(reason(terminal.end().await), "API_KEY_REQUIRED");
+    eventually("the holds to end", async || admin.archive().await.ok()).await;
 }
 
 #[tokio::test]

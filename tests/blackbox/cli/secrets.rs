@@ -96,6 +96,11 @@ async fn the_guide_goes_from_a_token_to_a_pushed_branch() {
         |line: &str| line.contains("/git/shop.git/git-receive-pack") && line.ends_with("200");
     assert!(printed.lines().any(is_push), "{printed}");
     assert!(user.ok("vaults show work").await.contains(&host.name()));
+    assert!(set(&user, "work GIT_TOKEN").await.exited(0).stdout.contains(&host.name()));
+    sh(host.path(), "printf another >token");
+    user.berth("exec fix git fetch").await.exited(128).said("host rejects the secret GIT_TOKEN");
+    user.ok("vaults unset work GIT_TOKEN").await;
+    user.berth("exec fix git fetch").await.exited(128).said("GIT_TOKEN is no longer set");
     let other_rules = format!("--repo https://{}/git/shop.git --repo-read-only", host.name());
     user.berth(&format!("run -s fix {other_rules} again")).await.exited(1).said("keeps the");
 }

@@ -4,7 +4,7 @@ use std::fs;
 
 use berth_api::sandbox::v1::NetworkMode;
 use berth_api::v1::vault_service_client::VaultServiceClient;
-use berth_api::v1::{DeleteSecretRequest, SetSecretRequest};
+use berth_api::v1::{DeleteSecretRequest, ListPortsRequest, SetSecretRequest};
 use berth_shared::status::field;
 use berth_tests::model::Model;
 use berth_tests::{Certificates, Launch, Postgres, isolated, run, tool};
@@ -87,7 +87,9 @@ async fn each_client_authenticates_with_no_set_up_and_the_value_is_nowhere() {
     }
     recorded(&chat, r#"GET /whoami ["TOKEN"] 200"#).await;
     let told = stack.model.requests().last().unwrap().json.to_string();
-    assert!(told.contains(&format!("TOKEN works only in the headers of requests to {name}")));
+    assert!(
+        told.contains(&format!("TOKEN works only in the headers of requests to https://{name}"))
+    );
 
     let echoed =
         chat.ask(&format!("$ {CURL} -i https://{name}/echo | tee seen | grep -c $TOKEN")).await;
@@ -161,6 +163,13 @@ async fn plain_http_a_wildcard_and_the_loopback_can_be_bound() {
     ] {
         assert_eq!(chat.ask(&format!("$ {CURL} {target}")).await, "welcome", "{target}");
     }
+    let fetch = format!(
+        "fetch('https://localhost:{tls}/whoami', {{headers: {{'x-api-key': process.env.TOKEN}}}})"
+    );
+    let node = format!("$ node --no-warnings -e \"{fetch}.then(r => r.text()).then(console.log)\"");
+    assert_eq!(chat.ask(&node).await, "welcome");
+    let ports = ListPortsRequest { session_id: "a".into(), ..Default::default() };
+    assert_eq!(chat.workspace().list_ports(ports).await.unwrap().into_inner().ports, []);
     let misdirected = chat.ask(&format!("$ {CURL} -H 'Host: other.test' {url}")).await;
     assert!(misdirected.contains("names another host"), "{misdirected}");
 }

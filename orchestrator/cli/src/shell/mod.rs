@@ -137,6 +137,13 @@ async fn attach(client: &Client, request: AttachTerminalRequest) -> Result<u8> {
         never = follow_size => never,
     };
     drop(screen);
+    let (_, unsent) = typed.borrow().since(0);
+    if !unsent.is_empty() {
+        view::note(format!(
+            "\n[the last {} bytes that you typed may not have arrived]",
+            unsent.len()
+        ));
+    }
     view::note(format!("\n{left}"));
     Ok(code)
 }

@@ -1,6 +1,7 @@
 //! Stays attached to a terminal through outages. Offsets in both directions make sure that no output
 //! is shown twice, and no key is typed twice.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -8,7 +9,7 @@ use berth_api::sandbox::v1::{TerminalOutput, TerminalSize};
 use berth_api::v1::AttachTerminalRequest;
 use berth_api::v1::attach_terminal_response::Update;
 use futures::Stream;
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep};
 use tonic::Status;
 
@@ -16,7 +17,8 @@ use super::keyboard::Typed;
 use super::screen::Screen;
 use crate::client::Client;
 
-const RETRY_DELAY: Duration = Duration::from_millis(250);
+const FIRST_RETRY_DELAY: Duration = Duration::from_millis(250);
+const MAX_RETRY_DELAY: Duration = Duration::from_secs(2);
 
 pub struct Remote<'a> {
     pub client: &'a Client,
@@ -46,14 +48,15 @@ impl Remote<'_> {
                 outage_start = Some(Instant::now());
                 self.screen.note("[the connection was lost; reconnecting]").await?;
             }
-            sleep(RETRY_DELAY).await;
+            sleep(waited.clamp(FIRST_RETRY_DELAY, MAX_RETRY_DELAY)).await;
         }
     }
 
     /// Makes one call. The inner result is how that ended.
     async fn follow(&mut self, outage_start: &mut Option<Instant>) -> Result<Result<i32, Status>> {
         let (mut workspace, _connection) = self.client.workspace_alone();
-        let mut responses = match workspace.attach_terminal(self.requests()).await {
+        let attached = Arc::new(Notify::new());
+        let mut responses = match workspace.attach_terminal(self.requests(attached.clone())).await {
             Ok(responses) => responses.into_inner(),
             Err(status) => return Ok(Err(status)),
         };
@@ -66,6 +69,7 @@ impl Remote<'_> {
             match update {
                 Some(Update::Attached(terminal)) => {
                     self.request.run_id = terminal.run_id;
+                    attached.notify_one();
                     *outage_start = None;
                 }
                 Some(Update::Output(output)) => self.show(output).await?,
@@ -87,11 +91,13 @@ impl Remote<'_> {
         self.screen.write(&data).await
     }
 
-    fn requests(&self) -> impl Stream<Item = AttachTerminalRequest> + use<> {
+    fn requests(&self, attached: Arc<Notify>) -> impl Stream<Item = AttachTerminalRequest> + use<> {
         let (mut typed, mut size) = (self.typed.subscribe(), self.size.subscribe());
         let first = AttachTerminalRequest { size: *size.borrow(), ..self.request.clone() };
         async_stream::stream! {
             yield first;
+            // Without the run's id, a retry could start another shell and type everything again.
+            attached.notified().await;
             let mut sent = 0;
             loop {
                 let (input_offset, input) = typed.borrow_and_update().since(sent);

@@ -86,6 +86,7 @@ pub fn interfere(world: &mut World) {
 /// There are few ids, so that holds are renewed and released as well as left to expire.
 fn hold(world: &mut World) -> HoldWorkspace {
     HoldWorkspace {
+        is_long: false,
         hold_id: pick(&mut world.rng, ["copy", "exec"]).into(),
         writes: world.rng.bool(),
     }

@@ -171,12 +171,13 @@ impl Node<'_> {
             return Err(failed(&format!("it took over {limit}; set a depth")));
         }
         if result.exit_code != 0 {
-            // Git asks for a login once the host has refused the token, or wants one.
-            let cause =
-                result.stderr.trim().replace("terminal prompts disabled", "Authentication failed");
-            return Err(failed(&format!(
-                "{cause}. Check the repository's url, ref and token_secret; a private address also needs the sandbox service's --allow-private-range"
-            )));
+            let cause = result.stderr.trim();
+            let advice = if cause.contains("CONNECT") || cause.contains("private address") {
+                "A private address needs the sandbox service's --allow-private-range"
+            } else {
+                "Check the repository's url, ref and token_secret"
+            };
+            return Err(failed(&format!("{cause}. {advice}")));
         }
         Ok(())
     }

@@ -70,7 +70,12 @@ impl Surveys {
         for (name, hosts) in job.secrets.variables(&job.token_names) {
             survey.secret_names.push(name.clone());
             if !hosts.is_empty() {
-                survey.secret_hosts.insert(name.clone(), hosts.join(", "));
+                let url = |it: &String| {
+                    if it.contains("://") { it.clone() } else { format!("https://{it}") }
+                };
+                survey
+                    .secret_hosts
+                    .insert(name.clone(), Vec::from_iter(hosts.iter().map(url)).join(", "));
             }
         }
         let Some(sandbox) = &work.sandbox else { return Ok(survey) };

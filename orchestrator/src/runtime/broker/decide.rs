@@ -23,6 +23,8 @@ const MAX_OWN_BRANCHES: usize = 10_000;
 struct Available<'a> {
     bound: Vec<&'a Sealed>,
     tokens: Vec<(&'a Remote, &'a Sealed)>,
+    /// The repositories whose tokens have been deleted, or bound to another host.
+    without_token: Vec<&'a Remote>,
 }
 
 /// The token that goes with a request.
@@ -53,7 +55,7 @@ impl Broker {
         decision.set_bound(if origin.tls { BoundProtocol::Https } else { BoundProtocol::Http });
         if is_tunnel {
             // Each request inside it is decided again.
-            decision.allow |= !available.tokens.is_empty();
+            decision.allow |= subject.remotes.iter().any(|remote| remote.origin == origin);
             return Ok(decision);
         }
         let refuse =
@@ -65,6 +67,14 @@ impl Broker {
         }
 
         let endpoint = endpoint::parse(request);
+        let is_asked =
+            |remote: &&&Remote| endpoint.as_ref().is_some_and(|it| it.repository == remote.id);
+        if let Some(Remote { repository, .. }) = available.without_token.iter().find(is_asked) {
+            let name = &repository.token_secret;
+            return refuse(format!(
+                "the secret {name} is no longer set for this host; the user must set it again"
+            ));
+        }
         let login = match &endpoint {
             Some(endpoint) => self.login(subject, &available, endpoint).await?,
             None => None,
@@ -160,13 +170,15 @@ impl<'a> Available<'a> {
             let is_usable = remote.origin == *origin && origin.check_token(&secret.label).is_ok();
             is_usable.then_some((remote, secret))
         };
+        let lacks_token = |remote: &&'a Remote| remote.origin == *origin && token(remote).is_none();
         Self {
+            without_token: subject.remotes.iter().filter(lacks_token).collect(),
             bound: secrets.values().filter(is_bound).collect(),
             tokens: subject.remotes.iter().filter_map(token).collect(),
         }
     }
 
     fn is_empty(&self) -> bool {
-        self.bound.is_empty() && self.tokens.is_empty()
+        self.bound.is_empty() && self.tokens.is_empty() && self.without_token.is_empty()
     }
 }

@@ -82,6 +82,12 @@ fn check(field: &str, repository: &Repository, secrets: &Secrets) -> Checked {
         }
     }
     checks::line(&field("url"), url, MAX_URL_BYTES)?;
+    if url.starts_with("git@") || url.starts_with("ssh://") {
+        return Err(invalid(
+            field("url"),
+            "is for SSH, which is not supported; use its https address",
+        ));
+    }
     checks::http_url(&field("url"), url)?;
     for (name, text) in [("ref", git_ref), ("path", path), ("author", author)] {
         checks::line(&field(name), text, MAX_LINE_BYTES)?;

@@ -7,12 +7,10 @@ use std::time::Duration;
 
 use berth_api::v1::event::Kind;
 use berth_api::v1::{Session, SessionSandbox, UploadedFile};
-use berth_machine::{
-    ChangeWorkspace, Command, HOLD_LIFETIME, HoldWorkspace, OpenWorkspace, ReleaseWorkspace,
-};
+use berth_machine::{ChangeWorkspace, Command, HoldWorkspace, OpenWorkspace, ReleaseWorkspace};
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use crate::fleet::{self, Client};
 use crate::ids::{self, SessionKey};
@@ -21,6 +19,8 @@ use crate::service::sessions::checkpoints;
 use crate::service::{Error, Result, Service, inbox};
 
 pub const NODE_TIMEOUT: Duration = Duration::from_secs(10);
+/// A hold that is older than this takes longer to expire if its replica dies.
+const LONG_AFTER: Duration = Duration::from_secs(600);
 
 /// What a workspace is opened for.
 #[derive(Clone, Copy, PartialEq)]
@@ -50,7 +50,11 @@ struct Hold {
 impl Workspace {
     /// Returns once the sandbox is running and ready for `purpose`.
     pub async fn open(service: &Service, session: SessionKey, purpose: Purpose) -> Result<Self> {
-        let request = HoldWorkspace { hold_id: ids::generate(), writes: purpose != Purpose::Read };
+        let request = HoldWorkspace {
+            hold_id: ids::generate(),
+            writes: purpose != Purpose::Read,
+            is_long: false,
+        };
         let hold = Hold { service: service.clone(), session: session.clone(), request };
         let (opened, sandbox) = oneshot::channel();
         let (uploaded_files, closed) = oneshot::channel();
@@ -119,11 +123,15 @@ impl Hold {
     /// release.
     async fn renew_during<T>(&self, work: impl Future<Output = T>) -> T {
         let mut work = std::pin::pin!(work);
+        let (began, mut request) = (Instant::now(), self.request.clone());
+        let mut interval = request.lifetime() / 3;
         loop {
-            match timeout(HOLD_LIFETIME / 3, &mut work).await {
-                Ok(done) => return done,
-                Err(_) => drop(self.send(Command::HoldWorkspace(self.request.clone())).await),
+            if let Ok(done) = timeout(interval, &mut work).await {
+                return done;
             }
+            request.is_long = began.elapsed() >= LONG_AFTER;
+            let is_renewed = self.send(Command::HoldWorkspace(request.clone())).await.is_ok();
+            interval = if is_renewed { request.lifetime() } else { self.request.lifetime() } / 3;
         }
     }
 

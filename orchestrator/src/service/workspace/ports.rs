@@ -75,7 +75,8 @@ pub async fn forward_port(
     mut requests: impl Stream<Item = Result<ForwardPortRequest>> + Send + Unpin + 'static,
 ) -> Result<Updates<ForwardPortResponse>> {
     let tenant = caller.authorize(Role::Run)?;
-    let Some(ForwardPortRequest { session_id, port, data }) = requests.try_next().await? else {
+    let Some(ForwardPortRequest { session_id, port, data, end }) = requests.try_next().await?
+    else {
         return Err(invalid("session_id", "is missing: the call had no message").into());
     };
     let session = service.find_session(&tenant, &session_id).await?;
@@ -91,9 +92,12 @@ pub async fn forward_port(
 
     let mut relay = Relay::new(service, caller, permit, dialer);
     let first =
-        sandbox::ForwardPortRequest { sandbox_id: workspace.sandbox_id.clone(), port, data };
-    let rest =
-        requests.map_ok(|it| sandbox::ForwardPortRequest { data: it.data, ..Default::default() });
+        sandbox::ForwardPortRequest { sandbox_id: workspace.sandbox_id.clone(), port, data, end };
+    let rest = requests.map_ok(|it| sandbox::ForwardPortRequest {
+        data: it.data,
+        end: it.end,
+        ..Default::default()
+    });
     let mut responses = match relay.client().forward_port(relay.requests(first, rest)).await {
         Ok(responses) => responses.into_inner(),
         Err(status) => {
@@ -105,12 +109,15 @@ pub async fn forward_port(
             return Err(error);
         }
     };
-    Ok(Box::pin(try_stream! {
-        let _hold = hold;
-        while let Some(next) = responses.message().await.map_err(|status| relay.error(status))? {
-            yield ForwardPortResponse { data: next.data, end: next.end };
-        }
-    }))
+    Ok(relay::pump(
+        relay.ended(),
+        try_stream! {
+            let _hold = hold;
+            while let Some(next) = responses.message().await.map_err(|status| relay.error(status))? {
+                yield ForwardPortResponse { data: next.data, end: next.end };
+            }
+        },
+    ))
 }
 
 pub async fn list_ports(

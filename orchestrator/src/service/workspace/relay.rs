@@ -10,10 +10,11 @@ use std::time::Duration;
 
 use async_stream::stream;
 use berth_shared::client::Dialer;
-use futures::{Stream, TryStreamExt};
+use futures::{Stream, StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 use tonic::{Request, Status};
 
@@ -21,10 +22,12 @@ use super::hold::NODE_TIMEOUT;
 use crate::fleet::{self, Client};
 use crate::ids::Tenant;
 use crate::service::error::SandboxOutage;
-use crate::service::{Caller, Error, Result, Service};
+use crate::service::{Caller, Error, Result, Service, Updates};
 
 /// On one replica. It keeps one tenant from using up `--max-calls`.
 const MAX_PER_TENANT: usize = 1024;
+/// How long a client has to read why its call has ended.
+const LAST_READ_TIMEOUT: Duration = Duration::from_secs(1);
 const KEY_CHECK_INTERVAL: Duration = Duration::from_secs(5);
 
 /// Counts each tenant's relays.
@@ -66,6 +69,7 @@ pub struct Relay {
     report_failure: mpsc::Sender<Error>,
     /// Why the connection was closed from this side.
     cause: oneshot::Receiver<Error>,
+    ended: CancellationToken,
     _supervisor: AbortOnDropHandle<()>,
 }
 
@@ -75,6 +79,8 @@ impl Relay {
         let (report_failure, mut failure) = mpsc::channel(1);
         let (report_cause, cause) = oneshot::channel();
         let service = service.clone();
+        let ended = CancellationToken::new();
+        let ending = ended.clone().drop_guard();
         // This is a task, so that it acts even if the client has stopped reading.
         let supervisor = tokio::spawn(async move {
             let cause = tokio::select! {
@@ -82,10 +88,10 @@ impl Relay {
                 revoked = service.while_serving(revoked(caller)) => revoked.unwrap_or_else(|it| it),
             };
             drop(report_cause.send(cause));
-            drop(connection);
+            drop((connection, ending));
         });
         let _supervisor = AbortOnDropHandle::new(supervisor);
-        Self { client: Client::new(channel), permit, report_failure, cause, _supervisor }
+        Self { client: Client::new(channel), permit, report_failure, cause, ended, _supervisor }
     }
 
     pub fn client(&self) -> Client {
@@ -118,10 +124,47 @@ impl Relay {
         fleet::request(&self.permit.tenant, requests)
     }
 
+    /// Cancelled once this side has closed the connection.
+    pub fn ended(&self) -> CancellationToken {
+        self.ended.clone()
+    }
+
     /// Why the call failed with `status`.
     pub fn error(&mut self, status: Status) -> Error {
         self.cause.try_recv().unwrap_or_else(|_| node_error(status))
     }
+}
+
+/// Runs `responses` in a task, which drops them once the relay has `ended`. They own a hold, and would
+/// otherwise keep it for as long as their client does not read.
+pub fn pump<T: Send + 'static>(
+    ended: CancellationToken,
+    responses: impl Stream<Item = Result<T>> + Send + 'static,
+) -> Updates<T> {
+    let (sender, mut received) = mpsc::channel(1);
+    let task = AbortOnDropHandle::new(tokio::spawn(async move {
+        let mut responses = Box::pin(responses);
+        while let Some(response) = responses.next().await {
+            let abandoned = async {
+                ended.cancelled().await;
+                sleep(LAST_READ_TIMEOUT).await;
+            };
+            tokio::select! {
+                biased;
+                Ok(room) = sender.reserve() => room.send(response),
+                () = abandoned => return Err(SandboxOutage::Relaying.into()),
+            }
+        }
+        Ok(())
+    }));
+    Box::pin(stream! {
+        while let Some(response) = received.recv().await {
+            yield response;
+        }
+        if let Err(error) = task.await.map_err(Error::task_failed).flatten() {
+            yield Err(error);
+        }
+    })
 }
 
 /// Completes when the caller's key stops being valid. An outage of the database is not that.

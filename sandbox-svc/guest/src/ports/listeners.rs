@@ -1,13 +1,10 @@
 //! Reads the kernel's tables of TCP sockets.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{BufRead, BufReader};
-use std::mem::ManuallyDrop;
-use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener};
-use std::os::fd::FromRawFd;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use berth_wire::message::Fault;
-use nix::libc;
 
 use crate::blocking::as_user;
 
@@ -17,9 +14,8 @@ const LISTENING: &str = "0A";
 const ENGINE_RESOLVER: Ipv4Addr = Ipv4Addr::new(127, 0, 0, 11);
 
 /// The lowest address of each port that the user's programs listen on, by port.
-pub async fn listeners() -> Result<Vec<SocketAddr>, Fault> {
+pub async fn listeners(own: &[SocketAddr]) -> Result<Vec<SocketAddr>, Fault> {
     let mut addresses = as_user(|| Ok(Vec::from_iter(TABLES.into_iter().flat_map(read)))).await?;
-    let own = own_addresses();
     addresses.retain(|address| !own.contains(address) && address.ip() != ENGINE_RESOLVER);
     addresses.sort_by_key(|address| (address.port(), address.ip()));
     addresses.dedup_by_key(|address| address.port());
@@ -47,27 +43,6 @@ fn parse(line: &str) -> Option<SocketAddr> {
         Err(_) => IpAddr::from(<[u8; 16]>::try_from(bytes).ok()?),
     };
     Some(SocketAddr::new(address, u16::from_str_radix(port, 16).ok()?))
-}
-
-/// The addresses that the guest itself listens on, such as its proxy's.
-#[allow(unsafe_code, reason = "asks about descriptors that other modules own")]
-pub fn own_addresses() -> Vec<SocketAddr> {
-    let address = |entry: fs::DirEntry| {
-        let descriptor = entry.file_name().to_str()?.parse().ok()?;
-        let mut is_listening: libc::c_int = 0;
-        let mut length = size_of_val(&is_listening) as libc::socklen_t;
-        let answer = (&raw mut is_listening).cast();
-        // SAFETY: the call writes at most `length` bytes, and fails for anything but a socket.
-        unsafe {
-            libc::getsockopt(descriptor, libc::SOL_SOCKET, libc::SO_ACCEPTCONN, answer, &mut length)
-        };
-        if is_listening == 0 {
-            return None;
-        }
-        // SAFETY: only this thread closes listeners, and this copy is never dropped.
-        ManuallyDrop::new(unsafe { TcpListener::from_raw_fd(descriptor) }).local_addr().ok()
-    };
-    fs::read_dir("/proc/self/fd").into_iter().flatten().flatten().filter_map(address).collect()
 }
 
 #[cfg(all(test, target_endian = "little"))]

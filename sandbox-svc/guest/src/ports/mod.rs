@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use berth_wire::message::{Cause, Fault, Listener, Page};
 use berth_wire::{MAX_BULK, Receiver, Sender, Stream};
-use listeners::{listeners, own_addresses};
+use listeners::listeners;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::net::tcp::{ReadHalf, WriteHalf};
@@ -16,19 +16,20 @@ use tokio::net::tcp::{ReadHalf, WriteHalf};
 /// A listener whose backlog is full answers nothing.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 
-pub async fn list(page: &Page) -> Result<Vec<Listener>, Fault> {
+/// `own` are the addresses that the guest itself listens on.
+pub async fn list(own: &[SocketAddr], page: &Page) -> Result<Vec<Listener>, Fault> {
     let listener =
         |it: SocketAddr| Listener { port: it.port().into(), address: it.ip().to_string() };
-    let all = listeners().await?.into_iter().map(listener);
+    let all = listeners(own).await?.into_iter().map(listener);
     Ok(all.filter(|it| it.key() > page.after).take(page.size as usize).collect())
 }
 
 /// Carries one connection. A reset on either side becomes a reset on the other.
-pub async fn forward(port: u32, stream: Stream) -> Result<(), Fault> {
+pub async fn forward(own: &[SocketAddr], port: u32, stream: Stream) -> Result<(), Fault> {
     let Stream { sender, receiver } = stream;
     let port = port.try_into().map_err(|_| Fault::invalid("port", "it is over 65535"))?;
     let mut socket = tokio::select! {
-        socket = connect(port) => socket?,
+        socket = connect(own, port) => socket?,
         () = sender.abandoned() => return Ok(()),
         () = tokio::time::sleep(CONNECT_TIMEOUT) => {
             let problem = format!("the program on port {port} is not accepting connections");
@@ -48,10 +49,9 @@ pub async fn forward(port: u32, stream: Stream) -> Result<(), Fault> {
 }
 
 /// Tries the loopback first, since reading the list of listeners is slow.
-async fn connect(port: u16) -> Result<TcpStream, Fault> {
+async fn connect(own: &[SocketAddr], port: u16) -> Result<TcpStream, Fault> {
     let mut loopback: Vec<SocketAddr> =
         vec![(Ipv4Addr::LOCALHOST, port).into(), (Ipv6Addr::LOCALHOST, port).into()];
-    let own = own_addresses();
     loopback.retain(|address| !own.contains(address));
     if let Ok(socket) = TcpStream::connect(&loopback[..]).await
         // With no listener, a socket that is given this port connects to itself.
@@ -61,7 +61,8 @@ async fn connect(port: u16) -> Result<TcpStream, Fault> {
     }
     let closed = format!("nothing is listening on port {port} in the sandbox");
     let closed = || Fault::new(Cause::NotFound, &closed);
-    let address = listeners().await?.into_iter().find(|it| it.port() == port).ok_or_else(closed)?;
+    let address =
+        listeners(own).await?.into_iter().find(|it| it.port() == port).ok_or_else(closed)?;
     TcpStream::connect(address).await.map_err(|_| closed())
 }
 

@@ -107,7 +107,13 @@ fn as_typed(execution: &Execution, request: Input) -> Input {
     if !(request.close && execution.has_tty.get()) {
         return request;
     }
-    Input { data: [&request.data[..], &[CTRL_D]].concat().into(), close: false, ..request }
+    // In the middle of a line, the first one only sends that line.
+    let count = if request.data.last().is_some_and(|last| !b"\r\n".contains(last)) { 2 } else { 1 };
+    Input {
+        data: [&request.data[..], &[CTRL_D; 2][..count]].concat().into(),
+        close: false,
+        ..request
+    }
 }
 
 /// Writes what fits in the pipe now, and the rest as the process reads it.

@@ -7,7 +7,7 @@
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::io;
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::time::Duration;
 
 use berth_wire::PROXY_ADDRESS;
@@ -48,11 +48,11 @@ impl Routes {
         });
         self.hosts.replace(hosts.clone());
         for HostAndPort { host, port } in &hosts {
-            let own =
-                if host == "localhost" { Ok(Ipv4Addr::LOCALHOST.into()) } else { host.parse() };
-            if let Ok(address) = own
-                && IpAddr::is_loopback(&address)
-            {
+            let addresses: Vec<IpAddr> = match host.as_str() {
+                "localhost" => vec![Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()],
+                host => host.parse().into_iter().filter(IpAddr::is_loopback).collect(),
+            };
+            for address in addresses {
                 self.listen(host, SocketAddr::new(address, *port as u16)).await;
             }
         }
@@ -63,6 +63,11 @@ impl Routes {
             self.serves_dns.set(true);
             spawn_local(self.serve_dns(socket));
         }
+    }
+
+    /// The TCP addresses that lead to the proxy, including its own.
+    pub fn own_addresses(&self) -> Vec<SocketAddr> {
+        self.listeners.borrow().keys().copied().chain(PROXY_ADDRESS.parse()).collect()
     }
 
     async fn serve_dns(&'static self, socket: UdpSocket) {

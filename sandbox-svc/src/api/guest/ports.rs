@@ -29,14 +29,18 @@ pub async fn forward_port(
     // If a send fails, the responses say why.
     let requests = async move {
         let mut next = Some(first);
-        while let Some(api::ForwardPortRequest { data, .. }) = next {
+        while let Some(api::ForwardPortRequest { data, end, .. }) = next {
             if !data.is_empty() && sender.send_bulk(&data).await.is_err() {
+                return Ok(());
+            }
+            if end {
+                let _ = sender.finish().await;
                 return Ok(());
             }
             next = rest.try_next().await?;
         }
-        let _ = sender.finish().await;
-        Ok(())
+        // A call that is cancelled can look like this too.
+        Err(invalid("end", "was never set, so the connection is reset"))
     };
     let responses = async_stream::try_stream! {
         yield api::ForwardPortResponse::default();

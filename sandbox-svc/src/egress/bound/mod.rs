@@ -128,6 +128,15 @@ impl Relay {
             if is_reused { Failure::Dropped } else { exchange.host.unreachable(&error).into() }
         })?;
         exchange.outcome.status = response.status().as_u16().into();
+        let mut logins = exchange.decision.secrets.iter().filter(|it| !it.login_user.is_empty());
+        if response.status() == StatusCode::UNAUTHORIZED
+            && let Some(login) = logins.find(|it| exchange.outcome.secret_names.contains(&it.name))
+        {
+            // On a 401 git would ask for a login, which is not what is missing.
+            let problem =
+                format!("Authentication failed: the host rejects the secret {}", login.name);
+            return Ok(Problem::forbidden(problem).reply());
+        }
         if response.status() == StatusCode::SWITCHING_PROTOCOLS {
             let unasked = || Problem::bad_gateway("the host switched protocols unasked");
             let (client, server) = (client.ok_or_else(unasked)?, hyper::upgrade::on(&mut response));

@@ -74,6 +74,8 @@ class PortConnection:
 
     async def close_write(self) -> None:
         """Tells the program that no more follows. It can still answer."""
+        if not self._outbox.is_closed:
+            self._outbox.add(v1.ForwardPortRequest(end=True))
         self._outbox.close()
 
     async def receive(self) -> bytes:

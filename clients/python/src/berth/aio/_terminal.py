@@ -70,6 +70,7 @@ class Terminal:
         self._outbox: Outbox[v1.AttachTerminalRequest] | None = None
         self._call: Any = None
         self._is_detached = False
+        self._unread = bytearray()
 
     async def write(self, keys: str | bytes) -> None:
         """Types into the terminal. Enter is `\\r`, and Ctrl-C is `\\x03`."""
@@ -90,6 +91,9 @@ class Terminal:
 
     async def read(self) -> bytes:
         """The next output, or none once the program has ended or this has detached."""
+        if data := bytes(self._unread):
+            self._unread.clear()
+            return data
         while self.exit_code is None and not self._is_detached:
             try:
                 if data := await self._receive(self._client._retry_budget()):
@@ -108,16 +112,25 @@ class Terminal:
                 return bytes(output)
         raise EOFError(f"the terminal ended with no {text!r}, after {bytes(output[-200:])!r}")
 
+    async def flush(self) -> None:
+        """Waits until all input has arrived. No other task may be reading."""
+        while self._request.input and self.exit_code is None and not self._is_detached:
+            self._unread += await self._receive(self._client._retry_budget())
+
     async def detach(self) -> None:
-        """Leaves the terminal running. Input that has not reached it yet is dropped."""
+        """Leaves the terminal running. Input that `flush` has not waited for may be dropped."""
         self._is_detached = True
         self._disconnect()
 
     async def __aenter__(self) -> Self:
         return self
 
-    async def __aexit__(self, *_: object) -> None:
-        await self.detach()
+    async def __aexit__(self, error_type: object, *_: object) -> None:
+        try:
+            if error_type is None:
+                await self.flush()
+        finally:
+            await self.detach()
 
     def _send(self, request: v1.AttachTerminalRequest) -> None:
         if self._is_detached or self.exit_code is not None:

@@ -1,5 +1,7 @@
 //! What a client's terminal does to parking and to checkpoints.
 
+use berth_api::v1::CheckpointPurpose;
+
 use crate::testing::*;
 use crate::{ChangeWorkspace, Command, HoldWorkspace, IdleSince, Rejection};
 
@@ -37,6 +39,22 @@ fn the_files_that_a_turn_starts_from_are_kept() {
     type_in_terminal(session.pause_sandbox());
     session.send("Three").resume_sandbox().reply("Done.");
     assert_eq!(type_in_terminal(&mut session), "");
+}
+
+#[test]
+fn during_a_turn_a_terminal_only_saves_progress_and_the_turn_ends_with_its_own_checkpoint() {
+    let mut session = Scenario::new(agent_with(&["bash"]));
+    session.turn_with_command("One");
+    let first_turns = session.last_snapshot();
+    session.send("Two");
+    type_in_terminal(&mut session);
+    assert_eq!(session.last_snapshot(), first_turns);
+    session.wait(seconds(60));
+    assert_eq!(session.last(Kind::CheckpointFinished).purpose(), CheckpointPurpose::Progress);
+    let progress = session.last_snapshot();
+    session.reply("Done.");
+    assert_eq!(session.last(Kind::CheckpointFinished).purpose(), CheckpointPurpose::Unspecified);
+    assert_eq!(replaced(&session), progress);
 }
 
 #[test]

@@ -2,7 +2,7 @@
 //! told of that.
 
 use crate::testing::*;
-use crate::{Archive, CallEnd, ChangeWorkspace, Command, HOLD_LIFETIME, HoldWorkspace, Move};
+use crate::{Archive, CallEnd, ChangeWorkspace, Command, HoldWorkspace, Move};
 use crate::{OpenWorkspace, Rejection, SandboxFault, SandboxStatus, Saved, SendMessage};
 
 const FILES_KEPT: &str = "Your files are still there.";
@@ -183,17 +183,20 @@ fn an_upload_is_saved_and_one_to_a_replaced_sandbox_is_rejected() {
 #[test]
 fn a_clients_hold_keeps_the_sandbox_until_it_lapses_and_its_writes_are_then_saved() {
     let mut session = session();
-    let hold = HoldWorkspace { hold_id: "exec".into(), writes: true };
+    let hold = HoldWorkspace { hold_id: "exec".into(), writes: true, is_long: false };
     session.turn_with_command("One").command(Command::HoldWorkspace(hold));
     assert_eq!(session.rejection(archive()), Rejection::WorkspaceInUse);
-    assert_eq!(session.crash().wait(HOLD_LIFETIME).count(Kind::CheckpointFinished), 2);
+    assert_eq!(
+        session.crash().wait(HoldWorkspace::default().lifetime()).count(Kind::CheckpointFinished),
+        2
+    );
     assert_eq!(session.command(archive()).status(), SessionState::Archived);
 }
 
 #[test]
 fn a_clients_write_waits_for_the_checkpoint_of_a_stopped_turn() {
     let open = |writes| {
-        let hold = Some(HoldWorkspace { hold_id: "h".into(), writes });
+        let hold = Some(HoldWorkspace { hold_id: "h".into(), writes, is_long: false });
         Command::OpenWorkspace(OpenWorkspace { hold })
     };
     let mut session = session();

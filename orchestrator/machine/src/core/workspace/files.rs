@@ -47,7 +47,7 @@ pub struct Files {
     quiet_since: Time,
     /// The version that the latest checkpoint to succeed began with, whatever its purpose.
     captured_version: Version,
-    /// A session that has borrowed the sandbox, this or another, has work that should be saved.
+    /// A terminal, or a session that has borrowed the sandbox, has work that should be saved.
     is_progress_wanted: bool,
 }
 
@@ -96,7 +96,7 @@ impl Files {
             Kind::CellResumed(_) | Kind::CellStopping(_) => self.note_write(),
             Kind::WorkspaceChanged(changed) => {
                 let is_all_interim = self.is_due_interim || self.due.is_none();
-                self.is_due_interim = changed.interim && is_all_interim && !self.have_failed();
+                self.is_due_interim = changed.interim && is_all_interim;
                 self.version.0 += 1;
                 self.due.get_or_insert_default();
             }
@@ -112,7 +112,11 @@ impl Files {
                 }
             }
             Kind::CheckpointRequested(requested) => match requested.purpose() {
-                CheckpointPurpose::Progress => self.is_progress_wanted = true,
+                CheckpointPurpose::Progress => {
+                    self.is_progress_wanted = true;
+                    // Such a checkpoint is replaced later, so the turn must end with one of its own.
+                    self.were_read = true;
+                }
                 purpose => self.request(purpose),
             },
             Kind::SessionCreated(created) => self.start_from(&created.checkpoint, 0),

@@ -9,10 +9,16 @@ use std::time::Duration;
 use berth_api::v1::event::Kind;
 use berth_api::v1::{CheckpointPurpose, WorkspaceChanged, WorkspaceHeld, WorkspaceReleased};
 
+use super::checkpoints;
 use crate::command::{ChangeWorkspace, HoldWorkspace, Rejection};
 use crate::core::{Events, State, Time, time};
 
-pub const HOLD_LIFETIME: Duration = Duration::from_secs(30);
+impl HoldWorkspace {
+    /// Each renewal is an event, and a terminal may be open for days.
+    pub fn lifetime(&self) -> Duration {
+        Duration::from_secs(if self.is_long { 600 } else { 30 })
+    }
+}
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Holds(BTreeMap<String, Hold>);
@@ -51,8 +57,13 @@ impl Holds {
     }
 }
 
-pub fn hold(HoldWorkspace { hold_id, writes }: HoldWorkspace) -> Kind {
-    Kind::WorkspaceHeld(WorkspaceHeld { hold_id, writes, lifetime: HOLD_LIFETIME.try_into().ok() })
+pub fn hold(request: HoldWorkspace) -> Kind {
+    let lifetime = request.lifetime().try_into().ok();
+    Kind::WorkspaceHeld(WorkspaceHeld {
+        hold_id: request.hold_id,
+        writes: request.writes,
+        lifetime,
+    })
 }
 
 /// A write is refused while the files of a turn that has ended are being saved, or that checkpoint
@@ -74,8 +85,13 @@ pub fn changed(state: &State, change: ChangeWorkspace) -> Result<Events, Rejecti
     if state.workspace.placement().is_none_or(|placed| placed.sandbox_id != sandbox_id) {
         return Err(Rejection::SandboxReplaced);
     }
-    // A turn may come to rely on any checkpoint that is taken during it.
-    let interim = interim && state.turn.is_none();
+    if interim && (state.turn.is_some() || state.workspace.files.have_failed()) {
+        // A terminal never stops changing files, so it must not make a turn wait, or hurry a retry.
+        let is_working = state.turn.as_ref().is_some_and(|turn| turn.stopping.is_none());
+        return Ok(Vec::from_iter(
+            is_working.then(|| checkpoints::request(CheckpointPurpose::Progress)),
+        ));
+    }
     let changed = WorkspaceChanged { uploaded_files, interim, ..Default::default() };
     let mut events = vec![Kind::WorkspaceChanged(changed)];
     events.extend(state.workspace.holds.release(&hold_id));

@@ -86,7 +86,7 @@ impl Facts {
         for (name, hosts) in &self.secret_hosts {
             text += &format!(
                 "\n{name} works only in the headers of requests to {hosts}, as they are or by Basic \
-                 authentication. The proxy puts in the real value there, and nowhere else."
+                 authentication. It holds a dummy value, which the proxy replaces there and nowhere else."
             );
         }
         text

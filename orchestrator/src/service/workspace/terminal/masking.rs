@@ -45,7 +45,7 @@ impl Masker {
         self.flow.held() > 0
     }
 
-    /// Returns what is held back. If that does start a secret, the rest is still masked.
+    /// Returns what is held back. The rest of a short secret that this starts is still masked.
     pub fn flush(&mut self) -> Option<TerminalOutput> {
         let data = self.flow.finish(&self.mask);
         self.release(data)

@@ -6,6 +6,7 @@
 mod masking;
 mod saving;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_stream::try_stream;
@@ -20,7 +21,7 @@ use futures::{Stream, TryStreamExt};
 use tokio::time::sleep;
 
 use self::masking::Masker;
-use self::saving::Saver;
+use self::saving::{Activity, Saver};
 use super::exec::wait_for_upload;
 use super::hold::{Purpose, Workspace, running_sandbox};
 use super::relay::{self, Relay, node_error};
@@ -58,44 +59,51 @@ pub async fn attach_terminal(
     if !first.run_id.is_empty() {
         first.output_offset = masker.read_from();
     }
-    let requests = relay.requests(first, requests.map_ok(for_sandbox));
+    let activity = Arc::new(Activity::default());
+    let typing = activity.clone();
+    let requests = requests.map_ok(for_sandbox).inspect_ok(move |_| typing.note_input());
+    let requests = relay.requests(first, requests);
     let mut responses = match relay.client().attach_terminal(requests).await {
         Ok(responses) => responses.into_inner(),
         Err(status) => return workspace.close(Vec::new()).await.and(Err(relay.error(status))),
     };
-    let saver = Saver::start(service.clone(), workspace);
+    let saver = Saver::start(service.clone(), workspace, activity.clone());
     let response = |update| AttachTerminalResponse { update: Some(update) };
-    Ok(Box::pin(try_stream! {
-        let exit_code = loop {
-            let next = tokio::select! {
-                biased;
-                next = responses.message() => Some(next),
-                () = sleep(MAX_HELD), if masker.is_holding() => None,
-            };
-            let Some(next) = next else {
-                if let Some(output) = masker.flush() {
-                    yield response(Update::Output(output));
+    Ok(relay::pump(
+        relay.ended(),
+        try_stream! {
+            let exit_code = loop {
+                let next = tokio::select! {
+                    biased;
+                    next = responses.message() => Some(next),
+                    () = sleep(MAX_HELD), if masker.is_holding() => None,
+                };
+                let Some(next) = next else {
+                    if let Some(output) = masker.flush() {
+                        yield response(Update::Output(output));
+                    }
+                    continue;
+                };
+                let next = next.map_err(|status| relay.error(status))?;
+                activity.note_output();
+                match next.ok_or(Error::from(SandboxOutage::Relaying))?.update {
+                    Some(Raw::Attached(terminal)) => yield response(Update::Attached(masker.describe(terminal))),
+                    Some(Raw::Output(output)) => for output in masker.push(output) {
+                        yield response(Update::Output(output));
+                    },
+                    Some(Raw::InputOffset(offset)) => yield response(Update::InputOffset(offset)),
+                    Some(Raw::ExitCode(code)) => break code,
+                    None => {}
                 }
-                continue;
             };
-            let next = next.map_err(|status| relay.error(status))?;
-            saver.note_activity();
-            match next.ok_or(Error::from(SandboxOutage::Relaying))?.update {
-                Some(Raw::Attached(terminal)) => yield response(Update::Attached(masker.describe(terminal))),
-                Some(Raw::Output(output)) => for output in masker.push(output) {
-                    yield response(Update::Output(output));
-                },
-                Some(Raw::InputOffset(offset)) => yield response(Update::InputOffset(offset)),
-                Some(Raw::ExitCode(code)) => break code,
-                None => {}
+            if let Some(output) = masker.flush() {
+                yield response(Update::Output(output));
             }
-        };
-        if let Some(output) = masker.flush() {
-            yield response(Update::Output(output));
-        }
-        saver.close().await?;
-        yield response(Update::ExitCode(exit_code));
-    }))
+            // If this fails, the hold expires and the files are saved then.
+            drop(saver.close().await);
+            yield response(Update::ExitCode(exit_code));
+        },
+    ))
 }
 
 fn for_sandbox(request: AttachTerminalRequest) -> sandbox::AttachTerminalRequest {
