@@ -79,7 +79,7 @@ async fn serve(runtime: &Runtime, broker: &Broker, node: String) -> String {
             let answer = broker.answer(question).await;
             answers.clone().send(answer).await.map_err(|_| Status::cancelled("the call ended"))
         };
-        questions.try_for_each_concurrent(MAX_OPEN_QUESTIONS, |question| answer(question)).await
+        questions.try_for_each_concurrent(MAX_OPEN_QUESTIONS, answer).await
     };
     let ended = call.await;
     let is_refused = ended.as_ref().is_err_and(|status| {

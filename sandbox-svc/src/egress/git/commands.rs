@@ -68,12 +68,10 @@ impl Commands {
             };
             commands.add(str::from_utf8(line).map_err(|_| Unreadable::Malformed)?)?;
         }
-        while commands.has_options {
-            match packets.next()? {
-                None => return Ok(None),
-                Some(Packet::Flush) => break,
-                Some(Packet::Data(_)) => {}
-            }
+        let mut is_in_options = commands.has_options;
+        while is_in_options {
+            let Some(packet) = packets.next()? else { return Ok(None) };
+            is_in_options = matches!(packet, Packet::Data(_));
         }
         Ok(Some((commands, input.len() - packets.0.len())))
     }
