@@ -34,8 +34,10 @@ def test_a_terminal_goes_on_through_a_restart(session, restart):
     assert b"31 99" in b"".join(iter(terminal.read, b""))
     assert terminal.exit_code == 3
 
-    with session.terminal("read -r line; echo $line >typed; cat", name="brief") as terminal:
-        terminal.write("kept\r")
+    terminal = session.terminal("read -r line; echo $line >typed; cat")
+    terminal.write("kept\r")
+    terminal.flush()
+    terminal.detach()
     assert session.exec("until [ -s typed ]; do sleep 0.01; done; cat typed").stdout == "kept\n"
 
     terminal = session.terminal("cat")

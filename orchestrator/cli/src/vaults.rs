@@ -117,7 +117,7 @@ impl Vaults {
                 )?;
                 if json || vault.grants.is_empty() { Ok(()) } else { print_grants(&vault.grants) }
             }
-            Action::Set { vault, name, mut host, variable, repository_host } => {
+            Action::Set { vault, name, mut host, variable, mut repository_host } => {
                 ensure!(
                     !name.contains('='),
                     "give the name alone, and the value on standard input"
@@ -125,7 +125,9 @@ impl Vaults {
                 let value = value(&name).context("cannot read the value")?;
                 if host.is_empty() && !variable && repository_host.is_none() {
                     let secrets = get(&client, &vault).await?.secrets;
-                    host = secrets.into_iter().find(|it| it.name == name).unwrap_or_default().hosts;
+                    let old = secrets.into_iter().find(|it| it.name == name).unwrap_or_default();
+                    host = old.hosts;
+                    repository_host = Some(old.repository_host);
                 }
                 let request = SetSecretRequest {
                     vault_id: vault,

@@ -126,7 +126,7 @@ mod tests {
 
     #[tokio::test]
     async fn a_large_message_is_sent_on_in_fragments() {
-        let payload = vec![b'.'; FRAGMENT_BYTES as usize + 200];
+        let payload = vec![b' '; FRAGMENT_BYTES as usize + 200];
         let (first, rest) = payload.split_at(FRAGMENT_BYTES as usize);
         let expected = [frame(TEXT, first), frame(FINAL, rest)].concat();
         assert!(relayed(&[frame(FINAL | TEXT, &payload)]).await.unwrap() == expected);

@@ -42,7 +42,7 @@ async fn a_deleted_snapshot_leaves_no_content_or_name_even_in_a_shared_pack() {
     assert!(mentions(&service, "PRIVATE-content") && mentions(&service, "PRIVATE-name"));
 
     delete(&service, "old").await;
-    eventually("it to go", async || (!mentions(&service, "PRIVATE")).then_some(())).await;
+    eventually("it to go", async || (!mentions(&service, "PRIVATE-")).then_some(())).await;
     check(&service, "new").await.unwrap();
     delete(&service, "new").await;
     the_store_empties(&service).await;

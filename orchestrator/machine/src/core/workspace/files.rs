@@ -115,7 +115,7 @@ impl Files {
                 CheckpointPurpose::Progress => {
                     self.is_progress_wanted = true;
                     // Such a checkpoint is replaced later, so the turn must end with one of its own.
-                    self.were_read = true;
+                    self.were_read |= placement.is_some();
                 }
                 purpose => self.request(purpose),
             },
