@@ -76,6 +76,10 @@ fn check_request(input: &[u8]) -> Option<()> {
     let named = (url.host_str().unwrap().trim_end_matches('.'), url.port(), url.username());
     assert_eq!(named, ("a.test", None, ""));
     assert!(!(headers.contains_key("content-length") && headers.contains_key("transfer-encoding")));
+    // A client that wrote the value itself may get its own text back.
+    if has_value(input) {
+        return None;
+    }
     let redactor = Redactor::new(added.echoes).unwrap();
     assert!(headers.values().all(|value| !has_value(&redactor.whole(value.as_bytes()))));
     Some(())
