@@ -12,6 +12,7 @@ mod file_tools;
 mod files;
 mod guest;
 mod long_work;
+mod managed;
 mod memory;
 mod models;
 mod node;

@@ -15,6 +15,7 @@ use ipnet::IpNet;
 use super::dependencies::DependencyArgs;
 use super::time;
 use crate::edge::grpc::{self, BearerAuth};
+use crate::edge::managed;
 use crate::fleet::{Discovery, Fleet};
 use crate::runtime::{Dependencies, Runtime, Settings};
 use crate::secrets::Keyring;
@@ -124,7 +125,8 @@ async fn serve(config: Config, store: Store, shutdown: Shutdown) -> anyhow::Resu
     let keyring = Keyring::load(&config.vault_keys, &store).await?;
     let access =
         Access::new(store.api_keys(), store.tenants(), config.runtime.require_keys).await?;
-    let server = Server::bind(&config.server, Arc::new(BearerAuth(Arc::new(access)))).await?;
+    let access = Arc::new(access);
+    let server = Server::bind(&config.server, Arc::new(BearerAuth(access.clone()))).await?;
 
     let fleet = Arc::new(Fleet::new(config.node_deadline));
     let dependencies = Dependencies {
@@ -141,6 +143,7 @@ async fn serve(config: Config, store: Store, shutdown: Shutdown) -> anyhow::Resu
     let serving = async {
         // If the server fails, the runtime shuts down too.
         let _shutdown_on_exit = shutdown.token().drop_guard();
+        let server = server.add_http(managed::router(service.clone(), access));
         grpc::add_services(server, service).serve(&shutdown).await
     };
     let (served, _) = tokio::join!(serving, shutdown.within_deadline(runtime.run()));

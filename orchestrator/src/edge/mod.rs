@@ -4,3 +4,4 @@
 //! holds no rule, and has no access to the store or the runtime.
 
 pub mod grpc;
+pub mod managed;

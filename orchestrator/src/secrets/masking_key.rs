@@ -50,6 +50,16 @@ impl MaskingKeys {
         let key = blake3::derive_key("berth masking: tags", &self.current);
         blake3::keyed_hash(&key, tenant.as_bytes()).into()
     }
+
+    /// A hash of a request. It is keyed, because the request may hold a secret.
+    pub fn fingerprint(&self, parts: &[&[u8]]) -> String {
+        let key = blake3::derive_key("berth masking: fingerprints", &self.current);
+        let mut hasher = blake3::Hasher::new_keyed(&key);
+        for part in parts {
+            hasher.update(blake3::hash(part).as_bytes());
+        }
+        hasher.finalize().to_string()
+    }
 }
 
 impl Cipher for MaskingKeys {

@@ -3,10 +3,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
-use std::ops::RangeInclusive;
+use std::ops::{Range, RangeInclusive};
 use std::time::Duration;
 
-use berth_api::v1::ModelSettings;
+use berth_api::v1::{ModelSettings, TimeRange};
 use berth_provider::Providers;
 use berth_shared::id::ClientId;
 
@@ -116,6 +116,28 @@ pub fn labels(labels: &BTreeMap<String, String>) -> Checked {
         line(&format!("labels.{name}"), value, MAX_LABEL_BYTES)?;
     }
     Ok(())
+}
+
+/// Applies an update's `labels` and `remove_labels`, and checks the result.
+pub fn patch_labels(
+    current: &mut BTreeMap<String, String>,
+    set: &BTreeMap<String, String>,
+    removed: &[String],
+) -> Checked {
+    for name in removed {
+        current.remove(name);
+    }
+    current.extend(set.clone());
+    labels(current)
+}
+
+/// A list's filter, in the store's microseconds. An unset end is open.
+pub fn time_range(range: Option<TimeRange>) -> Range<i64> {
+    let micros = |time: prost_types::Timestamp| {
+        time.seconds.saturating_mul(1_000_000).saturating_add((i64::from(time.nanos) + 999) / 1000)
+    };
+    let range = range.unwrap_or_default();
+    range.start_time.map_or(i64::MIN, micros)..range.end_time.map_or(i64::MAX, micros)
 }
 
 pub fn model(providers: &Providers, field: &str, settings: Option<&ModelSettings>) -> Checked {

@@ -144,6 +144,10 @@ pub enum Error {
     MessageWithdrawn,
     #[error("the session moved to another sandbox meanwhile, without this change; do it again")]
     SandboxReplaced,
+    #[error(
+        "this is a retry, and an identical request was answered in the last 15 minutes, so nothing was done; check whether the first try took effect, and send the request anew if not"
+    )]
+    RetryAmbiguous,
 
     // A limit has been reached.
     #[error("the tenant is over its limit of {per_second} requests a second; slow down")]

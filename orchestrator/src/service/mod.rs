@@ -22,6 +22,7 @@ pub mod models;
 mod page;
 mod provider_keys;
 mod reasons;
+pub mod retries;
 pub mod sessions;
 pub mod skills;
 pub mod usage;

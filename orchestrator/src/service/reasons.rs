@@ -75,6 +75,7 @@ impl Error {
             Self::VersionConflict(_) => (Aborted, "VERSION_CONFLICT"),
             Self::MessageWithdrawn => (Aborted, "MESSAGE_DROPPED"),
             Self::SandboxReplaced => (Aborted, "SANDBOX_REPLACED"),
+            Self::RetryAmbiguous => (Aborted, "RETRY_AMBIGUOUS"),
 
             Self::RateLimited { .. } => (ResourceExhausted, "RATE_LIMITED"),
             Self::QuotaExceeded(_) => (ResourceExhausted, "QUOTA_EXCEEDED"),

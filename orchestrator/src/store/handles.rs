@@ -4,11 +4,7 @@ use std::sync::Arc;
 
 use berth_api::v1::{Agent, Environment, Pack};
 
-use super::{
-    ApiKeys, Blobs, Bus, Checkpoints, Cleanup, Database, Definition, Definitions, Inbox, Leases,
-    Log, Maintenance, MaskingKeys, Memories, ModelUsage, NetworkRequests, Remotes, Sessions,
-    SkillCandidates, Skills, Sweeps, Tenants, Turns, Vaults, bus,
-};
+use super::*;
 
 /// All of the store's handles. Code that needs only one or two should take those instead.
 #[derive(Clone)]
@@ -25,6 +21,7 @@ struct Handles {
     sessions: Sessions,
     turns: Turns,
     usage: ModelUsage,
+    attempts: Attempts,
     blobs: Blobs,
     checkpoints: Checkpoints,
     sweeps: Sweeps,
@@ -60,6 +57,7 @@ impl Store {
             inbox: Inbox { db: db.clone(), bus: bus.clone() },
             leases: Leases { db: db.clone() },
             turns: Turns { db: db.clone() },
+            attempts: Attempts { db: db.clone() },
             blobs: Blobs { db: db.clone() },
             checkpoints: Checkpoints { db: db.clone() },
             sweeps: Sweeps { db: db.clone() },
@@ -120,6 +118,10 @@ impl Store {
 
     pub fn usage(&self) -> &ModelUsage {
         &self.handles.usage
+    }
+
+    pub fn attempts(&self) -> &Attempts {
+        &self.handles.attempts
     }
 
     pub fn blobs(&self) -> &Blobs {

@@ -9,6 +9,7 @@
 //! (turns, checkpoints, usage, pending removals) are written in the same transaction as those events.
 
 mod api_keys;
+mod attempts;
 mod blobs;
 mod bus;
 pub mod candidates;
@@ -40,6 +41,7 @@ mod tests;
 use std::sync::Arc;
 
 pub use self::api_keys::{ApiKeys, Role};
+pub use self::attempts::{Attempt, Attempts};
 pub use self::blobs::Blobs;
 pub use self::bus::{Bus, Subscription, Update};
 pub use self::candidates::SkillCandidates;
@@ -68,7 +70,7 @@ pub use self::vaults::{Label, Sealed, Vaults};
 /// The newest format of events and commands that this build understands. Raise it when an older
 /// replica would misread what this one writes. Every write to a session raises the session's
 /// `min_reader` to it, and a replica never runs a session whose `min_reader` is above its own.
-const READER: i64 = 5;
+const READER: i64 = 6;
 /// The `min_reader` of a deleted session whose rows are still being removed.
 const DELETED: i64 = i64::MAX;
 

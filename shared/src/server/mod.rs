@@ -57,6 +57,7 @@ pub struct Server {
     authenticator: Arc<dyn Authenticator>,
     limit: CallLimit,
     routes: Routes,
+    http: axum::Router,
     services: Vec<&'static str>,
 }
 
@@ -91,6 +92,7 @@ impl Server {
             authenticator,
             limit: CallLimit::new(args.max_calls),
             routes: Routes::default(),
+            http: axum::Router::new(),
             services: Vec::new(),
         })
     }
@@ -112,6 +114,13 @@ impl Server {
         self
     }
 
+    /// Also serves these HTTP routes, which authenticate their own callers.
+    pub fn add_http(mut self, routes: axum::Router) -> Self {
+        self.transport = self.transport.accept_http1(true);
+        self.http = self.http.merge(routes);
+        self
+    }
+
     /// Serves until a shutdown is requested and the calls in flight have ended or run out of time.
     pub async fn serve(mut self, shutdown: &Shutdown) -> Result<()> {
         let (reporter, health) = tonic_health::server::health_reporter();
@@ -129,6 +138,7 @@ impl Server {
         let api = (self.routes.into_axum_router())
             .layer(map_request(report_disconnect))
             .layer(from_fn_with_state(self.authenticator, authenticate))
+            .merge(self.http)
             .layer(from_fn_with_state(self.limit, limits::enforce))
             .layer(from_fn_with_state(Methods::of_api()?, observe::call));
         let routes = Routes::from(api)

@@ -61,6 +61,7 @@ const MIGRATIONS: &[[&str; 4]] = &[
         "",
         include_str!("../../../migrations/0012_network.postgres.sql"),
     ],
+    ["attempts", include_str!("../../../migrations/0013_attempts.sql"), "", ""],
 ];
 
 /// A replica that freezes inside a transaction must not keep its row locks.

@@ -1,0 +1,56 @@
+//! Anthropic's Managed Agents API, under `/v1`. Each resource is a module with its routes.
+//!
+//! Requests are parsed into types that refuse unknown fields, so nothing is ignored. What Berth
+//! does not support is refused with [`ApiError::unsupported`], and listed in the guide.
+
+mod error;
+mod extract;
+mod list;
+mod retries;
+mod unsupported;
+mod values;
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::extract::{DefaultBodyLimit, Request, State};
+use axum::middleware::{Next, from_fn_with_state};
+use axum::response::Response;
+use berth_shared::{MAX_MESSAGE_BYTES, auth};
+
+pub use self::error::ApiError;
+use crate::service::{Access, Service};
+
+type Result<T, E = ApiError> = std::result::Result<T, E>;
+
+/// A JSON response.
+type Reply = Result<axum::Json<serde_json::Value>>;
+
+type Routes = Router<Service>;
+
+/// Every route of this API, with its full path.
+pub fn router(service: Service, access: Arc<Access>) -> Router {
+    let resources = [unsupported::routes()];
+    let api = (resources.into_iter().fold(Routes::new(), Routes::merge))
+        .route_layer(from_fn_with_state(service.clone(), retries::assign_request_id))
+        .method_not_allowed_fallback(unsupported::unknown_route)
+        .fallback(unsupported::unknown_route)
+        .layer(DefaultBodyLimit::max(MAX_MESSAGE_BYTES))
+        .layer(from_fn_with_state(access, authenticate));
+    Router::new().nest("/v1", api.with_state(service))
+}
+
+/// The key in either of the headers that the SDKs use.
+fn api_key(headers: &auth::HeaderMap) -> Option<&str> {
+    auth::bearer(headers).or_else(|| headers.get("x-api-key")?.to_str().ok())
+}
+
+async fn authenticate(
+    State(access): State<Arc<Access>>,
+    mut request: Request,
+    next: Next,
+) -> Result<Response> {
+    let caller = access.authenticate(api_key(request.headers())).await?;
+    request.extensions_mut().insert(caller);
+    Ok(next.run(request).await)
+}
