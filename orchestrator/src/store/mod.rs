@@ -40,7 +40,7 @@ mod tests;
 
 use std::sync::Arc;
 
-pub use self::api_keys::{ApiKeys, Role};
+pub use self::api_keys::{ApiKey, ApiKeys, Role};
 pub use self::attempts::{Attempt, Attempts};
 pub use self::blobs::Blobs;
 pub use self::bus::{Bus, Subscription, Update};

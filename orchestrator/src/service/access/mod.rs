@@ -14,7 +14,7 @@ use berth_shared::telemetry;
 use self::rate::RateLimits;
 use super::{Error, Result, Role};
 use crate::ids::{self, Tenant};
-use crate::store::{self, ApiKeys, Tenants};
+use crate::store::{self, ApiKey, ApiKeys, Tenants};
 
 pub struct Access {
     keys: ApiKeys,
@@ -30,6 +30,8 @@ pub struct Caller {
     access: Arc<Access>,
     tenant: Tenant,
     role: Role,
+    /// `None` on a server that has no keys.
+    key: Option<ApiKey>,
     secret: Option<String>,
 }
 
@@ -53,26 +55,31 @@ impl Access {
     /// Identifies the client that sent this API key, and counts the call against its tenant's rate
     /// limit. An edge calls this once for each call, before it reads the request's body.
     pub async fn authenticate(self: &Arc<Self>, secret: Option<&str>) -> Result<Caller> {
-        let (tenant, role) = self.identify(secret).await?;
+        let key = self.identify(secret).await?;
+        let (tenant, role) = match &key {
+            Some(key) => (key.tenant.clone(), key.role),
+            None => (ids::DEFAULT.into(), Role::Admin),
+        };
         telemetry::record("tenant", &tenant);
         if let Some(per_second) = rate::per_second(self.tenants.requests_per_second(&tenant).await?)
             && !self.rate_limits.admit(&tenant, per_second)
         {
             return Err(Error::RateLimited { per_second });
         }
-        Ok(Caller { access: self.clone(), tenant, role, secret: secret.map(Into::into) })
+        Ok(Caller { access: self.clone(), tenant, role, key, secret: secret.map(Into::into) })
     }
 
-    /// While the deployment has never had a key, everyone is an admin of the default tenant.
-    async fn identify(&self, secret: Option<&str>) -> Result<(Tenant, Role)> {
+    /// `None` while the deployment has never had a key: everyone is then an admin of the default
+    /// tenant.
+    async fn identify(&self, secret: Option<&str>) -> Result<Option<ApiKey>> {
         if !self.requires_keys() {
             if !self.keys.any_exist().await? {
-                return Ok((ids::DEFAULT.into(), Role::Admin));
+                return Ok(None);
             }
             self.requires_keys.store(true, Ordering::Relaxed);
         }
         match self.keys.find(secret.ok_or(Error::KeyMissing)?).await? {
-            Some(key) if !key.revoked => Ok((key.tenant, key.role)),
+            Some(key) if !key.revoked => Ok(Some(key)),
             _ => Err(Error::KeyUnknown),
         }
     }
@@ -85,6 +92,11 @@ impl Caller {
             return Err(Error::RoleTooLow { needed, held: self.role });
         }
         Ok(self.tenant.clone())
+    }
+
+    /// `None` on a server that has no keys.
+    pub(super) fn key_id(&self) -> Option<&str> {
+        self.key.as_ref().map(|key| key.id.as_str())
     }
 
     /// Fails if the caller's key has been revoked since it was authenticated. Long streams call this.
