@@ -49,6 +49,11 @@ id! {
     ReplicaId
 }
 
+id! {
+    /// A webhook's internal id, which is never reused.
+    WebhookId
+}
+
 /// The name of the tenant, agent, environment or memory store that is used when none is given.
 pub const DEFAULT: &str = "default";
 

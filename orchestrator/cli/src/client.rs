@@ -11,7 +11,7 @@ use berth_api::v1::{
     model_service_client::ModelServiceClient, session_service_client::SessionServiceClient,
     skill_service_client::SkillServiceClient, stream_events_response::Update,
     usage_service_client::UsageServiceClient, vault_service_client::VaultServiceClient,
-    workspace_service_client::WorkspaceServiceClient,
+    webhook_service_client::WebhookServiceClient, workspace_service_client::WorkspaceServiceClient,
 };
 use berth_shared::{
     MAX_MESSAGE_BYTES,
@@ -145,6 +145,10 @@ impl Client {
 
     pub fn vaults(&self) -> VaultServiceClient<Channel> {
         VaultServiceClient::new(self.channel.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES)
+    }
+
+    pub fn webhooks(&self) -> WebhookServiceClient<Channel> {
+        WebhookServiceClient::new(self.channel.clone())
     }
 
     /// Makes a call, retrying it during an outage. The call must be safe to repeat.

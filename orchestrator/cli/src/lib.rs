@@ -32,6 +32,7 @@ mod usage;
 mod vaults;
 mod view;
 mod watch;
+mod webhooks;
 
 use std::process::ExitCode;
 
@@ -71,6 +72,8 @@ pub enum Command {
     Skills(skills::Skills),
     /// Keep secrets for sessions
     Vaults(vaults::Vaults),
+    /// Have events posted to your addresses
+    Webhooks(webhooks::Webhooks),
     /// Sign in to MCP servers that use OAuth
     Mcp(mcp::Mcp),
 }
@@ -87,6 +90,7 @@ pub async fn run(command: Command) -> ExitCode {
         Command::Answer(command) => command.run().await,
         Command::Diff(command) => command.run().await,
         Command::Vaults(command) => command.run().await.map(|()| exit::SUCCESS),
+        Command::Webhooks(command) => command.run().await.map(|()| exit::SUCCESS),
         Command::Mcp(command) => command.run().await.map(|()| exit::SUCCESS),
         Command::Sessions(command) => command.run().await.map(|()| exit::SUCCESS),
         Command::Models(command) => command.run().await.map(|()| exit::SUCCESS),

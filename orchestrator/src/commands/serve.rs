@@ -38,7 +38,7 @@ pub struct Args {
     /// The key that encrypts secrets, then older ones that may still open some
     #[arg(long, value_name = "KEY", value_delimiter = ',', hide_env_values = true)]
     vault_key: Vec<String>,
-    /// Private addresses that the web tools may reach, and on a server with keys hooks and MCP servers
+    /// Private addresses that the web tools may reach, and on a server with keys hooks, webhooks and MCP servers
     #[arg(long, value_name = "CIDR", value_delimiter = ',')]
     allow_private_range: Vec<IpNet>,
     /// The sandbox services' package mirrors, for the web tools to reach too

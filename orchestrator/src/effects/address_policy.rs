@@ -1,4 +1,4 @@
-//! Decides which addresses an agent's hooks and MCP servers may have.
+//! Decides which addresses webhooks, and an agent's hooks and MCP servers, may have.
 //!
 //! On a server with no API keys, only the operator can save an agent, so any address is allowed.
 //! Once there are keys a tenant can, and a tenant must not reach the operator's network through the

@@ -22,6 +22,7 @@ mod subagents;
 mod terminal;
 mod tool_calls;
 mod web;
+pub mod webhooks;
 
 use std::sync::Arc;
 

@@ -17,6 +17,7 @@ mod step;
 mod sweeper;
 mod tasks;
 mod unclaimed;
+mod webhooks;
 
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -36,6 +37,7 @@ use self::pool::Pool;
 pub use self::pool::Slot;
 use self::screening::Screening;
 use self::tasks::Assignment;
+use crate::effects::webhooks::Poster;
 use crate::effects::{AddressPolicy, Callbacks, Effects, Start};
 use crate::fleet::Fleet;
 use crate::ids::{self, ReplicaId, SessionId, SessionKey};
@@ -75,6 +77,7 @@ pub struct Runtime {
     providers: Arc<Providers>,
     effects: Arc<Effects>,
     screening: Screening,
+    poster: Poster,
     settings: Settings,
     deployment: String,
     replica: ReplicaId,
@@ -114,6 +117,7 @@ impl Runtime {
         let mirrors = settings.package_mirrors.clone();
         let addresses = AddressPolicy::new(guard, mirrors, store.api_keys(), settings.require_keys);
         Ok(Arc::new_cyclic(|runtime| Self {
+            poster: Poster::new(addresses.clone(), keyring.clone()),
             effects: Arc::new(Effects::new(
                 &store,
                 fleet.clone(),
@@ -155,6 +159,7 @@ impl Runtime {
             () = work => {}
             () = claims::heartbeat(self) => {}
             () = broker::run(self) => {}
+            () = webhooks::run(self) => {}
         }
         self.stopped.cancel();
         if let Err(error) = self.store.leases().resign(&self.replica).await {
@@ -164,6 +169,10 @@ impl Runtime {
 
     pub fn secrets(&self) -> &SecretLoader {
         &self.secrets
+    }
+
+    pub fn poster(&self) -> &Poster {
+        &self.poster
     }
 
     /// Cancelled once this replica has stopped driving sessions, at the end of a shutdown.

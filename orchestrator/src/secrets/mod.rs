@@ -20,6 +20,7 @@ mod provider_keys;
 mod restore;
 mod sealing;
 mod seams;
+mod signing;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -33,6 +34,7 @@ use self::masking_key::MaskingKeys;
 pub use self::outbound::{Origin, token_names};
 pub use self::provider_keys::provider_of;
 pub use self::sealing::HookSubject;
+pub use self::signing::SigningSecret;
 use crate::store::{self, Sealed};
 
 #[derive(Debug, thiserror::Error)]

@@ -69,6 +69,8 @@ pub enum Error {
     EnvironmentExists(String),
     #[error("skill_id: there is already a skill {0:?}; give another name, or set replace")]
     SkillExists(String),
+    #[error("webhook_id: there is already a webhook {0:?}; update it instead")]
+    WebhookExists(String),
     #[error(
         "request_id: it was first sent with another {part}, so nothing was done; use a new id for a new request"
     )]
@@ -230,6 +232,7 @@ pub enum Resource {
     Agent,
     Blob,
     Candidate,
+    Delivery,
     Environment,
     Grant,
     Memory,
@@ -240,6 +243,7 @@ pub enum Resource {
     Session,
     Skill,
     Vault,
+    Webhook,
 }
 
 impl Display for Resource {

@@ -27,6 +27,7 @@ pub mod sessions;
 pub mod skills;
 pub mod usage;
 pub mod vaults;
+pub mod webhooks;
 pub mod workspace;
 
 use std::sync::Arc;

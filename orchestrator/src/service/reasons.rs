@@ -46,6 +46,7 @@ impl Error {
             Self::AgentExists(_) => (AlreadyExists, "AGENT_EXISTS"),
             Self::EnvironmentExists(_) => (AlreadyExists, "ENVIRONMENT_EXISTS"),
             Self::SkillExists(_) => (AlreadyExists, "SKILL_EXISTS"),
+            Self::WebhookExists(_) => (AlreadyExists, "WEBHOOK_EXISTS"),
             Self::RequestIdReused { .. } => (AlreadyExists, "REQUEST_ID_REUSED"),
 
             Self::SessionClosed => (FailedPrecondition, "SESSION_CLOSED"),
@@ -114,6 +115,7 @@ fn not_found_reason(resource: Resource) -> &'static str {
         Resource::Agent => "AGENT_NOT_FOUND",
         Resource::Blob => "BLOB_NOT_FOUND",
         Resource::Candidate => "CANDIDATE_NOT_FOUND",
+        Resource::Delivery => "DELIVERY_NOT_FOUND",
         Resource::Environment => "ENVIRONMENT_NOT_FOUND",
         Resource::Grant => "GRANT_NOT_FOUND",
         Resource::Memory => "MEMORY_NOT_FOUND",
@@ -124,5 +126,6 @@ fn not_found_reason(resource: Resource) -> &'static str {
         Resource::Session => "SESSION_NOT_FOUND",
         Resource::Skill => "SKILL_NOT_FOUND",
         Resource::Vault => "VAULT_NOT_FOUND",
+        Resource::Webhook => "WEBHOOK_NOT_FOUND",
     }
 }

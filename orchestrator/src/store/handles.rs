@@ -30,6 +30,7 @@ struct Handles {
     environments: Definitions<Environment>,
     packs: Definitions<Pack>,
     vaults: Vaults,
+    webhooks: Webhooks,
     masking_keys: MaskingKeys,
     network_requests: NetworkRequests,
     remotes: Remotes,
@@ -66,6 +67,7 @@ impl Store {
             environments: Definitions::new(db.clone()),
             packs: Definitions::new(db.clone()),
             vaults: Vaults { db: db.clone() },
+            webhooks: Webhooks { db: db.clone() },
             masking_keys: MaskingKeys { db: db.clone() },
             network_requests: NetworkRequests { db: db.clone() },
             remotes: Remotes { db: db.clone() },
@@ -154,6 +156,10 @@ impl Store {
 
     pub fn vaults(&self) -> &Vaults {
         &self.handles.vaults
+    }
+
+    pub fn webhooks(&self) -> &Webhooks {
+        &self.handles.webhooks
     }
 
     pub fn masking_keys(&self) -> &MaskingKeys {

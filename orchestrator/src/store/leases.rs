@@ -6,6 +6,8 @@
 
 use std::time::Duration;
 
+use berth_api::v1::SessionState;
+
 use super::log::IndexedColumns;
 use super::{Database, READER, Result};
 use crate::ids::{ReplicaId, SessionId, SessionKey};
@@ -16,6 +18,8 @@ pub struct Lease {
     pub epoch: i64,
     /// The position of the last command taken from the inbox.
     pub inbox_done: i64,
+    /// The session's state as of its last commit.
+    pub(super) state: SessionState,
     /// What the last commit under this lease wrote to the indexed columns.
     pub(super) indexed: Option<IndexedColumns>,
 }
@@ -110,21 +114,22 @@ impl Leases {
              WHERE id = $1 AND (busy = 1 OR inbox_head > inbox_done) AND min_reader <= $3 AND (owner = $2 OR id IN (
                  SELECT id FROM sessions WHERE id = $1 AND $2 IN (SELECT id FROM replicas WHERE expires_at > {now})
                  AND owner NOT IN (SELECT id FROM replicas WHERE expires_at > {now}) {skip_locked}
-             )) RETURNING tenant, name, epoch, inbox_done",
+             )) RETURNING tenant, name, epoch, inbox_done, state",
         );
         self.db
             .write(move |tx| {
                 Box::pin(async move {
-                    let row: Option<(String, String, i64, i64)> = sqlx::query_as(sql)
+                    let row: Option<(String, String, i64, i64, i64)> = sqlx::query_as(sql)
                         .bind(&*id)
                         .bind(&*replica)
                         .bind(READER)
                         .fetch_optional(tx)
                         .await?;
-                    Ok(row.map(|(tenant, name, epoch, inbox_done)| Lease {
+                    Ok(row.map(|(tenant, name, epoch, inbox_done, state)| Lease {
                         session: SessionKey { id, tenant: tenant.into(), name: name.into() },
                         epoch,
                         inbox_done,
+                        state: SessionState::try_from(state as i32).unwrap_or_default(),
                         indexed: None,
                     }))
                 })

@@ -16,7 +16,7 @@ use sqlx::{AnyConnection, AssertSqlSafe};
 use super::database::with_timeout;
 use super::{
     Bus, Database, Error, Lease, READER, Removal, Result, Retention, check_reader, checkpoints,
-    cleanup, decode, inbox, turns, usage,
+    cleanup, decode, inbox, turns, usage, webhooks,
 };
 use crate::ids::{SessionId, SessionKey};
 
@@ -76,6 +76,7 @@ impl Log {
             || !commit.taken.is_empty()
             || commit.summary.state() != SessionState::Running;
         let held = lease.clone();
+        let state = commit.summary.state();
         let indexed = (commit.busy && !commit.hand_over).then(|| IndexedColumns {
             state: commit.summary.state,
             sandbox: commit.summary.sandbox.clone(),
@@ -85,6 +86,7 @@ impl Log {
         let write = self.db.write(move |tx| Box::pin(append(tx, held, commit, same_indexes)));
         let committed = write.await?;
         lease.indexed = indexed;
+        lease.state = state;
         self.bus.committed(&lease.session.id, head, settled);
         if ends_turn {
             self.bus.turn_ended(&lease.session.tenant);
@@ -179,6 +181,8 @@ async fn append(
         committed.removals.extend(sandbox.into_iter().chain(snapshots));
         turns::project(tx, session, event.sequence, kind).await?;
     }
+    let notifications = webhooks::of_commit(lease.state, &commit.events, &commit.summary);
+    webhooks::notify(tx, &session.tenant, &notifications).await?;
     Ok(committed)
 }
 

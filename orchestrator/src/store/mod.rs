@@ -6,7 +6,8 @@
 //!
 //! A write that returns `Ok` is durable. Any replica may add to a session's inbox, but only the
 //! replica with the session's lease appends to its log. The rows that are derived from events
-//! (turns, checkpoints, usage, pending removals) are written in the same transaction as those events.
+//! (turns, checkpoints, usage, pending removals, webhooks' deliveries) are written in the same
+//! transaction as those events.
 
 mod api_keys;
 mod attempts;
@@ -34,6 +35,7 @@ mod tenants;
 mod turns;
 mod usage;
 mod vaults;
+pub mod webhooks;
 
 #[cfg(test)]
 mod tests;
@@ -66,6 +68,7 @@ pub use self::tenants::{Quota, Tenants};
 pub use self::turns::Turns;
 pub use self::usage::{Dimension, ModelUsage, UsageQuery};
 pub use self::vaults::{Label, Sealed, Vaults};
+pub use self::webhooks::Webhooks;
 
 /// The newest format of events and commands that this build understands. Raise it when an older
 /// replica would misread what this one writes. Every write to a session raises the session's

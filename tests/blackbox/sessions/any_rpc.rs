@@ -3,11 +3,12 @@
 
 use std::collections::BTreeMap;
 use std::process::Command;
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use berth_shared::client::Channel;
 use berth_shared::status;
-use berth_tests::{WAIT_TIMEOUT, run};
+use berth_tests::{Port, WAIT_TIMEOUT, run};
 use futures::{StreamExt, stream};
 use prost::Message;
 use prost::bytes::{Buf, BufMut, Bytes};
@@ -126,6 +127,13 @@ impl Caller {
             }
             Kind::String if field.name() == "server_url" => {
                 Value::String(format!("https://mcp.test/{}", self.id))
+            }
+            Kind::String if field.name() == "url" => {
+                static RECEIVER: LazyLock<Port> = LazyLock::new(Port::reserve);
+                Value::String(format!("http://{}/", RECEIVER.address()))
+            }
+            Kind::String if field.name() == "event_types" => {
+                Value::String("session.thread_created".into())
             }
             Kind::String => Value::String(self.text.into()),
             Kind::Bytes => Value::Bytes(self.text.into()),

@@ -100,7 +100,8 @@ fn observable(answer: &Result<String, Status>, id: &str) -> Result<usize, (Code,
 
 #[tokio::test]
 async fn no_rpc_shows_or_changes_anything_of_another_tenant() {
-    let stack = Stack::start().await;
+    // For the sample address of a webhook.
+    let stack = Stack::with(|launch| launch.flag("allow-private-range", "127.0.0.1/32")).await;
     let key = create_key(&stack.berth, "default", "admin");
     let mut owner =
         Caller { text: SECRET, quiet: Duration::from_secs(30), ..stranger(&stack, Some(&key)) };

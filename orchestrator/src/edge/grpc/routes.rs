@@ -14,7 +14,7 @@ use crate::service::sessions::{self, actions, context, forks, goals, history, st
 use crate::service::skills::{self, candidates, packs};
 use crate::service::{
     Caller, Error, Service, Updates, agents, environments, grants, memories, models, usage, vaults,
-    workspace,
+    webhooks, workspace,
 };
 
 #[derive(Clone)]
@@ -148,6 +148,19 @@ routes! {
             delete_secret(DeleteSecretRequest) -> DeleteSecretResponse = vaults::delete_secret;
             set_grant(SetGrantRequest) -> SetGrantResponse = grants::set;
             delete_grant(DeleteGrantRequest) -> DeleteGrantResponse = grants::delete;
+        }
+    }
+
+    webhook_service_server::{WebhookService, WebhookServiceServer} {
+        single {
+            create_webhook(CreateWebhookRequest) -> CreateWebhookResponse = webhooks::create;
+            get_webhook(GetWebhookRequest) -> GetWebhookResponse = webhooks::get;
+            list_webhooks(ListWebhooksRequest) -> ListWebhooksResponse = webhooks::list;
+            update_webhook(UpdateWebhookRequest) -> UpdateWebhookResponse = webhooks::update;
+            delete_webhook(DeleteWebhookRequest) -> DeleteWebhookResponse = webhooks::delete;
+            rotate_webhook_secret(RotateWebhookSecretRequest) -> RotateWebhookSecretResponse = webhooks::rotate_secret;
+            list_webhook_deliveries(ListWebhookDeliveriesRequest) -> ListWebhookDeliveriesResponse = webhooks::list_deliveries;
+            resend_webhook_delivery(ResendWebhookDeliveryRequest) -> ResendWebhookDeliveryResponse = webhooks::resend_delivery;
         }
     }
 

@@ -6,10 +6,11 @@ use axum::routing::any;
 
 use super::{ApiError, Routes};
 
-const RESOURCES: [(&str, &str); 5] = [
+const RESOURCES: [(&str, &str); 6] = [
     ("/dreams", "the dreams API"),
     ("/tunnels", "the tunnels API"),
     ("/messages", "the Messages API"),
+    ("/organizations", "the organization API, with its webhook endpoints,"),
     ("/user_profiles", "the user profiles API"),
     ("/environments/{id}/work", "the work queue of self-hosted environments"),
 ];

@@ -7,6 +7,7 @@ pub mod backup;
 mod erasing;
 mod reader;
 mod sqlite;
+pub(super) mod wakeups;
 mod writer;
 
 use std::fs::File;
@@ -23,6 +24,7 @@ use tokio::time::timeout;
 use url::Url;
 
 pub(super) use self::reader::Reader;
+use self::wakeups::Wakeups;
 use self::writer::Writer;
 use super::Result;
 
@@ -62,6 +64,7 @@ const MIGRATIONS: &[[&str; 4]] = &[
         include_str!("../../../migrations/0012_network.postgres.sql"),
     ],
     ["attempts", include_str!("../../../migrations/0013_attempts.sql"), "", ""],
+    ["webhooks", include_str!("../../../migrations/0014_webhooks.sql"), "", ""],
 ];
 
 /// A replica that freezes inside a transaction must not keep its row locks.
@@ -83,6 +86,7 @@ pub struct Database {
     /// `None` on PostgreSQL.
     files: Option<Arc<sqlite::Files>>,
     writer: Writer,
+    pub(super) wakeups: Arc<Wakeups>,
 }
 
 #[derive(Clone)]
@@ -116,7 +120,7 @@ impl Database {
             Some(files) => Writer::grouped(pool.clone(), files.writing.clone()),
             None => Writer::Concurrent(pool.clone()),
         };
-        Ok(Self { pool, dialect, files, writer })
+        Ok(Self { pool, dialect, files, writer, wakeups: Arc::default() })
     }
 
     /// Closes all connections. Afterwards SQLite's main file holds everything, unless another
@@ -190,7 +194,9 @@ impl Database {
         T: Send + 'static,
         F: for<'c> FnOnce(&'c mut AnyConnection) -> BoxFuture<'c, Result<T>> + Send + 'static,
     {
-        self.writer.write(job).await
+        let (value, woken) = self.writer.write(|tx| Box::pin(wakeups::collect(job(tx)))).await?;
+        self.wakeups.add(woken);
+        Ok(value)
     }
 
     /// Fills in `{now}`, the database's clock, and `{skip_locked}`.

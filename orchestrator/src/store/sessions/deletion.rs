@@ -13,6 +13,7 @@ use super::Sessions;
 use crate::clock;
 use crate::ids::{SessionId, SessionKey};
 use crate::store::memories::Scope;
+use crate::store::webhooks::{self, EventType};
 use crate::store::{
     DELETED, Error, Removal, Result, blobs, check_reader, checkpoints, cleanup, decode,
 };
@@ -61,6 +62,7 @@ impl Sessions {
                     );
                     removed.extend(cleanup::discard_abandoned(tx, &session).await?);
                     removed.extend(checkpoints::discard_all(tx, &session).await?);
+                    notify_deleted(tx, &session).await?;
                     hide(tx, &session.id).await?;
                     hidden.push(session.id);
                 }
@@ -141,6 +143,16 @@ async fn lock_tree(
         tree.push((session, node, sandbox_id));
     }
     Ok(tree)
+}
+
+/// Webhooks know a sub-agent only as a thread of its parent.
+async fn notify_deleted(tx: &mut AnyConnection, session: &SessionKey) -> Result<()> {
+    let parent = sqlx::query_scalar("SELECT parent_id FROM sessions WHERE id = $1");
+    let parent: String = parent.bind(&*session.id).fetch_one(&mut *tx).await?;
+    if !parent.is_empty() {
+        return Ok(());
+    }
+    webhooks::notify(tx, &session.tenant, &[EventType::SessionDeleted.of(&session.name)]).await
 }
 
 /// Gives the row an empty tenant, so that no version of Berth lists, claims or sweeps it.

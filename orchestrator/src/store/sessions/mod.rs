@@ -15,6 +15,7 @@ use berth_machine::{State, Time};
 use prost::Message;
 use sqlx::{AnyConnection, AssertSqlSafe};
 
+use super::webhooks::{self, EventType};
 use super::{
     Bus, DELETED, Database, Error, Log, Memories, READER, Result, check_reader, decode, log,
     tenants,
@@ -197,6 +198,9 @@ async fn insert(tx: &mut AnyConnection, session: &StoredSession, parent_id: &str
         .await?;
     }
     tenants::check_sessions(tx, &key.tenant).await?;
+    if parent_id.is_empty() {
+        webhooks::notify(tx, &key.tenant, &[EventType::SessionCreated.of(&key.name)]).await?;
+    }
     Ok(true)
 }
 

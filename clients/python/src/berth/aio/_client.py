@@ -31,6 +31,7 @@ class Client(Connection):
         self.environment_service = v1.EnvironmentServiceStub(self._channel)
         self.workspace_service = v1.WorkspaceServiceStub(self._channel)
         self.vault_service = v1.VaultServiceStub(self._channel)
+        self.webhook_service = v1.WebhookServiceStub(self._channel)
         self.usage_service = v1.UsageServiceStub(self._channel)
         self.memory_service = v1.MemoryServiceStub(self._channel)
         self.skill_service = v1.SkillServiceStub(self._channel)
