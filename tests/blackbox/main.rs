@@ -27,3 +27,4 @@ mod skills;
 mod sources;
 mod teams;
 mod up;
+mod webhooks;

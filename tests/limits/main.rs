@@ -19,6 +19,7 @@ mod skills;
 mod stack;
 mod tally;
 mod web;
+mod webhooks;
 
 const KIB: usize = 1 << 10;
 const MIB: usize = 1 << 20;

@@ -15,6 +15,7 @@ mod shell;
 mod skills;
 mod subagents;
 mod usage;
+mod webhooks;
 mod workspace;
 
 use std::{

@@ -1,0 +1,30 @@
+import json
+from pathlib import Path
+
+import pytest
+from anthropic.types.beta import BetaWebhookEvent
+from standardwebhooks import WebhookVerificationError
+from steps import refused
+
+
+def verify(client, path, valid, invalid):
+    """Checks recorded posts against secrets that must verify them, and others that must not."""
+    posts = json.loads(Path(path).read_text())
+    assert posts
+    for headers, body in posts:
+        assert headers["content-type"] == "application/json"
+        for key in valid.split():
+            event = client.beta.webhooks.unwrap(body, headers=headers, key=key)
+            assert event.id == headers["webhook-id"]
+        for key in invalid.split():
+            with pytest.raises(WebhookVerificationError):
+                client.beta.webhooks.unwrap(body, headers=headers, key=key)
+        # `unwrap` does not validate.
+        event = BetaWebhookEvent.model_validate_json(body)
+        assert not event.model_extra
+        assert not event.data.model_extra
+
+
+def organization(client):
+    with refused(400, "the organization API.* is not supported"):
+        client.beta.organization.webhooks.list()
