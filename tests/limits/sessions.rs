@@ -43,7 +43,7 @@ async fn a_session_and_its_long_work_settings_are_limited() {
         most("title", KIB, text),
         most("labels", 64, map),
         most("labels", 256, |n| json!({ x(n): "" })),
-        most("labels.a", 256, text),
+        most("labels.a", 512, text),
         most("user_id", 256, text),
         most("correlation_id", 256, text),
     ];

@@ -175,7 +175,7 @@ impl Client {
     }
 
     pub async fn session(&self, session_id: &str) -> Result<Session, CallError> {
-        let request = GetSessionRequest { session_id: session_id.into() };
+        let request = GetSessionRequest { session_id: session_id.into(), ..Default::default() };
         let response = self.call(async || self.sessions().get_session(request.clone()).await);
         Ok(response.await?.session.unwrap_or_default())
     }

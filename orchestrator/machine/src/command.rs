@@ -2,9 +2,11 @@
 //!
 //! Like events, these are stored data, so one list has the core's and every feature's.
 
+use std::collections::BTreeMap;
+
 use berth_api::v1::{
-    CheckpointRequested, CompactionRequested, ContextSet, Goal, InputAnswered, MessageReceived,
-    ModelChanged, SessionRewound, ThreadReport, UploadedFile,
+    Agent, CheckpointRequested, CompactionRequested, ContextSet, Goal, InputAnswered,
+    MessageReceived, ModelChanged, SessionBudget, SessionRewound, ThreadReport, UploadedFile,
 };
 
 /// Inboxes store these as protobuf, so a tag is never changed or reused.
@@ -56,6 +58,8 @@ pub enum Command {
     Save(CheckpointRequested),
     #[prost(message, tag = "22")]
     AnswerInput(InputAnswered),
+    #[prost(message, boxed, tag = "23")]
+    Update(Box<UpdateSession>),
 }
 
 impl Command {
@@ -72,6 +76,7 @@ impl Command {
                 | Self::Compact(_)
                 | Self::ChangeGoal(_)
                 | Self::Rewind(_)
+                | Self::Update(_)
         )
     }
 }
@@ -81,7 +86,7 @@ impl Command {
 pub struct StoredCommand {
     #[prost(
         oneof = "Command",
-        tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22"
+        tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23"
     )]
     pub command: Option<Command>,
 }
@@ -223,6 +228,24 @@ pub struct ChangeGoal {
     pub goal: Option<Goal>,
 }
 
+/// Whatever is unset stays as it is.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct UpdateSession {
+    #[prost(string, optional, tag = "1")]
+    pub title: Option<String>,
+    #[prost(btree_map = "string, string", tag = "2")]
+    pub labels: BTreeMap<String, String>,
+    #[prost(string, repeated, tag = "3")]
+    pub remove_labels: Vec<String>,
+    /// Differs from the session's only in its tools, and has been screened.
+    #[prost(message, optional, tag = "4")]
+    pub agent: Option<Agent>,
+    #[prost(message, optional, tag = "5")]
+    pub budget: Option<SessionBudget>,
+    #[prost(bool, tag = "6")]
+    pub remove_budget: bool,
+}
+
 /// Inboxes store these by number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, prost::Enumeration)]
 #[repr(i32)]
@@ -245,4 +268,11 @@ pub enum Rejection {
     WorkspaceInUse = 11,
     /// The sandbox holds the only copy of some files.
     Unsaved = 12,
+    TooManyLabels = 20,
+    /// Only a session that has a budget can be given another.
+    NoBudget = 21,
+    /// The session has already spent the new budget.
+    BudgetTooLow = 22,
+    /// The command would call a model, and the budget does not allow that.
+    BudgetReached = 23,
 }

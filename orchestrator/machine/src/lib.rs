@@ -30,7 +30,7 @@ pub use berth_api::v1::Checkpoint;
 pub use crate::command::{
     Archive, CancelCall, ChangeGoal, ChangeWorkspace, Command, HoldWorkspace, IdleSince, Interrupt,
     Move, OpenWorkspace, Rejection, ReleaseWorkspace, ResolveApproval, SandboxStatus, SendMessage,
-    StoredCommand, SubmitResult, Withdraw,
+    StoredCommand, SubmitResult, UpdateSession, Withdraw,
 };
 pub use crate::core::calls::input::{Exchange, check_answer};
 pub use crate::core::calls::job::JobPlan;
@@ -42,6 +42,7 @@ pub use crate::core::effect::{Effect, EffectId, EffectResult, ToolRun, Work};
 pub use crate::core::meter::{Meter, Spend};
 pub use crate::core::model::Prompt;
 pub use crate::core::retry::OUTAGE_TIMEOUT;
+pub use crate::core::updates::MAX_LABELS;
 pub use crate::core::workspace::checkpoints::Saved;
 pub use crate::core::workspace::{Boot, Location, SandboxFault};
 pub use crate::core::{Events, Input, State, Time, block, text_of};

@@ -4,6 +4,7 @@
 //! something to do wins. Most features are independent of each other. These are not:
 //!
 //! - `loop_detection` comes first, so that a turn that is stuck stops before anything is spent on it.
+//! - `session_budget` comes next, so that nothing is prepared or graded once the money is gone.
 //! - Notices reach the model in list order: background (`surroundings`, `memory`, `named_context`)
 //!   comes before the task (`goals`, `task_frame`), and that before what counts as done (`outcomes`,
 //!   `structured_output`).
@@ -83,6 +84,7 @@ impl From<FeatureResult> for EffectResult {
 
 compose! {
     loop_detection::LoopDetection,
+    session_budget::SessionBudgets,
     follow_up::FollowUp,
     surroundings::Surroundings { Work, WorkResult },
     date::Date,

@@ -21,6 +21,7 @@ pub fn of_command(command: &mut Command) -> Vec<&mut String> {
         Command::ChangeGoal(change) => {
             change.goal.iter_mut().flat_map(|goal| [&mut goal.objective, &mut goal.note]).collect()
         }
+        Command::Update(update) => update.title.iter_mut().collect(),
         Command::SubmitResult(result) => vec![&mut result.text],
         Command::ResolveApproval(approval) => vec![&mut approval.reason],
         Command::AnswerInput(answer) => vec![&mut answer.content_json],

@@ -7,6 +7,7 @@ use std::ops::{Range, RangeInclusive};
 use std::time::Duration;
 
 use berth_api::v1::{ModelSettings, TimeRange};
+use berth_machine::MAX_LABELS;
 use berth_provider::Providers;
 use berth_shared::id::ClientId;
 
@@ -16,8 +17,9 @@ pub const MAX_TEXT_BYTES: usize = 1 << 20;
 /// For text that is sent to the model again after every summary.
 pub const MAX_NOTE_BYTES: usize = 64 << 10;
 pub const MAX_IDENTITY_BYTES: usize = 256;
-const MAX_LABELS: usize = 64;
 pub const MAX_LABEL_BYTES: usize = 256;
+/// At four bytes each, a label still fits in a row of a PostgreSQL index, which has 2,704.
+const MAX_LABEL_VALUE_CHARACTERS: usize = 512;
 const MAX_MODEL_SETTINGS_BYTES: usize = 64 << 10;
 
 pub type Checked<T = ()> = Result<T, Invalid>;
@@ -113,7 +115,18 @@ pub fn labels(labels: &BTreeMap<String, String>) -> Checked {
             return Err(invalid("labels", "has a blank name"));
         }
         line("labels", name, MAX_LABEL_BYTES)?;
-        line(&format!("labels.{name}"), value, MAX_LABEL_BYTES)?;
+        label_value(&format!("labels.{name}"), value)?;
+    }
+    Ok(())
+}
+
+fn label_value(field: &str, value: &str) -> Checked {
+    if value.chars().any(|it| it.is_control() && !matches!(it, '\n' | '\r' | '\t')) {
+        return Err(invalid(field, "has a control character other than a line break or a tab"));
+    }
+    let (count, max) = (value.chars().count(), MAX_LABEL_VALUE_CHARACTERS);
+    if count > max {
+        return Err(invalid(field, format!("has {count} characters, and the limit is {max}")));
     }
     Ok(())
 }

@@ -10,7 +10,8 @@ use std::collections::BTreeSet;
 use berth_api::v1::event::Kind;
 use berth_api::v1::pending_action::Action;
 use berth_api::v1::{
-    Event, GetGoalResponse, GetPromptResponse, PendingAction, Session, ToolCallDeferred,
+    Event, GetGoalResponse, GetPromptResponse, PendingAction, Session, SessionState,
+    ToolCallDeferred,
 };
 use berth_machine::projection::{self, History};
 use berth_machine::{Cipher, Command, Input, SendMessage, State};
@@ -33,7 +34,33 @@ pub fn session(service: &Service, mut summary: Session) -> Session {
 
 /// The session as it is now.
 pub async fn current_session(service: &Service, id: &SessionId) -> Result<Session> {
-    Ok(session(service, service.store.sessions().summary(id).await?))
+    full_session(service, id, service.store.sessions().status(id).await?).await
+}
+
+/// Adds to a summary what is too large to store again with each commit.
+pub async fn full_session(service: &Service, id: &SessionId, summary: Session) -> Result<Session> {
+    let mut session = session(service, summary);
+    let created = service.store.log().created(id).await?;
+    let created = Event { kind: Some(Kind::SessionCreated(created)), ..Default::default() };
+    if let Some(Kind::SessionCreated(created)) = projection::for_clients(created).kind {
+        session.agent = created.agent;
+        session.vault_ids = created.vault_ids;
+    }
+    if session.agent_sequence > 0
+        && let Some(event) = events(service, id, session.agent_sequence - 1, 1).await?.pop()
+        && let Some(Kind::SessionUpdated(updated)) = event.kind
+    {
+        session.agent = updated.agent;
+    }
+    // An older version's summary lacks these times.
+    if session.update_time.is_none() {
+        let last = events(service, id, session.last_sequence - 1, 1).await?.pop();
+        session.update_time = last.and_then(|event| event.time);
+        if matches!(session.state(), SessionState::Archived | SessionState::Expired) {
+            session.close_time = session.update_time;
+        }
+    }
+    Ok(session)
 }
 
 /// Up to `limit` events that follow the sequence `after`.

@@ -6,8 +6,8 @@ use std::fmt::{self, Display};
 use std::num::NonZeroU32;
 use std::sync::Arc;
 
-use berth_machine::Rejection;
 use berth_machine::features::named_context::MAX_SOURCES;
+use berth_machine::{MAX_LABELS, Rejection};
 pub use berth_shared::invalid::{Invalid, invalid};
 
 use super::Role;
@@ -33,6 +33,9 @@ pub enum Error {
         "network: it reaches more than the environment {0} does, which needs a key with the role admin; ask an admin for an environment that has this network"
     )]
     NetworkTooWide(String),
+    /// Holds what the change does.
+    #[error("agent: {0}, which needs a key with the role admin")]
+    AgentTooWide(String),
 
     // The client has to change the request.
     #[error(transparent)]
@@ -97,6 +100,16 @@ pub enum Error {
     MessageNotPending,
     #[error("session_id: the session has no goal; set one first")]
     NoGoal,
+    #[error("budget: the session has none, and one can only be given when a session is created")]
+    NoBudget,
+    #[error("budget: the session has already spent that much; give more, or remove the budget")]
+    BudgetTooLow,
+    #[error("session_id: its budget is used up, or its model has no price; raise or remove it")]
+    BudgetReached,
+    #[error(
+        "budget: the price of {0} is unknown; set its prices in its settings or in the server's config file"
+    )]
+    ModelUnpriced(String),
     #[error(
         "model.name: no model is chosen; set it here or on the agent, or start `berth serve` with --model PROVIDER/MODEL"
     )]
@@ -334,6 +347,13 @@ impl From<Rejection> for Error {
             Rejection::NoSuchOpenCall => Self::CallNotOpen,
             Rejection::SandboxReplaced => Self::SandboxReplaced,
             Rejection::NoGoal => Self::NoGoal,
+            Rejection::NoBudget => Self::NoBudget,
+            Rejection::BudgetTooLow => Self::BudgetTooLow,
+            Rejection::BudgetReached => Self::BudgetReached,
+            Rejection::TooManyLabels => {
+                let problem = format!("the session would have more than its limit of {MAX_LABELS}");
+                invalid("labels", problem).into()
+            }
             Rejection::TooMuchContext => Self::TooMuchContext,
             Rejection::Thread => Self::Subagent,
             Rejection::Internal | Rejection::Late => Self::DriverFailed,

@@ -9,7 +9,7 @@ use prost::Message;
 use super::checks::Checked;
 
 /// A page ends early at this size, to stay under the 4 MiB that gRPC clients accept by default.
-const MAX_BYTES: usize = 3 << 20;
+pub const MAX_BYTES: usize = 3 << 20;
 
 /// A request's `page_size` and `page_token`.
 pub struct Page<Cursor> {

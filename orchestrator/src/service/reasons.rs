@@ -30,6 +30,7 @@ impl Error {
 
             Self::KeyMissing | Self::KeyUnknown => (Unauthenticated, "API_KEY_REQUIRED"),
             Self::RoleTooLow { .. } | Self::NetworkTooWide(_) => (PermissionDenied, "ROLE_TOO_LOW"),
+            Self::AgentTooWide(_) => (PermissionDenied, "ROLE_TOO_LOW"),
             Self::PolicyViolation(_) | Self::InvalidRoundRobin(_) => {
                 (InvalidArgument, "POLICY_VIOLATION")
             }
@@ -55,6 +56,10 @@ impl Error {
             Self::Subagent | Self::SubagentHasNoFiles => (FailedPrecondition, "SUB_AGENT"),
             Self::MessageNotPending => (FailedPrecondition, "MESSAGE_NOT_PENDING"),
             Self::NoGoal => (FailedPrecondition, "NO_GOAL"),
+            Self::NoBudget => (FailedPrecondition, "BUDGET_CREATE_ONLY"),
+            Self::BudgetTooLow => (FailedPrecondition, "BUDGET_NOT_RAISED"),
+            Self::BudgetReached => (FailedPrecondition, "BUDGET_REACHED"),
+            Self::ModelUnpriced(_) => (FailedPrecondition, "MODEL_NOT_BUDGETABLE"),
             Self::NoModel => (FailedPrecondition, "NO_MODEL"),
             Self::NotCompacted(_) => (FailedPrecondition, "NOT_COMPACTED"),
             Self::FilesNotSaved(_) => (FailedPrecondition, "FILES_NOT_SAVED"),

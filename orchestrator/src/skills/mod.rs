@@ -10,4 +10,4 @@ pub mod requirements;
 
 pub use self::bundle::{Bundle, BundleError, Contents};
 pub use self::library::{Library, SkillDeleted, built_in};
-pub use self::pinning::{MAX_SKILLS, PinError, PinRefusal, Pinner};
+pub use self::pinning::{MAX_MERGED_BYTES, MAX_SKILLS, PinError, PinRefusal, Pinner};

@@ -12,7 +12,7 @@ use crate::store::{self, Definitions, Store, Vaults};
 
 pub const MAX_SKILLS: usize = 256;
 /// The session's first event must fit in a page that any client accepts.
-const MAX_MERGED_BYTES: usize = 2 << 20;
+pub const MAX_MERGED_BYTES: usize = 2 << 20;
 
 #[derive(Clone)]
 pub struct Pinner {

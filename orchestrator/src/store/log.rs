@@ -16,7 +16,7 @@ use sqlx::{AnyConnection, AssertSqlSafe};
 use super::database::with_timeout;
 use super::{
     Bus, Database, Error, Lease, READER, Removal, Result, Retention, check_reader, checkpoints,
-    cleanup, decode, inbox, turns, usage, webhooks,
+    cleanup, decode, inbox, sessions, turns, usage, webhooks,
 };
 use crate::ids::{SessionId, SessionKey};
 
@@ -175,6 +175,7 @@ async fn append(
     for event in commit.events.iter() {
         let Some(kind) = &event.kind else { continue };
         inbox::project(tx, &session.id, kind).await?;
+        sessions::project(tx, session, kind).await?;
         let sandbox = cleanup::project(tx, &session.tenant, kind).await?;
         let snapshots =
             checkpoints::project(tx, session, event.sequence, kind, commit.retention).await?;

@@ -40,7 +40,11 @@ async fn an_oversized_request_is_refused_with_the_limit() {
     let to_sandbox = GetSandboxRequest { sandbox_id: huge.clone() };
     for refusal in [
         sandbox.sandboxes().get_sandbox(to_sandbox).await.unwrap_err(),
-        berth.sessions().get_session(GetSessionRequest { session_id: huge }).await.unwrap_err(),
+        berth
+            .sessions()
+            .get_session(GetSessionRequest { session_id: huge, ..Default::default() })
+            .await
+            .unwrap_err(),
     ] {
         assert_eq!(refusal.code(), Code::ResourceExhausted);
         assert_eq!(status::reason(&refusal).as_deref(), Some("REQUEST_TOO_LARGE"));
@@ -52,7 +56,7 @@ async fn an_oversized_request_is_refused_with_the_limit() {
 async fn a_call_past_the_limit_is_refused_until_a_stream_ends_and_probes_still_answer() {
     let berth = Launch::orchestrator_alone().flag("max-calls", 1).start().await;
     let get = async || {
-        let request = GetSessionRequest { session_id: "absent".into() };
+        let request = GetSessionRequest { session_id: "absent".into(), ..Default::default() };
         berth.sessions().get_session(request).await.unwrap_err()
     };
     let stream = berth.sessions().stream_turns(Request::new(Default::default())).await.unwrap();

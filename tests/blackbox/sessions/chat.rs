@@ -61,7 +61,7 @@ impl Chat {
     }
 
     pub async fn try_get(&self) -> Result<Session, Status> {
-        let request = GetSessionRequest { session_id: self.id.clone() };
+        let request = GetSessionRequest { session_id: self.id.clone(), ..Default::default() };
         Ok(self.client().get_session(request).await?.into_inner().session.unwrap())
     }
 

@@ -4,7 +4,7 @@ use berth_api::v1::event::Kind;
 use berth_api::v1::{CheckpointPurpose, CloseReason, SessionClosed};
 
 use super::workspace::{self, checkpoints, holds};
-use super::{Events, State, Time, calls, history, inbox, turn};
+use super::{Events, State, Time, calls, history, inbox, turn, updates};
 use crate::command::{Command, IdleSince, Rejection};
 
 pub fn handle(state: &State, command: Command) -> Result<Events, Rejection> {
@@ -54,6 +54,7 @@ pub fn handle(state: &State, command: Command) -> Result<Events, Rejection> {
         Command::ReleaseWorkspace(release) => Ok(workspace.holds.release(&release.hold_id)),
         Command::ChangeWorkspace(change) => holds::changed(state, change),
         Command::SetModel(changed) => Ok(vec![Kind::ModelChanged(*changed)]),
+        Command::Update(update) => updates::handle(state, *update),
         Command::Rewind(rewound) => history::rewind(state, *rewound),
         // The command belongs to a feature that the session does not list.
         _ => Err(Rejection::Internal),

@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use berth_api::v1::{Limits, StopReason};
+use berth_api::v1::{Limits, ModelSettings, StopReason, TurnOptions};
 
 use super::context::size;
 use super::turn::stop;
@@ -22,11 +22,22 @@ pub struct Budget {
     pub reserved_cost: f64,
     /// The tokens left under a limit other than the agent's own.
     pub tokens_left: Option<i64>,
+    /// The same for cost.
+    pub cost_left: Option<f64>,
 }
 
 impl Budget {
     pub fn limit_tokens(&mut self, left: i64) {
         self.tokens_left = Some(self.tokens_left.map_or(left, |other| other.min(left)));
+    }
+
+    pub fn limit_cost(&mut self, left: f64) {
+        self.cost_left = Some(self.cost_left.map_or(left, |other| other.min(left)));
+    }
+
+    /// Whether a limit other than the agent's own leaves no money for another model call.
+    pub fn is_spent(&self) -> bool {
+        self.cost_left.is_some_and(|left| left <= self.reserved_cost)
     }
 }
 
@@ -101,8 +112,7 @@ pub(super) fn spending(state: &State, turn: &Turn) -> Option<Events> {
         return Some(reached(StopReason::MaxTotalTokens, &limit));
     }
     let max = max_cost?;
-    let models = known_models::of_turn(state, &turn.own_model, &turn.options);
-    if let Some(model) = models.iter().find(|model| usage::prices(model).is_none()) {
+    if let Some(model) = unpriced_model(state, &turn.own_model, &turn.options) {
         let error = format!(
             "limits.max_cost cannot be kept, because the price of {} is unknown; set its prices in \
              its settings or in the server's config file",
@@ -112,6 +122,16 @@ pub(super) fn spending(state: &State, turn: &Turn) -> Option<Events> {
     }
     (turn.usage.cost + budget.reserved_cost >= max)
         .then(|| reached(StopReason::MaxCost, &format!("{max} in cost (limits.max_cost)")))
+}
+
+/// A model with no price that a turn on `model` may call.
+pub fn unpriced_model(
+    state: &State,
+    model: &ModelSettings,
+    options: &TurnOptions,
+) -> Option<ModelSettings> {
+    let models = known_models::of_turn(state, model, options);
+    models.into_iter().find(|model| usage::prices(model).is_none())
 }
 
 pub(super) fn deadline(state: &State, turn: &Turn) -> Option<Time> {

@@ -36,6 +36,7 @@ pub mod time;
 pub mod tools;
 pub mod transcript;
 pub mod turn;
+pub mod updates;
 pub mod workspace;
 
 pub use self::conversation::{block, text_of};

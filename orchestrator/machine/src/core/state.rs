@@ -9,6 +9,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use berth_api::v1::event::Kind;
 use berth_api::v1::{
@@ -28,7 +29,7 @@ use super::side_calls::{self, SideCalls};
 use super::slots::{Lifetime, Slot, Slots};
 use super::workspace::{self, Workspace, checkpoints};
 use super::{Effect, EffectId, EffectResult, Feature, Time, Turn};
-use super::{calls, commands, held, limits, model, retry, settings, turn};
+use super::{calls, commands, held, limits, model, retry, settings, turn, updates};
 use crate::command::{Command, Rejection};
 use crate::usage;
 
@@ -90,7 +91,7 @@ pub struct State {
     pub(crate) id: String,
     /// The sequence of the last event.
     pub(crate) head: i64,
-    /// The first event, without its agent and environment.
+    /// The first event with any updates, and without its agent and environment.
     pub(crate) created: SessionCreated,
     pub(crate) agent: Agent,
     pub(crate) environment: Environment,
@@ -115,6 +116,8 @@ pub struct Lineage {
     /// What clients have changed of the agent's model.
     pub chosen_model: ModelSettings,
     pub known_models: KnownModels,
+    /// The last event that changed the agent.
+    pub agent_sequence: i64,
     /// The system prompt and tools of the current context epoch.
     pub context: Arc<ContextOpened>,
     pub has_held_replies: bool,
@@ -129,7 +132,12 @@ pub struct Lineage {
 pub struct Session {
     pub create_time: Time,
     pub active_time: Time,
+    /// When a client last updated it.
+    pub update_time: Time,
     pub closed: Option<CloseReason>,
+    pub close_time: Option<Time>,
+    /// The time on the clocks of the turns that have ended.
+    pub worked: Duration,
     pub usage: Usage,
     pub queue: Queue,
     pub side_calls: SideCalls,
@@ -210,7 +218,11 @@ impl State {
                 self.compiled = Derived::default();
                 self.session = Session::starting_at(time);
             }
-            Kind::SessionClosed(closed) => self.session.closed = Some(closed.reason()),
+            Kind::SessionUpdated(updated) => updates::apply(self, updated, entry),
+            Kind::SessionClosed(closed) => {
+                self.session.closed = Some(closed.reason());
+                self.session.close_time = Some(time);
+            }
             Kind::TurnStarted(started) => {
                 let message = self.session.queue.get(&started.request_id);
                 self.turn = message.map(|message| Turn::new(started.turn, message, time));
@@ -218,7 +230,11 @@ impl State {
                 self.session.active_time = time;
             }
             Kind::TurnEnded(result) => {
-                let turn = self.turn.take();
+                let mut turn = self.turn.take();
+                if let Some(turn) = &mut turn {
+                    turn.clock.mark(time, false);
+                    self.session.worked = self.session.worked.saturating_add(turn.clock.worked());
+                }
                 self.lineage.last_model = turn.map(|turn| turn.own_model).unwrap_or_default();
                 self.lineage.last_stop_reason = result.stop_reason();
                 self.session.active_time = time;

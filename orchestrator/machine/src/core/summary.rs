@@ -14,6 +14,9 @@ impl State {
             None if self.has_turns_to_run() => SessionState::Running,
             None => SessionState::Idle,
         };
+        let own = &self.session;
+        let update_time = own.active_time.max(own.update_time);
+        let in_turn = self.turn.as_ref().map(|turn| turn.clock.worked()).unwrap_or_default();
         let mut session = Session {
             session_id: self.created.session_id.clone(),
             title: self.created.title.clone(),
@@ -33,6 +36,10 @@ impl State {
             model_wait: self.model_wait(),
             user_id: self.created.user_id.clone(),
             correlation_id: self.created.correlation_id.clone(),
+            update_time: Some(own.close_time.unwrap_or(update_time).into()),
+            close_time: own.close_time.map(Into::into),
+            running_time: own.worked.saturating_add(in_turn).try_into().ok(),
+            agent_sequence: self.lineage.agent_sequence,
             ..Default::default()
         };
         for feature in self.features() {

@@ -23,6 +23,7 @@ pub mod placeholders;
 pub mod policy;
 pub mod repair;
 pub mod round_robin;
+pub mod session_budget;
 pub mod skills;
 pub mod structured_output;
 pub mod subagents;

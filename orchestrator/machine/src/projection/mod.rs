@@ -197,6 +197,7 @@ fn has_no_model_text(kind: &Kind) -> bool {
     matches!(
         kind,
         Kind::SessionCreated(_)
+            | Kind::SessionUpdated(_)
             | Kind::SessionClosed(_)
             | Kind::MessageSteered(_)
             | Kind::MessageDropped(_)

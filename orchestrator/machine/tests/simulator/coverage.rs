@@ -98,6 +98,7 @@ kinds!(
         Command::HoldWorkspace(_),
         Command::ReleaseWorkspace(_),
         Command::Save(_),
+        Command::Update(_),
     ]
 );
 

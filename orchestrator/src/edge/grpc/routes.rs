@@ -70,6 +70,7 @@ routes! {
             answer_input(AnswerInputRequest) -> AnswerInputResponse = actions::answer_input;
             create_session(CreateSessionRequest) -> CreateSessionResponse = sessions::create;
             get_session(GetSessionRequest) -> GetSessionResponse = sessions::get;
+            update_session(UpdateSessionRequest) -> UpdateSessionResponse = sessions::update;
             list_sessions(ListSessionsRequest) -> ListSessionsResponse = sessions::list;
             archive_session(ArchiveSessionRequest) -> ArchiveSessionResponse = sessions::archive;
             delete_session(DeleteSessionRequest) -> DeleteSessionResponse = sessions::delete;

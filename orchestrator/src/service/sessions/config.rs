@@ -5,13 +5,14 @@ use std::collections::BTreeMap;
 use std::fmt::Debug;
 
 use berth_api::sandbox::v1::Network;
-use berth_api::v1::{Agent, CreateSessionRequest, Environment, SessionCreated};
+use berth_api::v1::{Agent, CreateSessionRequest, Environment, SessionBudget, SessionCreated};
 use berth_machine::features::guardrails::inbound;
 use berth_machine::features::policy::check_profile;
 use berth_shared::id::ClientId;
 use berth_shared::{egress, repository, spec, telemetry};
 
 use super::repository::Repositories;
+use super::{budget, overrides};
 use crate::clock;
 use crate::ids::{self, Tenant};
 use crate::secrets::Secrets;
@@ -23,7 +24,7 @@ use crate::service::{Caller, Error, Result, Role, Service, vaults};
 use crate::skills::Pinner;
 use crate::store::StoredSession;
 
-const MAX_TITLE_BYTES: usize = 1_024;
+pub const MAX_TITLE_BYTES: usize = 1_024;
 const MAX_VAULTS: usize = 8;
 
 /// A checked request for a session that may or may not exist yet.
@@ -34,11 +35,15 @@ pub struct SessionConfig {
     agent_id: Option<ClientId>,
     /// 0 means the latest.
     agent_version: i32,
+    /// Replaces the saved agent.
+    own_agent: Option<Agent>,
+    budget: Option<SessionBudget>,
     environment_id: Option<ClientId>,
     /// Replaces the environment's.
     network: Option<Network>,
-    /// Admins decide what sessions can reach, so only they may go beyond an environment's network.
-    may_widen_network: bool,
+    /// Admins decide what sessions can reach, so only they may go beyond an environment's network
+    /// or an agent's tools.
+    is_admin: bool,
     title: String,
     labels: BTreeMap<String, String>,
     user_id: String,
@@ -66,6 +71,7 @@ impl SessionConfig {
         checks::not_negative("agent_version", request.agent_version)?;
         checks::line("title", &request.title, MAX_TITLE_BYTES)?;
         checks::labels(&request.labels)?;
+        budget::check(request.budget)?;
         let network = request.network.map(|network| spec::network(Some(network))).transpose()?;
         let name = session_name(session_id, &tenant, &request_id);
         telemetry::record("session_id", &name);
@@ -75,9 +81,11 @@ impl SessionConfig {
             request_id,
             agent_id,
             agent_version: request.agent_version,
+            own_agent: request.agent,
+            budget: request.budget,
             environment_id,
             network,
-            may_widen_network: caller.authorize(Role::Admin).is_ok(),
+            is_admin: caller.authorize(Role::Admin).is_ok(),
             title: request.title,
             labels: request.labels,
             user_id: request.user_id,
@@ -100,7 +108,7 @@ impl SessionConfig {
             definitions::find(service, &self.tenant, VersionedId::latest(id)).await?;
         if let Some(network) = &self.network {
             let own = environment.network.replace(network.clone()).unwrap_or_default();
-            if !self.may_widen_network && !egress::is_within(network, &own) {
+            if !self.is_admin && !egress::is_within(network, &own) {
                 return Err(Error::NetworkTooWide(id.into()));
             }
         }
@@ -118,7 +126,10 @@ impl SessionConfig {
 
     /// Creates the session, unless its name is taken.
     pub async fn create(&self, service: &Service, agent: Agent) -> Result<Created> {
-        let first_event = self.first_event(service, agent).await?;
+        self.store(service, self.first_event(service, agent).await?).await
+    }
+
+    pub async fn store(&self, service: &Service, first_event: SessionCreated) -> Result<Created> {
         let request_id = self.request_id.given().unwrap_or_default().into();
         let sessions = service.store.sessions();
         match sessions.create(&self.tenant, first_event, request_id, clock::now()).await? {
@@ -127,9 +138,23 @@ impl SessionConfig {
         }
     }
 
-    async fn first_event(&self, service: &Service, agent: Agent) -> Result<SessionCreated> {
-        check_profile(&agent, &self.policy).map_err(|problem| invalid("policy", problem))?;
+    pub async fn first_event(&self, service: &Service, saved: Agent) -> Result<SessionCreated> {
         let secrets = self.secrets(service).await?;
+        let agent = match &self.own_agent {
+            None => saved,
+            Some(wanted) => {
+                let mut agent = overrides::replace(service, &saved, wanted, self.is_admin)?;
+                if agent.system_prompt != saved.system_prompt {
+                    secrets.mask.text(&mut agent.system_prompt);
+                }
+                overrides::screen(&mut agent, &saved)?;
+                agent
+            }
+        };
+        check_profile(&agent, &self.policy).map_err(|problem| invalid("policy", problem))?;
+        if self.budget.is_some() {
+            budget::check_prices(service, &agent).await?;
+        }
         self.repositories.check(&secrets)?;
         let mut title = self.title.clone();
         secrets.mask.text(&mut title);
@@ -148,6 +173,7 @@ impl SessionConfig {
             repositories: self.repositories.list().into(),
             user_id: self.user_id.clone(),
             correlation_id: self.correlation_id.clone(),
+            budget: self.budget,
             ..Default::default()
         };
         Pinner::new(&service.store).pin(&self.tenant, &mut created).await?;

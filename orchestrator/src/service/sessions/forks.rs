@@ -37,7 +37,8 @@ pub async fn fork(
             existing
         }
     };
-    Ok(ForkSessionResponse { session: Some(client_view::session(service, session.summary)) })
+    let session = client_view::full_session(service, &session.key.id, session.summary).await?;
+    Ok(ForkSessionResponse { session: Some(session) })
 }
 
 /// `None` if the name is taken.

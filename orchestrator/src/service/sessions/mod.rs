@@ -1,38 +1,56 @@
-//! Operations on sessions. This file has those on the session as a resource: create, get, list,
+//! Operations on sessions. This file has those on the session as a resource: create, get,
 //! archive and delete.
 
 pub mod actions;
+mod budget;
 pub(super) mod checkpoints;
 mod config;
 pub mod context;
 pub mod forks;
 pub mod goals;
 pub mod history;
+mod list;
 pub mod messages;
+mod overrides;
 mod repository;
 pub mod streams;
+mod update;
 
 use berth_api::v1::*;
 use berth_machine::history::Target;
 use berth_machine::{Archive, Command};
-use uuid::Uuid;
 
 use self::config::{Created, SessionConfig};
+pub use self::list::list;
+use self::messages::initial::InitialMessages;
+pub use self::update::update;
 use super::idempotency::RequestId;
-use super::page::Page;
 use super::{Caller, Error, Result, Role, Service, checks, client_view, inbox};
-use crate::ids::SessionId;
-use crate::store::{SessionFilter, StoredSession};
+use crate::store::StoredSession;
 
 pub async fn create(
     service: &Service,
     caller: Caller,
-    request: CreateSessionRequest,
+    mut request: CreateSessionRequest,
 ) -> Result<CreateSessionResponse> {
     let tenant = caller.authorize(Role::Run)?;
+    let messages = std::mem::take(&mut request.initial_messages);
     let config = SessionConfig::parse(&caller, tenant, request)?;
-    let agent = config.agent(service).await?;
-    let session = match config.create(service, agent).await? {
+    let messages = InitialMessages::check(service, &config.name, messages)?;
+    // A retry must succeed even if what the first try used is gone by now.
+    let existing = match config.request_id.given() {
+        Some(_) => service.store.sessions().find(&config.tenant, &config.name).await?,
+        None => None,
+    };
+    let (created, slot) = match existing {
+        Some(session) => (Created::Existing(session), None),
+        None => {
+            let first_event = config.first_event(service, config.agent(service).await?).await?;
+            let slot = messages.admit(service, &config.tenant, &first_event).await?;
+            (config.store(service, first_event).await?, slot)
+        }
+    };
+    let session = match created {
         Created::New(session) => session,
         Created::Existing(session) => {
             check_is_retry(&session, "session_id", &config.request_id)?;
@@ -40,7 +58,9 @@ pub async fn create(
             session
         }
     };
-    Ok(CreateSessionResponse { session: Some(client_view::session(service, session.summary)) })
+    messages.submit(service, &session, slot).await?;
+    let session = client_view::current_session(service, &session.key.id).await?;
+    Ok(CreateSessionResponse { session: Some(session) })
 }
 
 pub async fn get(
@@ -49,32 +69,16 @@ pub async fn get(
     request: GetSessionRequest,
 ) -> Result<GetSessionResponse> {
     let tenant = caller.authorize(Role::Read)?;
-    let session = service.find_session(&tenant, &request.session_id).await?;
-    Ok(GetSessionResponse { session: Some(client_view::session(service, session.summary)) })
-}
-
-pub async fn list(
-    service: &Service,
-    caller: Caller,
-    request: ListSessionsRequest,
-) -> Result<ListSessionsResponse> {
-    let tenant = caller.authorize(Role::Read)?;
-    let page = Page::<Uuid>::parse(request.page_size, &request.page_token)?;
-    checks::labels(&request.labels)?;
-    let parent = match checks::optional_id("parent_session_id", &request.parent_session_id)? {
-        Some(parent) => Some(service.find_session(&tenant, &parent).await?.key.id),
-        None => None,
+    let view = checks::known("view", request.view)?;
+    let id = service.find_session(&tenant, &request.session_id).await?.key.id;
+    let summary = service.store.sessions().status(&id).await?;
+    let session = match view {
+        SessionView::Basic => client_view::session(service, summary),
+        SessionView::Full | SessionView::Unspecified => {
+            client_view::full_session(service, &id, summary).await?
+        }
     };
-    let state = match checks::known("state", request.state)? {
-        SessionState::Unspecified => None,
-        state => Some(state),
-    };
-    let before = page.after.map(|id| SessionId::from(id.simple().to_string()));
-    let filter = SessionFilter { parent, before, state, labels: request.labels };
-    let found = service.store.sessions().list(&tenant, &filter, page.fetch_count()).await?;
-    let (sessions, next_page_token) = page.fill(found);
-    let sessions = sessions.into_iter().map(|it| client_view::session(service, it)).collect();
-    Ok(ListSessionsResponse { sessions, next_page_token })
+    Ok(GetSessionResponse { session: Some(session) })
 }
 
 pub async fn archive(

@@ -5,16 +5,18 @@
 
 mod deletion;
 mod forks;
+mod list;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use berth_api::v1::event::Kind;
-use berth_api::v1::{Event, Session, SessionCreated, SessionState};
+use berth_api::v1::{Event, Session, SessionCreated, SessionUpdated};
 use berth_machine::{State, Time};
 use prost::Message;
-use sqlx::{AnyConnection, AssertSqlSafe};
+use sqlx::AnyConnection;
 
+pub use self::list::SessionFilter;
 use super::webhooks::{self, EventType};
 use super::{
     Bus, DELETED, Database, Error, Log, Memories, READER, Result, check_reader, decode, log,
@@ -27,16 +29,6 @@ pub struct StoredSession {
     pub key: SessionKey,
     pub summary: Session,
     pub create_request_id: String,
-}
-
-#[derive(Default)]
-pub struct SessionFilter {
-    pub labels: BTreeMap<String, String>,
-    pub state: Option<SessionState>,
-    /// Only sessions older than this one.
-    pub before: Option<SessionId>,
-    /// Only this session's sub-agents. With `None`, only sessions that are not sub-agents.
-    pub parent: Option<SessionId>,
 }
 
 #[derive(Clone)]
@@ -103,54 +95,6 @@ impl Sessions {
         decode(row.fetch_optional(self.db.reader()).await?.ok_or(Error::NoSession)?)
     }
 
-    /// Lists sessions newest first, which is by id, since ids sort by their creation time.
-    pub async fn list(
-        &self,
-        tenant: &Tenant,
-        filter: &SessionFilter,
-        limit: usize,
-    ) -> Result<Vec<(SessionId, Session)>> {
-        let mut texts = vec![&**tenant, filter.parent.as_deref().unwrap_or_default()];
-        let mut labels = filter.labels.iter();
-        // Few sessions are active or share a parent, so those indexes are more selective than a
-        // label's.
-        let is_narrow = filter.parent.is_some()
-            || matches!(filter.state, Some(SessionState::Running | SessionState::Waiting));
-        let indexed_label = if is_narrow { None } else { labels.next() };
-        let (mut sql, order) = match indexed_label {
-            None => ("SELECT id, summary FROM sessions WHERE tenant = $1".to_owned(), "id"),
-            Some((name, value)) => {
-                texts.extend([name.as_str(), value]);
-                let sql = "SELECT id, summary FROM session_labels AS label CROSS JOIN sessions
-                     WHERE label.tenant = $1 AND label.name = $3 AND label.value = $4 AND id = label.session_id";
-                (sql.to_owned(), "label.session_id")
-            }
-        };
-        sql += " AND parent_id = $2";
-        if let Some(before) = &filter.before {
-            texts.push(before);
-            sql += &format!(" AND {order} < ${}", texts.len());
-        }
-        for (name, value) in labels {
-            texts.extend([name.as_str(), value]);
-            let value = texts.len();
-            sql += &format!(
-                " AND EXISTS (SELECT 1 FROM session_labels WHERE session_id = id AND name = ${} AND value = ${value})",
-                value - 1
-            );
-        }
-        if let Some(state) = filter.state {
-            sql += &format!(" AND state = {}", i32::from(state));
-        }
-        sql += &format!(" ORDER BY {order} DESC LIMIT ${}", texts.len() + 1);
-        let query = texts
-            .into_iter()
-            .fold(sqlx::query_as(AssertSqlSafe(sql)), |query, text| query.bind(text));
-        let rows: Vec<(String, Vec<u8>)> =
-            query.bind(limit as i64).fetch_all(self.db.reader()).await?;
-        rows.into_iter().map(|(id, summary)| Ok((id.into(), decode(summary)?))).collect()
-    }
-
     /// Returns whether the session is busy or has unread commands.
     pub async fn has_work(&self, id: &SessionId) -> Result<bool> {
         let busy = "SELECT 1 FROM sessions WHERE id = $1 AND (busy = 1 OR inbox_head > inbox_done)";
@@ -176,32 +120,46 @@ fn new_session(
 async fn insert(tx: &mut AnyConnection, session: &StoredSession, parent_id: &str) -> Result<bool> {
     let StoredSession { key, summary, create_request_id } = session;
     let inserted = sqlx::query(
-        "INSERT INTO sessions (id, tenant, name, create_request_id, parent_id, min_reader, head, summary, state, active_at)
-         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10) ON CONFLICT DO NOTHING",
+        "INSERT INTO sessions (id, tenant, name, create_request_id, parent_id, min_reader, head, summary, state, active_at, agent_id)
+         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11) ON CONFLICT DO NOTHING",
     )
     .bind(&*key.id).bind(&*key.tenant).bind(&*key.name).bind(create_request_id).bind(parent_id).bind(READER)
     .bind(summary.last_sequence).bind(summary.encode_to_vec()).bind(i64::from(summary.state))
-    .bind(Time::from(summary.active_time.unwrap_or_default()).0)
+    .bind(Time::from(summary.active_time.unwrap_or_default()).0).bind(&summary.agent_id)
     .execute(&mut *tx).await?;
     if inserted.rows_affected() == 0 {
         return Ok(false);
     }
-    for (name, value) in &summary.labels {
-        sqlx::query(
-            "INSERT INTO session_labels (session_id, tenant, name, value) VALUES ($1, $2, $3, $4)",
-        )
-        .bind(&*key.id)
-        .bind(&*key.tenant)
-        .bind(name)
-        .bind(value)
-        .execute(&mut *tx)
-        .await?;
-    }
+    insert_labels(tx, key, &summary.labels).await?;
     tenants::check_sessions(tx, &key.tenant).await?;
     if parent_id.is_empty() {
         webhooks::notify(tx, &key.tenant, &[EventType::SessionCreated.of(&key.name)]).await?;
     }
     Ok(true)
+}
+
+async fn insert_labels(
+    tx: &mut AnyConnection,
+    key: &SessionKey,
+    labels: &BTreeMap<String, String>,
+) -> Result<()> {
+    for (name, value) in labels {
+        let insert = sqlx::query(
+            "INSERT INTO session_labels (session_id, tenant, name, value) VALUES ($1, $2, $3, $4)",
+        );
+        insert.bind(&*key.id).bind(&*key.tenant).bind(name).bind(value).execute(&mut *tx).await?;
+    }
+    Ok(())
+}
+
+/// Keeps the index of labels in step with the log.
+pub(super) async fn project(tx: &mut AnyConnection, key: &SessionKey, kind: &Kind) -> Result<()> {
+    let Kind::SessionUpdated(SessionUpdated { labels: Some(all), .. }) = kind else {
+        return Ok(());
+    };
+    let clear = sqlx::query("DELETE FROM session_labels WHERE session_id = $1");
+    clear.bind(&*key.id).execute(&mut *tx).await?;
+    insert_labels(tx, key, &all.labels).await
 }
 
 /// Locks the session's row until the transaction ends, so that it is neither written nor deleted.

@@ -19,7 +19,10 @@ pub async fn run(options: &Options) -> Result<()> {
     for _ in 0..20 {
         rig.berth.restart().await;
         let mut client = rig.client();
-        let found = client.0.get_session(GetSessionRequest { session_id: "a".into() }).await?;
+        let found = client
+            .0
+            .get_session(GetSessionRequest { session_id: "a".into(), ..Default::default() })
+            .await?;
         events = found.into_inner().session.context("no session")?.last_sequence;
         let start = Instant::now();
         client.run("a", Task { run: 1, ..Task::default() }).await?;

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use berth_api::v1::{ClientTool, CodeMode, ToolDefinition};
+use berth_api::v1::{ClientTool, CodeMode, ToolDefinition, ToolOverride, Toolset};
 
 use super::{Enabled, SandboxTool, Source, Tool, portable};
 use crate::core::{State, Turn, patterns};
@@ -112,15 +112,30 @@ impl State {
 /// Gives the tool the agent's override for it, and says whether the tool is on.
 fn apply_override(state: &State, tool: &mut Tool) -> bool {
     let toolset = state.agent.toolset.as_ref();
-    let find = |name: &str| toolset?.overrides.iter().find(|chosen| chosen.name == name);
-    let own = find(tool.name()).or_else(|| find(tool.former_name.as_ref()?));
-    tool.settings = own.cloned().unwrap_or_default();
-    let chosen = tool.settings.enabled.or_else(|| find(tool.companion_of?)?.enabled);
-    chosen.unwrap_or(match tool.enabled {
-        Enabled::Always => true,
-        Enabled::WithToolset => toolset.is_some_and(|it| it.default_enabled.unwrap_or(true)),
-        Enabled::OnRequest => false,
-    })
+    tool.settings = tool.override_in(toolset).cloned().unwrap_or_default();
+    tool.is_enabled_by(toolset)
+}
+
+impl Tool {
+    /// Whether an agent with this toolset has the tool, where it is available at all.
+    pub fn is_enabled_by(&self, toolset: Option<&Toolset>) -> bool {
+        let own = self.override_in(toolset).and_then(|chosen| chosen.enabled);
+        let chosen = own.or_else(|| find_override(toolset, self.companion_of?)?.enabled);
+        chosen.unwrap_or(match self.enabled {
+            Enabled::Always => true,
+            Enabled::WithToolset => toolset.is_some_and(|it| it.default_enabled.unwrap_or(true)),
+            Enabled::OnRequest => false,
+        })
+    }
+
+    fn override_in<'a>(&self, toolset: Option<&'a Toolset>) -> Option<&'a ToolOverride> {
+        find_override(toolset, self.name())
+            .or_else(|| find_override(toolset, self.former_name.as_ref()?))
+    }
+}
+
+fn find_override<'a>(toolset: Option<&'a Toolset>, name: &str) -> Option<&'a ToolOverride> {
+    toolset?.overrides.iter().find(|chosen| chosen.name == name)
 }
 
 fn is_python(tool: &Tool) -> bool {

@@ -7,8 +7,8 @@ use std::fmt;
 
 use berth_api::v1::content_block::Block;
 use berth_api::v1::{
-    ClientTool, CompactionRequested, ContextSet, Guardrail, MessageReceived, OutcomeCriteria,
-    Participant, RoundRobin, TurnOptions,
+    Agent, ClientTool, CompactionRequested, ContextSet, Guardrail, MessageReceived,
+    OutcomeCriteria, Participant, RoundRobin, TurnOptions,
 };
 
 use super::patterns::Patterns;
@@ -92,6 +92,22 @@ pub fn screen_title(guardrails: &[Guardrail], title: &mut String) -> Result<(), 
         .map_err(|blocked| Blocked { reason: format!("{blocked} (in the title)"), ..blocked })
 }
 
+/// Screens the texts for the model that a client has changed in an agent.
+pub fn screen_agent(agent: &mut Agent, before: &Agent) -> Result<(), Blocked> {
+    let mut texts = Vec::new();
+    if agent.system_prompt != before.system_prompt {
+        texts.push(("agent.system_prompt", Rewrite::Freely, &mut agent.system_prompt));
+    }
+    for tool in agent.client_tools.iter_mut().filter(|tool| !before.client_tools.contains(tool)) {
+        texts.extend([
+            ("agent.client_tools.name", Rewrite::Never, &mut tool.name),
+            ("agent.client_tools.description", Rewrite::Freely, &mut tool.description),
+            ("agent.client_tools.input_schema_json", Rewrite::Never, &mut tool.input_schema_json),
+        ]);
+    }
+    apply(&agent.input_guardrails, texts)
+}
+
 fn apply(guardrails: &[Guardrail], mut texts: Vec<Text<'_>>) -> Result<(), Blocked> {
     texts.retain(|(.., text)| !text.is_empty());
     if guardrails.is_empty() || texts.is_empty() {
@@ -136,6 +152,10 @@ fn of_command<'a>(command: &'a mut Command, saved_prompts: &[String]) -> Vec<Tex
         }
         Command::ResolveApproval(ResolveApproval { reason, call_id: _, approve: _ }) => {
             vec![("reason", Rewrite::Freely, reason)]
+        }
+        // Its agent has been through `screen_agent`.
+        Command::Update(update) => {
+            update.title.iter_mut().map(|title| ("title", Rewrite::Freely, title)).collect()
         }
         // This goes to an MCP server, which asked for it, and not to a model.
         Command::AnswerInput(_) => Vec::new(),

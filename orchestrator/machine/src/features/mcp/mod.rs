@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use berth_api::v1::event::Kind;
 use berth_api::v1::mcp_server::Transport;
-use berth_api::v1::{McpListingFinished, McpListingStarted, McpServer};
+use berth_api::v1::{McpListingFinished, McpListingStarted, McpServer, SessionUpdated};
 
 use crate::core::calls::input::Exchange;
 use crate::core::effect::{Completion, Recoverable};
@@ -123,6 +123,14 @@ impl Feature for Mcp {
                     state.get_mut::<Asked>().0.insert(server.clone(), Request::Failed);
                 }
                 state.refresh_tools();
+            }
+            // A server that is replaced under the same name is asked again.
+            Kind::SessionUpdated(SessionUpdated { agent: Some(agent), .. }) => {
+                let servers = state.agent.mcp_servers.iter();
+                let gone = servers.filter(|server| !agent.mcp_servers.contains(server));
+                for name in Vec::from_iter(gone.map(|server| server.name.clone())) {
+                    state.get_mut::<Listed>().0.remove(&name);
+                }
             }
             _ => {}
         }

@@ -10,7 +10,7 @@ use super::{Work, WorkResult};
 use crate::core::side_calls::{self, Ended, Fit, Question, Status};
 use crate::core::slots::slot;
 use crate::core::text::unfenced;
-use crate::core::{Effect, EffectId, Events, State, transcript};
+use crate::core::{Effect, EffectId, Events, State, limits, transcript};
 use crate::projection::{self, BERTH};
 
 const MIN_TOOL_CALLS: i32 = 2;
@@ -42,7 +42,7 @@ pub fn apply(state: &mut State, kind: &Kind) {
 pub fn start(state: &State, result: &TurnResult) -> Option<Kind> {
     let is_worth_it =
         state.agent.learn_skills && result.success && result.tool_calls >= MIN_TOOL_CALLS;
-    (is_worth_it && matches!(status(state), Status::None))
+    (is_worth_it && !limits::budget(state).is_spent() && matches!(status(state), Status::None))
         .then(|| side_calls::start(SideCallPurpose::Skill, state.model().clone(), state.head))
 }
 

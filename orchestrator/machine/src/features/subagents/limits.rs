@@ -28,7 +28,10 @@ pub fn grant(state: &State, turn: &Turn, asked: &SpawnArguments) -> Limits {
         budget.limit_tokens(max.saturating_sub(usage::tokens(turn.usage)));
     }
     let tokens_left = budget.tokens_left.map(|left| left.saturating_sub(budget.reserved_tokens));
-    let cost_left = own.max_cost.map(|max| max - (turn.usage.cost + budget.reserved_cost));
+    if let Some(max) = own.max_cost {
+        budget.limit_cost(max - turn.usage.cost);
+    }
+    let cost_left = budget.cost_left.map(|left| left - budget.reserved_cost);
     let time_left = time::span(own.turn_timeout).map(|max| max.saturating_sub(turn.clock.worked()));
     let time_asked = asked.timeout_ms.filter(|millis| *millis > 0).map(Duration::from_millis);
     let timeout = [time_left, time_asked]

@@ -58,7 +58,7 @@ pub fn refuses(state: &State, command: &Command) -> bool {
                 send.message.request_id != TASK && send.message.delivery() != Delivery::Steer
             }
             Command::OpenWorkspace(_) => state.workspace.is_borrowed(),
-            Command::ChangeGoal(_) | Command::Rewind(_) => true,
+            Command::ChangeGoal(_) | Command::Rewind(_) | Command::Update(_) => true,
             _ => false,
         }
 }

@@ -173,6 +173,8 @@ impl Spawn {
             environment: Some(state.environment.clone()),
             checkpoint: if started.shares_workspace { None } else { files.last_checkpoint() },
             parent: task.parent.take(),
+            // Its share of the budget is in its limits.
+            budget: None,
             ..state.created.clone()
         };
         Some(Self {

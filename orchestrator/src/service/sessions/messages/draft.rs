@@ -84,6 +84,10 @@ impl Draft {
 }
 
 impl CheckedMessage {
+    pub fn draft(&self) -> &Draft {
+        &self.0
+    }
+
     pub fn has_attachments(&self) -> bool {
         !self.0.attachments.is_empty()
     }

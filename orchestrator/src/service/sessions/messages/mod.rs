@@ -5,6 +5,7 @@
 
 mod attachments;
 mod draft;
+pub(super) mod initial;
 mod outcome;
 mod round_robin;
 mod sandbox_status;

@@ -8,7 +8,7 @@ use berth_provider::Providers;
 use crate::ids::SessionKey;
 use crate::service::checks::{self, Checked};
 use crate::service::error::invalid;
-use crate::service::{Error, Result, Service};
+use crate::service::{Error, Result, Service, client_view};
 
 const FIELD: &str = "options.round_robin";
 const MAX_PARTICIPANTS: usize = 32;
@@ -51,21 +51,32 @@ pub async fn resolve_participants(
     options: &mut TurnOptions,
 ) -> Result<()> {
     let Some(round) = &mut options.round_robin else { return Ok(()) };
-    let session_agent = service.store.log().created(&session.id).await?.agent.unwrap_or_default();
-    for (index, participant) in round.participants.iter_mut().enumerate() {
-        if let Some(tool) = &participant.required_tool
-            && !has_tool(&session_agent, &options.client_tools, &tool.name)
-        {
-            let field = format!("{FIELD}.participants[{index}].required_tool.name");
-            let problem = format!("the session has no tool {:?}", tool.name);
-            return Err(Error::InvalidRoundRobin(invalid(field, problem)));
-        }
+    let agent = client_view::current_session(service, &session.id).await?.agent;
+    check_required_tools(&agent.unwrap_or_default(), round, &options.client_tools)?;
+    for participant in &mut round.participants {
         let saved = service.store.agents().get(&session.tenant, &participant.agent_id, 0).await?;
         if let Some(saved) = saved {
             participant.model = participant.model.take().or(saved.model);
             if participant.system_prompt.is_empty() {
                 participant.system_prompt = saved.system_prompt;
             }
+        }
+    }
+    Ok(())
+}
+
+pub fn check_required_tools(
+    agent: &Agent,
+    round: &RoundRobin,
+    turn_tools: &[ClientTool],
+) -> Result<()> {
+    for (index, participant) in round.participants.iter().enumerate() {
+        if let Some(tool) = &participant.required_tool
+            && !has_tool(agent, turn_tools, &tool.name)
+        {
+            let field = format!("{FIELD}.participants[{index}].required_tool.name");
+            let problem = format!("the session has no tool {:?}", tool.name);
+            return Err(Error::InvalidRoundRobin(invalid(field, problem)));
         }
     }
     Ok(())

@@ -61,6 +61,7 @@ fn split(request: RunTaskRequest) -> (CreateSessionRequest, Draft) {
         user_id: request.user_id,
         correlation_id: request.correlation_id,
         network: request.network,
+        ..Default::default()
     };
     let draft = Draft {
         text: request.task,
