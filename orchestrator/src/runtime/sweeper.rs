@@ -68,6 +68,7 @@ async fn sweep(runtime: &Arc<Runtime>, page_tokens: &mut PageTokens) {
         step::run(ask_sessions(runtime, &sweep, &nodes)).await;
     }
     step::run(finish_removals(runtime)).await;
+    step::run(runtime.store.files().erase_expired()).await;
     step::run(runtime.store.attempts().forget_old()).await;
     for node in &nodes {
         for tenant in node.tenants() {

@@ -54,6 +54,9 @@ pub enum Error {
     /// The session was deleted during the call.
     #[error("the session does not exist")]
     SessionGone,
+    /// The file was deleted during the call.
+    #[error(transparent)]
+    FileGone(store::Error),
     #[error(
         "request_id: the memory that this request made has been deleted; use a new id to save it again"
     )]
@@ -247,6 +250,7 @@ pub enum Resource {
     Candidate,
     Delivery,
     Environment,
+    File,
     Grant,
     Memory,
     Message,
@@ -293,6 +297,7 @@ impl From<store::Error> for Error {
             store::Error::Closed => Self::SessionClosed,
             store::Error::Corrupt(_) => Self::RecordUnreadable(error),
             store::Error::NoSession => Self::SessionGone,
+            store::Error::FileGone => Self::FileGone(error),
             store::Error::Fenced | store::Error::Closing => Self::SessionChanging(error),
             store::Error::TooNew => Self::ServerTooOld(error),
             store::Error::InboxFull(_) => Self::InboxFull(error),

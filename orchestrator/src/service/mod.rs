@@ -14,6 +14,7 @@ mod checks;
 mod client_view;
 mod definitions;
 mod error;
+pub mod files;
 pub mod grants;
 mod idempotency;
 mod inbox;

@@ -39,6 +39,7 @@ impl Error {
                 (NotFound, not_found_reason(*resource))
             }
             Self::SessionGone => (NotFound, "SESSION_NOT_FOUND"),
+            Self::FileGone(_) => (NotFound, "FILE_NOT_FOUND"),
             Self::MemoryDeleted => (NotFound, "MEMORY_NOT_FOUND"),
             Self::CallNotOpen => (NotFound, "CALL_NOT_OPEN"),
             Self::TerminalGone(_) => (NotFound, berth_shared::reason::TERMINAL_GONE),
@@ -122,6 +123,7 @@ fn not_found_reason(resource: Resource) -> &'static str {
         Resource::Candidate => "CANDIDATE_NOT_FOUND",
         Resource::Delivery => "DELIVERY_NOT_FOUND",
         Resource::Environment => "ENVIRONMENT_NOT_FOUND",
+        Resource::File => "FILE_NOT_FOUND",
         Resource::Grant => "GRANT_NOT_FOUND",
         Resource::Memory => "MEMORY_NOT_FOUND",
         Resource::Message => "MESSAGE_NOT_FOUND",

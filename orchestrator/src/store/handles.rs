@@ -23,6 +23,7 @@ struct Handles {
     usage: ModelUsage,
     attempts: Attempts,
     blobs: Blobs,
+    files: Files,
     checkpoints: Checkpoints,
     sweeps: Sweeps,
     cleanup: Cleanup,
@@ -60,6 +61,7 @@ impl Store {
             turns: Turns { db: db.clone() },
             attempts: Attempts { db: db.clone() },
             blobs: Blobs { db: db.clone() },
+            files: Files { db: db.clone() },
             checkpoints: Checkpoints { db: db.clone() },
             sweeps: Sweeps { db: db.clone() },
             cleanup: Cleanup { db: db.clone() },
@@ -128,6 +130,10 @@ impl Store {
 
     pub fn blobs(&self) -> &Blobs {
         &self.handles.blobs
+    }
+
+    pub fn files(&self) -> &Files {
+        &self.handles.files
     }
 
     pub fn checkpoints(&self) -> &Checkpoints {

@@ -18,6 +18,7 @@ mod checkpoints;
 mod cleanup;
 mod database;
 mod definitions;
+mod files;
 mod grants;
 mod handles;
 mod inbox;
@@ -51,6 +52,7 @@ pub use self::checkpoints::{Checkpoints, Retention};
 pub use self::cleanup::{Cleanup, Removal, RemovalTarget};
 pub use self::database::{Database, backup};
 pub use self::definitions::{Definition, Definitions, Save, default_agent};
+pub use self::files::{Files, StoredFile};
 pub use self::grants::{GrantKey, Grants, RefreshLock, SealedTokens, StoredGrant};
 pub use self::handles::Store;
 pub use self::inbox::{Inbox, Receipt, Ticket};
@@ -106,6 +108,8 @@ pub enum Error {
         "the files of that turn are no longer kept (--checkpoints-kept); choose a later turn, or rewind the conversation alone"
     )]
     CheckpointGone,
+    #[error("the file has been deleted")]
+    FileGone,
 }
 
 impl From<sqlx::Error> for Error {

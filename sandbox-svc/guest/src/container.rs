@@ -20,6 +20,9 @@ const SYSTEM_FOLDERS: [&str; 9] =
     ["/", "/home", "/opt", "/root", "/run", "/usr", "/usr/local", "/var", "/var/lib"];
 const SYSTEM_TREES: [&str; 8] =
     ["/bin", "/etc", "/lib", "/sbin", "/usr/bin", "/usr/lib", "/usr/local/bin", "/usr/sbin"];
+/// For what clients give to a sandbox and take from it, apart from the work. Parents come first.
+const EXCHANGE_FOLDERS: [&str; 4] =
+    ["/mnt/memory", "/mnt/session", "/mnt/session/outputs", "/mnt/session/uploads"];
 /// What accounts that are not meant to log in have for a home.
 const NO_HOME: [&str; 3] = ["/", "/nonexistent", "/dev/null"];
 
@@ -109,6 +112,10 @@ fn prepare_files(user: &Account, workdir: &str, start: Start) -> Result<(), Faul
     if user.uid != 0 {
         let _ = fs::set_permissions("/", Permissions::from_mode(ROOT_MODE));
         admit(user);
+    }
+    // An image that uses these names for something else is no reason to refuse it.
+    for folder in EXCHANGE_FOLDERS {
+        let _ = give(Path::new(folder), user);
     }
     // After the first boot, the volumes' owners are the user's business.
     let is_new =

@@ -35,6 +35,10 @@ pub async fn compare_snapshots(
         }
     }
     at_most("path", request.path.len(), MAX_PATH_BYTES, "bytes")?;
+    at_most("root", request.root.len(), MAX_PATH_BYTES, "bytes")?;
+    if !request.root.is_empty() && !request.root.starts_with('/') {
+        return Err(invalid("root", "must be an absolute path"));
+    }
     at_most("tool_names", request.tool_names.len(), MAX_TOOL_NAMES, "entries")?;
     if request.names_only && request.patch {
         return Err(invalid("names_only", "set either names_only or patch"));

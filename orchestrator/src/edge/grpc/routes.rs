@@ -9,6 +9,7 @@ use futures::{StreamExt, TryStreamExt};
 use tonic::{Request, Response, Status, Streaming};
 
 use super::unpack;
+use crate::service::files;
 use crate::service::sessions::messages::{self, tasks};
 use crate::service::sessions::{self, actions, context, forks, goals, history, streams};
 use crate::service::skills::{self, candidates, packs};
@@ -112,6 +113,18 @@ routes! {
         }
     }
 
+    file_service_server::{FileService, FileServiceServer} {
+        single {
+            upload_file(Streaming<UploadFileRequest>) -> UploadFileResponse = upload_file;
+            get_file(GetFileRequest) -> GetFileResponse = files::get;
+            list_files(ListFilesRequest) -> ListFilesResponse = files::list;
+            delete_file(DeleteFileRequest) -> DeleteFileResponse = files::delete;
+        }
+        streamed {
+            download_file(DownloadFileRequest) -> DownloadFileStream<DownloadFileResponse> = files::download;
+        }
+    }
+
     agent_service_server::{AgentService, AgentServiceServer} {
         single {
             create_agent(CreateAgentRequest) -> CreateAgentResponse = agents::create;
@@ -207,6 +220,14 @@ fn upload(
     pieces: Streaming<UploadRequest>,
 ) -> impl Future<Output = Result<UploadResponse, Error>> + Send {
     workspace::upload(service, caller, messages(pieces))
+}
+
+fn upload_file(
+    service: &Service,
+    caller: Caller,
+    pieces: Streaming<UploadFileRequest>,
+) -> impl Future<Output = Result<UploadFileResponse, Error>> + Send {
+    files::upload(service, caller, messages(pieces))
 }
 
 fn attach_terminal(

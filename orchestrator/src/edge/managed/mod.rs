@@ -5,6 +5,7 @@
 
 mod error;
 mod extract;
+mod files;
 mod list;
 mod retries;
 mod unsupported;
@@ -30,7 +31,7 @@ type Routes = Router<Service>;
 
 /// Every route of this API, with its full path.
 pub fn router(service: Service, access: Arc<Access>) -> Router {
-    let resources = [unsupported::routes()];
+    let resources = [files::routes(), unsupported::routes()];
     let api = (resources.into_iter().fold(Routes::new(), Routes::merge))
         .route_layer(from_fn_with_state(service.clone(), retries::assign_request_id))
         .method_not_allowed_fallback(unsupported::unknown_route)

@@ -15,6 +15,7 @@ mod terminal;
 mod transfer;
 
 pub(super) use self::add::{NewFile, add_files};
+pub(super) use self::changes::Present;
 pub use self::changes::{changes, diff};
 pub use self::exec::exec;
 pub(super) use self::ports::PortHolds;

@@ -66,6 +66,7 @@ const MIGRATIONS: &[[&str; 4]] = &[
     ["attempts", include_str!("../../../migrations/0013_attempts.sql"), "", ""],
     ["webhooks", include_str!("../../../migrations/0014_webhooks.sql"), "", ""],
     ["session_agents", include_str!("../../../migrations/0015_session_agents.sql"), "", ""],
+    ["files", include_str!("../../../migrations/0016_files.sql"), "", ""],
 ];
 
 /// A replica that freezes inside a transaction must not keep its row locks.

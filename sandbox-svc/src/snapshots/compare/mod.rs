@@ -78,14 +78,17 @@ impl Comparison {
             let contents = store.pin(&key).await?;
             snapshots.insert(key.id, contents);
         }
-        let workdir = layout_of(snapshots[&request.snapshot_id].origin()).workdir;
+        let workdir = match request.root.as_str() {
+            "" => layout_of(snapshots[&request.snapshot_id].origin()).workdir,
+            root => root.into(),
+        };
         let folder = folder(&workdir, &request.path)?;
         Ok(Self { tenant, workdir, folder, request, snapshots, image: None })
     }
 
     /// The origin whose image must be given to [`Self::set_image`], if it has files to compare with.
     pub fn needs_image(&self) -> Option<&Origin> {
-        self.origin().filter(|origin| origin.layout.has_work)
+        self.origin().filter(|origin| origin.layout.has_work && self.request.root.is_empty())
     }
 
     pub fn set_image(&mut self, image: Contents) {
@@ -130,7 +133,12 @@ impl Comparison {
             self.send_patch(store, changes, sender).await?;
         } else if self.request.names_only {
             for change in &changes {
-                let change = Some(describe(change, Vec::new()));
+                let modified = change.after.as_ref().map(|item| item.entry.modified);
+                let modify_time = modified.map(|nanos| prost_types::Timestamp {
+                    seconds: nanos.div_euclid(1_000_000_000),
+                    nanos: nanos.rem_euclid(1_000_000_000) as i32,
+                });
+                let change = Some(FileChange { modify_time, ..describe(change, Vec::new()) });
                 send(sender, CompareSnapshotsResponse { change, ..Default::default() }).await?;
             }
         } else {
@@ -162,7 +170,10 @@ impl Comparison {
         if !now.has_folder(&folder) && !before.has_folder(&folder) {
             return Ok(None);
         }
-        let changes = plan::changes(&folder, &original, before, &now, request.names_only);
+        let mut changes = plan::changes(&folder, &original, before, &now, request.names_only);
+        if !request.file.is_empty() {
+            changes.retain(|change| &change.path[folder.len()..] == request.file.as_bytes());
+        }
         let mut ignore_files = Vec::new();
         if !request.include_ignored {
             let found = filter::ignore_files(&now, &changes);
@@ -287,6 +298,7 @@ fn describe(change: &Change, earlier_digests: Vec<String>) -> FileChange {
         executable: mode == Some(Mode::Executable),
         size_bytes: change.after.as_deref().map_or(0, length) as i64,
         earlier_digests,
+        modify_time: None,
     }
 }
 

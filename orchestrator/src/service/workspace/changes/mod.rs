@@ -14,7 +14,7 @@ use berth_machine::history::{Moment, Target};
 use futures::{StreamExt, TryStreamExt, stream};
 
 use self::history::History;
-use self::present::Present;
+pub use self::present::Present;
 use super::hold::connect;
 use crate::fleet;
 use crate::ids::SessionKey;

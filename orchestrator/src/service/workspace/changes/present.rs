@@ -6,14 +6,15 @@
 use std::time::Duration;
 
 use berth_api::sandbox::v1::{
-    BootCause, DeleteSnapshotRequest, GetSandboxRequest, SnapshotSandboxRequest,
+    BootCause, CompareSnapshotsRequest, DeleteSnapshotRequest, GetSandboxRequest,
+    SnapshotSandboxRequest,
 };
 use berth_api::v1::Checkpoint;
 use berth_shared::{duration, reason, status};
 use tokio::sync::oneshot;
 
 use super::history::History;
-use super::{connect, sandbox_error};
+use super::{Responses, call, connect, sandbox_error};
 use crate::fleet;
 use crate::ids::{self, SessionKey};
 use crate::service::{Result, Service};
@@ -29,7 +30,24 @@ pub struct Present {
 }
 
 impl Present {
-    pub async fn capture(
+    pub async fn of(service: &Service, session: &SessionKey) -> Result<Self> {
+        Self::capture(service, session, &History::read(service, session).await?).await
+    }
+
+    /// Sends nothing if the session has no files.
+    pub async fn compare(
+        &self,
+        service: &Service,
+        session: &SessionKey,
+        request: CompareSnapshotsRequest,
+    ) -> Result<Responses> {
+        match &self.checkpoint {
+            Some(now) => call(service, session, now, request).await,
+            None => Ok(Box::pin(futures::stream::empty())),
+        }
+    }
+
+    pub(super) async fn capture(
         service: &Service,
         session: &SessionKey,
         history: &History,
