@@ -109,6 +109,7 @@ compose! {
     nudges::Nudges,
     repair::Repairs,
     compaction::Compaction,
+    status::Status,
 }
 
 impl State {

@@ -21,6 +21,7 @@ use super::{Result, Service};
 use crate::clock;
 use crate::ids::SessionId;
 use crate::runtime::models;
+use crate::store::EventFilter;
 
 /// A stored session summary, ready to be returned.
 pub fn session(service: &Service, mut summary: Session) -> Session {
@@ -70,7 +71,24 @@ pub async fn events(
     after: i64,
     limit: usize,
 ) -> Result<Vec<Event>> {
-    let mut events = service.store.log().events(id, after, limit).await?;
+    for_clients(service, id, service.store.log().events(id, after, limit).await?).await
+}
+
+/// Up to `limit` events that match.
+pub async fn search(
+    service: &Service,
+    id: &SessionId,
+    filter: &EventFilter,
+    limit: usize,
+) -> Result<Vec<Event>> {
+    for_clients(service, id, service.store.log().search(id, filter, limit).await?).await
+}
+
+async fn for_clients(
+    service: &Service,
+    id: &SessionId,
+    mut events: Vec<Event>,
+) -> Result<Vec<Event>> {
     decrypt_waiting_calls(service, id, &mut events).await?;
     Ok(events.into_iter().map(projection::for_clients).collect())
 }

@@ -3,6 +3,7 @@
 //! Only the replica with the lease appends, and only at the head that it expects. Events are never
 //! changed. Reading fails on an event from a newer version rather than skipping it.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use berth_api::v1::event::Kind;
@@ -58,6 +59,15 @@ pub struct Committed {
     pub removals: Vec<Removal>,
 }
 
+/// Which of a session's events to read.
+#[derive(Default)]
+pub struct EventFilter {
+    pub sequences: Range<i64>,
+    /// Field numbers in the event's `kind`. Empty means all.
+    pub kinds: Vec<u32>,
+    pub newest_first: bool,
+}
+
 #[derive(Clone)]
 pub struct Log {
     pub(super) db: Database,
@@ -111,6 +121,40 @@ impl Log {
         .bind(PAGE_BYTES)
         .fetch_all(self.db.reader())
         .await?;
+        rows.into_iter().map(decode_event).collect()
+    }
+
+    /// Returns up to `limit` events that match, and fewer if they are large.
+    pub async fn search(
+        &self,
+        id: &SessionId,
+        filter: &EventFilter,
+        limit: usize,
+    ) -> Result<Vec<Event>> {
+        let order = if filter.newest_first { "DESC" } else { "ASC" };
+        let of_kinds = match Vec::from_iter(filter.kinds.iter().map(u32::to_string)).join(", ") {
+            none if none.is_empty() => none,
+            kinds => format!("AND kind IN ({kinds})"),
+        };
+        let sql = format!(
+            "SELECT body, (SELECT min_reader FROM sessions WHERE id = $1) FROM events
+             WHERE session_id = $1 AND sequence IN (
+                 SELECT sequence FROM (
+                     SELECT sequence, size, SUM(size) OVER (ORDER BY sequence {order}) AS total FROM (
+                         SELECT sequence, size FROM events WHERE session_id = $1 AND sequence >= $2 AND sequence < $3 {of_kinds}
+                         ORDER BY sequence {order} LIMIT $4
+                     ) AS found
+                 ) AS page WHERE total <= $5 OR total = size
+             ) ORDER BY sequence {order}"
+        );
+        let rows: Vec<(Vec<u8>, i64)> = sqlx::query_as(AssertSqlSafe(sql))
+            .bind(&**id)
+            .bind(filter.sequences.start)
+            .bind(filter.sequences.end)
+            .bind(limit as i64)
+            .bind(PAGE_BYTES)
+            .fetch_all(self.db.reader())
+            .await?;
         rows.into_iter().map(decode_event).collect()
     }
 

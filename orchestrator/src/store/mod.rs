@@ -57,7 +57,7 @@ pub use self::grants::{GrantKey, Grants, RefreshLock, SealedTokens, StoredGrant}
 pub use self::handles::Store;
 pub use self::inbox::{Inbox, Receipt, Ticket};
 pub use self::leases::{Lease, Leases};
-pub use self::log::{Commit, Log};
+pub use self::log::{Commit, EventFilter, Log};
 pub use self::maintenance::Maintenance;
 pub use self::masking_keys::{MaskingKeys, StoredMaskingKey};
 pub use self::memories::Memories;

@@ -1,4 +1,5 @@
-from steps import refused
+import httpx2
+from steps import message, refused
 
 
 def unsupported(client):
@@ -8,3 +9,58 @@ def unsupported(client):
         client.post("/v1/tunnels/t/archive", cast_to=object)
     with refused(404, "has no GET /v1/nothing"):
         client.get("/v1/nothing", cast_to=object)
+
+
+class Network(httpx2.HTTPTransport):
+    """Loses the next request, or its response, as often as it is told to."""
+
+    lose_requests = lose_responses = 0
+
+    def handle_request(self, request):
+        if self.lose_requests:
+            self.lose_requests -= 1
+            raise httpx2.ConnectError("lost")
+        response = super().handle_request(request)
+        if self.lose_responses:
+            self.lose_responses -= 1
+            response.close()
+            raise httpx2.ReadError("lost")
+        return response
+
+
+def no_work_twice(client, session_id):
+    network = Network()
+    flaky = client.with_options(http_client=httpx2.Client(transport=network))
+    sessions = flaky.beta.sessions
+    first = sessions.retrieve(session_id)
+
+    def messages(session_id):
+        return list(sessions.events.list(session_id, types=["user.message"]))
+
+    # The same text is sent three times: plainly, with its answer lost twice, and lost itself.
+    sent = []
+    for network.lose_requests, network.lose_responses in [(0, 0), (0, 2), (1, 0)]:
+        sent += sessions.events.send(session_id, events=[message("again")]).data
+    assert len({event.id for event in sent}) == 3
+    assert [event.id for event in messages(session_id)] == [event.id for event in sent]
+
+    def create(sessions):
+        return sessions.create(
+            agent=first.agent.id,
+            environment_id=first.environment_id,
+            initial_events=[message("start")],
+        ).id
+
+    made = []
+    for network.lose_requests, network.lose_responses in [(0, 1), (1, 0)]:
+        made.append(create(sessions))
+    assert [len(messages(session_id)) for session_id in made] == [1, 1]
+
+    # With no cookie, a retry cannot be told from that of the identical request before it.
+    network = Network()
+    network.lose_requests = 1
+    stranger = client.with_options(http_client=httpx2.Client(transport=network))
+    with refused(409, "this is a retry"):
+        create(stranger.beta.sessions)
+    listed = [session.id for session in sessions.list(agent_id=first.agent.id)]
+    assert sorted(listed) == sorted([session_id, *made])

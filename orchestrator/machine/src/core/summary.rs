@@ -86,7 +86,7 @@ impl State {
         }
     }
 
-    fn is_waiting(&self) -> bool {
+    pub(crate) fn is_waiting(&self) -> bool {
         self.turn.as_ref().is_some_and(|turn| turn.is_waiting(self))
     }
 

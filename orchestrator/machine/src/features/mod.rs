@@ -25,6 +25,7 @@ pub mod repair;
 pub mod round_robin;
 pub mod session_budget;
 pub mod skills;
+pub mod status;
 pub mod structured_output;
 pub mod subagents;
 pub mod surroundings;

@@ -202,6 +202,7 @@ fn has_no_model_text(kind: &Kind) -> bool {
             | Kind::MessageSteered(_)
             | Kind::MessageDropped(_)
             | Kind::TurnStarted(_)
+            | Kind::TurnWaiting(_)
             | Kind::ContextOpened(_)
             | Kind::ModelsDescribed(_)
             | Kind::ModelCallStarted(_)

@@ -112,7 +112,13 @@ impl Subagent {
             Action::Input(InputRequested { input_id: call_id, ..crate::mcp::question(world) })
         } else if world.rng.bool() {
             let reason = String::new();
-            Action::Approval(ApprovalRequested { call_id, name, arguments_json, reason })
+            Action::Approval(ApprovalRequested {
+                call_id,
+                name,
+                arguments_json,
+                reason,
+                ..Default::default()
+            })
         } else {
             Action::ToolCall(ToolCallDeferred {
                 call_id,

@@ -28,6 +28,12 @@ impl ApiError {
         Self(status::with_reason(Code::NotFound, "NOT_FOUND", message))
     }
 
+    /// Says which part of a request the error is about.
+    pub fn within(self, part: impl Display) -> Self {
+        let message = format!("{part}: {}", self.0.message());
+        Self(Status::with_details(self.0.code(), message, self.0.details().to_vec().into()))
+    }
+
     /// The response's body, which is also the data of an `error` frame in a stream.
     pub fn body(&self) -> Value {
         let (_, kind) = self.class();

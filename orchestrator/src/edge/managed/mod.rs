@@ -4,6 +4,7 @@
 //! does not support is refused with [`ApiError::unsupported`], and listed in the guide.
 
 mod error;
+mod events;
 mod extract;
 mod files;
 mod list;
@@ -31,7 +32,7 @@ type Routes = Router<Service>;
 
 /// Every route of this API, with its full path.
 pub fn router(service: Service, access: Arc<Access>) -> Router {
-    let resources = [files::routes(), unsupported::routes()];
+    let resources = [events::routes(), files::routes(), unsupported::routes()];
     let api = (resources.into_iter().fold(Routes::new(), Routes::merge))
         .route_layer(from_fn_with_state(service.clone(), retries::assign_request_id))
         .method_not_allowed_fallback(unsupported::unknown_route)

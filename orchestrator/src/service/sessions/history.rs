@@ -1,9 +1,17 @@
 //! Operations that read what a session has stored: its events, messages and blobs.
 
-use berth_api::v1::*;
+use std::collections::HashMap;
+use std::ops::Range;
+use std::sync::LazyLock;
 
+use berth_api::v1::*;
+use prost_reflect::DescriptorPool;
+
+use crate::service::checks::Checked;
+use crate::service::error::invalid;
 use crate::service::page::Page;
 use crate::service::{Caller, Error, Resource, Result, Role, Service, checks, client_view};
+use crate::store::EventFilter;
 
 pub async fn events(
     service: &Service,
@@ -13,15 +21,47 @@ pub async fn events(
     let tenant = caller.authorize(Role::Read)?;
     let page = Page::parse(request.page_size, &request.page_token)?;
     let session = service.find_session(&tenant, &request.session_id).await?;
-    let after = page.after.unwrap_or(0);
-    let events = client_view::events(service, &session.key.id, after, page.size).await?;
-    let next_page_token = match events.last() {
-        Some(last) if last.sequence < session.summary.last_sequence => {
-            berth_shared::page::token(last.sequence)
-        }
-        _ => String::new(),
+    let end = session.summary.last_sequence + 1;
+    let before = if request.before_sequence == 0 { end } else { request.before_sequence.min(end) };
+    let mut filter = EventFilter {
+        sequences: request.after_sequence.max(0).saturating_add(1)..before,
+        kinds: kind_numbers(&request.kinds)?,
+        newest_first: request.newest_first,
     };
+    if let Some(cursor) = page.after {
+        skip_through(&mut filter, cursor);
+    }
+    let events = client_view::search(service, &session.key.id, &filter, page.size).await?;
+    let mut next_page_token = String::new();
+    if let Some(last) = events.last() {
+        skip_through(&mut filter, last.sequence);
+        if !service.store.log().search(&session.key.id, &filter, 1).await?.is_empty() {
+            next_page_token = berth_shared::page::token(last.sequence);
+        }
+    }
     Ok(ListEventsResponse { events, next_page_token })
+}
+
+fn skip_through(filter: &mut EventFilter, sequence: i64) {
+    let Range { start, end } = &mut filter.sequences;
+    if filter.newest_first {
+        *end = sequence.min(*end);
+    } else {
+        *start = sequence.saturating_add(1).max(*start);
+    }
+}
+
+fn kind_numbers(names: &[String]) -> Checked<Vec<u32>> {
+    static KINDS: LazyLock<HashMap<String, u32>> = LazyLock::new(|| {
+        let pool = DescriptorPool::decode(berth_api::FILE_DESCRIPTOR_SET).expect("built in");
+        let event = pool.get_message_by_name("berth.v1.Event").expect("built in");
+        let kinds = event.fields().filter(|field| field.containing_oneof().is_some());
+        kinds.map(|field| (field.name().into(), field.number())).collect()
+    });
+    checks::count("kinds", names.len(), KINDS.len())?;
+    let unknown =
+        |name| invalid("kinds", format!("{name:?} is not a kind of event, such as turn_ended"));
+    names.iter().map(|name| KINDS.get(name).copied().ok_or_else(|| unknown(name))).collect()
 }
 
 pub async fn messages(

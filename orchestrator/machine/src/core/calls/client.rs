@@ -23,7 +23,11 @@ pub fn resolve_approval(state: &State, answer: ResolveApproval) -> Result<Events
     }
     let text = format!("Not run (POLICY_VIOLATION): the user refused this call. {}", answer.reason);
     let output = ToolOutput::error(text.trim_end());
-    Ok(vec![finish(state, open, ToolOutcome::PolicyViolation, output, None)])
+    let mut denied = finish(state, open, ToolOutcome::PolicyViolation, output, None);
+    if let Kind::ToolCallFinished(finished) = &mut denied {
+        finished.denial_reason = answer.reason;
+    }
+    Ok(vec![denied])
 }
 
 /// Everything that the session needs from a client.

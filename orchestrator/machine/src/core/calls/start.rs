@@ -130,6 +130,7 @@ fn ask(call: &Call, reason: String) -> Kind {
         name: call.tool.name().into(),
         arguments_json: call.masked.to_string(),
         reason,
+        is_client_tool: matches!(call.tool.source, Source::Client),
     })
 }
 

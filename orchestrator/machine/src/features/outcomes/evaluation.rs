@@ -12,7 +12,7 @@ use crate::core::slots::slot;
 use crate::core::turn::stop;
 use crate::core::{Events, Ruling, State, Turn, calls, held, settings};
 
-const DEFAULT_MAX_REVISIONS: i32 = 3;
+pub const DEFAULT_MAX_REVISIONS: i32 = 3;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Judging {

@@ -16,6 +16,7 @@ use berth_api::v1::{
 
 use self::baseline::Baseline;
 pub use self::copy::{Checks, CopyTask, Origin, Work, WorkResult};
+pub use self::evaluation::DEFAULT_MAX_REVISIONS;
 use self::evaluation::Judging;
 use crate::core::notice::notice_ahead;
 use crate::core::side_calls::{Fit, Question};
