@@ -14,6 +14,7 @@ mod guest;
 mod long_work;
 mod managed;
 mod memory;
+mod memory_stores;
 mod models;
 mod node;
 mod one_task;

@@ -9,6 +9,7 @@ mod definitions;
 mod grants;
 mod mcp;
 mod memory;
+mod memory_stores;
 mod models;
 mod rows;
 mod sandboxes;

@@ -89,6 +89,7 @@ compose! {
     surroundings::Surroundings { Work, WorkResult },
     date::Date,
     memory::Memory { Work, WorkResult },
+    memory_stores::MemoryStores { Work, WorkResult },
     named_context::NamedContext,
     placeholders::Placeholders,
     job_upkeep::JobUpkeep,

@@ -12,6 +12,7 @@ mod job;
 mod live;
 mod mcp;
 mod memory;
+mod memory_stores;
 mod model;
 mod outcomes;
 mod refusal;
@@ -38,6 +39,7 @@ use self::job::Job;
 pub use self::job::Start;
 use self::mcp::Mcp;
 use self::memory::Memory;
+use self::memory_stores::MemorySync;
 use self::model::Model;
 use self::outcomes::{Outcomes, RemoveSandbox};
 use self::sandbox::{
@@ -69,6 +71,7 @@ pub struct Effects {
     hooks: Hooks,
     mcp: Mcp,
     memory: Memory,
+    memory_sync: MemorySync,
     outcomes: Outcomes,
     skills: Skills,
     subagents: Subagents,
@@ -102,6 +105,7 @@ impl Effects {
             hooks: Hooks::new(&addresses),
             mcp: Mcp::new(&sandboxes, &secrets, &addresses, &images),
             memory: Memory::new(store.memories()),
+            memory_sync: MemorySync::new(&sandboxes, store.memory_stores()),
             outcomes: Outcomes::new(&sandboxes, store.sessions(), callbacks.remove_sandbox),
             skills: Skills::new(&library, store.skill_candidates()),
             subagents: Subagents::new(store, providers, callbacks.wake_driver),
@@ -199,6 +203,9 @@ fn dispatch_feature(work: FeatureWork, state: &State) -> Task {
         FeatureWork::Hooks(work) => Box::new(|to, job| to.hooks.perform(job, work).boxed()),
         FeatureWork::Mcp(work) => Box::new(|to, job| to.mcp.perform(job, work).boxed()),
         FeatureWork::Memory(work) => Box::new(|to, job| to.memory.perform(job, work).boxed()),
+        FeatureWork::MemoryStores(work) => {
+            Box::new(|to, job| to.memory_sync.perform(job, work).boxed())
+        }
         FeatureWork::Outcomes(work) => {
             let environment = state.environment().clone();
             Box::new(|to, job| to.outcomes.inspect(job, work, environment).boxed())

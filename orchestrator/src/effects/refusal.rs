@@ -36,6 +36,7 @@ pub fn result(work: &Work, is_first: bool, error: String) -> Option<EffectResult
             FeatureWork::FileDelivery(_)
             | FeatureWork::Hooks(_)
             | FeatureWork::Memory(memory::Work::Recall(_) | memory::Work::Remember { .. })
+            | FeatureWork::MemoryStores(_)
             | FeatureWork::Outcomes(_)
             | FeatureWork::Surroundings(_)
             | FeatureWork::Skills(skills::Work::Propose { .. }) => work.failure(error),

@@ -86,6 +86,7 @@ pub fn of_feature_result(result: &mut FeatureResult) -> Vec<&mut String> {
             let memories = recalled.memories.iter_mut().map(|memory| &mut memory.text);
             memories.chain([&mut recalled.profile]).collect()
         }
+        FeatureResult::MemoryStores(synced) => synced.0.problems.iter_mut().collect(),
         FeatureResult::Outcomes(outcomes::WorkResult(found)) => {
             let outputs = found.checks.iter_mut().map(|check| &mut check.output);
             outputs.chain([&mut found.changes, &mut found.error]).collect()

@@ -167,6 +167,10 @@ pub enum Error {
     )]
     RetryAmbiguous,
 
+    /// [`store::memory_stores::Refusal`] has the cases.
+    #[error(transparent)]
+    MemoryStore(#[from] store::memory_stores::Refusal),
+
     // A limit has been reached.
     #[error("the tenant is over its limit of {per_second} requests a second; slow down")]
     RateLimited { per_second: NonZeroU32 },

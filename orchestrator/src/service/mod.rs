@@ -19,6 +19,7 @@ pub mod grants;
 mod idempotency;
 mod inbox;
 pub mod memories;
+pub mod memory_stores;
 pub mod models;
 mod page;
 mod provider_keys;

@@ -40,6 +40,7 @@ impl Error {
             }
             Self::SessionGone => (NotFound, "SESSION_NOT_FOUND"),
             Self::FileGone(_) => (NotFound, "FILE_NOT_FOUND"),
+            Self::MemoryStore(refusal) => super::memory_stores::classify(refusal),
             Self::MemoryDeleted => (NotFound, "MEMORY_NOT_FOUND"),
             Self::CallNotOpen => (NotFound, "CALL_NOT_OPEN"),
             Self::TerminalGone(_) => (NotFound, berth_shared::reason::TERMINAL_GONE),

@@ -36,6 +36,7 @@ struct Handles {
     network_requests: NetworkRequests,
     remotes: Remotes,
     memories: Memories,
+    memory_stores: MemoryStores,
     skills: Skills,
     skill_candidates: SkillCandidates,
     api_keys: ApiKeys,
@@ -73,6 +74,7 @@ impl Store {
             masking_keys: MaskingKeys { db: db.clone() },
             network_requests: NetworkRequests { db: db.clone() },
             remotes: Remotes { db: db.clone() },
+            memory_stores: MemoryStores { db: db.clone() },
             skills: Skills { db: db.clone() },
             skill_candidates: SkillCandidates { db: db.clone() },
             api_keys: ApiKeys { db: db.clone() },
@@ -182,6 +184,10 @@ impl Store {
 
     pub fn memories(&self) -> &Memories {
         &self.handles.memories
+    }
+
+    pub fn memory_stores(&self) -> &MemoryStores {
+        &self.handles.memory_stores
     }
 
     pub fn skills(&self) -> &Skills {

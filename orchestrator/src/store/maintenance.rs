@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Database, ModelUsage, Sessions};
+use super::{Database, MemoryStores, ModelUsage, Sessions};
 
 const MIN_INTERVAL: Duration = Duration::from_secs(2);
 /// The wait after a scrub, as a multiple of its duration. This limits scrubbing a large file to a
@@ -41,6 +41,9 @@ impl Maintenance {
         loop {
             if let Err(error) = self.sessions.purge_deleted().await {
                 tracing::debug!(%error, "could not finish deleting sessions");
+            }
+            if let Err(error) = (MemoryStores { db: self.db.clone() }).purge_deleted().await {
+                tracing::debug!(%error, "could not finish deleting memory stores");
             }
             let start = Instant::now();
             self.db.scrub_pending().await;

@@ -1,8 +1,9 @@
 //! The Managed Agents API, driven by the official SDK with strict response validation. Each test
 //! starts the services and runs one scenario: a function in a Python file of this folder.
 
-mod files;
 mod events;
+mod files;
+mod memory_stores;
 mod retries;
 
 use std::process::Stdio;

@@ -122,6 +122,9 @@ impl Caller {
                 Value::Message(settings)
             }
             Kind::Bytes if field.name() == "archive" => Value::Bytes(self.skill().into()),
+            Kind::String if field.full_name().ends_with("MemoryFileRequest.path") => {
+                Value::String(format!("/{}", self.id))
+            }
             Kind::String if is_id(field) => {
                 Value::String(self.minted.get(field.name()).map_or(self.id, |id| id).into())
             }

@@ -16,6 +16,7 @@ pub mod job_upkeep;
 pub mod loop_detection;
 pub mod mcp;
 pub mod memory;
+pub mod memory_stores;
 pub mod named_context;
 pub mod nudges;
 pub mod outcomes;

@@ -189,6 +189,8 @@ fn is_tool_activity(kind: &Kind) -> bool {
             | Kind::InspectionFinished(_)
             | Kind::SurveyStarted(_)
             | Kind::SurveyFinished(_)
+            | Kind::MemoryStoresSyncing(_)
+            | Kind::MemoryStoresSynced(_)
             | Kind::TodosChanged(_)
     )
 }

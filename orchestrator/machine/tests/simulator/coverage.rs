@@ -60,6 +60,7 @@ kinds!(
         FeatureWork::Memory(memory::Work::Recall(_)),
         FeatureWork::Memory(memory::Work::Remember { .. }),
         FeatureWork::Memory(memory::Work::Call { .. }),
+        FeatureWork::MemoryStores(_),
         FeatureWork::Outcomes(outcomes::Work { task: CopyTask::Check(..), .. }),
         FeatureWork::Outcomes(outcomes::Work { task: CopyTask::Amend { .. }, .. }),
         FeatureWork::Outcomes(outcomes::Work { task: CopyTask::Remove, .. }),

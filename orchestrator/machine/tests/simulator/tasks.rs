@@ -167,7 +167,9 @@ fn perform_for_feature(
 
     Some(match &feature {
         FeatureWork::FileDelivery(_) | FeatureWork::Outcomes(_) if is_slow(world) => return None,
+        FeatureWork::MemoryStores(_) if is_slow(world) => return None,
         FeatureWork::FileDelivery(_)
+        | FeatureWork::MemoryStores(_)
         | FeatureWork::Outcomes(_)
         | FeatureWork::Memory(MemoryWork::Recall(_) | MemoryWork::Remember { .. })
         | FeatureWork::Skills(Propose { .. })
@@ -179,6 +181,9 @@ fn perform_for_feature(
         FeatureWork::FileDelivery(_) => features::file_delivery::WorkResult { error: None }.into(),
         FeatureWork::Outcomes(work) => outcomes::inspect(world, &work.task),
         FeatureWork::Memory(work) => memory::perform(world, work),
+        FeatureWork::MemoryStores(_) => {
+            features::memory_stores::WorkResult(Default::default()).into()
+        }
         FeatureWork::Skills(Load { skill, .. }) => skills::load(world, skill),
         FeatureWork::Skills(Propose { candidate_id, reply }) => {
             skills::propose(world, candidate_id, reply)

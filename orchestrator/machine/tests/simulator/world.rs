@@ -70,6 +70,7 @@ impl World {
             agent: Some(agent.clone()),
             environment: Some(agent::environment()),
             skills: if has_skills { skills::pinned() } else { Vec::new() },
+            memory_stores: vec![Default::default(); usize::from(seed.is_multiple_of(5))],
             parent,
             ..Default::default()
         };

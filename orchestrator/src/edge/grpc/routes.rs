@@ -10,6 +10,7 @@ use tonic::{Request, Response, Status, Streaming};
 
 use super::unpack;
 use crate::service::files;
+use crate::service::memory_stores;
 use crate::service::sessions::messages::{self, tasks};
 use crate::service::sessions::{self, actions, context, forks, goals, history, streams};
 use crate::service::skills::{self, candidates, packs};
@@ -193,6 +194,25 @@ routes! {
             set_profile(SetProfileRequest) -> SetProfileResponse = memories::set_profile;
             get_profile(GetProfileRequest) -> GetProfileResponse = memories::get_profile;
             delete_profile(DeleteProfileRequest) -> DeleteProfileResponse = memories::delete_profile;
+        }
+    }
+
+    memory_store_service_server::{MemoryStoreService, MemoryStoreServiceServer} {
+        single {
+            create_memory_store(CreateMemoryStoreRequest) -> CreateMemoryStoreResponse = memory_stores::create;
+            get_memory_store(GetMemoryStoreRequest) -> GetMemoryStoreResponse = memory_stores::get;
+            list_memory_stores(ListMemoryStoresRequest) -> ListMemoryStoresResponse = memory_stores::list;
+            update_memory_store(UpdateMemoryStoreRequest) -> UpdateMemoryStoreResponse = memory_stores::update;
+            archive_memory_store(ArchiveMemoryStoreRequest) -> ArchiveMemoryStoreResponse = memory_stores::archive;
+            delete_memory_store(DeleteMemoryStoreRequest) -> DeleteMemoryStoreResponse = memory_stores::delete;
+            create_memory_file(CreateMemoryFileRequest) -> CreateMemoryFileResponse = memory_stores::files::create;
+            get_memory_file(GetMemoryFileRequest) -> GetMemoryFileResponse = memory_stores::files::get;
+            list_memory_files(ListMemoryFilesRequest) -> ListMemoryFilesResponse = memory_stores::files::list;
+            update_memory_file(UpdateMemoryFileRequest) -> UpdateMemoryFileResponse = memory_stores::files::update;
+            delete_memory_file(DeleteMemoryFileRequest) -> DeleteMemoryFileResponse = memory_stores::files::delete;
+            get_memory_version(GetMemoryVersionRequest) -> GetMemoryVersionResponse = memory_stores::versions::get;
+            list_memory_versions(ListMemoryVersionsRequest) -> ListMemoryVersionsResponse = memory_stores::versions::list;
+            redact_memory_version(RedactMemoryVersionRequest) -> RedactMemoryVersionResponse = memory_stores::versions::redact;
         }
     }
 

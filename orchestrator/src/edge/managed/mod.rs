@@ -8,6 +8,7 @@ mod events;
 mod extract;
 mod files;
 mod list;
+mod memory_stores;
 mod retries;
 mod unsupported;
 mod values;
@@ -32,7 +33,8 @@ type Routes = Router<Service>;
 
 /// Every route of this API, with its full path.
 pub fn router(service: Service, access: Arc<Access>) -> Router {
-    let resources = [events::routes(), files::routes(), unsupported::routes()];
+    let resources =
+        [events::routes(), files::routes(), memory_stores::routes(), unsupported::routes()];
     let api = (resources.into_iter().fold(Routes::new(), Routes::merge))
         .route_layer(from_fn_with_state(service.clone(), retries::assign_request_id))
         .method_not_allowed_fallback(unsupported::unknown_route)

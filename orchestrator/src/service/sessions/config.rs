@@ -20,6 +20,7 @@ use crate::service::checks::{self, Checked, VersionedId};
 use crate::service::definitions::{self, toolsets};
 use crate::service::error::invalid;
 use crate::service::idempotency::RequestId;
+use crate::service::memory_stores::mounts;
 use crate::service::{Caller, Error, Result, Role, Service, vaults};
 use crate::skills::Pinner;
 use crate::store::StoredSession;
@@ -48,6 +49,7 @@ pub struct SessionConfig {
     labels: BTreeMap<String, String>,
     user_id: String,
     correlation_id: String,
+    memory_stores: Vec<berth_api::v1::MemoryStoreMount>,
     // These three depend on the agent and the vaults, so `create` checks them.
     policy: String,
     vault_ids: Vec<String>,
@@ -72,6 +74,7 @@ impl SessionConfig {
         checks::line("title", &request.title, MAX_TITLE_BYTES)?;
         checks::labels(&request.labels)?;
         budget::check(request.budget)?;
+        mounts::check(&request.memory_stores)?;
         let network = request.network.map(|network| spec::network(Some(network))).transpose()?;
         let name = session_name(session_id, &tenant, &request_id);
         telemetry::record("session_id", &name);
@@ -90,6 +93,7 @@ impl SessionConfig {
             labels: request.labels,
             user_id: request.user_id,
             correlation_id: request.correlation_id,
+            memory_stores: request.memory_stores,
             policy: request.policy,
             vault_ids: request.vault_ids,
             repositories: Repositories::new(request.repository, request.repositories)?,
@@ -176,6 +180,8 @@ impl SessionConfig {
             budget: self.budget,
             ..Default::default()
         };
+        created.memory_stores =
+            mounts::resolve(service, &self.tenant, &self.memory_stores, &secrets.mask).await?;
         Pinner::new(&service.store).pin(&self.tenant, &mut created).await?;
         // Only now are the tools of the agent's packs known, so only now can overrides be checked.
         if let Some(merged) = &created.agent
@@ -206,6 +212,11 @@ impl SessionConfig {
             }
         }
         let session = &existing.summary;
+        let [own, requested] =
+            [&session.memory_stores, &self.memory_stores].map(|it| mounts::access(it));
+        if !requested.is_empty() && requested != own {
+            return Err(pinned("memory_stores", own, requested));
+        }
         let agent_version = match self.agent_version {
             0 => String::new(),
             version => version.to_string(),

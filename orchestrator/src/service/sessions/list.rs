@@ -115,6 +115,8 @@ async fn filter(
         waits_for_model: request.waits_for_model,
         agent_id,
         agent_version: request.agent_version,
+        memory_store_id: checks::optional_id("memory_store_id", &request.memory_store_id)?
+            .map(String::from),
         created: request.create_time.map(|range| checks::time_range(Some(range))),
         parent,
         all_depths: request.all_depths,

@@ -67,6 +67,7 @@ const MIGRATIONS: &[[&str; 4]] = &[
     ["webhooks", include_str!("../../../migrations/0014_webhooks.sql"), "", ""],
     ["session_agents", include_str!("../../../migrations/0015_session_agents.sql"), "", ""],
     ["files", include_str!("../../../migrations/0016_files.sql"), "", ""],
+    ["memory_stores", include_str!("../../../migrations/0017_memory_stores.sql"), "", ""],
 ];
 
 /// A replica that freezes inside a transaction must not keep its row locks.

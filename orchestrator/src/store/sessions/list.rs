@@ -31,6 +31,7 @@ pub struct SessionFilter {
     pub waits_for_model: Option<bool>,
     pub agent_id: Option<String>,
     pub agent_version: Option<i32>,
+    pub memory_store_id: Option<String>,
     /// In microseconds.
     pub created: Option<Range<i64>>,
     /// Only this session's sub-agents. With `None`, only sessions that are not sub-agents.
@@ -85,11 +86,13 @@ impl SessionFilter {
     fn matches(&self, session: &Session) -> bool {
         let created = Time::from(session.create_time.unwrap_or_default()).0;
         let waits = session.model_wait.is_some();
+        let mounts = |id: &String| session.memory_stores.iter().any(|it| it.memory_store_id == *id);
         (self.states.is_empty() || self.states.contains(&session.state()))
             && (session.state() != SessionState::Running
                 || self.waits_for_model.is_none_or(|wanted| wanted == waits))
             && self.agent_id.as_ref().is_none_or(|id| *id == session.agent_id)
             && self.agent_version.is_none_or(|version| version == session.agent_version)
+            && self.memory_store_id.as_ref().is_none_or(mounts)
             && self.created.as_ref().is_none_or(|range| range.contains(&created))
     }
 

@@ -9,6 +9,7 @@ mod driver;
 mod gate;
 mod input;
 mod memory;
+mod memory_stores;
 mod outages;
 mod parent;
 mod repairs;
@@ -71,6 +72,7 @@ pub enum Invariant {
     /// A fork has the conversation and the files of its turn, and no work of its source's.
     ForksAreExact,
     MemoryIsUsedOnce,
+    MemoryStoresAreSynced,
     SkillsAreDelivered,
     SkillsAreLearnedOnce,
     SecretsStayMasked,
@@ -100,6 +102,7 @@ pub struct Audit {
     context: context::Context,
     deliveries: deliveries::Deliveries,
     memory: memory::Memory,
+    memory_stores: Option<memory_stores::MemoryStores>,
     outages: outages::Outages,
     rewinds: rewinds::Rewinds,
     parent: parent::Parent,
@@ -137,6 +140,8 @@ impl Audit {
             context: context::Context::default(),
             deliveries: deliveries::Deliveries::default(),
             memory: memory::Memory::default(),
+            memory_stores: (!created.memory_stores.is_empty() && shared_sandbox.is_none())
+                .then(Default::default),
             outages: outages::Outages::default(),
             rewinds: rewinds::Rewinds::new(),
             skills: skills::Skills::default(),
@@ -214,6 +219,9 @@ impl Audit {
         self.compaction.logged(kind, sequence, findings);
         if self.deliveries.starts_execution(kind) {
             self.skills.execution_started(findings);
+        }
+        if let Some(stores) = &mut self.memory_stores {
+            stores.logged(kind, self.deliveries.starts_execution(kind), findings);
         }
         self.skills.logged(kind, sequence, &self.gate.agent, findings);
         self.progress.logged(kind);
