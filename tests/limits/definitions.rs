@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 
 use crate::client::Client;
 use crate::rows::*;
+use crate::skills::{MANIFEST, zip};
 use crate::tally::Tally;
 use crate::{DAY, KIB};
 
@@ -83,6 +84,8 @@ async fn an_agents_settings_are_limited() {
     let rows = [
         most("agent.agent_id", 64, text),
         most("agent.system_prompt", 512 * KIB, |n| text(payload(n - ID))).naming("agent"),
+        most("agent.display_name", KIB, text),
+        most("agent.labels", 64, map),
         most("agent.language", 64, text),
         most("agent.model.name", 512, |n| padded("anthropic/", n, "").into()),
         most("agent.model.reasoning_effort", 32, text),
@@ -175,11 +178,32 @@ async fn an_environment_is_limited() {
         most("environment.network", 1_024, network).naming("environment.network.allowed_hosts"),
         most("environment.setup.apt", 1_024, names),
         most("environment.setup.pip", 1_024, names),
+        most("environment.setup.npm", 1_024, names),
+        most("environment.setup.cargo", 1_024, names),
+        most("environment.setup.gem", 1_024, names),
+        most("environment.setup.go", 1_024, names),
+        most("environment.display_name", KIB, text),
         most("environment.setup.apt", KIB, |n| json!([x(n)])).naming("environment.setup.apt[0]"),
         most("environment.setup.pip", KIB, |n| json!([x(n)])).naming("environment.setup.pip[0]"),
         most("environment.setup.script", 100 * KIB, text),
     ];
     check("UpdateEnvironment", request, rows).await;
+}
+
+#[tokio::test]
+async fn a_roster_and_a_skills_display_name_are_limited() {
+    let berth = Launch::orchestrator_alone().start().await;
+    let (client, mut tally) = (Client::orchestrator(&berth), Tally::default());
+    let members: fn(usize) -> Value = |n| list(n, |name| json!({ "agent_id": name }));
+    for agent in members(21).as_array().unwrap() {
+        client.call("CreateAgent", json!({ "agent": agent })).await.unwrap();
+    }
+    let request = json!({ "agent": { "agent_id": "lead" } });
+    tally
+        .fields(&client, "CreateAgent", request, [most("agent.roster.members", 20, members)])
+        .await;
+    let request = json!({ "archive": base64(&zip(MANIFEST, [])) });
+    tally.fields(&client, "UploadSkill", request, [most("display_name", KIB, text)]).await;
 }
 
 #[tokio::test]

@@ -50,7 +50,8 @@ impl Catalog {
         match self.action {
             Action::List { json } => {
                 let agents = pages(usize::MAX, async |page_token| {
-                    let request = ListAgentsRequest { page_token, page_size: 0 };
+                    let request =
+                        ListAgentsRequest { page_token, page_size: 0, ..Default::default() };
                     let list = async || client.agents().list_agents(request.clone()).await;
                     client.call(list).await.map(|page| (page.agents, page.next_page_token))
                 });
@@ -78,7 +79,8 @@ impl Catalog {
         match self.action {
             Action::List { json } => {
                 let environments = pages(usize::MAX, async |page_token| {
-                    let request = ListEnvironmentsRequest { page_token, page_size: 0 };
+                    let request =
+                        ListEnvironmentsRequest { page_token, page_size: 0, ..Default::default() };
                     let list =
                         async || client.environments().list_environments(request.clone()).await;
                     client.call(list).await.map(|page| (page.environments, page.next_page_token))

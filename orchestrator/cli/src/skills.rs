@@ -59,7 +59,8 @@ impl Skills {
             }
             Action::List { json } => {
                 let skills = pages(usize::MAX, async |page_token| {
-                    let request = ListSkillsRequest { page_token, page_size: 0 };
+                    let request =
+                        ListSkillsRequest { page_token, page_size: 0, ..Default::default() };
                     let list = async || client.skills().list_skills(request.clone()).await;
                     client.call(list).await.map(|page| (page.skills, page.next_page_token))
                 });
@@ -77,7 +78,7 @@ async fn add(client: &Client, path: &Path) -> Result<String> {
         true => input::bytes(&zip_folder(path)?[..], MAX_ZIP_MIB)?,
         false => input::bytes(File::open(path)?, MAX_ZIP_MIB)?,
     };
-    let request = UploadSkillRequest { archive: archive.into() };
+    let request = UploadSkillRequest { archive: archive.into(), ..Default::default() };
     let upload = client.call(async || client.skills().upload_skill(request.clone()).await);
     let skill = upload.await?.skill.unwrap_or_default();
     Ok(format!("skill {} is at version {}", skill.skill_id, skill.version))

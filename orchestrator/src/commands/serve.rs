@@ -128,6 +128,8 @@ async fn serve(config: Config, store: Store, shutdown: Shutdown) -> anyhow::Resu
     let access = Arc::new(access);
     let server = Server::bind(&config.server, Arc::new(BearerAuth(access.clone()))).await?;
 
+    store.agents().fill_create_times().await?;
+    store.environments().fill_create_times().await?;
     let fleet = Arc::new(Fleet::new(config.node_deadline));
     let dependencies = Dependencies {
         store: store.clone(),

@@ -120,7 +120,10 @@ impl Subagents {
         let mut created = spawn.session(None);
         if let Some(name) = spawn.agent_id() {
             // Merge packs first, so that the parent's permissions also limit what they add.
-            created.agent = Some(self.find_agent(tenant, name).await?);
+            created.agent = Some(match spawn.member() {
+                Some(member) => member.clone(),
+                None => self.find_agent(tenant, name).await?,
+            });
             self.pinner.pin(tenant, &mut created).await?;
             let SessionCreated { agent, skills, knowledge, .. } = created;
             created = SessionCreated { skills, knowledge, ..spawn.session(agent) };

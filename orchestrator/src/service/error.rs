@@ -148,6 +148,14 @@ pub enum Error {
     SecretUnreadable(secrets::Error),
     #[error("{0}")]
     SkillsNotPinned(PinRefusal),
+    #[error(transparent)]
+    DefinitionArchived(store::Error),
+    #[error("{0}_id: the {0} `default` always exists, so it cannot be archived")]
+    DefaultNotArchivable(Resource),
+    #[error("version: {0}")]
+    OnlySkillVersion(store::Error),
+    #[error("skill_id: the upload {0}")]
+    SkillRenamed(store::Error),
     #[error("skill_id: {0} comes with Berth; only an agent that lists it has it")]
     SkillBuiltIn(String),
     #[error("candidate_id: it was already promoted to the skill {0:?}")]
@@ -306,6 +314,9 @@ impl From<store::Error> for Error {
             store::Error::TooNew => Self::ServerTooOld(error),
             store::Error::InboxFull(_) => Self::InboxFull(error),
             store::Error::Quota { .. } => Self::QuotaExceeded(error),
+            store::Error::DefinitionArchived => Self::DefinitionArchived(error),
+            store::Error::OnlySkillVersion => Self::OnlySkillVersion(error),
+            store::Error::SkillRenamed { .. } => Self::SkillRenamed(error),
             store::Error::VersionConflict(_) => Self::VersionConflict(error),
             store::Error::CheckpointGone => Self::CheckpointExpired(error),
         }

@@ -75,6 +75,10 @@ impl Error {
             Self::NoVaultKey(_) => (FailedPrecondition, "NO_VAULT_KEY"),
             Self::SecretUnreadable(_) => (FailedPrecondition, "SECRET_UNREADABLE"),
             Self::SkillsNotPinned(refusal) => (FailedPrecondition, refusal.reason()),
+            Self::DefinitionArchived(_) => (FailedPrecondition, "ARCHIVED"),
+            Self::DefaultNotArchivable(_) => (FailedPrecondition, "DEFAULT_NOT_ARCHIVABLE"),
+            Self::OnlySkillVersion(_) => (FailedPrecondition, "ONLY_SKILL_VERSION"),
+            Self::SkillRenamed(_) => (FailedPrecondition, "SKILL_RENAMED"),
             Self::SkillBuiltIn(_) => (FailedPrecondition, "SKILL_BUILT_IN"),
             Self::CandidatePromoted(_) | Self::CandidateRejected => {
                 (FailedPrecondition, "CANDIDATE_REVIEWED")

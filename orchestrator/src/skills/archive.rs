@@ -95,6 +95,41 @@ pub fn unzip(bytes: &[u8]) -> Result<Folder, ArchiveError> {
             return Err(ArchiveError::Duplicate(name));
         }
     }
+    folder(files)
+}
+
+/// Reads files that were uploaded one by one, under the same limits. They have no modes, so a script
+/// is taken to be executable.
+pub fn collect<'a>(
+    uploaded: impl Iterator<Item = (&'a str, &'a [u8])>,
+) -> Result<Folder, ArchiveError> {
+    let mut files = BTreeMap::new();
+    let mut bytes = 0;
+    for (name, data) in uploaded {
+        let name = name.replace('\\', "/");
+        let parts = parts(&name)?;
+        if parts.iter().any(|part| IGNORED.contains(part)) {
+            continue;
+        }
+        if parts.is_empty() {
+            return Err(ArchiveError::Unnamed);
+        }
+        if files.len() == MAX_FILES {
+            return Err(ArchiveError::TooManyFiles);
+        }
+        bytes += data.len() as u64;
+        if bytes > MAX_BYTES {
+            return Err(ArchiveError::TooLarge(name));
+        }
+        let file = File { data: data.into(), is_executable: data.starts_with(b"#!") };
+        if files.insert(parts.join("/"), file).is_some() {
+            return Err(ArchiveError::Duplicate(name));
+        }
+    }
+    folder(files)
+}
+
+fn folder(files: BTreeMap<String, File>) -> Result<Folder, ArchiveError> {
     let mut folders =
         files.keys().flat_map(|path| path.match_indices('/').map(|(end, _)| &path[..end]));
     match folders.find(|folder| files.contains_key(*folder)) {

@@ -2,9 +2,11 @@
 
 use std::io;
 
-use berth_api::v1::Skill;
+use berth_api::v1::{Skill, SkillFile};
 use bytes::Bytes;
 use serde_json::json;
+use zip::ZipWriter;
+use zip::write::SimpleFileOptions;
 
 use super::archive::{self, ArchiveError, File, Folder};
 use super::manifest::{self, Manifest, ManifestError};
@@ -51,6 +53,10 @@ pub enum BundleError {
 impl Bundle {
     pub fn from_zip(bytes: &[u8]) -> Result<Self, BundleError> {
         Self::from_folder(archive::unzip(bytes)?)
+    }
+
+    pub fn from_files(files: &[SkillFile]) -> Result<Self, BundleError> {
+        Self::from_folder(archive::collect(files.iter().map(|file| (&*file.path, &*file.data)))?)
     }
 
     pub fn from_parts(
@@ -133,6 +139,18 @@ fn tar(folder: &Folder) -> io::Result<Vec<u8>> {
         builder.append_data(&mut header, path, &file.data[..])?;
     }
     builder.into_inner()
+}
+
+/// Repacks a skill's tar as a zip of the folder `name`.
+pub fn zip(name: &str, tar: &[u8]) -> io::Result<Vec<u8>> {
+    let mut zip = ZipWriter::new(io::Cursor::new(Vec::new()));
+    for entry in tar::Archive::new(tar).entries()? {
+        let mut entry = entry?;
+        let options = SimpleFileOptions::default().unix_permissions(entry.header().mode()?);
+        zip.start_file(format!("{name}/{}", entry.path()?.display()), options)?;
+        io::copy(&mut entry, &mut zip)?;
+    }
+    Ok(zip.finish()?.into_inner())
 }
 
 #[cfg(test)]

@@ -3,7 +3,7 @@
 
 use std::sync::LazyLock;
 
-use berth_api::v1::Skill;
+use berth_api::v1::{Skill, SkillSource};
 use bytes::Bytes;
 
 use super::{Bundle, Contents};
@@ -48,7 +48,13 @@ impl Library {
 
     /// At least `count` skills after the name `after`, if there are that many. The built-in names
     /// come first.
-    pub async fn list(&self, tenant: &Tenant, after: &str, count: usize) -> Result<Vec<Skill>> {
+    pub async fn list(
+        &self,
+        tenant: &Tenant,
+        after: &str,
+        count: usize,
+        source: SkillSource,
+    ) -> Result<Vec<Skill>> {
         let mut skills = Vec::new();
         let mut after = after;
         if after.is_empty() || built_in(after).is_some() {
@@ -56,6 +62,14 @@ impl Library {
                 skills.extend(self.find(tenant, &bundle.name, 0).await?);
             }
             after = "";
+        }
+        match source {
+            SkillSource::BuiltIn => {
+                skills.retain(|skill| skill.version == 0);
+                return Ok(skills);
+            }
+            SkillSource::Saved => skills.retain(|skill| skill.version != 0),
+            SkillSource::Unspecified => {}
         }
         let saved = self.saved.list(tenant, after, count + BUILT_IN.len()).await?;
         skills.extend(saved.into_iter().filter(|skill| built_in(&skill.skill_id).is_none()));
@@ -83,6 +97,14 @@ impl Library {
 impl From<Bundle> for NewSkill {
     fn from(Bundle { name, description, contents, tar, digest }: Bundle) -> Self {
         let contents = SkillContents { instructions: contents.instructions, files: contents.files };
-        Self { name, description, contents, tar, digest }
+        Self {
+            id: name.clone(),
+            display_name: String::new(),
+            name,
+            description,
+            contents,
+            tar,
+            digest,
+        }
     }
 }

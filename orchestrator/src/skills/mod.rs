@@ -1,6 +1,7 @@
 //! Skills: checking an uploaded one, finding those that a tenant has, and pinning their versions to
 //! a new session.
 
+mod admission;
 mod archive;
 mod bundle;
 mod library;
@@ -8,6 +9,6 @@ mod manifest;
 mod pinning;
 pub mod requirements;
 
-pub use self::bundle::{Bundle, BundleError, Contents};
+pub use self::bundle::{Bundle, BundleError, Contents, zip};
 pub use self::library::{Library, SkillDeleted, built_in};
 pub use self::pinning::{MAX_MERGED_BYTES, MAX_SKILLS, PinError, PinRefusal, Pinner};

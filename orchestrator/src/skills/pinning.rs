@@ -1,12 +1,15 @@
-//! Merges an agent's packs into a new session and pins the versions of its skills, so that later
-//! changes to either do not affect the session.
+//! Merges an agent's packs into a new session and pins its skills and its roster, so that later
+//! changes to them do not affect the session.
 
 use std::collections::BTreeSet;
 
-use berth_api::v1::{Agent, Pack, SessionCreated, SkillReference, ToolOverride, Toolset};
+use berth_api::v1::{
+    Agent, Environment, Pack, SessionCreated, SkillReference, ToolOverride, Toolset,
+};
+use berth_machine::features::skills::name_of;
 use prost::Message;
 
-use super::{Library, requirements};
+use super::{Library, admission, requirements};
 use crate::ids::Tenant;
 use crate::store::{self, Definitions, Store, Vaults};
 
@@ -17,6 +20,7 @@ pub const MAX_MERGED_BYTES: usize = 2 << 20;
 #[derive(Clone)]
 pub struct Pinner {
     library: Library,
+    agents: Definitions<Agent>,
     packs: Definitions<Pack>,
     vaults: Vaults,
 }
@@ -32,6 +36,18 @@ pub enum PinError {
 /// The agent cannot run until its definition, or the environment's, is changed.
 #[derive(Debug, thiserror::Error)]
 pub enum PinRefusal {
+    #[error("agent_id: the agent {0:?} is archived, so no new session can use it")]
+    AgentArchived(String),
+    #[error("environment_id: the environment {0:?} is archived, so no new session can use it")]
+    EnvironmentArchived(String),
+    #[error("agent_id: the agent's roster has the agent {0:?}, which has been deleted")]
+    NoMember(String),
+    #[error(
+        "environment_id: the environment does not allow the MCP server {server:?}; add {host} to its allowed hosts, or have it allow MCP servers"
+    )]
+    McpServerUnreachable { server: String, host: String },
+    #[error("agent_id: the agent has two skills that are named {0:?}; remove one")]
+    SameSkillName(String),
     #[error("agent_id: the agent needs the pack {0:?}, and there is none")]
     NoPack(String),
     #[error("agent_id: the agent needs the skill {0:?}; upload it")]
@@ -57,6 +73,11 @@ impl PinRefusal {
     /// The reason that the API reports.
     pub fn reason(&self) -> &'static str {
         match self {
+            Self::AgentArchived(_) => "AGENT_ARCHIVED",
+            Self::EnvironmentArchived(_) => "ENVIRONMENT_ARCHIVED",
+            Self::NoMember(_) => "AGENT_NOT_FOUND",
+            Self::McpServerUnreachable { .. } => "MCP_SERVER_NOT_ALLOWED",
+            Self::SameSkillName(_) => "SKILL_NAME_REPEATED",
             Self::NoPack(_) => "PACK_NOT_FOUND",
             Self::NoSkill(_) | Self::NoSkillVersion { .. } => "SKILL_NOT_FOUND",
             Self::UnmetRequirements { .. } => "REQUIREMENT_UNMET",
@@ -69,6 +90,7 @@ impl Pinner {
     pub fn new(store: &Store) -> Self {
         Self {
             library: Library::new(store.skills()),
+            agents: store.agents().clone(),
             packs: store.packs().clone(),
             vaults: store.vaults().clone(),
         }
@@ -87,6 +109,9 @@ impl Pinner {
             }
             merge(&mut agent, pack);
         }
+        let environment = created.environment.clone().unwrap_or_default();
+        admission::check(&agent, &environment)?;
+        self.pin_roster(tenant, &mut agent, &environment).await?;
         if agent.skills.len() > MAX_SKILLS {
             return Err(PinRefusal::TooManySkills(agent.skills.len()).into());
         }
@@ -97,6 +122,9 @@ impl Pinner {
                 0 => PinRefusal::NoSkill(skill_id.clone()),
                 version => PinRefusal::NoSkillVersion { name: skill_id.clone(), version },
             })?;
+            if created.skills.iter().any(|other| name_of(other) == name_of(&skill)) {
+                return Err(PinRefusal::SameSkillName(name_of(&skill).into()).into());
+            }
             *version = skill.version;
             created.skills.push(skill);
         }
@@ -106,6 +134,27 @@ impl Pinner {
             0..=MAX_MERGED_BYTES => Ok(()),
             bytes => Err(PinRefusal::TooManyBytes(bytes).into()),
         }
+    }
+
+    async fn pin_roster(
+        &self,
+        tenant: &Tenant,
+        agent: &mut Agent,
+        environment: &Environment,
+    ) -> Result<(), PinError> {
+        let Some(roster) = &mut agent.roster else { return Ok(()) };
+        for member in &mut roster.members {
+            if member.agent_id == agent.agent_id {
+                continue;
+            }
+            if member.definition.is_none() {
+                member.definition =
+                    self.agents.get(tenant, &member.agent_id, member.version).await?;
+            }
+            let missing = || PinRefusal::NoMember(member.agent_id.clone());
+            admission::check(member.definition.as_ref().ok_or_else(missing)?, environment)?;
+        }
+        Ok(())
     }
 
     async fn check_requirements(
@@ -176,7 +225,11 @@ mod tests {
         let agent_with = |skills, client_tools, overrides| Agent {
             skills,
             client_tools,
-            toolset: Some(Toolset { default_enabled: Some(false), overrides }),
+            toolset: Some(Toolset {
+                default_enabled: Some(false),
+                overrides,
+                ..Default::default()
+            }),
             ..Agent::default()
         };
         let mut agent = agent_with(

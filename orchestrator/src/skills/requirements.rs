@@ -57,7 +57,7 @@ fn package(entry: &str) -> String {
     name.to_ascii_lowercase().replace(['_', '.'], "-")
 }
 
-fn reaches(network: &Network, host: &str) -> bool {
+pub(super) fn reaches(network: &Network, host: &str) -> bool {
     let policy = HostPolicy::new(network, &[]);
     network.mode() == NetworkMode::Open
         || hosts::host_and_port(host.trim())

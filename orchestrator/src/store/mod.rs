@@ -52,7 +52,9 @@ pub use self::candidates::SkillCandidates;
 pub use self::checkpoints::{Checkpoints, Retention};
 pub use self::cleanup::{Cleanup, Removal, RemovalTarget};
 pub use self::database::{Database, backup};
-pub use self::definitions::{Definition, Definitions, Save, default_agent};
+pub use self::definitions::{
+    Definition, DefinitionFilter, Definitions, Position, Save, default_agent,
+};
 pub use self::files::{Files, StoredFile};
 pub use self::grants::{GrantKey, Grants, RefreshLock, SealedTokens, StoredGrant};
 pub use self::handles::Store;
@@ -104,6 +106,12 @@ pub enum Error {
     InboxFull(i64),
     #[error("the tenant has reached its quota of {limit} {what}")]
     Quota { limit: i64, what: &'static str },
+    #[error("it is archived, so it cannot be changed")]
+    DefinitionArchived,
+    #[error("is the skill's only version; delete the skill instead")]
+    OnlySkillVersion,
+    #[error("names the skill {new:?}, and every version must keep the name {kept:?}")]
+    SkillRenamed { new: String, kept: String },
     #[error("the latest version is {0}")]
     VersionConflict(i32),
     #[error(

@@ -120,13 +120,21 @@ pub fn network(network: Option<Network>) -> Result<Network, Invalid> {
 }
 
 pub fn setup(setup: Option<Setup>) -> Result<Setup, Invalid> {
-    let Setup { apt, pip, script } = setup.unwrap_or_default();
+    let Setup { apt, pip, script, npm, cargo, gem, go } = setup.unwrap_or_default();
     at_most("setup.script", script.len(), MAX_SCRIPT_BYTES, "bytes")?;
     no_nul("setup.script", &script)?;
     // A script saved on Windows must behave like the same script saved elsewhere.
     let script = without_bom(&script).replace("\r\n", "\n");
     let script = if script.trim().is_empty() { String::new() } else { script };
-    Ok(Setup { apt: packages("setup.apt", &apt)?, pip: packages("setup.pip", &pip)?, script })
+    Ok(Setup {
+        apt: packages("setup.apt", &apt)?,
+        pip: packages("setup.pip", &pip)?,
+        npm: packages("setup.npm", &npm)?,
+        cargo: packages("setup.cargo", &cargo)?,
+        gem: packages("setup.gem", &gem)?,
+        go: packages("setup.go", &go)?,
+        script,
+    })
 }
 
 /// Sorted, so that the order in which they are listed does not cause another build.
@@ -229,7 +237,7 @@ mod tests {
             setup(Some(Setup {
                 pip: pip.map(Into::into).into(),
                 script: script.into(),
-                apt: Vec::new(),
+                ..Default::default()
             }))
         };
         let windows = typed(["six\r", "attrs"], "\u{feff}cd /\r\nls\r\n");

@@ -13,7 +13,11 @@ use crate::sessions::Stack;
 
 fn adjusted(overrides: impl Into<Vec<ToolOverride>>) -> Agent {
     Agent {
-        toolset: Some(Toolset { default_enabled: Some(false), overrides: overrides.into() }),
+        toolset: Some(Toolset {
+            default_enabled: Some(false),
+            overrides: overrides.into(),
+            ..Default::default()
+        }),
         ..agent()
     }
 }

@@ -159,7 +159,11 @@ async fn a_blocked_answer_or_reason_leaves_its_call_answerable_even_in_a_subagen
     stack.save_agent(strict.clone()).await;
     let delegate =
         ToolOverride { name: "spawn_agent".into(), enabled: Some(true), ..Default::default() };
-    let toolset = Some(Toolset { default_enabled: Some(false), overrides: vec![delegate] });
+    let toolset = Some(Toolset {
+        default_enabled: Some(false),
+        overrides: vec![delegate],
+        ..Default::default()
+    });
     stack.save_agent(Agent { toolset, ..agent() }).await;
 
     // The second session has no guardrails of its own.

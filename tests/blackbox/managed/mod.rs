@@ -1,6 +1,7 @@
 //! The Managed Agents API, driven by the official SDK with strict response validation. Each test
 //! starts the services and runs one scenario: a function in a Python file of this folder.
 
+mod definitions;
 mod events;
 mod files;
 mod memory_stores;

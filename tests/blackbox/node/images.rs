@@ -68,6 +68,7 @@ async fn packages_and_a_script_are_added_in_order_with_progress() {
         apt: vec!["hello".into()],
         pip: vec!["greeting>=1; python_version > '3'".into()],
         script: "cp /usr/share/hello /opt/copy\r\necho \"$(id -un) by $MIRROR\"\r\n".into(),
+        ..Default::default()
     });
     let (steps, log, _) = prepare(&service, &base, setup.clone()).await;
     assert_eq!(steps, ["apt", "pip", "script", "commit"]);
@@ -78,6 +79,35 @@ async fn packages_and_a_script_are_added_in_order_with_progress() {
         "cat /opt/copy; python3 -c 'import greeting; print(greeting.WORD)'; echo \"[$MIRROR]\"";
     assert_eq!(sandbox.sh(check).await, "from apt\nhello\n[]");
     assert_eq!(metric(&service, "berth_sandbox_builds_total").await, 2.0);
+}
+
+#[tokio::test]
+async fn each_package_manager_is_run_and_one_that_cannot_be_installed_is_named() {
+    let service = sweeping().flag("build-network", "none").start().await;
+    let managers = r#"mkdir -p /usr/local/bin; for name in npm cargo gem go; do
+        printf '#!/bin/sh\necho %s "$@" >> /calls\n' $name > /usr/local/bin/$name
+        chmod +x /usr/local/bin/$name; done"#;
+    let (_, _, base) = prepare(&service, BUSYBOX, script(managers)).await;
+    let setup = Some(pb::Setup {
+        npm: vec!["a@1".into()],
+        cargo: vec!["b@2".into()],
+        gem: vec!["c:3".into()],
+        go: vec!["d".into(), "e@v4".into()],
+        ..Default::default()
+    });
+    let sandbox = service.sandbox("a").create_with(on(&base, setup.clone())).await;
+    assert_eq!(
+        Vec::from_iter(sandbox.sh("cat /calls").await.lines()),
+        [
+            "npm install --global --cache /tmp/npm-cache -- a@1",
+            "cargo install --root /usr/local -- b@2",
+            "gem install --no-document c:3",
+            "go install d@latest",
+            "go install e@v4",
+        ]
+    );
+    let refusal = service.sandbox("b").try_create(on(BUSYBOX, setup)).await.unwrap_err();
+    assert!(refusal.message().contains("the image has no npm"), "{refusal}");
 }
 
 #[tokio::test]

@@ -97,7 +97,12 @@ async fn a_setup_installs_from_an_allowed_mirror_and_leaves_nothing_of_the_proxy
     );
     let (_, _, base) = super::images::prepare(&service, "", set_up(sources).setup).await;
     let apt = ["one", "two", "three"].map(String::from).into();
-    let setup = Some(pb::Setup { apt, pip: vec!["greeting".into()], script: String::new() });
+    let setup = Some(pb::Setup {
+        apt,
+        pip: vec!["greeting".into()],
+        script: String::new(),
+        ..Default::default()
+    });
     let request = pb::CreateSandboxRequest { image: base.clone(), setup, ..Default::default() };
     let sandbox = service.sandbox("a").create_with(request).await;
     let check =

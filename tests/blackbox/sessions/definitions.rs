@@ -42,7 +42,9 @@ async fn each_change_to_an_agent_is_a_new_version() {
     stack.save_agent(Agent { agent_id: "a".into(), ..Default::default() }).await;
     let (mut listed, mut page_token) = (Vec::new(), String::new());
     while listed.is_empty() || !page_token.is_empty() {
-        let page = agents().list_agents(ListAgentsRequest { page_size: 1, page_token }).await;
+        let page = agents()
+            .list_agents(ListAgentsRequest { page_size: 1, page_token, ..Default::default() })
+            .await;
         let page = page.unwrap().into_inner();
         listed.extend(
             page.agents.iter().map(|agent| format!("{} {}", agent.agent_id, agent.version)),
@@ -65,6 +67,7 @@ async fn a_session_keeps_its_agents_version_and_a_turn_may_override_the_model() 
             enabled: Some(true),
             ..Default::default()
         }],
+        ..Default::default()
     };
     let limit =
         |tokens| Some(ModelSettings { max_output_tokens: Some(tokens), ..Default::default() });

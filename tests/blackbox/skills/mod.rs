@@ -38,7 +38,7 @@ fn manifest(name: &str, instructions: &str) -> Vec<u8> {
 }
 
 async fn upload(berth: &Service, files: Files<'_>) -> Result<Skill, Status> {
-    let request = UploadSkillRequest { archive: zip(files).into() };
+    let request = UploadSkillRequest { archive: zip(files).into(), ..Default::default() };
     Ok(client(berth).upload_skill(request).await?.into_inner().skill.unwrap())
 }
 

@@ -174,7 +174,11 @@ async fn an_agent_can_turn_off_a_packs_tool_but_not_one_that_no_pack_has() {
     save_pack(&stack, Pack { client_tools, ..pack("shop") }).await.unwrap();
     let without = |name: &str| {
         let off = ToolOverride { name: name.into(), enabled: Some(false), ..Default::default() };
-        let toolset = Some(Toolset { default_enabled: Some(false), overrides: vec![off] });
+        let toolset = Some(Toolset {
+            default_enabled: Some(false),
+            overrides: vec![off],
+            ..Default::default()
+        });
         Agent { pack_ids: vec!["shop".into()], toolset, ..agent(&[]) }
     };
     stack.save_agent(without("refund")).await;

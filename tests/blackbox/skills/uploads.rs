@@ -8,7 +8,7 @@ use crate::sessions::Stack;
 async fn listed(berth: &Service, page_size: i32) -> Vec<String> {
     let (mut names, mut page_token) = (Vec::new(), String::new());
     loop {
-        let request = ListSkillsRequest { page_size, page_token };
+        let request = ListSkillsRequest { page_size, page_token, ..Default::default() };
         let page = client(berth).list_skills(request).await.unwrap().into_inner();
         names.extend(
             page.skills.iter().map(|skill| format!("{} {}", skill.skill_id, skill.version)),

@@ -23,7 +23,7 @@ pub fn agent_with(tools: &[&str]) -> Agent {
     };
     let overrides = tools.iter().map(enable).collect();
     Agent {
-        toolset: Some(Toolset { default_enabled: Some(false), overrides }),
+        toolset: Some(Toolset { default_enabled: Some(false), overrides, ..Default::default() }),
         ..Default::default()
     }
 }

@@ -131,6 +131,8 @@ routes! {
             create_agent(CreateAgentRequest) -> CreateAgentResponse = agents::create;
             get_agent(GetAgentRequest) -> GetAgentResponse = agents::get;
             list_agents(ListAgentsRequest) -> ListAgentsResponse = agents::list;
+            list_agent_versions(ListAgentVersionsRequest) -> ListAgentVersionsResponse = agents::list_versions;
+            archive_agent(ArchiveAgentRequest) -> ArchiveAgentResponse = agents::archive;
             update_agent(UpdateAgentRequest) -> UpdateAgentResponse = agents::update;
             delete_agent(DeleteAgentRequest) -> DeleteAgentResponse = agents::delete;
         }
@@ -149,6 +151,7 @@ routes! {
             get_environment(GetEnvironmentRequest) -> GetEnvironmentResponse = environments::get;
             list_environments(ListEnvironmentsRequest) -> ListEnvironmentsResponse = environments::list;
             update_environment(UpdateEnvironmentRequest) -> UpdateEnvironmentResponse = environments::update;
+            archive_environment(ArchiveEnvironmentRequest) -> ArchiveEnvironmentResponse = environments::archive;
             delete_environment(DeleteEnvironmentRequest) -> DeleteEnvironmentResponse = environments::delete;
         }
     }
@@ -221,6 +224,8 @@ routes! {
             upload_skill(UploadSkillRequest) -> UploadSkillResponse = skills::upload;
             get_skill(GetSkillRequest) -> GetSkillResponse = skills::get;
             list_skills(ListSkillsRequest) -> ListSkillsResponse = skills::list;
+            list_skill_versions(ListSkillVersionsRequest) -> ListSkillVersionsResponse = skills::list_versions;
+            delete_skill_version(DeleteSkillVersionRequest) -> DeleteSkillVersionResponse = skills::delete_version;
             delete_skill(DeleteSkillRequest) -> DeleteSkillResponse = skills::delete;
             save_pack(SavePackRequest) -> SavePackResponse = packs::save;
             get_pack(GetPackRequest) -> GetPackResponse = packs::get;
@@ -230,6 +235,9 @@ routes! {
             get_skill_candidate(GetSkillCandidateRequest) -> GetSkillCandidateResponse = candidates::get;
             promote_skill_candidate(PromoteSkillCandidateRequest) -> PromoteSkillCandidateResponse = candidates::promote;
             reject_skill_candidate(RejectSkillCandidateRequest) -> RejectSkillCandidateResponse = candidates::reject;
+        }
+        streamed {
+            download_skill(DownloadSkillRequest) -> DownloadSkillStream<DownloadSkillResponse> = skills::download;
         }
     }
 }

@@ -3,13 +3,17 @@
 //! Requests are parsed into types that refuse unknown fields, so nothing is ignored. What Berth
 //! does not support is refused with [`ApiError::unsupported`], and listed in the guide.
 
+mod agents;
+mod environments;
 mod error;
 mod events;
 mod extract;
+mod fields;
 mod files;
 mod list;
 mod memory_stores;
 mod retries;
+mod skills;
 mod unsupported;
 mod values;
 
@@ -33,8 +37,15 @@ type Routes = Router<Service>;
 
 /// Every route of this API, with its full path.
 pub fn router(service: Service, access: Arc<Access>) -> Router {
-    let resources =
-        [events::routes(), files::routes(), memory_stores::routes(), unsupported::routes()];
+    let resources = [
+        agents::routes(),
+        environments::routes(),
+        events::routes(),
+        files::routes(),
+        memory_stores::routes(),
+        skills::routes(),
+        unsupported::routes(),
+    ];
     let api = (resources.into_iter().fold(Routes::new(), Routes::merge))
         .route_layer(from_fn_with_state(service.clone(), retries::assign_request_id))
         .method_not_allowed_fallback(unsupported::unknown_route)

@@ -29,7 +29,7 @@ pub fn nullable<'de, T: Deserialize<'de>, D: Deserializer<'de>>(
 }
 
 /// The `metadata` of an update, in which null deletes a key. Berth calls metadata labels.
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 pub struct MetadataPatch(Option<BTreeMap<String, Option<String>>>);
 
 impl MetadataPatch {

@@ -3,7 +3,9 @@
 use berth_api::v1::*;
 use berth_provider::Providers;
 
-use super::{Versioned, controls, toolsets};
+use super::lists::{self, Listing};
+use super::{Versioned, controls, rosters, toolsets};
+use crate::ids::Tenant;
 use crate::service::checks::{self, Checked, VersionedId};
 use crate::service::error::invalid;
 use crate::service::page::Page;
@@ -19,7 +21,8 @@ pub async fn create(
     request: CreateAgentRequest,
 ) -> Result<CreateAgentResponse> {
     let tenant = caller.authorize(Role::Admin)?;
-    let agent = super::create(service, &tenant, request.agent).await?;
+    let agent = prepare(service, &tenant, request.agent).await?;
+    let agent = super::create(service, &tenant, agent).await?;
     Ok(CreateAgentResponse { agent: Some(agent) })
 }
 
@@ -39,9 +42,38 @@ pub async fn list(
     request: ListAgentsRequest,
 ) -> Result<ListAgentsResponse> {
     let tenant = caller.authorize(Role::Read)?;
-    let page = Page::parse(request.page_size, &request.page_token)?;
-    let (agents, next_page_token) = super::list(service, &tenant, page).await?;
+    let listing = Listing {
+        page: Page::parse(request.page_size, &request.page_token)?,
+        show_archived: request.show_archived,
+        created: request.created,
+        newest_first: request.newest_first,
+    };
+    let (agents, next_page_token) = lists::list(service, &tenant, listing).await?;
     Ok(ListAgentsResponse { agents, next_page_token })
+}
+
+pub async fn list_versions(
+    service: &Service,
+    caller: Caller,
+    request: ListAgentVersionsRequest,
+) -> Result<ListAgentVersionsResponse> {
+    let tenant = caller.authorize(Role::Read)?;
+    let wanted = VersionedId::parse("agent_id", &request.agent_id, 0)?;
+    let page = Page::parse(request.page_size, &request.page_token)?;
+    let latest: Agent = super::find(service, &tenant, wanted).await?;
+    let before = page.after.unwrap_or(i32::MAX);
+    let found = match latest.version {
+        0 => vec![latest],
+        _ => {
+            service
+                .store
+                .agents()
+                .versions(&tenant, &latest.agent_id, before, page.fetch_count())
+                .await?
+        }
+    };
+    let (agents, next_page_token) = page.fill(found.into_iter().map(|it| (it.version, it)));
+    Ok(ListAgentVersionsResponse { agents, next_page_token })
 }
 
 pub async fn update(
@@ -50,8 +82,19 @@ pub async fn update(
     request: UpdateAgentRequest,
 ) -> Result<UpdateAgentResponse> {
     let tenant = caller.authorize(Role::Admin)?;
-    let agent = super::update(service, &tenant, request.agent, request.allow_missing).await?;
+    let agent = prepare(service, &tenant, request.agent).await?;
+    let agent = super::update(service, &tenant, agent, request.allow_missing).await?;
     Ok(UpdateAgentResponse { agent: Some(agent) })
+}
+
+pub async fn archive(
+    service: &Service,
+    caller: Caller,
+    request: ArchiveAgentRequest,
+) -> Result<ArchiveAgentResponse> {
+    let tenant = caller.authorize(Role::Admin)?;
+    let agent = super::archive(service, &tenant, &request.agent_id).await?;
+    Ok(ArchiveAgentResponse { agent: Some(agent) })
 }
 
 pub async fn delete(
@@ -64,6 +107,32 @@ pub async fn delete(
     Ok(DeleteAgentResponse {})
 }
 
+/// Settles what a request leaves to the server.
+async fn prepare(service: &Service, tenant: &Tenant, sent: Option<Agent>) -> Result<Option<Agent>> {
+    let Some(mut agent) = sent else { return Ok(None) };
+    qualify_model(service, &mut agent);
+    rosters::pin_versions(service, tenant, &mut agent).await?;
+    Ok(Some(agent))
+}
+
+/// Gives a bare model name its provider, so that the agent keeps its model whatever the server's
+/// becomes. A name that fits no provider is left for the checks to refuse.
+pub fn qualify_model(service: &Service, agent: &mut Agent) {
+    let name = agent.model.as_ref().map_or("", |model| &model.name).to_owned();
+    let is_named = |full: &str, bare: &str| full.split_once('/').is_some_and(|it| it.1 == bare);
+    if !is_named(&name, &agent.model_alias) {
+        agent.model_alias.clear();
+    }
+    let qualified = match service.default_model.name.as_deref() {
+        _ if name.contains('/') => return,
+        Some(default) if is_named(default, &name) => default.to_owned(),
+        _ if name.starts_with("claude-") => format!("anthropic/{name}"),
+        _ => return,
+    };
+    agent.model.get_or_insert_default().name = qualified;
+    agent.model_alias = name;
+}
+
 impl Versioned for Agent {
     const RESOURCE: Resource = Resource::Agent;
     const ID_FIELD: &str = "agent_id";
@@ -72,7 +141,12 @@ impl Versioned for Agent {
         store::default_agent()
     }
 
+    fn create_time(&self) -> Option<prost_types::Timestamp> {
+        self.create_time
+    }
+
     fn check(&self, service: &Service) -> Checked {
+        super::check_description("agent", &self.display_name, &self.labels)?;
         checks::model(&service.providers, "agent.model", self.model.as_ref())?;
         checks::line("agent.language", &self.language, MAX_LANGUAGE_BYTES)?;
         check_fallbacks(&service.providers, self)?;
@@ -80,6 +154,7 @@ impl Versioned for Agent {
         memories::check_agent(self)?;
         skills::check_agent(self)?;
         toolsets::check_agent(self)?;
+        rosters::check_agent(service, self)?;
         controls::check_agent(self)
     }
 

@@ -5,6 +5,7 @@ use berth_api::v1::*;
 use berth_shared::spec;
 
 use super::Versioned;
+use super::lists::{self, Listing};
 use crate::ids;
 use crate::service::checks::{self, Checked, VersionedId};
 use crate::service::page::Page;
@@ -36,8 +37,13 @@ pub async fn list(
     request: ListEnvironmentsRequest,
 ) -> Result<ListEnvironmentsResponse> {
     let tenant = caller.authorize(Role::Read)?;
-    let page = Page::parse(request.page_size, &request.page_token)?;
-    let (environments, next_page_token) = super::list(service, &tenant, page).await?;
+    let listing = Listing {
+        page: Page::parse(request.page_size, &request.page_token)?,
+        show_archived: request.show_archived,
+        created: request.created,
+        newest_first: request.newest_first,
+    };
+    let (environments, next_page_token) = lists::list(service, &tenant, listing).await?;
     Ok(ListEnvironmentsResponse { environments, next_page_token })
 }
 
@@ -50,6 +56,16 @@ pub async fn update(
     let environment =
         super::update(service, &tenant, request.environment, request.allow_missing).await?;
     Ok(UpdateEnvironmentResponse { environment: Some(environment) })
+}
+
+pub async fn archive(
+    service: &Service,
+    caller: Caller,
+    request: ArchiveEnvironmentRequest,
+) -> Result<ArchiveEnvironmentResponse> {
+    let tenant = caller.authorize(Role::Admin)?;
+    let environment = super::archive(service, &tenant, &request.environment_id).await?;
+    Ok(ArchiveEnvironmentResponse { environment: Some(environment) })
 }
 
 pub async fn delete(
@@ -74,7 +90,12 @@ impl Versioned for Environment {
         }
     }
 
+    fn create_time(&self) -> Option<prost_types::Timestamp> {
+        self.create_time
+    }
+
     fn check(&self, _: &Service) -> Checked {
+        super::check_description("environment", &self.display_name, &self.labels)?;
         if !self.search_url.is_empty() {
             checks::http_url("environment.search_url", &self.search_url)?;
         }

@@ -4,11 +4,16 @@
 pub mod agents;
 mod controls;
 pub mod environments;
+mod lists;
+mod rosters;
 pub mod toolsets;
+
+use std::collections::BTreeMap;
+
+use prost_types::Timestamp;
 
 use super::checks::{self, Checked, VersionedId};
 use super::error::invalid;
-use super::page::Page;
 use super::{Error, Resource, Result, Service};
 use crate::clock;
 use crate::ids::{self, Tenant};
@@ -16,6 +21,7 @@ use crate::store::{self, Definition, Save};
 
 /// The largest agent, environment or pack.
 pub const MAX_BYTES: usize = 512 << 10;
+pub const MAX_DISPLAY_NAME_BYTES: usize = 1_024;
 
 /// An agent or an environment.
 pub trait Versioned: Definition {
@@ -24,6 +30,7 @@ pub trait Versioned: Definition {
 
     /// What `default` means until a tenant saves its own.
     fn built_in() -> Self;
+    fn create_time(&self) -> Option<Timestamp>;
     fn check(&self, service: &Service) -> Checked;
     /// The error for creating one whose name is taken by a different one.
     fn name_taken(name: String) -> Error;
@@ -71,23 +78,13 @@ async fn update<D: Versioned>(
     Ok(service.store.definitions().save(tenant, definition, save, clock::now()).await?)
 }
 
-/// `default` comes first, whether it is built in or saved. The rest are in order of name.
-async fn list<D: Versioned>(
-    service: &Service,
-    tenant: &Tenant,
-    page: Page<String>,
-) -> Result<(Vec<D>, String)> {
-    let mut all = Vec::new();
-    if page.after.is_none() {
-        all.push(find::<D>(service, tenant, VersionedId::latest(ids::DEFAULT)).await?);
+async fn archive<D: Versioned>(service: &Service, tenant: &Tenant, name: &str) -> Result<D> {
+    let name = checks::id(D::ID_FIELD, name)?;
+    if name.as_str() == ids::DEFAULT {
+        return Err(Error::DefaultNotArchivable(D::RESOURCE));
     }
-    let after = if page.after_name() == ids::DEFAULT { "" } else { page.after_name() };
-    checks::optional_id("page_token", after)?;
-    // One more, in case a saved `default` is among them.
-    let saved =
-        service.store.definitions::<D>().list(tenant, after, page.fetch_count() + 1).await?;
-    all.extend(saved.into_iter().filter(|definition| definition.name() != ids::DEFAULT));
-    Ok(page.fill(all.into_iter().map(|definition| (definition.name().to_owned(), definition))))
+    let archived = service.store.definitions().archive(tenant, &name, clock::now()).await?;
+    archived.ok_or_else(|| Error::not_found(D::RESOURCE, D::ID_FIELD, name))
 }
 
 async fn delete<D: Versioned>(service: &Service, tenant: &Tenant, name: &str) -> Result<()> {
@@ -106,4 +103,15 @@ fn check<D: Versioned>(service: &Service, sent: Option<D>) -> Checked<D> {
     checks::size(&field, definition.encoded_len(), MAX_BYTES)?;
     definition.check(service)?;
     Ok(definition)
+}
+
+/// Checks the display name and the labels of the definition in `field`.
+fn check_description(
+    field: &str,
+    display_name: &str,
+    labels: &BTreeMap<String, String>,
+) -> Checked {
+    checks::line(&format!("{field}.display_name"), display_name, MAX_DISPLAY_NAME_BYTES)?;
+    checks::labels(labels)
+        .map_err(|fault| invalid(format!("{field}.{}", fault.field), fault.problem))
 }

@@ -112,12 +112,18 @@ fn schema(field: &str, json: &str) -> Checked {
 }
 
 fn mcp_server(field: &str, server: &McpServer) -> Checked {
-    let is_name = (1..=24).contains(&server.name.len())
-        && server.name.chars().all(|c| c.is_ascii_alphanumeric() || c == '-');
+    // `__` must mark the end of the server's name in those of its tools.
+    let is_word = |word: &str| {
+        !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || c == '-')
+    };
+    let is_name = server.name.len() <= 24 && server.name.split('_').all(is_word);
     if !is_name {
         return Err(invalid(
             format!("{field}.name"),
-            format!("is {:?}; use 1 to 24 letters, digits and `-`", server.name),
+            format!(
+                "is {:?}; use 1 to 24 letters, digits and `-`, with single `_` between them",
+                server.name
+            ),
         ));
     }
     let (version, known) = (&server.protocol_version, ProtocolVersion::KNOWN_VERSIONS);

@@ -7,9 +7,12 @@ mod versions;
 
 use berth_api::v1::{Agent, SkillReference};
 
-pub use self::versions::{delete, get, list, upload};
+pub use self::versions::{
+    delete, delete_version, download, get, is_built_in, list, list_versions, upload,
+};
 use super::checks::{self, Checked};
 use super::error::invalid;
+pub use crate::skills::MAX_SKILLS;
 
 const MAX_PACKS: usize = 16;
 
@@ -22,7 +25,7 @@ pub(super) fn check_agent(agent: &Agent) -> Checked {
 }
 
 fn check_references(field: &str, skills: &[SkillReference]) -> Checked {
-    checks::each(field, skills, crate::skills::MAX_SKILLS, |field, skill| {
+    checks::each(field, skills, MAX_SKILLS, |field, skill| {
         checks::not_negative(&format!("{field}.version"), skill.version)?;
         let all = skills.iter().map(|other| &other.skill_id);
         check_listed_once(&format!("{field}.skill_id"), &skill.skill_id, all)

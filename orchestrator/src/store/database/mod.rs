@@ -68,6 +68,7 @@ const MIGRATIONS: &[[&str; 4]] = &[
     ["session_agents", include_str!("../../../migrations/0015_session_agents.sql"), "", ""],
     ["files", include_str!("../../../migrations/0016_files.sql"), "", ""],
     ["memory_stores", include_str!("../../../migrations/0017_memory_stores.sql"), "", ""],
+    ["definitions", include_str!("../../../migrations/0018_definitions.sql"), "", ""],
 ];
 
 /// A replica that freezes inside a transaction must not keep its row locks.

@@ -1,4 +1,4 @@
-//! Turns an environment's setup (apt packages, pip packages and a script) into a build.
+//! Turns an environment's setup (packages and a script) into a build.
 //!
 //! What the user wrote is passed to each step as arguments, never as part of a script's text, so
 //! it needs no quoting.
@@ -23,6 +23,23 @@ static NETWORK: Network = Network {
 const APT: &str = r#"apt-get update && apt-get install --yes --no-install-recommends -- "$@" &&
     rm -rf /var/lib/apt/lists/* /var/cache/apt/archives/*.deb"#;
 const PIP: &str = r#"python3 -m pip install --no-cache-dir -- "$@""#;
+/// Defines `need PROGRAM PACKAGE...`, which installs Debian's packages unless the image has the program.
+const NEED: &str = r#"need() {
+    command -v "$1" >/dev/null && return
+    command -v apt-get >/dev/null ||
+        { echo "the image has no $1, and no apt-get to install it with" >&2; return 1; }
+    shift
+    apt-get update && apt-get install --yes --no-install-recommends ca-certificates "$@" &&
+        rm -rf /var/lib/apt/lists/* /var/cache/apt/archives/*.deb
+}"#;
+const NPM: &str = r#"need npm npm && npm install --global --cache /tmp/npm-cache -- "$@" &&
+    rm -rf /tmp/npm-cache"#;
+const CARGO: &str = r#"need cargo cargo gcc libc6-dev && cargo install --root /usr/local -- "$@""#;
+const GEM: &str = r#"need gem ruby ruby-dev gcc libc6-dev make && gem install --no-document "$@""#;
+const GO: &str = r#"need go golang-go && for package; do
+    case $package in *@*) ;; *) package=$package@latest ;; esac
+    GOBIN=/usr/local/bin go install "$package" || exit
+done"#;
 const SCRIPT: &str = r#"mkdir -p /workspace /home/user 2>/dev/null
     exec "$(command -v bash || command -v sh)" -e -c "$1" script"#;
 
@@ -83,11 +100,19 @@ impl Images {
 
 fn steps(setup: &Setup) -> Vec<BuildStep> {
     let script = if setup.script.is_empty() { &[] } else { std::slice::from_ref(&setup.script) };
-    let all = [("apt", APT, &setup.apt[..]), ("pip", PIP, &setup.pip), ("script", SCRIPT, script)];
+    let all = [
+        ("apt", APT.to_owned(), &setup.apt[..]),
+        ("pip", PIP.into(), &setup.pip),
+        ("npm", format!("{NEED}\n{NPM}"), &setup.npm),
+        ("cargo", format!("{NEED}\n{CARGO}"), &setup.cargo),
+        ("gem", format!("{NEED}\n{GEM}"), &setup.gem),
+        ("go", format!("{NEED}\n{GO}"), &setup.go),
+        ("script", SCRIPT.into(), script),
+    ];
     let mut steps = Vec::new();
     for (name, program, arguments) in all {
         if !arguments.is_empty() {
-            let shell = ["sh", "-c", program, name].map(String::from);
+            let shell = ["sh", "-c", &program, name].map(String::from);
             steps.push(BuildStep { name, command: [&shell[..], arguments].concat() });
         }
     }

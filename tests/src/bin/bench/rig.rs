@@ -35,7 +35,11 @@ impl Rig {
         let rig = Self { berth: launch.start().await, model, postgres };
         let bash = ToolOverride { name: "bash".into(), enabled: Some(true), ..Default::default() };
         rig.set_agent(Agent {
-            toolset: Some(Toolset { default_enabled: Some(false), overrides: vec![bash] }),
+            toolset: Some(Toolset {
+                default_enabled: Some(false),
+                overrides: vec![bash],
+                ..Default::default()
+            }),
             limits: Some(Limits { max_steps: Some(100_000), ..Default::default() }),
             ..Default::default()
         })

@@ -15,7 +15,8 @@ fn working() -> Scenario {
 /// A running turn whose only tool is `bash`, with these settings.
 fn working_with_bash(settings: ToolOverride) -> Scenario {
     let bash = ToolOverride { name: "bash".into(), enabled: Some(true), ..settings };
-    let toolset = Toolset { default_enabled: Some(false), overrides: vec![bash] };
+    let toolset =
+        Toolset { default_enabled: Some(false), overrides: vec![bash], ..Default::default() };
     let mut session = Scenario::new(Agent { toolset: Some(toolset), ..Default::default() });
     session.send("Work");
     session

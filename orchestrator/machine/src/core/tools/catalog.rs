@@ -113,6 +113,12 @@ impl State {
 fn apply_override(state: &State, tool: &mut Tool) -> bool {
     let toolset = state.agent.toolset.as_ref();
     tool.settings = tool.override_in(toolset).cloned().unwrap_or_default();
+    let asks = tool.settings.requires_approval;
+    let asks = asks.or_else(|| find_override(toolset, tool.companion_of?)?.requires_approval);
+    tool.requires_approval = asks.unwrap_or(match tool.enabled {
+        Enabled::WithToolset => toolset.is_some_and(|it| it.default_requires_approval()),
+        Enabled::Always | Enabled::OnRequest => tool.requires_approval,
+    });
     tool.is_enabled_by(toolset)
 }
 
@@ -131,6 +137,7 @@ impl Tool {
     fn override_in<'a>(&self, toolset: Option<&'a Toolset>) -> Option<&'a ToolOverride> {
         find_override(toolset, self.name())
             .or_else(|| find_override(toolset, self.former_name.as_ref()?))
+            .or_else(|| find_override(toolset, self.original_name.as_ref()?))
     }
 }
 

@@ -27,6 +27,10 @@ pub struct Tool {
     pub(crate) former_name: Option<String>,
     /// Its name without the hash that sets it apart. Other tools may have the same.
     pub(crate) unhashed_name: Option<String>,
+    /// Its name before that was changed to suit the providers. An override may use either.
+    pub(crate) original_name: Option<String>,
+    /// Each call waits for a person's approval.
+    pub(crate) requires_approval: bool,
     /// It changes nothing, so it can run beside other such calls and be repeated after a crash.
     pub(crate) read_only: bool,
     /// Another session does its work, and nothing runs here meanwhile.
@@ -170,6 +174,8 @@ impl Tool {
             companion_of: None,
             former_name: None,
             unhashed_name: None,
+            original_name: None,
+            requires_approval: false,
             read_only: false,
             delegates: false,
             takes_masked_arguments: false,

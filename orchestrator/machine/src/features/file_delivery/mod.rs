@@ -157,7 +157,7 @@ pub(super) fn promise_skill(state: &mut State, skill_id: String) {
 }
 
 pub(super) fn skill_folder(state: &State, skill: &Skill) -> String {
-    path(state, "skills", &skill.skill_id)
+    path(state, "skills", super::skills::name_of(skill))
 }
 
 fn is_in_flight(state: &State) -> bool {

@@ -8,13 +8,22 @@ use serde_json::json;
 use super::listing::own_name;
 use super::{McpCall, Operation, Work, names, runs_in_sandbox};
 use crate::core::calls::Call;
-use crate::core::tools::{Handler, Source, Tool};
+use crate::core::tools::{Enabled, Handler, Source, Tool};
 use crate::core::{State, Turn, effect, limits};
 
 pub fn of(server: &McpServer, listing: &McpListingFinished) -> Vec<Tool> {
     let source = |operation| {
         let listed_version = listing.protocol_version.clone();
         Source::handler(Remote { server: server.clone(), listed_version, operation })
+    };
+    let offered = |definition, source| Tool {
+        enabled: if server.default_enabled == Some(false) {
+            Enabled::OnRequest
+        } else {
+            Enabled::Always
+        },
+        requires_approval: server.default_requires_approval,
+        ..Tool::external(definition, source)
     };
     let mut tools = Vec::new();
     let mut plain_names = HashSet::new();
@@ -35,7 +44,8 @@ pub fn of(server: &McpServer, listing: &McpListingFinished) -> Vec<Tool> {
             unhashed_name: (*name != plain)
                 .then(|| names::sanitized(&server.name, own_name(listed))),
             former_name: was_renamed.then(|| plain.clone()),
-            ..Tool::external(ToolDefinition { name: name.clone(), ..definition }, source)
+            original_name: Some(format!("{}__{}", server.name, own_name(listed))),
+            ..offered(ToolDefinition { name: name.clone(), ..definition }, source)
         });
     }
     if listing.has_resources {
@@ -44,7 +54,7 @@ pub fn of(server: &McpServer, listing: &McpListingFinished) -> Vec<Tool> {
             let is_taken = plain_names.contains(&plain);
             definition.name =
                 if is_taken { names::hashed(&server.name, &definition.name) } else { plain };
-            tools.push(Tool { read_only: true, ..Tool::external(definition, source(operation)) });
+            tools.push(Tool { read_only: true, ..offered(definition, source(operation)) });
         }
     }
     tools

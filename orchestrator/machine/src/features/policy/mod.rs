@@ -1,7 +1,8 @@
 //! Policies: rules that allow, deny or ask about each tool call.
 //!
 //! A session is bound by one profile of its agent's, and by the policies of every session above it.
-//! The strictest answer wins. A rule or a profile that cannot be applied allows nothing.
+//! The agent's toolset may also require approval. The strictest answer wins.
+//! A rule or a profile that cannot be applied allows nothing.
 
 mod profiles;
 mod rules;
@@ -11,7 +12,7 @@ mod tests;
 use berth_api::v1::Session;
 
 pub use self::profiles::{UnknownProfile, UnknownScope, check_profile};
-pub(super) use self::profiles::{binding, choose_for_saved_agent};
+pub(super) use self::profiles::{approvals, binding, choose_for_saved_agent};
 use self::rules::Rules;
 use crate::core::calls::{Call, OpenCall};
 use crate::core::feature::Verdict;
@@ -30,7 +31,9 @@ impl Feature for Policies {
             ));
         }
         let compiled = state.compiled.get(|| Compiled(binding(state).map(Rules::new).collect()));
-        if compiled.0.is_empty() {
+        let name = &open.call.name;
+        let asks = turn.catalog(state).get(name).is_some_and(|tool| tool.requires_approval);
+        if compiled.0.is_empty() && !asks {
             return Verdict::Allow;
         }
         let whose = match state.created.parent {
@@ -40,11 +43,10 @@ impl Feature for Policies {
         let arguments = serde_json::from_str(arguments_json).unwrap_or_default();
         let invocation = Call::check(state, turn, open).ok().and_then(|call| call.invocation());
         let is_new = !invocation.is_some_and(|invocation| invocation.only_waits_or_stops());
-        let verdicts = compiled
-            .0
-            .iter()
-            .map(|it| it.judge(state, &whose, &open.call.name, &arguments, is_new));
-        Verdict::strictest(verdicts)
+        let verdicts =
+            compiled.0.iter().map(|it| it.judge(state, &whose, name, &arguments, is_new));
+        let own = (asks && is_new).then(|| Verdict::Ask(format!("{name} requires approval")));
+        Verdict::strictest(verdicts.chain(own))
     }
 
     fn describe(&self, state: &State, session: &mut Session) {

@@ -2,9 +2,9 @@
 
 use std::fmt;
 
-use berth_api::v1::{Agent, Policy, SessionCreated};
+use berth_api::v1::{Agent, Policy, PolicyAction, PolicyRule, SessionCreated};
 
-use crate::core::State;
+use crate::core::{State, Turn};
 
 const DEFAULT: &str = "default";
 
@@ -72,6 +72,17 @@ pub fn choose_for_saved_agent(
 pub fn binding(state: &State) -> impl Iterator<Item = &Policy> {
     let inherited = state.created.parent.iter().flat_map(|parent| &parent.policies);
     inherited.chain(state.agent.policies.get(chosen(state)))
+}
+
+/// The approvals that the turn's tools require, as a policy that can bind a sub-agent.
+pub fn approvals(state: &State, turn: &Turn) -> Option<Policy> {
+    let asked = turn.catalog(state).all().filter(|tool| tool.requires_approval);
+    let rules = Vec::from_iter(asked.map(|tool| PolicyRule {
+        tool: tool.name().into(),
+        action: PolicyAction::Ask.into(),
+        ..Default::default()
+    }));
+    (!rules.is_empty()).then(|| Policy { rules, ..Default::default() })
 }
 
 fn or_default(name: &str) -> &str {

@@ -77,6 +77,11 @@ slot!(Loaded, Lineage);
 struct Pruned(bool);
 slot!(Pruned, Turn);
 
+/// The name by which the model knows a skill, which is also that of its folder.
+pub fn name_of(skill: &Skill) -> &str {
+    if skill.name.is_empty() { &skill.skill_id } else { &skill.name }
+}
+
 impl Feature for Skills {
     fn apply(&self, state: &mut State, entry: Entry) {
         if let Some(skill_id) = state.record_of(entry.kind, LOAD) {
@@ -129,7 +134,7 @@ impl Feature for Skills {
                 "When a task matches one of these skills, call load_skill for its instructions first.",
             );
             for skill in &state.created.skills {
-                text += &format!("\n- {}: {}", skill.skill_id, one_line(&skill.description));
+                text += &format!("\n- {}: {}", name_of(skill), one_line(&skill.description));
             }
             sections.main.push(text);
         }
@@ -170,7 +175,7 @@ impl Handler for Skills {
     fn prepare(&self, state: &State, _: &Turn, call: &Call) -> Prepared {
         match (wanted(state, call), call.parse_masked()) {
             (None, Some(Arguments::LoadSkill { name })) => {
-                let skills = state.created.skills.iter().map(|skill| skill.skill_id.as_str());
+                let skills = state.created.skills.iter().map(name_of);
                 let names = Vec::from_iter(skills).join(", ");
                 Prepared::Refused(format!(
                     "There is no skill {name:?}. Your skills are: [{names}]."
@@ -195,7 +200,7 @@ impl Handler for Skills {
 /// The skill that a call names. Masking may have changed a name that looks like a key.
 fn wanted<'a>(state: &'a State, call: &Call) -> Option<&'a Skill> {
     let named = |Arguments::LoadSkill { name }| {
-        state.created.skills.iter().find(|skill| skill.skill_id == name)
+        state.created.skills.iter().find(|skill| name_of(skill) == name)
     };
     call.parse_exact().and_then(named).or_else(|| call.parse_masked().and_then(named))
 }
@@ -209,8 +214,9 @@ fn deliver_again(state: &mut State) {
 
 fn reminder(state: &State) -> Option<String> {
     let Loaded(loaded) = state.get();
-    let names = Vec::from_iter(loaded.iter().map(String::as_str)).join(", ");
-    (!loaded.is_empty()).then(|| {
+    let skills = state.created.skills.iter().filter(|skill| loaded.contains(&skill.skill_id));
+    let names = Vec::from_iter(BTreeSet::from_iter(skills.map(name_of))).join(", ");
+    (!names.is_empty()).then(|| {
         format!("You had loaded these skills; load one again if you still need it: {names}.")
     })
 }

@@ -2,9 +2,11 @@
 //! API calls them threads.
 //!
 //! The two sessions talk through each other's inboxes, so a parent that only waits holds no task,
-//! lease or pool slot. A sub-agent never has more tools, rights or budget than its parent.
+//! lease or pool slot. A sub-agent never has more tools, rights or budget than its parent, apart from
+//! the tools that `members` allows.
 
 mod limits;
+mod members;
 mod outbox;
 mod reporting;
 mod roster;
@@ -105,6 +107,12 @@ impl Feature for Subagents {
             activity.has_delegates = true;
             activity.has_working_delegates |= subagent.pending_actions().is_empty();
             activity.shares_sandbox |= subagent.shares_workspace;
+        }
+    }
+
+    fn system_prompt(&self, state: &State, turn: &Turn, sections: &mut Sections) {
+        if turn.catalog(state).get(tools::SPAWN).is_some() {
+            sections.main.extend(members::prompt(&state.agent));
         }
     }
 

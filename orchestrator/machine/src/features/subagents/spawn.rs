@@ -7,10 +7,10 @@ use berth_api::v1::{
     ThreadParent, ThreadStarted, ThreadTask, ToolOverride, Toolset, TurnOptions,
 };
 
-use super::limits;
 use super::reporting::TASK;
 use super::roster::Roster;
-use super::tools::{Arguments, SpawnArguments, Workspace};
+use super::tools::{Arguments, SPAWN, SpawnArguments, Workspace};
+use super::{limits, members};
 use crate::command::{Command, SendMessage};
 use crate::core::calls::Call;
 use crate::core::slots::slot;
@@ -63,8 +63,10 @@ pub fn prepare(state: &State, turn: &Turn, call: &Call, arguments: SpawnArgument
     if let Some(why) = refusal(state, &arguments) {
         return refused(&why);
     }
-    let shares_workspace =
-        turn.catalog(state).uses_sandbox() && arguments.workspace != Some(Workspace::Fork);
+    let member = members::definition(&state.agent, arguments.agent.as_deref().unwrap_or_default());
+    let uses_sandbox =
+        turn.catalog(state).uses_sandbox() || member.is_some_and(members::has_sandbox_tools);
+    let shares_workspace = uses_sandbox && arguments.workspace != Some(Workspace::Fork);
     if shares_workspace {
         if let Some(events) = state.workspace.await_running(turn.holds_sandbox(state)) {
             return Prepared::Wait(events);
@@ -106,8 +108,12 @@ fn refusal(state: &State, arguments: &SpawnArguments) -> Option<String> {
             "a turn may start {max} agents, and this one has. Do the work yourself"
         ));
     }
+    let agent_id = arguments.agent.as_deref().unwrap_or_default();
+    if let Some(why) = members::refusal(&state.agent, agent_id) {
+        return Some(why);
+    }
     // A saved agent's own profiles are not known until it is created.
-    let is_copy = arguments.agent.as_deref().unwrap_or_default().is_empty();
+    let is_copy = is_copy(&state.agent, agent_id);
     let name = profile(arguments.tools.as_deref()?)?;
     if !is_copy || state.agent.policies.contains_key(name) {
         return None;
@@ -115,6 +121,10 @@ fn refusal(state: &State, arguments: &SpawnArguments) -> Option<String> {
     let profiles = state.agent.policies.keys().map(String::as_str);
     let scopes: Vec<&str> = [READ_ONLY, FULL].into_iter().chain(profiles).collect();
     Some(format!("there is no tool scope {name:?}; use one of {scopes:?}"))
+}
+
+fn is_copy(parent: &Agent, agent_id: &str) -> bool {
+    agent_id.is_empty() || (parent.roster.is_some() && agent_id == parent.agent_id)
 }
 
 /// The tools and policies that bind the sub-agent.
@@ -127,14 +137,25 @@ fn link(
 ) -> ThreadParent {
     let scope = arguments.tools.as_deref().unwrap_or_default();
     let tools = turn.catalog(state).all().filter(|tool| tool.read_only || scope != READ_ONLY);
+    let mut allowed_tools = Vec::from_iter(tools.map(|tool| tool.name().to_owned()));
+    let member = members::definition(&state.agent, arguments.agent.as_deref().unwrap_or_default());
+    if let Some(member) = member
+        && scope != READ_ONLY
+    {
+        allowed_tools.extend(members::extra_tools(state, turn, member));
+    }
+    if state.agent.roster.is_some() {
+        allowed_tools.retain(|name| name != SPAWN);
+    }
     let chosen = profile(scope).and_then(|name| state.agent.policies.get(name));
+    let policies = policy::binding(state).chain(chosen).cloned();
     ThreadParent {
         session_id: state.created.session_id.clone(),
         thread: number,
         depth: depth(state) + 1,
         sandbox: if shares_workspace { state.workspace.placement().cloned() } else { None },
-        allowed_tools: tools.map(|tool| tool.name().into()).collect(),
-        policies: policy::binding(state).chain(chosen).cloned().collect(),
+        allowed_tools,
+        policies: policies.chain(policy::approvals(state, turn)).collect(),
     }
 }
 
@@ -192,7 +213,13 @@ impl Spawn {
 
     /// The saved agent to run. `None` for a copy of the parent's.
     pub fn agent_id(&self) -> Option<&str> {
-        Some(self.task.agent_id.as_str()).filter(|name| !name.is_empty())
+        let id = &self.task.agent_id;
+        (!is_copy(self.session.agent.as_ref()?, id)).then_some(id)
+    }
+
+    /// That agent's definition, if the parent's roster has it.
+    pub fn member(&self) -> Option<&Agent> {
+        members::definition(self.session.agent.as_ref()?, self.agent_id()?)
     }
 
     /// The sub-agent's first event, given the agent that [`Self::agent_id`] names.
@@ -202,7 +229,7 @@ impl Spawn {
         let parent = session.agent.take().unwrap_or_default();
         let mut model = self.parent_model.clone();
         let mut agent = match saved {
-            None => Agent { output_schema_json: String::new(), ..parent },
+            None => Agent { output_schema_json: String::new(), roster: None, ..parent },
             Some(saved) => {
                 session.policy.clear();
                 session.skills.clear();
@@ -249,17 +276,28 @@ fn bound(mut saved: Agent, parent: Agent) -> Agent {
     saved.input_guardrails.extend(parent.input_guardrails);
     saved.output_guardrails.extend(parent.output_guardrails);
     saved.memory = saved.memory.and(parent.memory);
-    let wanted = std::mem::replace(&mut saved.mcp_servers, parent.mcp_servers);
+    let mut wanted = std::mem::replace(&mut saved.mcp_servers, parent.mcp_servers);
     saved.mcp_servers.retain(|server| wanted.iter().any(|own| own.name == server.name));
+    for server in &mut saved.mcp_servers {
+        let own = wanted.iter().find(|own| own.name == server.name);
+        server.default_enabled = own.and_then(|own| own.default_enabled);
+        server.default_requires_approval = own.is_some_and(|own| own.default_requires_approval);
+    }
+    // A member of a roster keeps the servers that its coordinator lacks.
+    if parent.roster.is_some() {
+        wanted.retain(|own| saved.mcp_servers.iter().all(|server| server.name != own.name));
+        saved.mcp_servers.extend(wanted);
+    }
     for theirs in parent.toolset.into_iter().flat_map(|toolset| toolset.overrides) {
         if theirs.pinned_arguments_json.is_empty() && theirs.max_arguments.is_empty() {
             continue;
         }
-        let none = Toolset { default_enabled: Some(false), overrides: Vec::new() };
+        let none = Toolset { default_enabled: Some(false), ..Default::default() };
         let own = &mut saved.toolset.get_or_insert(none).overrides;
-        let enabled = own.iter().find(|own| own.name == theirs.name).and_then(|own| own.enabled);
+        let ToolOverride { enabled, requires_approval, .. } =
+            own.iter().find(|own| own.name == theirs.name).cloned().unwrap_or_default();
         own.retain(|own| own.name != theirs.name);
-        own.push(ToolOverride { enabled, ..theirs });
+        own.push(ToolOverride { enabled, requires_approval, ..theirs });
     }
     saved
 }

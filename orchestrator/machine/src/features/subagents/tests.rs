@@ -134,6 +134,38 @@ fn a_subagent_has_only_tools_that_its_parent_has() {
     assert_eq!(editor.command(spawn.task().1).tool_names(), ["read"]);
 }
 
+/// The sub-agent that `lead` starts from a roster with one member.
+fn member_of(lead: Agent, mut arguments: Value) -> Scenario {
+    let definition = Some(Agent {
+        display_name: "Editor".into(),
+        description: "Fixes typos.".into(),
+        client_tools: vec![client_tool("lookup"), client_tool("publish")],
+        ..agent_with(&["read", "edit", "spawn_agent"])
+    });
+    let members = vec![RosterMember { agent_id: "editor".into(), version: 1, definition }];
+    let mut lead = Scenario::new(Agent { roster: Some(Roster { members }), ..lead });
+    assert!(lead.send("Delegate").system_prompt().contains("\n- editor: Editor. Fixes typos."));
+    lead.call("spawn_agent", task(json!({})));
+    assert!(next_message(&lead).is_none(), "a copy is not in the roster");
+    arguments["agent"] = "editor".into();
+    let spawn = take_spawn(lead.call("spawn_agent", task(arguments)));
+    let mut member = Scenario::create(spawn.session(spawn.member().cloned()));
+    member.command(spawn.task().1);
+    member
+}
+
+#[test]
+fn a_member_has_its_own_tools_less_those_that_its_coordinator_turns_off() {
+    let bare = || agent_with(&["spawn_agent"]);
+    assert_eq!(member_of(bare(), json!({})).tool_names(), ["read", "edit", "lookup", "publish"]);
+    assert!(member_of(bare(), json!({ "tools": "read_only" })).tool_names().is_empty());
+
+    let mut strict = Agent { client_tools: vec![client_tool("publish")], ..agent() };
+    let off = ToolOverride { name: "publish".into(), enabled: Some(false), ..Default::default() };
+    strict.toolset.as_mut().unwrap().overrides.push(off);
+    assert_eq!(member_of(strict, json!({})).tool_names(), ["read", "lookup"]);
+}
+
 #[test]
 fn a_saved_agent_is_bound_by_its_parents_policy_and_asks_for_approval_through_the_parent() {
     let ask =

@@ -51,10 +51,38 @@ fn rules_match_a_long_name_by_either_end_and_by_its_former_name() {
 #[test]
 fn an_override_of_a_former_name_still_applies() {
     let off = ToolOverride { name: former_name(), enabled: Some(false), ..Default::default() };
-    let toolset = Toolset { default_enabled: Some(false), overrides: vec![off] };
+    let toolset =
+        Toolset { default_enabled: Some(false), overrides: vec![off], ..Default::default() };
     let agent = Agent { toolset: Some(toolset), ..Default::default() };
     let session = offering(agent, TurnOptions::default(), long_names());
     assert!(matches!(session.tool_names()[..], [name] if name.ends_with("_list")));
+}
+
+#[test]
+fn a_servers_defaults_apply_to_the_tools_that_have_no_override() {
+    let chosen = |name: &str, requires_approval| ToolOverride {
+        name: name.into(),
+        enabled: Some(true),
+        requires_approval,
+        ..Default::default()
+    };
+    let overrides = vec![chosen("crm__orders.find", Some(false)), chosen("crm__refund", None)];
+    let server = McpServer {
+        name: "crm".into(),
+        default_enabled: Some(false),
+        default_requires_approval: true,
+        ..Default::default()
+    };
+    let toolset = Toolset { default_enabled: Some(false), overrides, ..Default::default() };
+    let agent = Agent { mcp_servers: vec![server], toolset: Some(toolset), ..Default::default() };
+    let mut session = Scenario::new(agent);
+    let listing = of(&["orders.find", "refund", "purge"]);
+    session.send("Work").finish(Kind::McpListingStarted, WorkResult::Listed(listing));
+    assert_eq!(session.tool_names(), ["crm__orders_find", "crm__refund"]);
+    session.call("crm__refund", json!({ "id": 7 }));
+    assert_eq!((session.approvals().len(), session.running_tools().len()), (1, 0));
+    session.refuse("No").call("crm__orders_find", json!({ "id": 7 }));
+    assert_eq!(session.running_tools(), ["crm__orders_find"]);
 }
 
 #[test]

@@ -1,0 +1,113 @@
+//! The kinds of resource that are stored as definitions.
+
+use berth_api::v1::{Agent, Environment, Pack};
+use prost_types::Timestamp;
+
+use super::Definitions;
+use crate::store::Store;
+
+/// A kind of resource that is stored as numbered versions under a name.
+pub trait Definition: prost::Message + Clone + Default + PartialEq + 'static {
+    /// The value of the `kind` column.
+    const KIND: &str;
+    fn handle(store: &Store) -> &Definitions<Self>;
+    fn name(&self) -> &str;
+    fn version(&self) -> i32;
+    /// Returns the same content with the output-only fields replaced.
+    fn stamped(self, version: i32, update_time: Option<Timestamp>) -> Self;
+    fn update_time(&self) -> Option<Timestamp>;
+    /// Sets the times that all versions share, in a kind that shows them.
+    fn dated(self, _create_time: Option<Timestamp>, _archive_time: Option<Timestamp>) -> Self {
+        self
+    }
+}
+
+/// The agent `default`, until a tenant saves its own.
+pub fn default_agent() -> Agent {
+    Agent {
+        agent_id: crate::ids::DEFAULT.into(),
+        description: "The server's model with every built-in tool.".into(),
+        toolset: Some(berth_api::v1::Toolset::default()),
+        ..Agent::default()
+    }
+}
+
+impl Definition for Agent {
+    const KIND: &str = "agent";
+
+    fn handle(store: &Store) -> &Definitions<Self> {
+        store.agents()
+    }
+
+    fn name(&self) -> &str {
+        &self.agent_id
+    }
+
+    fn version(&self) -> i32 {
+        self.version
+    }
+
+    fn stamped(self, version: i32, update_time: Option<Timestamp>) -> Self {
+        Self { version, update_time, ..self }
+    }
+
+    fn update_time(&self) -> Option<Timestamp> {
+        self.update_time
+    }
+
+    fn dated(self, create_time: Option<Timestamp>, archive_time: Option<Timestamp>) -> Self {
+        Self { create_time, archive_time, ..self }
+    }
+}
+
+impl Definition for Environment {
+    const KIND: &str = "environment";
+
+    fn handle(store: &Store) -> &Definitions<Self> {
+        store.environments()
+    }
+
+    fn name(&self) -> &str {
+        &self.environment_id
+    }
+
+    fn version(&self) -> i32 {
+        self.version
+    }
+
+    fn stamped(self, version: i32, update_time: Option<Timestamp>) -> Self {
+        Self { version, update_time, ..self }
+    }
+
+    fn update_time(&self) -> Option<Timestamp> {
+        self.update_time
+    }
+
+    fn dated(self, create_time: Option<Timestamp>, archive_time: Option<Timestamp>) -> Self {
+        Self { create_time, archive_time, ..self }
+    }
+}
+
+impl Definition for Pack {
+    const KIND: &str = "pack";
+
+    fn handle(store: &Store) -> &Definitions<Self> {
+        store.packs()
+    }
+
+    fn name(&self) -> &str {
+        &self.pack_id
+    }
+
+    fn version(&self) -> i32 {
+        self.version
+    }
+
+    fn stamped(self, version: i32, update_time: Option<Timestamp>) -> Self {
+        Self { version, update_time, ..self }
+    }
+
+    fn update_time(&self) -> Option<Timestamp> {
+        self.update_time
+    }
+}
