@@ -13,6 +13,9 @@ pub trait Authenticator: Send + Sync + 'static {
     /// unless it uses mutual TLS or `--insecure`.
     fn requires_credentials(&self) -> bool;
 
+    /// Brings [`Self::requires_credentials`] up to date, if that can change while the server runs.
+    async fn refresh(&self) {}
+
     /// Accepts or rejects a call. Anything inserted into `extensions` reaches the handler as
     /// `Request::extensions`.
     async fn authenticate(

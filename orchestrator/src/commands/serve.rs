@@ -6,7 +6,7 @@ use std::time::Duration;
 use berth_provider::Providers;
 use berth_shared::config::ConfigFile;
 use berth_shared::egress::{AddressGuard, Mirror};
-use berth_shared::server::{Server, ServerArgs};
+use berth_shared::server::{HttpArgs, Server, ServerArgs};
 use berth_shared::shutdown::Shutdown;
 use berth_shared::telemetry::{Telemetry, TelemetryArgs};
 use clap::value_parser;
@@ -15,7 +15,7 @@ use ipnet::IpNet;
 use super::dependencies::DependencyArgs;
 use super::time;
 use crate::edge::grpc::{self, BearerAuth};
-use crate::edge::managed;
+use crate::edge::{connect, managed};
 use crate::fleet::{Discovery, Fleet};
 use crate::runtime::{Dependencies, Runtime, Settings};
 use crate::secrets::Keyring;
@@ -28,6 +28,8 @@ const DEFAULT_PORT: u16 = 7420;
 pub struct Args {
     #[command(flatten)]
     server: ServerArgs<DEFAULT_PORT>,
+    #[command(flatten)]
+    http: HttpArgs,
     #[command(flatten)]
     dependencies: DependencyArgs,
     #[command(flatten)]
@@ -73,6 +75,7 @@ pub struct Args {
 /// The flags and the config file, parsed before the database is opened.
 struct Config {
     server: ServerArgs<DEFAULT_PORT>,
+    http: HttpArgs,
     vault_keys: Vec<String>,
     providers: Providers,
     default_model: DefaultModel,
@@ -99,6 +102,7 @@ impl Config {
         };
         Ok(Self {
             server: args.server,
+            http: args.http,
             vault_keys: args.vault_key,
             providers,
             default_model,
@@ -145,8 +149,10 @@ async fn serve(config: Config, store: Store, shutdown: Shutdown) -> anyhow::Resu
     let serving = async {
         // If the server fails, the runtime shuts down too.
         let _shutdown_on_exit = shutdown.token().drop_guard();
-        let server = server.add_http(managed::router(service.clone(), access));
-        grpc::add_services(server, service).serve(&shutdown).await
+        let server = grpc::add_services(server, service.clone());
+        let connect = connect::edge(&server, service.clone(), access.clone())?;
+        let edges = vec![managed::edge(service, access), connect];
+        server.with_http(config.http, edges).serve(&shutdown).await
     };
     let (served, _) = tokio::join!(serving, shutdown.within_deadline(runtime.run()));
     served

@@ -1,19 +1,19 @@
-//! The flags that both servers take, and the check that keeps an unauthenticated server on
+//! The servers' flags, and the check that keeps an unauthenticated server on
 //! loopback.
 
-use std::{net::SocketAddr, num::NonZeroU32, path::PathBuf, time::Duration};
+use std::{net::SocketAddr, num::{NonZeroU32, NonZeroUsize}, path::PathBuf, time::Duration};
 
 use anyhow::{Result, bail};
-use tonic::transport::ServerTlsConfig;
 
+use super::BrowserArgs;
 use crate::pem;
 
-const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_CLIENT_TIMEOUT: Duration = Duration::from_secs(86_400);
 
 #[derive(Clone, Debug, clap::Args)]
 #[command(about = None, long_about = None)]
 pub struct ServerArgs<const DEFAULT_PORT: u16> {
-    /// Where to serve gRPC; port 0 picks a free one
+    /// Where to serve the API; port 0 picks a free one
     #[arg(long, value_name = "IP:PORT", default_value = format!("127.0.0.1:{DEFAULT_PORT}"))]
     pub listen: SocketAddr,
 
@@ -69,20 +69,38 @@ impl<const DEFAULT_PORT: u16> ServerArgs<DEFAULT_PORT> {
         Ok(())
     }
 
-    pub(super) fn tls(&self) -> Result<Option<ServerTlsConfig>> {
-        let Some(identity) = pem::identity(self.tls_cert.as_deref(), self.tls_key.as_deref())?
-        else {
-            if self.tls_client_ca.is_some() {
-                bail!("--tls-client-ca needs --tls-cert and --tls-key too");
-            }
-            return Ok(None);
-        };
-        let tls = ServerTlsConfig::new().identity(identity).timeout(HANDSHAKE_TIMEOUT);
-        Ok(Some(match &self.tls_client_ca {
-            Some(ca) => tls.client_ca_root(pem::certificate(ca)?),
-            None => tls,
-        }))
+    pub(super) fn tls(&self) -> Result<Option<rustls::ServerConfig>> {
+        let client_ca = self.tls_client_ca.as_deref();
+        let tls = pem::server_config(self.tls_cert.as_deref(), self.tls_key.as_deref(), client_ca)?;
+        if tls.is_none() && client_ca.is_some() {
+            bail!("--tls-client-ca needs --tls-cert and --tls-key too");
+        }
+        Ok(tls)
     }
+}
+
+/// The flags of a server that has HTTP routes too.
+#[derive(Clone, Debug, clap::Args)]
+#[command(about = None, long_about = None)]
+pub struct HttpArgs {
+    #[command(flatten)]
+    pub browsers: BrowserArgs,
+
+    /// The most open connections; more are closed
+    #[arg(long, value_name = "COUNT", default_value = "20000")]
+    pub max_connections: NonZeroUsize,
+
+    /// How long a connection may be idle, and an HTTP client may stall while it sends or reads
+    #[arg(long, value_name = "TIME", default_value = "75s", value_parser = client_timeout)]
+    pub client_timeout: Duration,
+}
+
+fn client_timeout(text: &str) -> Result<Duration> {
+    let timeout = humantime::parse_duration(text)?;
+    if timeout.is_zero() || timeout > MAX_CLIENT_TIMEOUT {
+        bail!("it must be above zero, and at most a day");
+    }
+    Ok(timeout)
 }
 
 #[cfg(test)]

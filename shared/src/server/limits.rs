@@ -9,11 +9,13 @@ use axum::{
     middleware::Next,
     response::Response,
 };
+use http::header::CONTENT_TYPE;
 use http_body_util::BodyExt;
 use tokio::sync::Semaphore;
 use tonic::{Code, Status};
 
-use crate::{MAX_MESSAGE_BYTES, status};
+use super::Refuse;
+use crate::{MAX_MESSAGE_BYTES, reason::TOO_MANY_CALLS, status};
 
 #[derive(Clone)]
 pub struct CallLimit {
@@ -27,27 +29,18 @@ impl CallLimit {
     }
 }
 
-pub async fn enforce(State(limit): State<CallLimit>, request: Request, next: Next) -> Response {
+pub async fn enforce(State((limit, refuse)): State<(CallLimit, Refuse)>, request: Request, next: Next) -> Response {
     let Ok(permit) = limit.free.try_acquire_owned() else {
         let message = format!(
             "the server has its limit of {} calls in flight; try again, or raise --max-calls",
             limit.max
         );
-        return status::with_reason(
-            Code::ResourceExhausted,
-            crate::reason::TOO_MANY_CALLS,
-            message,
-        )
-        .into_http();
+        let status = status::with_reason(Code::ResourceExhausted, TOO_MANY_CALLS, message);
+        return refuse(request.headers().get(CONTENT_TYPE), status);
     };
     let response = next.run(request).await;
     if Status::from_header_map(response.headers()).is_some_and(|status| is_too_large(&status)) {
-        let message = format!(
-            "the request is larger than {} MiB; send large content as a file",
-            MAX_MESSAGE_BYTES >> 20
-        );
-        return status::with_reason(Code::ResourceExhausted, "REQUEST_TOO_LARGE", message)
-            .into_http();
+        return request_too_large().into_http();
     }
     // The response body owns the permit, so a stream counts as in flight until it ends.
     response.map(|body| {
@@ -56,6 +49,14 @@ pub async fn enforce(State(limit): State<CallLimit>, request: Request, next: Nex
             error
         }))
     })
+}
+
+pub fn request_too_large() -> Status {
+    let message = format!(
+        "the request is larger than {} MiB; send large content as a file",
+        MAX_MESSAGE_BYTES >> 20
+    );
+    status::with_reason(Code::ResourceExhausted, "REQUEST_TOO_LARGE", message)
 }
 
 /// tonic says `OUT_OF_RANGE` here, where gRPC's list of codes says `RESOURCE_EXHAUSTED`.

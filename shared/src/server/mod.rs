@@ -1,39 +1,54 @@
-//! The gRPC server around a binary's own services.
+//! The server around a binary's own gRPC services and HTTP routes.
 //!
-//! A call passes these tower layers, outermost first: [`observe`] (request id, span, metrics,
-//! panics), [`limits`], and the binary's [`Authenticator`]. Health and reflection skip them,
-//! so a probe is answered however busy the server is.
+//! [`connection`] accepts a client, and [`dispatch`] tells gRPC from other HTTP. A call then passes
+//! these tower layers, outermost first: [`observe`] (request id, span, metrics, panics), [`browsers`],
+//! [`pace`] (not for gRPC), [`limits`], and for gRPC the binary's [`Authenticator`]. Health and
+//! reflection skip them, so a probe is answered however busy the server is.
 
 mod args;
+mod browsers;
+mod connection;
+mod dispatch;
 mod limits;
+mod methods;
 mod monitor;
 mod observe;
+mod pace;
 mod supervised;
 
 use std::{convert::Infallible, net::SocketAddr, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
 use axum::{
+    Router,
     body::Body,
     extract::{Request, State},
     middleware::{Next, from_fn_with_state, map_request},
     response::{IntoResponse, Response},
 };
+use http::HeaderValue;
 use http_body_util::BodyExt;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use tonic::{
-    Status,
-    server::NamedService,
-    service::Routes,
-    transport::{self, server::TcpIncoming},
-};
+use tonic::{Status, server::NamedService, service::Routes, transport::server::TcpIncoming};
 use tonic_health::ServingStatus;
 
-pub use self::args::ServerArgs;
-use self::{limits::CallLimit, monitor::Monitor, observe::Methods};
-use crate::{
-    CONNECTION_WINDOW_BYTES, STREAM_WINDOW_BYTES, auth::Authenticator, shutdown::Shutdown,
+pub use self::{args::{HttpArgs, ServerArgs}, browsers::BrowserArgs, limits::request_too_large, observe::panicked};
+use self::{
+    browsers::Guard, connection::Connections, dispatch::Dispatch, limits::CallLimit,
+    methods::Methods, monitor::Monitor,
 };
+use crate::{auth::Authenticator, shutdown::Shutdown};
+
+/// Writes an error in one protocol's format, given the request's content type.
+pub type Refuse = fn(Option<&HeaderValue>, Status) -> Response;
+
+const GRPC: Refuse = |_, status| status.into_http();
+
+/// Routes that authenticate their own callers, and how the server's layers refuse a call to them.
+pub struct HttpEdge {
+    pub routes: Router,
+    pub refuse: Refuse,
+}
 
 /// The health service name that stays `SERVING` during a shutdown, for liveness probes.
 pub const LIVENESS: &str = "liveness";
@@ -48,16 +63,15 @@ pub fn raise_file_limit() -> nix::Result<()> {
 
 /// A bound address, and the services that will answer there.
 pub struct Server {
-    transport: transport::Server,
     incoming: TcpIncoming,
     address: SocketAddr,
-    tls: bool,
+    tls: Option<rustls::ServerConfig>,
     supervised: bool,
     monitor: Option<Monitor>,
     authenticator: Arc<dyn Authenticator>,
     limit: CallLimit,
     routes: Routes,
-    http: axum::Router,
+    http: Option<(HttpArgs, Vec<HttpEdge>)>,
     services: Vec<&'static str>,
 }
 
@@ -70,29 +84,18 @@ impl Server {
         crate::install_crypto_provider();
         raise_file_limit().context("cannot raise the limit on open files")?;
         args.check_exposure(authenticator.requires_credentials())?;
-        let mut transport = transport::Server::builder()
-            .initial_stream_window_size(STREAM_WINDOW_BYTES)
-            .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
-            .http2_keepalive_interval(Some(KEEPALIVE))
-            .http2_keepalive_timeout(Some(KEEPALIVE))
-            // By default a burst of 20 cancelled calls closes the connection under all the others.
-            .http2_max_pending_accept_reset_streams(Some(1024));
         let tls = args.tls()?;
-        if let Some(tls) = tls.clone() {
-            transport = transport.tls_config(tls).context("cannot use --tls-cert and --tls-key")?;
-        }
         let incoming = listen("--listen", args.listen)?;
         Ok(Self {
-            transport,
             address: incoming.local_addr()?,
             incoming,
-            tls: tls.is_some(),
+            tls,
             supervised: args.supervised,
             monitor: args.monitor_listen.map(Monitor::bind).transpose()?,
             authenticator,
             limit: CallLimit::new(args.max_calls),
             routes: Routes::default(),
-            http: axum::Router::new(),
+            http: None,
             services: Vec::new(),
         })
     }
@@ -114,15 +117,54 @@ impl Server {
         self
     }
 
-    /// Also serves these HTTP routes, which authenticate their own callers.
-    pub fn add_http(mut self, routes: axum::Router) -> Self {
-        self.transport = self.transport.accept_http1(true);
-        self.http = self.http.merge(routes);
+    /// The names of the gRPC services added so far.
+    pub fn services(&self) -> &[&'static str] {
+        &self.services
+    }
+
+    /// Those services behind the authenticator, for an edge that calls them in this process.
+    pub fn grpc_routes(&self) -> Router {
+        let routes = self.routes.clone().into_axum_router();
+        routes.layer(from_fn_with_state(self.authenticator.clone(), authenticate)).with_state(())
+    }
+
+    /// Also serves HTTP/1.1, and sends these edges every request that is not gRPC.
+    pub fn with_http(mut self, args: HttpArgs, edges: Vec<HttpEdge>) -> Self {
+        self.http = Some((args, edges));
         self
     }
 
+    /// Puts the layers around the gRPC services and around each HTTP edge.
+    fn layered(&self) -> Result<Dispatch> {
+        let methods = Methods::of_api()?;
+        let limit = |refuse| from_fn_with_state((self.limit.clone(), refuse), limits::enforce);
+        let observe = |refuse| from_fn_with_state((methods.clone(), refuse), observe::call);
+        let grpc = self.grpc_routes().layer(map_request(report_disconnect)).layer(limit(GRPC));
+        let Some((args, edges)) = &self.http else {
+            return Ok(Dispatch { grpc: grpc.layer(observe(GRPC)), http: None });
+        };
+
+        let guard = Arc::new(Guard {
+            args: args.browsers.clone(),
+            listen: self.address.ip(),
+            tls: self.tls.is_some(),
+            authenticator: self.authenticator.clone(),
+        });
+        let browsers = |refuse| from_fn_with_state((guard.clone(), refuse), browsers::enforce);
+        let pace = from_fn_with_state((methods.clone(), args.client_timeout), pace::enforce);
+        let mut http = Router::new();
+        for HttpEdge { routes, refuse } in edges {
+            let routes = routes.clone().layer(limit(*refuse)).layer(pace.clone());
+            let routes = routes.layer(guard.cors()).layer(browsers(*refuse));
+            http = http.merge(routes.layer(observe(*refuse)));
+        }
+        let grpc = grpc.layer(browsers(GRPC)).layer(observe(GRPC));
+        Ok(Dispatch { grpc, http: Some(http.with_state(())) })
+    }
+
     /// Serves until a shutdown is requested and the calls in flight have ended or run out of time.
-    pub async fn serve(mut self, shutdown: &Shutdown) -> Result<()> {
+    pub async fn serve(self, shutdown: &Shutdown) -> Result<()> {
+        let mut dispatch = self.layered()?;
         let (reporter, health) = tonic_health::server::health_reporter();
         let report = async |status| {
             for service in self.services.iter().chain([&""]) {
@@ -135,31 +177,23 @@ impl Server {
             monitor.spawn(Routes::new(health.clone()));
         }
 
-        let api = (self.routes.into_axum_router())
-            .layer(map_request(report_disconnect))
-            .layer(from_fn_with_state(self.authenticator, authenticate))
-            .merge(self.http)
-            .layer(from_fn_with_state(self.limit, limits::enforce))
-            .layer(from_fn_with_state(Methods::of_api()?, observe::call));
-        let routes = Routes::from(api)
+        dispatch.grpc = Routes::from(dispatch.grpc)
             .add_service(health)
             .add_service(reflection(&self.services).build_v1()?)
-            .add_service(reflection(&self.services).build_v1alpha()?);
+            .add_service(reflection(&self.services).build_v1alpha()?).prepare().into_axum_router();
 
-        tracing::info!(address = %self.address, tls = self.tls, "listening");
+        tracing::info!(address = %self.address, tls = self.tls.is_some(), "listening");
         if self.supervised {
-            let scheme = if self.tls { "https" } else { "http" };
+            let scheme = if self.tls.is_some() { "https" } else { "http" };
             supervised::attach(&format!("{scheme}://{}", self.address), shutdown);
         }
         let stop = async {
             shutdown.requested().await;
             report(ServingStatus::NotServing).await;
         };
-        let serving =
-            self.transport.add_routes(routes).serve_with_incoming_shutdown(self.incoming, stop);
-        match shutdown.within_deadline(serving).await {
-            Some(result) => result?,
-            None => tracing::warn!("cutting off the calls that are still in flight"),
+        let connections = Connections::new(dispatch, self.tls, self.http.as_ref().map(|(args, _)| args));
+        if shutdown.within_deadline(connections.serve(self.incoming, stop)).await.is_none() {
+            tracing::warn!("cutting off the calls that are still in flight");
         }
         Ok(())
     }
@@ -168,7 +202,8 @@ impl Server {
 fn listen(flag: &str, address: SocketAddr) -> Result<TcpIncoming> {
     let incoming = TcpIncoming::bind(address)
         .with_context(|| format!("cannot listen on {address}; choose another with {flag}"))?;
-    Ok(incoming.with_nodelay(Some(true)))
+    // HTTP/1.1 has no pings, so only TCP notices that the client of a quiet stream is gone.
+    Ok(incoming.with_nodelay(Some(true)).with_keepalive(Some(KEEPALIVE)))
 }
 
 /// Lists only what this server answers, although the descriptors cover both services.

@@ -1,9 +1,11 @@
 //! Gives each call a request id and a span, and records its status and duration. A call ends with
 //! the last frame of its response, so a stream is measured in full. A panic fails only the call in
 //! which it happened.
+//!
+//! An HTTP route reports a failure as a [`Status`] in its response's extensions. One that fails in
+//! mid-stream ends its body with an error, or with gRPC's trailers, which are not sent.
 
 use std::{
-    collections::HashSet,
     panic::{AssertUnwindSafe, catch_unwind},
     pin::Pin,
     sync::Arc,
@@ -12,55 +14,56 @@ use std::{
 };
 
 use axum::{
-    body::{Body, Bytes},
+    body::{Body, Bytes, HttpBody},
     extract::{Request, State},
     middleware::Next,
     response::Response,
 };
 use futures::FutureExt;
-use http::{HeaderMap, HeaderValue};
-use http_body::Frame;
-use prost::Message;
+use http::{HeaderMap, HeaderValue, header::{CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS}};
+use http_body::{Frame, SizeHint};
 use tonic::{Code, Status};
 use tracing::{Instrument, Span, field::Empty};
 
+use super::{Refuse, dispatch, methods::Methods};
 use crate::{REQUEST_ID_HEADER, id::ClientId, telemetry};
 
-/// The API's method names, used as metric labels. Any other path is labelled "unknown", so that a
-/// caller cannot create an unbounded number of series.
-#[derive(Clone)]
-pub struct Methods(Arc<HashSet<Arc<str>>>);
-
-impl Methods {
-    pub fn of_api() -> anyhow::Result<Self> {
-        let mut names = HashSet::new();
-        for file in prost_types::FileDescriptorSet::decode(berth_api::FILE_DESCRIPTOR_SET)?.file {
-            for service in &file.service {
-                let service_name = format!("{}.{}", file.package(), service.name());
-                let methods = service.method.iter();
-                names.extend(methods.map(|rpc| format!("{service_name}/{}", rpc.name()).into()));
-            }
-        }
-        Ok(Self(Arc::new(names)))
-    }
-
-    fn name(&self, path: &str) -> Arc<str> {
-        self.0.get(path.trim_start_matches('/')).cloned().unwrap_or_else(|| "unknown".into())
-    }
-}
-
-pub async fn call(State(methods): State<Methods>, request: Request, next: Next) -> Response {
-    let method = methods.name(request.uri().path());
+pub async fn call(
+    State((methods, refuse)): State<(Methods, Refuse)>,
+    request: Request,
+    next: Next,
+) -> Response {
+    let (method, is_grpc) = (methods.label(&request), dispatch::is_grpc(&request));
+    let content_type = request.headers().get(CONTENT_TYPE).cloned();
     let (request_id, span) = open_span(&method, request.headers());
-    let mut call = Call::start(method, span.clone());
+    let mut call = Call::start(method, is_grpc, span.clone());
 
     let handled = AssertUnwindSafe(next.run(request).instrument(span)).catch_unwind().await;
-    let mut response = handled.unwrap_or_else(|_| panicked().into_http());
-    call.status = Status::from_header_map(response.headers());
+    let mut response = handled
+        .unwrap_or_else(|_| call.span.in_scope(|| refuse(content_type.as_ref(), panicked())));
+    call.status = early_status(&mut response);
+    let headers = response.headers_mut();
     if let Ok(request_id) = HeaderValue::from_str(&request_id) {
-        response.headers_mut().insert(REQUEST_ID_HEADER, request_id);
+        if !is_grpc {
+            // Where Anthropic's SDKs look for it.
+            headers.insert("request-id", request_id.clone());
+        }
+        headers.insert(REQUEST_ID_HEADER, request_id);
+    }
+    if !is_grpc {
+        headers.insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
     }
     response.map(|body| Body::new(ObservedBody { body, call }))
+}
+
+/// The call's status, if the head of the response already tells it.
+fn early_status(response: &mut Response) -> Option<Status> {
+    let reported = response.extensions_mut().remove::<Status>();
+    reported.or_else(|| Status::from_header_map(response.headers())).or_else(|| {
+        let status = response.status();
+        let code = if status.is_server_error() { Code::Unknown } else { Code::InvalidArgument };
+        (status.as_u16() >= 400).then(|| Status::new(code, status.to_string()))
+    })
 }
 
 fn open_span(method: &str, headers: &HeaderMap) -> (ClientId, Span) {
@@ -84,22 +87,23 @@ fn open_span(method: &str, headers: &HeaderMap) -> (ClientId, Span) {
     (request_id, span)
 }
 
-fn panicked() -> Status {
+pub fn panicked() -> Status {
     Status::internal("Berth hit a bug; the server's log has it under this call's x-request-id")
 }
 
 /// Logs the call and records its metrics on drop, which also covers a client that disconnects.
 struct Call {
     method: Arc<str>,
+    is_grpc: bool,
     span: Span,
     started: Instant,
     status: Option<Status>,
 }
 
 impl Call {
-    fn start(method: Arc<str>, span: Span) -> Self {
+    fn start(method: Arc<str>, is_grpc: bool, span: Span) -> Self {
         metrics::gauge!("berth_rpc_in_flight").increment(1);
-        Self { method, span, started: Instant::now(), status: None }
+        Self { method, is_grpc, span, started: Instant::now(), status: None }
     }
 }
 
@@ -113,7 +117,8 @@ impl Drop for Call {
         metrics::counter!("berth_rpc_total", "method" => method.clone(), "code" => code)
             .increment(1);
         metrics::histogram!("berth_rpc_duration_seconds", "method" => method).record(seconds);
-        telemetry::set_attribute(&self.span, "rpc.system.name", "grpc");
+        let system = if self.is_grpc { "grpc" } else { "http" };
+        telemetry::set_attribute(&self.span, "rpc.system.name", system);
         telemetry::set_attribute(&self.span, "rpc.response.status_code", code);
         match status.code() {
             Code::Ok => tracing::debug!(code, seconds, "call ended"),
@@ -132,7 +137,7 @@ struct ObservedBody {
     call: Call,
 }
 
-impl http_body::Body for ObservedBody {
+impl HttpBody for ObservedBody {
     type Data = Bytes;
     type Error = axum::Error;
 
@@ -144,11 +149,23 @@ impl http_body::Body for ObservedBody {
         let poll = || call.span.in_scope(|| Pin::new(&mut *body).poll_frame(context));
         let frame = ready!(catch_unwind(AssertUnwindSafe(poll)).unwrap_or_else(|_| {
             *body = Body::empty();
+            if !call.is_grpc {
+                return Poll::Ready(Some(Err(axum::Error::new(panicked()))));
+            }
             let trailers = panicked().into_http::<()>().into_parts().0.headers;
             Poll::Ready(Some(Ok(Frame::trailers(trailers))))
         }));
-        if let Some(trailers) = frame.as_ref().and_then(|f| f.as_ref().ok()?.trailers_ref()) {
-            call.status = Status::from_header_map(trailers);
+        match &frame {
+            Some(Ok(frame)) => {
+                if let Some(trailers) = frame.trailers_ref() {
+                    call.status = Status::from_header_map(trailers);
+                    if !call.is_grpc {
+                        return Poll::Ready(None);
+                    }
+                }
+            }
+            Some(Err(error)) => call.status = Some(status_of(error)),
+            None => drop(call.status.get_or_insert_with(|| Status::ok(""))),
         }
         Poll::Ready(frame)
     }
@@ -156,6 +173,25 @@ impl http_body::Body for ObservedBody {
     fn is_end_stream(&self) -> bool {
         self.body.is_end_stream()
     }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
+    }
+}
+
+impl Drop for ObservedBody {
+    fn drop(&mut self) {
+        // hyper does not poll a body that says it has ended.
+        if self.body.is_end_stream() {
+            self.call.status.get_or_insert_with(|| Status::ok(""));
+        }
+    }
+}
+
+fn status_of(error: &(dyn std::error::Error + 'static)) -> Status {
+    let mut causes = std::iter::successors(Some(error), |error| error.source());
+    let status = causes.find_map(|cause| cause.downcast_ref::<Status>()).cloned();
+    status.unwrap_or_else(|| Status::unknown(error.to_string()))
 }
 
 fn code_name(code: Code) -> &'static str {
@@ -186,13 +222,13 @@ mod tests {
     use http_body_util::BodyExt;
     use tower::ServiceExt;
 
-    use super::*;
+    use super::{super::GRPC, *};
 
     async fn observed(handler: fn() -> Body, request_id: &str) -> Response {
         let router = Router::new()
             .route("/", get(async move || handler()))
-            .layer(from_fn_with_state(Methods::of_api().unwrap(), call));
-        let request = Request::builder().header(REQUEST_ID_HEADER, request_id);
+            .layer(from_fn_with_state((Methods::of_api().unwrap(), GRPC), call));
+        let request = Request::builder().version(http::Version::HTTP_2).header(CONTENT_TYPE, "application/grpc").header(REQUEST_ID_HEADER, request_id);
         router.oneshot(request.body(Body::empty()).unwrap()).await.unwrap()
     }
 
@@ -219,11 +255,19 @@ mod tests {
         assert_eq!(response.headers()[REQUEST_ID_HEADER].len(), 32);
     }
 
-    #[test]
-    fn only_the_apis_methods_become_labels() {
-        let methods = Methods::of_api().unwrap();
-        let run_task = "berth.v1.SessionService/RunTask";
-        assert_eq!(&*methods.name(&format!("/{run_task}")), run_task);
-        assert_eq!(&*methods.name("/berth.v1.SessionService/Invented"), "unknown");
+    #[tokio::test]
+    async fn a_panic_in_an_http_route_is_in_its_format_or_breaks_its_stream() {
+        let refuse: Refuse = |_, status| Response::new(format!("{:?}", status.code()).into());
+        let bug = |_: &mut Context| -> Poll<Option<Result<Bytes, Status>>> { panic!("a bug") };
+        let router = Router::new()
+            .route("/head", get(async || -> Body { panic!("a bug") }))
+            .route("/body", get(async move || Body::from_stream(futures::stream::poll_fn(bug))))
+            .layer(from_fn_with_state((Methods::of_api().unwrap(), refuse), call));
+        let body = async |path| {
+            let request = Request::get(path).body(Body::empty()).unwrap();
+            router.clone().oneshot(request).await.unwrap().into_body().collect().await
+        };
+        assert_eq!(body("/head").await.unwrap().to_bytes(), "Internal");
+        assert!(body("/body").await.is_err());
     }
 }

@@ -18,6 +18,7 @@ use std::{env, io};
 
 use anyhow::{Context, Result, ensure};
 use berth_shared::config::ConfigFile;
+use berth_shared::server::BrowserArgs;
 use tokio::process::Command;
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -55,6 +56,8 @@ pub struct Args {
     /// Open the sandbox service to your own calls, at this loopback address and with no token
     #[arg(long, value_name = "IP:PORT")]
     sandbox_listen: Option<SocketAddr>,
+    #[command(flatten)]
+    browsers: BrowserArgs,
 }
 
 pub async fn run(args: Args, file: &ConfigFile) -> Result<()> {
@@ -88,6 +91,8 @@ pub async fn run(args: Args, file: &ConfigFile) -> Result<()> {
         command.envs(file.path().map(|path| ("BERTH_CONFIG", path)));
         command.env("BERTH_DATABASE", data.database_url()).env("BERTH_MODEL", &model);
         command.env("BERTH_SANDBOX", sandbox.url()).env("BERTH_SANDBOX_TOKEN", &token);
+        command.env("BERTH_ALLOW_ORIGIN", args.browsers.allow_origin.join(","));
+        command.env("BERTH_SERVER_NAME", args.browsers.server_name.join(","));
         let mut orchestrator = Child::start("berth", command, args.listen, logs.0).await?;
         say(&welcome(orchestrator.url(), &model, &data, &berth));
 

@@ -22,6 +22,11 @@ impl Authenticator for BearerAuth {
         self.0.requires_keys()
     }
 
+    async fn refresh(&self) {
+        // If the database is down, the earlier answer stands.
+        let _ = self.0.refresh().await;
+    }
+
     async fn authenticate(
         &self,
         headers: &HeaderMap,

@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
-use berth_shared::status;
+use berth_shared::{status, telemetry};
 use serde_json::{Value, json};
 use tonic::{Code, Status};
 
@@ -41,6 +41,7 @@ impl ApiError {
         json!({
             "type": "error",
             "error": { "type": kind, "message": self.0.message(), "reason": reason },
+            "request_id": telemetry::request_id(),
         })
     }
 

@@ -22,7 +22,8 @@ use std::sync::Arc;
 use axum::Router;
 use axum::extract::{DefaultBodyLimit, Request, State};
 use axum::middleware::{Next, from_fn_with_state};
-use axum::response::Response;
+use axum::response::{IntoResponse, Response};
+use berth_shared::server::HttpEdge;
 use berth_shared::{MAX_MESSAGE_BYTES, auth};
 
 pub use self::error::ApiError;
@@ -36,7 +37,7 @@ type Reply = Result<axum::Json<serde_json::Value>>;
 type Routes = Router<Service>;
 
 /// Every route of this API, with its full path.
-pub fn router(service: Service, access: Arc<Access>) -> Router {
+pub fn edge(service: Service, access: Arc<Access>) -> HttpEdge {
     let resources = [
         agents::routes(),
         environments::routes(),
@@ -52,7 +53,10 @@ pub fn router(service: Service, access: Arc<Access>) -> Router {
         .fallback(unsupported::unknown_route)
         .layer(DefaultBodyLimit::max(MAX_MESSAGE_BYTES))
         .layer(from_fn_with_state(access, authenticate));
-    Router::new().nest("/v1", api.with_state(service))
+    HttpEdge {
+        routes: Router::new().nest("/v1", api.with_state(service)),
+        refuse: |_, status| ApiError::from(status).into_response(),
+    }
 }
 
 /// The key in either of the headers that the SDKs use.

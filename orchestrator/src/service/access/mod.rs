@@ -52,6 +52,14 @@ impl Access {
         self.requires_keys.load(Ordering::Relaxed)
     }
 
+    /// Notices a first key that another process has created.
+    pub async fn refresh(&self) -> Result<()> {
+        if !self.requires_keys() && self.keys.any_exist().await? {
+            self.requires_keys.store(true, Ordering::Relaxed);
+        }
+        Ok(())
+    }
+
     /// Identifies the client that sent this API key, and counts the call against its tenant's rate
     /// limit. An edge calls this once for each call, before it reads the request's body.
     pub async fn authenticate(self: &Arc<Self>, secret: Option<&str>) -> Result<Caller> {
@@ -72,11 +80,9 @@ impl Access {
     /// `None` while the deployment has never had a key: everyone is then an admin of the default
     /// tenant.
     async fn identify(&self, secret: Option<&str>) -> Result<Option<ApiKey>> {
+        self.refresh().await?;
         if !self.requires_keys() {
-            if !self.keys.any_exist().await? {
-                return Ok(None);
-            }
-            self.requires_keys.store(true, Ordering::Relaxed);
+            return Ok(None);
         }
         match self.keys.find(secret.ok_or(Error::KeyMissing)?).await? {
             Some(key) if !key.revoked => Ok(Some(key)),
