@@ -28,7 +28,8 @@ pub fn server_config(
         Some(path) => {
             let mut roots = RootCertStore::empty();
             roots.add_parsable_certificates(chain(&read::<CertificateDer>(path, "certificate")?)?);
-            let verifier = WebPkiClientVerifier::builder_with_provider(Arc::new(roots), provider.clone());
+            let verifier =
+                WebPkiClientVerifier::builder_with_provider(Arc::new(roots), provider.clone());
             verifier.build().context("cannot use --tls-client-ca")?
         }
     };

@@ -11,6 +11,7 @@ mod deployment;
 mod file_tools;
 mod files;
 mod guest;
+mod http;
 mod long_work;
 mod managed;
 mod memory;

@@ -7,6 +7,7 @@ mod cli;
 mod client;
 mod definitions;
 mod grants;
+mod http;
 mod mcp;
 mod memory;
 mod memory_stores;

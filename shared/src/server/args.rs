@@ -1,7 +1,12 @@
 //! The servers' flags, and the check that keeps an unauthenticated server on
 //! loopback.
 
-use std::{net::SocketAddr, num::{NonZeroU32, NonZeroUsize}, path::PathBuf, time::Duration};
+use std::{
+    net::SocketAddr,
+    num::{NonZeroU32, NonZeroUsize},
+    path::PathBuf,
+    time::Duration,
+};
 
 use anyhow::{Result, bail};
 

@@ -98,7 +98,9 @@ impl Guard {
         // A proxy may have ended TLS, so a plain server can be the origin of an https page too.
         let schemes: &[&str] = if self.tls { &["https"] } else { &["http", "https"] };
         let Some(host) = host(request) else { return false };
-        schemes.iter().any(|it| parse_origin(&format!("{it}://{host}")).is_ok_and(|own| *origin == own))
+        schemes
+            .iter()
+            .any(|it| parse_origin(&format!("{it}://{host}")).is_ok_and(|own| *origin == own))
     }
 
     fn check_host(&self, request: &Request) -> Result<(), Status> {
@@ -175,21 +177,40 @@ mod tests {
         ] {
             assert_eq!(parse_origin(text).as_deref(), Ok(origin));
         }
-        for text in ["*", "null", "localhost:3000", "https://*.a.test", "https://a.test/app", "https://me@a.test", "file://"] {
+        for text in [
+            "*",
+            "null",
+            "localhost:3000",
+            "https://*.a.test",
+            "https://a.test/app",
+            "https://me@a.test",
+            "file://",
+        ] {
             assert!(parse_origin(text).is_err(), "{text}");
         }
     }
 
     #[test]
     fn the_servers_names_are_loopback_its_addresses_and_the_listed_ones() {
-        let args = BrowserArgs { server_name: vec![parse_name("Berth").unwrap()], ..Default::default() };
+        let args =
+            BrowserArgs { server_name: vec![parse_name("Berth").unwrap()], ..Default::default() };
         let authenticator = Arc::new(SharedToken::new([]));
         let guard = Guard { args, listen: "0.0.0.0".parse().unwrap(), tls: false, authenticator };
         let is_own = |host| guard.is_own_name(host, "::ffff:192.0.2.1".parse().ok());
-        for host in ["localhost", "LOCALHOST.:1", "127.9.9.9:1", "[::1]:1", "0.0.0.0", "192.0.2.1:1", "berth:80"] {
+        for host in [
+            "localhost",
+            "LOCALHOST.:1",
+            "127.9.9.9:1",
+            "[::1]:1",
+            "0.0.0.0",
+            "192.0.2.1:1",
+            "berth:80",
+        ] {
             assert!(is_own(host), "{host}");
         }
-        for host in ["", "localhost.a.test", "127.0.0.1.a.test", "a.test@localhost", "192.0.2.2", "a.berth"] {
+        for host in
+            ["", "localhost.a.test", "127.0.0.1.a.test", "a.test@localhost", "192.0.2.2", "a.berth"]
+        {
             assert!(!is_own(host), "{host}");
         }
     }

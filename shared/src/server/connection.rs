@@ -44,7 +44,11 @@ pub struct Connections {
 
 impl Connections {
     /// Without `http`, it serves only HTTP/2, and a connection may stay idle.
-    pub fn new(dispatch: Dispatch, tls: Option<rustls::ServerConfig>, http: Option<&HttpArgs>) -> Self {
+    pub fn new(
+        dispatch: Dispatch,
+        tls: Option<rustls::ServerConfig>,
+        http: Option<&HttpArgs>,
+    ) -> Self {
         let client_timeout = http.map(|http| http.client_timeout);
         let mut builder = Builder::new(pace::Executor(client_timeout));
         builder

@@ -29,7 +29,11 @@ impl CallLimit {
     }
 }
 
-pub async fn enforce(State((limit, refuse)): State<(CallLimit, Refuse)>, request: Request, next: Next) -> Response {
+pub async fn enforce(
+    State((limit, refuse)): State<(CallLimit, Refuse)>,
+    request: Request,
+    next: Next,
+) -> Response {
     let Ok(permit) = limit.free.try_acquire_owned() else {
         let message = format!(
             "the server has its limit of {} calls in flight; try again, or raise --max-calls",

@@ -32,7 +32,12 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tonic::{Status, server::NamedService, service::Routes, transport::server::TcpIncoming};
 use tonic_health::ServingStatus;
 
-pub use self::{args::{HttpArgs, ServerArgs}, browsers::BrowserArgs, limits::request_too_large, observe::panicked};
+pub use self::{
+    args::{HttpArgs, ServerArgs},
+    browsers::BrowserArgs,
+    limits::request_too_large,
+    observe::panicked,
+};
 use self::{
     browsers::Guard, connection::Connections, dispatch::Dispatch, limits::CallLimit,
     methods::Methods, monitor::Monitor,
@@ -180,7 +185,9 @@ impl Server {
         dispatch.grpc = Routes::from(dispatch.grpc)
             .add_service(health)
             .add_service(reflection(&self.services).build_v1()?)
-            .add_service(reflection(&self.services).build_v1alpha()?).prepare().into_axum_router();
+            .add_service(reflection(&self.services).build_v1alpha()?)
+            .prepare()
+            .into_axum_router();
 
         tracing::info!(address = %self.address, tls = self.tls.is_some(), "listening");
         if self.supervised {
@@ -191,7 +198,8 @@ impl Server {
             shutdown.requested().await;
             report(ServingStatus::NotServing).await;
         };
-        let connections = Connections::new(dispatch, self.tls, self.http.as_ref().map(|(args, _)| args));
+        let connections =
+            Connections::new(dispatch, self.tls, self.http.as_ref().map(|(args, _)| args));
         if shutdown.within_deadline(connections.serve(self.incoming, stop)).await.is_none() {
             tracing::warn!("cutting off the calls that are still in flight");
         }

@@ -20,7 +20,10 @@ use axum::{
     response::Response,
 };
 use futures::FutureExt;
-use http::{HeaderMap, HeaderValue, header::{CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS}};
+use http::{
+    HeaderMap, HeaderValue,
+    header::{CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS},
+};
 use http_body::{Frame, SizeHint};
 use tonic::{Code, Status};
 use tracing::{Instrument, Span, field::Empty};
@@ -228,7 +231,10 @@ mod tests {
         let router = Router::new()
             .route("/", get(async move || handler()))
             .layer(from_fn_with_state((Methods::of_api().unwrap(), GRPC), call));
-        let request = Request::builder().version(http::Version::HTTP_2).header(CONTENT_TYPE, "application/grpc").header(REQUEST_ID_HEADER, request_id);
+        let request = Request::builder()
+            .version(http::Version::HTTP_2)
+            .header(CONTENT_TYPE, "application/grpc")
+            .header(REQUEST_ID_HEADER, request_id);
         router.oneshot(request.body(Body::empty()).unwrap()).await.unwrap()
     }
 

@@ -51,23 +51,26 @@ fn timed_request(body: Body, timeout: Duration) -> Body {
         return body;
     }
     let start = (body.into_data_stream(), timeout, 0);
-    Body::from_stream(stream::try_unfold(start, move |(mut pieces, time_left, received)| async move {
-        let asked = Instant::now();
-        let Ok(piece) = tokio::time::timeout(time_left, pieces.next()).await else {
-            let message = format!(
-                "it arrived too slowly: send {} KiB in every {}, or raise --client-timeout",
-                STEP_BYTES >> 10,
-                humantime::format_duration(timeout)
-            );
-            return Err(BoxError::from(io::Error::new(io::ErrorKind::TimedOut, message)));
-        };
-        let Some(piece) = piece.transpose()? else { return Ok(None) };
-        let state = match received + piece.len() {
-            STEP_BYTES.. => (pieces, timeout, 0),
-            received => (pieces, time_left.saturating_sub(asked.elapsed()), received),
-        };
-        Ok(Some((piece, state)))
-    }))
+    Body::from_stream(stream::try_unfold(
+        start,
+        move |(mut pieces, time_left, received)| async move {
+            let asked = Instant::now();
+            let Ok(piece) = tokio::time::timeout(time_left, pieces.next()).await else {
+                let message = format!(
+                    "it arrived too slowly: send {} KiB in every {}, or raise --client-timeout",
+                    STEP_BYTES >> 10,
+                    humantime::format_duration(timeout)
+                );
+                return Err(BoxError::from(io::Error::new(io::ErrorKind::TimedOut, message)));
+            };
+            let Some(piece) = piece.transpose()? else { return Ok(None) };
+            let state = match received + piece.len() {
+                STEP_BYTES.. => (pieces, timeout, 0),
+                received => (pieces, time_left.saturating_sub(asked.elapsed()), received),
+            };
+            Ok(Some((piece, state)))
+        },
+    ))
 }
 
 /// Hands a response to hyper in small pieces, and notes when it stops asking for them.
@@ -87,7 +90,9 @@ impl HttpBody for WatchedResponse {
         set_unread_since(None);
         if self.rest.is_empty() {
             match ready!(Pin::new(&mut self.body).poll_frame(context)) {
-                Some(Ok(frame)) if frame.is_data() => self.rest = frame.into_data().unwrap_or_default(),
+                Some(Ok(frame)) if frame.is_data() => {
+                    self.rest = frame.into_data().unwrap_or_default()
+                }
                 end => return Poll::Ready(end),
             }
         }

@@ -9,6 +9,7 @@ use std::time::Duration;
 use berth_shared::client::Channel;
 use berth_shared::status;
 use berth_tests::{Port, WAIT_TIMEOUT, run};
+use futures::stream::BoxStream;
 use futures::{StreamExt, stream};
 use prost::Message;
 use prost::bytes::{Buf, BufMut, Bytes};
@@ -24,12 +25,16 @@ use tonic_reflection::pb::v1::server_reflection_client::ServerReflectionClient;
 use tonic_reflection::pb::v1::server_reflection_request::MessageRequest;
 use tonic_reflection::pb::v1::server_reflection_response::MessageResponse;
 
+use crate::http::connect::Connect;
+
 /// How many refused fields may be fixed for one call.
 const MAX_REPAIRS: usize = 12;
 
 #[derive(Clone)]
 pub struct Caller {
     pub channel: Channel,
+    /// If set, calls are made over Connect instead.
+    pub connect: Option<Connect>,
     /// The value for every field that names a resource.
     pub id: &'static str,
     /// The ids that the server generated, by field name. They are used instead of `id`.
@@ -160,16 +165,27 @@ impl Caller {
     }
 
     /// On the wire, every kind of RPC is a pair of streams.
+    async fn open(
+        &self,
+        method: &MethodDescriptor,
+        request: &DynamicMessage,
+    ) -> Result<BoxStream<'static, Result<Bytes, Status>>, Status> {
+        if let Some(connect) = &self.connect {
+            return connect.call(method, request).await;
+        }
+        let path = format!("/{}/{}", method.parent_service().full_name(), method.name());
+        let request = Request::new(stream::iter([request.encode_to_vec()]));
+        let mut client = tonic::client::Grpc::new(self.channel.clone());
+        client.ready().await.unwrap();
+        Ok(client.streaming(request, path.parse().unwrap(), Raw).await?.into_inner().boxed())
+    }
+
     async fn send(
         &self,
         method: &MethodDescriptor,
         request: &DynamicMessage,
     ) -> Result<Vec<u8>, Status> {
-        let path = format!("/{}/{}", method.parent_service().full_name(), method.name());
-        let request = Request::new(stream::iter([request.encode_to_vec()]));
-        let mut client = tonic::client::Grpc::new(self.channel.clone());
-        client.ready().await.unwrap();
-        let mut answers = client.streaming(request, path.parse().unwrap(), Raw).await?.into_inner();
+        let mut answers = self.open(method, request).await?;
         let wait = if method.is_server_streaming() { self.quiet } else { WAIT_TIMEOUT };
         let mut bytes = Vec::new();
         while !String::from_utf8_lossy(&bytes).contains(self.text)

@@ -1,5 +1,5 @@
 //! Tests authentication, roles and tenant isolation on every RPC listed by server reflection, so a
-//! new RPC is covered with no change here.
+//! new RPC is covered with no change here. Each test runs over gRPC and over Connect.
 
 use std::time::Duration;
 
@@ -14,6 +14,7 @@ use tonic::{Code, Status};
 use super::Stack;
 use super::access::{create_key, revoke};
 use super::any_rpc::{Caller, methods};
+use crate::http::{self, connect::Connect};
 
 // Lower-case letters only, which suit most fields.
 /// The id of each of the first tenant's resources.
@@ -22,10 +23,41 @@ const UNUSED_ID: &str = "unusedid";
 /// Text that is in each of those resources, and in no other tenant's request.
 const SECRET: &str = "onlytheownerknows";
 
-fn stranger(stack: &Stack, key: Option<&str>) -> Caller {
+#[derive(Clone, Copy, PartialEq)]
+enum Edge {
+    Grpc,
+    Connect,
+}
+
+macro_rules! on_both_edges {
+    ($($test:ident),* $(,)?) => {$(
+        mod $test {
+            #[tokio::test]
+            async fn grpc() {
+                super::$test(super::Edge::Grpc).await;
+            }
+
+            #[tokio::test]
+            async fn connect() {
+                super::$test(super::Edge::Connect).await;
+            }
+        }
+    )*};
+}
+
+on_both_edges!(
+    no_rpc_serves_a_caller_without_a_valid_key_and_a_read_key_only_reads,
+    a_run_key_changes_sessions_and_workspaces_and_nothing_else,
+    no_rpc_shows_or_changes_anything_of_another_tenant,
+);
+
+fn stranger(stack: &Stack, edge: Edge, key: Option<&str>) -> Caller {
+    let connect =
+        || Connect { client: http::client(), url: stack.berth.url(), key: key.map(Into::into) };
     let chat = key.into_iter().fold(stack.chat(ID), |chat, key| chat.with_key(key));
     Caller {
         channel: chat.channel(),
+        connect: (edge == Edge::Connect).then(connect),
         id: ID,
         minted: Default::default(),
         text: "strangerstext",
@@ -39,20 +71,19 @@ fn is_read(method: &MethodDescriptor) -> bool {
         || ["Get", "Stream", "Download"].iter().any(|verb| method.name().starts_with(verb))
 }
 
-#[tokio::test]
-async fn no_rpc_serves_a_caller_without_a_valid_key_and_a_read_key_only_reads() {
+async fn no_rpc_serves_a_caller_without_a_valid_key_and_a_read_key_only_reads(edge: Edge) {
     let stack = Stack::start().await;
     let [revoked, reader] = ["admin", "read"].map(|role| create_key(&stack.berth, "default", role));
     revoke(&stack.berth, &revoked);
     let methods = methods(&stack.berth.channel()).await;
     assert!(methods.len() >= 38, "{methods:?}");
-    for caller in [None, Some(&*revoked), Some("made-up")].map(|key| stranger(&stack, key)) {
+    for caller in [None, Some(&*revoked), Some("made-up")].map(|key| stranger(&stack, edge, key)) {
         for method in &methods {
             let refusal = reason(caller.call(method).await);
             assert_eq!(refusal, "API_KEY_REQUIRED", "{}", method.full_name());
         }
     }
-    let reader = stranger(&stack, Some(&reader));
+    let reader = stranger(&stack, edge, Some(&reader));
     for method in &methods {
         let refusal = reader.call(method).await.err().and_then(|status| status::reason(&status));
         let is_allowed = refusal.as_deref() != Some("ROLE_TOO_LOW");
@@ -60,10 +91,9 @@ async fn no_rpc_serves_a_caller_without_a_valid_key_and_a_read_key_only_reads() 
     }
 }
 
-#[tokio::test]
-async fn a_run_key_changes_sessions_and_workspaces_and_nothing_else() {
+async fn a_run_key_changes_sessions_and_workspaces_and_nothing_else(edge: Edge) {
     let stack = Stack::start().await;
-    let runner = stranger(&stack, Some(&create_key(&stack.berth, "default", "run")));
+    let runner = stranger(&stack, edge, Some(&create_key(&stack.berth, "default", "run")));
     for method in &methods(&stack.berth.channel()).await {
         let is_about_sessions = ["SessionService", "WorkspaceService", "FileService"]
             .contains(&method.parent_service().name());
@@ -98,13 +128,15 @@ fn observable(answer: &Result<String, Status>, id: &str) -> Result<usize, (Code,
     Ok(text.matches(id).count())
 }
 
-#[tokio::test]
-async fn no_rpc_shows_or_changes_anything_of_another_tenant() {
+async fn no_rpc_shows_or_changes_anything_of_another_tenant(edge: Edge) {
     // For the sample address of a webhook.
     let stack = Stack::with(|launch| launch.flag("allow-private-range", "127.0.0.1/32")).await;
     let key = create_key(&stack.berth, "default", "admin");
-    let mut owner =
-        Caller { text: SECRET, quiet: Duration::from_secs(30), ..stranger(&stack, Some(&key)) };
+    let mut owner = Caller {
+        text: SECRET,
+        quiet: Duration::from_secs(30),
+        ..stranger(&stack, edge, Some(&key))
+    };
     let methods = methods(&owner.channel).await;
     populate(&stack, &key, &mut owner, &methods).await;
 
@@ -127,7 +159,7 @@ async fn no_rpc_shows_or_changes_anything_of_another_tenant() {
     for (index, method) in methods.iter().enumerate() {
         // Each RPC gets a tenant of its own, so that none finds what another has created.
         let key = create_key(&stack.berth, &format!("stranger-{index}"), "admin");
-        let (name, stranger) = (method.full_name(), stranger(&stack, Some(&key)));
+        let (name, stranger) = (method.full_name(), stranger(&stack, edge, Some(&key)));
         let answer = Caller { minted: owner.minted.clone(), ..stranger.clone() }.call(method).await;
         assert!(!format!("{answer:?}").contains(SECRET), "{name}: {answer:?}");
         assert!(

@@ -28,6 +28,7 @@ mod watching;
 mod workspace;
 
 pub use self::access::{create_key, revoke};
+pub use self::any_rpc::methods;
 pub use self::chat::Chat;
 pub use self::gate::{GATE, Gate};
 pub use self::lifecycle::{snapshots, wait_until_empty};

@@ -8,14 +8,14 @@ use axum::Router;
 use axum::body::{Body, Bytes};
 use axum::extract::Request;
 use axum::http::header::{ACCEPT_ENCODING, CACHE_CONTROL, CONTENT_TYPE};
-use axum::http::{Method, Version};
+use axum::http::{HeaderValue, Method, Version};
 use axum::response::{IntoResponse, Response};
 use berth_shared::server;
 use berth_shared::status::with_reason;
 use futures::stream::BoxStream;
 use futures::{Stream, StreamExt, TryStreamExt};
-use http_body_util::{BodyExt, StreamBody};
 use http_body::Frame;
+use http_body_util::{BodyExt, StreamBody};
 use prost_reflect::MethodDescriptor;
 use tokio::time::{Instant, timeout_at};
 use tonic::{Code, Status};
@@ -41,18 +41,50 @@ pub async fn serve(grpc: Router, method: MethodDescriptor, request: Request) -> 
     (head.method, head.version) = (Method::POST, Version::HTTP_2);
     head.headers.remove("grpc-encoding");
 
-    let replies = call_grpc(grpc, Request::from_parts(head, Body::from_stream(frames)));
-    let replies = replies.map(move |reply| codec.write(&output, reply?)).boxed();
-    let replies = match timeout {
-        Some(timeout) => until(Instant::now() + timeout, replies).boxed(),
+    let deadline = timeout.map(|timeout| Instant::now() + timeout);
+    let streaming = is_streaming(&method);
+    // As with gRPC, a stream's headers tell its client that it has been accepted.
+    let response =
+        match start(grpc, Request::from_parts(head, Body::from_stream(frames)), deadline).await {
+            Ok(response) => response,
+            Err(status) => {
+                return error::refuse(
+                    Some(&HeaderValue::from_static(codec.content_type(streaming))),
+                    status,
+                );
+            }
+        };
+    let replies = replies(response).map(move |reply| codec.write(&output, reply?)).boxed();
+    let replies = match deadline {
+        Some(deadline) => until(deadline, replies).boxed(),
         None => replies,
     };
-    if is_streaming(&method) { streamed(codec, replies) } else { unary(codec, replies).await.into_response() }
+    if streaming { streamed(codec, replies) } else { unary(codec, replies).await.into_response() }
 }
 
-fn call_grpc(grpc: Router, request: Request) -> impl Stream<Item = Result<Bytes, Status>> {
+async fn start(
+    grpc: Router,
+    request: Request,
+    deadline: Option<Instant>,
+) -> Result<Response, Status> {
+    let Ok(response) = match deadline {
+        Some(deadline) => {
+            timeout_at(deadline, grpc.oneshot(request)).await.map_err(|_| expired())?
+        }
+        None => grpc.oneshot(request).await,
+    };
+    match Status::from_header_map(response.headers()) {
+        Some(status) if status.code() != Code::Ok => Err(status),
+        _ => Ok(response),
+    }
+}
+
+fn expired() -> Status {
+    with_reason(Code::DeadlineExceeded, "TIMED_OUT", "the call outlasted its connect-timeout-ms")
+}
+
+fn replies(response: Response) -> impl Stream<Item = Result<Bytes, Status>> {
     try_stream! {
-        let Ok(response) = grpc.oneshot(request).await;
         let mut status = Status::from_header_map(response.headers());
         let (mut body, mut reader) = (response.into_body(), envelope::Reader::new(usize::MAX, false));
         while let Some(frame) = body.frame().await {
@@ -72,7 +104,6 @@ fn call_grpc(grpc: Router, request: Request) -> impl Stream<Item = Result<Bytes,
 }
 
 fn until(deadline: Instant, mut replies: Replies) -> impl Stream<Item = Result<Bytes, Status>> {
-    let expired = || with_reason(Code::DeadlineExceeded, "TIMED_OUT", "the call outlasted its connect-timeout-ms");
     try_stream! {
         while let Some(reply) = timeout_at(deadline, replies.try_next()).await.map_err(|_| expired())?? {
             yield reply;

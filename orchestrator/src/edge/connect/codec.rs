@@ -25,7 +25,8 @@ impl Codec {
 
     pub fn of(content_type: Option<&HeaderValue>, streaming: bool) -> Option<Self> {
         let media_type = content_type?.to_str().ok()?.split(';').next()?.trim();
-        let is_named = |codec: &Self| media_type.eq_ignore_ascii_case(codec.content_type(streaming));
+        let is_named =
+            |codec: &Self| media_type.eq_ignore_ascii_case(codec.content_type(streaming));
         [Self::Json, Self::Proto].into_iter().find(is_named)
     }
 
@@ -47,7 +48,8 @@ impl Codec {
         let failed = |fault: &dyn std::error::Error| {
             Status::internal(format!("cannot write {} as JSON: {fault}", descriptor.name()))
         };
-        let message = DynamicMessage::decode(descriptor.clone(), protobuf).map_err(|it| failed(&it))?;
+        let message =
+            DynamicMessage::decode(descriptor.clone(), protobuf).map_err(|it| failed(&it))?;
         Ok(serde_json::to_vec(&message).map_err(|it| failed(&it))?.into())
     }
 }

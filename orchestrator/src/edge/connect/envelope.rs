@@ -71,7 +71,11 @@ impl Reader {
         }
         self.buffer.advance(HEADER_BYTES);
         let payload = self.buffer.split_to(length).freeze();
-        if flags == COMPRESSED { gunzip(&payload, self.max_bytes).map(Some) } else { Ok(Some(payload)) }
+        if flags == COMPRESSED {
+            gunzip(&payload, self.max_bytes).map(Some)
+        } else {
+            Ok(Some(payload))
+        }
     }
 
     /// Call this at the end of the stream, once every message has been taken.
@@ -84,7 +88,8 @@ pub fn gunzip(compressed: &[u8], max_bytes: usize) -> Result<Bytes, Fault> {
     let mut plain = Vec::new();
     // The protocol leaves an empty message as it is.
     if !compressed.is_empty() {
-        let mut decoder = MultiGzDecoder::new(compressed).take((max_bytes as u64).saturating_add(1));
+        let mut decoder =
+            MultiGzDecoder::new(compressed).take((max_bytes as u64).saturating_add(1));
         decoder.read_to_end(&mut plain).map_err(|_| Fault::Gzip)?;
     }
     if plain.len() > max_bytes { Err(Fault::TooLarge) } else { Ok(plain.into()) }

@@ -48,7 +48,8 @@ impl<T: Into<Status>> From<T> for Failure {
 
 impl IntoResponse for Failure {
     fn into_response(self) -> Response {
-        let challenge = (self.http_status == StatusCode::UNAUTHORIZED).then_some([(WWW_AUTHENTICATE, "Bearer")]);
+        let challenge = (self.http_status == StatusCode::UNAUTHORIZED)
+            .then_some([(WWW_AUTHENTICATE, "Bearer")]);
         let body = Json(to_json(&self.status));
         (self.http_status, challenge, Extension(self.status), body).into_response()
     }
@@ -74,7 +75,8 @@ pub fn refuse(content_type: Option<&HeaderValue>, status: Status) -> Response {
 
 /// The last envelope of a stream, which is JSON with either codec.
 pub fn end_of_stream(status: &Status) -> Bytes {
-    let end = if status.code() == Code::Ok { json!({}) } else { json!({ "error": to_json(status) }) };
+    let end =
+        if status.code() == Code::Ok { json!({}) } else { json!({ "error": to_json(status) }) };
     envelope::wrap(envelope::END_OF_STREAM, end.to_string().as_bytes())
 }
 

@@ -62,5 +62,8 @@ fn is_streaming(method: &MethodDescriptor) -> bool {
 
 async fn unknown_path(uri: Uri) -> Failure {
     let message = format!("there is nothing at {}; {OPENAPI_PATH} lists the calls", uri.path());
-    Failure::with_http_status(StatusCode::NOT_FOUND, with_reason(Code::Unimplemented, "UNKNOWN_PATH", message))
+    Failure::with_http_status(
+        StatusCode::NOT_FOUND,
+        with_reason(Code::Unimplemented, "UNKNOWN_PATH", message),
+    )
 }

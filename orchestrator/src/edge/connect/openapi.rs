@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use prost_reflect::{EnumDescriptor, FieldDescriptor, FileDescriptor, Kind, MessageDescriptor, MethodDescriptor};
+use prost_reflect::{
+    EnumDescriptor, FieldDescriptor, FileDescriptor, Kind, MessageDescriptor, MethodDescriptor,
+};
 use serde_json::{Map, Value, json};
 use tonic::Code;
 
@@ -72,7 +74,9 @@ impl Schemas {
     fn message(&mut self, message: &MessageDescriptor) -> Value {
         let name = message.full_name();
         match name {
-            "google.protobuf.Timestamp" => return json!({ "type": "string", "format": "date-time" }),
+            "google.protobuf.Timestamp" => {
+                return json!({ "type": "string", "format": "date-time" });
+            }
             "google.protobuf.Duration" => {
                 return json!({ "type": "string", "pattern": r"^-?[0-9]+(\.[0-9]{1,9})?s$" });
             }
@@ -84,10 +88,12 @@ impl Schemas {
         }
         // Take the name first, since a message may contain itself.
         self.0.insert(name.into(), Value::Null);
-        let fields = message.fields().map(|field| (field.json_name().to_owned(), self.field(&field)));
+        let fields =
+            message.fields().map(|field| (field.json_name().to_owned(), self.field(&field)));
         let properties = Map::from_iter(fields);
         let description = comment(&message.parent_file(), message.path());
-        let schema = json!({ "type": "object", "description": description, "properties": properties });
+        let schema =
+            json!({ "type": "object", "description": description, "properties": properties });
         self.0.insert(name.into(), schema);
         reference(name)
     }
@@ -117,8 +123,12 @@ impl Schemas {
             Kind::String => json!({ "type": "string" }),
             Kind::Bytes => json!({ "type": "string", "format": "byte" }),
             Kind::Float | Kind::Double => json!({ "type": "number" }),
-            Kind::Int32 | Kind::Sint32 | Kind::Sfixed32 => json!({ "type": "integer", "format": "int32" }),
-            Kind::Uint32 | Kind::Fixed32 => json!({ "type": "integer", "minimum": 0, "maximum": u32::MAX }),
+            Kind::Int32 | Kind::Sint32 | Kind::Sfixed32 => {
+                json!({ "type": "integer", "format": "int32" })
+            }
+            Kind::Uint32 | Kind::Fixed32 => {
+                json!({ "type": "integer", "minimum": 0, "maximum": u32::MAX })
+            }
             // Written as strings, which JavaScript does not round. Either is read.
             Kind::Int64 | Kind::Sint64 | Kind::Sfixed64 | Kind::Uint64 | Kind::Fixed64 => {
                 json!({ "type": ["string", "integer"], "format": "int64", "pattern": "^-?[0-9]+$" })
@@ -153,7 +163,8 @@ fn comment(file: &FileDescriptor, path: &[i32]) -> String {
 }
 
 fn error_schema() -> Value {
-    let codes = Vec::from_iter((1..=16).map(|code| error::name_and_http_status(Code::from(code)).0));
+    let codes =
+        Vec::from_iter((1..=16).map(|code| error::name_and_http_status(Code::from(code)).0));
     let detail = json!({
         "type": "object",
         "required": ["type", "value"],

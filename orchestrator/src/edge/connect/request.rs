@@ -72,14 +72,16 @@ pub fn parse(method: &MethodDescriptor, head: &Parts, body: Body) -> Result<Call
 
 fn allows_get(method: &MethodDescriptor) -> bool {
     let options = method.method_descriptor_proto().options.as_ref();
-    let is_read = options.is_some_and(|it| it.idempotency_level() == IdempotencyLevel::NoSideEffects);
+    let is_read =
+        options.is_some_and(|it| it.idempotency_level() == IdempotencyLevel::NoSideEffects);
     is_read && !is_streaming(method)
 }
 
 fn wrong_method(method: &MethodDescriptor) -> Response {
     let allowed = if allows_get(method) { "GET, POST" } else { "POST" };
     let status = invalid("method", format!("{} takes only {allowed}", method.name()));
-    ([(ALLOW, allowed)], Failure::with_http_status(StatusCode::METHOD_NOT_ALLOWED, status)).into_response()
+    ([(ALLOW, allowed)], Failure::with_http_status(StatusCode::METHOD_NOT_ALLOWED, status))
+        .into_response()
 }
 
 fn wrong_codec(http_method: &Method, streaming: bool) -> Response {
@@ -109,7 +111,8 @@ fn is_gzip(encoding: Option<&str>) -> Result<bool, Status> {
         None | Some("" | "identity") => Ok(false),
         Some("gzip") => Ok(true),
         Some(other) => {
-            let message = format!("the compression {other:?} is not supported; use gzip or identity");
+            let message =
+                format!("the compression {other:?} is not supported; use gzip or identity");
             Err(with_reason(Code::Unimplemented, "UNSUPPORTED", message))
         }
     }
@@ -141,9 +144,14 @@ fn single(body: Body, gzip: bool) -> impl Stream<Item = Result<Bytes, Status>> {
     })
 }
 
-fn enveloped(body: Body, gzip: bool, takes_many: bool) -> impl Stream<Item = Result<Bytes, Status>> {
+fn enveloped(
+    body: Body,
+    gzip: bool,
+    takes_many: bool,
+) -> impl Stream<Item = Result<Bytes, Status>> {
     // gRPC's list of codes gives this one to the wrong number of messages.
-    let not_one = || with_reason(Code::Unimplemented, "UNSUPPORTED", "this call takes exactly one message");
+    let not_one =
+        || with_reason(Code::Unimplemented, "UNSUPPORTED", "this call takes exactly one message");
     try_stream! {
         let (mut pieces, mut reader) = (pieces(body), envelope::Reader::new(MAX_MESSAGE_BYTES, gzip));
         let mut is_empty = true;

@@ -8,7 +8,8 @@ use axum::body::Body;
 use axum::extract::{FromRequestParts, Path, State};
 use axum::http::HeaderMap;
 use axum::http::header::{
-    CACHE_CONTROL, CONTENT_DISPOSITION, CONTENT_ENCODING, CONTENT_RANGE, CONTENT_SECURITY_POLICY, CONTENT_TYPE,
+    CACHE_CONTROL, CONTENT_DISPOSITION, CONTENT_ENCODING, CONTENT_RANGE, CONTENT_SECURITY_POLICY,
+    CONTENT_TYPE,
 };
 use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
@@ -34,7 +35,11 @@ struct Edge {
     upload_response: MessageDescriptor,
 }
 
-pub fn routes(service: Service, access: Arc<Access>, pool: &DescriptorPool) -> anyhow::Result<Router> {
+pub fn routes(
+    service: Service,
+    access: Arc<Access>,
+    pool: &DescriptorPool,
+) -> anyhow::Result<Router> {
     let upload_response = pool.get_message_by_name("berth.v1.UploadResponse");
     let upload_response = upload_response.context("the descriptors lack UploadResponse")?;
     Ok(Router::new()
@@ -69,7 +74,8 @@ impl FromRequestParts<Edge> for Transfer {
 
         let caller = edge.access.authenticate(auth::bearer(&parts.headers)).await?;
         let location = Path::from_request_parts(parts, edge).await;
-        let Path(Location { session_id, path }) = location.map_err(|it| invalid("path", it.body_text()))?;
+        let Path(Location { session_id, path }) =
+            location.map_err(|it| invalid("path", it.body_text()))?;
         let query = serde_html_form::from_str(parts.uri.query().unwrap_or_default());
         let Query { archive } = query.map_err(|fault| invalid("query", fault))?;
         Ok(Self { caller, session_id, path: path.unwrap_or_else(|| ".".into()), archive })
@@ -92,7 +98,8 @@ async fn upload(
     let rest = request::pieces(body)
         .map_ok(|data| UploadRequest { data, ..Default::default() })
         .map_err(|status| Error::RequestStream(status.into()));
-    let uploaded = workspace::upload(&edge.service, caller, stream::iter([Ok(first)]).chain(rest)).await?;
+    let uploaded =
+        workspace::upload(&edge.service, caller, stream::iter([Ok(first)]).chain(rest)).await?;
     let json = Codec::Json.write(&edge.upload_response, uploaded.encode_to_vec().into())?;
     Ok(([(CONTENT_TYPE, "application/json")], json).into_response())
 }
