@@ -5,6 +5,7 @@ use berth_api::v1::session_service_client::SessionServiceClient;
 use berth_tests::{Launch, Service};
 use reqwest::Method;
 use serde_json::json;
+use tonic::transport::Endpoint;
 
 use super::{read, request, rpc, shell};
 use crate::sessions::create_key;
@@ -108,7 +109,8 @@ async fn a_server_answers_only_to_its_own_names_until_it_has_a_key() {
 
     // gRPC clients know a server by names such as a Kubernetes service's.
     let name = "http://orchestrator.test".parse().unwrap();
-    let mut grpc = SessionServiceClient::with_origin(berth.channel(), name);
+    let endpoint = Endpoint::from_shared(berth.url()).unwrap().origin(name);
+    let mut grpc = SessionServiceClient::new(endpoint.connect_lazy());
     grpc.list_sessions(ListSessionsRequest::default()).await.unwrap();
     let mut from_page = tonic::Request::new(ListSessionsRequest::default());
     from_page.metadata_mut().insert("origin", "http://orchestrator.test".parse().unwrap());

@@ -55,8 +55,8 @@ async fn a_unary_call_follows_the_protocol_and_names_what_is_wrong() {
     let agent =
         |agent: Value| rpc(&berth, "AgentService/CreateAgent").json(&json!({ "agent": agent }));
     for (call, http_status, at_fault, text) in [
-        (as_json(br#"{"vaultid": "a"}"#), 400, "vaultid", "vaultid"),
-        (agent(json!({ "modle": {} })), 400, "agent.modle", "modle"),
+        (as_json(br#"{"vaultid": "a"}"#), 400, "body", "vaultid"),
+        (agent(json!({ "modle": {} })), 400, "agent", "modle"),
         (agent(json!({ "model": { "name": 1 } })), 400, "agent.model.name", "expected a string"),
         (as_json(b"{} {}"), 400, "body", "trailing"),
         (as_json(b"{}").header("content-encoding", "gzip"), 400, "body", "gzip"),
