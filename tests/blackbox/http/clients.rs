@@ -50,8 +50,13 @@ async fn schemathesis_finds_no_server_error_and_no_response_that_breaks_the_desc
     fuzzer.args(["run", &format!("{}/openapi.json", berth.url())]);
     fuzzer.args(["--header", &format!("Authorization: Bearer {key}")]);
     fuzzer.args(["--checks=not_a_server_error,response_schema_conformance", "--phases=fuzzing"]);
-    fuzzer.args(["--seed=1", "--max-examples=10", "--no-shrink", "--generation-database=none"]);
-    fuzzer.args(["--suppress-health-check=all", "--request-timeout=60", "--no-color"]);
+    fuzzer.args(["--seed=1", "--max-examples=12", "--no-shrink", "--generation-database=none"]);
+    fuzzer.args([
+        "--suppress-health-check=all",
+        "--request-timeout=60",
+        "--warnings=off",
+        "--no-color",
+    ]);
     // It cannot write a stream's envelopes.
     let is_streaming = |it: &&prost_reflect::MethodDescriptor| {
         it.is_client_streaming() || it.is_server_streaming()
@@ -71,5 +76,6 @@ async fn schemathesis_finds_no_server_error_and_no_response_that_breaks_the_desc
     let served = metrics
         .lines()
         .filter(|line| line.starts_with("berth_rpc_total") && line.contains("\"OK\""));
-    assert!(served.count() >= 20, "few requests were valid: {metrics}");
+    let served = Vec::from_iter(served);
+    assert!(served.len() >= 30, "few calls ever had a valid request: {served:#?}");
 }
