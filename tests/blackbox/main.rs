@@ -23,6 +23,7 @@ mod operating;
 mod quickstart;
 mod readme;
 mod released;
+mod schedules;
 mod secrets;
 mod sessions;
 mod skills;

@@ -14,6 +14,7 @@ mod memory_stores;
 mod models;
 mod rows;
 mod sandboxes;
+mod schedules;
 mod secrets;
 mod servers;
 mod sessions;

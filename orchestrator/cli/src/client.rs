@@ -5,6 +5,7 @@ use std::{cell::Cell, error::Error, path::PathBuf, time::Duration};
 
 use anyhow::Result;
 use backon::{ExponentialBuilder, Retryable};
+use berth_api::v1::schedule_service_client::ScheduleServiceClient;
 use berth_api::v1::{
     GetSessionRequest, InterruptRequest, Session, StreamEventsRequest,
     agent_service_client::AgentServiceClient, environment_service_client::EnvironmentServiceClient,
@@ -133,6 +134,10 @@ impl Client {
 
     pub fn models(&self) -> ModelServiceClient<Channel> {
         ModelServiceClient::new(self.channel.clone())
+    }
+
+    pub fn schedules(&self) -> ScheduleServiceClient<Channel> {
+        ScheduleServiceClient::new(self.channel.clone())
     }
 
     pub fn skills(&self) -> SkillServiceClient<Channel> {

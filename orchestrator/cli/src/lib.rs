@@ -22,6 +22,7 @@ mod question;
 mod repositories;
 mod requests;
 mod run;
+mod schedules;
 mod schema;
 mod sessions;
 mod shell;
@@ -46,6 +47,8 @@ pub enum Command {
     Answer(answer::Answer),
     /// List, show, fork, rewind, compact, archive or delete sessions
     Sessions(sessions::Sessions),
+    /// Start sessions at set times
+    Schedules(schedules::Schedules),
     /// Report the tokens and cost of model calls
     Usage(usage::Usage),
     /// Copy a file or folder into or out of a session's sandbox
@@ -93,6 +96,7 @@ pub async fn run(command: Command) -> ExitCode {
         Command::Webhooks(command) => command.run().await.map(|()| exit::SUCCESS),
         Command::Mcp(command) => command.run().await.map(|()| exit::SUCCESS),
         Command::Sessions(command) => command.run().await.map(|()| exit::SUCCESS),
+        Command::Schedules(command) => command.run().await.map(|()| exit::SUCCESS),
         Command::Models(command) => command.run().await.map(|()| exit::SUCCESS),
         Command::Usage(command) => command.run().await.map(|()| exit::SUCCESS),
         Command::Skills(command) => command.run().await.map(|()| exit::SUCCESS),

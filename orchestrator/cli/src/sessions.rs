@@ -37,6 +37,9 @@ enum Action {
         /// Only those in this state
         #[arg(long, value_parser = ["idle", "running", "waiting", "archived", "expired"])]
         state: Option<String>,
+        /// Only those that this schedule started
+        #[arg(long, value_name = "ID")]
+        schedule: Option<String>,
         /// The most to list
         #[arg(long, default_value = "100")]
         limit: NonZeroUsize,
@@ -104,12 +107,13 @@ impl Sessions {
     pub async fn run(self) -> Result<()> {
         let client = self.connection.open()?;
         match self.action {
-            Action::List { label, state, limit, json } => {
+            Action::List { label, state, schedule, limit, json } => {
                 let state = state.map(|state| format!("SESSION_STATE_{}", state.to_uppercase()));
                 let state = state.as_deref().and_then(SessionState::from_str_name);
                 let filter = ListSessionsRequest {
                     labels: label.into_iter().collect(),
                     state: state.unwrap_or_default().into(),
+                    schedule_id: schedule.unwrap_or_default(),
                     ..Default::default()
                 };
                 list(&client, filter, limit.get(), json).await

@@ -19,7 +19,7 @@ use crate::edge::{connect, managed};
 use crate::fleet::{Discovery, Fleet};
 use crate::runtime::{Dependencies, Runtime, Settings};
 use crate::secrets::Keyring;
-use crate::service::{Access, DefaultModel, Service};
+use crate::service::{Access, DefaultModel, Service, schedules};
 use crate::store::Store;
 
 const DEFAULT_PORT: u16 = 7420;
@@ -146,6 +146,8 @@ async fn serve(config: Config, store: Store, shutdown: Shutdown) -> anyhow::Resu
     tokio::spawn(async move { config.discovery.run(&fleet).await });
 
     let service = Service::new(runtime.clone(), dependencies, config.default_model);
+    let scheduler = schedules::run_scheduler(service.clone(), access.clone());
+    tokio::spawn(shutdown.token().run_until_cancelled_owned(scheduler));
     let serving = async {
         // If the server fails, the runtime shuts down too.
         let _shutdown_on_exit = shutdown.token().drop_guard();

@@ -73,6 +73,10 @@ pub enum Error {
     AgentExists(String),
     #[error("environment_id: there is already a different environment {0:?}; update it instead")]
     EnvironmentExists(String),
+    #[error(
+        "schedule.schedule_id: there is already a schedule {0:?}; choose another id, or change that one"
+    )]
+    ScheduleExists(String),
     #[error("skill_id: there is already a skill {0:?}; give another name, or set replace")]
     SkillExists(String),
     #[error("webhook_id: there is already a webhook {0:?}; update it instead")]
@@ -146,6 +150,12 @@ pub enum Error {
     NoVaultKey(secrets::Error),
     #[error(transparent)]
     SecretUnreadable(secrets::Error),
+    #[error("schedule_id: the schedule is archived; create a new one")]
+    ScheduleArchived,
+    #[error(
+        "no key of this server opens the schedule's template; add the key that it was saved under to --vault-key, or replace the template"
+    )]
+    TemplateUnreadable,
     #[error("{0}")]
     SkillsNotPinned(PinRefusal),
     #[error(transparent)]
@@ -268,6 +278,8 @@ pub enum Resource {
     Message,
     Pack,
     Profile,
+    Run,
+    Schedule,
     Secret,
     Session,
     Skill,

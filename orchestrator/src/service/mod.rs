@@ -25,6 +25,7 @@ mod page;
 mod provider_keys;
 mod reasons;
 pub mod retries;
+pub mod schedules;
 pub mod sessions;
 pub mod skills;
 pub mod usage;

@@ -25,6 +25,7 @@ struct Handles {
     blobs: Blobs,
     files: Files,
     checkpoints: Checkpoints,
+    schedules: Schedules,
     sweeps: Sweeps,
     cleanup: Cleanup,
     agents: Definitions<Agent>,
@@ -64,6 +65,7 @@ impl Store {
             blobs: Blobs { db: db.clone() },
             files: Files { db: db.clone() },
             checkpoints: Checkpoints { db: db.clone() },
+            schedules: Schedules::new(db.clone()),
             sweeps: Sweeps { db: db.clone() },
             cleanup: Cleanup { db: db.clone() },
             agents: Definitions::new(db.clone()),
@@ -140,6 +142,10 @@ impl Store {
 
     pub fn checkpoints(&self) -> &Checkpoints {
         &self.handles.checkpoints
+    }
+
+    pub fn schedules(&self) -> &Schedules {
+        &self.handles.schedules
     }
 
     pub fn sweeps(&self) -> &Sweeps {

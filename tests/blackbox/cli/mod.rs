@@ -9,6 +9,7 @@ mod network;
 mod outcomes;
 mod results;
 mod run;
+mod schedules;
 mod secrets;
 mod sessions;
 mod shell;

@@ -21,3 +21,11 @@ async fn a_few_random_faults_lose_no_turn_repeat_no_command_and_leak_no_containe
 async fn a_rolling_restart_of_every_service_fails_no_turn() {
     chaos(&["rolling", "--rounds=1", "--sessions=3"]).await;
 }
+
+#[tokio::test]
+async fn under_faults_200_due_times_give_200_sessions_and_every_webhook_arrives() {
+    let report = chaos(&["schedules", "--seed=1"]).await;
+    for count in [" 200 sessions\n", " 800 webhooks\n", "kills of an orchestrator"] {
+        assert!(report.contains(count), "{report}");
+    }
+}

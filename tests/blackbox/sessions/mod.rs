@@ -27,7 +27,7 @@ mod tools;
 mod watching;
 mod workspace;
 
-pub use self::access::{create_key, revoke};
+pub use self::access::{create_key, operate, revoke};
 pub use self::any_rpc::methods;
 pub use self::chat::Chat;
 pub use self::gate::{GATE, Gate};

@@ -34,6 +34,8 @@ impl State {
             active_time: Some(self.session.active_time.into()),
             pending_actions: calls::pending_actions(self),
             model_wait: self.model_wait(),
+            schedule_id: self.created.schedule_id.clone(),
+            schedule_run_id: self.created.schedule_run_id.clone(),
             user_id: self.created.user_id.clone(),
             correlation_id: self.created.correlation_id.clone(),
             update_time: Some(own.close_time.unwrap_or(update_time).into()),

@@ -11,6 +11,7 @@ use tonic::{Request, Response, Status, Streaming};
 use super::unpack;
 use crate::service::files;
 use crate::service::memory_stores;
+use crate::service::schedules::{self, runs};
 use crate::service::sessions::messages::{self, tasks};
 use crate::service::sessions::{self, actions, context, forks, goals, history, streams};
 use crate::service::skills::{self, candidates, packs};
@@ -135,6 +136,22 @@ routes! {
             archive_agent(ArchiveAgentRequest) -> ArchiveAgentResponse = agents::archive;
             update_agent(UpdateAgentRequest) -> UpdateAgentResponse = agents::update;
             delete_agent(DeleteAgentRequest) -> DeleteAgentResponse = agents::delete;
+        }
+    }
+
+    schedule_service_server::{ScheduleService, ScheduleServiceServer} {
+        single {
+            create_schedule(CreateScheduleRequest) -> CreateScheduleResponse = schedules::create;
+            get_schedule(GetScheduleRequest) -> GetScheduleResponse = schedules::get;
+            list_schedules(ListSchedulesRequest) -> ListSchedulesResponse = schedules::list;
+            update_schedule(UpdateScheduleRequest) -> UpdateScheduleResponse = schedules::update;
+            run_schedule(RunScheduleRequest) -> RunScheduleResponse = runs::run_now;
+            pause_schedule(PauseScheduleRequest) -> PauseScheduleResponse = schedules::pause;
+            resume_schedule(ResumeScheduleRequest) -> ResumeScheduleResponse = schedules::resume;
+            archive_schedule(ArchiveScheduleRequest) -> ArchiveScheduleResponse = schedules::archive;
+            delete_schedule(DeleteScheduleRequest) -> DeleteScheduleResponse = schedules::delete;
+            get_schedule_run(GetScheduleRunRequest) -> GetScheduleRunResponse = runs::get;
+            list_schedule_runs(ListScheduleRunsRequest) -> ListScheduleRunsResponse = runs::list;
         }
     }
 

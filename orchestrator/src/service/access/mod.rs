@@ -33,6 +33,14 @@ pub struct Caller {
     /// `None` on a server that has no keys.
     key: Option<ApiKey>,
     secret: Option<String>,
+    origin: RunOrigin,
+}
+
+/// The run of a schedule that a caller acts for. Both ids are empty for a client.
+#[derive(Clone, Default)]
+pub struct RunOrigin {
+    pub schedule_id: String,
+    pub run_id: String,
 }
 
 impl Access {
@@ -74,7 +82,13 @@ impl Access {
         {
             return Err(Error::RateLimited { per_second });
         }
-        Ok(Caller { access: self.clone(), tenant, role, key, secret: secret.map(Into::into) })
+        let (secret, origin) = (secret.map(Into::into), RunOrigin::default());
+        Ok(Caller { access: self.clone(), tenant, role, key, secret, origin })
+    }
+
+    /// A run has the role of whoever saved its schedule, and does not depend on their key.
+    pub(super) fn for_run(self: &Arc<Self>, tenant: Tenant, origin: RunOrigin) -> Caller {
+        Caller { access: self.clone(), tenant, role: Role::Admin, key: None, secret: None, origin }
     }
 
     /// `None` while the deployment has never had a key: everyone is then an admin of the default
@@ -103,6 +117,14 @@ impl Caller {
     /// `None` on a server that has no keys.
     pub(super) fn key_id(&self) -> Option<&str> {
         self.key.as_ref().map(|key| key.id.as_str())
+    }
+
+    pub(super) fn access(&self) -> &Arc<Access> {
+        &self.access
+    }
+
+    pub(super) fn origin(&self) -> &RunOrigin {
+        &self.origin
     }
 
     /// Fails if the caller's key has been revoked since it was authenticated. Long streams call this.

@@ -16,6 +16,7 @@ use super::{budget, overrides};
 use crate::clock;
 use crate::ids::{self, Tenant};
 use crate::secrets::Secrets;
+use crate::service::access::RunOrigin;
 use crate::service::checks::{self, Checked, VersionedId};
 use crate::service::definitions::{self, toolsets};
 use crate::service::error::invalid;
@@ -45,6 +46,7 @@ pub struct SessionConfig {
     /// Admins decide what sessions can reach, so only they may go beyond an environment's network
     /// or an agent's tools.
     is_admin: bool,
+    origin: RunOrigin,
     title: String,
     labels: BTreeMap<String, String>,
     user_id: String,
@@ -89,6 +91,7 @@ impl SessionConfig {
             environment_id,
             network,
             is_admin: caller.authorize(Role::Admin).is_ok(),
+            origin: caller.origin().clone(),
             title: request.title,
             labels: request.labels,
             user_id: request.user_id,
@@ -178,6 +181,8 @@ impl SessionConfig {
             user_id: self.user_id.clone(),
             correlation_id: self.correlation_id.clone(),
             budget: self.budget,
+            schedule_id: self.origin.schedule_id.clone(),
+            schedule_run_id: self.origin.run_id.clone(),
             ..Default::default()
         };
         created.memory_stores =

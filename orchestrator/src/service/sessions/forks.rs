@@ -74,6 +74,9 @@ async fn first_event(service: &Service, source: &SessionKey, name: &str) -> Resu
         let parent = service.find_session(&source.tenant, &parent.session_id).await?.key;
         created = service.store.log().created(&parent.id).await?;
     }
+    // A run has one session, which its forks are not.
+    created.schedule_id.clear();
+    created.schedule_run_id.clear();
     Ok(SessionCreated { session_id: name.into(), ..created })
 }
 

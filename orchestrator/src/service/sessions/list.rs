@@ -110,6 +110,7 @@ async fn filter(
         None => None,
     };
     Ok(SessionFilter {
+        schedule_id: checks::optional_id("schedule_id", &request.schedule_id)?.map(Into::into),
         labels: request.labels,
         states,
         waits_for_model: request.waits_for_model,

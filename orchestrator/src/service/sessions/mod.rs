@@ -6,6 +6,7 @@ mod budget;
 pub(super) mod checkpoints;
 mod config;
 pub mod context;
+mod dry_run;
 pub mod forks;
 pub mod goals;
 pub mod history;
@@ -20,7 +21,9 @@ use berth_api::v1::*;
 use berth_machine::history::Target;
 use berth_machine::{Archive, Command};
 
+pub(super) use self::config::session_name;
 use self::config::{Created, SessionConfig};
+pub(super) use self::dry_run::dry_run;
 pub use self::list::list;
 use self::messages::initial::InitialMessages;
 pub use self::update::update;

@@ -69,6 +69,7 @@ const MIGRATIONS: &[[&str; 4]] = &[
     ["files", include_str!("../../../migrations/0016_files.sql"), "", ""],
     ["memory_stores", include_str!("../../../migrations/0017_memory_stores.sql"), "", ""],
     ["definitions", include_str!("../../../migrations/0018_definitions.sql"), "", ""],
+    ["schedules", include_str!("../../../migrations/0019_schedules.sql"), "", ""],
 ];
 
 /// A replica that freezes inside a transaction must not keep its row locks.

@@ -32,6 +32,7 @@ pub struct SessionFilter {
     pub agent_id: Option<String>,
     pub agent_version: Option<i32>,
     pub memory_store_id: Option<String>,
+    pub schedule_id: Option<String>,
     /// In microseconds.
     pub created: Option<Range<i64>>,
     /// Only this session's sub-agents. With `None`, only sessions that are not sub-agents.
@@ -144,6 +145,9 @@ impl SessionFilter {
         }
         if let Some(agent_id) = &self.agent_id {
             sql += &format!(" AND agent_id IN ({}, '')", bind(agent_id));
+        }
+        if let Some(schedule_id) = &self.schedule_id {
+            sql += &format!(" AND schedule_id = {} AND schedule_id <> ''", bind(schedule_id));
         }
         for (name, value) in labels {
             sql += &format!(

@@ -130,6 +130,7 @@ async fn insert(tx: &mut AnyConnection, session: &StoredSession, parent_id: &str
     if inserted.rows_affected() == 0 {
         return Ok(false);
     }
+    super::schedules::attach_session(tx, key, summary).await?;
     insert_labels(tx, key, &summary.labels).await?;
     tenants::check_sessions(tx, &key.tenant).await?;
     if parent_id.is_empty() {

@@ -10,7 +10,7 @@ use crate::load::Load;
 use crate::provider::Trouble;
 
 /// Shorter than many faults, so that sessions move between replicas.
-const LEASE: Duration = Duration::from_secs(1);
+pub const LEASE: Duration = Duration::from_secs(1);
 const MAX_AT_ONCE: usize = 3;
 const MAX_PAUSE_MILLIS: u64 = 900;
 
@@ -85,26 +85,32 @@ pub async fn run(count: usize, sessions: usize, seed: u64) {
     println!("{count} faults under {sessions} sessions, seed {seed}");
     let mut cluster = Cluster::start(LEASE).await;
     let load = Load::start(&cluster, sessions);
+    inflict(&mut cluster, seed, |done| done < count).await;
+    load.finish(&cluster).await;
+}
+
+/// Injects faults for as long as `wants_more` says, given how many there have been. Then repairs
+/// them all, and prints their counts.
+pub async fn inflict(cluster: &mut Cluster, seed: u64, wants_more: impl Fn(usize) -> bool) {
     let (mut random, mut active) = (fastrand::Rng::with_seed(seed), VecDeque::<Fault>::new());
     let mut inflicted = BTreeMap::<_, usize>::new();
     let mut troubles = Trouble::ALL.iter().copied().cycle();
-    for _ in 0..count {
+    while wants_more(inflicted.values().sum()) {
         let (fault, kept) =
             (Fault::choose(&mut random, &mut troubles), random.usize(..MAX_AT_ONCE));
         while active.len() > kept || active.iter().any(|earlier| fault.clashes_with(*earlier)) {
-            active.pop_front().expect("there is one").repair(&mut cluster).await;
+            active.pop_front().expect("there is one").repair(cluster).await;
         }
         sleep(Duration::from_millis(random.u64(..MAX_PAUSE_MILLIS / 3))).await;
-        fault.inject(&mut cluster);
+        fault.inject(cluster);
         active.push_back(fault);
         *inflicted.entry(fault.name()).or_default() += 1;
         sleep(Duration::from_millis(random.u64(..MAX_PAUSE_MILLIS))).await;
     }
     for fault in active {
-        fault.repair(&mut cluster).await;
+        fault.repair(cluster).await;
     }
     for (name, count) in inflicted {
         println!("{count:>6} {name}");
     }
-    load.finish(&cluster).await;
 }

@@ -26,6 +26,8 @@ const MARKS: [&str; 2] = ["/workspace/marks", "/etc/marks"];
 const ATTEMPT: Duration = Duration::from_secs(3);
 /// Comes with each answer, so that the history has something for the provider to reject.
 pub const REASONING: &str = "The marks are made.";
+/// A task that is answered with no command.
+pub const NO_TOOLS: &str = "Say hello.";
 
 /// Every other session is root, and has its marks outside its work folder and its volumes.
 pub fn environments() -> [Environment; 2] {
@@ -48,6 +50,7 @@ pub fn script(request: &Request) -> Reply {
         request.messages.iter().rev().take_while(|message| !matches!(message, Sent::User(_)));
     let results = this_turn.filter(|message| matches!(message, Sent::Result(_))).count();
     match (task.strip_prefix("$ "), results) {
+        _ if task == NO_TOOLS => Reply::text("Hello."),
         (Some(command), 0) => Reply::call("bash", bash(command)),
         (None, 0) => {
             let code = format!(
@@ -63,17 +66,24 @@ pub fn script(request: &Request) -> Reply {
 
 /// Spreads calls over the replicas, and repeats those that got no answer.
 #[derive(Clone)]
-pub struct Client(Arc<[SessionServiceClient<Channel>]>);
+pub struct Client(Arc<[Channel]>);
 
 impl Client {
     pub fn of(cluster: &Cluster) -> Self {
-        Self(cluster.replicas().iter().map(Service::sessions).collect())
+        Self(cluster.replicas().iter().map(Service::channel).collect())
     }
 
     pub async fn call<T, F>(
         &self,
         rpc: impl Fn(SessionServiceClient<Channel>) -> F,
     ) -> Result<T, Status>
+    where
+        F: Future<Output = Result<tonic::Response<T>, Status>>,
+    {
+        self.call_on(|channel| rpc(SessionServiceClient::new(channel))).await
+    }
+
+    pub async fn call_on<T, F>(&self, rpc: impl Fn(Channel) -> F) -> Result<T, Status>
     where
         F: Future<Output = Result<tonic::Response<T>, Status>>,
     {

@@ -6,6 +6,7 @@ mod faults;
 mod load;
 mod provider;
 mod rolling;
+mod schedules;
 mod takeover;
 
 use std::process::ExitCode;
@@ -37,6 +38,15 @@ enum Command {
         #[arg(long, default_value_t = 6)]
         sessions: usize,
     },
+    /// Let schedules come due under the same faults, then count their sessions and webhooks
+    Schedules {
+        /// How many schedules, each with four due times
+        #[arg(long, default_value_t = 50, value_parser = clap::value_parser!(u8).range(1..=200))]
+        schedules: u8,
+        /// Chooses the faults and their lengths; random unless given
+        #[arg(long)]
+        seed: Option<u64>,
+    },
     /// Time how soon another replica resumes a turn
     Takeover {
         /// How many kills, and how many graceful stops
@@ -57,6 +67,9 @@ async fn main() -> ExitCode {
                 faults::run(count, sessions, seed.unwrap_or_else(|| fastrand::u64(..))).await;
             }
             Command::Rolling { rounds, sessions } => rolling::run(rounds, sessions).await,
+            Command::Schedules { schedules, seed } => {
+                schedules::run(schedules.into(), seed.unwrap_or_else(|| fastrand::u64(..))).await;
+            }
             Command::Takeover { rounds, lease } => {
                 takeover::run(rounds, Duration::from_secs(lease)).await;
             }

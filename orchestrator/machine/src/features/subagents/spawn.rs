@@ -196,6 +196,8 @@ impl Spawn {
             parent: task.parent.take(),
             // Its share of the budget is in its limits.
             budget: None,
+            schedule_id: String::new(),
+            schedule_run_id: String::new(),
             ..state.created.clone()
         };
         Some(Self {
