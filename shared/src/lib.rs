@@ -42,6 +42,3 @@ pub fn install_crypto_provider() {
     // The only error is that one is installed already.
     let _ = rustls::crypto::ring::default_provider().install_default();
 }
-
-/// Where an agent leaves the files that clients are to get. Every sandbox has this folder.
-pub const OUTPUTS_FOLDER: &str = "/mnt/session/outputs";

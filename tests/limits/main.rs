@@ -6,6 +6,7 @@ mod attached;
 mod cli;
 mod client;
 mod definitions;
+mod files;
 mod grants;
 mod http;
 mod mcp;

@@ -6,7 +6,8 @@ use std::collections::BTreeMap;
 
 use berth_api::v1::{
     Agent, CheckpointRequested, CompactionRequested, ContextSet, Goal, InputAnswered,
-    MessageReceived, ModelChanged, SessionBudget, SessionRewound, ThreadReport, UploadedFile,
+    MessageReceived, ModelChanged, ResourceChanged, SessionBudget, SessionRewound, ThreadReport,
+    UploadedFile,
 };
 
 /// Inboxes store these as protobuf, so a tag is never changed or reused.
@@ -58,6 +59,8 @@ pub enum Command {
     Save(CheckpointRequested),
     #[prost(message, tag = "22")]
     AnswerInput(InputAnswered),
+    #[prost(message, boxed, tag = "26")]
+    ChangeResource(Box<ResourceChanged>),
     #[prost(message, boxed, tag = "23")]
     Update(Box<UpdateSession>),
 }
@@ -72,6 +75,7 @@ impl Command {
                 | Self::HoldWorkspace(_)
                 | Self::ChangeWorkspace(_)
                 | Self::SetContext(_)
+                | Self::ChangeResource(_)
                 | Self::SetModel(_)
                 | Self::Compact(_)
                 | Self::ChangeGoal(_)
@@ -86,7 +90,7 @@ impl Command {
 pub struct StoredCommand {
     #[prost(
         oneof = "Command",
-        tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23"
+        tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 26"
     )]
     pub command: Option<Command>,
 }
@@ -275,4 +279,8 @@ pub enum Rejection {
     BudgetTooLow = 22,
     /// The command would call a model, and the budget does not allow that.
     BudgetReached = 23,
+    NoSuchResource = 26,
+    /// Another of the session's resources is at that path, or in its way.
+    PathTaken = 27,
+    TooManyFiles = 28,
 }

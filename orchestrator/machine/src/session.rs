@@ -93,6 +93,7 @@ compose! {
     named_context::NamedContext,
     placeholders::Placeholders,
     job_upkeep::JobUpkeep,
+    resources::Resources { Work, WorkResult },
     file_delivery::FileDelivery { Work, WorkResult },
     skills::Skills { Work, WorkResult },
     subagents::Subagents { Work, WorkResult },

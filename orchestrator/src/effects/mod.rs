@@ -43,7 +43,7 @@ use self::memory_stores::MemorySync;
 use self::model::Model;
 use self::outcomes::{Outcomes, RemoveSandbox};
 use self::sandbox::{
-    Checkpoints, Deliveries, FreeCapacity, Lifecycle, SandboxClient, Surveys, Tools,
+    Checkpoints, Deliveries, FreeCapacity, Lifecycle, Mounts, SandboxClient, Surveys, Tools,
 };
 use self::skills::Skills;
 use self::subagents::{Subagents, WakeDriver};
@@ -67,6 +67,7 @@ pub struct Effects {
     tools: Tools,
     checkpoints: Checkpoints,
     deliveries: Deliveries,
+    mounts: Mounts,
     surveys: Surveys,
     hooks: Hooks,
     mcp: Mcp,
@@ -101,6 +102,7 @@ impl Effects {
             tools: Tools::new(&sandboxes, &images, store.bus()),
             checkpoints: Checkpoints::new(&sandboxes),
             deliveries: Deliveries::new(&sandboxes, store.log(), &library),
+            mounts: Mounts::new(&sandboxes, store.files()),
             surveys: Surveys::new(&sandboxes),
             hooks: Hooks::new(&addresses),
             mcp: Mcp::new(&sandboxes, &secrets, &addresses, &images),
@@ -128,16 +130,17 @@ impl Effects {
     ) -> impl Future<Output = EffectResult> + use<> {
         let effects = self.clone();
         let vault_ids = state.created().vault_ids.clone();
+        let sources = secrets::own_tokens::sources(state.created());
         let own_keys = state.created().own_key_providers.clone();
         let token_names = secrets::token_names(state.created());
         let shares_sandbox = state.shares_sandbox();
-        // Only a session with vaults has secrets that can fail to load.
-        let refusable = (!vault_ids.is_empty()).then(|| work.clone());
+        // Only a session with vaults or tokens has secrets that can fail to load.
+        let refusable = (!sources.is_empty()).then(|| work.clone());
         let subject = HookSubject::take(&mut work);
         let task = dispatch(work, state);
         async move {
             let loader = &effects.secrets;
-            let load = || loader.load(&start.session, &vault_ids);
+            let load = || loader.load(&start.session, &sources);
             let secrets = match retry::during_outage(load, secrets::Error::is_outage).await {
                 Ok(secrets) => secrets,
                 Err(error) => {
@@ -210,6 +213,7 @@ fn dispatch_feature(work: FeatureWork, state: &State) -> Task {
             let environment = state.environment().clone();
             Box::new(|to, job| to.outcomes.inspect(job, work, environment).boxed())
         }
+        FeatureWork::Resources(work) => Box::new(|to, job| to.mounts.perform(job, work).boxed()),
         FeatureWork::Skills(work) => Box::new(|to, job| to.skills.perform(job, work).boxed()),
         FeatureWork::Subagents(work) => {
             Box::new(|to, job| to.subagents.send(job, work.to, work.message).boxed())

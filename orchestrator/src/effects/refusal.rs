@@ -38,6 +38,7 @@ pub fn result(work: &Work, is_first: bool, error: String) -> Option<EffectResult
             | FeatureWork::Memory(memory::Work::Recall(_) | memory::Work::Remember { .. })
             | FeatureWork::MemoryStores(_)
             | FeatureWork::Outcomes(_)
+            | FeatureWork::Resources(_)
             | FeatureWork::Surroundings(_)
             | FeatureWork::Skills(skills::Work::Propose { .. }) => work.failure(error),
             FeatureWork::Subagents(_) => None,

@@ -41,7 +41,10 @@ impl Screening {
         let mut created = self.log.created(&session.id).await?;
         // Mask first. A guardrail could rewrite part of a secret, and the rest would be missed.
         if needs_masking {
-            self.secrets.load(session, &created.vault_ids).await?.mask_command(command);
+            self.secrets
+                .load(session, &secrets::own_tokens::sources(&created))
+                .await?
+                .mask_command(command);
         }
         if !needs_screening {
             return Ok(());

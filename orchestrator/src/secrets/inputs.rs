@@ -5,7 +5,7 @@
 use berth_api::v1::content_block::Block;
 use berth_api::v1::{ContentBlock, HookAnswered};
 use berth_machine::features::{
-    file_delivery, hooks, mcp, memory, outcomes, subagents, surroundings,
+    file_delivery, hooks, mcp, memory, outcomes, resources, subagents, surroundings,
 };
 use berth_machine::{CallEnd, Command, EffectResult, FeatureResult, SandboxFault};
 
@@ -25,6 +25,8 @@ pub fn of_command(command: &mut Command) -> Vec<&mut String> {
         Command::SubmitResult(result) => vec![&mut result.text],
         Command::ResolveApproval(approval) => vec![&mut approval.reason],
         Command::AnswerInput(answer) => vec![&mut answer.content_json],
+        // The service has masked the name of the file, as it does for a new session.
+        Command::ChangeResource(_) => Vec::new(),
         Command::Withdraw(_)
         | Command::Interrupt(_)
         | Command::CancelCall(_)
@@ -90,6 +92,9 @@ pub fn of_feature_result(result: &mut FeatureResult) -> Vec<&mut String> {
         FeatureResult::Outcomes(outcomes::WorkResult(found)) => {
             let outputs = found.checks.iter_mut().map(|check| &mut check.output);
             outputs.chain([&mut found.changes, &mut found.error]).collect()
+        }
+        FeatureResult::Resources(resources::WorkResult(mounted)) => {
+            mounted.moved.iter_mut().chain([&mut mounted.error]).collect()
         }
         FeatureResult::Surroundings(surroundings::WorkResult(survey)) => {
             let files = survey.instructions.iter_mut();

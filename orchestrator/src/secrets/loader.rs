@@ -14,7 +14,7 @@ use berth_shared::repository;
 
 use super::outbound::{Origin, stand_in, token_names};
 use super::provider_keys::placeholder_name;
-use super::{Error, Keyring, Mask, Secret, Secrets};
+use super::{Error, Keyring, Mask, Secret, Secrets, own_tokens};
 use crate::ids::{SessionId, SessionKey, SubjectId, Tenant};
 use crate::store::{self, Log, Sealed, Sessions, Store, Vaults};
 
@@ -51,21 +51,22 @@ impl SecretLoader {
         (self.vaults.grants(), self.keyring.clone())
     }
 
-    /// The secrets of a session whose vaults are `vault_ids`. The mask also covers old values that
-    /// its sandbox has received.
-    pub async fn load(&self, session: &SessionKey, vault_ids: &[String]) -> Result<Secrets, Error> {
-        let current = self.read_vaults(&session.tenant, vault_ids).await?;
+    /// The secrets of a session with these [sources](own_tokens::sources). The mask also covers old
+    /// values that it has been given.
+    pub async fn load(&self, session: &SessionKey, sources: &[String]) -> Result<Secrets, Error> {
+        let mut current = self.read_vaults(&session.tenant, sources).await?;
         let mut given = Vec::new();
-        if !vault_ids.is_empty() {
-            given = self.decrypt(self.vaults.given_secrets(&session.id).await?)?;
+        if !sources.is_empty() {
+            given = self.vaults.given_secrets(&session.id).await?;
         }
-        Ok(self.build(&session.tenant, current, &given))
+        current.extend(self.decrypt(own_tokens::among(&given))?);
+        Ok(self.build(&session.tenant, current, &self.decrypt(given)?))
     }
 
-    /// Like [`Self::load`], for a caller that does not know the session's vaults.
+    /// Like [`Self::load`], for a caller that does not know the session's sources.
     pub async fn for_session(&self, session: &SessionKey) -> Result<Secrets, Error> {
-        let vault_ids = self.log.created(&session.id).await?.vault_ids;
-        self.load(session, &vault_ids).await
+        let created = self.log.created(&session.id).await?;
+        self.load(session, &own_tokens::sources(&created)).await
     }
 
     /// Only the current secrets of these vaults.
@@ -74,7 +75,19 @@ impl SecretLoader {
         tenant: &Tenant,
         vault_ids: &[String],
     ) -> Result<Secrets, Error> {
-        Ok(self.build(tenant, self.read_vaults(tenant, vault_ids).await?, &[]))
+        self.for_new_session(tenant, vault_ids, Vec::new()).await
+    }
+
+    /// Those, and the tokens that a session is about to be created with.
+    pub async fn for_new_session(
+        &self,
+        tenant: &Tenant,
+        vault_ids: &[String],
+        tokens: Vec<Sealed>,
+    ) -> Result<Secrets, Error> {
+        let mut current = self.read_vaults(tenant, vault_ids).await?;
+        current.extend(self.decrypt(tokens)?);
+        Ok(self.build(tenant, current, &[]))
     }
 
     /// No secrets. Well-known key formats are still masked.
@@ -82,15 +95,20 @@ impl SecretLoader {
         self.build(tenant, Vec::new(), &[])
     }
 
-    /// The current secrets of these vaults, by name and still encrypted.
+    /// A session's current secrets, by name and still encrypted.
     pub async fn sealed(
         &self,
-        tenant: &Tenant,
-        vault_ids: &[String],
+        session: &SessionKey,
+        sources: &[String],
     ) -> store::Result<BTreeMap<String, Sealed>> {
         let mut by_name = BTreeMap::new();
-        for vault in vault_ids {
-            let secrets = self.vaults.secrets(tenant, vault).await?;
+        for source in sources {
+            let secrets = match source.as_str() {
+                own_tokens::SOURCE => {
+                    own_tokens::among(&self.vaults.given_secrets(&session.id).await?)
+                }
+                vault => self.vaults.secrets(&session.tenant, vault).await?,
+            };
             by_name.extend(secrets.into_iter().map(|secret| (secret.label.name.clone(), secret)));
         }
         Ok(by_name)
@@ -178,7 +196,7 @@ impl SecretLoader {
         vault_ids: &[String],
     ) -> Result<Vec<Secret>, Error> {
         let mut secrets = Vec::new();
-        for vault in vault_ids {
+        for vault in vault_ids.iter().filter(|it| *it != own_tokens::SOURCE) {
             secrets.extend(self.decrypt(self.vaults.secrets(tenant, vault).await?)?);
         }
         Ok(secrets)

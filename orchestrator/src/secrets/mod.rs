@@ -16,6 +16,7 @@ mod loader;
 mod mask;
 mod masking_key;
 mod outbound;
+pub mod own_tokens;
 mod provider_keys;
 mod restore;
 mod sealing;
@@ -95,8 +96,9 @@ impl Secrets {
     pub fn value(&self, name: &str) -> Result<&str, MissingSecret> {
         match self.by_name.get(name) {
             _ if provider_of(name).is_some() => Err(MissingSecret::ProviderKey(name.into())),
-            Some(secret) => Ok(&secret.value),
-            None => Err(MissingSecret::Unknown(name.into())),
+            // A session's own token is for its repository alone.
+            Some(secret) if secret.sealed.label.vault != own_tokens::SOURCE => Ok(&secret.value),
+            _ => Err(MissingSecret::Unknown(name.into())),
         }
     }
 

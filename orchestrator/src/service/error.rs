@@ -7,6 +7,7 @@ use std::num::NonZeroU32;
 use std::sync::Arc;
 
 use berth_machine::features::named_context::MAX_SOURCES;
+use berth_machine::features::resources::MAX_FILES;
 use berth_machine::{MAX_LABELS, Rejection};
 pub use berth_shared::invalid::{Invalid, invalid};
 
@@ -57,6 +58,8 @@ pub enum Error {
     /// The file was deleted during the call.
     #[error(transparent)]
     FileGone(store::Error),
+    #[error("resource_id: the session no longer has that resource")]
+    ResourceGone,
     #[error(
         "request_id: the memory that this request made has been deleted; use a new id to save it again"
     )]
@@ -105,6 +108,10 @@ pub enum Error {
     SubagentHasNoFiles,
     #[error("message_request_id: the message is no longer pending")]
     MessageNotPending,
+    #[error(
+        "file.path: another of the session's resources is there; remove it, or choose another path"
+    )]
+    PathTaken,
     #[error("session_id: the session has no goal; set one first")]
     NoGoal,
     #[error("budget: the session has none, and one can only be given when a session is created")]
@@ -200,6 +207,8 @@ pub enum Error {
     ReplicaFull(SubmitError),
     #[error("name: the session has its limit of {MAX_SOURCES} pieces of context; remove one")]
     TooMuchContext,
+    #[error("file: the session has its limit of {MAX_FILES} files; remove one")]
+    TooManyFiles,
     #[error(
         "the tenant has its limit of {limit} attached terminals and forwarded connections; close one"
     )]
@@ -280,6 +289,8 @@ pub enum Resource {
     Profile,
     Run,
     Schedule,
+    /// One of a session's files or repositories.
+    SessionResource,
     Secret,
     Session,
     Skill,
@@ -289,6 +300,9 @@ pub enum Resource {
 
 impl Display for Resource {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        if *self == Self::SessionResource {
+            return formatter.write_str("resource");
+        }
         formatter.write_str(&format!("{self:?}").to_lowercase())
     }
 }
@@ -378,6 +392,9 @@ impl From<Rejection> for Error {
             Rejection::NoSuchPendingMessage => Self::MessageNotPending,
             Rejection::NoSuchOpenCall => Self::CallNotOpen,
             Rejection::SandboxReplaced => Self::SandboxReplaced,
+            Rejection::NoSuchResource => Self::ResourceGone,
+            Rejection::PathTaken => Self::PathTaken,
+            Rejection::TooManyFiles => Self::TooManyFiles,
             Rejection::NoGoal => Self::NoGoal,
             Rejection::NoBudget => Self::NoBudget,
             Rejection::BudgetTooLow => Self::BudgetTooLow,

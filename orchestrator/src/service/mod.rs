@@ -24,6 +24,7 @@ pub mod models;
 mod page;
 mod provider_keys;
 mod reasons;
+pub mod resources;
 pub mod retries;
 pub mod schedules;
 pub mod sessions;

@@ -39,6 +39,7 @@ impl Error {
                 (NotFound, not_found_reason(*resource))
             }
             Self::SessionGone => (NotFound, "SESSION_NOT_FOUND"),
+            Self::ResourceGone => (NotFound, "RESOURCE_NOT_FOUND"),
             Self::FileGone(_) => (NotFound, "FILE_NOT_FOUND"),
             Self::MemoryStore(refusal) => super::memory_stores::classify(refusal),
             Self::MemoryDeleted => (NotFound, "MEMORY_NOT_FOUND"),
@@ -58,6 +59,8 @@ impl Error {
             Self::SessionPinned { .. } => (FailedPrecondition, "SESSION_PINNED"),
             Self::Subagent | Self::SubagentHasNoFiles => (FailedPrecondition, "SUB_AGENT"),
             Self::MessageNotPending => (FailedPrecondition, "MESSAGE_NOT_PENDING"),
+            Self::PathTaken => (FailedPrecondition, "PATH_TAKEN"),
+            Self::TooManyFiles => (FailedPrecondition, "TOO_MANY_FILES"),
             Self::NoGoal => (FailedPrecondition, "NO_GOAL"),
             Self::NoBudget => (FailedPrecondition, "BUDGET_CREATE_ONLY"),
             Self::BudgetTooLow => (FailedPrecondition, "BUDGET_NOT_RAISED"),
@@ -139,6 +142,7 @@ fn not_found_reason(resource: Resource) -> &'static str {
         Resource::Profile => "PROFILE_NOT_FOUND",
         Resource::Run => "RUN_NOT_FOUND",
         Resource::Schedule => "SCHEDULE_NOT_FOUND",
+        Resource::SessionResource => "RESOURCE_NOT_FOUND",
         Resource::Secret => "SECRET_NOT_FOUND",
         Resource::Session => "SESSION_NOT_FOUND",
         Resource::Skill => "SKILL_NOT_FOUND",

@@ -16,6 +16,7 @@ use crate::ids::{SessionId, Tenant};
 const MAX_VAULTS: i64 = 100_000;
 const MAX_SECRETS: i64 = 100;
 const MAX_VAULT_BYTES: i64 = 128 << 10;
+const MAX_OLD_TOKENS: usize = 8;
 
 const COLUMNS: &str =
     "tenant, vault, name, variable, updated_at, key_id, sealed, repository_host, hosts";
@@ -174,22 +175,22 @@ impl Vaults {
     /// session's ancestors and all their sub-agents, which may share that sandbox.
     pub async fn give_secrets(&self, session: &SessionId, secrets: Vec<Sealed>) -> Result<()> {
         let session = session.clone();
-        self.db.write(move |tx| Box::pin(async move {
-            for secret in &secrets {
-                let insert = format!(
-                    "WITH RECURSIVE above (id, parent_id) AS (
-                         SELECT id, parent_id FROM sessions WHERE id = $10
-                         UNION SELECT s.id, s.parent_id FROM sessions s JOIN above ON s.id = above.parent_id
-                     ), family (id) AS (
-                         SELECT id FROM above
-                         UNION SELECT s.id FROM sessions s JOIN family ON s.tenant = $1 AND s.parent_id = family.id
-                     )
-                     INSERT INTO given_secrets ({COLUMNS}, session_id)
-                     SELECT $1, $2, $3, $4, $5, $6, $7, $8, $9, id FROM family WHERE TRUE ON CONFLICT DO NOTHING"
-                );
-                with_columns(insert, secret).bind(&*session).execute(&mut *tx).await?;
-            }
-            Ok(())
+        self.db.write(move |tx| Box::pin(async move { give(tx, &session, &secrets).await })).await
+    }
+
+    /// Gives a session a newer value of one of its own tokens. The last few stay, to be masked.
+    pub async fn replace_own_token(&self, session: &SessionId, mut token: Sealed) -> Result<()> {
+        let session = session.clone();
+        self.db.replace(move |tx| Box::pin(async move {
+            super::sessions::lock(tx, &session).await?;
+            let times = sqlx::query_scalar("SELECT updated_at FROM given_secrets WHERE session_id = $1 AND vault = $2 AND name = $3 ORDER BY updated_at DESC");
+            let Label { vault, name, update_time, .. } = &mut token.label;
+            let times: Vec<i64> = times.bind(&*session).bind(&*vault).bind(&*name).fetch_all(&mut *tx).await?;
+            // The latest wins, whatever the replicas' clocks say.
+            update_time.0 = update_time.0.max(times.first().map_or(0, |latest| latest + 1));
+            sqlx::query("DELETE FROM given_secrets WHERE session_id = $1 AND vault = $2 AND name = $3 AND updated_at <= $4")
+                .bind(&*session).bind(&*vault).bind(&*name).bind(times.get(MAX_OLD_TOKENS).copied().unwrap_or(0)).execute(&mut *tx).await?;
+            give(tx, &session, &[token]).await
         })).await
     }
 
@@ -245,6 +246,28 @@ impl Vaults {
         );
         Ok(secrets.collect())
     }
+}
+
+pub(super) async fn give(
+    tx: &mut sqlx::AnyConnection,
+    session: &SessionId,
+    secrets: &[Sealed],
+) -> Result<()> {
+    for secret in secrets {
+        let insert = format!(
+            "WITH RECURSIVE above (id, parent_id) AS (
+                 SELECT id, parent_id FROM sessions WHERE id = $10
+                 UNION SELECT s.id, s.parent_id FROM sessions s JOIN above ON s.id = above.parent_id
+             ), family (id) AS (
+                 SELECT id FROM above
+                 UNION SELECT s.id FROM sessions s JOIN family ON s.tenant = $1 AND s.parent_id = family.id
+             )
+             INSERT INTO given_secrets ({COLUMNS}, session_id)
+             SELECT $1, $2, $3, $4, $5, $6, $7, $8, $9, id FROM family WHERE TRUE ON CONFLICT DO NOTHING"
+        );
+        with_columns(insert, secret).bind(&**session).execute(&mut *tx).await?;
+    }
+    Ok(())
 }
 
 /// Binds [`COLUMNS`] as `$1` to `$9`.

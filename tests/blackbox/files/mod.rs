@@ -4,6 +4,7 @@ mod activity;
 mod bounds;
 mod outages;
 mod property;
+mod resources;
 mod saving;
 
 use berth_api::v1::event::Kind;

@@ -17,7 +17,11 @@ def stored(client):
     content = os.urandom(5 * 2**20 + 1)
     large = files.upload(file=("some/folder/ré sumé.pdf", content))
     assert (large.filename, large.mime_type) == ("ré sumé.pdf", "application/pdf")
-    assert (large.size_bytes, large.expires_at, large.scope) == (len(content), None, None)
+    assert (large.size_bytes, large.expires_at, large.scope) == (
+        len(content),
+        None,
+        None,
+    )
     empty = files.upload(file=("", b"", "text/plain"), expires_in_seconds=3600)
     assert empty.filename == "unnamed.txt"
     assert (empty.expires_at - empty.created_at).total_seconds() == 3600

@@ -5,6 +5,7 @@ mod definitions;
 mod events;
 mod files;
 mod memory_stores;
+mod resources;
 mod retries;
 
 use std::process::Stdio;

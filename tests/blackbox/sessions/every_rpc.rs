@@ -95,9 +95,10 @@ async fn a_run_key_changes_sessions_and_workspaces_and_nothing_else(edge: Edge) 
     let stack = Stack::start().await;
     let runner = stranger(&stack, edge, Some(&create_key(&stack.berth, "default", "run")));
     for method in &methods(&stack.berth.channel()).await {
-        let is_about_sessions = ["SessionService", "WorkspaceService", "FileService"]
-            .contains(&method.parent_service().name())
-            || method.name() == "RunSchedule";
+        let is_about_sessions =
+            ["SessionService", "WorkspaceService", "FileService", "ResourceService"]
+                .contains(&method.parent_service().name())
+                || method.name() == "RunSchedule";
         let refusal = runner.call(method).await.err().and_then(|status| status::reason(&status));
         let is_allowed = refusal.as_deref() != Some("ROLE_TOO_LOW");
         assert_eq!(is_allowed, is_about_sessions || is_read(method), "{}", method.full_name());

@@ -23,6 +23,7 @@ pub mod outcomes;
 pub mod placeholders;
 pub mod policy;
 pub mod repair;
+pub mod resources;
 pub mod round_robin;
 pub mod session_budget;
 pub mod skills;

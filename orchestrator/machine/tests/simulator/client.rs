@@ -4,7 +4,8 @@ use berth_api::v1::content_block::Block;
 use berth_api::v1::pending_action::Action;
 use berth_api::v1::{
     CheckpointPurpose, CheckpointRequested, CompactionRequested, ContextSet, Delivery, Goal,
-    GoalBudget, GoalState, MessageReceived, ModelChanged, RewindScope, SessionState,
+    GoalBudget, GoalState, MessageReceived, ModelChanged, ResourceChanged, RewindScope,
+    SessionResource, SessionState, session_resource,
 };
 use berth_machine::history::{Search, Target};
 use berth_machine::{
@@ -94,7 +95,8 @@ fn hold(world: &mut World) -> HoldWorkspace {
 
 /// Changes what the model is sent, or which model that is.
 fn adjust(world: &mut World) {
-    let command = match world.rng.u32(0..8) {
+    let command = match world.rng.u32(0..10) {
+        8.. => change_file(world),
         0..3 => Command::Compact(CompactionRequested::default()),
         3..5 => Command::SetContext(ContextSet {
             name: pick(&mut world.rng, ["page", "file"]).into(),
@@ -107,6 +109,23 @@ fn adjust(world: &mut World) {
         _ => Command::ChangeGoal(ChangeGoal { goal: goal(world) }),
     };
     enqueue(world, command);
+}
+
+/// There are few paths, so that files are removed and replaced as well as added.
+fn change_file(world: &mut World) -> Command {
+    let given = world.rng.choice(&world.store.summary.resources).cloned();
+    let removed = given.is_some() && world.chance(0.4);
+    let resource = if removed {
+        given
+    } else {
+        Some(SessionResource {
+            resource_id: world.name("resource"),
+            path: pick(&mut world.rng, ["/a", "/b", "/b/c"]).into(),
+            kind: Some(session_resource::Kind::File(Default::default())),
+            ..Default::default()
+        })
+    };
+    Command::ChangeResource(Box::new(ResourceChanged { resource, removed }))
 }
 
 fn goal(world: &mut World) -> Option<Goal> {

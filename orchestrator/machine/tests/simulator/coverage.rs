@@ -67,6 +67,7 @@ kinds!(
         FeatureWork::Skills(skills::Work::Load { .. }),
         FeatureWork::Skills(skills::Work::Propose { .. }),
         FeatureWork::Subagents(_),
+        FeatureWork::Resources(_),
         FeatureWork::Surroundings(_),
         FeatureWork::Web(_),
     ]
@@ -91,6 +92,7 @@ kinds!(
         Command::ResolveApproval(_),
         Command::AnswerInput(_),
         Command::SetContext(_),
+        Command::ChangeResource(_),
         Command::SetModel(_),
         Command::Compact(_),
         Command::ChangeGoal(_),

@@ -143,6 +143,7 @@ const LANDMARKS: &[&str] = &[
     "scope: Conversation",
     "scope: Files",
     "FilesDelivered",
+    "ResourcesMounted",
     "goal_continuation",
     "by_agent: true",
     "stop_reason: GoalSpent",

@@ -167,9 +167,10 @@ fn perform_for_feature(
 
     Some(match &feature {
         FeatureWork::FileDelivery(_) | FeatureWork::Outcomes(_) if is_slow(world) => return None,
-        FeatureWork::MemoryStores(_) if is_slow(world) => return None,
+        FeatureWork::MemoryStores(_) | FeatureWork::Resources(_) if is_slow(world) => return None,
         FeatureWork::FileDelivery(_)
         | FeatureWork::MemoryStores(_)
+        | FeatureWork::Resources(_)
         | FeatureWork::Outcomes(_)
         | FeatureWork::Memory(MemoryWork::Recall(_) | MemoryWork::Remember { .. })
         | FeatureWork::Skills(Propose { .. })
@@ -179,6 +180,7 @@ fn perform_for_feature(
             work.failure("the service is away".into()).expect("it only supports the turn")
         }
         FeatureWork::FileDelivery(_) => features::file_delivery::WorkResult { error: None }.into(),
+        FeatureWork::Resources(_) => features::resources::WorkResult(Default::default()).into(),
         FeatureWork::Outcomes(work) => outcomes::inspect(world, &work.task),
         FeatureWork::Memory(work) => memory::perform(world, work),
         FeatureWork::MemoryStores(_) => {

@@ -9,7 +9,6 @@ use futures::{StreamExt, TryStreamExt};
 use tonic::{Request, Response, Status, Streaming};
 
 use super::unpack;
-use crate::service::files;
 use crate::service::memory_stores;
 use crate::service::schedules::{self, runs};
 use crate::service::sessions::messages::{self, tasks};
@@ -19,6 +18,7 @@ use crate::service::{
     Caller, Error, Service, Updates, agents, environments, grants, memories, models, usage, vaults,
     webhooks, workspace,
 };
+use crate::service::{files, resources};
 
 #[derive(Clone)]
 struct Routes(Service);
@@ -124,6 +124,14 @@ routes! {
         }
         streamed {
             download_file(DownloadFileRequest) -> DownloadFileStream<DownloadFileResponse> = files::download;
+        }
+    }
+
+    resource_service_server::{ResourceService, ResourceServiceServer} {
+        single {
+            add_session_file(AddSessionFileRequest) -> AddSessionFileResponse = resources::add_file;
+            remove_session_file(RemoveSessionFileRequest) -> RemoveSessionFileResponse = resources::remove_file;
+            set_repository_token(SetRepositoryTokenRequest) -> SetRepositoryTokenResponse = resources::set_token;
         }
     }
 

@@ -12,6 +12,7 @@ mod fields;
 mod files;
 mod list;
 mod memory_stores;
+mod resources;
 mod retries;
 mod skills;
 mod unsupported;
@@ -44,6 +45,7 @@ pub fn edge(service: Service, access: Arc<Access>) -> HttpEdge {
         events::routes(),
         files::routes(),
         memory_stores::routes(),
+        resources::routes(),
         skills::routes(),
         unsupported::routes(),
     ];

@@ -6,6 +6,7 @@ use berth_api::sandbox::v1::{
     SnapshotPart,
 };
 use berth_api::v1::Inspection;
+use berth_machine::features::resources::OUTPUTS_FOLDER;
 use tonic::Response;
 
 use super::Copy;
@@ -44,9 +45,27 @@ pub async fn list(copy: &Copy<'_>, work: &str, wants_diff: bool) -> Result<Inspe
         let tool_names = GENERATED.into_iter().chain(INSTALLED).map(String::from).collect();
         let patch = CompareSnapshotsRequest { patch: true, tool_names, ..request };
         let diff: Diff = fold(copy, patch, Diff::add).await?;
-        inspection.changes = diff.after(names.shown);
+        inspection.changes = outputs(copy, work).await? + &diff.after(names.shown);
     }
     Ok(inspection)
+}
+
+/// All that is in the outputs folder, whichever turn wrote it.
+async fn outputs(copy: &Copy<'_>, work: &str) -> Result<String, CallError> {
+    let request = CompareSnapshotsRequest {
+        snapshot_id: work.into(),
+        root: OUTPUTS_FOLDER.into(),
+        include_ignored: true,
+        ..Default::default()
+    };
+    let names = CompareSnapshotsRequest { names_only: true, ..request.clone() };
+    let names: Names = fold(copy, names, Names::add).await?;
+    if names.shown.is_empty() {
+        return Ok(String::new());
+    }
+    let diff: Diff =
+        fold(copy, CompareSnapshotsRequest { patch: true, ..request }, Diff::add).await?;
+    Ok(format!("[In {OUTPUTS_FOLDER}:]\n{}[In the work folder:]\n", diff.after(names.shown)))
 }
 
 /// Reads a comparison until it ends or `add` returns false. A retry starts again from nothing.

@@ -39,7 +39,7 @@ impl Broker {
         subject: &Subject,
         request: &ProxiedRequest,
     ) -> Result<Decision, Error> {
-        let secrets = self.secrets.sealed(&subject.session.tenant, &subject.vault_ids).await?;
+        let secrets = self.secrets.sealed(&subject.session, &subject.sources).await?;
         let is_tunnel = request.method == "CONNECT";
         let mut origin = endpoint::origin(request);
         if is_tunnel {

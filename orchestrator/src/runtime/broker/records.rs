@@ -100,7 +100,7 @@ async fn write_session(
 ) -> Result<(), secrets::Error> {
     let Some(Entry { subject, .. }) = entries.first() else { return Ok(()) };
     // A path may hold a secret that the sandbox has as a variable.
-    let mask = match secrets.load(&subject.session, &subject.vault_ids).await {
+    let mask = match secrets.load(&subject.session, &subject.sources).await {
         Ok(secrets) => Some(secrets.mask),
         Err(secrets::Error::Unreadable { .. }) => None,
         Err(error) => return Err(error),

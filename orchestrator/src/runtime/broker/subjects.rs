@@ -21,7 +21,8 @@ const DEFAULT_USER: &str = "x-access-token";
 
 pub struct Subject {
     pub session: SessionKey,
-    pub vault_ids: Vec<String>,
+    /// Where its secrets come from.
+    pub sources: Vec<String>,
     pub token_names: BTreeSet<String>,
     /// Whether the sandbox is a temporary one that clones a repository.
     pub is_cloning: bool,
@@ -80,7 +81,7 @@ impl Subjects {
         Ok(Subject {
             remotes: usable.filter_map(Remote::new).collect(),
             token_names: secrets::token_names(&created),
-            vault_ids: created.vault_ids,
+            sources: secrets::own_tokens::sources(&created),
             is_cloning: cloning.is_some(),
             is_full: false.into(),
             session,

@@ -5,7 +5,7 @@
 
 use berth_api::sandbox::v1::{CompareSnapshotsRequest, FileChange};
 use berth_api::v1::File;
-use berth_shared::OUTPUTS_FOLDER;
+use berth_machine::features::resources::OUTPUTS_FOLDER;
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt};
 

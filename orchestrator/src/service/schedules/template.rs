@@ -42,6 +42,7 @@ pub async fn prepare(
     template.initial_messages.iter_mut().for_each(|message| mask.text(&mut message.text));
     let sealed = service.keyring.masking().seal(&BASE64_STANDARD.encode(template.encode_to_vec()));
 
+    template.repository_tokens.clear();
     fields::edit_texts(template, &|text| mask.text(text));
     let guardrails = created.agent.unwrap_or_default().input_guardrails;
     template.title = created.title;

@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 use std::fmt::Debug;
 
 use berth_api::sandbox::v1::Network;
-use berth_api::v1::{Agent, CreateSessionRequest, Environment, SessionBudget, SessionCreated};
+use berth_api::v1::{
+    Agent, CreateSessionRequest, Environment, FileMount, SessionBudget, SessionCreated,
+};
 use berth_machine::features::guardrails::inbound;
 use berth_machine::features::policy::check_profile;
 use berth_shared::id::ClientId;
@@ -22,6 +24,7 @@ use crate::service::definitions::{self, toolsets};
 use crate::service::error::invalid;
 use crate::service::idempotency::RequestId;
 use crate::service::memory_stores::mounts;
+use crate::service::resources::{self, NewTokens};
 use crate::service::{Caller, Error, Result, Role, Service, vaults};
 use crate::skills::Pinner;
 use crate::store::StoredSession;
@@ -56,6 +59,9 @@ pub struct SessionConfig {
     policy: String,
     vault_ids: Vec<String>,
     repositories: Repositories,
+    tokens: NewTokens,
+    files: Vec<FileMount>,
+    use_outputs_folder: bool,
 }
 
 pub enum Created {
@@ -65,7 +71,11 @@ pub enum Created {
 }
 
 impl SessionConfig {
-    pub fn parse(caller: &Caller, tenant: Tenant, request: CreateSessionRequest) -> Checked<Self> {
+    pub fn parse(
+        caller: &Caller,
+        tenant: Tenant,
+        mut request: CreateSessionRequest,
+    ) -> Checked<Self> {
         let request_id = RequestId::parse(&request.request_id)?;
         let session_id = checks::optional_id("session_id", &request.session_id)?;
         checks::line("user_id", &request.user_id, checks::MAX_IDENTITY_BYTES)?;
@@ -77,9 +87,11 @@ impl SessionConfig {
         checks::labels(&request.labels)?;
         budget::check(request.budget)?;
         mounts::check(&request.memory_stores)?;
-        let network = request.network.map(|network| spec::network(Some(network))).transpose()?;
+        let network =
+            request.network.take().map(|network| spec::network(Some(network))).transpose()?;
         let name = session_name(session_id, &tenant, &request_id);
         telemetry::record("session_id", &name);
+        let tokens = NewTokens::take(&name, &mut request)?;
         Ok(Self {
             tenant,
             name,
@@ -100,6 +112,9 @@ impl SessionConfig {
             policy: request.policy,
             vault_ids: request.vault_ids,
             repositories: Repositories::new(request.repository, request.repositories)?,
+            tokens,
+            files: request.files,
+            use_outputs_folder: request.use_outputs_folder,
         })
     }
 
@@ -128,7 +143,8 @@ impl SessionConfig {
         for (index, vault_id) in self.vault_ids.iter().enumerate() {
             vaults::find(service, &self.tenant, &format!("vault_ids[{index}]"), vault_id).await?;
         }
-        Ok(service.secrets.for_vaults(&self.tenant, &self.vault_ids).await?)
+        let tokens = self.tokens.seal(service, &self.tenant)?;
+        Ok(service.secrets.for_new_session(&self.tenant, &self.vault_ids, tokens).await?)
     }
 
     /// Creates the session, unless its name is taken.
@@ -139,7 +155,15 @@ impl SessionConfig {
     pub async fn store(&self, service: &Service, first_event: SessionCreated) -> Result<Created> {
         let request_id = self.request_id.given().unwrap_or_default().into();
         let sessions = service.store.sessions();
-        match sessions.create(&self.tenant, first_event, request_id, clock::now()).await? {
+        let tokens = self.tokens.seal(service, &self.tenant)?;
+        let created = sessions.create_with_tokens(
+            &self.tenant,
+            first_event,
+            tokens,
+            request_id,
+            clock::now(),
+        );
+        match created.await? {
             Some(session) => Ok(Created::New(session)),
             None => Ok(Created::Existing(service.find_session(&self.tenant, &self.name).await?)),
         }
@@ -179,6 +203,7 @@ impl SessionConfig {
             repository: self.repositories.list().first().cloned(),
             repositories: self.repositories.list().into(),
             user_id: self.user_id.clone(),
+            use_outputs_folder: self.use_outputs_folder,
             correlation_id: self.correlation_id.clone(),
             budget: self.budget,
             schedule_id: self.origin.schedule_id.clone(),
@@ -187,6 +212,9 @@ impl SessionConfig {
         };
         created.memory_stores =
             mounts::resolve(service, &self.tenant, &self.memory_stores, &secrets.mask).await?;
+        created.files =
+            resources::initial_files(service, &self.tenant, &secrets, &self.files, &created)
+                .await?;
         Pinner::new(&service.store).pin(&self.tenant, &mut created).await?;
         // Only now are the tools of the agent's packs known, so only now can overrides be checked.
         if let Some(merged) = &created.agent

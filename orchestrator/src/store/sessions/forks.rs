@@ -52,6 +52,7 @@ impl Sessions {
             ).bind(&*source).bind(&**fork).bind(through).execute(&mut *tx).await?;
             for copy in [
                 "INSERT INTO blob_uses (session_id, tenant, hash) SELECT $2, tenant, hash FROM blob_uses WHERE session_id = $1",
+                "INSERT INTO file_uses (session_id, file_id) SELECT $2, file_id FROM file_uses WHERE session_id = $1 ON CONFLICT DO NOTHING",
                 "INSERT INTO submodules (session_id, repository, parent) SELECT $2, repository, parent FROM submodules WHERE session_id = $1",
                 COPY_GIVEN_SECRETS,
             ] {

@@ -7,11 +7,12 @@ mod deletion;
 mod forks;
 mod list;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use berth_api::v1::event::Kind;
 use berth_api::v1::{Event, Session, SessionCreated, SessionUpdated};
+use berth_machine::features::resources::file_of;
 use berth_machine::{State, Time};
 use prost::Message;
 use sqlx::AnyConnection;
@@ -19,8 +20,8 @@ use sqlx::AnyConnection;
 pub use self::list::SessionFilter;
 use super::webhooks::{self, EventType};
 use super::{
-    Bus, DELETED, Database, Error, Log, Memories, READER, Result, check_reader, decode, log,
-    tenants,
+    Bus, DELETED, Database, Error, Log, Memories, READER, Result, Sealed, check_reader, decode,
+    files, log, tenants, vaults,
 };
 use crate::ids::{SessionId, SessionKey, Tenant};
 
@@ -40,11 +41,23 @@ pub struct Sessions {
 }
 
 impl Sessions {
-    /// Returns `None` if the name is taken.
+    #[cfg(test)]
     pub async fn create(
         &self,
         tenant: &Tenant,
         created: SessionCreated,
+        request_id: String,
+        now: Time,
+    ) -> Result<Option<StoredSession>> {
+        self.create_with_tokens(tenant, created, Vec::new(), request_id, now).await
+    }
+
+    /// Returns `None` if the name is taken. `tokens` are the session's own, for its repositories.
+    pub async fn create_with_tokens(
+        &self,
+        tenant: &Tenant,
+        created: SessionCreated,
+        tokens: Vec<Sealed>,
         request_id: String,
         now: Time,
     ) -> Result<Option<StoredSession>> {
@@ -56,6 +69,7 @@ impl Sessions {
                         return Ok(None);
                     }
                     log::insert(tx, &session.key, &events).await?;
+                    vaults::give(tx, &session.key.id, &tokens).await?;
                     Ok(Some(session))
                 })
             })
@@ -132,6 +146,11 @@ async fn insert(tx: &mut AnyConnection, session: &StoredSession, parent_id: &str
     }
     super::schedules::attach_session(tx, key, summary).await?;
     insert_labels(tx, key, &summary.labels).await?;
+    // In order, so that two sessions with the same files cannot deadlock.
+    let contents = summary.resources.iter().filter_map(file_of).map(|file| &file.content_id);
+    for content_id in BTreeSet::from_iter(contents) {
+        files::keep_for(tx, &key.id, content_id).await?;
+    }
     tenants::check_sessions(tx, &key.tenant).await?;
     if parent_id.is_empty() {
         webhooks::notify(tx, &key.tenant, &[EventType::SessionCreated.of(&key.name)]).await?;

@@ -8,6 +8,7 @@ mod blobs;
 mod cleanup;
 mod database;
 mod definitions;
+mod files;
 mod grants;
 mod inbox;
 mod leases;
@@ -57,6 +58,7 @@ suite![
     inbox::a_closing_or_closed_session_refuses_messages,
     database::only_the_job_that_fails_or_panics_is_rolled_back,
     blobs::a_blob_is_deleted_with_its_last_session,
+    files::content_lasts_while_it_has_a_name_or_a_session,
     cleanup::unused_sandboxes_and_snapshots_are_listed_for_removal,
     cleanup::a_turns_progress_takes_the_place_of_no_other_checkpoint,
     cleanup::a_checkpoint_counts_the_data_that_it_keeps_from_a_turns_progress,

@@ -157,6 +157,8 @@ fn of_command<'a>(command: &'a mut Command, saved_prompts: &[String]) -> Vec<Tex
         Command::Update(update) => {
             update.title.iter_mut().map(|title| ("title", Rewrite::Freely, title)).collect()
         }
+        // A file is screened when the model is told of it.
+        Command::ChangeResource(_) => Vec::new(),
         // This goes to an MCP server, which asked for it, and not to a model.
         Command::AnswerInput(_) => Vec::new(),
         // These hold only ids and settings, or texts that came from a session's log.

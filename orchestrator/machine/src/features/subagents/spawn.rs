@@ -4,7 +4,8 @@ use berth_api::v1::content_block::Block;
 use berth_api::v1::event::Kind;
 use berth_api::v1::{
     Agent, Delivery, Limits, MessageReceived, ModelSettings, SavePolicy, SessionCreated,
-    ThreadParent, ThreadStarted, ThreadTask, ToolOverride, Toolset, TurnOptions,
+    SessionResource, ThreadParent, ThreadStarted, ThreadTask, ToolOverride, Toolset, TurnOptions,
+    session_resource,
 };
 
 use super::reporting::TASK;
@@ -13,6 +14,7 @@ use super::tools::{Arguments, SPAWN, SpawnArguments, Workspace};
 use super::{limits, members};
 use crate::command::{Command, SendMessage};
 use crate::core::calls::Call;
+use crate::core::feature::{Boundary, consult};
 use crate::core::slots::slot;
 use crate::core::text::one_line;
 use crate::core::tools::Prepared;
@@ -69,6 +71,10 @@ pub fn prepare(state: &State, turn: &Turn, call: &Call, arguments: SpawnArgument
     let shares_workspace = uses_sandbox && arguments.workspace != Some(Workspace::Fork);
     if shares_workspace {
         if let Some(events) = state.workspace.await_running(turn.holds_sandbox(state)) {
+            return Prepared::Wait(events);
+        }
+        // The sub-agent must find there whatever a command of this session's would.
+        if let Some(events) = consult(Boundary::BeforeSandboxCall, state, turn) {
             return Prepared::Wait(events);
         }
     } else {
@@ -194,6 +200,7 @@ impl Spawn {
             environment: Some(state.environment.clone()),
             checkpoint: if started.shares_workspace { None } else { files.last_checkpoint() },
             parent: task.parent.take(),
+            files: given_files(state),
             // Its share of the budget is in its limits.
             budget: None,
             schedule_id: String::new(),
@@ -269,6 +276,12 @@ impl Spawn {
         };
         (TASK, Command::Send(SendMessage { message: Box::new(message), ..Default::default() }))
     }
+}
+
+fn given_files(state: &State) -> Vec<SessionResource> {
+    let mut resources = state.summary().resources;
+    resources.retain(|it| matches!(it.kind, Some(session_resource::Kind::File(_))));
+    resources
 }
 
 /// A saved agent under its parent's checks. Where both name a hook, server or tool, the parent's wins.

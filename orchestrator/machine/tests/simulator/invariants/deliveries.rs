@@ -1,9 +1,11 @@
-//! The full text of a truncated result is sent to the sandbox before the next call starts there.
+//! The full text of a truncated result, and each change to the session's files, is sent to the
+//! sandbox before the next call starts there.
 
 use std::collections::BTreeSet;
 
 use berth_api::v1::event::Kind;
 use berth_machine::features::file_delivery::Delivery;
+use berth_machine::features::resources::Change;
 
 use super::Findings;
 use super::Invariant::ResultsAreDelivered;
@@ -15,6 +17,11 @@ pub struct Deliveries {
     /// The event that started the delivery in flight.
     started: Option<i64>,
     last_cell: String,
+    /// The paths at which a file has been added or removed since the last mounting began.
+    changed_paths: BTreeSet<String>,
+    /// Those that the mounting in flight is for.
+    mounting: Option<BTreeSet<String>>,
+    is_subagent: bool,
 }
 
 impl Deliveries {
@@ -25,6 +32,7 @@ impl Deliveries {
     }
 
     pub fn logged(&mut self, kind: &Kind, sequence: i64, findings: &mut Findings) {
+        self.follow_mounts(kind, findings);
         match kind {
             Kind::ToolCallFinished(finished) if !finished.whole_text.is_empty() => {
                 self.promised.insert(sequence);
@@ -51,6 +59,45 @@ impl Deliveries {
             }
             _ => {}
         }
+    }
+
+    fn follow_mounts(&mut self, kind: &Kind, findings: &mut Findings) {
+        match kind {
+            Kind::SessionCreated(created) => self.is_subagent = created.parent.is_some(),
+            Kind::ResourceChanged(change) if !self.is_subagent => {
+                self.changed_paths.extend(change.resource.iter().map(|it| it.path.clone()))
+            }
+            Kind::ResourcesMounting(_) => {
+                self.mounting = Some(std::mem::take(&mut self.changed_paths))
+            }
+            Kind::ResourcesMounted(_) | Kind::SessionForked(_) => self.mounting = None,
+            Kind::SandboxReleased(_) => {
+                self.changed_paths.extend(self.mounting.take().into_iter().flatten())
+            }
+            Kind::CheckpointStarted(_) => {
+                findings.require(ResultsAreDelivered, self.mounting.is_none(), || {
+                    "a checkpoint may miss the files that are being mounted".into()
+                });
+            }
+            Kind::ToolCallStarted(call) if self.starts_execution(kind) => {
+                let is_ready = self.changed_paths.is_empty() && self.mounting.is_none();
+                findings.require(ResultsAreDelivered, is_ready, || {
+                    format!("{} starts without the files {:?}", call.call_id, self.changed_paths)
+                });
+            }
+            _ => {}
+        }
+    }
+
+    pub fn mounted(&self, changes: &[Change], findings: &mut Findings) {
+        let made = BTreeSet::from_iter(changes.iter().filter_map(|change| match change {
+            Change::Write { keep_existing: true, .. } => None,
+            Change::Write { path, .. } | Change::Remove { path } => Some(path.clone()),
+        }));
+        let is_whole = self.mounting.as_ref().is_some_and(|due| due.is_subset(&made));
+        findings.require(ResultsAreDelivered, is_whole, || {
+            format!("{changes:?} are made for {:?}", self.mounting)
+        });
     }
 
     pub fn sent(&self, files: &[Delivery], findings: &mut Findings) {

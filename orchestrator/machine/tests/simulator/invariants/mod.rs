@@ -294,6 +294,9 @@ impl Audit {
                 HookPoint::Summary => self.check_side_call(&request.text),
                 _ => self.gate.consulted(request, &mut self.findings),
             },
+            FeatureWork::Resources(work) => {
+                self.deliveries.mounted(&work.changes, &mut self.findings)
+            }
             FeatureWork::FileDelivery(work) => {
                 self.deliveries.sent(&work.files, &mut self.findings);
                 self.skills.delivering(&work.files, &mut self.findings);

@@ -68,7 +68,9 @@ impl Rewinds {
             {
                 self.writes += 1
             }
-            Some(Kind::WorkspaceChanged(_) | Kind::FilesDelivering(_)) => self.writes += 1,
+            Some(
+                Kind::WorkspaceChanged(_) | Kind::FilesDelivering(_) | Kind::ResourcesMounting(_),
+            ) => self.writes += 1,
             Some(Kind::CheckpointStarted(_)) => self.writes_in_flight = self.writes,
             Some(Kind::CheckpointFinished(done)) if done.error.is_empty() => {
                 if !done.unchanged {
