@@ -76,6 +76,7 @@ async fn open(copy: &Path, database: &str) {
     let api = &Api::orchestrator(&berth, text(&saved["key"]));
     assert_same_answers(api, &saved["orchestrator"]).await;
     the_stored_calls_are_counted(api).await;
+    the_stored_sessions_match_the_filters(api).await;
     compared.release();
 
     tokio::join!(
@@ -150,6 +151,22 @@ async fn the_stored_calls_are_counted(api: &Api) {
     let is_named = |row: &Value| text(&row["group"][0]).contains('/');
     let rows = items(&report["rows"]);
     assert!(!rows.is_empty() && rows.iter().all(is_named), "{report:#}");
+}
+
+async fn the_stored_sessions_match_the_filters(api: &Api) {
+    let all = api.call("ListSessions", json!({"view": "SESSION_VIEW_FULL"})).await;
+    for session in items(&all["sessions"]) {
+        assert_eq!(session["agent"]["agent_id"], session["agent_id"]);
+        let is_closed = ["ARCHIVED", "EXPIRED"].map(|it| text(&session["state"]).ends_with(it));
+        assert_eq!(session["close_time"].is_string(), is_closed.contains(&true), "{session}");
+        let filter = json!({
+            "agent_id": session["agent_id"], "create_time": {"start_time": session["create_time"]},
+        });
+        let found = api.call("ListSessions", filter).await;
+        let found = items(&found["sessions"]);
+        assert!(found.iter().all(|it| it["agent_id"] == session["agent_id"]));
+        assert!(found.iter().any(|it| it["session_id"] == session["session_id"]), "{session}");
+    }
 }
 
 async fn the_files_come_back(api: &Api) {

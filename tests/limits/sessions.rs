@@ -45,9 +45,13 @@ async fn a_session_and_its_long_work_settings_are_limited() {
         most("labels", 256, |n| json!({ x(n): "" })),
         most("labels.a", 512, text),
         most("user_id", 256, text),
+        most("initial_messages", 50, |n| list(n, |text| json!({ "text": text }))),
         most("correlation_id", 256, text),
     ];
     tally.fields(api, "CreateSession", json!({}), rows).await;
+    let priced = json!({ "agent": { "model": { "prices": {} } } });
+    let rows = [lowest("budget.max_cost", 1e-6), highest("budget.max_cost", 1e12)];
+    tally.fields(api, "CreateSession", priced, rows).await;
 
     let session = json!({ "session_id": stack.session().await });
     tally.fields(api, "GetPrompt", session.clone(), [most("text", MIB, text)]).await;

@@ -266,6 +266,7 @@ async fn show(client: &Client, session_id: &str, json: bool) -> Result<()> {
         ("turns", session.turns.to_string()),
         ("last turn", last_stop.map(view::stop_reason).unwrap_or_default()),
         ("tokens", view::tokens(session.usage)),
+        ("budget", session.budget.map(|it| format!("${}", it.max_cost)).unwrap_or_default()),
         ("created", view::time(session.create_time)),
         ("last active", view::time(session.active_time)),
     ];

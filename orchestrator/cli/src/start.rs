@@ -10,7 +10,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use berth_api::v1::{
     Attachment, CreateSessionRequest, DeleteSessionRequest, Delivery, ListEventsRequest,
-    ModelSettings, SendMessageRequest, Session, SessionState, SetGoalRequest, TurnOptions,
+    ModelSettings, SendMessageRequest, Session, SessionBudget, SessionState, SetGoalRequest, TurnOptions,
     UploadResponse, event::Kind,
 };
 use berth_shared::id::ClientId;
@@ -61,6 +61,9 @@ pub struct Start {
     /// A label for a new session (may be repeated)
     #[arg(long, short, value_name = "KEY=VALUE", value_parser = label)]
     label: Vec<(String, String)>,
+    /// The most that a new session may spend, in US dollars, over all of its turns and sub-agents
+    #[arg(long, value_name = "DOLLARS")]
+    budget: Option<f64>,
     /// Which of the agent's policy profiles a new session uses
     #[arg(long, value_name = "NAME")]
     policy: Option<String>,
@@ -138,6 +141,7 @@ impl Start {
             title,
             policy: self.policy.unwrap_or_default(),
             vault_ids: self.vault,
+            budget: self.budget.map(|max_cost| SessionBudget { max_cost }),
             user_id: self.user.unwrap_or_default(),
             // An error then names the field as the docs do for one repository.
             repository: if repositories.len() == 1 { repositories.pop() } else { None },
@@ -287,7 +291,11 @@ async fn existing(
         0 => String::new(),
         version => version.to_string(),
     };
+    let dollars = |budget: Option<SessionBudget>| {
+        budget.map(|budget| budget.max_cost.to_string()).unwrap_or_default()
+    };
     for (kind, wanted, pinned) in [
+        ("budget", &dollars(request.budget), &dollars(session.budget)),
         ("agent", &request.agent_id, &session.agent_id),
         ("agent-version", &version, &session.agent_version.to_string()),
         ("environment", &request.environment_id, &session.environment_id),

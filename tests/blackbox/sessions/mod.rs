@@ -15,6 +15,7 @@ mod interrupts;
 mod jobs;
 mod lifecycle;
 mod outages;
+mod overrides;
 mod recovery;
 mod repeats;
 mod replicas;

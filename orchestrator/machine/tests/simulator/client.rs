@@ -6,6 +6,7 @@ use berth_api::v1::{
     CheckpointPurpose, CheckpointRequested, CompactionRequested, ContextSet, Delivery, Goal,
     GoalBudget, GoalState, MessageReceived, ModelChanged, ResourceChanged, RewindScope,
     SessionResource, SessionState, session_resource,
+    StopReason,
 };
 use berth_machine::history::{Search, Target};
 use berth_machine::{
@@ -17,7 +18,7 @@ use berth_machine::{
 use crate::flaws::Flaw;
 use crate::store::Entry;
 use crate::world::{World, pick};
-use crate::{agent, jobs, mcp, options, parent};
+use crate::{agent, jobs, mcp, options, parent, updates};
 
 /// Acts as a well-behaved user: sends a message to an idle session, and answers a waiting one.
 pub fn use_session(world: &mut World) {
@@ -33,6 +34,10 @@ pub fn use_session(world: &mut World) {
         match world.rng.u32(0..20) {
             0..3 if world.store.summary.turns > 0 => rewind(world),
             3..6 => adjust(world),
+            6..14 if world.store.summary.last_stop_reason() == StopReason::BudgetReached => {
+                let update = updates::random(world);
+                enqueue(world, update)
+            }
             _ => send(world, Delivery::NextTurn),
         }
     }
@@ -95,8 +100,9 @@ fn hold(world: &mut World) -> HoldWorkspace {
 
 /// Changes what the model is sent, or which model that is.
 fn adjust(world: &mut World) {
-    let command = match world.rng.u32(0..10) {
-        8.. => change_file(world),
+    let command = match world.rng.u32(0..12) {
+        8..10 => change_file(world),
+        10.. => updates::random(world),
         0..3 => Command::Compact(CompactionRequested::default()),
         3..5 => Command::SetContext(ContextSet {
             name: pick(&mut world.rng, ["page", "file"]).into(),

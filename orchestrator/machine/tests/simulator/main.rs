@@ -43,6 +43,7 @@ mod subagents;
 mod surveys;
 mod tasks;
 mod tools;
+mod updates;
 mod world;
 
 use std::path::Path;
@@ -91,6 +92,8 @@ const LANDMARKS: &[&str] = &[
     "stop_reason: Interrupted",
     "stop_reason: InternalError",
     "stop_reason: Timeout",
+    "the session reached its budget",
+    "The budget has been raised",
     "stop_reason: CleanupUnconfirmed",
     "outcome: Cancelled",
     "outcome: Unknown",

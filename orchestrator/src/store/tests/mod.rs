@@ -70,6 +70,8 @@ suite![
     versions::every_write_locks_out_older_versions,
     versions::an_event_of_an_unknown_kind_is_never_skipped,
     sessions::a_session_larger_than_a_batch_is_fully_deleted,
+    sessions::a_session_with_an_unread_message_is_running,
+    sessions::the_index_of_labels_follows_an_update,
     tenants::quotas_hold_under_a_race,
     sweeps::a_sweep_finds_only_idle_sessions_oldest_first,
     definitions::definitions_are_versioned_and_separate_by_kind_and_tenant,

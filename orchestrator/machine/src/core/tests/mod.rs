@@ -10,4 +10,5 @@ mod outages;
 mod progress;
 mod terminals;
 mod turns;
+mod updates;
 mod workspace;

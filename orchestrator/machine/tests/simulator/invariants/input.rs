@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use berth_api::v1::Delivery;
 use berth_api::v1::event::Kind;
 use berth_machine::driver::Taken;
+use berth_machine::features::session_budget::RESUME_ID_PREFIX;
 use berth_machine::{Command, Rejection};
 
 use super::Invariant::{InputIsConsumedOnce, PanicsAreContained};
@@ -72,6 +73,9 @@ impl Input {
         };
         let next = match (kind, stage) {
             (Kind::MessageReceived(_), Some(Stage::Acknowledged(how))) => Some(Stage::Queued(how)),
+            (Kind::MessageReceived(_), None) if request_id.starts_with(RESUME_ID_PREFIX) => {
+                Some(Stage::Queued(Delivery::NextTurn))
+            }
             (Kind::MessageDropped(_), Some(Stage::Queued(_))) => Some(Stage::Consumed),
             (Kind::TurnStarted(_), _) if is_first_of(Delivery::NextTurn) => Some(Stage::Consumed),
             (Kind::MessageSteered(_), _) if is_first_of(Delivery::Steer) => Some(Stage::Consumed),

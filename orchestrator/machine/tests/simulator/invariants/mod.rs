@@ -1,6 +1,7 @@
 //! What must hold under any schedule. The [`Audit`] is told of each commit and of each effect on the
 //! world. It keeps its own records, and does not ask the machine for anything that it checks.
 
+mod budget;
 mod calls;
 mod compaction;
 mod context;
@@ -63,6 +64,7 @@ pub enum Invariant {
     RewindsAreExact,
     ResultsAreDelivered,
     GoalsArePursued,
+    BudgetsAreKept,
     /// A turn with an outcome completes only if its last answer has passed every check and the grader.
     OutcomesAreJudged,
     SpeakersTakeTurns,
@@ -93,6 +95,7 @@ pub struct Audit {
     /// The state that replaying the stored log gives.
     replayed: State,
     input: input::Input,
+    budget: budget::Budget,
     calls: calls::Calls,
     gate: gate::Gate,
     repairs: repairs::Repairs,
@@ -131,6 +134,7 @@ impl Audit {
         Self {
             findings: Findings::default(),
             input: input::Input::default(),
+            budget: budget::Budget::default(),
             calls: calls::Calls::new(shared_sandbox),
             gate: gate::Gate::new(created.agent.clone().unwrap_or_default()),
             repairs: repairs::Repairs::default(),
@@ -212,6 +216,7 @@ impl Audit {
         self.replayed.apply(event);
         self.repairs.logged(kind, &self.replayed, findings);
         self.input.logged(kind, findings);
+        self.budget.logged(kind, findings);
         self.gate.logged(kind, sequence, findings);
         self.calls.logged(kind, sandboxes, findings);
         self.requests.logged(kind);

@@ -7,7 +7,7 @@ use berth_api::v1::mcp_server::Transport;
 
 use super::{McpCall, Operation, Work, WorkResult};
 use crate::testing::*;
-use crate::{CallEnd, SandboxFault};
+use crate::{CallEnd, Command, SandboxFault, UpdateSession};
 
 fn with_server(transport: Transport) -> Scenario {
     let server = McpServer { name: "crm".into(), transport: Some(transport), ..Default::default() };
@@ -58,6 +58,21 @@ fn the_list_is_kept_in_later_turns_and_after_a_fork_or_rewind() {
     assert_eq!(session.fork().send("Other").tool_names().len(), 2);
     assert_eq!(session.rewind(0).send("Other").tool_names().len(), 2);
     assert_eq!(session.count(Kind::McpListingStarted), 1);
+}
+
+#[test]
+fn an_update_has_only_a_changed_server_listed_again() {
+    let mut session = listed();
+    let mut agent = session.reply("Done.").last(Kind::SessionCreated).agent.unwrap();
+    let update = |agent: &Agent| {
+        let update = UpdateSession { agent: Some(agent.clone()), ..Default::default() };
+        Command::Update(Box::new(update))
+    };
+    agent.client_tools.push(client_tool("lookup"));
+    session.command(update(&agent)).turn("Again", "Done.");
+    assert_eq!(session.count(Kind::McpListingStarted), 1);
+    agent.mcp_servers[0].transport = Some(Transport::Url("http://other.invalid".into()));
+    assert!(session.command(update(&agent)).send("More").is_pending(Kind::McpListingStarted));
 }
 
 #[test]
