@@ -10,8 +10,8 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use berth_api::v1::{
     Attachment, CreateSessionRequest, DeleteSessionRequest, Delivery, ListEventsRequest,
-    ModelSettings, SendMessageRequest, Session, SessionBudget, SessionState, SetGoalRequest, TurnOptions,
-    UploadResponse, event::Kind,
+    ModelSettings, SendMessageRequest, Session, SessionBudget, SessionState, SetGoalRequest,
+    TurnOptions, UploadResponse, event::Kind,
 };
 use berth_shared::id::ClientId;
 use tonic::Code;

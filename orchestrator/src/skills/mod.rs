@@ -1,7 +1,7 @@
 //! Skills: checking an uploaded one, finding those that a tenant has, and pinning their versions to
 //! a new session.
 
-mod admission;
+pub mod admission;
 mod archive;
 mod bundle;
 mod library;

@@ -7,6 +7,7 @@ mod files;
 mod memory_stores;
 mod resources;
 mod retries;
+mod sessions;
 
 use std::process::Stdio;
 

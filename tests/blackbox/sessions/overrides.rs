@@ -9,12 +9,21 @@ use berth_tests::{eventually, reason};
 use super::{Stack, create_key};
 
 fn guardrail(pattern: &str, replacement: Option<&str>) -> Guardrail {
-    Guardrail { pattern: pattern.into(), replacement: replacement.map(Into::into), reason: "no".into() }
+    Guardrail {
+        pattern: pattern.into(),
+        replacement: replacement.map(Into::into),
+        reason: "no".into(),
+    }
 }
 
 fn server(url: &str) -> McpServer {
     let transport = Some(Transport::Url(url.into()));
-    McpServer { name: "crm".into(), transport, ..Default::default() }
+    McpServer {
+        name: "crm".into(),
+        transport,
+        default_requires_approval: true,
+        ..Default::default()
+    }
 }
 
 fn switched(name: &str, enabled: bool) -> ToolOverride {
@@ -28,7 +37,9 @@ fn rule(tool: &str, action: PolicyAction) -> PolicyRule {
 fn guarded() -> Agent {
     let pinned_arguments_json = r#"{"timeout_ms": 1000}"#.into();
     let pinned = ToolOverride { name: "bash".into(), pinned_arguments_json, ..Default::default() };
-    let overrides = vec![pinned, switched("write", false), switched("crm__delete", false)];
+    let approved = ToolOverride { requires_approval: Some(true), ..switched("edit", true) };
+    let overrides =
+        vec![pinned, switched("write", false), switched("crm__files.delete", false), approved];
     let rules = vec![rule("read", PolicyAction::Allow), rule("python", PolicyAction::Deny)];
     let policy = Policy { default_action: PolicyAction::Ask.into(), rules };
     Agent {
@@ -55,7 +66,10 @@ type Change = fn(&mut Agent);
 const WIDER: &[(&str, Change)] = &[
     ("crm", |it| it.mcp_servers = vec![server("https://other.invalid")]),
     ("write", |it| drop(overrides(it).remove(1))),
-    ("crm__delete", |it| drop(overrides(it).remove(2))),
+    ("crm", |it| it.mcp_servers[0].default_requires_approval = false),
+    ("crm__files.delete", |it| drop(overrides(it).remove(2))),
+    ("crm__files_delete", |it| overrides(it).push(switched("crm__files_delete", true))),
+    ("edit", |it| overrides(it)[3].requires_approval = None),
     ("ask_user", |it| overrides(it).push(switched("ask_user", true))),
     ("bash", |it| overrides(it)[0].pinned_arguments_json.clear()),
     ("policy", |it| it.policies.clear()),
@@ -69,7 +83,8 @@ const NARROWER: &[Change] = &[
     |it| overrides(it).push(switched("grep", false)),
     |it| policy(it).rules[0] = rule("read", PolicyAction::Deny),
     |it| it.client_tools.push(ClientTool { name: "lookup".into(), ..Default::default() }),
-    |it| (it.toolset, it.mcp_servers, policy(it).rules) = Default::default(),
+    |it| it.toolset.as_mut().unwrap().default_requires_approval = Some(true),
+    |it| (it.toolset, it.mcp_servers) = Default::default(),
 ];
 
 #[tokio::test]
@@ -89,7 +104,8 @@ async fn only_an_admin_gives_a_session_more_rights_than_its_agent_has() {
     };
     let update = async |key: &str, change: Change| {
         let session_id = create(key, |_| {}).await.unwrap().session_id;
-        let request = UpdateSessionRequest { session_id, agent: changed(change), ..Default::default() };
+        let request =
+            UpdateSessionRequest { session_id, agent: changed(change), ..Default::default() };
         let updated = stack.chat("").with_key(key).client().update_session(request).await;
         updated.map(|it| it.into_inner().session.unwrap())
     };
@@ -120,7 +136,10 @@ async fn only_an_admin_gives_a_session_more_rights_than_its_agent_has() {
         let request = UpdateSessionRequest { session_id, title, ..Default::default() };
         stack.chat("").with_key(&runner).client().update_session(request).await
     };
-    assert_eq!(retitle("A rude one").await.unwrap().into_inner().session.unwrap().title, "A kind one");
+    assert_eq!(
+        retitle("A rude one").await.unwrap().into_inner().session.unwrap().title,
+        "A kind one"
+    );
     assert_eq!(reason(retitle("forbidden").await), "POLICY_VIOLATION");
 }
 
@@ -128,10 +147,13 @@ async fn only_an_admin_gives_a_session_more_rights_than_its_agent_has() {
 async fn initial_messages_are_checked_first_and_a_retry_stores_only_what_is_missing() {
     let mut stack = Stack::start().await;
     let input_guardrails = vec![guardrail("forbidden", None)];
-    stack.save_agent(Agent { agent_id: "default".into(), input_guardrails, ..Default::default() }).await;
+    stack
+        .save_agent(Agent { agent_id: "default".into(), input_guardrails, ..Default::default() })
+        .await;
     let chat = stack.chat("started");
     let create = async |texts: &[&str]| {
-        let message = |text: &&str| SendMessageRequest { text: (*text).into(), ..Default::default() };
+        let message =
+            |text: &&str| SendMessageRequest { text: (*text).into(), ..Default::default() };
         let request = CreateSessionRequest {
             session_id: chat.id.clone(),
             request_id: "once".into(),

@@ -71,7 +71,8 @@ impl World {
             environment: Some(agent::environment()),
             skills: if has_skills { skills::pinned() } else { Vec::new() },
             memory_stores: vec![Default::default(); usize::from(seed.is_multiple_of(5))],
-            budget: (parent.is_none() && rng.f64() < 0.1).then(|| crate::updates::budget(&mut rng, 0.0)),
+            budget: (parent.is_none() && rng.f64() < 0.1)
+                .then(|| crate::updates::budget(&mut rng, 0.0)),
             parent,
             ..Default::default()
         };

@@ -14,7 +14,9 @@ mod list;
 mod memory_stores;
 mod resources;
 mod retries;
+mod sessions;
 mod skills;
+mod threads;
 mod unsupported;
 mod values;
 
@@ -47,6 +49,8 @@ pub fn edge(service: Service, access: Arc<Access>) -> HttpEdge {
         memory_stores::routes(),
         resources::routes(),
         skills::routes(),
+        sessions::routes(),
+        threads::routes(),
         unsupported::routes(),
     ];
     let api = (resources.into_iter().fold(Routes::new(), Routes::merge))

@@ -108,7 +108,11 @@ pub async fn delete(
 }
 
 /// Settles what a request leaves to the server.
-async fn prepare(service: &Service, tenant: &Tenant, sent: Option<Agent>) -> Result<Option<Agent>> {
+pub(in crate::service) async fn prepare(
+    service: &Service,
+    tenant: &Tenant,
+    sent: Option<Agent>,
+) -> Result<Option<Agent>> {
     let Some(mut agent) = sent else { return Ok(None) };
     qualify_model(service, &mut agent);
     rosters::pin_versions(service, tenant, &mut agent).await?;

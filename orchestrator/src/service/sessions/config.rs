@@ -174,7 +174,10 @@ impl SessionConfig {
         let agent = match &self.own_agent {
             None => saved,
             Some(wanted) => {
-                let mut agent = overrides::replace(service, &saved, wanted, self.is_admin)?;
+                let mut agent = overrides::replace(service, &self.tenant, &saved, wanted).await?;
+                if !self.is_admin {
+                    overrides::check_is_within(&agent, &saved)?;
+                }
                 if agent.system_prompt != saved.system_prompt {
                     secrets.mask.text(&mut agent.system_prompt);
                 }
@@ -183,9 +186,6 @@ impl SessionConfig {
             }
         };
         check_profile(&agent, &self.policy).map_err(|problem| invalid("policy", problem))?;
-        if self.budget.is_some() {
-            budget::check_prices(service, &agent).await?;
-        }
         self.repositories.check(&secrets)?;
         let mut title = self.title.clone();
         secrets.mask.text(&mut title);
@@ -221,6 +221,9 @@ impl SessionConfig {
             && !merged.pack_ids.is_empty()
         {
             toolsets::check_agent(&Agent { pack_ids: Vec::new(), ..merged.clone() })?;
+        }
+        if let (Some(merged), Some(_)) = (&created.agent, self.budget) {
+            budget::check_prices(service, merged).await?;
         }
         Ok(created)
     }

@@ -11,6 +11,7 @@ use super::{budget, overrides};
 use crate::service::error::invalid;
 use crate::service::idempotency::{Fingerprint, RequestId};
 use crate::service::{Caller, Error, Result, Role, Service, checks, client_view, inbox};
+use crate::skills::admission;
 use crate::store::StoredSession;
 
 pub async fn update(
@@ -70,11 +71,14 @@ async fn check_agent(
     overrides::check_merged(service, agent)?;
     check_profile(agent, &session.summary.policy)
         .map_err(|problem| invalid("agent.policies", problem))?;
+    let created = service.store.log().created(&session.key.id).await?;
+    admission::check(agent, &created.environment.unwrap_or_default())
+        .map_err(Error::SkillsNotPinned)?;
     if caller.authorize(Role::Admin).is_err()
         && let Err(refusal) = overrides::check_is_within(agent, current)
     {
         // A fork would give back what the session began with, so an update may too.
-        let first = service.store.log().created(&session.key.id).await?.agent.unwrap_or_default();
+        let first = created.agent.unwrap_or_default();
         overrides::check_is_within(agent, &first).map_err(|_| refusal)?;
     }
     overrides::screen(agent, current)

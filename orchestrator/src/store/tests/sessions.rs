@@ -29,11 +29,9 @@ pub async fn a_session_with_an_unread_message_is_running(store: Store) {
     let asked = create(&store, "asked").await;
     enqueue(&store, &asked, "first", message()).await.unwrap();
     assert_eq!(store.sessions().status(&asked.id).await.unwrap().state(), Running);
-    for (states, expected) in [
-        (vec![Idle], "interrupted"),
-        (vec![Running], "asked"),
-        (vec![Running, Archived], "asked"),
-    ] {
+    for (states, expected) in
+        [(vec![Idle], "interrupted"), (vec![Running], "asked"), (vec![Running, Archived], "asked")]
+    {
         assert_eq!(names(&store, SessionFilter { states, ..Default::default() }).await, [expected]);
     }
 }

@@ -44,7 +44,10 @@ fn labels_are_patched_up_to_their_limit() {
 #[test]
 fn tools_change_between_turns_and_open_an_epoch() {
     let mut session = Scenario::new(with_tool("old"));
-    assert_eq!(session.send("One").command(titled("A")).rejection(retooled("new")), Rejection::Busy);
+    assert_eq!(
+        session.send("One").command(titled("A")).rejection(retooled("new")),
+        Rejection::Busy
+    );
     assert_eq!(session.reply("Done.").command(retooled("new")).send("Two").tool_names(), ["new"]);
     assert_eq!(session.count(Kind::ContextOpened), 2);
 }

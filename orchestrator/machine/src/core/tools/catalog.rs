@@ -113,12 +113,7 @@ impl State {
 fn apply_override(state: &State, tool: &mut Tool) -> bool {
     let toolset = state.agent.toolset.as_ref();
     tool.settings = tool.override_in(toolset).cloned().unwrap_or_default();
-    let asks = tool.settings.requires_approval;
-    let asks = asks.or_else(|| find_override(toolset, tool.companion_of?)?.requires_approval);
-    tool.requires_approval = asks.unwrap_or(match tool.enabled {
-        Enabled::WithToolset => toolset.is_some_and(|it| it.default_requires_approval()),
-        Enabled::Always | Enabled::OnRequest => tool.requires_approval,
-    });
+    tool.requires_approval = tool.requires_approval_under(toolset);
     tool.is_enabled_by(toolset)
 }
 
@@ -131,6 +126,15 @@ impl Tool {
             Enabled::Always => true,
             Enabled::WithToolset => toolset.is_some_and(|it| it.default_enabled.unwrap_or(true)),
             Enabled::OnRequest => false,
+        })
+    }
+
+    pub fn requires_approval_under(&self, toolset: Option<&Toolset>) -> bool {
+        let own = self.override_in(toolset).and_then(|chosen| chosen.requires_approval);
+        let chosen = own.or_else(|| find_override(toolset, self.companion_of?)?.requires_approval);
+        chosen.unwrap_or(match self.enabled {
+            Enabled::WithToolset => toolset.is_some_and(|it| it.default_requires_approval()),
+            Enabled::Always | Enabled::OnRequest => self.requires_approval,
         })
     }
 
