@@ -5,8 +5,7 @@ use berth_api::v1::pending_action::Action;
 use berth_api::v1::{
     CheckpointPurpose, CheckpointRequested, CompactionRequested, ContextSet, Delivery, Goal,
     GoalBudget, GoalState, MessageReceived, ModelChanged, ResourceChanged, RewindScope,
-    SessionResource, SessionState, session_resource,
-    StopReason,
+    SessionResource, SessionState, StopReason, session_resource,
 };
 use berth_machine::history::{Search, Target};
 use berth_machine::{
