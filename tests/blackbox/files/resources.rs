@@ -63,19 +63,19 @@ async fn a_given_file_and_outputs_outlast_parking_forks_and_a_lost_container() {
     eventually("parking", is_parked).await;
     assert_eq!(outputs(&chat).await, listed);
     assert!(is_parked().await.is_some());
-    assert!(chat.ask(cat).await.ends_with("given\nedited"));
+    assert!(chat.ask(cat).await.starts_with("given\nedited"));
 
     fork(&chat, "now", None).await;
     fork(&chat, "before", Some(0)).await;
     chat.delete().await;
-    assert!(stack.chat("now").ask(cat).await.ends_with("given\nedited"));
+    assert!(stack.chat("now").ask(cat).await.starts_with("given\nedited"));
     let before = stack.chat("before");
     assert_eq!(before.ask(cat).await, "given");
     for container in stack.sandbox.containers() {
         docker(&["rm", "--force", &container]);
     }
     before.ask("$ true").await;
-    assert!(before.ask(cat).await.ends_with("given"));
+    assert!(before.ask(cat).await.starts_with("given"));
 }
 
 #[tokio::test]
