@@ -15,7 +15,7 @@ use serde_json::json;
 pub use self::budget::Budget;
 use super::extract::{Body, Call, Path, RequestId};
 use super::values::{self, MetadataPatch};
-use super::{ApiError, Reply, Result, Routes, agents, events, fields};
+use super::{ApiError, Reply, Result, Routes, agents, events, fields, resources};
 use crate::service::{Error, sessions};
 
 /// Berth's names for fields, with this API's.
@@ -47,6 +47,7 @@ struct Create {
     budget: Option<Budget>,
     async_tools: Option<AsyncTools>,
     initial_events: Option<Vec<events::Initial>>,
+    resources: Option<Vec<resources::Params>>,
 }
 
 #[derive(Deserialize)]
@@ -68,7 +69,7 @@ async fn create(call: Call, RequestId(request_id): RequestId, Body(body): Body<C
     let session_id = format!("sesn_{request_id}");
     // The agent may have got a new version since the first try.
     let first_try = find_basic(&call, &session_id).await?;
-    let request = CreateSessionRequest {
+    let mut request = CreateSessionRequest {
         session_id,
         request_id,
         agent_id: agent.agent_id,
@@ -82,6 +83,7 @@ async fn create(call: Call, RequestId(request_id): RequestId, Body(body): Body<C
         initial_messages: events::initial_messages(&call, initial_events).await?,
         ..Default::default()
     };
+    resources::add_to(&call, body.resources.unwrap_or_default(), &mut request).await?;
     let created = sessions::create(&call.service, call.caller.clone(), request).await;
     reply(&call, created.map_err(explain)?.session).await
 }

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::budget::{Budget, money};
 use crate::edge::managed::extract::Call;
-use crate::edge::managed::{Result, agents, events, values};
+use crate::edge::managed::{Result, agents, events, resources, values};
 
 #[derive(Clone, Copy, Deserialize, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -52,7 +52,7 @@ pub async fn session(call: &Call, mut session: Session) -> Result<Value> {
         "metadata": session.labels,
         "status": Status::of(&session),
         "vault_ids": session.vault_ids,
-        "resources": [],
+        "resources": resources::render(&session),
         "outcome_evaluations": events::outcome_evaluations(call, &session).await?,
         "budget": Budget::render(session.budget),
         "async_tools": { "type": "disabled" },
