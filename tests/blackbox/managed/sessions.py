@@ -175,7 +175,7 @@ def budgets(client):
     say(client, session, "One")
     say(client, session, "Two")
     assert answers(client, session) == ["One"]
-    with refused(400, "BUDGET_NOT_RAISED"):
+    with refused(400, "already spent"):
         sessions.update(session.id, budget=cents(50))
 
     assert (
@@ -185,13 +185,13 @@ def budgets(client):
     until(client, session, "idle")
     assert answers(client, session)[1].endswith("Two")
     assert sessions.update(session.id, budget=None).budget is None
-    with refused(400, "BUDGET_CREATE_ONLY"):
+    with refused(400, "only be given when"):
         sessions.update(session.id, budget=cents(900))
 
     for amount in ["0", "01", "1.5", "-1", "+1", "9" * 30]:
         with refused(400, "max_list_cost.amount"):
             create(budget=cents(amount))
-    with refused(400, "MODEL_NOT_BUDGETABLE"):
+    with refused(400, "price of anthropic/unlisted is unknown"):
         creator(client, model="anthropic/unlisted")[1](budget=cents(100))
 
 

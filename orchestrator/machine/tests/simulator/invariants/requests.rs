@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use berth_api::v1::content_block::Block;
 use berth_api::v1::event::Kind;
 use berth_api::v1::{ModelStop, RewindScope, Role};
+use berth_machine::features::session_budget::RESUME_ID_PREFIX;
 use berth_machine::{Prompt, text_of};
 
 use super::Findings;
@@ -39,9 +40,12 @@ impl Requests {
     pub fn sent(&mut self, prompt: Prompt, findings: &mut Findings) {
         let fault = self.fault(&prompt);
         findings.require(RequestsAreWellFormed, fault.is_none(), || fault.unwrap_or_default());
+        // A message that resumes stopped work quotes a client's, and `context` checks that it is sent.
+        self.unseen.retain(|request_id| !request_id.starts_with(RESUME_ID_PREFIX));
         for request_id in self.unseen.drain(..) {
             let said = prompt.messages.iter().filter(|message| message.author == "user");
             let texts = said.map(|message| text_of(&message.content));
+            let texts = texts.filter(|text| !text.starts_with("[The budget has been raised"));
             let copies = texts.filter(|text| text.contains(&request_id)).count();
             findings.require(InputIsConsumedOnce, copies == 1, || {
                 format!("the model is sent {request_id} {copies} times")
