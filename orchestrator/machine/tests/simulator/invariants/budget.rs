@@ -16,6 +16,10 @@ pub struct Budget {
 }
 
 impl Budget {
+    pub fn is_spent(&self) -> bool {
+        self.max.is_some_and(|max| self.spent >= max)
+    }
+
     pub fn logged(&mut self, kind: &Kind, findings: &mut Findings) {
         let usage = match kind {
             Kind::ModelCallFinished(reply) => reply.usage,
@@ -42,7 +46,7 @@ impl Budget {
                 holds = std::mem::take(&mut self.is_raised);
             }
             Kind::TurnStarted(_) => (self.is_stopped, self.is_raised) = (false, false),
-            Kind::ModelCallStarted(_) => holds = self.max.is_none_or(|max| self.spent < max),
+            Kind::ModelCallStarted(_) => holds = !self.is_spent(),
             _ => {}
         }
         findings.require(BudgetsAreKept, holds, || {

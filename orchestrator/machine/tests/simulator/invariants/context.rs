@@ -74,6 +74,8 @@ impl Context {
         };
         let (said, notices) = (by("user"), by("berth"));
         for request in &self.due.requests {
+            // A resumed request has been through the hooks once already.
+            let request = request.trim_end_matches(REWRITTEN);
             let is_there = said.iter().any(|text| text.trim_end_matches(REWRITTEN) == request);
             findings.require(TheRequestSurvives, is_there, || {
                 format!("{request:?} is not among {said:?}")

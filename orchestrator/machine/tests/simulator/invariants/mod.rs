@@ -229,6 +229,9 @@ impl Audit {
             stores.logged(kind, self.deliveries.starts_execution(kind), findings);
         }
         self.skills.logged(kind, sequence, &self.gate.agent, findings);
+        if self.budget.is_spent() {
+            self.skills.forgo_learning();
+        }
         self.progress.logged(kind);
         self.outages.logged(event, &self.gate.agent, findings);
         if self.created.parent.is_some() {

@@ -49,6 +49,11 @@ impl Skills {
         self.check_learning(kind, agent, findings);
     }
 
+    /// No turn is learned from once the session's budget is spent.
+    pub fn forgo_learning(&mut self) {
+        self.is_learning_due = false;
+    }
+
     /// A call starts a new execution in the sandbox.
     pub fn execution_started(&self, findings: &mut Findings) {
         findings.require(SkillsAreDelivered, self.loaded.values().all(Option::is_none), || {
