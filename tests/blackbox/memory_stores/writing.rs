@@ -2,7 +2,7 @@
 
 use berth_api::v1::event::Kind;
 use berth_api::v1::*;
-use berth_tests::{Postgres, eventually};
+use berth_tests::Postgres;
 
 use super::{Store, assert_has, notices};
 use crate::sessions::Stack;
@@ -60,7 +60,7 @@ async fn a_conflict_keeps_both_versions(stack: &Stack) {
     let files = [("/edited", "old"), ("/forgotten", "old"), ("/removed", "old")];
     let store = Store::create(stack, "shared", &files).await;
     let chat = store.session("rival", false).await;
-    let wait = "until [ -e /tmp/go ]; do sleep 0.05; done";
+    let wait = "until [ -e /workspace/go ]; do sleep 0.05; done";
     let change = "rm removed; echo mine | tee edited forgotten new";
     chat.send(&format!("$ cd /mnt/memory/shared; {wait}; {change}")).await;
     chat.until("the command", |kind| matches!(kind, Kind::ToolCallStarted(_)).then_some(())).await;
@@ -68,7 +68,7 @@ async fn a_conflict_keeps_both_versions(stack: &Stack) {
         store.put(path, "theirs").await;
     }
     store.remove("/forgotten").await;
-    eventually("the upload", async || chat.upload("/tmp/go", b"").await.ok()).await;
+    chat.upload("go", b"go").await.unwrap();
 
     let told = chat.turn(1).await.output;
     assert_has(&told, &["edited was changed or deleted by someone", "removed is not deleted"]);

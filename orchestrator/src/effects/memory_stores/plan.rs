@@ -39,6 +39,8 @@ pub struct Plan<'a> {
     synced: BTreeMap<String, Synced>,
     /// What could not be stored. The folder has the only copy, so nothing may replace it.
     kept: BTreeSet<String>,
+    /// The changed files of a read-only store, with their hashes.
+    forbidden: BTreeMap<String, String>,
 }
 
 /// How to bring the folder up to date.
@@ -58,7 +60,8 @@ impl<'a> Plan<'a> {
         problems: &'a mut Vec<String>,
     ) -> Self {
         problems.append(&mut scan.warnings);
-        Self { folder, old, scan, problems, synced: BTreeMap::new(), kept: BTreeSet::new() }
+        let (synced, kept, forbidden) = Default::default();
+        Self { folder, old, scan, problems, synced, kept, forbidden }
     }
 
     /// The session's edits. Deletions come first, since they may make way for the rest.
@@ -71,13 +74,8 @@ impl<'a> Plan<'a> {
             match found {
                 Found::Unchanged => self.synced.extend(base.map(|it| (path.clone(), it.clone()))),
                 Found::Unstorable(reason) => self.keep(path, reason),
-                // With no manifest, these are left from a sync that was cut short.
-                Found::Changed(_) if !is_writable && old.store.is_empty() => {}
-                Found::Changed(_) if !is_writable && base.is_some() => {
-                    self.report(path, "is put back as it was: the store is read-only")
-                }
-                Found::Changed(_) if !is_writable => {
-                    self.report(path, "is not stored, and is removed: the store is read-only")
+                Found::Changed(text) if !is_writable => {
+                    self.forbidden.insert(path.clone(), rules::sha256(text));
                 }
                 Found::Changed(text) => writes.extend(self.write(path, std::mem::take(text), mask)),
             }
@@ -153,7 +151,15 @@ impl<'a> Plan<'a> {
     }
 
     /// `current` is the store's files, after the merge.
-    pub fn update(self, current: Vec<Version>) -> Update {
+    pub fn update(mut self, current: Vec<Version>) -> Update {
+        for (path, sha256) in std::mem::take(&mut self.forbidden) {
+            match current.iter().find(|file| file.record.path == path) {
+                // A sync that was cut short has fetched it.
+                Some(file) if file.record.sha256 == sha256 => {}
+                Some(_) => self.report(&path, "is put back: the store is read-only"),
+                None => self.report(&path, "is not stored, and is removed: the store is read-only"),
+            }
+        }
         let mut update = Update::default();
         let paths = BTreeSet::from_iter(current.iter().map(|file| &file.record.path));
         let is_gone = |path: &&String| !paths.contains(path) && !self.kept.contains(*path);
