@@ -76,6 +76,8 @@ def sizes(client):
     with refused(400, "32 MiB"):
         client.beta.skills.create(files=[*files, ("greet/a", bytes(room + 1))])
     client.beta.skills.create(files=[*files, ("greet/a", bytes(room))])
+    with refused(413, "36 MiB"):
+        client.beta.skills.create(files=[("greet/a", bytes(36 << 20))])
     with refused(400, "2000 files"):
         client.beta.skills.create(files=[(f"greet/{n}", b"") for n in range(2001)])
 

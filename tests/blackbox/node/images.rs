@@ -84,9 +84,9 @@ async fn packages_and_a_script_are_added_in_order_with_progress() {
 #[tokio::test]
 async fn each_package_manager_is_run_and_one_that_cannot_be_installed_is_named() {
     let service = sweeping().flag("build-network", "none").start().await;
-    let managers = r#"mkdir -p /usr/local/bin; for name in npm cargo gem go; do
-        printf '#!/bin/sh\necho %s "$@" >> /calls\n' $name > /usr/local/bin/$name
-        chmod +x /usr/local/bin/$name; done"#;
+    let managers = r#"for name in npm cargo gem go; do
+        printf '#!/bin/sh\necho %s "$@" >> /calls\n' $name > /bin/$name
+        chmod +x /bin/$name; done"#;
     let (_, _, base) = prepare(&service, BUSYBOX, script(managers)).await;
     let setup = Some(pb::Setup {
         npm: vec!["a@1".into()],

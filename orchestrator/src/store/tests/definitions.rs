@@ -17,3 +17,25 @@ pub async fn definitions_are_versioned_and_separate_by_kind_and_tenant(store: St
     assert_eq!(store.environments().get(&ours, "a", 0).await.unwrap(), None);
     assert!(!store.agents().delete(&theirs, "a").await.unwrap());
 }
+
+pub async fn a_definition_from_an_earlier_release_gets_the_time_of_its_first_version(store: Store) {
+    let (tenant, agents) = (Tenant::from("early"), store.agents());
+    for (description, time) in [("first", 5), ("second", 9)] {
+        let agent =
+            Agent { agent_id: "a".into(), description: description.into(), ..Agent::default() };
+        agents.save(&tenant, agent, Save::OverAnything, Time(time)).await.unwrap();
+    }
+    let forget = store.database().write(|tx| {
+        Box::pin(async move {
+            Ok(sqlx::query("UPDATE definitions SET created_at = NULL")
+                .execute(tx)
+                .await
+                .map(drop)?)
+        })
+    });
+    forget.await.unwrap();
+    let create_time = async || agents.get(&tenant, "a", 0).await.unwrap().unwrap().create_time;
+    assert_eq!(create_time().await, None);
+    agents.fill_create_times().await.unwrap();
+    assert_eq!(create_time().await, Some(Time(5).into()));
+}

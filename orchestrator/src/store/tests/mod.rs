@@ -74,6 +74,7 @@ suite![
     sessions::the_index_of_labels_follows_an_update,
     tenants::quotas_hold_under_a_race,
     sweeps::a_sweep_finds_only_idle_sessions_oldest_first,
+    definitions::a_definition_from_an_earlier_release_gets_the_time_of_its_first_version,
     definitions::definitions_are_versioned_and_separate_by_kind_and_tenant,
     api_keys::a_revoked_key_is_still_found_and_counted,
     grants::one_attempt_at_a_time_may_refresh_a_version,

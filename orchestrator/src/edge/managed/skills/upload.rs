@@ -1,6 +1,8 @@
 //! The multipart form in which a skill is uploaded.
 
+use axum::body::Bytes;
 use axum::extract::multipart::MultipartError;
+use axum::extract::rejection::BytesRejection;
 use axum::extract::{FromRequest, Multipart, Request};
 use axum::http::StatusCode;
 use berth_api::v1::{SkillFile, UploadSkillRequest};
@@ -20,7 +22,11 @@ impl FromRequest<Service> for Upload {
     type Rejection = ApiError;
 
     async fn from_request(request: Request, _: &Service) -> Result<Self> {
-        let form = Multipart::from_request(request, &()).await;
+        // Read first: the parser can take a form for incomplete if all of it arrives between two polls.
+        let (head, body) = request.into_parts();
+        let body = Bytes::from_request(Request::from_parts(head.clone(), body), &()).await;
+        let body = body.map_err(unread)?;
+        let form = Multipart::from_request(Request::from_parts(head, body.into()), &()).await;
         let mut form = form.map_err(|fault| ApiError::invalid("body", fault.body_text()))?;
         let mut upload = UploadSkillRequest::default();
         while let Some(field) = form.next_field().await.map_err(unreadable)? {
@@ -50,6 +56,10 @@ impl FromRequest<Service> for Upload {
 }
 
 fn unreadable(fault: MultipartError) -> ApiError {
+    ApiError::invalid("body", fault.body_text())
+}
+
+fn unread(fault: BytesRejection) -> ApiError {
     if fault.status() != StatusCode::PAYLOAD_TOO_LARGE {
         return ApiError::invalid("body", fault.body_text());
     }
