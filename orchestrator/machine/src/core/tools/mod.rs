@@ -22,8 +22,8 @@ pub use self::invocation::{CellAction, Invocation, SandboxTool};
 pub(crate) use self::invocation::{MAX_TIMEOUT, MAX_WAIT};
 pub use self::tool::Tool;
 pub(crate) use self::tool::{Definitions, Enabled, Handler, Prepared, Source};
-use super::Feature;
 pub use super::text::clip;
+use super::{Feature, State};
 
 static DEFINITIONS: LazyLock<Definitions> = LazyLock::new(|| {
     Definitions::parse(include_str!("commands.json"))
@@ -47,4 +47,11 @@ pub(crate) fn built_in(features: &[&dyn Feature]) -> Vec<Tool> {
     tools.extend(features.iter().flat_map(|feature| feature.tools()));
     tools.sort_by_key(|tool| tool.position);
     tools
+}
+
+impl State {
+    /// Every built-in tool, whether or not the session has it.
+    pub(crate) fn built_in_tools(&self) -> Vec<Tool> {
+        built_in(self.feature_list())
+    }
 }

@@ -157,7 +157,12 @@ pub(super) fn promise_skill(state: &mut State, skill_id: String) {
 }
 
 pub(super) fn skill_folder(state: &State, skill: &Skill) -> String {
-    path(state, "skills", super::skills::name_of(skill))
+    path(state, "skills", name_of(skill))
+}
+
+/// The name by which the model knows a skill, which is also that of its folder.
+pub fn name_of(skill: &Skill) -> &str {
+    if skill.name.is_empty() { &skill.skill_id } else { &skill.name }
 }
 
 fn is_in_flight(state: &State) -> bool {

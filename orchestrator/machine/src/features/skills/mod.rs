@@ -14,6 +14,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::file_delivery;
+pub use super::file_delivery::name_of;
 use crate::core::calls::Call;
 use crate::core::effect::{self, Completion, Recoverable};
 use crate::core::feature::{Priority, Sections};
@@ -76,11 +77,6 @@ slot!(Loaded, Lineage);
 #[derive(Clone, Debug, Default, PartialEq)]
 struct Pruned(bool);
 slot!(Pruned, Turn);
-
-/// The name by which the model knows a skill, which is also that of its folder.
-pub fn name_of(skill: &Skill) -> &str {
-    if skill.name.is_empty() { &skill.skill_id } else { &skill.name }
-}
 
 impl Feature for Skills {
     fn apply(&self, state: &mut State, entry: Entry) {

@@ -7,7 +7,6 @@ use std::collections::BTreeSet;
 
 use berth_api::v1::{Agent, RosterMember};
 
-use crate::built_in_tools;
 use crate::core::text::one_line;
 use crate::core::tools::Enabled;
 use crate::core::{State, Turn};
@@ -42,8 +41,9 @@ pub fn prompt(coordinator: &Agent) -> Option<String> {
     Some(text)
 }
 
-pub fn has_sandbox_tools(agent: &Agent) -> bool {
-    built_in_tools()
+pub fn has_sandbox_tools(state: &State, agent: &Agent) -> bool {
+    state
+        .built_in_tools()
         .iter()
         .any(|tool| tool.sandbox_tool().is_some() && tool.is_enabled_by(agent.toolset.as_ref()))
 }
@@ -57,8 +57,9 @@ pub fn extra_tools(state: &State, turn: &Turn, member: &Agent) -> Vec<String> {
     let coordinator = &state.agent;
     let mut names = Vec::new();
     // A coordinator that has sandbox tools, or defaults for them, has decided on every built-in tool.
-    if !configures_built_in_tools(coordinator) {
-        let optional = built_in_tools().iter().filter(|tool| tool.enabled == Enabled::WithToolset);
+    if !configures_built_in_tools(state, coordinator) {
+        let built_in = state.built_in_tools();
+        let optional = built_in.iter().filter(|tool| tool.enabled == Enabled::WithToolset);
         names.extend(optional.map(|tool| tool.name().to_owned()));
     }
     names.extend(member.client_tools.iter().map(|tool| tool.name.clone()));
@@ -73,7 +74,7 @@ pub fn extra_tools(state: &State, turn: &Turn, member: &Agent) -> Vec<String> {
     names
 }
 
-fn configures_built_in_tools(agent: &Agent) -> bool {
+fn configures_built_in_tools(state: &State, agent: &Agent) -> bool {
     let has_default = agent.toolset.iter().any(|it| it.default_requires_approval.is_some());
-    has_default || has_sandbox_tools(agent)
+    has_default || has_sandbox_tools(state, agent)
 }

@@ -66,8 +66,8 @@ pub fn prepare(state: &State, turn: &Turn, call: &Call, arguments: SpawnArgument
         return refused(&why);
     }
     let member = members::definition(&state.agent, arguments.agent.as_deref().unwrap_or_default());
-    let uses_sandbox =
-        turn.catalog(state).uses_sandbox() || member.is_some_and(members::has_sandbox_tools);
+    let uses_sandbox = turn.catalog(state).uses_sandbox()
+        || member.is_some_and(|member| members::has_sandbox_tools(state, member));
     let shares_workspace = uses_sandbox && arguments.workspace != Some(Workspace::Fork);
     if shares_workspace {
         if let Some(events) = state.workspace.await_running(turn.holds_sandbox(state)) {
