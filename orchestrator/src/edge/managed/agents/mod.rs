@@ -15,7 +15,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use self::changes::Changes;
-pub use self::reference::{Reference, Resolved};
+pub use self::reference::Reference;
 pub use self::tools::{McpServerParams, ToolParams, apply_tools};
 use super::extract::{Body, Call, Path, Query, RequestId};
 use super::{ApiError, Reply, Result, Routes, list, values};
