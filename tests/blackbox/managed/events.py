@@ -1,6 +1,10 @@
 import asyncio
 import base64
 import json
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
 
 import anthropic
 import httpx2
@@ -264,7 +268,7 @@ def threads(client):
         name="Helper", model="claude-sonnet-5-6", tools=[LOOKUP]
     )
     session = start(client, multiagent={"type": "coordinator", "agents": [helper.id]})
-    spawn = {"agent": "Helper", "prompt": '!lookup {"order": 5}'}
+    spawn = {"agent": helper.id, "prompt": '!lookup {"order": 5}'}
     seen = exchange(client, session, message(f"!spawn_agent {json.dumps(spawn)}"))
     created, use = (
         one(seen, "session.thread_created"),
@@ -389,3 +393,13 @@ def pages_and_retries(client):
         events.list(session, page="nonsense")
 
     retries.no_work_twice(client, start(client))
+
+
+def the_guide(client):
+    page = (Path(__file__).parents[3] / "docs/guides/managed-agents.md").read_text()
+    program = page.split("```python\n")[1].split("```")[0]
+    program = program.replace("http://127.0.0.1:7420", str(client.base_url))
+    with tempfile.TemporaryDirectory() as folder:
+        command = [sys.executable, "-c", program]
+        assert subprocess.check_output(command, cwd=folder, text=True) == "Done.\n"
+        assert (Path(folder) / "primes.txt").read_text() == "2 3 5\n"

@@ -53,3 +53,10 @@ async fn events_are_listed_in_pages_and_no_retry_repeats_work_on_postgres() {
 async fn events_are_listed_in_pages_and_no_retry_repeats_work_on_sqlite() {
     run(|launch| launch, "events.pages_and_retries").await;
 }
+
+#[tokio::test]
+async fn the_program_in_the_guide_runs_as_it_is_written() {
+    let replies =
+        [Reply::bash("echo 2 3 5 > /mnt/session/outputs/primes.txt"), Reply::text("Done.")];
+    run_sdk(&mut Stack::replying(replies).await.berth, "events.the_guide", &[]).await;
+}

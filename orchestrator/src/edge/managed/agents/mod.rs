@@ -153,6 +153,10 @@ pub fn render(agent: &Agent) -> Value {
     object
 }
 
+pub fn name(agent: &Agent) -> &str {
+    values::non_empty(&agent.display_name).unwrap_or(&agent.agent_id)
+}
+
 /// A session's copy of its agent.
 pub fn session_agent(agent: &Agent) -> Value {
     let mut object = thread_agent(agent);
@@ -166,7 +170,7 @@ pub fn thread_agent(agent: &Agent) -> Value {
         "type": "agent",
         "id": agent.agent_id,
         "version": agent.version,
-        "name": values::non_empty(&agent.display_name).unwrap_or(&agent.agent_id),
+        "name": name(agent),
         "description": values::non_empty(&agent.description),
         "system": values::non_empty(&agent.system_prompt),
         "model": model::render(agent),

@@ -20,7 +20,8 @@ pub use self::calls::{confirmation, custom_result};
 pub use self::model::{MESSAGE_PART, THINKING_PART};
 use super::ids::Ids;
 use super::{content, outcomes};
-use crate::edge::managed::values;
+use crate::edge::managed::sessions::Budget;
+use crate::edge::managed::{agents, values};
 
 /// Starts the name of the context that a `system.message` sets.
 pub const SYSTEM_CONTEXT: &str = "system-";
@@ -31,16 +32,23 @@ pub struct Scope {
     pub ids: Ids,
     pub session_id: String,
     pub agent_name: String,
+    /// The names of the agents in its roster, by id.
+    member_names: BTreeMap<String, String>,
     /// Set for a sub-agent.
     pub parent_thread_id: Option<String>,
 }
 
 impl Scope {
     pub fn of(session: &Session) -> Self {
+        let name = |agent: &Agent| agents::name(agent).to_owned();
+        let roster = session.agent.iter().flat_map(|agent| &agent.roster);
+        let members = roster.flat_map(|roster| &roster.members);
+        let members = members.flat_map(|member| &member.definition).chain(&session.agent);
         Self {
             ids: Ids::of_session(&session.session_id),
             session_id: session.session_id.clone(),
-            agent_name: session.agent_id.clone(),
+            agent_name: session.agent.as_ref().map(name).unwrap_or_default(),
+            member_names: members.map(|agent| (agent.agent_id.clone(), name(agent))).collect(),
             parent_thread_id: None,
         }
     }
@@ -111,6 +119,7 @@ impl Translator {
                 self.emit(id, json!({ "type": "user.interrupt" }));
             }
             Kind::TurnEnded(result) => self.turn_ended(&result),
+            Kind::SessionUpdated(updated) => self.session_updated(updated),
             Kind::SessionClosed(_) => self.session_closed(),
             // A fork has none of its source's queue.
             Kind::SessionForked(_) => *self = Self::new(self.scope.clone()),
@@ -208,6 +217,24 @@ impl Translator {
             self.turn.outcome =
                 Some(evaluations::Outcome::new(self.scope.ids.outcome(request_id), &criteria));
         }
+    }
+
+    /// The event has only what changed.
+    fn session_updated(&mut self, updated: SessionUpdated) {
+        let SessionUpdated { title, labels, agent, budget, budget_removed } = updated;
+        let mut body = json!({ "type": "session.updated" });
+        let has_budget = budget.is_some() || budget_removed;
+        for (field, value) in [
+            ("title", title.map(|title| json!(values::non_empty(&title)))),
+            ("metadata", labels.map(|it| json!(it.labels))),
+            ("agent", agent.as_ref().map(agents::session_agent)),
+            ("budget", has_budget.then(|| Budget::render(budget))),
+        ] {
+            if let Some(value) = value {
+                body[field] = value;
+            }
+        }
+        self.emit_part("updated", body);
     }
 
     fn context_set(&mut self, ContextSet { name, text }: &ContextSet) {

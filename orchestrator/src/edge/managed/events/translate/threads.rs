@@ -18,7 +18,10 @@ pub struct Thread {
 impl Translator {
     pub(super) fn thread_started(&mut self, started: ThreadStarted) {
         let arguments: Value = serde_json::from_str(&started.arguments_json).unwrap_or_default();
-        let agent_name = arguments["agent"].as_str().unwrap_or(&self.scope.agent_name).to_owned();
+        let agent_name = match arguments["agent"].as_str().unwrap_or_default() {
+            "" => self.scope.agent_name.clone(),
+            id => self.scope.member_names.get(id).map_or(id, String::as_str).to_owned(),
+        };
         let id = started.session_id;
         let created = json!({ "type": "session.thread_created", "session_thread_id": id, "agent_name": agent_name });
         self.emit_part("created", created);
