@@ -288,3 +288,15 @@ async fn each_thing_that_is_missing_or_in_the_way_is_named() {
     let _up = user.up().await;
     expect(user.command().arg("--listen=127.0.0.1:0"), "another `berth up` is using").await;
 }
+
+#[tokio::test]
+async fn the_flags_for_web_pages_reach_the_orchestrator() {
+    let user = User::new().await;
+    let flags = ["--allow-origin=https://a.test,https://b.test", "--server-name=berth.test"];
+    let _up = started(user.command().args(flags)).await;
+    for (origin, status) in [("https://b.test", 200), ("https://c.test", 403)] {
+        let url = format!("http://{}/openapi.json", user.port.address());
+        let request = crate::http::client().get(url).header("host", "berth.test");
+        assert_eq!(request.header("origin", origin).send().await.unwrap().status(), status);
+    }
+}

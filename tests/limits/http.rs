@@ -123,7 +123,9 @@ async fn stalled_clients_are_cut_off_and_quiet_streams_are_not() {
     let berth =
         Launch::orchestrator(&sandbox).model(&model).flag("client-timeout", "2s").start().await;
     let session = CreateSessionRequest { session_id: "a".into(), ..Default::default() };
-    berth.sessions().create_session(session).await.unwrap();
+    // Its connection is closed while idle, and it has to connect again.
+    let mut sessions = berth.sessions();
+    sessions.create_session(session).await.unwrap();
     let watch = StreamEventsRequest { session_id: "a".into(), ..Default::default() };
     let mut grpc_events = berth.sessions().stream_events(watch).await.unwrap().into_inner();
     let http2 =
@@ -170,7 +172,7 @@ async fn stalled_clients_are_cut_off_and_quiet_streams_are_not() {
         name: "news".into(),
         text: "Still here".into(),
     };
-    berth.sessions().set_context(news).await.unwrap();
+    sessions.set_context(news).await.unwrap();
     read_until(&mut events, "news").await;
     while !format!("{:?}", grpc_events.message().await.unwrap().unwrap()).contains("news") {}
 }

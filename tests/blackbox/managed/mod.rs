@@ -3,6 +3,7 @@
 
 mod definitions;
 mod events;
+mod every_route;
 mod files;
 mod memory_stores;
 mod resources;
