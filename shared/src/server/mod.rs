@@ -15,6 +15,7 @@ mod monitor;
 mod observe;
 mod pace;
 mod supervised;
+mod unread;
 
 use std::{convert::Infallible, net::SocketAddr, sync::Arc, time::Duration};
 
@@ -23,7 +24,7 @@ use axum::{
     Router,
     body::Body,
     extract::{Request, State},
-    middleware::{Next, from_fn_with_state, map_request},
+    middleware::{Next, from_fn, from_fn_with_state, map_request},
     response::{IntoResponse, Response},
 };
 use http::HeaderValue;
@@ -164,7 +165,7 @@ impl Server {
             http = http.merge(routes.layer(observe(*refuse)));
         }
         let grpc = grpc.layer(browsers(GRPC)).layer(observe(GRPC));
-        Ok(Dispatch { grpc, http: Some(http.with_state(())) })
+        Ok(Dispatch { grpc, http: Some(http.layer(from_fn(unread::settle)).with_state(())) })
     }
 
     /// Serves until a shutdown is requested and the calls in flight have ended or run out of time.

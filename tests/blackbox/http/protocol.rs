@@ -8,6 +8,8 @@ use flate2::write::GzEncoder;
 use futures::{StreamExt, TryStreamExt};
 use reqwest::{Method, RequestBuilder};
 use serde_json::{Value, json};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
 use tonic::{Code, Status};
 
 use super::connect::{envelope, messages, status};
@@ -178,4 +180,19 @@ async fn both_versions_of_http_use_the_servers_mutual_tls_and_the_sandbox_servic
         sandbox.url()
     );
     assert_eq!(shell(&berth, &script).await, "1.1 200,0 000,2 200,0 000,0 000,");
+}
+
+#[tokio::test]
+async fn a_refusal_before_the_body_keeps_the_connection_or_says_that_it_closes() {
+    let berth = Launch::orchestrator_alone().switch("require-keys").start().await;
+    let head =
+        |size| format!("POST /v1/agents HTTP/1.1\r\nHost: a\r\nContent-Length: {size}\r\n\r\n");
+    let mut stream = TcpStream::connect(berth.address()).await.unwrap();
+    stream.write_all(head(2).as_bytes()).await.unwrap();
+    stream.read_u8().await.unwrap();
+    stream.write_all(format!("{{}}{}", head(1 << 30)).as_bytes()).await.unwrap();
+    let mut replies = String::new();
+    stream.read_to_string(&mut replies).await.unwrap();
+    let count = |text| replies.matches(text).count();
+    assert_eq!((count("401 Unauthorized"), count("connection: close")), (2, 1), "{replies}");
 }
