@@ -5,6 +5,7 @@ test fails if it does not know how to make the resource that a route names, or a
 """
 
 import re
+import time
 from pathlib import Path
 
 import httpx
@@ -106,14 +107,15 @@ class Caller:
         with self.http.stream(method, url, **request) as response:
             is_endless = "event-stream" in response.headers.get("content-type", "")
             text = "" if is_endless else response.read().decode(errors="replace")
-            return response.status_code, text
+            # Durations grow by themselves.
+            return response.status_code, re.sub(r'_seconds":[-\d.e]+', "", text)
 
 
 class Owner(Caller):
     """Makes one resource in each collection, when its id is first needed."""
 
-    def __init__(self, client, key):
-        super().__init__(client, key, SECRET)
+    def __init__(self, client, key, text):
+        super().__init__(client, key, text)
         self.ids = {}
 
     def id_of(self, collection):
@@ -131,19 +133,17 @@ class Owner(Caller):
             return self.http.get(collection).json()["data"][0]["id"]
         else:
             path = re.sub(r"(/\w+)/[^/]+/", r"\1/{id}/", collection)
-            response = self.http.post(collection, **body(path, SECRET, self.id_of))
+            response = self.http.post(collection, **body(path, self.text, self.id_of))
         assert response.is_success, f"teach `body` {collection}: {response.text}"
         return response.json()["id"]
 
     def unused_id_of(self, collection):
-        """An id of the same form as the owner's, which names nothing."""
-        for real in list(self.ids.values()):
-            collection = collection.replace(unused(real), real)
-        return unused(self.id_of(collection))
-
-
-def unused(id):
-    return id[:-4] + ("0000" if id[-4:] != "0000" else "1111")
+        """Like `id_of`, but the outermost id is changed so that it names nothing."""
+        _, name, *rest = collection.split("/", 3)
+        id = self.id_of(f"/{name}")
+        if rest:
+            return self.id_of(f"/{name}/{id}/{rest[1]}")
+        return id[:-4] + ("0000" if id[-4:] != "0000" else "1111")
 
 
 def check_keys(client, owner, revoked):
@@ -177,9 +177,14 @@ def check_tenants(client, owner, key):
         return {route: owner.call(*route, owner.id_of) for route in reads}
 
     # Wait for the turn that the deployment's run started.
-    before = None
-    while before != (now := view()) or '"running"' in now["GET", "/sessions"][1]:
-        before = now
+    for session in owner.http.get("/sessions").json()["data"]:
+        if session.get("deployment_id"):
+            while (
+                "session.status_idle"
+                not in owner.http.get(f"/sessions/{session['id']}/events").text
+            ):
+                time.sleep(0.05)
+    before = view()
     assert sum(SECRET in text for _, text in before.values()) >= len(before) / 2, before
 
     stranger = Caller(client, key)
@@ -197,11 +202,26 @@ def check_tenants(client, owner, key):
             _, absent = stranger.call(*route, owner.unused_id_of)
             reasons = [re.findall(r'"reason":"\w+"', it) for it in (text, absent)]
             assert reasons[0] == reasons[1], f"{route} tells that an id is in use"
-    assert view() == before
+
+    # Nor is a resource reached through a parent that the stranger does own.
+    stranger = Owner(client, key, "strangerstext")
+
+    def mixed_id_of(collection):
+        is_outermost = collection.count("/") == 1
+        return (stranger.id_of if is_outermost else owner.unused_id_of)(collection)
+
+    for method, path in routes():
+        # Versions of skills are numbered, so both tenants have the same ones.
+        if path.count("{") > 1 and not path.startswith("/skills"):
+            status, text = stranger.call(method, path, mixed_id_of)
+            assert status == 404 and SECRET not in text, (method, path, status, text)
+
+    for route, answer in view().items():
+        assert answer == before[route], (route, answer, before[route])
 
 
 def check(client, admin, run, read, revoked, stranger):
-    owner = Owner(client, admin)
+    owner = Owner(client, admin, SECRET)
     check_keys(client, owner, revoked)
     check_roles(client, owner, run, read)
     check_tenants(client, owner, stranger)
