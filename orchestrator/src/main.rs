@@ -33,8 +33,7 @@ enum Command {
     /// Copy the database to a new file, while the server runs
     Backup(backup::Args),
     /// Create, list and revoke API keys
-    #[command(subcommand)]
-    Keys(keys::Command),
+    Keys(keys::Args),
     /// Set quotas and rate limits
     #[command(subcommand)]
     Tenants(tenants::Command),
@@ -51,7 +50,7 @@ async fn main() -> ExitCode {
         Command::Serve(args) => serve::run(*args, &file).await,
         Command::Doctor(args) => doctor::run(args, &file).await,
         Command::Backup(args) => backup::run(args).await,
-        Command::Keys(command) => keys::run(command).await,
+        Command::Keys(args) => keys::run(args).await,
         Command::Tenants(command) => tenants::run(command).await,
         Command::Completions { shell } => {
             config::print_completions::<Command>(shell);

@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use berth_shared::client::Channel;
+use berth_shared::client::{Channel, Credentials};
 use berth_shared::status;
 use berth_tests::{Service, WAIT_TIMEOUT};
 use prost::Message;
@@ -25,6 +25,11 @@ pub struct Client {
 impl Client {
     pub fn orchestrator(service: &Service) -> Self {
         Self { channel: service.channel(), package: "berth.v1" }
+    }
+
+    pub fn with_key(service: &Service, key: &str) -> Self {
+        let credentials = Credentials { token: Some(key.into()), ..Default::default() };
+        Self { channel: service.channel_as(&credentials), package: "berth.v1" }
     }
 
     pub fn sandbox(service: &Service) -> Self {

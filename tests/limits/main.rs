@@ -5,6 +5,7 @@
 mod attached;
 mod cli;
 mod client;
+mod credentials;
 mod definitions;
 mod files;
 mod grants;

@@ -9,10 +9,11 @@ use berth_api::v1::schedule_service_client::ScheduleServiceClient;
 use berth_api::v1::{
     GetSessionRequest, InterruptRequest, Session, StreamEventsRequest,
     agent_service_client::AgentServiceClient, environment_service_client::EnvironmentServiceClient,
-    model_service_client::ModelServiceClient, session_service_client::SessionServiceClient,
-    skill_service_client::SkillServiceClient, stream_events_response::Update,
-    usage_service_client::UsageServiceClient, vault_service_client::VaultServiceClient,
-    webhook_service_client::WebhookServiceClient, workspace_service_client::WorkspaceServiceClient,
+    key_service_client::KeyServiceClient, model_service_client::ModelServiceClient,
+    session_service_client::SessionServiceClient, skill_service_client::SkillServiceClient,
+    stream_events_response::Update, usage_service_client::UsageServiceClient,
+    vault_service_client::VaultServiceClient, webhook_service_client::WebhookServiceClient,
+    workspace_service_client::WorkspaceServiceClient,
 };
 use berth_shared::{
     MAX_MESSAGE_BYTES,
@@ -130,6 +131,10 @@ impl Client {
     pub fn environments(&self) -> EnvironmentServiceClient<Channel> {
         EnvironmentServiceClient::new(self.channel.clone())
             .max_decoding_message_size(MAX_MESSAGE_BYTES)
+    }
+
+    pub fn keys(&self) -> KeyServiceClient<Channel> {
+        KeyServiceClient::new(self.channel.clone())
     }
 
     pub fn models(&self) -> ModelServiceClient<Channel> {

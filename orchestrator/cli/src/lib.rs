@@ -37,6 +37,8 @@ mod webhooks;
 
 use std::process::ExitCode;
 
+pub use self::client::{Client, Connection, pages};
+
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Give an agent a task and watch it work

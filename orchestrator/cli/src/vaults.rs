@@ -78,13 +78,13 @@ impl Vaults {
         let client = self.connection.open()?;
         match self.action {
             Action::Create { vault } => {
-                let request = CreateVaultRequest { vault_id: vault.clone() };
+                let request = CreateVaultRequest { vault_id: vault.clone(), ..Default::default() };
                 client.call(async || client.vaults().create_vault(request.clone()).await).await?;
                 view::print(&format!("vault {vault} is ready"))
             }
             Action::List { json } => {
                 let vaults = pages(usize::MAX, async |page_token| {
-                    let request = ListVaultsRequest { page_token, page_size: 0 };
+                    let request = ListVaultsRequest { page_token, ..Default::default() };
                     let list = async || client.vaults().list_vaults(request.clone()).await;
                     client.call(list).await.map(|page| (page.vaults, page.next_page_token))
                 });

@@ -15,6 +15,12 @@ impl DatabaseArgs {
         Database::open(&self.database).await
     }
 
+    /// Whether no database was named, and the default one does not exist.
+    pub(super) fn is_missing_default(&self) -> bool {
+        let path = self.database.strip_prefix("sqlite://").unwrap_or_default();
+        self.database == default_database() && !std::path::Path::new(path).exists()
+    }
+
     /// Opens the database, runs `work`, and closes it even if `work` fails.
     pub(super) async fn with_store(
         &self,

@@ -27,6 +27,7 @@ pub mod webhooks;
 
 use std::sync::Arc;
 
+use berth_api::v1::{GrantCredentials, ValidateCredentialResponse};
 use berth_machine::{EffectResult, FeatureWork, State, Work, features};
 use berth_provider::Providers;
 use futures::FutureExt;
@@ -51,7 +52,7 @@ use self::web::Web;
 use crate::fleet::Fleet;
 use crate::secrets::{self, HookSubject, SecretLoader};
 use crate::skills::Library;
-use crate::store::Store;
+use crate::store::{Store, StoredGrant};
 
 /// What effects need from the runtime above them. Each callback goes only to the effects that use it.
 pub struct Callbacks {
@@ -119,6 +120,15 @@ impl Effects {
     /// Waits for background work whose result a shutdown must not lose.
     pub async fn finish(&self) {
         self.mcp.finish().await;
+    }
+
+    /// For a client, outside any session.
+    pub async fn validate_grant(
+        &self,
+        stored: StoredGrant,
+        tokens: GrantCredentials,
+    ) -> ValidateCredentialResponse {
+        self.mcp.validate(mcp::OpenGrant { stored, credentials: tokens }).await
     }
 
     /// Returns a future that performs `work` and yields its result with secrets masked.

@@ -22,6 +22,7 @@ mod webhooks;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use berth_api::v1::{GrantCredentials, ValidateCredentialResponse};
 use berth_machine::features::guardrails::inbound::Blocked;
 use berth_machine::{Command, EffectResult, State};
 use berth_provider::Providers;
@@ -42,7 +43,7 @@ use crate::effects::{AddressPolicy, Callbacks, Effects, Start};
 use crate::fleet::Fleet;
 use crate::ids::{self, ReplicaId, SessionId, SessionKey};
 use crate::secrets::{self, Keyring, SecretLoader};
-use crate::store::{self, Lease, Store, Ticket};
+use crate::store::{self, Lease, Store, StoredGrant, Ticket};
 
 /// What the runtime shares with the rest of the process.
 #[derive(Clone)]
@@ -173,6 +174,15 @@ impl Runtime {
 
     pub fn poster(&self) -> &Poster {
         &self.poster
+    }
+
+    /// Tries a grant on its MCP server, and refreshes it if needed.
+    pub async fn validate_grant(
+        &self,
+        stored: StoredGrant,
+        tokens: GrantCredentials,
+    ) -> ValidateCredentialResponse {
+        self.effects.validate_grant(stored, tokens).await
     }
 
     /// Cancelled once this replica has stopped driving sessions, at the end of a shutdown.

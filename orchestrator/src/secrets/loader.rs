@@ -8,9 +8,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use berth_api::sandbox::v1::{Broker, Variables, WakeSandboxRequest};
-use berth_api::v1::SessionCreated;
+use berth_api::v1::{GrantCredentials, SessionCreated};
 use berth_shared::repository;
+use url::form_urlencoded;
 
 use super::outbound::{Origin, stand_in, token_names};
 use super::provider_keys::placeholder_name;
@@ -49,6 +51,24 @@ impl SecretLoader {
     /// The store's OAuth grants, and the keys that open them.
     pub fn grants(&self) -> (store::Grants, Arc<Keyring>) {
         (self.vaults.grants(), self.keyring.clone())
+    }
+
+    /// Masks a grant's tokens and client secret, also as a refresh sends them.
+    pub fn mask_of_grant(&self, tenant: &Tenant, versions: &[GrantCredentials]) -> Mask {
+        let encode =
+            |text: &str| String::from_iter(form_urlencoded::byte_serialize(text.as_bytes()));
+        let mut values = Vec::new();
+        for it in versions {
+            for text in [&it.access_token, &it.refresh_token, &it.client_secret] {
+                values.extend([text.clone(), encode(text)]);
+            }
+            if !it.client_secret.is_empty() {
+                let pair = format!("{}:{}", encode(&it.client_id), encode(&it.client_secret));
+                values.push(BASE64_STANDARD.encode(pair));
+            }
+        }
+        let values = values.iter().filter(|it| !it.is_empty()).map(|it| ("grant", it.as_str()));
+        Mask::new(self.keyring.masking().tag_key(tenant), values)
     }
 
     /// The secrets of a session with these [sources](own_tokens::sources). The mask also covers old

@@ -7,7 +7,7 @@ use std::ops::{Range, RangeInclusive};
 use std::time::Duration;
 
 use berth_api::v1::{ModelSettings, TimeRange};
-use berth_machine::MAX_LABELS;
+use berth_machine::{MAX_LABELS, Time};
 use berth_provider::Providers;
 use berth_shared::id::ClientId;
 
@@ -106,6 +106,21 @@ pub fn not_negative(field: &str, value: i32) -> Checked {
 /// An unset or zero duration passes, and means the default.
 pub fn duration(field: &str, value: Option<prost_types::Duration>, max: Duration) -> Checked {
     berth_shared::duration::positive(field, value, max).map(drop)
+}
+
+pub fn future_time(
+    field: &str,
+    value: prost_types::Timestamp,
+    now: Time,
+    max: Duration,
+) -> Checked<Time> {
+    match Time::from(value) {
+        time if time <= now => Err(invalid(field, "is in the past; use a time in the future")),
+        time if time > now + max => {
+            Err(invalid(field, format!("is over {} days from now", max.as_secs() / 86_400)))
+        }
+        time => Ok(time),
+    }
 }
 
 pub fn labels(labels: &BTreeMap<String, String>) -> Checked {

@@ -28,6 +28,10 @@ pub enum Error {
     KeyMissing,
     #[error("the API key is unknown or revoked; make one with `berth keys create`")]
     KeyUnknown,
+    #[error("the API key has expired; ask an admin for a new one")]
+    KeyExpired,
+    #[error("your own key expires at {0}, so the new key must expire by then")]
+    KeyOutlivesCreator(prost_types::Timestamp),
     #[error("this call needs a key with the role {}, and this key's is {}", needed.name(), held.name())]
     RoleTooLow { needed: Role, held: Role },
     #[error(
@@ -84,6 +88,8 @@ pub enum Error {
     SkillExists(String),
     #[error("webhook_id: there is already a webhook {0:?}; update it instead")]
     WebhookExists(String),
+    #[error("the vault already has {0}; update that, or remove it first")]
+    CredentialExists(&'static str),
     #[error(
         "request_id: it was first sent with another {part}, so nothing was done; use a new id for a new request"
     )]
@@ -163,6 +169,18 @@ pub enum Error {
         "no key of this server opens the schedule's template; add the key that it was saved under to --vault-key, or replace the template"
     )]
     TemplateUnreadable,
+    #[error("{field}: the vault {name:?} is archived; use another")]
+    VaultArchived { field: String, name: String },
+    #[error("credential_id: the credential is archived; create another")]
+    CredentialArchived,
+    #[error(
+        "the first key turns keys on, so it must be an admin key that does not expire; create that one first"
+    )]
+    FirstKeyNotAdmin,
+    #[error(
+        "key_id: it is the tenant's last admin key, or its last that does not expire; create another first"
+    )]
+    LastAdminKey,
     #[error("{0}")]
     SkillsNotPinned(PinRefusal),
     #[error(transparent)]
@@ -228,6 +246,8 @@ pub enum Error {
     DatabaseUnavailable(store::Error),
     #[error(transparent)]
     SessionChanging(store::Error),
+    #[error("other changes or a refresh kept coming first, so nothing was done; repeat the call")]
+    VaultChanging,
     #[error(transparent)]
     ServerTooOld(store::Error),
     #[error(transparent)]
@@ -279,10 +299,12 @@ pub enum Resource {
     Agent,
     Blob,
     Candidate,
+    Credential,
     Delivery,
     Environment,
     File,
     Grant,
+    Key,
     Memory,
     Message,
     Pack,
@@ -343,6 +365,9 @@ impl From<store::Error> for Error {
             store::Error::DefinitionArchived => Self::DefinitionArchived(error),
             store::Error::OnlySkillVersion => Self::OnlySkillVersion(error),
             store::Error::SkillRenamed { .. } => Self::SkillRenamed(error),
+            store::Error::VaultArchived(name) => {
+                Self::VaultArchived { field: "vault_id".into(), name }
+            }
             store::Error::VersionConflict(_) => Self::VersionConflict(error),
             store::Error::CheckpointGone => Self::CheckpointExpired(error),
         }

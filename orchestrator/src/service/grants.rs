@@ -3,19 +3,21 @@
 use std::time::Duration;
 
 use berth_api::v1::*;
+use berth_machine::Time;
 use berth_shared::oauth;
 
 use super::checks::{self, Checked};
 use super::error::invalid;
 use super::{Caller, Error, Resource, Result, Role, Service, vaults};
-use crate::clock;
+use crate::ids::Tenant;
 use crate::store::{GrantKey, StoredGrant};
+use crate::{clock, secrets};
 
 const MAX_URL_BYTES: usize = 2_048;
 const MAX_SCOPES: usize = 256;
 const MAX_SCOPE_BYTES: usize = 256;
 const MAX_TEXT_BYTES: usize = 16 << 10;
-const MAX_LIFETIME: Duration = Duration::from_secs(3_650 * 86_400);
+pub(super) const MAX_LIFETIME: Duration = Duration::from_secs(3_650 * 86_400);
 
 pub async fn set(
     service: &Service,
@@ -23,6 +25,23 @@ pub async fn set(
     request: SetGrantRequest,
 ) -> Result<SetGrantResponse> {
     let tenant = caller.authorize(Role::Admin)?;
+    let stored = seal(service, &tenant, request, clock::now())?;
+    let StoredGrant { key, scopes, create_time, .. } = stored.clone();
+    if !service.store.vaults().grants().set(stored).await? {
+        return Err(Error::not_found(Resource::Vault, "vault_id", key.vault));
+    }
+    let create_time = Some(create_time.into());
+    let grant = Grant { server_url: key.server_url, scopes, create_time, revoked: false };
+    Ok(SetGrantResponse { grant: Some(grant) })
+}
+
+/// Checks a grant, and encrypts its tokens.
+pub(super) fn seal(
+    service: &Service,
+    tenant: &Tenant,
+    request: SetGrantRequest,
+    now: Time,
+) -> Result<StoredGrant> {
     let SetGrantRequest { vault_id, server_url, scopes, credentials } = request;
     checks::id("vault_id", &vault_id)?;
     let server_url = parse_server_url(&server_url)?;
@@ -31,18 +50,25 @@ pub async fn set(
         check_word(field, scope, MAX_SCOPE_BYTES)
     })?;
     let credentials = credentials.ok_or_else(|| invalid("credentials", "is required"))?;
-    check_credentials(&credentials)?;
+    check_tokens("credentials.", &credentials)?;
 
-    let now = clock::now();
-    let key = GrantKey { tenant, vault: vault_id.clone(), server_url: server_url.clone() };
+    let key = GrantKey { tenant: tenant.clone(), vault: vault_id, server_url };
     let tokens = service.keyring.seal_grant(&key, &credentials, now)?;
-    let stored =
-        StoredGrant { key, scopes: scopes.clone(), create_time: now, tokens, is_revoked: false };
-    if !service.store.vaults().grants().set(stored).await? {
-        return Err(Error::not_found(Resource::Vault, "vault_id", &vault_id));
-    }
-    let grant = Grant { server_url, scopes, create_time: Some(now.into()), revoked: false };
-    Ok(SetGrantResponse { grant: Some(grant) })
+    Ok(StoredGrant { key, scopes, create_time: now, tokens, is_revoked: false })
+}
+
+pub(super) fn open(service: &Service, grant: &StoredGrant) -> Result<GrantCredentials> {
+    let (vault, name) = (grant.key.vault.clone(), format!("for {}", grant.key.server_url));
+    Ok(service.keyring.open_grant(grant).ok_or(secrets::Error::Unreadable { vault, name })?)
+}
+
+/// The `expires_in` of a token that is issued now.
+pub(super) fn lifetime_until(
+    time: prost_types::Timestamp,
+    now: Time,
+) -> Checked<prost_types::Duration> {
+    let time = checks::future_time("expire_time", time, now, MAX_LIFETIME)?;
+    Ok(berth_shared::duration::to_proto(time.since(now)))
 }
 
 pub async fn delete(
@@ -74,24 +100,34 @@ fn check_secure(field: &str, url: &str) -> Checked {
     Err(invalid(field, "must be an https:// URL, or an http:// URL on a loopback address"))
 }
 
-fn check_credentials(credentials: &GrantCredentials) -> Checked {
-    check_word("credentials.access_token", &credentials.access_token, MAX_TEXT_BYTES)?;
-    checks::duration("credentials.expires_in", credentials.expires_in, MAX_LIFETIME)?;
-    for (field, text) in [
-        ("credentials.refresh_token", &credentials.refresh_token),
-        ("credentials.token_url", &credentials.token_url),
-        ("credentials.client_id", &credentials.client_id),
-        ("credentials.client_secret", &credentials.client_secret),
-        ("credentials.resource", &credentials.resource),
+/// `prefix` goes before the name of each field.
+pub(super) fn check_tokens(prefix: &str, credentials: &GrantCredentials) -> Checked {
+    let field = |name| format!("{prefix}{name}");
+    check_word(&field("access_token"), &credentials.access_token, MAX_TEXT_BYTES)?;
+    checks::duration(&field("expires_in"), credentials.expires_in, MAX_LIFETIME)?;
+    for (name, text) in [
+        ("refresh_token", &credentials.refresh_token),
+        ("token_url", &credentials.token_url),
+        ("client_id", &credentials.client_id),
+        ("client_secret", &credentials.client_secret),
+        ("resource", &credentials.resource),
+        ("scope", &credentials.scope),
     ] {
-        checks::line(field, text, MAX_TEXT_BYTES)?;
+        checks::line(&field(name), text, MAX_TEXT_BYTES)?;
     }
-    if credentials.refresh_token.is_empty() {
+    let is_refreshable = !credentials.refresh_token.is_empty();
+    if credentials.static_token && (is_refreshable || credentials.expires_in.is_some()) {
+        return Err(invalid(
+            field("static_token"),
+            "cannot be set with an expiry or a refresh token",
+        ));
+    }
+    if !is_refreshable {
         return Ok(());
     }
-    check_secure("credentials.token_url", &credentials.token_url)?;
+    check_secure(&field("token_url"), &credentials.token_url)?;
     if credentials.client_id.is_empty() {
-        return Err(invalid("credentials.client_id", "is required with a refresh_token"));
+        return Err(invalid(field("client_id"), "is required with a refresh_token"));
     }
     Ok(())
 }

@@ -12,12 +12,14 @@
 mod access;
 mod checks;
 mod client_view;
+pub mod credentials;
 mod definitions;
 mod error;
 pub mod files;
 pub mod grants;
 mod idempotency;
 mod inbox;
+pub mod keys;
 pub mod memories;
 pub mod memory_stores;
 pub mod models;

@@ -28,7 +28,10 @@ impl Error {
                 return None;
             }
 
-            Self::KeyMissing | Self::KeyUnknown => (Unauthenticated, "API_KEY_REQUIRED"),
+            Self::KeyMissing | Self::KeyUnknown | Self::KeyExpired => {
+                (Unauthenticated, "API_KEY_REQUIRED")
+            }
+            Self::KeyOutlivesCreator(_) => (PermissionDenied, "KEY_OUTLIVES_CREATOR"),
             Self::RoleTooLow { .. } | Self::NetworkTooWide(_) => (PermissionDenied, "ROLE_TOO_LOW"),
             Self::AgentTooWide(_) => (PermissionDenied, "ROLE_TOO_LOW"),
             Self::PolicyViolation(_) | Self::InvalidRoundRobin(_) => {
@@ -52,6 +55,7 @@ impl Error {
             Self::ScheduleExists(_) => (AlreadyExists, "SCHEDULE_EXISTS"),
             Self::SkillExists(_) => (AlreadyExists, "SKILL_EXISTS"),
             Self::WebhookExists(_) => (AlreadyExists, "WEBHOOK_EXISTS"),
+            Self::CredentialExists(_) => (AlreadyExists, "CREDENTIAL_EXISTS"),
             Self::RequestIdReused { .. } => (AlreadyExists, "REQUEST_ID_REUSED"),
 
             Self::SessionClosed => (FailedPrecondition, "SESSION_CLOSED"),
@@ -80,6 +84,10 @@ impl Error {
             Self::SecretUnreadable(_) => (FailedPrecondition, "SECRET_UNREADABLE"),
             Self::ScheduleArchived => (FailedPrecondition, "SCHEDULE_ARCHIVED"),
             Self::TemplateUnreadable => (FailedPrecondition, "SECRET_UNREADABLE"),
+            Self::VaultArchived { .. } => (FailedPrecondition, "VAULT_ARCHIVED"),
+            Self::CredentialArchived => (FailedPrecondition, "CREDENTIAL_ARCHIVED"),
+            Self::FirstKeyNotAdmin => (FailedPrecondition, "FIRST_KEY_NOT_ADMIN"),
+            Self::LastAdminKey => (FailedPrecondition, "LAST_ADMIN_KEY"),
             Self::SkillsNotPinned(refusal) => (FailedPrecondition, refusal.reason()),
             Self::DefinitionArchived(_) => (FailedPrecondition, "ARCHIVED"),
             Self::DefaultNotArchivable(_) => (FailedPrecondition, "DEFAULT_NOT_ARCHIVABLE"),
@@ -107,6 +115,7 @@ impl Error {
             }
             Self::DatabaseUnavailable(_) => (Unavailable, "DATABASE_UNAVAILABLE"),
             Self::SessionChanging(_) => (Unavailable, "SESSION_CHANGING"),
+            Self::VaultChanging => (Unavailable, "VAULT_CHANGING"),
             Self::ServerTooOld(_) => (Unavailable, "SERVER_TOO_OLD"),
             Self::SandboxUnavailable(_) => (Unavailable, "SANDBOX_UNAVAILABLE"),
 
@@ -132,10 +141,12 @@ fn not_found_reason(resource: Resource) -> &'static str {
         Resource::Agent => "AGENT_NOT_FOUND",
         Resource::Blob => "BLOB_NOT_FOUND",
         Resource::Candidate => "CANDIDATE_NOT_FOUND",
+        Resource::Credential => "CREDENTIAL_NOT_FOUND",
         Resource::Delivery => "DELIVERY_NOT_FOUND",
         Resource::Environment => "ENVIRONMENT_NOT_FOUND",
         Resource::File => "FILE_NOT_FOUND",
         Resource::Grant => "GRANT_NOT_FOUND",
+        Resource::Key => "KEY_NOT_FOUND",
         Resource::Memory => "MEMORY_NOT_FOUND",
         Resource::Message => "MESSAGE_NOT_FOUND",
         Resource::Pack => "PACK_NOT_FOUND",

@@ -10,10 +10,10 @@ use berth_api::v1::Grant;
 use berth_machine::Time;
 use sqlx::any::AnyArguments;
 use sqlx::query::Query;
-use sqlx::{Any, AssertSqlSafe};
+use sqlx::{Any, AnyConnection, AssertSqlSafe};
 
-use super::vaults::at_most;
-use super::{Database, Result};
+use super::vaults::{self, at_most};
+use super::{Contents, Database, Result};
 use crate::ids::Tenant;
 
 const MAX_GRANTS: i64 = 100;
@@ -71,28 +71,16 @@ pub struct Grants {
 impl Grants {
     /// Adds or replaces a grant. Returns false if its vault does not exist.
     pub async fn set(&self, grant: StoredGrant) -> Result<bool> {
-        self.db.replace(move |tx| Box::pin(async move {
-            let GrantKey { tenant, vault, .. } = &grant.key;
-            let lock = sqlx::query("UPDATE vaults SET created_at = created_at WHERE tenant = $1 AND name = $2");
-            if lock.bind(&**tenant).bind(vault).execute(&mut *tx).await?.rows_affected() == 0 {
-                return Ok(false);
-            }
-            let insert = sqlx::query(AssertSqlSafe(format!(
-                "INSERT INTO grants ({COLUMNS}, locked_by, locked_until) VALUES ($1, $2, $3, $8, $9, $4, $5, $6, $7, $10, '', 0)
-                 ON CONFLICT (tenant, vault, server_url) DO UPDATE SET version = $4, issued_at = $5, key_id = $6, sealed = $7,
-                 scopes = $8, created_at = $9, revoked = $10, locked_by = '', locked_until = 0"
-            )));
-            with_tokens(with_key(insert, &grant.key), &grant.tokens)
-                .bind(grant.scopes.join(" ")).bind(grant.create_time.0).bind(i64::from(grant.is_revoked))
-                .execute(&mut *tx).await?;
-            let (count, bytes): (i64, i64) = sqlx::query_as(
-                "SELECT COUNT(*), CAST(SUM(LENGTH(server_url) + LENGTH(scopes)) AS BIGINT) FROM grants WHERE tenant = $1 AND vault = $2",
-            )
-            .bind(&**tenant).bind(vault).fetch_one(tx).await?;
-            at_most(count, MAX_GRANTS, "grants in one vault")?;
-            at_most(bytes, MAX_LISTED_BYTES, "bytes of grants' URLs and scopes in one vault")?;
-            Ok(true)
-        })).await
+        self.db
+            .replace(move |tx| {
+                Box::pin(async move {
+                    if !vaults::lock(tx, &grant.key.tenant, &grant.key.vault).await? {
+                        return Ok(false);
+                    }
+                    Contents::Grant(grant).write(tx).await.map(|()| true)
+                })
+            })
+            .await
     }
 
     pub async fn get(&self, key: &GrantKey) -> Result<Option<StoredGrant>> {
@@ -100,17 +88,15 @@ impl Grants {
         Ok(self.select(filter, &[&key.tenant, &key.vault, &key.server_url]).await?.pop())
     }
 
-    /// The grants of the vaults from `first` to `last`, by vault.
+    /// The grants of these vaults, by vault.
     pub(super) async fn list(
         &self,
         tenant: &Tenant,
-        first: &str,
-        last: &str,
+        names: &[&str],
     ) -> Result<HashMap<String, Vec<Grant>>> {
-        let rows: Vec<(String, String, String, i64, i64)> = sqlx::query_as(
-            "SELECT vault, server_url, scopes, created_at, revoked FROM grants WHERE tenant = $1 AND vault BETWEEN $2 AND $3 ORDER BY vault, server_url",
-        )
-        .bind(&**tenant).bind(first).bind(last).fetch_all(self.db.reader()).await?;
+        let select = "SELECT vault, server_url, scopes, created_at, revoked FROM grants";
+        let rows: Vec<(String, String, String, i64, i64)> =
+            vaults::rows_of(&self.db, select, "server_url", tenant, names).await?;
         let mut grants = HashMap::<_, Vec<_>>::new();
         for (vault, server_url, scopes, created_at, revoked) in rows {
             grants.entry(vault).or_default().push(Grant {
@@ -202,6 +188,43 @@ impl Grants {
         let rows: Vec<Row> = query.fetch_all(self.db.reader()).await?;
         Ok(rows.into_iter().map(from_row).collect())
     }
+}
+
+/// Adds or replaces a grant. The caller holds its vault's lock.
+pub(super) async fn write(tx: &mut AnyConnection, grant: &StoredGrant) -> Result<()> {
+    let GrantKey { tenant, vault, .. } = &grant.key;
+    let insert = sqlx::query(AssertSqlSafe(format!(
+        "INSERT INTO grants ({COLUMNS}, locked_by, locked_until) VALUES ($1, $2, $3, $8, $9, $4, $5, $6, $7, $10, '', 0)
+         ON CONFLICT (tenant, vault, server_url) DO UPDATE SET version = $4, issued_at = $5, key_id = $6, sealed = $7,
+         scopes = $8, created_at = $9, revoked = $10, locked_by = '', locked_until = 0"
+    )));
+    with_tokens(with_key(insert, &grant.key), &grant.tokens)
+        .bind(grant.scopes.join(" "))
+        .bind(grant.create_time.0)
+        .bind(i64::from(grant.is_revoked))
+        .execute(&mut *tx)
+        .await?;
+    let (count, bytes): (i64, i64) = sqlx::query_as(
+        "SELECT COUNT(*), CAST(SUM(LENGTH(server_url) + LENGTH(scopes)) AS BIGINT) FROM grants WHERE tenant = $1 AND vault = $2",
+    )
+    .bind(&**tenant).bind(vault).fetch_one(tx).await?;
+    at_most(count, MAX_GRANTS, "grants in one vault")?;
+    at_most(bytes, MAX_LISTED_BYTES, "bytes of grants' URLs and scopes in one vault")
+}
+
+/// Keeps a refresh from starting until the transaction ends. Returns false if one is in progress, or
+/// the grant no longer has this version.
+pub(super) async fn lock_if_idle(
+    db: &Database,
+    tx: &mut AnyConnection,
+    key: &GrantKey,
+    version: &str,
+) -> Result<bool> {
+    let lock = sqlx::query(db.sql(
+        "UPDATE grants SET locked_by = locked_by
+         WHERE tenant = $1 AND vault = $2 AND server_url = $3 AND version = $4 AND locked_until < {now}",
+    ));
+    Ok(with_key(lock, key).bind(version).execute(tx).await?.rows_affected() > 0)
 }
 
 fn from_row(row: Row) -> StoredGrant {

@@ -16,6 +16,8 @@ mod bus;
 pub mod candidates;
 mod checkpoints;
 mod cleanup;
+mod creation_cursor;
+mod credentials;
 mod database;
 mod definitions;
 mod files;
@@ -45,13 +47,15 @@ mod tests;
 
 use std::sync::Arc;
 
-pub use self::api_keys::{ApiKey, ApiKeys, Role};
+pub use self::api_keys::{ApiKey, ApiKeys, KeyCreation, NewKey, Revocation, Role};
 pub use self::attempts::{Attempt, Attempts};
 pub use self::blobs::Blobs;
 pub use self::bus::{Bus, Subscription, Update};
 pub use self::candidates::SkillCandidates;
 pub use self::checkpoints::{Checkpoints, Retention};
 pub use self::cleanup::{Cleanup, Removal, RemovalTarget};
+pub use self::creation_cursor::CreationCursor;
+pub use self::credentials::{Contents, CredentialCreation, CredentialUpdate, Credentials};
 pub use self::database::{Database, backup};
 pub use self::definitions::{
     Definition, DefinitionFilter, Definitions, Position, Save, default_agent,
@@ -75,7 +79,7 @@ pub use self::sweeps::{Sweep, Sweeps};
 pub use self::tenants::{Quota, Tenants};
 pub use self::turns::Turns;
 pub use self::usage::{Dimension, ModelUsage, UsageQuery};
-pub use self::vaults::{Label, Sealed, Vaults};
+pub use self::vaults::{Label, Sealed, VaultOrder, Vaults};
 pub use self::webhooks::Webhooks;
 
 /// The newest format of events and commands that this build understands. Raise it when an older
@@ -114,6 +118,8 @@ pub enum Error {
     OnlySkillVersion,
     #[error("names the skill {new:?}, and every version must keep the name {kept:?}")]
     SkillRenamed { new: String, kept: String },
+    #[error("the vault {0:?} is archived")]
+    VaultArchived(String),
     #[error("the latest version is {0}")]
     VersionConflict(i32),
     #[error(
@@ -139,6 +145,11 @@ fn check_reader(min_reader: i64) -> Result<()> {
         DELETED => Err(Error::NoSession),
         _ => Err(Error::TooNew),
     }
+}
+
+/// For a column in which 0 means never.
+fn nonzero(micros: i64) -> Option<berth_machine::Time> {
+    (micros != 0).then_some(berth_machine::Time(micros))
 }
 
 fn decode<M: prost::Message + Default>(bytes: Vec<u8>) -> Result<M> {

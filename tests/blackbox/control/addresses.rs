@@ -22,7 +22,10 @@ fn create_key(stack: &Stack) -> String {
 /// Creates one session for each spelling of the host, using the agent that `agent_at` builds.
 async fn sessions(stack: &Stack, agent_at: impl Fn(&str) -> Agent) -> Vec<Chat> {
     let mut vaults = VaultServiceClient::new(stack.berth.channel());
-    vaults.create_vault(CreateVaultRequest { vault_id: "v".into() }).await.unwrap();
+    vaults
+        .create_vault(CreateVaultRequest { vault_id: "v".into(), ..Default::default() })
+        .await
+        .unwrap();
     let (vault_id, name, value) = ("v".into(), "SHOP".into(), TOKEN.into());
     let secret = SetSecretRequest { vault_id, name, value, ..Default::default() };
     vaults.set_secret(secret).await.unwrap();

@@ -11,7 +11,10 @@ use crate::one_task::OneTask;
 
 pub async fn run_with_a_vault(task: &OneTask, orchestrator: Channel) {
     let mut vaults = VaultServiceClient::new(orchestrator.clone());
-    vaults.create_vault(CreateVaultRequest { vault_id: "v".into() }).await.unwrap();
+    vaults
+        .create_vault(CreateVaultRequest { vault_id: "v".into(), ..Default::default() })
+        .await
+        .unwrap();
     let (vault_id, name, value) = ("v".into(), "TOKEN".into(), "open-sesame".into());
     let secret = SetSecretRequest { vault_id, name, value, variable: true, ..Default::default() };
     vaults.set_secret(secret).await.unwrap();

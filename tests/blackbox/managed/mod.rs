@@ -9,6 +9,7 @@ mod memory_stores;
 mod resources;
 mod retries;
 mod sessions;
+mod vaults;
 
 use std::process::Stdio;
 

@@ -105,7 +105,10 @@ async fn secrets_last_for_one_boot_and_the_next_boot_runs_nothing_without_them()
 
 async fn set(chat: &Chat, name: &str, value: &str) {
     let mut client = VaultServiceClient::new(chat.channel());
-    client.create_vault(CreateVaultRequest { vault_id: "v".into() }).await.unwrap();
+    client
+        .create_vault(CreateVaultRequest { vault_id: "v".into(), ..Default::default() })
+        .await
+        .unwrap();
     let (vault_id, name, value) = ("v".into(), name.into(), value.into());
     let request = SetSecretRequest { vault_id, name, value, variable: true, ..Default::default() };
     client.set_secret(request).await.unwrap();

@@ -31,7 +31,10 @@ fn refusal(command: &mut Command) -> String {
 /// `backup` and `snapshots` in the returned folder, and also returns the command's output.
 async fn use_and_back_up(stack: &Stack) -> (TempDir, String) {
     let mut vaults = VaultServiceClient::new(stack.berth.channel());
-    vaults.create_vault(CreateVaultRequest { vault_id: "v".into() }).await.unwrap();
+    vaults
+        .create_vault(CreateVaultRequest { vault_id: "v".into(), ..Default::default() })
+        .await
+        .unwrap();
     let (vault_id, name, value) = ("v".into(), "TOKEN".into(), "open-sesame".into());
     let secret = SetSecretRequest { vault_id, name, value, variable: true, ..Default::default() };
     vaults.set_secret(secret).await.unwrap();

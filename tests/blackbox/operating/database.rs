@@ -125,7 +125,10 @@ async fn whatever_else_is_deleted_or_replaced_is_erased_from_the_files_too() {
 
     // A secret's value is encrypted, so the test looks for its name instead.
     let mut vaults = VaultServiceClient::new(berth.channel());
-    vaults.create_vault(CreateVaultRequest { vault_id: "v".into() }).await.unwrap();
+    vaults
+        .create_vault(CreateVaultRequest { vault_id: "v".into(), ..Default::default() })
+        .await
+        .unwrap();
     for name in [MARK, "zebra0815"] {
         let (vault_id, name, value) = ("v".into(), name.into(), "a-long-value".into());
         let secret = SetSecretRequest { vault_id, name, value, ..Default::default() };

@@ -69,7 +69,7 @@ impl Host {
 
 pub async fn bind(caller: &Chat, value: &str, hosts: &[String]) -> Result<(), Status> {
     let mut client = VaultServiceClient::new(caller.channel());
-    client.create_vault(CreateVaultRequest { vault_id: "v".into() }).await?;
+    client.create_vault(CreateVaultRequest { vault_id: "v".into(), ..Default::default() }).await?;
     let (vault_id, name, value, hosts) = ("v".into(), "TOKEN".into(), value.into(), hosts.into());
     let request = SetSecretRequest { vault_id, name, value, hosts, ..Default::default() };
     client.set_secret(request).await.map(drop)

@@ -72,7 +72,9 @@ pub async fn set(
     variable: bool,
 ) -> Result<(), Status> {
     let mut client = VaultServiceClient::new(caller.channel());
-    client.create_vault(CreateVaultRequest { vault_id: vault_id.into() }).await?;
+    client
+        .create_vault(CreateVaultRequest { vault_id: vault_id.into(), ..Default::default() })
+        .await?;
     let repository_host = if name == "GIT_TOKEN" { "127.0.0.1" } else { "" }.into();
     let (vault_id, name, value) = (vault_id.into(), name.into(), value.into());
     client

@@ -54,7 +54,10 @@ async fn vaults_are_created_listed_and_deleted_on_both_databases_and_show_no_val
             "VAULT_NOT_FOUND"
         );
         assert_eq!(reason(create(&chat, &["b", "a"], None).await), "VAULT_NOT_FOUND");
-        let again = client.create_vault(CreateVaultRequest { vault_id: "a".into() }).await.unwrap();
+        let again = client
+            .create_vault(CreateVaultRequest { vault_id: "a".into(), ..Default::default() })
+            .await
+            .unwrap();
         assert_eq!(again.into_inner().vault.unwrap().secrets, []);
     }
 }

@@ -133,6 +133,11 @@ impl Caller {
             Kind::String if is_id(field) => {
                 Value::String(self.minted.get(field.name()).map_or(self.id, |id| id).into())
             }
+            Kind::String if field.full_name() == "berth.v1.NewGrant.server_url" => {
+                // Validating the credential connects to it.
+                static SERVER: LazyLock<Port> = LazyLock::new(Port::reserve);
+                Value::String(format!("http://{}/{}", SERVER.address(), self.id))
+            }
             Kind::String if field.name() == "server_url" => {
                 Value::String(format!("https://mcp.test/{}", self.id))
             }

@@ -71,6 +71,10 @@ fn is_read(method: &MethodDescriptor) -> bool {
         || ["Get", "Stream", "Download"].iter().any(|verb| method.name().starts_with(verb))
 }
 
+fn needs_only_read_role(method: &MethodDescriptor) -> bool {
+    is_read(method) && method.parent_service().name() != "KeyService"
+}
+
 async fn no_rpc_serves_a_caller_without_a_valid_key_and_a_read_key_only_reads(edge: Edge) {
     let stack = Stack::start().await;
     let [revoked, reader] = ["admin", "read"].map(|role| create_key(&stack.berth, "default", role));
@@ -87,7 +91,7 @@ async fn no_rpc_serves_a_caller_without_a_valid_key_and_a_read_key_only_reads(ed
     for method in &methods {
         let refusal = reader.call(method).await.err().and_then(|status| status::reason(&status));
         let is_allowed = refusal.as_deref() != Some("ROLE_TOO_LOW");
-        assert_eq!(is_allowed, is_read(method), "{}", method.full_name());
+        assert_eq!(is_allowed, needs_only_read_role(method), "{}", method.full_name());
     }
 }
 
@@ -101,7 +105,12 @@ async fn a_run_key_changes_sessions_and_workspaces_and_nothing_else(edge: Edge) 
                 || method.name() == "RunSchedule";
         let refusal = runner.call(method).await.err().and_then(|status| status::reason(&status));
         let is_allowed = refusal.as_deref() != Some("ROLE_TOO_LOW");
-        assert_eq!(is_allowed, is_about_sessions || is_read(method), "{}", method.full_name());
+        assert_eq!(
+            is_allowed,
+            is_about_sessions || needs_only_read_role(method),
+            "{}",
+            method.full_name()
+        );
     }
 }
 
@@ -116,7 +125,9 @@ async fn populate(stack: &Stack, key: &str, owner: &mut Caller, methods: &[Metho
     assert!(stack.chat(ID).with_key(key).run_with(task).await.unwrap().success);
     let makers = methods.iter().filter(|method| {
         let needs_session = method.input().get_field_by_name("session_id").is_some();
-        !needs_session && !is_read(method) && !method.name().starts_with("Delete")
+        let ends =
+            ["Delete", "Archive", "Revoke"].iter().any(|verb| method.name().starts_with(verb));
+        !needs_session && !is_read(method) && !ends
     });
     // Twice, since one resource may need another.
     for method in makers.clone().chain(makers) {

@@ -1,6 +1,6 @@
 //! Tests the orchestrator, with a real sandbox service and a scripted model.
 
-mod access;
+pub mod access;
 mod any_rpc;
 mod bad_input;
 mod chaos;
@@ -13,6 +13,7 @@ mod gate;
 mod inbox;
 mod interrupts;
 mod jobs;
+mod keys;
 mod lifecycle;
 mod outages;
 mod overrides;

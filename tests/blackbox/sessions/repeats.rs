@@ -70,7 +70,10 @@ async fn a_different_task_with_a_used_id_is_refused_and_not_queued_on_postgres_w
 async fn a_repeat_is_recognised_after_the_vault_the_key_and_the_defaults_have_changed() {
     let (mut berth, chat, _model) = start(|launch| launch.flag("vault-key", KEYS[0])).await;
     let mut vaults = VaultServiceClient::new(berth.channel());
-    vaults.create_vault(CreateVaultRequest { vault_id: "v".into() }).await.unwrap();
+    vaults
+        .create_vault(CreateVaultRequest { vault_id: "v".into(), ..Default::default() })
+        .await
+        .unwrap();
     let mut set = async |value: &str| {
         let (vault_id, name, value) = ("v".into(), "WORD".into(), value.into());
         let secret = SetSecretRequest { vault_id, name, value, ..Default::default() };

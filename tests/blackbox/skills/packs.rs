@@ -75,7 +75,10 @@ async fn a_session_is_refused_until_each_requirement_is_met() {
     };
     stack.save_environment(environment).await;
     let mut vaults = VaultServiceClient::new(stack.berth.channel());
-    vaults.create_vault(CreateVaultRequest { vault_id: "v".into() }).await.unwrap();
+    vaults
+        .create_vault(CreateVaultRequest { vault_id: "v".into(), ..Default::default() })
+        .await
+        .unwrap();
     let mut create_with_secret = async |variable| {
         let (vault_id, name, value) = ("v".into(), "TOKEN".into(), "correct-horse".into());
         vaults

@@ -95,7 +95,10 @@ pub(super) async fn start(revision: &str) -> (Shop, Stack, Chat) {
 
 async fn set_token(stack: &Stack, value: &str) {
     let mut vaults = VaultServiceClient::new(stack.berth.channel());
-    vaults.create_vault(CreateVaultRequest { vault_id: "v".into() }).await.unwrap();
+    vaults
+        .create_vault(CreateVaultRequest { vault_id: "v".into(), ..Default::default() })
+        .await
+        .unwrap();
     let (vault_id, name, value) = ("v".into(), "SHOP".into(), value.into());
     vaults
         .set_secret(SetSecretRequest { vault_id, name, value, ..Default::default() })

@@ -131,6 +131,7 @@ impl Authorization {
             client_id: self.client.client_id,
             client_secret: self.client.client_secret.unwrap_or_default(),
             resource: parameter(&self.url, "resource").unwrap_or_default(),
+            ..Default::default()
         };
         let mut scopes = manager.get_current_scopes().await;
         scopes.retain(|scope| !scope.is_empty());

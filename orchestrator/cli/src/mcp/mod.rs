@@ -82,7 +82,7 @@ impl Login {
         let discovered = discovered.with_context(|| format!("cannot sign in to {url}"))?;
 
         // This also finds a wrong --server or too weak a key before the user has signed in.
-        let create = CreateVaultRequest { vault_id: vault.clone() };
+        let create = CreateVaultRequest { vault_id: vault.clone(), ..Default::default() };
         client.call(async || client.vaults().create_vault(create.clone()).await).await?;
 
         let authorization = discovered.start(self.client, &self.scope, redirect.url()).await?;

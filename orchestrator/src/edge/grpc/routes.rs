@@ -15,8 +15,8 @@ use crate::service::sessions::messages::{self, tasks};
 use crate::service::sessions::{self, actions, context, forks, goals, history, streams};
 use crate::service::skills::{self, candidates, packs};
 use crate::service::{
-    Caller, Error, Service, Updates, agents, environments, grants, memories, models, usage, vaults,
-    webhooks, workspace,
+    Caller, Error, Service, Updates, agents, credentials, environments, grants, keys, memories,
+    models, usage, vaults, webhooks, workspace,
 };
 use crate::service::{files, resources};
 
@@ -186,6 +186,8 @@ routes! {
             create_vault(CreateVaultRequest) -> CreateVaultResponse = vaults::create;
             get_vault(GetVaultRequest) -> GetVaultResponse = vaults::get;
             list_vaults(ListVaultsRequest) -> ListVaultsResponse = vaults::list;
+            update_vault(UpdateVaultRequest) -> UpdateVaultResponse = vaults::update;
+            archive_vault(ArchiveVaultRequest) -> ArchiveVaultResponse = vaults::archive;
             delete_vault(DeleteVaultRequest) -> DeleteVaultResponse = vaults::delete;
             set_secret(SetSecretRequest) -> SetSecretResponse = vaults::set_secret;
             delete_secret(DeleteSecretRequest) -> DeleteSecretResponse = vaults::delete_secret;
@@ -204,6 +206,26 @@ routes! {
             rotate_webhook_secret(RotateWebhookSecretRequest) -> RotateWebhookSecretResponse = webhooks::rotate_secret;
             list_webhook_deliveries(ListWebhookDeliveriesRequest) -> ListWebhookDeliveriesResponse = webhooks::list_deliveries;
             resend_webhook_delivery(ResendWebhookDeliveryRequest) -> ResendWebhookDeliveryResponse = webhooks::resend_delivery;
+        }
+    }
+
+    credential_service_server::{CredentialService, CredentialServiceServer} {
+        single {
+            create_credential(CreateCredentialRequest) -> CreateCredentialResponse = credentials::create;
+            get_credential(GetCredentialRequest) -> GetCredentialResponse = credentials::get;
+            list_credentials(ListCredentialsRequest) -> ListCredentialsResponse = credentials::list;
+            update_credential(UpdateCredentialRequest) -> UpdateCredentialResponse = credentials::update;
+            validate_credential(ValidateCredentialRequest) -> ValidateCredentialResponse = credentials::validate;
+            archive_credential(ArchiveCredentialRequest) -> ArchiveCredentialResponse = credentials::archive;
+            delete_credential(DeleteCredentialRequest) -> DeleteCredentialResponse = credentials::delete;
+        }
+    }
+
+    key_service_server::{KeyService, KeyServiceServer} {
+        single {
+            create_key(CreateKeyRequest) -> CreateKeyResponse = keys::create;
+            list_keys(ListKeysRequest) -> ListKeysResponse = keys::list;
+            revoke_key(RevokeKeyRequest) -> RevokeKeyResponse = keys::revoke;
         }
     }
 

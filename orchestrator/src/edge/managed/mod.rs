@@ -19,6 +19,7 @@ mod skills;
 mod threads;
 mod unsupported;
 mod values;
+mod vaults;
 
 use std::sync::Arc;
 
@@ -52,6 +53,7 @@ pub fn edge(service: Service, access: Arc<Access>) -> HttpEdge {
         sessions::routes(),
         threads::routes(),
         unsupported::routes(),
+        vaults::routes(),
     ];
     let api = (resources.into_iter().fold(Routes::new(), Routes::merge))
         .route_layer(from_fn_with_state(service.clone(), retries::assign_request_id))

@@ -94,6 +94,18 @@ impl Dialer {
         Link::open(transport, Cause::default(), handshake).await
     }
 
+    pub(super) fn client(
+        &self,
+        url: &str,
+        guard: Option<&AddressGuard>,
+    ) -> Result<&Client, ServerError> {
+        self.clients.get(url, guard)
+    }
+
+    pub(super) fn refresher(&self) -> &Arc<Refresher> {
+        &self.refresher
+    }
+
     /// Waits until the refreshes in progress have stored their tokens.
     pub async fn finish(&self) {
         self.refresher.finish().await;

@@ -21,6 +21,7 @@ mod results;
 mod round;
 mod stdio;
 mod tool_pages;
+mod validation;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -36,6 +37,7 @@ use self::error::{Disconnect, ServerError, Unavailable};
 use self::flight::HeldFlights;
 use self::handshake::Handshake;
 use self::link::Link;
+pub use self::oauth::OpenGrant;
 use super::sandbox::SandboxClient;
 use super::{AddressPolicy, Images, Job, tool_calls};
 use crate::secrets::SecretLoader;

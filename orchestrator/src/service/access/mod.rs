@@ -9,10 +9,12 @@ mod rate;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use berth_machine::Time;
 use berth_shared::telemetry;
 
 use self::rate::RateLimits;
 use super::{Error, Result, Role};
+use crate::clock;
 use crate::ids::{self, Tenant};
 use crate::store::{self, ApiKey, ApiKeys, Tenants};
 
@@ -99,8 +101,9 @@ impl Access {
             return Ok(None);
         }
         match self.keys.find(secret.ok_or(Error::KeyMissing)?).await? {
-            Some(key) if !key.revoked => Ok(Some(key)),
-            _ => Err(Error::KeyUnknown),
+            None | Some(ApiKey { revoke_time: Some(_), .. }) => Err(Error::KeyUnknown),
+            Some(key) if key.has_expired(clock::now()) => Err(Error::KeyExpired),
+            Some(key) => Ok(Some(key)),
         }
     }
 }
@@ -127,7 +130,12 @@ impl Caller {
         &self.origin
     }
 
-    /// Fails if the caller's key has been revoked since it was authenticated. Long streams call this.
+    pub(super) fn key_expire_time(&self) -> Option<Time> {
+        self.key.as_ref()?.expire_time
+    }
+
+    /// Fails if the caller's key has been revoked or has expired since it was authenticated. Long
+    /// streams call this.
     pub(super) async fn check_not_revoked(&self) -> Result<()> {
         self.access.identify(self.secret.as_deref()).await.map(drop)
     }

@@ -70,6 +70,7 @@ const MIGRATIONS: &[[&str; 4]] = &[
     ["memory_stores", include_str!("../../../migrations/0017_memory_stores.sql"), "", ""],
     ["definitions", include_str!("../../../migrations/0018_definitions.sql"), "", ""],
     ["schedules", include_str!("../../../migrations/0019_schedules.sql"), "", ""],
+    ["credentials", include_str!("../../../migrations/0020_credentials.sql"), "", ""],
 ];
 
 /// A replica that freezes inside a transaction must not keep its row locks.

@@ -16,7 +16,8 @@ fn lock(version: &str, holder: &str, lease: Duration) -> RefreshLock {
 }
 
 async fn log_in(store: &Store, version: &str) -> Grants {
-    store.vaults().create(&tenant(), "v", Time(0)).await.unwrap();
+    let vault = berth_api::v1::Vault { vault_id: "v".into(), ..Default::default() };
+    store.vaults().create(&tenant(), vault, Time(0)).await.unwrap();
     let (scopes, tokens) = (vec!["a".into(), "b".into()], tokens(version));
     let grant = StoredGrant { key: key(), scopes, create_time: Time(2), tokens, is_revoked: false };
     let grants = store.vaults().grants();

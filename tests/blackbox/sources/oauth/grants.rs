@@ -31,7 +31,10 @@ async fn a_bad_grant_is_refused_by_field_and_a_good_one_goes_with_its_vault() {
     let mut vaults = VaultServiceClient::new(berth.channel());
     let good = request("https://mcp.test/", "https://login.test/");
     assert_eq!(reason(vaults.set_grant(good.clone()).await), "VAULT_NOT_FOUND");
-    vaults.create_vault(CreateVaultRequest { vault_id: "v".into() }).await.unwrap();
+    vaults
+        .create_vault(CreateVaultRequest { vault_id: "v".into(), ..Default::default() })
+        .await
+        .unwrap();
 
     let changed = |change: fn(&mut GrantCredentials)| {
         let mut request = good.clone();
@@ -56,7 +59,9 @@ async fn a_bad_grant_is_refused_by_field_and_a_good_one_goes_with_its_vault() {
 
     let grant = vaults.set_grant(good).await.unwrap().into_inner().grant.unwrap();
     for expected in [vec![grant], vec![]] {
-        let created = vaults.create_vault(CreateVaultRequest { vault_id: "v".into() }).await;
+        let created = vaults
+            .create_vault(CreateVaultRequest { vault_id: "v".into(), ..Default::default() })
+            .await;
         assert_eq!(created.unwrap().into_inner().vault.unwrap().grants, expected);
         vaults.delete_vault(DeleteVaultRequest { vault_id: "v".into() }).await.unwrap();
     }
@@ -76,7 +81,10 @@ async fn once_a_key_exists_a_token_endpoint_may_be_private_only_in_an_allowed_ra
     let model = Model::start(obey).await;
     let mut berth = Launch::orchestrator_alone().model(&model).start().await;
     let mut vaults = VaultServiceClient::new(berth.channel());
-    vaults.create_vault(CreateVaultRequest { vault_id: "v".into() }).await.unwrap();
+    vaults
+        .create_vault(CreateVaultRequest { vault_id: "v".into(), ..Default::default() })
+        .await
+        .unwrap();
     let mut chats = Vec::new();
     for (id, host) in [("a", "127.0.0.1"), ("b", "localhost")] {
         let url = format!("http://127.0.0.1:{port}/{id}");

@@ -1,5 +1,6 @@
 //! Tests OAuth for MCP servers, against the official SDK and through the real `berth mcp login`.
 
+mod credentials;
 mod grants;
 mod login;
 mod refresh;

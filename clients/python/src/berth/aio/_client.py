@@ -32,6 +32,8 @@ class Client(Connection):
         self.workspace_service = v1.WorkspaceServiceStub(self._channel)
         self.vault_service = v1.VaultServiceStub(self._channel)
         self.webhook_service = v1.WebhookServiceStub(self._channel)
+        self.credential_service = v1.CredentialServiceStub(self._channel)
+        self.key_service = v1.KeyServiceStub(self._channel)
         self.usage_service = v1.UsageServiceStub(self._channel)
         self.memory_service = v1.MemoryServiceStub(self._channel)
         self.skill_service = v1.SkillServiceStub(self._channel)

@@ -83,6 +83,13 @@ impl Authorized {
             self.redactor.add(&grant.credentials);
             match request(Some(grant.credentials.access_token.clone())).await {
                 Ok(response) => return Ok(response),
+                Err(error) if grant.credentials.static_token => {
+                    let vault = &key.vault;
+                    let advice = format!(
+                        "it refused the token that the vault {vault:?} has for it; update that credential"
+                    );
+                    return Err(self.explain(if_refused(error, advice), &grant));
+                }
                 Err(error) if !is_unauthorized(&error) => return Err(self.explain(error, &grant)),
                 Err(_) => {}
             }

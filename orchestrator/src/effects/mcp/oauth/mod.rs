@@ -3,15 +3,18 @@
 //! A grant is read from the store for each request, so a refresh or a removal on any replica takes
 //! effect at once. Refreshing it does not disturb open connections.
 
+mod capture;
 mod client;
 mod redact;
 mod refresh;
 mod token_endpoint;
 
+use berth_api::v1::FailedResponse;
 use berth_machine::Time;
 
+pub use self::capture::capture;
 pub use self::client::Authorized;
-pub use self::refresh::Refresher;
+pub use self::refresh::{OpenGrant, Refresher};
 use crate::store::GrantKey;
 
 /// What a connection's requests are authorized with. A change needs a new connection.
@@ -38,6 +41,20 @@ pub enum GrantError {
     Unreadable,
     #[error("its OAuth token could not be refreshed: {0}")]
     NotRefreshed(String),
+}
+
+/// Why a refresh failed. It is not `Debug`, since the response may repeat a token.
+#[derive(Clone)]
+pub struct RefreshError {
+    pub error: GrantError,
+    /// The token endpoint's, if it answered.
+    pub response: Option<FailedResponse>,
+}
+
+impl From<GrantError> for RefreshError {
+    fn from(error: GrantError) -> Self {
+        Self { error, response: None }
+    }
 }
 
 impl GrantError {

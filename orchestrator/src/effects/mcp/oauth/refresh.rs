@@ -23,7 +23,7 @@ use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};
 use tokio_util::task::TaskTracker;
 
-use super::{GrantError, token_endpoint};
+use super::{GrantError, RefreshError, token_endpoint};
 use crate::effects::mcp::http::Clients;
 use crate::effects::{AddressPolicy, retry};
 use crate::secrets::Keyring;
@@ -40,7 +40,7 @@ const OPTIONAL_WAIT: Duration = Duration::from_secs(2);
 /// Allows for a takeover and a whole request to the token endpoint.
 const REQUIRED_WAIT: Duration = Duration::from_secs(45);
 
-type Refresh = Shared<BoxFuture<'static, Result<(), GrantError>>>;
+type Refresh = Shared<BoxFuture<'static, Result<(), RefreshError>>>;
 
 pub struct Refresher {
     grants: Grants,
@@ -94,8 +94,21 @@ impl Refresher {
 
     /// Returns once the store holds something other than this version of the grant.
     pub async fn refresh(self: &Arc<Self>, grant: &OpenGrant) -> Result<(), GrantError> {
+        self.wait_for_refresh(grant).await.map_err(|failure| failure.error)
+    }
+
+    /// Like [`Self::refresh`], but returns the new tokens or the token endpoint's refusal.
+    pub async fn refresh_and_read(
+        self: &Arc<Self>,
+        grant: &OpenGrant,
+    ) -> Result<OpenGrant, RefreshError> {
+        self.wait_for_refresh(grant).await?;
+        Ok(self.read(&grant.stored.key).await?)
+    }
+
+    async fn wait_for_refresh(self: &Arc<Self>, grant: &OpenGrant) -> Result<(), RefreshError> {
         let refreshed = timeout(REQUIRED_WAIT, self.start_or_join(grant)).await;
-        refreshed.unwrap_or_else(|_| Err(not_refreshed("the refresh is taking too long")))
+        refreshed.map_err(|_| not_refreshed("the refresh is taking too long"))?
     }
 
     /// Waits for the refreshes in progress, and refuses to begin others.
@@ -112,14 +125,14 @@ impl Refresher {
                 refresher.running.lock().remove(&grant.stored.tokens.version);
                 result
             });
-            task.map(|ended| ended.unwrap_or_else(|error| Err(not_refreshed(error))))
+            task.map(|ended| ended.unwrap_or_else(|error| Err(not_refreshed(error).into())))
                 .boxed()
                 .shared()
         };
         self.running.lock().entry(grant.stored.tokens.version.clone()).or_insert_with(start).clone()
     }
 
-    async fn run(&self, grant: &OpenGrant) -> Result<(), GrantError> {
+    async fn run(&self, grant: &OpenGrant) -> Result<(), RefreshError> {
         let lock = RefreshLock {
             key: grant.stored.key.clone(),
             version: grant.stored.tokens.version.clone(),
@@ -128,7 +141,7 @@ impl Refresher {
         };
         loop {
             if self.tasks.is_closed() {
-                return Err(not_refreshed("the orchestrator is shutting down"));
+                return Err(not_refreshed("the orchestrator is shutting down").into());
             }
             if during_outage(|| self.grants.lock(&lock)).await? {
                 return tokio::select! {
@@ -152,22 +165,28 @@ impl Refresher {
     }
 
     /// Asks for new tokens, and stores the result, which ends the lock.
-    async fn exchange(&self, lock: &RefreshLock, old: &GrantCredentials) -> Result<(), GrantError> {
+    async fn exchange(
+        &self,
+        lock: &RefreshLock,
+        old: &GrantCredentials,
+    ) -> Result<(), RefreshError> {
         let GrantKey { tenant, vault, server_url } = &lock.key;
         let answer = async {
             let guard = self.addresses.active_guard().await;
             let client = self.clients.get(&old.token_url, guard).map_err(not_refreshed)?;
             let issue_time = clock::now();
             let new = token_endpoint::refresh(client, old, server_url).await?;
-            self.keyring.seal_grant(&lock.key, &new, issue_time).map_err(not_refreshed)
+            let sealed = self.keyring.seal_grant(&lock.key, &new, issue_time);
+            Ok::<_, RefreshError>(sealed.map_err(not_refreshed)?)
         };
         match answer.await {
-            Ok(tokens) => during_outage(|| self.grants.save(lock, &tokens)).await.map(drop),
-            Err(error) => {
+            Ok(tokens) => Ok(during_outage(|| self.grants.save(lock, &tokens)).await.map(drop)?),
+            Err(failure) => {
+                let error = &failure.error;
                 tracing::warn!(%tenant, vault, %error, "could not refresh an MCP server's token");
-                let is_revoked = error == GrantError::Revoked;
+                let is_revoked = *error == GrantError::Revoked;
                 during_outage(|| self.grants.unlock(lock, is_revoked)).await?;
-                Err(error)
+                Err(failure)
             }
         }
     }

@@ -5,17 +5,18 @@
 
 use std::time::Duration;
 
-use berth_api::v1::GrantCredentials;
+use berth_api::v1::{FailedResponse, GrantCredentials};
 use reqwest::header::{ACCEPT, CONTENT_TYPE};
 use reqwest::{Client, RequestBuilder, StatusCode};
 use serde_json::Value;
 use url::form_urlencoded;
 
-use super::GrantError;
+use super::capture::{MAX_BODY_BYTES, capture};
 use super::refresh::not_refreshed;
+use super::{GrantError, RefreshError};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
-const MAX_ANSWER_BYTES: usize = 256 << 10;
+const ERROR_FIELDS: [&str; 3] = ["error", "error_description", "error_uri"];
 /// The codes that RFC 6749 and RFC 8707 define, other than `invalid_grant`.
 const ERROR_CODES: [&str; 8] = [
     "invalid_client",
@@ -32,17 +33,26 @@ pub async fn refresh(
     client: &Client,
     old: &GrantCredentials,
     server_url: &str,
-) -> Result<GrantCredentials, GrantError> {
-    let mut response = request(client, old, server_url).send().await.map_err(failed)?;
-    let mut body = Vec::new();
-    while let Some(chunk) = response.chunk().await.map_err(failed)? {
-        body.extend_from_slice(&chunk);
-        if body.len() > MAX_ANSWER_BYTES {
-            let limit = MAX_ANSWER_BYTES >> 10;
-            return Err(not_refreshed(format!("the token endpoint sent over {limit} KiB")));
-        }
-    }
-    read_answer(old, response.status(), &body)
+) -> Result<GrantCredentials, RefreshError> {
+    let response = request(client, old, server_url).send().await.map_err(failed)?;
+    let status = response.status();
+    let answer = capture(response).await.map_err(failed)?;
+    let new = if answer.body_truncated {
+        Err(not_refreshed(format!("the token endpoint sent over {} KiB", MAX_BODY_BYTES >> 10)))
+    } else {
+        read_answer(old, status, answer.body.as_bytes())
+    };
+    new.map_err(|error| RefreshError { error, response: Some(only_the_error(answer)) })
+}
+
+/// Any other part of the body may be a new token, which no mask knows.
+fn only_the_error(mut answer: FailedResponse) -> FailedResponse {
+    let mut fields: serde_json::Map<_, _> = serde_json::from_str(&answer.body).unwrap_or_default();
+    let count = fields.len();
+    fields.retain(|name, _| ERROR_FIELDS.contains(&name.as_str()));
+    answer.body_truncated |= fields.len() < count || (count == 0 && !answer.body.is_empty());
+    answer.body = if fields.is_empty() { String::new() } else { Value::from(fields).to_string() };
+    answer
 }
 
 fn request(client: &Client, old: &GrantCredentials, server_url: &str) -> RequestBuilder {
@@ -51,6 +61,9 @@ fn request(client: &Client, old: &GrantCredentials, server_url: &str) -> Request
     form.append_pair("grant_type", "refresh_token");
     form.append_pair("refresh_token", &old.refresh_token);
     form.append_pair("resource", if old.resource.is_empty() { server_url } else { &old.resource });
+    if !old.scope.is_empty() {
+        form.append_pair("scope", &old.scope);
+    }
     if old.client_secret.is_empty() {
         form.append_pair("client_id", &old.client_id);
     } else if old.client_secret_in_body {

@@ -1,19 +1,16 @@
-//! Vaults and their secrets, and a record of which secrets each session was given.
+//! The secrets in vaults, and a record of which secrets each session was given.
 //!
 //! Values are stored and returned encrypted. The store never has the key.
 
-use std::collections::HashMap;
-
-use berth_api::v1::{Secret, Vault};
 use berth_machine::Time;
 use sqlx::any::AnyArguments;
 use sqlx::query::Query;
-use sqlx::{Any, AssertSqlSafe};
+use sqlx::{Any, AnyConnection, AssertSqlSafe};
 
-use super::{Database, Error, Grants, Result, tenants};
+use super::{Vaults, at_most, lock};
 use crate::ids::{SessionId, Tenant};
+use crate::store::{Contents, Result, sessions};
 
-const MAX_VAULTS: i64 = 100_000;
 const MAX_SECRETS: i64 = 100;
 const MAX_VAULT_BYTES: i64 = 128 << 10;
 const MAX_OLD_TOKENS: usize = 8;
@@ -45,122 +42,25 @@ pub struct Sealed {
     pub bytes: Vec<u8>,
 }
 
-#[derive(Clone)]
-pub struct Vaults {
-    pub(super) db: Database,
-}
-
 impl Vaults {
-    pub fn grants(&self) -> Grants {
-        Grants { db: self.db.clone() }
-    }
-
-    /// Does nothing if the vault exists.
-    pub async fn create(&self, tenant: &Tenant, name: &str, now: Time) -> Result<()> {
-        let tenant = tenant.clone();
-        let name = name.to_owned();
-        self.db.write(move |tx| Box::pin(async move {
-            tenants::lock(tx, &tenant).await?;
-            sqlx::query("INSERT INTO vaults (tenant, name, created_at) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING")
-                .bind(&*tenant).bind(name).bind(now.0).execute(&mut *tx).await?;
-            let count = sqlx::query_scalar("SELECT COUNT(*) FROM vaults WHERE tenant = $1");
-            at_most(count.bind(&*tenant).fetch_one(tx).await?, MAX_VAULTS, "vaults")
-        })).await
-    }
-
-    pub async fn get(&self, tenant: &Tenant, name: &str) -> Result<Option<Vault>> {
-        let row =
-            sqlx::query_as("SELECT name, created_at FROM vaults WHERE tenant = $1 AND name = $2");
-        let rows = row.bind(&**tenant).bind(name).fetch_all(self.db.reader()).await?;
-        Ok(self.with_contents(tenant, rows).await?.pop())
-    }
-
-    pub async fn list(&self, tenant: &Tenant, after: &str, limit: usize) -> Result<Vec<Vault>> {
-        let rows = sqlx::query_as(
-            "SELECT name, created_at FROM vaults WHERE tenant = $1 AND name > $2 ORDER BY name LIMIT $3",
-        );
-        let rows =
-            rows.bind(&**tenant).bind(after).bind(limit as i64).fetch_all(self.db.reader()).await?;
-        self.with_contents(tenant, rows).await
-    }
-
-    /// Adds each vault's secrets and grants. `vaults` must be a consecutive range, sorted by name.
-    async fn with_contents(
-        &self,
-        tenant: &Tenant,
-        vaults: Vec<(String, i64)>,
-    ) -> Result<Vec<Vault>> {
-        let Some((first, last)) = vaults.first().zip(vaults.last()) else { return Ok(Vec::new()) };
-        let rows: Vec<(String, String, i64, String, String, i64)> = sqlx::query_as(
-            "SELECT vault, name, variable, repository_host, hosts, updated_at FROM secrets WHERE tenant = $1 AND vault BETWEEN $2 AND $3 ORDER BY vault, name",
-        )
-        .bind(&**tenant).bind(&first.0).bind(&last.0).fetch_all(self.db.reader()).await?;
-        let mut secrets = HashMap::<_, Vec<_>>::new();
-        for (vault, name, variable, repository_host, hosts, updated_at) in rows {
-            let update_time = Some(Time(updated_at).into());
-            secrets.entry(vault).or_default().push(Secret {
-                name,
-                variable: variable != 0,
-                repository_host,
-                hosts: split(&hosts),
-                update_time,
-            });
-        }
-        let mut grants = self.grants().list(tenant, &first.0, &last.0).await?;
-        let vault = |(vault_id, created_at)| Vault {
-            grants: grants.remove(&vault_id).unwrap_or_default(),
-            secrets: secrets.remove(&vault_id).unwrap_or_default(),
-            create_time: Some(Time(created_at).into()),
-            vault_id,
-        };
-        Ok(vaults.into_iter().map(vault).collect())
-    }
-
-    /// Returns whether the vault existed.
-    pub async fn delete(&self, tenant: &Tenant, name: &str) -> Result<bool> {
-        let delete = "DELETE FROM vaults WHERE tenant = $1 AND name = $2";
-        self.delete_one(delete, vec![tenant.to_string(), name.into()]).await
-    }
-
     /// Returns whether the secret existed.
     pub async fn delete_secret(&self, tenant: &Tenant, vault: &str, name: &str) -> Result<bool> {
         let delete = "DELETE FROM secrets WHERE tenant = $1 AND vault = $2 AND name = $3";
         self.delete_one(delete, vec![tenant.to_string(), vault.into(), name.into()]).await
     }
 
-    async fn delete_one(&self, sql: &'static str, key: Vec<String>) -> Result<bool> {
+    /// Adds or replaces a secret. Returns false if its vault does not exist.
+    pub async fn set_secret(&self, secret: Sealed) -> Result<bool> {
         self.db
-            .delete(move |tx| {
+            .replace(move |tx| {
                 Box::pin(async move {
-                    let delete =
-                        key.into_iter().fold(sqlx::query(sql), |query, part| query.bind(part));
-                    Ok(delete.execute(tx).await?.rows_affected() > 0)
+                    if !lock(tx, &secret.label.tenant, &secret.label.vault).await? {
+                        return Ok(false);
+                    }
+                    Contents::Secret(secret).write(tx).await.map(|()| true)
                 })
             })
             .await
-    }
-
-    /// Adds or replaces a secret. Returns false if its vault does not exist.
-    pub async fn set_secret(&self, secret: Sealed) -> Result<bool> {
-        self.db.replace(move |tx| Box::pin(async move {
-            let Label { tenant, vault, .. } = &secret.label;
-            let lock = sqlx::query("UPDATE vaults SET created_at = created_at WHERE tenant = $1 AND name = $2");
-            if lock.bind(&**tenant).bind(vault).execute(&mut *tx).await?.rows_affected() == 0 {
-                return Ok(false);
-            }
-            let insert = format!(
-                "INSERT INTO secrets ({COLUMNS}) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9) ON CONFLICT (tenant, vault, name)
-                 DO UPDATE SET variable = $4, updated_at = $5, key_id = $6, sealed = $7, repository_host = $8, hosts = $9"
-            );
-            with_columns(insert, &secret).execute(&mut *tx).await?;
-            let (count, bytes): (i64, i64) = sqlx::query_as(
-                "SELECT COUNT(*), CAST(SUM(LENGTH(sealed)) AS BIGINT) FROM secrets WHERE tenant = $1 AND vault = $2",
-            )
-            .bind(&**tenant).bind(vault).fetch_one(tx).await?;
-            at_most(count, MAX_SECRETS, "secrets in one vault")?;
-            at_most(bytes, MAX_VAULT_BYTES, "bytes in one vault")?;
-            Ok(true)
-        })).await
     }
 
     pub async fn secrets(&self, tenant: &Tenant, vault: &str) -> Result<Vec<Sealed>> {
@@ -182,7 +82,7 @@ impl Vaults {
     pub async fn replace_own_token(&self, session: &SessionId, mut token: Sealed) -> Result<()> {
         let session = session.clone();
         self.db.replace(move |tx| Box::pin(async move {
-            super::sessions::lock(tx, &session).await?;
+            sessions::lock(tx, &session).await?;
             let times = sqlx::query_scalar("SELECT updated_at FROM given_secrets WHERE session_id = $1 AND vault = $2 AND name = $3 ORDER BY updated_at DESC");
             let Label { vault, name, update_time, .. } = &mut token.label;
             let times: Vec<i64> = times.bind(&*session).bind(&*vault).bind(&*name).fetch_all(&mut *tx).await?;
@@ -248,11 +148,7 @@ impl Vaults {
     }
 }
 
-pub(super) async fn give(
-    tx: &mut sqlx::AnyConnection,
-    session: &SessionId,
-    secrets: &[Sealed],
-) -> Result<()> {
+pub async fn give(tx: &mut AnyConnection, session: &SessionId, secrets: &[Sealed]) -> Result<()> {
     for secret in secrets {
         let insert = format!(
             "WITH RECURSIVE above (id, parent_id) AS (
@@ -270,6 +166,22 @@ pub(super) async fn give(
     Ok(())
 }
 
+/// Adds or replaces a secret. The caller holds its vault's lock.
+pub async fn write_secret(tx: &mut AnyConnection, secret: &Sealed) -> Result<()> {
+    let Label { tenant, vault, .. } = &secret.label;
+    let insert = format!(
+        "INSERT INTO secrets ({COLUMNS}) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9) ON CONFLICT (tenant, vault, name)
+         DO UPDATE SET variable = $4, updated_at = $5, key_id = $6, sealed = $7, repository_host = $8, hosts = $9"
+    );
+    with_columns(insert, secret).execute(&mut *tx).await?;
+    let (count, bytes): (i64, i64) = sqlx::query_as(
+        "SELECT COUNT(*), CAST(SUM(LENGTH(sealed)) AS BIGINT) FROM secrets WHERE tenant = $1 AND vault = $2",
+    )
+    .bind(&**tenant).bind(vault).fetch_one(tx).await?;
+    at_most(count, MAX_SECRETS, "secrets in one vault")?;
+    at_most(bytes, MAX_VAULT_BYTES, "bytes in one vault")
+}
+
 /// Binds [`COLUMNS`] as `$1` to `$9`.
 fn with_columns(sql: String, secret: &Sealed) -> Query<'_, Any, AnyArguments> {
     let Label { tenant, vault, name, variable, repository_host, hosts, update_time } =
@@ -284,10 +196,6 @@ fn with_columns(sql: String, secret: &Sealed) -> Query<'_, Any, AnyArguments> {
         .bind(hosts.join(" "))
 }
 
-fn split(hosts: &str) -> Vec<String> {
+pub fn split(hosts: &str) -> Vec<String> {
     hosts.split_whitespace().map(String::from).collect()
-}
-
-pub(super) fn at_most(count: i64, limit: i64, what: &'static str) -> Result<()> {
-    if count > limit { Err(Error::Quota { limit, what }) } else { Ok(()) }
 }

@@ -1,17 +1,16 @@
-//! Operations on vaults and their secrets. No operation returns a secret's value, and no error
-//! quotes one.
+//! Operations on the secrets in vaults. None returns a secret's value, and no error quotes one.
 
 use berth_api::v1::*;
 use berth_shared::egress::BoundHost;
 
-use super::checks::{self, Checked};
-use super::error::invalid;
-use super::page::Page;
-use super::{Caller, Error, Resource, Result, Role, Service, provider_keys};
+use super::find;
 use crate::clock;
 use crate::ids::Tenant;
 use crate::secrets::provider_of;
-use crate::store::Label;
+use crate::service::checks::{self, Checked};
+use crate::service::error::invalid;
+use crate::service::{Caller, Error, Resource, Result, Role, Service, provider_keys};
+use crate::store::{Label, Sealed};
 
 const MAX_HOSTS: usize = 16;
 const MAX_NAME_BYTES: usize = 64;
@@ -19,94 +18,43 @@ const MAX_NAME_BYTES: usize = 64;
 const MIN_VALUE_BYTES: usize = 8;
 const MAX_VALUE_BYTES: usize = 16 << 10;
 
-pub async fn create(
-    service: &Service,
-    caller: Caller,
-    request: CreateVaultRequest,
-) -> Result<CreateVaultResponse> {
-    let tenant = caller.authorize(Role::Admin)?;
-    let vault_id = checks::id("vault_id", &request.vault_id)?;
-    service.store.vaults().create(&tenant, &vault_id, clock::now()).await?;
-    Ok(CreateVaultResponse { vault: Some(find(service, &tenant, "vault_id", &vault_id).await?) })
-}
-
-pub async fn get(
-    service: &Service,
-    caller: Caller,
-    request: GetVaultRequest,
-) -> Result<GetVaultResponse> {
-    let tenant = caller.authorize(Role::Read)?;
-    Ok(GetVaultResponse {
-        vault: Some(find(service, &tenant, "vault_id", &request.vault_id).await?),
-    })
-}
-
-pub async fn list(
-    service: &Service,
-    caller: Caller,
-    request: ListVaultsRequest,
-) -> Result<ListVaultsResponse> {
-    let tenant = caller.authorize(Role::Read)?;
-    let page = Page::parse(request.page_size, &request.page_token)?;
-    checks::optional_id("page_token", page.after_name())?;
-    let vaults =
-        service.store.vaults().list(&tenant, page.after_name(), page.fetch_count()).await?;
-    let (vaults, next_page_token) =
-        page.fill(vaults.into_iter().map(|vault| (vault.vault_id.clone(), vault)));
-    Ok(ListVaultsResponse { vaults, next_page_token })
-}
-
-pub async fn delete(
-    service: &Service,
-    caller: Caller,
-    request: DeleteVaultRequest,
-) -> Result<DeleteVaultResponse> {
-    let tenant = caller.authorize(Role::Admin)?;
-    let vault_id = checks::id("vault_id", &request.vault_id)?;
-    let existed = service.store.vaults().delete(&tenant, &vault_id).await?;
-    if !existed {
-        return Err(Error::not_found(Resource::Vault, "vault_id", &vault_id));
-    }
-    Ok(DeleteVaultResponse {})
-}
-
 pub async fn set_secret(
     service: &Service,
     caller: Caller,
     request: SetSecretRequest,
 ) -> Result<SetSecretResponse> {
     let tenant = caller.authorize(Role::Admin)?;
+    let sealed = seal_secret(service, &tenant, request)?;
+    let Label { vault, name, variable, repository_host, hosts, update_time, .. } =
+        sealed.label.clone();
+    if !service.store.vaults().set_secret(sealed).await? {
+        return Err(Error::not_found(Resource::Vault, "vault_id", vault));
+    }
+    let update_time = Some(update_time.into());
+    Ok(SetSecretResponse {
+        secret: Some(Secret { name, variable, repository_host, hosts, update_time }),
+    })
+}
+
+/// Checks a secret, and encrypts it.
+pub fn seal_secret(
+    service: &Service,
+    tenant: &Tenant,
+    request: SetSecretRequest,
+) -> Result<Sealed> {
     let SetSecretRequest { vault_id, name, value, variable, repository_host, hosts } = request;
     let repository_host = parse_repository_host(&repository_host)?;
     checks::id("vault_id", &vault_id)?;
     check_name(&name)?;
     let value = parse_value(&value)?;
     let hosts = parse_hosts(&hosts, &value, variable)?;
-    let update_time = clock::now();
-    let label = Label {
-        tenant,
-        vault: vault_id.clone(),
-        name: name.clone(),
-        variable,
-        repository_host: repository_host.clone(),
-        hosts: hosts.clone(),
-        update_time,
-    };
-    if let Some(provider) = provider_of(&name) {
+    let (tenant, update_time) = (tenant.clone(), clock::now());
+    let label =
+        Label { tenant, vault: vault_id, name, variable, repository_host, hosts, update_time };
+    if let Some(provider) = provider_of(&label.name) {
         provider_keys::check(&service.providers, provider, &value, &label)?;
     }
-    if !service.store.vaults().set_secret(service.keyring.seal(label, &value)?).await? {
-        return Err(Error::not_found(Resource::Vault, "vault_id", &vault_id));
-    }
-    Ok(SetSecretResponse {
-        secret: Some(Secret {
-            name,
-            variable,
-            repository_host,
-            hosts,
-            update_time: Some(update_time.into()),
-        }),
-    })
+    Ok(service.keyring.seal(label, &value)?)
 }
 
 pub async fn delete_secret(
@@ -123,18 +71,6 @@ pub async fn delete_secret(
         return Err(Error::not_found(Resource::Secret, "name", &name));
     }
     Ok(DeleteSecretResponse {})
-}
-
-/// `field` is the request's name for the id.
-pub(super) async fn find(
-    service: &Service,
-    tenant: &Tenant,
-    field: &str,
-    vault_id: &str,
-) -> Result<Vault> {
-    let vault_id = checks::id(field, vault_id)?;
-    let vault = service.store.vaults().get(tenant, &vault_id).await?;
-    vault.ok_or_else(|| Error::not_found(Resource::Vault, field, vault_id))
 }
 
 /// The error does not quote the name, which may be a value that was put in the wrong field.
