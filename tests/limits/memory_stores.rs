@@ -116,6 +116,7 @@ async fn a_mounted_folder_is_limited() {
     let sparse = async |n| run(format!("truncate -s {n}M large"), "could not be synced").await;
     tally.refuses("a folder's size", 255, &["over 256 MiB"], sparse).await;
     // The folder itself and `file` are two of them.
-    let folders = async |n| run(format!("seq 3 {n} | xargs mkdir"), "could not be synced").await;
-    tally.refuses("a folder's entries", 50_000, &["over 50000 entries"], folders).await;
+    let entries =
+        async |n| run(format!("seq 3 {n} | xargs ln -s -t ."), "could not be synced").await;
+    tally.refuses("a folder's entries", 10_000, &["over 10000 entries"], entries).await;
 }

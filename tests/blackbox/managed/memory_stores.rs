@@ -1,7 +1,7 @@
 use berth_tests::{Launch, Postgres};
 
 use super::run_sdk;
-use crate::sessions::create_key;
+use crate::sessions::{Stack, create_key};
 
 async fn stores_memories_and_versions(launch: Launch) {
     let mut berth = launch.start().await;
@@ -21,4 +21,9 @@ async fn the_sdk_manages_memory_stores_on_postgres() {
     let postgres = Postgres::start().await;
     stores_memories_and_versions(Launch::orchestrator_alone().flag("database", postgres.url()))
         .await;
+}
+
+#[tokio::test]
+async fn a_session_mounts_a_memory_store_as_a_resource() {
+    run_sdk(&mut Stack::start().await.berth, "memory_stores.mounted", &[]).await;
 }

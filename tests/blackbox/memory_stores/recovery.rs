@@ -40,6 +40,8 @@ async fn other_copies_of_the_files_revert_nothing() {
     }
     assert_has(&store.run(&chat, survey).await, &["a b 2 2"]);
     store.run(&chat, "cd; rm -r /mnt/memory/.berth /mnt/memory/notes/a").await;
+    let replace = "cd; rm -r /mnt/memory/notes; ln -s /workspace /mnt/memory/notes";
+    assert_has(&store.run(&chat, replace).await, &["it is not a folder"]);
     assert_has(&store.run(&chat, "cd; rm -r /mnt/memory/notes").await, &["is restored"]);
     assert_eq!(store.written_by(&chat).await, written);
     assert_eq!(store.contents().await, ["/a=2", "/b=2"]);

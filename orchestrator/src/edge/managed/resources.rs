@@ -13,6 +13,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::extract::{Body, Call, Path, Query, RequestId};
+use super::memory_stores::resource as memory_store;
 use super::{ApiError, Reply, Result, Routes, list, values};
 use crate::service::{resources, sessions};
 
@@ -38,6 +39,7 @@ pub enum Params {
         checkout: Option<Checkout>,
         mount_path: Option<String>,
     },
+    MemoryStore(memory_store::Params),
 }
 
 #[derive(Deserialize)]
@@ -58,6 +60,7 @@ pub async fn add_to(
     for (index, resource) in resources.into_iter().enumerate() {
         let field = |name| format!("resources[{index}].{name}");
         match resource {
+            Params::MemoryStore(params) => request.memory_stores.push(params.into()),
             Params::File { file_id, mount_path } => {
                 request.files.push(FileMount { file_id, path: mount_path.unwrap_or_default() })
             }
@@ -115,7 +118,8 @@ fn render_checkout(git_ref: &str) -> Value {
 }
 
 pub fn render(session: &Session) -> Vec<Value> {
-    session.resources.iter().map(render_one).collect()
+    let stores = session.memory_stores.iter().map(memory_store::render);
+    session.resources.iter().map(render_one).chain(stores).collect()
 }
 
 /// The resources of a request that is stored, such as a deployment's. Tokens are never shown.
@@ -135,7 +139,8 @@ pub fn render_request(request: &CreateSessionRequest) -> Vec<Value> {
     let files = request.files.iter().map(|it| {
         json!({ "type": "file", "file_id": it.file_id, "mount_path": values::non_empty(&it.path) })
     });
-    repositories.chain(files).collect()
+    let stores = request.memory_stores.iter().map(memory_store::render_request);
+    repositories.chain(files).chain(stores).collect()
 }
 
 fn render_one(resource: &SessionResource) -> Value {

@@ -4,7 +4,8 @@ use std::io;
 use std::time::Duration;
 
 use berth_api::sandbox::v1::{
-    DownloadRequest, ReadFileRequest, RemoveFileRequest, UploadRequest, WriteFileRequest,
+    DownloadRequest, FileType, ReadFileRequest, RemoveFileRequest, StatFileRequest, UploadRequest,
+    WriteFileRequest,
 };
 use berth_machine::Location;
 use berth_machine::features::memory_stores::ROOT;
@@ -98,6 +99,19 @@ impl Folder<'_> {
 
     /// `None` if the folder does not exist.
     pub async fn scan(&self, manifest: Option<&Manifest>) -> Result<Option<Scan>, SyncError> {
+        let request =
+            StatFileRequest { sandbox_id: self.sandbox.sandbox_id.clone(), path: self.path.into() };
+        let stat = self.sandboxes.call(
+            self.job,
+            &self.sandbox.node,
+            request,
+            |mut client, it| async move { client.stat_file(it).await },
+        );
+        let Some(stat) = if_exists(stat.await)? else { return Ok(None) };
+        // A download would follow a link, and other files would be taken for the store's.
+        if stat.file.unwrap_or_default().r#type() != FileType::Directory {
+            return Err(SyncError::NotAFolder);
+        }
         let download = self.sandboxes.fleet().call(&self.sandbox.node, |client| {
             let download = self.download(client, manifest.cloned().unwrap_or_default());
             async {

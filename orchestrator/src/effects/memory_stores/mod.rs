@@ -44,6 +44,8 @@ enum SyncError {
     Store(#[from] store::Error),
     #[error(transparent)]
     Archive(#[from] std::io::Error),
+    #[error("it is not a folder; remove it, and the folder is restored")]
+    NotAFolder,
     #[error("the turn was stopped first")]
     Cancelled,
     #[error("a file was redacted while it was being fetched")]

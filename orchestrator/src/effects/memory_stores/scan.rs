@@ -9,7 +9,7 @@ use tar::{Archive, Entry, EntryType};
 use super::plan::Manifest;
 use crate::store::memory_stores::rules::{self, BadPath, MAX_FILE_BYTES, MAX_STORE_BYTES};
 
-const MAX_ENTRIES: usize = 50_000;
+const MAX_ENTRIES: usize = 10_000;
 /// No file system gives a longer path.
 const MAX_NAME_BYTES: usize = 4_096;
 

@@ -32,14 +32,20 @@ impl From<Params> for MemoryStoreMount {
     }
 }
 
-pub fn render(mount: &MemoryStoreMount) -> Value {
+/// As it was asked for, such as in a deployment.
+pub fn render_request(mount: &MemoryStoreMount) -> Value {
     json!({
         "type": "memory_store",
         "memory_store_id": mount.memory_store_id,
         "access": if mount.read_only { "read_only" } else { "read_write" },
         "instructions": values::non_empty(&mount.instructions),
-        "name": mount.display_name,
-        "description": mount.description,
-        "mount_path": mount.path,
     })
+}
+
+pub fn render(mount: &MemoryStoreMount) -> Value {
+    let mut value = render_request(mount);
+    value["name"] = json!(mount.display_name);
+    value["description"] = json!(mount.description);
+    value["mount_path"] = json!(mount.path);
+    value
 }
