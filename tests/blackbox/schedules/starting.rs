@@ -178,3 +178,14 @@ async fn a_tenant_at_its_quota_is_retried_and_holds_up_no_other() {
     let runs = server.until("s19", &[Started, Started]).await;
     assert!(runs[0].error.is_none() && runs[0].session_id != first.session_id);
 }
+
+#[tokio::test]
+async fn a_scheduled_session_can_have_a_sub_agent() {
+    let server = Server::start().await;
+    server.create(daily("s", r#"!spawn_agent {"prompt": "Count the stars"}"#)).await.unwrap();
+    let run = server.run_now("s", "").await.unwrap();
+    server.chat(&run).turn(1).await;
+    let request = ListSessionsRequest { parent_session_id: run.session_id, ..Default::default() };
+    let children = server.berth.sessions().list_sessions(request).await.unwrap().into_inner();
+    assert_eq!(Vec::from_iter(children.sessions.iter().map(|it| &*it.schedule_id)), [""]);
+}
