@@ -91,6 +91,7 @@ async fn a_run_key_starts_only_a_session_that_it_could_create_itself() {
 #[tokio::test]
 async fn secrets_and_guarded_text_are_neither_shown_nor_stored_in_plain_text() {
     const SECRET: &str = "kept-in-the-vault-4711";
+    const TOKEN: &str = "of-the-repository-4711";
     const NUMBER: &str = "078-05-1120";
     let server = Server::start().await;
     let mut vaults = VaultServiceClient::new(server.berth.channel());
@@ -124,9 +125,28 @@ async fn secrets_and_guarded_text_are_neither_shown_nor_stored_in_plain_text() {
     assert!(shown.starts_with("Use ") && shown.ends_with(" for NUMBER"), "{shown}");
     let run = server.run_now("s", "").await.unwrap();
     assert_eq!(server.chat(&run).turn(1).await.output, shown);
+
+    let mut private = changed(|it| {
+        it.repository = Some(Repository { url: "http://127.0.0.1/r".into(), ..Default::default() });
+        it.repository_tokens = vec![RepositoryToken { repository_index: 0, token: TOKEN.into() }];
+        it.initial_messages[0].text = format!("Use {TOKEN}");
+    });
+    private.schedule_id = "private".into();
+    assert!(!format!("{:?}", server.create(private.clone()).await.unwrap()).contains(TOKEN));
+    let update_mask = Some(FieldMask { paths: vec!["template.title".into()] });
+    let request =
+        UpdateScheduleRequest { schedule: Some(private), update_mask, ..Default::default() };
+    server.api().update_schedule(request).await.unwrap();
+    let run = server.run_now("private", "").await.unwrap();
+    let token_name = |kind| match kind {
+        event::Kind::SessionCreated(created) => Some(created.repository?.token_secret),
+        _ => None,
+    };
+    assert_ne!(server.chat(&run).until("its first event", token_name).await, "");
+
     for file in ["berth.db", "berth.db-wal"] {
         let bytes = std::fs::read(server.berth.data_dir().join(file)).unwrap();
         let stored = String::from_utf8_lossy(&bytes);
-        assert!(!stored.contains(SECRET) && !stored.contains(NUMBER), "{file}");
+        assert!(![SECRET, NUMBER, TOKEN].iter().any(|it| stored.contains(it)), "{file}");
     }
 }

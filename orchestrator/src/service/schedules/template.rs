@@ -43,7 +43,13 @@ pub async fn prepare(
     let sealed = service.keyring.masking().seal(&BASE64_STANDARD.encode(template.encode_to_vec()));
 
     template.repository_tokens.clear();
-    fields::edit_texts(template, &|text| mask.text(text));
+    let tokens = std::mem::take(&mut template.repository_tokens);
+    fields::edit_texts(template, &|text| {
+        for own in &tokens {
+            *text = text.replace(&own.token, "[token]");
+        }
+        mask.text(text);
+    });
     let guardrails = created.agent.unwrap_or_default().input_guardrails;
     template.title = created.title;
     template.initial_messages.iter_mut().for_each(|message| screen(&guardrails, message));
