@@ -2,6 +2,7 @@
 //! starts the services and runs one scenario: a function in a Python file of this folder.
 
 mod definitions;
+mod deployments;
 mod events;
 mod every_route;
 mod files;

@@ -4,6 +4,7 @@
 //! does not support is refused with [`ApiError::unsupported`], and listed in the guide.
 
 mod agents;
+mod deployments;
 mod environments;
 mod error;
 mod events;
@@ -44,6 +45,7 @@ type Routes = Router<Service>;
 pub fn edge(service: Service, access: Arc<Access>) -> HttpEdge {
     let resources = [
         agents::routes(),
+        deployments::routes(),
         environments::routes(),
         events::routes(),
         files::routes(),

@@ -18,6 +18,7 @@ pub struct Params {
     order: Option<Order>,
     agent_id: String,
     agent_version: Option<i32>,
+    deployment_id: String,
     memory_store_id: String,
     statuses: Vec<Status>,
     include_archived: bool,
@@ -39,6 +40,7 @@ pub async fn list(call: Call, Query(params): Query<Params>) -> Reply {
         oldest_first: params.order == Some(Order::Asc),
         agent_id: params.agent_id,
         agent_version: params.agent_version,
+        schedule_id: params.deployment_id,
         memory_store_id: params.memory_store_id,
         create_time: Created { gt, gte, lt, lte }.range(),
         ..with_statuses(&params.statuses)

@@ -48,6 +48,7 @@ pub async fn session(call: &Call, mut session: Session) -> Result<Value> {
         "id": session.session_id,
         "agent": agent,
         "environment_id": session.environment_id,
+        "deployment_id": values::non_empty(&session.schedule_id),
         "title": values::non_empty(&session.title),
         "metadata": session.labels,
         "status": Status::of(&session),
