@@ -127,7 +127,7 @@ async fn secrets_and_guarded_text_are_neither_shown_nor_stored_in_plain_text() {
     assert_eq!(server.chat(&run).turn(1).await.output, shown);
 
     let mut private = changed(|it| {
-        it.repository = Some(Repository { url: "http://127.0.0.1/r".into(), ..Default::default() });
+        it.repository = Some(Repository { url: "https://git.test/r".into(), ..Default::default() });
         it.repository_tokens = vec![RepositoryToken { repository_index: 0, token: TOKEN.into() }];
         it.initial_messages[0].text = format!("Use {TOKEN}");
     });
