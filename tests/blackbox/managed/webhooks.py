@@ -25,6 +25,24 @@ def verify(client, path, valid, invalid):
         assert not event.data.model_extra
 
 
+def change_resources(client):
+    """Repeats the changes that can be repeated, which must send nothing more."""
+    beta = client.beta
+    agent = beta.agents.create(name="a", model="anthropic/scripted")
+    environment = beta.environments.create(name="e")
+    for _ in range(2):
+        agent = beta.agents.update(agent.id, version=agent.version, system="Be brief.")
+        beta.environments.update(environment.id, name="f")
+    for resources, made in [
+        (beta.environments, environment),
+        (beta.memory_stores, beta.memory_stores.create(name="m")),
+    ]:
+        resources.archive(made.id)
+        resources.archive(made.id)
+        resources.delete(made.id)
+    beta.agents.archive(agent.id)
+
+
 def organization(client):
     with refused(400, "the organization API.* is not supported"):
         client.beta.organization.webhooks.list()

@@ -1,5 +1,6 @@
 //! Tests which events are sent, and has Anthropic's SDK verify every one.
 
+use berth_api::v1::agent_service_client::AgentServiceClient;
 use berth_api::v1::*;
 use berth_tests::Launch;
 use berth_tests::model::{Model, Reply};
@@ -7,7 +8,8 @@ use serde_json::{Value, json};
 
 use super::Subscriber;
 use super::receiver::{Receiver, verify};
-use crate::control::{resolve, rule, submit, waiting, with_rules};
+use crate::control::{agent, resolve, rule, submit, waiting, with_rules};
+use crate::managed::run_sdk;
 use crate::sessions::{Stack, obey};
 
 /// Follows a webhook that subscribes to every type of event.
@@ -29,12 +31,17 @@ impl Feed {
         Self { hook, receiver, secret, event_types, seen: 0 }
     }
 
-    /// Checks what has been stored since the last check, and returns the `data` of each.
-    async fn expect(&mut self, resource: &str, id: &str, names: &str) -> Vec<Value> {
+    /// The `data` of each delivery that has been stored since the last call.
+    async fn take(&mut self) -> Vec<Value> {
         let new = self.hook.deliveries().await.split_off(self.seen);
         self.seen += new.len();
         let data = |it: WebhookDelivery| it.body.parse::<Value>().unwrap()["data"].take();
-        let new = Vec::from_iter(new.into_iter().map(data));
+        new.into_iter().map(data).collect()
+    }
+
+    /// Like [`Self::take`], and checks that they are these events of one resource.
+    async fn expect(&mut self, resource: &str, id: &str, names: &str) -> Vec<Value> {
+        let new = self.take().await;
         let expected = names.split(' ').map(|name| json!([format!("{resource}.{name}"), id, id]));
         let found =
             new.iter().map(|it| json!([it["type"], it["id"], it[format!("{resource}_id")]]));
@@ -57,7 +64,7 @@ impl Feed {
 async fn a_sessions_life_is_told_in_events_that_the_sdk_verifies() {
     let model = Model::start(|request| match request.last_user_text() {
         "Flaky" => Reply::text("Done.").after([Reply::error(500, "try again")]),
-        _ => obey(request),
+        _ => obey(request).usage(100, 10, 0),
     });
     let mut stack = Stack::of(model.await, Launch::sandbox(), |launch| launch).await;
     stack.save_agent(with_rules([rule("bash", "deploy", PolicyAction::Ask)])).await;
@@ -105,9 +112,49 @@ async fn a_sessions_life_is_told_in_events_that_the_sdk_verifies() {
     chat.run_with(task).await.unwrap();
     feed.expect("session", "a", "status_run_started outcome_evaluation_ended status_idled").await;
 
+    let title = Some("New".into());
+    let update = UpdateSessionRequest { session_id: "a".into(), title, ..Default::default() };
+    chat.client().update_session(update).await.unwrap();
+    feed.expect("session", "a", "updated").await;
+
+    let prices = Some(Prices { input: 1e6, output: 1e6, ..Default::default() });
+    let model =
+        Some(ModelSettings { name: "anthropic/scripted".into(), prices, ..Default::default() });
+    let budgeted = CreateSessionRequest {
+        session_id: "c".into(),
+        agent: Some(Agent { model, ..agent() }),
+        budget: Some(SessionBudget { max_cost: 0.01 }),
+        ..Default::default()
+    };
+    chat.client().create_session(budgeted).await.unwrap();
+    stack.chat("c").run("$ true").await.unwrap();
+    feed.expect("session", "c", "created status_run_started budget_reached status_idled").await;
+
     chat.archive().await.unwrap();
     chat.delete().await;
     feed.expect("session", "a", "status_terminated archived deleted").await;
     assert_eq!(few.delivered().await.len(), 1);
     feed.finish(&mut stack, |name| name.starts_with("session.")).await;
+}
+
+#[tokio::test]
+async fn each_change_to_another_resource_is_told_once() {
+    let mut stack = Stack::start().await;
+    let mut feed = Feed::of(&stack).await;
+    run_sdk(&mut stack.berth, "webhooks.change_resources", &[]).await;
+    let events = feed.take().await;
+    let expected = "agent.created environment.created agent.updated environment.updated \
+        memory_store.created environment.archived environment.deleted \
+        memory_store.archived memory_store.deleted agent.archived";
+    let found = Vec::from_iter(events.iter().map(|it| it["type"].as_str().unwrap()));
+    assert_eq!(found.join(" "), expected);
+
+    let agent_id = events[0]["agent_id"].as_str().unwrap();
+    let request = DeleteAgentRequest { agent_id: agent_id.into() };
+    AgentServiceClient::new(stack.berth.channel()).delete_agent(request).await.unwrap();
+    feed.expect("agent", agent_id, "deleted").await;
+    feed.finish(&mut stack, |name| {
+        !name.starts_with("session.") && !name.starts_with("deployment")
+    })
+    .await;
 }

@@ -5,11 +5,21 @@ use prost_types::Timestamp;
 
 use super::Definitions;
 use crate::store::Store;
+use crate::store::webhooks::EventType;
+
+/// What webhooks are told of each change to a definition.
+pub struct Events {
+    pub created: EventType,
+    pub updated: EventType,
+    pub archived: EventType,
+    pub deleted: EventType,
+}
 
 /// A kind of resource that is stored as numbered versions under a name.
 pub trait Definition: prost::Message + Clone + Default + PartialEq + 'static {
     /// The value of the `kind` column.
     const KIND: &str;
+    const EVENTS: Option<Events> = None;
     fn handle(store: &Store) -> &Definitions<Self>;
     fn name(&self) -> &str;
     fn version(&self) -> i32;
@@ -34,6 +44,12 @@ pub fn default_agent() -> Agent {
 
 impl Definition for Agent {
     const KIND: &str = "agent";
+    const EVENTS: Option<Events> = Some(Events {
+        created: EventType::AgentCreated,
+        updated: EventType::AgentUpdated,
+        archived: EventType::AgentArchived,
+        deleted: EventType::AgentDeleted,
+    });
 
     fn handle(store: &Store) -> &Definitions<Self> {
         store.agents()
@@ -62,6 +78,12 @@ impl Definition for Agent {
 
 impl Definition for Environment {
     const KIND: &str = "environment";
+    const EVENTS: Option<Events> = Some(Events {
+        created: EventType::EnvironmentCreated,
+        updated: EventType::EnvironmentUpdated,
+        archived: EventType::EnvironmentArchived,
+        deleted: EventType::EnvironmentDeleted,
+    });
 
     fn handle(store: &Store) -> &Definitions<Self> {
         store.environments()

@@ -8,10 +8,12 @@ mod lists;
 use std::marker::PhantomData;
 
 use berth_machine::Time;
-use sqlx::{Any, Executor};
+use sqlx::{Any, AnyConnection, Executor};
 
+use self::kinds::Events;
 pub use self::kinds::{Definition, default_agent};
 pub use self::lists::{DefinitionFilter, Position};
+use super::webhooks::{self, EventType};
 use super::{Database, Error, Result, decode, tenants};
 use crate::ids::Tenant;
 
@@ -59,7 +61,8 @@ impl<D: Definition> Definitions<D> {
             let saved = content.stamped(version + 1, Some(now.into()));
             sqlx::query("INSERT INTO definitions (tenant, kind, name, version, body, created_at) VALUES ($1, $2, $3, $4, $5, $6)")
                 .bind(&*tenant).bind(D::KIND).bind(saved.name()).bind(i64::from(saved.version())).bind(saved.encode_to_vec())
-                .bind(created_at).execute(tx).await?;
+                .bind(created_at).execute(&mut *tx).await?;
+            Self::notify(tx, &tenant, saved.name(), |it| if version == 0 { it.created } else { it.updated }).await?;
             Ok(saved.dated(created_at.map(|micros| Time(micros).into()), None))
         })).await
     }
@@ -74,8 +77,11 @@ impl<D: Definition> Definitions<D> {
         let (tenant, name) = (tenant.clone(), name.to_owned());
         self.db.write(move |tx| Box::pin(async move {
             tenants::lock(tx, &tenant).await?;
-            sqlx::query("UPDATE definitions SET archived_at = $4 WHERE tenant = $1 AND kind = $2 AND name = $3 AND version = 1 AND archived_at IS NULL")
+            let archived = sqlx::query("UPDATE definitions SET archived_at = $4 WHERE tenant = $1 AND kind = $2 AND name = $3 AND version = 1 AND archived_at IS NULL")
                 .bind(&*tenant).bind(D::KIND).bind(&name).bind(now.0).execute(&mut *tx).await?;
+            if archived.rows_affected() > 0 {
+                Self::notify(tx, &tenant, &name, |it| it.archived).await?;
+            }
             find(tx, &tenant, D::KIND, &name, 0).await?.map(read).transpose()
         })).await
     }
@@ -112,17 +118,25 @@ impl<D: Definition> Definitions<D> {
                     let delete = sqlx::query(
                         "DELETE FROM definitions WHERE tenant = $1 AND kind = $2 AND name = $3",
                     );
-                    Ok(delete
-                        .bind(&*tenant)
-                        .bind(D::KIND)
-                        .bind(name)
-                        .execute(tx)
-                        .await?
-                        .rows_affected()
-                        > 0)
+                    let delete = delete.bind(&*tenant).bind(D::KIND).bind(&name);
+                    let existed = delete.execute(&mut *tx).await?.rows_affected() > 0;
+                    if existed {
+                        Self::notify(tx, &tenant, &name, |it| it.deleted).await?;
+                    }
+                    Ok(existed)
                 })
             })
             .await
+    }
+
+    async fn notify(
+        tx: &mut AnyConnection,
+        tenant: &Tenant,
+        name: &str,
+        pick: impl FnOnce(Events) -> EventType,
+    ) -> Result<()> {
+        let event = D::EVENTS.map(|events| pick(events).of(name));
+        webhooks::notify(tx, tenant, event.as_slice()).await
     }
 }
 

@@ -19,6 +19,7 @@ pub use self::files::FileUpdate;
 pub use self::merge::{Edit, Merged};
 pub use self::rules::Refusal;
 pub use self::versions::{Version, VersionFilter};
+use super::webhooks::{EventType, notify};
 use super::{Database, Error, Result, decode, tenants};
 use crate::ids::{self, Tenant};
 
@@ -75,7 +76,8 @@ impl MemoryStores {
             sqlx::query("INSERT INTO memory_stores (id, tenant, name, request_id, created_at, body) VALUES ($1, $2, $3, $4, $5, $6)")
                 .bind(ids::generate()).bind(&*tenant).bind(&store.memory_store_id).bind(request_id)
                 .bind(Time::from(store.create_time.unwrap_or_default()).0).bind(store.encode_to_vec())
-                .execute(tx).await?;
+                .execute(&mut *tx).await?;
+            notify(tx, &tenant, &[EventType::MemoryStoreCreated.of(&store.memory_store_id)]).await?;
             Ok(Ok(store))
         })).await
     }
@@ -121,15 +123,18 @@ impl MemoryStores {
                     else {
                         return Ok(Err(store.missing().into()));
                     };
+let was_archived = store.archive_time.is_some();
                     if let Err(error) = change(&mut store) {
                         return Ok(Err(error));
                     }
-                    sqlx::query("UPDATE memory_stores SET archived = $2, body = $3 WHERE id = $1")
+                    let tenant: String = sqlx::query_scalar("UPDATE memory_stores SET archived = $2, body = $3 WHERE id = $1 RETURNING tenant")
                         .bind(id)
                         .bind(i64::from(store.archive_time.is_some()))
                         .bind(store.encode_to_vec())
-                        .execute(tx)
-                        .await?;
+.fetch_one(&mut *tx).await?;
+if store.archive_time.is_some() && !was_archived {
+let event = EventType::MemoryStoreArchived.of(&store.memory_store_id);
+notify(tx, &tenant.into(), &[event]).await?; }
                     Ok(Ok(store))
                 })
             })
@@ -142,6 +147,13 @@ impl MemoryStores {
         let id = store.id.clone();
         let hide = self.db.delete_part(move |tx| {
             Box::pin(async move {
+                let lock = sqlx::query_as(
+                    "UPDATE memory_stores SET head = head WHERE id = $1 RETURNING tenant, name",
+                );
+                let row: Option<(String, String)> = lock.bind(&id).fetch_optional(&mut *tx).await?;
+                if let Some((tenant, name)) = row {
+                    notify(tx, &tenant.into(), &[EventType::MemoryStoreDeleted.of(&name)]).await?;
+                }
                 let hide = "UPDATE memory_stores SET tenant = '', name = id WHERE id = $1";
                 Ok(sqlx::query(hide).bind(id).execute(tx).await.map(drop)?)
             })

@@ -1,7 +1,7 @@
 //! What a commit to a session's log means to webhooks.
 
 use berth_api::v1::event::Kind;
-use berth_api::v1::{CloseReason, Event, Session, SessionState};
+use berth_api::v1::{CloseReason, Event, Session, SessionState, StopReason};
 
 use super::{EventType, Notification};
 
@@ -26,8 +26,11 @@ pub(in crate::store) fn of_commit(
                 has_changed_turn = true;
                 found.push(about(EventType::SessionRunStarted));
             }
-            Kind::TurnEnded(_) => {
+            Kind::TurnEnded(result) => {
                 has_changed_turn = true;
+                if result.stop_reason() == StopReason::BudgetReached {
+                    found.push(about(EventType::SessionBudgetReached));
+                }
                 found.push(about(EventType::SessionIdled));
             }
             Kind::ApprovalRequested(_) | Kind::ToolCallDeferred(_) | Kind::InputRequested(_) => {
@@ -37,6 +40,7 @@ pub(in crate::store) fn of_commit(
             Kind::ModelCallFailed(failure) if failure.retry.is_some() => {
                 found.push(about(EventType::SessionRescheduled));
             }
+            Kind::SessionUpdated(_) => found.push(about(EventType::SessionUpdated)),
             Kind::EvaluationFinished(_) => found.push(about(EventType::SessionEvaluationEnded)),
             Kind::ThreadStarted(thread) => {
                 found.push(about_thread(EventType::ThreadCreated, &thread.session_id));
