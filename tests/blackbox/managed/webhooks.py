@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from anthropic.types.beta import BetaWebhookEvent
 from standardwebhooks import WebhookVerificationError
-from steps import refused
+from steps import message, refused
 
 
 def verify(client, path, valid, invalid):
@@ -41,6 +41,25 @@ def change_resources(client):
         resources.archive(made.id)
         resources.delete(made.id)
     beta.agents.archive(agent.id)
+
+
+def run_deployment(client):
+    """Runs it twice. The second run fails, because its agent is archived."""
+    deployments = client.beta.deployments
+    agent = client.beta.agents.create(name="a", model="anthropic/scripted")
+    made = deployments.create(
+        name="d",
+        agent=agent.id,
+        environment_id=client.beta.environments.create(name="e").id,
+        initial_events=[message("Hi")],
+    )
+    deployments.update(made.id, name="renamed")
+    deployments.pause(made.id)
+    deployments.unpause(made.id)
+    assert deployments.run(made.id).session_id
+    client.beta.agents.archive(agent.id)
+    assert deployments.run(made.id).error
+    deployments.archive(made.id)
 
 
 def organization(client):
