@@ -35,6 +35,7 @@ def change_resources(client):
         beta.environments.update(environment.id, name="f")
     for resources, made in [
         (beta.environments, environment),
+        (beta.vaults, beta.vaults.create(display_name="v")),
         (beta.memory_stores, beta.memory_stores.create(name="m")),
     ]:
         resources.archive(made.id)

@@ -145,8 +145,8 @@ async fn each_change_to_another_resource_is_told_once() {
     run_sdk(&mut stack.berth, "webhooks.change_resources", &[]).await;
     let events = feed.take().await;
     let expected = "agent.created environment.created agent.updated environment.updated \
-        memory_store.created environment.archived environment.deleted \
-        memory_store.archived memory_store.deleted agent.archived";
+        vault.created memory_store.created environment.archived environment.deleted \
+        vault.archived vault.deleted memory_store.archived memory_store.deleted agent.archived";
     let found = Vec::from_iter(events.iter().map(|it| it["type"].as_str().unwrap()));
     assert_eq!(found.join(" "), expected);
 

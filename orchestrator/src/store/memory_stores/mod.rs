@@ -123,18 +123,22 @@ impl MemoryStores {
                     else {
                         return Ok(Err(store.missing().into()));
                     };
-let was_archived = store.archive_time.is_some();
+                    let was_archived = store.archive_time.is_some();
                     if let Err(error) = change(&mut store) {
                         return Ok(Err(error));
                     }
-                    let tenant: String = sqlx::query_scalar("UPDATE memory_stores SET archived = $2, body = $3 WHERE id = $1 RETURNING tenant")
-                        .bind(id)
-                        .bind(i64::from(store.archive_time.is_some()))
-                        .bind(store.encode_to_vec())
-.fetch_one(&mut *tx).await?;
-if store.archive_time.is_some() && !was_archived {
-let event = EventType::MemoryStoreArchived.of(&store.memory_store_id);
-notify(tx, &tenant.into(), &[event]).await?; }
+                    let update = sqlx::query_scalar(
+                        "UPDATE memory_stores SET archived = $2, body = $3 WHERE id = $1
+                         RETURNING tenant",
+                    );
+                    let is_archived = store.archive_time.is_some();
+                    let update =
+                        update.bind(id).bind(i64::from(is_archived)).bind(store.encode_to_vec());
+                    let tenant: String = update.fetch_one(&mut *tx).await?;
+                    if is_archived && !was_archived {
+                        let event = EventType::MemoryStoreArchived.of(&store.memory_store_id);
+                        notify(tx, &tenant.into(), &[event]).await?;
+                    }
                     Ok(Ok(store))
                 })
             })

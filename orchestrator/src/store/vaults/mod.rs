@@ -12,6 +12,7 @@ use sqlx::{AnyConnection, AssertSqlSafe, FromRow};
 
 pub use self::secrets::{Label, Sealed};
 pub(super) use self::secrets::{give, split, write_secret};
+use super::webhooks::{EventType, notify};
 use super::{
     CreationCursor, Credentials, Database, Error, Grants, Result, credentials, decode, nonzero,
     tenants,
@@ -50,8 +51,11 @@ impl Vaults {
         let tenant = tenant.clone();
         self.db.write(move |tx| Box::pin(async move {
             tenants::lock(tx, &tenant).await?;
-            sqlx::query("INSERT INTO vaults (tenant, name, body, created_at) VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING")
+            let inserted = sqlx::query("INSERT INTO vaults (tenant, name, body, created_at) VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING")
                 .bind(&*tenant).bind(&vault.vault_id).bind(body(&vault)).bind(now.0).execute(&mut *tx).await?;
+            if inserted.rows_affected() > 0 {
+                notify(tx, &tenant, &[EventType::VaultCreated.of(&vault.vault_id)]).await?;
+            }
             let count = sqlx::query_scalar("SELECT COUNT(*) FROM vaults WHERE tenant = $1");
             at_most(count.bind(&*tenant).fetch_one(tx).await?, MAX_VAULTS, "vaults")
         })).await
@@ -149,8 +153,11 @@ impl Vaults {
     ) -> Result<()> {
         let (tenant, name) = (tenant.clone(), name.to_owned());
         self.db.delete(move |tx| Box::pin(async move {
-            sqlx::query("UPDATE vaults SET archived_at = $3, updated_at = $3 WHERE tenant = $1 AND name = $2 AND archived_at = 0")
+            let archived = sqlx::query("UPDATE vaults SET archived_at = $3, updated_at = $3 WHERE tenant = $1 AND name = $2 AND archived_at = 0")
                 .bind(&*tenant).bind(&name).bind(now.0).execute(&mut *tx).await?;
+            if archived.rows_affected() > 0 {
+                notify(tx, &tenant, &[EventType::VaultArchived.of(&name)]).await?;
+            }
             for credential in &described {
                 credentials::archive(tx, &tenant, credential, now).await?;
             }
@@ -164,8 +171,21 @@ impl Vaults {
 
     /// Returns whether the vault existed.
     pub async fn delete(&self, tenant: &Tenant, name: &str) -> Result<bool> {
-        let delete = "DELETE FROM vaults WHERE tenant = $1 AND name = $2";
-        self.delete_one(delete, vec![tenant.to_string(), name.into()]).await
+        let (tenant, name) = (tenant.clone(), name.to_owned());
+        self.db
+            .delete(move |tx| {
+                Box::pin(async move {
+                    let delete = sqlx::query("DELETE FROM vaults WHERE tenant = $1 AND name = $2");
+                    let existed =
+                        delete.bind(&*tenant).bind(&name).execute(&mut *tx).await?.rows_affected()
+                            > 0;
+                    if existed {
+                        notify(tx, &tenant, &[EventType::VaultDeleted.of(&name)]).await?;
+                    }
+                    Ok(existed)
+                })
+            })
+            .await
     }
 
     async fn delete_one(&self, sql: &'static str, key: Vec<String>) -> Result<bool> {
