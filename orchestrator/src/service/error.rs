@@ -115,7 +115,7 @@ pub enum Error {
     #[error("message_request_id: the message is no longer pending")]
     MessageNotPending,
     #[error(
-        "file.path: another of the session's resources is there; remove it, or choose another path"
+        "another of the session's resources is at that path; remove it, or choose another path"
     )]
     PathTaken,
     #[error("session_id: the session has no goal; set one first")]

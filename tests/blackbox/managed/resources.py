@@ -46,11 +46,11 @@ def files_and_outputs(client):
         resources.retrieve(second.id, session_id=session.id)
     with refused(404, "there is no file"):
         resources.add(session.id, **mount(large))
-    with refused(404, "there is no file"):
-        create(client, mount(large))
+    with refused(404, r"resources\[1\].file_id: there is no file"):
+        create(client, mount(small), mount(large))
     for path, problem in [
         ("/srv/data.csv/inside", "another of the session's resources"),
-        ("../etc", "has `..`"),
+        ("../etc", "mount_path: has `..`"),
         ("/workspace", "names a folder"),
         ("/dev/shm/a", "not a place for files"),
         ("a\0", "control character"),
@@ -127,6 +127,8 @@ def repositories(client, host, folder, token, commit):
         create(client, repository("docs", mount_path="/srv/docs"))
     with refused(400, "not a full commit hash"):
         create(client, repository("docs", checkout={"type": "commit", "sha": "main"}))
+    with refused(400, r"resources\[1\].authorization_token: has fewer"):
+        create(client, repository("docs"), repository("lib", authorization_token="a"))
     public = create(client, repository("docs", mount_path="/workspace"))
     assert public.resources[0].mount_path == "/workspace"
     with refused(400, "a token of its own"):

@@ -1,4 +1,5 @@
-use berth_api::v1::ListSessionsRequest;
+use berth_api::v1::schedule_service_client::ScheduleServiceClient;
+use berth_api::v1::*;
 use berth_tests::model::Model;
 
 use super::run_sdk;
@@ -31,5 +32,18 @@ async fn a_repositorys_own_token_is_used_and_rotated_and_never_seen() {
     let chat = stack.chat(&sessions.unwrap().into_inner().sessions[0].session_id);
     stack.sandbox.restart().await;
     assert!(chat.ask("$ git -C docs fetch -q; echo code $?").await.ends_with("code 0"));
+
+    let url = format!("https://{}/git/docs.git", host.name());
+    let template = CreateSessionRequest {
+        repositories: vec![Repository { url, ..Default::default() }],
+        repository_tokens: vec![RepositoryToken { repository_index: 0, token: VALUE.into() }],
+        initial_messages: vec![SendMessageRequest { text: "Hi".into(), ..Default::default() }],
+        ..Default::default()
+    };
+    let schedule =
+        Schedule { name: "nightly".into(), template: Some(template), ..Default::default() };
+    let request = CreateScheduleRequest { schedule: Some(schedule), ..Default::default() };
+    let created = ScheduleServiceClient::new(chat.channel()).create_schedule(request).await;
+    assert!(!format!("{:?}", created.unwrap()).contains(VALUE));
     assert_never_held(&stack, &chat).await;
 }

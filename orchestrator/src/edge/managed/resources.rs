@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 
 use super::extract::{Body, Call, Path, Query, RequestId};
 use super::memory_stores::resource as memory_store;
-use super::{ApiError, Reply, Result, Routes, list, values};
+use super::{ApiError, Reply, Result, Routes, fields, list, values};
 use crate::service::{resources, sessions};
 
 const WORKSPACE: &str = "/workspace";
@@ -76,6 +76,30 @@ pub async fn add_to(
         }
     }
     Ok(())
+}
+
+/// This API's names for the fields that [`add_to`] sets, for [`fields::rename`].
+pub fn field_names(resources: &[Params]) -> Vec<(String, String)> {
+    let (mut names, mut files, mut repositories, mut tokens) = (Vec::new(), 0.., 0.., 0..);
+    for (index, resource) in resources.iter().enumerate() {
+        let mut name = |list: &str, at: Option<usize>, pairs: &[(&str, &str)]| {
+            let at = at.unwrap_or_default();
+            names.extend(pairs.iter().map(|(ours, theirs)| {
+                (format!("{list}[{at}].{ours}"), format!("resources[{index}].{theirs}"))
+            }));
+        };
+        if let Params::File { .. } = resource {
+            name("files", files.next(), &[("path", "mount_path"), ("", "")]);
+        }
+        if let Params::GithubRepository { authorization_token, .. } = resource {
+            let pairs = [("path", "mount_path"), ("ref", "checkout"), ("", "")];
+            name("repositories", repositories.next(), &pairs);
+            if authorization_token.as_ref().is_some_and(|token| !token.is_empty()) {
+                name("repository_tokens", tokens.next(), &[("token", "authorization_token")]);
+            }
+        }
+    }
+    names
 }
 
 /// A repository's folder within the work folder.
@@ -206,7 +230,9 @@ async fn add(
     };
     let file = Some(FileMount { file_id, path: mount_path.unwrap_or_default() });
     let request = AddSessionFileRequest { session_id, file, request_id };
-    let added = call.run(resources::add_file, request).await?;
+    let added = resources::add_file(&call.service, call.caller, request).await;
+    let names = [("file.path", "mount_path"), ("file.", "")];
+    let added = added.map_err(|error| fields::rename(error, &names))?;
     Ok(Json(render_one(&added.resource.unwrap_or_default())))
 }
 
@@ -222,7 +248,9 @@ async fn update(
     Body(Update { authorization_token: token }): Body<Update>,
 ) -> Reply {
     let request = SetRepositoryTokenRequest { session_id, resource_id, token };
-    let updated = call.run(resources::set_token, request).await?;
+    let updated = resources::set_token(&call.service, call.caller, request).await;
+    let names = [("token", "authorization_token")];
+    let updated = updated.map_err(|error| fields::rename(error, &names))?;
     Ok(Json(render_one(&updated.resource.unwrap_or_default())))
 }
 

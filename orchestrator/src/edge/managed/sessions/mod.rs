@@ -83,9 +83,12 @@ async fn create(call: Call, RequestId(request_id): RequestId, Body(body): Body<C
         initial_messages: events::initial_messages(&call, initial_events).await?,
         ..Default::default()
     };
-    resources::add_to(&call, body.resources.unwrap_or_default(), &mut request).await?;
+    let wanted = body.resources.unwrap_or_default();
+    let mut names = resources::field_names(&wanted);
+    names.extend(FIELDS.map(|(ours, theirs)| (ours.to_owned(), theirs.to_owned())));
+    resources::add_to(&call, wanted, &mut request).await?;
     let created = sessions::create(&call.service, call.caller.clone(), request).await;
-    reply(&call, created.map_err(explain)?.session).await
+    reply(&call, created.map_err(|error| fields::rename(error, &names))?.session).await
 }
 
 async fn retrieve(call: Call, Path(id): Path<String>) -> Reply {
