@@ -1,10 +1,13 @@
 use berth_api::v1::vault_service_client::VaultServiceClient;
 use berth_api::v1::*;
+use berth_tests::model::Model;
 use berth_tests::{Launch, Postgres};
 
 use super::run_sdk;
+use crate::secrets::host::{Host, assert_never_held};
 use crate::secrets::{VALUE, key};
 use crate::sessions::access::create_key;
+use crate::sessions::{Stack, obey};
 
 #[tokio::test]
 async fn vaults_and_credentials_are_managed_and_shared_with_grpc_on_both_databases() {
@@ -65,4 +68,14 @@ async fn validation_masks_what_servers_echo_and_obeys_the_address_guard() {
     let key = create_key(&berth, "default", "admin");
     run_sdk(&mut berth, "vaults.guarded", &[&key]).await;
     assert!(!berth.logs().contains("hush-"));
+}
+
+#[tokio::test]
+async fn a_session_authenticates_to_a_host_with_a_variable_whose_value_it_never_holds() {
+    let host = Host::start().await;
+    let mut stack = Stack::of(Model::start(obey).await, host.sandbox_service(), |it| it).await;
+    run_sdk(&mut stack.berth, "vaults_in_use.bound_host", &[&host.name(), VALUE]).await;
+    let sessions = stack.berth.sessions().list_sessions(ListSessionsRequest::default()).await;
+    let session_id = &sessions.unwrap().into_inner().sessions[0].session_id;
+    assert_never_held(&stack, &stack.chat(session_id)).await;
 }

@@ -6,7 +6,11 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from vaults import oauth
+from steps import TOOLSET, ask, refused, restart
+from vaults import bearer, oauth, variable
+
+MODEL = "anthropic/scripted"
+ORDER = "!shop__order {}"
 
 
 class Shop:
@@ -43,7 +47,80 @@ class Shop:
 
 
 def shop(client, url, folder):
-    validation(client, Shop(url, folder))
+    shop = Shop(url, folder)
+    validation(client, shop)
+    static_sessions(client, shop)
+    oauth_sessions(client, shop)
+
+
+def start_session(client, vault, networking=None, **agent):
+    agent = client.beta.agents.create(name="a", model=MODEL, **agent)
+    config = {"type": "cloud", "networking": networking or {"type": "unrestricted"}}
+    environment = client.beta.environments.create(name="e", config=config)
+    return client.beta.sessions.create(
+        agent=agent.id, environment_id=environment.id, vault_ids=[vault]
+    ).id
+
+
+def start_shopping(client, shop, vault):
+    server = {"type": "url", "name": "shop", "url": shop.url}
+    config = {"permission_policy": {"type": "always_allow"}}
+    tools = {"type": "mcp_toolset", "mcp_server_name": "shop", "default_config": config}
+    return start_session(client, vault, mcp_servers=[server], tools=[tools])
+
+
+def static_sessions(client, shop):
+    credentials = client.beta.vaults.credentials
+    vault = client.beta.vaults.create(display_name="v").id
+    static = credentials.create(vault, auth=bearer(shop.url, shop.issue("access"))).id
+    credentials.create(vault, auth=bearer(shop.url + "/other"))
+    session = start_shopping(client, shop, vault)
+    assert ask(client, session, ORDER) == "done"
+    assert "masked" in ask(client, session, "!shop__token {}")
+
+    shop.revoke("access")
+    assert "update that credential" in ask(client, session, ORDER)
+    auth = {"type": "static_bearer", "token": shop.issue("access")}
+    credentials.update(static, vault_id=vault, auth=auth)
+    assert ask(client, session, ORDER) == "done"
+    credentials.archive(static, vault_id=vault)
+    assert "needs credentials" in ask(client, session, ORDER)
+    assert shop.count("ordered") == 2
+
+
+def oauth_sessions(client, shop):
+    vault = client.beta.vaults.create(display_name="v").id
+    client.beta.vaults.credentials.create(vault, auth=shop.grant())
+    session = start_shopping(client, shop, vault)
+    assert ask(client, session, ORDER) == "done"
+    refreshes = shop.count("refresh")
+    shop.revoke("access")
+    assert ask(client, session, ORDER) == "done"
+    restart()
+    assert ask(client, session, ORDER) == "done"
+    assert shop.count("refresh") == refreshes + 1
+
+    client.beta.vaults.archive(vault)
+    assert "needs credentials" in ask(client, session, ORDER)
+    with refused(400, "is archived"):
+        start_shopping(client, shop, vault)
+
+
+def bound_host(client, host, value):
+    credentials = client.beta.vaults.credentials
+    vault = client.beta.vaults.create(display_name="v").id
+    secret = credentials.create(vault, auth=variable(host, value="hush-outdated")).id
+    networking = {"type": "limited", "allowed_hosts": [host]}
+    session = start_session(client, vault, networking, tools=[TOOLSET])
+    call = f'$ curl -sS -H "Authorization: Bearer $TOKEN" https://{host}/whoami'
+    assert ask(client, session, "$ echo $TOKEN").startswith("standin_")
+    assert ask(client, session, call) == "denied"
+    auth = {"type": "environment_variable", "secret_value": value}
+    credentials.update(secret, vault_id=vault, auth=auth)
+    assert ask(client, session, call) == "welcome"
+    credentials.archive(secret, vault_id=vault)
+    # The proxy no longer ends TLS for the host, and the image does not trust it.
+    assert ask(client, session, f"{call} --insecure") == "denied"
 
 
 def validation(client, shop):
