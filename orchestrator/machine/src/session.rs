@@ -111,7 +111,7 @@ compose! {
     nudges::Nudges,
     repair::Repairs,
     compaction::Compaction,
-    status::Status,
+    turn_status::TurnStatus,
 }
 
 impl State {

@@ -7,6 +7,8 @@ def unsupported(client):
         client.beta.dreams.list()
     with refused(400, "the tunnels API is not supported"):
         client.post("/v1/tunnels/t/archive", cast_to=object)
+    with refused(400, "workspace_id"):
+        client.beta.agents.list(workspace_id="wrkspc_1")
     with refused(404, "has no GET /v1/nothing"):
         client.get("/v1/nothing", cast_to=object)
 

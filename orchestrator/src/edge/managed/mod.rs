@@ -80,6 +80,10 @@ async fn authenticate(
     next: Next,
 ) -> Result<Response> {
     let caller = access.authenticate(api_key(request.headers())).await?;
+    // Ignoring it would mix the data of a program's workspaces.
+    if request.headers().contains_key("anthropic-workspace-id") {
+        return Err(ApiError::unsupported("workspace_id (use a key for each tenant)"));
+    }
     request.extensions_mut().insert(caller);
     Ok(next.run(request).await)
 }

@@ -8,8 +8,8 @@ use serde::Deserialize;
 use super::ids::Ids;
 use super::translate::{Scope, Translator};
 use crate::edge::managed::extract::Call;
-use crate::edge::managed::{ApiError, Result};
-use crate::service::sessions::{self, history};
+use crate::edge::managed::{Result, sessions, threads};
+use crate::service::sessions::history;
 
 const PAGE_SIZE: i32 = 256;
 
@@ -30,17 +30,16 @@ pub struct Log {
 
 impl Log {
     pub async fn open(call: Call, Target { id, thread_id }: Target) -> Result<Self> {
-        let primary = format!("sthr_{id}");
-        let session_id = thread_id.filter(|it| *it != primary).unwrap_or_else(|| id.clone());
-        let request = GetSessionRequest { session_id: session_id.clone(), ..Default::default() };
-        let session = call.run(sessions::get, request).await?.session.unwrap_or_default();
+        let session_id = match thread_id {
+            Some(thread_id) => threads::session_of(&call, &id, &thread_id).await?,
+            None => id.clone(),
+        };
+        let session = sessions::find(&call, &session_id, SessionView::Full).await?;
 
         let (mut numbers, mut ancestor) = (Vec::new(), session_id.clone());
-        while ancestor != id {
-            let Some(parent) = parent_of(&call, &ancestor).await? else {
-                let message = format!("thread_id: the session has no thread {session_id:?}");
-                return Err(ApiError::not_found(message));
-            };
+        while ancestor != id
+            && let Some(parent) = parent_of(&call, &ancestor).await?
+        {
             numbers.push(parent.thread);
             ancestor = parent.session_id;
         }
@@ -50,8 +49,7 @@ impl Log {
             scope.ids.enter(number);
         }
         if session_id != id {
-            let parent = session.parent_session_id.clone();
-            scope.parent_thread_id = Some(if parent == id { primary } else { parent });
+            scope.parent_thread_id = Some(threads::id(&id, &session.parent_session_id));
         }
         Ok(Self { call, session_id, head: session.last_sequence, scope })
     }

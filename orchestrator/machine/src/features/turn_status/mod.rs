@@ -12,14 +12,14 @@ use crate::core::feature::Priority;
 use crate::core::slots::slot;
 use crate::core::{Entry, Events, Feature, State, calls};
 
-pub(crate) struct Status;
+pub(crate) struct TurnStatus;
 
 /// What the turn was last said to wait for, unless it has moved since.
 #[derive(Clone, Debug, Default, PartialEq)]
 struct Announced(Vec<String>);
 slot!(Announced, Turn);
 
-impl Feature for Status {
+impl Feature for TurnStatus {
     fn apply(&self, state: &mut State, entry: Entry) {
         match entry.kind {
             Kind::TurnWaiting(waiting) => *state.get_mut() = Announced(waiting.ids.clone()),
