@@ -42,7 +42,6 @@ pub async fn prepare(
     template.initial_messages.iter_mut().for_each(|message| mask.text(&mut message.text));
     let sealed = service.keyring.masking().seal(&BASE64_STANDARD.encode(template.encode_to_vec()));
 
-    template.repository_tokens.clear();
     let tokens = std::mem::take(&mut template.repository_tokens);
     fields::edit_texts(template, &|text| {
         for own in &tokens {
