@@ -114,8 +114,11 @@ fn prepare_files(user: &Account, workdir: &str, start: Start) -> Result<(), Faul
         admit(user);
     }
     // An image that uses these names for something else is no reason to refuse it.
-    for folder in EXCHANGE_FOLDERS {
-        let _ = give(Path::new(folder), user);
+    for folder in EXCHANGE_FOLDERS.map(Path::new) {
+        // The user can put a link here, and would then be given whatever it points at.
+        if !folder.is_symlink() {
+            let _ = give(folder, user);
+        }
     }
     // After the first boot, the volumes' owners are the user's business.
     let is_new =
