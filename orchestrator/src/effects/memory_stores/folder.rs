@@ -47,7 +47,7 @@ impl Folder<'_> {
             request,
             |mut client, it| async move { client.read_file(it).await },
         );
-        Ok(if_exists(read.await)?.and_then(|file| serde_json::from_slice(&file.data).ok()))
+        Ok(if_exists(read.await)?.and_then(|file| Manifest::parse(&file.data)))
     }
 
     pub async fn write_manifest(&self, manifest: &Manifest) -> Result<(), SyncError> {

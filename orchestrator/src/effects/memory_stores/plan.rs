@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::scan::{Found, Scan, Unstorable};
 use crate::secrets::Mask;
-use crate::store::memory_stores::rules::{self, MAX_FILE_BYTES};
+use crate::store::memory_stores::rules::{self, MAX_FILE_BYTES, MAX_FILES};
 use crate::store::memory_stores::{Edit, Merged, Version};
 
 /// What a folder held after its last sync. The session can change this file, which gains it nothing
@@ -28,6 +28,17 @@ pub struct Synced {
     pub position: i64,
     /// The hash of the folder's copy. It differs from the version's if a secret was masked.
     pub sha256: String,
+}
+
+impl Manifest {
+    /// `None` if no sync could have written it. Its paths go into queries, where a NUL would fail
+    /// like an outage and be retried forever.
+    pub fn parse(json: &[u8]) -> Option<Self> {
+        let manifest: Self = serde_json::from_slice(json).ok()?;
+        let is_valid = manifest.files.len() <= MAX_FILES as usize
+            && manifest.files.keys().all(|path| rules::check_path(path).is_ok());
+        is_valid.then_some(manifest)
+    }
 }
 
 pub struct Plan<'a> {
@@ -202,5 +213,25 @@ impl<'a> Plan<'a> {
 
     fn report(&mut self, path: &str, what: impl Display) {
         self.problems.push(format!("{}{} {what}", self.folder, path.escape_debug()));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn is_accepted(paths: impl IntoIterator<Item = String>) -> bool {
+        let synced = Synced { position: 1, sha256: String::new() };
+        let files = paths.into_iter().map(|path| (path, synced.clone())).collect();
+        let json = serde_json::to_vec(&Manifest { files, ..Default::default() }).unwrap();
+        Manifest::parse(&json).is_some()
+    }
+
+    #[test]
+    fn a_manifest_that_no_store_could_have_is_damaged() {
+        let numbered = |count: i64| (0..count).map(|number| format!("/{number}.md"));
+        assert!(is_accepted(numbered(MAX_FILES)));
+        assert!(!is_accepted(numbered(MAX_FILES + 1)));
+        assert!(!is_accepted(["/a\0.md".to_owned()]));
     }
 }
