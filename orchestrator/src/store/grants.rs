@@ -114,6 +114,7 @@ impl Grants {
         self.db
             .delete(move |tx| {
                 Box::pin(async move {
+                    vaults::lock_even_if_archived(tx, &key.tenant, &key.vault).await?;
                     let delete = sqlx::query(
                         "DELETE FROM grants WHERE tenant = $1 AND vault = $2 AND server_url = $3",
                     );

@@ -187,18 +187,6 @@ impl Vaults {
             })
             .await
     }
-
-    async fn delete_one(&self, sql: &'static str, key: Vec<String>) -> Result<bool> {
-        self.db
-            .delete(move |tx| {
-                Box::pin(async move {
-                    let delete =
-                        key.into_iter().fold(sqlx::query(sql), |query, part| query.bind(part));
-                    Ok(delete.execute(tx).await?.rows_affected() > 0)
-                })
-            })
-            .await
-    }
 }
 
 /// Locks a vault's row until the transaction ends, to change what it holds. Returns whether it exists.

@@ -7,7 +7,7 @@ use sqlx::any::AnyArguments;
 use sqlx::query::Query;
 use sqlx::{Any, AnyConnection, AssertSqlSafe};
 
-use super::{Vaults, at_most, lock};
+use super::{Vaults, at_most, lock, lock_even_if_archived};
 use crate::ids::{SessionId, Tenant};
 use crate::store::{Contents, Result, sessions};
 
@@ -45,8 +45,20 @@ pub struct Sealed {
 impl Vaults {
     /// Returns whether the secret existed.
     pub async fn delete_secret(&self, tenant: &Tenant, vault: &str, name: &str) -> Result<bool> {
-        let delete = "DELETE FROM secrets WHERE tenant = $1 AND vault = $2 AND name = $3";
-        self.delete_one(delete, vec![tenant.to_string(), vault.into(), name.into()]).await
+        let (tenant, vault, name) = (tenant.clone(), vault.to_owned(), name.to_owned());
+        self.db
+            .delete(move |tx| {
+                Box::pin(async move {
+                    // Otherwise an update of its credential could write it back.
+                    lock_even_if_archived(tx, &tenant, &vault).await?;
+                    let delete = sqlx::query(
+                        "DELETE FROM secrets WHERE tenant = $1 AND vault = $2 AND name = $3",
+                    );
+                    let delete = delete.bind(&*tenant).bind(&vault).bind(&name);
+                    Ok(delete.execute(tx).await?.rows_affected() > 0)
+                })
+            })
+            .await
     }
 
     /// Adds or replaces a secret. Returns false if its vault does not exist.
