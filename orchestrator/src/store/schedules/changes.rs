@@ -118,7 +118,9 @@ pub(super) async fn save(
     if after.schedule == before.schedule && after.sealed_template == before.sealed_template {
         return Ok(());
     }
-    after.schedule.update_time = Some(after.now.into());
+    // Always later than the last, since an update tells by this time that another has come first.
+    let last = Time::from(before.schedule.update_time.unwrap_or_default());
+    after.schedule.update_time = Some(Time(after.now.0.max(last.0 + 1)).into());
     let schedule = &after.schedule;
     sqlx::query("UPDATE schedules SET state = $3, agent_id = $4, body = $5, sealed_template = $6 WHERE tenant = $1 AND id = $2")
         .bind(&**tenant).bind(id).bind(i64::from(schedule.state)).bind(agent_id(schedule))
