@@ -16,6 +16,11 @@ impl CreationCursor {
     pub fn new(create_time: Option<prost_types::Timestamp>, id: &str) -> Self {
         Self { time: create_time.unwrap_or_default().into(), id: id.into() }
     }
+
+    /// The time and id that every item of a page is below, in a list that is newest first.
+    pub(super) fn bound(after: Option<&Self>) -> (i64, &str) {
+        after.map_or((i64::MAX, ""), |it| (it.time.0, it.id.as_str()))
+    }
 }
 
 impl fmt::Display for CreationCursor {

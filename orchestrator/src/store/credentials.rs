@@ -99,7 +99,7 @@ impl Credentials {
         after: Option<&CreationCursor>,
         limit: usize,
     ) -> Result<Vec<Credential>> {
-        let (time, id) = after.map_or((i64::MAX, ""), |it| (it.time.0, &it.id));
+        let (time, id) = CreationCursor::bound(after);
         let active = if include_archived { "" } else { "AND c.archived_at = 0" };
         let rows = sqlx::query_as(AssertSqlSafe(format!(
             "{SELECT} {active} AND (c.created_at, c.id) < ($3, $4) ORDER BY c.created_at DESC, c.id DESC LIMIT $5"

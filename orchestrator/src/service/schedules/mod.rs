@@ -26,7 +26,8 @@ use super::sessions::session_name;
 use super::{Caller, Error, Resource, Result, Role, Service, checks};
 use crate::clock;
 use crate::ids::Tenant;
-use crate::store::schedules::{Cursor, Locked, ScheduleFilter, StoredSchedule};
+use crate::store::CreationCursor;
+use crate::store::schedules::{Locked, ScheduleFilter, StoredSchedule};
 
 const UPCOMING_TIMES: usize = 5;
 
@@ -74,7 +75,7 @@ pub async fn list(
     request: ListSchedulesRequest,
 ) -> Result<ListSchedulesResponse> {
     let tenant = caller.authorize(Role::Read)?;
-    let mut page = Page::<Cursor>::parse(request.page_size, &request.page_token)?;
+    let page = Page::<CreationCursor>::parse(request.page_size, &request.page_token)?;
     checks::optional_id("agent_id", &request.agent_id)?;
     let mut states = known_states(&request.states)?;
     if states.is_empty() {
@@ -82,8 +83,8 @@ pub async fn list(
     }
     let created = checks::time_range(request.create_time);
     let filter = ScheduleFilter { states, agent_id: request.agent_id, created };
-    let (before, count) = (page.after.take().unwrap_or_default(), page.fetch_count());
-    let found = service.store.schedules().list(&tenant, &filter, before, count, page::MAX_BYTES);
+    let (after, count) = (page.after.as_ref(), page.fetch_count());
+    let found = service.store.schedules().list(&tenant, &filter, after, count, page::MAX_BYTES);
     let (schedules, next_page_token) = page.fill(found.await?);
     Ok(ListSchedulesResponse {
         schedules: schedules.into_iter().map(view).collect(),

@@ -6,7 +6,8 @@ use super::{due, find, known_states, not_found, refuse_archived, start, template
 use crate::service::idempotency::RequestId;
 use crate::service::page::Page;
 use crate::service::{Caller, Error, Resource, Result, Role, Service, checks};
-use crate::store::schedules::{Cursor, Locked, NewRun, RunFilter};
+use crate::store::CreationCursor;
+use crate::store::schedules::{Locked, NewRun, RunFilter};
 
 pub async fn run_now(
     service: &Service,
@@ -53,7 +54,7 @@ pub async fn list(
     request: ListScheduleRunsRequest,
 ) -> Result<ListScheduleRunsResponse> {
     let tenant = caller.authorize(Role::Read)?;
-    let mut page = Page::<Cursor>::parse(request.page_size, &request.page_token)?;
+    let page = Page::<CreationCursor>::parse(request.page_size, &request.page_token)?;
     checks::optional_id("schedule_id", &request.schedule_id)?;
     let filter = RunFilter {
         schedule_id: request.schedule_id,
@@ -61,9 +62,8 @@ pub async fn list(
         manual: request.manual,
         created: checks::time_range(request.create_time),
     };
-    let before = page.after.take().unwrap_or_default();
-    let found =
-        service.store.schedules().runs(&tenant, &filter, before, page.fetch_count()).await?;
+    let after = page.after.as_ref();
+    let found = service.store.schedules().runs(&tenant, &filter, after, page.fetch_count()).await?;
     let (runs, next_page_token) = page.fill(found);
     Ok(ListScheduleRunsResponse { runs, next_page_token })
 }

@@ -7,9 +7,7 @@ mod changes;
 mod queue;
 mod runs;
 
-use std::fmt;
 use std::ops::Range;
-use std::str::FromStr;
 use std::sync::Arc;
 
 use berth_api::v1::{Schedule, ScheduleState};
@@ -23,7 +21,7 @@ pub use self::queue::{MAX_PENDING_RUNS, PendingRun};
 pub use self::runs::RunFilter;
 pub(super) use self::runs::attach_session;
 use super::webhooks::{EventType, notify};
-use super::{Database, Error, Result, decode, tenants};
+use super::{CreationCursor, Database, Error, Result, decode, tenants};
 use crate::ids::Tenant;
 
 /// Archived schedules do not count.
@@ -41,34 +39,6 @@ pub struct ScheduleFilter {
     /// Empty for any.
     pub agent_id: String,
     pub created: Range<i64>,
-}
-
-/// A place in a list of schedules or runs, which are newest first.
-pub struct Cursor {
-    created_at: i64,
-    id: String,
-}
-
-impl Default for Cursor {
-    fn default() -> Self {
-        Self { created_at: i64::MAX, id: String::new() }
-    }
-}
-
-impl fmt::Display for Cursor {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        write!(formatter, "{}/{}", self.created_at, self.id)
-    }
-}
-
-impl FromStr for Cursor {
-    type Err = ();
-
-    fn from_str(text: &str) -> std::result::Result<Self, ()> {
-        let (created_at, id) = text.split_once('/').ok_or(())?;
-        let id = berth_shared::id::ClientId::parse("id", id).map_err(drop)?.into();
-        Ok(Self { created_at: created_at.parse().map_err(drop)?, id })
-    }
 }
 
 #[derive(Clone)]
@@ -140,10 +110,10 @@ impl Schedules {
         &self,
         tenant: &Tenant,
         filter: &ScheduleFilter,
-        before: Cursor,
+        after: Option<&CreationCursor>,
         limit: usize,
         max_bytes: usize,
-    ) -> Result<Vec<(Cursor, Schedule)>> {
+    ) -> Result<Vec<(CreationCursor, Schedule)>> {
         let sql = format!(
             "SELECT created_at, body, last_run_at FROM schedules WHERE tenant = $1 AND id IN (
                  SELECT id FROM (
@@ -158,20 +128,24 @@ impl Schedules {
              ) ORDER BY created_at DESC, id DESC",
             numbers(&filter.states)
         );
+        let (time, id) = CreationCursor::bound(after);
         let rows: Vec<(i64, Vec<u8>, Option<i64>)> = sqlx::query_as(AssertSqlSafe(sql))
             .bind(&**tenant)
             .bind(&filter.agent_id)
             .bind(filter.created.start)
             .bind(filter.created.end)
-            .bind(before.created_at)
-            .bind(before.id)
+            .bind(time)
+            .bind(id)
             .bind(limit as i64)
             .bind(max_bytes as i64)
             .fetch_all(self.db.reader())
             .await?;
         let entry = |(created_at, body, last_run_at)| {
             let schedule = schedule_of(body, last_run_at)?;
-            Ok((Cursor { created_at, id: schedule.schedule_id.clone() }, schedule))
+            Ok((
+                CreationCursor { time: Time(created_at), id: schedule.schedule_id.clone() },
+                schedule,
+            ))
         };
         rows.into_iter().map(entry).collect()
     }

@@ -3,11 +3,12 @@
 use std::ops::Range;
 
 use berth_api::v1::{ScheduleRun, ScheduleRunState, Session};
+use berth_machine::Time;
 use sqlx::{AnyConnection, AssertSqlSafe};
 
-use super::{Cursor, Schedules, numbers};
+use super::{Schedules, numbers};
 use crate::ids::{SessionKey, Tenant};
-use crate::store::{Error, Result, decode};
+use crate::store::{CreationCursor, Error, Result, decode};
 
 pub struct RunFilter {
     /// Empty for any.
@@ -45,9 +46,9 @@ impl Schedules {
         &self,
         tenant: &Tenant,
         filter: &RunFilter,
-        before: Cursor,
+        after: Option<&CreationCursor>,
         limit: usize,
-    ) -> Result<Vec<(Cursor, ScheduleRun)>> {
+    ) -> Result<Vec<(CreationCursor, ScheduleRun)>> {
         let mut conditions = String::from(if filter.schedule_id.is_empty() {
             "$2 = ''"
         } else {
@@ -64,19 +65,20 @@ impl Schedules {
              WHERE tenant = $1 AND {conditions} AND created_at >= $3 AND created_at < $4 AND (created_at, id) < ($5, $6)
              ORDER BY created_at DESC, id DESC LIMIT $7"
         );
+        let (time, id) = CreationCursor::bound(after);
         let rows: Vec<(i64, Vec<u8>, String)> = sqlx::query_as(AssertSqlSafe(sql))
             .bind(&**tenant)
             .bind(&filter.schedule_id)
             .bind(filter.created.start)
             .bind(filter.created.end)
-            .bind(before.created_at)
-            .bind(before.id)
+            .bind(time)
+            .bind(id)
             .bind(limit as i64)
             .fetch_all(self.db.reader())
             .await?;
         let entry = |(created_at, body, session_name)| {
             let run = run_of(body, session_name)?;
-            Ok((Cursor { created_at, id: run.run_id.clone() }, run))
+            Ok((CreationCursor { time: Time(created_at), id: run.run_id.clone() }, run))
         };
         rows.into_iter().map(entry).collect()
     }

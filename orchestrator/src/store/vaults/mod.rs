@@ -82,7 +82,7 @@ impl Vaults {
         let rows = match order {
             VaultOrder::ByName(after) => select("name > $3 ORDER BY name").bind(after),
             VaultOrder::NewestFirst(after) => {
-                let (time, name) = after.map_or((i64::MAX, ""), |it| (it.time.0, &it.id));
+                let (time, name) = CreationCursor::bound(after);
                 let rest = "(created_at, name) < ($3, $4) ORDER BY created_at DESC, name DESC";
                 select(rest).bind(time).bind(name)
             }
