@@ -9,7 +9,7 @@ use berth_tests::model::{Barrier, Model, Reply};
 use berth_tests::{Postgres, eventually};
 
 use super::{DAY_SECONDS, Server, daily};
-use crate::sessions::{create_key, obey, operate};
+use crate::sessions::{Stack, create_key, obey, operate};
 
 fn overlapping(id: &str) -> Schedule {
     Schedule { overlap: Overlap::Allow.into(), ..daily(id, "Report") }
@@ -181,7 +181,8 @@ async fn a_tenant_at_its_quota_is_retried_and_holds_up_no_other() {
 
 #[tokio::test]
 async fn a_scheduled_session_can_have_a_sub_agent() {
-    let server = Server::start().await;
+    let Stack { berth, sandbox: _sandbox, model } = Stack::start().await;
+    let server = Server { berth, postgres: None, key: None, _model: model };
     server.create(daily("s", r#"!spawn_agent {"prompt": "Count the stars"}"#)).await.unwrap();
     let run = server.run_now("s", "").await.unwrap();
     server.chat(&run).turn(1).await;

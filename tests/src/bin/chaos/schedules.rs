@@ -28,9 +28,7 @@ pub async fn run(schedules: usize, seed: u64) {
     println!("{due_times} due times of {schedules} schedules, seed {seed}");
     let mut cluster = Cluster::start(faults::LEASE).await;
     let receiver = Receiver::start(&cluster).await;
-    let start = SystemTime::now() + Duration::from_millis(2_000 + 200 * schedules as u64);
-    create_schedules(&cluster, schedules, start).await;
-    assert!(SystemTime::now() < start, "the machine was too slow to create the schedules in time");
+    let start = create_schedules(&cluster, schedules).await;
     sleep(start.duration_since(SystemTime::now()).unwrap_or_default()).await;
     faults::inflict(&mut cluster, seed, |_| SystemTime::now() < start + PERIOD).await;
 
@@ -54,26 +52,33 @@ pub async fn run(schedules: usize, seed: u64) {
     assert!(broken.iter().chain([&panics]).all(|(_, count)| *count == 0), "a promise was broken");
 }
 
-async fn create_schedules(cluster: &Cluster, count: usize, start: SystemTime) {
-    let period =
-        TimeRange { start_time: Some(start.into()), end_time: Some((start + PERIOD).into()) };
-    for (index, replica) in (0..count).zip(cluster.replicas().iter().cycle()) {
-        let message = SendMessageRequest { text: NO_TOOLS.into(), ..Default::default() };
-        let expression = format!("{}-59/10 * * * * *", index % 10);
-        let schedule = Some(Schedule {
-            template: Some(CreateSessionRequest {
-                initial_messages: vec![message],
-                ..Default::default()
-            }),
-            cron: Some(Cron { expression, ..Default::default() }),
-            period: Some(period),
-            overlap: Overlap::Allow.into(),
-            ..Default::default()
-        });
+/// Returns the start of their period. Every schedule needs its times before then, so how far ahead it
+/// lies depends on how long this machine took to create them.
+async fn create_schedules(cluster: &Cluster, count: usize) -> SystemTime {
+    let mut client = ScheduleServiceClient::new(cluster.services[0].channel());
+    let message = SendMessageRequest { text: NO_TOOLS.into(), ..Default::default() };
+    let template = CreateSessionRequest { initial_messages: vec![message], ..Default::default() };
+    let named = |index: usize| Schedule { schedule_id: format!("s{index}"), ..Default::default() };
+    let began = Instant::now();
+    for index in 0..count {
+        let (template, overlap) = (Some(template.clone()), Overlap::Allow.into());
+        let schedule = Some(Schedule { template, overlap, ..named(index) });
         let request = CreateScheduleRequest { schedule, ..Default::default() };
-        let mut client = ScheduleServiceClient::new(replica.channel());
         client.create_schedule(request).await.expect("the schedule is saved");
     }
+
+    let start = SystemTime::now() + 2 * began.elapsed() + Duration::from_secs(3);
+    let period =
+        Some(TimeRange { start_time: Some(start.into()), end_time: Some((start + PERIOD).into()) });
+    for index in 0..count {
+        let expression = format!("{}-59/10 * * * * *", index % 10);
+        let cron = Some(Cron { expression, ..Default::default() });
+        let schedule = Some(Schedule { cron, period, ..named(index) });
+        let request = UpdateScheduleRequest { schedule, ..Default::default() };
+        client.update_schedule(request).await.expect("the schedule gets its times");
+    }
+    assert!(SystemTime::now() < start, "the machine slowed down, and some times have passed");
+    start
 }
 
 /// What is wrong so far.
