@@ -326,6 +326,11 @@ def bad_events(client):
             client.beta.sessions.events.send(session, events=[message("Hi"), event])
     with refused(400, "has 101 entries"):
         client.beta.sessions.events.send(session, events=[message("Hi")] * 101)
+    stored = client.beta.files.upload(file=("large.bin", bytes(1 << 20)))
+    part = {"type": "document", "source": {"type": "file", "file_id": stored.id}}
+    heavy = {"type": "user.message", "content": [part] * 40}
+    with refused(400, r"events\[1\].content\[24\]: is over the limit .* 64 MiB"):
+        client.beta.sessions.events.send(session, events=[heavy, heavy])
     assert list(client.beta.sessions.events.list(session)) == []
 
 

@@ -7,9 +7,8 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::log::Log;
-use crate::edge::managed::extract::Call;
+use super::stored_files::StoredFiles;
 use crate::edge::managed::{ApiError, Result};
-use crate::service::files;
 use crate::service::sessions::history;
 
 /// Stands in a source for its `data`, until [`fill_in_blobs`] has read that.
@@ -47,24 +46,24 @@ pub struct Content {
 }
 
 impl Content {
-    pub async fn read(call: &Call, field: &str, parts: Vec<Part>) -> Result<Self> {
+    pub async fn read(files: &mut StoredFiles<'_>, field: &str, parts: Vec<Part>) -> Result<Self> {
         let mut content = Self::default();
         for (index, part) in parts.into_iter().enumerate() {
             let field = format!("{field}[{index}]");
             match part {
                 Part::Text { text } => content.texts.push(text),
-                Part::Image { source } => content.add(call, &field, source).await?,
+                Part::Image { source } => content.add(files, &field, source).await?,
                 Part::Document { source, title, context } => {
                     content.texts.extend(title.map(|title| format!("Document: {title}")));
                     content.texts.extend(context);
-                    content.add(call, &field, source).await?;
+                    content.add(files, &field, source).await?;
                 }
                 Part::SearchResult { citations: Citations { enabled: true }, .. } => {
                     return Err(ApiError::unsupported(format!("{field}.citations.enabled")));
                 }
                 Part::SearchResult { title, source, content: inner, .. } => {
                     let field = format!("{field}.content");
-                    let inner = Box::pin(Self::read_text(call, &field, inner));
+                    let inner = Box::pin(Self::read_text(files, &field, inner));
                     content.texts.push(format!("{title} ({source})\n{}", inner.await?));
                 }
             }
@@ -73,8 +72,12 @@ impl Content {
     }
 
     /// For content that can hold no file.
-    pub async fn read_text(call: &Call, field: &str, parts: Vec<Part>) -> Result<String> {
-        let content = Self::read(call, field, parts).await?;
+    pub async fn read_text(
+        files: &mut StoredFiles<'_>,
+        field: &str,
+        parts: Vec<Part>,
+    ) -> Result<String> {
+        let content = Self::read(files, field, parts).await?;
         if !content.attachments.is_empty() {
             return Err(ApiError::unsupported(format!("{field}: an image or a file here")));
         }
@@ -85,7 +88,12 @@ impl Content {
         self.texts.join("\n\n")
     }
 
-    async fn add(&mut self, call: &Call, field: &str, source: Source) -> Result<()> {
+    async fn add(
+        &mut self,
+        files: &mut StoredFiles<'_>,
+        field: &str,
+        source: Source,
+    ) -> Result<()> {
         let (name, data) = match source {
             Source::Text { data, media_type } if media_type == "text/plain" => {
                 self.texts.push(data);
@@ -104,8 +112,7 @@ impl Content {
                 (media_type.replace('/', "."), data.into())
             }
             Source::File { file_id } => {
-                let (file, data) =
-                    files::read(&call.service, call.caller.clone(), &file_id).await?;
+                let (file, data) = files.read(field, &file_id).await?;
                 (file.filename.replace('/', "-"), data)
             }
             Source::Url { url } => {

@@ -9,6 +9,7 @@ mod list;
 mod log;
 mod outcomes;
 mod send;
+mod stored_files;
 mod stream;
 mod translate;
 

@@ -7,10 +7,10 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::log;
+use super::stored_files::StoredFiles;
 use super::translate::{Scope, Translated, Translator};
 use crate::edge::managed::extract::Call;
 use crate::edge::managed::{ApiError, Result, values};
-use crate::service::files;
 
 pub const DEFINITION: &str = "user.define_outcome";
 
@@ -43,7 +43,11 @@ enum Rubric {
 }
 
 impl Definition {
-    pub async fn into_message(self, call: &Call, field: &str) -> Result<SendMessageRequest> {
+    pub async fn into_message(
+        self,
+        files: &mut StoredFiles<'_>,
+        field: &str,
+    ) -> Result<SendMessageRequest> {
         let invalid = |name, problem: &str| ApiError::invalid(format!("{field}.{name}"), problem);
         let iterations = self.max_iterations.unwrap_or(DEFAULT_ITERATIONS);
         if !(1..=MAX_ITERATIONS).contains(&iterations) {
@@ -55,7 +59,7 @@ impl Definition {
         let rubric = match self.rubric {
             Rubric::Text { content } => content,
             Rubric::File { file_id } => {
-                let (_, data) = files::read(&call.service, call.caller.clone(), &file_id).await?;
+                let (_, data) = files.read(field, &file_id).await?;
                 let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&data);
                 if is_malformed {
                     return Err(invalid(

@@ -11,6 +11,7 @@ use super::content::{self, Content, Part};
 use super::ids::Ids;
 use super::log::{Log, Target};
 use super::outcomes::{self, Definition};
+use super::stored_files::StoredFiles;
 use super::translate::SYSTEM_CONTEXT;
 use crate::edge::managed::extract::{Body, Call, Path, RequestId};
 use crate::edge::managed::{ApiError, Reply, Result};
@@ -73,10 +74,12 @@ pub async fn send(
     Body(Params { events }): Body<Params>,
 ) -> Reply {
     check_count("events", events.len(), 1)?;
+    let mut files = StoredFiles::new(&call);
     let mut actions = Vec::new();
     for (index, event) in events.into_iter().enumerate() {
         let (field, request_id) = (format!("events[{index}]"), format!("{request_id}-{index}"));
-        actions.push((index, event.into_action(&call, &field, &session_id, request_id).await?));
+        actions
+            .push((index, event.into_action(&mut files, &field, &session_id, request_id).await?));
     }
     // A system message goes ahead of the event before it, so that the model gets them together.
     if let [.., before, system @ (_, Action::System(_))] = &mut actions[..] {
@@ -100,12 +103,13 @@ pub async fn initial_messages(
     events: Vec<Initial>,
 ) -> Result<Vec<SendMessageRequest>> {
     check_count("initial_events", events.len(), 0)?;
+    let mut files = StoredFiles::new(call);
     let mut messages = Vec::new();
     for (index, Initial(event)) in events.into_iter().enumerate() {
         let field = format!("initial_events[{index}]");
         messages.push(match event {
-            Sent::Message { content } => message(call, &field, content).await?,
-            Sent::Outcome(definition) => definition.into_message(call, &field).await?,
+            Sent::Message { content } => message(&mut files, &field, content).await?,
+            Sent::Outcome(definition) => definition.into_message(&mut files, &field).await?,
             _ => {
                 let what =
                     format!("{field}: an event other than user.message and user.define_outcome");
@@ -136,9 +140,13 @@ fn check_count(field: &str, count: usize, min: usize) -> Result<()> {
     Ok(())
 }
 
-async fn message(call: &Call, field: &str, parts: Vec<Part>) -> Result<SendMessageRequest> {
+async fn message(
+    files: &mut StoredFiles<'_>,
+    field: &str,
+    parts: Vec<Part>,
+) -> Result<SendMessageRequest> {
     let field = format!("{field}.content");
-    let content = Content::read(call, &field, parts).await?;
+    let content = Content::read(files, &field, parts).await?;
     let mut text = content.text();
     if text.trim().is_empty() {
         if content.attachments.is_empty() {
@@ -152,7 +160,7 @@ async fn message(call: &Call, field: &str, parts: Vec<Part>) -> Result<SendMessa
 impl Sent {
     async fn into_action(
         self,
-        call: &Call,
+        files: &mut StoredFiles<'_>,
         field: &str,
         session_id: &str,
         request_id: String,
@@ -161,16 +169,16 @@ impl Sent {
         let session_id = session_id.to_owned();
         Ok(match self {
             Self::Message { content } => {
-                let message = message(call, field, content).await?;
+                let message = message(files, field, content).await?;
                 Action::Message(Box::new(SendMessageRequest { session_id, request_id, ..message }))
             }
             Self::Outcome(definition) => {
-                let message = definition.into_message(call, field).await?;
+                let message = definition.into_message(files, field).await?;
                 Action::Message(Box::new(SendMessageRequest { session_id, request_id, ..message }))
             }
             Self::Interrupt { session_thread_id } => {
                 let target = Target { id: session_id, thread_id: session_thread_id };
-                let Log { session_id, scope, .. } = Log::open(call.clone(), target).await?;
+                let Log { session_id, scope, .. } = Log::open(files.call.clone(), target).await?;
                 Action::Interrupt(InterruptRequest { session_id, request_id, turn: 0 }, scope.ids)
             }
             Self::Confirmation { result: Decision::Allow, deny_message: Some(_), .. } => {
@@ -193,7 +201,7 @@ impl Sent {
                     call_id: ids
                         .call_of(&format!("{field}.custom_tool_use_id"), &custom_tool_use_id)?,
                     text: Content::read_text(
-                        call,
+                        files,
                         &format!("{field}.content"),
                         content.unwrap_or_default(),
                     )
@@ -205,7 +213,7 @@ impl Sent {
             }
             Self::System { content } => {
                 let field = format!("{field}.content");
-                let text = Content::read_text(call, &field, content).await?;
+                let text = Content::read_text(files, &field, content).await?;
                 if text.is_empty() {
                     return Err(ApiError::invalid(field, "is empty"));
                 }
