@@ -52,7 +52,11 @@ struct Filter {
     times: Range<(i64, i32)>,
 }
 
-type Found = (Position, Value);
+/// The events that a page may hold, and whether there are others after them.
+struct Found {
+    events: Vec<(Position, Value)>,
+    has_more: bool,
+}
 
 pub async fn list(call: Call, Path(target): Path<Target>, Query(params): Query<Params>) -> Reply {
     let Params { limit, page, order, types, gt, gte, lt, lte } = params;
@@ -65,24 +69,24 @@ pub async fn list(call: Call, Path(target): Path<Target>, Query(params): Query<P
         Filter { types, times: bound(range.start_time, i64::MIN)..bound(range.end_time, i64::MAX) };
     let log = Log::open(call, target).await?;
 
-    // The extra event shows whether there is a next page.
     let found = match order {
-        Some(Order::Desc) => newest(&log, &filter, cursor, size + 1).await?,
-        Some(Order::Asc) | None => oldest(&log, &filter, cursor, size + 1).await?,
+        Some(Order::Desc) => newest(&log, &filter, cursor, size).await?,
+        Some(Order::Asc) | None => oldest(&log, &filter, cursor, size).await?,
     };
+    let mut has_more = found.has_more;
     let (mut events, mut bytes, mut last) = (Vec::new(), 0, None);
-    for (position, mut event) in found {
-        if let Some(last) = last
-            && (events.len() == size || bytes > MAX_PAGE_BYTES)
-        {
-            return Ok(list::page(events, page::token(last)));
+    for (position, mut event) in found.events {
+        if bytes > MAX_PAGE_BYTES {
+            has_more = true;
+            break;
         }
         content::fill_in_blobs(&log, &mut event).await?;
         bytes += event.to_string().len();
         events.push(event);
         last = Some(position);
     }
-    Ok(list::page(events, String::new()))
+    let next_page = if has_more { last.map(page::token) } else { None };
+    Ok(list::page(events, next_page.unwrap_or_default()))
 }
 
 async fn oldest(
@@ -90,21 +94,20 @@ async fn oldest(
     filter: &Filter,
     after: Option<Position>,
     count: usize,
-) -> Result<Vec<Found>> {
+) -> Result<Found> {
     let after = after.unwrap_or(Position(0, 0));
     let mut events = Box::pin(translated(log, log.rest_before(after.0).await?, log.head));
     let (mut found, mut bytes) = (Vec::new(), 0);
     while let Some((position, event)) = events.try_next().await? {
         if position > after && filter.matches(&event) {
-            let is_last = found.len() + 1 == count || bytes > MAX_PAGE_BYTES;
+            if found.len() == count || bytes > MAX_PAGE_BYTES {
+                return Ok(Found { events: found, has_more: true });
+            }
             bytes += event.body.to_string().len();
             found.push((position, event.body));
-            if is_last {
-                break;
-            }
         }
     }
-    Ok(found)
+    Ok(Found { events: found, has_more: false })
 }
 
 /// Goes back from one point of rest to the one before, and translates each stretch forwards.
@@ -113,23 +116,32 @@ async fn newest(
     filter: &Filter,
     before: Option<Position>,
     count: usize,
-) -> Result<Vec<Found>> {
+) -> Result<Found> {
     let before = before.unwrap_or(Position(i64::MAX, 0));
     let (mut found, mut end) = (Vec::new(), before.0.min(log.head));
-    while end > 0 && found.len() < count {
+    let (mut bytes, mut has_more) = (0, false);
+    let fits =
+        |events: usize, bytes: usize| events <= 1 || (events <= count && bytes <= MAX_PAGE_BYTES);
+    while end > 0 && !has_more {
         let start = log.rest_before(end).await?;
         let mut events = Box::pin(translated(log, start, end));
-        let mut latest = VecDeque::new();
+        let mut latest = VecDeque::<(Position, Value)>::new();
         while let Some((position, event)) = events.try_next().await? {
             if position < before && filter.matches(&event) {
+                bytes += event.body.to_string().len();
                 latest.push_front((position, event.body));
-                latest.truncate(count - found.len());
+            }
+            while !fits(found.len() + latest.len(), bytes)
+                && let Some((_, dropped)) = latest.pop_back()
+            {
+                bytes -= dropped.to_string().len();
+                has_more = true;
             }
         }
         found.extend(latest);
         end = start;
     }
-    Ok(found)
+    Ok(Found { events: found, has_more })
 }
 
 /// The events of a stretch of the log. A message is listed where it was delivered, or else last.
