@@ -307,6 +307,16 @@ def endings(client):
             end(session)
             assert kinds(stream) == [kind]
 
+    session = start(client)
+    sessions.archive(session)
+    assert list(sessions.events.stream(session)) == []
+    fork = client.post(
+        "/berth.v1.SessionService/ForkSession",
+        body={"sessionId": session},
+        cast_to=object,
+    )
+    assert ask(client, fork["session"]["sessionId"], "alive") == "alive"
+
 
 def bad_events(client):
     session = start(client)

@@ -82,7 +82,9 @@ fn follow(
             match update?.update {
                 Some(Update::Event(entry)) => {
                     let is_new = entry.sequence > log.head;
-                    let is_last = matches!(entry.kind, Some(Kind::SessionClosed(_)));
+                    // A fork's log may hold the end of its source.
+                    let is_last = matches!(entry.kind, Some(Kind::SessionClosed(_)))
+                        && (is_new || log.is_closed);
                     for mut event in translator.take(entry).into_iter().filter(|_| is_new) {
                         content::fill_in_blobs(&log, &mut event.body).await?;
                         yield event.body;
