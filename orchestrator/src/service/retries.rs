@@ -41,6 +41,13 @@ pub async fn begin(service: &Service, caller: &Caller, request: Request<'_>) -> 
         if earlier.is_answered && !earlier.has_same_previous {
             return Err(Error::RetryAmbiguous);
         }
+        // The client may have given up on that attempt, and be retrying the one that it made next.
+        if !earlier.is_answered
+            && earlier.has_same_previous
+            && attempts.has_later_answer(&tenant, &attempt, &earlier).await?
+        {
+            return Err(Error::RetryAmbiguous);
+        }
         if !earlier.is_answered && earlier.age < RUNNING_TIME {
             service.while_serving(tokio::time::sleep(RUNNING_TIME - earlier.age)).await?;
         } else if attempts.resume(&tenant, &earlier).await? {

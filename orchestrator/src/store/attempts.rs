@@ -82,6 +82,21 @@ impl Attempts {
         }))
     }
 
+    /// Whether an attempt just like `retry` started after `earlier`, and was answered.
+    pub async fn has_later_answer(
+        &self,
+        tenant: &Tenant,
+        retry: &Attempt,
+        earlier: &Match,
+    ) -> Result<bool> {
+        let found = sqlx::query(
+            "SELECT 1 FROM attempts
+             WHERE tenant = $1 AND fingerprint = $2 AND previous_id = $3 AND started_at > $4 AND answered = 1 LIMIT 1",
+        );
+        let found = found.bind(&**tenant).bind(&retry.fingerprint).bind(&retry.previous_id);
+        Ok(found.bind(earlier.started_at).fetch_optional(self.db.reader()).await?.is_some())
+    }
+
     /// Starts an attempt again. Returns false if it has changed since it was read.
     pub async fn resume(&self, tenant: &Tenant, earlier: &Match) -> Result<bool> {
         let (tenant, request_id) = (tenant.clone(), earlier.request_id.clone());

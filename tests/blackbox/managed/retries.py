@@ -13,10 +13,15 @@ def unsupported(client):
         client.get("/v1/nothing", cast_to=object)
 
 
-class Network(httpx2.HTTPTransport):
-    """Loses the next request, or its response, as often as it is told to."""
+class BrokenBody(httpx2.SyncByteStream):
+    def __iter__(self):
+        raise httpx2.ReadError("lost")
 
-    lose_requests = lose_responses = 0
+
+class Network(httpx2.HTTPTransport):
+    """Loses the next request, or its response or body, as often as it is told to."""
+
+    lose_requests = lose_responses = lose_bodies = 0
 
     def handle_request(self, request):
         if self.lose_requests:
@@ -27,6 +32,10 @@ class Network(httpx2.HTTPTransport):
             self.lose_responses -= 1
             response.close()
             raise httpx2.ReadError("lost")
+        if self.lose_bodies:
+            self.lose_bodies -= 1
+            response.close()
+            return httpx2.Response(200, headers=response.headers, stream=BrokenBody())
         return response
 
 
@@ -45,6 +54,12 @@ def no_work_twice(client, session_id):
         sent += sessions.events.send(session_id, events=[message("again")]).data
     assert len({event.id for event in sent}) == 3
     assert [event.id for event in messages(session_id)] == [event.id for event in sent]
+
+    # The cookie of an answer arrives before its body.
+    network.lose_bodies = 1
+    with refused(409, "this is a retry"):
+        sessions.events.send(session_id, events=[message("long " * 4000)])
+    assert len(messages(session_id)) == 4
 
     def create(sessions):
         return sessions.create(
