@@ -4,7 +4,7 @@
 use async_stream::stream;
 use berth_api::sandbox::v1::{RemoveFileRequest, StatFileRequest, UploadRequest};
 use berth_api::v1::{FileResource, ResourcesMounted};
-use berth_machine::features::resources::{Change, Work, WorkResult, fallback};
+use berth_machine::features::resources::{Change, Work, WorkResult, fallback, moved_note};
 use berth_machine::{EffectResult, Location};
 use bytes::Bytes;
 use futures::stream::BoxStream;
@@ -76,7 +76,7 @@ impl Target<'_> {
         match self.write(path, file).await {
             Err(CallError::Refused(status)) if is_forbidden(&status) => {
                 self.write(&other, file).await?;
-                Ok(Some(format!("{path} cannot be written, so that file is at {other}")))
+                Ok(Some(moved_note(path)))
             }
             written => written.map(|()| None),
         }
@@ -95,17 +95,15 @@ impl Target<'_> {
     }
 
     async fn remove(&self, path: &str) -> Result<(), CallError> {
-        for path in [fallback(path), path.into()] {
-            let sandbox_id = self.sandbox.sandbox_id.clone();
-            let request = RemoveFileRequest { sandbox_id, path, ..Default::default() };
-            let remove =
-                |mut client: Client, request| async move { client.remove_file(request).await };
-            match self.mounts.sandboxes.call(self.job, &self.sandbox.node, request, remove).await {
-                Err(CallError::Refused(status)) if is_absent(&status) || is_forbidden(&status) => {}
-                removed => drop(removed?),
+        let sandbox_id = self.sandbox.sandbox_id.clone();
+        let request = RemoveFileRequest { sandbox_id, path: path.into(), ..Default::default() };
+        let remove = |mut client: Client, request| async move { client.remove_file(request).await };
+        match self.mounts.sandboxes.call(self.job, &self.sandbox.node, request, remove).await {
+            Err(CallError::Refused(status)) if is_absent(&status) || is_forbidden(&status) => {
+                Ok(())
             }
+            removed => removed.map(drop),
         }
-        Ok(())
     }
 
     async fn write(&self, path: &str, file: &FileResource) -> Result<(), CallError> {

@@ -118,6 +118,12 @@ pub fn fallback(path: &str) -> String {
     format!("{UPLOADS_FOLDER}{path}")
 }
 
+/// The entry of `ResourcesMounted.moved` for a file that went to its fallback. A stored log is
+/// matched against this, so the wording must stay.
+pub fn moved_note(path: &str) -> String {
+    format!("{path} cannot be written, so that file is at {}", fallback(path))
+}
+
 pub fn repository_id(index: usize) -> String {
     format!("sesrsc_repository_{index}")
 }

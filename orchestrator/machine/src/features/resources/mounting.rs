@@ -2,9 +2,10 @@
 //! giving a file never starts a container.
 //!
 //! A new file replaces what is at its path. After that it is the agent's to change, so it is written
-//! again only if it is missing from files that have gone back to a checkpoint.
+//! again only if it is missing from files that have gone back to a checkpoint. Only a file
+//! that is known to have been written is removed, since anything else at its path is not ours.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::mem::take;
 
 use berth_api::v1::event::Kind;
@@ -12,7 +13,7 @@ use berth_api::v1::{
     FileResource, ReleaseReason, ResourceChanged, ResourcesMounted, ResourcesMounting, RewindScope,
 };
 
-use super::{file_of, files};
+use super::{fallback, file_of, files, moved_note};
 use crate::core::effect::{Completion, Recoverable};
 use crate::core::slots::slot;
 use crate::core::workspace::Location;
@@ -42,6 +43,9 @@ impl Recoverable for Work {
 
 impl Completion for WorkResult {}
 
+/// The path of each file that has been written, and where it went.
+type Written = BTreeMap<String, String>;
+
 #[derive(Clone, Debug, Default, PartialEq)]
 struct Progress {
     /// The paths where a file has been added or removed.
@@ -54,6 +58,11 @@ struct Progress {
     saving: BTreeSet<String>,
     /// The next turn then tries again.
     has_failed: bool,
+    written: Written,
+    /// `written` as it was when the latest checkpoint began.
+    written_saving: Written,
+    /// `written` as the latest good checkpoint has it.
+    written_saved: Written,
 }
 slot!(Progress, Lineage);
 
@@ -78,20 +87,38 @@ pub fn apply(state: &mut State, Entry { kind, id, .. }: Entry) {
         }
         Kind::ResourcesMounting(_) => {
             let changes = changes(state);
+            let removed = BTreeSet::from_iter(removals(state).map(|(path, _)| path.clone()));
             let work = state.workspace.location().map(|sandbox| (id, Work { sandbox, changes }));
             *state.get_mut() = InFlight(work);
             let progress = state.get_mut::<Progress>();
+            progress.written.retain(|path, _| !removed.contains(path));
             progress.unsaved.append(&mut progress.due);
             progress.must_verify = false;
             state.workspace.files.note_write();
         }
         Kind::ResourcesMounted(mounted) => {
-            *state.get_mut() = InFlight(None);
-            state.get_mut::<Progress>().has_failed |= !mounted.error.is_empty();
+            let InFlight(work) = take(state.get_mut::<InFlight>());
+            let progress = state.get_mut::<Progress>();
+            progress.has_failed |= !mounted.error.is_empty();
+            if let Some((_, work)) = work {
+                note_written(&mut progress.written, work, mounted);
+            }
         }
         // Most sessions never have a file, and so need no slot.
         _ if *state.get::<Progress>() == Progress::default() && files(state).next().is_none() => {}
         _ => follow_files(state, kind),
+    }
+}
+
+/// After a failure it is not known which files were written, apart from those that were moved.
+fn note_written(written: &mut Written, work: Work, mounted: &ResourcesMounted) {
+    for change in work.changes {
+        let Change::Write { path, keep_existing, .. } = change else { continue };
+        if mounted.moved.contains(&moved_note(&path)) {
+            written.insert(path.clone(), fallback(&path));
+        } else if !keep_existing && mounted.error.is_empty() {
+            written.insert(path.clone(), path);
+        }
     }
 }
 
@@ -100,10 +127,14 @@ fn follow_files(state: &mut State, kind: &Kind) {
     let progress = state.get_mut::<Progress>();
     match kind {
         Kind::TurnStarted(_) => progress.must_verify |= take(&mut progress.has_failed),
-        Kind::CheckpointStarted(_) => progress.saving.append(&mut progress.unsaved),
+        Kind::CheckpointStarted(_) => {
+            progress.saving.append(&mut progress.unsaved);
+            progress.written_saving.clone_from(&progress.written);
+        }
         Kind::CheckpointFinished(finished) => {
             if finished.error.is_empty() {
                 progress.saving.clear();
+                progress.written_saved.clone_from(&progress.written_saving);
             }
             progress.must_verify |= !finished.replacement_boot_id.is_empty();
         }
@@ -112,12 +143,18 @@ fn follow_files(state: &mut State, kind: &Kind) {
             progress.must_verify |= rewound.scope() != RewindScope::Conversation
         }
         Kind::SessionForked(_) => {
-            *progress = Progress { due: take(&mut progress.due), ..Default::default() };
+            *progress = Progress {
+                due: take(&mut progress.due),
+                written_saved: progress.written.clone(),
+                written: take(&mut progress.written),
+                ..Default::default()
+            };
             verify(state);
         }
         Kind::SandboxReleased(released) => {
             progress.due.append(&mut progress.unsaved);
             progress.due.append(&mut progress.saving);
+            progress.written.clone_from(&progress.written_saved);
             progress.must_verify |= released.reason() == ReleaseReason::Abandoned;
             *state.get_mut() = InFlight(None);
         }
@@ -131,10 +168,17 @@ fn verify(state: &mut State) {
     }
 }
 
+/// The written files that have been taken back: the path of each, and where it went.
+fn removals(state: &State) -> impl Iterator<Item = (&String, &String)> {
+    let Progress { due, written, .. } = state.get();
+    let removed = due.iter().filter(move |due| files(state).all(|(path, _)| path != *due));
+    removed.filter_map(move |path| written.get_key_value(path))
+}
+
 fn changes(state: &State) -> Vec<Change> {
     let Progress { due, must_verify, .. } = state.get();
-    let removed = due.iter().filter(|due| files(state).all(|(path, _)| path != *due));
-    let mut changes = Vec::from_iter(removed.map(|path| Change::Remove { path: path.clone() }));
+    let removed = removals(state).map(|(_, place)| Change::Remove { path: place.clone() });
+    let mut changes = Vec::from_iter(removed);
     for (path, file) in files(state) {
         let keep_existing = !due.contains(path);
         if *must_verify || !keep_existing {

@@ -1,7 +1,7 @@
 use berth_api::v1::session_resource::Kind as ResourceKind;
 use berth_api::v1::{FileResource, ResourceChanged, SessionCreated, SessionResource};
 
-use super::{Change, Work, WorkResult};
+use super::{Change, Work, WorkResult, moved_note};
 use crate::testing::*;
 use crate::{Command, Rejection};
 
@@ -53,6 +53,26 @@ fn each_change_is_made_once_before_the_next_command_even_across_a_crash() {
     session.tool_returns("ok").call_bash("ls").tool_returns("ok");
     session.command(change("/b", false)).command(change("/a", true)).call_bash("ls");
     assert_eq!(mount(&mut session, ""), ["remove /a", "write /b"]);
+}
+
+#[test]
+fn a_file_that_was_never_written_is_not_removed() {
+    let mut session = with_file();
+    session.command(change("/a", true)).command(change("/b", false));
+    assert_eq!(mount(session.send("Look").call_bash("ls"), "/b: the disk is full"), ["write /b"]);
+    session.tool_returns("ok").command(change("/b", true)).command(change("/c", false));
+    assert_eq!(mount(session.call_bash("ls"), ""), ["write /c"]);
+}
+
+#[test]
+fn a_file_that_had_to_go_elsewhere_is_removed_only_there() {
+    let mut session = with_file();
+    session.send("Look").call_bash("ls");
+    let moved = vec![moved_note("/a")];
+    let mounted = berth_api::v1::ResourcesMounted { moved, ..Default::default() };
+    session.finish(Kind::ResourcesMounting, WorkResult(mounted));
+    session.tool_returns("ok").command(change("/a", true));
+    assert_eq!(mount(session.call_bash("ls"), ""), ["remove /mnt/session/uploads/a"]);
 }
 
 #[test]

@@ -64,6 +64,14 @@ impl Deliveries {
     fn follow_mounts(&mut self, kind: &Kind, findings: &mut Findings) {
         match kind {
             Kind::SessionCreated(created) => self.is_subagent = created.parent.is_some(),
+            // A file that was never written needs no change when it is taken back.
+            Kind::ResourceChanged(change) if change.removed => {
+                let path = change.resource.as_ref().map_or("", |it| it.path.as_str());
+                self.changed_paths.remove(path);
+                if let Some(mounting) = &mut self.mounting {
+                    mounting.remove(path);
+                }
+            }
             Kind::ResourceChanged(change) if !self.is_subagent => {
                 self.changed_paths.extend(change.resource.iter().map(|it| it.path.clone()))
             }
