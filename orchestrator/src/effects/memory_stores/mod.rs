@@ -5,6 +5,7 @@
 //! then writes a new manifest. It can be cut short anywhere and run again.
 
 mod folder;
+mod permits;
 mod plan;
 mod scan;
 
@@ -13,9 +14,9 @@ use std::time::Duration;
 use berth_api::v1::{MemoryStoreMount, MemoryStoresSynced};
 use berth_machine::features::memory_stores::{Work, WorkResult};
 use berth_machine::{EffectResult, Location};
-use tokio::sync::Semaphore;
 
 use self::folder::Folder;
+use self::permits::SessionPermits;
 use self::plan::{Manifest, Plan};
 use super::sandbox::SandboxClient;
 use super::{Job, retry};
@@ -23,8 +24,6 @@ use crate::clock;
 use crate::fleet::CallError;
 use crate::store::{self, MemoryStores};
 
-/// Bounds memory: a sync may hold all of a store's content.
-static SYNCS: Semaphore = Semaphore::const_new(16);
 /// How long a turn that has been stopped still waits for its changes to be stored.
 const CANCEL_GRACE: Duration = Duration::from_secs(10);
 /// Keeps each transaction short.
@@ -58,7 +57,8 @@ impl MemorySync {
     }
 
     pub async fn perform(&self, job: &Job, Work { sandbox, mounts }: Work) -> EffectResult {
-        let syncs = mounts.iter().map(|mount| self.sync_and_report(job, &sandbox, mount));
+        let permits = SessionPermits::default();
+        let syncs = mounts.iter().map(|mount| self.sync_and_report(job, &sandbox, mount, &permits));
         let mut all = MemoryStoresSynced::default();
         for one in futures::future::join_all(syncs).await {
             all.stored_versions += one.stored_versions;
@@ -72,11 +72,12 @@ impl MemorySync {
         job: &Job,
         sandbox: &Location,
         mount: &MemoryStoreMount,
+        permits: &SessionPermits,
     ) -> MemoryStoresSynced {
         let mut report = MemoryStoresSynced::default();
         let folder = Folder { sandboxes: &self.sandboxes, job, sandbox, path: &mount.path };
         let result = tokio::select! {
-            result = self.sync(&folder, mount, &mut report) => result,
+            result = self.sync(&folder, mount, permits, &mut report) => result,
             () = job.cancelled_for(CANCEL_GRACE) => Err(SyncError::Cancelled),
         };
         if report.problems.len() > MAX_PROBLEMS_PER_STORE {
@@ -99,12 +100,13 @@ impl MemorySync {
         &self,
         folder: &Folder<'_>,
         mount: &MemoryStoreMount,
+        permits: &SessionPermits,
         report: &mut MemoryStoresSynced,
     ) -> Result<(), SyncError> {
         let Folder { job, sandbox, .. } = *folder;
         // The manifest is read first. Files that are newer than it are recognised, unlike older ones.
         let mut manifest = folder.manifest().await?;
-        let _permit = SYNCS.acquire().await;
+        let _permit = permits.acquire().await;
         let find = || self.stores.find(&job.session.tenant, &mount.memory_store_id);
         let found = retry::until_cancelled(&job.cancel, find).await?;
         let Some(store) = found else {
