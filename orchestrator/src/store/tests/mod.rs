@@ -6,6 +6,7 @@
 mod api_keys;
 mod blobs;
 mod cleanup;
+mod credentials;
 mod database;
 mod definitions;
 mod files;
@@ -77,6 +78,7 @@ suite![
     definitions::a_definition_from_an_earlier_release_gets_the_time_of_its_first_version,
     definitions::definitions_are_versioned_and_separate_by_kind_and_tenant,
     api_keys::a_revoked_key_is_still_found_and_counted,
+    credentials::a_secret_from_an_older_replica_is_read_and_deleted_without_a_credential,
     grants::one_attempt_at_a_time_may_refresh_a_version,
     grants::late_tokens_are_kept_unless_the_grant_was_replaced_or_removed,
 ];
