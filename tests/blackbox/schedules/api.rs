@@ -9,6 +9,7 @@ use berth_tests::reason;
 use prost_types::FieldMask;
 
 use super::{Server, daily};
+use crate::operating::database::sql;
 use crate::sessions::create_key;
 
 fn changed(change: impl FnOnce(&mut CreateSessionRequest)) -> Schedule {
@@ -149,4 +150,9 @@ async fn secrets_and_guarded_text_are_neither_shown_nor_stored_in_plain_text() {
         let stored = String::from_utf8_lossy(&bytes);
         assert!(![SECRET, NUMBER, TOKEN].iter().any(|it| stored.contains(it)), "{file}");
     }
+
+    let archive = ArchiveScheduleRequest { schedule_id: "private".into() };
+    server.api().archive_schedule(archive).await.unwrap();
+    let sealed = "SELECT group_concat(id) FROM schedules WHERE LENGTH(sealed_template) > 0";
+    assert_eq!(sql(&server.berth.data_dir().join("berth.db"), sealed).trim(), "s");
 }

@@ -195,9 +195,16 @@ async fn set_state(
             schedule.pause_error = None;
             schedule.archive_time = (state == ScheduleState::Archived).then(|| now.into());
         });
+        if state == ScheduleState::Archived {
+            // It has the repositories' tokens. A pending run has a copy of its own.
+            locked.sealed_template.clear();
+        }
         Ok(())
     };
     service.store.schedules().change(&tenant, id, change).await?.ok_or_else(|| not_found(id))??;
+    if state == ScheduleState::Archived {
+        service.store.schedules().scrub().await?;
+    }
     current(service, &tenant, id).await
 }
 

@@ -19,6 +19,7 @@ pub async fn run_now(
     let (id, schedules) = (&request.schedule_id, service.store.schedules());
     let stored = find(service, &tenant, "schedule_id", id).await?;
     if schedules.run_for(&tenant, id, &cause).await?.is_none() {
+        refuse_archived(&stored.schedule)?;
         template::check_rights(service, &caller, &stored.sealed_template).await?;
         let cause = cause.clone();
         let record = move |locked: &mut Locked| -> Result<()> {
