@@ -42,6 +42,31 @@ pub fn default_agent() -> Agent {
     }
 }
 
+/// The methods that differ only in the store's handle and the field that has the name.
+macro_rules! accessors {
+    ($handle:ident, $name:ident) => {
+        fn handle(store: &Store) -> &Definitions<Self> {
+            store.$handle()
+        }
+
+        fn name(&self) -> &str {
+            &self.$name
+        }
+
+        fn version(&self) -> i32 {
+            self.version
+        }
+
+        fn stamped(self, version: i32, update_time: Option<Timestamp>) -> Self {
+            Self { version, update_time, ..self }
+        }
+
+        fn update_time(&self) -> Option<Timestamp> {
+            self.update_time
+        }
+    };
+}
+
 impl Definition for Agent {
     const KIND: &str = "agent";
     const EVENTS: Option<Events> = Some(Events {
@@ -51,25 +76,7 @@ impl Definition for Agent {
         deleted: EventType::AgentDeleted,
     });
 
-    fn handle(store: &Store) -> &Definitions<Self> {
-        store.agents()
-    }
-
-    fn name(&self) -> &str {
-        &self.agent_id
-    }
-
-    fn version(&self) -> i32 {
-        self.version
-    }
-
-    fn stamped(self, version: i32, update_time: Option<Timestamp>) -> Self {
-        Self { version, update_time, ..self }
-    }
-
-    fn update_time(&self) -> Option<Timestamp> {
-        self.update_time
-    }
+    accessors!(agents, agent_id);
 
     fn dated(self, create_time: Option<Timestamp>, archive_time: Option<Timestamp>) -> Self {
         Self { create_time, archive_time, ..self }
@@ -85,25 +92,7 @@ impl Definition for Environment {
         deleted: EventType::EnvironmentDeleted,
     });
 
-    fn handle(store: &Store) -> &Definitions<Self> {
-        store.environments()
-    }
-
-    fn name(&self) -> &str {
-        &self.environment_id
-    }
-
-    fn version(&self) -> i32 {
-        self.version
-    }
-
-    fn stamped(self, version: i32, update_time: Option<Timestamp>) -> Self {
-        Self { version, update_time, ..self }
-    }
-
-    fn update_time(&self) -> Option<Timestamp> {
-        self.update_time
-    }
+    accessors!(environments, environment_id);
 
     fn dated(self, create_time: Option<Timestamp>, archive_time: Option<Timestamp>) -> Self {
         Self { create_time, archive_time, ..self }
@@ -113,23 +102,5 @@ impl Definition for Environment {
 impl Definition for Pack {
     const KIND: &str = "pack";
 
-    fn handle(store: &Store) -> &Definitions<Self> {
-        store.packs()
-    }
-
-    fn name(&self) -> &str {
-        &self.pack_id
-    }
-
-    fn version(&self) -> i32 {
-        self.version
-    }
-
-    fn stamped(self, version: i32, update_time: Option<Timestamp>) -> Self {
-        Self { version, update_time, ..self }
-    }
-
-    fn update_time(&self) -> Option<Timestamp> {
-        self.update_time
-    }
+    accessors!(packs, pack_id);
 }

@@ -2,6 +2,7 @@
 
 use berth_api::v1::MemoryActor;
 use berth_machine::Time;
+use futures::future::BoxFuture;
 use sqlx::AnyConnection;
 
 use super::rules::{MAX_FILES, MAX_STORE_BYTES};
@@ -34,24 +35,18 @@ impl MemoryStores {
         author: MemoryActor,
         now: Time,
     ) -> Refusable<Version> {
-        let store = store.clone();
-        self.db
-            .write(move |tx| {
-                Box::pin(async move {
-                    let store = match lock_for_writing(tx, &store).await? {
-                        Ok(store) => store,
-                        Err(refusal) => return Ok(Err(refusal)),
-                    };
-                    if let Some(first) =
-                        find(&mut *tx, &store, "file_id = $2 AND operation = 1", &file_id).await?
-                    {
-                        return Ok(Ok(first));
-                    }
-                    write(tx, &store, Draft::created(&file_id, &path, &content, now), &author, now)
-                        .await
-                })
+        self.write_locked(store, move |tx, store| {
+            Box::pin(async move {
+                if let Some(first) =
+                    find(&mut *tx, &store, "file_id = $2 AND operation = 1", &file_id).await?
+                {
+                    return Ok(Ok(first));
+                }
+                write(tx, &store, Draft::created(&file_id, &path, &content, now), &author, now)
+                    .await
             })
-            .await
+        })
+        .await
     }
 
     /// An update that would change nothing succeeds whatever it expects, since it may be a retry.
@@ -62,31 +57,24 @@ impl MemoryStores {
         author: MemoryActor,
         now: Time,
     ) -> Refusable<Version> {
-        let store = store.clone();
-        self.db
-            .write(move |tx| {
-                Box::pin(async move {
-                    let store = match lock_for_writing(tx, &store).await? {
-                        Ok(store) => store,
-                        Err(refusal) => return Ok(Err(refusal)),
-                    };
-                    let Some(current) = find(&mut *tx, &store, CURRENT, &update.file_id).await?
-                    else {
-                        return Ok(Err(Refusal::NoFile(update.file_id)));
-                    };
-                    let old_content = current.record.content.as_deref().unwrap_or_default();
-                    let content = update.content.as_deref().unwrap_or(old_content);
-                    let path = update.path.as_ref().unwrap_or(&current.record.path);
-                    if content == old_content && *path == current.record.path {
-                        return Ok(Ok(current));
-                    }
-                    if let Err(refusal) = check_expected(&current, &update.expected_sha256) {
-                        return Ok(Err(refusal));
-                    }
-                    write(tx, &store, current.modified(path, content), &author, now).await
-                })
+        self.write_locked(store, move |tx, store| {
+            Box::pin(async move {
+                let Some(current) = find(&mut *tx, &store, CURRENT, &update.file_id).await? else {
+                    return Ok(Err(Refusal::NoFile(update.file_id)));
+                };
+                let old_content = current.record.content.as_deref().unwrap_or_default();
+                let content = update.content.as_deref().unwrap_or(old_content);
+                let path = update.path.as_ref().unwrap_or(&current.record.path);
+                if content == old_content && *path == current.record.path {
+                    return Ok(Ok(current));
+                }
+                if let Err(refusal) = check_expected(&current, &update.expected_sha256) {
+                    return Ok(Err(refusal));
+                }
+                write(tx, &store, current.modified(path, content), &author, now).await
             })
-            .await
+        })
+        .await
     }
 
     pub async fn delete_file(
@@ -111,6 +99,28 @@ impl MemoryStores {
                         return Ok(Err(refusal));
                     }
                     append(tx, &store, current.deleted(), &author, now).await.map(Ok)
+                })
+            })
+            .await
+    }
+
+    /// Runs `job` under the store's lock, unless the store is gone or archived.
+    async fn write_locked<F>(&self, store: &StoredMemoryStore, job: F) -> Refusable<Version>
+    where
+        F: for<'c> FnOnce(
+            &'c mut AnyConnection,
+            StoredMemoryStore,
+        ) -> BoxFuture<'c, Refusable<Version>>,
+        F: Send + 'static,
+    {
+        let store = store.clone();
+        self.db
+            .write(move |tx| {
+                Box::pin(async move {
+                    match lock_for_writing(tx, &store).await? {
+                        Ok(store) => job(tx, store).await,
+                        Err(refusal) => Ok(Err(refusal)),
+                    }
                 })
             })
             .await
