@@ -58,7 +58,12 @@ impl Catalog {
                 let header = ["AGENT", "VERSION", "MODEL", "DESCRIPTION"];
                 view::print_list(&agents.await?, json, header, |agent| {
                     let model = agent.model.as_ref().map_or("", |model| &model.name);
-                    row(&agent.agent_id, agent.version, model, &agent.description)
+                    row(
+                        &agent.agent_id,
+                        agent.version,
+                        model,
+                        [&agent.display_name, &agent.description],
+                    )
                 })
             }
             Action::Show { id, version } => {
@@ -87,7 +92,12 @@ impl Catalog {
                 });
                 let header = ["ENVIRONMENT", "VERSION", "IMAGE", "DESCRIPTION"];
                 view::print_list(&environments.await?, json, header, |it| {
-                    row(&it.environment_id, it.version, &it.image, &it.description)
+                    row(
+                        &it.environment_id,
+                        it.version,
+                        &it.image,
+                        [&it.display_name, &it.description],
+                    )
                 })
             }
             Action::Show { id, version } => {
@@ -105,9 +115,10 @@ impl Catalog {
     }
 }
 
-fn row(id: &str, version: i32, model_or_image: &str, description: &str) -> [String; 4] {
+fn row(id: &str, version: i32, model_or_image: &str, about: [&str; 2]) -> [String; 4] {
+    let description = Vec::from_iter(about.into_iter().filter(|it| !it.is_empty())).join(": ");
     let model_or_image = if model_or_image.is_empty() { SERVER_DEFAULT } else { model_or_image };
-    [id.into(), version.to_string(), model_or_image.into(), description.into()]
+    [id.into(), version.to_string(), model_or_image.into(), description]
 }
 
 pub async fn agent(client: &Client, agent_id: String, version: i32) -> Result<Agent, CallError> {

@@ -26,7 +26,9 @@ pub enum Error {
     // The client needs another API key.
     #[error("this server needs an API key; send it as `authorization: Bearer KEY`")]
     KeyMissing,
-    #[error("the API key is unknown or revoked; make one with `berth keys create`")]
+    #[error(
+        "the API key is unknown or revoked; get one from an admin, or from `berth keys create` with this server's --database"
+    )]
     KeyUnknown,
     #[error("the API key has expired; ask an admin for a new one")]
     KeyExpired,
@@ -68,7 +70,9 @@ pub enum Error {
         "request_id: the memory that this request made has been deleted; use a new id to save it again"
     )]
     MemoryDeleted,
-    #[error("call_id: no such call is waiting for this; it is unknown or already settled")]
+    #[error(
+        "call_id: no such call is waiting for this; it is unknown or already settled, or it needs a result rather than an approval or the other way round"
+    )]
     CallNotOpen,
     #[error("the terminal {0} is gone: the sandbox is not running")]
     TerminalGone(String),
@@ -312,7 +316,7 @@ pub enum Resource {
     Run,
     Schedule,
     /// One of a session's files or repositories.
-    SessionResource,
+    Mount,
     Secret,
     Session,
     Skill,
@@ -322,7 +326,7 @@ pub enum Resource {
 
 impl Display for Resource {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        if *self == Self::SessionResource {
+        if *self == Self::Mount {
             return formatter.write_str("resource");
         }
         formatter.write_str(&format!("{self:?}").to_lowercase())

@@ -153,7 +153,7 @@ fn not_found_reason(resource: Resource) -> &'static str {
         Resource::Profile => "PROFILE_NOT_FOUND",
         Resource::Run => "RUN_NOT_FOUND",
         Resource::Schedule => "SCHEDULE_NOT_FOUND",
-        Resource::SessionResource => "RESOURCE_NOT_FOUND",
+        Resource::Mount => "RESOURCE_NOT_FOUND",
         Resource::Secret => "SECRET_NOT_FOUND",
         Resource::Session => "SESSION_NOT_FOUND",
         Resource::Skill => "SKILL_NOT_FOUND",

@@ -417,4 +417,4 @@ def the_guide(client):
     with tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, "-c", program]
         assert subprocess.check_output(command, cwd=folder, text=True) == "Done.\n"
-        assert (Path(folder) / "primes.txt").read_text() == "2 3 5\n"
+        assert (Path(folder) / "outputs/primes.txt").read_text() == "2 3 5\n"

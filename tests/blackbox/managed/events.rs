@@ -58,5 +58,10 @@ async fn events_are_listed_in_pages_and_no_retry_repeats_work_on_sqlite() {
 async fn the_program_in_the_guide_runs_as_it_is_written() {
     let replies =
         [Reply::bash("echo 2 3 5 > /mnt/session/outputs/primes.txt"), Reply::text("Done.")];
-    run_sdk(&mut Stack::replying(replies).await.berth, "events.the_guide", &[]).await;
+    let mut stack = Stack::replying(replies).await;
+    run_sdk(&mut stack.berth, "events.the_guide", &[]).await;
+    let prompt = &stack.model.last_request().system;
+    assert!(
+        prompt.contains("/mnt/session/outputs") && !prompt.contains("save it under /workspace")
+    );
 }

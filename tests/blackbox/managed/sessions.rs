@@ -6,7 +6,7 @@ use crate::sessions::{Stack, obey};
 
 /// Each reply of a priced model costs 50 cents, and `Overload` is never answered.
 async fn start(flags: impl FnOnce(Launch) -> Launch) -> Stack {
-    let model = Model::start(|request| match &*request.last_user_text() {
+    let model = Model::start(|request| match request.last_user_text() {
         "Overload" => Reply::error(529, "overloaded"),
         _ => obey(request).usage(0, 100_000, 0),
     });

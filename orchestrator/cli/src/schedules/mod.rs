@@ -160,11 +160,12 @@ async fn list(client: &Client, archived: bool, json: bool) -> Result<()> {
     let header = ["SCHEDULE", "STATE", "CRON", "NEXT", "LAST RUN", "PAUSED BY"];
     view::print_list(&schedules.await?, json, header, |it| {
         let cron = it.cron.clone().unwrap_or_default();
+        let is_active = it.state() == ScheduleState::Active;
         [
             it.schedule_id.clone(),
             schema::short_name("ScheduleState", it.state().as_str_name()),
             format!("{} {}", cron.expression, cron.time_zone),
-            view::time(it.upcoming_times.first().copied()),
+            view::time(if is_active { it.upcoming_times.first().copied() } else { None }),
             view::time(it.last_run_time),
             it.pause_error.clone().unwrap_or_default().message,
         ]

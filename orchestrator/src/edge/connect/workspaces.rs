@@ -45,6 +45,10 @@ pub fn routes(
     Ok(Router::new()
         .route("/workspaces/{session_id}/", get(download).put(upload))
         .route("/workspaces/{session_id}/{*path}", get(download).put(upload))
+        .method_not_allowed_fallback(async || {
+            let problem = "use PUT to upload a file (curl -T), or GET to download one";
+            Failure::from(invalid("method", problem))
+        })
         .with_state(Edge { service, access, upload_response }))
 }
 

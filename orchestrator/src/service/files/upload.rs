@@ -80,7 +80,8 @@ fn check(fields: &UploadFileRequest) -> Checked {
     checks::line("filename", &fields.filename, MAX_NAME_BYTES)?;
     checks::line("media_type", &fields.media_type, MAX_MEDIA_TYPE_BYTES)?;
     let media_type = &fields.media_type;
-    if !media_type.is_empty() && !(media_type.is_ascii() && media_type.parse::<Mime>().is_ok()) {
+    let is_valid = media_type.is_ascii() && media_type.parse::<Mime>().is_ok();
+    if !media_type.is_empty() && !is_valid {
         return Err(invalid("media_type", format!("is {media_type:?}; write TYPE/SUBTYPE")));
     }
     lifetime(fields)?;

@@ -158,7 +158,7 @@ async fn find_owner(service: &Service, tenant: &Tenant, session_id: &str) -> Res
 fn find(session: &Session, resource_id: &str) -> Result<SessionResource> {
     checks::id("resource_id", resource_id)?;
     let found = session.resources.iter().find(|it| it.resource_id == resource_id).cloned();
-    found.ok_or_else(|| Error::not_found(Resource::SessionResource, "resource_id", resource_id))
+    found.ok_or_else(|| Error::not_found(Resource::Mount, "resource_id", resource_id))
 }
 
 fn change(resource: SessionResource, removed: bool) -> Command {

@@ -15,7 +15,17 @@ pub fn sandbox(state: &State) -> String {
         Some("root" | "0") => "You are root, and need no sudo.",
         _ => "You are not root, and cannot use sudo or install system packages.",
     };
-    let sandbox = format!(include_str!("sandbox.txt"), workdir = workdir(state), rights = rights);
+    let workdir = workdir(state);
+    // With an outputs folder, the prompt names that instead.
+    let results = if state.created.use_outputs_folder {
+        String::new()
+    } else {
+        format!(
+            "To hand a file back, save it under {workdir} and give its path in your answer: the user gets every file that you make or change there, except those that git ignores, as a copy or a patch. "
+        )
+    };
+    let sandbox =
+        format!(include_str!("sandbox.txt"), workdir = workdir, rights = rights, results = results);
     let repositories = state.created.repositories.iter().filter_map(repository);
     let repositories: String = repositories.map(|text| format!("- {text}\n")).collect();
     format!(
