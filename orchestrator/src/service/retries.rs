@@ -1,12 +1,11 @@
 //! Request ids for clients that retry without one, and only say that a request is a retry.
 //!
-//! Each request is recorded under a new id before it runs. A retry takes the id of an identical
-//! request that was never answered, so it finishes that work instead of repeating it.
+//! Each request is recorded under a new id before it runs, with the last answer that its client
+//! reports having received. A retry with no identical request on record simply runs.
 //!
-//! An identical request that was answered may be this one's first attempt, whose answer was lost,
-//! or another request altogether. Guessing would either start work twice or drop it, so the retry is
-//! refused. A client that reports the last answer it received avoids that: its earlier requests
-//! are ruled out, and one sent with the same report is known to be its own.
+//! Otherwise that request may be the retry's first attempt, or another request altogether. The retry
+//! takes its id only if both report the same last answer, and if it was answered, only if they do
+//! report one. Any other guess could start work twice or drop it, so the retry is refused.
 
 use std::time::Duration;
 
@@ -38,14 +37,13 @@ pub async fn begin(service: &Service, caller: &Caller, request: Request<'_>) -> 
     while request.is_retry
         && let Some(earlier) = attempts.closest(&tenant, &attempt).await?
     {
-        if earlier.is_answered && !earlier.has_same_previous {
-            return Err(Error::RetryAmbiguous);
-        }
-        // The client may have given up on that attempt, and be retrying the one that it made next.
-        if !earlier.is_answered
-            && earlier.has_same_previous
-            && attempts.has_later_answer(&tenant, &attempt, &earlier).await?
-        {
+        let is_own = if earlier.is_answered {
+            !attempt.previous_id.is_empty()
+        } else {
+            // The client may have given up on that attempt, and be retrying one that it made later.
+            !attempts.has_later_answer(&tenant, &attempt, &earlier).await?
+        };
+        if !(is_own && earlier.has_same_previous) {
             return Err(Error::RetryAmbiguous);
         }
         if !earlier.is_answered && earlier.age < RUNNING_TIME {

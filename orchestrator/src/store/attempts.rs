@@ -61,9 +61,9 @@ impl Attempts {
     /// The attempt that `retry` most likely repeats.
     pub async fn closest(&self, tenant: &Tenant, retry: &Attempt) -> Result<Option<Match>> {
         let select = self.db.sql(
-            "SELECT request_id, CAST(CASE WHEN previous_id = $3 AND $3 <> '' THEN 1 ELSE 0 END AS BIGINT) AS same,
+            "SELECT request_id, CAST(CASE WHEN previous_id = $3 THEN 1 ELSE 0 END AS BIGINT) AS same,
                  answered, started_at, {now} - started_at
-             FROM attempts WHERE tenant = $1 AND fingerprint = $2 AND request_id <> $3 AND started_at > {now} - $4
+             FROM attempts WHERE tenant = $1 AND fingerprint = $2 AND started_at > {now} - $4
              ORDER BY same DESC, answered, started_at LIMIT 1",
         );
         let row: Option<(String, i64, i64, i64, i64)> = sqlx::query_as(select)

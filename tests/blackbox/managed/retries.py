@@ -48,17 +48,21 @@ def no_work_twice(client, session_id):
     def messages(session_id):
         return list(sessions.events.list(session_id, types=["user.message"]))
 
-    # The same text is sent three times: plainly, with its answer lost twice, and lost itself.
+    # A message arrives, another has its answer lost twice, and a third is lost itself.
     sent = []
-    for network.lose_requests, network.lose_responses in [(0, 0), (0, 2), (1, 0)]:
-        sent += sessions.events.send(session_id, events=[message("again")]).data
+    for text, network.lose_requests, network.lose_responses in [
+        ("again", 0, 0),
+        ("again", 0, 2),
+        ("other", 1, 0),
+    ]:
+        sent += sessions.events.send(session_id, events=[message(text)]).data
     assert len({event.id for event in sent}) == 3
     assert [event.id for event in messages(session_id)] == [event.id for event in sent]
 
     # The cookie of an answer arrives before its body.
     network.lose_bodies = 1
     with refused(409, "this is a retry"):
-        sessions.events.send(session_id, events=[message("long " * 4000)])
+        sessions.events.send(session_id, events=[message("cut off")])
     assert len(messages(session_id)) == 4
 
     def create(sessions):
@@ -69,7 +73,7 @@ def no_work_twice(client, session_id):
         ).id
 
     made = []
-    for network.lose_requests, network.lose_responses in [(0, 1), (1, 0)]:
+    for network.lose_requests, network.lose_responses in [(1, 0), (0, 1)]:
         made.append(create(sessions))
     assert [len(messages(session_id)) for session_id in made] == [1, 1]
 

@@ -130,6 +130,8 @@ fn every_field_of_the_api_can_be_set_from_a_file() {
     fn check(message: &MessageDescriptor) {
         for field in message.fields() {
             match field.kind() {
+                // A roster holds agents.
+                Kind::Message(inner) if inner.name() == "Agent" => {}
                 Kind::Message(inner) if inner.package_name() != "google.protobuf" => check(&inner),
                 _ => assert_ne!(
                     scalars::parse(&field, "1").err(),

@@ -3,7 +3,6 @@
 //! The SDK numbers its tries in a header. A cookie names the last answer that the client received,
 //! which tells a retry from an identical request. It is optional, and grants nothing.
 
-use axum::body::HttpBody;
 use axum::extract::Request;
 use axum::http::header::{CONTENT_TYPE, COOKIE, SET_COOKIE};
 use axum::http::{HeaderMap, Method};
@@ -17,8 +16,6 @@ use crate::service::retries;
 
 const RETRY_COUNT: &str = "x-stainless-retry-count";
 const COOKIE_PREFIX: &str = "berth_last_answer=";
-/// An answer of up to this size is sent in one write, together with its headers.
-const SMALL_ANSWER_BYTES: u64 = 8 << 10;
 
 pub async fn assign_request_id(call: Call, mut request: Request, next: Next) -> Result<Response> {
     // An upload starts no work, and each of its tries has another boundary.
@@ -45,11 +42,7 @@ pub async fn assign_request_id(call: Call, mut request: Request, next: Next) -> 
         return Ok(response);
     }
     retries::finish(&call.service, &call.caller, &request_id).await?;
-    // A client keeps the cookie even if the body then breaks off, and its retry would pass for a new
-    // request. So the cookie of a large answer names no request, and that retry is refused.
-    let is_small = response.body().size_hint().exact().is_some_and(|it| it <= SMALL_ANSWER_BYTES);
-    let answer_id = if is_small { request_id } else { ids::generate() };
-    let cookie = format!("{COOKIE_PREFIX}{answer_id}; Path=/; HttpOnly; SameSite=Strict");
+    let cookie = format!("{COOKIE_PREFIX}{request_id}; Path=/; HttpOnly; SameSite=Strict");
     Ok((AppendHeaders([(SET_COOKIE, cookie)]), response).into_response())
 }
 

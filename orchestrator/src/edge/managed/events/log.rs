@@ -25,8 +25,6 @@ pub struct Log {
     pub session_id: String,
     /// Its last entry when it was opened.
     pub head: i64,
-    /// Whether the session had ended by then.
-    pub is_closed: bool,
     pub scope: Scope,
 }
 
@@ -53,8 +51,7 @@ impl Log {
         if session_id != id {
             scope.parent_thread_id = Some(threads::id(&id, &session.parent_session_id));
         }
-        let is_closed = matches!(session.state(), SessionState::Archived | SessionState::Expired);
-        Ok(Self { call, session_id, head: session.last_sequence, is_closed, scope })
+        Ok(Self { call, session_id, head: session.last_sequence, scope })
     }
 
     /// A translator for a read that starts at a point where the session was at rest.

@@ -6,7 +6,6 @@ use std::time::Duration;
 use axum::response::IntoResponse;
 use axum::response::sse::{self, KeepAlive, Sse};
 use berth_api::v1::delta::Content;
-use berth_api::v1::event::Kind;
 use berth_api::v1::stream_events_response::Update;
 use berth_api::v1::{Delta, StreamEventsRequest, StreamEventsResponse};
 use futures::{Stream, StreamExt};
@@ -82,9 +81,7 @@ fn follow(
             match update?.update {
                 Some(Update::Event(entry)) => {
                     let is_new = entry.sequence > log.head;
-                    // A fork's log may hold the end of its source.
-                    let is_last = matches!(entry.kind, Some(Kind::SessionClosed(_)))
-                        && (is_new || log.is_closed);
+                    let is_last = log.scope.is_end(&entry);
                     for mut event in translator.take(entry).into_iter().filter(|_| is_new) {
                         content::fill_in_blobs(&log, &mut event.body).await?;
                         yield event.body;

@@ -12,12 +12,13 @@ use berth_api::sandbox::v1::{
 use berth_api::v1::Checkpoint;
 use berth_shared::{duration, reason, status};
 use tokio::sync::oneshot;
+use tonic::Code;
 
 use super::history::History;
 use super::{Responses, call, connect, sandbox_error};
 use crate::fleet;
 use crate::ids::{self, SessionKey};
-use crate::service::{Result, Service};
+use crate::service::{Error, Result, Service};
 
 /// How long the snapshot stays if this replica dies before it can delete it.
 const LIFETIME: Duration = Duration::from_secs(60 * 60);
@@ -31,7 +32,13 @@ pub struct Present {
 
 impl Present {
     pub async fn of(service: &Service, session: &SessionKey) -> Result<Self> {
-        Self::capture(service, session, &History::read(service, session).await?).await
+        let capture =
+            async || Self::capture(service, session, &History::read(service, session).await?).await;
+        match capture().await {
+            // The sandbox was removed under the snapshot, so its files are in a checkpoint now.
+            Err(Error::Sandbox(status)) if status.code() == Code::Aborted => capture().await,
+            captured => captured,
+        }
     }
 
     /// Sends nothing if the session has no files.

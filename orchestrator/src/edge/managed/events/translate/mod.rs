@@ -36,10 +36,13 @@ pub struct Scope {
     member_names: BTreeMap<String, String>,
     /// Set for a sub-agent.
     pub parent_thread_id: Option<String>,
+    /// The session was open at this entry, so an end before it is that of a fork's source.
+    open_at: i64,
 }
 
 impl Scope {
     pub fn of(session: &Session) -> Self {
+        let is_closed = matches!(session.state(), SessionState::Archived | SessionState::Expired);
         let name = |agent: &Agent| agents::name(agent).to_owned();
         let roster = session.agent.iter().flat_map(|agent| &agent.roster);
         let members = roster.flat_map(|roster| &roster.members);
@@ -50,7 +53,12 @@ impl Scope {
             agent_name: session.agent.as_ref().map(name).unwrap_or_default(),
             member_names: members.map(|agent| (agent.agent_id.clone(), name(agent))).collect(),
             parent_thread_id: None,
+            open_at: if is_closed { 0 } else { session.last_sequence },
         }
+    }
+
+    pub fn is_end(&self, entry: &Event) -> bool {
+        matches!(entry.kind, Some(Kind::SessionClosed(_))) && entry.sequence > self.open_at
     }
 }
 
@@ -99,6 +107,7 @@ impl Translator {
     pub fn take(&mut self, entry: Event) -> Vec<Translated> {
         self.sequence = entry.sequence;
         self.time = entry.time.unwrap_or_default();
+        let is_end = self.scope.is_end(&entry);
         let Some(kind) = entry.kind else { return Vec::new() };
         match kind {
             Kind::MessageReceived(message) => {
@@ -120,7 +129,7 @@ impl Translator {
             }
             Kind::TurnEnded(result) => self.turn_ended(&result),
             Kind::SessionUpdated(updated) => self.session_updated(updated),
-            Kind::SessionClosed(_) => self.session_closed(),
+            Kind::SessionClosed(_) if is_end => self.session_closed(),
             // A fork has none of its source's queue.
             Kind::SessionForked(_) => *self = Self::new(self.scope.clone()),
 
