@@ -2,6 +2,7 @@
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=../../proto");
-    let files = protox::compile(["berth/v1/event.proto"], ["../../proto"])?;
+    let protos = ["berth/v1/event.proto", "berth/v1/skill_service.proto"];
+    let files = protox::compile(protos, ["../../proto"])?;
     Ok(prost_build::Config::new().btree_map(["."]).bytes(["."]).compile_fds(files)?)
 }
