@@ -136,16 +136,16 @@ impl Log {
             none if none.is_empty() => none,
             kinds => format!("AND kind IN ({kinds})"),
         };
+        // With `IN (…)` for the page, PostgreSQL may search again for each event of the session.
         let sql = format!(
-            "SELECT body, (SELECT min_reader FROM sessions WHERE id = $1) FROM events
-             WHERE session_id = $1 AND sequence IN (
-                 SELECT sequence FROM (
-                     SELECT sequence, size, SUM(size) OVER (ORDER BY sequence {order}) AS total FROM (
-                         SELECT sequence, size FROM events WHERE session_id = $1 AND sequence >= $2 AND sequence < $3 {of_kinds}
-                         ORDER BY sequence {order} LIMIT $4
-                     ) AS found
-                 ) AS page WHERE total <= $5 OR total = size
-             ) ORDER BY sequence {order}"
+            "SELECT (SELECT body FROM events WHERE session_id = $1 AND sequence = page.sequence),
+                 (SELECT min_reader FROM sessions WHERE id = $1)
+             FROM (
+                 SELECT sequence, size, SUM(size) OVER (ORDER BY sequence {order}) AS total FROM (
+                     SELECT sequence, size FROM events WHERE session_id = $1 AND sequence >= $2 AND sequence < $3 {of_kinds}
+                     ORDER BY sequence {order} LIMIT $4
+                 ) AS found
+             ) AS page WHERE total <= $5 OR total = size ORDER BY page.sequence {order}"
         );
         let rows: Vec<(Vec<u8>, i64)> = sqlx::query_as(AssertSqlSafe(sql))
             .bind(&**id)
